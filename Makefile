@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet install --constraint constraints.txt
+SERVICES := .services
+SERVERS := minio-server
+
+.PHONY: demo test lint format services constraints
+
+demo: $(VENV)/.installed
+	$(BIN)/userfold demo
+
+test: $(VENV)/.dev services
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 2 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/pyright
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "userfold needs Python 3.11 or newer. Try: make PYTHON=python3.11"; exit 1; }
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@# Alone and first, so that a CPU build offered to pip is taken rather than one with CUDA.
+	$(PIP) torch==2.13.0
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.installed
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+ifeq ($(shell command -v micromamba),)
+services:
+	@echo "micromamba is not installed, so tests that need a server not on PATH will be skipped."
+else
+services: $(SERVICES)/.installed
+endif
+
+$(SERVICES)/.installed: Makefile
+	rm -rf $(SERVICES)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES) --channel conda-forge $(SERVERS)
+	touch $@
+
+# Pins whatever .venv holds now. Upgrade there, run the tests, then run this.
+constraints:
+	{ echo "# The exact versions that are tested. Written by 'make constraints'."; \
+	  $(BIN)/python -m pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
