@@ -1,0 +1,91 @@
+"""An exported model. Scoring with it needs onnxruntime, and no torch."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .documents import Document, Record
+from .features import CategoryFeature, Layout, NumberFeature
+from .parallel import cores
+from .spec import Spec, parse_spec
+from .store import Store
+from .tables.cells import as_labels, as_numbers
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+_ROWS_IN_BATCH = 4096
+
+
+class Input(Record):
+    name: str
+    column: str
+    dtype: Literal["float64", "string"]
+
+
+class Prediction(Record):
+    name: str
+    target: str
+    classes: list[str] = []  # of a binary target, the output is the chance of the last
+
+
+class Signature(Document):
+    inputs: list[Input]
+    outputs: list[Prediction]
+
+
+class Bundle:
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store, self._folder = store, folder
+        self.signature = store.load(f"{folder}/signature.json", Signature)
+        self.layout = store.load(f"{folder}/features.json", Layout)
+
+    def spec(self, overrides: list[str] | None = None) -> Spec:
+        return parse_spec(
+            self._store.require(f"{self._folder}/spec.yaml").decode(), overrides or []
+        )
+
+    @cached_property
+    def _session(self) -> "InferenceSession":
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = cores()
+        options.log_severity_level = 3
+        model = self._store.require(f"{self._folder}/model.onnx")
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def score(self, table: pa.Table) -> list[np.ndarray]:
+        """For each target, the predictions for every row of a typed table."""
+        columns = {
+            item.name: _raw_column(table, feature, item)
+            for item, feature in zip(self.signature.inputs, self.layout.features, strict=True)
+        }
+        pieces = [
+            self._session.run(
+                None,
+                {
+                    name: cells[start : start + _ROWS_IN_BATCH, None]
+                    for name, cells in columns.items()
+                },
+            )
+            for start in range(0, len(table), _ROWS_IN_BATCH)
+        ]
+        return [np.concatenate(outputs) for outputs in zip(*pieces, strict=True)]
+
+
+def _raw_column(
+    table: pa.Table, feature: NumberFeature | CategoryFeature, item: Input
+) -> np.ndarray:
+    cells = table[feature.column]
+    if item.dtype == "float64":
+        return as_numbers(cells).astype(np.float64, copy=False)
+    labels = as_labels(cells)
+    if isinstance(feature, NumberFeature):
+        labels = pc.utf8_lower(labels)
+    return labels.fill_null("").to_numpy(zero_copy_only=False)

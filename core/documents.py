@@ -1,0 +1,51 @@
+"""The JSON documents that userfold stores. Each carries the version of its format."""
+
+import hashlib
+import json
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from .errors import Failure
+
+
+class Record(BaseModel):
+    """A part of a document."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Document(Record):
+    FORMAT: ClassVar[int] = 1
+
+    format: int = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("format", 1) > cls.FORMAT:
+            raise Failure(
+                f"This {cls.__name__} has format {fields['format']}, and this userfold reads up "
+                f"to {cls.FORMAT}. Upgrade userfold."
+            )
+        return fields
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, source: str) -> Self:
+        try:
+            return cls.model_validate_json(content)
+        except ValidationError as error:
+            raise Damaged(f"{source} is damaged: {error.errors()[0]['msg']}.") from None
+
+
+class Damaged(Failure):
+    """A stored file is there but cannot be understood."""
+
+
+def fingerprint(*parts: Any) -> str:
+    """A short, stable name for JSON-like values and pydantic models."""
+    text = json.dumps(parts, sort_keys=True, default=lambda model: model.model_dump(mode="json"))
+    return hashlib.sha256(text.encode()).hexdigest()[:20]

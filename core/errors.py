@@ -1,0 +1,31 @@
+"""Failures that end in a message rather than a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Failure(Exception):
+    """The cause is known, and the message names it."""
+
+    exit_status = 1
+
+
+class InputError(Failure):
+    """The spec, the data or an argument is at fault; the message says how to mend it."""
+
+    exit_status = 2
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or lists them when none is close."""
+    by_folded = {option.casefold(): option for option in known}
+    if close := get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Choose from {some(by_folded.values(), 20)}." if by_folded else ""
+
+
+def some(values: Iterable[object], limit: int = 5) -> str:
+    """The first few values, for a message."""
+    shown = [repr(value) for value in values]
+    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + rest

@@ -1,0 +1,121 @@
+"""The columns that a model takes and predicts, as fitted on training users: `features.json`."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .documents import Document, Record
+from .errors import InputError
+from .spec.schema import Task
+from .tables.cells import Cells, as_numbers, by_label, look_up
+from .tables.columns import ColumnType
+
+UNKNOWN_SLOT, MISSING_SLOT, FIRST_SLOT = 0, 1, 2
+
+
+class NumberFeature(Record):
+    """A numeric or binary feature."""
+
+    column: str
+    source: ColumnType
+    center: float
+    #: Multiplies the centred value. Zero for a column that never varied, which taught nothing.
+    scale: float
+    #: Whether the model gets a flag that the value was missing. Only if training saw that happen.
+    flag_missing: bool
+    #: For a binary feature written as text: 0 or 1 for each lower-case spelling.
+    meanings: dict[str, float] = {}
+    spellings: list[str] = []  # as training saw them, for ONNX, which cannot fold case
+
+    def values(self, cells: Cells) -> np.ndarray:
+        if self.meanings:
+            cells = by_label(cells, lambda labels: look_up(labels, self.meanings))
+        return as_numbers(cells)
+
+
+class CategoryFeature(Record):
+    column: str
+    source: ColumnType
+    vocabulary: list[str]
+
+    @property
+    def slots(self) -> int:
+        return FIRST_SLOT + len(self.vocabulary)
+
+    def values(self, cells: Cells) -> np.ndarray:
+        def slots(labels: Cells) -> Cells:
+            known = pc.add(pc.index_in(labels, pa.array(self.vocabulary, pa.string())), FIRST_SLOT)
+            return pc.if_else(labels.is_null(), MISSING_SLOT, known.fill_null(UNKNOWN_SLOT))
+
+        return by_label(cells, slots).to_numpy(zero_copy_only=False)
+
+
+class FittedTarget(Record):
+    column: str
+    task: Task
+    source: ColumnType
+    #: What a model without features would say: the mean, the positive rate or each class's share.
+    constant: list[float]
+    std: float = 1.0
+    classes: list[str] = []  # negative then positive, if binary
+    meanings: dict[str, float] = {}
+
+    @property
+    def width(self) -> int:
+        return len(self.constant)
+
+    def values(self, cells: Cells) -> np.ndarray:
+        """Labels as float64, NaN if missing. A class unseen in training comes after the last."""
+        if self.task == "regression":
+            numbers = as_numbers(cells).astype(np.float64, copy=False)
+            return np.where(np.isfinite(numbers), numbers, np.nan)
+        return as_numbers(by_label(cells, self._class_numbers)).astype(np.float64, copy=False)
+
+    def _class_numbers(self, labels: Cells) -> Cells:
+        if self.task == "multiclass":
+            known = pc.index_in(labels, pa.array(self.classes)).fill_null(len(self.classes))
+            return pc.if_else(labels.is_null(), pa.scalar(None, known.type), known)
+        numbers = look_up(labels, self.meanings)
+        if len(strangers := labels.filter(numbers.is_null()).drop_null()):
+            raise InputError(
+                f"The binary target {self.column!r} has a third label, {strangers[0].as_py()!r}, "
+                "beside those of the training users. Mend it, or use task: multiclass."
+            )
+        return numbers
+
+
+class Layout(Document):
+    numeric: list[NumberFeature]
+    binary: list[NumberFeature]
+    categorical: list[CategoryFeature]
+    targets: list[FittedTarget]
+
+    @property
+    def numbers(self) -> list[NumberFeature]:
+        return [*self.numeric, *self.binary]
+
+    @property
+    def features(self) -> list[NumberFeature | CategoryFeature]:
+        return [*self.numbers, *self.categorical]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(item.column for item in (*self.features, *self.targets)))
+
+    def raw_arrays(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Numbers as float64 and categories as slots, a row for each of the table's."""
+        return _matrix(table, self.numbers, np.float64), _matrix(table, self.categorical, np.int64)
+
+    def labels(self, table: pa.Table) -> np.ndarray:
+        return _matrix(table, self.targets, np.float64)
+
+
+def _matrix(
+    table: pa.Table,
+    items: list[NumberFeature] | list[CategoryFeature] | list[FittedTarget],
+    dtype: type,
+) -> np.ndarray:
+    by_column = np.empty((len(items), len(table)), dtype)
+    for row, item in zip(by_column, items, strict=True):
+        row[:] = item.values(table[item.column])
+    return by_column.T

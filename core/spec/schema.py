@@ -1,0 +1,191 @@
+"""The keys of the spec, with their defaults and a line of help each."""
+
+import math
+import re
+from collections import Counter
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from .section import Column, Columns, OneOrMore, Section
+
+Task = Literal["regression", "binary", "multiclass"]
+Kind = Literal["numeric", "binary", "categorical"]
+
+
+class Data(Section):
+    path: str = Field(
+        min_length=1,
+        description="A file, folder, glob or `s3://` URI. A relative path starts at the spec file.",
+    )
+    user: Column = Field(description="The column that says whose row it is.")
+    time: Column | None = Field(None, description="A number or date that orders a user's rows.")
+    sequence: Column | None = Field(None, description="Tells apart several series of one user.")
+    missing_user: Literal["error", "drop"] = Field(
+        "error", description="What to do with rows that have no user. Dropped rows are counted."
+    )
+    missing: Annotated[list[str], OneOrMore] = Field(
+        [], description="More spellings of a missing value, in any column."
+    )
+    text: Columns = Field([], description="Columns to keep as written, whatever they look like.")
+    columns: Columns | None = Field(None, description="Names for files that have no header.")
+    delimiter: Literal[",", ";", "|", "tab", "whitespace"] | None = Field(
+        None, description="What separates cells. Detected."
+    )
+    encoding: str | None = Field(
+        None, description="For text that is not UTF-8, UTF-16 or Windows-1252, such as `cp1251`."
+    )
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark. Detected.")
+    date_order: Literal["dmy", "mdy"] | None = Field(
+        None, description="Whether 03/04/2025 has the day or the month first. Detected."
+    )
+
+
+class Features(Section):
+    numeric: Columns | None = Field(
+        None, description="Numbers and dates. Once any list is given, only listed columns are used."
+    )
+    binary: Columns | None = Field(None, description="Columns with two values.")
+    categorical: Columns | None = Field(None, description="Columns whose values are labels.")
+    exclude: Columns = Field([], description="Columns to leave out.")
+    min_count: PositiveInt = Field(
+        3, description="A category in fewer training rows than this shares the unknown slot."
+    )
+    max_categories: PositiveInt = Field(
+        10_000, description="The most categories kept for a column, commonest first."
+    )
+
+    def listed(self) -> dict[Kind, list[str]] | None:
+        """The columns by kind, or None when they are to be inferred."""
+        lists = {kind: getattr(self, kind) or [] for kind in get_args(Kind)}
+        return lists if any(lists.values()) else None
+
+
+class Target(Section):
+    column: Column = Field(description="The column to predict.")
+    task: Task = Field(description="The kind of prediction.")
+    positive: str | None = Field(
+        None, description="The positive label of a binary target, if not 1, true or yes."
+    )
+
+    @model_validator(mode="after")
+    def _positive_is_binary(self) -> Self:
+        if self.positive is not None and self.task != "binary":
+            raise ValueError("`positive` applies only to task: binary. Remove it.")
+        return self
+
+
+class Split(Section):
+    train: float = Field(0.7, gt=0, lt=1, description="The share of users that train the model.")
+    val: float = Field(0.15, gt=0, lt=1, description="The share that decides when to stop.")
+    test: float = Field(0.15, gt=0, lt=1, description="The share that scores the model.")
+    seed: int = Field(1312, description="Seeds the hash that places new users.")
+
+    @model_validator(mode="after")
+    def _shares_sum_to_one(self) -> Self:
+        total = self.train + self.val + self.test
+        if not math.isclose(total, 1, abs_tol=1e-6):
+            raise ValueError(
+                f"train {self.train:g}, val {self.val:g} and test {self.test:g} sum to "
+                f"{total:g}. Make them sum to 1."
+            )
+        return self
+
+
+class Model(Section):
+    name: Literal["mlp"] = Field("mlp", description="The architecture.")
+    hidden: Annotated[list[PositiveInt], OneOrMore] = Field(
+        [128, 128], description="The width of each hidden layer."
+    )
+    dropout: float = Field(0.0, ge=0, lt=1, description="The dropout rate of hidden layers.")
+
+
+class Train(Section):
+    epochs: PositiveInt = Field(50, description="The most passes over the training rows.")
+    batch_size: PositiveInt | None = Field(
+        None, description="Rows in a step. By default 32 to 1024, growing with the data."
+    )
+    learning_rate: float = Field(0.002, gt=0, description="The optimiser's step size.")
+    weight_decay: float = Field(0.01, ge=0, description="AdamW's decoupled weight decay.")
+    patience: PositiveInt = Field(
+        8, description="Stop after this many epochs without a better validation loss."
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the weights and the order of rows.")
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto",
+        description="`auto` takes a GPU if one is visible, and insists if one was requested.",
+    )
+
+
+class Gate(Section):
+    tolerance: float = Field(
+        0.02,
+        ge=0,
+        description="How much higher than the live model's the candidate's loss may plausibly "
+        "be, as a share of it.",
+    )
+    if_incomparable: Literal["reject", "beat_constant"] = Field(
+        "reject", description="What to do when the live model cannot score the new data."
+    )
+
+
+class Resources(Section):
+    gpus: int = Field(1, ge=0, description="GPUs for the train step on a cluster.")
+
+
+class Spec(Section):
+    """One retraining job: its data, its model and how to judge it."""
+
+    name: str = Field(description="Names the model in the store and on the cluster.")
+    data: Data
+    targets: Annotated[list[Target], OneOrMore] = Field(min_length=1)
+    features: Features = Field(default_factory=lambda: Features.model_validate({}))
+    split: Split = Field(default_factory=lambda: Split.model_validate({}))
+    model: Model = Field(default_factory=lambda: Model.model_validate({}))
+    train: Train = Field(default_factory=lambda: Train.model_validate({}))
+    gate: Gate = Field(default_factory=lambda: Gate.model_validate({}))
+    resources: Resources = Field(default_factory=lambda: Resources.model_validate({}))
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_safe(cls, name: str) -> str:
+        if not is_safe_name(name):
+            raise ValueError(
+                f"{name!r} cannot name a model. Use up to 63 letters, digits, '-', '_' and '.', "
+                "starting with a letter or digit."
+            )
+        return name
+
+    @model_validator(mode="after")
+    def _each_column_has_one_role(self) -> Self:
+        targets = [target.column for target in self.targets]
+        features = [name for names in (self.features.listed() or {}).values() for name in names]
+        for name, count in Counter([self.data.user, *targets, *features]).items():
+            if count == 1:
+                continue
+            if name == self.data.user:
+                problem = "is the user, so it cannot be a feature or a target: test users are new"
+            elif name in targets and name in features:
+                problem = "is a target, and as a feature it would give itself away"
+            else:
+                problem = "is listed twice"
+            raise ValueError(f"column {name!r} {problem}. List it once.")
+        return self
+
+    def named_columns(self) -> dict[str, str]:
+        """Every column that the spec names, with the weightiest key that names it."""
+        keys = {
+            "data.text": self.data.text,
+            "features.exclude": self.features.exclude,
+            **{f"features.{kind}": names for kind, names in (self.features.listed() or {}).items()},
+            "targets": [target.column for target in self.targets],
+            "data.sequence": [self.data.sequence],
+            "data.time": [self.data.time],
+            "data.user": [self.data.user],
+        }
+        return {name: key for key, names in keys.items() for name in names if name}
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether the name can be one part of a path in the store."""
+    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name) is not None

@@ -1,0 +1,178 @@
+"""Decides each column's type from what all the files hold."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+
+from ..documents import Record
+from ..spec.schema import Data
+from .profile import PAIRS, Profile
+
+#: `flag` is yes/no text, kept as written. `nested` is a list or the like, which no model takes.
+ColumnType = Literal["integer", "number", "boolean", "flag", "timestamp", "text", "empty", "nested"]
+
+_MOST_BAD_CELLS = 0.1  # with a larger share, a column is text rather than numbers with typos
+_NOUNS = {"number": "a number", "timestamp": "a date", "flag": "a yes or no"}
+_DOUBTS = {
+    "decimal": 'may have a decimal mark or a thousands separator. Set data.decimal to "." or ","',
+    "date_order": "may have the day or the month first. Set data.date_order to dmy or mdy",
+}
+
+
+class Column(Record):
+    name: str
+    type: ColumnType
+    #: Why a text column is probably not meant as text. An error only if the column is used.
+    problem: str | None = None
+    #: The first cell that stops a text column from being used as numbers.
+    not_number: str | None = None
+
+
+@dataclass
+class Evidence:
+    """One column of one file."""
+
+    uri: str
+    type: pa.DataType | None  # None in formats without types
+    profile: Profile | None  # for text of either origin
+    points_are_decimal: bool
+
+
+class Verdict(NamedTuple):
+    type: ColumnType
+    stored_as: pa.DataType
+    reading: str | None = None  # a key of READINGS
+    problem: str | None = None
+
+
+class Judge:
+    """Where a cell can be read two ways, the other columns and files settle it."""
+
+    def __init__(self, data: Data, evidence: Iterable[Evidence]) -> None:
+        self._data = data
+        self._proven: dict[str | None, set[str]] = {None: set()}
+        for item in evidence:
+            for pair in PAIRS.values():
+                fitting = [r for r in pair if item.profile and not item.profile.misfits(r)]
+                if len(fitting) == 1:
+                    self._proven.setdefault(item.uri, set()).update(fitting)
+                    self._proven[None].update(fitting)
+
+    def column(
+        self, name: str, evidence: list[Evidence]
+    ) -> tuple[Column, pa.DataType, dict[str, str | None]]:
+        """The column, the type that it is stored as, and the reading for each file."""
+        verdicts = {item.uri: self._verdict(name, item) for item in evidence}
+        filled = {uri: verdict for uri, verdict in verdicts.items() if verdict.type != "empty"}
+        kind, stored_as = _unify(list(filled.values()))
+        problem = next((verdict.problem for verdict in filled.values() if verdict.problem), None)
+        if kind == "text" and name not in self._data.text:
+            problem = problem or _conflict(name, filled, evidence)
+        misfits = (item.profile.fits["."].first_misfit for item in evidence if item.profile)
+        misfit = next(filter(None, misfits), None) if kind == "text" else None
+        column = Column(
+            name=name, type=kind, problem=problem, not_number=misfit and misfit.describe(name)
+        )
+        keeps_text = kind in ("text", "flag")
+        readings = {uri: None if keeps_text else v.reading for uri, v in verdicts.items()}
+        return column, stored_as, readings
+
+    def _verdict(self, name: str, item: Evidence) -> Verdict:
+        text, profile = Verdict("text", pa.string()), item.profile
+        if profile is None:
+            return _typed_verdict(item.type or pa.null())
+        if name in self._data.text:
+            return text
+        if not profile.filled:
+            return Verdict("empty", pa.null())
+        # In a typed file, digits in a text column are text on purpose.
+        numbers_allowed = item.type is None and not profile.looks_like_codes
+        if numbers_allowed and not profile.misfits("integer"):
+            return Verdict("integer", pa.int64(), "integer")
+        if not profile.misfits("boolean"):
+            return Verdict("boolean", pa.bool_(), "boolean")
+        date = pa.timestamp("us", "UTC" if profile.zoned else None)
+        options = [
+            self._either(name, item, profile, "date_order", Verdict("timestamp", date)),
+            (Verdict("flag", pa.string(), "flag"), profile.misfits("flag")),
+        ]
+        if numbers_allowed:
+            number = Verdict("number", pa.float64())
+            options.insert(0, self._either(name, item, profile, "decimal", number))
+        best, misfits = min(options, key=lambda option: option[1])
+        if not misfits:
+            return text._replace(problem=best.problem) if best.problem else best
+        cell = profile.fits[best.reading or ""].first_misfit
+        if cell is None or misfits > max(_MOST_BAD_CELLS * profile.filled, profile.filled > 4):
+            return text
+        return text._replace(
+            problem=f"{cell.describe(name)} is not {_NOUNS[best.type]}, unlike the rest of the "
+            "column. Mend the cell, add it to data.missing if it means no value, or add the "
+            "column to data.text if it holds labels."
+        )
+
+    def _either(
+        self, name: str, item: Evidence, profile: Profile, setting: str, verdict: Verdict
+    ) -> tuple[Verdict, int]:
+        """The better of two rival readings, and how many cells it leaves out."""
+        pair, cell = PAIRS[setting], profile.ambiguous.get(PAIRS[setting])
+        reading = getattr(self._data, setting)
+        if reading is None and (cell is None or any(map(profile.misfits, pair))):
+            reading = min(pair, key=profile.misfits)
+        if reading is None and cell is not None:
+            proven = [self._proven.get(scope, set()) & set(pair) for scope in (item.uri, None)]
+            if setting == "decimal" and item.points_are_decimal and "," not in cell.value:
+                proven.insert(1, {"."})
+            reading = next((found.pop() for found in proven if len(found) == 1), None)
+            if reading is None:
+                return verdict._replace(problem=f"{cell.describe(name)} {_DOUBTS[setting]}."), 0
+        return verdict._replace(reading=reading), profile.misfits(str(reading))
+
+
+def _typed_verdict(kind: pa.DataType) -> Verdict:
+    tests: dict[ColumnType, bool] = {
+        "integer": pa.types.is_integer(kind),
+        "number": pa.types.is_floating(kind),
+        "boolean": pa.types.is_boolean(kind),
+        "timestamp": pa.types.is_timestamp(kind),
+        "empty": pa.types.is_null(kind),
+    }
+    for name, holds in tests.items():
+        if holds:
+            return Verdict(name, kind)
+    return Verdict("nested", pa.null())
+
+
+def _unify(verdicts: list[Verdict]) -> tuple[ColumnType, pa.DataType]:
+    if not verdicts:
+        return "empty", pa.float64()
+    kinds = {verdict.type for verdict in verdicts}
+    if len(kinds) == 1 and len({verdict.stored_as for verdict in verdicts}) == 1:
+        return verdicts[0].type, verdicts[0].stored_as
+    if "nested" in kinds:
+        return "nested", pa.null()
+    if kinds <= {"boolean", "integer"}:
+        return "integer", pa.int64()
+    if kinds <= {"boolean", "integer", "number"}:
+        return "number", pa.float64()
+    if kinds == {"timestamp"}:
+        return "timestamp", pa.timestamp("us", "UTC")
+    return "flag" if kinds == {"boolean", "flag"} else "text", pa.string()
+
+
+def _conflict(name: str, verdicts: dict[str, Verdict], evidence: list[Evidence]) -> str | None:
+    # Postcodes look like numbers in a file where none starts with a zero, and labels like flags.
+    codes = any(item.profile and item.profile.looks_like_codes for item in evidence)
+    kinds = {
+        "text" if (codes and v.type == "integer") or v.type == "flag" else v.type: uri
+        for uri, v in verdicts.items()
+    }
+    if len(kinds) < 2:
+        return None
+    found = " but ".join(f"{kind} in {uri}" for kind, uri in list(kinds.items())[:2])
+    return (
+        f"Column {name!r} is {found}. Make the files agree, or add the column to data.text if it "
+        "holds labels."
+    )

@@ -1,0 +1,158 @@
+"""Many files as one table.
+
+Text is read twice. The survey looks at every cell, so that no type rests on a sample, and only
+then are the rows converted. Of typed files the survey reads just the text and id columns.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InputError, nearest
+from ..parallel import in_threads
+from ..spec.schema import Data
+from .cells import MISSING_UNLESS_TEXT, Cells, as_ids, as_labels, nullify, tidy
+from .columns import Column, Evidence, Judge
+from .counts import ValueCounts
+from .files import SourceFile
+from .formats import open_reader
+from .names import Spellings
+from .profile import READINGS, Profile
+from .reader import Chunk, Reader
+
+
+@dataclass
+class Part:
+    """One file, under the table's column names."""
+
+    file: SourceFile
+    reader: Reader
+    renames: dict[str, str]
+    rows: int = 0
+    readings: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def types(self) -> dict[str, pa.DataType | None]:
+        return {ours: self.reader.types.get(theirs) for theirs, ours in self.renames.items()}
+
+    def chunks(self, columns: Collection[str]) -> Iterator[Chunk]:
+        wanted = {theirs: ours for theirs, ours in self.renames.items() if ours in columns}
+        for table, place in self.reader.chunks(list(wanted)):
+            for name in wanted.keys() - set(table.column_names):
+                table = table.append_column(name, pa.repeat(self.file.partitions[name], len(table)))
+            yield Chunk(table.select(list(wanted)).rename_columns(wanted), place)
+
+
+class Source:
+    def __init__(self, files: list[SourceFile], data: Data, names: Collection[str]) -> None:
+        """`names` are the columns as the spec spells them."""
+        self._data = data
+        spellings = Spellings(names)
+        readers = in_threads(lambda file: open_reader(file.uri, data, names), files)
+        self.parts: list[Part] = []
+        for file, reader in zip(files, readers, strict=True):
+            if reader.names:
+                written = list(dict.fromkeys([*reader.names, *file.partitions]))
+                self.parts.append(Part(file, reader, spellings.settle(written)))
+        if not self.parts:
+            raise InputError(f"{files[0].uri} is blank. Point to a file with a header and rows.")
+        self.names = list({name: None for part in self.parts for name in part.renames.values()})
+        self.columns: dict[str, Column] = {}
+        self.schema = pa.schema([])
+        #: The rows of each canonical id, null included.
+        self.ids = ValueCounts()
+        self._id_column: str | None = None
+
+    def require(self, name: str, wanted_by: str) -> None:
+        if name not in self.names:
+            raise InputError(
+                f"{wanted_by}: there is no column {name!r} in {self.parts[0].file.uri}. "
+                f"{nearest(name, self.names)}"
+            )
+
+    def survey(self, columns: Collection[str] | None = None, ids: str | None = None) -> None:
+        """Decide the types of the columns, and count the rows of each id in one of them."""
+        names = [name for name in self.names if columns is None or name in columns]
+        self._id_column = ids
+        evidence: dict[str, list[Evidence]] = {name: [] for name in names}
+        for found, counts in in_threads(lambda part: self._survey(part, names), self.parts):
+            self.ids.merge(counts)
+            for name, item in found.items():
+                evidence[name].append(item)
+        judge = Judge(self._data, (item for items in evidence.values() for item in items))
+        fields = []
+        for name in names:
+            if name == ids:
+                column, stored_as = self._judge_ids(name, evidence[name])
+            else:
+                column, stored_as, readings = judge.column(name, evidence[name])
+                for part in self.parts:
+                    part.readings[name] = readings.get(part.file.uri)
+            self.columns[name] = column
+            if column.type != "nested":
+                fields.append(pa.field(name, stored_as))
+        self.schema = pa.schema(fields)
+
+    def _survey(self, part: Part, names: list[str]) -> tuple[dict[str, Evidence], ValueCounts]:
+        types = {name: kind for name, kind in part.types.items() if name in names}
+        textual = [name for name, kind in types.items() if kind in (None, pa.string())]
+        profiles = {name: Profile() for name in textual if name != self._id_column}
+        ids = ValueCounts()
+        read = [name for name in types if name in profiles or name == self._id_column]
+        for table, place in part.chunks(read or list(part.types)[:1]):
+            part.rows += len(table)
+            for name, profile in profiles.items():
+                profile.add(tidy(table[name], self._data.missing), place)
+            if self._id_column:
+                absent = pa.nulls(len(table), pa.string())
+                ids.add(table[self._id_column] if self._id_column in types else absent)
+        evidence = {
+            name: Evidence(part.file.uri, kind, profiles.get(name), part.reader.points_are_decimal)
+            for name, kind in types.items()
+        }
+        return evidence, ids.relabelled(lambda values: as_ids(values, self._data.missing))
+
+    def _judge_ids(self, name: str, evidence: list[Evidence]) -> tuple[Column, pa.DataType]:
+        plain = pc.match_substring_regex(self.ids.values, r"^(0|-?[1-9]\d{0,17})$")
+        if pc.all(plain).as_py() and all(item.type != pa.string() for item in evidence):
+            return Column(name=name, type="integer"), pa.int64()
+        return Column(name=name, type="text"), pa.string()
+
+    def skipped(self) -> Counter[str]:
+        """What the survey passed over, by reason."""
+        return sum((part.reader.skipped for part in self.parts), Counter())
+
+    def tables(self, part: Part) -> Iterator[pa.Table]:
+        """The rows of a surveyed file, in order, with the table's schema."""
+        for table, _ in part.chunks(self.schema.names):
+            if not len(table):
+                continue
+            arrays = [
+                self._convert(table[name], name, kind, part.readings.get(name))
+                if name in table.schema.names
+                else pa.nulls(len(table), kind)
+                for name, kind in zip(self.schema.names, self.schema.types, strict=True)
+            ]
+            yield pa.Table.from_arrays(arrays, schema=self.schema)
+
+    def _convert(self, cells: Cells, name: str, kind: pa.DataType, reading: str | None) -> Cells:
+        missing = self._data.missing
+        if name == self._id_column:
+            if pa.types.is_integer(cells.type) and not missing:
+                return cells.cast(kind)
+            return as_ids(cells, missing).cast(kind)
+        if cells.type == pa.string():
+            cells = tidy(cells, missing)
+            if reading:
+                cells = READINGS[reading](nullify(cells, MISSING_UNLESS_TEXT))
+            elif kind != pa.string():
+                return pa.nulls(len(cells), kind)
+            elif self.columns[name].type == "flag":
+                cells = nullify(cells, MISSING_UNLESS_TEXT)
+        elif missing:
+            marked = pc.is_in(as_labels(cells), pa.array(missing))
+            cells = pc.if_else(marked, pa.scalar(None, cells.type), cells)
+        return as_labels(cells) if kind == pa.string() else cells.cast(kind, safe=False)
