@@ -1,0 +1,72 @@
+"""Generated shop visits, where a purchase depends on the visit and on who is visiting."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..core.errors import InputError
+
+_SPEC = """\
+# Written by `userfold demo`. The events are generated, not real.
+name: demo
+data:
+  path: events.csv
+  user: user_id
+  time: visited_at
+targets:
+  - {column: purchased, task: binary}
+"""
+
+
+def write_demo(folder: Path) -> tuple[Path, Path]:
+    """Returns the spec and the events. Files that the user has edited are kept."""
+    spec, events = folder / "spec.yaml", folder / "events.csv"
+    ours = spec.exists() and spec.read_text(errors="replace").startswith(_SPEC.partition("\n")[0])
+    if not ours and (spec.exists() or events.exists()):
+        raise InputError(
+            f"{folder} has a spec.yaml or events.csv of its own. Choose another folder."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    if not spec.exists():
+        spec.write_text(_SPEC)
+    if not events.exists():
+        _events(users=2000, visits=40_000).to_csv(events, index=False)
+    return spec, events
+
+
+def _events(users: int, visits: int) -> pd.DataFrame:
+    random = np.random.default_rng(0)
+    activity = random.gamma(2, size=users)
+    user = random.choice(users, visits, p=activity / activity.sum())
+    eagerness = random.normal(0, 0.6, users)[user]  # hidden from the model
+    member = (random.random(users) < 0.3)[user]
+    device = random.choice(3, visits, p=[0.6, 0.3, 0.1])
+    channel = random.choice(4, visits)
+    pages = 1 + random.poisson(4 * np.exp(0.4 * eagerness))
+    price = random.lognormal(3.4, 0.7, visits).round(2)
+    discount = random.choice([0, 0, 0.1, 0.2, 0.4], visits)
+    odds = np.exp(
+        eagerness
+        + 0.9 * np.log(pages)
+        - 1.1 * (np.log(price) - 3.4)
+        + discount * np.where(member, 1, 5)
+        + 0.8 * member
+        + np.array([-0.3, 0.4, 0.0])[device]
+        + np.array([0.2, 0.8, -0.7, 0.0])[channel]
+        - 3.7
+    )
+    seconds = np.sort(random.integers(0, 28 * 86_400, visits))
+    return pd.DataFrame(
+        {
+            "user_id": [f"u{number:04}" for number in user],
+            "visited_at": pd.Timestamp("2025-03-03") + pd.to_timedelta(seconds, unit="s"),
+            "device": np.array(["phone", "desktop", "tablet"])[device],
+            "channel": np.array(["search", "email", "social", "direct"])[channel],
+            "member": member,
+            "pages": pages,
+            "price": np.where(random.random(visits) < 0.03, np.nan, price),
+            "discount": discount,
+            "purchased": (random.random(visits) < odds / (1 + odds)).astype(int),
+        }
+    )

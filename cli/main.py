@@ -1,0 +1,27 @@
+"""The `userfold` command."""
+
+import sys
+
+import typer
+
+from ..core.errors import Failure
+from . import cluster, local
+
+app = typer.Typer(
+    help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, secrets among them
+)
+for command in (local.demo, local.init, local.run, local.predict):
+    app.command(rich_help_panel="On this machine")(command)
+app.command("compile", rich_help_panel="On a cluster")(cluster.compile_spec)
+
+
+def main() -> None:
+    try:
+        app()
+    except (Failure, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        mistaken_path = isinstance(error, PermissionError | IsADirectoryError | FileExistsError)
+        sys.exit(error.exit_status if isinstance(error, Failure) else 1 + mistaken_path)

@@ -1,0 +1,99 @@
+"""From statistics to what the model keeps of each column."""
+
+from ...core.errors import InputError, nearest, some
+from ...core.features import FittedTarget, NumberFeature
+from ...core.spec.schema import Target
+from ...core.stats import ColumnStats
+from ...core.tables.cells import FLAGS
+from ...core.tables.columns import Column
+
+MAX_CLASSES = 10_000
+
+
+def fit_numeric(column: Column, stats: ColumnStats) -> NumberFeature:
+    return NumberFeature(
+        column=column.name,
+        source=column.type,
+        center=stats.mean or 0.0,
+        scale=1 / stats.std if stats.std and stats.min != stats.max else 0.0,
+        flag_missing=bool(stats.missing and stats.count),
+    )
+
+
+def fit_binary(column: Column, stats: ColumnStats, meanings: dict[str, float]) -> NumberFeature:
+    spread = (stats.max or 0.0) - (stats.min or 0.0)
+    feature = fit_numeric(column, stats)
+    feature.scale = 2 / spread if spread else 0.0
+    if column.type in ("text", "flag"):
+        feature.meanings, feature.spellings = meanings, list(stats.vocabulary)
+    return feature
+
+
+def two_meanings(name: str, stats: ColumnStats, positive: str | None, fix: str) -> dict[str, float]:
+    """0 or 1 for each lower-case label of a column with two values."""
+    labels = sorted({label.lower() for label in stats.vocabulary}, key=_natural)
+    if set(labels) <= FLAGS.keys() and (positive is None or positive.lower() in FLAGS):
+        wanted = FLAGS[(positive or "1").lower()]
+        return {label: float(value == wanted) for label, value in FLAGS.items()}
+    if len(labels) > 2:
+        raise InputError(f"Column {name!r} is binary in the spec, but has {some(labels)}. {fix}")
+    positive = labels[-1] if positive is None else positive.lower()
+    if positive not in labels:
+        raise InputError(
+            f"No training row of {name!r} has the positive label {positive!r}. "
+            f"{nearest(positive, labels)}"
+        )
+    return {label: float(label == positive) for label in labels}
+
+
+def with_moments(stats: ColumnStats, meanings: dict[str, float]) -> ColumnStats:
+    """The labels' statistics, with those of the numbers that they stand for."""
+    pairs = [(meanings[label.lower()], rows) for label, rows in stats.vocabulary.items()]
+    if not pairs:
+        return stats
+    mean = sum(value * rows for value, rows in pairs) / stats.count
+    squares = sum((value - mean) ** 2 * rows for value, rows in pairs)
+    std = (squares / (stats.count - 1)) ** 0.5 if stats.count > 1 else None
+    moments = {"mean": mean, "std": std, "min": min(pairs)[0], "max": max(pairs)[0]}
+    return stats.model_copy(update=moments)
+
+
+def fit_target(
+    target: Target, column: Column, stats: ColumnStats, warnings: list[str]
+) -> FittedTarget:
+    name = target.column
+    if not stats.count:
+        raise InputError(f"No training row has a value for the target {name!r}. Check the column.")
+    fitted = FittedTarget(column=name, task=target.task, source=column.type, constant=[])
+    if target.task == "regression":
+        fitted.constant, fitted.std = [stats.mean or 0.0], stats.std or 1.0
+        return fitted
+    if target.task == "binary":
+        fitted.meanings = two_meanings(name, stats, target.positive, "Use task: multiclass.")
+        fitted.constant = [with_moments(stats, fitted.meanings).mean or 0.0]
+        commonest = {fitted.meanings[label.lower()]: label for label in reversed(stats.vocabulary)}
+        fitted.classes = [commonest[value] for value in sorted(commonest)]
+        if target.positive is None and fitted.meanings != FLAGS:
+            warnings.append(
+                f"{fitted.classes[-1]!r} is taken as the positive label of {name!r}. Set the "
+                "target's `positive` to choose."
+            )
+    elif stats.distinct is None or stats.distinct > MAX_CLASSES:
+        raise InputError(
+            f"The target {name!r} has over {MAX_CLASSES:,} classes, the limit. If it is a "
+            "quantity, use task: regression."
+        )
+    else:
+        fitted.classes = sorted(stats.vocabulary, key=_natural)
+        fitted.constant = [stats.vocabulary[label] / stats.count for label in fitted.classes]
+    if len(fitted.classes) < 2:
+        raise InputError(
+            f"The target {name!r} is {fitted.classes[0]!r} for all training users, so there is "
+            "nothing to learn. Add users with other labels."
+        )
+    return fitted
+
+
+def _natural(label: str) -> tuple[float, str]:
+    """Sorts 2 before 10."""
+    return (float(label) if label.removeprefix("-").replace(".", "", 1).isdecimal() else 0.0, label)

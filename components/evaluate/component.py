@@ -1,0 +1,26 @@
+# KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
+# pyright: reportMissingImports=false
+from kfp import dsl
+from kfp.dsl import Artifact, ClassificationMetrics, Dataset, Input, Metrics, Model, Output
+
+from ...core.images import COMPONENT_OPTIONS
+
+
+@dsl.component(**COMPONENT_OPTIONS)
+def evaluate(
+    inputs: Input[Artifact],
+    splits: Input[Dataset],
+    stats: Input[Artifact],
+    model: Input[Model],
+    evaluation: Output[Artifact],
+    metrics: Output[Metrics],
+    curves: Output[ClassificationMetrics],
+) -> None:
+    """Scores test users, beside a constant predictor and the live model."""
+    from userfold.components.evaluate.logging import log_evaluation
+    from userfold.components.evaluate.step import evaluate
+    from userfold.core.runs import running
+
+    with running("evaluate", inputs, evaluation) as step:
+        found = evaluate(step, step.receive(splits), step.receive(stats), step.receive(model))
+        log_evaluation(found, metrics, curves)

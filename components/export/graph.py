@@ -1,0 +1,140 @@
+"""The predictor as an ONNX graph that takes raw columns."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterable
+
+import onnx
+import torch
+from onnx import TensorProto, helper
+from torch import Tensor, nn
+
+from ...core.bundle import Input, Prediction, Signature
+from ...core.features import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT, CategoryFeature, NumberFeature
+from ...core.predictor import Predictor
+from ...core.tables.cells import MISSING
+
+# Pinned low, because older Triton servers refuse IR 10.
+_IR_VERSION, _OPSET, _ML_OPSET = 8, 17, 2
+
+
+class _ByColumn(nn.Module):
+    """Takes a tensor a feature. Torch has no strings, so look-ups are added to the graph after."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.predictor = predictor
+
+    def forward(self, *columns: Tensor) -> tuple[Tensor, ...]:
+        count = len(self.predictor.layout.numbers)
+        nothing = columns[0][:, :0]
+        numbers = (
+            torch.cat([c.double() for c in columns[:count]], -1) if count else nothing.double()
+        )
+        categories = torch.cat(columns[count:], -1) if columns[count:] else nothing.long()
+        return tuple(self.predictor(numbers, categories))
+
+
+def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
+    layout = predictor.layout
+    columns = [feature.column for feature in layout.features]
+    names = _plain_names([*columns, *(f"{target.column}_pred" for target in layout.targets)])
+    inputs, outputs = names[: len(columns)], names[len(columns) :]
+    traced = _trace(predictor)
+    graph = traced.graph
+    signature = Signature(inputs=[], outputs=[])
+    front: list[onnx.NodeProto] = []
+    declared = []
+    for index, (name, feature) in enumerate(zip(inputs, layout.features, strict=True)):
+        is_text = _traced_type(feature) != torch.float64
+        ends = [name], [f"/input/{index}"]
+        front.append(_look_up(feature, *ends) if is_text else helper.make_node("Identity", *ends))
+        kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
+        declared.append(helper.make_tensor_value_info(name, kind, ["batch", 1]))
+        dtype = "string" if is_text else "float64"
+        signature.inputs.append(Input(name=name, column=feature.column, dtype=dtype))
+    back, results = [], []
+    for name, output, target in zip(outputs, graph.output, layout.targets, strict=True):
+        back.append(helper.make_node("Identity", [output.name], [name]))
+        kind = output.type.tensor_type.elem_type
+        results.append(helper.make_tensor_value_info(name, kind, ["batch", target.width]))
+        signature.outputs.append(
+            Prediction(name=name, target=target.column, classes=target.classes)
+        )
+    model = helper.make_model(
+        helper.make_graph(
+            [*front, *graph.node, *back], "userfold", declared, results, graph.initializer
+        ),
+        ir_version=_IR_VERSION,
+        opset_imports=[
+            helper.make_opsetid("", _OPSET),
+            helper.make_opsetid("ai.onnx.ml", _ML_OPSET),
+        ],
+        producer_name="userfold",
+    )
+    onnx.checker.check_model(model)
+    return model.SerializeToString(), signature
+
+
+def _traced_type(feature: NumberFeature | CategoryFeature) -> torch.dtype:
+    if isinstance(feature, CategoryFeature):
+        return torch.int64
+    return torch.float32 if feature.meanings else torch.float64
+
+
+def _trace(predictor: Predictor) -> onnx.ModelProto:
+    features = predictor.layout.features
+    # With a slash, which no column's plain name has.
+    inputs = [f"/input/{index}" for index in range(len(features))]
+    outputs = [f"/output/{index}" for index in range(len(predictor.layout.targets))]
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # what tracing gets wrong, the check against torch finds
+        torch.onnx.export(
+            _ByColumn(predictor).eval(),
+            tuple(torch.zeros(2, 1, dtype=_traced_type(feature)) for feature in features),
+            buffer,  # pyright: ignore[reportArgumentType]
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in inputs + outputs},
+            opset_version=_OPSET,
+            dynamo=False,  # about ten times quicker than the dynamo exporter
+        )
+    return onnx.load_from_string(buffer.getvalue())
+
+
+def _look_up(
+    feature: NumberFeature | CategoryFeature, inputs: list[str], outputs: list[str]
+) -> onnx.NodeProto:
+    if isinstance(feature, NumberFeature):
+        table = {
+            spelling: value
+            for label, value in feature.meanings.items()
+            for spelling in (label, label.upper(), label.title(), label.capitalize())
+        }
+        table |= {label: feature.meanings[label.lower()] for label in feature.spellings}
+        values = {"values_floats": list(table.values()), "default_float": float("nan")}
+    else:
+        slots = dict(zip(feature.vocabulary, range(FIRST_SLOT, feature.slots), strict=True))
+        table = dict.fromkeys(MISSING, MISSING_SLOT) | slots
+        # As a client's own language may print these.
+        if feature.source in ("integer", "number"):
+            table |= {f"{label}.0": s for label, s in slots.items() if label.lstrip("-").isdigit()}
+        elif feature.source == "boolean":
+            table |= {label.title(): slot for label, slot in slots.items()}
+        values = {"values_int64s": list(table.values()), "default_int64": UNKNOWN_SLOT}
+    return helper.make_node(
+        "LabelEncoder", inputs, outputs, domain="ai.onnx.ml", keys_strings=list(table), **values
+    )
+
+
+def _plain_names(columns: Iterable[str]) -> list[str]:
+    """Distinct identifiers, as servers want for tensors."""
+    names: dict[str, None] = {}
+    for column in columns:
+        name = re.sub(r"^(?=\d)|\W", "_", column, flags=re.ASCII)
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)

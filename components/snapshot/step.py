@@ -1,0 +1,52 @@
+"""Freezes what a run depends on, and fails early on what can be known early."""
+
+from datetime import UTC, datetime
+
+from ...core.documents import fingerprint
+from ...core.errors import InputError
+from ...core.outputs import code_version
+from ...core.progress import emit
+from ...core.registry import Registry
+from ...core.runs import Snapshot, Step
+from ...core.spec import Spec, dump_spec, load_spec, parse_spec
+from ...core.spec.schema import is_safe_name
+from ...core.store import open_store
+from ...core.tables.files import find_files
+from ...core.tables.source import Source
+
+
+def take_snapshot(step: Step, spec_text: str, store: str, run_id: str, force: bool) -> None:
+    spec = _read_spec(spec_text)
+    if not is_safe_name(run_id):
+        raise InputError(f"{run_id!r} cannot name a run. Use letters, digits and dashes.")
+    step.store = open_store(store)
+    files, warnings = find_files(spec.data.path, outside=step.store.root)
+    for warning in warnings:
+        emit("warning", warning)
+    named = spec.named_columns()
+    source = Source(files, spec.data, named)
+    for column, key in named.items():
+        source.require(column, key)
+
+    step.store.prepare()
+    job = fingerprint(spec.model_dump(exclude={"resources"}), files, code_version())
+    live = Registry(step.store, spec.name).live()
+    repeat = live is not None and live.fingerprint == job and not force
+    step.snapshot = Snapshot(
+        run=run_id,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        spec=spec,
+        files=files,
+        force=force,
+        code=code_version(),
+        fingerprint=job,
+        rival=live and (live.parent if repeat else live.number),
+    )
+    step.store.write(f"{step.run_folder}/spec.yaml", dump_spec(spec).encode())
+    step.store.write(f"{step.run_folder}/inputs.json", step.snapshot.to_bytes())
+
+
+def _read_spec(text: str) -> Spec:
+    """The parameter holds the spec itself or, where that is too long, its path."""
+    is_path = "\n" not in text and text.endswith((".yaml", ".yml"))
+    return load_spec(text) if is_path else parse_spec(text)

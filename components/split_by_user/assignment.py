@@ -1,0 +1,115 @@
+"""Which split each user belongs to. Once given, it never changes for that model's name."""
+
+import hashlib
+import json
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...core.errors import Failure, InputError
+from ...core.spec.schema import Split
+from ...core.splits import SPLITS
+from ...core.store import Store
+
+_FORMAT = 1
+_UNASSIGNED = -1
+
+
+class Ledger(NamedTuple):
+    """Everyone assigned so far, by hashed id in ascending order."""
+
+    keys: np.ndarray
+    splits: np.ndarray
+    rules: list[list[float]]  # each seed and ratios that placed someone
+
+    @classmethod
+    def from_bytes(cls, content: bytes | None, source: str) -> "Ledger":
+        if content is None:
+            return cls(np.zeros(0, np.uint64), np.zeros(0, np.int8), [])
+        try:
+            table = pq.ParquetFile(pa.BufferReader(content)).read()
+        except (pa.ArrowInvalid, OSError):
+            raise Failure(
+                f"{source} is damaged. Restore it: without it, known users may change split."
+            ) from None
+        header = json.loads(table.schema.metadata[b"userfold"])
+        if header["format"] > _FORMAT:
+            raise Failure(f"{source} was written by a newer userfold. Upgrade.")
+        return cls(table["key"].to_numpy(), table["split"].to_numpy(), header["rules"])
+
+    def to_bytes(self) -> bytes:
+        header = {"userfold": json.dumps({"format": _FORMAT, "rules": self.rules})}
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table({"key": self.keys, "split": self.splits}, metadata=header), sink)
+        return sink.getvalue().to_pybytes()
+
+    def look_up(self, keys: np.ndarray) -> np.ndarray:
+        if not len(self.keys):
+            return np.full(len(keys), _UNASSIGNED, np.int8)
+        found = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[found] == keys, self.splits[found], _UNASSIGNED)
+
+    def extended(self, keys: np.ndarray, splits: np.ndarray, rule: list[float]) -> "Ledger":
+        merged, first = np.unique(np.concatenate([self.keys, keys]), return_index=True)
+        rules = self.rules if rule in self.rules else [*self.rules, rule]
+        return Ledger(merged, np.concatenate([self.splits, splits])[first], rules)
+
+
+def user_keys(ids: pa.Array) -> np.ndarray:
+    """BLAKE2b is a published standard, so no library upgrade can change these."""
+    digests = (hashlib.blake2b(user.encode(), digest_size=8).digest() for user in ids.to_pylist())
+    return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
+
+
+def positions(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A place in [0, 1) for each key, by SplitMix64's finaliser."""
+    mixed = keys + np.uint64(seed * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+def assign(store: Store, name: str, keys: np.ndarray, split: Split) -> tuple[np.ndarray, list[str]]:
+    """An index into SPLITS for each user, and warnings. New users are recorded first."""
+    if len(keys) < len(SPLITS):
+        raise InputError(
+            f"The data has {len(keys)} user{'s' * (len(keys) != 1)}, and at least 3 are needed: "
+            "one each to train, validate and test. Check data.user, or add users."
+        )
+    path, rule = f"{name}/assignments.parquet", [split.seed, split.train, split.val]
+    while True:
+        stored = store.read(path)
+        ledger = Ledger.from_bytes(stored, store.uri(path))
+        splits = ledger.look_up(keys)
+        new = splits == _UNASSIGNED
+        places = positions(keys, split.seed)
+        splits[new] = np.searchsorted([split.train, split.train + split.val], places[new], "right")
+        _fill_empty_splits(splits, new, places, name)
+        if not new.any():
+            break
+        # If another run got there first, its choices stand and ours are made again.
+        if store.swap(path, stored, ledger.extended(keys[new], splits[new], rule).to_bytes()):
+            break
+    if new.all() or all(earlier == rule for earlier in ledger.rules):
+        return splits, []
+    return splits, [
+        f"{(~new).sum():,} known users keep the split that they were first given. The present "
+        f"seed and ratios apply to new users only ({new.sum():,} in this run). To start afresh, "
+        "use another model name."
+    ]
+
+
+def _fill_empty_splits(splits: np.ndarray, new: np.ndarray, places: np.ndarray, name: str) -> None:
+    for empty, label in enumerate(SPLITS):
+        sizes = np.bincount(splits, minlength=len(SPLITS))
+        if sizes[empty]:
+            continue
+        spare = np.flatnonzero(new & (sizes[splits] > 1))
+        if not len(spare):
+            raise InputError(
+                f"None of the data's users is in the {label} split of {name}, and known users "
+                "never move. Add users, or use another model name."
+            )
+        splits[spare[np.lexsort((places[spare], sizes[splits[spare]]))[-1]]] = empty

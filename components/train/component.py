@@ -1,0 +1,22 @@
+# KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
+# pyright: reportMissingImports=false
+from kfp import dsl
+from kfp.dsl import Artifact, Dataset, Input, Model, Output
+
+from ...core.images import COMPONENT_OPTIONS
+
+
+@dsl.component(**COMPONENT_OPTIONS)
+def train(
+    inputs: Input[Artifact],
+    splits: Input[Dataset],
+    stats: Input[Artifact],
+    model: Output[Model],
+    gpus: str = "0",
+) -> None:
+    """Trains on training users, and stops when validation users stop improving."""
+    from userfold.components.train.step import train
+    from userfold.core.runs import running
+
+    with running("train", inputs, model) as step:
+        train(step, step.receive(splits), step.receive(stats), int(gpus))
