@@ -1,0 +1,61 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support.job import Job
+from support.servers import minio_server
+
+from userfold.core.store import open_store
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
+for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "USERFOLD_STORE"):
+    os.environ.pop(name, None)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with minio_server(tmp_path_factory.mktemp("minio")) as environment:
+        yield environment
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The URI of a new bucket, with its credentials in the environment."""
+    for name, value in minio.items():
+        monkeypatch.setenv(name, value)
+    uri = f"s3://test-{uuid.uuid4().hex[:12]}"
+    open_store(uri).prepare()
+    return uri
+
+
+@pytest.fixture(params=["folder", "minio"])
+def location(request, tmp_path):
+    """An empty place of each kind."""
+    root = tmp_path if request.param == "folder" else request.getfixturevalue("bucket")
+    return f"{root}/some place"
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def public():
+    folder = os.environ.get("USERFOLD_TEST_DATA")
+    if not folder:
+        pytest.skip("USERFOLD_TEST_DATA is not set; see docs/contributing.md")
+    return Path(folder)

@@ -1,0 +1,128 @@
+"""Runs the components' own functions in this process, which is many times quicker than KFP."""
+
+import inspect
+import json
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import yaml
+
+from userfold.core import load_spec
+from userfold.core.registry import find_bundle
+from userfold.core.scoring import score_files
+from userfold.core.spec import dump_spec
+from userfold.pipelines import graph
+from userfold.pipelines.result import read_result
+
+ROOT = Path(__file__).parents[2]
+
+
+def cli(*arguments, cwd=None, status=0):
+    command = [Path(sys.executable).with_name("userfold"), *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert status != 2 or "Traceback" not in done.stderr
+    return done
+
+
+class Job:
+    def __init__(self, folder):
+        self.folder = folder
+        self.store = str(folder / "store")
+        self.spec_file = folder / "spec.yaml"
+        self.artifacts = {}
+
+    def write(self, table, task="regression", file="data.csv", **sections):
+        """Saves a table (a DataFrame, text or bytes) and a spec for it."""
+        path = self.folder / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(table, str | bytes):
+            path.write_bytes(table.encode() if isinstance(table, str) else table)
+        elif table is not None:
+            (table.to_parquet if path.suffix == ".parquet" else table.to_csv)(path, index=False)
+        defaults = {
+            "name": "job",
+            "data": {"path": file, "user": "user"},
+            "targets": [{"column": "y", "task": task}],
+            "model": {"name": "mlp", "hidden": [16]},
+            "train": {"epochs": 6, "learning_rate": 0.01},
+        }
+        for key in ("data", "train"):
+            sections[key] = defaults[key] | sections.get(key, {})
+        self.spec_file.write_text(yaml.safe_dump(defaults | sections))
+        return self
+
+    def run(self, *overrides, until="export", force=False, gpus="0", before=None):
+        spec, run = load_spec(self.spec_file, overrides), uuid.uuid4().hex[:8]
+        known = {"spec": dump_spec(spec), "store": self.store, "run_id": run}
+        self.artifacts = known | {"force": force, "gpus": gpus}
+        steps = graph.STEPS[: graph.STEPS.index(until) + 1]
+        for step in steps:
+            if before and step in before:
+                before[step]()
+            self._call(getattr(graph, step.replace("-", "_")).python_func, run)
+        self.result = read_result(self.store, spec.name, run, steps)
+        return self.result
+
+    def _call(self, function, run):
+        arguments = {}
+        for name, parameter in inspect.signature(function).parameters.items():
+            if name not in self.artifacts and parameter.default is parameter.empty:
+                kind = parameter.annotation.__origin__
+                self.artifacts[name] = kind(uri=str(self.folder / "artifacts" / run / name))
+            arguments[name] = self.artifacts.get(name, parameter.default)
+        try:
+            function(**arguments)
+        except SystemExit as stop:
+            raise stop.__context__ from None
+
+    def split(self, name):
+        return pd.read_parquet(f"{self.result.artifacts['splits']}/{name}")
+
+    def users(self, column="user"):
+        return {name: set(self.split(name)[column]) for name in ("train", "val", "test")}
+
+    def rows(self):
+        return pd.concat([self.split(name) for name in ("train", "val", "test")], ignore_index=True)
+
+    def stats(self):
+        return json.loads(Path(self.result.artifacts["stats"]).read_text())["columns"]
+
+    def features(self):
+        file = Path(self.result.artifacts["stats"]).with_name("features.json")
+        return json.loads(file.read_text())
+
+    def bundle_file(self, name):
+        return Path(self.result.artifacts["bundle"], name)
+
+    def predict(self, table, *overrides):
+        file, output = self.folder / "new.csv", self.folder / "scores.parquet"
+        if isinstance(table, Path):
+            file = table
+        else:
+            file.write_text(table if isinstance(table, str) else table.to_csv(index=False))
+        bundle = find_bundle(self.result.artifacts["bundle"], self.store)
+        score_files(bundle, bundle.spec(list(overrides)).data, str(file), str(output))
+        return pd.read_parquet(output)
+
+    def onnx(self, table, length=1):
+        """Scores as a server would, knowing only the signature."""
+        signature = json.loads(self.bundle_file("signature.json").read_text())
+        feed = {}
+        for item in signature["inputs"]:
+            column = table[item["column"]]
+            if item["dtype"] == "string":
+                cells = np.array(["" if pd.isna(cell) else str(cell) for cell in column], object)
+            else:
+                cells = column.to_numpy(np.float64, na_value=np.nan)
+            feed[item["name"]] = cells.reshape(-1, length)
+        return onnxruntime.InferenceSession(self.bundle_file("model.onnx")).run(None, feed)
+
+
+def redone(result):
+    return [name for name, step in result.steps.items() if not step.cached and name != "snapshot"]

@@ -1,0 +1,84 @@
+"""The commands as users type them, through the real KFP runner."""
+
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from support.data import for_task, visits
+from support.job import cli
+
+from userfold.core import load_spec
+from userfold.pipelines import run_pipeline
+
+
+def test_from_a_table_to_predictions(tmp_path):
+    folder = tmp_path / "python3 größe"  # kfp.local would rewrite the first word
+    folder.mkdir()
+    table = visits().drop(columns=["amount", "size"]).rename(columns={"x": "x: #1"})
+    table.to_csv(folder / "My Visits.csv", index=False)
+    cli("init", "My Visits.csv", "--user", "user", "--target", "bought", cwd=folder)
+    spec = load_spec(folder / "spec.yaml")
+    assert spec.features.listed() == {
+        "numeric": ["x: #1"],
+        "binary": ["flag"],
+        "categorical": ["colour"],
+    }
+    assert (spec.name, spec.targets[0].task) == ("my-visits", "binary")
+
+    run = ["run", "spec.yaml", "--set", "train.epochs=3"]
+    result = json.loads(cli(*run, "--json", cwd=folder).stdout)
+    assert (result["outcome"], result["version"]) == ("promoted", 1)
+    assert result["metrics"]["bought"]["roc_auc"].keys() == {"value", "low", "high"}
+    assert result["artifacts"].keys() >= {"splits", "stats", "report", "bundle"}
+    assert load_spec(result["artifacts"]["spec"]).train.epochs == 3
+
+    again = cli(*run, cwd=folder)
+    assert again.stderr.count("reused") == 5
+    assert all(word in again.stdout for word in ("roc_auc", "constant", "Unchanged", "bundle"))
+
+    cli("predict", "my-visits", "My Visits.csv", "-o", "out.csv", cwd=folder)
+    assert pd.read_csv(folder / "out.csv").bought_pred.corr(table.bought) > 0.7
+
+
+def test_init_never_overwrites(tmp_path):
+    (tmp_path / "spec.yaml").write_text("mine")
+    done = cli("init", "a.csv", "--user", "u", "--target", "y", cwd=tmp_path, status=2)
+    assert "exists already" in done.stderr
+    assert (tmp_path / "spec.yaml").read_text() == "mine"
+
+
+def test_until_stops_early_also_from_python(job):
+    spec = load_spec(job.write(for_task("regression")).spec_file)
+    result = run_pipeline(spec, job.store, until="split-by-user")
+    assert (result.outcome, list(result.steps)) == ("stopped", ["snapshot", "split-by-user"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "train.epoch=3"], "Did you mean 'epochs'"),
+        (["--set", "data.user=usr"], "Did you mean 'user'"),
+        (["--until", "stats"], "Did you mean 'compute-stats'"),
+    ],
+)
+def test_bad_input_is_a_message_and_status_2(job, arguments, message):
+    job.write(for_task("regression"))
+    done = cli("run", job.spec_file, "--store", job.store, "--json", *arguments, status=2)
+    assert message in done.stderr
+    assert not done.stdout
+
+
+def test_help_compile_and_predict_never_import_torch(job):
+    job.write(for_task("regression")).run()
+    script = """
+import sys
+from userfold.cli.main import app
+app(["--help"], standalone_mode=False)
+app(["compile", "spec.yaml", "-o", "pipeline.yaml"], standalone_mode=False)
+app(["predict", "job", "data.csv", "-o", "out.csv", "--store", "store"], standalone_mode=False)
+sys.exit("torch" in sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=job.folder).returncode == 0
+    assert (job.folder / "pipeline.yaml").exists() and (job.folder / "out.csv").exists()

@@ -1,0 +1,58 @@
+"""The package as it is shipped."""
+
+import ast
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib.util import resolve_name
+
+from support.job import ROOT
+
+LAYERS = ["core", "components", "pipelines", "cli"]
+
+
+def imports():
+    for layer in LAYERS:
+        for file in (ROOT / layer).rglob("*.py"):
+            parts = file.relative_to(ROOT).parts
+            package = ".".join(["userfold", *parts[:-1]])
+            for node in ast.walk(ast.parse(file.read_text())):
+                if isinstance(node, ast.ImportFrom):
+                    yield parts, resolve_name("." * node.level + (node.module or ""), package)
+                elif isinstance(node, ast.Import):
+                    yield from ((parts, alias.name) for alias in node.names)
+
+
+def test_folders_import_only_downward_and_steps_not_each_other():
+    for file, module in imports():
+        top, layer, step, *_ = [*module.split("."), "", ""]
+        if top == "kfp":
+            assert file[0] == "pipelines" or file[-1] == "component.py", file
+        if top == "userfold":
+            assert LAYERS.index(layer) <= LAYERS.index(file[0]), (file, module)
+            assert not (layer == file[0] == "components" and step != file[1]), (file, module)
+
+
+def test_a_wheel_works_outside_the_checkout(tmp_path):
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)
+
+    source = tmp_path / "source"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "data")
+    )
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", "dist", source)
+    shutil.rmtree(source)
+    run(sys.executable, "-m", "venv", "--without-pip", "new env")
+    python, command = tmp_path / "new env/bin/python", tmp_path / "new env/bin/userfold"
+    wheel = next((tmp_path / "dist").iterdir())
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel)
+    # Borrows the dependencies. A path entry does not activate the editable install among them.
+    packages = next((tmp_path / "new env/lib").glob("*/site-packages"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert str(packages) in run(python, "-c", "import userfold.core as c; print(c)").stdout
+
+    assert "Promoted demo@1" in run(command, "demo").stdout
+    run(command, "compile", "userfold-demo/spec.yaml", "-o", "pipeline.yaml")
+    assert "exec-train" in (tmp_path / "pipeline.yaml").read_text()

@@ -1,0 +1,108 @@
+"""One suite for the folder and for MinIO."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.servers import free_port
+
+from userfold.core.errors import Failure, InputError
+from userfold.core.store import open_store
+from userfold.core.tables.files import find_files
+
+
+@pytest.fixture
+def store(location):
+    return open_store(location)
+
+
+def test_files_are_written_read_and_replaced(store):
+    assert (store.read("a/größe #1"), store.size("a/größe #1")) == (None, None)
+    store.write("a/größe #1", b"one")
+    first = store.version("a/größe #1")
+    store.write("a/größe #1", b"two")
+    assert (store.read("a/größe #1"), store.size("a/größe #1")) == (b"two", 3)
+    assert store.version("a/größe #1") != first
+    assert store.size("a") is None
+
+
+def test_listing_and_deleting_keep_to_the_folder(store):
+    for path in ("a/2", "a/deep/1", "ab/3"):
+        store.write(path, b"xy")
+    assert store.list("a") == [("a/2", 2), ("a/deep/1", 2)]
+    assert store.list("a", deep=False) == [("a/2", 2)]
+    store.delete("a")
+    store.delete("never")
+    assert store.list("") == [("ab/3", 2)]
+
+
+def test_large_files_stream(store):
+    block = bytes(range(256)) * 4096
+    with store.create("big.gz") as stream:
+        for _ in range(12):
+            stream.write(block)
+    with store.open("big.gz") as stream:
+        stream.seek(11 * len(block) + 5)
+        assert (stream.size(), stream.read(2)) == (12 * len(block), b"\5\6")
+
+
+def test_of_racing_swaps_one_wins(store):
+    current = None
+    for round in range(5):
+        offers = [f"{round}-{racer}".encode() for racer in range(6)]
+        with ThreadPoolExecutor(6) as pool:
+            won = list(pool.map(store.swap, ["pointer"] * 6, [current] * 6, offers))
+        assert sum(won) == 1
+        current = store.read("pointer")
+        assert current == offers[won.index(True)]
+    assert not store.swap("absent", b"something", b"new")
+
+
+def test_a_path_cannot_leave_the_store(store):
+    with pytest.raises(ValueError, match="leave the store"):
+        store.write("../outside", b"")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("d/a.csv", ["d/a.csv"]),
+        ("d", ["d/a.csv", "d/b.parquet", "d/sub/c.csv"]),
+        ("d/*.csv", ["d/a.csv"]),
+        ("d/**/*.csv", ["d/a.csv", "d/sub/c.csv"]),
+        ("d/s?b", ["d/sub/c.csv"]),
+    ],
+)
+def test_input_is_a_file_a_folder_or_a_glob(store, pattern, expected):
+    for path in ("d/a.csv", "d/b.parquet", "d/sub/c.csv", "d/_SUCCESS", "d/README.md", "da.csv"):
+        store.write(path, b"x")
+    files, _ = find_files(store.uri(pattern))
+    assert [file.uri for file in files] == [store.uri(path) for path in expected]
+
+
+def test_a_missing_input_gets_the_nearest_name(store):
+    store.write("events.csv", b"x")
+    with pytest.raises(InputError, match=r"no data files .* Did you mean 'events.csv'"):
+        find_files(store.uri("evnts.csv"))
+
+
+def test_wrong_credentials_are_named_and_not_shown(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
+    with pytest.raises(InputError, match="Check AWS_ACCESS_KEY_ID") as refusal:
+        open_store(bucket).read("a")
+    assert "not-the-secret" not in str(refusal.value)
+
+
+def test_a_missing_bucket_is_named(bucket):
+    with pytest.raises(InputError, match="no bucket 'absent'"):
+        find_files("s3://absent/data.csv")
+
+
+def test_unset_variables_are_named():
+    with pytest.raises(InputError, match="set AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID"):
+        open_store("s3://bucket")
+
+
+def test_a_server_that_is_down_is_named(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    with pytest.raises(Failure, match=r"Cannot reach the store at http://127.0.0.1"):
+        open_store(bucket).read("a")
