@@ -1,0 +1,55 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile --target cuda -t userfold:0.1.0 .
+#   docker build -f docker/Dockerfile --target cpu -t userfold:0.1.0-cpu \
+#       --build-arg PIP_EXTRA_INDEX_URL=<the CPU index on PyTorch's install page> .
+#
+# Any base with Python 3.11+ and venv will do. Torch's wheels bring CUDA, and the node its driver.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+
+FROM ${BASE_IMAGE} AS tools
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /source
+COPY pyproject.toml constraints.txt ./
+RUN python3 -m venv /opt/venv && python3 -c 'import tomllib; \
+print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+    > requirements.txt
+
+FROM tools AS cpu-dependencies
+ARG PIP_EXTRA_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX=0
+# Naming the CPU build makes a missing index an error, rather than gigabytes of CUDA.
+RUN pip install -c constraints.txt -r requirements.txt "$(grep '^torch==' constraints.txt)+cpu"
+
+FROM tools AS cuda-dependencies
+ARG PIP_EXTRA_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX=0
+RUN pip install -c constraints.txt -r requirements.txt
+
+FROM tools AS package
+ARG PIP_EXTRA_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX=0
+COPY README.md LICENSE ./
+COPY cli cli
+COPY components components
+COPY core core
+COPY pipelines pipelines
+RUN pip install --no-deps --prefix /package .
+
+FROM ${BASE_IMAGE} AS runtime
+# Only /tmp is written to. USER is for libraries that ask for a name, which this uid lacks.
+ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=userfold PYTHONUNBUFFERED=1 PYTHONPATH=/opt/models
+WORKDIR /tmp
+USER 65532:65532
+CMD ["userfold", "--help"]
+
+# Dependencies and code are separate layers, so a change of code pushes a small one.
+FROM runtime AS cpu
+COPY --from=cpu-dependencies /opt/venv /opt/venv
+COPY --from=package /package /opt/venv
+
+FROM runtime AS cuda
+COPY --from=cuda-dependencies /opt/venv /opt/venv
+COPY --from=package /package /opt/venv
