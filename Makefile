@@ -3,15 +3,15 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet install --constraint constraints.txt
 SERVICES := .services
-SERVERS := minio-server
+SERVERS := minio-server minio-client etcd kubernetes-server kubernetes-client
 
-.PHONY: demo test lint format services constraints
+.PHONY: demo test lint format services generated constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/userfold demo
 
 test: $(VENV)/.dev services
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 2 $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -21,6 +21,10 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+# The compiled YAML and the spec reference, which a test compares with the code.
+generated: $(VENV)/.installed
+	$(BIN)/python scripts/generate.py
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

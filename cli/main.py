@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..core.errors import Failure
-from . import cluster, local
+from . import cluster, local, schedule
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -16,6 +16,9 @@ app = typer.Typer(
 for command in (local.demo, local.init, local.run, local.predict):
     app.command(rich_help_panel="On this machine")(command)
 app.command("compile", rich_help_panel="On a cluster")(cluster.compile_spec)
+for command in (cluster.doctor, cluster.upload, cluster.submit):
+    app.command(rich_help_panel="On a cluster")(command)
+app.add_typer(schedule.app, name="schedule", rich_help_panel="On a cluster")
 
 
 def main() -> None:

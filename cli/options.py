@@ -17,3 +17,17 @@ Overrides = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a key of the spec, as in train.epochs=10."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
+
+Image = Annotated[str | None, Option(help="The steps' image. Sets cluster.image.")]
+Gpus = Annotated[int | None, Option(min=0, help="GPUs for the train step. Sets cluster.gpus.")]
+Host = Annotated[
+    str | None, Option(envvar="KF_PIPELINES_ENDPOINT", metavar="URL", help="Kubeflow's address.")
+]
+Namespace = Annotated[
+    str | None,
+    Option("--namespace", "-n", envvar="USERFOLD_NAMESPACE", help="Your Kubeflow namespace."),
+]
+CaFile = Annotated[
+    Path | None,
+    Option(envvar="USERFOLD_CA_FILE", exists=True, dir_okay=False, help="A private CA for --host."),
+]

@@ -1,15 +1,20 @@
 """A location is a local path or an `s3://` URI."""
 
 import os
+import posixpath
 from pathlib import Path
 
 from .errors import InputError
 
 DEFAULT_STORE = ".userfold"
+DEFAULT_CLUSTER_STORE = "s3://userfold"
 S3 = "s3://"
+REQUIRED_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+#: The keys of the cluster's secret. Optional keys would need Kubeflow Pipelines 2.15.
+SECRET_KEYS = (*REQUIRED_VARIABLES, "AWS_REGION")
 
 
-def absolute(location: str | Path, folder: Path = Path()) -> str:
+def absolute(location: str | Path, folder: str | Path = ".") -> str:
     """The location in a form that means the same from any working directory."""
     location = str(location)
     if location.startswith(S3):
@@ -19,4 +24,6 @@ def absolute(location: str | Path, folder: Path = Path()) -> str:
             f"Cannot use {location.partition('://')[0]}:// locations. Give a local path, or "
             "s3://bucket/prefix with the server's address in AWS_ENDPOINT_URL."
         )
-    return os.path.normpath((folder / Path(location).expanduser()).absolute())
+    if str(folder).startswith(S3) and not location.startswith("/"):
+        return S3 + posixpath.normpath(f"{str(folder).removeprefix(S3)}/{location}")
+    return os.path.normpath(Path(folder, Path(location).expanduser()).absolute())

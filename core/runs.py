@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from .documents import Document, fingerprint
-from .errors import Failure
+from .errors import Failure, InputError
 from .outputs import Draft, Output, code_version, find_output, make_output
 from .progress import emit
 from .spec import Spec
@@ -50,7 +50,11 @@ class Handover(Document):
     store: str
     run_folder: str
     step: str
-    uri: str
+    uri: str = ""  # for whoever reads the artifact in the UI or in another pipeline
+
+    def put(self, artifact: Artifact) -> None:
+        Path(artifact.path).parent.mkdir(parents=True, exist_ok=True)
+        Path(artifact.path).write_bytes(self.to_bytes())
 
 
 def run_folder(name: str, run: str) -> str:
@@ -83,6 +87,11 @@ class Step:
         handover = _read_handover(snapshot)
         self.store = open_store(handover.store)
         self.snapshot = self.store.load(f"{handover.run_folder}/inputs.json", Snapshot)
+        if self.snapshot.code != code_version():
+            raise InputError(
+                f"{self.name} has other userfold code than the run's first step. Build all of "
+                "the run's images from one commit, and do not move their tags during a run."
+            )
 
     def receive(self, artifact: Artifact) -> Output:
         handover = _read_handover(artifact)
@@ -115,8 +124,7 @@ class Step:
             step=self.name,
             uri=self.store.uri(self._output.folder if self._output else self.run_folder),
         )
-        Path(artifact.path).parent.mkdir(parents=True, exist_ok=True)
-        Path(artifact.path).write_bytes(handover.to_bytes())
+        handover.put(artifact)
         how = "reused" if self.cached else f"{seconds:.1f} s"
         emit("done", f"{self.name} ({how})", step=self.name, how=how, run=self.run_folder)
 

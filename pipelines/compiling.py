@@ -1,34 +1,65 @@
-"""Compiles the pipeline for a cluster."""
+"""Compiles the pipeline for Kubeflow, for its Kubernetes API, or for Argo alone."""
 
 from pathlib import Path
+from typing import Any
 
-from kfp import compiler, dsl, kubernetes
+import yaml
 
-from ..core.images import DEFAULT_IMAGE
-from ..core.spec import Spec, dump_spec
-from .graph import steps
+from ..core.errors import InputError, nearest
+from ..core.locations import DEFAULT_CLUSTER_STORE, absolute
+from ..core.spec import Spec
+from .argo import cron_workflow, workflow_template
+from .compiled import Compiled
+from .definition import define_pipeline
+
+TARGETS = ("kfp", "kubernetes", "argo")
 
 
 def compile_pipeline(
     spec: Spec,
     output: str | Path,
     *,
-    image: str = DEFAULT_IMAGE,
-    gpus: int | None = None,
-    store: str = "s3://userfold",
+    store: str = DEFAULT_CLUSTER_STORE,
+    target: str = "kfp",
+    cron: str | None = None,
 ) -> None:
-    """Write the pipeline's YAML, with the spec baked in."""
-    count = spec.resources.gpus if gpus is None else gpus
-
-    @dsl.pipeline(name=spec.name)
-    def pipeline(store: str = store, force: bool = False) -> None:
-        request = {"spec": dump_spec(spec), "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
-        for name, task in steps(str(count), store=store, force=force, **request):
-            task.set_container_image(image)
-            keys = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-            kubernetes.use_secret_as_env(task, "userfold-store", {key: key for key in keys})
-            if name == "train" and count:
-                task.set_accelerator_type("nvidia.com/gpu").set_accelerator_limit(count)
-
+    """Write YAML with the spec baked in. `cron` adds a CronWorkflow to the `argo` target."""
+    if target not in TARGETS:
+        raise InputError(f"There is no target {target!r}. {nearest(target, TARGETS)}")
+    if cron and target != "argo":
+        raise InputError(
+            "--cron is for --target argo. On Kubeflow, use `userfold schedule create`."
+        )
+    compiled = compile_spec(spec, store, fixed_gpus=target == "argo")
+    if target == "kfp":
+        text = compiled.to_yaml()
+    elif target == "kubernetes":
+        text = yaml.safe_dump_all(_kubernetes_objects(compiled))
+    else:
+        schedule = [cron_workflow(compiled.name, cron)] if cron else []
+        text = yaml.safe_dump_all([workflow_template(compiled, spec), *schedule], sort_keys=False)
     Path(output).parent.mkdir(parents=True, exist_ok=True)
-    compiler.Compiler().compile(pipeline, str(output))
+    Path(output).write_text(text, encoding="utf-8")
+
+
+def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Compiled:
+    return Compiled.of(define_pipeline(spec, absolute(store), fixed_gpus))
+
+
+def _kubernetes_objects(compiled: Compiled) -> list[dict[str, Any]]:
+    # Versions are immutable, so other content must have another name.
+    name, version = compiled.name, f"{compiled.name}-{compiled.digest}"
+    content = {"pipelineSpec": compiled.pipeline, "platformSpec": compiled.platform}
+    objects = {
+        "Pipeline": (name, {}),
+        "PipelineVersion": (version, {"pipelineName": name, **content}),
+    }
+    return [
+        {
+            "apiVersion": "pipelines.kubeflow.org/v2beta1",
+            "kind": kind,
+            "metadata": {"name": title},
+            "spec": {"displayName": title, **fields},
+        }
+        for kind, (title, fields) in objects.items()
+    ]

@@ -24,7 +24,7 @@ def steps(gpus: Any, **request: Any) -> Iterator[tuple[str, dsl.PipelineTask]]:
 
 def _tasks(gpus: Any, request: dict[str, Any]) -> Iterator[dsl.PipelineTask]:
     task: Any  # calling a component gives a task, whatever its function returns
-    yield (task := snapshot(**request))
+    yield (task := snapshot(**request, gpus=gpus))
     known = {"inputs": task.outputs["inputs"]}
 
     yield (task := split_by_user(**known))

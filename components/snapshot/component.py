@@ -1,5 +1,7 @@
 # KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
 # pyright: reportMissingImports=false
+from typing import NamedTuple
+
 from kfp import dsl
 from kfp.dsl import Artifact, Output
 
@@ -12,11 +14,21 @@ def snapshot(
     store: str,
     run_id: str,
     inputs: Output[Artifact],
+    data_path: str = "",
+    epochs: int = 0,
+    learning_rate: float = 0.0,
+    overrides: str = "",
+    gpus: str = "0",
     force: bool = False,
-) -> None:
+) -> NamedTuple("Placement", [("node_selector", dict), ("tolerations", list)]):  # pyright: ignore
     """Validates the spec, freezes the list of input files and looks up the live model."""
+    from userfold.components.snapshot.request import gpu_count, resolve_spec
     from userfold.components.snapshot.step import take_snapshot
     from userfold.core.runs import running
 
     with running("snapshot", None, inputs) as step:
-        take_snapshot(step, spec, store, run_id, force)
+        job = resolve_spec(spec, data_path, epochs, learning_rate, overrides)
+        # Decided here, so that asking for no GPUs in the run form also frees the step of them.
+        placement = job.cluster.placement(gpu_count(gpus))
+        take_snapshot(step, job, store, run_id, force)
+    return placement

@@ -8,15 +8,14 @@ from ...core.outputs import code_version
 from ...core.progress import emit
 from ...core.registry import Registry
 from ...core.runs import Snapshot, Step
-from ...core.spec import Spec, dump_spec, load_spec, parse_spec
+from ...core.spec import Spec, dump_spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import open_store
 from ...core.tables.files import find_files
 from ...core.tables.source import Source
 
 
-def take_snapshot(step: Step, spec_text: str, store: str, run_id: str, force: bool) -> None:
-    spec = _read_spec(spec_text)
+def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) -> None:
     if not is_safe_name(run_id):
         raise InputError(f"{run_id!r} cannot name a run. Use letters, digits and dashes.")
     step.store = open_store(store)
@@ -29,7 +28,7 @@ def take_snapshot(step: Step, spec_text: str, store: str, run_id: str, force: bo
         source.require(column, key)
 
     step.store.prepare()
-    job = fingerprint(spec.model_dump(exclude={"resources"}), files, code_version())
+    job = fingerprint(spec.model_dump(exclude={"cluster"}), files, code_version())
     live = Registry(step.store, spec.name).live()
     repeat = live is not None and live.fingerprint == job and not force
     step.snapshot = Snapshot(
@@ -44,9 +43,3 @@ def take_snapshot(step: Step, spec_text: str, store: str, run_id: str, force: bo
     )
     step.store.write(f"{step.run_folder}/spec.yaml", dump_spec(spec).encode())
     step.store.write(f"{step.run_folder}/inputs.json", step.snapshot.to_bytes())
-
-
-def _read_spec(text: str) -> Spec:
-    """The parameter holds the spec itself or, where that is too long, its path."""
-    is_path = "\n" not in text and text.endswith((".yaml", ".yml"))
-    return load_spec(text) if is_path else parse_spec(text)

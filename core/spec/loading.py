@@ -29,7 +29,7 @@ def load_spec(path: str | Path, overrides: Iterable[str] = ()) -> Spec:
 
 
 def parse_spec(
-    text: str, overrides: Iterable[str] = (), source: str = "The spec", folder: Path = Path()
+    text: str, overrides: Iterable[str] = (), source: str = "The spec", folder: str | Path = "."
 ) -> Spec:
     document = parse_yaml(text, source)
     if not isinstance(document, dict):

@@ -6,6 +6,10 @@ from typing import Any
 from ..errors import InputError
 from .yaml_text import MAX_DEPTH, parse_yaml
 
+# The run form shows no help text, so its defaults explain themselves.
+NO_OVERRIDES = "none"
+AS_IN_SPEC = "as in spec"
+
 
 def apply_override(document: dict[str, Any], override: str) -> None:
     path, equals, text = override.partition("=")
@@ -21,6 +25,12 @@ def apply_override(document: dict[str, Any], override: str) -> None:
             if isinstance(parent, dict) and parent.get(slot) is None:
                 parent[slot] = {}
             parent = parent[slot]
+
+
+def split_overrides(text: str) -> list[str]:
+    """Several overrides from one field of a form, with spaces or semicolons between them."""
+    pieces = re.split(r"[\s;,]*[\s;](?=[a-z_][\w.\[\]]*=)", text.strip().rstrip(";"))
+    return [] if pieces in ([""], [NO_OVERRIDES]) else pieces
 
 
 def _slot(parent: Any, key: str, above: str, override: str) -> str | int:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from .cluster import Cluster
 from .section import Column, Columns, OneOrMore, Section
 
 Task = Literal["regression", "binary", "multiclass"]
@@ -129,10 +130,6 @@ class Gate(Section):
     )
 
 
-class Resources(Section):
-    gpus: int = Field(1, ge=0, description="GPUs for the train step on a cluster.")
-
-
 class Spec(Section):
     """One retraining job: its data, its model and how to judge it."""
 
@@ -144,7 +141,7 @@ class Spec(Section):
     model: Model = Field(default_factory=lambda: Model.model_validate({}))
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
     gate: Gate = Field(default_factory=lambda: Gate.model_validate({}))
-    resources: Resources = Field(default_factory=lambda: Resources.model_validate({}))
+    cluster: Cluster = Field(default_factory=lambda: Cluster.model_validate({}))
 
     @field_validator("name")
     @classmethod

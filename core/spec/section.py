@@ -1,5 +1,7 @@
 """What all sections of the spec have in common."""
 
+import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
@@ -35,3 +37,12 @@ def _as_list(value: Any) -> Any:
 OneOrMore = BeforeValidator(_as_list)
 Column = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Columns = Annotated[list[Column], OneOrMore]
+
+
+def matching(pattern: str, what: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {what}.")
+        return text
+
+    return check

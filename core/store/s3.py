@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -16,10 +16,8 @@ from minio.helpers import check_bucket_name
 from pyarrow import fs
 
 from ..errors import Failure, InputError
-from ..locations import S3
+from ..locations import REQUIRED_VARIABLES, S3
 from .base import Entry, Store
-
-REQUIRED_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 _ATTEMPTS = 5
 _CONNECT_SECONDS = 5
@@ -28,12 +26,12 @@ _REFUSALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch")
 
 
 class S3Store(Store):
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, environment: Mapping[str, str] = os.environ) -> None:
         super().__init__(root)
         self._bucket, _, self._prefix = root.removeprefix(S3).partition("/")
-        if unset := [name for name in REQUIRED_VARIABLES if not os.environ.get(name)]:
+        if unset := [name for name in REQUIRED_VARIABLES if not environment.get(name)]:
             raise InputError(f"To reach {root}, set {', '.join(unset)} in the environment.")
-        endpoint = urlsplit(os.environ["AWS_ENDPOINT_URL"].strip())
+        endpoint = urlsplit(environment["AWS_ENDPOINT_URL"].strip())
         if endpoint.scheme not in ("http", "https") or not endpoint.netloc or endpoint.username:
             raise InputError("AWS_ENDPOINT_URL must look like http://host:9000 or https://host.")
         try:
@@ -44,12 +42,12 @@ class S3Store(Store):
                 "and dashes, as in s3://bucket/prefix."
             ) from None
         self._endpoint = endpoint
-        self._authority = os.environ.get("AWS_CA_BUNDLE") or None
+        self._authority = environment.get("AWS_CA_BUNDLE") or None
         self._account = {
-            "access_key": os.environ["AWS_ACCESS_KEY_ID"].strip(),
-            "secret_key": os.environ["AWS_SECRET_ACCESS_KEY"].strip(),
-            "session_token": os.environ.get("AWS_SESSION_TOKEN") or None,
-            "region": os.environ.get("AWS_REGION") or "us-east-1",
+            "access_key": environment["AWS_ACCESS_KEY_ID"].strip(),
+            "secret_key": environment["AWS_SECRET_ACCESS_KEY"].strip(),
+            "session_token": environment.get("AWS_SESSION_TOKEN") or None,
+            "region": environment.get("AWS_REGION") or "us-east-1",
         }
         self._http = urllib3.PoolManager(
             maxsize=8,

@@ -1,0 +1,91 @@
+# Written by `make generated`; edit the code instead.
+components:
+  comp-compute-stats:
+    executorLabel: exec-compute-stats
+    inputDefinitions:
+      artifacts:
+        inputs:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        splits:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+    outputDefinitions:
+      artifacts:
+        stats:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+deploymentSpec:
+  executors:
+    exec-compute-stats:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - compute_stats
+        - --disable_artifact_previews
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef compute_stats(inputs: Input[Artifact], splits: Input[Dataset],\
+          \ stats: Output[Artifact]) -> None:\n    \"\"\"Computes statistics, vocabularies\
+          \ and class lists from training users alone.\"\"\"\n    from userfold.components.compute_stats.step\
+          \ import compute_stats\n    from userfold.core.runs import running\n\n \
+          \   with running(\"compute-stats\", inputs, stats) as step:\n        compute_stats(step,\
+          \ step.receive(splits))\n\n"
+        image: userfold:0.1.0
+pipelineInfo:
+  name: compute-stats
+root:
+  dag:
+    outputs:
+      artifacts:
+        stats:
+          artifactSelectors:
+          - outputArtifactKey: stats
+            producerSubtask: compute-stats
+    tasks:
+      compute-stats:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-compute-stats
+        inputs:
+          artifacts:
+            inputs:
+              componentInputArtifact: inputs
+            splits:
+              componentInputArtifact: splits
+        taskInfo:
+          name: compute-stats
+  inputDefinitions:
+    artifacts:
+      inputs:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+      splits:
+        artifactType:
+          schemaTitle: system.Dataset
+          schemaVersion: 0.0.1
+  outputDefinitions:
+    artifacts:
+      stats:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+schemaVersion: 2.1.0
+sdkVersion: kfp-2.18.2

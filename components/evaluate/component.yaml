@@ -1,0 +1,139 @@
+# Written by `make generated`; edit the code instead.
+components:
+  comp-evaluate:
+    executorLabel: exec-evaluate
+    inputDefinitions:
+      artifacts:
+        inputs:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        splits:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        stats:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+    outputDefinitions:
+      artifacts:
+        curves:
+          artifactType:
+            schemaTitle: system.ClassificationMetrics
+            schemaVersion: 0.0.1
+        evaluation:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+deploymentSpec:
+  executors:
+    exec-evaluate:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - evaluate
+        - --disable_artifact_previews
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef evaluate(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
+          \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
+          \ Output[Artifact],\n    metrics: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
+          ) -> None:\n    \"\"\"Scores test users, beside a constant predictor and\
+          \ the live model.\"\"\"\n    from userfold.components.evaluate.logging import\
+          \ log_evaluation\n    from userfold.components.evaluate.step import evaluate\n\
+          \    from userfold.core.runs import running\n\n    with running(\"evaluate\"\
+          , inputs, evaluation) as step:\n        found = evaluate(step, step.receive(splits),\
+          \ step.receive(stats), step.receive(model))\n        log_evaluation(found,\
+          \ metrics, curves)\n\n"
+        image: userfold:0.1.0
+pipelineInfo:
+  name: evaluate
+root:
+  dag:
+    outputs:
+      artifacts:
+        curves:
+          artifactSelectors:
+          - outputArtifactKey: curves
+            producerSubtask: evaluate
+        evaluation:
+          artifactSelectors:
+          - outputArtifactKey: evaluation
+            producerSubtask: evaluate
+        metrics:
+          artifactSelectors:
+          - outputArtifactKey: metrics
+            producerSubtask: evaluate
+    tasks:
+      evaluate:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-evaluate
+        inputs:
+          artifacts:
+            inputs:
+              componentInputArtifact: inputs
+            model:
+              componentInputArtifact: model
+            splits:
+              componentInputArtifact: splits
+            stats:
+              componentInputArtifact: stats
+        taskInfo:
+          name: evaluate
+  inputDefinitions:
+    artifacts:
+      inputs:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+      model:
+        artifactType:
+          schemaTitle: system.Model
+          schemaVersion: 0.0.1
+      splits:
+        artifactType:
+          schemaTitle: system.Dataset
+          schemaVersion: 0.0.1
+      stats:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+  outputDefinitions:
+    artifacts:
+      curves:
+        artifactType:
+          schemaTitle: system.ClassificationMetrics
+          schemaVersion: 0.0.1
+      evaluation:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+      metrics:
+        artifactType:
+          schemaTitle: system.Metrics
+          schemaVersion: 0.0.1
+schemaVersion: 2.1.0
+sdkVersion: kfp-2.18.2

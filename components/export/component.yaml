@@ -1,0 +1,124 @@
+# Written by `make generated`; edit the code instead.
+components:
+  comp-export:
+    executorLabel: exec-export
+    inputDefinitions:
+      artifacts:
+        evaluation:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        inputs:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        splits:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        stats:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+    outputDefinitions:
+      artifacts:
+        bundle:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+deploymentSpec:
+  executors:
+    exec-export:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - export
+        - --disable_artifact_previews
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef export(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
+          \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
+          \ Input[Artifact],\n    bundle: Output[Model],\n) -> None:\n    \"\"\"Writes\
+          \ the ONNX bundle, checks it against torch, and makes it live if it passed\
+          \ the gate.\"\"\"\n    from userfold.components.export.step import export\n\
+          \    from userfold.core.runs import running\n\n    with running(\"export\"\
+          , inputs, bundle) as step:\n        export(step, *map(step.receive, (splits,\
+          \ stats, model, evaluation)))\n        bundle.metadata.update({key: str(value)\
+          \ for key, value in step.result.items()})\n\n"
+        image: userfold:0.1.0
+pipelineInfo:
+  name: export
+root:
+  dag:
+    outputs:
+      artifacts:
+        bundle:
+          artifactSelectors:
+          - outputArtifactKey: bundle
+            producerSubtask: export
+    tasks:
+      export:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-export
+        inputs:
+          artifacts:
+            evaluation:
+              componentInputArtifact: evaluation
+            inputs:
+              componentInputArtifact: inputs
+            model:
+              componentInputArtifact: model
+            splits:
+              componentInputArtifact: splits
+            stats:
+              componentInputArtifact: stats
+        taskInfo:
+          name: export
+  inputDefinitions:
+    artifacts:
+      evaluation:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+      inputs:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+      model:
+        artifactType:
+          schemaTitle: system.Model
+          schemaVersion: 0.0.1
+      splits:
+        artifactType:
+          schemaTitle: system.Dataset
+          schemaVersion: 0.0.1
+      stats:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+  outputDefinitions:
+    artifacts:
+      bundle:
+        artifactType:
+          schemaTitle: system.Model
+          schemaVersion: 0.0.1
+schemaVersion: 2.1.0
+sdkVersion: kfp-2.18.2

@@ -1,0 +1,46 @@
+"""From the fields of the run form to a spec."""
+
+import json
+from pathlib import Path
+
+from ...core.encodings import decode
+from ...core.errors import InputError
+from ...core.locations import S3
+from ...core.spec import Spec, load_spec, parse_spec
+from ...core.spec.overrides import AS_IN_SPEC, split_overrides
+from ...core.store import locate
+
+
+def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, more: str) -> Spec:
+    """`spec` is YAML, or the path or URI of a file of it. `more` wins over the other fields."""
+    fields = {
+        "data.path": data_path.strip(),
+        "train.epochs": int(epochs),
+        "train.learning_rate": learning_rate,
+    }
+    overrides = [
+        f"{key}={json.dumps(str(value), ensure_ascii=False)}"
+        for key, value in fields.items()
+        if value not in ("", AS_IN_SPEC, 0)
+    ]
+    overrides += split_overrides(more)
+    for override in overrides:
+        if override.startswith(("cluster.", "cluster=", "name=")):
+            raise InputError(
+                f"{override!r} is fixed when the pipeline is compiled. Change the spec, and "
+                "upload the pipeline again."
+            )
+    if "\n" in spec or spec.lstrip().startswith("{"):
+        return parse_spec(spec, overrides)
+    if not spec.startswith(S3):
+        return load_spec(Path(spec), overrides)
+    store, path = locate(spec)
+    if (content := store.read(path)) is None:
+        raise InputError(f"There is no spec at {spec}. Copy yours there, or give its URI.")
+    return parse_spec(decode(content), overrides, source=spec, folder=spec.rpartition("/")[0])
+
+
+def gpu_count(text: str) -> int:
+    if not text.isdecimal():
+        raise InputError(f"gpus must be a whole number such as 0 or 1, not {text!r}.")
+    return int(text)

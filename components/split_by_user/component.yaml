@@ -1,0 +1,95 @@
+# Written by `make generated`; edit the code instead.
+components:
+  comp-split-by-user:
+    executorLabel: exec-split-by-user
+    inputDefinitions:
+      artifacts:
+        inputs:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+    outputDefinitions:
+      artifacts:
+        sizes:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        splits:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+deploymentSpec:
+  executors:
+    exec-split-by-user:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - split_by_user
+        - --disable_artifact_previews
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef split_by_user(inputs: Input[Artifact], splits: Output[Dataset],\
+          \ sizes: Output[Metrics]) -> None:\n    \"\"\"Sends all of each user's rows\
+          \ to one of train, val and test.\"\"\"\n    from userfold.components.split_by_user.step\
+          \ import split_by_user\n    from userfold.core.runs import running\n\n \
+          \   with running(\"split-by-user\", inputs, splits) as step:\n        for\
+          \ split, counts in split_by_user(step).summary[\"splits\"].items():\n  \
+          \          sizes.log_metric(f\"{split}_users\", counts[\"users\"])\n   \
+          \         sizes.log_metric(f\"{split}_rows\", counts[\"rows\"])\n\n"
+        image: userfold:0.1.0
+pipelineInfo:
+  name: split-by-user
+root:
+  dag:
+    outputs:
+      artifacts:
+        sizes:
+          artifactSelectors:
+          - outputArtifactKey: sizes
+            producerSubtask: split-by-user
+        splits:
+          artifactSelectors:
+          - outputArtifactKey: splits
+            producerSubtask: split-by-user
+    tasks:
+      split-by-user:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-split-by-user
+        inputs:
+          artifacts:
+            inputs:
+              componentInputArtifact: inputs
+        taskInfo:
+          name: split-by-user
+  inputDefinitions:
+    artifacts:
+      inputs:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+  outputDefinitions:
+    artifacts:
+      sizes:
+        artifactType:
+          schemaTitle: system.Metrics
+          schemaVersion: 0.0.1
+      splits:
+        artifactType:
+          schemaTitle: system.Dataset
+          schemaVersion: 0.0.1
+schemaVersion: 2.1.0
+sdkVersion: kfp-2.18.2

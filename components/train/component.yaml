@@ -1,0 +1,115 @@
+# Written by `make generated`; edit the code instead.
+components:
+  comp-train:
+    executorLabel: exec-train
+    inputDefinitions:
+      artifacts:
+        inputs:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        splits:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        stats:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+      parameters:
+        gpus:
+          defaultValue: '0'
+          isOptional: true
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+deploymentSpec:
+  executors:
+    exec-train:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - train
+        - --disable_artifact_previews
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef train(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
+          \    stats: Input[Artifact],\n    model: Output[Model],\n    gpus: str =\
+          \ \"0\",\n) -> None:\n    \"\"\"Trains on training users, and stops when\
+          \ validation users stop improving.\"\"\"\n    from userfold.components.train.step\
+          \ import train\n    from userfold.core.runs import running\n\n    with running(\"\
+          train\", inputs, model) as step:\n        train(step, step.receive(splits),\
+          \ step.receive(stats), int(gpus))\n\n"
+        image: userfold:0.1.0
+pipelineInfo:
+  name: train
+root:
+  dag:
+    outputs:
+      artifacts:
+        model:
+          artifactSelectors:
+          - outputArtifactKey: model
+            producerSubtask: train
+    tasks:
+      train:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-train
+        inputs:
+          artifacts:
+            inputs:
+              componentInputArtifact: inputs
+            splits:
+              componentInputArtifact: splits
+            stats:
+              componentInputArtifact: stats
+          parameters:
+            gpus:
+              componentInputParameter: gpus
+        taskInfo:
+          name: train
+  inputDefinitions:
+    artifacts:
+      inputs:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+      splits:
+        artifactType:
+          schemaTitle: system.Dataset
+          schemaVersion: 0.0.1
+      stats:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
+    parameters:
+      gpus:
+        defaultValue: '0'
+        isOptional: true
+        parameterType: STRING
+  outputDefinitions:
+    artifacts:
+      model:
+        artifactType:
+          schemaTitle: system.Model
+          schemaVersion: 0.0.1
+schemaVersion: 2.1.0
+sdkVersion: kfp-2.18.2

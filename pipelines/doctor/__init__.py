@@ -1,0 +1,1 @@
+"""Says what would keep a run from starting or finishing, and how to mend it."""
