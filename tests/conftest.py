@@ -7,12 +7,19 @@ from hypothesis import HealthCheck, settings
 from support.job import Job
 from support.servers import minio_server
 
+from userfold.cli.main import main
 from userfold.core.store import open_store
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
-for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "USERFOLD_STORE"):
-    os.environ.pop(name, None)
+# Tests must never find a real store or cluster.
+for name in list(os.environ):
+    ours = name.startswith("USERFOLD_") and name not in (
+        "USERFOLD_TEST_DATA",
+        "USERFOLD_REQUIRE_SERVICES",
+    )
+    if ours or name.startswith(("AWS_ENDPOINT", "AWS_ACCESS", "AWS_SECRET", "KF_", "KUBE")):
+        del os.environ[name]
 
 settings.register_profile(
     "seeded",
@@ -46,6 +53,32 @@ def location(request, tmp_path):
     """An empty place of each kind."""
     root = tmp_path if request.param == "folder" else request.getfixturevalue("bucket")
     return f"{root}/some place"
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `userfold` in this process, and returns all that it printed."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        monkeypatch.setattr("sys.argv", ["userfold", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = "".join(capsys.readouterr())
+        assert stop.value.code == status, printed
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def cluster_spec(tmp_path):
+    file = tmp_path / "churn.yaml"
+    file.write_text(
+        "name: Churn_v2\ndata: {path: 's3://data/events', user: user}\n"
+        "targets: [{column: y, task: binary}]\n"
+    )
+    return file
 
 
 @pytest.fixture

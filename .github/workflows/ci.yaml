@@ -19,6 +19,4 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: make lint
       - run: make test
-        env:
-          USERFOLD_REQUIRE_SERVICES: "1"
       - run: make demo

@@ -12,11 +12,13 @@ from contextlib import contextmanager
 import pytest
 
 
+def unavailable(reason):
+    stop = pytest.fail if os.environ.get("USERFOLD_REQUIRE_SERVICES") else pytest.skip
+    stop(f"{reason}; see docs/contributing.md")
+
+
 def program(name):
-    if found := shutil.which(name):
-        return found
-    reason = f"{name} is not on PATH; see docs/contributing.md"
-    (pytest.fail if os.environ.get("USERFOLD_REQUIRE_SERVICES") else pytest.skip)(reason)
+    return shutil.which(name) or unavailable(f"{name} is not on PATH")
 
 
 def free_port():

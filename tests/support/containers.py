@@ -1,0 +1,101 @@
+"""Podman with storage of its own, and an image built without any registry."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import torch
+
+from .job import ROOT
+from .servers import background, program, unavailable, wait_until
+
+IMAGE = "localhost/userfold:test"
+_CACHE = ROOT / ".services/images"
+_SETTINGS = """
+[containers]
+cgroups = "no-conmon"
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+"""
+
+
+def _run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
+    return done.stdout
+
+
+def _base_system():
+    archive = _CACHE / "base.tar"
+    if not archive.exists():
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        sources = list(Path("/etc/apt/sources.list.d").glob("debian.sources"))
+        packages = "--include=python3,python3-venv,ca-certificates"
+        draft = _CACHE / "draft.tar"
+        _run(program("mmdebstrap"), "--variant=apt", packages, "bookworm", draft, *sources)
+        draft.rename(archive)
+    return archive
+
+
+def _wheels():
+    """Downloaded out here, where pip knows this machine's indexes and certificates."""
+    folder, pins = _CACHE / "wheels", ROOT / "constraints.txt"
+    _run(sys.executable, "-m", "pip", "download", "-d", folder, "-c", pins, ROOT, "setuptools")
+    return folder
+
+
+class Podman:
+    def __init__(self, folder):
+        self.folder = folder
+        self.cgroup = f"/userfold-test-{uuid.uuid4().hex[:8]}"
+        (folder / "containers.conf").write_text(_SETTINGS)
+        self.environment = {"CONTAINERS_CONF": str(folder / "containers.conf")}
+        self.command = [program("podman"), "--storage-driver=overlay"]
+        self.command += [f"--{name}={folder / name}" for name in ("root", "runroot", "tmpdir")]
+
+    def __call__(self, *arguments):
+        return _run(*self.command, *arguments, env=os.environ | self.environment)
+
+    def build(self, file, tag, base, context, *options):
+        isolated = ["--pull-never", "--isolation=chroot", "--network=host"]
+        naming = ["-f", file, "-t", tag, f"--build-arg=BASE_IMAGE={base}"]
+        self("build", *isolated, *naming, *options, context)
+
+
+@contextlib.contextmanager
+def podman_with_image(folder):
+    """Yields the command, and the address of its Docker-compatible service."""
+    if os.geteuid() != 0 or sys.version_info[:2] != (3, 11):
+        unavailable("the container tests need root, and Debian 12's Python 3.11")
+    podman = Podman(folder)
+    try:
+        podman("import", _base_system(), "localhost/base")
+        podman.build(
+            ROOT / "docker/Dockerfile",
+            IMAGE,
+            "localhost/base",
+            ROOT,
+            f"--target={'cuda' if torch.version.cuda else 'cpu'}",
+            f"--volume={_wheels()}:/wheels:ro",
+            "--build-arg=PIP_FIND_LINKS=/wheels",
+            "--build-arg=PIP_NO_INDEX=1",
+        )
+        socket = folder / "api.sock"
+        service = [*podman.command, "system", "service", "--time=0", f"unix://{socket}"]
+        with background(service, folder / "service.log", podman.environment):
+            wait_until(socket.exists, "podman")
+            yield podman, f"unix://{socket}"
+    finally:
+        podman("rm", "--all", "--force")
+        for group in Path("/sys/fs/cgroup").glob(f"*{podman.cgroup}"):
+            with contextlib.suppress(OSError):
+                group.rmdir()
+        subprocess.run(["umount", folder / "root/overlay"], capture_output=True)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,198 @@
+"""A stand-in for the Kubeflow Pipelines server, held to its published API contract."""
+
+import json
+import re
+import threading
+import uuid
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from email import message_from_bytes
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import jsonschema
+import yaml
+from google.protobuf.json_format import ParseDict
+from kfp.kubernetes.kubernetes_executor_config_pb2 import KubernetesExecutorConfig
+from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineSpec, PlatformSpec
+
+PAGE = 2  # whatever is asked for, so that every list of three needs paging
+IDS = {
+    "pipelines": "pipeline_id",
+    "pipeline_versions": "pipeline_version_id",
+    "experiments": "experiment_id",
+    "runs": "run_id",
+    "recurringRuns": "recurring_run_id",
+}
+
+
+def parse_strictly(pipeline, platform):
+    ParseDict(pipeline, PipelineSpec())
+    ParseDict(platform, PlatformSpec())
+    for pod in platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"].values():
+        ParseDict(pod, KubernetesExecutorConfig())
+
+
+class Refusal(Exception):
+    pass
+
+
+class Backend:
+    def __init__(self, contract):
+        self.contract = contract
+        for definition in contract["definitions"].values():
+            if "properties" in definition:
+                definition.setdefault("additionalProperties", False)
+        self.objects = {kind: [] for kind in IDS}
+        self.uploads = []
+        self.violations = []
+        self.multi_user, self.version = True, "2.17.0"
+        self.accepts = {"Authorization": "Bearer right"}
+        self.states = ["SUCCEEDED"]
+        #: By "METHOD last-part-of-the-template": a function that takes and calls the handler.
+        self.faults = {}
+        self._clock = datetime(2025, 1, 1, tzinfo=UTC)
+
+    def add(self, kind, **fields):
+        self._clock += timedelta(seconds=1)
+        made = {IDS[kind]: str(uuid.uuid4()), "created_at": f"{self._clock:%FT%TZ}", **fields}
+        self.objects[kind].append(made)
+        return made
+
+    def answer(self, method, url, headers, content):
+        path, query = urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))
+        template, operation, names = self._operation(method.lower(), path)
+        declared = {parameter["name"]: parameter for parameter in operation.get("parameters", [])}
+        assert query.keys() <= declared.keys(), query
+        body = None
+        for parameter in declared.values():
+            if parameter["in"] == "body":
+                self._validate(body := json.loads(content), parameter["schema"])
+            elif parameter["in"] == "formData":
+                form = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + content
+                body = message_from_bytes(form).get_payload(0).get_payload(decode=True)
+        if not any(headers.get(name) == value for name, value in self.accepts.items()):
+            raise Refusal(401, "no identity")
+        route = f"{method} {template.rpartition('/')[2]}"
+        fault = self.faults.get(route, lambda handle: handle())
+        reply = fault(lambda: self._handle(route, query | names, body))
+        if route != "GET healthz":  # the real one says more than the contract
+            self._validate(reply, operation["responses"]["200"]["schema"])
+        return reply
+
+    def _operation(self, method, path):
+        for template, operations in self.contract["paths"].items():
+            pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/:]+)", template)
+            if method in operations and (match := re.fullmatch(pattern, path)):
+                return template, operations[method], match.groupdict()
+        raise AssertionError(f"{method} {path} is not in the contract")
+
+    def _validate(self, value, schema):
+        whole = {**schema, "definitions": self.contract["definitions"]}
+        # int64 is declared as text, and the server's JSON parser takes a number as well.
+        if isinstance(value.get("max_concurrency"), int):
+            value["max_concurrency"] = str(value["max_concurrency"])
+        jsonschema.Draft4Validator(whole).validate(value)
+
+    def _handle(self, route, given, body):
+        scope = {"namespace": given.get("namespace")}
+        named = body.get("namespace") if isinstance(body, dict) else scope["namespace"]
+        if named and not self.multi_user:
+            raise Refusal(400, "no namespaces in single-user mode")
+        match route.split():
+            case "GET", "healthz":
+                return {"multi_user": self.multi_user, "tag_name": self.version}
+            case "GET", "pipelines" | "experiments" as kind:
+                wanted = json.loads(given.get("filter", "{}")).get("predicates", [])
+                name = {"display_name": wanted[0]["stringValue"]} if wanted else {}
+                return self._page(kind, given, scope | name)
+            case "GET", "recurringruns":
+                return self._page("recurringRuns", given, scope)
+            case "GET", "versions":
+                return self._page("pipeline_versions", given, {"pipeline_id": given["pipeline_id"]})
+            case "POST", "upload":
+                made = self._add_named("pipelines", given["name"], scope)
+                self._add_version(given, made["pipeline_id"], body)
+                return made
+            case "POST", "upload_version":
+                return self._add_version(given, given["pipelineid"], body)
+            case "POST", "experiments":
+                scope = {"namespace": body.get("namespace")}
+                return self._add_named("experiments", body["display_name"], scope)
+            case "POST", "runs":
+                return self.add("runs", **body)
+            case "POST", "recurringruns":
+                [experiment] = self._matching(
+                    "experiments", {"experiment_id": body["experiment_id"]}
+                )
+                inherited = {k: v for k, v in experiment.items() if k == "namespace"}
+                return self.add("recurringRuns", **body, **inherited, status=f"{body['mode']}D")
+            case "GET", "{run_id}":
+                state = self.states.pop(0)
+                if isinstance(state, int):
+                    raise Refusal(state, "away")
+                return self._matching("runs", given)[0] | {"state": state}
+        [schedule] = self._matching(
+            "recurringRuns", {"recurring_run_id": given["recurring_run_id"]}
+        )
+        if route.startswith("DELETE"):
+            self.objects["recurringRuns"].remove(schedule)
+        else:
+            schedule["status"] = route.rpartition(":")[2].upper() + "D"
+        return {}
+
+    def _matching(self, kind, fields):
+        return [o for o in self.objects[kind] if all(o.get(k) == v for k, v in fields.items())]
+
+    def _page(self, kind, given, fields):
+        found, start = self._matching(kind, fields), int(given.get("page_token", 0))
+        more = {"next_page_token": str(start + PAGE)} if start + PAGE < len(found) else {}
+        return {kind: found[start : start + PAGE], **more} if found else {}
+
+    def _add_named(self, kind, name, scope, **fields):
+        if self._matching(kind, scope | {"display_name": name}):
+            raise Refusal(409, f"{name} already exists")
+        return self.add(kind, display_name=name, **{k: v for k, v in scope.items() if v}, **fields)
+
+    def _add_version(self, given, pipeline_id, content):
+        parse_strictly(*yaml.safe_load_all(content))
+        scope, description = {"pipeline_id": pipeline_id}, given["description"]
+        made = self._add_named("pipeline_versions", given["name"], scope, description=description)
+        self.uploads.append(content)
+        return made
+
+
+@contextmanager
+def serving(backend, tls=None):
+    """Yields the address."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            try:
+                status, reply = 200, backend.answer(self.command, self.path, self.headers, content)
+            except Refusal as refusal:
+                status, reply = refusal.args[0], {"message": refusal.args[1]}
+            except Exception as error:
+                backend.violations.append(error)
+                status, reply = 400, {"message": repr(error)}
+            text = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(text)))
+            self.end_headers()
+            self.wfile.write(text)
+
+        do_GET = do_POST = do_DELETE = respond
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+    assert not backend.violations

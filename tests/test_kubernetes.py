@@ -1,0 +1,216 @@
+"""Manifests, scheduling and `doctor`, on a real API server and scheduler."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import yaml
+from support.job import ROOT
+from support.kubeflow import Backend, serving
+from support.kubernetes import control_plane, core
+from support.servers import program, wait_until
+
+from userfold.core import load_spec
+from userfold.core.store import open_store
+from userfold.pipelines import compile_pipeline
+from userfold.pipelines.compiling import compile_spec
+from userfold.pipelines.graph import snapshot
+
+GPU = "nvidia.com/gpu"
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("kubernetes")) as plane:
+        taint = {"key": GPU, "value": "present", "effect": "NoSchedule"}
+        plane.add_node("cpu-node", {}, [])
+        plane.add_node("gpu-node", {"pool": "gpu"}, [taint], **{GPU: "4"})
+        yield plane
+
+
+@pytest.fixture
+def namespace(plane):
+    name = plane.new_namespace()
+    yield name
+    plane.kubectl("delete", "pods", "--all", "-n", name, "--force", "--grace-period=0")
+
+
+def rendered(plane, folder):
+    return list(yaml.safe_load_all(plane.kubectl("kustomize", ROOT / "manifests" / folder).stdout))
+
+
+@pytest.mark.parametrize(
+    "folder", ["base", "overlays/minio", "overlays/existing-store", "overlays/gpu"]
+)
+def test_manifests_apply_under_restricted_pod_security(plane, namespace, folder):
+    objects = rendered(plane, folder)
+    plane.apply(namespace, *objects)
+    assert "Secret" not in {item["kind"] for item in objects}
+    launcher = plane.get("configmap", "kfp-launcher", "-n", namespace)["data"]
+    store = yaml.safe_load(launcher["providers"])["minio"]["default"]
+    assert (store["endpoint"] == "userfold-minio:9000") == ("existing" not in folder)
+
+
+def test_the_pod_security_check_can_fail(plane, namespace):
+    [job] = [item for item in rendered(plane, "overlays/minio") if item["kind"] == "Job"]
+    del job["spec"]["template"]["spec"]["securityContext"]
+    assert "PodSecurity" in plane.apply(namespace, job, check=False).stderr
+
+
+def test_the_bucket_job_makes_the_bucket(plane, bucket, tmp_path):
+    program("mc")
+    [job] = [item for item in rendered(plane, "overlays/minio") if item["kind"] == "Job"]
+    for _ in range(2):
+        command = job["spec"]["template"]["spec"]["containers"][0]["command"]
+        subprocess.run(command, check=True, env=os.environ | {"MC_CONFIG_DIR": str(tmp_path)})
+    assert open_store("s3://userfold").list("") == []
+
+
+def test_the_service_account_may_do_little(plane, namespace):
+    plane.apply(namespace, *rendered(plane, "base"))
+
+    def may(action):
+        who = f"--as=system:serviceaccount:{namespace}:userfold"
+        answer = plane.kubectl("auth", "can-i", *action.split(), "-n", namespace, who, check=False)
+        return answer.stdout.strip() == "yes"
+
+    assert may("get secret/userfold-store") and may("get configmap/kfp-launcher")
+    assert not any(map(may, ["get secret/other", "list secrets", "create pods", "list nodes"]))
+
+
+def test_gitops_objects_fit_the_crds(plane, namespace, public, cluster_spec, tmp_path):
+    for kind in ("pipelines", "pipelineversions"):
+        plane.kubectl("apply", "--server-side", "-f", public / f"contracts/kfp-{kind}.crd.yaml")
+    plane.kubectl("wait", "crd", "--all", "--for=condition=Established")
+    compile_pipeline(load_spec(cluster_spec), tmp_path / "out.yaml", target="kubernetes")
+    plane.apply(namespace, *yaml.safe_load_all((tmp_path / "out.yaml").read_text()))
+    [version] = plane.get("pipelineversions", "-n", namespace)["items"]
+    assert version["spec"]["platformSpec"]["platforms"]
+
+
+def argo_pod(spec, folder):
+    compile_pipeline(spec, folder / "argo.yaml", target="argo")
+    workflow = yaml.safe_load((folder / "argo.yaml").read_text())["spec"]
+    [train] = [template for template in workflow["templates"] if template["name"] == "train"]
+    fields = {key: train[key] for key in ("nodeSelector", "tolerations", "volumes") if key in train}
+    container = train["container"] | {"name": "main", "image": "userfold"}
+    return fields | {"containers": [container], "securityContext": workflow["securityContext"]}
+
+
+def node_of(plane, namespace, pod):
+    """None if the scheduler finds no node."""
+    plane.apply(namespace, core("Pod", "train", spec=pod))
+
+    def decided():
+        found = plane.get("pod", "train", "-n", namespace)
+        return found["status"].get("conditions") and found
+
+    return wait_until(decided, "the scheduler")["spec"].get("nodeName")
+
+
+@pytest.mark.parametrize(
+    ("setting", "node"), [("gpus=2", "gpu-node"), ("gpus=0", "cpu-node"), ("tolerations=[]", None)]
+)
+def test_the_scheduler_places_the_argo_train_pod(plane, namespace, cluster_spec, setting, node):
+    spec = load_spec(cluster_spec, ["cluster.node_selector.pool=gpu", f"cluster.{setting}"])
+    assert node_of(plane, namespace, argo_pod(spec, cluster_spec.parent)) == node
+
+
+@pytest.mark.parametrize(("gpus", "node"), [("2", "gpu-node"), ("0", "cpu-node")])
+def test_the_run_form_decides_where_kubeflow_trains(plane, namespace, job, gpus, node):
+    job.write("user,x,y\n1,2,3\n", cluster={"node_selector": {"pool": "gpu"}})
+    spec = load_spec(job.spec_file)
+    container, settings = compile_spec(spec, job.store).executor("train")
+    artifact = type("Artifact", (), {"path": str(job.folder / "inputs")})
+    placement = snapshot.python_func(str(job.spec_file), job.store, "r", artifact, gpus=gpus)
+    outputs = dict(zip(["node_selector", "tolerations"], placement, strict=True))
+
+    # As Kubeflow's driver resolves them. Argo's pod supplies what its backend would add.
+    def resolved(reference):
+        assert reference["taskOutputParameter"]["producerTask"] == "snapshot"
+        return outputs[reference["taskOutputParameter"]["outputParameterKey"]]
+
+    pod = argo_pod(spec, job.folder)
+    pod["nodeSelector"] = resolved(settings["nodeSelector"]["nodeSelectorJson"])
+    pod["tolerations"] = resolved(settings["tolerations"][0]["tolerationJson"])
+    limits = pod["containers"][0]["resources"]["limits"]
+    limits[container["resources"]["accelerator"]["resourceType"]] = gpus
+    assert node_of(plane, namespace, pod) == node
+    assert bool(pod["tolerations"]) == bool(pod["nodeSelector"]) == (gpus != "0")
+
+
+@pytest.fixture
+def doctor(plane, namespace, bucket, minio, command, cluster_spec, monkeypatch):
+    """Examines a healthy namespace, and returns the line about each subject."""
+    monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+    plane.apply(namespace, core("Secret", "userfold-store", stringData=minio))
+    open_store(bucket).write("events/a.csv", b"x")
+
+    def examine(*arguments, status=0):
+        usual = ["-n", namespace, "--store", bucket, "--set", f"data.path={bucket}/events/*.csv"]
+        printed = command("doctor", cluster_spec, *usual, *arguments, status=status)
+        assert minio["AWS_SECRET_ACCESS_KEY"] not in printed
+        return {line[9:21].strip(): line for line in printed.splitlines()}
+
+    return examine
+
+
+def test_doctor_passes_a_healthy_cluster(doctor, plane, namespace, bucket):
+    plane.apply(namespace, *rendered(plane, "overlays/gpu"))
+    found = doctor()
+    assert [name for name, line in found.items() if not line.startswith("ok")] == ["Kubeflow"]
+    assert "'gpu-node'" in found["train step"] and "'cpu-node'" in found["other steps"]
+    assert len(open_store(bucket).list("")) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "subject", "message"),
+    [
+        ("-n nowhere", "namespace", "no 'nowhere'"),
+        ("--set cluster.secret=other", "secret", "kubectl create secret generic other"),
+        ("--store s3://absent", "store", "no bucket 'absent'"),
+        ("--set data.path=local.csv", "store", "Pods cannot see"),
+        ("--gpus 8", "train step", f"gpu-node, which has 4 of {GPU} where 8 is needed"),
+        ("--set cluster.tolerations=[]", "train step", f"taint {GPU}=present:NoSchedule"),
+        ("--set cluster.node_selector.pool=a100", "train step", "lacks the label pool=a100"),
+        ("--set cluster.step_memory=1Ti", "other steps", "has 64Gi of memory"),
+    ],
+)
+def test_doctor_names_a_problem(doctor, arguments, subject, message):
+    line = doctor(*arguments.split(), status=1)[subject]
+    assert line.startswith("problem") and message in line
+
+
+def test_doctor_tries_the_keys_of_the_secret(doctor, plane, namespace, minio):
+    for wrong, subject, message in [
+        ({"AWS_SECRET_ACCESS_KEY": "wrong-key"}, "store", "refused access"),
+        ({"AWS_REGION": ""}, "secret", "lacks AWS_REGION"),
+    ]:
+        plane.apply(namespace, core("Secret", "userfold-store", stringData=minio | wrong))
+        assert message in doctor(status=1)[subject]
+
+
+def test_doctor_reads_the_quota(doctor, plane, namespace):
+    plane.apply(namespace, core("ResourceQuota", "tight", spec={"hard": {f"requests.{GPU}": "2"}}))
+    used = json.dumps({"status": {"used": {f"requests.{GPU}": "2"}}})
+    plane.kubectl("patch", "quota", "tight", "-n", namespace, "--subresource=status", "-p", used)
+    assert "tight allows 2" in doctor(status=1)["quota"]
+    assert doctor("--gpus", 0)["quota"].startswith("ok")
+
+
+def test_doctor_says_what_it_may_not_see(doctor, plane):
+    assert all(line.startswith("unknown") for line in doctor("--context", "nobody").values())
+    plane.kubectl("apply", "-f", ROOT / "manifests/doctor-role.yaml")
+    binding = "create clusterrolebinding d --clusterrole=userfold-doctor --user=nobody"
+    plane.kubectl(*binding.split())
+    wait_until(lambda: doctor("--context", "nobody")["train step"].startswith("ok"), "the role")
+
+
+@pytest.mark.parametrize(("version", "state"), [("2.4.1", "problem"), ("2.14.3", "ok")])
+def test_doctor_asks_kubeflow_its_version(doctor, public, monkeypatch, version, state):
+    backend = Backend(json.loads((public / "contracts/kfp-api.swagger.json").read_text()))
+    backend.version = version
+    monkeypatch.setenv("USERFOLD_TOKEN", "right")
+    with serving(backend) as host:
+        assert doctor("--host", host, status=int(state != "ok"))["Kubeflow"].startswith(state)
