@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from .documents import Document, Record
 from .features import CategoryFeature, Layout, NumberFeature
 from .parallel import cores
+from .series import window_rows
 from .spec import Spec, parse_spec
 from .store import Store
 from .tables.cells import as_labels, as_numbers
@@ -18,7 +19,7 @@ from .tables.cells import as_labels, as_numbers
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-_ROWS_IN_BATCH = 4096
+_STEPS_IN_BATCH = 1 << 14
 
 
 class Input(Record):
@@ -61,31 +62,37 @@ class Bundle:
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def score(self, table: pa.Table) -> list[np.ndarray]:
-        """For each target, the predictions for every row of a typed table."""
+        """For each target, the predictions for every row of a typed table.
+
+        With windows, the table holds whole users in order, and each row ends a window.
+        """
         columns = {
             item.name: _raw_column(table, feature, item)
             for item, feature in zip(self.signature.inputs, self.layout.features, strict=True)
         }
-        pieces = [
-            self._session.run(
-                None,
-                {
-                    name: cells[start : start + _ROWS_IN_BATCH, None]
-                    for name, cells in columns.items()
-                },
+        windows = self.layout.windows
+        length, positions = (windows.length, windows.positions(table)) if windows else (1, None)
+        size, pieces = max(_STEPS_IN_BATCH // max(length, 8), 1), []
+        for start in range(0, len(table), size):
+            ends = np.arange(start, min(start + size, len(table)))
+            rows = ends[:, None] if positions is None else window_rows(ends, positions, length)
+            outputs = self._session.run(
+                None, {name: cells[rows] for name, cells in columns.items()}
             )
-            for start in range(0, len(table), _ROWS_IN_BATCH)
-        ]
+            if windows and windows.every_step:
+                outputs = [out[:, -1].reshape(len(ends), -1).copy() for out in outputs]
+            pieces.append(outputs)
         return [np.concatenate(outputs) for outputs in zip(*pieces, strict=True)]
 
 
 def _raw_column(
     table: pa.Table, feature: NumberFeature | CategoryFeature, item: Input
 ) -> np.ndarray:
+    """With one more cell at the end, which is missing: the padding."""
     cells = table[feature.column]
     if item.dtype == "float64":
-        return as_numbers(cells).astype(np.float64, copy=False)
+        return np.append(as_numbers(cells).astype(np.float64, copy=False), np.nan)
     labels = as_labels(cells)
     if isinstance(feature, NumberFeature):
         labels = pc.utf8_lower(labels)
-    return labels.fill_null("").to_numpy(zero_copy_only=False)
+    return np.append(labels.fill_null("").to_numpy(zero_copy_only=False), "")

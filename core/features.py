@@ -6,9 +6,11 @@ import pyarrow.compute as pc
 
 from .documents import Document, Record
 from .errors import InputError
+from .series import Windows
 from .spec.schema import Task
 from .tables.cells import Cells, as_numbers, by_label, look_up
 from .tables.columns import ColumnType
+from .transforms import Operation
 
 UNKNOWN_SLOT, MISSING_SLOT, FIRST_SLOT = 0, 1, 2
 
@@ -18,9 +20,9 @@ class NumberFeature(Record):
 
     column: str
     source: ColumnType
-    center: float
-    #: Multiplies the centred value. Zero for a column that never varied, which taught nothing.
-    scale: float
+    fill: float  # stands in for a missing value
+    chain: list[Operation]
+    calendar: bool = False
     #: Whether the model gets a flag that the value was missing. Only if training saw that happen.
     flag_missing: bool
     #: For a binary feature written as text: 0 or 1 for each lower-case spelling.
@@ -89,6 +91,7 @@ class Layout(Document):
     binary: list[NumberFeature]
     categorical: list[CategoryFeature]
     targets: list[FittedTarget]
+    windows: Windows | None = None
 
     @property
     def numbers(self) -> list[NumberFeature]:
@@ -100,7 +103,14 @@ class Layout(Document):
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(item.column for item in (*self.features, *self.targets)))
+        return list(
+            dict.fromkeys([*self.input_columns, *(target.column for target in self.targets)])
+        )
+
+    @property
+    def input_columns(self) -> list[str]:
+        order = self.windows.columns if self.windows else []
+        return list(dict.fromkeys([*(feature.column for feature in self.features), *order]))
 
     def raw_arrays(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Numbers as float64 and categories as slots, a row for each of the table's."""

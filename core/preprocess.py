@@ -1,37 +1,89 @@
 """From raw numbers to a network's inputs. Defined once: training calls it and export traces it."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor, nn
 
-from .features import Layout
+from .calendar import PARTS, calendar_parts
+from .features import NumberFeature
+from .transforms import apply
 
-_LARGEST = 1e4  # in standard deviations; keeps an absurd value from overflowing float32
+_LARGEST = 1e30  # before narrowing, so that nothing becomes infinite
+_LARGEST_SCALED = 1e4  # so that an absurd value cannot overflow inside the network
 
 
 class Preprocess(nn.Module):
-    center: Tensor
-    scale: Tensor
-    flagged: Tensor
+    """Gives each feature's value, then flags for missing values, then calendar parts."""
 
-    def __init__(self, layout: Layout) -> None:
+    fill: Tensor
+    bound: Tensor
+    flagged: Tensor
+    dated: Tensor
+    order: Tensor
+
+    def __init__(self, features: list[NumberFeature]) -> None:
         super().__init__()
-        numbers = layout.numbers
-        flagged = [i for i, feature in enumerate(numbers) if feature.flag_missing]
-        self.register_buffer("center", _doubles([feature.center for feature in numbers]))
-        self.register_buffer("scale", _doubles([feature.scale for feature in numbers]))
-        self.register_buffer("flagged", torch.tensor(flagged, dtype=torch.int64))
-        self.width = len(numbers) + len(flagged)
-        self._has_flags = bool(flagged)
+        alike: dict[tuple, list[int]] = defaultdict(list)
+        for index, feature in enumerate(features):
+            alike[tuple((step.kind, len(step.values)) for step in feature.chain)].append(index)
+        self.chains = nn.ModuleList(_Chain(features, columns) for columns in alike.values())
+        scaled = [any(step.kind == "affine" for step in feature.chain) for feature in features]
+        buffers = {
+            "fill": torch.tensor([feature.fill for feature in features], dtype=torch.float64),
+            "bound": torch.tensor([_LARGEST_SCALED if s else _LARGEST for s in scaled]).double(),
+            "flagged": _indices([i for i, feature in enumerate(features) if feature.flag_missing]),
+            "dated": _indices([i for i, feature in enumerate(features) if feature.calendar]),
+            "order": _indices([index for columns in alike.values() for index in columns]).argsort(),
+        }
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor)
+        self._flags, self._dates = len(self.flagged), len(self.dated)
+        self.width = len(features) + self._flags + PARTS * self._dates
 
     def forward(self, raw: Tensor) -> Tensor:
-        present = raw.abs() < torch.inf  # false for NaN too
+        if not self.width:
+            return raw.float()
+        present = is_present(raw)
+        filled = torch.where(present, raw, self.fill)
         # In float64, because a timestamp near 1.4e9 has no seconds left in float32.
-        scaled = (torch.where(present, raw, self.center) - self.center) * self.scale
-        values = scaled.float().clamp(-_LARGEST, _LARGEST)
-        if not self._has_flags:
-            return values
-        return torch.cat([values, 1 - present.float().index_select(-1, self.flagged)], -1)
+        if len(self.chains) == 1:
+            values = self.chains[0](filled)
+        else:
+            pieces = [
+                chain(filled.index_select(-1, chain.get_buffer("columns"))) for chain in self.chains
+            ]
+            values = torch.cat(pieces, -1).index_select(-1, self.order)
+        parts = [torch.minimum(torch.maximum(values, -self.bound), self.bound).float()]
+        if self._flags:
+            parts.append(1 - present.float().index_select(-1, self.flagged))
+        if self._dates:
+            known = present.float().index_select(-1, self.dated)
+            dates = calendar_parts(filled.index_select(-1, self.dated))
+            parts.append(dates * torch.cat([known] * PARTS, -1))
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
 
-def _doubles(values: list[float]) -> Tensor:
-    return torch.tensor(values, dtype=torch.float64)
+def is_present(raw: Tensor) -> Tensor:
+    return raw.abs() < torch.inf  # false for NaN too
+
+
+class _Chain(nn.Module):
+    """Transforms at once all the features whose chains have the same steps."""
+
+    def __init__(self, features: list[NumberFeature], columns: list[int]) -> None:
+        super().__init__()
+        self.register_buffer("columns", _indices(columns))
+        self._kinds = [step.kind for step in features[columns[0]].chain]
+        for position in range(len(self._kinds)):
+            values = [features[column].chain[position].values for column in columns]
+            self.register_buffer(f"step{position}", torch.tensor(values, dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for position, kind in enumerate(self._kinds):
+            x = apply(kind, self.get_buffer(f"step{position}"), x, torch)
+        return x
+
+
+def _indices(values: list[int]) -> Tensor:
+    return torch.tensor(values, dtype=torch.int64)

@@ -30,6 +30,7 @@ class Snapshot(Document):
     started: str
     spec: Spec
     files: list[SourceFile]
+    lookup_files: list[SourceFile]
     force: bool
     code: str
     fingerprint: str

@@ -1,5 +1,6 @@
 """Scores files with a bundle: a row out for each row in, in order."""
 
+import tempfile
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,56 +9,108 @@ import pyarrow as pa
 from .bundle import Bundle
 from .errors import InputError
 from .features import FittedTarget, NumberFeature
-from .selection import check_plausible, check_usable
+from .locations import absolute
+from .selection import check_plausible, check_time, check_usable
 from .spec.schema import Data
-from .store import locate
-from .tables.files import find_files
-from .tables.source import Source
+from .store import open_store
+from .tables.ordering import Ordering, pack_users
+from .tables.source import Source, open_source
 from .tables.writing import write_tables
+
+_ROW = " row"  # padded, as no column's name is
 
 
 def score_files(bundle: Bundle, data: Data, location: str, destination: str) -> int:
     """Returns the number of rows."""
-    source = _open_source(bundle, data, location, destination)
+    source = _open_source(bundle, data.model_copy(update={"path": location}), destination)
     echoed = [name for name in (data.user, data.time) if name and name in source.schema.names]
 
-    def scored() -> Iterator[pa.Table]:
-        for part in source.parts:
-            for table in source.tables(part):
-                outputs = zip(bundle.layout.targets, bundle.score(table), strict=True)
-                predictions = {f"{t.column}_pred": _as_column(t, values) for t, values in outputs}
-                yield pa.table({name: table[name] for name in echoed} | predictions)
+    def scored(scratch: str) -> Iterator[pa.Table]:
+        stored = _score_windows(bundle, source, scratch) if bundle.layout.windows else None
+        done = 0
+        for table in _tables(source):
+            rows = slice(done, done := done + len(table))
+            values = [every[rows] for every in stored] if stored else _score(bundle, table)
+            columns = {name: table[name] for name in echoed}
+            for target, predicted in zip(bundle.layout.targets, values, strict=True):
+                columns[f"{target.column}_pred"] = _as_column(target, predicted)
+            yield pa.table(columns)
 
-    return write_tables(scored(), destination)
+    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+        return write_tables(scored(scratch), destination)
 
 
-def _open_source(bundle: Bundle, data: Data, location: str, destination: str) -> Source:
-    files, _ = find_files(location)
-    store, path = locate(destination)
-    if any(file.uri == store.uri(path) for file in files):
-        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
-    features = bundle.layout.features
-    needed = [feature.column for feature in features]
-    echoed = [name for name in (data.user, data.time) if name]
+def _tables(source: Source) -> Iterator[pa.Table]:
+    return (table for part in source.parts for table in source.tables(part))
+
+
+def _score(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
+    """For each target, a number a row: the value, the chance, or the class's position."""
+    return [out.argmax(1) if out.shape[1] > 1 else out[:, 0] for out in bundle.score(table)]
+
+
+def _score_windows(bundle: Bundle, source: Source, scratch: str) -> list[np.ndarray]:
+    """Orders the rows by user on disk, and files each prediction under its input row."""
+    windows = bundle.layout.windows
+    assert windows
+    ids, rows = source.ids.values, source.ids.counts
+    if ids.null_count:
+        raise InputError(
+            f"Some rows have no user in column {windows.user!r}, so they have no history to "
+            "score. Fill them in or remove them."
+        )
+    buckets = pack_users(rows, len(source.schema) + 1)
+    user = source.schema.field(windows.user)
+    ordering = Ordering(open_store(scratch), "rows", user, ids, buckets)
+
+    def numbered() -> Iterator[pa.Table]:
+        done = 0
+        for table in _tables(source):
+            yield table.append_column(_ROW, [np.arange(done, done := done + len(table))])
+
+    ordering.file(0, numbered())
+    stored: list[np.ndarray] = []
+    for bucket in range(ordering.buckets):
+        for table in ordering.gather(bucket, windows.sequence, windows.time):
+            for index, values in enumerate(_score(bundle, table)):
+                if index == len(stored):
+                    stored.append(
+                        np.memmap(f"{scratch}/{index}", values.dtype, "w+", shape=rows.sum())
+                    )
+                stored[index][table[_ROW].to_numpy()] = values
+    return stored
+
+
+def _open_source(bundle: Bundle, data: Data, destination: str) -> Source:
+    layout, features = bundle.layout, bundle.layout.features
     # Postcodes stay text in a file where none happens to start with a zero.
     text = [f.column for f in features if f.source == "text" and not isinstance(f, NumberFeature)]
-    source = Source(files, data.model_copy(update={"text": text}), [*needed, *echoed])
-    for name in needed:
-        source.require(name, "The model's features")
-    source.survey([*needed, *echoed], ids=data.user if data.user in source.names else None)
+    data = data.model_copy(update={"text": text})
+    keys = [data.user, data.time, data.users and data.users.key]
+    names = [*layout.input_columns, *filter(None, keys)]
+    source = open_source(data.model_copy(update={"users": None}), names)
+    if data.users and data.user not in source.names and data.users.key in source.names:
+        source = open_source(data, names)
+    if any(part.file.uri == absolute(destination) for part in source.parts):
+        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
+    for name in layout.input_columns:
+        source.require(name, "The model's inputs")
+    source.survey(names, ids=data.user if data.user in source.names else None)
+    if layout.windows and layout.windows.time:
+        check_time(source.columns[layout.windows.time])
     for feature in features:
         column = source.columns[feature.column]
         check_usable(column, as_number=isinstance(feature, NumberFeature) and not feature.meanings)
         if feature.source in ("flag", "timestamp"):
             check_plausible(column)
     if not any(part.rows for part in source.parts):
-        raise InputError(f"{location} has a header but no rows to score.")
+        raise InputError(f"{data.path} has a header but no rows to score.")
     return source
 
 
 def _as_column(target: FittedTarget, predicted: np.ndarray) -> pa.Array:
     if target.task != "multiclass":
-        return pa.array(predicted[:, 0])
+        return pa.array(np.asarray(predicted))
     classes = pa.array(target.classes)
     kind = {"integer": pa.int64(), "number": pa.float64()}.get(target.source, pa.string())
-    return classes.cast(kind).take(predicted.argmax(1))
+    return classes.cast(kind).take(np.asarray(predicted))

@@ -7,6 +7,11 @@ from .tables.columns import Column
 from .tables.reader import UNNAMED
 
 _KINDS: dict[str, Kind] = {"boolean": "binary", "flag": "binary", "text": "categorical"}
+_PAST_KINDS: dict[str, Kind] = {
+    "regression": "numeric",
+    "binary": "binary",
+    "multiclass": "categorical",
+}
 
 
 def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, Kind], list[str]]:
@@ -17,7 +22,7 @@ def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, K
         kinds = {name: kind for kind, names in listed.items() for name in names}
         kinds = {name: kind for name, kind in kinds.items() if name not in spec.features.exclude}
     else:
-        taken = {name for name, key in spec.named_columns().items() if key != "data.text"}
+        taken = spec.spoken_for()
         for name, column in columns.items():
             if name in taken:
                 continue
@@ -26,6 +31,17 @@ def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, K
             else:
                 check_plausible(column)
                 kinds[name] = default_kind(column)
+    for target in spec.targets if spec.forecasts else ():
+        if target.column in kinds or not (listed or target.column in spec.features.exclude):
+            kinds[target.column] = _PAST_KINDS[target.task]
+    for name in (*spec.features.transforms, *(spec.features.calendar or [])):
+        if kinds.get(name) != "numeric":
+            raise InputError(
+                f"Column {name!r} has a transform or calendar parts, but is not a numeric feature. "
+                "List it in features.numeric, or remove the setting."
+            )
+    if spec.window and spec.data.time:
+        check_time(columns[spec.data.time])
     for name, kind in kinds.items():
         check_usable(columns[name], as_number=kind == "numeric")
     for target in spec.targets:
@@ -50,6 +66,15 @@ def unfit_by_default(column: Column) -> str | None:
 def check_plausible(column: Column) -> None:
     if column.problem:
         raise InputError(column.problem)
+
+
+def check_time(column: Column) -> None:
+    check_plausible(column)
+    if column.type not in ("integer", "number", "timestamp"):
+        raise InputError(
+            f"{column.not_number or f'Column {column.name!r}'} is neither a number nor a date, so "
+            "it cannot order a window. Write times as numbers or as in 2025-03-04 09:30."
+        )
 
 
 def check_usable(column: Column, as_number: bool) -> None:

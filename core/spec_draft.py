@@ -15,8 +15,7 @@ from .spec import Spec, parse_spec
 from .spec.schema import Kind, Task
 from .tables.cells import FLAGS, as_labels
 from .tables.columns import Column
-from .tables.files import find_files
-from .tables.source import Source
+from .tables.source import Source, open_source
 
 _ROWS_SAMPLED = 200_000
 _MOST_INTEGER_CLASSES = 10
@@ -32,7 +31,7 @@ def draft_spec(
         "targets": [{"column": column, "task": "regression"} for column in targets],
     }
     spec = parse_spec(yaml.safe_dump(bare), overrides, source="The command")
-    source = Source(find_files(spec.data.path)[0], spec.data, spec.named_columns())
+    source = open_source(spec.data, spec.named_columns())
     for column, key in spec.named_columns().items():
         source.require(column, {"data.user": "--user", "targets": "--target"}.get(key, key))
     source.survey(ids=spec.data.user)
@@ -49,15 +48,18 @@ def draft_spec(
         lines.append(f"  - {{column: {_quoted(column.name)}, task: {task}}}  # {why}")
     lines += _features_section(spec, source, sample)
     lines.append("\n# The defaults, in case you want others:")
-    for section in ("split", "model", "train"):
-        given = getattr(spec, section)
+    for section in ("window", "split", "model", "train"):
+        if (given := getattr(spec, section)) is None:
+            lines.append("# window: {length: 30}  # for time series; off by default")
+            continue
         flow = yaml.safe_dump(
             given.model_dump(exclude_none=True, include=given.model_fields_set or _SHOWN),
             default_flow_style=True,
             sort_keys=False,
             width=1000,
         )
-        lines.append(f"{'' if given.model_fields_set else '# '}{section}: {flow.strip()}")
+        if flow.strip() != "{}":
+            lines.append(f"{'' if given.model_fields_set else '# '}{section}: {flow.strip()}")
     return "\n".join(lines) + "\n"
 
 
@@ -122,7 +124,7 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
     lists: dict[Kind | str, list[str]] = {k: [] for k in ("numeric", "binary", "categorical")}
     left_out = []
     for name, column in source.columns.items():
-        if spec.named_columns().get(name, "data.text") != "data.text":
+        if name in spec.spoken_for():
             continue
         if reason := unfit_by_default(column):
             left_out.append(f"  # Left out {_quoted(name)}: {reason}.")

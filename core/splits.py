@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from .documents import Document
 from .outputs import Output
 from .store import Store
-from .tables.columnar import open_parquet
 from .tables.columns import Column
 
 SPLITS = ("train", "val", "test")
@@ -35,7 +35,7 @@ class Splits(NamedTuple):
     def read(self, file: str, columns: list[str]) -> Iterator[pa.Table]:
         """A row group at a time."""
         with self.store.open(file) as stream:
-            parquet = open_parquet(stream)
+            parquet = pq.ParquetFile(stream, pre_buffer=False)
             for group in range(parquet.num_row_groups):
                 yield parquet.read_row_group(group, columns, use_threads=False).select(columns)
 

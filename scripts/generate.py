@@ -44,7 +44,11 @@ def row(name: str, field: FieldInfo) -> str:
     if field.is_required():
         default = "required"
     else:
-        default = "" if field.default in (None, [], {}) else f"`{json.dumps(field.default)}`"
+        default = (
+            ""
+            if field.default_factory or field.default in (None, [], {})
+            else f"`{json.dumps(field.default)}`"
+        )
     text = f"{field.description} One of {choices}." if choices else field.description or ""
     return (
         "| " + " | ".join([f"`{name}`", default.replace('"', ""), text.replace("|", "\\|")]) + " |"

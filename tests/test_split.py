@@ -40,11 +40,13 @@ def test_the_hash_is_pinned():
 @given(st.lists(st.text(min_size=1), min_size=3, unique=True), st.lists(st.text()), st.integers())
 def test_growth_order_and_seed_never_move_a_known_user(tmp_path_factory, first, later, seed):
     store = open_store(tmp_path_factory.mktemp("store"))
-    before, _ = assign(store, "m", user_keys(pa.array(first)), Split())
+    before, _ = assign(store, "m", user_keys(pa.array(first)), Split(), np.full(len(first), -1))
     assert set(before) == {0, 1, 2}
     everyone = sorted({*first, *later})
     other_rule = Split(train=0.2, val=0.4, test=0.4, seed=seed)
-    after, _ = assign(store, "m", user_keys(pa.array(everyone)), other_rule)
+    after, _ = assign(
+        store, "m", user_keys(pa.array(everyone)), other_rule, np.full(len(everyone), -1)
+    )
     assert [after[everyone.index(user)] for user in first] == list(before)
 
 
@@ -88,3 +90,31 @@ def test_a_file_replaced_during_the_run_is_noticed(job):
     replace = {"split-by-user": lambda: job.write(for_task("regression", seed=1))}
     with pytest.raises(InputError, match="changed while the run was reading it"):
         job.run(before=replace, **UNTIL)
+
+
+def test_a_split_given_as_lists(job, capsys):
+    table = for_task("regression")
+    table["user"] = "patient-" + table.user.astype(str)
+    lists = {"val": ["patient-1"], "test": ["patient-2", "patient-3", "nobody"]}
+    result = job.write(table, split={"users": lists}).run()
+    assert (job.users()["val"], job.users()["test"]) == ({"patient-1"}, {"patient-2", "patient-3"})
+    assert len(job.users()["train"]) == 57
+    assert "1 of split.users.test are not in the data." in result.warnings
+    assert "patient-" not in job.bundle_file("spec.yaml").read_text() + capsys.readouterr().out
+
+    job.run("split.users.train=[patient-4]", **UNTIL)
+    assert job.users()["train"] == {"patient-4"}
+    assert "left out: 1,680 rows of users in no list" in capsys.readouterr().out
+    with pytest.raises(InputError, match="would move 1 known users"):
+        job.run("split.users.val=[patient-9]", **UNTIL)
+    with pytest.raises(InputError, match="in another list too"):
+        job.run("split.users.val=[patient-2]", **UNTIL)
+
+
+def test_limit_takes_the_same_whole_users_and_never_promotes(job):
+    table = for_task("regression")
+    result = job.write(table, data={"limit": 20}).run()
+    chosen = job.rows().groupby("user").size()
+    assert (len(chosen), set(chosen), result.outcome) == (20, {30}, "rejected")
+    job.write(table[::-1], data={"limit": 20}).run("name=other", **UNTIL)
+    assert set(job.rows().user) == set(chosen.index)

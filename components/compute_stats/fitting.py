@@ -2,28 +2,43 @@
 
 from ...core.errors import InputError, nearest, some
 from ...core.features import FittedTarget, NumberFeature
-from ...core.spec.schema import Target
+from ...core.spec.schema import Features, Target
 from ...core.stats import ColumnStats
 from ...core.tables.cells import FLAGS
 from ...core.tables.columns import Column
+from ...core.transforms import Operation
+from .transforms import affine, fit_chain
 
 MAX_CLASSES = 10_000
 
 
-def fit_numeric(column: Column, stats: ColumnStats) -> NumberFeature:
+def fit_numeric(column: Column, stats: ColumnStats, settings: Features) -> NumberFeature:
+    chain = settings.transforms.get(column.name, settings.transform)
+    dated = (
+        column.type == "timestamp"
+        if settings.calendar is None
+        else column.name in settings.calendar
+    )
+    feature = _number_feature(column, stats, fit_chain(chain, stats))
+    feature.calendar = dated and stats.min != stats.max
+    if chain != ["zscore"] and stats.count:  # the others are chosen for skewed columns
+        feature.fill = stats.quantiles[50]
+    return feature
+
+
+def _number_feature(column: Column, stats: ColumnStats, chain: list[Operation]) -> NumberFeature:
     return NumberFeature(
         column=column.name,
         source=column.type,
-        center=stats.mean or 0.0,
-        scale=1 / stats.std if stats.std and stats.min != stats.max else 0.0,
+        fill=stats.mean or 0.0,
+        chain=chain,
         flag_missing=bool(stats.missing and stats.count),
     )
 
 
 def fit_binary(column: Column, stats: ColumnStats, meanings: dict[str, float]) -> NumberFeature:
     spread = (stats.max or 0.0) - (stats.min or 0.0)
-    feature = fit_numeric(column, stats)
-    feature.scale = 2 / spread if spread else 0.0
+    feature = _number_feature(column, stats, [affine(stats.mean or 0.0, spread / 2)])
     if column.type in ("text", "flag"):
         feature.meanings, feature.spellings = meanings, list(stats.vocabulary)
     return feature

@@ -1,11 +1,15 @@
 """Summarises the training users' rows, a file at a time, and fits the features to them."""
 
+import numpy as np
+import pyarrow as pa
+
 from ...core.features import CategoryFeature, Layout
 from ...core.outputs import Draft, Output
 from ...core.parallel import in_threads
 from ...core.progress import Bar
 from ...core.runs import Step
 from ...core.selection import select_features
+from ...core.series import Windows
 from ...core.spec import Spec
 from ...core.spec.schema import Kind
 from ...core.splits import Splits
@@ -15,12 +19,13 @@ from ...core.tables.columns import Column
 from .fitting import MAX_CLASSES, fit_binary, fit_numeric, fit_target, two_meanings, with_moments
 from .labels import LabelSummary
 from .numbers import NumberSummary
+from .suspects import ROWS_SAMPLED, suspicions
 
 
 def compute_stats(step: Step, splits: Output) -> Output:
     spec = step.spec
     return step.produce(
-        [splits.digest, spec.features, spec.targets],
+        [splits.digest, spec.features, spec.targets, Windows.of(spec)],
         lambda draft: _compute(spec, Splits(step.store, splits), draft),
     )
 
@@ -68,8 +73,20 @@ def _compute(spec: Spec, splits: Splits, draft: Draft) -> None:
         whole.merge(part)
     stats = {name: summary.result() for name, summary in (whole.numbers | whole.labels).items()}
     layout = _fit(spec, kinds, columns, stats, draft.warnings)
+    sample = _sample(splits, [spec.data.user, *layout.columns])
+    draft.warnings += suspicions(layout, stats, sample, spec.data.user)
     draft.write("stats.json", Stats(rows=splits.rows("train"), columns=stats).to_bytes())
     draft.write("features.json", layout.to_bytes())
+
+
+def _sample(splits: Splits, columns: list[str]) -> pa.Table:
+    pieces, rows = [], 0
+    for table in splits.tables("train", columns):
+        pieces.append(table)
+        if (rows := rows + len(table)) >= ROWS_SAMPLED:
+            break
+    picked = np.random.default_rng(0).choice(rows, min(rows, ROWS_SAMPLED), replace=False)
+    return pa.concat_tables(pieces).take(np.sort(picked))
 
 
 def _fit(
@@ -80,7 +97,7 @@ def _fit(
     warnings: list[str],
 ) -> Layout:
     """Also adds moments to the statistics of binary columns, once their meaning is known."""
-    layout = Layout(numeric=[], binary=[], categorical=[], targets=[])
+    layout = Layout(numeric=[], binary=[], categorical=[], targets=[], windows=Windows.of(spec))
     for name, kind in kinds.items():
         column, found = columns[name], stats[name]
         zero_or_one = column.type == "integer" and {found.min, found.max} <= {0, 1}
@@ -95,10 +112,10 @@ def _fit(
                 meanings = {label: float(label) for label in found.vocabulary}
             stats[name] = with_moments(found, meanings)
             layout.binary.append(fit_binary(column, stats[name], meanings))
-        elif zero_or_one and not spec.features.listed():
+        elif zero_or_one and not spec.features.listed() and name not in spec.named_columns():
             layout.binary.append(fit_binary(column, found, {}))
         else:
-            layout.numeric.append(fit_numeric(column, found))
+            layout.numeric.append(fit_numeric(column, found, spec.features))
     for target in spec.targets:
         name = target.column
         fitted = fit_target(target, columns[name], stats[name], warnings)

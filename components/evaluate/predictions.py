@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from ...core.bundle import Bundle
 from ...core.errors import InputError, some
 from ...core.examples import predict_table
-from ...core.features import FittedTarget, NumberFeature
+from ...core.features import FittedTarget, Layout, NumberFeature
 from ...core.predictor import Predictor
 from ...core.progress import Bar
 from ...core.splits import Splits
 from ...core.tables.columns import Column
+from .naive import naive_forecasts
 
 
 class Scored(NamedTuple):
@@ -26,17 +27,22 @@ class Scored(NamedTuple):
     unlabelled: int
 
 
-def why_incomparable(live: Bundle, targets: list[FittedTarget], columns: dict[str, Column]) -> str:
+def why_incomparable(live: Bundle, ours: Layout, columns: dict[str, Column]) -> str:
     """Empty if the live model can be scored on this data."""
-    if gone := [item.column for item in live.layout.features if item.column not in columns]:
+    if gone := [name for name in live.layout.input_columns if name not in columns]:
         return f"the data no longer has {some(gone)}"
+    old, new = live.layout.windows, ours.windows
+    if (old.horizon if old else 0) != (new.horizon if new else 0):
+        return "it predicts another horizon"
+    if old and (new is None or old.columns != new.columns):
+        return "its windows need the rows in another order"
     for feature in live.layout.features:
         wants_numbers = isinstance(feature, NumberFeature) and not feature.meanings
         column = columns[feature.column]
         if column.type == "nested" or (wants_numbers and column.not_number):
             return f"{feature.column!r} has changed type"
     theirs = {(target.column, target.task) for target in live.layout.targets}
-    if not any((target.column, target.task) in theirs for target in targets):
+    if not any((target.column, target.task) in theirs for target in ours.targets):
         return "it predicts other targets"
     return ""
 
@@ -45,12 +51,16 @@ def score_test_users(
     splits: Splits, user: str, predictor: Predictor, live: Bundle | None
 ) -> dict[str, Scored]:
     layout = predictor.layout
-    columns = [user, *layout.columns, *(f.column for f in (live.layout.features if live else []))]
+    columns = [user, *layout.columns, *(live.layout.input_columns if live else [])]
     bar = Bar(splits.rows("test"), "scoring test users")
-    users, labels, ours, theirs = [], [], [], []
+    users, labels, ours, theirs, naive = [], [], [], [], []
     for table in splits.tables("test", columns):
         users += table[user].chunks
-        labels.append(layout.labels(table))
+        now = later = layout.labels(table)
+        if (windows := layout.windows) and windows.horizon:
+            later = windows.ahead(now, windows.positions(table))
+            naive.append(naive_forecasts(now, table[user], layout.targets))
+        labels.append(later)
         ours.append(predict_table(predictor, table))
         theirs.append(live.score(table) if live else [])
         bar.advance(len(table))
@@ -63,6 +73,8 @@ def score_test_users(
         if not known.any():
             raise InputError(f"No test user has a value for {target.column!r}. Add labelled users.")
         baselines = {"constant": np.broadcast_to(target.constant, (known.sum(), target.width))}
+        for name in naive[0] if naive and target.task != "multiclass" else ():
+            baselines[name] = np.concatenate([piece[name][:, [index]] for piece in naive])[known]
         for position, old in enumerate(live.layout.targets if live else []):
             if (old.column, old.task) == (target.column, target.task):
                 predicted = np.concatenate([piece[position] for piece in theirs])[known]

@@ -27,7 +27,7 @@ def write_bundle(step: Step, splits: Splits, stats: Output, model: Output, draft
     draft.write("model.onnx", graph)
     draft.write("signature.json", signature.to_bytes())
     draft.write(WEIGHTS, weights)
-    draft.write("spec.yaml", dump_spec(step.spec).encode())
+    draft.write("spec.yaml", dump_spec(step.spec.without_ids()).encode())
     for name in ("stats.json", "features.json"):
         draft.write(name, store.require(stats.path(name)))
     held_out = next(splits.tables("test", layout.columns))[:_ROWS_CHECKED]

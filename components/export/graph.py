@@ -11,7 +11,14 @@ from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 from ...core.bundle import Input, Prediction, Signature
-from ...core.features import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT, CategoryFeature, NumberFeature
+from ...core.features import (
+    FIRST_SLOT,
+    MISSING_SLOT,
+    UNKNOWN_SLOT,
+    CategoryFeature,
+    Layout,
+    NumberFeature,
+)
 from ...core.predictor import Predictor
 from ...core.tables.cells import MISSING
 
@@ -28,12 +35,18 @@ class _ByColumn(nn.Module):
 
     def forward(self, *columns: Tensor) -> tuple[Tensor, ...]:
         count = len(self.predictor.layout.numbers)
-        nothing = columns[0][:, :0]
+        if self.predictor.layout.windows:
+            columns = tuple(column[..., None] for column in columns)
+        nothing = columns[0][..., :0]
         numbers = (
             torch.cat([c.double() for c in columns[:count]], -1) if count else nothing.double()
         )
         categories = torch.cat(columns[count:], -1) if columns[count:] else nothing.long()
-        return tuple(self.predictor(numbers, categories))
+        outputs = self.predictor(numbers, categories)
+        # At every step, one value is [batch, length] like the inputs.
+        return tuple(
+            out[..., 0] if out.dim() == 3 and out.shape[-1] == 1 else out for out in outputs
+        )
 
 
 def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
@@ -51,14 +64,17 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
         ends = [name], [f"/input/{index}"]
         front.append(_look_up(feature, *ends) if is_text else helper.make_node("Identity", *ends))
         kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
-        declared.append(helper.make_tensor_value_info(name, kind, ["batch", 1]))
+        declared.append(helper.make_tensor_value_info(name, kind, ["batch", _steps(layout)]))
         dtype = "string" if is_text else "float64"
         signature.inputs.append(Input(name=name, column=feature.column, dtype=dtype))
     back, results = [], []
     for name, output, target in zip(outputs, graph.output, layout.targets, strict=True):
         back.append(helper.make_node("Identity", [output.name], [name]))
         kind = output.type.tensor_type.elem_type
-        results.append(helper.make_tensor_value_info(name, kind, ["batch", target.width]))
+        shape = ["batch", target.width]
+        if layout.windows and layout.windows.every_step:
+            shape = ["batch", _steps(layout), *([target.width] if target.width > 1 else [])]
+        results.append(helper.make_tensor_value_info(name, kind, shape))
         signature.outputs.append(
             Prediction(name=name, target=target.column, classes=target.classes)
         )
@@ -77,6 +93,10 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
     return model.SerializeToString(), signature
 
 
+def _steps(layout: Layout) -> int:
+    return layout.windows.length if layout.windows else 1
+
+
 def _traced_type(feature: NumberFeature | CategoryFeature) -> torch.dtype:
     if isinstance(feature, CategoryFeature):
         return torch.int64
@@ -93,7 +113,10 @@ def _trace(predictor: Predictor) -> onnx.ModelProto:
         warnings.simplefilter("ignore")  # what tracing gets wrong, the check against torch finds
         torch.onnx.export(
             _ByColumn(predictor).eval(),
-            tuple(torch.zeros(2, 1, dtype=_traced_type(feature)) for feature in features),
+            tuple(
+                torch.zeros(2, _steps(predictor.layout), dtype=_traced_type(feature))
+                for feature in features
+            ),
             buffer,  # pyright: ignore[reportArgumentType]
             input_names=inputs,
             output_names=outputs,

@@ -38,6 +38,8 @@ def _settle(step: Step, bundle: Output, evaluation: Evaluation) -> dict[str, obj
         return result("promoted", verdict.reason, live)
     if live and live.fingerprint == snapshot.fingerprint and not snapshot.force:
         return result("unchanged", "The live model came from this data, spec and code.", live)
+    if step.spec.data.limit:
+        return result("rejected", f"A trial with data.limit is never promoted. {verdict.reason}")
     if not verdict.passed:
         if step.cached:
             return result("unchanged", f"This candidate was rejected before. {verdict.reason}")
@@ -48,7 +50,7 @@ def _settle(step: Step, bundle: Output, evaluation: Evaluation) -> dict[str, obj
         run=snapshot.run,
         fingerprint=snapshot.fingerprint,
         code=snapshot.code,
-        files=snapshot.files,
+        files=[*snapshot.files, *snapshot.lookup_files],
         parent=snapshot.rival,
         metrics={column: found.metrics for column, found in evaluation.targets.items()},
     )

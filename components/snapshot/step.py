@@ -11,24 +11,23 @@ from ...core.runs import Snapshot, Step
 from ...core.spec import Spec, dump_spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import open_store
-from ...core.tables.files import find_files
-from ...core.tables.source import Source
+from ...core.tables.source import Source, find_inputs
 
 
 def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) -> None:
     if not is_safe_name(run_id):
         raise InputError(f"{run_id!r} cannot name a run. Use letters, digits and dashes.")
     step.store = open_store(store)
-    files, warnings = find_files(spec.data.path, outside=step.store.root)
+    files, lookup_files, warnings = find_inputs(spec.data, outside=step.store.root)
     for warning in warnings:
         emit("warning", warning)
     named = spec.named_columns()
-    source = Source(files, spec.data, named)
+    source = Source(files, spec.data, named, lookup_files)
     for column, key in named.items():
         source.require(column, key)
 
     step.store.prepare()
-    job = fingerprint(spec.model_dump(exclude={"cluster"}), files, code_version())
+    job = fingerprint(spec.model_dump(exclude={"cluster"}), files, lookup_files, code_version())
     live = Registry(step.store, spec.name).live()
     repeat = live is not None and live.fingerprint == job and not force
     step.snapshot = Snapshot(
@@ -36,6 +35,7 @@ def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) 
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         spec=spec,
         files=files,
+        lookup_files=lookup_files,
         force=force,
         code=code_version(),
         fingerprint=job,

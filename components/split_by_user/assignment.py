@@ -14,7 +14,7 @@ from ...core.splits import SPLITS
 from ...core.store import Store
 
 _FORMAT = 1
-_UNASSIGNED = -1
+UNASSIGNED = -1
 
 
 class Ledger(NamedTuple):
@@ -47,9 +47,9 @@ class Ledger(NamedTuple):
 
     def look_up(self, keys: np.ndarray) -> np.ndarray:
         if not len(self.keys):
-            return np.full(len(keys), _UNASSIGNED, np.int8)
+            return np.full(len(keys), UNASSIGNED, np.int8)
         found = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[found] == keys, self.splits[found], _UNASSIGNED)
+        return np.where(self.keys[found] == keys, self.splits[found], UNASSIGNED)
 
     def extended(self, keys: np.ndarray, splits: np.ndarray, rule: list[float]) -> "Ledger":
         merged, first = np.unique(np.concatenate([self.keys, keys]), return_index=True)
@@ -71,7 +71,9 @@ def positions(keys: np.ndarray, seed: int) -> np.ndarray:
     return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-def assign(store: Store, name: str, keys: np.ndarray, split: Split) -> tuple[np.ndarray, list[str]]:
+def assign(
+    store: Store, name: str, keys: np.ndarray, split: Split, listed_in: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
     """An index into SPLITS for each user, and warnings. New users are recorded first."""
     if len(keys) < len(SPLITS):
         raise InputError(
@@ -83,10 +85,15 @@ def assign(store: Store, name: str, keys: np.ndarray, split: Split) -> tuple[np.
         stored = store.read(path)
         ledger = Ledger.from_bytes(stored, store.uri(path))
         splits = ledger.look_up(keys)
-        new = splits == _UNASSIGNED
-        places = positions(keys, split.seed)
-        splits[new] = np.searchsorted([split.train, split.train + split.val], places[new], "right")
-        _fill_empty_splits(splits, new, places, name)
+        new = splits == UNASSIGNED
+        listed, places = listed_in != UNASSIGNED, positions(keys, split.seed)
+        if moved := np.count_nonzero(listed & ~new & (splits != listed_in)):
+            raise InputError(
+                f"split.users would move {moved:,} known users of {name} to another split, and "
+                "models would be tested on users that they have seen. Use another model name."
+            )
+        splits[new] = np.where(listed, listed_in, _by_hash(places, split))[new]
+        _fill_empty_splits(splits, new & ~listed, places, split, name)
         if not new.any():
             break
         # If another run got there first, its choices stand and ours are made again.
@@ -101,12 +108,22 @@ def assign(store: Store, name: str, keys: np.ndarray, split: Split) -> tuple[np.
     ]
 
 
-def _fill_empty_splits(splits: np.ndarray, new: np.ndarray, places: np.ndarray, name: str) -> None:
+def _by_hash(places: np.ndarray, split: Split) -> np.ndarray:
+    shares = split.open_shares() or {UNASSIGNED: 1.0}
+    edges = np.cumsum(list(shares.values()))
+    return np.array(list(shares))[np.searchsorted(edges[:-1], places * edges[-1], "right")]
+
+
+def _fill_empty_splits(
+    splits: np.ndarray, movable: np.ndarray, places: np.ndarray, split: Split, name: str
+) -> None:
     for empty, label in enumerate(SPLITS):
         sizes = np.bincount(splits, minlength=len(SPLITS))
         if sizes[empty]:
             continue
-        spare = np.flatnonzero(new & (sizes[splits] > 1))
+        if empty not in split.open_shares():
+            raise InputError(f"None of split.users.{label} is among the users. Check the ids.")
+        spare = np.flatnonzero(movable & (sizes[splits] > 1))
         if not len(spare):
             raise InputError(
                 f"None of the data's users is in the {label} split of {name}, and known users "

@@ -1,30 +1,28 @@
 """Streams the input into train/, val/ and test/, all of a user's rows to the same one."""
 
-from contextlib import ExitStack
-
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ...core.documents import fingerprint
 from ...core.outputs import Draft, Output
-from ...core.parallel import in_threads
-from ...core.progress import Bar, emit
+from ...core.progress import emit
 from ...core.runs import Step
 from ...core.selection import select_features
+from ...core.series import Windows
 from ...core.splits import SPLITS, SplitColumns
 from ...core.tables.files import check_unchanged
-from ...core.tables.source import Part, Source
-from .assignment import assign, user_keys
-from .users import Router, Users, count_users
+from ...core.tables.source import Source
+from .assignment import assign
+from .users import Users, choose_users
+from .writing import write_as_read, write_in_order
 
 
 def split_by_user(step: Step) -> Output:
-    spec = step.spec
-    source = Source(step.snapshot.files, spec.data, spec.named_columns())
-    # All columns are kept, so that another choice of features or targets reuses the split.
+    spec, files, lookup_files = step.spec, step.snapshot.files, step.snapshot.lookup_files
+    source = Source(files, spec.data, spec.named_columns(), lookup_files)
+    # All columns are kept, so that other features, targets or window lengths reuse the split.
+    order = spec.window and {"max_gap": spec.window.max_gap}
     output = step.produce(
-        [step.snapshot.files, source.names, spec.data, spec.split],
+        [files, lookup_files, source.names, spec.data, spec.split, order],
         lambda draft: _split(step, source, draft),
     )
     for split, size in output.summary["splits"].items():
@@ -35,6 +33,8 @@ def split_by_user(step: Step) -> Output:
         )
     for reason, count in output.summary["dropped"].items():
         emit("note", f"left out: {count:,} {reason}")
+    for what, count in output.summary.get("times", {}).items():
+        emit("note", f"kept: {count:,} {what}")
     return output
 
 
@@ -42,41 +42,20 @@ def _split(step: Step, source: Source, draft: Draft) -> None:
     spec = step.spec
     source.survey(ids=spec.data.user)
     draft.summary["dropped"] = dict(source.skipped())
-    users = count_users(source, spec.data, draft)
+    users = choose_users(source, spec, draft)
     select_features(spec, source.columns)  # a bad cell should not wait for the rows to be copied
 
-    keys = user_keys(users.ids)
-    splits, warnings = assign(step.store, spec.name, keys, spec.split)
+    splits, warnings = assign(step.store, spec.name, users.keys, spec.split, users.listed_in)
     draft.warnings += warnings
-    draft.content = fingerprint(splits[np.argsort(keys)].tobytes().hex())
+    draft.content = fingerprint(splits[np.argsort(users.keys)].tobytes().hex())
     draft.summary["splits"] = _sizes(users, splits)
-
-    route = Router(users.ids, splits, source.schema.field(spec.data.user).type)
-    bar = Bar(sum(part.rows for part in source.parts), "writing splits")
-
-    def copy(numbered: tuple[int, Part]) -> None:
-        number, part = numbered
-        with ExitStack() as files:
-            writers: dict[str, pq.ParquetWriter] = {}
-            for table in source.tables(part):
-                destinations = route(table[spec.data.user])
-                for index, split in enumerate(SPLITS):
-                    rows = table.take(np.flatnonzero(destinations == index))
-                    if len(rows) and split not in writers:
-                        name = f"{split}/part-{number:06}.parquet"
-                        writers[split] = _open_writer(draft, name, table.schema, files)
-                    if len(rows):
-                        writers[split].write_table(rows)
-                bar.advance(len(table))
-        check_unchanged(part.file)
-
-    list(in_threads(copy, enumerate(source.parts)))
+    if windows := Windows.of(spec):
+        write_in_order(source, windows, users, splits, draft)
+    else:
+        write_as_read(source, spec.data.user, users, splits, draft)
+    for file in (*step.snapshot.files, *step.snapshot.lookup_files):
+        check_unchanged(file)
     draft.write("_columns.json", SplitColumns(columns=source.columns).to_bytes())
-
-
-def _open_writer(draft: Draft, name: str, schema: pa.Schema, files: ExitStack) -> pq.ParquetWriter:
-    stream = files.enter_context(draft.store.create(draft.path(name)))
-    return files.enter_context(pq.ParquetWriter(stream, schema))
 
 
 def _sizes(users: Users, splits: np.ndarray) -> dict[str, dict[str, float]]:

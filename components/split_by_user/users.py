@@ -1,4 +1,4 @@
-"""Who is in the data, and where each of their rows goes."""
+"""Who is in the data."""
 
 from typing import NamedTuple
 
@@ -8,28 +8,52 @@ import pyarrow.compute as pc
 
 from ...core.errors import InputError
 from ...core.outputs import Draft
+from ...core.spec import Spec
 from ...core.spec.schema import Data
-from ...core.tables.cells import MISSING_UNLESS_TEXT, Cells
+from ...core.splits import SPLITS
+from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
 from ...core.tables.source import Source
+from .assignment import UNASSIGNED, positions, user_keys
 
-DROPPED = -1
+_SAMPLE_SEED = 7_654_321_987  # any that a split is unlikely to have
 
 
 class Users(NamedTuple):
     ids: pa.Array  # canonical
+    keys: np.ndarray
     rows: np.ndarray
+    listed_in: np.ndarray  # an index into SPLITS, or UNASSIGNED
+
+    def only(self, kept: np.ndarray, draft: Draft, others: str) -> "Users":
+        if not kept.all():
+            draft.summary["dropped"][f"rows of users {others}"] = int(self.rows[~kept].sum())
+        return Users(self.ids.filter(kept), self.keys[kept], self.rows[kept], self.listed_in[kept])
 
 
-def count_users(source: Source, data: Data, draft: Draft) -> Users:
+def choose_users(source: Source, spec: Spec, draft: Draft) -> Users:
+    ids, rows = _count(source, spec.data, draft)
+    users = Users(ids, user_keys(ids), rows, _listed_splits(ids, spec, draft))
+    if not spec.split.open_shares():
+        users = users.only(users.listed_in != UNASSIGNED, draft, "in no list of split.users")
+    if spec.data.limit:
+        ranks = positions(users.keys, _SAMPLE_SEED).argsort().argsort()
+        users = users.only(ranks < spec.data.limit, draft, "beyond data.limit")
+    return users
+
+
+def _count(source: Source, data: Data, draft: Draft) -> tuple[pa.Array, np.ndarray]:
     ids, rows = source.ids.values, source.ids.counts
     if not rows.sum():
         raise InputError(f"{data.path} has a header but no rows.")
     named = ids.is_valid().to_numpy(zero_copy_only=False)
     if nameless := int(rows[~named].sum()):
         if data.missing_user == "error":
+            where = f"in column {data.user!r}"
+            if data.users:
+                where = f"for their {data.users.key!r} in {data.users.path}"
             raise InputError(
-                f"{nameless:,} of {rows.sum():,} rows have no user in column {data.user!r}. Fill "
-                "them in, or set data.missing_user: drop to leave them out."
+                f"{nameless:,} of {rows.sum():,} rows have no user {where}. Fill them in, or set "
+                "data.missing_user: drop to leave them out."
             )
         draft.summary["dropped"]["rows without a user"] = nameless
     for spelling in ids.filter(pc.is_in(ids, pa.array(MISSING_UNLESS_TEXT))).to_pylist():
@@ -37,15 +61,21 @@ def count_users(source: Source, data: Data, draft: Draft) -> Users:
             f"{spelling!r} in column {data.user!r} is taken as one user. If it means no value, "
             f"set data.missing: [{spelling!r}]."
         )
-    return Users(ids.filter(named), rows[named])
+    return ids.filter(named), rows[named]
 
 
-class Router:
-    """Looks up a number for the user of each row; DROPPED for a row of nobody's."""
-
-    def __init__(self, ids: pa.Array, numbers: np.ndarray, stored_as: pa.DataType) -> None:
-        self._ids = ids.cast(stored_as)
-        self._numbers = np.append(numbers, np.array(DROPPED, numbers.dtype))
-
-    def __call__(self, cells: Cells) -> np.ndarray:
-        return self._numbers[pc.index_in(cells, self._ids).fill_null(-1).to_numpy()]
+def _listed_splits(ids: pa.Array, spec: Spec, draft: Draft) -> np.ndarray:
+    splits = np.full(len(ids), UNASSIGNED, np.int8)
+    for index, split in enumerate(SPLITS):
+        if not (names := getattr(spec.split.users, split)):
+            continue
+        listed = pc.unique(as_ids(pa.array(names, pa.string())))
+        members = pc.is_in(ids, listed).to_numpy(zero_copy_only=False)
+        if twice := np.count_nonzero(splits[members] != UNASSIGNED):
+            raise InputError(
+                f"{twice:,} of split.users.{split} are in another list too. List each user once."
+            )
+        if absent := len(listed) - members.sum():
+            draft.warnings.append(f"{absent:,} of split.users.{split} are not in the data.")
+        splits[members] = index
+    return splits

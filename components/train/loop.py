@@ -6,7 +6,7 @@ import math
 import torch
 
 from ...core.errors import InputError
-from ...core.examples import Examples
+from ...core.examples import Examples, rows_at_once
 from ...core.predictor import Predictor
 from ...core.progress import Bar
 from ...core.spec.schema import Train
@@ -65,5 +65,8 @@ def fit(
 def _validate(predictor: Predictor, val: Examples) -> float:
     predictor.eval()
     targets = predictor.layout.targets
-    sums = [loss_sums(targets, predictor.scores(x), labels) for x, labels in val.batches(8192)]
+    sums = [
+        loss_sums(targets, predictor.scores(x), labels)
+        for x, labels in val.batches(rows_at_once(val.windows))
+    ]
     return mean_loss(torch.stack(sums).sum(0)).item()

@@ -11,6 +11,6 @@ def train(step: Step, splits: Output, stats: Output, gpus: int) -> Output:
 
         train_model(step, splits, stats, gpus, draft)
 
-    output = step.produce([stats.digest, step.spec.model, step.spec.train], make)
+    output = step.produce([stats.digest, step.spec.window, step.spec.model, step.spec.train], make)
     emit("note", "kept epoch {best_epoch} of {epochs}, on {device}".format_map(output.summary))
     return output

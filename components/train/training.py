@@ -22,8 +22,9 @@ def train_model(step: Step, splits: Output, stats: Output, gpus: int, draft: Dra
     torch.set_num_threads(min(torch.get_num_threads(), cores()))
     torch.manual_seed(settings.seed)
     predictor = Predictor(step.spec, step.store.load(stats.path("features.json"), Layout))
+    stride = step.spec.window.stride if step.spec.window else 1
     train, val = (
-        _load(Splits(step.store, splits), split, predictor, draft).to(device)
+        _load(Splits(step.store, splits), split, predictor, stride, draft).to(device)
         for split in ("train", "val")
     )
     history = fit(predictor.to(device), train, val, settings)
@@ -40,13 +41,13 @@ def train_model(step: Step, splits: Output, stats: Output, gpus: int, draft: Dra
     }
 
 
-def _load(splits: Splits, split: str, predictor: Predictor, draft: Draft) -> Examples:
+def _load(splits: Splits, split: str, predictor: Predictor, stride: int, draft: Draft) -> Examples:
     tables = splits.tables(split, predictor.layout.columns)
-    examples = Examples.join(Examples.encode(table, predictor).labelled() for table in tables)
+    examples = Examples.join(Examples.encode(table, predictor, stride) for table in tables)
     if not len(examples):
         raise InputError(
             f"No {split} user has a label to learn from or stop on. Add labelled users."
         )
-    if unlabelled := splits.rows(split) - len(examples):
+    if unlabelled := int(examples.labels.isnan().all(1).sum()):
         draft.warnings.append(f"{unlabelled:,} {split} rows have no usable label and are left out.")
     return examples

@@ -42,6 +42,9 @@ def parse_spec(
         problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors()[:10])
         raise InputError(f"{source} is not valid:{problems}") from None
     data = spec.data.model_copy(update={"path": absolute(spec.data.path, folder)})
+    if data.users:
+        lookup = data.users.model_copy(update={"path": absolute(data.users.path, folder)})
+        data = data.model_copy(update={"users": lookup})
     return spec.model_copy(update={"data": data})
 
 

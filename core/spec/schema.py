@@ -9,9 +9,19 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from .cluster import Cluster
 from .section import Column, Columns, OneOrMore, Section
+from .window import Window
 
 Task = Literal["regression", "binary", "multiclass"]
 Kind = Literal["numeric", "binary", "categorical"]
+Transform = Literal["zscore", "minmax", "robust", "quantile", "signed_log", "clip", "none"]
+Chain = Annotated[list[Transform], OneOrMore]
+
+SEQUENCE_MODELS = ("gru", "lstm", "tcn")
+
+
+class UserLookup(Section):
+    path: str = Field(min_length=1, description="A table with the key and the `data.user` column.")
+    key: Column = Field(description="The column that both the records and this table have.")
 
 
 class Data(Section):
@@ -22,6 +32,10 @@ class Data(Section):
     user: Column = Field(description="The column that says whose row it is.")
     time: Column | None = Field(None, description="A number or date that orders a user's rows.")
     sequence: Column | None = Field(None, description="Tells apart several series of one user.")
+    users: UserLookup | None = Field(None, description="For records that carry only a key.")
+    limit: int | None = Field(
+        None, ge=3, description="Use a repeatable sample of this many users. Never promotes."
+    )
     missing_user: Literal["error", "drop"] = Field(
         "error", description="What to do with rows that have no user. Dropped rows are counted."
     )
@@ -49,6 +63,11 @@ class Features(Section):
     binary: Columns | None = Field(None, description="Columns with two values.")
     categorical: Columns | None = Field(None, description="Columns whose values are labels.")
     exclude: Columns = Field([], description="Columns to leave out.")
+    transform: Chain = Field(["zscore"], description="For numeric features: one, or a chain.")
+    transforms: dict[Column, Chain] = Field({}, description="By column, instead of `transform`.")
+    calendar: Columns | None = Field(
+        None, description="Features that also give calendar parts. By default, all dates."
+    )
     min_count: PositiveInt = Field(
         3, description="A category in fewer training rows than this shares the unknown slot."
     )
@@ -76,11 +95,27 @@ class Target(Section):
         return self
 
 
+class ListedUsers(Section):
+    train: Annotated[list[str], OneOrMore] = Field([], description="The ids of training users.")
+    val: Annotated[list[str], OneOrMore] = Field([], description="The ids of validation users.")
+    test: Annotated[list[str], OneOrMore] = Field([], description="The ids of test users.")
+
+
 class Split(Section):
     train: float = Field(0.7, gt=0, lt=1, description="The share of users that train the model.")
     val: float = Field(0.15, gt=0, lt=1, description="The share that decides when to stop.")
     test: float = Field(0.15, gt=0, lt=1, description="The share that scores the model.")
     seed: int = Field(1312, description="Seeds the hash that places new users.")
+    users: ListedUsers = Field(
+        default_factory=lambda: ListedUsers.model_validate({}),
+        description="A split given outright. Unlisted users share the splits that have no list, "
+        "or are left out if all have one.",
+    )
+
+    def open_shares(self) -> dict[int, float]:
+        """By position, the shares of the splits that have no list of users."""
+        names = enumerate(("train", "val", "test"))
+        return {i: getattr(self, name) for i, name in names if not getattr(self.users, name)}
 
     @model_validator(mode="after")
     def _shares_sum_to_one(self) -> Self:
@@ -94,9 +129,13 @@ class Split(Section):
 
 
 class Model(Section):
-    name: Literal["mlp"] = Field("mlp", description="The architecture.")
-    hidden: Annotated[list[PositiveInt], OneOrMore] = Field(
-        [128, 128], description="The width of each hidden layer."
+    name: Literal["mlp", "gru", "lstm", "tcn"] | None = Field(
+        None, description="The architecture. By default `mlp`, or `gru` for windows."
+    )
+    hidden: Annotated[list[PositiveInt], OneOrMore] | None = Field(
+        None,
+        min_length=1,
+        description="The width of each hidden layer. The default suits the model.",
     )
     dropout: float = Field(0.0, ge=0, lt=1, description="The dropout rate of hidden layers.")
 
@@ -137,6 +176,7 @@ class Spec(Section):
     data: Data
     targets: Annotated[list[Target], OneOrMore] = Field(min_length=1)
     features: Features = Field(default_factory=lambda: Features.model_validate({}))
+    window: Window | None = None
     split: Split = Field(default_factory=lambda: Split.model_validate({}))
     model: Model = Field(default_factory=lambda: Model.model_validate({}))
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
@@ -157,30 +197,65 @@ class Spec(Section):
     def _each_column_has_one_role(self) -> Self:
         targets = [target.column for target in self.targets]
         features = [name for names in (self.features.listed() or {}).values() for name in names]
+        if self.forecasts:
+            features = [name for name in features if name not in targets]
         for name, count in Counter([self.data.user, *targets, *features]).items():
             if count == 1:
                 continue
             if name == self.data.user:
                 problem = "is the user, so it cannot be a feature or a target: test users are new"
             elif name in targets and name in features:
-                problem = "is a target, and as a feature it would give itself away"
+                problem = (
+                    "is a target, and as a feature it would give itself away. Only a forecast "
+                    "(window.horizon of 1 or more) may see its past"
+                )
             else:
                 problem = "is listed twice"
             raise ValueError(f"column {name!r} {problem}. List it once.")
         return self
 
+    @model_validator(mode="after")
+    def _window_fits(self) -> Self:
+        window, model = self.window, self.model.name
+        if window is None and model in SEQUENCE_MODELS:
+            raise ValueError(f"the model {model} reads windows. Add window: {{length: 30}}.")
+        if window and window.predict == "every" and model not in (None, *SEQUENCE_MODELS):
+            raise ValueError(
+                f"the model {model} would see later steps. For window.predict: every, use "
+                f"{', '.join(SEQUENCE_MODELS)}."
+            )
+        if window and window.max_gap and not self.data.time:
+            raise ValueError("window.max_gap needs a time column. Set data.time.")
+        return self
+
+    @property
+    def forecasts(self) -> bool:
+        return self.window is not None and self.window.horizon > 0
+
+    def without_ids(self) -> Self:
+        split = self.split.model_copy(update={"users": ListedUsers.model_validate({})})
+        return self.model_copy(update={"split": split})
+
     def named_columns(self) -> dict[str, str]:
         """Every column that the spec names, with the weightiest key that names it."""
         keys = {
             "data.text": self.data.text,
+            "features.transforms": list(self.features.transforms),
+            "features.calendar": self.features.calendar or [],
             "features.exclude": self.features.exclude,
             **{f"features.{kind}": names for kind, names in (self.features.listed() or {}).items()},
             "targets": [target.column for target in self.targets],
+            "data.users.key": [self.data.users and self.data.users.key],
             "data.sequence": [self.data.sequence],
             "data.time": [self.data.time],
             "data.user": [self.data.user],
         }
         return {name: key for key, names in keys.items() for name in names if name}
+
+    def spoken_for(self) -> set[str]:
+        """The columns that are not to be inferred as features."""
+        mere_settings = ("data.text", "features.transforms", "features.calendar")
+        return {name for name, key in self.named_columns().items() if key not in mere_settings}
 
 
 def is_safe_name(name: str) -> bool:

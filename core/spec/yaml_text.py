@@ -27,6 +27,8 @@ def parse_yaml(text: str, source: str) -> Any:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         written = "".join(text.splitlines()[line - 1 : line])
         fix = "Indent with spaces, not tabs." if "\t" in written else "Check indents and quotes."
+        if "nesting" in str(error.problem):  # libyaml reads ahead, and may notice first
+            fix = f"The limit for a spec is {MAX_DEPTH} levels."
         raise InputError(
             f"{source}, line {line} is not valid YAML: {error.problem}. {fix}"
         ) from None

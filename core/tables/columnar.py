@@ -18,9 +18,9 @@ def rows_in_chunk(columns: int) -> int:
     return max(_CELLS_IN_CHUNK // max(columns, 5), 1000)
 
 
-def open_parquet(stream: pa.NativeFile) -> pq.ParquetFile:
+def _open_parquet(stream: pa.NativeFile) -> pq.ParquetFile:
     # Buffered and not read ahead, so that memory does not follow the size of the row groups.
-    return pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+    return pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
 
 
 class _ColumnarReader(Reader):
@@ -78,11 +78,22 @@ class _ColumnarReader(Reader):
 
 
 class ParquetReader(_ColumnarReader):
+    def complete_columns(self) -> set[str]:
+        with self._open() as stream:
+            metadata = _open_parquet(stream).metadata
+        gappy = set()
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            for column in map(group.column, range(group.num_columns)):
+                found = column.statistics
+                if not (found and found.has_null_count) or found.null_count:
+                    gappy.add(column.path_in_schema)
+        return {name for name, written in self._written.items() if written not in gappy}
+
     def _schema(self, stream: pa.NativeFile) -> pa.Schema:
-        return open_parquet(stream).schema_arrow
+        return _open_parquet(stream).schema_arrow
 
     def _batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        return open_parquet(stream).iter_batches(
+        return _open_parquet(stream).iter_batches(
             rows_in_chunk(len(columns)), columns=columns, use_threads=False
         )
 

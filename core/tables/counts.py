@@ -19,6 +19,13 @@ class ValueCounts:
         self._pieces: list[tuple[pa.Array, np.ndarray]] = []
 
     def add(self, cells: Cells) -> None:
+        if pa.types.is_signed_integer(cells.type) and len(cells) and not cells.null_count:
+            numbers = cells.to_numpy()
+            low = int(numbers.min())
+            if int(numbers.max()) - low < 4 * len(cells):  # dense, so counting beats hashing
+                counts = np.bincount(np.subtract(numbers, low, dtype=np.int64))
+                seen = np.flatnonzero(counts)
+                return self._append(pa.array(seen + low, cells.type), counts[seen])
         counted = pc.value_counts(cells)
         self._append(counted.field("values"), counted.field("counts").to_numpy())
 

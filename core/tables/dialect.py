@@ -62,7 +62,7 @@ def sniff(uri: str, head: str, data: Data, expected: Collection[str]) -> Dialect
     rows = list(islice(rows_of(head, delimiter), bool(declared), _ROWS_SAMPLED))
     if not rows:
         return Dialect(delimiter, data.columns or [], 1, 0)
-    if data.columns:
+    if data.columns and not _has_other_header(rows[0], expected):
         return _without_header(uri, delimiter, rows, data.columns)
     position = _header_position(rows, expected)
     header = rows[position]
@@ -79,6 +79,11 @@ def sniff(uri: str, head: str, data: Data, expected: Collection[str]) -> Dialect
     elif body and not names[-1].strip() and _usual_width(body)[0] == len(names) - 1:
         names = names[:-1]
     return Dialect(delimiter, names, header.next_line, position)
+
+
+def _has_other_header(first: Row, expected: Collection[str]) -> bool:
+    """As a file to be scored may have, though the training files had none."""
+    return bool(expected) and {fold(name) for name in expected} <= set(map(fold, first.cells))
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, int]:

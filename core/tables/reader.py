@@ -33,6 +33,10 @@ class Reader(ABC):
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
         """The rows in order, with at least those of the columns that the file has."""
 
+    def complete_columns(self) -> set[str]:
+        """Those known, without reading them, to have no nulls."""
+        return set()
+
     def _tidy_names(self, written: list[str]) -> list[str]:
         if len(written) > MAX_COLUMNS:
             raise InputError(

@@ -5,8 +5,9 @@ then are the rows converted. Of typed files the survey reads just the text and i
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,8 +18,9 @@ from ..spec.schema import Data
 from .cells import MISSING_UNLESS_TEXT, Cells, as_ids, as_labels, nullify, tidy
 from .columns import Column, Evidence, Judge
 from .counts import ValueCounts
-from .files import SourceFile
+from .files import SourceFile, find_files
 from .formats import open_reader
+from .lookup import Lookup
 from .names import Spellings
 from .profile import READINGS, Profile
 from .reader import Chunk, Reader
@@ -33,6 +35,7 @@ class Part:
     renames: dict[str, str]
     rows: int = 0
     readings: dict[str, str | None] = field(default_factory=dict)
+    complete: set[str] = field(default_factory=set)
 
     @property
     def types(self) -> dict[str, pa.DataType | None]:
@@ -47,9 +50,16 @@ class Part:
 
 
 class Source:
-    def __init__(self, files: list[SourceFile], data: Data, names: Collection[str]) -> None:
+    def __init__(
+        self,
+        files: list[SourceFile],
+        data: Data,
+        names: Collection[str],
+        lookup_files: Sequence[SourceFile] = (),
+    ) -> None:
         """`names` are the columns as the spec spells them."""
         self._data = data
+        self._lookup_files = list(lookup_files)
         spellings = Spellings(names)
         readers = in_threads(lambda file: open_reader(file.uri, data, names), files)
         self.parts: list[Part] = []
@@ -60,6 +70,8 @@ class Source:
         if not self.parts:
             raise InputError(f"{files[0].uri} is blank. Point to a file with a header and rows.")
         self.names = list({name: None for part in self.parts for name in part.renames.values()})
+        if lookup_files and data.user not in self.names:
+            self.names.insert(0, data.user)
         self.columns: dict[str, Column] = {}
         self.schema = pa.schema([])
         #: The rows of each canonical id, null included.
@@ -72,6 +84,34 @@ class Source:
                 f"{wanted_by}: there is no column {name!r} in {self.parts[0].file.uri}. "
                 f"{nearest(name, self.names)}"
             )
+
+    @cached_property
+    def _lookup(self) -> Lookup:
+        assert self._data.users
+        key, user, path = self._data.users.key, self._data.user, self._data.users.path
+        # The table is its own file, so only the settings that are not about layout carry over.
+        data = Data.model_validate(
+            self._data.model_dump(include={"path", "user", "missing", "encoding"})
+        )
+        table = Source(
+            self._lookup_files, data.model_copy(update={"text": [key, user]}), [key, user]
+        )
+        table.require(key, "data.users.key")
+        table.require(user, "data.user")
+        table.survey([key, user])
+        pieces = [rows for part in table.parts for rows in table.tables(part)]
+        pairs = pa.concat_tables([table.schema.empty_table(), *pieces])
+        return Lookup(pairs[key], pairs[user], path)
+
+    def _chunks(self, part: Part, columns: list[str]) -> Iterator[Chunk]:
+        if not self._lookup_files or not self._data.users:
+            yield from part.chunks(columns or list(part.types)[:1])
+            return
+        key, user = self._data.users.key, self._data.user
+        if key not in part.types:
+            raise InputError(f"{part.file.uri} has no column {key!r}, which data.users.key names.")
+        for table, place in part.chunks([key, *(name for name in columns if name != user)]):
+            yield Chunk(table.append_column(user, self._lookup.users_of(table[key])), place)
 
     def survey(self, columns: Collection[str] | None = None, ids: str | None = None) -> None:
         """Decide the types of the columns, and count the rows of each id in one of them."""
@@ -93,22 +133,26 @@ class Source:
                     part.readings[name] = readings.get(part.file.uri)
             self.columns[name] = column
             if column.type != "nested":
-                fields.append(pa.field(name, stored_as))
+                # Parquet writes a column several times faster if it is declared free of nulls.
+                complete = not self._data.missing and all(name in p.complete for p in self.parts)
+                fields.append(pa.field(name, stored_as, nullable=not complete))
         self.schema = pa.schema(fields)
 
     def _survey(self, part: Part, names: list[str]) -> tuple[dict[str, Evidence], ValueCounts]:
         types = {name: kind for name, kind in part.types.items() if name in names}
         textual = [name for name, kind in types.items() if kind in (None, pa.string())]
         profiles = {name: Profile() for name in textual if name != self._id_column}
+        complete = {part.renames[name] for name in part.reader.complete_columns()}
+        part.complete = complete - {*textual, self._id_column}
         ids = ValueCounts()
         read = [name for name in types if name in profiles or name == self._id_column]
-        for table, place in part.chunks(read or list(part.types)[:1]):
+        for table, place in self._chunks(part, read):
             part.rows += len(table)
             for name, profile in profiles.items():
                 profile.add(tidy(table[name], self._data.missing), place)
             if self._id_column:
                 absent = pa.nulls(len(table), pa.string())
-                ids.add(table[self._id_column] if self._id_column in types else absent)
+                ids.add(table[self._id_column] if self._id_column in table.schema.names else absent)
         evidence = {
             name: Evidence(part.file.uri, kind, profiles.get(name), part.reader.points_are_decimal)
             for name, kind in types.items()
@@ -127,7 +171,7 @@ class Source:
 
     def tables(self, part: Part) -> Iterator[pa.Table]:
         """The rows of a surveyed file, in order, with the table's schema."""
-        for table, _ in part.chunks(self.schema.names):
+        for table, _ in self._chunks(part, self.schema.names):
             if not len(table):
                 continue
             arrays = [
@@ -156,3 +200,18 @@ class Source:
             marked = pc.is_in(as_labels(cells), pa.array(missing))
             cells = pc.if_else(marked, pa.scalar(None, cells.type), cells)
         return as_labels(cells) if kind == pa.string() else cells.cast(kind, safe=False)
+
+
+def find_inputs(
+    data: Data, outside: str | None = None
+) -> tuple[list[SourceFile], list[SourceFile], list[str]]:
+    """The records' files, the user lookup's files, and warnings."""
+    files, warnings = find_files(data.path, outside)
+    lookup_files = find_files(data.users.path, outside)[0] if data.users else []
+    lookups = {file.uri for file in lookup_files}  # it may lie in the records' folder
+    return [file for file in files if file.uri not in lookups] or files, lookup_files, warnings
+
+
+def open_source(data: Data, names: Collection[str]) -> Source:
+    files, lookup_files, _ = find_inputs(data)
+    return Source(files, data, names, lookup_files)

@@ -10,12 +10,15 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import yaml
 
 from userfold.core import load_spec
 from userfold.core.registry import find_bundle
 from userfold.core.scoring import score_files
 from userfold.core.spec import dump_spec
+from userfold.core.store import locate
 from userfold.pipelines import graph
 from userfold.pipelines.result import read_result
 
@@ -82,7 +85,9 @@ class Job:
             raise stop.__context__ from None
 
     def split(self, name):
-        return pd.read_parquet(f"{self.result.artifacts['splits']}/{name}")
+        store, folder = locate(f"{self.result.artifacts['splits']}/{name}")
+        parts = [pq.read_table(store.open(entry.path)) for entry in store.list(folder)]
+        return pa.concat_tables(parts).to_pandas()
 
     def users(self, column="user"):
         return {name: set(self.split(name)[column]) for name in ("train", "val", "test")}

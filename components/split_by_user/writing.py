@@ -1,0 +1,116 @@
+"""Writes the rows: as they come, or for windows by user and in time order."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...core.outputs import Draft
+from ...core.parallel import in_threads
+from ...core.progress import Bar
+from ...core.series import Windows
+from ...core.splits import SPLITS
+from ...core.tables.ordering import Ordering, pack_users
+from ...core.tables.routing import Router, divide
+from ...core.tables.source import Source
+from .users import Users
+
+_GAP = 1.5  # times the usual step
+
+
+class _PartWriter(ExitStack):
+    """A file for each split, opened at its first row."""
+
+    def __init__(self, draft: Draft, number: int) -> None:
+        super().__init__()
+        self._draft, self._number = draft, number
+        self._writers: dict[str, pq.ParquetWriter] = {}
+
+    def write(self, split: str, table: pa.Table) -> None:
+        if not len(table):
+            return
+        if split not in self._writers:
+            path = self._draft.path(f"{split}/part-{self._number:06}.parquet")
+            stream = self.enter_context(self._draft.store.create(path))
+            self._writers[split] = self.enter_context(_open_parquet(stream, table.schema))
+        self._writers[split].write_table(table, row_group_size=len(table))
+
+
+def _open_parquet(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    # Measured floats hardly compress, and trying takes most of the step's time.
+    floats = {field.name for field in schema if pa.types.is_floating(field.type)}
+    return pq.ParquetWriter(
+        stream,
+        schema,
+        use_dictionary=[field.name for field in schema if field.type == pa.string()],
+        compression={name: "none" if name in floats else "snappy" for name in schema.names},
+        write_statistics=False,
+        write_batch_size=1 << 16,
+        max_rows_per_page=1 << 18,
+    )
+
+
+def _tables(source: Source, number: int, bar: Bar) -> Iterator[pa.Table]:
+    for table in source.tables(source.parts[number]):
+        yield table
+        bar.advance(len(table))
+
+
+def write_as_read(
+    source: Source, user: str, users: Users, splits: np.ndarray, draft: Draft
+) -> None:
+    split_of = Router(users.ids, splits, source.schema.field(user).type)
+    bar = Bar(sum(part.rows for part in source.parts), "writing splits")
+
+    def copy(number: int) -> None:
+        with _PartWriter(draft, number) as writer:
+            for table in _tables(source, number, bar):
+                pieces = divide(table, split_of(table[user]), len(SPLITS))
+                for split, rows in zip(SPLITS, pieces, strict=True):
+                    writer.write(split, rows)
+
+    list(in_threads(copy, range(len(source.parts))))
+
+
+def write_in_order(
+    source: Source, windows: Windows, users: Users, splits: np.ndarray, draft: Draft
+) -> None:
+    """A row group holds whole users, so later steps can window each by itself."""
+    # By hash within a split, so that each row group is a fair sample of its users.
+    order = np.lexsort((users.keys, splits))
+    buckets, split_of_bucket = [], []
+    for index, split in enumerate(SPLITS):
+        packed = pack_users(users.rows[order[splits[order] == index]], len(source.schema))
+        buckets.append(packed + len(split_of_bucket))
+        split_of_bucket += [split] * (packed[-1] + 1)
+    user, ids = source.schema.field(windows.user), users.ids.take(order)
+    ordering = Ordering(draft.store, draft.path("_unordered"), user, ids, np.concatenate(buckets))
+    bar = Bar(sum(part.rows for part in source.parts) + int(users.rows.sum()), "ordering rows")
+    list(in_threads(lambda n: ordering.file(n, _tables(source, n, bar)), range(len(source.parts))))
+
+    def write(bucket: int) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        with _PartWriter(draft, bucket) as writer:
+            for table in ordering.gather(bucket, windows.sequence, windows.time):
+                writer.write(split_of_bucket[bucket], table)
+                counts += _irregularities(windows, table)
+                bar.advance(len(table))
+        return counts
+
+    draft.summary["times"] = dict(sum(in_threads(write, range(ordering.buckets)), Counter()))
+    ordering.discard()
+
+
+def _irregularities(windows: Windows, table: pa.Table) -> Counter[str]:
+    pauses = windows.pauses(table)[windows.continues(table)]
+    moving = pauses[pauses > 0]
+    usual = np.quantile(moving[:10_000], 0.5, method="lower") if len(moving) else 0
+    counts = {
+        "rows with the same time as the row before": len(pauses) - len(moving),
+        f"gaps of over {_GAP} times the usual step": np.count_nonzero(moving > _GAP * usual),
+        "gaps that start a new series": np.count_nonzero(moving > (windows.max_gap or np.inf)),
+    }
+    return Counter({what: int(count) for what, count in counts.items()})

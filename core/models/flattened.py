@@ -1,0 +1,22 @@
+import torch
+from torch import Tensor, nn
+
+from .interface import Inputs, Shape
+
+
+class Flattened(nn.Module):
+    """Lets a network for tables see a window, as one wide row."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    @staticmethod
+    def shape(window: Shape) -> Shape:
+        steps = window.length or 1
+        return Shape(steps * (window.numbers + 1), steps * window.categories, window.outputs)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        assert inputs.mask is not None
+        numbers = torch.cat([inputs.numbers.flatten(1), inputs.mask], 1)
+        return self.network(Inputs(numbers, inputs.categories.flatten(1)))
