@@ -59,6 +59,9 @@ VARIANTS = {
     "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
     "thousands with points": CLEAN.replace("1234.5", '"1.234,5"').replace("-0.25", '"-0,25"'),
     "currency": CLEAN.replace("1234.5", "$1234.5").replace("-0.25", "\u2212$0.25"),
+    "minus in brackets": CLEAN.replace("-0.25", "(0.25)"),
+    "minus behind": CLEAN.replace("-0.25", "0.25-"),
+    "nul padding": CLEAN.replace("Köln", "Köln\0"),
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-be"),
@@ -84,7 +87,7 @@ VARIANTS = {
     **{f"dates {d}": dated(d) for d in ("%B %d, %Y", "%Y-%m-%dT00:00:00", "%m/%d/%Y 12:00 AM")},
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
-    "json lines": FRAME.to_json(orient="records", lines=True),
+    "json lines": "// a comment\n" + FRAME.to_json(orient="records", lines=True),
     "parquet": FRAME.to_parquet(),
     "arrow file": arrow(pa.ipc.new_file),
     "arrow stream": arrow(pa.ipc.new_stream),
@@ -173,7 +176,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_spec_as_windows_saves_it(tmp_path, encoding):
-    text = "name: a\r\ndata: {path: d, user: größe}\r\ntargets: [{column: y, task: binary}]\r\n"
+    text = "name: a\r\ndata:\xa0{path: d, user: größe}\r\ntargets: [{column: y, task: binary}]\r\n"
     (tmp_path / "spec.yaml").write_bytes(text.encode(encoding))
     assert load_spec(tmp_path / "spec.yaml").data.user == "größe"
 

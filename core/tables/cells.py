@@ -31,7 +31,7 @@ def nullify(cells: Cells, spellings: Sequence[str]) -> Cells:
 
 def tidy(cells: Cells, missing: Sequence[str] = ()) -> Cells:
     """Text without padding, and null where it is missing."""
-    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.utf8_trim_whitespace(pc.ascii_rtrim(cells, "\0"))  # fixed-width exports leave NULs
     if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         cells = pc.utf8_normalize(cells, "NFC")
     return nullify(cells, (*MISSING, *missing))
@@ -47,6 +47,8 @@ def parse_numbers(cells: Cells, decimal: str = ".") -> Cells:
     mark, group = (r"\.", r"[, ']") if decimal == "." else (",", r"[. ']")
     cells = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
     cells = pc.replace_substring_regex(pc.replace_substring(cells, "\u2212", "-"), " ?[$€£] ?", "")
+    # Accountants write -5 as (5), and some of their systems as 5-.
+    cells = pc.replace_substring_regex(cells, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
     number = rf"^[-+]?(({whole}({mark}\d*)?|{mark}\d+)(e[-+]?\d+)?( ?%)?|inf|infinity)$"
     cells = pc.if_else(pc.match_substring_regex(cells, number), cells, pa.scalar(None, pa.string()))

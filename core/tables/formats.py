@@ -1,5 +1,6 @@
 """Tells a file's format from its content, whatever it is called."""
 
+import re
 from collections.abc import Collection
 
 from ..errors import InputError
@@ -32,7 +33,7 @@ def open_reader(uri: str, data: Data, expected: Collection[str]) -> Reader:
         if magic.startswith(start):
             raise InputError(f"{uri} is {what}. Save the table as CSV or Parquet.")
     text = TextFile(uri, data.encoding)
-    start = "".join(text.head[:200].split())
+    start = "".join(re.sub(r"(?m)^(#|//|```).*", "", text.head[:4096]).split())
     if start.startswith('[{"'):
         raise InputError(f"{uri} is one JSON array. Save it as JSON Lines, an object a line.")
     if start.startswith(('{"', "{}")):

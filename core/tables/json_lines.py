@@ -1,6 +1,7 @@
 """JSON Lines, MongoDB's extended JSON included. Nested objects become `outer.inner` columns."""
 
 import json
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -12,6 +13,7 @@ from .reader import Chunk, Reader
 from .text import TextFile
 
 _MONGO_SCALARS = {"$oid", "$numberLong", "$numberInt", "$numberDouble", "$numberDecimal", "$uuid"}
+_NO_RECORD = re.compile(r"\s*(#|//|$)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Numbers stay as written, so that long ids are exact and all text formats share one survey.
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
@@ -39,7 +41,7 @@ class JsonLinesReader(Reader):
     def _blocks(self) -> Iterator[tuple[list[int], list[dict[str, str | None]]]]:
         for first, block in self._text.blocks(size=4 << 20):
             numbered = enumerate(block.decode().split("\n"), first)
-            lines = {number: line for number, line in numbered if line.strip()}
+            lines = {number: line for number, line in numbered if not _NO_RECORD.match(line)}
             yield list(lines), [self._record(number, line) for number, line in lines.items()]
 
     def _record(self, number: int, line: str) -> dict[str, str | None]:
