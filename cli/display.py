@@ -71,7 +71,7 @@ def print_result(name: str, result: RunResult) -> None:
     )
     console.print(Text.assemble(heading, f" {result.reason}\n"))
     for label, uri in result.artifacts.items():
-        console.print(f"{label:<7}{uri}")
+        console.print(f"{label:<12}{uri}")
 
 
 def _metrics_table(result: RunResult) -> Table:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from ..core.errors import InputError
 from ..core.locations import DEFAULT_STORE
+from ..core.plugins import look_in
 from ..core.spec import load_spec
 from .options import AsJson, Overrides, SpecFile, StoreUri
 
@@ -49,7 +50,9 @@ def predict(
     if any(not override.strip().startswith("data.") for override in overrides or []):
         raise InputError("The model is trained, so --set takes only data.* keys here.")
     bundle = find_bundle(model, store)
-    rows = score_files(bundle, bundle.spec(overrides).data, data, output)
+    spec = bundle.spec(overrides)
+    look_in(spec.code)
+    rows = score_files(bundle, spec.data, data, output)
     print(f"Wrote {rows:,} predictions to {output}.")
 
 

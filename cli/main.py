@@ -1,5 +1,6 @@
 """The `userfold` command."""
 
+import io
 import sys
 
 import typer
@@ -22,6 +23,8 @@ app.add_typer(schedule.app, name="schedule", rich_help_panel="On a cluster")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         app()
     except (Failure, OSError) as error:

@@ -1,6 +1,7 @@
 """An exported model. Scoring with it needs onnxruntime, and no torch."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -25,12 +26,13 @@ _STEPS_IN_BATCH = 1 << 14
 class Input(Record):
     name: str
     column: str
-    dtype: Literal["float64", "string"]
+    dtype: Literal["float64", "string", "float32"]
+    shape: list[int] = []  # of a sample, which is the only float32 input
 
 
 class Prediction(Record):
     name: str
-    target: str
+    target: str | None  # None for the weighted score
     classes: list[str] = []  # of a binary target, the output is the chance of the last
 
 
@@ -62,27 +64,33 @@ class Bundle:
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def score(self, table: pa.Table) -> list[np.ndarray]:
-        """For each target, the predictions for every row of a typed table.
+        """The model's outputs for every row of a typed table.
 
         With windows, the table holds whole users in order, and each row ends a window.
         """
+        every_step = self.layout.windows and self.layout.windows.every_step
+        pieces = []
+        for feed in self._feeds(table):
+            outputs = self._session.run(None, feed)
+            pieces.append(
+                [o[:, -1].reshape(len(o), -1).copy() if every_step else o for o in outputs]
+            )
+        return [np.concatenate(outputs) for outputs in zip(*pieces, strict=True)]
+
+    def _feeds(self, table: pa.Table) -> Iterator[dict[str, np.ndarray]]:
+        inputs, windows, samples = self.signature.inputs, self.layout.windows, self.layout.samples
         columns = {
             item.name: _raw_column(table, feature, item)
-            for item, feature in zip(self.signature.inputs, self.layout.features, strict=True)
+            for item, feature in zip(inputs, self.layout.features, strict=False)
         }
-        windows = self.layout.windows
         length, positions = (windows.length, windows.positions(table)) if windows else (1, None)
-        size, pieces = max(_STEPS_IN_BATCH // max(length, 8), 1), []
-        for start in range(0, len(table), size):
-            ends = np.arange(start, min(start + size, len(table)))
+        size = 64 if samples else max(_STEPS_IN_BATCH // max(length, 16), 1)
+        batches = [range(len(table))[start : start + size] for start in range(0, len(table), size)]
+        loaded = samples and samples.load(samples.uris(table), batches)
+        for ends in map(np.array, batches):
             rows = ends[:, None] if positions is None else window_rows(ends, positions, length)
-            outputs = self._session.run(
-                None, {name: cells[rows] for name, cells in columns.items()}
-            )
-            if windows and windows.every_step:
-                outputs = [out[:, -1].reshape(len(ends), -1).copy() for out in outputs]
-            pieces.append(outputs)
-        return [np.concatenate(outputs) for outputs in zip(*pieces, strict=True)]
+            feed = {name: cells[rows] for name, cells in columns.items()}
+            yield feed | ({inputs[-1].name: next(loaded).numpy()} if loaded else {})
 
 
 def _raw_column(

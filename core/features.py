@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from .documents import Document, Record
 from .errors import InputError
+from .samples import SampleInput
 from .series import Windows
 from .spec.schema import Task
 from .tables.cells import Cells, as_numbers, by_label, look_up
@@ -22,6 +23,7 @@ class NumberFeature(Record):
     source: ColumnType
     fill: float  # stands in for a missing value
     chain: list[Operation]
+    percentiles: list[float] = []  # of training values, after the chain
     calendar: bool = False
     #: Whether the model gets a flag that the value was missing. Only if training saw that happen.
     flag_missing: bool
@@ -61,6 +63,7 @@ class FittedTarget(Record):
     std: float = 1.0
     classes: list[str] = []  # negative then positive, if binary
     meanings: dict[str, float] = {}
+    given: str | None = None
 
     @property
     def width(self) -> int:
@@ -91,7 +94,14 @@ class Layout(Document):
     binary: list[NumberFeature]
     categorical: list[CategoryFeature]
     targets: list[FittedTarget]
+    users: int = 0  # in training
+    rows: int = 0
     windows: Windows | None = None
+    samples: SampleInput | None = None
+    veto: str | None = None
+    weight: str | None = None
+    mean_weight: float = 1.0
+    score: dict[str, float] = {}
 
     @property
     def numbers(self) -> list[NumberFeature]:
@@ -103,21 +113,47 @@ class Layout(Document):
 
     @property
     def columns(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self.input_columns, *(target.column for target in self.targets)])
-        )
+        return list(dict.fromkeys([*self.input_columns, *self.label_columns]))
 
     @property
     def input_columns(self) -> list[str]:
-        order = self.windows.columns if self.windows else []
-        return list(dict.fromkeys([*(feature.column for feature in self.features), *order]))
+        names = [feature.column for feature in self.features]
+        names += [self.samples.source.column] if self.samples else []
+        return list(dict.fromkeys(names + (self.windows.columns if self.windows else [])))
+
+    @property
+    def label_columns(self) -> list[str]:
+        names = [*(target.column for target in self.targets), self.veto, self.weight]
+        return list(dict.fromkeys(filter(None, names)))
+
+    def position(self, target: str) -> int:
+        return [fitted.column for fitted in self.targets].index(target)
 
     def raw_arrays(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Numbers as float64 and categories as slots, a row for each of the table's."""
         return _matrix(table, self.numbers, np.float64), _matrix(table, self.categorical, np.int64)
 
     def labels(self, table: pa.Table) -> np.ndarray:
-        return _matrix(table, self.targets, np.float64)
+        """What is to be predicted: negative under a veto, or where its condition failed."""
+        labels = _matrix(table, self.targets, np.float64)
+        vetoed = as_numbers(table[self.veto]) > 0 if self.veto else slice(0)
+        for column, target in zip(labels.T, self.targets, strict=True):
+            if target.task == "binary":
+                column[vetoed] = 0
+            if target.given:
+                column[labels[:, self.position(target.given)] == 0] = 0
+        return labels
+
+    def row_weights(self, table: pa.Table) -> np.ndarray:
+        if not self.weight:
+            return np.ones(len(table))
+        weights = as_numbers(table[self.weight]).astype(np.float64)
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise InputError(
+                f"The weight column {self.weight!r} has missing or negative values. Give every "
+                "row a weight of 0 or more."
+            )
+        return weights / self.mean_weight
 
 
 def _matrix(

@@ -10,6 +10,12 @@ from .spec.schema import Task
 Metric = Callable[[np.ndarray], float]
 
 LOSSES: dict[Task, str] = {"regression": "rmse", "binary": "log_loss", "multiclass": "log_loss"}
+METRICS: dict[Task, tuple[str, ...]] = {
+    "regression": ("rmse", "mae", "r2"),
+    "binary": ("roc_auc", "pr_auc", "log_loss", "accuracy"),
+    "multiclass": ("accuracy", "macro_f1", "log_loss"),
+}
+LOWER_IS_BETTER = ("rmse", "mae", "log_loss")
 WHY_UNDEFINED = {
     "r2": "the target is the same in all test rows",
     "roc_auc": "test users have only one class",

@@ -31,9 +31,10 @@ class Output(Document):
 class Draft:
     """An output in the making."""
 
-    def __init__(self, store: Store, folder: str) -> None:
+    def __init__(self, store: Store, home: str) -> None:
         self.store = store
-        self.folder = folder
+        self.key = home.rpartition("/")[2]
+        self.folder = f"{home}/{uuid.uuid4().hex[:8]}"
         self.summary: dict[str, Any] = {}
         self.warnings: list[str] = []
         #: Stands for whatever in the content does not follow from the key.
@@ -59,7 +60,7 @@ def find_output(store: Store, home: str) -> Output | None:
 
 
 def make_output(store: Store, home: str, make: Callable[[Draft], None]) -> Output:
-    draft = Draft(store, f"{home}/{uuid.uuid4().hex[:8]}")
+    draft = Draft(store, home)
     try:
         make(draft)
     except BaseException:

@@ -1,13 +1,14 @@
 """The whole model: preprocessing, a network, and each target's way to read its scores."""
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from .errors import InputError
 from .features import MISSING_SLOT, FittedTarget, Layout
 from .models import Inputs, Shape, build_network
 from .preprocess import Preprocess, is_present
-from .spec import Spec
+from .spec.model import Model
+from .tensor_files import read_tensors, write_tensors
 
 WEIGHTS = "weights.safetensors"
 
@@ -15,46 +16,80 @@ WEIGHTS = "weights.safetensors"
 class Predictor(nn.Module):
     prior: Tensor
 
-    def __init__(self, spec: Spec, layout: Layout) -> None:
+    def __init__(self, model: Model, layout: Layout) -> None:
         super().__init__()
-        self.layout = layout
+        self.model, self.layout = model, layout
         self.preprocess = Preprocess(layout.numbers)
         # Scores are offsets from the constant predictor's, so training starts from its loss.
-        self.register_buffer("prior", torch.cat([_prior(target) for target in layout.targets]))
-        slots = [feature.slots for feature in layout.categorical]
-        shape = Shape(self.preprocess.width, slots, len(self.prior))
-        if layout.windows:
-            shape = shape._replace(
-                length=layout.windows.length, every_step=layout.windows.every_step
-            )
-        self.network = build_network(spec.model, shape)
+        self.register_buffer("prior", torch.cat([_prior(layout, t) for t in layout.targets]))
+        self._has_prior = bool(self.prior.any())
+        self._widths = [target.width for target in layout.targets]
+        windows = layout.windows
+        self.shape = Shape(
+            numbers=self.preprocess.width,
+            categories=[feature.slots for feature in layout.categorical],
+            outputs=len(self.prior),
+            length=windows and windows.length,
+            every_step=bool(windows and windows.every_step),
+            sample=tuple(layout.samples.shape) if layout.samples else None,
+            percentiles=[feature.percentiles for feature in layout.numeric],
+        )
+        self.network = build_network(model, self.shape)
+        self._axes = 3 if self.shape.every_step else 2
 
     def scores(self, inputs: Inputs) -> list[Tensor]:
-        """For each target: its standardised value, or its logits."""
-        scores = self.network(inputs) + self.prior
-        widths = [target.width for target in self.layout.targets]
-        return [scores] if len(widths) == 1 else list(scores.split(widths, -1))
+        """For each target: its standardised value, or its logits. An ensemble's come first."""
+        scores = self.network(inputs)
+        if scores.dim() - self._axes not in (0, 1) or scores.shape[-1] != self.shape.outputs:
+            steps = "length, " * self.shape.every_step
+            raise InputError(
+                f"{self.model.name} returned the shape {list(scores.shape)}. It must return "
+                f"[batch, {steps}{self.shape.outputs}]."
+            )
+        scores = scores + self.prior if self._has_prior else scores
+        return [scores] if len(self._widths) == 1 else list(scores.split(self._widths, -1))
 
-    def predict(self, inputs: Inputs) -> list[Tensor]:
-        """For each target: its value, or its probabilities."""
-        return list(map(_read, self.layout.targets, self.scores(inputs)))
+    def merged(self, values: Tensor) -> Tensor:
+        """The mean over an ensemble's members."""
+        return values.mean(0) if values.dim() > self._axes else values
 
-    def forward(self, raw_numbers: Tensor, categories: Tensor) -> list[Tensor]:
-        numbers = self.preprocess(raw_numbers)
-        if self.layout.windows is None:
-            return self.predict(Inputs(numbers, categories))
-        # There is no input for a mask: padding is the steps in front that have no value at all.
-        real = rows_present(raw_numbers, categories).float().cumsum(1) > 0
-        return self.predict(mask_padding(numbers, categories, real))
+    def read(self, scores: list[Tensor]) -> list[Tensor]:
+        """For each target its value or its probabilities, then the weighted score if any."""
+        outputs: dict[str, Tensor] = {}
+        for target, score in zip(self.layout.targets, scores, strict=True):
+            if target.task == "regression":
+                outputs[target.column] = _unscaled(target, self.merged(score))
+            else:
+                chances = self.merged(
+                    score.sigmoid() if target.task == "binary" else score.softmax(-1)
+                )
+                outputs[target.column] = (
+                    chances * outputs[target.given] if target.given else chances
+                )
+        terms = [
+            outputs[name].double() * scores[0].new_tensor([weight], dtype=torch.float64)
+            for name, weight in self.layout.score.items()
+        ]
+        return [*outputs.values(), *([sum(terms[1:], terms[0])] if terms else [])]
+
+    def forward(
+        self, raw_numbers: Tensor, categories: Tensor, samples: Tensor | None = None
+    ) -> list[Tensor]:
+        inputs = Inputs(self.preprocess(raw_numbers), categories, samples=samples)
+        if self.layout.windows:
+            # There is no input for a mask: padding is the steps in front that have no value.
+            real = rows_present(raw_numbers, categories).float().cumsum(1) > 0
+            inputs = mask_padding(inputs.numbers, categories, real)
+        return self.read(self.scores(inputs))
 
     def to_bytes(self) -> bytes:
-        tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
-        return safetensors.torch.save(tensors, metadata={"userfold_format": "1"})
+        return write_tensors(self.state_dict(), {"model": self.model.model_dump()})
 
     @classmethod
-    def from_bytes(cls, content: bytes, spec: Spec, layout: Layout) -> "Predictor":
-        predictor = cls(spec, layout)
-        predictor.load_state_dict(safetensors.torch.load(content))
+    def from_bytes(cls, content: bytes, layout: Layout) -> "Predictor":
+        tensors, header = read_tensors(content, WEIGHTS)
+        predictor = cls(Model.model_validate(header["model"]), layout)
+        predictor.load_state_dict(tensors)
         return predictor.eval()
 
 
@@ -71,16 +106,16 @@ def mask_padding(numbers: Tensor, categories: Tensor, real: Tensor) -> Inputs:
     return Inputs(numbers * mask[..., None] if numbers.shape[-1] else numbers, categories, mask)
 
 
-def _prior(target: FittedTarget) -> Tensor:
+def _prior(layout: Layout, target: FittedTarget) -> Tensor:
     if target.task == "regression":
         return torch.zeros(1)
     shares = torch.tensor(target.constant)
-    return shares.logit(1e-7) if target.task == "binary" else shares.log()
+    if target.given:
+        shares /= layout.targets[layout.position(target.given)].constant[0]
+    return shares.logit(1e-6) if target.task == "binary" else shares.log()
 
 
-def _read(target: FittedTarget, scores: Tensor) -> Tensor:
-    if target.task != "regression":
-        return scores.sigmoid() if target.task == "binary" else scores.softmax(-1)
+def _unscaled(target: FittedTarget, scores: Tensor) -> Tensor:
     # As tensors, or export would round them to float32.
     mean, std = (
         scores.new_tensor([x], dtype=torch.float64) for x in (*target.constant, target.std)

@@ -1,5 +1,6 @@
 """A run's records in the store, and how its steps hand over to each other."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 from .documents import Document, fingerprint
 from .errors import Failure, InputError
 from .outputs import Draft, Output, code_version, find_output, make_output
+from .plugins import look_in
 from .progress import emit
 from .spec import Spec
 from .store import Store, open_store
@@ -33,6 +35,7 @@ class Snapshot(Document):
     lookup_files: list[SourceFile]
     force: bool
     code: str
+    plugins: dict[str, str]  # a hash of the source of each of the user's classes
     fingerprint: str
     #: The version to beat: the live one or, if this very job made that, the one that it beat.
     rival: int | None
@@ -94,6 +97,8 @@ class Step:
                 "the run's images from one commit, and do not move their tags during a run."
             )
 
+        look_in(self.spec.code)
+
     def receive(self, artifact: Artifact) -> Output:
         handover = _read_handover(artifact)
         record = self.store.load(f"{handover.run_folder}/{handover.step}.json", StepRecord)
@@ -138,7 +143,7 @@ def _read_handover(artifact: Artifact) -> Handover:
 def running(name: str, snapshot: Artifact | None, result: Artifact) -> Iterator[Step]:
     """Runs a step's work, records it, and turns a known failure into a message and a status."""
     step = Step(name)
-    emit("start", name)
+    emit("start", name, process=os.getpid())
     try:
         if snapshot is not None:
             step.join(snapshot)

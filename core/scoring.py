@@ -22,6 +22,8 @@ _ROW = " row"  # padded, as no column's name is
 
 def score_files(bundle: Bundle, data: Data, location: str, destination: str) -> int:
     """Returns the number of rows."""
+    if bundle.layout.samples and data.samples:
+        bundle.layout.samples.source = data.samples
     source = _open_source(bundle, data.model_copy(update={"path": location}), destination)
     echoed = [name for name in (data.user, data.time) if name and name in source.schema.names]
 
@@ -32,8 +34,10 @@ def score_files(bundle: Bundle, data: Data, location: str, destination: str) -> 
             rows = slice(done, done := done + len(table))
             values = [every[rows] for every in stored] if stored else _score(bundle, table)
             columns = {name: table[name] for name in echoed}
-            for target, predicted in zip(bundle.layout.targets, values, strict=True):
+            for target, predicted in zip(bundle.layout.targets, values, strict=False):
                 columns[f"{target.column}_pred"] = _as_column(target, predicted)
+            if bundle.layout.score:
+                columns["score"] = pa.array(np.asarray(values[-1]))
             yield pa.table(columns)
 
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:

@@ -46,7 +46,9 @@ def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, K
         check_usable(columns[name], as_number=kind == "numeric")
     for target in spec.targets:
         check_usable(columns[target.column], as_number=target.task == "regression")
-    if not kinds:
+    for name in filter(None, (spec.data.weight, spec.data.veto)):
+        check_usable(columns[name], as_number=True)
+    if not kinds and not spec.data.samples:
         raise InputError("No column is left to be a feature. Check the `features` section.")
     return kinds, warnings
 

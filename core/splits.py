@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from .documents import Document
 from .outputs import Output
+from .parallel import in_threads
 from .store import Store
 from .tables.columns import Column
 
@@ -16,6 +17,15 @@ SPLITS = ("train", "val", "test")
 
 class SplitColumns(Document):
     columns: dict[str, Column]
+
+
+class Shard(NamedTuple):
+    """A row group. With windows, it holds whole users."""
+
+    file: str
+    group: int
+    rows: int
+    metadata: pq.FileMetaData  # of the file, so that its footer is parsed once
 
 
 class Splits(NamedTuple):
@@ -28,9 +38,26 @@ class Splits(NamedTuple):
     def rows(self, split: str) -> int:
         return self.output.summary["splits"][split]["rows"]
 
+    def users(self, split: str) -> int:
+        return self.output.summary["splits"][split]["users"]
+
     def files(self, split: str) -> list[str]:
         names = sorted(name for name in self.output.files if name.startswith(f"{split}/"))
         return [self.output.path(name) for name in names]
+
+    def shards(self, split: str) -> list[Shard]:
+        def shards_of(file: str) -> list[Shard]:
+            with self.store.open(file) as stream:
+                metadata = pq.read_metadata(stream)
+            groups = range(metadata.num_row_groups)
+            return [Shard(file, n, metadata.row_group(n).num_rows, metadata) for n in groups]
+
+        return [shard for shards in in_threads(shards_of, self.files(split)) for shard in shards]
+
+    def read_shard(self, shard: Shard, columns: list[str]) -> pa.Table:
+        with self.store.open(shard.file) as stream:
+            parquet = pq.ParquetFile(stream, metadata=shard.metadata, pre_buffer=False)
+            return parquet.read_row_group(shard.group, columns, use_threads=False)
 
     def read(self, file: str, columns: list[str]) -> Iterator[pa.Table]:
         """A row group at a time."""

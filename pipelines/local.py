@@ -3,13 +3,15 @@
 import io
 import json
 import logging
+import os
 import shlex
+import signal
 import tempfile
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from kfp.local import subprocess_task_handler
 from ..core.errors import Failure, InputError, nearest
 from ..core.locations import DEFAULT_STORE, absolute
 from ..core.progress import EVENT_PREFIX, EVENTS_VARIABLE
+from ..core.signals import on_stop_signals
 from ..core.spec import Spec, dump_spec
 from .graph import STEPS, steps
 from .result import RunResult, read_result
@@ -80,6 +83,7 @@ def _kfp_tamed(log: "_StepLog") -> Iterator[None]:
     try:
         with (
             redirect_stdout(log),
+            on_stop_signals(log.stop),
             warnings.catch_warnings(action="ignore"),
             mock.patch.object(subprocess_task_handler, "replace_python_executable", _use_python),
         ):
@@ -105,6 +109,15 @@ class _StepLog(io.StringIO):
         self._tail: deque[str] = deque(maxlen=60)
         self._step = STEPS[0]
         self._error: dict[str, Any] | None = None
+        self._process: int | None = None
+        self._stopping = False
+
+    def stop(self) -> None:
+        """The running step decides how to end, so that training can save a checkpoint first."""
+        self._stopping = True
+        if self._process:
+            with suppress(ProcessLookupError):
+                os.kill(self._process, signal.SIGTERM)
 
     def write(self, text: str) -> int:
         *lines, self._unfinished = (self._unfinished + text).split("\n")
@@ -119,7 +132,12 @@ class _StepLog(io.StringIO):
     def _note(self, event: dict[str, Any]) -> None:
         if event["kind"] == "start":
             self._step = event["text"]
+            self._process = event["process"]
             self._tail.clear()
+            if self._stopping:
+                self.stop()
+        elif event["kind"] == "done":
+            self._process = None
         elif event["kind"] == "error":
             self._error = event
         self._listen(event)
@@ -128,6 +146,8 @@ class _StepLog(io.StringIO):
         if self._error:
             kind = InputError if self._error["status"] == InputError.exit_status else Failure
             return kind(self._error["text"])
+        if self._stopping:
+            return Failure(f"Stopped during {self._step}. The steps before it are kept.")
         if "finished with status" not in str(error):
             return Failure(str(error))
         output = "\n".join(self._tail) or "It left no message: it may have run out of memory."

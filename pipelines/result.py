@@ -45,6 +45,8 @@ def read_result(location: str, name: str, run: str, steps: Sequence[str]) -> Run
             result.artifacts["splits"] = store.uri(output.folder)
         elif step == "compute-stats":
             result.artifacts["stats"] = store.uri(output.path("stats.json"))
+        elif step == "train":
+            result.artifacts["checkpoints"] = store.uri(output.summary["checkpoints"])
         elif step == "evaluate":
             result.artifacts["report"] = store.uri(output.path(EVALUATION))
             for column, found in store.load(output.path(EVALUATION), Evaluation).targets.items():

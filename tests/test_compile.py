@@ -41,8 +41,8 @@ def test_the_run_form_is_short_and_has_every_default(compile_with):
     assert compiled.defaults == {
         "data_path": "s3://data/events",
         "store": "s3://a/b",
-        "epochs": 50,
-        "learning_rate": pytest.approx(0.002),
+        "epochs": 100,
+        "learning_rate": pytest.approx(0.004),
         "gpus": "2",  # as text, or the driver requests none
         "image": "i:1",
         "force": False,

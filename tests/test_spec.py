@@ -45,7 +45,7 @@ def test_ratios_need_not_sum_exactly_in_floating_point():
         ("trian: {epochs: 3}", "unknown key 'trian'. Did you mean 'train'"),
         ("train: {epoch: 3}", "train: unknown key 'epoch'. Did you mean 'epochs'"),
         ("train: {epochs: many}", "train.epochs: should be a valid integer.*'many'"),
-        ("train: {epochs: 0}", "train.epochs: should be greater than 0"),
+        ("train: {epochs: 0}", "train: epochs should be greater than 0"),
         ("train: {learning_rate: nan}", "train.learning_rate"),
         ("train: 5", "train: expected keys"),
         ("split: {train: 0.8}", "sum to 1.1"),

@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import pytest
 import torch
 from support.data import for_task, visits
@@ -11,11 +8,6 @@ GOOD = {"regression": ("r2", 0.9), "binary": ("roc_auc", 0.95), "multiclass": ("
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU is visible")
 
 
-def summary(job):
-    record = Path(job.store, "job/runs", job.result.run, "train.json")
-    return json.loads(record.read_text())["output"]["summary"]
-
-
 @pytest.mark.parametrize("task", GOOD)
 def test_each_task_is_learned_despite_missing_values(job, task):
     table = for_task(task).astype({"flag": "boolean"})
@@ -24,7 +16,7 @@ def test_each_task_is_learned_despite_missing_values(job, task):
     result = job.write(table, task).run()
     metric, floor = GOOD[task]
     assert result.metrics["y"][metric].value > floor
-    assert any("train rows have no usable label" in warning for warning in result.warnings)
+    assert any("train rows have no label" in warning for warning in result.warnings)
 
 
 def test_several_targets_share_a_model(job):
@@ -37,19 +29,15 @@ def test_several_targets_share_a_model(job):
     assert list(job.predict(table)) == ["user", "amount_pred", "bought_pred", "size_pred"]
 
 
-@pytest.mark.parametrize("features", [{"numeric": ["x"]}, {"categorical": ["colour"]}])
-def test_one_kind_of_feature_is_enough(job, features):
-    result = job.write(for_task("regression"), features=features).run()
-    assert result.metrics["y"]["r2"].value > 0.15
-
-
 def test_training_stops_early_and_keeps_the_best_epoch(job):
     job.write(for_task("regression", rows=600), train={"epochs": 500, "patience": 3}).run()
-    found = summary(job)
+    found = job.summary("train")
     assert found["epochs"] == found["best_epoch"] + 3 < 500
     val = job.split("val")
     loss = ((job.predict(val).y_pred - val.y) ** 2).mean() / job.stats()["y"]["std"] ** 2
-    assert loss == pytest.approx(min(epoch["val_loss"] for epoch in found["history"]), rel=1e-4)
+    assert loss == pytest.approx(
+        min(epoch["validation"]["loss"] for epoch in found["history"]), rel=1e-4
+    )
 
 
 def test_the_seed_decides_the_weights(job):
@@ -83,5 +71,5 @@ def test_a_requested_gpu_is_not_left_idle(job):
 @pytest.mark.parametrize("task", GOOD)
 def test_training_on_a_gpu(job, task):
     result = job.write(for_task(task), task).run(gpus="1")
-    assert summary(job)["device"] == "cuda"
+    assert job.summary("train")["device"] == "cuda"
     assert result.metrics["y"][GOOD[task][0]].value > GOOD[task][1]

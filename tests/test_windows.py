@@ -10,10 +10,10 @@ from userfold.core import InputError, load_spec
 from userfold.core.examples import Examples
 from userfold.core.features import FittedTarget, Layout, NumberFeature
 from userfold.core.models import Inputs, Shape, build_network
-from userfold.core.predictor import Predictor
+from userfold.core.preprocess import Preprocess
 from userfold.core.series import Windows
 from userfold.core.spec import parse_spec
-from userfold.core.spec.schema import Model
+from userfold.core.spec.model import Model
 from userfold.core.tables import ordering
 
 MODELS = ["gru", "lstm", "tcn"]
@@ -33,8 +33,9 @@ def series(users=40, steps=40):
 
 
 def write(job, table, model="gru", task="regression", **window):
-    sections = {"data": {"time": "t"}, "window": {"length": 5} | window}
-    return job.write(table, task, model={"name": model, "hidden": [16]}, **sections)
+    sections = {"data": {"time": "t"}, "window": {"length": 5} | window, "train": {"epochs": 12}}
+    exact = {"jitter": 0} if model in MODELS else {}
+    return job.write(table, task, model={"name": model, "hidden": [16]} | exact, **sections)
 
 
 def examples_of(table, stride=None, **settings):
@@ -48,7 +49,7 @@ def examples_of(table, stride=None, **settings):
         windows=Windows(**usual | settings),
     )
     rows = pa.Table.from_pandas(table.assign(x=table.index + 0.0, y=table.index + 0.0))
-    return Examples.encode(rows, Predictor(parse_spec(SPEC), layout), stride)
+    return Examples.encode(rows, layout, Preprocess(layout.numbers), stride)
 
 
 @given(
@@ -65,7 +66,7 @@ def test_a_window_holds_the_past_of_its_own_series(rows, length, horizon, max_ga
     found = examples_of(
         table, length=length, horizon=horizon, max_gap=max_gap, every_step=every_step
     )
-    [(inputs, labels)] = found.batches(len(table))
+    [(inputs, labels, _)] = found.batches(len(table), found.chosen)
     for row in table.index:
         own = list(table.index[member == member[row]])
         past = [other for other in own if other <= row][-length:]
@@ -95,7 +96,9 @@ def test_memory_does_not_grow_with_the_length():
 @pytest.mark.parametrize("name", MODELS)
 def test_a_step_sees_neither_later_steps_nor_padding(name):
     torch.manual_seed(0)
-    network = build_network(Model(name=name), Shape(2, [4], 1, length=9, every_step=True)).eval()
+    network = build_network(
+        Model(name=name, hidden=[8, 8]), Shape(2, [4], 1, length=9, every_step=True)
+    ).eval()
     numbers, categories = torch.randn(1, 9, 2), torch.randint(4, (1, 9, 1))
     whole = network(Inputs(numbers, categories, torch.ones(1, 9)))
     # The first five steps again, behind four of padding.

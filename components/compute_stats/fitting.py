@@ -1,8 +1,11 @@
 """From statistics to what the model keeps of each column."""
 
+import numpy as np
+
 from ...core.errors import InputError, nearest, some
-from ...core.features import FittedTarget, NumberFeature
+from ...core.features import FittedTarget, Layout, NumberFeature
 from ...core.spec.schema import Features, Target
+from ...core.splits import Splits
 from ...core.stats import ColumnStats
 from ...core.tables.cells import FLAGS
 from ...core.tables.columns import Column
@@ -19,7 +22,9 @@ def fit_numeric(column: Column, stats: ColumnStats, settings: Features) -> Numbe
         if settings.calendar is None
         else column.name in settings.calendar
     )
-    feature = _number_feature(column, stats, fit_chain(chain, stats))
+    operations, percentiles = fit_chain(chain, stats)
+    feature = _number_feature(column, stats, operations)
+    feature.percentiles = percentiles
     feature.calendar = dated and stats.min != stats.max
     if chain != ["zscore"] and stats.count:  # the others are chosen for skewed columns
         feature.fill = stats.quantiles[50]
@@ -79,7 +84,9 @@ def fit_target(
     name = target.column
     if not stats.count:
         raise InputError(f"No training row has a value for the target {name!r}. Check the column.")
-    fitted = FittedTarget(column=name, task=target.task, source=column.type, constant=[])
+    fitted = FittedTarget(
+        column=name, task=target.task, source=column.type, constant=[], given=target.given
+    )
     if target.task == "regression":
         fitted.constant, fitted.std = [stats.mean or 0.0], stats.std or 1.0
         return fitted
@@ -107,6 +114,29 @@ def fit_target(
             "nothing to learn. Add users with other labels."
         )
     return fitted
+
+
+def settle_labels(layout: Layout, splits: Splits) -> None:
+    """Vetoes, conditions and weights span columns, so they take a pass of their own."""
+    if not (layout.veto or layout.weight or any(target.given for target in layout.targets)):
+        return
+    sums, counts, weight = np.zeros(len(layout.targets)), np.zeros(len(layout.targets)), 0.0
+    for table in splits.tables("train", layout.label_columns):
+        labels = layout.labels(table)
+        sums += np.nansum(labels, 0)
+        counts += np.isfinite(labels).sum(0)
+        weight += layout.row_weights(table).sum()
+    if not weight:
+        raise InputError(f"All training rows have {layout.weight!r} 0. Check data.weight.")
+    layout.mean_weight = float(weight / splits.rows("train"))
+    for target, total, count in zip(layout.targets, sums, counts, strict=True):
+        if target.task == "binary":
+            if not total:
+                raise InputError(
+                    f"No training row of {target.column!r} is still positive after data.veto and "
+                    "`given`. Check those columns."
+                )
+            target.constant = [float(total / count)]
 
 
 def _natural(label: str) -> tuple[float, str]:

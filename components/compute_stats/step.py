@@ -8,15 +8,24 @@ from ...core.outputs import Draft, Output
 from ...core.parallel import in_threads
 from ...core.progress import Bar
 from ...core.runs import Step
+from ...core.samples import SampleInput
 from ...core.selection import select_features
 from ...core.series import Windows
 from ...core.spec import Spec
-from ...core.spec.schema import Kind
+from ...core.spec.schema import Kind, Samples
 from ...core.splits import Splits
 from ...core.stats import ColumnStats, Stats
 from ...core.tables.cells import as_numbers
 from ...core.tables.columns import Column
-from .fitting import MAX_CLASSES, fit_binary, fit_numeric, fit_target, two_meanings, with_moments
+from .fitting import (
+    MAX_CLASSES,
+    fit_binary,
+    fit_numeric,
+    fit_target,
+    settle_labels,
+    two_meanings,
+    with_moments,
+)
 from .labels import LabelSummary
 from .numbers import NumberSummary
 from .suspects import ROWS_SAMPLED, suspicions
@@ -24,8 +33,13 @@ from .suspects import ROWS_SAMPLED, suspicions
 
 def compute_stats(step: Step, splits: Output) -> Output:
     spec = step.spec
+    data = spec.data.model_dump(include={"samples", "weight", "veto"})
+    loader = step.snapshot.plugins.get(spec.data.samples.dataset) if spec.data.samples else None
+    labels = [
+        target.model_dump(exclude={"weight", "loss", "loss_options"}) for target in spec.targets
+    ]
     return step.produce(
-        [splits.digest, spec.features, spec.targets, Windows.of(spec)],
+        [splits.digest, spec.features, labels, spec.score, Windows.of(spec), data, loader],
         lambda draft: _compute(spec, Splits(step.store, splits), draft),
     )
 
@@ -73,10 +87,23 @@ def _compute(spec: Spec, splits: Splits, draft: Draft) -> None:
         whole.merge(part)
     stats = {name: summary.result() for name, summary in (whole.numbers | whole.labels).items()}
     layout = _fit(spec, kinds, columns, stats, draft.warnings)
+    layout.users, layout.rows = splits.users("train"), splits.rows("train")
+    layout.score = spec.score
+    layout.veto, layout.weight = spec.data.veto, spec.data.weight
+    settle_labels(layout, splits)
+    if spec.data.samples:
+        layout.samples = _measure_samples(spec.data.samples, splits)
     sample = _sample(splits, [spec.data.user, *layout.columns])
     draft.warnings += suspicions(layout, stats, sample, spec.data.user)
     draft.write("stats.json", Stats(rows=splits.rows("train"), columns=stats).to_bytes())
     draft.write("features.json", layout.to_bytes())
+
+
+def _measure_samples(source: Samples, splits: Splits) -> SampleInput:
+    samples = SampleInput(source=source, shape=[])
+    first = next(splits.tables("train", [source.column]))[:1]
+    samples.shape = list(next(samples.load(samples.uris(first), [[0]])).shape[1:])
+    return samples
 
 
 def _sample(splits: Splits, columns: list[str]) -> pa.Table:

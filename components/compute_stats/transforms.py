@@ -1,5 +1,7 @@
 """Fits a chain of transforms to a column's statistics, with no second pass over the data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...core.stats import LEVELS, ColumnStats
@@ -8,10 +10,10 @@ from ...core.transforms import Operation, apply
 _KNOT_STRIDE = 4  # of the 101 percentiles
 
 
-def fit_chain(chain: list[str], stats: ColumnStats) -> list[Operation]:
-    """All transforms keep order, so the percentiles can be carried through the chain."""
+def fit_chain(chain: Sequence[str], stats: ColumnStats) -> tuple[list[Operation], list[float]]:
+    """The operations, and the percentiles after them: all keep order, so those carry through."""
     if stats.min == stats.max:  # it taught nothing, so other values must change nothing
-        return [affine(stats.mean or 0.0, 0.0)]
+        return [affine(stats.mean or 0.0, 0.0)], [0.0]
     percentiles, operations = np.array(stats.quantiles), []
     for name in chain:
         if name == "none":
@@ -23,7 +25,7 @@ def fit_chain(chain: list[str], stats: ColumnStats) -> list[Operation]:
             operation = _fit(name, percentiles, stats.mean or 0.0, stats.std or 0.0)
         operations.append(operation)
         percentiles = apply(operation.kind, np.array(operation.values), percentiles, np)
-    return operations
+    return operations, percentiles.tolist()
 
 
 def affine(center: float, spread: float) -> Operation:

@@ -27,7 +27,7 @@ def _evaluate(step: Step, splits: Splits, stats: Output, model: Output, draft: D
 
     spec, rival = step.spec, step.snapshot.rival
     layout = step.store.load(stats.path("features.json"), Layout)
-    predictor = Predictor.from_bytes(step.store.require(model.path(WEIGHTS)), spec, layout)
+    predictor = Predictor.from_bytes(step.store.require(model.path(WEIGHTS)), layout)
     live = Registry(step.store, spec.name).bundle(rival) if rival else None
     incomparable = why_incomparable(live, layout, splits.columns()) if live else ""
     scored = score_test_users(splits, spec.data.user, predictor, None if incomparable else live)

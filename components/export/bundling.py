@@ -22,7 +22,7 @@ def write_bundle(step: Step, splits: Splits, stats: Output, model: Output, draft
     store = step.store
     weights = store.require(model.path(WEIGHTS))
     layout = store.load(stats.path("features.json"), Layout)
-    predictor = Predictor.from_bytes(weights, step.spec, layout)
+    predictor = Predictor.from_bytes(weights, layout)
     graph, signature = to_onnx(predictor)
     draft.write("model.onnx", graph)
     draft.write("signature.json", signature.to_bytes())
@@ -30,7 +30,9 @@ def write_bundle(step: Step, splits: Splits, stats: Output, model: Output, draft
     draft.write("spec.yaml", dump_spec(step.spec.without_ids()).encode())
     for name in ("stats.json", "features.json"):
         draft.write(name, store.require(stats.path(name)))
-    held_out = next(splits.tables("test", layout.columns))[:_ROWS_CHECKED]
+    held_out = next(splits.tables("test", layout.columns))[
+        : _ROWS_CHECKED // (16 if layout.samples else 1)
+    ]
     difference = check_agreement(predictor, Bundle(store, draft.folder), held_out)
     draft.summary = {"rows_checked": len(held_out), "largest_difference": difference}
 

@@ -24,6 +24,7 @@ from ...core.tables.cells import MISSING
 
 # Pinned low, because older Triton servers refuse IR 10.
 _IR_VERSION, _OPSET, _ML_OPSET = 8, 17, 2
+_TYPES = {"string": TensorProto.STRING, "float64": TensorProto.DOUBLE, "float32": TensorProto.FLOAT}
 
 
 class _ByColumn(nn.Module):
@@ -34,15 +35,18 @@ class _ByColumn(nn.Module):
         self.predictor = predictor
 
     def forward(self, *columns: Tensor) -> tuple[Tensor, ...]:
-        count = len(self.predictor.layout.numbers)
-        if self.predictor.layout.windows:
+        layout, samples = self.predictor.layout, None
+        if layout.windows:
             columns = tuple(column[..., None] for column in columns)
-        nothing = columns[0][..., :0]
+        nothing = (columns[-1].flatten(1) if layout.samples else columns[-1])[..., :0]
+        if layout.samples:
+            columns, samples = columns[:-1], columns[-1]
+        count = len(layout.numbers)
         numbers = (
             torch.cat([c.double() for c in columns[:count]], -1) if count else nothing.double()
         )
         categories = torch.cat(columns[count:], -1) if columns[count:] else nothing.long()
-        outputs = self.predictor(numbers, categories)
+        outputs = self.predictor(numbers, categories, samples)
         # At every step, one value is [batch, length] like the inputs.
         return tuple(
             out[..., 0] if out.dim() == 3 and out.shape[-1] == 1 else out for out in outputs
@@ -51,33 +55,27 @@ class _ByColumn(nn.Module):
 
 def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
     layout = predictor.layout
-    columns = [feature.column for feature in layout.features]
-    names = _plain_names([*columns, *(f"{target.column}_pred" for target in layout.targets)])
-    inputs, outputs = names[: len(columns)], names[len(columns) :]
-    traced = _trace(predictor)
-    graph = traced.graph
-    signature = Signature(inputs=[], outputs=[])
-    front: list[onnx.NodeProto] = []
-    declared = []
-    for index, (name, feature) in enumerate(zip(inputs, layout.features, strict=True)):
-        is_text = _traced_type(feature) != torch.float64
-        ends = [name], [f"/input/{index}"]
-        front.append(_look_up(feature, *ends) if is_text else helper.make_node("Identity", *ends))
-        kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
-        declared.append(helper.make_tensor_value_info(name, kind, ["batch", _steps(layout)]))
-        dtype = "string" if is_text else "float64"
-        signature.inputs.append(Input(name=name, column=feature.column, dtype=dtype))
-    back, results = [], []
-    for name, output, target in zip(outputs, graph.output, layout.targets, strict=True):
-        back.append(helper.make_node("Identity", [output.name], [name]))
-        kind = output.type.tensor_type.elem_type
-        shape = ["batch", target.width]
-        if layout.windows and layout.windows.every_step:
-            shape = ["batch", _steps(layout), *([target.width] if target.width > 1 else [])]
-        results.append(helper.make_tensor_value_info(name, kind, shape))
-        signature.outputs.append(
-            Prediction(name=name, target=target.column, classes=target.classes)
+    signature, graph = _signature(layout), _trace(predictor).graph
+    front, declared = [], []
+    for index, item in enumerate(signature.inputs):
+        ends = [item.name], [f"/input/{index}"]
+        is_text = item.dtype == "string"
+        front.append(
+            _look_up(layout.features[index], *ends)
+            if is_text
+            else helper.make_node("Identity", *ends)
         )
+        shape = ["batch", *(item.shape or [_steps(layout)])]
+        declared.append(helper.make_tensor_value_info(item.name, _TYPES[item.dtype], shape))
+    back, results = [], []
+    for item, output in zip(signature.outputs, graph.output, strict=True):
+        back.append(helper.make_node("Identity", [output.name], [item.name]))
+        width = layout.targets[layout.position(item.target)].width if item.target else 1
+        shape = ["batch", width]
+        if predictor.shape.every_step:
+            shape = ["batch", _steps(layout), *([width] if width > 1 else [])]
+        kind = output.type.tensor_type.elem_type
+        results.append(helper.make_tensor_value_info(item.name, kind, shape))
     model = helper.make_model(
         helper.make_graph(
             [*front, *graph.node, *back], "userfold", declared, results, graph.initializer
@@ -93,6 +91,29 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
     return model.SerializeToString(), signature
 
 
+def _signature(layout: Layout) -> Signature:
+    inputs = [
+        Input(
+            name=f.column,
+            column=f.column,
+            dtype="float64" if _traced_type(f) == torch.float64 else "string",
+        )
+        for f in layout.features
+    ]
+    if samples := layout.samples:
+        column = samples.source.column
+        inputs.append(Input(name=column, column=column, dtype="float32", shape=samples.shape))
+    outputs = [
+        Prediction(name=f"{target.column}_pred", target=target.column, classes=target.classes)
+        for target in layout.targets
+    ]
+    outputs += [Prediction(name="score", target=None)] if layout.score else []
+    items = [*inputs, *outputs]
+    for item, name in zip(items, _plain_names(item.name for item in items), strict=True):
+        item.name = name
+    return Signature(inputs=inputs, outputs=outputs)
+
+
 def _steps(layout: Layout) -> int:
     return layout.windows.length if layout.windows else 1
 
@@ -104,19 +125,18 @@ def _traced_type(feature: NumberFeature | CategoryFeature) -> torch.dtype:
 
 
 def _trace(predictor: Predictor) -> onnx.ModelProto:
-    features = predictor.layout.features
+    layout = predictor.layout
+    example = [torch.zeros(2, _steps(layout), dtype=_traced_type(f)) for f in layout.features]
+    example += [torch.zeros(2, *layout.samples.shape)] if layout.samples else []
     # With a slash, which no column's plain name has.
-    inputs = [f"/input/{index}" for index in range(len(features))]
-    outputs = [f"/output/{index}" for index in range(len(predictor.layout.targets))]
+    inputs = [f"/input/{index}" for index in range(len(example))]
+    outputs = [f"/output/{index}" for index in range(len(layout.targets) + bool(layout.score))]
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # what tracing gets wrong, the check against torch finds
         torch.onnx.export(
             _ByColumn(predictor).eval(),
-            tuple(
-                torch.zeros(2, _steps(predictor.layout), dtype=_traced_type(feature))
-                for feature in features
-            ),
+            tuple(example),
             buffer,  # pyright: ignore[reportArgumentType]
             input_names=inputs,
             output_names=outputs,

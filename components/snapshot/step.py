@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from ...core.documents import fingerprint
 from ...core.errors import InputError
 from ...core.outputs import code_version
+from ...core.plugins import look_in, source_version
 from ...core.progress import emit
 from ...core.registry import Registry
 from ...core.runs import Snapshot, Step
@@ -26,8 +27,12 @@ def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) 
     for column, key in named.items():
         source.require(column, key)
 
+    look_in(spec.code)
+    plugins = {path: source_version(path) for path in spec.classes()}
     step.store.prepare()
-    job = fingerprint(spec.model_dump(exclude={"cluster"}), files, lookup_files, code_version())
+    job = fingerprint(
+        spec.model_dump(exclude={"cluster"}), files, lookup_files, code_version(), plugins
+    )
     live = Registry(step.store, spec.name).live()
     repeat = live is not None and live.fingerprint == job and not force
     step.snapshot = Snapshot(
@@ -38,6 +43,7 @@ def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) 
         lookup_files=lookup_files,
         force=force,
         code=code_version(),
+        plugins=plugins,
         fingerprint=job,
         rival=live and (live.parent if repeat else live.number),
     )

@@ -20,9 +20,10 @@ def split_by_user(step: Step) -> Output:
     spec, files, lookup_files = step.spec, step.snapshot.files, step.snapshot.lookup_files
     source = Source(files, spec.data, spec.named_columns(), lookup_files)
     # All columns are kept, so that other features, targets or window lengths reuse the split.
+    reading = spec.data.model_dump(exclude={"samples", "weight", "veto"})
     order = spec.window and {"max_gap": spec.window.max_gap}
     output = step.produce(
-        [files, lookup_files, source.names, spec.data, spec.split, order],
+        [files, lookup_files, source.names, reading, spec.split, order],
         lambda draft: _split(step, source, draft),
     )
     for split, size in output.summary["splits"].items():

@@ -12,11 +12,18 @@ def train(
     splits: Input[Dataset],
     stats: Input[Artifact],
     model: Output[Model],
+    mlpipeline_ui_metadata: Output[Artifact],
     gpus: str = "0",
 ) -> None:
     """Trains on training users, and stops when validation users stop improving."""
-    from userfold.components.train.step import train
+    import json
+    from pathlib import Path
+
+    from userfold.components.train.step import train, viewer
     from userfold.core.runs import running
 
     with running("train", inputs, model) as step:
-        train(step, step.receive(splits), step.receive(stats), int(gpus))
+        output = train(step, step.receive(splits), step.receive(stats), int(gpus))
+        file = Path(mlpipeline_ui_metadata.path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(viewer(step, output)))

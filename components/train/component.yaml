@@ -23,6 +23,10 @@ components:
           parameterType: STRING
     outputDefinitions:
       artifacts:
+        mlpipeline_ui_metadata:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
         model:
           artifactType:
             schemaTitle: system.Model
@@ -50,12 +54,16 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef train(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Output[Model],\n    gpus: str =\
-          \ \"0\",\n) -> None:\n    \"\"\"Trains on training users, and stops when\
-          \ validation users stop improving.\"\"\"\n    from userfold.components.train.step\
-          \ import train\n    from userfold.core.runs import running\n\n    with running(\"\
-          train\", inputs, model) as step:\n        train(step, step.receive(splits),\
-          \ step.receive(stats), int(gpus))\n\n"
+          \    stats: Input[Artifact],\n    model: Output[Model],\n    mlpipeline_ui_metadata:\
+          \ Output[Artifact],\n    gpus: str = \"0\",\n) -> None:\n    \"\"\"Trains\
+          \ on training users, and stops when validation users stop improving.\"\"\
+          \"\n    import json\n    from pathlib import Path\n\n    from userfold.components.train.step\
+          \ import train, viewer\n    from userfold.core.runs import running\n\n \
+          \   with running(\"train\", inputs, model) as step:\n        output = train(step,\
+          \ step.receive(splits), step.receive(stats), int(gpus))\n        file =\
+          \ Path(mlpipeline_ui_metadata.path)\n        file.parent.mkdir(parents=True,\
+          \ exist_ok=True)\n        file.write_text(json.dumps(viewer(step, output)))\n\
+          \n"
         image: userfold:0.1.0
 pipelineInfo:
   name: train
@@ -63,6 +71,10 @@ root:
   dag:
     outputs:
       artifacts:
+        mlpipeline_ui_metadata:
+          artifactSelectors:
+          - outputArtifactKey: mlpipeline_ui_metadata
+            producerSubtask: train
         model:
           artifactSelectors:
           - outputArtifactKey: model
@@ -107,6 +119,10 @@ root:
         parameterType: STRING
   outputDefinitions:
     artifacts:
+      mlpipeline_ui_metadata:
+        artifactType:
+          schemaTitle: system.Artifact
+          schemaVersion: 0.0.1
       model:
         artifactType:
           schemaTitle: system.Model

@@ -1,29 +1,51 @@
-"""The loss over all targets. Missing labels are masked, without a wait for the GPU."""
+"""The loss over all targets. Missing labels have no weight, so nothing waits for the GPU."""
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from ...core.features import FittedTarget
+from ...core.errors import InputError
+from ...core.examples import Batch
+from ...core.plugins import build
+from ...core.spec.schema import Target
 
 
-def loss_sums(targets: list[FittedTarget], scores: list[Tensor], labels: Tensor) -> Tensor:
-    """[targets, 2]: the summed loss and the number of labels."""
-    sums = []
-    for index, (target, score) in enumerate(zip(targets, scores, strict=True)):
-        known = labels[..., index].isfinite()
-        label = labels[..., index].nan_to_num(0, 0, 0)
+class Loss(nn.Module):
+    def __init__(self, targets: list[Target]) -> None:
+        super().__init__()
+        self._targets = targets
+        self._own = nn.ModuleDict(
+            {str(i): build(t.loss, **t.loss_options) for i, t in enumerate(targets) if t.loss}
+        )
+
+    def forward(self, scores: list[Tensor], batch: Batch) -> Tensor:
+        """The mean over examples, and over an ensemble's members."""
+        labels, terms = batch.labels.nan_to_num(), []
+        for index, (target, score) in enumerate(zip(self._targets, scores, strict=True)):
+            label, weights = labels[..., index, None], batch.weights[..., index, None]
+            term = (self._each(index, score.float(), label) * weights).mean()
+            terms.append(term if target.weight == 1 else term * target.weight)
+        return sum(terms[1:], terms[0])
+
+    def _each(self, index: int, score: Tensor, label: Tensor) -> Tensor:
+        target = self._targets[index]
+        label = label.expand(*score.shape[:-1], 1)
+        if target.loss:
+            return self._by_own_class(index, score, label)
         if target.task == "regression":
-            losses = (score[..., 0] - label).square()
-        elif target.task == "binary":
-            losses = functional.binary_cross_entropy_with_logits(
-                score[..., 0], label, reduction="none"
-            )
+            return functional.mse_loss(score, label, reduction="none")
+        if target.task == "binary":
+            return functional.binary_cross_entropy_with_logits(score, label, reduction="none")
+        return -score.log_softmax(-1).gather(-1, label.long())
+
+    def _by_own_class(self, index: int, score: Tensor, label: Tensor) -> Tensor:
+        target = self._targets[index]
+        if target.task == "multiclass":
+            losses = self._own[str(index)](score.flatten(0, -2), label.flatten().long())
         else:
-            losses = -score.log_softmax(-1).gather(-1, label.long()[..., None])[..., 0]
-        sums.append(torch.stack([(losses * known).sum(), known.sum()]))
-    return torch.stack(sums)
-
-
-def mean_loss(sums: Tensor) -> Tensor:
-    return (sums[:, 0] / sums[:, 1].clamp(min=1)).sum()
+            losses = self._own[str(index)](score.flatten(), label.flatten())
+        if losses.numel() != label.numel():
+            raise InputError(
+                f"The loss {target.loss} must give a value for each example, so that missing "
+                "labels can be masked. For torch's own, set loss_options: {reduction: none}."
+            )
+        return losses.view(label.shape)

@@ -2,19 +2,41 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from .embedding import Embed
+from .embedding import Categories, Embed
 from .interface import Inputs, Shape
+
+
+def hidden_layers(widths: list[int], dropout: float) -> nn.Sequential:
+    layers = nn.Sequential()
+    for before, after in pairwise(widths):
+        layers.extend([nn.Linear(before, after), nn.ReLU(), *[nn.Dropout(dropout)] * bool(dropout)])
+    return layers
 
 
 class Mlp(nn.Module):
     def __init__(self, shape: Shape, hidden: list[int], dropout: float) -> None:
         super().__init__()
-        self.embed = Embed(shape)
-        widths = [self.embed.width, *hidden]
-        self.layers = nn.Sequential()
-        for before, after in pairwise(widths):
-            self.layers.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)])
-        self.head = nn.Linear(widths[-1], shape.outputs)
+        self.embed = Embed(shape, width=16)
+        self.layers = hidden_layers([self.embed.width, *hidden], dropout)
+        self.head = nn.Linear(hidden[-1], shape.outputs)
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.head(self.layers(self.embed(inputs)))
+
+
+class Linear(nn.Module):
+    """A weight for each number, and an offset for each category."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.numbers = nn.Linear(shape.numbers, shape.outputs) if shape.numbers else None
+        self.categories = (
+            Categories(shape.categories, shape.outputs, 0) if shape.categories else None
+        )
+        self._effects = (len(shape.categories), shape.outputs)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        parts = [self.numbers(inputs.numbers)] if self.numbers else []
+        if self.categories:
+            parts.append(self.categories(inputs.categories).view(-1, *self._effects).sum(1))
+        return parts[0] + parts[1] if len(parts) > 1 else parts[0]

@@ -1,5 +1,6 @@
 """Networks for windows. All are causal: a step's output depends on no later step."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,9 +15,17 @@ class SequenceModel(nn.Module):
     Levels and trends average noise away, which an encoder learns only from many users.
     """
 
-    def __init__(self, shape: Shape, kind: str, hidden: list[int], dropout: float) -> None:
+    spreads: Tensor
+
+    def __init__(
+        self, shape: Shape, kind: str, hidden: list[int], dropout: float, jitter: float
+    ) -> None:
         super().__init__()
         self.embed = Embed(shape)
+        self._jitter, spreads = jitter, torch.zeros(shape.numbers)
+        for index, values in enumerate(shape.percentiles):
+            spreads[index] = float(np.std(values[1:-1] or [0]))
+        self.register_buffer("spreads", spreads)
         self.length, self.every_step = shape.length or 1, shape.every_step
         if kind == "tcn":
             self.encoder = Convolutions(self.embed.width, hidden, self.length)
@@ -32,6 +41,9 @@ class SequenceModel(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         assert inputs.mask is not None
         mask = inputs.mask[..., None]
+        if self.training and self._jitter:
+            shift = torch.randn_like(inputs.numbers[:, :1]) * self.spreads
+            inputs = inputs._replace(numbers=inputs.numbers + self._jitter * shift)
         steps = self.embed(inputs) * mask
         encoded = self.encoder(steps, mask)
         encoded = encoded if self.every_step else encoded[:, -1]

@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ..images import DEFAULT_IMAGE
-from .section import OneOrMore, Section, matching
+from .section import Bytes, OneOrMore, Section, matching
 
 Cores = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?|\d+m", "cores, such as 2 or 500m"))]
-Bytes = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?[KMGT]i?", "a size, such as 8Gi"))]
 Name = Annotated[
     str, AfterValidator(matching(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", "a Kubernetes name"))
 ]

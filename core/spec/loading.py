@@ -11,8 +11,8 @@ from ..encodings import decode
 from ..errors import InputError
 from ..locations import absolute
 from .overrides import apply_override
-from .schema import Spec
-from .yaml_text import MAX_BYTES, parse_yaml
+from .schema import Spec, is_safe_name
+from .yaml_text import MAX_BYTES, Dumper, parse_yaml
 
 
 def load_spec(path: str | Path, overrides: Iterable[str] = ()) -> Spec:
@@ -41,16 +41,30 @@ def parse_spec(
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors()[:10])
         raise InputError(f"{source} is not valid:{problems}") from None
-    data = spec.data.model_copy(update={"path": absolute(spec.data.path, folder)})
-    if data.users:
-        lookup = data.users.model_copy(update={"path": absolute(data.users.path, folder)})
-        data = data.model_copy(update={"users": lookup})
-    return spec.model_copy(update={"data": data})
+    return _anchored(spec, folder)
+
+
+def _anchored(spec: Spec, folder: str | Path) -> Spec:
+    """With locations that mean the same from any working directory."""
+    fields = spec.model_dump(exclude_unset=True, exclude_none=True)
+    data = fields["data"]
+    data["path"] = absolute(spec.data.path, folder)
+    if spec.data.users:
+        data["users"]["path"] = absolute(spec.data.users.path, folder)
+    if spec.data.samples:
+        data["samples"]["root"] = absolute(spec.data.samples.root, folder)
+    if spec.classes():
+        fields["code"] = absolute(spec.code or ".", folder)
+    if spec.train.resume and not is_safe_name(spec.train.resume):
+        fields["train"]["resume"] = absolute(spec.train.resume)  # as a run printed it
+    return Spec.model_validate(fields)
 
 
 def dump_spec(spec: Spec) -> str:
     """The spec with every default filled in."""
-    return yaml.safe_dump(spec.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    return yaml.dump(
+        spec.model_dump(mode="json"), Dumper=Dumper, sort_keys=False, allow_unicode=True
+    )
 
 
 def _explain(problem: Any) -> str:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..errors import InputError
-from .yaml_text import MAX_DEPTH, parse_yaml
+from .yaml_text import MAX_DEPTH, Unquoted, parse_yaml
 
 # The run form shows no help text, so its defaults explain themselves.
 NO_OVERRIDES = "none"
@@ -50,4 +50,4 @@ def _value(text: str, override: str) -> Any:
     # Anything else is taken as typed, so that `*.csv` and `subject #` need no quotes.
     if text in ("", "null", "~") or text[0] in "[{\"'":
         return parse_yaml(text, f"The override {override!r}")
-    return text
+    return Unquoted(text)

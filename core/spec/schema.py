@@ -7,8 +7,11 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from ..errors import nearest
 from .cluster import Cluster
-from .section import Column, Columns, OneOrMore, Section
+from .model import SEQUENCE_MODELS, TABLE_MODELS, Model
+from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
+from .train import Train
 from .window import Window
 
 Task = Literal["regression", "binary", "multiclass"]
@@ -16,12 +19,18 @@ Kind = Literal["numeric", "binary", "categorical"]
 Transform = Literal["zscore", "minmax", "robust", "quantile", "signed_log", "clip", "none"]
 Chain = Annotated[list[Transform], OneOrMore]
 
-SEQUENCE_MODELS = ("gru", "lstm", "tcn")
-
 
 class UserLookup(Section):
     path: str = Field(min_length=1, description="A table with the key and the `data.user` column.")
     key: Column = Field(description="The column that both the records and this table have.")
+
+
+class Samples(Section):
+    column: Column = Field(description="The column with each row's object: a path or a URI.")
+    dataset: ClassPath = Field(description="Your class that turns the objects into tensors.")
+    options: Options = Field({}, description="Keyword arguments for that class.")
+    root: str = Field(".", description="Where relative paths start.")
+    workers: int = Field(2, ge=0, description="The processes that load samples.")
 
 
 class Data(Section):
@@ -33,6 +42,9 @@ class Data(Section):
     time: Column | None = Field(None, description="A number or date that orders a user's rows.")
     sequence: Column | None = Field(None, description="Tells apart several series of one user.")
     users: UserLookup | None = Field(None, description="For records that carry only a key.")
+    samples: Samples | None = Field(None, description="For images, arrays and other objects.")
+    weight: Column | None = Field(None, description="Each row's weight in the loss.")
+    veto: Column | None = Field(None, description="Where it is true, binary labels are negative.")
     limit: int | None = Field(
         None, ge=3, description="Use a repeatable sample of this many users. Never promotes."
     )
@@ -88,10 +100,20 @@ class Target(Section):
         None, description="The positive label of a binary target, if not 1, true or yes."
     )
 
+    given: Column | None = Field(
+        None,
+        description="An earlier binary target. This one is trained where that is positive, and "
+        "their chances are multiplied.",
+    )
+    weight: float = Field(1.0, gt=0, description="This target's weight in the loss.")
+    loss: ClassPath | None = Field(None, description="Your own loss, as `package.module:Class`.")
+    loss_options: Options = Field({}, description="Keyword arguments for that class.")
+
     @model_validator(mode="after")
-    def _positive_is_binary(self) -> Self:
-        if self.positive is not None and self.task != "binary":
-            raise ValueError("`positive` applies only to task: binary. Remove it.")
+    def _settings_suit_the_task(self) -> Self:
+        for key in ("positive", "given"):
+            if getattr(self, key) is not None and self.task != "binary":
+                raise ValueError(f"`{key}` applies only to task: binary. Remove it.")
         return self
 
 
@@ -128,35 +150,6 @@ class Split(Section):
         return self
 
 
-class Model(Section):
-    name: Literal["mlp", "gru", "lstm", "tcn"] | None = Field(
-        None, description="The architecture. By default `mlp`, or `gru` for windows."
-    )
-    hidden: Annotated[list[PositiveInt], OneOrMore] | None = Field(
-        None,
-        min_length=1,
-        description="The width of each hidden layer. The default suits the model.",
-    )
-    dropout: float = Field(0.0, ge=0, lt=1, description="The dropout rate of hidden layers.")
-
-
-class Train(Section):
-    epochs: PositiveInt = Field(50, description="The most passes over the training rows.")
-    batch_size: PositiveInt | None = Field(
-        None, description="Rows in a step. By default 32 to 1024, growing with the data."
-    )
-    learning_rate: float = Field(0.002, gt=0, description="The optimiser's step size.")
-    weight_decay: float = Field(0.01, ge=0, description="AdamW's decoupled weight decay.")
-    patience: PositiveInt = Field(
-        8, description="Stop after this many epochs without a better validation loss."
-    )
-    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the weights and the order of rows.")
-    device: Literal["auto", "cpu", "cuda"] = Field(
-        "auto",
-        description="`auto` takes a GPU if one is visible, and insists if one was requested.",
-    )
-
-
 class Gate(Section):
     tolerance: float = Field(
         0.02,
@@ -176,6 +169,12 @@ class Spec(Section):
     data: Data
     targets: Annotated[list[Target], OneOrMore] = Field(min_length=1)
     features: Features = Field(default_factory=lambda: Features.model_validate({}))
+    score: dict[Column, float] = Field(
+        {}, description="Weights by target. The weighted sum of their predictions is an output."
+    )
+    code: str | None = Field(
+        None, description="A folder to import your classes from. By default, the spec's own."
+    )
     window: Window | None = None
     split: Split = Field(default_factory=lambda: Split.model_validate({}))
     model: Model = Field(default_factory=lambda: Model.model_validate({}))
@@ -197,6 +196,7 @@ class Spec(Section):
     def _each_column_has_one_role(self) -> Self:
         targets = [target.column for target in self.targets]
         features = [name for names in (self.features.listed() or {}).values() for name in names]
+        targets += [self.data.veto] if self.data.veto else []  # it is a part of the labels
         if self.forecasts:
             features = [name for name in features if name not in targets]
         for name, count in Counter([self.data.user, *targets, *features]).items():
@@ -219,7 +219,7 @@ class Spec(Section):
         window, model = self.window, self.model.name
         if window is None and model in SEQUENCE_MODELS:
             raise ValueError(f"the model {model} reads windows. Add window: {{length: 30}}.")
-        if window and window.predict == "every" and model not in (None, *SEQUENCE_MODELS):
+        if window and window.predict == "every" and model in TABLE_MODELS:
             raise ValueError(
                 f"the model {model} would see later steps. For window.predict: every, use "
                 f"{', '.join(SEQUENCE_MODELS)}."
@@ -227,6 +227,33 @@ class Spec(Section):
         if window and window.max_gap and not self.data.time:
             raise ValueError("window.max_gap needs a time column. Set data.time.")
         return self
+
+    @model_validator(mode="after")
+    def _targets_fit_together(self) -> Self:
+        binary: list[str] = []
+        for target in self.targets:
+            if target.given and target.given not in binary:
+                raise ValueError(
+                    f"{target.column!r} is given {target.given!r}, which must be a binary target "
+                    "listed before it."
+                )
+            binary += [target.column] * (target.task == "binary")
+        if self.data.veto and not binary:
+            raise ValueError("data.veto turns binary labels negative, and no target is binary.")
+        scalars = [target.column for target in self.targets if target.task != "multiclass"]
+        for name in self.score.keys() - set(scalars):
+            raise ValueError(
+                f"score: {name!r} is not a regression or binary target. {nearest(name, scalars)}"
+            )
+        if self.data.samples and (self.window or not self.model.is_custom):
+            raise ValueError("data.samples needs your own class as model.name, and no window.")
+        return self
+
+    def classes(self) -> list[str]:
+        """The user's own, as `package.module:Class`."""
+        model = self.model.name if self.model.is_custom else None
+        dataset = self.data.samples and self.data.samples.dataset
+        return list(filter(None, [model, dataset, *(target.loss for target in self.targets)]))
 
     @property
     def forecasts(self) -> bool:
@@ -245,6 +272,9 @@ class Spec(Section):
             "features.exclude": self.features.exclude,
             **{f"features.{kind}": names for kind, names in (self.features.listed() or {}).items()},
             "targets": [target.column for target in self.targets],
+            "data.samples.column": [self.data.samples and self.data.samples.column],
+            "data.weight": [self.data.weight],
+            "data.veto": [self.data.veto],
             "data.users.key": [self.data.users and self.data.users.key],
             "data.sequence": [self.data.sequence],
             "data.time": [self.data.time],

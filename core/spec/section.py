@@ -4,9 +4,17 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    model_validator,
+)
 
 from ..errors import nearest
+from .yaml_text import Unquoted
 
 
 class Section(BaseModel):
@@ -46,3 +54,36 @@ def matching(pattern: str, what: str) -> Callable[[str], str]:
         return text
 
     return check
+
+
+def is_class_path(text: str) -> bool:
+    return re.fullmatch(_CLASS_PATH, text) is not None
+
+
+def bytes_in(size: str) -> int:
+    number, unit = size.rstrip("KMGTi"), size.lstrip("0123456789.")
+    return int(
+        float(number) * (1024 if unit.endswith("i") else 1000) ** ("KMGT".index(unit[0]) + 1)
+    )
+
+
+def _with_types(value: Any) -> Any:
+    """Options have no schema to type their scalars, so they are read as JSON would read them."""
+    if isinstance(value, dict):
+        return {key: _with_types(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_types, value))
+    if not isinstance(value, Unquoted):
+        return value
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    if re.fullmatch(r"-?(0|[1-9]\d*)", value):
+        return int(value)
+    is_float = re.fullmatch(r"-?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d+)?", value, re.IGNORECASE)
+    return float(value) if is_float else str(value)
+
+
+_CLASS_PATH = r"\w+(\.\w+)*:\w+"
+ClassPath = Annotated[str, AfterValidator(matching(_CLASS_PATH, "like package.module:Class"))]
+Bytes = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?[KMGT]i?", "a size, such as 8Gi"))]
+Options = Annotated[dict[str, Any], BeforeValidator(_with_types)]

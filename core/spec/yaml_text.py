@@ -4,6 +4,7 @@ Scalars stay text until the schema gives them a type, so a column called `no` or
 `007` is not turned into False or 7.
 """
 
+import re
 from typing import Any
 
 import yaml
@@ -17,9 +18,22 @@ MAX_VALUES = 500_000  # counted with aliases expanded
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+class Unquoted(str):
+    """A scalar that may be meant as a number or a boolean."""
+
+
+class Dumper(yaml.SafeDumper):
+    """Also quotes text such as 1e3, which is no number to PyYAML but would be to us."""
+
+
+Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?[\d.]+[eE][-+]?\d+$"), None)
+
+
 def parse_yaml(text: str, source: str) -> Any:
     if len(text) > MAX_BYTES:
         raise InputError(f"{source} is over {MAX_BYTES >> 20} MiB, the limit for a spec.")
+    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)^[ \xa0]+|(?<=[-:,])\xa0", lambda found: " " * len(found[0]), text)
     try:
         _check_nesting(text, source)
         root = yaml.compose(text, _Loader)
@@ -63,7 +77,9 @@ class _Builder:
             return self._mapping(node, depth)
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, depth + 1) for item in node.value]
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return None
+        return node.value if getattr(node, "style", None) else Unquoted(node.value)
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
         inherited: dict[str, Any] = {}

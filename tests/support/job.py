@@ -16,9 +16,10 @@ import yaml
 
 from userfold.core import load_spec
 from userfold.core.registry import find_bundle
+from userfold.core.runs import StepRecord
 from userfold.core.scoring import score_files
 from userfold.core.spec import dump_spec
-from userfold.core.store import locate
+from userfold.core.store import locate, open_store
 from userfold.pipelines import graph
 from userfold.pipelines.result import read_result
 
@@ -83,6 +84,16 @@ class Job:
             function(**arguments)
         except SystemExit as stop:
             raise stop.__context__ from None
+
+    def output(self, step):
+        record = f"job/runs/{self.result.run}/{step}.json"
+        return open_store(self.store).load(record, StepRecord).output
+
+    def summary(self, step):
+        return self.output(step).summary
+
+    def stored(self, step, name):
+        return open_store(self.store).read(self.output(step).path(name))
 
     def split(self, name):
         store, folder = locate(f"{self.result.artifacts['splits']}/{name}")

@@ -1,0 +1,142 @@
+"""An endless, shuffled and repeatable stream of batches.
+
+Data that fits is loaded once and stays on the device. Larger data comes in loads of row groups
+drawn from all files, the next being read while this one is trained on. The order follows from
+the seed and the position alone, so training can resume anywhere.
+"""
+
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from ...core.errors import InputError
+from ...core.examples import Batch, Examples
+from ...core.features import Layout
+from ...core.parallel import in_threads
+from ...core.preprocess import Preprocess
+from ...core.spec import Spec
+from ...core.spec.section import bytes_in
+from ...core.splits import Shard, Splits
+
+_CPU = torch.device("cpu")
+_LONGEST_EPOCH = 2000  # steps, unless the spec says otherwise
+
+
+@dataclass
+class Position:
+    sweep: int = 0  # passes over the data
+    load: int = 0
+    batch: int = 0
+
+
+class Feed:
+    def __init__(self, splits: Splits, layout: Layout, spec: Spec, device: torch.device) -> None:
+        self._splits, self._layout, self._device = splits, layout, device
+        self._settings = settings = spec.train
+        self._stride = spec.window.stride if spec.window else 1
+        self._preprocess = Preprocess(layout.numbers)
+        self._shards = splits.shards("train")
+        rows = splits.rows("train")
+        row_size = self._encode(splits.read_shard(self._shards[0], layout.columns)[:1]).bytes_in_row
+        budget = bytes_in(settings.memory)
+        room = torch.cuda.mem_get_info()[0] // 2 if device.type == "cuda" else budget
+        self._rows_in_load = min(budget, room) // (2 * row_size)  # one in use, and the next
+        self._resident = self._load(self._shards, device) if rows * row_size <= room else None
+        examples = self._resident.count if self._resident else rows // self._stride
+        if not examples:
+            raise _nothing_to_learn("train")
+        self.batch_size = min(settings.batch_size or _batch_size(examples), examples)
+        whole_pass = examples // self.batch_size
+        self.steps_per_epoch = settings.steps_per_epoch or min(whole_pass, _LONGEST_EPOCH)
+
+    @property
+    def is_streamed(self) -> bool:
+        return self._resident is None
+
+    def _encode(self, table: pa.Table) -> Examples:
+        return Examples.encode(table, self._layout, self._preprocess, self._stride)
+
+    def _load(self, shards: list[Shard], device: torch.device) -> Examples:
+        columns = self._layout.columns
+        tables = in_threads(
+            lambda shard: self._splits.read_shard(shard, columns), shards, workers=1
+        )
+        return Examples.join(map(self._encode, tables), sum(s.rows for s in shards), device)
+
+    def validation(self) -> Examples:
+        """All validation examples, or a sample of `val_rows`."""
+        random, most = np.random.default_rng(self._settings.val_seed), self._settings.val_rows
+        shards = self._splits.shards("val")
+        examples = self._load(_in_loads(shards, random, 4 * most * self._stride)[0], self._device)
+        if not examples.count:
+            raise _nothing_to_learn("val")
+        if examples.count > most:
+            kept = torch.from_numpy(np.sort(random.choice(examples.count, most, replace=False)))
+            examples.chosen = examples.chosen[kept.to(self._device)]
+        return examples
+
+    def batches(self, position: Position) -> Generator[Batch, None, None]:
+        """From that position, which is kept pointing at the next batch."""
+        skipped = position.batch
+        for sweep, load, examples in self._loads(position.sweep, position.load):
+            position.sweep, position.load = sweep, load
+            random = np.random.default_rng([self._settings.seed, sweep, load, 1])
+            order = torch.from_numpy(random.permutation(examples.count))
+            # The remainder waits for another shuffle, so that all batches have one shape.
+            usable = examples.count - examples.count % self.batch_size or examples.count
+            order = order[skipped * self.batch_size : usable].to(self._device, non_blocking=True)
+            batches = examples.batches(self.batch_size, examples.chosen[order])
+            del examples, order  # so that this load is gone before a third is read
+            for position.batch, batch in enumerate(batches, skipped + 1):
+                yield batch
+            skipped = 0
+
+    def _loads(self, first_sweep: int, first_load: int) -> Iterator[tuple[int, int, Examples]]:
+        if self._resident:
+            yield from ((sweep, 0, self._resident) for sweep in count(first_sweep))
+        plan = (
+            (sweep, number, shards)
+            for sweep in count(first_sweep)
+            for number, shards in enumerate(self._plan(sweep))
+            if (sweep, number) >= (first_sweep, first_load)
+        )
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(self._fetch, *next(plan))
+            while True:
+                arrived = [coming.result()]
+                coming = reader.submit(self._fetch, *next(plan))
+                yield arrived.pop()
+
+    def _plan(self, sweep: int) -> list[list[Shard]]:
+        random = np.random.default_rng([self._settings.seed, sweep])
+        return _in_loads(self._shards, random, self._rows_in_load)
+
+    def _fetch(self, sweep: int, number: int, shards: list[Shard]) -> tuple[int, int, Examples]:
+        examples = self._load(shards, _CPU)
+        if self._device.type == "cuda":
+            examples = examples.mapped(lambda t: t.pin_memory().to(self._device, non_blocking=True))
+            examples.chosen = examples.chosen.pin_memory().to(self._device, non_blocking=True)
+        return sweep, number, examples
+
+
+def _in_loads(shards: list[Shard], random: np.random.Generator, rows: int) -> list[list[Shard]]:
+    """Shuffled, in loads of equal size that hold at most about that many rows."""
+    loads = min(-(-sum(shard.rows for shard in shards) // max(rows, 1)), len(shards))
+    parts = np.array_split(random.permutation(len(shards)), loads)
+    return [[shards[index] for index in np.sort(part)] for part in parts]
+
+
+def _batch_size(examples: int) -> int:
+    return int(2 ** np.clip(np.round(np.log2(examples / 200)), 6, 10))
+
+
+def _nothing_to_learn(split: str) -> InputError:
+    return InputError(
+        f"No {split} user has a usable label. Add labelled users, or if you forecast, shorten "
+        "window.horizon."
+    )

@@ -1,0 +1,66 @@
+"""How the model does on validation users."""
+
+import math
+
+import numpy as np
+import torch
+
+from ...core.errors import InputError, nearest
+from ...core.examples import Examples, rows_at_once
+from ...core.metrics import LOWER_IS_BETTER, METRICS, metrics_for
+from ...core.predictor import Predictor
+from ...core.spec import Spec
+from .loss import Loss
+
+
+class Monitor:
+    """The one number that decides the best epoch."""
+
+    def __init__(self, spec: Spec) -> None:
+        known = {"loss": "loss"}
+        for target in spec.targets:
+            for metric in METRICS[target.task]:
+                known.setdefault(metric, name := f"{target.column}/{metric}")
+                known[name] = name
+        wanted = spec.train.monitor
+        if wanted not in known:
+            raise InputError(f"train.monitor: there is no {wanted!r}. {nearest(wanted, known)}")
+        self.name = known[wanted]
+        self._sign = 1 if self.name.rpartition("/")[2] in ("loss", *LOWER_IS_BETTER) else -1
+
+    def badness(self, measured: dict[str, float]) -> float:
+        if self.name not in measured:
+            raise InputError(
+                f"{self.name} is undefined on the validation users, who may have only one class. "
+                "Set train.monitor: loss."
+            )
+        return self._sign * measured[self.name]
+
+
+@torch.no_grad()
+def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) -> dict[str, float]:
+    """The loss, and each metric that is defined as `target/metric`."""
+    layout, device = predictor.layout, examples.labels.device
+    total, labels, outputs = torch.zeros((), device=device), [], []
+    last = (slice(None), -1) if predictor.shape.every_step else ...
+    # Forked, so that a model that draws random numbers here leaves training's own alone.
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        for batch in examples.batches(rows_at_once(layout), examples.chosen):
+            scores = predictor.scores(batch.inputs)
+            total += loss([predictor.merged(score) for score in scores], batch) * len(batch.labels)
+            labels.append(batch.labels[last].clone())
+            outputs.append([output[last].clone() for output in predictor.read(scores)])
+    measured = {"loss": total.item() / examples.count}
+    truths = torch.cat(labels).cpu().double().numpy()
+    for index, target in enumerate(layout.targets):
+        known = ~np.isnan(truths[:, index])
+        truth = truths[known, index]
+        if target.task == "regression":
+            truth = truth * target.std + target.constant[0]
+        predicted = torch.cat([output[index] for output in outputs]).cpu().numpy()[known]
+        if len(truth) and math.isfinite(measured["loss"]):
+            for name, metric in metrics_for(target.task, truth, predicted).items():
+                if math.isfinite(value := metric(np.ones(len(truth)))):
+                    measured[f"{target.column}/{name}"] = value
+    return measured
