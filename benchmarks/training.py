@@ -23,7 +23,7 @@ from userfold.core.models import build_network
 from userfold.core.spec.model import Model
 
 BATCH, LENGTH = 1024, 30
-MLP, GRU = {"name": "mlp", "hidden": [128, 128]}, {"name": "gru", "hidden": [32]}
+MLP, TCN = {"name": "mlp", "hidden": [128, 128]}, {"name": "tcn", "hidden": [32]}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -54,7 +54,7 @@ def mlp_limit(bf16: bool) -> float:
 
 
 def window_limit(bf16: bool) -> float:
-    network = build_network(Model(**GRU), Shape(len(FEATURES), [], 1, LENGTH)).to(DEVICE)
+    network = build_network(Model(**TCN), Shape(len(FEATURES), [], 1, LENGTH)).to(DEVICE)
     tensors = torch.randn(BATCH, LENGTH, len(FEATURES)), torch.ones(0), torch.ones(BATCH, LENGTH)
     return on_one_batch(network, Inputs(*(t.to(DEVICE) for t in tensors)), 200, bf16)
 
@@ -88,15 +88,15 @@ def main() -> None:
         record = store / "events/runs" / json.loads(run.output)["run"] / "train.json"
         return json.loads(record.read_text())["output"]["summary"]["examples_per_second"]
 
-    window = {"model": GRU, "window": {"length": LENGTH}}
+    window = {"model": TCN, "window": {"length": LENGTH}}
     contenders: dict[str, Callable[[], float]] = {
         "mlp: userfold": lambda: ours(4000, "1.5Gi", model=MLP),
         "mlp: one resident batch": lambda: mlp_limit(bf16),
         "mlp: userfold, streaming": lambda: ours(4000, "100Mi", model=MLP),
         "mlp: Ignite with a DataLoader": lambda: under_ignite(bf16),
-        "gru: userfold": lambda: ours(200, "1.5Gi", **window),
-        "gru: one resident batch": lambda: window_limit(bf16),
-        "gru: userfold, streaming": lambda: ours(200, "50Mi", **window),
+        "tcn: userfold": lambda: ours(200, "1.5Gi", **window),
+        "tcn: one resident batch": lambda: window_limit(bf16),
+        "tcn: userfold, streaming": lambda: ours(200, "50Mi", **window),
     }
     speeds = defaultdict(list)
     for _ in range(options.rounds):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..core.errors import Failure, InputError
+from ..core.images import DEFAULT_IMAGE
 from ..core.locations import DEFAULT_CLUSTER_STORE, S3
 from ..core.spec import Spec, load_spec
 from .options import CaFile, Gpus, Host, Image, Namespace, Overrides, SpecFile, StoreUri
@@ -22,10 +23,13 @@ def cluster_spec(
     flags = {"cluster.image": image, "cluster.gpus": gpus}
     given = [f"{key}={value}" for key, value in flags.items() if value is not None]
     spec = load_spec(file, [*(overrides or []), *given])
-    for setting, path in {"data.path": spec.data.path, "--store": store}.items():
+    for setting, path in (spec.locations() | {"--store": store}).items():
         if not path.startswith(S3):
             warning = f"pods will not see {path}. Set {setting} to an s3:// URI."
             print(f"Warning: {warning}", file=sys.stderr)
+    if spec.cluster.image == DEFAULT_IMAGE:
+        warning = f"{DEFAULT_IMAGE} is not published. Push your own build, and set cluster.image."
+        print(f"Warning: {warning}", file=sys.stderr)
     return spec
 
 

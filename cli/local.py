@@ -52,8 +52,10 @@ def predict(
     bundle = find_bundle(model, store)
     spec = bundle.spec(overrides)
     look_in(spec.code)
-    rows = score_files(bundle, spec.data, data, output)
+    rows, skipped = score_files(bundle, spec.data, data, output)
     print(f"Wrote {rows:,} predictions to {output}.")
+    for what, count in skipped.items():
+        print(f"Passed over {count:,} {what}.")
 
 
 def init(

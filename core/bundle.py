@@ -1,7 +1,7 @@
 """An exported model. Scoring with it needs onnxruntime, and no torch."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -63,8 +63,10 @@ class Bundle:
         model = self._store.require(f"{self._folder}/model.onnx")
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
-    def score(self, table: pa.Table) -> list[np.ndarray]:
-        """The model's outputs for every row of a typed table.
+    def score(
+        self, table: pa.Table, reduce: Callable[[np.ndarray], np.ndarray] = np.array
+    ) -> list[np.ndarray]:
+        """The model's outputs for every row of a typed table, reduced a batch at a time.
 
         With windows, the table holds whole users in order, and each row ends a window.
         """
@@ -72,9 +74,9 @@ class Bundle:
         pieces = []
         for feed in self._feeds(table):
             outputs = self._session.run(None, feed)
-            pieces.append(
-                [o[:, -1].reshape(len(o), -1).copy() if every_step else o for o in outputs]
-            )
+            if every_step:
+                outputs = [output[:, -1].reshape(len(output), -1) for output in outputs]
+            pieces.append(list(map(reduce, outputs)))
         return [np.concatenate(outputs) for outputs in zip(*pieces, strict=True)]
 
     def _feeds(self, table: pa.Table) -> Iterator[dict[str, np.ndarray]]:

@@ -83,7 +83,7 @@ class Examples:
         """Filled in place, so that the data is never held twice."""
         whole, chosen, uris, start = None, [], [], 0
         for piece in pieces:
-            whole = whole or piece.mapped(lambda t: t.new_empty(rows, t.shape[1], device=device))
+            whole = whole or piece.mapped(lambda t: _allocate(t, rows, device))
             for source, target in zip(piece._tables(), whole._tables(), strict=True):
                 target[start : start + len(source)] = source
             chosen.append(piece.chosen + start)
@@ -143,7 +143,16 @@ class Examples:
         return Batch(inputs, labels, _take(self.weights, steps) * real[..., None])
 
 
+def _allocate(like: Tensor, rows: int, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return like.new_empty(rows, like.shape[1], device=device)
+    # NumPy asks for huge pages, which makes gathering rows at random much quicker.
+    return torch.from_numpy(np.empty((rows, like.shape[1]), like.numpy().dtype))
+
+
 def _take(tensor: Tensor, rows: Tensor) -> Tensor:
+    if tensor.shape[1] == 1:  # torch copies rows one by one, but elements in a tight loop
+        return tensor.view(-1).index_select(0, rows.view(-1)).view(*rows.shape, 1)
     if not tensor.shape[1]:
         return tensor.new_empty(*rows.shape, 0)
     return tensor.index_select(0, rows.view(-1)).view(*rows.shape, tensor.shape[1])

@@ -98,6 +98,8 @@ class Layout(Document):
     rows: int = 0
     windows: Windows | None = None
     samples: SampleInput | None = None
+    #: The decimal mark or date order of each column in training, for a file too small to tell.
+    readings: dict[str, str] = {}
     veto: str | None = None
     weight: str | None = None
     mean_weight: float = 1.0

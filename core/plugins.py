@@ -39,13 +39,17 @@ def build(path: str, *arguments: Any, **options: Any) -> Any:
 
 
 def source_version(path: str) -> str:
-    """A hash of the class's module or whole package, found without importing it."""
+    """A hash of the code around the class, found without importing it."""
     top = path.partition(":")[0].partition(".")[0]
     if (found := importlib.util.find_spec(top)) is None:
         raise _not_found(path, top)
     folders = map(Path, found.submodule_search_locations or [])
     files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    if not files and found.has_location:
+        module = Path(str(found.origin))
+        # A loose module may import those beside it.
+        files = [module] if "site-packages" in module.parts else sorted(module.parent.glob("*.py"))
     digest = hashlib.sha256()
-    for file in files or ([Path(str(found.origin))] if found.has_location else []):
+    for file in files:
         digest.update(file.read_bytes())
     return digest.hexdigest()[:12]

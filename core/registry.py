@@ -37,11 +37,11 @@ class Registry:
         self._pointer = f"{name}/live.json"
 
     def _record(self, number: int) -> str:
-        return f"{self.name}/versions/{number}.json"
+        return f"{self.name}/versions/{number}/version.json"
 
     def numbers(self) -> list[int]:
-        stems = (Path(entry.path).stem for entry in self.store.list(f"{self.name}/versions"))
-        return sorted(int(stem) for stem in stems if stem.isdigit())
+        paths = (Path(entry.path) for entry in self.store.list(f"{self.name}/versions"))
+        return sorted(int(path.parent.name) for path in paths if path.name == "version.json")
 
     def version(self, number: int) -> Version:
         return self.store.load(self._record(number), Version)
@@ -70,8 +70,11 @@ class Registry:
             version = version.model_copy(update={"number": max(self.numbers(), default=0) + 1})
             if self.store.swap(self._record(version.number), None, version.to_bytes()):
                 break
-        moved = self.store.swap(self._pointer, pointer, Live(version=version.number).to_bytes())
-        return version if moved else None
+        if self.store.swap(self._pointer, pointer, Live(version=version.number).to_bytes()):
+            return version
+        for folder in (f"{self.name}/versions/{version.number}", version.bundle):
+            self.store.delete(folder)
+        return None
 
 
 def find_bundle(model: str, store: str) -> Bundle:

@@ -33,6 +33,7 @@ class Snapshot(Document):
     spec: Spec
     files: list[SourceFile]
     lookup_files: list[SourceFile]
+    resume: SourceFile | None
     force: bool
     code: str
     plugins: dict[str, str]  # a hash of the source of each of the user's classes

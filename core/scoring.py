@@ -1,18 +1,21 @@
 """Scores files with a bundle: a row out for each row in, in order."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .bundle import Bundle
-from .errors import InputError
+from .errors import InputError, some
 from .features import FittedTarget, NumberFeature
 from .locations import absolute
 from .selection import check_plausible, check_time, check_usable
 from .spec.schema import Data
 from .store import open_store
+from .tables.cells import as_labels
 from .tables.ordering import Ordering, pack_users
 from .tables.source import Source, open_source
 from .tables.writing import write_tables
@@ -20,8 +23,10 @@ from .tables.writing import write_tables
 _ROW = " row"  # padded, as no column's name is
 
 
-def score_files(bundle: Bundle, data: Data, location: str, destination: str) -> int:
-    """Returns the number of rows."""
+def score_files(
+    bundle: Bundle, data: Data, location: str, destination: str
+) -> tuple[int, Counter[str]]:
+    """Returns the number of rows, and what was passed over."""
     if bundle.layout.samples and data.samples:
         bundle.layout.samples.source = data.samples
     source = _open_source(bundle, data.model_copy(update={"path": location}), destination)
@@ -41,7 +46,7 @@ def score_files(bundle: Bundle, data: Data, location: str, destination: str) -> 
             yield pa.table(columns)
 
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        return write_tables(scored(scratch), destination)
+        return write_tables(scored(scratch), destination), source.skipped()
 
 
 def _tables(source: Source) -> Iterator[pa.Table]:
@@ -50,7 +55,14 @@ def _tables(source: Source) -> Iterator[pa.Table]:
 
 def _score(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
     """For each target, a number a row: the value, the chance, or the class's position."""
-    return [out.argmax(1) if out.shape[1] > 1 else out[:, 0] for out in bundle.score(table)]
+    for feature in bundle.layout.binary:
+        labels = as_labels(pc.unique(table[feature.column])).drop_null() if feature.meanings else []
+        if strangers := [str(x) for x in labels if str(x).lower() not in feature.meanings]:
+            raise InputError(
+                f"The binary feature {feature.column!r} was {some(feature.spellings)} in training, "
+                f"and has {some(strangers)} here. Write it as the training data did."
+            )
+    return bundle.score(table, lambda out: out.argmax(1) if out.shape[1] > 1 else out[:, 0])
 
 
 def _score_windows(bundle: Bundle, source: Source, scratch: str) -> list[np.ndarray]:
@@ -99,7 +111,9 @@ def _open_source(bundle: Bundle, data: Data, destination: str) -> Source:
         raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
     for name in layout.input_columns:
         source.require(name, "The model's inputs")
-    source.survey(names, ids=data.user if data.user in source.names else None)
+    source.survey(
+        names, ids=data.user if data.user in source.names else None, usual=layout.readings
+    )
     if layout.windows and layout.windows.time:
         check_time(source.columns[layout.windows.time])
     for feature in features:
@@ -107,6 +121,11 @@ def _open_source(bundle: Bundle, data: Data, destination: str) -> Source:
         check_usable(column, as_number=isinstance(feature, NumberFeature) and not feature.meanings)
         if feature.source in ("flag", "timestamp"):
             check_plausible(column)
+        if {feature.source, column.type} in ({"timestamp", "integer"}, {"timestamp", "number"}):
+            raise InputError(
+                f"Column {column.name!r} was of type {feature.source} in training, and is of type "
+                f"{column.type} here. Write it as the training data did."
+            )
     if not any(part.rows for part in source.parts):
         raise InputError(f"{data.path} has a header but no rows to score.")
     return source

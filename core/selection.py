@@ -41,13 +41,26 @@ def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, K
                 "List it in features.numeric, or remove the setting."
             )
     if spec.window and spec.data.time:
-        check_time(columns[spec.data.time])
+        check_time(time := columns[spec.data.time])
+        if isinstance(spec.window.max_gap, str) and time.type != "timestamp":
+            raise InputError(
+                f"window.max_gap is {spec.window.max_gap}, but {time.name!r} holds plain numbers. "
+                "Give the gap as a number in the column's own units."
+            )
     for name, kind in kinds.items():
         check_usable(columns[name], as_number=kind == "numeric")
     for target in spec.targets:
         check_usable(columns[target.column], as_number=target.task == "regression")
     for name in filter(None, (spec.data.weight, spec.data.veto)):
         check_usable(columns[name], as_number=True)
+    labels = [name for name, kind in kinds.items() if kind == "categorical"]
+    labels += [target.column for target in spec.targets if target.task == "multiclass"]
+    for name in filter(None, [*labels, spec.data.sequence]):
+        if columns[name].type == "number" and columns[name].has_trailing_zeros:
+            warnings.append(
+                f"Column {name!r} is read as numbers, so 1.10 and 1.1 are one label. To keep them "
+                "apart, add it to data.text."
+            )
     if not kinds and not spec.data.samples:
         raise InputError("No column is left to be a feature. Check the `features` section.")
     return kinds, warnings

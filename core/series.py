@@ -26,7 +26,8 @@ class Windows(Record):
             return None
         return cls(
             **spec.data.model_dump(include={"user", "sequence", "time"}),
-            **window.model_dump(include={"length", "horizon", "max_gap"}),
+            **window.model_dump(include={"length", "horizon"}),
+            max_gap=window.longest_pause,
             every_step=window.predict == "every",
         )
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
+from .errors import InputError
 from .locations import S3
 from .selection import check_plausible, default_kind, unfit_by_default
 from .spec import Spec, parse_spec
@@ -19,12 +20,17 @@ from .tables.source import Source, open_source
 
 _ROWS_SAMPLED = 200_000
 _MOST_INTEGER_CLASSES = 10
+_SECTIONS = ("window", "split", "model", "train")
+_SHOWN = {"train", "val", "test", "seed", "epochs", "learning_rate", "device"}
 
 
 def draft_spec(
     data: str, user: str, targets: list[str], time: str | None, folder: Path, overrides: list[str]
 ) -> str:
     """The text of a spec that is to be saved in `folder`."""
+    for override in overrides:
+        if re.split("[.=]", override)[0] not in ("name", "data", *_SECTIONS):
+            raise InputError(f"init cannot write {override!r}. Add it to the spec afterwards.")
     bare = {
         "name": _name_for(data),
         "data": {"path": data, "user": user, "time": time},
@@ -48,7 +54,7 @@ def draft_spec(
         lines.append(f"  - {{column: {_quoted(column.name)}, task: {task}}}  # {why}")
     lines += _features_section(spec, source, sample)
     lines.append("\n# The defaults, in case you want others:")
-    for section in ("window", "split", "model", "train"):
+    for section in _SECTIONS:
         if (given := getattr(spec, section)) is None:
             lines.append("# window: {length: 30}  # for time series; off by default")
             continue
@@ -61,9 +67,6 @@ def draft_spec(
         if flow.strip() != "{}":
             lines.append(f"{'' if given.model_fields_set else '# '}{section}: {flow.strip()}")
     return "\n".join(lines) + "\n"
-
-
-_SHOWN = {"train", "val", "test", "seed", "name", "hidden", "epochs", "learning_rate", "device"}
 
 
 def _name_for(data: str) -> str:

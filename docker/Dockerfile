@@ -51,5 +51,7 @@ COPY --from=cpu-dependencies /opt/venv /opt/venv
 COPY --from=package /package /opt/venv
 
 FROM runtime AS cuda
+# Where some clusters, GKE among them, mount the node's driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY --from=cuda-dependencies /opt/venv /opt/venv
 COPY --from=package /package /opt/venv

@@ -1,9 +1,10 @@
-# Optional, and bound to nobody: what `userfold doctor` reads, apart from the secret.
+# Optional, and bound to nobody: what `userfold doctor` reads. The right to get the secret
+# is left out, so that this role can be bound across the cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: userfold-doctor
 rules:
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces, serviceaccounts], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [ml-pipeline], verbs: [get]}

@@ -10,6 +10,7 @@ from ..core.locations import SECRET_KEYS
 from ..core.spec import Spec, dump_spec
 from ..core.spec.cluster import Cluster
 from ..core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
+from ..core.spec.section import bytes_in
 from .graph import steps
 
 # Argo counts this from the first attempt and makes it the retry's deadline. KFP's default of
@@ -69,6 +70,8 @@ def define_pipeline(spec: Spec | None, store: str, fixed_gpus: bool = False) -> 
 def _equip(task: dsl.PipelineTask, cluster: Cluster, is_train: bool) -> None:
     cpu = cluster.cpu if is_train else cluster.step_cpu
     memory = cluster.memory if is_train else cluster.step_memory
+    if "." in memory:  # which Kubernetes takes, and KFP does not
+        memory = f"{-(-bytes_in(memory) // 2**20)}Mi"
     task.set_cpu_request(cpu).set_cpu_limit(cpu).set_memory_request(memory).set_memory_limit(memory)
     policy = {"policy": cluster.retry_policy} if cluster.retry_policy else {}
     task.set_retry(cluster.retries, "30s", 2, _RETRY_WINDOW, **policy)

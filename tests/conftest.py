@@ -76,7 +76,7 @@ def cluster_spec(tmp_path):
     file = tmp_path / "churn.yaml"
     file.write_text(
         "name: Churn_v2\ndata: {path: 's3://data/events', user: user}\n"
-        "targets: [{column: y, task: binary}]\n"
+        "targets: [{column: y, task: binary}]\ncluster: {image: 'team/userfold:1'}\n"
     )
     return file
 

@@ -53,7 +53,9 @@ def test_the_run_form_is_short_and_has_every_default(compile_with):
 
 
 def test_only_the_train_step_gets_gpus_and_shared_memory(compile_with):
-    settings = "{gpu_resource: amd.com/gpu, cpu: 3, memory: 9Gi, shared_memory: 2Gi, cpu_image: s}"
+    settings = (
+        "{gpu_resource: amd.com/gpu, cpu: 3, memory: 1.5Gi, shared_memory: 2Gi, cpu_image: s}"
+    )
     compiled = Compiled.from_yaml(compile_with("--set", f"cluster={settings}"))
     for step in set(STEPS) - {"train"}:
         container, pod = compiled.executor(step)
@@ -61,7 +63,7 @@ def test_only_the_train_step_gets_gpus_and_shared_memory(compile_with):
         assert not pod.keys() & {"tolerations", "nodeSelector"}
     container, pod = compiled.executor("train")
     asked = container["resources"]
-    assert (asked["resourceCpuLimit"], asked["resourceMemoryRequest"]) == ("3", "9Gi")
+    assert (asked["resourceCpuLimit"], asked["resourceMemoryRequest"]) == ("3", "1536Mi")
     assert asked["accelerator"]["resourceType"] == "amd.com/gpu"
     inputs = compiled.tasks["train"]["inputs"]["parameters"]
     channel = asked["accelerator"]["resourceCount"].split("'")[1]

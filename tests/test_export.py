@@ -87,3 +87,22 @@ def test_csv_output_holds_no_formula_and_never_replaces_the_input(job, tmp_path)
     assert list(pd.read_csv(output).user) == ["'=1+1", "-5"]
     with pytest.raises(InputError, match="one of the inputs"):
         score_files(bundle, bundle.spec().data, str(data), str(data))
+
+
+def test_a_large_target_that_is_often_near_zero_exports(job):
+    table = for_task("regression", rows=30_000)
+    job.write(table.assign(y=table.x.clip(0) * 5e6), model={}, train={"epochs": 2}).run()
+    assert job.summary("export")["largest_difference"] < 1e-5
+
+
+def test_predict_reads_as_training_did_or_refuses(job):
+    table = for_task("regression")
+    days = pd.Timestamp("2025-01-01") + pd.to_timedelta(table.index % 300, "D")
+    table = table.assign(day=days.strftime("%m/%d/%Y"), sex=np.where(table.flag, "male", "female"))
+    job.write(table, features={"numeric": "day", "binary": "sex"}).run()
+    ambiguous = job.predict("day,sex\n03/04/2025,Male\n")
+    pd.testing.assert_frame_equal(ambiguous, job.predict("day,sex\n2025-03-04,male\n"))
+    with pytest.raises(InputError, match="'day' was of type timestamp"):
+        job.predict("day,sex\n1741046400000,male\n")
+    with pytest.raises(InputError, match=r"'sex' was .* has 'M' here"):
+        job.predict("day,sex\n2025-03-04,M\n")

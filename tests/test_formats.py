@@ -3,9 +3,11 @@
 import codecs
 import gzip
 import io
+from decimal import Decimal
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -194,3 +196,27 @@ def test_a_spec_as_windows_saves_it(tmp_path, encoding):
 def test_a_spec_past_the_limits_is_refused(text):
     with pytest.raises(InputError, match="limit"):
         parse_spec(text)
+
+
+def test_a_list_in_one_column_does_not_make_thousands_of_another(tmp_path):
+    with pytest.raises(InputError, match=r"column 'x'.* data.decimal"):
+        read(tmp_path, 'user,x,tags\n1,1.234,"1,2"\n2,12.500,3\n')
+
+
+@pytest.mark.parametrize("position", [3, 256, 501])
+def test_one_date_without_a_time_among_many_with(tmp_path, position):
+    cells = list(pd.date_range("2025-03-13", periods=1000, freq="min").strftime("%d/%m/%Y %H:%M"))
+    cells[position] = "14/03/2025"
+    rows = read(tmp_path, "user,at\n" + "".join(f"1,{cell}\n" for cell in cells))
+    assert rows[position]["at"] == pd.Timestamp("2025-03-14")
+
+
+def test_a_number_that_means_missing_in_either_spelling(tmp_path):
+    rows = read(tmp_path, "user,x\n1,-999.0\n2,-999\n3,0.5\n", missing=["-999"])
+    assert [row["x"] for row in rows] == [None, None, 0.5]
+
+
+def test_long_decimals_and_durations_are_numbers(tmp_path):
+    age, wait = pa.array([Decimal(42)], pa.decimal128(38)), pa.array([250], pa.duration("ms"))
+    pq.write_table(pa.table({"user": age, "age": age, "wait": wait}), sink := io.BytesIO())
+    assert read(tmp_path, sink.getvalue()) == [{"user": 42, "age": 42, "wait": 0.25}]

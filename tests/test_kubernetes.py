@@ -169,6 +169,7 @@ def test_doctor_passes_a_healthy_cluster(doctor, plane, namespace, bucket):
     [
         ("-n nowhere", "namespace", "no 'nowhere'"),
         ("--set cluster.secret=other", "secret", "kubectl create secret generic other"),
+        ("--set cluster.service_account=other", "account", "no service account other"),
         ("--store s3://absent", "store", "no bucket 'absent'"),
         ("--set data.path=local.csv", "store", "Pods cannot see"),
         ("--gpus 8", "train step", f"gpu-node, which has 4 of {GPU} where 8 is needed"),
@@ -200,7 +201,8 @@ def test_doctor_reads_the_quota(doctor, plane, namespace):
 
 
 def test_doctor_says_what_it_may_not_see(doctor, plane):
-    assert all(line.startswith("unknown") for line in doctor("--context", "nobody").values())
+    found = doctor("--context", "nobody", "--set", "cluster.service_account=a")
+    assert all(line.startswith("unknown") for line in found.values())
     plane.kubectl("apply", "-f", ROOT / "manifests/doctor-role.yaml")
     binding = "create clusterrolebinding d --clusterrole=userfold-doctor --user=nobody"
     plane.kubectl(*binding.split())

@@ -244,3 +244,10 @@ def test_on_a_gpu(job, name, setting):
     job.write(for_task("regression"), model={"name": name}, **window)
     assert job.run(f"train.{setting}", gpus="1").metrics["y"]["r2"].value > 0.8
     assert job.summary("train")["device"] == "cuda"
+
+
+def test_a_run_that_stopped_early_can_be_trained_on(job):
+    first = job.write(for_task("regression"), train={"patience": 1, "tolerance": 9}).run()
+    assert job.summary("train")["epochs"] == 2
+    job.run(f"train.resume={first.run}")
+    assert job.summary("train")["epochs"] == 3

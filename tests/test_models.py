@@ -35,7 +35,7 @@ def test_each_model_learns_and_exports(job, name, task, metric):
     "features", [{"numeric": "x"}, {"categorical": "colour"}, {"binary": "flag"}]
 )
 def test_one_kind_of_feature_is_enough(job, name, features):
-    job.write(for_task("regression"), features=features, model={"name": name, "hidden": 8})
+    job.write(for_task("regression"), features=features, model={"name": name})
     assert job.run().metrics["y"]["r2"].value > 0.05
 
 
@@ -162,6 +162,7 @@ def test_an_own_model_and_loss_are_used_and_an_edit_retrains(job, own_code):
         ("model={name: 'absent:Net'}", "no module 'absent'"),
         ("model={name: 'MINE:Gatd'}", "Did you mean 'Gated'"),
         ("model={name: 'MINE:Gated', options: {depth: 2}}", "unexpected keyword argument 'depth'"),
+        ("model={name: linear, hidden: 4}", "model.hidden means nothing to linear"),
         ("model.name=tabn", "Did you mean 'tabm'"),
         ("targets.0.loss=torch.nn:L1Loss", "reduction: none"),
     ],

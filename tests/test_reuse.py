@@ -89,3 +89,19 @@ def test_the_loser_of_a_race_replaces_nothing(job):
     result = job.run("train.seed=1", before={"export": rival.run})
     assert (rival.result.outcome, result.outcome, live(job)) == ("promoted", "rejected", 1)
     assert job.run("train.seed=1").baselines["y"].keys() == {"constant", "live"}
+
+
+def test_beating_a_broken_live_model_is_not_enough(job):
+    table = for_task("multiclass")
+    job.write(table, "multiclass").run()
+    renamed = table.y.replace("small", "tiny").sample(frac=1, random_state=0).values
+    result = job.write(table.assign(y=renamed), "multiclass").run()
+    assert result.metrics["y"]["log_loss"].value < result.baselines["y"]["live"]["log_loss"]
+    assert (result.outcome, live(job)) == ("rejected", 1)
+
+
+@pytest.mark.parametrize(("store", "data"), [("bucket", "bucket/data"), ("data/store", "data")])
+def test_data_and_store_may_lie_in_each_other(job, store, data):
+    job.store = str(job.folder / store)
+    job.write(for_task("regression"), file=f"{data}/a.csv").write(None, file=data).run()
+    assert redone(job.run()) == []

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from userfold.core import InputError, load_spec
+from userfold.core import InputError
 from userfold.core.examples import Examples
 from userfold.core.features import FittedTarget, Layout, NumberFeature
 from userfold.core.models import Inputs, Shape, build_network
@@ -197,7 +197,8 @@ def test_gaps_and_equal_times_are_kept_and_counted(job, capsys):
     assert list(job.rows().x) == [1, 2, 3, 0] * 3
     said = capsys.readouterr().out
     assert all(f"3 {what}" in said for what in ("rows with the same", "gaps of", "gaps that start"))
-    assert load_spec(job.spec_file).window.max_gap == 36 * 3600
+    with pytest.raises(InputError, match="holds plain numbers"):
+        write(job, series(), max_gap="3d").run()
 
 
 def test_a_row_without_a_time_is_refused(job):

@@ -89,6 +89,9 @@ def _compute(spec: Spec, splits: Splits, draft: Draft) -> None:
     layout = _fit(spec, kinds, columns, stats, draft.warnings)
     layout.users, layout.rows = splits.users("train"), splits.rows("train")
     layout.score = spec.score
+    for name in filter(None, [*kinds, spec.data.time]):
+        if reading := columns[name].reading:
+            layout.readings[name] = reading
     layout.veto, layout.weight = spec.data.veto, spec.data.weight
     settle_labels(layout, splits)
     if spec.data.samples:

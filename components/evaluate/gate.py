@@ -22,7 +22,7 @@ class Comparison(NamedTuple):
 
 
 def decide(comparisons: list[Comparison], gate: Gate, incomparable: str) -> Verdict:
-    """Each target is held against the live model if that predicts it, or else a constant."""
+    """The constant must always be beaten: on changed labels, the live model may be far worse."""
     caveat = f"The live model cannot be scored: {incomparable}. " if incomparable else ""
     if incomparable and gate.if_incomparable == "reject":
         fix = "To replace it all the same, set gate.if_incomparable: beat_constant."

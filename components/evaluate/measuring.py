@@ -13,7 +13,7 @@ _ROC_POINTS = 100
 _MOST_CLASSES_SHOWN = 50
 
 
-def measure(target: FittedTarget, scored: Scored) -> tuple[TargetEvaluation, Comparison]:
+def measure(target: FittedTarget, scored: Scored) -> tuple[TargetEvaluation, list[Comparison]]:
     equal = np.ones(len(scored.truth))
     predictions = {"candidate": scored.candidate, **scored.baselines}
     metrics = {who: metrics_for(target.task, scored.truth, p) for who, p in predictions.items()}
@@ -22,12 +22,14 @@ def measure(target: FittedTarget, scored: Scored) -> tuple[TargetEvaluation, Com
         for who, found in metrics.items()
     }
     ours, loss = values.pop("candidate"), LOSSES[target.task]
-    rival = "live" if "live" in values else "constant"
+    rivals = [name for name in ("live", "constant") if name in values]
     drawn = {name: metrics["candidate"][name] for name in ours}
-    draws = resample({**drawn, rival: metrics[rival][loss]}, scored.users)
-    excess = estimate(
-        float(_excess(ours[loss], values[rival][loss])), _excess(draws[loss], draws[rival])
-    )
+    draws = resample(drawn | {rival: metrics[rival][loss] for rival in rivals}, scored.users)
+    comparisons = []
+    for rival in rivals:
+        excess = float(_excess(ours[loss], values[rival][loss]))
+        found = estimate(excess, _excess(draws[loss], draws[rival]))
+        comparisons.append(Comparison(target.column, rival, loss, found))
     evaluation = TargetEvaluation(
         task=target.task,
         users=int(scored.users.max()) + 1,
@@ -41,7 +43,7 @@ def measure(target: FittedTarget, scored: Scored) -> tuple[TargetEvaluation, Com
         evaluation.roc = _roc(scored)
     if 0 < len(target.classes) <= _MOST_CLASSES_SHOWN:
         evaluation.classes, evaluation.confusion = _confusion(target, scored)
-    return evaluation, Comparison(target.column, rival, loss, excess)
+    return evaluation, comparisons
 
 
 def _excess(ours: np.ndarray | float, theirs: np.ndarray | float) -> np.ndarray:

@@ -34,9 +34,9 @@ def _evaluate(step: Step, splits: Splits, stats: Output, model: Output, draft: D
 
     targets, comparisons = {}, []
     for target in layout.targets:
-        found, comparison = measure(target, scored[target.column])
+        found, compared = measure(target, scored[target.column])
         targets[target.column] = found
-        comparisons.append(comparison)
+        comparisons += compared
         warnings = [f"{name} is left out: {why}." for name, why in found.undefined.items()]
         if found.unlabelled_rows:
             warnings.append(f"{found.unlabelled_rows:,} test rows have no label and are left out.")

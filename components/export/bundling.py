@@ -38,9 +38,15 @@ def write_bundle(step: Step, splits: Splits, stats: Output, model: Output, draft
 
 
 def check_agreement(predictor: Predictor, bundle: Bundle, table: pa.Table) -> float:
-    """The largest difference: absolute, or relative where values are above one."""
-    pairs = zip(predict_table(predictor, table), bundle.score(table), strict=True)
-    gaps = [np.max(np.abs(ours - theirs) / np.maximum(np.abs(ours), 1)) for ours, theirs in pairs]
+    """The largest difference. It is relative for a large value, or a target of large values."""
+    layout = predictor.layout
+    scales = [target.std for target in layout.targets]
+    scales.append(sum(abs(w) * scales[layout.position(name)] for name, w in layout.score.items()))
+    outputs = zip(predict_table(predictor, table), bundle.score(table), scales, strict=False)
+    gaps = [
+        np.max(np.abs(ours - theirs) / np.maximum(np.abs(ours), max(scale, 1)))
+        for ours, theirs, scale in outputs
+    ]
     largest = float(np.max(gaps))
     if not largest <= TOLERANCE:  # NaN fails too
         raise Failure(

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 from ...core.encodings import decode
-from ...core.errors import InputError
+from ...core.errors import InputError, some
 from ...core.locations import S3
+from ...core.progress import emit
 from ...core.spec import Spec, load_spec, parse_spec
 from ...core.spec.overrides import AS_IN_SPEC, split_overrides
 from ...core.store import locate
@@ -37,7 +38,15 @@ def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, m
     store, path = locate(spec)
     if (content := store.read(path)) is None:
         raise InputError(f"There is no spec at {spec}. Copy yours there, or give its URI.")
-    return parse_spec(decode(content), overrides, source=spec, folder=spec.rpartition("/")[0])
+    job = parse_spec(decode(content), overrides, source=spec, folder=spec.rpartition("/")[0])
+    asked = job.cluster.model_dump(exclude_defaults=True, exclude={"node_selector", "tolerations"})
+    if asked:
+        emit(
+            "warning",
+            f"This pipeline was compiled without the spec, so cluster settings {some(asked)} have "
+            "no effect. `userfold upload` bakes them in.",
+        )
+    return job
 
 
 def gpu_count(text: str) -> int:

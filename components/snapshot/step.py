@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from ...core.checkpoint_paths import find_checkpoint
 from ...core.documents import fingerprint
 from ...core.errors import InputError
 from ...core.outputs import code_version
@@ -30,9 +31,11 @@ def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) 
     look_in(spec.code)
     plugins = {path: source_version(path) for path in spec.classes()}
     step.store.prepare()
-    job = fingerprint(
-        spec.model_dump(exclude={"cluster"}), files, lookup_files, code_version(), plugins
+    resume = (
+        find_checkpoint(step.store, spec.name, spec.train.resume) if spec.train.resume else None
     )
+    settings = spec.model_dump(exclude={"cluster"})
+    job = fingerprint(settings, files, lookup_files, resume, code_version(), plugins)
     live = Registry(step.store, spec.name).live()
     repeat = live is not None and live.fingerprint == job and not force
     step.snapshot = Snapshot(
@@ -41,6 +44,7 @@ def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) 
         spec=spec,
         files=files,
         lookup_files=lookup_files,
+        resume=resume,
         force=force,
         code=code_version(),
         plugins=plugins,

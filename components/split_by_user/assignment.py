@@ -99,7 +99,12 @@ def assign(
         # If another run got there first, its choices stand and ours are made again.
         if store.swap(path, stored, ledger.extended(keys[new], splits[new], rule).to_bytes()):
             break
-    if new.all() or all(earlier == rule for earlier in ledger.rules):
+    if new.all() and len(ledger.keys):
+        return splits, [
+            f"None of these users is known from earlier runs of {name}. If the ids have changed, "
+            "the live model may have trained on today's test users: use another model name."
+        ]
+    if all(earlier == rule for earlier in ledger.rules):
         return splits, []
     return splits, [
         f"{(~new).sum():,} known users keep the split that they were first given. The present "

@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ...core.checkpoint_paths import CHECKPOINT, Pointer, pointer_path
 from ...core.documents import Damaged, Document
 from ...core.errors import InputError
 from ...core.progress import emit
-from ...core.runs import Step, run_folder
+from ...core.runs import Step
 from ...core.spec.model import Model
-from ...core.spec.schema import is_safe_name
 from ...core.store import locate
+from ...core.tables.files import SourceFile
 from ...core.tensor_files import read_tensors, write_tensors
 from .progress import Progress
-
-_FILE = "checkpoint.safetensors"
 
 
 class Header(Document):
@@ -35,21 +34,14 @@ class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
 
 
-class Pointer(Document):
-    """Kept with a run, so that its id finds its checkpoints."""
-
-    folder: str
-
-
 class Checkpoints:
     def __init__(self, step: Step, key: str) -> None:
         self._step, self._store = step, step.store
         self.folder = f"{step.spec.name}/checkpoints/{key}"
         self._interval = step.spec.train.checkpoint_seconds
         self._due = time.monotonic() + self._interval
-        self._store.write(
-            f"{step.run_folder}/checkpoints.json", Pointer(folder=self.folder).to_bytes()
-        )
+        pointer = pointer_path(step.spec.name, step.snapshot.run)
+        self._store.write(pointer, Pointer(folder=self.folder).to_bytes())
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
@@ -57,7 +49,7 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint, *names: str) -> None:
         content = write_tensors(checkpoint.tensors, checkpoint.header.model_dump(mode="json"))
         for name in names:
-            self._store.write(f"{self.folder}/{name}/{_FILE}", content)
+            self._store.write(f"{self.folder}/{name}/{CHECKPOINT}", content)
         self._due = time.monotonic() + self._interval
 
     def keep_only(self, names: list[str]) -> None:
@@ -68,7 +60,7 @@ class Checkpoints:
 
     def interrupted(self) -> Checkpoint | None:
         """Where an earlier attempt at this very training got to."""
-        path = f"{self.folder}/latest/{_FILE}"
+        path = f"{self.folder}/latest/{CHECKPOINT}"
         if (content := self._store.read(path)) is None:
             return None
         try:
@@ -79,25 +71,13 @@ class Checkpoints:
         snapshot = self._step.snapshot
         return None if snapshot.force and checkpoint.header.run != snapshot.run else checkpoint
 
-    def named(self, name: str) -> Checkpoint:
-        """By its file or folder, or as the latest of a run."""
-        location = name
-        if is_safe_name(name):
-            pointer = f"{run_folder(self._step.spec.name, name)}/checkpoints.json"
-            if self._store.size(pointer) is None:
-                raise InputError(
-                    f"train.resume: no run {name!r} of {self._step.spec.name} did any training. "
-                    "Give the id of one that did, or a checkpoint's path."
-                )
-            location = self._store.uri(f"{self._store.load(pointer, Pointer).folder}/latest")
-        store, path = locate(location)
-        content = store.read(path if path.endswith(".safetensors") else f"{path}/{_FILE}")
-        if content is None:
-            raise InputError(f"train.resume: there is no checkpoint at {location}. Check the path.")
-        try:
-            return _parse(content, location)
-        except Damaged as error:
-            raise InputError(f"train.resume: {error} Choose another checkpoint.") from None
+
+def read_named(file: SourceFile) -> Checkpoint:
+    store, path = locate(file.uri)
+    try:
+        return _parse(store.require(path), file.uri)
+    except Damaged as error:
+        raise InputError(f"train.resume: {error} Choose another checkpoint.") from None
 
 
 def _parse(content: bytes, source: str) -> Checkpoint:

@@ -24,6 +24,7 @@ from ...core.spec.section import bytes_in
 from ...core.splits import Shard, Splits
 
 _CPU = torch.device("cpu")
+_MOST_OUTPUTS = 20_000_000  # held during a validation, which matters with many classes
 _LONGEST_EPOCH = 2000  # steps, unless the spec says otherwise
 
 
@@ -70,9 +71,12 @@ class Feed:
 
     def validation(self) -> Examples:
         """All validation examples, or a sample of `val_rows`."""
-        random, most = np.random.default_rng(self._settings.val_seed), self._settings.val_rows
-        shards = self._splits.shards("val")
-        examples = self._load(_in_loads(shards, random, 4 * most * self._stride)[0], self._device)
+        random = np.random.default_rng(self._settings.val_seed)
+        outputs = sum(target.width for target in self._layout.targets)
+        most = min(self._settings.val_rows, _MOST_OUTPUTS // outputs)
+        # More rows than are needed, so that the sample comes from several parts of the data.
+        rows = min(4 * most * self._stride, self._rows_in_load)
+        examples = self._load(_in_loads(self._splits.shards("val"), random, rows)[0], self._device)
         if not examples.count:
             raise _nothing_to_learn("val")
         if examples.count > most:

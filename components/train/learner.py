@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from ...core.examples import Batch
+from ...core.features import Layout
+from ...core.models.defaults import scarcity
 from ...core.predictor import Predictor
 from ...core.spec.train import Train
 from .device import choose_precision
@@ -38,7 +40,7 @@ class Learner:
         self._averages = [
             weights for weights in self._averaged.parameters() if weights.requires_grad
         ]
-        self._optimizer = _optimizer(self._weights, settings)
+        self._optimizer = _optimizer(self._weights, settings, predictor.layout)
         self.precision = choose_precision(
             settings.precision, self.device, predictor.model, batch_size
         )
@@ -115,8 +117,10 @@ def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
     }
 
 
-def _optimizer(weights: list[torch.nn.Parameter], settings: Train) -> torch.optim.Optimizer:
-    usual = 0.1 if settings.optimizer == "adamw" else 0.0
+def _optimizer(
+    weights: list[torch.nn.Parameter], settings: Train, layout: Layout
+) -> torch.optim.Optimizer:
+    usual = 0.1 * scarcity(layout) if settings.optimizer == "adamw" else 0.0
     decay = usual if settings.weight_decay is None else settings.weight_decay
     shared: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": decay}
     shared["fused"] = not weights[0].is_meta  # the tests' stand-in for a GPU has no fused kernels

@@ -19,16 +19,18 @@ class Loss(nn.Module):
 
     def forward(self, scores: list[Tensor], batch: Batch) -> Tensor:
         """The mean over examples, and over an ensemble's members."""
-        labels, terms = batch.labels.nan_to_num(), []
-        for index, (target, score) in enumerate(zip(self._targets, scores, strict=True)):
-            label, weights = labels[..., index, None], batch.weights[..., index, None]
-            term = (self._each(index, score.float(), label) * weights).mean()
+        labels, weights, terms = [batch.labels.nan_to_num()], [batch.weights], []
+        if len(scores) > 1:
+            labels, weights = labels[0].split(1, -1), batch.weights.split(1, -1)
+        for index, target in enumerate(self._targets):
+            term = (self._each(index, scores[index].float(), labels[index]) * weights[index]).mean()
             terms.append(term if target.weight == 1 else term * target.weight)
         return sum(terms[1:], terms[0])
 
     def _each(self, index: int, score: Tensor, label: Tensor) -> Tensor:
         target = self._targets[index]
-        label = label.expand(*score.shape[:-1], 1)
+        if score.dim() > label.dim():
+            label = label.expand(*score.shape[:-1], 1)
         if target.loss:
             return self._by_own_class(index, score, label)
         if target.task == "regression":

@@ -21,6 +21,7 @@ class Progress(Record):
     step_in_epoch: int = 0
     position: Position = Field(default_factory=Position)
     epochs: list[Epoch] = []
+    patient_from: int = 0  # epochs up to this one do not count against patience
 
     def best(self, count: int = 1) -> list[Epoch]:
         return sorted(self.epochs, key=lambda epoch: epoch.badness)[:count]
@@ -31,4 +32,4 @@ class Progress(Record):
             mark, since = (
                 (epoch.badness, 0) if epoch.badness < mark - tolerance else (mark, since + 1)
             )
-        return since
+        return min(since, len(self.epochs) - self.patient_from)

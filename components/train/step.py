@@ -23,7 +23,7 @@ def train(step: Step, splits: Output, stats: Output, gpus: int) -> Output:
 
     settings = spec.train.model_dump(exclude={"checkpoint_seconds"})
     depends_on = [stats.digest, spec.window, spec.model, spec.targets, step.snapshot.plugins]
-    output = step.produce([*depends_on, settings], make)
+    output = step.produce([*depends_on, step.snapshot.resume, settings], make)
     summary = output.summary | {"name": output.summary["model"]["name"]}
     emit("note", "{name} on {device}: kept epoch {best_epoch} of {epochs}".format_map(summary))
     return output

@@ -14,7 +14,7 @@ from ...core.progress import emit
 from ...core.runs import Step
 from ...core.splits import Splits
 from .boards import EVENTS_FILE, event_file
-from .checkpoints import Checkpoint, Checkpoints, Header
+from .checkpoints import Checkpoint, Checkpoints, Header, read_named
 from .device import choose_device, prepare_process
 from .feed import Feed, Position
 from .learner import Learner, section
@@ -39,7 +39,11 @@ def train_model(step: Step, splits: Splits, layout: Layout, gpus: int, draft: Dr
         key=fingerprint(splits.output.digest, settings.batch_size, settings.memory, device.type),
         progress=Progress(),
     )
-    start = checkpoints.interrupted() or (settings.resume and checkpoints.named(settings.resume))
+    start = checkpoints.interrupted()
+    if start is None and step.snapshot.resume:
+        start = read_named(step.snapshot.resume)
+        # It may have stopped for want of progress, and deserves another try.
+        start.header.progress.patient_from = len(start.header.progress.epochs)
     if start:
         _continue_from(start, header)
     predictor = Predictor(header.model, layout)

@@ -32,7 +32,7 @@ def _construct(model: Model, shape: Shape) -> nn.Module:
     if shape.length:
         return Flattened(_construct(model, Flattened.shape(shape)))
     if name == "tabm":
-        return TabM(shape, hidden, dropout, model.members or 1, model.bins or 0)
+        return TabM(shape, hidden, dropout, model.members or 1, model.bins or 0, model.blur or 0.0)
     if name == "linear":
         return Linear(shape)
     return {"mlp": Mlp, "dcn": Dcn, "ranker": Ranker}[name](shape, hidden, dropout)

@@ -4,10 +4,15 @@ from ..features import Layout
 from ..spec.model import SEQUENCE_MODELS, Model
 
 
+def scarcity(layout: Layout) -> float:
+    """1 up to 50,000 training rows, then quickly less. Large data regularises itself."""
+    return min(50_000 / max(layout.rows, 1), 1) ** 2
+
+
 def with_defaults(model: Model, layout: Layout, on_gpu: bool) -> Model:
-    if model.is_custom:
+    if model.is_custom or model.name == "linear":
         return model
-    name = model.name or ("tcn" if layout.windows else "tabm")
+    name = model.chosen(for_windows=layout.windows is not None)
     usual: dict[str, object] = {"hidden": [128, 128], "dropout": 0.0}
     if name == "tabm":
         small, large = layout.rows < 15_000, layout.rows >= 100_000
@@ -15,6 +20,7 @@ def with_defaults(model: Model, layout: Layout, on_gpu: bool) -> Model:
             "hidden": [256, 256] if on_gpu and large else [128, 128],
             "members": 32 if on_gpu else 16 if small else 8,
             "bins": 64 if large else 24,
+            "blur": round(0.1 * scarcity(layout), 4),
             "dropout": 0.1 if small else 0.0,
         }
     elif name in SEQUENCE_MODELS and layout.windows:

@@ -9,7 +9,13 @@ from .interface import Inputs, Shape
 def hidden_layers(widths: list[int], dropout: float) -> nn.Sequential:
     layers = nn.Sequential()
     for before, after in pairwise(widths):
-        layers.extend([nn.Linear(before, after), nn.ReLU(), *[nn.Dropout(dropout)] * bool(dropout)])
+        layers.extend(
+            [
+                nn.Linear(before, after),
+                nn.ReLU(inplace=True),
+                *[nn.Dropout(dropout)] * bool(dropout),
+            ]
+        )
     return layers
 
 

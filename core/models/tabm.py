@@ -13,10 +13,10 @@ class TabM(nn.Module):
     """Gives [members, batch, outputs]. Members train separately, and their answers are averaged."""
 
     def __init__(
-        self, shape: Shape, hidden: list[int], dropout: float, members: int, bins: int
+        self, shape: Shape, hidden: list[int], dropout: float, members: int, bins: int, blur: float
     ) -> None:
         super().__init__()
-        self.embed = Embed(shape, bins=bins, blur=0.1)
+        self.embed = Embed(shape, bins=bins, blur=blur)
         widths = [self.embed.width, *hidden]
         self.layers = nn.ModuleList(_SharedLinear(*sizes, members) for sizes in pairwise(widths))
         # The members start alike but for these signs, which give each its own view of the input.

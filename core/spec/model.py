@@ -1,8 +1,8 @@
 """The `model` section."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from ..errors import nearest
 from .section import OneOrMore, Options, Section, is_class_path
@@ -28,6 +28,12 @@ class Model(Section):
     bins: int | None = Field(
         None, ge=0, le=100, description="The pieces of `tabm`'s numeric embeddings; 0 for none."
     )
+    blur: float | None = Field(
+        None,
+        ge=0,
+        lt=1,
+        description="Noise on `tabm`'s categories in training. Less on large data.",
+    )
     jitter: float | None = Field(
         None, ge=0, description="Random shifts of a window's levels, in `tcn`, `gru` and `lstm`."
     )
@@ -49,21 +55,24 @@ class Model(Section):
             )
         return name
 
-    @model_validator(mode="after")
-    def _settings_apply(self) -> Self:
+    def chosen(self, for_windows: bool) -> str:
+        return self.name or ("tcn" if for_windows else "tabm")
+
+    def check_settings_apply(self, for_windows: bool) -> None:
+        name = self.chosen(for_windows)
+        if name == "tcn" and len(set(self.hidden or [])) > 1:
+            raise ValueError("model.hidden: tcn's layers all have one width. Give that one.")
         applies = {
-            "hidden": not self.is_custom,
-            "dropout": not self.is_custom,
-            "members": self.name in (None, "tabm"),
-            "bins": self.name in (None, "tabm"),
-            "jitter": self.name in (None, *SEQUENCE_MODELS),
+            "hidden": not self.is_custom and self.name != "linear",
+            "dropout": not self.is_custom and self.name != "linear",
+            **dict.fromkeys(("members", "bins", "blur"), name == "tabm"),
+            "jitter": name in SEQUENCE_MODELS,
             "options": self.is_custom,
         }
         for key, fits in applies.items():
             if not fits and getattr(self, key) not in (None, {}):
                 own = " Your own class takes model.options." * self.is_custom
-                raise ValueError(f"`{key}` means nothing to {self.name or 'tabm'}. Remove it.{own}")
-        return self
+                raise ValueError(f"model.{key} means nothing to {name}. Remove it.{own}")
 
     @property
     def is_custom(self) -> bool:

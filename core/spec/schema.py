@@ -217,6 +217,7 @@ class Spec(Section):
     @model_validator(mode="after")
     def _window_fits(self) -> Self:
         window, model = self.window, self.model.name
+        self.model.check_settings_apply(for_windows=window is not None)
         if window is None and model in SEQUENCE_MODELS:
             raise ValueError(f"the model {model} reads windows. Add window: {{length: 30}}.")
         if window and window.predict == "every" and model in TABLE_MODELS:
@@ -248,6 +249,16 @@ class Spec(Section):
         if self.data.samples and (self.window or not self.model.is_custom):
             raise ValueError("data.samples needs your own class as model.name, and no window.")
         return self
+
+    def locations(self) -> dict[str, str]:
+        """Where the data is, by key."""
+        users, samples = self.data.users, self.data.samples
+        places = {
+            "data.path": self.data.path,
+            "data.users.path": users and users.path,
+            "data.samples.root": samples and samples.root,
+        }
+        return {key: place for key, place in places.items() if place}
 
     def classes(self) -> list[str]:
         """The user's own, as `package.module:Class`."""

@@ -18,7 +18,9 @@ class Train(Section):
     optimizer: Literal["adamw", "adam", "sgd"] = Field("adamw", description="SGD has momentum 0.9.")
     learning_rate: PositiveFloat = Field(0.004, description="The rate after warm-up.")
     weight_decay: float | None = Field(
-        None, ge=0, description="By default 0.1 in AdamW, and none in the others, where it is L2."
+        None,
+        ge=0,
+        description="By default up to 0.1 in AdamW, less on large data. L2 in the others.",
     )
     warmup_steps: NonNegativeInt = Field(20, description="The rate rises evenly over these.")
     schedule: Literal["constant", "cosine", "exponential"] = Field(

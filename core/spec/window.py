@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from .section import Section
 
+_DURATION = r"(\d+(?:\.\d+)?) ?([a-zA-Z]+)"
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -17,7 +18,7 @@ class Window(Section):
         "last", description="A prediction at the window's last step, or at each of its steps."
     )
     horizon: NonNegativeInt = Field(0, description="Predict the target this many rows ahead.")
-    max_gap: PositiveFloat | None = Field(
+    max_gap: PositiveFloat | str | None = Field(
         None,
         description="A longer pause starts a new series. In the time column's units, or for "
         "dates as in `30s`, `15min`, `2h`, `7d`, `1w`.",
@@ -25,9 +26,15 @@ class Window(Section):
 
     @field_validator("max_gap", mode="before")
     @classmethod
-    def _read_duration(cls, given: Any) -> Any:
-        if isinstance(given, str) and (match := re.fullmatch(r"([\d.]+) ?([a-zA-Z]+)", given)):
-            if match[2] not in _SECONDS:
-                raise ValueError(f"{given!r} has an unknown unit. Use {', '.join(_SECONDS)}.")
-            return float(match[1]) * _SECONDS[match[2]]
+    def _read_gap(cls, given: Any) -> Any:
+        if not (match := re.fullmatch(_DURATION, str(given))):
+            return float(str(given))
+        if match[2] not in _SECONDS:
+            raise ValueError(f"{given!r} has an unknown unit. Use {', '.join(_SECONDS)}.")
         return given
+
+    @property
+    def longest_pause(self) -> float | None:
+        if match := re.fullmatch(_DURATION, str(self.max_gap)):
+            return float(match[1]) * _SECONDS[match[2]]
+        return None if self.max_gap is None else float(self.max_gap)

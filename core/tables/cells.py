@@ -17,6 +17,7 @@ MISSING = (
 #: Missing among numbers, flags and dates. Among text they may be Namibia, or an answer.
 MISSING_UNLESS_TEXT = ("NA", "na", "n.a.", "None", "none", "nil", "-", "--", "\u2014", "?", ".")
 
+TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # in a second
 BOOLEANS = {"true": 1.0, "false": 0.0}
 FLAGS = BOOLEANS | {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 FLAGS |= {"on": 1.0, "off": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
@@ -66,8 +67,7 @@ def look_up(cells: Cells, meanings: dict[str, float]) -> Cells:
 def as_numbers(cells: Cells) -> np.ndarray:
     """Floats with NaN for missing. Dates are seconds since 1970, in UTC."""
     if pa.types.is_timestamp(cells.type):
-        ticks = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
-        return as_numbers(cells.cast(pa.int64())) / ticks
+        return as_numbers(cells.cast(pa.int64())) / TICKS[cells.type.unit]
     if pa.types.is_string(cells.type):
         cells = nullify(cells, MISSING_UNLESS_TEXT)
         cells = pc.coalesce(parse_numbers(cells), look_up(cells, FLAGS))

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import InputError
 from ..store import locate
+from .cells import TICKS
 from .reader import Chunk, Reader
 
 _CELLS_IN_CHUNK = 5_000_000
@@ -30,7 +32,13 @@ class _ColumnarReader(Reader):
             schema = self._schema(stream)
         self.names = self._tidy_names(schema.names)
         self._written = dict(zip(self.names, schema.names, strict=True))
-        self.types = {name: _plain(schema.field(i).type) for i, name in enumerate(self.names)}
+        self._plain = {name: _plain(schema.field(i).type) for i, name in enumerate(self.names)}
+        # Some warehouses write every integer as a long decimal. The survey finds what fits.
+        self.types = {
+            name: kind
+            for (name, kind), written in zip(self._plain.items(), schema.types, strict=True)
+            if not (pa.types.is_decimal(written) and kind == pa.string())
+        }
 
     @abstractmethod
     def _schema(self, stream: pa.NativeFile) -> pa.Schema: ...
@@ -52,7 +60,7 @@ class _ColumnarReader(Reader):
                 ) from None
 
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
-        names = self.names if columns is None else [name for name in columns if name in self.types]
+        names = self.names if columns is None else [name for name in columns if name in self._plain]
         names = names or self.names[:1]  # the rows must still be counted
         first = 1
         with self._open() as stream:
@@ -62,7 +70,7 @@ class _ColumnarReader(Reader):
                 first += batch.num_rows
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        array, wanted = batch[self._written[name]], self.types[name]
+        array, wanted = batch[self._written[name]], self._plain[name]
         if array.type == wanted:
             return array
         if isinstance(array, pa.ExtensionArray):
@@ -73,7 +81,9 @@ class _ColumnarReader(Reader):
         if pa.types.is_decimal(array.type):
             array = array.cast(pa.string())  # exact, where the direct cast is off in the last digit
         if pa.types.is_duration(array.type):
-            return array.cast(pa.duration("s"), safe=False).cast(wanted)
+            return pc.divide(
+                array.cast(pa.int64()).cast(wanted, safe=False), TICKS[array.type.unit]
+            )
         return array.cast(wanted, safe=not pa.types.is_timestamp(wanted))
 
 
@@ -151,5 +161,5 @@ def _plain(kind: pa.DataType) -> pa.DataType:
             return pa.float64()
         return pa.int64() if kind.precision <= 18 else pa.string()  # long ids stay exact
     if pa.types.is_duration(kind):
-        return pa.int64()
+        return pa.float64()  # seconds
     return pa.float32() if kind == pa.float16() else kind

@@ -1,7 +1,8 @@
 """Decides each column's type from what all the files hold."""
 
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -28,6 +29,10 @@ class Column(Record):
     problem: str | None = None
     #: The first cell that stops a text column from being used as numbers.
     not_number: str | None = None
+    #: The decimal mark or date order, if all its text had the same.
+    reading: str | None = None
+    #: Whether it has a number written like 1.10, which as a label is not 1.1.
+    has_trailing_zeros: bool = False
 
 
 @dataclass
@@ -48,17 +53,21 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    """Where a cell can be read two ways, the other columns and files settle it."""
+    """Where a cell can be read two ways, the same column elsewhere settles it, or else others."""
 
-    def __init__(self, data: Data, evidence: Iterable[Evidence]) -> None:
-        self._data = data
-        self._proven: dict[str | None, set[str]] = {None: set()}
-        for item in evidence:
-            for pair in PAIRS.values():
+    def __init__(
+        self, data: Data, evidence: dict[str, list[Evidence]], usual: dict[str, str]
+    ) -> None:
+        """`usual` has the reading that a column had in training."""
+        self._data, self._usual = data, usual
+        self._by_column: dict[str, set[str]] = defaultdict(set)
+        self._by_file: dict[str, set[str]] = defaultdict(set)
+        for name, items in evidence.items():
+            for item, pair in product(items, PAIRS.values()):
                 fitting = [r for r in pair if item.profile and not item.profile.misfits(r)]
                 if len(fitting) == 1:
-                    self._proven.setdefault(item.uri, set()).update(fitting)
-                    self._proven[None].update(fitting)
+                    self._by_column[name].update(fitting)
+                    self._by_file[item.uri].update(fitting)
 
     def column(
         self, name: str, evidence: list[Evidence]
@@ -77,6 +86,11 @@ class Judge:
         )
         keeps_text = kind in ("text", "flag")
         readings = {uri: None if keeps_text else v.reading for uri, v in verdicts.items()}
+        rivals = {reading for pair in PAIRS.values() for reading in pair} & set(readings.values())
+        column.reading = rivals.pop() if len(rivals) == 1 else None
+        column.has_trailing_zeros = any(
+            e.profile and e.profile.has_trailing_zeros for e in evidence
+        )
         return column, stored_as, readings
 
     def _verdict(self, name: str, item: Evidence) -> Verdict:
@@ -122,10 +136,15 @@ class Judge:
         if reading is None and (cell is None or any(map(profile.misfits, pair))):
             reading = min(pair, key=profile.misfits)
         if reading is None and cell is not None:
-            proven = [self._proven.get(scope, set()) & set(pair) for scope in (item.uri, None)]
+            in_file = self._by_file[item.uri] & set(pair)
+            proven = [self._by_column[name], in_file, {self._usual.get(name, "")}]
             if setting == "decimal" and item.points_are_decimal and "," not in cell.value:
-                proven.insert(1, {"."})
-            reading = next((found.pop() for found in proven if len(found) == 1), None)
+                # Here a "1,2" in another column may be a list. It casts doubt, and proves nothing.
+                proven[1:] = [proven[2], in_file | {"."}]
+            else:
+                proven.append(set().union(*self._by_file.values()))
+            choices = (found & set(pair) for found in proven)
+            reading = next((found.pop() for found in choices if len(found) == 1), None)
             if reading is None:
                 return verdict._replace(problem=f"{cell.describe(name)} {_DOUBTS[setting]}."), 0
         return verdict._replace(reading=reading), profile.misfits(str(reading))

@@ -1,5 +1,7 @@
 """Dates and times as people write them."""
 
+from itertools import product
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -51,11 +53,20 @@ def _parse_plausible(cells: pa.Array, order: str) -> pa.Array:
     attempt(text[iso], "ISO8601")
     text = text.str.replace(r"^(\w+)-(\w+)-", r"\1/\2/", regex=True).str.replace(",", "")
     text = text.str.replace(r"(?<=\d)T(?=\d)", " ", regex=True)
-    for day in (*_BY_ORDER[order], *_DOTTED, *_WITH_MONTH_NAME, "%Y/%m/%d"):
-        for clock in (*_CLOCKS, *_ZONED_CLOCKS):
-            left = text[moments.isna()]
-            # A layout that fits none of a spread-out sample is not worth a pass over all.
+    days = (*_BY_ORDER[order], *_DOTTED, *_WITH_MONTH_NAME, "%Y/%m/%d")
+    # A layout that fits none of a spread-out sample is not worth a pass over all. A rare one
+    # gets its turn in a later round, once the common ones are out of the way.
+    left, left_before = text[moments.isna()], len(text) + 1
+    while 0 < len(left) < left_before:
+        left_before = len(left)
+        for day, clock in product(days, (*_CLOCKS, *_ZONED_CLOCKS)):
             sample = left.iloc[:: max(len(left) // 50, 1)]
-            if pd.to_datetime(sample, format=day + clock, errors="coerce", utc=True).notna().any():
+            if (
+                len(left)
+                and pd.to_datetime(sample, format=day + clock, errors="coerce", utc=True)
+                .notna()
+                .any()
+            ):
                 attempt(left, day + clock)
+                left = text[moments.isna()]
     return pa.array(moments, pa.timestamp("us"))

@@ -29,8 +29,9 @@ def find_files(location: str, outside: str | None = None) -> tuple[list[SourceFi
     size = store.size(path)
     if size == 0:
         raise InputError(f"{location} is empty. Point to a file with a header and rows.")
-    folder, entries = (path, [Entry(path, size)]) if size else _search(store, path)
-    if outside and not size:
+    folder, entries = (path, [Entry(path, size)]) if size else search(store, path)
+    # The store may lie among the data, or the data in a folder of the store.
+    if outside and not size and not store.uri(folder).startswith(outside + "/"):
         entries = [
             entry for entry in entries if not store.uri(entry.path).startswith(outside + "/")
         ]
@@ -64,7 +65,7 @@ def check_unchanged(file: SourceFile) -> None:
         raise InputError(f"{file.uri} changed while the run was reading it. Run again.")
 
 
-def _search(store: Store, path: str) -> tuple[str, list[Entry]]:
+def search(store: Store, path: str) -> tuple[str, list[Entry]]:
     """The folder searched, and its visible, non-empty matches."""
     parts = path.split("/")
     fixed = next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))

@@ -54,6 +54,7 @@ class Fit:
 class Profile:
     filled: int = 0
     looks_like_codes: bool = False  # leading zeros, or more digits than a number holds
+    has_trailing_zeros: bool = False  # among the first cells
     zoned: bool = False
     #: For a pair of readings, the first cell that fits both with different values.
     ambiguous: dict[tuple[str, str], Cell] = field(default_factory=dict)
@@ -73,6 +74,9 @@ class Profile:
 
         if not self.filled:
             self.zoned = has_zone(cells)
+            self.has_trailing_zeros = pc.any(
+                pc.match_substring_regex(cells, r"\.0*[1-9]\d*0$")
+            ).as_py()
         self.filled += len(cells)
         parsed: dict[str, Cells] = {}
         for name, fit in self.fits.items():

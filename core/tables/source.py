@@ -113,7 +113,12 @@ class Source:
         for table, place in part.chunks([key, *(name for name in columns if name != user)]):
             yield Chunk(table.append_column(user, self._lookup.users_of(table[key])), place)
 
-    def survey(self, columns: Collection[str] | None = None, ids: str | None = None) -> None:
+    def survey(
+        self,
+        columns: Collection[str] | None = None,
+        ids: str | None = None,
+        usual: dict[str, str] | None = None,
+    ) -> None:
         """Decide the types of the columns, and count the rows of each id in one of them."""
         names = [name for name in self.names if columns is None or name in columns]
         self._id_column = ids
@@ -122,7 +127,7 @@ class Source:
             self.ids.merge(counts)
             for name, item in found.items():
                 evidence[name].append(item)
-        judge = Judge(self._data, (item for items in evidence.values() for item in items))
+        judge = Judge(self._data, evidence, usual or {})
         fields = []
         for name in names:
             if name == ids:
@@ -196,8 +201,8 @@ class Source:
                 return pa.nulls(len(cells), kind)
             elif self.columns[name].type == "flag":
                 cells = nullify(cells, MISSING_UNLESS_TEXT)
-        elif missing:
-            marked = pc.is_in(as_labels(cells), pa.array(missing))
+        if missing and cells.type != pa.string():  # so that -999 also stands for -999.0
+            marked = pc.is_in(as_labels(cells), as_ids(pa.array(missing)).drop_null())
             cells = pc.if_else(marked, pa.scalar(None, cells.type), cells)
         return as_labels(cells) if kind == pa.string() else cells.cast(kind, safe=False)
 

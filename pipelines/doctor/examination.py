@@ -16,6 +16,7 @@ from ...core.errors import Failure, InputError
 from ...core.locations import S3, SECRET_KEYS
 from ...core.spec import Spec
 from ...core.store.s3 import S3Store
+from ...core.tables.files import search
 from ..kubeflow.connection import Kubeflow
 from .capacity import check_nodes, check_quotas
 from .finding import Finding
@@ -44,6 +45,7 @@ class Examination:
         checks: dict[str, Callable[[], Finding]] = {
             "namespace": self._check_namespace,
             "secret": self._check_secret,
+            "account": self._check_account,
             "store": self._check_store,
             "train step": lambda: check_nodes(self._nodes, cluster, is_train=True),
             "other steps": lambda: check_nodes(self._nodes, cluster, is_train=False),
@@ -65,7 +67,7 @@ class Examination:
                 raise Failure(
                     f"{host} answered {error.status} {error.reason}. Try kubectl."
                 ) from None
-            return Finding("unknown", "You may not look at this. The userfold-doctor role may.")
+            return Finding("unknown", "You may not read this. See manifests/doctor-role.yaml.")
         except urllib3.exceptions.HTTPError:
             raise Failure(f"Cannot reach Kubernetes at {host}. Check --context.") from None
         except Failure as failure:
@@ -92,9 +94,16 @@ class Examination:
         self._credentials = {key: base64.b64decode(data[key]).decode() for key in SECRET_KEYS}
         return Finding("ok", f"{name} has all keys")
 
+    def _check_account(self) -> Finding:
+        if not (name := self._spec.cluster.service_account):
+            return Finding("ok", "Kubeflow's own is used; Argo alone needs that of manifests/")
+        if _unless_absent(self._core.read_namespaced_service_account, name, self._namespace):
+            return Finding("ok", name)
+        return Finding("problem", f"There is no service account {name}. Apply manifests/.")
+
     def _check_store(self) -> Finding:
-        data = self._spec.data.path
-        if local := next((path for path in (self._store, data) if not path.startswith(S3)), None):
+        data, places = self._spec.data.path, [self._store, *self._spec.locations().values()]
+        if local := next((path for path in places if not path.startswith(S3)), None):
             return Finding("problem", f"Pods cannot see {local}. Use an s3:// URI.")
         if not self._credentials:
             return Finding("unknown", "It cannot be tried without the secret.")
@@ -111,9 +120,9 @@ class Examination:
         store, probe = S3Store(self._store, environment), f".doctor/{uuid.uuid4().hex}"
         store.write(f"{probe}/probe", b"")
         store.delete(probe)
-        bucket, _, path = re.split(r"/[^/]*[*?\[]", data)[0].removeprefix(S3).partition("/")
+        bucket, _, path = data.removeprefix(S3).partition("/")
         holder = S3Store(S3 + bucket, environment)
-        if not holder.size(path) and not holder.list(path):
+        if not holder.size(path) and not search(holder, path)[1]:
             return Finding(
                 "problem", f"It is writable, but nothing is at {data}. Copy the data there."
             )
