@@ -9,7 +9,7 @@ from .calendar import PARTS, calendar_parts
 from .features import NumberFeature
 from .transforms import apply
 
-_LARGEST = 1e30  # before narrowing, so that nothing becomes infinite
+_LARGEST = 1e30  # so that narrowing leaves nothing infinite
 _LARGEST_SCALED = 1e4  # so that an absurd value cannot overflow inside the network
 
 
@@ -31,7 +31,7 @@ class Preprocess(nn.Module):
         scaled = [any(step.kind == "affine" for step in feature.chain) for feature in features]
         buffers = {
             "fill": torch.tensor([feature.fill for feature in features], dtype=torch.float64),
-            "bound": torch.tensor([_LARGEST_SCALED if s else _LARGEST for s in scaled]).double(),
+            "bound": torch.tensor([_LARGEST_SCALED if s else _LARGEST for s in scaled]),
             "flagged": _indices([i for i, feature in enumerate(features) if feature.flag_missing]),
             "dated": _indices([i for i, feature in enumerate(features) if feature.calendar]),
             "order": _indices([index for columns in alike.values() for index in columns]).argsort(),
@@ -44,8 +44,9 @@ class Preprocess(nn.Module):
     def forward(self, raw: Tensor) -> Tensor:
         if not self.width:
             return raw.float()
-        present = is_present(raw)
-        filled = torch.where(present, raw, self.fill)
+        # Most blocks of training data have nothing to fill, and looking is cheaper than filling.
+        complete = not torch.jit.is_tracing() and bool(raw.sum().isfinite())
+        filled = raw if complete else torch.where(is_present(raw), raw, self.fill)
         # In float64, because a timestamp near 1.4e9 has no seconds left in float32.
         if len(self.chains) == 1:
             values = self.chains[0](filled)
@@ -54,11 +55,11 @@ class Preprocess(nn.Module):
                 chain(filled.index_select(-1, chain.get_buffer("columns"))) for chain in self.chains
             ]
             values = torch.cat(pieces, -1).index_select(-1, self.order)
-        parts = [torch.minimum(torch.maximum(values, -self.bound), self.bound).float()]
+        parts = [torch.minimum(torch.maximum(values.float(), -self.bound), self.bound)]
         if self._flags:
-            parts.append(1 - present.float().index_select(-1, self.flagged))
+            parts.append(1 - is_present(raw.index_select(-1, self.flagged)).float())
         if self._dates:
-            known = present.float().index_select(-1, self.dated)
+            known = is_present(raw.index_select(-1, self.dated)).float()
             dates = calendar_parts(filled.index_select(-1, self.dated))
             parts.append(dates * torch.cat([known] * PARTS, -1))
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]

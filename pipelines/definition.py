@@ -28,8 +28,8 @@ def run_form(spec: Spec | None, cluster: Cluster, store: str, ask_gpus: bool) ->
     form |= {
         "data_path": spec.data.path if spec else AS_IN_SPEC,
         "store": store,
-        "epochs": spec.train.epochs if spec else 0,
-        "learning_rate": (spec and spec.train.learning_rate) or 0.0,
+        "epochs": (spec and spec.train.epochs) or 0,
+        "learning_rate": spec.train.learning_rate if spec else 0.0,
         "gpus": str(cluster.gpus) if ask_gpus else None,  # the driver ignores an int
         "image": cluster.image,
         "cpu_image": cluster.cpu_image,

@@ -41,7 +41,7 @@ def test_the_run_form_is_short_and_has_every_default(compile_with):
     assert compiled.defaults == {
         "data_path": "s3://data/events",
         "store": "s3://a/b",
-        "epochs": 100,
+        "epochs": 0,
         "learning_rate": pytest.approx(0.004),
         "gpus": "2",  # as text, or the driver requests none
         "image": "i:1",

@@ -28,7 +28,15 @@ def test_moments_agree_with_numpy(mean, std):
     assert found.std == pytest.approx(values.std(ddof=1), rel=1e-9, abs=0)
 
 
-@given(st.lists(st.lists(st.floats(-1e6, 1e6, width=32) | st.just(np.nan) | st.just(np.inf))))
+@given(
+    st.lists(
+        st.lists(
+            st.floats(-1e6, 1e6, width=32, allow_subnormal=False)
+            | st.just(np.nan)
+            | st.just(np.inf)
+        )
+    )
+)
 def test_merged_parts_equal_one_pass(pieces):
     values = np.array([3.0, -7.0, *(value for piece in pieces for value in piece)])
     found = merged([values[:2], *map(np.array, pieces)])

@@ -25,6 +25,7 @@ from ...core.splits import Shard, Splits
 
 _CPU = torch.device("cpu")
 _MOST_OUTPUTS = 20_000_000  # held during a validation, which matters with many classes
+_CPU_EXAMPLES = 6_000_000  # what the default model gets through in a few minutes on two cores
 _LONGEST_EPOCH = 2000  # steps, unless the spec says otherwise
 
 
@@ -54,6 +55,10 @@ class Feed:
         self.batch_size = min(settings.batch_size or _batch_size(examples), examples)
         whole_pass = examples // self.batch_size
         self.steps_per_epoch = settings.steps_per_epoch or min(whole_pass, _LONGEST_EPOCH)
+        affordable = (
+            _CPU_EXAMPLES // (self.steps_per_epoch * self.batch_size) if device == _CPU else 100
+        )
+        self.epochs = settings.epochs or min(max(affordable, 20), 100)
 
     @property
     def is_streamed(self) -> bool:

@@ -26,7 +26,7 @@ def rate_at(step: int, settings: Train, steps_per_epoch: int) -> float:
     if settings.schedule == "exponential":
         return settings.learning_rate * settings.decay ** (since / steps_per_epoch)
     if settings.schedule == "cosine":
-        span = max(settings.epochs * steps_per_epoch - settings.warmup_steps, 1)
+        span = max((settings.epochs or 0) * steps_per_epoch - settings.warmup_steps, 1)
         return settings.learning_rate * (1 + math.cos(math.pi * since / span)) / 2
     return settings.learning_rate
 

@@ -37,7 +37,7 @@ class Trainer:
     def fit(self) -> None:
         progress, settings, steps = self.header.progress, self.settings, self.feed.steps_per_epoch
         validation = self.feed.validation()
-        bar = Bar(settings.epochs * steps, f"epoch {len(progress.epochs) + 1}")
+        bar = Bar(self.feed.epochs * steps, f"epoch {len(progress.epochs) + 1}")
         bar.advance(progress.step)
         stopping = threading.Event()
         with (
@@ -71,7 +71,7 @@ class Trainer:
     def _is_finished(self) -> bool:
         progress, settings = self.header.progress, self.settings
         stalled = progress.epochs_without_progress(settings.tolerance) >= settings.patience
-        return stalled or len(progress.epochs) >= settings.epochs
+        return stalled or len(progress.epochs) >= self.feed.epochs
 
     def _end_epoch(self, train_loss: float, measured: dict[str, float]) -> None:
         progress = self.header.progress

@@ -50,8 +50,9 @@ def train_model(step: Step, splits: Splits, layout: Layout, gpus: int, draft: Dr
     best_weights = section(start.tensors, "best") if start else {}
     board = f"{checkpoints.folder}/tensorboard"
 
-    if settings.epochs:
+    if settings.epochs != 0:
         feed = Feed(splits, layout, spec, device)
+        settings = settings.model_copy(update={"epochs": feed.epochs})
         learner = Learner(
             predictor.to(device), Loss(spec.targets).to(device), settings, feed.batch_size
         )

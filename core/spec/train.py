@@ -8,7 +8,11 @@ from .section import Bytes, Section
 
 
 class Train(Section):
-    epochs: NonNegativeInt = Field(100, description="The most epochs. 0 exports `resume` as it is.")
+    epochs: NonNegativeInt | None = Field(
+        None,
+        description="The most epochs. By default 100; on a CPU as few as 20, to see about "
+        "6 million examples. 0 exports `resume` as it is.",
+    )
     steps_per_epoch: PositiveInt | None = Field(
         None, description="By default a pass over the data, or 2,000 steps if that is shorter."
     )
@@ -59,6 +63,6 @@ class Train(Section):
 
     @model_validator(mode="after")
     def _has_something_to_export(self) -> Self:
-        if not self.epochs and not self.resume:
+        if self.epochs == 0 and not self.resume:
             raise ValueError("epochs should be greater than 0, unless `resume` names a checkpoint.")
         return self
