@@ -31,21 +31,22 @@ def write_demo(folder: Path) -> tuple[Path, Path]:
     if not spec.exists():
         spec.write_text(_SPEC)
     if not events.exists():
-        _events(users=2000, visits=40_000).to_csv(events, index=False)
+        visits(40_000).to_csv(events, index=False)
     return spec, events
 
 
-def _events(users: int, visits: int) -> pd.DataFrame:
-    random = np.random.default_rng(0)
-    activity = random.gamma(2, size=users)
-    user = random.choice(users, visits, p=activity / activity.sum())
-    eagerness = random.normal(0, 0.6, users)[user]  # hidden from the model
-    member = (random.random(users) < 0.3)[user]
-    device = random.choice(3, visits, p=[0.6, 0.3, 0.1])
-    channel = random.choice(4, visits)
+def visits(count: int, week: int | None = None, users: int = 2000) -> pd.DataFrame:
+    """In one week, or else over four."""
+    people, random = np.random.default_rng(0), np.random.default_rng(1 + (week or 0))
+    activity = people.gamma(2, size=users)
+    user = random.choice(users, count, p=activity / activity.sum())
+    eagerness = people.normal(0, 0.6, users)[user]  # hidden from the model
+    member = (people.random(users) < 0.3)[user]
+    device = random.choice(3, count, p=[0.6, 0.3, 0.1])
+    channel = random.choice(4, count)
     pages = 1 + random.poisson(4 * np.exp(0.4 * eagerness))
-    price = random.lognormal(3.4, 0.7, visits).round(2)
-    discount = random.choice([0, 0, 0.1, 0.2, 0.4], visits)
+    price = random.lognormal(3.4, 0.7, count).round(2)
+    discount = random.choice([0, 0, 0.1, 0.2, 0.4], count)
     odds = np.exp(
         eagerness
         + 0.9 * np.log(pages)
@@ -56,7 +57,8 @@ def _events(users: int, visits: int) -> pd.DataFrame:
         + np.array([0.2, 0.8, -0.7, 0.0])[channel]
         - 3.7
     )
-    seconds = np.sort(random.integers(0, 28 * 86_400, visits))
+    days = (0, 28) if week is None else (7 * week, 7 * week + 7)
+    seconds = np.sort(random.integers(days[0] * 86_400, days[1] * 86_400, count))
     return pd.DataFrame(
         {
             "user_id": [f"u{number:04}" for number in user],
@@ -65,8 +67,8 @@ def _events(users: int, visits: int) -> pd.DataFrame:
             "channel": np.array(["search", "email", "social", "direct"])[channel],
             "member": member,
             "pages": pages,
-            "price": np.where(random.random(visits) < 0.03, np.nan, price),
+            "price": np.where(random.random(count) < 0.03, np.nan, price),
             "discount": discount,
-            "purchased": (random.random(visits) < odds / (1 + odds)).astype(int),
+            "purchased": (random.random(count) < odds / (1 + odds)).astype(int),
         }
     )

@@ -1,8 +1,9 @@
 """Progress goes to standard error, and results to standard output."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -10,10 +11,14 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-from ..pipelines.local import Listener
+from ..core.wording import number
 from ..pipelines.result import RunResult
 
-_COLOURS = {"promoted": "green", "rejected": "red"}
+if TYPE_CHECKING:
+    from ..core.registry import Registry, Version
+    from ..pipelines.step_log import Listener
+
+_COLOURS = {"promoted": "green", "rejected": "red", "failed": "red"}
 
 
 def _console(stderr: bool) -> Console:
@@ -22,7 +27,7 @@ def _console(stderr: bool) -> Console:
 
 
 @contextmanager
-def showing_progress() -> Iterator[Listener]:
+def showing_progress() -> Iterator["Listener"]:
     console = _console(stderr=True)
     progress = Progress(
         SpinnerColumn(),
@@ -40,8 +45,10 @@ def showing_progress() -> Iterator[Listener]:
     def listen(event: dict[str, Any]) -> None:
         kind, text = event["kind"], event["text"]
         if kind == "start":
+            for bar in progress.task_ids:
+                progress.remove_task(bar)
             progress.add_task(text, total=None, label="")
-        elif kind == "progress":
+        elif kind == "progress" and progress.task_ids:
             bar = progress.task_ids[-1]
             progress.update(bar, total=1, completed=event["share"], label=event["label"])
         elif kind == "note":
@@ -60,18 +67,22 @@ def showing_progress() -> Iterator[Listener]:
         yield listen
 
 
-def print_result(name: str, result: RunResult) -> None:
+def print_result(name: str, result: RunResult, as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps(result.model_dump(warnings=False), indent=2))
     console = _console(stderr=False)
     if result.metrics:
         console.print(_metrics_table(result))
-    version = f" {name}@{result.version}" if result.version else ""
-    heading = (
-        f"{result.outcome.capitalize()}{version}.",
-        f"bold {_COLOURS.get(result.outcome, '')}",
-    )
-    console.print(Text.assemble(heading, f" {result.reason}\n"))
+    print_verdict(name, result)
+    console.print()
     for label, uri in result.artifacts.items():
-        console.print(f"{label:<12}{uri}")
+        console.print(f"{label:<14}{uri}")
+
+
+def print_verdict(name: str, result: RunResult) -> None:
+    version = f" {name}@{result.version}" if result.version else ""
+    heading = f"{result.outcome.capitalize()}{version}.", f"bold {_COLOURS.get(result.outcome, '')}"
+    _console(stderr=False).print(Text.assemble(heading, f" {result.reason}"))
 
 
 def _metrics_table(result: RunResult) -> Table:
@@ -81,18 +92,44 @@ def _metrics_table(result: RunResult) -> Table:
         table.add_column(heading, justify="right")
     for target, metrics in result.metrics.items():
         for position, (metric, estimate) in enumerate(metrics.items()):
-            others = [result.baselines[target].get(rival, {}).get(metric) for rival in rivals]
+            others = [
+                result.baselines.get(target, {}).get(rival, {}).get(metric) for rival in rivals
+            ]
             table.add_row(
                 "" if position else target,
                 metric,
-                _number(estimate.value),
-                f"{_number(estimate.low)} to {_number(estimate.high)}",
-                *map(_number, others),
+                number(estimate.value),
+                f"{number(estimate.low)} to {number(estimate.high)}",
+                *map(number, others),
             )
     return table
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+def print_version(registry: "Registry", version: "Version") -> None:
+    console, pointer = _console(stderr=False), registry.pointer()
+    live = ", live" if pointer and pointer.version == version.number else ""
+    console.print(Text(f"{registry.name}@{version.number}{live}", "bold"))
+    warm = ", and warm-started from it" * version.warm_started
+    facts = {
+        "created": version.created,
+        "run": version.run,
+        "parent": f"compared with {version.parent}{warm}" if version.parent else "none",
+        "code": version.code,
+        "bundle": registry.store.uri(version.bundle),
+        "spec": registry.store.uri(f"{version.bundle}/spec.yaml"),
+    }
+    inputs = [("input", f"{file.uri} ({file.version})") for file in version.files]
+    for label, text in (*facts.items(), *inputs):
+        console.print(f"{label:<12}{text}")
+    console.print(_metrics_table(RunResult(run=version.run, metrics=version.metrics)))
+
+
+def print_table(rows: list[dict[str, object]]) -> None:
+    """A line a row, whatever the terminal's width, so that ids can be copied."""
+    lines = [
+        list(rows[0]),
+        *([" ".join(str(cell).split()) for cell in row.values()] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,16 +1,22 @@
 """Commands that work on this machine."""
 
+import json
 import shlex
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ..core.errors import InputError
-from ..core.locations import DEFAULT_STORE
+from ..core.locations import DEFAULT_STORE, S3
 from ..core.plugins import look_in
-from ..core.spec import load_spec
+from ..core.spec import Spec, load_spec
 from .options import AsJson, Overrides, SpecFile, StoreUri
+
+if TYPE_CHECKING:
+    from ..pipelines import RunResult
 
 Data = Annotated[str, Argument(metavar="DATA", help="A file, folder, glob or s3:// URI.")]
 
@@ -25,15 +31,25 @@ def run(
 ) -> None:
     """Run the pipeline: split, compute statistics, train, evaluate and export."""
     job = load_spec(spec, overrides or [])
+    from .display import print_result
+
+    print_result(job.name, _run(job, store, until, force), as_json)
+
+
+def _run(job: Spec, store: str, until: str | None = None, force: bool = False) -> "RunResult":
     from ..pipelines.local import run_with_listener
-    from .display import print_result, showing_progress
+    from .display import showing_progress
 
     with showing_progress() as listen:
         result = run_with_listener(job, store, until, force, listen)
-    if as_json:
-        print(result.model_dump_json(indent=2, ensure_ascii=True))
-    else:
-        print_result(job.name, result)
+    if (report := result.artifacts.get("report", "")).startswith(S3):  # no browser opens that
+        from ..core.store import locate, open_store
+
+        (bucket, path), here = locate(report), open_store(DEFAULT_STORE)
+        with suppress(OSError):  # in a read-only folder, the store's copy must do
+            here.write(copy := f"reports/{job.name}-{result.run}.html", bucket.require(path))
+            result.artifacts["local_report"] = here.uri(copy)
+    return result
 
 
 def predict(
@@ -80,16 +96,37 @@ def init(
 
 
 def demo(
-    folder: Annotated[Path, Argument(help="For its data, spec and store.")] = Path("userfold-demo"),
+    folder: Annotated[Path | None, Argument(help="For its data, spec and store.")] = None,
+    story: Annotated[bool, Option("--story", help="Play four weeks of retraining.")] = False,
     store: Annotated[str | None, Option(metavar="URI", help="Another store.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline on generated user events."""
     from .demo_data import write_demo
 
-    spec, events = write_demo(folder)
+    folder = folder or Path("userfold-story" if story else "userfold-demo")
     store = store or str(folder / "store")
+    if story:
+        return _tell_story(folder, store, as_json)
+    spec, events = write_demo(folder)
     run(spec, store, as_json=as_json)
     if not as_json:
         command = ["userfold", "predict", "demo", str(events), "-o", "scores.csv", "--store", store]
         print(f"\nNext: {shlex.join(command)}")
+
+
+def _tell_story(folder: Path, store: str, as_json: bool) -> None:
+    from .demo_story import story
+    from .display import print_verdict
+
+    results = []
+    for event, spec in story(folder):
+        print(f"\n{event}", file=sys.stderr if as_json else sys.stdout, flush=True)
+        results.append(result := _run(job := load_spec(spec), store))
+        if not as_json:
+            print_verdict(job.name, result)
+            print(f"Report: {result.artifacts.get('local_report', result.artifacts['report'])}")
+    if as_json:
+        print(json.dumps([result.model_dump() for result in results], indent=2))
+    else:
+        print(f"\nNext: {shlex.join(['userfold', 'runs', 'list', '--store', store])}")

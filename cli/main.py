@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..core.errors import Failure
-from . import cluster, local, schedule
+from . import cluster, federate, history, local, schedule
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -16,10 +16,14 @@ app = typer.Typer(
 )
 for command in (local.demo, local.init, local.run, local.predict):
     app.command(rich_help_panel="On this machine")(command)
+app.add_typer(history.models, name="models", rich_help_panel="In the store")
+app.add_typer(history.runs, name="runs", rich_help_panel="In the store")
+app.command(rich_help_panel="In the store")(history.gc)
 app.command("compile", rich_help_panel="On a cluster")(cluster.compile_spec)
 for command in (cluster.doctor, cluster.upload, cluster.submit):
     app.command(rich_help_panel="On a cluster")(command)
 app.add_typer(schedule.app, name="schedule", rich_help_panel="On a cluster")
+app.add_typer(federate.app, name="federate", rich_help_panel="Across sites")
 
 
 def main() -> None:

@@ -1,19 +1,22 @@
 """What the steps share. The names below are public; the modules behind them are not."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
 from .spec import Spec, load_spec
 
 if TYPE_CHECKING:
+    from .frames import Scorer, load_model
     from .models import Inputs, Shape
 
-__all__ = ["InputError", "Inputs", "Shape", "Spec", "load_spec"]
+__all__ = ["InputError", "Inputs", "Scorer", "Shape", "Spec", "load_model", "load_spec"]
+
+# Only on demand, because these import torch or pandas.
+_HOMES = {"Inputs": "models", "Shape": "models", "Scorer": "frames", "load_model": "frames"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in ("Inputs", "Shape"):
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import models  # only on demand, because it imports torch
-
-    return getattr(models, name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .documents import Document, Record
-from .features import CategoryFeature, Layout, NumberFeature
+from .documents import Damaged, Document, Record
+from .features import LAYOUT, CategoryFeature, Layout, NumberFeature
 from .parallel import cores
 from .series import window_rows
 from .spec import Spec, parse_spec
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 _STEPS_IN_BATCH = 1 << 14
+_MEND = "Restore it, or make another version live with `userfold models promote`."
 
 
 class Input(Record):
@@ -45,23 +46,33 @@ class Bundle:
     def __init__(self, store: Store, folder: str) -> None:
         self._store, self._folder = store, folder
         self.signature = store.load(f"{folder}/signature.json", Signature)
-        self.layout = store.load(f"{folder}/features.json", Layout)
+        self.layout = store.load(f"{folder}/{LAYOUT}", Layout)
 
     def spec(self, overrides: list[str] | None = None) -> Spec:
-        return parse_spec(
-            self._store.require(f"{self._folder}/spec.yaml").decode(), overrides or []
-        )
+        return parse_spec(self.read("spec.yaml").decode(), overrides or [])
+
+    def read(self, name: str) -> bytes:
+        if (content := self._store.read(f"{self._folder}/{name}")) is None:
+            raise Damaged(f"The bundle {self._store.uri(self._folder)} has lost {name}. {_MEND}")
+        return content
+
+    def check_whole(self) -> None:
+        self.session.get_inputs()
 
     @cached_property
-    def _session(self) -> "InferenceSession":
+    def session(self) -> "InferenceSession":
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = cores()
         options.log_severity_level = 3
-        model = self._store.require(f"{self._folder}/model.onnx")
-        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        model = self.read("model.onnx")
+        try:
+            return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's have no other base
+            uri = self._store.uri(f"{self._folder}/model.onnx")
+            raise Damaged(f"{uri} cannot be loaded: {error} {_MEND}") from None
 
     def score(
         self, table: pa.Table, reduce: Callable[[np.ndarray], np.ndarray] = np.array
@@ -73,7 +84,7 @@ class Bundle:
         every_step = self.layout.windows and self.layout.windows.every_step
         pieces = []
         for feed in self._feeds(table):
-            outputs = self._session.run(None, feed)
+            outputs = self.session.run(None, feed)
             if every_step:
                 outputs = [output[:, -1].reshape(len(output), -1) for output in outputs]
             pieces.append(list(map(reduce, outputs)))

@@ -2,7 +2,7 @@
 
 from .documents import Document
 from .errors import InputError
-from .runs import run_folder
+from .run_records import run_folder
 from .spec.schema import is_safe_name
 from .store import Store, locate
 from .tables.files import SourceFile

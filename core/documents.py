@@ -49,3 +49,7 @@ def fingerprint(*parts: Any) -> str:
     """A short, stable name for JSON-like values and pydantic models."""
     text = json.dumps(parts, sort_keys=True, default=lambda model: model.model_dump(mode="json"))
     return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def seed_from(*parts: Any) -> int:
+    return int(fingerprint(*parts)[:15], 16)

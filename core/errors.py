@@ -16,6 +16,10 @@ class InputError(Failure):
     exit_status = 2
 
 
+class Unreachable(Failure):
+    """The store does not answer, so there is no use in asking it to tidy up."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or lists them when none is close."""
     by_folded = {option.casefold(): option for option in known}

@@ -8,11 +8,12 @@ from .documents import Document, Record
 from .errors import InputError
 from .samples import SampleInput
 from .series import Windows
-from .spec.schema import Task
+from .spec.judging import Task
 from .tables.cells import Cells, as_numbers, by_label, look_up
 from .tables.columns import ColumnType
 from .transforms import Operation
 
+LAYOUT = "features.json"
 UNKNOWN_SLOT, MISSING_SLOT, FIRST_SLOT = 0, 1, 2
 
 
@@ -22,6 +23,7 @@ class NumberFeature(Record):
     column: str
     source: ColumnType
     fill: float  # stands in for a missing value
+    transforms: list[str] = []  # as the spec names them
     chain: list[Operation]
     percentiles: list[float] = []  # of training values, after the chain
     calendar: bool = False
@@ -68,6 +70,9 @@ class FittedTarget(Record):
     @property
     def width(self) -> int:
         return len(self.constant)
+
+    def has_positive_of(self, other: "FittedTarget") -> bool:
+        return other.meanings.get(self.classes[-1].lower(), 1.0) == 1.0
 
     def values(self, cells: Cells) -> np.ndarray:
         """Labels as float64, NaN if missing. A class unseen in training comes after the last."""
@@ -127,6 +132,11 @@ class Layout(Document):
     def label_columns(self) -> list[str]:
         names = [*(target.column for target in self.targets), self.veto, self.weight]
         return list(dict.fromkeys(filter(None, names)))
+
+    @property
+    def has_derived_labels(self) -> bool:
+        """Vetoes, conditions and weights span columns, so no column's statistics show them."""
+        return bool(self.veto or self.weight or any(target.given for target in self.targets))
 
     def position(self, target: str) -> int:
         return [fitted.column for fitted in self.targets].index(target)

@@ -31,10 +31,10 @@ class Output(Document):
 class Draft:
     """An output in the making."""
 
-    def __init__(self, store: Store, home: str) -> None:
-        self.store = store
+    def __init__(self, store: Store, home: str, attempt: str | None = None) -> None:
+        self.store, self.home = store, home
         self.key = home.rpartition("/")[2]
-        self.folder = f"{home}/{uuid.uuid4().hex[:8]}"
+        self.folder = f"{home}/{attempt or uuid.uuid4().hex[:8]}"
         self.summary: dict[str, Any] = {}
         self.warnings: list[str] = []
         #: Stands for whatever in the content does not follow from the key.
@@ -56,7 +56,11 @@ def find_output(store: Store, home: str) -> Output | None:
         output = Output.from_bytes(content, store.uri(home))
     except Damaged:
         return None
-    return output if output.files.items() <= _sizes(store, output.folder).items() else None
+    return output if is_whole(store, output) else None
+
+
+def is_whole(store: Store, output: Output) -> bool:
+    return output.files.items() <= _sizes(store, output.folder).items()
 
 
 def make_output(store: Store, home: str, make: Callable[[Draft], None]) -> Output:

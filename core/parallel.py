@@ -6,12 +6,22 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 4  # each holds a batch in memory
+
+
+class Share(NamedTuple):
+    """One pod's part of the work."""
+
+    number: int = 0
+    of: int = 1
+
+    def among(self, count: int) -> range:
+        return range(self.number, count, self.of)
 
 
 def cores() -> int:

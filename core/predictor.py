@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from .errors import InputError
-from .features import MISSING_SLOT, FittedTarget, Layout
+from .features import LAYOUT, MISSING_SLOT, FittedTarget, Layout
 from .models import Inputs, Shape, build_network
 from .preprocess import Preprocess, is_present
 from .spec.model import Model
+from .store import Store
 from .tensor_files import read_tensors, write_tensors
 
 WEIGHTS = "weights.safetensors"
@@ -15,6 +16,7 @@ WEIGHTS = "weights.safetensors"
 
 class Predictor(nn.Module):
     prior: Tensor
+    has_prior: bool
 
     def __init__(self, model: Model, layout: Layout) -> None:
         super().__init__()
@@ -22,7 +24,8 @@ class Predictor(nn.Module):
         self.preprocess = Preprocess(layout.numbers)
         # Scores are offsets from the constant predictor's, so training starts from its loss.
         self.register_buffer("prior", torch.cat([_prior(layout, t) for t in layout.targets]))
-        self._has_prior = bool(self.prior.any())
+        _note_prior(self)
+        self.register_load_state_dict_post_hook(_note_prior)
         self._widths = [target.width for target in layout.targets]
         windows = layout.windows
         self.shape = Shape(
@@ -46,7 +49,7 @@ class Predictor(nn.Module):
                 f"{self.model.name} returned the shape {list(scores.shape)}. It must return "
                 f"[batch, {steps}{self.shape.outputs}]."
             )
-        scores = scores + self.prior if self._has_prior else scores
+        scores = scores + self.prior if self.has_prior else scores
         return [scores] if len(self._widths) == 1 else list(scores.split(self._widths, -1))
 
     def merged(self, values: Tensor) -> Tensor:
@@ -86,11 +89,18 @@ class Predictor(nn.Module):
         return write_tensors(self.state_dict(), {"model": self.model.model_dump()})
 
     @classmethod
-    def from_bytes(cls, content: bytes, layout: Layout) -> "Predictor":
-        tensors, header = read_tensors(content, WEIGHTS)
+    def load(cls, store: Store, folder: str) -> "Predictor":
+        """From train's output, or from a bundle."""
+        layout, path = store.load(f"{folder}/{LAYOUT}", Layout), f"{folder}/{WEIGHTS}"
+        tensors, header = read_tensors(store.require(path), store.uri(path))
         predictor = cls(Model.model_validate(header["model"]), layout)
         predictor.load_state_dict(tensors)
         return predictor.eval()
+
+
+def _note_prior(predictor: Predictor, _keys: object = None) -> None:
+    """Adding zeros would cost a small model a few percent of its step."""
+    predictor.has_prior = predictor.prior.is_meta or bool(predictor.prior.any())
 
 
 def rows_present(raw_numbers: Tensor, categories: Tensor) -> Tensor:

@@ -45,7 +45,8 @@ class Preprocess(nn.Module):
         if not self.width:
             return raw.float()
         # Most blocks of training data have nothing to fill, and looking is cheaper than filling.
-        complete = not torch.jit.is_tracing() and bool(raw.sum().isfinite())
+        tracing = torch.jit.is_tracing()  # pyright: ignore[reportPrivateImportUsage]
+        complete = not tracing and bool(raw.sum().isfinite())
         filled = raw if complete else torch.where(is_present(raw), raw, self.fill)
         # In float64, because a timestamp near 1.4e9 has no seconds left in float32.
         if len(self.chains) == 1:

@@ -10,7 +10,18 @@ EVENTS_VARIABLE = "USERFOLD_EVENTS"
 EVENT_PREFIX = "userfold-event "
 
 
+_silent = False
+
+
+def silence() -> None:
+    """For a process that would only repeat what another says."""
+    global _silent
+    _silent = True
+
+
 def emit(kind: str, text: str, **details: Any) -> None:
+    if _silent:
+        return
     if os.environ.get(EVENTS_VARIABLE):
         line = EVENT_PREFIX + json.dumps({"kind": kind, "text": text, **details})
     else:

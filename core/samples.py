@@ -12,7 +12,7 @@ from .documents import Record
 from .errors import InputError
 from .locations import S3, absolute
 from .plugins import build
-from .spec.schema import Samples
+from .spec.data import Samples
 from .store import Store, open_store
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from .errors import InputError, some
 from .features import FittedTarget, NumberFeature
 from .locations import absolute
 from .selection import check_plausible, check_time, check_usable
-from .spec.schema import Data
+from .spec.data import Data
 from .store import open_store
 from .tables.cells import as_labels
 from .tables.ordering import Ordering, pack_users

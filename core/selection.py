@@ -2,7 +2,7 @@
 
 from .errors import InputError
 from .spec import Spec
-from .spec.schema import Kind
+from .spec.columns import Kind
 from .tables.columns import Column
 from .tables.reader import UNNAMED
 
@@ -40,13 +40,11 @@ def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, K
                 f"Column {name!r} has a transform or calendar parts, but is not a numeric feature. "
                 "List it in features.numeric, or remove the setting."
             )
-    if spec.window and spec.data.time:
-        check_time(time := columns[spec.data.time])
-        if isinstance(spec.window.max_gap, str) and time.type != "timestamp":
-            raise InputError(
-                f"window.max_gap is {spec.window.max_gap}, but {time.name!r} holds plain numbers. "
-                "Give the gap as a number in the column's own units."
-            )
+    if spec.data.time and (spec.window or spec.spans()):
+        check_time(columns[spec.data.time])
+        _check_spans(spec, columns[spec.data.time])
+    for name in spec.evaluate.slices:
+        check_usable(columns[name], as_number=False)
     for name, kind in kinds.items():
         check_usable(columns[name], as_number=kind == "numeric")
     for target in spec.targets:
@@ -64,6 +62,19 @@ def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, K
     if not kinds and not spec.data.samples:
         raise InputError("No column is left to be a feature. Check the `features` section.")
     return kinds, warnings
+
+
+def _check_spans(spec: Spec, time: Column) -> None:
+    for key, span in spec.spans().items():
+        if isinstance(span, str) and time.type != "timestamp":
+            raise InputError(
+                f"{key} is {span}, but {time.name!r} holds plain numbers. Give it as a number in "
+                "the column's own units."
+            )
+        if not isinstance(span, str) and time.type == "timestamp":
+            raise InputError(
+                f"{key} is {span:g}, but {time.name!r} holds dates. Add a unit, as in {span:g}d."
+            )
 
 
 def default_kind(column: Column) -> Kind:
@@ -88,7 +99,7 @@ def check_time(column: Column) -> None:
     if column.type not in ("integer", "number", "timestamp"):
         raise InputError(
             f"{column.not_number or f'Column {column.name!r}'} is neither a number nor a date, so "
-            "it cannot order a window. Write times as numbers or as in 2025-03-04 09:30."
+            "it cannot order rows. Write times as numbers or as in 2025-03-04 09:30."
         )
 
 

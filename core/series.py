@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from .documents import Record
 from .spec import Spec
+from .spec.spans import length_of
 from .tables.cells import Cells
 
 
@@ -27,7 +28,7 @@ class Windows(Record):
         return cls(
             **spec.data.model_dump(include={"user", "sequence", "time"}),
             **window.model_dump(include={"length", "horizon"}),
-            max_gap=window.longest_pause,
+            max_gap=length_of(window.max_gap) if window.max_gap else None,
             every_step=window.predict == "every",
         )
 

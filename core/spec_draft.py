@@ -13,7 +13,8 @@ from .errors import InputError
 from .locations import S3
 from .selection import check_plausible, default_kind, unfit_by_default
 from .spec import Spec, parse_spec
-from .spec.schema import Kind, Task
+from .spec.columns import Kind
+from .spec.judging import Task
 from .tables.cells import FLAGS, as_labels
 from .tables.columns import Column
 from .tables.source import Source, open_source

@@ -9,10 +9,13 @@ import pyarrow.parquet as pq
 from .documents import Document
 from .outputs import Output
 from .parallel import in_threads
+from .period import Period
 from .store import Store
 from .tables.columns import Column
 
 SPLITS = ("train", "val", "test")
+#: Training users' rows in the held-out period. With windows, their history is there too.
+FUTURE = "future"
 
 
 class SplitColumns(Document):
@@ -34,6 +37,10 @@ class Splits(NamedTuple):
 
     def columns(self) -> dict[str, Column]:
         return self.store.load(self.output.path("_columns.json"), SplitColumns).columns
+
+    def period(self) -> Period | None:
+        fields = self.output.summary["period"]
+        return Period.model_validate(fields) if fields else None
 
     def rows(self, split: str) -> int:
         return self.output.summary["splits"][split]["rows"]

@@ -2,6 +2,7 @@
 
 from .documents import Document, Record
 
+STATS = "stats.json"
 #: Where `ColumnStats.quantiles` are taken: every percentile, the ends included.
 LEVELS = [percent / 100 for percent in range(101)]
 

@@ -2,28 +2,24 @@
 
 import json
 import re
+from copy import deepcopy
 from typing import Any
 
 from kfp import dsl
 
+from ..core.images import CONTAINER_SECURITY, POD_SECURITY
 from ..core.spec import Spec
 from .compiled import Compiled
 from .cron import portable
-from .graph import STEPS
+from .flattening import Task, flatten
 
 _CHANNEL = re.compile(r"\{\{\$\.inputs\.parameters\['pipelinechannel--(\w+)'\]\}\}")
-_USER = 65532  # as in docker/Dockerfile
+_DECISION_FILE = "/tmp/proceed"
 
 
 def workflow_template(compiled: Compiled, spec: Spec) -> dict[str, Any]:
-    graph = [
-        {
-            "name": step,
-            "template": step,
-            "dependencies": compiled.tasks[step].get("dependentTasks", []),
-        }
-        for step in STEPS
-    ]
+    tasks = flatten(compiled)
+    deciders = {task.condition["producerTask"] for task in tasks if task.condition}
     parameters = [
         {"name": name, "value": _as_text(value)} for name, value in compiled.defaults.items()
     ]
@@ -33,15 +29,11 @@ def workflow_template(compiled: Compiled, spec: Spec) -> dict[str, Any]:
         {
             "entrypoint": "pipeline",
             "serviceAccountName": spec.cluster.service_account or "userfold",
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": _USER,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": POD_SECURITY,
             "arguments": {"parameters": parameters},
             "templates": [
-                {"name": "pipeline", "dag": {"tasks": graph}},
-                *(_template(compiled, step, spec) for step in STEPS),
+                {"name": "pipeline", "dag": {"tasks": list(map(_node, tasks))}},
+                *(_template(compiled, task, spec, task.name in deciders) for task in tasks),
             ],
         },
     )
@@ -68,11 +60,25 @@ def _object(kind: str, name: str, spec: dict[str, Any]) -> dict[str, Any]:
     return {"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def _template(compiled: Compiled, step: str, spec: Spec) -> dict[str, Any]:
+def _node(task: Task) -> dict[str, Any]:
+    node: dict[str, Any] = {"name": task.name, "template": task.name, "dependencies": task.after}
+    if task.condition:
+        output = "{producerTask}.outputs.parameters.{outputParameterKey}".format_map(task.condition)
+        node["when"] = f"{{{{tasks.{output}}}}} == true"
+    if task.items:
+        node["withItems"] = task.items
+        node["arguments"] = {"parameters": [{"name": "item", "value": "{{item}}"}]}
+    return node
+
+
+def _template(compiled: Compiled, task: Task, spec: Spec, decides: bool) -> dict[str, Any]:
+    step, decision = task.name, {"name": "Output", "valueFrom": {"path": _DECISION_FILE}}
     container, pod = compiled.executor(step)
     retry, mounts = compiled.tasks[step]["retryPolicy"], pod["emptyDirMounts"]
     template = {
         "name": step,
+        "inputs": task.items and {"parameters": [{"name": "item"}]},
+        "outputs": decides and {"parameters": [decision]},
         "metadata": pod["podMetadata"],
         "nodeSelector": pod.get("nodeSelector", {}).get("labels"),
         "tolerations": pod.get("tolerations"),
@@ -95,7 +101,12 @@ def _template(compiled: Compiled, step: str, spec: Spec) -> dict[str, Any]:
         "container": {
             "image": _CHANNEL.sub(r"{{workflow.parameters.\1}}", container["image"]),
             "command": ["python3", "-m", "userfold.pipelines.argo_step"],
-            "args": [step, spec.name, *_arguments(compiled, step)],
+            "args": [
+                step,
+                spec.name,
+                *_arguments(compiled, task),
+                *[f"--decision={_DECISION_FILE}"] * decides,
+            ],
             "env": [
                 {
                     "name": pair["envVar"],
@@ -110,29 +121,26 @@ def _template(compiled: Compiled, step: str, spec: Spec) -> dict[str, Any]:
             "volumeMounts": [
                 {"name": m["volumeName"], "mountPath": m["mountPath"]} for m in mounts
             ],
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "readOnlyRootFilesystem": True,
-                "capabilities": {"drop": ["ALL"]},
-            },
+            "securityContext": deepcopy(CONTAINER_SECURITY),  # or YAML would use an alias
         },
     }
     return {key: value for key, value in template.items() if value}
 
 
-def _arguments(compiled: Compiled, step: str) -> list[str]:
+def _arguments(compiled: Compiled, task: Task) -> list[str]:
     """`name=value` for a parameter, and for an artifact the step that makes it."""
-    inputs = compiled.tasks[step]["inputs"]
     given = {"store": "{{workflow.parameters.store}}", "run_id": "{{workflow.uid}}"}
-    component = compiled.pipeline["components"][compiled.tasks[step]["componentRef"]["name"]]
-    for name in component["inputDefinitions"].get("parameters", {}):
-        source = inputs["parameters"].get(name, {})
+    declared = compiled.component(compiled.tasks[task.name])["inputDefinitions"]
+    for name in (*declared.get("parameters", {}), *declared.get("artifacts", {})):
+        source = task.inputs.get(name, {})
         if field := source.get("componentInputParameter"):
             given[name] = f"{{{{workflow.parameters.{field}}}}}"
+        elif artifact := source.get("taskOutputArtifact"):
+            given[name] = artifact["producerTask"]
+        elif "item" in source:
+            given[name] = "{{inputs.parameters.item}}"
         elif source and source["runtimeValue"]["constant"] != dsl.PIPELINE_JOB_ID_PLACEHOLDER:
-            given[name] = source["runtimeValue"]["constant"]
-    for name, source in inputs.get("artifacts", {}).items():
-        given[name] = source["taskOutputArtifact"]["producerTask"]
+            given[name] = _as_text(source["runtimeValue"]["constant"])
     return [f"{name}={value}" for name, value in given.items()]
 
 

@@ -5,13 +5,16 @@ passed along, and Argo needs no artifact repository.
 """
 
 import inspect
+import json
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from ..core.runs import Handover, run_folder
+from ..core.run_records import run_folder
+from ..core.runs import Handover
 from . import graph
 
 
@@ -29,7 +32,9 @@ def run_component(step: str, model: str, given: dict[str, str], scratch: str) ->
                 )
         elif name in given:
             arguments[name] = TypeAdapter(parameter.annotation).validate_python(given[name])
-    function(**arguments)
+    returned = function(**arguments)
+    if file := given.get("--decision"):
+        Path(file).write_text(json.dumps(returned))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,17 @@ class Compiled(NamedTuple):
 
     @property
     def tasks(self) -> dict[str, Any]:
-        return self.pipeline["root"]["dag"]["tasks"]
+        """Those that run a container, at any depth."""
+        parts = [self.pipeline["root"], *self.pipeline["components"].values()]
+        return {
+            name: task
+            for part in parts
+            for name, task in part.get("dag", {}).get("tasks", {}).items()
+            if "executorLabel" in self.component(task)
+        }
+
+    def component(self, task: dict[str, Any]) -> dict[str, Any]:
+        return self.pipeline["components"][task["componentRef"]["name"]]
 
     @property
     def pods(self) -> dict[str, Any]:
@@ -59,7 +69,5 @@ class Compiled(NamedTuple):
 
     def executor(self, task: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """A task's container and its Kubernetes settings."""
-        label = self.pipeline["components"][self.tasks[task]["componentRef"]["name"]][
-            "executorLabel"
-        ]
+        label = self.component(self.tasks[task])["executorLabel"]
         return self.pipeline["deploymentSpec"]["executors"][label]["container"], self.pods[label]

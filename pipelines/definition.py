@@ -1,25 +1,21 @@
 """The graph as a cluster needs it: a run form in front, and settings for each step's pod."""
 
 import inspect
-import re
 from typing import Any
 
 from kfp import dsl, kubernetes
 
+from ..core.images import kubernetes_name
 from ..core.locations import SECRET_KEYS
 from ..core.spec import Spec, dump_spec
 from ..core.spec.cluster import Cluster
 from ..core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
 from ..core.spec.section import bytes_in
-from .graph import steps
+from .graph import add_steps
 
 # Argo counts this from the first attempt and makes it the retry's deadline. KFP's default of
 # an hour would cut a long training short.
 _RETRY_WINDOW = "720h"
-
-
-def kubernetes_name(name: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:48].strip("-")
 
 
 def run_form(spec: Spec | None, cluster: Cluster, store: str, ask_gpus: bool) -> dict[str, Any]:
@@ -50,11 +46,15 @@ def define_pipeline(spec: Spec | None, store: str, fixed_gpus: bool = False) -> 
         image = request.pop("image")
         cpu_image = request.pop("cpu_image", image)
         gpus = request.pop("gpus", str(cluster.gpus))
-        tasks = dict(steps(gpus, run_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **request))
+        request["run_id"] = dsl.PIPELINE_JOB_ID_PLACEHOLDER
+        # With several nodes the step only watches a TrainJob, whose pods take the GPUs.
+        delegation = {"nodes": cluster.nodes, "image": image} if cluster.nodes > 1 else {}
+        tasks = add_steps(request, {"gpus": gpus, **delegation}, cluster.data_pods)
         for name, task in tasks.items():
-            _equip(task, cluster, is_train=name == "train")
-            task.set_container_image(image if name == "train" else cpu_image)
-        if cluster.gpus:
+            trains = name == "train" and not delegation
+            _equip(task, cluster, is_train=trains)
+            task.set_container_image(image if trains else cpu_image)
+        if cluster.gpus and not delegation:
             _give_gpus(tasks["train"], gpus, cluster, tasks["snapshot"])
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD

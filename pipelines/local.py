@@ -1,34 +1,25 @@
 """Runs the pipeline on this machine through `kfp.local`, a process a step."""
 
-import io
-import json
 import logging
-import os
 import shlex
-import signal
 import tempfile
-import uuid
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
-from datetime import UTC, datetime
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 from kfp import dsl, local
 from kfp.local import subprocess_task_handler
 
-from ..core.errors import Failure, InputError, nearest
+from ..core.errors import InputError, nearest
 from ..core.locations import DEFAULT_STORE, absolute
-from ..core.progress import EVENT_PREFIX, EVENTS_VARIABLE
+from ..core.progress import EVENTS_VARIABLE
 from ..core.signals import on_stop_signals
 from ..core.spec import Spec, dump_spec
-from .graph import STEPS, steps
-from .result import RunResult, read_result
-
-Listener = Callable[[dict[str, Any]], None]
+from .graph import STEPS, add_steps
+from .result import RunResult, end_local_run
+from .step_log import Listener, StepLog, new_run_id
 
 
 def run_pipeline(
@@ -43,14 +34,14 @@ def run_pipeline(
 
 
 def run_with_listener(
-    spec: Spec, store: str | Path, until: str | None, force: bool, listen: Listener
+    spec: Spec, store: str | Path, until: str | None, force: bool, listen: Listener, pods: int = 1
 ) -> RunResult:
     if until is not None and until not in STEPS:
         raise InputError(f"There is no step {until!r}. {nearest(until, STEPS)}")
     chosen = STEPS[: STEPS.index(until or STEPS[-1]) + 1]
     store = absolute(store)
-    run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
-    log = _StepLog(listen)
+    run = new_run_id()
+    log = StepLog(listen)
 
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
         # As a file, because a long spec would not fit a command line.
@@ -59,10 +50,9 @@ def run_with_listener(
 
         @dsl.pipeline(name="userfold")
         def pipeline() -> None:
-            for name, task in steps("0", spec=str(spec_file), store=store, run_id=run, force=force):
+            request = {"spec": str(spec_file), "store": store, "run_id": run, "force": force}
+            for task in add_steps(request, {"gpus": "0"}, pods, chosen[-1]).values():
                 task.set_env_variable(EVENTS_VARIABLE, "1")
-                if name == chosen[-1]:
-                    break
 
         local.init(
             local.SubprocessRunner(use_venv=False),
@@ -73,12 +63,13 @@ def run_with_listener(
             with _kfp_tamed(log):
                 pipeline()
         except RuntimeError as error:
-            raise log.failure(error) from None
-    return read_result(store, spec.name, run, chosen)
+            of_a_step = "finished with status" in str(error)
+            raise log.failure("" if of_a_step else str(error)) from None
+    return end_local_run(store, spec.name, run, chosen)
 
 
 @contextmanager
-def _kfp_tamed(log: "_StepLog") -> Iterator[None]:
+def _kfp_tamed(log: StepLog) -> Iterator[None]:
     logging.disable(logging.CRITICAL)
     try:
         with (
@@ -97,58 +88,3 @@ def _use_python(command: list[str], python: str) -> list[str]:
     # -P keeps a numpy.py or a userfold/ in the working directory from shadowing the real one.
     start = f"{shlex.quote(python)} -P -m kfp."
     return [part.replace("python3 -m kfp.", start) for part in command]
-
-
-class _StepLog(io.StringIO):
-    """Passes the steps' events on, and keeps the rest of their output in case of a crash."""
-
-    def __init__(self, listen: Listener) -> None:
-        super().__init__()
-        self._listen = listen
-        self._unfinished = ""
-        self._tail: deque[str] = deque(maxlen=60)
-        self._step = STEPS[0]
-        self._error: dict[str, Any] | None = None
-        self._process: int | None = None
-        self._stopping = False
-
-    def stop(self) -> None:
-        """The running step decides how to end, so that training can save a checkpoint first."""
-        self._stopping = True
-        if self._process:
-            with suppress(ProcessLookupError):
-                os.kill(self._process, signal.SIGTERM)
-
-    def write(self, text: str) -> int:
-        *lines, self._unfinished = (self._unfinished + text).split("\n")
-        for line in lines:
-            _, marker, payload = line.partition(EVENT_PREFIX)
-            if marker:
-                self._note(json.loads(payload))
-            elif line.strip() and "[KFP Executor" not in line:
-                self._tail.append(line)
-        return len(text)
-
-    def _note(self, event: dict[str, Any]) -> None:
-        if event["kind"] == "start":
-            self._step = event["text"]
-            self._process = event["process"]
-            self._tail.clear()
-            if self._stopping:
-                self.stop()
-        elif event["kind"] == "done":
-            self._process = None
-        elif event["kind"] == "error":
-            self._error = event
-        self._listen(event)
-
-    def failure(self, error: RuntimeError) -> Failure:
-        if self._error:
-            kind = InputError if self._error["status"] == InputError.exit_status else Failure
-            return kind(self._error["text"])
-        if self._stopping:
-            return Failure(f"Stopped during {self._step}. The steps before it are kept.")
-        if "finished with status" not in str(error):
-            return Failure(str(error))
-        output = "\n".join(self._tail) or "It left no message: it may have run out of memory."
-        return Failure(f"The step {self._step} crashed.\n{output}")

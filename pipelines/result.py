@@ -1,11 +1,15 @@
 """What a finished run amounts to, read back from the store."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
 
-from ..core.evaluation import EVALUATION, Estimate, Evaluation
+from ..core.errors import Failure
+from ..core.evaluation import EVALUATION, Estimate
+
+if TYPE_CHECKING:
+    from ..core.run_records import Run
 
 
 class StepResult(BaseModel):
@@ -28,31 +32,52 @@ class RunResult(BaseModel):
     warnings: list[str] = Field(default_factory=list)
 
 
-def read_result(location: str, name: str, run: str, steps: Sequence[str]) -> RunResult:
+def end_local_run(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
+    from ..core.run_records import Ending
+
+    run = _open_run(location, name, run_id)
+    if run.ending() is None:
+        if not run.record(steps[-1]):
+            raise Failure(f"KFP skipped {steps[-1]}. Install the kfp of constraints.txt.")
+        run.end(Ending(outcome="stopped", reason=f"It was to run until {steps[-1]}."))
+    return read_result(location, name, run_id, steps)
+
+
+def _open_run(location: str, name: str, run_id: str) -> "Run":
     # These import pyarrow, which compiling does not need.
-    from ..core.runs import StepRecord, run_folder
+    from ..core.run_records import Run
     from ..core.store import open_store
 
-    store, folder = open_store(location), run_folder(name, run)
-    result = RunResult(run=run, artifacts={"spec": store.uri(f"{folder}/spec.yaml")})
+    return Run(open_store(location), name, run_id)
+
+
+def read_result(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
+    run, result = _open_run(location, name, run_id), RunResult(run=run_id)
+    places = {"spec": run.path("spec.yaml")}
     for step in steps:
-        record = store.load(f"{folder}/{step}.json", StepRecord)
+        if (record := run.record(step)) is None:
+            continue
         result.steps[step] = StepResult(seconds=record.seconds, cached=record.cached)
         if (output := record.output) is None:
             continue
-        result.warnings += output.warnings
+        result.warnings += output.warnings + record.result.get("warnings", [])
         if step == "split-by-user":
-            result.artifacts["splits"] = store.uri(output.folder)
+            places["splits"] = output.folder
         elif step == "compute-stats":
-            result.artifacts["stats"] = store.uri(output.path("stats.json"))
+            places |= {"stats": output.path("stats.json"), "report": run.path("report.html")}
         elif step == "train":
-            result.artifacts["checkpoints"] = store.uri(output.summary["checkpoints"])
-        elif step == "evaluate":
-            result.artifacts["report"] = store.uri(output.path(EVALUATION))
-            for column, found in store.load(output.path(EVALUATION), Evaluation).targets.items():
-                result.metrics[column], result.baselines[column] = found.metrics, found.baselines
-        elif step == "export":
-            result.artifacts["bundle"] = record.result["bundle"]
-            result.outcome, result.reason = record.result["outcome"], record.result["reason"]
-            result.version = record.result["version"]
+            places["checkpoints"] = output.summary["checkpoints"]
+    if "evaluate" in steps and (evaluation := run.evaluation()):
+        places["evaluation"] = run.path(EVALUATION)
+        for column, found in evaluation.targets.items():
+            result.metrics[column], result.baselines[column] = found.metrics, found.baselines
+    ending = run.ending()
+    if ending and ("export" in steps or ending.outcome == "stopped"):
+        result.outcome, result.reason, result.version = (
+            ending.outcome,
+            ending.reason,
+            ending.version,
+        )
+        places |= {"bundle": ending.bundle} if ending.bundle else {}
+    result.artifacts = {label: run.store.uri(path) for label, path in places.items()}
     return result

@@ -14,10 +14,142 @@ components:
             schemaVersion: 0.0.1
     outputDefinitions:
       artifacts:
+        report:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
         stats:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: 0.0.1
+      parameters:
+        Output:
+          parameterType: BOOLEAN
+  comp-condition-1:
+    dag:
+      tasks:
+        evaluate:
+          cachingOptions: {}
+          componentRef:
+            name: comp-evaluate
+          dependentTasks:
+          - train
+          inputs:
+            artifacts:
+              inputs:
+                componentInputArtifact: pipelinechannel--snapshot-inputs
+              model:
+                taskOutputArtifact:
+                  outputArtifactKey: model
+                  producerTask: train
+              splits:
+                componentInputArtifact: pipelinechannel--split-by-user-splits
+            parameters:
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 2592000s
+            maxRetryCount: 2
+          taskInfo:
+            name: evaluate
+        export:
+          cachingOptions: {}
+          componentRef:
+            name: comp-export
+          dependentTasks:
+          - evaluate
+          - train
+          inputs:
+            artifacts:
+              evaluation:
+                taskOutputArtifact:
+                  outputArtifactKey: evaluation
+                  producerTask: evaluate
+              inputs:
+                componentInputArtifact: pipelinechannel--snapshot-inputs
+              model:
+                taskOutputArtifact:
+                  outputArtifactKey: model
+                  producerTask: train
+              splits:
+                componentInputArtifact: pipelinechannel--split-by-user-splits
+              stats:
+                componentInputArtifact: pipelinechannel--compute-stats-stats
+            parameters:
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 2592000s
+            maxRetryCount: 2
+          taskInfo:
+            name: export
+        train:
+          cachingOptions: {}
+          componentRef:
+            name: comp-train
+          inputs:
+            artifacts:
+              inputs:
+                componentInputArtifact: pipelinechannel--snapshot-inputs
+              splits:
+                componentInputArtifact: pipelinechannel--split-by-user-splits
+              stats:
+                componentInputArtifact: pipelinechannel--compute-stats-stats
+            parameters:
+              accelerator_count:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              gpus:
+                componentInputParameter: pipelinechannel--gpus
+              pipelinechannel--gpus:
+                componentInputParameter: pipelinechannel--gpus
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 2592000s
+            maxRetryCount: 2
+          taskInfo:
+            name: train
+    inputDefinitions:
+      artifacts:
+        pipelinechannel--compute-stats-stats:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        pipelinechannel--snapshot-inputs:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        pipelinechannel--split-by-user-splits:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+      parameters:
+        pipelinechannel--compute-stats-Output:
+          parameterType: BOOLEAN
+        pipelinechannel--gpus:
+          parameterType: STRING
+        pipelinechannel--image:
+          parameterType: STRING
+        pipelinechannel--snapshot-node_selector:
+          parameterType: STRUCT
+        pipelinechannel--snapshot-tolerations:
+          parameterType: LIST
   comp-evaluate:
     executorLabel: exec-evaluate
     inputDefinitions:
@@ -33,10 +165,6 @@ components:
         splits:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
-        stats:
-          artifactType:
-            schemaTitle: system.Artifact
             schemaVersion: 0.0.1
     outputDefinitions:
       artifacts:
@@ -81,6 +209,10 @@ components:
         bundle:
           artifactType:
             schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        report:
+          artifactType:
+            schemaTitle: system.HTML
             schemaVersion: 0.0.1
   comp-snapshot:
     executorLabel: exec-snapshot
@@ -166,6 +298,14 @@ components:
           defaultValue: '0'
           isOptional: true
           parameterType: STRING
+        image:
+          defaultValue: ''
+          isOptional: true
+          parameterType: STRING
+        nodes:
+          defaultValue: 1.0
+          isOptional: true
+          parameterType: NUMBER_INTEGER
     outputDefinitions:
       artifacts:
         mlpipeline_ui_metadata:
@@ -198,12 +338,16 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef compute_stats(inputs: Input[Artifact], splits: Input[Dataset],\
-          \ stats: Output[Artifact]) -> None:\n    \"\"\"Computes statistics, vocabularies\
-          \ and class lists from training users alone.\"\"\"\n    from userfold.components.compute_stats.step\
-          \ import compute_stats\n    from userfold.core.runs import running\n\n \
-          \   with running(\"compute-stats\", inputs, stats) as step:\n        compute_stats(step,\
-          \ step.receive(splits))\n\n"
+          \ *\n\ndef compute_stats(\n    inputs: Input[Artifact], splits: Input[Dataset],\
+          \ stats: Output[Artifact], report: Output[HTML]\n) -> bool:\n    \"\"\"\
+          Summarises training users alone, checks them, and says whether to train.\"\
+          \"\"\n    from userfold.components.compute_stats.clearance import clear_for_training\n\
+          \    from userfold.components.compute_stats.step import compute_stats\n\
+          \    from userfold.core.closing import write_report\n    from userfold.core.runs\
+          \ import running\n\n    with running(\"compute-stats\", inputs, stats) as\
+          \ step:\n        proceed = clear_for_training(step, compute_stats(step,\
+          \ step.receive(splits)))\n        write_report(step, report)\n    return\
+          \ proceed\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -235,15 +379,14 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef evaluate(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
-          \ Output[Artifact],\n    metrics: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
-          ) -> None:\n    \"\"\"Scores test users, beside a constant predictor and\
-          \ the live model.\"\"\"\n    from userfold.components.evaluate.logging import\
-          \ log_evaluation\n    from userfold.components.evaluate.step import evaluate\n\
-          \    from userfold.core.runs import running\n\n    with running(\"evaluate\"\
-          , inputs, evaluation) as step:\n        found = evaluate(step, step.receive(splits),\
-          \ step.receive(stats), step.receive(model))\n        log_evaluation(found,\
-          \ metrics, curves)\n\n"
+          \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
+          \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
+          \    \"\"\"Scores test users, beside a constant predictor and the live model.\"\
+          \"\"\n    from userfold.components.evaluate.logging import log_evaluation\n\
+          \    from userfold.components.evaluate.step import evaluate\n    from userfold.core.runs\
+          \ import running\n\n    with running(\"evaluate\", inputs, evaluation) as\
+          \ step:\n        found = evaluate(step, step.receive(splits), step.receive(model))\n\
+          \        log_evaluation(found, metrics, curves)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -276,13 +419,15 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef export(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
-          \ Input[Artifact],\n    bundle: Output[Model],\n) -> None:\n    \"\"\"Writes\
-          \ the ONNX bundle, checks it against torch, and makes it live if it passed\
-          \ the gate.\"\"\"\n    from userfold.components.export.step import export\n\
-          \    from userfold.core.runs import running\n\n    with running(\"export\"\
-          , inputs, bundle) as step:\n        export(step, *map(step.receive, (splits,\
-          \ stats, model, evaluation)))\n        bundle.metadata.update({key: str(value)\
-          \ for key, value in step.result.items()})\n\n"
+          \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
+          ) -> None:\n    \"\"\"Writes the ONNX bundle, checks it against torch, and\
+          \ makes it live if it passed the gate.\"\"\"\n    from userfold.components.export.step\
+          \ import export\n    from userfold.core.closing import write_report\n  \
+          \  from userfold.core.runs import running\n\n    with running(\"export\"\
+          , inputs, bundle) as step:\n        ending = export(step, *map(step.receive,\
+          \ (splits, stats, model, evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
+          \ version=str(ending.version or \"\"))\n        write_report(step, report)\n\
+          \n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -397,15 +542,14 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef train(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Input[Artifact],\n    model: Output[Model],\n    mlpipeline_ui_metadata:\
-          \ Output[Artifact],\n    gpus: str = \"0\",\n) -> None:\n    \"\"\"Trains\
-          \ on training users, and stops when validation users stop improving.\"\"\
-          \"\n    import json\n    from pathlib import Path\n\n    from userfold.components.train.step\
-          \ import train, viewer\n    from userfold.core.runs import running\n\n \
-          \   with running(\"train\", inputs, model) as step:\n        output = train(step,\
-          \ step.receive(splits), step.receive(stats), int(gpus))\n        file =\
-          \ Path(mlpipeline_ui_metadata.path)\n        file.parent.mkdir(parents=True,\
-          \ exist_ok=True)\n        file.write_text(json.dumps(viewer(step, output)))\n\
-          \n"
+          \ Output[Artifact],\n    gpus: str = \"0\",\n    nodes: int = 1,\n    image:\
+          \ str = \"\",\n) -> None:\n    \"\"\"Trains on training users, and stops\
+          \ when validation users stop improving.\"\"\"\n    import json\n\n    from\
+          \ userfold.components.train.step import train, viewer\n    from userfold.core.runs\
+          \ import running, write_artifact\n\n    with running(\"train\", inputs,\
+          \ model) as step:\n        output = train(step, *map(step.receive, (splits,\
+          \ stats)), int(gpus), int(nodes), image)\n        write_artifact(mlpipeline_ui_metadata,\
+          \ json.dumps(viewer(step, output)).encode())\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           accelerator:
@@ -456,91 +600,49 @@ root:
           maxRetryCount: 2
         taskInfo:
           name: compute-stats
-      evaluate:
-        cachingOptions: {}
+      condition-1:
         componentRef:
-          name: comp-evaluate
+          name: comp-condition-1
         dependentTasks:
         - compute-stats
         - snapshot
         - split-by-user
-        - train
         inputs:
           artifacts:
-            inputs:
-              taskOutputArtifact:
-                outputArtifactKey: inputs
-                producerTask: snapshot
-            model:
-              taskOutputArtifact:
-                outputArtifactKey: model
-                producerTask: train
-            splits:
-              taskOutputArtifact:
-                outputArtifactKey: splits
-                producerTask: split-by-user
-            stats:
+            pipelinechannel--compute-stats-stats:
               taskOutputArtifact:
                 outputArtifactKey: stats
                 producerTask: compute-stats
-          parameters:
-            base_image:
-              runtimeValue:
-                constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
-            pipelinechannel--image:
-              componentInputParameter: image
-        retryPolicy:
-          backoffDuration: 30s
-          backoffFactor: 2.0
-          backoffMaxDuration: 2592000s
-          maxRetryCount: 2
-        taskInfo:
-          name: evaluate
-      export:
-        cachingOptions: {}
-        componentRef:
-          name: comp-export
-        dependentTasks:
-        - compute-stats
-        - evaluate
-        - snapshot
-        - split-by-user
-        - train
-        inputs:
-          artifacts:
-            evaluation:
-              taskOutputArtifact:
-                outputArtifactKey: evaluation
-                producerTask: evaluate
-            inputs:
+            pipelinechannel--snapshot-inputs:
               taskOutputArtifact:
                 outputArtifactKey: inputs
                 producerTask: snapshot
-            model:
-              taskOutputArtifact:
-                outputArtifactKey: model
-                producerTask: train
-            splits:
+            pipelinechannel--split-by-user-splits:
               taskOutputArtifact:
                 outputArtifactKey: splits
                 producerTask: split-by-user
-            stats:
-              taskOutputArtifact:
-                outputArtifactKey: stats
-                producerTask: compute-stats
           parameters:
-            base_image:
-              runtimeValue:
-                constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+            pipelinechannel--compute-stats-Output:
+              taskOutputParameter:
+                outputParameterKey: Output
+                producerTask: compute-stats
+            pipelinechannel--gpus:
+              componentInputParameter: gpus
             pipelinechannel--image:
               componentInputParameter: image
-        retryPolicy:
-          backoffDuration: 30s
-          backoffFactor: 2.0
-          backoffMaxDuration: 2592000s
-          maxRetryCount: 2
+            pipelinechannel--snapshot-node_selector:
+              taskOutputParameter:
+                outputParameterKey: node_selector
+                producerTask: snapshot
+            pipelinechannel--snapshot-tolerations:
+              taskOutputParameter:
+                outputParameterKey: tolerations
+                producerTask: snapshot
         taskInfo:
-          name: export
+          name: worth-training
+        triggerPolicy:
+          condition: inputs.parameter_values['pipelinechannel--compute-stats-Output']
+            == true
       snapshot:
         cachingOptions: {}
         componentRef:
@@ -603,48 +705,6 @@ root:
           maxRetryCount: 2
         taskInfo:
           name: split-by-user
-      train:
-        cachingOptions: {}
-        componentRef:
-          name: comp-train
-        dependentTasks:
-        - compute-stats
-        - snapshot
-        - split-by-user
-        inputs:
-          artifacts:
-            inputs:
-              taskOutputArtifact:
-                outputArtifactKey: inputs
-                producerTask: snapshot
-            splits:
-              taskOutputArtifact:
-                outputArtifactKey: splits
-                producerTask: split-by-user
-            stats:
-              taskOutputArtifact:
-                outputArtifactKey: stats
-                producerTask: compute-stats
-          parameters:
-            accelerator_count:
-              runtimeValue:
-                constant: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
-            base_image:
-              runtimeValue:
-                constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
-            gpus:
-              componentInputParameter: gpus
-            pipelinechannel--gpus:
-              componentInputParameter: gpus
-            pipelinechannel--image:
-              componentInputParameter: image
-        retryPolicy:
-          backoffDuration: 30s
-          backoffFactor: 2.0
-          backoffMaxDuration: 2592000s
-          maxRetryCount: 2
-        taskInfo:
-          name: train
   inputDefinitions:
     parameters:
       data_path:
@@ -805,9 +865,7 @@ platforms:
             volumeName: userfold-shm
           nodeSelector:
             nodeSelectorJson:
-              taskOutputParameter:
-                outputParameterKey: node_selector
-                producerTask: snapshot
+              componentInputParameter: pipelinechannel--snapshot-node_selector
           podMetadata:
             labels:
               app.kubernetes.io/name: userfold-step
@@ -827,6 +885,4 @@ platforms:
                 constant: userfold-store
           tolerations:
           - tolerationJson:
-              taskOutputParameter:
-                outputParameterKey: tolerations
-                producerTask: snapshot
+              componentInputParameter: pipelinechannel--snapshot-tolerations

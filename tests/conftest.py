@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 from support.job import Job
+from support.kubernetes import GPU, control_plane
 from support.servers import minio_server
 
 from userfold.cli.main import main
@@ -53,6 +54,22 @@ def location(request, tmp_path):
     """An empty place of each kind."""
     root = tmp_path if request.param == "folder" else request.getfixturevalue("bucket")
     return f"{root}/some place"
+
+
+@pytest.fixture(scope="session")
+def plane(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("kubernetes")) as plane:
+        taint = {"key": GPU, "value": "present", "effect": "NoSchedule"}
+        plane.add_node("cpu-node", {}, [])
+        plane.add_node("gpu-node", {"pool": "gpu"}, [taint], **{GPU: "4"})
+        yield plane
+
+
+@pytest.fixture
+def namespace(plane):
+    name = plane.new_namespace()
+    yield name
+    plane.kubectl("delete", "pods", "--all", "-n", name, "--force", "--grace-period=0")
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ def test_from_a_table_to_predictions(tmp_path):
     assert load_spec(result["artifacts"]["spec"]).train.epochs == 3
 
     again = cli(*run, cwd=folder)
-    assert again.stderr.count("reused") == 5
+    assert again.stderr.count("reused") == 2 and "train " not in again.stderr
     assert all(word in again.stdout for word in ("roc_auc", "constant", "Unchanged", "bundle"))
 
     cli("predict", "my-visits", "My Visits.csv", "-o", "out.csv", cwd=folder)

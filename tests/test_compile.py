@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import pairwise
 
 import jsonschema
 import pytest
@@ -15,6 +16,7 @@ from userfold.components.snapshot.request import resolve_spec
 from userfold.core import InputError
 from userfold.core.store import open_store
 from userfold.pipelines.compiled import Compiled
+from userfold.pipelines.flattening import flatten
 from userfold.pipelines.graph import STEPS
 
 
@@ -67,7 +69,14 @@ def test_only_the_train_step_gets_gpus_and_shared_memory(compile_with):
     assert asked["accelerator"]["resourceType"] == "amd.com/gpu"
     inputs = compiled.tasks["train"]["inputs"]["parameters"]
     channel = asked["accelerator"]["resourceCount"].split("'")[1]
-    assert inputs[channel] == inputs["gpus"] == {"componentInputParameter": "gpus"}
+    assert inputs[channel] == inputs["gpus"] == {"componentInputParameter": channel}
+    # Inside a condition, only what the group passes down can be resolved.
+    [train] = [task for task in flatten(compiled) if task.name == "train"]
+    assert train.inputs[channel] == {"componentInputParameter": "gpus"}
+    assert train.condition == {"producerTask": "compute-stats", "outputParameterKey": "Output"}
+    passed = compiled.pipeline["components"]["comp-condition-1"]["inputDefinitions"]["parameters"]
+    assert pod["nodeSelector"]["nodeSelectorJson"]["componentInputParameter"] in passed
+    assert pod["tolerations"][0]["tolerationJson"]["componentInputParameter"] in passed
     shared = {"mountPath": "/dev/shm", "medium": "Memory", "sizeLimit": "2Gi"}
     assert shared.items() <= pod["emptyDirMounts"][1].items()
 
@@ -157,6 +166,28 @@ def test_argo_objects_fit_their_schema_and_the_graph(compile_with, public):
         ["0 2 * * 0"],
         "Forbid",
     )
-    tasks = Compiled.from_yaml(compile_with()).tasks
-    graph = {t["name"]: t["dependencies"] for t in template["spec"]["templates"][0]["dag"]["tasks"]}
-    assert graph == {name: task.get("dependentTasks", []) for name, task in tasks.items()}
+    nodes = template["spec"]["templates"][0]["dag"]["tasks"]
+    assert tuple(node["name"] for node in nodes) == STEPS
+    assert all(before["name"] in node["dependencies"] for before, node in pairwise(nodes))
+    decision = "{{tasks.compute-stats.outputs.parameters.Output}} == true"
+    assert [node.get("when") for node in nodes] == [None] * 3 + [decision] * 3
+
+
+def test_several_nodes_and_pods_change_only_what_they_must(compile_with):
+    settings = ["--gpus", 4, "--set", "cluster.nodes=2", "--set", "cluster.data_pods=3"]
+    compiled = Compiled.from_yaml(compile_with(*settings))
+    parse_strictly(*compiled)
+    assert not any(
+        "accelerator" in compiled.executor(task)[0]["resources"] for task in compiled.tasks
+    )
+    tasks = {task.name: task for task in flatten(compiled)}
+    assert tasks.keys() - set(STEPS) == {"plan-split", "write-share", "summarise-share"}
+    assert tasks["write-share"].items == tasks["summarise-share"].items == [0, 1, 2]
+    assert (
+        "plan-split" in tasks["write-share"].after and "write-share" in tasks["split-by-user"].after
+    )
+    assert "summarise-share" in tasks["compute-stats"].after
+    assert tasks["train"].inputs["image"] == {"componentInputParameter": "image"}
+    templates = yaml.safe_load(compile_with(*settings, "--target", "argo"))["spec"]["templates"]
+    [helper] = [template for template in templates if template["name"] == "write-share"]
+    assert {"share={{inputs.parameters.item}}", "shares=3"} <= set(helper["container"]["args"])

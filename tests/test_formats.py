@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from userfold.core import InputError, load_spec
 from userfold.core.selection import check_plausible
 from userfold.core.spec import parse_spec
-from userfold.core.spec.schema import Data
+from userfold.core.spec.data import Data
 from userfold.core.tables import text as text_files
 from userfold.core.tables.source import open_source
 

@@ -135,7 +135,7 @@ def test_test_users_with_one_class(job):
     job.write(table, "binary").run(**SPLIT)
     table.loc[table.user.isin(job.users()["test"]), "y"] = 0
     result = job.write(table, "binary").run()
-    assert result.metrics["y"].keys() == {"log_loss", "accuracy"}
+    assert result.metrics["y"].keys() & {"log_loss", "roc_auc", "pr_auc", "rce"} == {"log_loss"}
     assert "y: roc_auc is left out: test users have only one class." in result.warnings
 
 

@@ -5,46 +5,26 @@ import os
 import subprocess
 
 import pytest
+import typer
 import yaml
 from support.job import ROOT
 from support.kubeflow import Backend, serving
-from support.kubernetes import control_plane, core
+from support.kubernetes import GPU, core
 from support.servers import program, wait_until
 
+from userfold.cli.main import app
 from userfold.core import load_spec
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
 from userfold.pipelines.compiling import compile_spec
 from userfold.pipelines.graph import snapshot
 
-GPU = "nvidia.com/gpu"
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with control_plane(tmp_path_factory.mktemp("kubernetes")) as plane:
-        taint = {"key": GPU, "value": "present", "effect": "NoSchedule"}
-        plane.add_node("cpu-node", {}, [])
-        plane.add_node("gpu-node", {"pool": "gpu"}, [taint], **{GPU: "4"})
-        yield plane
-
-
-@pytest.fixture
-def namespace(plane):
-    name = plane.new_namespace()
-    yield name
-    plane.kubectl("delete", "pods", "--all", "-n", name, "--force", "--grace-period=0")
-
-
-def rendered(plane, folder):
-    return list(yaml.safe_load_all(plane.kubectl("kustomize", ROOT / "manifests" / folder).stdout))
-
 
 @pytest.mark.parametrize(
     "folder", ["base", "overlays/minio", "overlays/existing-store", "overlays/gpu"]
 )
 def test_manifests_apply_under_restricted_pod_security(plane, namespace, folder):
-    objects = rendered(plane, folder)
+    objects = plane.rendered(folder)
     plane.apply(namespace, *objects)
     assert "Secret" not in {item["kind"] for item in objects}
     launcher = plane.get("configmap", "kfp-launcher", "-n", namespace)["data"]
@@ -52,15 +32,25 @@ def test_manifests_apply_under_restricted_pod_security(plane, namespace, folder)
     assert (store["endpoint"] == "userfold-minio:9000") == ("existing" not in folder)
 
 
+@pytest.mark.parametrize("role", ["server", "client"])
+def test_federation_manifests_apply_and_their_commands_parse(plane, namespace, role):
+    plane.apply(namespace, *(objects := plane.rendered(f"federation/{role}")))
+    [spec] = [item["spec"] for item in objects if item["kind"] != "Service"]
+    [container] = spec.get("jobTemplate", {"spec": spec})["spec"]["template"]["spec"]["containers"]
+    command = typer.main.get_command(app).commands["federate"].commands[role]
+    flags = {flag for parameter in command.params for flag in parameter.opts}
+    assert {word.split("=")[0] for word in container["command"][4:] + container["args"]} <= flags
+
+
 def test_the_pod_security_check_can_fail(plane, namespace):
-    [job] = [item for item in rendered(plane, "overlays/minio") if item["kind"] == "Job"]
+    [job] = [item for item in plane.rendered("overlays/minio") if item["kind"] == "Job"]
     del job["spec"]["template"]["spec"]["securityContext"]
     assert "PodSecurity" in plane.apply(namespace, job, check=False).stderr
 
 
 def test_the_bucket_job_makes_the_bucket(plane, bucket, tmp_path):
     program("mc")
-    [job] = [item for item in rendered(plane, "overlays/minio") if item["kind"] == "Job"]
+    [job] = [item for item in plane.rendered("overlays/minio") if item["kind"] == "Job"]
     for _ in range(2):
         command = job["spec"]["template"]["spec"]["containers"][0]["command"]
         subprocess.run(command, check=True, env=os.environ | {"MC_CONFIG_DIR": str(tmp_path)})
@@ -68,7 +58,7 @@ def test_the_bucket_job_makes_the_bucket(plane, bucket, tmp_path):
 
 
 def test_the_service_account_may_do_little(plane, namespace):
-    plane.apply(namespace, *rendered(plane, "base"))
+    plane.apply(namespace, *plane.rendered("base"))
 
     def may(action):
         who = f"--as=system:serviceaccount:{namespace}:userfold"
@@ -128,8 +118,9 @@ def test_the_run_form_decides_where_kubeflow_trains(plane, namespace, job, gpus,
 
     # As Kubeflow's driver resolves them. Argo's pod supplies what its backend would add.
     def resolved(reference):
-        assert reference["taskOutputParameter"]["producerTask"] == "snapshot"
-        return outputs[reference["taskOutputParameter"]["outputParameterKey"]]
+        return outputs[
+            reference["componentInputParameter"].removeprefix("pipelinechannel--snapshot-")
+        ]
 
     pod = argo_pod(spec, job.folder)
     pod["nodeSelector"] = resolved(settings["nodeSelector"]["nodeSelectorJson"])
@@ -157,7 +148,7 @@ def doctor(plane, namespace, bucket, minio, command, cluster_spec, monkeypatch):
 
 
 def test_doctor_passes_a_healthy_cluster(doctor, plane, namespace, bucket):
-    plane.apply(namespace, *rendered(plane, "overlays/gpu"))
+    plane.apply(namespace, *plane.rendered("overlays/gpu"))
     found = doctor()
     assert [name for name, line in found.items() if not line.startswith("ok")] == ["Kubeflow"]
     assert "'gpu-node'" in found["train step"] and "'cpu-node'" in found["other steps"]

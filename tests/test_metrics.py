@@ -3,16 +3,20 @@ import pytest
 from sklearn import metrics as reference
 from support.data import for_task
 
-from userfold.core.metrics import metrics_for
+from userfold.components.evaluate.measuring import scores
+from userfold.components.evaluate.predictions import Scored
+from userfold.core.metrics import Rows, measure_for, values_of
 
 RANDOM = np.random.default_rng(0)
 ROWS = 500
+USERS = np.arange(ROWS) % 20
 WEIGHTS = pytest.mark.parametrize("weights", [np.ones(ROWS), RANDOM.poisson(1, ROWS) * 1.0])
 
 
 def ours(task, truth, predicted, weights):
-    found = metrics_for(task, truth.astype(float), predicted.reshape(len(truth), -1))
-    return {name: metric(weights) for name, metric in found.items()}
+    rows = Rows(USERS[: len(truth)], weights)
+    predicted = predicted.reshape(len(truth), -1)
+    return values_of(measure_for(task, truth.astype(float), predicted, rows), rows)
 
 
 @WEIGHTS
@@ -24,16 +28,32 @@ def test_regression(weights):
             "rmse": reference.root_mean_squared_error(*pair, sample_weight=weights),
             "mae": reference.mean_absolute_error(*pair, sample_weight=weights),
             "r2": reference.r2_score(*pair, sample_weight=weights),
+            "rmsle": reference.root_mean_squared_log_error(*pair, sample_weight=weights),
         }
     )
+    assert "rmsle" not in ours("regression", -truth, -truth, weights)
 
 
 @WEIGHTS
 def test_binary_with_tied_scores(weights):
     chance = RANDOM.uniform(0.1, 0.9, ROWS).round(1)
     truth = RANDOM.random(ROWS) < chance
+    rate, sizes = np.average(truth, weights=weights), np.bincount(USERS, weights)
+    loss, base = (
+        reference.log_loss(truth, said, sample_weight=weights) for said in (chance, [rate] * ROWS)
+    )
+    within = [
+        reference.roc_auc_score(truth[own], chance[own], sample_weight=weights[own])
+        for own in np.arange(20)[:, None] == USERS
+    ]
+    gaps = [(weights * (chance - truth))[chance == level].sum() for level in np.unique(chance)]
     assert ours("binary", truth, chance, weights) == pytest.approx(
         {
+            "rce": 100 * (1 - loss / base),
+            "user_auc": np.average(within, weights=sizes),
+            "calibration_error": np.abs(gaps).sum() / weights.sum(),
+            "actual_rate": rate,
+            "predicted_rate": np.average(chance, weights=weights),
             "roc_auc": reference.roc_auc_score(truth, chance, sample_weight=weights),
             "pr_auc": reference.average_precision_score(truth, chance, sample_weight=weights),
             "log_loss": reference.log_loss(truth, chance, sample_weight=weights),
@@ -53,6 +73,36 @@ def test_multiclass(weights):
             "log_loss": reference.log_loss(truth, chances, sample_weight=weights),
         }
     )
+
+
+def test_a_draw_of_users_equals_repeating_their_rows():
+    chance, counts = RANDOM.random(20_000), RANDOM.poisson(1, (1, 50)) * 1.0
+    truth, users = (RANDOM.random(20_000) < chance) * 1.0, np.arange(20_000) % 50
+    drawn = measure_for("binary", truth, chance[:, None], Rows(users, np.ones(20_000)))(counts)
+    rows = np.repeat(np.arange(20_000), counts[0, users].astype(int))
+    exact = reference.roc_auc_score(truth[rows], chance[rows])
+    assert drawn["roc_auc"][0] == pytest.approx(exact, abs=1e-4)
+    assert drawn["log_loss"][0] == pytest.approx(reference.log_loss(truth[rows], chance[rows]))
+
+
+def test_intervals_cover_the_truth_where_resampling_rows_would_not(monkeypatch):
+    monkeypatch.setattr("userfold.components.evaluate.resampling._MOST_DRAWS", 300)
+    random, trials, users = np.random.default_rng(0), 400, np.repeat(np.arange(40), 15)
+    truths = {"rmse": 2**0.5, "mae": 2 / np.pi**0.5, "excess": (2 / 3) ** 0.5 - 1}
+    covered = {"users": dict.fromkeys(truths, 0), "rows": dict.fromkeys(truths, 0)}
+    for _ in range(trials):
+        signal = random.normal(size=600)
+        truth = signal + random.normal(size=40)[users] + random.normal(size=600)
+        said = {"candidate": signal[:, None], "constant": np.zeros((600, 1))}
+        for unit, groups in (("users", users), ("rows", np.arange(600))):
+            scored = Scored(groups, truth, said, None, np.zeros(600, bool), {})
+            found = scores("regression", scored, scored.rows())
+            for name, estimate in (found.metrics | {"excess": found.excess["constant"]}).items():
+                if name in truths:
+                    covered[unit][name] += (estimate.low <= truths[name] <= estimate.high) / trials
+    print(covered)
+    assert all(0.92 <= share <= 0.98 for share in covered["users"].values())
+    assert covered["rows"]["rmse"] < 0.8
 
 
 def test_a_class_unseen_in_training_counts_as_wrong():

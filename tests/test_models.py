@@ -115,7 +115,7 @@ def test_a_veto_is_the_same_as_negative_labels(job):
     metrics, scores = job.result.metrics, job.predict(table)
     assert scores.opened_pred[table.x > 1.5].mean() < 0.1 and "disliked" not in job.stats()
     table.loc[vetoed, ["opened", "engaged"]] = [False, 0]
-    assert job.write(table, targets=FUNNEL).run().metrics == metrics
+    assert job.write(table, targets=FUNNEL).run("train.warm_start=false").metrics == metrics
 
 
 def test_rows_count_by_their_weight(job):

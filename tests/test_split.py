@@ -8,7 +8,7 @@ from support.data import for_task
 
 from userfold.components.split_by_user.assignment import assign, positions, user_keys
 from userfold.core import InputError
-from userfold.core.spec.schema import Split
+from userfold.core.spec.data import Split
 from userfold.core.store import open_store
 
 UNTIL = {"until": "split-by-user"}

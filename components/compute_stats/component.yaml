@@ -14,10 +14,17 @@ components:
             schemaVersion: 0.0.1
     outputDefinitions:
       artifacts:
+        report:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
         stats:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: 0.0.1
+      parameters:
+        Output:
+          parameterType: BOOLEAN
 deploymentSpec:
   executors:
     exec-compute-stats:
@@ -40,12 +47,16 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef compute_stats(inputs: Input[Artifact], splits: Input[Dataset],\
-          \ stats: Output[Artifact]) -> None:\n    \"\"\"Computes statistics, vocabularies\
-          \ and class lists from training users alone.\"\"\"\n    from userfold.components.compute_stats.step\
-          \ import compute_stats\n    from userfold.core.runs import running\n\n \
-          \   with running(\"compute-stats\", inputs, stats) as step:\n        compute_stats(step,\
-          \ step.receive(splits))\n\n"
+          \ *\n\ndef compute_stats(\n    inputs: Input[Artifact], splits: Input[Dataset],\
+          \ stats: Output[Artifact], report: Output[HTML]\n) -> bool:\n    \"\"\"\
+          Summarises training users alone, checks them, and says whether to train.\"\
+          \"\"\n    from userfold.components.compute_stats.clearance import clear_for_training\n\
+          \    from userfold.components.compute_stats.step import compute_stats\n\
+          \    from userfold.core.closing import write_report\n    from userfold.core.runs\
+          \ import running\n\n    with running(\"compute-stats\", inputs, stats) as\
+          \ step:\n        proceed = clear_for_training(step, compute_stats(step,\
+          \ step.receive(splits)))\n        write_report(step, report)\n    return\
+          \ proceed\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: compute-stats
@@ -53,9 +64,18 @@ root:
   dag:
     outputs:
       artifacts:
+        report:
+          artifactSelectors:
+          - outputArtifactKey: report
+            producerSubtask: compute-stats
         stats:
           artifactSelectors:
           - outputArtifactKey: stats
+            producerSubtask: compute-stats
+      parameters:
+        Output:
+          valueFromParameter:
+            outputParameterKey: Output
             producerSubtask: compute-stats
     tasks:
       compute-stats:
@@ -83,9 +103,16 @@ root:
           schemaVersion: 0.0.1
   outputDefinitions:
     artifacts:
+      report:
+        artifactType:
+          schemaTitle: system.HTML
+          schemaVersion: 0.0.1
       stats:
         artifactType:
           schemaTitle: system.Artifact
           schemaVersion: 0.0.1
+    parameters:
+      Output:
+        parameterType: BOOLEAN
 schemaVersion: 2.1.0
 sdkVersion: kfp-2.18.2

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core.errors import InputError, nearest, some
 from ...core.features import FittedTarget, Layout, NumberFeature
-from ...core.spec.schema import Features, Target
+from ...core.spec.columns import Features, Target
 from ...core.splits import Splits
 from ...core.stats import ColumnStats
 from ...core.tables.cells import FLAGS
@@ -24,7 +24,7 @@ def fit_numeric(column: Column, stats: ColumnStats, settings: Features) -> Numbe
     )
     operations, percentiles = fit_chain(chain, stats)
     feature = _number_feature(column, stats, operations)
-    feature.percentiles = percentiles
+    feature.transforms, feature.percentiles = list(chain), percentiles
     feature.calendar = dated and stats.min != stats.max
     if chain != ["zscore"] and stats.count:  # the others are chosen for skewed columns
         feature.fill = stats.quantiles[50]
@@ -116,19 +116,24 @@ def fit_target(
     return fitted
 
 
-def settle_labels(layout: Layout, splits: Splits) -> None:
-    """Vetoes, conditions and weights span columns, so they take a pass of their own."""
-    if not (layout.veto or layout.weight or any(target.given for target in layout.targets)):
-        return
-    sums, counts, weight = np.zeros(len(layout.targets)), np.zeros(len(layout.targets)), 0.0
+def label_totals(layout: Layout, splits: Splits) -> np.ndarray:
+    """The sum of the weights, then each target's sum, then its count. They add across sites."""
+    totals = np.zeros(1 + 2 * len(layout.targets))
     for table in splits.tables("train", layout.label_columns):
         labels = layout.labels(table)
-        sums += np.nansum(labels, 0)
-        counts += np.isfinite(labels).sum(0)
-        weight += layout.row_weights(table).sum()
+        totals += [
+            layout.row_weights(table).sum(),
+            *np.nansum(labels, 0),
+            *np.isfinite(labels).sum(0),
+        ]
+    return totals
+
+
+def settle_labels(layout: Layout, totals: np.ndarray) -> None:
+    weight, (sums, counts) = totals[0], totals[1:].reshape(2, -1)
     if not weight:
         raise InputError(f"All training rows have {layout.weight!r} 0. Check data.weight.")
-    layout.mean_weight = float(weight / splits.rows("train"))
+    layout.mean_weight = float(weight / layout.rows)
     for target, total, count in zip(layout.targets, sums, counts, strict=True):
         if target.task == "binary":
             if not total:

@@ -1,5 +1,8 @@
 """A mergeable summary of a column of labels."""
 
+from typing import Any
+
+import numpy as np
 import pyarrow as pa
 
 from ...core.stats import ColumnStats
@@ -27,6 +30,25 @@ class LabelSummary:
         self._rows += other._rows
         self._missing += other._missing
         self._counts.merge(other._counts)
+
+    def state(self) -> dict[str, Any]:
+        counts = self._counts
+        tallies = {
+            "labels": counts.values.to_pylist(),
+            "counts": counts.counts,
+            "exact": counts.exact,
+        }
+        return tallies | {"rows": self._rows, "missing": self._missing}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._rows, self._missing, self._counts.exact = (
+            state["rows"],
+            state["missing"],
+            state["exact"],
+        )
+        self._counts.append(
+            pa.array(state["labels"], pa.string()), np.array(state["counts"], np.int64)
+        )
 
     def result(self) -> ColumnStats:
         table = pa.table({"label": self._counts.values, "rows": self._counts.counts}).drop_null()

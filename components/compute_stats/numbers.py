@@ -1,6 +1,7 @@
 """A mergeable summary of a column of numbers, in constant memory."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,13 @@ class NumberSummary:
             self.min, self.max = min(self.min, other.min), max(self.max, other.max)
             self._combine(other.count, other._origin, other._offset, other._squares)
             self._keep(other._points, other._weights)
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._points, self._weights = ([*map(np.array, state[k])] for k in ("_points", "_weights"))
 
     def _combine(self, count: int, origin: float, offset: float, squares: float) -> None:
         """Chan, Golub and LeVeque's update."""

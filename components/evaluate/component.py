@@ -10,7 +10,6 @@ from ...core.images import COMPONENT_OPTIONS
 def evaluate(
     inputs: Input[Artifact],
     splits: Input[Dataset],
-    stats: Input[Artifact],
     model: Input[Model],
     evaluation: Output[Artifact],
     metrics: Output[Metrics],
@@ -22,5 +21,5 @@ def evaluate(
     from userfold.core.runs import running
 
     with running("evaluate", inputs, evaluation) as step:
-        found = evaluate(step, step.receive(splits), step.receive(stats), step.receive(model))
+        found = evaluate(step, step.receive(splits), step.receive(model))
         log_evaluation(found, metrics, curves)

@@ -16,10 +16,6 @@ components:
           artifactType:
             schemaTitle: system.Dataset
             schemaVersion: 0.0.1
-        stats:
-          artifactType:
-            schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
     outputDefinitions:
       artifacts:
         curves:
@@ -57,15 +53,14 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef evaluate(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
-          \ Output[Artifact],\n    metrics: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
-          ) -> None:\n    \"\"\"Scores test users, beside a constant predictor and\
-          \ the live model.\"\"\"\n    from userfold.components.evaluate.logging import\
-          \ log_evaluation\n    from userfold.components.evaluate.step import evaluate\n\
-          \    from userfold.core.runs import running\n\n    with running(\"evaluate\"\
-          , inputs, evaluation) as step:\n        found = evaluate(step, step.receive(splits),\
-          \ step.receive(stats), step.receive(model))\n        log_evaluation(found,\
-          \ metrics, curves)\n\n"
+          \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
+          \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
+          \    \"\"\"Scores test users, beside a constant predictor and the live model.\"\
+          \"\"\n    from userfold.components.evaluate.logging import log_evaluation\n\
+          \    from userfold.components.evaluate.step import evaluate\n    from userfold.core.runs\
+          \ import running\n\n    with running(\"evaluate\", inputs, evaluation) as\
+          \ step:\n        found = evaluate(step, step.receive(splits), step.receive(model))\n\
+          \        log_evaluation(found, metrics, curves)\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: evaluate
@@ -99,8 +94,6 @@ root:
               componentInputArtifact: model
             splits:
               componentInputArtifact: splits
-            stats:
-              componentInputArtifact: stats
         taskInfo:
           name: evaluate
   inputDefinitions:
@@ -116,10 +109,6 @@ root:
       splits:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
-      stats:
-        artifactType:
-          schemaTitle: system.Artifact
           schemaVersion: 0.0.1
   outputDefinitions:
     artifacts:

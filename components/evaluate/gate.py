@@ -1,40 +1,73 @@
 """Decides whether the candidate may go live."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from ...core.evaluation import Estimate, Verdict
-from ...core.spec.schema import Gate
+from ...core.evaluation import Scores, TargetEvaluation, Verdict
+from ...core.spec.judging import LOSSES, LOWER_IS_BETTER, Gate, metric_names
 
-
-class Comparison(NamedTuple):
-    target: str
-    baseline: str
-    loss: str
-    #: The candidate's loss over the baseline's, less one, on the same users.
-    excess: Estimate
-
-    def describe(self) -> str:
-        rival = "the live model's" if self.baseline == "live" else "a constant's"
-        return (
-            f"{self.loss} on {self.target} is {self.excess.value:+.1%} against {rival} "
-            f"(95% interval {self.excess.low:+.1%} to {self.excess.high:+.1%})"
-        )
+FEW_USERS = 10
 
 
-def decide(comparisons: list[Comparison], gate: Gate, incomparable: str) -> Verdict:
-    """The constant must always be beaten: on changed labels, the live model may be far worse."""
+def decide(targets: dict[str, TargetEvaluation], gate: Gate, incomparable: str) -> Verdict:
     caveat = f"The live model cannot be scored: {incomparable}. " if incomparable else ""
     if incomparable and gate.if_incomparable == "reject":
         fix = "To replace it all the same, set gate.if_incomparable: beat_constant."
         return Verdict(passed=False, reason=caveat + fix)
-    for comparison in comparisons:
-        if comparison.baseline == "live" and comparison.excess.high > gate.tolerance:
-            fault = f"It may be more than {gate.tolerance:.1%} worse than the live model"
-        elif comparison.baseline == "constant" and comparison.excess.high >= 0:
-            fault = "It is not clearly better than a constant"
-        else:
-            continue
-        return Verdict(passed=False, reason=f"{caveat}{fault}: {comparison.describe()}.")
-    return Verdict(
-        passed=True, reason=f"{caveat}Its {'; '.join(c.describe() for c in comparisons)}."
+    for fault in (
+        *_against_rivals(targets, gate),
+        *_floors(targets, gate),
+        *_slices(targets, gate),
+    ):
+        return Verdict(passed=False, reason=caveat + fault)
+    comparisons = (
+        _comparison(column, found, found.judged, next(iter(found.judged.excess)))
+        for column, found in targets.items()
     )
+    return Verdict(passed=True, reason=f"{caveat}Its {'; '.join(comparisons)}.")
+
+
+def _comparison(column: str, found: TargetEvaluation, scores: Scores, rival: str) -> str:
+    excess, whose = scores.excess[rival], "the live model's" if rival == "live" else "a constant's"
+    return (
+        f"{LOSSES[found.task]} on {column} is {excess.value:+.1%} against {whose} "
+        f"(95% interval {excess.low:+.1%} to {excess.high:+.1%})"
+    )
+
+
+def _against_rivals(targets: dict[str, TargetEvaluation], gate: Gate) -> Iterator[str]:
+    """The constant must always be beaten: on changed labels, the live model may be far worse."""
+    for column, found in targets.items():
+        excess = found.judged.excess
+        if "constant" not in excess:
+            yield f"Its loss on {column} cannot be measured. Check the test users' weights."
+            continue
+        if "live" in excess and excess["live"].high > gate.tolerance:
+            comparison = _comparison(column, found, found.judged, "live")
+            margin = f"{gate.tolerance:.1%}"
+            yield f"It may be more than {margin} worse than the live model: {comparison}."
+        if excess["constant"].high >= 0:
+            comparison = _comparison(column, found, found.judged, "constant")
+            yield f"It is not clearly better than a constant: {comparison}."
+
+
+def _floors(targets: dict[str, TargetEvaluation], gate: Gate) -> Iterator[str]:
+    names = metric_names({column: found.task for column, found in targets.items()})
+    for name, floor in gate.floors.items():
+        column, metric = names[name]
+        if (found := targets[column].judged.metrics.get(metric)) is None:
+            yield f"gate.floors needs {metric} on {column}, which is undefined on these test users."
+        elif found.value > floor if metric in LOWER_IS_BETTER else found.value < floor:
+            yield f"Its {metric} on {column} is {found.value:.4g}, and gate.floors asks {floor:g}."
+
+
+def _slices(targets: dict[str, TargetEvaluation], gate: Gate) -> Iterator[str]:
+    """Only clear harm counts: small slices have wide intervals, and would block every model."""
+    if (tolerance := gate.slice_tolerance) is None:
+        return
+    for column, found in targets.items():
+        for slicer, parts in found.slices.items():
+            for label, scores in parts.items():
+                excess = scores.excess.get("live")
+                if excess and scores.users >= FEW_USERS and excess.low > tolerance:
+                    comparison = _comparison(column, found, scores, "live")
+                    yield f"It is clearly worse where {slicer} is {label}: {comparison}."

@@ -14,7 +14,8 @@ def log_evaluation(evaluation: Evaluation, metrics: Any, curves: Any) -> None:
             for name, value in values.items():
                 metrics.log_metric(f"{column}/{name}/{baseline}", value)
     # The artifact has room for one of each.
-    if ranked := next((found for found in evaluation.targets.values() if found.roc), None):
-        curves.log_roc_curve(*map(list, zip(*ranked.roc, strict=True)))
+    rocs = (found.curves["candidate"].roc for found in evaluation.targets.values())
+    if roc := next(filter(None, rocs), None):
+        curves.log_roc_curve(*map(list, zip(*roc, strict=True)))
     if sorting := next((found for found in evaluation.targets.values() if found.confusion), None):
         curves.log_confusion_matrix(sorting.classes, sorting.confusion)

@@ -1,66 +1,77 @@
-"""Metrics, intervals and curves for one target."""
+"""Metrics with intervals for one target: on all test rows, reweighted, and in parts."""
 
 import numpy as np
 
-from ...core.evaluation import TargetEvaluation
+from ...core.evaluation import Scores, TargetEvaluation
 from ...core.features import FittedTarget
-from ...core.metrics import LOSSES, WHY_UNDEFINED, Ranking, metrics_for
-from .gate import Comparison
+from ...core.metrics import WHY_UNDEFINED, Rows, loss_for, measure_for, values_of
+from ...core.spec.judging import LOSSES, METRICS, Task
+from .curves import MOST_CLASSES_SHOWN, confusion, curves
 from .predictions import Scored
 from .resampling import estimate, resample
-
-_ROC_POINTS = 100
-_MOST_CLASSES_SHOWN = 50
+from .slices import slices_of
 
 
-def measure(target: FittedTarget, scored: Scored) -> tuple[TargetEvaluation, list[Comparison]]:
-    equal = np.ones(len(scored.truth))
-    predictions = {"candidate": scored.candidate, **scored.baselines}
-    metrics = {who: metrics_for(target.task, scored.truth, p) for who, p in predictions.items()}
-    values = {
-        who: {name: value for name, metric in found.items() if np.isfinite(value := metric(equal))}
-        for who, found in metrics.items()
-    }
-    ours, loss = values.pop("candidate"), LOSSES[target.task]
-    rivals = [name for name in ("live", "constant") if name in values]
-    drawn = {name: metrics["candidate"][name] for name in ours}
-    draws = resample(drawn | {rival: metrics[rival][loss] for rival in rivals}, scored.users)
-    comparisons = []
-    for rival in rivals:
-        excess = float(_excess(ours[loss], values[rival][loss]))
-        found = estimate(excess, _excess(draws[loss], draws[rival]))
-        comparisons.append(Comparison(target.column, rival, loss, found))
-    evaluation = TargetEvaluation(
-        task=target.task,
-        users=int(scored.users.max()) + 1,
-        rows=len(scored.truth),
+def measure(target: FittedTarget, scored: Scored, future: Scored | None) -> TargetEvaluation:
+    task = target.task
+    plain = scores(task, scored, scored.rows(weighted=False))
+    found = TargetEvaluation(
+        **dict(plain),
+        task=task,
         unlabelled_rows=scored.unlabelled,
-        metrics={name: estimate(value, draws[name]) for name, value in ours.items()},
-        baselines=values,
-        undefined={name: WHY_UNDEFINED[name] for name in metrics["candidate"] if name not in ours},
+        undefined={
+            name: WHY_UNDEFINED[name]
+            for name in METRICS[task]
+            if name in WHY_UNDEFINED and name not in plain.metrics
+        },
     )
-    if "roc_auc" in ours:
-        evaluation.roc = _roc(scored)
-    if 0 < len(target.classes) <= _MOST_CLASSES_SHOWN:
-        evaluation.classes, evaluation.confusion = _confusion(target, scored)
-    return evaluation, comparisons
+    found.views["per_user"] = scores(task, scored, scored.rows(weighted=False).per_user())
+    if scored.weights is not None:
+        found.views["weighted"] = scores(task, scored, scored.rows())
+        found.views["weighted_per_user"] = scores(task, scored, scored.rows().per_user())
+    for name, part in (("known_users_later", future), ("new_users_later", scored)):
+        if part is not None and part.late.any():
+            part = part.only(part.late)
+            found.views[name] = scores(task, part, part.rows())
+    for column, cells in scored.slicers.items():
+        parts = ((label, scored.only(chosen)) for label, chosen in slices_of(cells))
+        found.slices[column] = {label: scores(task, part, part.rows()) for label, part in parts}
+    for who in {"candidate", "live"} & scored.predictions.keys():
+        found.curves[who] = curves(task, scored.truth, scored.predictions[who])
+    if 0 < len(target.classes) <= MOST_CLASSES_SHOWN:
+        found.classes, found.confusion = confusion(target, scored.truth, scored.candidate)
+    return found
+
+
+def scores(task: Task, scored: Scored, rows: Rows) -> Scores:
+    truth, users = scored.truth, int(rows.users.max()) + 1
+    baselines = {
+        who: values_of(measure_for(task, truth, predicted, rows), rows)
+        for who, predicted in scored.predictions.items()
+        if who != "candidate"
+    }
+    ours = measure_for(task, truth, scored.candidate, rows)
+    values, loss = values_of(ours, rows), LOSSES[task]
+    rivals = [who for who in ("live", "constant") if loss in baselines.get(who, {})]
+    losses = {who: loss_for(task, truth, scored.predictions[who], rows) for who in rivals}
+    draws = resample({"candidate": ours, **losses}, rows)
+    drawn = draws["candidate"]
+    return Scores(
+        users=users,
+        rows=len(truth),
+        metrics={name: estimate(value, drawn[name], users) for name, value in values.items()},
+        baselines=baselines,
+        excess={
+            who: estimate(
+                float(_excess(values[loss], baselines[who][loss])),
+                _excess(drawn[loss], draws[who]["loss"]),
+                users,
+            )
+            for who in rivals
+            if loss in values
+        },
+    )
 
 
 def _excess(ours: np.ndarray | float, theirs: np.ndarray | float) -> np.ndarray:
     return np.subtract(ours, theirs) / np.maximum(theirs, 1e-12)
-
-
-def _roc(scored: Scored) -> list[tuple[float, float, float]]:
-    ranking = Ranking(scored.truth, scored.candidate[:, 0])
-    below = ranking.weigh(np.ones(len(scored.truth))).cumsum(1)
-    curve = np.vstack([below / below[:, -1:], ranking.thresholds]).T
-    shown = np.unique(np.linspace(0, len(curve) - 1, _ROC_POINTS).astype(int))
-    return [(0.0, 0.0, 1.0), *map(tuple, curve[shown].tolist())]
-
-
-def _confusion(target: FittedTarget, scored: Scored) -> tuple[list[str], list[list[int]]]:
-    chances, truth = scored.candidate, scored.truth.astype(np.int64)
-    chosen = chances[:, 0] > 0.5 if target.task == "binary" else chances.argmax(1)
-    classes = target.classes + ["(not seen in training)"] * int(truth.max() >= len(target.classes))
-    cells = np.bincount(truth * len(classes) + chosen, minlength=len(classes) ** 2)
-    return classes, cells.reshape(len(classes), -1).tolist()

@@ -1,5 +1,6 @@
-"""The test users' labels, beside what the candidate and the live model say of them."""
+"""A split's labels, beside what the candidate and its rivals say of them."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -7,94 +8,91 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.bundle import Bundle
-from ...core.errors import InputError, some
 from ...core.examples import predict_table
-from ...core.features import FittedTarget, Layout, NumberFeature
+from ...core.metrics import Rows
 from ...core.predictor import Predictor
 from ...core.progress import Bar
+from ...core.spec import Spec
 from ...core.splits import Splits
-from ...core.tables.columns import Column
+from ...core.tables.cells import Cells
 from .naive import naive_forecasts
+from .rival import counterpart, in_our_classes
 
 
 class Scored(NamedTuple):
-    """The labelled test rows of one target."""
+    """Rows with a label for one target."""
 
-    users: np.ndarray  # numbered from 0
+    users: np.ndarray
     truth: np.ndarray
-    candidate: np.ndarray
-    baselines: dict[str, np.ndarray]
-    unlabelled: int
+    predictions: dict[str, np.ndarray]  # of `candidate`, and of each baseline
+    weights: np.ndarray | None
+    late: np.ndarray  # whether each is in the held-out period
+    slicers: dict[str, Cells]
+    unlabelled: int = 0
+
+    @property
+    def candidate(self) -> np.ndarray:
+        return self.predictions["candidate"]
+
+    def rows(self, weighted: bool = True) -> Rows:
+        numbers = np.cumsum(np.bincount(self.users) > 0) - 1
+        weights = self.weights if weighted else None
+        return Rows(numbers[self.users], np.ones(len(self.users)) if weights is None else weights)
+
+    def only(self, kept: np.ndarray) -> "Scored":
+        if kept.all():
+            return self
+        return Scored(
+            self.users[kept],
+            self.truth[kept],
+            {who: values[kept] for who, values in self.predictions.items()},
+            None if self.weights is None else self.weights[kept],
+            self.late[kept],
+            {name: cells.filter(kept) for name, cells in self.slicers.items()},
+        )
 
 
-def why_incomparable(live: Bundle, ours: Layout, columns: dict[str, Column]) -> str:
-    """Empty if the live model can be scored on this data."""
-    if gone := [name for name in live.layout.input_columns if name not in columns]:
-        return f"the data no longer has {some(gone)}"
-    old, new = live.layout.windows, ours.windows
-    if (old.horizon if old else 0) != (new.horizon if new else 0):
-        return "it predicts another horizon"
-    if old and (new is None or old.columns != new.columns):
-        return "its windows need the rows in another order"
-    for feature in live.layout.features:
-        wants_numbers = isinstance(feature, NumberFeature) and not feature.meanings
-        column = columns[feature.column]
-        if column.type == "nested" or (wants_numbers and column.not_number):
-            return f"{feature.column!r} has changed type"
-    theirs = {(target.column, target.task) for target in live.layout.targets}
-    if not any((target.column, target.task) in theirs for target in ours.targets):
-        return "it predicts other targets"
-    return ""
-
-
-def score_test_users(
-    splits: Splits, user: str, predictor: Predictor, live: Bundle | None
+def score_split(
+    splits: Splits, split: str, spec: Spec, predictor: Predictor, live: Bundle | None
 ) -> dict[str, Scored]:
-    layout = predictor.layout
-    columns = [user, *layout.columns, *(live.layout.input_columns if live else [])]
-    bar = Bar(splits.rows("test"), "scoring test users")
-    users, labels, ours, theirs, naive = [], [], [], [], []
-    for table in splits.tables("test", columns):
-        users += table[user].chunks
-        now = later = layout.labels(table)
+    layout, user, period = predictor.layout, spec.data.user, splits.period()
+    columns = [user, *layout.columns, *spec.evaluate.slices, *([period.column] if period else [])]
+    bar = Bar(splits.rows(split), f"scoring {split} rows")
+    pieces, kept = defaultdict(list), []
+    for table in splits.tables(split, columns + (live.layout.input_columns if live else [])):
+        kept.append(table.select([user, *dict.fromkeys(spec.evaluate.slices)]))
+        labels, weights = layout.labels(table), layout.row_weights(table)
         if (windows := layout.windows) and windows.horizon:
-            later = windows.ahead(now, windows.positions(table))
-            naive.append(naive_forecasts(now, table[user], layout.targets))
-        labels.append(later)
-        ours.append(predict_table(predictor, table))
-        theirs.append(live.score(table) if live else [])
+            for name, values in naive_forecasts(labels, table[user], layout.targets).items():
+                pieces[name].append(values)
+            positions = windows.positions(table)
+            labels, weights = windows.ahead(labels, positions), windows.ahead(weights, positions)
+        pieces["labels"].append(labels)
+        pieces["weights"] += [weights] if layout.weight else []
+        pieces["late"].append(period.held_out(table) if period else np.zeros(len(table), bool))
+        for who, outputs in (
+            ("candidate", predict_table(predictor, table)),
+            ("live", live.score(table) if live else []),
+        ):
+            for index, values in enumerate(outputs):
+                pieces[who, index].append(values)
         bar.advance(len(table))
-    numbers = pc.dictionary_encode(pa.concat_arrays(users)).indices.to_numpy()
+    whole = {key: np.concatenate(pieces.pop(key)) for key in list(pieces) if pieces[key]}
+    table = pa.concat_tables(kept)
+    users = pc.dictionary_encode(table[user].combine_chunks()).indices.to_numpy()
+    slicers = {name: table[name] for name in spec.evaluate.slices}
 
     scored = {}
     for index, target in enumerate(layout.targets):
-        truth = np.concatenate([piece[:, index] for piece in labels])
+        truth, said = whole["labels"][:, index], {"candidate": whole["candidate", index]}
+        said["constant"] = np.broadcast_to(target.constant, (len(truth), target.width))
+        for name in ("last_value", "user_mean"):
+            if name in whole and target.task != "multiclass":
+                said[name] = whole[name][:, [index]]
+        if live and (position := counterpart(live.layout, target)) is not None:
+            old = live.layout.targets[position]
+            said["live"] = in_our_classes(whole["live", position], old, target)
+        every = Scored(users, truth, said, whole.get("weights"), whole["late"], slicers)
         known = ~np.isnan(truth)
-        if not known.any():
-            raise InputError(f"No test user has a value for {target.column!r}. Add labelled users.")
-        baselines = {"constant": np.broadcast_to(target.constant, (known.sum(), target.width))}
-        for name in naive[0] if naive and target.task != "multiclass" else ():
-            baselines[name] = np.concatenate([piece[name][:, [index]] for piece in naive])[known]
-        for position, old in enumerate(live.layout.targets if live else []):
-            if (old.column, old.task) == (target.column, target.task):
-                predicted = np.concatenate([piece[position] for piece in theirs])[known]
-                baselines["live"] = _in_our_classes(predicted, old, target)
-        scored[target.column] = Scored(
-            users=np.unique(numbers[known], return_inverse=True)[1],
-            truth=truth[known],
-            candidate=np.concatenate([piece[index] for piece in ours])[known],
-            baselines=baselines,
-            unlabelled=int((~known).sum()),
-        )
+        scored[target.column] = every.only(known)._replace(unlabelled=int((~known).sum()))
     return scored
-
-
-def _in_our_classes(predicted: np.ndarray, old: FittedTarget, new: FittedTarget) -> np.ndarray:
-    if new.task == "binary":
-        same_positive = old.meanings.get(new.classes[-1].lower(), 1.0) == 1.0
-        return predicted if same_positive else 1 - predicted
-    if new.task == "multiclass":
-        positions = {label: position for position, label in enumerate(old.classes)}
-        padded = np.pad(predicted, ((0, 0), (0, 1)))  # no chance for a class that it never knew
-        return padded[:, [positions.get(label, -1) for label in new.classes]]
-    return predicted

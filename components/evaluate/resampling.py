@@ -1,34 +1,47 @@
 """Intervals from resampling users. One user's rows are alike, so resampling rows would flatter."""
 
-from collections.abc import Hashable, Mapping
-from typing import TypeVar
+from statistics import NormalDist
 
 import numpy as np
 
 from ...core.evaluation import Estimate
-from ...core.metrics import Metric
-
-Key = TypeVar("Key", bound=Hashable)
+from ...core.metrics import Measure, Rows
 
 _FEWEST_DRAWS, _MOST_DRAWS = 100, 1000
 _ROWS_TO_WEIGH = 30_000_000  # over all draws
+_COUNTS_AT_ONCE = 2_000_000
 
 
-def resample(metrics: Mapping[Key, Metric], users: np.ndarray) -> dict[Key, np.ndarray]:
-    """Each metric on the same draws of users, so that their differences are paired."""
-    count = users.max() + 1
-    draws = int(np.clip(_ROWS_TO_WEIGH // len(users), _FEWEST_DRAWS, _MOST_DRAWS))
-    random = np.random.default_rng(0)
-    values = {key: np.empty(draws) for key in metrics}
-    for draw in range(draws):
-        times_drawn = np.bincount(random.integers(count, size=count), minlength=count)
-        weights = times_drawn.astype(np.float64)[users]
-        for key, metric in metrics.items():
-            values[key][draw] = metric(weights)
-    return values
+def resample(measures: dict[str, Measure], rows: Rows) -> dict[str, dict[str, np.ndarray]]:
+    """Each measure on the same draws of users, so that their differences are paired."""
+    users = int(rows.users.max()) + 1
+    draws = int(np.clip(_ROWS_TO_WEIGH // len(rows.users), _FEWEST_DRAWS, _MOST_DRAWS))
+    random, at_once = np.random.default_rng(0), max(_COUNTS_AT_ONCE // users, 1)
+    pieces: dict[str, list[dict[str, np.ndarray]]] = {who: [] for who in measures}
+    for done in range(0, draws, at_once):
+        picks = random.integers(users, size=(min(at_once, draws - done), users))
+        counts = np.array([np.bincount(draw, minlength=users) for draw in picks], np.float64)
+        for who, measure in measures.items():
+            pieces[who].append(measure(counts))
+    return {
+        who: {name: np.concatenate([piece[name] for piece in found]) for name in found[0]}
+        for who, found in pieces.items()
+    }
 
 
-def estimate(value: float, draws: np.ndarray) -> Estimate:
-    defined = draws[np.isfinite(draws)]
-    low, high = np.quantile(defined, [0.025, 0.975]) if len(defined) else (value, value)
+def estimate(value: float, draws: np.ndarray, users: int) -> Estimate:
+    defined, tail = draws[np.isfinite(draws)], _tail(users)
+    low = high = value
+    if len(defined):
+        low, high = np.quantile(defined, [tail, 1 - tail], method="weibull")
     return Estimate(value=value, low=min(low, value), high=max(high, value))
+
+
+def _tail(users: int) -> float:
+    """Under 2.5% with few users, as a t interval is wider than a normal one.
+
+    This is the expanded percentile interval, with t from its Cornish-Fisher series.
+    """
+    z, freedom = NormalDist().inv_cdf(0.975), max(users - 1, 1)
+    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    return NormalDist().cdf(-t * (users / freedom) ** 0.5)

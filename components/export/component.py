@@ -1,7 +1,7 @@
 # KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
 # pyright: reportMissingImports=false
 from kfp import dsl
-from kfp.dsl import Artifact, Dataset, Input, Model, Output
+from kfp.dsl import HTML, Artifact, Dataset, Input, Model, Output
 
 from ...core.images import COMPONENT_OPTIONS
 
@@ -14,11 +14,14 @@ def export(
     model: Input[Model],
     evaluation: Input[Artifact],
     bundle: Output[Model],
+    report: Output[HTML],
 ) -> None:
     """Writes the ONNX bundle, checks it against torch, and makes it live if it passed the gate."""
     from userfold.components.export.step import export
+    from userfold.core.closing import write_report
     from userfold.core.runs import running
 
     with running("export", inputs, bundle) as step:
-        export(step, *map(step.receive, (splits, stats, model, evaluation)))
-        bundle.metadata.update({key: str(value) for key, value in step.result.items()})
+        ending = export(step, *map(step.receive, (splits, stats, model, evaluation)))
+        bundle.metadata.update(outcome=ending.outcome, version=str(ending.version or ""))
+        write_report(step, report)

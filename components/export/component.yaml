@@ -30,6 +30,10 @@ components:
           artifactType:
             schemaTitle: system.Model
             schemaVersion: 0.0.1
+        report:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
 deploymentSpec:
   executors:
     exec-export:
@@ -54,13 +58,15 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef export(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
-          \ Input[Artifact],\n    bundle: Output[Model],\n) -> None:\n    \"\"\"Writes\
-          \ the ONNX bundle, checks it against torch, and makes it live if it passed\
-          \ the gate.\"\"\"\n    from userfold.components.export.step import export\n\
-          \    from userfold.core.runs import running\n\n    with running(\"export\"\
-          , inputs, bundle) as step:\n        export(step, *map(step.receive, (splits,\
-          \ stats, model, evaluation)))\n        bundle.metadata.update({key: str(value)\
-          \ for key, value in step.result.items()})\n\n"
+          \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
+          ) -> None:\n    \"\"\"Writes the ONNX bundle, checks it against torch, and\
+          \ makes it live if it passed the gate.\"\"\"\n    from userfold.components.export.step\
+          \ import export\n    from userfold.core.closing import write_report\n  \
+          \  from userfold.core.runs import running\n\n    with running(\"export\"\
+          , inputs, bundle) as step:\n        ending = export(step, *map(step.receive,\
+          \ (splits, stats, model, evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
+          \ version=str(ending.version or \"\"))\n        write_report(step, report)\n\
+          \n"
         image: userfold:0.1.0
 pipelineInfo:
   name: export
@@ -71,6 +77,10 @@ root:
         bundle:
           artifactSelectors:
           - outputArtifactKey: bundle
+            producerSubtask: export
+        report:
+          artifactSelectors:
+          - outputArtifactKey: report
             producerSubtask: export
     tasks:
       export:
@@ -119,6 +129,10 @@ root:
       bundle:
         artifactType:
           schemaTitle: system.Model
+          schemaVersion: 0.0.1
+      report:
+        artifactType:
+          schemaTitle: system.HTML
           schemaVersion: 0.0.1
 schemaVersion: 2.1.0
 sdkVersion: kfp-2.18.2

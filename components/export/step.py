@@ -1,59 +1,78 @@
 """Bundles the candidate, and makes it live if it passed the gate."""
 
-import uuid
+from collections.abc import Callable
 
+from ...core.closing import close_run
 from ...core.evaluation import EVALUATION, Evaluation
 from ...core.outputs import Draft, Output
-from ...core.progress import emit
 from ...core.registry import Registry, Version
+from ...core.run_records import Ending, Rejection, now, rejection_path
 from ...core.runs import Step
+from ...core.serving import publish
 from ...core.splits import Splits
 
 
-def export(step: Step, splits: Output, stats: Output, model: Output, evaluation: Output) -> None:
+def export(step: Step, splits: Output, stats: Output, model: Output, evaluation: Output) -> Ending:
+    def compare(bundle: str) -> tuple[int, float]:
+        from .bundling import compare_on_held_out
+
+        return compare_on_held_out(Splits(step.store, splits), step.store, bundle)
+
+    return export_checked(step, stats, model, evaluation, compare)
+
+
+def export_checked(
+    step: Step,
+    stats: Output,
+    model: Output,
+    evaluation: Output,
+    compare: Callable[[str], tuple[int, float]],
+) -> Ending:
+    """`compare` takes a bundle's folder, and gives the rows tried and ONNX's gap to torch."""
+
     def make(draft: Draft) -> None:
-        from .bundling import write_bundle  # imports torch
+        from .bundling import require_agreement, write_bundle  # imports torch
 
-        write_bundle(step, Splits(step.store, splits), stats, model, draft)
+        write_bundle(step, stats, model, draft)
+        rows, difference = compare(draft.folder)
+        require_agreement(difference)
+        draft.summary = {"rows_checked": rows, "largest_difference": difference}
+        draft.write(EVALUATION, step.store.require(evaluation.path(EVALUATION)))
 
-    bundle = step.produce([model.digest, evaluation.digest], make)
-    step.result = _settle(step, bundle, step.store.load(evaluation.path(EVALUATION), Evaluation))
-    emit("outcome", "{outcome}. {reason}".format_map(step.result))
-
-
-def _settle(step: Step, bundle: Output, evaluation: Evaluation) -> dict[str, object]:
-    snapshot, verdict = step.snapshot, evaluation.verdict
+    bundle = step.produce([model.digest, evaluation.digest, step.snapshot.fingerprint], make)
     registry = Registry(step.store, step.spec.name)
+    found = step.store.load(evaluation.path(EVALUATION), Evaluation)
+    ending = _settle(step, registry, bundle, found, model.summary["warm_started"])
+    if ending.outcome == "promoted":
+        publish(registry, step.spec.serving)
+    close_run(step.run, ending)
+    return ending
 
-    def result(outcome: str, reason: str, version: Version | None = None) -> dict[str, object]:
-        return {
-            "outcome": outcome,
-            "reason": reason,
-            "version": version and version.number,
-            "bundle": step.store.uri(version.bundle if version else bundle.folder),
-        }
 
-    live = registry.live()
-    if live and live.run == snapshot.run:  # a retry of a step that had got this far
-        return result("promoted", verdict.reason, live)
-    if live and live.fingerprint == snapshot.fingerprint and not snapshot.force:
-        return result("unchanged", "The live model came from this data, spec and code.", live)
-    if step.spec.data.limit:
-        return result("rejected", f"A trial with data.limit is never promoted. {verdict.reason}")
-    if not verdict.passed:
-        if step.cached:
-            return result("unchanged", f"This candidate was rejected before. {verdict.reason}")
-        return result("rejected", verdict.reason)
+def _settle(
+    step: Step, registry: Registry, bundle: Output, evaluation: Evaluation, warm_started: bool
+) -> Ending:
+    spec, snapshot, reason = step.spec, step.snapshot, evaluation.verdict.reason
+    if spec.data.limit:
+        reason = f"A trial with data.limit is never promoted. {reason}"
+    if spec.data.limit or not evaluation.verdict.passed:
+        rejection = Rejection(run=snapshot.run, rival=snapshot.rival)
+        step.store.write(rejection_path(spec.name, snapshot.fingerprint), rejection.to_bytes())
+        return Ending(outcome="rejected", reason=reason, bundle=bundle.folder)
     candidate = Version(
         number=0,
-        bundle=f"{step.spec.name}/bundles/{uuid.uuid4().hex[:12]}",
+        created=now(),
+        bundle=f"{spec.name}/bundles/{snapshot.run}-{bundle.digest[:6]}",
         run=snapshot.run,
         fingerprint=snapshot.fingerprint,
         code=snapshot.code,
+        spec=spec.without_ids().model_dump(mode="json"),
         files=[*snapshot.files, *snapshot.lookup_files],
         parent=snapshot.rival,
+        warm_started=warm_started,
         metrics={column: found.metrics for column, found in evaluation.targets.items()},
     )
-    if promoted := registry.promote(bundle, candidate):
-        return result("promoted", verdict.reason, promoted)
-    return result("rejected", "Another version went live during this run. Run again to compare.")
+    if added := registry.add(bundle, candidate):
+        return Ending(outcome="promoted", reason=reason, version=added.number, bundle=added.bundle)
+    reason = "Another version went live during this run. Run again to compare with that."
+    return Ending(outcome="rejected", reason=reason, bundle=bundle.folder)

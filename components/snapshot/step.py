@@ -1,7 +1,5 @@
 """Freezes what a run depends on, and fails early on what can be known early."""
 
-from datetime import UTC, datetime
-
 from ...core.checkpoint_paths import find_checkpoint
 from ...core.documents import fingerprint
 from ...core.errors import InputError
@@ -9,11 +7,14 @@ from ...core.outputs import code_version
 from ...core.plugins import look_in, source_version
 from ...core.progress import emit
 from ...core.registry import Registry
-from ...core.runs import Snapshot, Step
+from ...core.run_records import Snapshot, now
+from ...core.runs import Step
 from ...core.spec import Spec, dump_spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import open_store
+from ...core.tables.files import SourceFile
 from ...core.tables.source import Source, find_inputs
+from .precedent import find_precedent
 
 
 def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) -> None:
@@ -27,20 +28,30 @@ def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) 
     source = Source(files, spec.data, named, lookup_files)
     for column, key in named.items():
         source.require(column, key)
+    freeze(step, spec, run_id, force, files, lookup_files)
 
+
+def freeze(
+    step: Step,
+    spec: Spec,
+    run_id: str,
+    force: bool,
+    files: list[SourceFile],
+    lookup_files: list[SourceFile],
+) -> None:
     look_in(spec.code)
     plugins = {path: source_version(path) for path in spec.classes()}
     step.store.prepare()
     resume = (
         find_checkpoint(step.store, spec.name, spec.train.resume) if spec.train.resume else None
     )
-    settings = spec.model_dump(exclude={"cluster"})
+    settings = spec.model_dump(exclude={"cluster", "serving"})
     job = fingerprint(settings, files, lookup_files, resume, code_version(), plugins)
-    live = Registry(step.store, spec.name).live()
-    repeat = live is not None and live.fingerprint == job and not force
+    registry = Registry(step.store, spec.name)
+    live = registry.live()
     step.snapshot = Snapshot(
         run=run_id,
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        started=now(),
         spec=spec,
         files=files,
         lookup_files=lookup_files,
@@ -49,7 +60,8 @@ def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) 
         code=code_version(),
         plugins=plugins,
         fingerprint=job,
-        rival=live and (live.parent if repeat else live.number),
+        rival=live and live.number,
+        precedent=None if force else find_precedent(registry, live, job),
     )
-    step.store.write(f"{step.run_folder}/spec.yaml", dump_spec(spec).encode())
-    step.store.write(f"{step.run_folder}/inputs.json", step.snapshot.to_bytes())
+    step.store.write(f"{step.run.folder}/spec.yaml", dump_spec(spec).encode())
+    step.store.write(f"{step.run.folder}/inputs.json", step.snapshot.to_bytes())

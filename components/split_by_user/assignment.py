@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import Failure, InputError
-from ...core.spec.schema import Split
+from ...core.spec.data import Split
 from ...core.splits import SPLITS
 from ...core.store import Store
 
@@ -71,6 +71,18 @@ def positions(keys: np.ndarray, seed: int) -> np.ndarray:
     return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
+def _ledger_path(name: str) -> str:
+    return f"{name}/assignments.parquet"
+
+
+def require_ledger(store: Store, name: str) -> None:
+    if store.size(_ledger_path(name)) is None:
+        raise Failure(
+            f"{store.uri(_ledger_path(name))} is gone, so the live model may have trained on "
+            "today's test users. Restore it, or use another model name."
+        )
+
+
 def assign(
     store: Store, name: str, keys: np.ndarray, split: Split, listed_in: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
@@ -80,7 +92,7 @@ def assign(
             f"The data has {len(keys)} user{'s' * (len(keys) != 1)}, and at least 3 are needed: "
             "one each to train, validate and test. Check data.user, or add users."
         )
-    path, rule = f"{name}/assignments.parquet", [split.seed, split.train, split.val]
+    path, rule = _ledger_path(name), [split.seed, split.train, split.val]
     while True:
         stored = store.read(path)
         ledger = Ledger.from_bytes(stored, store.uri(path))

@@ -16,3 +16,24 @@ def split_by_user(inputs: Input[Artifact], splits: Output[Dataset], sizes: Outpu
         for split, counts in split_by_user(step).summary["splits"].items():
             sizes.log_metric(f"{split}_users", counts["users"])
             sizes.log_metric(f"{split}_rows", counts["rows"])
+
+
+@dsl.component(**COMPONENT_OPTIONS)
+def plan_split(inputs: Input[Artifact]) -> None:
+    """Decides the columns' types and the users' splits, so that several pods can copy rows."""
+    from userfold.components.split_by_user.step import plan_split
+    from userfold.core.runs import running
+
+    with running("split-by-user", inputs, None) as step:
+        plan_split(step)
+
+
+@dsl.component(**COMPONENT_OPTIONS)
+def write_share(inputs: Input[Artifact], share: int, shares: int) -> None:
+    """Copies one pod's share of the rows to their splits."""
+    from userfold.components.split_by_user.step import write_share
+    from userfold.core.parallel import Share
+    from userfold.core.runs import running
+
+    with running("split-by-user", inputs, None) as step:
+        write_share(step, Share(int(share), int(shares)))

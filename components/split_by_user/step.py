@@ -1,31 +1,34 @@
 """Streams the input into train/, val/ and test/, all of a user's rows to the same one."""
 
-import numpy as np
+import json
+from collections import Counter
+from typing import Any
 
-from ...core.documents import fingerprint
 from ...core.outputs import Draft, Output
+from ...core.parallel import Share
 from ...core.progress import emit
 from ...core.runs import Step
-from ...core.selection import select_features
 from ...core.series import Windows
-from ...core.splits import SPLITS, SplitColumns
+from ...core.splits import SplitColumns
 from ...core.tables.files import check_unchanged
 from ...core.tables.source import Source
-from .assignment import assign
-from .users import Users, choose_users
+from .plan import SCRATCH, Plan, load_plan, make_plan, save_plan
 from .writing import write_as_read, write_in_order
 
 
-def split_by_user(step: Step) -> Output:
+def _open(step: Step) -> tuple[Source, list[Any]]:
+    """The input, and what the split depends on."""
     spec, files, lookup_files = step.spec, step.snapshot.files, step.snapshot.lookup_files
     source = Source(files, spec.data, spec.named_columns(), lookup_files)
     # All columns are kept, so that other features, targets or window lengths reuse the split.
     reading = spec.data.model_dump(exclude={"samples", "weight", "veto"})
     order = spec.window and {"max_gap": spec.window.max_gap}
-    output = step.produce(
-        [files, lookup_files, source.names, reading, spec.split, order],
-        lambda draft: _split(step, source, draft),
-    )
+    return source, [files, lookup_files, source.names, reading, spec.split, order]
+
+
+def split_by_user(step: Step) -> Output:
+    source, depends_on = _open(step)
+    output = step.produce(depends_on, lambda draft: _split(step, source, draft))
     for split, size in output.summary["splits"].items():
         emit(
             "note",
@@ -34,39 +37,51 @@ def split_by_user(step: Step) -> Output:
         )
     for reason, count in output.summary["dropped"].items():
         emit("note", f"left out: {count:,} {reason}")
-    for what, count in output.summary.get("times", {}).items():
+    for what, count in output.summary["times"].items():
         emit("note", f"kept: {count:,} {what}")
     return output
 
 
-def _split(step: Step, source: Source, draft: Draft) -> None:
-    spec = step.spec
-    source.survey(ids=spec.data.user)
-    draft.summary["dropped"] = dict(source.skipped())
-    users = choose_users(source, spec, draft)
-    select_features(spec, source.columns)  # a bad cell should not wait for the rows to be copied
+def plan_split(step: Step) -> None:
+    source, depends_on = _open(step)
+    home, found = step.look_for(depends_on)
+    if not found:
+        draft = step.shared_draft(home)
+        save_plan(make_plan(step, source, draft), draft)
 
-    splits, warnings = assign(step.store, spec.name, users.keys, spec.split, users.listed_in)
-    draft.warnings += warnings
-    draft.content = fingerprint(splits[np.argsort(users.keys)].tobytes().hex())
-    draft.summary["splits"] = _sizes(users, splits)
-    if windows := Windows.of(spec):
-        write_in_order(source, windows, users, splits, draft)
+
+def write_share(step: Step, share: Share) -> None:
+    source, depends_on = _open(step)
+    draft = step.shared_draft(step.look_for(depends_on)[0])
+    if plan := load_plan(source, draft):
+        done = {"share": share, "times": _write(step, plan, draft, share)}
+        draft.write(f"{SCRATCH}/done/{share.number}.json", json.dumps(done).encode())
+
+
+def _split(step: Step, source: Source, draft: Draft) -> None:
+    shared = step.shared_draft(draft.home)
+    done = _shares_done(shared)
+    if done and load_plan(source, shared):
+        vars(draft).update(vars(shared))
+        times = sum((Counter(share["times"]) for share in done), Counter())
+        step.store.delete(draft.path(SCRATCH))
     else:
-        write_as_read(source, spec.data.user, users, splits, draft)
+        times = _write(step, make_plan(step, source, draft), draft, Share())
+    draft.summary["times"] = dict(times)
     for file in (*step.snapshot.files, *step.snapshot.lookup_files):
         check_unchanged(file)
     draft.write("_columns.json", SplitColumns(columns=source.columns).to_bytes())
 
 
-def _sizes(users: Users, splits: np.ndarray) -> dict[str, dict[str, float]]:
-    sizes = {}
-    for index, split in enumerate(SPLITS):
-        rows = users.rows[splits == index]
-        sizes[split] = {
-            "users": len(rows),
-            "rows": int(rows.sum()),
-            "share_of_users": len(rows) / len(users.rows),
-            "share_of_rows": float(rows.sum() / users.rows.sum()),
-        }
-    return sizes
+def _shares_done(shared: Draft) -> list[dict[str, Any]]:
+    """All or none."""
+    entries = shared.store.list(shared.path(f"{SCRATCH}/done"))
+    done = [json.loads(shared.store.require(e.path)) for e in entries if e.path.endswith(".json")]
+    return done if done and len(done) == Share(*done[0]["share"]).of else []
+
+
+def _write(step: Step, plan: Plan, draft: Draft, share: Share) -> Counter[str]:
+    if windows := Windows.of(step.spec):
+        return write_in_order(plan, windows, draft, share)
+    write_as_read(plan, step.spec.data.user, draft, share)
+    return Counter()

@@ -8,12 +8,15 @@ import pyarrow.compute as pc
 
 from ...core.errors import InputError
 from ...core.outputs import Draft
+from ...core.period import Period
 from ...core.spec import Spec
-from ...core.spec.schema import Data
+from ...core.spec.data import Data
 from ...core.splits import SPLITS
 from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
+from ...core.tables.counts import ValueCounts
 from ...core.tables.source import Source
 from .assignment import UNASSIGNED, positions, user_keys
+from .recency import count_within
 
 _SAMPLE_SEED = 7_654_321_987  # any that a split is unlikely to have
 
@@ -22,17 +25,25 @@ class Users(NamedTuple):
     ids: pa.Array  # canonical
     keys: np.ndarray
     rows: np.ndarray
+    early_rows: np.ndarray  # before the held-out period
     listed_in: np.ndarray  # an index into SPLITS, or UNASSIGNED
 
     def only(self, kept: np.ndarray, draft: Draft, others: str) -> "Users":
         if not kept.all():
             draft.summary["dropped"][f"rows of users {others}"] = int(self.rows[~kept].sum())
-        return Users(self.ids.filter(kept), self.keys[kept], self.rows[kept], self.listed_in[kept])
+        return Users(self.ids.filter(kept), *(values[kept] for values in self[1:]))
 
 
-def choose_users(source: Source, spec: Spec, draft: Draft) -> Users:
-    ids, rows = _count(source, spec.data, draft)
-    users = Users(ids, user_keys(ids), rows, _listed_splits(ids, spec, draft))
+def choose_users(source: Source, spec: Spec, period: Period | None, draft: Draft) -> Users:
+    if not source.ids.counts.sum():
+        raise InputError(f"{spec.data.path} has a header but no rows.")
+    counts = early = source.ids
+    if period:
+        counts, early, dropped = count_within(source, spec.data.user, period)
+        draft.summary["dropped"] |= dropped
+    ids, rows = _named(counts, spec.data, draft)
+    early_rows = np.append(early.counts, 0)[pc.index_in(ids, early.values).fill_null(-1).to_numpy()]
+    users = Users(ids, user_keys(ids), rows, early_rows, _listed_splits(ids, spec, draft))
     if not spec.split.open_shares():
         users = users.only(users.listed_in != UNASSIGNED, draft, "in no list of split.users")
     if spec.data.limit:
@@ -41,10 +52,8 @@ def choose_users(source: Source, spec: Spec, draft: Draft) -> Users:
     return users
 
 
-def _count(source: Source, data: Data, draft: Draft) -> tuple[pa.Array, np.ndarray]:
-    ids, rows = source.ids.values, source.ids.counts
-    if not rows.sum():
-        raise InputError(f"{data.path} has a header but no rows.")
+def _named(counts: ValueCounts, data: Data, draft: Draft) -> tuple[pa.Array, np.ndarray]:
+    ids, rows = counts.values, counts.counts
     named = ids.is_valid().to_numpy(zero_copy_only=False)
     if nameless := int(rows[~named].sum()):
         if data.missing_user == "error":

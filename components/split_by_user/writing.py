@@ -9,14 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.outputs import Draft
-from ...core.parallel import in_threads
+from ...core.parallel import Share, in_threads
+from ...core.period import Period
 from ...core.progress import Bar
 from ...core.series import Windows
-from ...core.splits import SPLITS
+from ...core.splits import FUTURE, SPLITS
 from ...core.tables.ordering import Ordering, pack_users
 from ...core.tables.routing import Router, divide
 from ...core.tables.source import Source
-from .users import Users
+from .plan import Plan
 
 _GAP = 1.5  # times the usual step
 
@@ -24,12 +25,20 @@ _GAP = 1.5  # times the usual step
 class _PartWriter(ExitStack):
     """A file for each split, opened at its first row."""
 
-    def __init__(self, draft: Draft, number: int) -> None:
+    def __init__(self, draft: Draft, number: int, period: Period | None, windowed: bool) -> None:
         super().__init__()
+        self._period, self._windowed = period, windowed
         self._draft, self._number = draft, number
         self._writers: dict[str, pq.ParquetWriter] = {}
 
     def write(self, split: str, table: pa.Table) -> None:
+        if self._period and split != "test" and (late := self._period.held_out(table)).any():
+            if split == "train":
+                self._append(FUTURE, table if self._windowed else table.filter(late))
+            table = table.filter(~late)
+        self._append(split, table)
+
+    def _append(self, split: str, table: pa.Table) -> None:
         if not len(table):
             return
         if split not in self._writers:
@@ -53,32 +62,34 @@ def _open_parquet(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
-def _tables(source: Source, number: int, bar: Bar) -> Iterator[pa.Table]:
+def _tables(source: Source, number: int, period: Period | None, bar: Bar) -> Iterator[pa.Table]:
     for table in source.tables(source.parts[number]):
-        yield table
+        yield period.within(table) if period else table
         bar.advance(len(table))
 
 
-def write_as_read(
-    source: Source, user: str, users: Users, splits: np.ndarray, draft: Draft
-) -> None:
+def write_as_read(plan: Plan, user: str, draft: Draft, share: Share) -> None:
+    """A share is some of the files."""
+    source, users, splits, period = plan
     split_of = Router(users.ids, splits, source.schema.field(user).type)
-    bar = Bar(sum(part.rows for part in source.parts), "writing splits")
+    bar = Bar(sum(part.rows for part in source.parts) // share.of, "writing splits")
 
     def copy(number: int) -> None:
-        with _PartWriter(draft, number) as writer:
-            for table in _tables(source, number, bar):
+        with _PartWriter(draft, number, period, windowed=False) as writer:
+            for table in _tables(source, number, period, bar):
                 pieces = divide(table, split_of(table[user]), len(SPLITS))
                 for split, rows in zip(SPLITS, pieces, strict=True):
                     writer.write(split, rows)
 
-    list(in_threads(copy, range(len(source.parts))))
+    list(in_threads(copy, share.among(len(source.parts))))
 
 
-def write_in_order(
-    source: Source, windows: Windows, users: Users, splits: np.ndarray, draft: Draft
-) -> None:
-    """A row group holds whole users, so later steps can window each by itself."""
+def write_in_order(plan: Plan, windows: Windows, draft: Draft, share: Share) -> Counter[str]:
+    """A row group holds whole users, so later steps can window each by itself.
+
+    A share is some of the users, and so reads all files. Returns what was odd about the times.
+    """
+    source, users, splits, period = plan
     # By hash within a split, so that each row group is a fair sample of its users.
     order = np.lexsort((users.keys, splits))
     buckets, split_of_bucket = [], []
@@ -86,22 +97,28 @@ def write_in_order(
         packed = pack_users(users.rows[order[splits[order] == index]], len(source.schema))
         buckets.append(packed + len(split_of_bucket))
         split_of_bucket += [split] * (packed[-1] + 1)
-    user, ids = source.schema.field(windows.user), users.ids.take(order)
-    ordering = Ordering(draft.store, draft.path("_unordered"), user, ids, np.concatenate(buckets))
-    bar = Bar(sum(part.rows for part in source.parts) + int(users.rows.sum()), "ordering rows")
-    list(in_threads(lambda n: ordering.file(n, _tables(source, n, bar)), range(len(source.parts))))
+    own, bucket_of_user = share.among(len(split_of_bucket)), np.concatenate(buckets)
+    if not (ours := np.isin(bucket_of_user, own)).any():
+        return Counter()
+    user, ids = source.schema.field(windows.user), users.ids.take(order[ours])
+    scratch = draft.path(f"_unordered-{share.number}")
+    ordering = Ordering(draft.store, scratch, user, ids, bucket_of_user[ours])
+    rows = sum(part.rows for part in source.parts) + int(users.rows[order[ours]].sum())
+    bar, parts = Bar(rows, "ordering rows"), range(len(source.parts))
+    list(in_threads(lambda n: ordering.file(n, _tables(source, n, period, bar)), parts))
 
     def write(bucket: int) -> Counter[str]:
         counts: Counter[str] = Counter()
-        with _PartWriter(draft, bucket) as writer:
+        with _PartWriter(draft, bucket, period, windowed=True) as writer:
             for table in ordering.gather(bucket, windows.sequence, windows.time):
                 writer.write(split_of_bucket[bucket], table)
                 counts += _irregularities(windows, table)
                 bar.advance(len(table))
         return counts
 
-    draft.summary["times"] = dict(sum(in_threads(write, range(ordering.buckets)), Counter()))
+    counts = sum(in_threads(write, own), Counter())
     ordering.discard()
+    return counts
 
 
 def _irregularities(windows: Windows, table: pa.Table) -> Counter[str]:

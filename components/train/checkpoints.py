@@ -8,6 +8,7 @@ from torch import Tensor
 from ...core.checkpoint_paths import CHECKPOINT, Pointer, pointer_path
 from ...core.documents import Damaged, Document
 from ...core.errors import InputError
+from ...core.features import Layout
 from ...core.progress import emit
 from ...core.runs import Step
 from ...core.spec.model import Model
@@ -22,6 +23,8 @@ class Header(Document):
     #: Stands for the model's name, features and targets: a checkpoint fits no others.
     fits: str
     model: Model
+    #: After a warm start: the features with the parent's preprocessing.
+    layout: Layout | None = None
     optimizer: str
     monitor: str
     #: Stands for the data and settings that the position in the stream refers to.
@@ -35,27 +38,34 @@ class Checkpoint(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, step: Step, key: str) -> None:
-        self._step, self._store = step, step.store
+    def __init__(self, step: Step, key: str, writes: bool) -> None:
+        self._step, self._store, self._key, self._writes = step, step.store, key, writes
         self.folder = f"{step.spec.name}/checkpoints/{key}"
         self._interval = step.spec.train.checkpoint_seconds
         self._due = time.monotonic() + self._interval
-        pointer = pointer_path(step.spec.name, step.snapshot.run)
-        self._store.write(pointer, Pointer(folder=self.folder).to_bytes())
+        if writes:
+            pointer = pointer_path(step.spec.name, step.snapshot.run)
+            self._store.write(pointer, Pointer(folder=self.folder).to_bytes())
 
     def is_due(self) -> bool:
-        return time.monotonic() >= self._due
+        return self._writes and time.monotonic() >= self._due
+
+    def write(self, name: str, content: bytes) -> None:
+        if self._writes:
+            self._store.write(f"{self.folder}/{name}", content)
 
     def save(self, checkpoint: Checkpoint, *names: str) -> None:
+        if not self._writes:
+            return
         content = write_tensors(checkpoint.tensors, checkpoint.header.model_dump(mode="json"))
         for name in names:
-            self._store.write(f"{self.folder}/{name}/{CHECKPOINT}", content)
+            self.write(f"{name}/{CHECKPOINT}", content)
+        self._step.claim(self._key)  # a sign of life
         self._due = time.monotonic() + self._interval
 
     def keep_only(self, names: list[str]) -> None:
-        stored = {entry.path.split("/")[-2] for entry in self._store.list(self.folder)}
-        for name in stored - set(names):
-            if name.startswith("epoch-"):
+        for name in self._store.folders(self.folder) if self._writes else ():
+            if name.startswith("epoch-") and name not in names:
                 self._store.delete(f"{self.folder}/{name}")
 
     def interrupted(self) -> Checkpoint | None:

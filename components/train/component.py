@@ -14,16 +14,15 @@ def train(
     model: Output[Model],
     mlpipeline_ui_metadata: Output[Artifact],
     gpus: str = "0",
+    nodes: int = 1,
+    image: str = "",
 ) -> None:
     """Trains on training users, and stops when validation users stop improving."""
     import json
-    from pathlib import Path
 
     from userfold.components.train.step import train, viewer
-    from userfold.core.runs import running
+    from userfold.core.runs import running, write_artifact
 
     with running("train", inputs, model) as step:
-        output = train(step, step.receive(splits), step.receive(stats), int(gpus))
-        file = Path(mlpipeline_ui_metadata.path)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(viewer(step, output)))
+        output = train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)
+        write_artifact(mlpipeline_ui_metadata, json.dumps(viewer(step, output)).encode())

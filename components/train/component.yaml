@@ -21,6 +21,14 @@ components:
           defaultValue: '0'
           isOptional: true
           parameterType: STRING
+        image:
+          defaultValue: ''
+          isOptional: true
+          parameterType: STRING
+        nodes:
+          defaultValue: 1.0
+          isOptional: true
+          parameterType: NUMBER_INTEGER
     outputDefinitions:
       artifacts:
         mlpipeline_ui_metadata:
@@ -55,15 +63,14 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef train(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Input[Artifact],\n    model: Output[Model],\n    mlpipeline_ui_metadata:\
-          \ Output[Artifact],\n    gpus: str = \"0\",\n) -> None:\n    \"\"\"Trains\
-          \ on training users, and stops when validation users stop improving.\"\"\
-          \"\n    import json\n    from pathlib import Path\n\n    from userfold.components.train.step\
-          \ import train, viewer\n    from userfold.core.runs import running\n\n \
-          \   with running(\"train\", inputs, model) as step:\n        output = train(step,\
-          \ step.receive(splits), step.receive(stats), int(gpus))\n        file =\
-          \ Path(mlpipeline_ui_metadata.path)\n        file.parent.mkdir(parents=True,\
-          \ exist_ok=True)\n        file.write_text(json.dumps(viewer(step, output)))\n\
-          \n"
+          \ Output[Artifact],\n    gpus: str = \"0\",\n    nodes: int = 1,\n    image:\
+          \ str = \"\",\n) -> None:\n    \"\"\"Trains on training users, and stops\
+          \ when validation users stop improving.\"\"\"\n    import json\n\n    from\
+          \ userfold.components.train.step import train, viewer\n    from userfold.core.runs\
+          \ import running, write_artifact\n\n    with running(\"train\", inputs,\
+          \ model) as step:\n        output = train(step, *map(step.receive, (splits,\
+          \ stats)), int(gpus), int(nodes), image)\n        write_artifact(mlpipeline_ui_metadata,\
+          \ json.dumps(viewer(step, output)).encode())\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: train
@@ -96,6 +103,10 @@ root:
           parameters:
             gpus:
               componentInputParameter: gpus
+            image:
+              componentInputParameter: image
+            nodes:
+              componentInputParameter: nodes
         taskInfo:
           name: train
   inputDefinitions:
@@ -117,6 +128,14 @@ root:
         defaultValue: '0'
         isOptional: true
         parameterType: STRING
+      image:
+        defaultValue: ''
+        isOptional: true
+        parameterType: STRING
+      nodes:
+        defaultValue: 1.0
+        isOptional: true
+        parameterType: NUMBER_INTEGER
   outputDefinitions:
     artifacts:
       mlpipeline_ui_metadata:

@@ -6,6 +6,7 @@ import torch
 from ...core.errors import InputError
 from ...core.parallel import cores
 from ...core.spec.model import Model
+from ...core.spec.train import Train
 
 
 def choose_device(setting: str, gpus_requested: int) -> torch.device:
@@ -23,6 +24,19 @@ def choose_device(setting: str, gpus_requested: int) -> torch.device:
             "driver, or train on the CPU: request no GPUs and set train.device: auto."
         )
     return torch.device("cpu")
+
+
+def count_processes(settings: Train, gpus_requested: int) -> int:
+    if choose_device(settings.device, gpus_requested).type == "cpu":
+        return settings.processes or 1
+    visible = torch.cuda.device_count()
+    wanted = settings.processes or gpus_requested or (1 if settings.federated else visible)
+    if wanted > visible or wanted < gpus_requested or (settings.federated and wanted > 1):
+        raise InputError(
+            f"The step requested {gpus_requested} GPU(s) and sees {visible}, for {wanted} "
+            "process(es). Make these agree: each process takes one, and train.federated has one."
+        )
+    return wanted
 
 
 def prepare_process() -> None:

@@ -3,6 +3,8 @@
 Data that fits is loaded once and stays on the device. Larger data comes in loads of row groups
 drawn from all files, the next being read while this one is trained on. The order follows from
 the seed and the position alone, so training can resume anywhere.
+
+Several ranks divide each batch of data that fits, and divide the row groups of data that does not.
 """
 
 from collections.abc import Generator, Iterator
@@ -11,17 +13,15 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-import pyarrow as pa
 import torch
 
-from ...core.errors import InputError
 from ...core.examples import Batch, Examples
 from ...core.features import Layout
-from ...core.parallel import in_threads
-from ...core.preprocess import Preprocess
 from ...core.spec import Spec
 from ...core.spec.section import bytes_in
 from ...core.splits import Shard, Splits
+from .loader import Loader, nothing_to_learn
+from .ranks import ALONE, Ranks
 
 _CPU = torch.device("cpu")
 _MOST_OUTPUTS = 20_000_000  # held during a validation, which matters with many classes
@@ -37,22 +37,27 @@ class Position:
 
 
 class Feed:
-    def __init__(self, splits: Splits, layout: Layout, spec: Spec, device: torch.device) -> None:
-        self._splits, self._layout, self._device = splits, layout, device
+    def __init__(
+        self, splits: Splits, layout: Layout, spec: Spec, device: torch.device, ranks: Ranks = ALONE
+    ) -> None:
+        self._splits, self._layout, self._device, self._ranks = splits, layout, device, ranks
         self._settings = settings = spec.train
-        self._stride = spec.window.stride if spec.window else 1
-        self._preprocess = Preprocess(layout.numbers)
-        self._shards = splits.shards("train")
-        rows = splits.rows("train")
-        row_size = self._encode(splits.read_shard(self._shards[0], layout.columns)[:1]).bytes_in_row
+        loader = Loader(splits, layout, spec)
+        self._load, self._stride, row_size = loader.load, loader.stride, loader.bytes_in_row
+        self._shards, rows = splits.shards("train"), splits.rows("train")
         budget = bytes_in(settings.memory)
         room = torch.cuda.mem_get_info()[0] // 2 if device.type == "cuda" else budget
+        room = ranks.from_leader(room, device)
         self._rows_in_load = min(budget, room) // (2 * row_size)  # one in use, and the next
         self._resident = self._load(self._shards, device) if rows * row_size <= room else None
+        self._divides_shards = self.is_streamed and 1 < ranks.size <= len(self._shards)
+        if self._divides_shards:
+            self._shards = _share_of(self._shards, ranks)
         examples = self._resident.count if self._resident else rows // self._stride
         if not examples:
-            raise _nothing_to_learn("train")
-        self.batch_size = min(settings.batch_size or _batch_size(examples), examples)
+            raise nothing_to_learn("train")
+        wanted = settings.batch_size or usual_batch_size(examples)
+        self.batch_size = max(min(wanted, examples), ranks.size)
         whole_pass = examples // self.batch_size
         self.steps_per_epoch = settings.steps_per_epoch or min(whole_pass, _LONGEST_EPOCH)
         affordable = (
@@ -64,16 +69,6 @@ class Feed:
     def is_streamed(self) -> bool:
         return self._resident is None
 
-    def _encode(self, table: pa.Table) -> Examples:
-        return Examples.encode(table, self._layout, self._preprocess, self._stride)
-
-    def _load(self, shards: list[Shard], device: torch.device) -> Examples:
-        columns = self._layout.columns
-        tables = in_threads(
-            lambda shard: self._splits.read_shard(shard, columns), shards, workers=1
-        )
-        return Examples.join(map(self._encode, tables), sum(s.rows for s in shards), device)
-
     def validation(self) -> Examples:
         """All validation examples, or a sample of `val_rows`."""
         random = np.random.default_rng(self._settings.val_seed)
@@ -83,7 +78,7 @@ class Feed:
         rows = min(4 * most * self._stride, self._rows_in_load)
         examples = self._load(_in_loads(self._splits.shards("val"), random, rows)[0], self._device)
         if not examples.count:
-            raise _nothing_to_learn("val")
+            raise nothing_to_learn("val")
         if examples.count > most:
             kept = torch.from_numpy(np.sort(random.choice(examples.count, most, replace=False)))
             examples.chosen = examples.chosen[kept.to(self._device)]
@@ -91,19 +86,30 @@ class Feed:
 
     def batches(self, position: Position) -> Generator[Batch, None, None]:
         """From that position, which is kept pointing at the next batch."""
-        skipped = position.batch
+        if self._divides_shards:  # the position is the leader's, so all begin a new shuffle
+            position.sweep, position.load, position.batch = position.sweep + 1, 0, 0
+        skipped, fruitful = position.batch, position.sweep
         for sweep, load, examples in self._loads(position.sweep, position.load):
             position.sweep, position.load = sweep, load
+            if (fruitful := sweep if examples.count else fruitful) < sweep - 1:
+                raise nothing_to_learn("train")
             random = np.random.default_rng([self._settings.seed, sweep, load, 1])
-            order = torch.from_numpy(random.permutation(examples.count))
-            # The remainder waits for another shuffle, so that all batches have one shape.
-            usable = examples.count - examples.count % self.batch_size or examples.count
-            order = order[skipped * self.batch_size : usable].to(self._device, non_blocking=True)
-            batches = examples.batches(self.batch_size, examples.chosen[order])
-            del examples, order  # so that this load is gone before a third is read
+            order = self._in_batches(random.permutation(examples.count))[skipped:]
+            rows = torch.from_numpy(order.ravel()).to(self._device, non_blocking=True)
+            batches = examples.batches(order.shape[1], examples.chosen[rows])
+            del examples, order, rows  # so that this load is gone before a third is read
             for position.batch, batch in enumerate(batches, skipped + 1):
                 yield batch
             skipped = 0
+
+    def _in_batches(self, order: np.ndarray) -> np.ndarray:
+        """This rank's examples, a row a batch. The remainder waits for another shuffle."""
+        own = range(self._ranks.rank, self.batch_size, self._ranks.size)
+        size = len(own) if self._divides_shards else self.batch_size
+        if 0 < len(order) < size:
+            order = np.resize(order, size)
+        batches = order[: len(order) - len(order) % size].reshape(-1, size)
+        return batches if self._divides_shards else batches[:, own.start :: own.step]
 
     def _loads(self, first_sweep: int, first_load: int) -> Iterator[tuple[int, int, Examples]]:
         if self._resident:
@@ -140,12 +146,14 @@ def _in_loads(shards: list[Shard], random: np.random.Generator, rows: int) -> li
     return [[shards[index] for index in np.sort(part)] for part in parts]
 
 
-def _batch_size(examples: int) -> int:
+def _share_of(shards: list[Shard], ranks: Ranks) -> list[Shard]:
+    """Each goes to the rank with the fewest rows so far, the largest first."""
+    rows, own = np.zeros(ranks.size), []
+    for shard in sorted(shards, key=lambda shard: -shard.rows):
+        rows[rank := rows.argmin()] += shard.rows
+        own += [shard] * int(rank == ranks.rank)
+    return own
+
+
+def usual_batch_size(examples: int) -> int:
     return int(2 ** np.clip(np.round(np.log2(examples / 200)), 6, 10))
-
-
-def _nothing_to_learn(split: str) -> InputError:
-    return InputError(
-        f"No {split} user has a usable label. Add labelled users, or if you forecast, shorten "
-        "window.horizon."
-    )

@@ -5,7 +5,8 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ...core.examples import Batch
 from ...core.features import Layout
@@ -14,6 +15,7 @@ from ...core.predictor import Predictor
 from ...core.spec.train import Train
 from .device import choose_precision
 from .loss import Loss
+from .ranks import ALONE, Ranks
 
 _STEPS_BETWEEN_AVERAGING = 4
 _AVERAGING_SPEED = 8  # the average reaches back over about the last eighth of the steps
@@ -31,8 +33,31 @@ def rate_at(step: int, settings: Train, steps_per_epoch: int) -> float:
     return settings.learning_rate
 
 
+class _Objective(nn.Module):
+    def __init__(self, predictor: Predictor, loss: Loss, precision: torch.dtype) -> None:
+        super().__init__()
+        self.predictor, self._precision, self.share = predictor, precision, 1.0
+        self._loss = loss.forward  # not as a module: a loss's own parameters are not trained
+
+    def forward(self, batch: Batch) -> Tensor:
+        if self._precision == torch.float32:
+            scores = self.predictor.scores(batch.inputs)
+        else:
+            with torch.autocast(batch.labels.device.type, self._precision):
+                scores = self.predictor.scores(batch.inputs)
+        loss = self._loss(scores, batch)
+        return loss if self.share == 1 else loss * self.share
+
+
 class Learner:
-    def __init__(self, predictor: Predictor, loss: Loss, settings: Train, batch_size: int) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        loss: Loss,
+        settings: Train,
+        batch_size: int,
+        ranks: Ranks = ALONE,
+    ) -> None:
         self.predictor, self.loss, self._settings = predictor, loss, settings
         self.device = predictor.prior.device
         self._weights = [weights for weights in predictor.parameters() if weights.requires_grad]
@@ -40,21 +65,24 @@ class Learner:
         self._averages = [
             weights for weights in self._averaged.parameters() if weights.requires_grad
         ]
-        self._optimizer = _optimizer(self._weights, settings, predictor.layout)
+        self._optimizer = make_optimizer(self._weights, settings, predictor.layout)
         self.precision = choose_precision(
             settings.precision, self.device, predictor.model, batch_size
         )
         self._scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
-        self._objective = torch.compile(self._loss_of) if settings.compile else self._loss_of
+        objective: Any = _Objective(predictor, loss, self.precision)
+        if ranks.size > 1:
+            # DDP averages the ranks' gradients, and their parts of a batch may differ by one.
+            objective.share = (
+                len(range(ranks.rank, batch_size, ranks.size)) * ranks.size / batch_size
+            )
+            own = predictor.model.is_custom
+            objective = DistributedDataParallel(
+                objective, broadcast_buffers=own, find_unused_parameters=own
+            )
+        self._objective = torch.compile(objective) if settings.compile else objective
         #: Summed on the device, because reading a number from a GPU waits for all its work.
         self.loss_sum = torch.zeros((), device=self.device)
-
-    def _loss_of(self, batch: Batch) -> Tensor:
-        if self.precision == torch.float32:
-            return self.loss(self.predictor.scores(batch.inputs), batch)
-        with torch.autocast(self.device.type, self.precision):
-            scores = self.predictor.scores(batch.inputs)
-        return self.loss(scores, batch)
 
     def step(self, batch: Batch, number: int, rate: float) -> None:
         self._optimizer.param_groups[0]["lr"] = rate
@@ -117,7 +145,7 @@ def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
     }
 
 
-def _optimizer(
+def make_optimizer(
     weights: list[torch.nn.Parameter], settings: Train, layout: Layout
 ) -> torch.optim.Optimizer:
     usual = 0.1 * scarcity(layout) if settings.optimizer == "adamw" else 0.0

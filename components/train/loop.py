@@ -1,42 +1,35 @@
 """The training loop."""
 
-import math
 import threading
 import time
-from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
-from torch import Tensor
-
-from ...core.errors import Failure, InputError
+from ...core.errors import Failure
+from ...core.examples import Examples
 from ...core.progress import Bar
 from ...core.signals import on_stop_signals
 from ...core.spec.train import Train
-from .checkpoints import Checkpoint, Checkpoints, Header
+from .course import Training
 from .feed import Feed
 from .learner import Learner, rate_at
-from .progress import Epoch
-from .validation import Monitor, validate
+from .validation import validate
 
 
 @dataclass
 class Trainer:
+    training: Training
     learner: Learner
     feed: Feed
-    monitor: Monitor
-    checkpoints: Checkpoints
     settings: Train
-    header: Header
-    after_epoch: Callable[[list[Epoch]], None]
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
     #: Spent on steps alone, by this attempt.
     seconds: float = 0.0
 
     def fit(self) -> None:
-        progress, settings, steps = self.header.progress, self.settings, self.feed.steps_per_epoch
-        validation = self.feed.validation()
+        training, learner, steps = self.training, self.learner, self.feed.steps_per_epoch
+        progress, leads = training.progress, training.ranks.leads
+        validation = self.feed.validation() if leads else None
         bar = Bar(self.feed.epochs * steps, f"epoch {len(progress.epochs) + 1}")
         bar.advance(progress.step)
         stopping = threading.Event()
@@ -44,69 +37,34 @@ class Trainer:
             on_stop_signals(stopping.set),
             closing(self.feed.batches(progress.position)) as batches,
         ):
-            while not self._is_finished():
-                self.learner.predictor.train()
+            while len(progress.epochs) < self.feed.epochs and not training.is_stalled():
+                learner.predictor.train()
                 started = time.perf_counter()
                 for batch in islice(batches, max(steps - progress.step_in_epoch, 0)):
-                    self.learner.step(batch, progress.step, rate_at(progress.step, settings, steps))
+                    learner.step(batch, progress.step, rate_at(progress.step, self.settings, steps))
                     progress.step += 1
                     progress.step_in_epoch += 1
                     bar.advance()
-                    if stopping.is_set() or self.checkpoints.is_due():
-                        self._save("latest")
-                    if stopping.is_set():
+                    stop = leads and stopping.is_set()
+                    if stop or training.checkpoints.is_due():
+                        training.require_finite(learner.loss_sum.item())
+                        training.save(learner.state())
+                    if stop:
                         raise Failure("Training was stopped. Its checkpoint is saved: run again.")
-                train_loss = self._finite(self.learner.loss_sum.item()) / progress.step_in_epoch
+                train_loss = training.ranks.mean(learner.loss_sum) / progress.step_in_epoch
                 self.seconds += time.perf_counter() - started
+                bar.text = self._end_epoch(training.require_finite(train_loss), validation)
 
-                candidate = self.learner.candidate()
-                measured = validate(candidate, self.learner.loss, validation, settings.val_seed)
-                self._finite(measured["loss"])
-                self._end_epoch(train_loss, measured)
-                name = self.monitor.name
-                bar.text = (
-                    f"epoch {len(progress.epochs) + 1}, validation {name} {measured[name]:.4g}"
-                )
-
-    def _is_finished(self) -> bool:
-        progress, settings = self.header.progress, self.settings
-        stalled = progress.epochs_without_progress(settings.tolerance) >= settings.patience
-        return stalled or len(progress.epochs) >= self.feed.epochs
-
-    def _end_epoch(self, train_loss: float, measured: dict[str, float]) -> None:
-        progress = self.header.progress
-        epoch = Epoch(
-            number=len(progress.epochs) + 1,
-            step=progress.step,
-            rate=rate_at(progress.step - 1, self.settings, self.feed.steps_per_epoch),
-            train_loss=train_loss,
-            validation=measured,
-            badness=self.monitor.badness(measured),
-            ended=time.time(),
+    def _end_epoch(self, train_loss: float, validation: Examples | None) -> str:
+        training, learner, progress = self.training, self.learner, self.training.progress
+        candidate = learner.candidate()
+        measured = validation and validate(
+            candidate, learner.loss, validation, self.settings.val_seed
         )
-        progress.epochs.append(epoch)
+        measured = training.ranks.from_leader(measured, learner.device)  # so that all stop together
         progress.step_in_epoch = 0
-        self.learner.loss_sum.zero_()
-        best = progress.best(self.settings.keep_best)
-        if epoch is best[0]:
-            weights = self.learner.candidate().state_dict()
-            self.best_weights = {
-                name: value.to("cpu", copy=True) for name, value in weights.items()
-            }
-        self.after_epoch(progress.epochs)
-        # `latest` comes last: if it is written, so is all that it counts on.
-        self._save(*[f"epoch-{epoch.number}"] * (epoch in best), "latest")
-        self.checkpoints.keep_only([f"epoch-{kept.number}" for kept in best])
-
-    def _save(self, *names: str) -> None:
-        self._finite(self.learner.loss_sum.item())  # a diverged state is not worth resuming
-        best = {f"best/{name}": value for name, value in self.best_weights.items()}
-        self.checkpoints.save(Checkpoint(self.header, self.learner.state() | best), *names)
-
-    def _finite(self, loss: float) -> float:
-        if not math.isfinite(loss):
-            raise InputError(
-                f"The loss diverged by step {self.header.progress.step:,}. Lower "
-                f"train.learning_rate, now {self.settings.learning_rate:g}, or set train.clip_norm."
-            )
-        return loss
+        learner.loss_sum.zero_()
+        rate = rate_at(progress.step - 1, self.settings, self.feed.steps_per_epoch)
+        number, name = len(progress.epochs) + 1, training.monitor.name
+        training.record(number, rate, train_loss, measured, candidate, learner.state())
+        return f"epoch {number + 1}, validation {name} {measured[name]:.4g}"

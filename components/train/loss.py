@@ -6,7 +6,7 @@ from torch.nn import functional
 from ...core.errors import InputError
 from ...core.examples import Batch
 from ...core.plugins import build
-from ...core.spec.schema import Target
+from ...core.spec.columns import Target
 
 
 class Loss(nn.Module):

@@ -16,11 +16,22 @@ class Epoch(Record):
     ended: float  # seconds since 1970
 
 
+class Round(Record):
+    number: int
+    chosen: int
+    reported: int
+    loss: float | None  # in the clients' training
+    seconds: float  # virtual, in a simulation
+    bytes: int  # of weights, both ways
+    ended: float
+
+
 class Progress(Record):
-    step: int = 0
+    step: int = 0  # or round
     step_in_epoch: int = 0
     position: Position = Field(default_factory=Position)
     epochs: list[Epoch] = []
+    rounds: list[Round] = []
     patient_from: int = 0  # epochs up to this one do not count against patience
 
     def best(self, count: int = 1) -> list[Epoch]:

@@ -1,31 +1,44 @@
 """Looks for trained weights before importing torch, which alone takes seconds."""
 
-from ...core.features import Layout
+from collections.abc import Callable
+
 from ...core.outputs import Draft, Output
 from ...core.progress import emit
 from ...core.runs import Step
-from ...core.splits import Splits
-from ...core.stats import Stats
+from .order import Order, collect
+from .parent import choose_parent
 
 
-def train(step: Step, splits: Output, stats: Output, gpus: int) -> Output:
-    spec = step.spec
-
+def train(step: Step, splits: Output, stats: Output, gpus: int, nodes: int, image: str) -> Output:
     def make(draft: Draft) -> None:
+        order = Order(splits=splits, stats=stats, key=draft.key, gpus=gpus)
+        if nodes > 1:
+            from .train_job import train_on_nodes
+
+            train_on_nodes(step, order, nodes, image)
+            return collect(step, order, draft)
+        from .device import count_processes
+        from .processes import Place, train_in_processes
         from .training import train_model
 
-        columns = step.store.load(stats.path("stats.json"), Stats).columns
-        for name in (target.column for target in spec.targets):
-            if missing := columns[name].missing:
-                draft.warnings.append(f"{name}: {missing:,} train rows have no label.")
-        layout = step.store.load(stats.path("features.json"), Layout)
-        train_model(step, Splits(step.store, splits), layout, gpus, draft)
+        if (processes := count_processes(step.spec.train, gpus)) == 1:
+            return train_model(step, order, draft)
+        train_in_processes(step, order, Place(processes))
+        collect(step, order, draft)
 
-    settings = spec.train.model_dump(exclude={"checkpoint_seconds"})
-    depends_on = [stats.digest, spec.window, spec.model, spec.targets, step.snapshot.plugins]
-    output = step.produce([*depends_on, step.snapshot.resume, settings], make)
+    return produce_model(step, stats, make)
+
+
+def produce_model(step: Step, stats: Output, make: Callable[[Draft], None]) -> Output:
+    spec, snapshot = step.spec, step.snapshot
+    settings = spec.train.model_dump(exclude={"checkpoint_seconds", "warm_start", "processes"})
+    parent = choose_parent(step, stats)
+    depends_on = [stats.digest, spec.window, spec.model, spec.targets, snapshot.plugins]
+    output = step.produce([*depends_on, snapshot.resume, parent, settings], make)
     summary = output.summary | {"name": output.summary["model"]["name"]}
-    emit("note", "{name} on {device}: kept epoch {best_epoch} of {epochs}".format_map(summary))
+    emit("note", "{name} on {device}: kept {unit} {best_epoch} of {epochs}".format_map(summary))
+    if summary["warm_started"]:
+        emit("note", f"warm-started from version {parent}" if parent else "warm-started")
     return output
 
 

@@ -7,9 +7,10 @@ import torch
 
 from ...core.errors import InputError, nearest
 from ...core.examples import Examples, rows_at_once
-from ...core.metrics import LOWER_IS_BETTER, METRICS, metrics_for
+from ...core.metrics import Rows, measure_for, values_of
 from ...core.predictor import Predictor
 from ...core.spec import Spec
+from ...core.spec.judging import LOWER_IS_BETTER, METRICS, metric_names
 from .loss import Loss
 
 
@@ -17,16 +18,13 @@ class Monitor:
     """The one number that decides the best epoch."""
 
     def __init__(self, spec: Spec) -> None:
-        known = {"loss": "loss"}
-        for target in spec.targets:
-            for metric in METRICS[target.task]:
-                known.setdefault(metric, name := f"{target.column}/{metric}")
-                known[name] = name
+        names = metric_names(spec.tasks).items()
+        known = {name: "/".join(of) for name, of in names if of[1] != "user_auc"} | {"loss": "loss"}
         wanted = spec.train.monitor
         if wanted not in known:
             raise InputError(f"train.monitor: there is no {wanted!r}. {nearest(wanted, known)}")
         self.name = known[wanted]
-        self._sign = 1 if self.name.rpartition("/")[2] in ("loss", *LOWER_IS_BETTER) else -1
+        self._sign = 1 if self.name.rpartition("/")[2] in LOWER_IS_BETTER else -1
 
     def badness(self, measured: dict[str, float]) -> float:
         if self.name not in measured:
@@ -60,7 +58,10 @@ def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) ->
             truth = truth * target.std + target.constant[0]
         predicted = torch.cat([output[index] for output in outputs]).cpu().numpy()[known]
         if len(truth) and math.isfinite(measured["loss"]):
-            for name, metric in metrics_for(target.task, truth, predicted).items():
-                if math.isfinite(value := metric(np.ones(len(truth)))):
+            rows = Rows.plain(len(truth))
+            for name, value in values_of(
+                measure_for(target.task, truth, predicted, rows), rows
+            ).items():
+                if name in METRICS[target.task] and name != "user_auc":  # users are not kept here
                     measured[f"{target.column}/{name}"] = value
     return measured

@@ -15,7 +15,8 @@ class Dcn(nn.Module):
     def __init__(self, shape: Shape, hidden: list[int], dropout: float) -> None:
         super().__init__()
         self.embed = Embed(shape)
-        width, rank = self.embed.width, min(self.embed.width, _RANK)
+        width = self.embed.width
+        self.rank = rank = min(width, _RANK)
         self.crosses = nn.ModuleList(
             nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
             for _ in range(_CROSSES)

@@ -72,9 +72,10 @@ class Embed(nn.Module):
     def __init__(self, shape: Shape, width: int = 8, bins: int = 0, blur: float = 0) -> None:
         """With bins, numeric features get a vector each too."""
         super().__init__()
-        self._embedded = len(shape.percentiles) if bins else 0
-        self._plain = shape.numbers - self._embedded
-        self.numeric = PiecewiseLinear(shape.percentiles, bins, width) if self._embedded else None
+        self.binned = len(shape.percentiles) if bins else 0
+        self.vector_width = width
+        self._plain = shape.numbers - self.binned
+        self.numeric = PiecewiseLinear(shape.percentiles, bins, width) if self.binned else None
         self.categories = (
             Categories(shape.categories, width, blur=blur) if shape.categories else None
         )
@@ -85,8 +86,8 @@ class Embed(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         parts, numbers = [], inputs.numbers
         if self.numeric:
-            parts.append(self.numeric(numbers[:, : self._embedded]))
-            numbers = numbers[:, self._embedded :]
+            parts.append(self.numeric(numbers[:, : self.binned]))
+            numbers = numbers[:, self.binned :]
         if self._plain:
             parts.append(numbers)
         if self.categories:

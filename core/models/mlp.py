@@ -8,14 +8,12 @@ from .interface import Inputs, Shape
 
 def hidden_layers(widths: list[int], dropout: float) -> nn.Sequential:
     layers = nn.Sequential()
-    for before, after in pairwise(widths):
-        layers.extend(
-            [
-                nn.Linear(before, after),
-                nn.ReLU(inplace=True),
-                *[nn.Dropout(dropout)] * bool(dropout),
-            ]
-        )
+    # Named, so that adding dropout renames no weights.
+    for index, (before, after) in enumerate(pairwise(widths)):
+        layers.add_module(f"dense{index}", nn.Linear(before, after))
+        layers.add_module(f"relu{index}", nn.ReLU(inplace=True))
+        if dropout:
+            layers.add_module(f"dropout{index}", nn.Dropout(dropout))
     return layers
 
 

@@ -16,8 +16,8 @@ class Ranker(nn.Module):
         super().__init__()
         self.embed = Embed(shape)
         self.spread = nn.Conv1d(1, _CHANNELS, 1)
-        widths = pairwise([self.embed.width, *hidden])
-        self.blocks = nn.Sequential(*(_Block(*sizes, dropout) for sizes in widths))
+        widths = enumerate(pairwise([self.embed.width, *hidden]))
+        self.blocks = nn.Sequential(*(_Block(*sizes, dropout, first=not i) for i, sizes in widths))
         self.head = nn.Linear(_CHANNELS * hidden[-1], shape.outputs)
 
     def forward(self, inputs: Inputs) -> Tensor:
@@ -25,12 +25,15 @@ class Ranker(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, before: int, after: int, dropout: float) -> None:
+    def __init__(self, before: int, after: int, dropout: float, first: bool) -> None:
         super().__init__()
         self.dense = nn.ModuleList(nn.Linear(before, after) for _ in range(_CHANNELS))
         self.mix = nn.Conv1d(_CHANNELS, _CHANNELS, 1)
         self.dropout = nn.Dropout(dropout)
-        self.skip = nn.Identity() if before == after else nn.Linear(before, after, bias=False)
+        # The first always projects, so that a warm start can add features.
+        self.skip = (
+            nn.Identity() if before == after and not first else nn.Linear(before, after, bias=False)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         each = torch.stack([dense(x[:, channel]) for channel, dense in enumerate(self.dense)], 1)

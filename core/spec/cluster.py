@@ -42,7 +42,12 @@ class Cluster(Section):
     service_account: Name | None = Field(
         None, description="Runs the pods. By default Kubeflow's own, or `userfold` on Argo."
     )
-    gpus: int = Field(1, ge=0, description="GPUs for the train step.")
+    gpus: int = Field(1, ge=0, description="GPUs for the train step, on each node.")
+    nodes: int = Field(
+        1, ge=1, description="With more than one, Kubeflow Trainer does the training."
+    )
+    runtime: Name = Field("torch-distributed", description="The ClusterTrainingRuntime for that.")
+    data_pods: int = Field(1, ge=1, le=100, description="Pods that share splitting and statistics.")
     gpu_resource: str = Field("nvidia.com/gpu", description="What the cluster calls a GPU.")
     node_selector: dict[str, str] = Field({}, description="Labels of the GPU nodes to train on.")
     tolerations: Annotated[list[Toleration], OneOrMore] | None = Field(

@@ -1,165 +1,21 @@
-"""The keys of the spec, with their defaults and a line of help each."""
+"""The whole spec, and the rules that span its sections."""
 
-import math
 import re
 from collections import Counter
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ..errors import nearest
 from .cluster import Cluster
+from .columns import Features, Target
+from .data import Data, ListedUsers, Split
+from .judging import Checks, Evaluate, Gate, Task, metric_names
 from .model import SEQUENCE_MODELS, TABLE_MODELS, Model
-from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
+from .section import Column, OneOrMore, Section
+from .serving import Serving
 from .train import Train
 from .window import Window
-
-Task = Literal["regression", "binary", "multiclass"]
-Kind = Literal["numeric", "binary", "categorical"]
-Transform = Literal["zscore", "minmax", "robust", "quantile", "signed_log", "clip", "none"]
-Chain = Annotated[list[Transform], OneOrMore]
-
-
-class UserLookup(Section):
-    path: str = Field(min_length=1, description="A table with the key and the `data.user` column.")
-    key: Column = Field(description="The column that both the records and this table have.")
-
-
-class Samples(Section):
-    column: Column = Field(description="The column with each row's object: a path or a URI.")
-    dataset: ClassPath = Field(description="Your class that turns the objects into tensors.")
-    options: Options = Field({}, description="Keyword arguments for that class.")
-    root: str = Field(".", description="Where relative paths start.")
-    workers: int = Field(2, ge=0, description="The processes that load samples.")
-
-
-class Data(Section):
-    path: str = Field(
-        min_length=1,
-        description="A file, folder, glob or `s3://` URI. A relative path starts at the spec file.",
-    )
-    user: Column = Field(description="The column that says whose row it is.")
-    time: Column | None = Field(None, description="A number or date that orders a user's rows.")
-    sequence: Column | None = Field(None, description="Tells apart several series of one user.")
-    users: UserLookup | None = Field(None, description="For records that carry only a key.")
-    samples: Samples | None = Field(None, description="For images, arrays and other objects.")
-    weight: Column | None = Field(None, description="Each row's weight in the loss.")
-    veto: Column | None = Field(None, description="Where it is true, binary labels are negative.")
-    limit: int | None = Field(
-        None, ge=3, description="Use a repeatable sample of this many users. Never promotes."
-    )
-    missing_user: Literal["error", "drop"] = Field(
-        "error", description="What to do with rows that have no user. Dropped rows are counted."
-    )
-    missing: Annotated[list[str], OneOrMore] = Field(
-        [], description="More spellings of a missing value, in any column."
-    )
-    text: Columns = Field([], description="Columns to keep as written, whatever they look like.")
-    columns: Columns | None = Field(None, description="Names for files that have no header.")
-    delimiter: Literal[",", ";", "|", "tab", "whitespace"] | None = Field(
-        None, description="What separates cells. Detected."
-    )
-    encoding: str | None = Field(
-        None, description="For text that is not UTF-8, UTF-16 or Windows-1252, such as `cp1251`."
-    )
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark. Detected.")
-    date_order: Literal["dmy", "mdy"] | None = Field(
-        None, description="Whether 03/04/2025 has the day or the month first. Detected."
-    )
-
-
-class Features(Section):
-    numeric: Columns | None = Field(
-        None, description="Numbers and dates. Once any list is given, only listed columns are used."
-    )
-    binary: Columns | None = Field(None, description="Columns with two values.")
-    categorical: Columns | None = Field(None, description="Columns whose values are labels.")
-    exclude: Columns = Field([], description="Columns to leave out.")
-    transform: Chain = Field(["zscore"], description="For numeric features: one, or a chain.")
-    transforms: dict[Column, Chain] = Field({}, description="By column, instead of `transform`.")
-    calendar: Columns | None = Field(
-        None, description="Features that also give calendar parts. By default, all dates."
-    )
-    min_count: PositiveInt = Field(
-        3, description="A category in fewer training rows than this shares the unknown slot."
-    )
-    max_categories: PositiveInt = Field(
-        10_000, description="The most categories kept for a column, commonest first."
-    )
-
-    def listed(self) -> dict[Kind, list[str]] | None:
-        """The columns by kind, or None when they are to be inferred."""
-        lists = {kind: getattr(self, kind) or [] for kind in get_args(Kind)}
-        return lists if any(lists.values()) else None
-
-
-class Target(Section):
-    column: Column = Field(description="The column to predict.")
-    task: Task = Field(description="The kind of prediction.")
-    positive: str | None = Field(
-        None, description="The positive label of a binary target, if not 1, true or yes."
-    )
-
-    given: Column | None = Field(
-        None,
-        description="An earlier binary target. This one is trained where that is positive, and "
-        "their chances are multiplied.",
-    )
-    weight: float = Field(1.0, gt=0, description="This target's weight in the loss.")
-    loss: ClassPath | None = Field(None, description="Your own loss, as `package.module:Class`.")
-    loss_options: Options = Field({}, description="Keyword arguments for that class.")
-
-    @model_validator(mode="after")
-    def _settings_suit_the_task(self) -> Self:
-        for key in ("positive", "given"):
-            if getattr(self, key) is not None and self.task != "binary":
-                raise ValueError(f"`{key}` applies only to task: binary. Remove it.")
-        return self
-
-
-class ListedUsers(Section):
-    train: Annotated[list[str], OneOrMore] = Field([], description="The ids of training users.")
-    val: Annotated[list[str], OneOrMore] = Field([], description="The ids of validation users.")
-    test: Annotated[list[str], OneOrMore] = Field([], description="The ids of test users.")
-
-
-class Split(Section):
-    train: float = Field(0.7, gt=0, lt=1, description="The share of users that train the model.")
-    val: float = Field(0.15, gt=0, lt=1, description="The share that decides when to stop.")
-    test: float = Field(0.15, gt=0, lt=1, description="The share that scores the model.")
-    seed: int = Field(1312, description="Seeds the hash that places new users.")
-    users: ListedUsers = Field(
-        default_factory=lambda: ListedUsers.model_validate({}),
-        description="A split given outright. Unlisted users share the splits that have no list, "
-        "or are left out if all have one.",
-    )
-
-    def open_shares(self) -> dict[int, float]:
-        """By position, the shares of the splits that have no list of users."""
-        names = enumerate(("train", "val", "test"))
-        return {i: getattr(self, name) for i, name in names if not getattr(self.users, name)}
-
-    @model_validator(mode="after")
-    def _shares_sum_to_one(self) -> Self:
-        total = self.train + self.val + self.test
-        if not math.isclose(total, 1, abs_tol=1e-6):
-            raise ValueError(
-                f"train {self.train:g}, val {self.val:g} and test {self.test:g} sum to "
-                f"{total:g}. Make them sum to 1."
-            )
-        return self
-
-
-class Gate(Section):
-    tolerance: float = Field(
-        0.02,
-        ge=0,
-        description="How much higher than the live model's the candidate's loss may plausibly "
-        "be, as a share of it.",
-    )
-    if_incomparable: Literal["reject", "beat_constant"] = Field(
-        "reject", description="What to do when the live model cannot score the new data."
-    )
 
 
 class Spec(Section):
@@ -179,7 +35,10 @@ class Spec(Section):
     split: Split = Field(default_factory=lambda: Split.model_validate({}))
     model: Model = Field(default_factory=lambda: Model.model_validate({}))
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
+    checks: Checks = Field(default_factory=lambda: Checks.model_validate({}))
+    evaluate: Evaluate = Field(default_factory=lambda: Evaluate.model_validate({}))
     gate: Gate = Field(default_factory=lambda: Gate.model_validate({}))
+    serving: Serving = Field(default_factory=lambda: Serving.model_validate({}))
     cluster: Cluster = Field(default_factory=lambda: Cluster.model_validate({}))
 
     @field_validator("name")
@@ -225,8 +84,21 @@ class Spec(Section):
                 f"the model {model} would see later steps. For window.predict: every, use "
                 f"{', '.join(SEQUENCE_MODELS)}."
             )
-        if window and window.max_gap and not self.data.time:
-            raise ValueError("window.max_gap needs a time column. Set data.time.")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_judged(self) -> Self:
+        for key in self.spans() if not self.data.time else ():
+            raise ValueError(f"{key} needs a time column. Set data.time.")
+        if self.train.federated and (self.cluster.nodes > 1 or self.cluster.gpus > 1):
+            raise ValueError("train.federated uses one process. Ask for one node and one GPU.")
+        if self.data.user in self.evaluate.slices:
+            raise ValueError("evaluate.slices: reports hold no user ids. Slice by another column.")
+        if self.gate.slice_tolerance is not None and not self.evaluate.slices:
+            raise ValueError("gate.slice_tolerance has no slices to guard. Set evaluate.slices.")
+        known = metric_names(self.tasks)
+        for name in self.gate.floors.keys() - known.keys():
+            raise ValueError(f"gate.floors: there is no metric {name!r}. {nearest(name, known)}")
         return self
 
     @model_validator(mode="after")
@@ -264,7 +136,23 @@ class Spec(Section):
         """The user's own, as `package.module:Class`."""
         model = self.model.name if self.model.is_custom else None
         dataset = self.data.samples and self.data.samples.dataset
-        return list(filter(None, [model, dataset, *(target.loss for target in self.targets)]))
+        federated = self.train.federated
+        rules = [federated.update, federated.aggregation] if federated else []
+        return list(filter(None, [model, dataset, *rules, *(t.loss for t in self.targets)]))
+
+    def spans(self) -> dict[str, float | str]:
+        """The lengths of time that are set, by key."""
+        spans = {
+            "window.max_gap": self.window and self.window.max_gap,
+            "data.lookback": self.data.lookback,
+            "data.label_delay": self.data.label_delay,
+            "split.holdout": self.split.holdout,
+        }
+        return {key: span for key, span in spans.items() if span}
+
+    @property
+    def tasks(self) -> dict[str, Task]:
+        return {target.column: target.task for target in self.targets}
 
     @property
     def forecasts(self) -> bool:
@@ -277,6 +165,8 @@ class Spec(Section):
     def named_columns(self) -> dict[str, str]:
         """Every column that the spec names, with the weightiest key that names it."""
         keys = {
+            "evaluate.slices": self.evaluate.slices,
+            "train.federated.site": [self.train.federated and self.train.federated.site],
             "data.text": self.data.text,
             "features.transforms": list(self.features.transforms),
             "features.calendar": self.features.calendar or [],
@@ -295,7 +185,13 @@ class Spec(Section):
 
     def spoken_for(self) -> set[str]:
         """The columns that are not to be inferred as features."""
-        mere_settings = ("data.text", "features.transforms", "features.calendar")
+        mere_settings = (
+            "evaluate.slices",
+            "train.federated.site",
+            "data.text",
+            "features.transforms",
+            "features.calendar",
+        )
         return {name for name, key in self.named_columns().items() if key not in mere_settings}
 
 

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from .federated import Federated
 from .section import Bytes, Section
 
 
@@ -17,7 +18,8 @@ class Train(Section):
         None, description="By default a pass over the data, or 2,000 steps if that is shorter."
     )
     batch_size: PositiveInt | None = Field(
-        None, description="Examples in a step. By default 64 to 1024, growing with the data."
+        None,
+        description="Over all processes. By default 64 to 1024, growing with the data.",
     )
     optimizer: Literal["adamw", "adam", "sgd"] = Field("adamw", description="SGD has momentum 0.9.")
     learning_rate: PositiveFloat = Field(0.004, description="The rate after warm-up.")
@@ -51,6 +53,12 @@ class Train(Section):
         None, description="A checkpoint's path, or a run's id for its latest. Retries need none."
     )
 
+    warm_start: Literal["auto"] | bool = Field(
+        "auto",
+        description="Start from the live model's weights: `true`, `false`, or when the training "
+        "rows are not the ones that it had.",
+    )
+
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto",
         description="`auto` takes a GPU if one is visible, and insists if one was requested.",
@@ -58,11 +66,20 @@ class Train(Section):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto", description="Of training steps. Validation and export are always fp32."
     )
+    processes: PositiveInt | None = Field(
+        None, description="Data-parallel processes on a node. By default one, or one a GPU."
+    )
     compile: bool = Field(False, description="Use `torch.compile`, which needs a C++ compiler.")
     memory: Bytes = Field("1.5Gi", description="For training data. Larger data is streamed.")
+    federated: Federated | None = Field(None, description="Train in rounds, on clients' own rows.")
 
     @model_validator(mode="after")
     def _has_something_to_export(self) -> Self:
         if self.epochs == 0 and not self.resume:
             raise ValueError("epochs should be greater than 0, unless `resume` names a checkpoint.")
+        if self.federated and (self.epochs or self.steps_per_epoch or (self.processes or 1) > 1):
+            raise ValueError(
+                "federated training counts `rounds` and `local_epochs`, in one process. Remove "
+                "`epochs`, `steps_per_epoch` and `processes`."
+            )
         return self

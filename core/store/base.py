@@ -1,4 +1,5 @@
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -65,6 +66,14 @@ class Store(ABC):
     def delete(self, folder: str) -> None:
         """Remove all that is below a folder."""
 
+    @abstractmethod
+    def remove(self, paths: Iterable[str]) -> None:
+        """Remove these files, where they exist, and no others."""
+
+    @abstractmethod
+    def folders(self, folder: str) -> "list[str]":
+        """The names of the folders in a folder, sorted."""
+
     def require(self, path: str) -> bytes:
         content = self.read(path)
         if content is None:
@@ -73,3 +82,7 @@ class Store(ABC):
 
     def load(self, path: str, kind: type[D]) -> D:
         return kind.from_bytes(self.require(path), self.uri(path))
+
+    def find(self, path: str, kind: type[D]) -> D | None:
+        content = self.read(path)
+        return None if content is None else kind.from_bytes(content, self.uri(path))

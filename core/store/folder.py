@@ -3,6 +3,8 @@ import hashlib
 import os
 import shutil
 import uuid
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -94,3 +96,13 @@ class FolderStore(Store):
     def delete(self, folder: str) -> None:
         if self._file(folder).exists():
             shutil.rmtree(self._file(folder))
+
+    def remove(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._file(path).unlink(missing_ok=True)
+            with suppress(OSError):  # at the first folder that still holds something
+                for parent in Path(path).parents[:-1]:
+                    self._file(parent.as_posix()).rmdir()
+
+    def folders(self, folder: str) -> "list[str]":
+        return sorted(next(os.walk(self._file(folder)), ("", [], []))[1])

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -15,7 +15,7 @@ from minio.error import MinioException, S3Error
 from minio.helpers import check_bucket_name
 from pyarrow import fs
 
-from ..errors import Failure, InputError
+from ..errors import Failure, InputError, Unreachable
 from ..locations import REQUIRED_VARIABLES, S3
 from .base import Entry, Store
 
@@ -102,7 +102,7 @@ class S3Store(Store):
         except (urllib3.exceptions.HTTPError, MinioException) as error:
             # A retry error's own text holds the signed URL.
             cause = getattr(error, "reason", None) or type(error).__name__
-            raise Failure(
+            raise Unreachable(
                 f"Cannot reach the store at {server}: {cause}. Check AWS_ENDPOINT_URL and that "
                 "the server is up."
             ) from None
@@ -194,8 +194,16 @@ class S3Store(Store):
         return self._streams.open_output_stream(self.uri(path).removeprefix(S3), compression=None)
 
     def delete(self, folder: str) -> None:
-        doomed = [DeleteObject(self._key(entry.path)) for entry in self.list(folder)]
+        self.remove(entry.path for entry in self.list(folder))
+
+    def folders(self, folder: str) -> "list[str]":
         with self._explained(folder):
+            found = self._client.list_objects(self._bucket, self._folder_key(folder))
+            return sorted(str(item.object_name).split("/")[-2] for item in found if item.is_dir)
+
+    def remove(self, paths: Iterable[str]) -> None:
+        doomed = [DeleteObject(self._key(path)) for path in paths]
+        with self._explained(""):
             for error in self._client.remove_objects(self._bucket, doomed):
                 raise Failure(f"Cannot delete {error.name}: {error.message}")
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 
 from ..documents import Record
-from ..spec.schema import Data
+from ..spec.data import Data
 from .profile import PAIRS, Profile
 
 #: `flag` is yes/no text, kept as written. `nested` is a list or the like, which no model takes.

@@ -25,18 +25,18 @@ class ValueCounts:
             if int(numbers.max()) - low < 4 * len(cells):  # dense, so counting beats hashing
                 counts = np.bincount(np.subtract(numbers, low, dtype=np.int64))
                 seen = np.flatnonzero(counts)
-                return self._append(pa.array(seen + low, cells.type), counts[seen])
+                return self.append(pa.array(seen + low, cells.type), counts[seen])
         counted = pc.value_counts(cells)
-        self._append(counted.field("values"), counted.field("counts").to_numpy())
+        self.append(counted.field("values"), counted.field("counts").to_numpy())
 
     def merge(self, other: "ValueCounts") -> None:
         self.exact &= other.exact
         for values, counts in other._pieces:
-            self._append(values, counts)
+            self.append(values, counts)
 
     def relabelled(self, relabel: Callable[[Cells], Cells]) -> "ValueCounts":
         result = ValueCounts(self._capacity)
-        result._append(relabel(self.values), self.counts)
+        result.append(relabel(self.values), self.counts)
         return result
 
     @property
@@ -47,7 +47,7 @@ class ValueCounts:
     def counts(self) -> np.ndarray:
         return self._gather()[1]
 
-    def _append(self, values: Cells, counts: np.ndarray) -> None:
+    def append(self, values: Cells, counts: np.ndarray) -> None:
         self._pieces.append((values, counts))
         self._gathered = False
         # Gathering only when the backlog outgrows the total keeps the work linear.

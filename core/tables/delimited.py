@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from ..errors import InputError
-from ..spec.schema import Data
+from ..spec.data import Data
 from .dialect import WHITESPACE, Row, rows_of, sniff, tabbed
 from .reader import Chunk, Reader
 from .text import TextFile

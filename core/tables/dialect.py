@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..spec.schema import Data
+from ..spec.data import Data
 from .names import fold
 from .text import MAX_LINE
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from ..errors import InputError
-from ..spec.schema import Data
+from ..spec.data import Data
 from .columnar import ArrowReader, ParquetReader
 from .delimited import DelimitedReader
 from .json_lines import JsonLinesReader

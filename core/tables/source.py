@@ -12,9 +12,10 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..documents import Record
 from ..errors import InputError, nearest
 from ..parallel import in_threads
-from ..spec.schema import Data
+from ..spec.data import Data
 from .cells import MISSING_UNLESS_TEXT, Cells, as_ids, as_labels, nullify, tidy
 from .columns import Column, Evidence, Judge
 from .counts import ValueCounts
@@ -47,6 +48,15 @@ class Part:
             for name in wanted.keys() - set(table.column_names):
                 table = table.append_column(name, pa.repeat(self.file.partitions[name], len(table)))
             yield Chunk(table.select(list(wanted)).rename_columns(wanted), place)
+
+
+class Survey(Record):
+    """What a survey found, for another process to go on from."""
+
+    columns: dict[str, Column]
+    stored_as: str  # an Arrow schema, in hexadecimal
+    id_column: str | None
+    parts: list[tuple[int, dict[str, str | None]]]  # the rows and readings of each
 
 
 class Source:
@@ -170,22 +180,37 @@ class Source:
             return Column(name=name, type="integer"), pa.int64()
         return Column(name=name, type="text"), pa.string()
 
+    def surveyed(self) -> Survey:
+        return Survey(
+            columns=self.columns,
+            stored_as=self.schema.serialize().to_pybytes().hex(),
+            id_column=self._id_column,
+            parts=[(part.rows, part.readings) for part in self.parts],
+        )
+
+    def adopt(self, survey: Survey) -> None:
+        self.columns, self._id_column = survey.columns, survey.id_column
+        self.schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(survey.stored_as)))
+        for part, found in zip(self.parts, survey.parts, strict=True):
+            part.rows, part.readings = found
+
     def skipped(self) -> Counter[str]:
         """What the survey passed over, by reason."""
         return sum((part.reader.skipped for part in self.parts), Counter())
 
-    def tables(self, part: Part) -> Iterator[pa.Table]:
+    def tables(self, part: Part, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """The rows of a surveyed file, in order, with the table's schema."""
-        for table, _ in self._chunks(part, self.schema.names):
+        schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
+        for table, _ in self._chunks(part, schema.names):
             if not len(table):
                 continue
             arrays = [
                 self._convert(table[name], name, kind, part.readings.get(name))
                 if name in table.schema.names
                 else pa.nulls(len(table), kind)
-                for name, kind in zip(self.schema.names, self.schema.types, strict=True)
+                for name, kind in zip(schema.names, schema.types, strict=True)
             ]
-            yield pa.Table.from_arrays(arrays, schema=self.schema)
+            yield pa.Table.from_arrays(arrays, schema=schema)
 
     def _convert(self, cells: Cells, name: str, kind: pa.DataType, reading: str | None) -> Cells:
         missing = self._data.missing

@@ -10,9 +10,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import urllib3
-from kubernetes import client, config
+from kubernetes import client
 
-from ...core.errors import Failure, InputError
+from ...core.cluster_api import QUICKLY, connect
+from ...core.errors import Failure
 from ...core.locations import S3, SECRET_KEYS
 from ...core.spec import Spec
 from ...core.store.s3 import S3Store
@@ -22,7 +23,6 @@ from .capacity import check_nodes, check_quotas
 from .finding import Finding
 
 _OLDEST_BACKEND = (2, 5)
-_QUICKLY = {"_request_timeout": 15}
 
 
 class Examination:
@@ -35,7 +35,7 @@ class Examination:
         kubeflow: Kubeflow | None,
     ) -> None:
         self._spec, self._store, self._kubeflow = spec, store, kubeflow
-        self._api = _connect(context)
+        self._api = connect(context)
         self._core = client.CoreV1Api(self._api)
         self._namespace = namespace or "kubeflow"
         self._credentials: dict[str, str] = {}
@@ -50,7 +50,7 @@ class Examination:
             "train step": lambda: check_nodes(self._nodes, cluster, is_train=True),
             "other steps": lambda: check_nodes(self._nodes, cluster, is_train=False),
             "quota": lambda: check_quotas(
-                self._core.list_namespaced_resource_quota(self._namespace, **_QUICKLY).items,
+                self._core.list_namespaced_resource_quota(self._namespace, **QUICKLY).items,
                 cluster,
             ),
             "Kubeflow": self._check_version,
@@ -75,7 +75,7 @@ class Examination:
 
     @cached_property
     def _nodes(self) -> list[Any]:
-        return self._core.list_node(**_QUICKLY).items
+        return self._core.list_node(**QUICKLY).items
 
     def _check_namespace(self) -> Finding:
         if _unless_absent(self._core.read_namespace, self._namespace):
@@ -142,22 +142,9 @@ class Examination:
         return Finding("ok", f"Pipelines {tag}")
 
 
-def _connect(context: str | None) -> client.ApiClient:
-    settings = client.Configuration()
-    settings.retries = 1
-    try:
-        if os.environ.get("KUBERNETES_SERVICE_HOST") and not os.environ.get("KUBECONFIG"):
-            config.load_incluster_config(settings)
-        else:
-            config.load_kube_config(os.environ.get("KUBECONFIG"), context, settings)
-    except config.ConfigException as error:
-        raise InputError(f"Cannot find a cluster: {error} Set KUBECONFIG or --context.") from None
-    return client.ApiClient(settings)
-
-
 def _unless_absent(read: Callable[..., Any], *names: str) -> Any:
     try:
-        return read(*names, **_QUICKLY)
+        return read(*names, **QUICKLY)
     except client.ApiException as error:
         if error.status != 404:
             raise

@@ -47,7 +47,18 @@ def _base_system():
 def _wheels():
     """Downloaded out here, where pip knows this machine's indexes and certificates."""
     folder, pins = _CACHE / "wheels", ROOT / "constraints.txt"
-    _run(sys.executable, "-m", "pip", "download", "-d", folder, "-c", pins, ROOT, "setuptools")
+    _run(
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "-d",
+        folder,
+        "-c",
+        pins,
+        f"{ROOT}[federated]",
+        "setuptools",
+    )
     return folder
 
 

@@ -12,11 +12,12 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import safetensors.torch
 import yaml
 
 from userfold.core import load_spec
-from userfold.core.registry import find_bundle
-from userfold.core.runs import StepRecord
+from userfold.core.registry import Registry, find_bundle
+from userfold.core.run_records import Run
 from userfold.core.scoring import score_files
 from userfold.core.spec import dump_spec
 from userfold.core.store import locate, open_store
@@ -69,9 +70,18 @@ class Job:
         for step in steps:
             if before and step in before:
                 before[step]()
-            self._call(getattr(graph, step.replace("-", "_")).python_func, run)
+            returned = self.call(step)
+            if step == "compute-stats" and not returned:
+                break
         self.result = read_result(self.store, spec.name, run, steps)
         return self.result
+
+    def call(self, step, **parameters):
+        """One more step of the last run, or the same step again."""
+        self.artifacts |= parameters
+        return self._call(
+            getattr(graph, step.replace("-", "_")).python_func, self.artifacts["run_id"]
+        )
 
     def _call(self, function, run):
         arguments = {}
@@ -81,13 +91,24 @@ class Job:
                 self.artifacts[name] = kind(uri=str(self.folder / "artifacts" / run / name))
             arguments[name] = self.artifacts.get(name, parameter.default)
         try:
-            function(**arguments)
+            return function(**arguments)
         except SystemExit as stop:
             raise stop.__context__ from None
 
     def output(self, step):
-        record = f"job/runs/{self.result.run}/{step}.json"
-        return open_store(self.store).load(record, StepRecord).output
+        return Run(open_store(self.store), "job", self.result.run).output(step)
+
+    def registry(self):
+        return Registry(open_store(self.store), "job")
+
+    def live(self):
+        return self.registry().live().number
+
+    def evaluation(self):
+        return Run(open_store(self.store), "job", self.result.run).evaluation().targets["y"]
+
+    def weights(self):
+        return safetensors.torch.load(self.stored("train", "weights.safetensors"))
 
     def summary(self, step):
         return self.output(step).summary

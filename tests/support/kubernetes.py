@@ -8,8 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 import yaml
 
+from .job import ROOT
 from .servers import background, free_port, program, wait_until
 
+GPU = "nvidia.com/gpu"
 RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
 
 
@@ -31,6 +33,28 @@ class ControlPlane:
 
     def get(self, *what):
         return json.loads(self.kubectl("get", *what, "-o", "json").stdout)
+
+    def rendered(self, folder):
+        return list(
+            yaml.safe_load_all(self.kubectl("kustomize", ROOT / "manifests" / folder).stdout)
+        )
+
+    def install(self, definition):
+        self.kubectl("apply", "--server-side", "-f", definition)
+        established = ["wait", "--for=condition=Established", "-f", definition]
+        wait_until(lambda: self.kubectl(*established, check=False).returncode == 0, "the CRD")
+
+    def as_step(self, namespace, *folders):
+        """Applies manifests, and returns a kubeconfig with only the rights that they give."""
+        for folder in ("base", *folders):
+            self.apply(namespace, *self.rendered(folder))
+        config = yaml.safe_load(self.kubeconfig.read_text())
+        token = self.kubectl("create", "token", "userfold", "-n", namespace).stdout.strip()
+        config["users"][0]["user"]["token"] = token
+        config["contexts"][0]["context"]["namespace"] = namespace
+        file = self.kubeconfig.with_name(f"{namespace}.yaml")
+        file.write_text(yaml.safe_dump(config))
+        return file
 
     def new_namespace(self):
         name = f"team-{uuid.uuid4().hex[:6]}"

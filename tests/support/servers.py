@@ -7,8 +7,9 @@ import socket
 import subprocess
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 
 
@@ -48,6 +49,13 @@ def background(command, log, environment=None):
     try:
         yield process
     finally:
+        with suppress(psutil.Error):
+            for child in (
+                psutil.Process(process.pid).children(recursive=True)
+                if process.poll() is None
+                else ()
+            ):
+                child.kill()
         process.kill()
         process.wait()
 

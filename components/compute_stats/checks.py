@@ -1,0 +1,88 @@
+"""Compares this run's training rows with those of the live model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...core.errors import some
+from ...core.evaluation import Change, Checked, Finding
+from ...core.features import Layout
+from ...core.spec import Spec
+from ...core.stats import ColumnStats, Stats
+
+_LABELS_COMPARED = 50  # the rest are pooled, or chance alone would look like drift
+
+
+def check(spec: Spec, rival: int, old: tuple[Layout, Stats], new: tuple[Layout, Stats]) -> Checked:
+    (old_layout, before), (layout, after), limits = old, new, spec.checks
+    # Time moves on by nature.
+    dates = {spec.data.time, *(f.column for f in layout.numeric if f.source == "timestamp")}
+    changes = {
+        name: Change(
+            drift=None if name in dates else _distance(before.columns[name], stats),
+            missing_before=before.columns[name].missing / before.rows,
+            missing_now=stats.missing / after.rows,
+        )
+        for name, stats in after.columns.items()
+        if name in before.columns
+    }
+    faults = [("columns", text) for text in _column_changes(old_layout, layout, limits.ignore)]
+    factor = after.rows / before.rows
+    if max(factor, 1 / factor) > limits.max_volume and not spec.data.limit:
+        faults.append(("volume", f"Training rows went from {before.rows:,} to {after.rows:,}."))
+    for name, change in changes.items():
+        if name in limits.ignore:
+            continue
+        if change.missing_now - change.missing_before > limits.max_missing:
+            shares = f"{change.missing_now:.0%} of the rows, up from {change.missing_before:.0%}"
+            faults.append(("missing", f"{name!r} is missing in {shares}."))
+        if (change.drift or 0) > limits.max_drift:
+            faults.append(("drift", f"{name!r} has drifted by {change.drift:.2f}."))
+    findings = [
+        Finding.model_validate({"check": kind, "action": action, "text": text})
+        for kind, text in faults
+        if (action := getattr(limits, kind)) != "off"
+    ]
+    return Checked(
+        rival=rival,
+        rows_before=before.rows,
+        rows_now=after.rows,
+        changes=changes,
+        findings=findings,
+    )
+
+
+def _roles(layout: Layout) -> dict[str, str]:
+    roles = {f.column: "a date" if f.source == "timestamp" else "numeric" for f in layout.numeric}
+    roles |= {feature.column: "binary" for feature in layout.binary}
+    roles |= {feature.column: "categorical" for feature in layout.categorical}
+    return roles | {target.column: f"a {target.task} target" for target in layout.targets}
+
+
+def _column_changes(old: Layout, new: Layout, ignored: list[str]) -> Iterator[str]:
+    before, after = (
+        {name: role for name, role in _roles(layout).items() if name not in ignored}
+        for layout in (old, new)
+    )
+    if gone := [name for name in before if name not in after]:
+        yield f"The live model has {some(gone)}, and this one would not."
+    if added := [name for name in after if name not in before]:
+        yield f"New since the live model: {some(added)}."
+    for name, role in after.items():
+        if before.get(name, role) != role:
+            yield f"{name!r} was {before[name]}, and is now {role}."
+
+
+def _distance(old: ColumnStats, new: ColumnStats) -> float | None:
+    """Kolmogorov-Smirnov for numbers, and total variation for labels."""
+    if old.quantiles and new.quantiles:
+        points = np.array(old.quantiles + new.quantiles)
+        below = [np.searchsorted(stats.quantiles, points, "right") for stats in (old, new)]
+        return float(np.abs(below[0] - below[1]).max() / len(old.quantiles))
+    if old.vocabulary and new.count and not new.quantiles:
+        labels = list(old.vocabulary)[:_LABELS_COMPARED]
+        gaps = [
+            old.vocabulary[x] / old.count - new.vocabulary.get(x, 0) / new.count for x in labels
+        ]
+        return (sum(map(abs, gaps)) + abs(sum(gaps))) / 2
+    return None

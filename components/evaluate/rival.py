@@ -1,0 +1,50 @@
+"""The live model, as far as it can be set beside the candidate."""
+
+import numpy as np
+
+from ...core.errors import some
+from ...core.features import FittedTarget, Layout, NumberFeature
+from ...core.tables.columns import Column
+
+
+class Incomparable(Exception):
+    """The live model cannot be scored on this data. The text says why."""
+
+
+def check_comparable(live: Layout, ours: Layout, columns: dict[str, Column]) -> None:
+    if gone := [name for name in live.input_columns if name not in columns]:
+        raise Incomparable(f"the data no longer has {some(gone)}")
+    old, new = live.windows, ours.windows
+    if (old.horizon if old else 0) != (new.horizon if new else 0):
+        raise Incomparable("it predicts another horizon")
+    if old and (new is None or old.columns != new.columns):
+        raise Incomparable("its windows need the rows in another order")
+    for feature in live.features:
+        wants_numbers = isinstance(feature, NumberFeature) and not feature.meanings
+        column = columns[feature.column]
+        redated = {feature.source, column.type} in (
+            {"timestamp", "integer"},
+            {"timestamp", "number"},
+        )
+        if column.type == "nested" or redated or (wants_numbers and column.not_number):
+            raise Incomparable(f"{feature.column!r} has changed type")
+    if all(counterpart(live, target) is None for target in ours.targets):
+        raise Incomparable("it predicts other targets")
+
+
+def counterpart(live: Layout, target: FittedTarget) -> int | None:
+    """The position of the live model's output for a target."""
+    theirs = [(old.column, old.task) for old in live.targets]
+    return theirs.index(key) if (key := (target.column, target.task)) in theirs else None
+
+
+def in_our_classes(predicted: np.ndarray, old: FittedTarget, new: FittedTarget) -> np.ndarray:
+    if not np.isfinite(predicted).all():
+        raise Incomparable(f"its predictions of {new.column!r} are not all numbers")
+    if new.task == "binary":
+        return predicted if new.has_positive_of(old) else 1 - predicted
+    if new.task == "multiclass":
+        positions = {label: position for position, label in enumerate(old.classes)}
+        padded = np.pad(predicted, ((0, 0), (0, 1)))  # no chance for a class that it never knew
+        return padded[:, [positions.get(label, -1) for label in new.classes]]
+    return predicted

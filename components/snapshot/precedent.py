@@ -1,0 +1,29 @@
+"""Whether this very job has been judged before, so that training would be wasted."""
+
+from ...core.outputs import is_whole
+from ...core.registry import Registry, Version
+from ...core.run_records import Precedent, Rejection, Run, rejection_path
+
+
+def find_precedent(registry: Registry, live: Version | None, job: str) -> Precedent | None:
+    store, name = registry.store, registry.name
+    if live and live.fingerprint == job:
+        reason = "The live model came from this data, spec and code."
+        return Precedent(run=live.run, reason=reason, version=live.number, bundle=live.bundle)
+    pointer = registry.pointer()
+    for number, fingerprint in pointer.withdrawn.items() if pointer else ():
+        if fingerprint == job:
+            kept = registry.version(number) if number in registry.numbers() else None
+            return Precedent(
+                run=kept and kept.run,
+                reason=f"This data, spec and code made version {number}, which was withdrawn.",
+                bundle=kept and kept.bundle,
+            )
+    rejection = store.find(rejection_path(name, job), Rejection)
+    if rejection and rejection.rival == (live and live.number):
+        run = Run(store, name, rejection.run)
+        bundle = run.output("export") if run.exists() else None
+        if bundle and is_whole(store, bundle) and (ending := run.ending()):
+            reason = f"This candidate was rejected before. {ending.reason}"
+            return Precedent(run=run.id, reason=reason, bundle=bundle.folder)
+    return None

@@ -1,0 +1,174 @@
+"""How any training begins and ends: afresh, from the live model, or from a checkpoint."""
+
+import hashlib
+import math
+import time
+
+import torch
+from torch import Tensor
+
+from ...core.documents import fingerprint
+from ...core.errors import InputError
+from ...core.features import LAYOUT, Layout
+from ...core.models.defaults import with_defaults
+from ...core.outputs import Draft
+from ...core.predictor import WEIGHTS, Predictor
+from ...core.progress import emit
+from ...core.runs import Step
+from ...core.stats import STATS, Stats
+from .boards import EVENTS_FILE, event_file
+from .checkpoints import Checkpoint, Checkpoints, Header, read_named
+from .device import choose_device, prepare_process
+from .feed import Position
+from .learner import section
+from .order import Order
+from .parent import choose_parent
+from .progress import Epoch, Progress
+from .ranks import ALONE, Ranks
+from .validation import Monitor
+from .warm_start import Misfit, from_live
+
+
+class Training:
+    def __init__(self, step: Step, order: Order, draft: Draft, ranks: Ranks = ALONE) -> None:
+        spec, settings = step.spec, step.spec.train
+        self._step, self._draft, self.ranks = step, draft, ranks
+        self.device, self.monitor = choose_device(settings.device, order.gpus), Monitor(spec)
+        prepare_process()
+        torch.manual_seed(settings.seed)
+        layout = step.store.load(order.stats.path(LAYOUT), Layout)
+        stats = step.store.load(order.stats.path(STATS), Stats)
+        for name in spec.tasks:
+            if missing := stats.columns[name].missing:
+                draft.warnings.append(f"{name}: {missing:,} train rows have no label.")
+        self.checkpoints = Checkpoints(step, order.key, writes=ranks.leads)
+        stream = (order.splits.digest, settings.batch_size, settings.memory, self.device.type)
+        self.header = header = Header(
+            run=step.snapshot.run,
+            fits=fingerprint(spec.name, spec.model, layout, bool(settings.federated)),
+            model=with_defaults(spec.model, layout, on_gpu=self.device.type == "cuda"),
+            optimizer=settings.optimizer,
+            monitor=self.monitor.name,
+            key=fingerprint(*stream),
+            progress=Progress(),
+        )
+        self.start = self._checkpoint()
+        if warm := None if self.start else self._warm_started(order, layout, stats):
+            header.model, header.layout = warm.model, warm.layout
+        self.predictor = warm or Predictor(header.model, header.layout or layout)
+        self._best_weights = section(self.start.tensors, "best") if self.start else {}
+
+    @property
+    def progress(self) -> Progress:
+        return self.header.progress
+
+    def _checkpoint(self) -> Checkpoint | None:
+        header, named = self.header, self._step.snapshot.resume
+        if (start := self.checkpoints.interrupted()) is None:
+            if named is None:
+                return None
+            start = read_named(named)
+            # It may have stopped for want of progress, and deserves another try.
+            start.header.progress.patient_from = len(start.header.progress.epochs)
+        if start.header.fits != header.fits:
+            raise InputError(
+                "train.resume: that checkpoint is of another name, model, data or features. Resume "
+                "with the spec and data that made it; only `train` settings may differ."
+            )
+        if start.header.monitor != header.monitor:
+            raise InputError(
+                f"train.resume: that checkpoint needs train.monitor: {start.header.monitor}."
+            )
+        header.model, header.layout = start.header.model, start.header.layout
+        header.progress = progress = start.header.progress
+        if start.header.key != header.key:  # its place in the stream means nothing here
+            progress.position = Position(sweep=progress.position.sweep + 1)
+        emit("note", f"resumed at {'round' if progress.rounds else 'step'} {progress.step:,}")
+        return start
+
+    def _warm_started(self, order: Order, layout: Layout, stats: Stats) -> Predictor | None:
+        snapshot = self._step.snapshot
+        if not choose_parent(self._step, order.stats):
+            return None
+        try:
+            return from_live(self._step, layout, stats, on_gpu=self.device.type == "cuda")
+        except Misfit as cause:
+            cold = f"Training starts cold. Version {snapshot.rival} does not fit: {cause}."
+            self._draft.warnings.append(cold)
+            torch.manual_seed(snapshot.spec.train.seed)
+            return None
+
+    def is_stalled(self) -> bool:
+        settings = self._step.spec.train
+        return self.progress.epochs_without_progress(settings.tolerance) >= settings.patience
+
+    def require_finite(self, loss: float) -> float:
+        if not math.isfinite(loss):
+            raise InputError(
+                f"The loss diverged by step {self.progress.step:,}. Lower train.learning_rate, "
+                f"now {self._step.spec.train.learning_rate:g}, or set train.clip_norm."
+            )
+        return loss
+
+    def record(
+        self,
+        number: int,
+        rate: float,
+        train_loss: float,
+        measured: dict[str, float],
+        candidate: Predictor,
+        state: dict[str, Tensor],
+    ) -> None:
+        """Notes a validation, and keeps the checkpoints that it calls for."""
+        self.require_finite(measured["loss"])
+        epoch = Epoch(
+            number=number,
+            step=self.progress.step,
+            rate=rate,
+            train_loss=train_loss,
+            validation=measured,
+            badness=self.monitor.badness(measured),
+            ended=time.time(),
+        )
+        self.progress.epochs.append(epoch)
+        best = self.progress.best(self._step.spec.train.keep_best)
+        if epoch is best[0]:
+            weights = candidate.state_dict().items()
+            self._best_weights = {name: value.to("cpu", copy=True) for name, value in weights}
+        self._write_board()
+        # `latest` comes last: if it is written, so is all that it counts on.
+        self.save(state, *[f"epoch-{epoch.number}"] * (epoch in best))
+        self.checkpoints.keep_only([f"epoch-{kept.number}" for kept in best])
+
+    def save(self, state: dict[str, Tensor], *names: str) -> None:
+        best = {f"best/{name}": value for name, value in self._best_weights.items()}
+        self.checkpoints.save(Checkpoint(self.header, state | best), *names, "latest")
+
+    def _write_board(self) -> None:
+        self.checkpoints.write(f"tensorboard/{EVENTS_FILE}", event_file(self.progress))
+
+    def finish(self) -> None:
+        if not self._best_weights:
+            raise InputError(
+                "That checkpoint is from before the first validation. Train on from it."
+            )
+        draft, progress = self._draft, self.progress
+        self.predictor.load_state_dict(self._best_weights)
+        weights = self.predictor.to_bytes()
+        draft.write(WEIGHTS, weights)
+        draft.write(LAYOUT, self.predictor.layout.to_bytes())
+        draft.content = hashlib.sha256(weights).hexdigest()
+        self._write_board()
+        draft.summary |= {
+            "weights": draft.content,
+            "device": self.device.type,
+            "processes": self.ranks.size,
+            "warm_started": self.header.layout is not None,
+            "model": self.header.model.model_dump(exclude_defaults=True),
+            "unit": "round" if progress.rounds else "epoch",
+            "epochs": progress.epochs[-1].number,
+            "best_epoch": progress.best()[0].number,
+            **progress.model_dump(include={"rounds"}),
+            "history": [epoch.model_dump() for epoch in progress.epochs],
+            "checkpoints": self.checkpoints.folder,
+        }

@@ -1,0 +1,1 @@
+"""Federated training: the rounds and the client update, which real sites share."""

@@ -1,0 +1,49 @@
+"""Reads row groups of the splits into examples."""
+
+import pyarrow as pa
+import torch
+
+from ...core.errors import InputError
+from ...core.examples import Examples
+from ...core.features import Layout
+from ...core.parallel import in_threads
+from ...core.preprocess import Preprocess
+from ...core.spec import Spec
+from ...core.spec.section import bytes_in
+from ...core.splits import Shard, Splits
+
+
+class Loader:
+    def __init__(self, splits: Splits, layout: Layout, spec: Spec) -> None:
+        self._splits, self._layout, self._memory = splits, layout, spec.train.memory
+        self.stride = spec.window.stride if spec.window else 1
+        self._preprocess = Preprocess(layout.numbers)
+        first = next(splits.tables("train", layout.columns))[:1]
+        self.bytes_in_row = self._encode(first).bytes_in_row
+
+    def _encode(self, table: pa.Table) -> Examples:
+        return Examples.encode(table, self._layout, self._preprocess, self.stride)
+
+    def load(self, shards: list[Shard], device: torch.device) -> Examples:
+        columns = self._layout.columns
+        tables = in_threads(
+            lambda shard: self._splits.read_shard(shard, columns), shards, workers=1
+        )
+        return Examples.join(map(self._encode, tables), sum(s.rows for s in shards), device)
+
+    def whole(self, split: str, device: torch.device) -> Examples:
+        if (size := self._splits.rows(split) * self.bytes_in_row) > bytes_in(self._memory):
+            raise InputError(
+                f"Federated training holds its rows in memory, and the {split} split takes "
+                f"{size / 2**30:.2f} GiB. Raise train.memory, or set data.lookback."
+            )
+        if not (examples := self.load(self._splits.shards(split), device)).count:
+            raise nothing_to_learn(split)
+        return examples
+
+
+def nothing_to_learn(split: str) -> InputError:
+    return InputError(
+        f"No {split} user has a usable label. Add labelled users, or if you forecast, shorten "
+        "window.horizon."
+    )

@@ -1,0 +1,137 @@
+"""Trains on several nodes through a Kubeflow Trainer TrainJob, and watches over it."""
+
+import threading
+from contextlib import suppress
+from typing import Any
+
+from ...core.cluster_api import Kind, Objects
+from ...core.documents import fingerprint
+from ...core.errors import Failure, InputError
+from ...core.images import CONTAINER_SECURITY, POD_SECURITY, kubernetes_name
+from ...core.locations import SECRET_KEYS
+from ...core.outputs import find_output
+from ...core.progress import emit
+from ...core.run_records import now
+from ...core.runs import Step
+from ...core.signals import on_stop_signals
+from .order import ORDER, Order, result_home
+
+TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs", "manifests/components/trainer")
+POLL_SECONDS = 10.0
+#: Rewritten at each poll, to tell the job that someone still waits for it.
+WATCHED = "train-watched"
+
+
+def job_name(step: Step) -> str:
+    """Short, because its pods' host names are built from it twice over."""
+    return f"uf-{kubernetes_name(step.spec.name)[:8]}-{fingerprint(step.run.folder)[:10]}"
+
+
+def train_on_nodes(step: Step, order: Order, nodes: int, image: str) -> None:
+    jobs, name = Objects(TRAIN_JOBS), job_name(step)
+    try:
+        if find_output(step.store, result_home(step, order)):
+            return
+        step.store.write(step.run.path(ORDER), order.to_bytes())
+        if jobs.get(name):
+            emit("note", f"attached to the TrainJob {name}")
+        else:
+            step.store.remove([step.run.path("fault.json")])
+            jobs.create(manifest(step, order.gpus, nodes, image))
+            emit("note", f"submitted the TrainJob {name}")
+        _follow(step, order, jobs, name)
+    finally:
+        with suppress(Failure):  # the job then ends itself, or a retry attaches to it
+            jobs.delete(name)
+
+
+def _follow(step: Step, order: Order, jobs: Objects, name: str) -> None:
+    stopping, told = threading.Event(), ""
+    with on_stop_signals(stopping.set):
+        while not stopping.is_set():
+            step.store.write(step.run.path(WATCHED), now().encode())
+            if (job := jobs.get(name)) is None:
+                raise Failure(f"The TrainJob {name} was deleted. Run again: training resumes.")
+            status = job.get("status", {})
+            met = {c["type"]: c for c in status.get("conditions", []) if c["status"] == "True"}
+            if (text := _describe(status, met)) != told:
+                emit("note", told := text)
+            if "Complete" in met:
+                return
+            if "Failed" in met:
+                fault = step.run.fault()
+                kind = InputError if fault and fault.status == InputError.exit_status else Failure
+                cause = fault.message if fault else met["Failed"].get("message")
+                raise kind(f"The TrainJob {name} failed: {cause}")
+            stopping.wait(POLL_SECONDS)
+    raise Failure(f"Training was stopped, and the TrainJob {name} is deleted. Run again to resume.")
+
+
+def _describe(status: dict[str, Any], met: dict[str, Any]) -> str:
+    counts = [
+        f"{count} {state}"
+        for part in status.get("jobsStatus", [])
+        for state, count in part.items()
+        if count and state != "name"
+    ]
+    return f"TrainJob: {', '.join([*met, *counts]) or 'waiting for the Trainer controller'}"
+
+
+def manifest(step: Step, gpus: int, nodes: int, image: str) -> dict[str, Any]:
+    cluster = step.spec.cluster
+    selector, tolerations = cluster.placement(gpus)
+    resources = {"cpu": cluster.cpu, "memory": cluster.memory}
+    resources |= {cluster.gpu_resource: str(gpus)} if gpus else {}
+    scratch = {
+        "tmp": ("/tmp", {}),
+        "shm": ("/dev/shm", {"medium": "Memory", "sizeLimit": cluster.shared_memory}),
+    }
+    container = {
+        "name": "node",
+        "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in scratch.items()],
+        "securityContext": CONTAINER_SECURITY,
+    }
+    pod = {
+        "metadata": {
+            "labels": {"app.kubernetes.io/name": "userfold-node"},
+            "annotations": {"sidecar.istio.io/inject": "false"},  # it would outlive the training
+        },
+        "spec": {
+            "serviceAccountName": cluster.service_account or "userfold",
+            "securityContext": POD_SECURITY,
+            "nodeSelector": selector,
+            "tolerations": tolerations,
+            "volumes": [{"name": name, "emptyDir": kind} for name, (_, kind) in scratch.items()],
+            "containers": [container],
+        },
+    }
+    jobs = [{"name": "node", "template": {"spec": {"template": pod}}}]
+    return {
+        "apiVersion": f"{TRAIN_JOBS.group}/{TRAIN_JOBS.version}",
+        "kind": "TrainJob",
+        "metadata": {"name": job_name(step), "labels": {"app.kubernetes.io/part-of": "userfold"}},
+        "spec": {
+            "runtimeRef": {"name": cluster.runtime},
+            "trainer": {
+                "image": image,
+                "command": ["python3", "-m", "userfold.components.train.node"],
+                "args": [step.store.root, step.run.folder],
+                "numNodes": nodes,
+                "numProcPerNode": step.spec.train.processes or gpus or 1,
+                "resourcesPerNode": {"requests": resources, "limits": resources},
+                "env": [
+                    {
+                        "name": key,
+                        "valueFrom": {"secretKeyRef": {"name": cluster.secret, "key": key}},
+                    }
+                    for key in SECRET_KEYS
+                ],
+            },
+            "runtimePatches": [
+                {
+                    "manager": "userfold/train",
+                    "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}},
+                }
+            ],
+        },
+    }

@@ -1,0 +1,39 @@
+"""KServe's InferenceService: its manifest, and pointing a running one at a version."""
+
+from typing import Any
+
+from ..errors import InputError
+from ..spec.serving import Serving
+
+
+def manifest(model: str, repository: str, settings: Serving) -> dict[str, Any]:
+    metadata = {"name": settings.service or model}
+    metadata |= {"namespace": settings.namespace} if settings.namespace else {}
+    served = {
+        "modelFormat": {"name": "onnx"},
+        "runtime": "kserve-tritonserver",  # others may claim ONNX too, and not read this layout
+        "protocolVersion": "v2",
+        "storageUri": repository,
+    }
+    return {
+        "apiVersion": "serving.kserve.io/v1beta1",
+        "kind": "InferenceService",
+        "metadata": metadata,
+        "spec": {"predictor": {"serviceAccountName": settings.service_account, "model": served}},
+    }
+
+
+def point_service(name: str, namespace: str | None, repository: str) -> None:
+    """Changes nothing but the URI, which is what makes KServe roll out."""
+    from ..cluster_api import Kind, Objects  # the client is slow to import
+
+    kind = Kind("serving.kserve.io", "v1beta1", "inferenceservices", "manifests/components/serving")
+    services = Objects(kind, namespace)
+    if (service := services.get(name)) is None:
+        raise InputError(
+            f"there is no InferenceService {name} in {services.namespace}. Apply the published "
+            "inferenceservice.yaml, or mend serving.service."
+        )
+    predictor = service["spec"]["predictor"]
+    key = next((older for older in ("triton", "onnx") if older in predictor), "model")
+    services.patch(name, {"spec": {"predictor": {key: {"storageUri": repository}}}})

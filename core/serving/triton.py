@@ -1,0 +1,36 @@
+"""A Triton model repository that holds one version."""
+
+from ..bundle import Bundle
+from ..store import Store
+
+_TYPES = {
+    "tensor(double)": "TYPE_FP64",
+    "tensor(float)": "TYPE_FP32",
+    "tensor(string)": "TYPE_STRING",
+}
+
+
+def write_repository(store: Store, root: str, model: str, number: int, bundle: Bundle) -> None:
+    """The config names the version, so a server that polls switches to both at once."""
+    files = {
+        f"{root}/{model}/{number}/model.onnx": bundle.read("model.onnx"),
+        f"{root}/{model}/config.pbtxt": _config(model, number, bundle).encode(),
+    }
+    for path, content in files.items():
+        store.write(path, content)
+    store.remove(entry.path for entry in store.list(root) if entry.path not in files)
+
+
+def _config(model: str, number: int, bundle: Bundle) -> str:
+    lines = [
+        f'name: "{model}"',
+        'platform: "onnxruntime_onnx"',
+        "max_batch_size: 0",  # the batch is an axis like any other, with no limit
+        f"version_policy {{ specific {{ versions: [{number}] }} }}",
+    ]
+    session = bundle.session
+    for role, tensors in (("input", session.get_inputs()), ("output", session.get_outputs())):
+        for tensor in tensors:
+            kind, dims = _TYPES[tensor.type], [-1, *tensor.shape[1:]]
+            lines.append(f'{role} {{ name: "{tensor.name}" data_type: {kind} dims: {dims} }}')
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+STEPS = ("snapshot", "split-by-user", "compute-stats", "train", "evaluate", "export")

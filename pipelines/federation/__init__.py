@@ -1,0 +1,1 @@
+"""Federated training across real sites, on Flower."""

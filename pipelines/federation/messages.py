@@ -1,0 +1,62 @@
+"""All that passes between the server and a site. What is not here does not leave a site."""
+
+from typing import Any, Literal
+
+from ...core.documents import Document
+from ...core.evaluation import TargetEvaluation
+from ...core.features import Layout
+from ...core.spec import Spec
+from ...core.spec.columns import Kind
+from ...core.spec.model import Model
+from ...core.spec.train import Train
+from ...core.stats import ColumnStats
+from ...core.tables.columns import ColumnType
+
+#: A JSON document under DOCUMENT, and files by name: weights, or a bundle's.
+Payload = dict[str, bytes]
+DOCUMENT = "document"
+
+
+class Request(Document):
+    action: Literal["describe", "total", "fit", "test", "judge", "check", "leave"]
+    layout: Layout | None = None
+    model: Model | None = None
+    train: Train | None = None
+    number: int = 0
+    rate: float = 0
+
+
+class Description(Document):
+    name: str
+    code: str
+    terms: dict[str, Any]
+    digest: str  # changes when the site's data does
+    sizes: dict[str, tuple[int, int]]  # each split's users and rows
+    dropped: dict[str, int]
+    kinds: dict[str, Kind]
+    types: dict[str, ColumnType]
+    stats: dict[str, ColumnStats]
+
+
+class Figures(Document):
+    examples: int = 0
+    values: dict[str, float] = {}
+    totals: list[float] = []
+
+
+class Judgement(Document):
+    targets: dict[str, TargetEvaluation]  # without curves, or slices of few users
+    incomparable: str
+
+
+def terms_of(spec: Spec) -> dict[str, Any]:
+    """What a site's own spec must agree on, because it decides what the site tells."""
+    terms = spec.without_ids().model_dump(
+        mode="json", include={"name", "features", "targets", "score", "window", "split", "evaluate"}
+    )
+    roles = {"user", "time", "sequence", "weight", "veto"}
+    return terms | {f"data.{k}": v for k, v in spec.data.model_dump(include=roles).items()}
+
+
+def packed(document: Document, files: Payload | None = None) -> Payload:
+    return {DOCUMENT: document.model_dump_json().encode(), **(files or {})}

@@ -1,0 +1,99 @@
+"""What happens before training: picking rows by time, and checking them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import root_mean_squared_error
+from support.data import for_task
+
+from userfold.core import InputError
+
+TABLE = for_task("regression")
+DATED = TABLE.assign(day=pd.Timestamp("2025-01-01") + pd.to_timedelta(TABLE.index // 18, unit="D"))
+CHANGES = {
+    "columns": (TABLE.assign(flag=TABLE.colour), "'flag' was binary, and is now categorical"),
+    "volume": (TABLE[:400], "Training rows went from"),
+    "missing": (TABLE.assign(x=TABLE.x.mask(TABLE.index % 2 == 0)), "'x' is missing in"),
+    "drift": (TABLE.assign(x=TABLE.x + 1, colour="red"), "'colour' has drifted by 0.6"),
+}
+
+
+@pytest.mark.parametrize("check", CHANGES)
+def test_each_check_stops_warns_or_keeps_quiet(job, check):
+    table, text = CHANGES[check]
+    job.write(TABLE).run()
+    stopped = job.write(table).run(f"checks.{check}=stop")
+    assert (stopped.outcome, job.live(), text in stopped.reason) == ("stopped", 1, True)
+    assert "train" not in stopped.steps
+    for action in ("warn", "off"):
+        result = job.run(f"checks.{check}={action}", until="compute-stats")
+        assert any(text in warning for warning in result.warnings) == (action == "warn")
+
+
+def test_a_fresh_sample_and_the_passing_of_time_are_not_drift(job):
+    job.write(DATED).run()
+    later = for_task("regression", seed=1).assign(day=DATED.day + pd.Timedelta(days=100))
+    assert not job.write(later).run(until="compute-stats").warnings
+    moved = job.write(later.assign(x=later.x + 1)).run(until="compute-stats")
+    # Two unit normals a unit apart are 0.38 apart.
+    assert float(moved.warnings[0].split()[-1].rstrip(".")) == pytest.approx(0.38, abs=0.05)
+    assert not job.run("checks.ignore=x", until="compute-stats").warnings
+
+
+@pytest.mark.parametrize("window", [None, {"length": 3}])
+def test_lookback_and_delay_count_back_from_the_newest_honest_row(job, window):
+    table = pd.concat([DATED, DATED[:1].assign(day=pd.Timestamp("2199-01-01")), TABLE[:2]])
+    data = {"time": "day", "lookback": "30d", "label_delay": "1w"}
+    job.write(table, data=data, window=window).run(until="split-by-user")
+    days = (job.rows().day.dt.tz_localize(None) - DATED.day.max()).dt.days
+    assert (days.min(), days.max(), len(days)) == (-36, -7, 30 * 18)
+    assert sorted(job.summary("split-by-user")["dropped"].values()) == [2, 7 * 18 + 1, 63 * 18]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("data.lookback=30", "Add a unit, as in 30d"),
+        ("data.lookback=3 months", "unknown unit"),
+        ("data.label_delay=200d", "No rows are left"),
+        ("split.holdout=-1", "greater than 0"),
+    ],
+)
+def test_a_span_that_cannot_be_meant_is_refused(job, setting, message):
+    with pytest.raises(InputError, match=message):
+        job.write(DATED, data={"time": "day"}).run(setting)
+
+
+@pytest.mark.parametrize("window", [None, {"length": 3}])
+def test_a_held_out_period_scores_known_users_beside_new_ones(job, window):
+    job.write(DATED, data={"time": "day"}, split={"holdout": "20d"}, window=window).run()
+    late = DATED[DATED.index >= 80 * 18]
+    for name in ("train", "val"):
+        assert job.split(name).day.max().tz_localize(None) < late.day.min()
+    errors = late.assign(said=job.predict(DATED).y_pred)
+    for view, split in (("known_users_later", "train"), ("new_users_later", "test")):
+        found, rows = job.evaluation().views[view], errors[late.user.isin(job.users()[split])]
+        assert found.rows == len(rows)
+        expected = root_mean_squared_error(rows.y, rows.said)
+        assert found.metrics["rmse"].value == pytest.approx(expected, rel=1e-4)
+
+
+def test_views_and_slices_are_the_metrics_of_their_rows(job):
+    table = TABLE.assign(w=np.arange(len(TABLE)) % 4)[TABLE.index % 60 <= TABLE.user]
+    job.write(table, data={"weight": "w"}, evaluate={"slices": ["colour", "x"]}).run()
+    test, found = job.split("test"), job.evaluation()
+    test["error"] = (test.y - job.predict(test).y_pred).abs()
+
+    def weighted(rows):
+        return np.average(rows.error, weights=rows.w)
+
+    expected = [
+        (found, test.error.mean()),
+        (found.views["per_user"], test.groupby("user").error.mean().mean()),
+        (found.views["weighted"], weighted(test)),
+        (found.views["weighted_per_user"], test.groupby("user").apply(weighted).mean()),
+        (found.slices["colour"]["red"], weighted(test[test.colour == "red"])),
+    ]
+    for scores, error in expected:
+        assert scores.metrics["mae"].value == pytest.approx(error, rel=1e-4)
+    assert [round(4 * part.rows / len(test)) for part in found.slices["x"].values()] == [1] * 4

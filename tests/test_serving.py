@@ -1,0 +1,75 @@
+"""What servers are given, against Triton's own schema and a real API server."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import yaml
+from google.protobuf import text_format
+from support.data import for_task
+from tritonclient.grpc import model_config_pb2 as triton
+
+from userfold.core import InputError
+from userfold.core.store import locate
+
+TABLE = for_task("multiclass")
+CELLS = {triton.TYPE_FP64: np.float64(1), triton.TYPE_STRING: np.array("red", object)}
+
+
+def served(root):
+    """Loads a repository as Triton would, and calls it knowing only the config."""
+    store, folder = locate(root.removeprefix("file://"))
+    files = {e.path.removeprefix(f"{folder}/"): store.read(e.path) for e in store.list(folder)}
+    config = text_format.Parse(files.pop("job/config.pbtxt"), triton.ModelConfig())
+    [number] = config.version_policy.specific.versions
+    assert list(files) == [f"job/{number}/model.onnx"] and config.name == "job"
+    feed = {i.name: np.full([5, *i.dims[1:]], CELLS[i.data_type]) for i in config.input}
+    outputs = onnxruntime.InferenceSession(*files.values()).run(
+        [o.name for o in config.output], feed
+    )
+    for declared, values in zip(config.output, outputs, strict=True):
+        assert [-1, *values.shape[1:]] == declared.dims
+        assert triton.DataType.Name(declared.data_type) == f"TYPE_FP{values.itemsize * 8}"
+    return number, sorted(feed)
+
+
+@pytest.mark.parametrize(("task", "window"), [("multiclass", None), ("regression", {"length": 3})])
+def test_servers_see_only_the_live_version(job, command, task, window):
+    root = f"{job.store}/job/serving/triton"
+    job.write(for_task(task), task, window=window).run("features.exclude=flag")
+    assert job.run("features.exclude=x").outcome == "rejected"
+    assert served(root) == (1, ["colour", "x"])
+    job.run()
+    assert served(root) == (2, ["colour", "flag", "x"])
+    command("models", "rollback", "job", "--store", job.store)
+    assert served(root) == (1, ["colour", "x"])
+
+
+def test_a_running_service_follows_promotion_and_rollback(
+    job, bucket, plane, namespace, public, command, monkeypatch
+):
+    plane.install(public / "contracts/inferenceservices.crd.yaml")
+    monkeypatch.setenv("KUBECONFIG", str(plane.as_step(namespace, "components/serving")))
+    job.store = bucket
+    job.write(TABLE, "multiclass", serving={"service": "shop"})
+    with pytest.raises(InputError, match=r"job@1 is live in the store.*no InferenceService shop"):
+        job.run("features.exclude=flag")
+    manifest = yaml.safe_load(job.registry().store.read("job/serving/inferenceservice.yaml"))
+    plane.apply(namespace, manifest)
+    change = {"spec": {"predictor": {"minReplicas": 3, "model": {"storageUri": "s3://elsewhere"}}}}
+    plane.kubectl(
+        "patch", "isvc", "shop", "-n", namespace, "--type=merge", "-p", json.dumps(change)
+    )
+
+    def running():
+        predictor = plane.get("isvc", "shop", "-n", namespace)["spec"]["predictor"]
+        assert predictor["minReplicas"] == 3
+        return served(predictor["model"]["storageUri"])
+
+    assert job.run("features.exclude=flag").outcome == "unchanged"
+    assert running() == (1, ["colour", "x"])
+    job.run()
+    assert running() == (2, ["colour", "flag", "x"])
+    command("models", "rollback", "job", "--store", bucket)
+    assert running() == (1, ["colour", "x"])
