@@ -4,6 +4,7 @@ import argparse
 import json
 import shutil
 import statistics
+import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import torch
 from data import write_spec
 from event_log import FEATURES, event_log
 from ignite.engine import create_supervised_trainer
-from measuring import USERFOLD, measure
+from measuring import USERFOLD
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -84,8 +85,10 @@ def main() -> None:
         train = {"epochs": 1, "steps_per_epoch": steps, "batch_size": BATCH, "memory": memory}
         train |= {"precision": options.precision, "seed": time.time_ns(), "val_rows": 10_000}
         spec = write_spec(folder, events, train=train, **sections)
-        run = measure(USERFOLD, "run", spec, "--store", store, "--until=train", "--json")
-        record = store / "events/runs" / json.loads(run.output)["run"] / "train.json"
+        # Not through `measure`, whose polling would take a core's tenth from us and not the limit.
+        command = [USERFOLD, "run", spec, "--store", store, "--until=train", "--json"]
+        run = subprocess.run(command, check=True, capture_output=True)
+        record = store / "events/runs" / json.loads(run.stdout)["run"] / "train.json"
         return json.loads(record.read_text())["output"]["summary"]["examples_per_second"]
 
     window = {"model": TCN, "window": {"length": LENGTH}}

@@ -61,7 +61,9 @@ def server(
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline once, with the sites doing all that needs rows."""
-    job, token = _prepare(spec, overrides, insecure)
+    job, token = _prepare(
+        spec, [*(overrides or []), "train.device=cpu"], insecure
+    )  # it only averages
     identity = (cert, key) if cert and key else None
     if (identity is None) != insecure:
         raise InputError("Give --cert and --key for TLS, or else --insecure.")

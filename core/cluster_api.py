@@ -39,6 +39,21 @@ def own_namespace() -> str:
     return active["context"].get("namespace", "default")
 
 
+def own_owners() -> list[dict[str, str]]:
+    """What this pod belongs to. Empty outside a pod, or without the right to look."""
+    try:
+        pods = client.CoreV1Api(connect())
+        pod: Any = pods.read_namespaced_pod(
+            os.environ.get("HOSTNAME", "-"), own_namespace(), **QUICKLY
+        )
+    except (client.ApiException, urllib3.exceptions.HTTPError):
+        return []
+    return [
+        {"apiVersion": of.api_version, "kind": of.kind, "name": of.name, "uid": of.uid}
+        for of in pod.metadata.owner_references or []
+    ]
+
+
 class Kind(NamedTuple):
     group: str
     version: str
@@ -64,7 +79,8 @@ class Objects:
                 return
             if error.status == 403:
                 raise InputError(
-                    f"This account may not use {what}. Apply {self._kind.role}."
+                    f"This account may not use {what}. Apply {self._kind.role}, and run as the "
+                    "service account that it names."
                 ) from None
             if error.status == 404:
                 raise InputError(f"There are no {what}. Install {self._kind.group}.") from None

@@ -9,7 +9,7 @@ from .errors import InputError
 from .samples import SampleInput
 from .series import Windows
 from .spec.judging import Task
-from .tables.cells import Cells, as_numbers, by_label, look_up
+from .tables.cells import Cells, as_labels, as_numbers, by_label, look_up
 from .tables.columns import ColumnType
 from .transforms import Operation
 
@@ -32,6 +32,11 @@ class NumberFeature(Record):
     #: For a binary feature written as text: 0 or 1 for each lower-case spelling.
     meanings: dict[str, float] = {}
     spellings: list[str] = []  # as training saw them, for ONNX, which cannot fold case
+
+    def strangers(self, cells: Cells) -> list[str]:
+        """The spellings that mean nothing to a binary feature that was written as text."""
+        labels = as_labels(pc.unique(cells)).drop_null().to_pylist() if self.meanings else []
+        return [label for label in labels if label.lower() not in self.meanings]
 
     def values(self, cells: Cells) -> np.ndarray:
         if self.meanings:

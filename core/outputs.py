@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .documents import Damaged, Document, fingerprint
+from .errors import Unreachable
 from .store import Store
 
 
@@ -67,6 +68,8 @@ def make_output(store: Store, home: str, make: Callable[[Draft], None]) -> Outpu
     draft = Draft(store, home)
     try:
         make(draft)
+    except Unreachable:
+        raise
     except BaseException:
         with contextlib.suppress(Exception):  # the first failure is the one to report
             store.delete(draft.folder)

@@ -122,7 +122,7 @@ def _prior(layout: Layout, target: FittedTarget) -> Tensor:
     shares = torch.tensor(target.constant)
     if target.given:
         shares /= layout.targets[layout.position(target.given)].constant[0]
-    return shares.logit(1e-6) if target.task == "binary" else shares.log()
+    return shares.logit(1e-6) if target.task == "binary" else shares.clamp(min=1e-9).log()
 
 
 def _unscaled(target: FittedTarget, scores: Tensor) -> Tensor:

@@ -144,13 +144,15 @@ class Registry:
         def choose(now: Live | None) -> Live:
             if now is None or now.version == number:
                 return now or Live(version=number)
-            return self._withdrawing(now, _advanced(now, number))
+            if number > now.version:
+                return _advanced(now, number)
+            return self._back_to(number, now)
 
         self._move(choose)
 
     def rollback(self) -> None:
         def choose(now: Live | None) -> Live:
-            kept = self.numbers()
+            kept = set(self.numbers()) - {now.version, *now.withdrawn} if now else set()
             earlier = [number for number in now.earlier if number in kept] if now else []
             if now is None or not earlier:
                 raise InputError(
@@ -158,19 +160,20 @@ class Registry:
                     "list` shows what there is to promote."
                 )
             self.bundle(earlier[-1]).check_whole()
-            return self._withdrawing(now, Live(version=earlier[-1], earlier=earlier[:-1]))
+            return self._back_to(earlier[-1], now)
 
         self._move(choose)
 
-    def _withdrawing(self, old: Live, new: Live) -> Live:
-        new.withdrawn = old.withdrawn | {old.version: self.version(old.version).fingerprint}
-        new.withdrawn.pop(new.version, None)
-        return new
+    def _back_to(self, number: int, now: Live) -> Live:
+        withdrawn = now.withdrawn | {now.version: self.version(now.version).fingerprint}
+        withdrawn.pop(number, None)
+        earlier = [n for n in now.earlier if n < number]
+        return Live(version=number, earlier=earlier, withdrawn=withdrawn)
 
 
-def _advanced(pointer: Live, number: int) -> Live:
-    earlier = [*pointer.earlier, pointer.version]
-    return Live(version=number, earlier=earlier, withdrawn=pointer.withdrawn)
+def _advanced(now: Live, number: int) -> Live:
+    withdrawn = {n: job for n, job in now.withdrawn.items() if n != number}
+    return Live(version=number, earlier=[*now.earlier, now.version], withdrawn=withdrawn)
 
 
 def model_names(store: Store) -> list[str]:

@@ -30,7 +30,11 @@ class SampleInput(Record):
                 f"Some rows have no path in {self.source.column!r}. Fill them in or remove them."
             )
         root = self.source.root
-        return np.array([absolute(str(path), root) for path in paths.to_pylist()], object)
+        uris = [absolute(str(path), root) for path in paths.to_pylist()]
+        for uri in uris:
+            if not uri.startswith(f"{root.rstrip('/')}/") or ".." in uri.split("/"):
+                raise InputError(f"The sample {uri} is outside data.samples.root. Widen that root.")
+        return np.array(uris, object)
 
     def load(self, uris: np.ndarray, batches: Sequence[Sequence[int]]) -> Iterator["Tensor"]:
         """A float32 tensor for each batch of positions, read ahead by worker processes."""

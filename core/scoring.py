@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from .bundle import Bundle
 from .errors import InputError, some
@@ -15,7 +14,6 @@ from .locations import absolute
 from .selection import check_plausible, check_time, check_usable
 from .spec.data import Data
 from .store import open_store
-from .tables.cells import as_labels
 from .tables.ordering import Ordering, pack_users
 from .tables.source import Source, open_source
 from .tables.writing import write_tables
@@ -56,8 +54,7 @@ def _tables(source: Source) -> Iterator[pa.Table]:
 def _score(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
     """For each target, a number a row: the value, the chance, or the class's position."""
     for feature in bundle.layout.binary:
-        labels = as_labels(pc.unique(table[feature.column])).drop_null() if feature.meanings else []
-        if strangers := [str(x) for x in labels if str(x).lower() not in feature.meanings]:
+        if strangers := feature.strangers(table[feature.column]):
             raise InputError(
                 f"The binary feature {feature.column!r} was {some(feature.spellings)} in training, "
                 f"and has {some(strangers)} here. Write it as the training data did."

@@ -1,12 +1,13 @@
 """Reading what split-by-user wrote."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .documents import Document
+from .documents import Damaged, Document
 from .outputs import Output
 from .parallel import in_threads
 from .period import Period
@@ -52,9 +53,20 @@ class Splits(NamedTuple):
         names = sorted(name for name in self.output.files if name.startswith(f"{split}/"))
         return [self.output.path(name) for name in names]
 
+    @contextmanager
+    def _open(self, file: str) -> Iterator[pa.NativeFile]:
+        try:
+            with self.store.open(file) as stream:
+                yield stream
+        except (FileNotFoundError, pa.ArrowInvalid):
+            raise Damaged(
+                f"{self.store.uri(file)} is missing or damaged. Run again, with --force if this "
+                "comes back."
+            ) from None
+
     def shards(self, split: str) -> list[Shard]:
         def shards_of(file: str) -> list[Shard]:
-            with self.store.open(file) as stream:
+            with self._open(file) as stream:
                 metadata = pq.read_metadata(stream)
             groups = range(metadata.num_row_groups)
             return [Shard(file, n, metadata.row_group(n).num_rows, metadata) for n in groups]
@@ -62,13 +74,13 @@ class Splits(NamedTuple):
         return [shard for shards in in_threads(shards_of, self.files(split)) for shard in shards]
 
     def read_shard(self, shard: Shard, columns: list[str]) -> pa.Table:
-        with self.store.open(shard.file) as stream:
+        with self._open(shard.file) as stream:
             parquet = pq.ParquetFile(stream, metadata=shard.metadata, pre_buffer=False)
             return parquet.read_row_group(shard.group, columns, use_threads=False)
 
     def read(self, file: str, columns: list[str]) -> Iterator[pa.Table]:
         """A row group at a time."""
-        with self.store.open(file) as stream:
+        with self._open(file) as stream:
             parquet = pq.ParquetFile(stream, pre_buffer=False)
             for group in range(parquet.num_row_groups):
                 yield parquet.read_row_group(group, columns, use_threads=False).select(columns)

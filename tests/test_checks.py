@@ -30,6 +30,23 @@ def test_each_check_stops_warns_or_keeps_quiet(job, check):
         assert any(text in warning for warning in result.warnings) == (action == "warn")
 
 
+@pytest.mark.parametrize("lookback", [None, 7])
+def test_one_bad_week_among_many_is_seen(job, lookback):
+    for week in range(10):
+        rows = for_task("regression", seed=week).assign(week=week)
+        job.write(rows, file=f"weeks/{week}.parquet")
+    data = {"time": "week", "lookback": lookback}
+    job.write(None, file="weeks", data=data, train={"epochs": 1}).run()
+    rows.assign(week=10).to_parquet(job.folder / "weeks/10.parquet")
+    assert not job.run(until="compute-stats").warnings
+    rows.assign(week=10, x=np.nan, colour="red").to_parquet(job.folder / "weeks/10.parquet")
+    result = job.run()
+    assert (result.outcome, "of the new ones" in result.reason) == ("stopped", True)
+    job.write(rows.assign(week=[10] * 1799 + [99_999_999]), file="weeks/10.parquet")
+    with pytest.raises(InputError, match="far beyond all the others"):
+        job.write(None, file="weeks", data=data).run("data.label_delay=1")
+
+
 def test_a_fresh_sample_and_the_passing_of_time_are_not_drift(job):
     job.write(DATED).run()
     later = for_task("regression", seed=1).assign(day=DATED.day + pd.Timedelta(days=100))

@@ -18,6 +18,7 @@ from userfold.components.train.ranks import Ranks
 from userfold.components.train.train_job import manifest
 from userfold.core import load_spec
 from userfold.core.features import Layout
+from userfold.core.images import CONTAINER_SECURITY, POD_SECURITY
 from userfold.core.runs import Step
 from userfold.core.splits import Splits
 from userfold.core.store import open_store
@@ -164,11 +165,24 @@ def test_a_retried_step_attaches_to_its_job_and_leaves_none(cluster, job):
     assert_close(together, job.weights())
 
 
+def test_a_job_that_kubernetes_fails_fails_the_step(cluster, job, plane, namespace, monkeypatch):
+    owner = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "name": "run", "uid": "1"}
+    container = {"name": "main", "image": "i", "securityContext": CONTAINER_SECURITY}
+    pod = core("Pod", "step", spec={"containers": [container], "securityContext": POD_SECURITY})
+    pod["metadata"]["ownerReferences"] = [owner]
+    plane.apply(namespace, pod)
+    monkeypatch.setenv("HOSTNAME", "step")
+    job.write(TABLE).run(until="compute-stats")
+    step = cluster.start_step()
+    assert wait_until(cluster.jobs, "the TrainJob")[0]["metadata"]["ownerReferences"] == [owner]
+    cluster.end_job("Failed")
+    assert (step.wait(30), cluster.jobs(), "by the test" in cluster.said()) == (1, [], True)
+
+
 def test_a_failed_job_gives_its_own_reason(cluster, job):
     job.write(TABLE, train={"monitor": "nothing"}).run(until="compute-stats")
     step = cluster.start_step()
     assert [node.wait(120) for node in cluster.start_nodes()] == [2, 2]
-    cluster.end_job("Failed")
     assert (step.wait(30), cluster.jobs()) == (2, [])
     assert "failed: train.monitor: there is no" in cluster.said()
 

@@ -46,7 +46,9 @@ def test_it_is_judged_exported_and_reported_like_any_other(job):
     summary = job.summary("train")
     assert [epoch["number"] for epoch in summary["history"]] == [3, 6, 7]
     size = sum(
-        v.nbytes for k, v in job.weights().items() if "network" in k and v.is_floating_point()
+        v.nbytes
+        for k, v in job.weights().items()
+        if "preprocess" not in k and v.is_floating_point()
     )
     board = EventAccumulator(f"{result.artifacts['checkpoints']}/tensorboard").Reload()
     assert [point.value for point in board.Scalars("round/bytes")] == [20 * size] * 7

@@ -28,6 +28,7 @@ TABLE = TABLE.assign(
     site=[NAMES[user % 3] for user in TABLE.user],
     user="id-" + TABLE.user.astype(str),
     w=TABLE.index % 3,
+    email="id-" + TABLE.user.astype(str) + "@example.com",
 )
 
 
@@ -69,7 +70,7 @@ def serve(job, link, run, *overrides):
 
 
 def test_sites_reach_the_simulations_verdict_and_tell_no_ids(job):
-    prepare(job)
+    prepare(job, TABLE.drop(columns="email"))
     simulated, link = job.run(), ByHand(job)
     real = serve(job, link, "first")
     assert (real.outcome, b"id-" in link.heard) == ("promoted", False)
@@ -89,6 +90,18 @@ def test_sites_reach_the_simulations_verdict_and_tell_no_ids(job):
         serve(job, link, "fourth", "features.exclude=x")
 
 
+def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job):
+    prepare(job, TABLE[:2000])
+    serve(job, link := ByHand(job), "first")
+    assert b"example.com" not in link.heard and b'"red"' in link.heard
+    prepare(job, TABLE.assign(y=TABLE.y | (TABLE.index > 2000)))
+    assert serve(job, ByHand(job), "second").outcome == "promoted"
+    summary = json.loads((job.folder / "server/job/runs/second/train.json").read_text())["output"][
+        "summary"
+    ]
+    assert summary["warm_started"]
+
+
 def test_a_federation_needs_tls_and_a_token_unless_told_otherwise(job, command, monkeypatch):
     prepare(job)
     server = ["federate", "server", job.spec_file, "--sites=1"]
@@ -100,7 +113,7 @@ def test_a_federation_needs_tls_and_a_token_unless_told_otherwise(job, command, 
 def test_on_flower_three_sites_give_the_simulations_model_and_outlast_a_killed_one(
     job, monkeypatch
 ):
-    prepare(job, TABLE.drop(columns="w"), rounds=1, test_every=1)
+    prepare(job, TABLE.drop(columns=["w", "email"]), rounds=1, test_every=1)
     job.run(until="train")
     certificate, key = job.folder / "cert.pem", job.folder / "key.pem"
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]

@@ -52,13 +52,42 @@ def test_the_loser_of_a_race_replaces_nothing(job):
     assert job.run("train.seed=1").baselines["y"].keys() == {"constant", "live"}
 
 
-def test_beating_a_broken_live_model_is_not_enough(job):
-    table = for_task("multiclass")
-    job.write(table, "multiclass").run()
-    renamed = table.y.replace("small", "tiny").sample(frac=1, random_state=0).values
-    result = job.write(table.assign(y=renamed), "multiclass").run()
-    assert result.metrics["y"]["log_loss"].value < result.baselines["y"]["live"]["log_loss"]
-    assert (result.outcome, job.live()) == ("rejected", 1)
+@pytest.mark.parametrize(
+    ("task", "before", "after"),
+    [
+        ("multiclass", {}, {"y": {"small": "tiny"}}),
+        ("binary", {"y": {0: "churned", 1: "retained"}}, {"y": {0: "terminated", 1: "retained"}}),
+    ],
+)
+def test_respelled_labels_do_not_handicap_the_live_model(job, task, before, after):
+    job.write(for_task(task).astype({"y": object}).replace(before), task).run()
+    result = job.write(for_task(task).astype({"y": object}).replace(after), task).run()
+    assert (result.outcome, "cannot be scored: the labels of 'y'" in result.reason) == (
+        "rejected",
+        True,
+    )
+
+
+def test_a_model_split_by_other_users_is_neither_rival_nor_parent(job):
+    table = for_task("regression").assign(home=lambda rows: rows.user // 2)
+    job.write(table).run("features.exclude=home")
+    result = job.run("data.user=home", "features.exclude=user", "train.warm_start=true")
+    assert "was split by 'user'" in result.reason and not job.summary("train")["warm_started"]
+
+
+def test_learning_the_weighted_mean_is_not_beating_the_constant(job):
+    table = for_task("binary", users=200, rows=4000)
+    table["y"] = table.y.sample(frac=1, random_state=0).values
+    job.write(table.assign(w=np.where(table.y, 1, 10)), "binary", data={"weight": "w"})
+    assert "not clearly better than a constant" in job.run().reason
+
+
+def test_one_test_user_cannot_replace_a_live_model(job):
+    assert (
+        "no interval"
+        in job.write(for_task("regression", users=3)).run("features.exclude=flag").reason
+    )
+    assert "too few to replace" in job.run().reason
 
 
 def test_shuffled_labels_are_rejected_and_the_live_model_stays(job):

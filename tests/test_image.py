@@ -116,6 +116,11 @@ def test_the_argo_commands_run_in_order(engine, spec, bucket, minio, tmp_path):
         secrets = [
             f"-e{e['name']}={minio[e['valueFrom']['secretKeyRef']['key']]}" for e in box["env"]
         ]
-        confined(engine[0], *secrets, box["image"], *box["command"], *box["args"])
+        command = [*box["command"], *box["args"]]
+        if outputs := templates[task["template"]].get("outputs"):  # as Argo collects them
+            file = outputs["parameters"][0]["valueFrom"]["path"]
+            command = ["sh", "-c", f'"$@" && cat {file}', "sh", *command]
+        printed = confined(engine[0], *secrets, box["image"], *command)
+        assert not outputs or printed.endswith("\ntrue")
         done.append(task["name"])
     assert read_result(f"{bucket}/store", "job", "0a1b-2c3d", done).outcome == "promoted"

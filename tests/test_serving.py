@@ -73,3 +73,8 @@ def test_a_running_service_follows_promotion_and_rollback(
     assert running() == (2, ["colour", "flag", "x"])
     command("models", "rollback", "job", "--store", bucket)
     assert running() == (1, ["colour", "x"])
+
+    job.store = f"{bucket}/trial"
+    with pytest.raises(InputError, match="not from this store"):
+        job.run()
+    assert running() == (1, ["colour", "x"])

@@ -11,9 +11,16 @@ from ...core.spec import Spec
 from ...core.stats import ColumnStats, Stats
 
 _LABELS_COMPARED = 50  # the rest are pooled, or chance alone would look like drift
+_LEAST_FRESH = 0.02
 
 
-def check(spec: Spec, rival: int, old: tuple[Layout, Stats], new: tuple[Layout, Stats]) -> Checked:
+def check(
+    spec: Spec,
+    rival: int,
+    old: tuple[Layout, Stats],
+    new: tuple[Layout, Stats],
+    from_new_files: float,
+) -> Checked:
     (old_layout, before), (layout, after), limits = old, new, spec.checks
     # Time moves on by nature.
     dates = {spec.data.time, *(f.column for f in layout.numeric if f.source == "timestamp")}
@@ -30,14 +37,24 @@ def check(spec: Spec, rival: int, old: tuple[Layout, Stats], new: tuple[Layout, 
     factor = after.rows / before.rows
     if max(factor, 1 / factor) > limits.max_volume and not spec.data.limit:
         faults.append(("volume", f"Training rows went from {before.rows:,} to {after.rows:,}."))
+    # One bad week among many moves the whole but little, so a change that chance cannot explain
+    # is also scaled to the rows that are new.
+    fresh, chance = (
+        max(from_new_files, 1 - 1 / factor),
+        0.01 + 2.3 / min(before.rows, after.rows) ** 0.5,
+    )
+    gain = 1 / min(fresh, 1) if fresh >= _LEAST_FRESH else 0
     for name, change in changes.items():
         if name in limits.ignore:
             continue
-        if change.missing_now - change.missing_before > limits.max_missing:
+        rise, drift = change.missing_now - change.missing_before, change.drift or 0
+        if max(rise, (rise - chance) * gain) > limits.max_missing:
             shares = f"{change.missing_now:.0%} of the rows, up from {change.missing_before:.0%}"
-            faults.append(("missing", f"{name!r} is missing in {shares}."))
-        if (change.drift or 0) > limits.max_drift:
-            faults.append(("drift", f"{name!r} has drifted by {change.drift:.2f}."))
+            among_new = f": about {min(change.missing_before + rise * gain, 1):.0%} of the new ones"
+            faults.append(("missing", f"{name!r} is missing in {shares}{among_new * (gain > 1)}."))
+        if max(drift, (drift - chance) * gain) > limits.max_drift:
+            among_new = f", and in the new rows by about {min(drift * gain, 1):.2f}" * (gain > 1)
+            faults.append(("drift", f"{name!r} has drifted by {drift:.2f}{among_new}."))
     findings = [
         Finding.model_validate({"check": kind, "action": action, "text": text})
         for kind, text in faults

@@ -1,11 +1,12 @@
 """The last stop before a GPU is asked for: ends the run if training would be wasted."""
 
 from ...core.closing import close_run
+from ...core.errors import InputError
 from ...core.evaluation import CHECKS, EVALUATION
 from ...core.features import LAYOUT, Layout
 from ...core.outputs import Output
 from ...core.progress import emit
-from ...core.registry import Registry
+from ...core.registry import Registry, Version
 from ...core.run_records import Ending, Precedent
 from ...core.runs import Step
 from ...core.serving import publish
@@ -15,35 +16,38 @@ from .checks import check
 
 def clear_for_training(step: Step, stats: Output) -> bool:
     registry, snapshot = Registry(step.store, step.spec.name), step.snapshot
+    step.result["warnings"] = []
+    try:
+        publish(registry, step.spec.serving)  # whoever last moved the pointer may have failed to
+    except InputError as error:
+        step.result["warnings"].append(str(error))
     if snapshot.precedent:
-        ending = _unchanged(step, registry, snapshot.precedent)
+        ending = _unchanged(step, snapshot.precedent)
     else:
         ending = _checked(step, registry, snapshot.rival, stats) if snapshot.rival else None
+    for text in step.result["warnings"]:
+        emit("warning", text)
     if ending:
         close_run(step.run, ending)
     return ending is None
 
 
-def _unchanged(step: Step, registry: Registry, precedent: Precedent) -> Ending:
+def _unchanged(step: Step, precedent: Precedent) -> Ending:
     if precedent.bundle:
         evaluation = step.store.require(f"{precedent.bundle}/{EVALUATION}")
         step.store.write(step.run.path(EVALUATION), evaluation)
-    if precedent.version:  # the run that promoted it may have died before this
-        publish(registry, step.spec.serving)
     return Ending(outcome="unchanged", **precedent.model_dump(exclude={"run"}))
 
 
 def _checked(step: Step, registry: Registry, rival: int, stats: Output) -> Ending | None:
-    store = step.store
+    store, version = step.store, registry.version(rival)
     old, new = (
         (store.load(f"{folder}/{LAYOUT}", Layout), store.load(f"{folder}/{STATS}", Stats))
-        for folder in (registry.version(rival).bundle, stats.folder)
+        for folder in (version.bundle, stats.folder)
     )
-    checked = check(step.spec, rival, old, new)
+    checked = check(step.spec, rival, old, new, _share_from_new_files(step, version))
     store.write(step.run.path(CHECKS), checked.to_bytes())
-    step.result["warnings"] = [f.text for f in checked.findings if f.action == "warn"]
-    for text in step.result["warnings"]:
-        emit("warning", text)
+    step.result["warnings"] += [f.text for f in checked.findings if f.action == "warn"]
     if not (stops := [finding for finding in checked.findings if finding.action == "stop"]):
         return None
     return Ending(
@@ -52,3 +56,14 @@ def _checked(step: Step, registry: Registry, rival: int, stats: Output) -> Endin
         f"version {rival} stays live. Mend the data, or if it is right, set "
         f"checks.{stops[0].check}: warn.",
     )
+
+
+def _share_from_new_files(step: Step, live: Version) -> float:
+    """Of the rows in use, judged by bytes. Nothing can be told if all files are new."""
+    files, known = step.snapshot.files, {(file.uri, file.version) for file in live.files}
+    new = [file for file in files if (file.uri, file.version) not in known]
+    if len(new) == len(files) or not (splits := step.run.output("split-by-user")):
+        return 0.0
+    used = sum(size["rows"] for size in splits.summary["splits"].values())
+    rows = used + sum(splits.summary["dropped"].values())
+    return sum(file.size for file in new) / max(sum(file.size for file in files), 1) * rows / used

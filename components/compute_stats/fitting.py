@@ -117,31 +117,39 @@ def fit_target(
 
 
 def label_totals(layout: Layout, splits: Splits) -> np.ndarray:
-    """The sum of the weights, then each target's sum, then its count. They add across sites."""
-    totals = np.zeros(1 + 2 * len(layout.targets))
+    """Sums that add across sites: of the weights, then for each target its weight and labels."""
+    totals = np.zeros(1 + sum(1 + target.width for target in layout.targets))
     for table in splits.tables("train", layout.label_columns):
-        labels = layout.labels(table)
-        totals += [
-            layout.row_weights(table).sum(),
-            *np.nansum(labels, 0),
-            *np.isfinite(labels).sum(0),
-        ]
+        weights = layout.row_weights(table)
+        parts = [weights.sum()]
+        for target, labels in zip(layout.targets, layout.labels(table).T, strict=True):
+            own, labels = weights[known := ~np.isnan(labels)], labels[known]
+            if target.task == "multiclass":
+                parts += [
+                    own.sum(),
+                    *np.bincount(labels.astype(int), own, target.width)[: target.width],
+                ]
+            else:
+                parts += [own.sum(), own @ labels]
+        totals += parts
     return totals
 
 
 def settle_labels(layout: Layout, totals: np.ndarray) -> None:
-    weight, (sums, counts) = totals[0], totals[1:].reshape(2, -1)
-    if not weight:
-        raise InputError(f"All training rows have {layout.weight!r} 0. Check data.weight.")
-    layout.mean_weight = float(weight / layout.rows)
-    for target, total, count in zip(layout.targets, sums, counts, strict=True):
-        if target.task == "binary":
-            if not total:
-                raise InputError(
-                    f"No training row of {target.column!r} is still positive after data.veto and "
-                    "`given`. Check those columns."
-                )
-            target.constant = [float(total / count)]
+    """The constant is weighted as the loss is, or any model would beat it by learning the mean."""
+    layout.mean_weight, start = float(totals[0] / layout.rows), 1
+    for target in layout.targets:
+        weight, *sums = totals[start : (start := start + 1 + target.width)].tolist()
+        if not weight:
+            raise InputError(
+                f"All training labels of {target.column!r} weigh 0. Check data.weight."
+            )
+        if target.task == "binary" and not sums[0]:
+            raise InputError(
+                f"No training row of {target.column!r} is still positive after data.veto, "
+                "data.weight and `given`. Check those columns."
+            )
+        target.constant = [total / weight for total in sums]
 
 
 def _natural(label: str) -> tuple[float, str]:

@@ -6,6 +6,8 @@ from ...core.evaluation import Scores, TargetEvaluation, Verdict
 from ...core.spec.judging import LOSSES, LOWER_IS_BETTER, Gate, metric_names
 
 FEW_USERS = 10
+_FEWEST_TO_REPLACE = 3
+_LOSS_NAMES = {"rmse": "RMSE", "log_loss": "log loss"}
 
 
 def decide(targets: dict[str, TargetEvaluation], gate: Gate, incomparable: str) -> Verdict:
@@ -28,9 +30,11 @@ def decide(targets: dict[str, TargetEvaluation], gate: Gate, incomparable: str) 
 
 def _comparison(column: str, found: TargetEvaluation, scores: Scores, rival: str) -> str:
     excess, whose = scores.excess[rival], "the live model's" if rival == "live" else "a constant's"
+    interval = f"95% interval {excess.low:+.1%} to {excess.high:+.1%}"
     return (
-        f"{LOSSES[found.task]} on {column} is {excess.value:+.1%} against {whose} "
-        f"(95% interval {excess.low:+.1%} to {excess.high:+.1%})"
+        f"{_LOSS_NAMES[LOSSES[found.task]]} on {column} is {abs(excess.value):.1%} "
+        f"{'above' if excess.value > 0 else 'below'} {whose} "
+        f"({interval if scores.users > 1 else 'on one test user, so with no interval'})"
     )
 
 
@@ -41,6 +45,8 @@ def _against_rivals(targets: dict[str, TargetEvaluation], gate: Gate) -> Iterato
         if "constant" not in excess:
             yield f"Its loss on {column} cannot be measured. Check the test users' weights."
             continue
+        if "live" in excess and found.users < _FEWEST_TO_REPLACE:
+            yield f"{found.users} test user(s) are too few to replace a live model. Add users."
         if "live" in excess and excess["live"].high > gate.tolerance:
             comparison = _comparison(column, found, found.judged, "live")
             margin = f"{gate.tolerance:.1%}"

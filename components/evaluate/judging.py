@@ -39,6 +39,8 @@ def score_targets(
 ) -> tuple[dict[str, TargetEvaluation], str]:
     """With the reason, if the live model cannot be scored."""
     try:
+        if live and (user := live.spec().data.user) != spec.data.user:
+            raise Incomparable(f"it was split by {user!r}, so it may have seen these test users")
         if live:
             check_comparable(live.layout, predictor.layout, splits.columns())
         incomparable, scored = "", score_split(splits, "test", spec, predictor, live)

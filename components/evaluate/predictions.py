@@ -16,7 +16,7 @@ from ...core.spec import Spec
 from ...core.splits import Splits
 from ...core.tables.cells import Cells
 from .naive import naive_forecasts
-from .rival import counterpart, in_our_classes
+from .rival import check_spellings, counterpart, in_our_classes
 
 
 class Scored(NamedTuple):
@@ -60,6 +60,8 @@ def score_split(
     bar = Bar(splits.rows(split), f"scoring {split} rows")
     pieces, kept = defaultdict(list), []
     for table in splits.tables(split, columns + (live.layout.input_columns if live else [])):
+        if live:
+            check_spellings(live.layout, table)
         kept.append(table.select([user, *dict.fromkeys(spec.evaluate.slices)]))
         labels, weights = layout.labels(table), layout.row_weights(table)
         if (windows := layout.windows) and windows.horizon:

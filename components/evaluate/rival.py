@@ -1,6 +1,7 @@
 """The live model, as far as it can be set beside the candidate."""
 
 import numpy as np
+import pyarrow as pa
 
 from ...core.errors import some
 from ...core.features import FittedTarget, Layout, NumberFeature
@@ -28,8 +29,26 @@ def check_comparable(live: Layout, ours: Layout, columns: dict[str, Column]) -> 
         )
         if column.type == "nested" or redated or (wants_numbers and column.not_number):
             raise Incomparable(f"{feature.column!r} has changed type")
+    for target in ours.targets:
+        if (position := counterpart(live, target)) is None:
+            continue
+        theirs = live.targets[position]
+        if target.task == "binary":
+            renamed = any(label.lower() not in theirs.meanings for label in target.classes)
+        else:
+            renamed = {*target.classes} - {*theirs.classes} and {*theirs.classes} - {
+                *target.classes
+            }
+        if renamed:
+            raise Incomparable(f"the labels of {target.column!r} were {some(theirs.classes)}")
     if all(counterpart(live, target) is None for target in ours.targets):
         raise Incomparable("it predicts other targets")
+
+
+def check_spellings(live: Layout, table: pa.Table) -> None:
+    for feature in live.binary:
+        if feature.strangers(table[feature.column]):
+            raise Incomparable(f"it knows {feature.column!r} only as {some(feature.spellings)}")
 
 
 def counterpart(live: Layout, target: FittedTarget) -> int | None:
@@ -46,5 +65,7 @@ def in_our_classes(predicted: np.ndarray, old: FittedTarget, new: FittedTarget) 
     if new.task == "multiclass":
         positions = {label: position for position, label in enumerate(old.classes)}
         padded = np.pad(predicted, ((0, 0), (0, 1)))  # no chance for a class that it never knew
-        return padded[:, [positions.get(label, -1) for label in new.classes]]
+        # The last column is for the classes that the candidate no longer knows.
+        forgotten = predicted[:, ~np.isin(old.classes, new.classes)].sum(1)
+        return np.c_[padded[:, [positions.get(label, -1) for label in new.classes]], forgotten]
     return predicted

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from ...core.closing import close_run
+from ...core.closing import close_run, write_report
+from ...core.errors import Failure
 from ...core.evaluation import EVALUATION, Evaluation
 from ...core.outputs import Draft, Output
 from ...core.registry import Registry, Version
@@ -43,9 +44,14 @@ def export_checked(
     registry = Registry(step.store, step.spec.name)
     found = step.store.load(evaluation.path(EVALUATION), Evaluation)
     ending = _settle(step, registry, bundle, found, model.summary["warm_started"])
-    if ending.outcome == "promoted":
-        publish(registry, step.spec.serving)
     close_run(step.run, ending)
+    if ending.outcome == "promoted":
+        try:
+            publish(registry, step.spec.serving)
+        except Failure as error:
+            step.run.end(ending.model_copy(update={"reason": f"{ending.reason} {error}"}))
+            write_report(step)
+            raise
     return ending
 
 

@@ -24,12 +24,19 @@ def find_period(source: Source, spec: Spec) -> Period | None:
         return None
     # One date mistyped as 2099 must not push all others out of the lookback.
     now = time.time() + _TIME_ZONES if source.columns[data.time].type == "timestamp" else np.inf
-    newest = newest_past = -np.inf
+    oldest, latest, latest_past = np.inf, np.zeros(0), np.zeros(0)
     for table in _tables(source, [data.time]):
         times = as_numbers(table[data.time]).astype(np.float64, copy=False)
-        newest = times.max(initial=newest, where=np.isfinite(times))
-        newest_past = times.max(initial=newest_past, where=times < now)
-    end = float(newest_past if np.isfinite(newest_past) else newest)
+        times = times[np.isfinite(times)]
+        oldest, latest = times.min(initial=oldest), _last_two(np.r_[latest, times])
+        latest_past = _last_two(np.r_[latest_past, times[times < now]])
+    *before, end = (latest_past if len(latest_past) else latest).tolist() or [0.0]
+    longest = max(map(length_of, spec.spans().values()))
+    if before and end - before[0] > 10 * max(before[0] - oldest, longest):
+        raise InputError(
+            f"The newest {data.time!r} lies far beyond all the others, and periods count back "
+            "from it. Mend it, or add it to data.missing."
+        )
     end -= length_of(data.label_delay or 0)
     return Period(
         column=data.time,
@@ -37,6 +44,12 @@ def find_period(source: Source, spec: Spec) -> Period | None:
         end=end,
         cutoff=end - length_of(holdout) if holdout else None,
     )
+
+
+def _last_two(times: np.ndarray) -> np.ndarray:
+    last = times.max(initial=-np.inf)
+    ends = np.array([times.max(initial=-np.inf, where=times < last), last])
+    return ends[np.isfinite(ends)]
 
 
 def count_within(

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
+from ...core.errors import Unreachable
 from ...core.outputs import Draft, Output
 from ...core.parallel import Share
 from ...core.progress import emit
@@ -27,8 +28,14 @@ def _open(step: Step) -> tuple[Source, list[Any]]:
 
 
 def split_by_user(step: Step) -> Output:
-    source, depends_on = _open(step)
-    output = step.produce(depends_on, lambda draft: _split(step, source, draft))
+    try:
+        source, depends_on = _open(step)
+        output = step.produce(depends_on, lambda draft: _split(step, source, draft))
+    except Unreachable:
+        raise
+    except Exception:
+        _check_inputs(step)  # a file that was replaced explains any other fault
+        raise
     for split, size in output.summary["splits"].items():
         emit(
             "note",
@@ -68,9 +75,13 @@ def _split(step: Step, source: Source, draft: Draft) -> None:
     else:
         times = _write(step, make_plan(step, source, draft), draft, Share())
     draft.summary["times"] = dict(times)
+    _check_inputs(step)
+    draft.write("_columns.json", SplitColumns(columns=source.columns).to_bytes())
+
+
+def _check_inputs(step: Step) -> None:
     for file in (*step.snapshot.files, *step.snapshot.lookup_files):
         check_unchanged(file)
-    draft.write("_columns.json", SplitColumns(columns=source.columns).to_bytes())
 
 
 def _shares_done(shared: Draft) -> list[dict[str, Any]]:

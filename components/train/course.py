@@ -106,7 +106,8 @@ class Training:
         if not math.isfinite(loss):
             raise InputError(
                 f"The loss diverged by step {self.progress.step:,}. Lower train.learning_rate, "
-                f"now {self._step.spec.train.learning_rate:g}, or set train.clip_norm."
+                f"now {self._step.spec.train.learning_rate:g}; set train.clip_norm; or scale "
+                "features whose transform does not."
             )
         return loss
 

@@ -120,7 +120,8 @@ class Feed:
             for number, shards in enumerate(self._plan(sweep))
             if (sweep, number) >= (first_sweep, first_load)
         )
-        with ThreadPoolExecutor(1) as reader:
+        gpu = torch.cuda.current_device() if self._device.type == "cuda" else None
+        with ThreadPoolExecutor(1, initializer=_prepare_reader, initargs=(gpu,)) as reader:
             coming = reader.submit(self._fetch, *next(plan))
             while True:
                 arrived = [coming.result()]
@@ -137,6 +138,13 @@ class Feed:
             examples = examples.mapped(lambda t: t.pin_memory().to(self._device, non_blocking=True))
             examples.chosen = examples.chosen.pin_memory().to(self._device, non_blocking=True)
         return sweep, number, examples
+
+
+def _prepare_reader(gpu: int | None) -> None:
+    """Both settings belong to the thread. A second team of threads would stall the training's."""
+    torch.set_num_threads(1)
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
 
 
 def _in_loads(shards: list[Shard], random: np.random.Generator, rows: int) -> list[list[Shard]]:

@@ -6,14 +6,16 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from ...core.cluster_api import Objects
 from ...core.errors import Failure
 from ...core.progress import emit
+from ...core.run_records import Fault
 from ...core.runs import Step, explaining_failure
 from .order import ORDER, Order
 from .processes import Place, train_in_processes
-from .train_job import TRAIN_JOBS, WATCHED, job_name
+from .train_job import FAULT, TRAIN_JOBS, WATCHED, job_name
 
 
 def main(store: str, run_folder: str) -> None:
@@ -30,16 +32,21 @@ def main(store: str, run_folder: str) -> None:
         if place.node == 0:
             patience = float(given.get("USERFOLD_ORPHAN_SECONDS", 600))
             threading.Thread(target=_end_if_orphaned, args=(step, patience), daemon=True).start()
-        train_in_processes(step, step.store.load(step.run.path(ORDER), Order), place)
+        try:
+            train_in_processes(step, step.store.load(step.run.path(ORDER), Order), place)
+        except Failure as error:
+            fault = Fault(step="train", message=str(error), status=error.exit_status)
+            step.store.swap(step.run.path(FAULT), None, fault.to_bytes())
+            raise
 
 
 def _end_if_orphaned(step: Step, patience: float) -> None:
     """Kubeflow kills a cancelled step without warning, so it cannot delete this job."""
-    last, since = None, time.monotonic()
-    while time.monotonic() - since < patience:
+    while True:
         with suppress(Failure):
-            if (sign := step.store.read(step.run.path(WATCHED))) != last:
-                last, since = sign, time.monotonic()
+            watched = datetime.fromisoformat(step.store.require(step.run.path(WATCHED)).decode())
+            if (datetime.now(UTC) - watched).total_seconds() > patience:
+                break
         time.sleep(patience / 20)
     emit("note", "The train step is gone, so this job ends itself.")
     with suppress(Failure):

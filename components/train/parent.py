@@ -11,11 +11,16 @@ from ...core.stats import STATS, ColumnStats, Stats
 def choose_parent(step: Step, stats: Output) -> int | None:
     """On the same training rows a run is an experiment, which a head start would confound."""
     rival, wanted = step.snapshot.rival, step.spec.train.warm_start
-    if rival is None or step.snapshot.resume or wanted != "auto":
-        return rival if wanted is True and not step.snapshot.resume else None
+    if rival is None or step.snapshot.resume or not wanted:
+        return None
+    live = Registry(step.store, step.spec.name).version(rival)
+    if live.spec["data"]["user"] != step.spec.data.user:  # it may have seen our test users
+        return None
+    if wanted is True:
+        return rival
     old, new = (
         step.store.load(f"{folder}/{STATS}", Stats).columns
-        for folder in (Registry(step.store, step.spec.name).version(rival).bundle, stats.folder)
+        for folder in (live.bundle, stats.folder)
     )
     return None if all(_alike(old[name], new[name]) for name in old.keys() & new.keys()) else rival
 

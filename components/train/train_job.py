@@ -1,17 +1,18 @@
 """Trains on several nodes through a Kubeflow Trainer TrainJob, and watches over it."""
 
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
-from ...core.cluster_api import Kind, Objects
+from ...core.cluster_api import Kind, Objects, own_owners
 from ...core.documents import fingerprint
 from ...core.errors import Failure, InputError
 from ...core.images import CONTAINER_SECURITY, POD_SECURITY, kubernetes_name
 from ...core.locations import SECRET_KEYS
 from ...core.outputs import find_output
 from ...core.progress import emit
-from ...core.run_records import now
+from ...core.run_records import Fault, now
 from ...core.runs import Step
 from ...core.signals import on_stop_signals
 from .order import ORDER, Order, result_home
@@ -19,7 +20,9 @@ from .order import ORDER, Order, result_home
 TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs", "manifests/components/trainer")
 POLL_SECONDS = 10.0
 #: Rewritten at each poll, to tell the job that someone still waits for it.
-WATCHED = "train-watched"
+WATCHED = "train-job/watched"
+FAULT = "train-job/fault.json"  # the first node's to fail
+_BLIND_SECONDS = 300
 
 
 def job_name(step: Step) -> str:
@@ -33,37 +36,46 @@ def train_on_nodes(step: Step, order: Order, nodes: int, image: str) -> None:
         if find_output(step.store, result_home(step, order)):
             return
         step.store.write(step.run.path(ORDER), order.to_bytes())
+        step.store.write(step.run.path(WATCHED), now().encode())
         if jobs.get(name):
             emit("note", f"attached to the TrainJob {name}")
         else:
-            step.store.remove([step.run.path("fault.json")])
-            jobs.create(manifest(step, order.gpus, nodes, image))
+            step.store.remove([step.run.path(FAULT)])
+            job = manifest(step, order.gpus, nodes, image)
+            job["metadata"]["ownerReferences"] = own_owners()  # it goes when the workflow does
+            jobs.create(job)
             emit("note", f"submitted the TrainJob {name}")
-        _follow(step, order, jobs, name)
+        _follow(step, jobs, name)
     finally:
         with suppress(Failure):  # the job then ends itself, or a retry attaches to it
             jobs.delete(name)
 
 
-def _follow(step: Step, order: Order, jobs: Objects, name: str) -> None:
-    stopping, told = threading.Event(), ""
+def _follow(step: Step, jobs: Objects, name: str) -> None:
+    stopping, told, seen = threading.Event(), "", time.monotonic()
     with on_stop_signals(stopping.set):
-        while not stopping.is_set():
-            step.store.write(step.run.path(WATCHED), now().encode())
-            if (job := jobs.get(name)) is None:
+        while not stopping.wait(POLL_SECONDS if told else 0):
+            try:
+                step.store.write(step.run.path(WATCHED), now().encode())
+                job, fault = jobs.get(name), step.store.find(step.run.path(FAULT), Fault)
+            except Failure as error:  # a hiccup here is no reason to end healthy training
+                if time.monotonic() - seen > _BLIND_SECONDS:
+                    raise
+                emit("warning", told := str(error))
+                continue
+            if job is None:
                 raise Failure(f"The TrainJob {name} was deleted. Run again: training resumes.")
-            status = job.get("status", {})
+            status, seen = job.get("status", {}), time.monotonic()
             met = {c["type"]: c for c in status.get("conditions", []) if c["status"] == "True"}
             if (text := _describe(status, met)) != told:
                 emit("note", told := text)
             if "Complete" in met:
                 return
-            if "Failed" in met:
-                fault = step.run.fault()
+            # Without waiting for the status: the runtime would restart a failed pod six times.
+            if fault or "Failed" in met:
                 kind = InputError if fault and fault.status == InputError.exit_status else Failure
                 cause = fault.message if fault else met["Failed"].get("message")
                 raise kind(f"The TrainJob {name} failed: {cause}")
-            stopping.wait(POLL_SECONDS)
     raise Failure(f"Training was stopped, and the TrainJob {name} is deleted. Run again to resume.")
 
 

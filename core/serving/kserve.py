@@ -1,5 +1,6 @@
 """KServe's InferenceService: its manifest, and pointing a running one at a version."""
 
+import re
 from typing import Any
 
 from ..errors import InputError
@@ -23,8 +24,8 @@ def manifest(model: str, repository: str, settings: Serving) -> dict[str, Any]:
     }
 
 
-def point_service(name: str, namespace: str | None, repository: str) -> None:
-    """Changes nothing but the URI, which is what makes KServe roll out."""
+def point_service(name: str, namespace: str | None, repository: str) -> str:
+    """Changes nothing but the URI, which is what makes KServe roll out. Returns the namespace."""
     from ..cluster_api import Kind, Objects  # the client is slow to import
 
     kind = Kind("serving.kserve.io", "v1beta1", "inferenceservices", "manifests/components/serving")
@@ -36,4 +37,13 @@ def point_service(name: str, namespace: str | None, repository: str) -> None:
         )
     predictor = service["spec"]["predictor"]
     key = next((older for older in ("triton", "onnx") if older in predictor), "model")
+    current = predictor.get(key, {}).get("storageUri", "")
+    theirs, ours = (re.fullmatch(r"(.*)/versions/\d+/triton", uri) for uri in (current, repository))
+    # A trial in a scratch store has only had to beat a constant, and must not reach production.
+    if (theirs[1] != ours[1]) if theirs and ours else repository.startswith("file:"):
+        raise InputError(
+            f"{name} serves {current}, which is not from this store. For a trial, remove "
+            "serving.service. To switch, apply the published inferenceservice.yaml."
+        )
     services.patch(name, {"spec": {"predictor": {key: {"storageUri": repository}}}})
+    return services.namespace

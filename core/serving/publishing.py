@@ -13,10 +13,10 @@ from .triton import write_repository
 
 
 class Published(Document):
-    """`version` is None while publishing is under way."""
-
-    version: int | None
+    version: int | None = None  # the last that was put wholly in place
+    is_settled: bool = False  # false while publishing is under way, or has failed
     settings: Serving
+    namespace: str | None = None  # where the service was found, for a rollback from elsewhere
 
 
 def _record(registry: Registry) -> str:
@@ -31,19 +31,21 @@ def published_version(registry: Registry) -> int | None:
 def publish(registry: Registry, settings: Serving | None = None) -> None:
     """With the settings last used, unless others are given. Does nothing if all is in place."""
     store, record = registry.store, _record(registry)
-    last = store.find(record, Published)
-    settings = settings or (last.settings if last else Serving.model_validate({}))
+    last = store.find(record, Published) or Published(settings=Serving.model_validate({}))
+    if settings and settings != last.settings:
+        last = Published(version=last.version, settings=settings)
     # Until it has caught up, because the pointer may move while this writes.
-    while (pointer := registry.pointer()) and last != Published(
-        version=pointer.version, settings=settings
-    ):
-        store.write(record, Published(version=None, settings=settings).to_bytes())
-        _publish_version(registry, pointer.version, settings)
-        last = Published(version=pointer.version, settings=settings)
+    while (live := registry.pointer()) and not (last.is_settled and last.version == live.version):
+        last.is_settled = False
+        store.write(record, last.to_bytes())
+        last.namespace = _publish_version(registry, live.version, last.settings, last.namespace)
+        last.version, last.is_settled = live.version, True
         store.write(record, last.to_bytes())
 
 
-def _publish_version(registry: Registry, number: int, settings: Serving) -> None:
+def _publish_version(
+    registry: Registry, number: int, settings: Serving, namespace: str | None
+) -> str | None:
     store, bundle, model = registry.store, registry.bundle(number), kubernetes_name(registry.name)
     model = model if model[0].isalpha() else f"model-{model}"  # as a service's name must be
     # KServe deploys when its URI changes, and plain Triton watches one place.
@@ -53,11 +55,12 @@ def _publish_version(registry: Registry, number: int, settings: Serving) -> None
     uri = store.uri(own) if store.root.startswith(S3) else f"file://{store.uri(own)}"
     text = yaml.safe_dump(manifest(model, uri, settings), sort_keys=False)
     store.write(f"{shared}/inferenceservice.yaml", text.encode())
-    if settings.service:
-        try:
-            point_service(settings.service, settings.namespace, uri)
-        except Failure as error:
-            raise type(error)(
-                f"{registry.name}@{number} is live in the store, but not served: {error} Then run "
-                f"again, or `userfold models promote {registry.name}@{number}`."
-            ) from None
+    if not settings.service:
+        return None
+    try:
+        return point_service(settings.service, settings.namespace or namespace, uri)
+    except Failure as error:
+        raise type(error)(
+            f"{registry.name}@{number} is live in the store, but not served: {error} Then: "
+            f"userfold models promote {registry.name}@{number} --store {store.root}"
+        ) from None

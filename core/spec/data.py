@@ -18,7 +18,7 @@ class Samples(Section):
     column: Column = Field(description="The column with each row's object: a path or a URI.")
     dataset: ClassPath = Field(description="Your class that turns the objects into tensors.")
     options: Options = Field({}, description="Keyword arguments for that class.")
-    root: str = Field(".", description="Where relative paths start.")
+    root: str = Field(".", description="The folder that holds all samples.")
     workers: int = Field(2, ge=0, description="The processes that load samples.")
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from ..encodings import decode
@@ -12,7 +11,7 @@ from ..errors import InputError
 from ..locations import absolute
 from .overrides import apply_override
 from .schema import Spec, is_safe_name
-from .yaml_text import MAX_BYTES, Dumper, parse_yaml
+from .yaml_text import MAX_BYTES, parse_yaml, write_yaml
 
 
 def load_spec(path: str | Path, overrides: Iterable[str] = ()) -> Spec:
@@ -62,9 +61,7 @@ def _anchored(spec: Spec, folder: str | Path) -> Spec:
 
 def dump_spec(spec: Spec) -> str:
     """The spec with every default filled in."""
-    return yaml.dump(
-        spec.model_dump(mode="json"), Dumper=Dumper, sort_keys=False, allow_unicode=True
-    )
+    return write_yaml(spec.model_dump(mode="json"))
 
 
 def _explain(problem: Any) -> str:

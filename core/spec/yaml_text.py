@@ -29,6 +29,20 @@ class Dumper(yaml.SafeDumper):
 Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?[\d.]+[eE][-+]?\d+$"), None)
 
 
+def _represent_text(dumper: Dumper, text: str) -> yaml.ScalarNode:
+    style = '"' if "{{" in text or "$(" in text else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+Dumper.add_representer(str, _represent_text)
+
+
+def write_yaml(document: Any) -> str:
+    """It becomes a pod's argument, where Argo and KFP expand {{…}} and Kubernetes $(…)."""
+    text = yaml.dump(document, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+    return text.replace("{{", r"\x7b\x7b").replace("$(", r"$\x28")
+
+
 def parse_yaml(text: str, source: str) -> Any:
     if len(text) > MAX_BYTES:
         raise InputError(f"{source} is over {MAX_BYTES >> 20} MiB, the limit for a spec.")

@@ -19,9 +19,11 @@ from ..errors import Failure, InputError, Unreachable
 from ..locations import REQUIRED_VARIABLES, S3
 from .base import Entry, Store
 
-_ATTEMPTS = 5
+# For each request, in both libraries. The pauses between attempts add up to about 15 s.
+_ATTEMPTS = 6
 _CONNECT_SECONDS = 5
 _READ_SECONDS = 60
+_MAKE_ROOM = "Make room, perhaps with `userfold gc`, and run again."
 _REFUSALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch")
 
 
@@ -54,7 +56,10 @@ class S3Store(Store):
             ca_certs=self._authority,
             timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS),
             retries=urllib3.Retry(
-                _ATTEMPTS - 1, backoff_factor=0.25, status_forcelist=(500, 502, 503, 504)
+                _ATTEMPTS - 1,
+                backoff_factor=0.5,
+                status_forcelist=(500, 502, 503, 504),
+                allowed_methods=None,  # S3's POSTs can be repeated too
             ),
         )
         self._client = Minio(
@@ -98,10 +103,15 @@ class S3Store(Store):
                     f"{server} refused access to {self.uri(path)} ({error.code}). Check "
                     "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the account's rights."
                 ) from None
+            if error.code == "XMinioStorageFull":
+                raise Failure(f"The disk of {server} is full. {_MAKE_ROOM}") from None
             raise Failure(f"{self.uri(path)}: {error.code}: {error.message}") from None
-        except (urllib3.exceptions.HTTPError, MinioException) as error:
+        except FileNotFoundError:
+            raise
+        except (urllib3.exceptions.HTTPError, MinioException, OSError) as error:
             # A retry error's own text holds the signed URL.
             cause = getattr(error, "reason", None) or type(error).__name__
+            cause = error if isinstance(error, OSError) else cause  # pyarrow's
             raise Unreachable(
                 f"Cannot reach the store at {server}: {cause}. Check AWS_ENDPOINT_URL and that "
                 "the server is up."
@@ -183,12 +193,15 @@ class S3Store(Store):
             # A retry is refused too when our own first attempt landed and its reply was lost.
             retried = bool(response.retries and response.retries.history)
             return retried and self.read(path) == content
+        if response.status == 507:
+            raise Failure(f"The disk of {self._endpoint.geturl()} is full. {_MAKE_ROOM}")
         if response.status != 200:
             raise Failure(f"Cannot write {self.uri(path)}: HTTP status {response.status}.")
         return True
 
     def open(self, path: str) -> pa.NativeFile:
-        return self._streams.open_input_file(self.uri(path).removeprefix(S3))
+        with self._explained(path):
+            return self._streams.open_input_file(self.uri(path).removeprefix(S3))
 
     def create(self, path: str) -> pa.NativeFile:
         return self._streams.open_output_stream(self.uri(path).removeprefix(S3), compression=None)

@@ -3,7 +3,7 @@
 import os
 import time
 import traceback
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
@@ -34,36 +34,50 @@ class _FlowerLink:
         self._grid, self._order = grid, order
         self.nodes: dict[str, int] = {}
         self._busy: dict[str, int] = {}  # nodes, by the message that they have yet to answer
+        self._greeting: Payload = {}
+        self._greeted: set[int] = set()
+        self._descriptions: dict[str, Payload] = {}
 
     def meet(self, payload: Payload) -> dict[str, Payload]:
-        wanted, seconds, asked = self._order.sites, self._order.wait, set[int]()
-        answers, due = {}, time.monotonic() + seconds
-        while len(answers) < wanted:
+        self._greeting, wanted, seconds = payload, self._order.sites, self._order.wait
+        due = time.monotonic() + seconds
+        while len(self.nodes) < wanted:
             if time.monotonic() > due:
-                raise Failure(f"Only {len(answers)} of {wanted} sites joined within {seconds:g} s.")
-            self._send(new := set(self._grid.get_node_ids()) - asked, payload)
-            asked |= new
-            for node, answer in self._receive().items():
-                if answer is None:
-                    raise Failure("A site could not prepare its data. Its own log says why.")
-                name = Description.from_bytes(answer[DOCUMENT], "A site's description").name
-                if name in answers:
-                    raise InputError(f"Two sites are called {name!r}. Give each its own --name.")
-                answers[name], self.nodes[name] = answer, node
-                emit("progress", name, share=len(answers) / wanted, label=f"{name} has joined")
-        return answers
+                raise Failure(
+                    f"Only {len(self.nodes)} of {wanted} sites joined within {seconds:g} s."
+                )
+            if None in self._receive().values():
+                raise Failure("A site could not prepare its data. Its own log says why.")
+        return self._descriptions
+
+    def _welcome(self, node: int, answer: Payload) -> None:
+        """A site that has restarted with the same data takes its old place."""
+        name = Description.from_bytes(answer[DOCUMENT], "A site's description").name
+        has_room = len(self.nodes) < self._order.sites
+        if has_room or self._descriptions.get(name) == answer:
+            if self._descriptions.setdefault(name, answer) != answer:
+                raise InputError(f"Two sites are called {name!r}. Give each its own --name.")
+            self.nodes[name] = node
+            emit(
+                "progress",
+                name,
+                share=len(self.nodes) / self._order.sites,
+                label=f"{name} has joined",
+            )
 
     def ask(self, names: list[str], payload: Payload, seconds: float) -> dict[str, Payload]:
-        """A site that is late is left out until it has caught up, so it holds up one round only."""
-        self._receive()
-        ready = set(self._grid.get_node_ids()) - set(self._busy.values())
-        waiting = {self.nodes[name]: name for name in names if self.nodes[name] in ready}
-        self._send(set(waiting), payload)
-        answers, due = {}, time.monotonic() + seconds
-        while waiting and time.monotonic() < due:
+        """A site that is still at an earlier request is asked once it is free."""
+        unasked, waiting, answers, due = set(names), {}, {}, time.monotonic() + seconds
+        while (unasked or waiting) and time.monotonic() < due:
             for node, answer in self._receive().items():
                 if (name := waiting.pop(node, None)) and answer:
                     answers[name] = answer
+            online = set(self._grid.get_node_ids())
+            unasked = {name for name in unasked if self.nodes[name] in online}
+            free = {self.nodes[n]: n for n in unasked if self.nodes[n] not in self._busy.values()}
+            self._send(set(free), payload)
+            unasked -= set(free.values())
+            waiting = {node: name for node, name in (waiting | free).items() if node in online}
         return answers
 
     def _send(self, nodes: set[int], payload: Payload) -> None:
@@ -72,13 +86,17 @@ class _FlowerLink:
             self._busy |= dict(zip(self._grid.push_messages(messages), nodes, strict=True))
 
     def _receive(self) -> dict[int, Payload | None]:
+        """What has come since last time; None from a site that failed."""
         time.sleep(_POLL_SECONDS)
-        return {
-            self._busy.pop(reply.metadata.reply_to_message_id): None
-            if reply.has_error()
-            else _payload(reply)
-            for reply in (self._grid.pull_messages(list(self._busy)) if self._busy else [])
-        }
+        self._send(strangers := set(self._grid.get_node_ids()) - self._greeted, self._greeting)
+        self._greeted |= strangers
+        answers = {}
+        for reply in self._grid.pull_messages(list(self._busy)) if self._busy else []:
+            node = self._busy.pop(reply.metadata.reply_to_message_id)
+            answers[node] = answer = None if reply.has_error() else _payload(reply)
+            if answer and node not in self.nodes.values():
+                self._welcome(node, answer)
+        return answers
 
 
 @server.main()
@@ -91,9 +109,12 @@ def _serve(grid: Grid, context: Context) -> None:
         try:
             from .server import run_federation
 
-            with suppress(SystemExit):  # the step has said why
+            farewell = Request(action="leave")
+            try:
                 run_federation(order.spec, order.store, order.run, order.force, link)
-            link.ask(list(link.nodes), packed(Request(action="leave")), _FAREWELL_SECONDS)
+            except SystemExit:  # the step has said why
+                farewell.failed = True
+            link.ask(list(link.nodes), packed(farewell), _FAREWELL_SECONDS)
         except Exception:
             traceback.print_exc(file=events)
         emit("end", "")

@@ -37,6 +37,11 @@ publisher = "userfold"
 serverapp = "userfold_app:server"
 clientapp = "userfold_app:client"
 """
+_MODULE = f"""\
+from {__package__} import apps
+server = apps.server
+client = apps.client
+"""
 _CONNECTION = """\
 [superlink]
 default = "own"
@@ -115,7 +120,7 @@ def host_server(
 def _start_run(scratch: Path, port: int, check: Callable[[], None]) -> None:
     files = {
         "app/pyproject.toml": _APP,
-        "app/userfold_app.py": f"import {__package__}.apps as a\nserver = a.server\nclient = a.client\n",
+        "app/userfold_app.py": _MODULE,
         "flower/config.toml": _CONNECTION.format(port=port),
         "events": "",
     }
@@ -182,7 +187,7 @@ def host_site(
                     _explain(troubles.pop(), server)
                 if (scratch / "faults").exists():
                     time.sleep(_REPLY_SECONDS)
-                    raise InputError((scratch / "faults").read_text().strip())
+                    raise Failure((scratch / "faults").read_text().strip())
                 check()
             time.sleep(_REPLY_SECONDS)
 

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import ConfigDict
+
 from ...core.documents import Document
 from ...core.evaluation import TargetEvaluation
 from ...core.features import Layout
@@ -24,6 +26,7 @@ class Request(Document):
     train: Train | None = None
     number: int = 0
     rate: float = 0
+    failed: bool = False  # on leaving: the run did
 
 
 class Description(Document):
@@ -35,10 +38,13 @@ class Description(Document):
     dropped: dict[str, int]
     kinds: dict[str, Kind]
     types: dict[str, ColumnType]
+    readings: dict[str, str]  # decimal marks and date orders
     stats: dict[str, ColumnStats]
 
 
 class Figures(Document):
+    model_config = ConfigDict(ser_json_inf_nan="constants")  # a loss may diverge
+
     examples: int = 0
     values: dict[str, float] = {}
     totals: list[float] = []

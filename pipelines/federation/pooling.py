@@ -67,6 +67,8 @@ def _pool_scores(sites: Sequence[Scores], loss: str, per_user: bool) -> Scores:
     # A rival counts only if every site could score it.
     rivals = [who for who in sites[0].baselines if all(who in site.baselines for site in sites)]
     baselines = {who: means([site.baselines[who] for site in sites]) for who in rivals}
+    for found in (values, *baselines.values()):
+        _relate_to_all_rows(found, baselines["constant"])
     excess = {}
     for who in (who for who in sites[0].excess if all(who in site.excess for site in sites)):
         stakes = (
@@ -84,6 +86,15 @@ def _pool_scores(sites: Sequence[Scores], loss: str, per_user: bool) -> Scores:
         baselines=baselines,
         excess=excess,
     )
+
+
+def _relate_to_all_rows(values: dict[str, float], constant: dict[str, float]) -> None:
+    """A site where the target hardly varies would swamp a mean of these two."""
+    if "r2" in values and constant["rmse"]:
+        values["r2"] = 1 - (values["rmse"] / constant["rmse"]) ** 2
+    if "rce" in values and 0 < (rate := values["actual_rate"]) < 1:
+        entropy = -rate * np.log(rate) - (1 - rate) * np.log1p(-rate)
+        values["rce"] = float(100 * (1 - values["log_loss"] / entropy))
 
 
 def _around(value: float, estimates: Sequence[Estimate | None], weights: np.ndarray) -> Estimate:

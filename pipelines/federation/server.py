@@ -108,6 +108,7 @@ def _fit(spec: Spec, met: list[Description], sites: Sites, draft: Draft) -> None
         stats[name] = pool_stats([site.stats[name] for site in met], cap)
     users, rows = np.sum([site.sizes["train"] for site in met], 0).tolist()
     layout = fit_layout(spec, met[0].kinds, columns, stats, (users, rows), draft.warnings)
+    layout.readings = {name: text for site in met for name, text in site.readings.items()}
     if layout.has_derived_labels:
         answers = sites.gather(Request(action="total", layout=layout), Figures)
         if absent := set(sites.names) - answers.keys():
@@ -140,6 +141,7 @@ def _judge(step: Step, model: Output, sites: Sites, draft: Draft) -> Evaluation:
     incomparable = next(
         (f"at {n}, {of.incomparable}" for n, of in answers.items() if of.incomparable), ""
     )
+    draft.warnings.append("AUCs, F1 and calibration error are means over sites, by their rows.")
     evaluation = conclude(step, targets, incomparable, draft)
     if absent := sorted(set(sites.names) - answers.keys()):
         evaluation.verdict.reason += f" It was judged without {some(absent)}, which did not answer."

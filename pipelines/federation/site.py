@@ -11,7 +11,7 @@ from ...components.compute_stats.fitting import label_totals
 from ...components.compute_stats.summaries import summarise
 from ...core.bundle import Bundle
 from ...core.documents import Document
-from ...core.errors import InputError
+from ...core.errors import Failure, InputError
 from ...core.outputs import code_version
 from ...core.plugins import look_in
 from ...core.run_records import Run
@@ -20,6 +20,7 @@ from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
 from ...core.splits import Splits
 from ...core.store import Store, open_store
+from .discretion import discreet
 from .messages import DOCUMENT, Description, Figures, Judgement, Payload, Request, packed, terms_of
 
 if TYPE_CHECKING:
@@ -65,7 +66,8 @@ class Site(Document):
             dropped=summary["dropped"],
             kinds=kinds,
             types={name: columns[name].type for name in stats},
-            stats=stats,
+            readings={name: text for name in stats if (text := columns[name].reading)},
+            stats=discreet(stats, kinds, self.spec, self._splits),
         )
         return packed(description)
 
@@ -131,6 +133,8 @@ class Site(Document):
         return packed(Figures(examples=rows, values={"difference": difference}))
 
     def _leave(self, request: Request, payload: Payload) -> Payload:
+        if request.failed:
+            raise Failure("The server's run failed. Its log says why.")
         Path(self.scratch, "done").touch()
         return packed(Figures())
 

@@ -61,10 +61,15 @@ def background(command, log, environment=None):
 
 
 @contextmanager
-def minio_server(folder):
-    """Yields the variables that reach it."""
+def minio_server(folder, data=None, like=None):
+    """Yields the variables that reach it. With `like`, those of an earlier one."""
     address, password = f"127.0.0.1:{free_port()}", secrets.token_hex(12)
-    command = [program("minio"), "server", folder / "data", "--address", address, "--quiet"]
+    if like:
+        address, password = (
+            like["AWS_ENDPOINT_URL"].removeprefix("http://"),
+            like["AWS_SECRET_ACCESS_KEY"],
+        )
+    command = [program("minio"), "server", data or folder / "data", "--address", address, "--quiet"]
     command += ["--certs-dir", folder / "certs"]
     settings = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": password}
     settings |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")

@@ -28,12 +28,12 @@ class Update(NamedTuple):
 
 def weights_of(predictor: Predictor) -> Weights:
     """All that is exchanged. Preprocessing is fixed before the first round."""
-    state = predictor.network.state_dict().items()
-    return {name: value.clone() for name, value in state if value.is_floating_point()}
+    state = predictor.network.state_dict(prefix="network.") | {"prior": predictor.prior}
+    return {name: value.clone() for name, value in state.items() if value.is_floating_point()}
 
 
 def set_weights(predictor: Predictor, weights: Weights) -> None:
-    predictor.network.load_state_dict(weights, strict=False)
+    predictor.load_state_dict(weights, strict=False)
 
 
 class LocalSteps:

@@ -12,6 +12,7 @@ from ....core.metrics import pool_metric
 from ....core.plugins import build
 from ....core.progress import Bar
 from ....core.signals import on_stop_signals
+from ....core.spec.section import bytes_in
 from ....core.spec.train import Train
 from ..course import Training
 from ..learner import rate_at, section
@@ -54,13 +55,17 @@ class Federation:
             federated.aggregation, **federated.aggregation_options
         )
         self._aggregate: Any = own or average
-        self._weights = weights_of(training.predictor)
         if start := training.start:
-            self._weights = {
-                k: v.to(training.device) for k, v in section(start.tensors, "model").items()
-            }
+            set_weights(training.predictor, section(start.tensors, "model"))
             if kept := section(start.tensors, "aggregation"):
-                self._aggregate.load_state_dict(kept)
+                self._aggregate.load_state_dict({k: v.to(training.device) for k, v in kept.items()})
+        self._weights = weights_of(training.predictor)
+        self._size = sum(value.nbytes for value in self._weights.values())
+        if (count := len(self._choose(1))) * self._size > bytes_in(settings.memory):
+            raise InputError(
+                f"The updates of {count:,} clients take {count * self._size / 2**30:.2f} GiB. Set "
+                "train.federated.clients_per_round, or raise train.memory."
+            )
 
     def fit(self) -> None:
         training, progress, federated = self._training, self._training.progress, self._federated
@@ -84,7 +89,7 @@ class Federation:
                     raise Failure("Training was stopped. Its checkpoint is saved: run again.")
 
     def _play(self, number: int, rate: float) -> Round:
-        chosen, size = self._choose(number), sum(value.nbytes for value in self._weights.values())
+        chosen = self._choose(number)
         updates, seconds = self._clients.fit(chosen, self._weights, number, rate)
         loss = None
         if updates:
@@ -108,7 +113,7 @@ class Federation:
             reported=len(updates),
             loss=loss,
             seconds=seconds,
-            bytes=size * (len(chosen) + len(updates)),
+            bytes=self._size * (len(chosen) + len(updates)),
             ended=time.time(),
         )
 

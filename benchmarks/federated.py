@@ -1,0 +1,109 @@
+"""Flights with carriers as sites: the gap to central training, and rounds a second beside Flower.
+
+Flower's simulation runs our own client update, so that only the engines differ.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import time
+from functools import cache
+from pathlib import Path
+
+import torch
+from measuring import USERFOLD, measure
+from quality import write_job
+
+from userfold.components.train.federated.client import weights_of
+from userfold.components.train.federated.simulation import SimulatedClients
+from userfold.core.predictor import Predictor
+from userfold.core.run_records import Run
+from userfold.core.splits import Splits
+from userfold.core.store import open_store
+
+FLOWER_ROUNDS = 4
+
+
+@cache
+def clients_of(store: str, run_id: str) -> tuple[SimulatedClients, Predictor]:
+    run = Run(open_store(store), "flights", run_id)
+    predictor = Predictor.load(run.store, run.output("train").folder)
+    splits = Splits(run.store, run.output("split-by-user"))
+    return SimulatedClients(splits, predictor, run.snapshot.spec, torch.device("cpu")), predictor
+
+
+def flower_rounds_a_second(store: str, run_id: str) -> float:
+    os.environ |= {
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        [str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]
+    )
+    from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
+    from flwr.clientapp import ClientApp
+    from flwr.serverapp import Grid, ServerApp
+    from flwr.serverapp.strategy import FedAvg
+    from flwr.simulation import run_simulation
+
+    client, server, ends = ClientApp(), ServerApp(), []
+    clients, predictor = clients_of(store, run_id)
+    sites, first = len(clients.names), ArrayRecord(weights_of(predictor))
+
+    @client.train()
+    def fit(message: Message, context: Context) -> Message:
+        from federated import clients_of  # by name, so that each worker keeps its data loaded
+
+        own, _ = clients_of(store, run_id)
+        name, weights = own.names[context.node_config["partition-id"]], message.content["arrays"]
+        [update], _ = own.fit([name], weights.to_torch_state_dict(), 1, 0.004)
+        counts = MetricRecord({"num-examples": update.examples})
+        return Message(
+            RecordDict({"arrays": ArrayRecord(update.weights), "metrics": counts}), reply_to=message
+        )
+
+    @server.main()
+    def serve(grid: Grid, context: Context) -> None:
+        strategy = FedAvg(fraction_evaluate=0, min_train_nodes=sites, min_available_nodes=sites)
+        strategy.start(
+            grid, first, FLOWER_ROUNDS, evaluate_fn=lambda *_: ends.append(time.perf_counter())
+        )
+
+    backend = {
+        "client_resources": {"num_cpus": 1, "num_gpus": 0},
+        "init_args": {"include_dashboard": False, "_node_ip_address": "127.0.0.1"},
+    }
+    run_simulation(server, client, sites, backend_config=backend)
+    return (FLOWER_ROUNDS - 1) / (ends[-1] - ends[1])  # the first round loads the data
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
+    parser.add_argument("--set", action="append", default=[], help="for the federated run")
+    options = parser.parse_args()
+    spec, store = (
+        write_job("flights", options.folder),
+        options.folder.absolute() / "federated-store",
+    )
+    shutil.rmtree(store, ignore_errors=True)
+    federated = ["train.federated.site=carrier", *options.set]
+    for name, settings in (("central", []), ("federated", federated)):
+        flags = [f"--set={setting}" for setting in settings]
+        run = measure(USERFOLD, "run", spec, "--store", store, "--json", *flags)
+        result = json.loads(run.output)
+        auc = result["metrics"]["late"]["roc_auc"]["value"]
+        print(f"{name:<10} ROC AUC {auc:.4f} in {run.seconds:.0f} s", flush=True)
+    rounds = Run(open_store(store), "flights", result["run"]).output("train").summary["rounds"]
+    ours = (len(rounds) - 1) / (rounds[-1]["ended"] - rounds[0]["ended"])
+    print(
+        f"userfold   {ours:.3f} rounds a second over {len(rounds)}, with tests and checkpoints",
+        flush=True,
+    )
+    print(f"Flower     {flower_rounds_a_second(str(store), result['run']):.3f}, without them")
+
+
+if __name__ == "__main__":
+    main()

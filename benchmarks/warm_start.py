@@ -1,0 +1,46 @@
+"""The epochs that a warm start saves, when a quarter more rows have come."""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+from measuring import USERFOLD, measure
+from quality import write_job
+
+
+def train(spec: Path, store: Path, *settings: str) -> list[float]:
+    """The validation loss after each epoch."""
+    flags = [f"--set={setting}" for setting in settings]
+    run = json.loads(measure(USERFOLD, "run", spec, "--store", store, "--json", *flags).output)
+    record = json.loads(Path(run["artifacts"]["spec"]).with_name("train.json").read_text())
+    return [epoch["validation"]["loss"] for epoch in record["output"]["summary"]["history"]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
+    parser.add_argument("--tables", nargs="+", default=["InstEval", "nlswork", "rwm5yr"])
+    options = parser.parse_args()
+    print("table      start  epochs run  best  its loss  first within 0.5% of cold's best")
+    for name in options.tables:
+        spec, store = write_job(name, options.folder), options.folder / "warm-store"
+        earlier = spec.with_name("earlier.parquet").absolute()
+        pd.read_parquet(spec.with_suffix(".parquet")).sample(frac=0.8, random_state=0).to_parquet(
+            earlier, index=False
+        )
+        shutil.rmtree(store, ignore_errors=True)
+        train(spec, store, f"data.path={earlier}")
+        warm, cold = train(spec, store), train(spec, store, "train.warm_start=false")
+        for start, losses in (("cold", cold), ("warm", warm)):
+            best = min(losses)
+            near = next(
+                (n for n, loss in enumerate(losses, 1) if loss <= 1.005 * min(cold)), "never"
+            )
+            figures = f"{len(losses):10}{losses.index(best) + 1:6}{best:10.4f}"
+            print(f"{name:<11}{start:<7}{figures}  {near}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""A loopback proxy that spoils some of the requests that pass through it."""
+
+import re
+import socket
+import struct
+import threading
+from contextlib import contextmanager, suppress
+from itertools import count
+
+_REQUEST = re.compile(rb"(GET|PUT|POST|HEAD|DELETE) /\S* HTTP/1")
+_BUSY = b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+
+
+class Proxy:
+    """`fault` is `503`, `reset` or `stall`, and strikes one request in `every`."""
+
+    def __init__(self, upstream):
+        self.upstream, self.fault, self.every = upstream, None, 1
+        self.requests, self.struck = [], 0
+        self._numbers = count(1)
+
+    def _strikes(self, data):
+        if not _REQUEST.match(data):
+            return False
+        self.requests.append(data.split(b" HTTP/")[0].decode())
+        return self.fault and next(self._numbers) % self.every == 0
+
+    def serve(self, client):
+        with suppress(OSError), client, socket.create_connection(self.upstream) as server:
+            threading.Thread(target=_copy, args=(server, client), daemon=True).start()
+            while (data := client.recv(1 << 16)) and not self._strikes(data):
+                server.sendall(data)
+            server.shutdown(socket.SHUT_RDWR)
+            self.struck += bool(data)
+            if self.fault == "reset":
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                return
+            if self.fault == "503":
+                client.sendall(_BUSY)
+            while client.recv(1 << 16):  # until the client gives up
+                pass
+
+
+def _copy(source, target):
+    with suppress(OSError):
+        while data := source.recv(1 << 16):
+            target.sendall(data)
+
+
+@contextmanager
+def proxy_to(url):
+    """Yields the proxy and its URL."""
+    proxy = Proxy(("127.0.0.1", int(url.rpartition(":")[2])))
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                threading.Thread(
+                    target=proxy.serve, args=listener.accept()[:1], daemon=True
+                ).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield proxy, f"http://127.0.0.1:{listener.getsockname()[1]}"
+        listener.shutdown(socket.SHUT_RDWR)
