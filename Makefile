@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/userfold demo
 
 test: $(VENV)/.dev services
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 2 --dist loadfile $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

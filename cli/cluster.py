@@ -10,7 +10,7 @@ from ..core.errors import Failure, InputError
 from ..core.images import DEFAULT_IMAGE
 from ..core.locations import DEFAULT_CLUSTER_STORE, S3
 from ..core.spec import Spec, load_spec
-from .options import CaFile, Gpus, Host, Image, Namespace, Overrides, SpecFile, StoreUri
+from .options import CaFile, Force, Gpus, Host, Image, Namespace, Overrides, SpecFile, StoreUri
 
 if TYPE_CHECKING:
     from ..pipelines.kubeflow.connection import Kubeflow
@@ -89,7 +89,7 @@ def upload(
 def submit(
     spec: SpecFile,
     wait: Annotated[bool, Option("--wait", help="Exit as the run does.")] = False,
-    force: Annotated[bool, Option("--force", help="Redo steps whose output is stored.")] = False,
+    force: Force = False,
     image: Image = None,
     gpus: Gpus = None,
     store: StoreUri = DEFAULT_CLUSTER_STORE,

@@ -14,6 +14,7 @@ name: shop
 data: {path: weeks, user: user_id, time: visited_at}
 targets:
   - {column: purchased, task: binary}
+train: {epochs: 5, batch_size: 256}  # to keep the story short
 evaluate: {slices: [device]}
 """
 
@@ -25,7 +26,7 @@ def story(folder: Path) -> Iterator[tuple[str, Path]]:
         raise InputError(f"The story starts from nothing. Remove {folder}, or name another folder.")
     weeks.mkdir(parents=True)
     spec.write_text(_SPEC)
-    first, second, third = (visits(16_000, week=week) for week in range(3))
+    first, second, third = (visits(10_000, week=week) for week in range(3))
 
     first.drop(columns="discount").to_csv(weeks / "1.csv", index=False)
     yield "Week 1: the first data arrives.", spec

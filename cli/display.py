@@ -15,7 +15,7 @@ from ..core.wording import number
 from ..pipelines.result import RunResult
 
 if TYPE_CHECKING:
-    from ..core.registry import Registry, Version
+    from ..core.registry.versions import Registry, Version
     from ..pipelines.step_log import Listener
 
 _COLOURS = {"promoted": "green", "rejected": "red", "failed": "red"}
@@ -122,14 +122,3 @@ def print_version(registry: "Registry", version: "Version") -> None:
     for label, text in (*facts.items(), *inputs):
         console.print(f"{label:<12}{text}")
     console.print(_metrics_table(RunResult(run=version.run, metrics=version.metrics)))
-
-
-def print_table(rows: list[dict[str, object]]) -> None:
-    """A line a row, whatever the terminal's width, so that ids can be copied."""
-    lines = [
-        list(rows[0]),
-        *([" ".join(str(cell).split()) for cell in row.values()] for row in rows),
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -11,7 +11,7 @@ from typer import Option, Typer
 from ..core.errors import InputError
 from ..core.locations import DEFAULT_STORE, absolute
 from ..core.spec import Spec, load_spec
-from .options import AsJson, Overrides, SpecFile, StoreUri
+from .options import AsJson, Force, Overrides, SpecFile, StoreUri
 
 app = Typer(help="Train across sites that keep their own data.", no_args_is_help=True)
 
@@ -57,7 +57,7 @@ def server(
     wait: Annotated[float, Option(min=1, help="Seconds for the sites to join and split.")] = 3600,
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
-    force: Annotated[bool, Option("--force", help="Redo steps whose output is stored.")] = False,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline once, with the sites doing all that needs rows."""
@@ -67,8 +67,8 @@ def server(
     identity = (cert, key) if cert and key else None
     if (identity is None) != insecure:
         raise InputError("Give --cert and --key for TLS, or else --insecure.")
-    from ..pipelines.federation.hosting import host_server
     from ..pipelines.federation.orders import ServerOrder
+    from ..pipelines.federation.server_host import host_server
     from ..pipelines.step_log import new_run_id
     from .display import print_result, showing_progress
 
@@ -94,7 +94,7 @@ def client(
     job, token = _prepare(spec, overrides, insecure)
     _address(server)
     from ..core.tables.source import find_inputs
-    from ..pipelines.federation.hosting import host_site
+    from ..pipelines.federation.site_host import host_site
 
     find_inputs(job.data)  # a wrong path should not wait for the server
     print(f"{name} is waiting for {server}.", flush=True)

@@ -13,7 +13,7 @@ from ..core.errors import InputError
 from ..core.locations import DEFAULT_STORE, S3
 from ..core.plugins import look_in
 from ..core.spec import Spec, load_spec
-from .options import AsJson, Overrides, SpecFile, StoreUri
+from .options import AsJson, Force, Overrides, SpecFile, StoreUri
 
 if TYPE_CHECKING:
     from ..pipelines import RunResult
@@ -26,7 +26,7 @@ def run(
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
     until: Annotated[str | None, Option(metavar="STEP", help="Stop after this step.")] = None,
-    force: Annotated[bool, Option("--force", help="Redo steps whose output is stored.")] = False,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline: split, compute statistics, train, evaluate and export."""
@@ -60,8 +60,8 @@ def predict(
     overrides: Overrides = None,
 ) -> None:
     """Score rows with a trained model."""
-    from ..core.registry import find_bundle
-    from ..core.scoring import score_files
+    from ..core.registry.versions import find_bundle
+    from ..core.serving.scoring import score_files
 
     if any(not override.strip().startswith("data.") for override in overrides or []):
         raise InputError("The model is trained, so --set takes only data.* keys here.")
@@ -85,7 +85,7 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Write a commented spec for your data, with inferred types."""
-    from ..core.spec_draft import draft_spec
+    from ..core.spec.draft import draft_spec
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or choose another file with -o.")

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..core.errors import Failure
-from . import cluster, federate, history, local, schedule
+from . import cluster, federate, local, models, runs, schedule
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -16,9 +16,9 @@ app = typer.Typer(
 )
 for command in (local.demo, local.init, local.run, local.predict):
     app.command(rich_help_panel="On this machine")(command)
-app.add_typer(history.models, name="models", rich_help_panel="In the store")
-app.add_typer(history.runs, name="runs", rich_help_panel="In the store")
-app.command(rich_help_panel="In the store")(history.gc)
+app.add_typer(models.app, name="models", rich_help_panel="In the store")
+app.add_typer(runs.app, name="runs", rich_help_panel="In the store")
+app.command(rich_help_panel="In the store")(runs.gc)
 app.command("compile", rich_help_panel="On a cluster")(cluster.compile_spec)
 for command in (cluster.doctor, cluster.upload, cluster.submit):
     app.command(rich_help_panel="On a cluster")(command)

@@ -16,6 +16,9 @@ Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key of the spec, as in train.epochs=10."),
 ]
+Name = Annotated[str, Argument(metavar="NAME", help="The spec's name.")]
+AnyName = Annotated[str | None, Argument(metavar="[NAME]", help="By default, all in the store.")]
+Force = Annotated[bool, Option("--force", help="Redo steps whose output is stored.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 
 Image = Annotated[str | None, Option(help="The steps' image. Sets cluster.image.")]

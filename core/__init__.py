@@ -7,13 +7,18 @@ from .errors import InputError
 from .spec import Spec, load_spec
 
 if TYPE_CHECKING:
-    from .frames import Scorer, load_model
     from .models import Inputs, Shape
+    from .serving.frames import Scorer, load_model
 
 __all__ = ["InputError", "Inputs", "Scorer", "Shape", "Spec", "load_model", "load_spec"]
 
 # Only on demand, because these import torch or pandas.
-_HOMES = {"Inputs": "models", "Shape": "models", "Scorer": "frames", "load_model": "frames"}
+_HOMES = {
+    "Inputs": "models",
+    "Shape": "models",
+    "Scorer": "serving.frames",
+    "load_model": "serving.frames",
+}
 
 
 def __getattr__(name: str) -> Any:

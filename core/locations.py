@@ -18,6 +18,8 @@ def absolute(location: str | Path, folder: str | Path = ".") -> str:
     """The location in a form that means the same from any working directory."""
     location = str(location)
     if location.startswith(S3):
+        if not location.removeprefix(S3).strip("/"):
+            raise InputError(f"{location} names no bucket. Write it as s3://bucket/prefix.")
         return location.rstrip("/")
     if "://" in location:
         raise InputError(

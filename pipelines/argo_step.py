@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ..core.run_records import run_folder
-from ..core.runs import Handover
+from ..core.runs.records import run_folder
+from ..core.runs.step import Handover
 from . import graph
 
 

@@ -12,7 +12,7 @@ from ..components.export.component import export
 from ..components.snapshot.component import snapshot
 from ..components.split_by_user.component import plan_split, split_by_user, write_share
 from ..components.train.component import train
-from ..core.step_names import STEPS
+from ..core.runs.names import STEPS
 
 
 def add_steps(

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel, Field
 
 from ..core.errors import Failure
-from ..core.evaluation import EVALUATION, Estimate
+from ..core.evaluation.results import EVALUATION, Estimate
 
 if TYPE_CHECKING:
-    from ..core.run_records import Run
+    from ..core.runs.records import Run
 
 
 class StepResult(BaseModel):
@@ -33,7 +33,7 @@ class RunResult(BaseModel):
 
 
 def end_local_run(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
-    from ..core.run_records import Ending
+    from ..core.runs.records import Ending
 
     run = _open_run(location, name, run_id)
     if run.ending() is None:
@@ -45,7 +45,7 @@ def end_local_run(location: str, name: str, run_id: str, steps: Sequence[str]) -
 
 def _open_run(location: str, name: str, run_id: str) -> "Run":
     # These import pyarrow, which compiling does not need.
-    from ..core.run_records import Run
+    from ..core.runs.records import Run
     from ..core.store import open_store
 
     return Run(open_store(location), name, run_id)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core.errors import Failure, InputError
 from ..core.progress import EVENT_PREFIX
-from ..core.step_names import STEPS
+from ..core.runs.names import STEPS
 
 Listener = Callable[[dict[str, Any]], None]
 

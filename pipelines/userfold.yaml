@@ -343,7 +343,7 @@ deploymentSpec:
           Summarises training users alone, checks them, and says whether to train.\"\
           \"\"\n    from userfold.components.compute_stats.clearance import clear_for_training\n\
           \    from userfold.components.compute_stats.step import compute_stats\n\
-          \    from userfold.core.closing import write_report\n    from userfold.core.runs\
+          \    from userfold.core.runs.closing import write_report\n    from userfold.core.runs.step\
           \ import running\n\n    with running(\"compute-stats\", inputs, stats) as\
           \ step:\n        proceed = clear_for_training(step, compute_stats(step,\
           \ step.receive(splits)))\n        write_report(step, report)\n    return\
@@ -383,7 +383,7 @@ deploymentSpec:
           \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
           \    \"\"\"Scores test users, beside a constant predictor and the live model.\"\
           \"\"\n    from userfold.components.evaluate.logging import log_evaluation\n\
-          \    from userfold.components.evaluate.step import evaluate\n    from userfold.core.runs\
+          \    from userfold.components.evaluate.step import evaluate\n    from userfold.core.runs.step\
           \ import running\n\n    with running(\"evaluate\", inputs, evaluation) as\
           \ step:\n        found = evaluate(step, step.receive(splits), step.receive(model))\n\
           \        log_evaluation(found, metrics, curves)\n\n"
@@ -422,9 +422,9 @@ deploymentSpec:
           \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
           ) -> None:\n    \"\"\"Writes the ONNX bundle, checks it against torch, and\
           \ makes it live if it passed the gate.\"\"\"\n    from userfold.components.export.step\
-          \ import export\n    from userfold.core.closing import write_report\n  \
-          \  from userfold.core.runs import running\n\n    with running(\"export\"\
-          , inputs, bundle) as step:\n        ending = export(step, *map(step.receive,\
+          \ import export\n    from userfold.core.runs.closing import write_report\n\
+          \    from userfold.core.runs.step import running\n\n    with running(\"\
+          export\", inputs, bundle) as step:\n        ending = export(step, *map(step.receive,\
           \ (splits, stats, model, evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
           \ version=str(ending.version or \"\"))\n        write_report(step, report)\n\
           \n"
@@ -466,8 +466,8 @@ deploymentSpec:
           \    \"\"\"Validates the spec, freezes the list of input files and looks\
           \ up the live model.\"\"\"\n    from userfold.components.snapshot.request\
           \ import gpu_count, resolve_spec\n    from userfold.components.snapshot.step\
-          \ import take_snapshot\n    from userfold.core.runs import running\n\n \
-          \   with running(\"snapshot\", None, inputs) as step:\n        job = resolve_spec(spec,\
+          \ import take_snapshot\n    from userfold.core.runs.step import running\n\
+          \n    with running(\"snapshot\", None, inputs) as step:\n        job = resolve_spec(spec,\
           \ data_path, epochs, learning_rate, overrides)\n        # Decided here,\
           \ so that asking for no GPUs in the run form also frees the step of them.\n\
           \        placement = job.cluster.placement(gpu_count(gpus))\n        take_snapshot(step,\
@@ -505,11 +505,11 @@ deploymentSpec:
           \ *\n\ndef split_by_user(inputs: Input[Artifact], splits: Output[Dataset],\
           \ sizes: Output[Metrics]) -> None:\n    \"\"\"Sends all of each user's rows\
           \ to one of train, val and test.\"\"\"\n    from userfold.components.split_by_user.step\
-          \ import split_by_user\n    from userfold.core.runs import running\n\n \
-          \   with running(\"split-by-user\", inputs, splits) as step:\n        for\
-          \ split, counts in split_by_user(step).summary[\"splits\"].items():\n  \
-          \          sizes.log_metric(f\"{split}_users\", counts[\"users\"])\n   \
-          \         sizes.log_metric(f\"{split}_rows\", counts[\"rows\"])\n\n"
+          \ import split_by_user\n    from userfold.core.runs.step import running\n\
+          \n    with running(\"split-by-user\", inputs, splits) as step:\n       \
+          \ for split, counts in split_by_user(step).summary[\"splits\"].items():\n\
+          \            sizes.log_metric(f\"{split}_users\", counts[\"users\"])\n \
+          \           sizes.log_metric(f\"{split}_rows\", counts[\"rows\"])\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -545,7 +545,7 @@ deploymentSpec:
           \ Output[Artifact],\n    gpus: str = \"0\",\n    nodes: int = 1,\n    image:\
           \ str = \"\",\n) -> None:\n    \"\"\"Trains on training users, and stops\
           \ when validation users stop improving.\"\"\"\n    import json\n\n    from\
-          \ userfold.components.train.step import train, viewer\n    from userfold.core.runs\
+          \ userfold.components.train.step import train, viewer\n    from userfold.core.runs.step\
           \ import running, write_artifact\n\n    with running(\"train\", inputs,\
           \ model) as step:\n        output = train(step, *map(step.receive, (splits,\
           \ stats)), int(gpus), int(nodes), image)\n        write_artifact(mlpipeline_ui_metadata,\

@@ -33,6 +33,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that no worker is left alone with one at the end."""
+    longest = ("test_image", "test_faults", "test_federation", "test_data_parallel", "test_report")
+    items.sort(key=lambda item: item.path.stem not in longest)
+
+
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
     with minio_server(tmp_path_factory.mktemp("minio")) as environment:

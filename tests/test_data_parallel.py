@@ -13,14 +13,14 @@ from support.data import for_task
 from support.kubernetes import core
 from support.servers import background, wait_until
 
+from userfold.components.train.distributed.ranks import Ranks
+from userfold.components.train.distributed.train_job import manifest
 from userfold.components.train.feed import Feed, Position
-from userfold.components.train.ranks import Ranks
-from userfold.components.train.train_job import manifest
 from userfold.core import load_spec
-from userfold.core.features import Layout
+from userfold.core.features.layout import Layout
+from userfold.core.features.splits import Splits
 from userfold.core.images import CONTAINER_SECURITY, POD_SECURITY
-from userfold.core.runs import Step
-from userfold.core.splits import Splits
+from userfold.core.runs.step import Step
 from userfold.core.store import open_store
 
 TABLE = for_task("regression")
@@ -101,7 +101,8 @@ class Cluster:
         job = self.job
         arguments = [f"store={job.store}", f"run_id={job.result.run}", "nodes=2", "image=team/i:1"]
         arguments += ["inputs=snapshot", "splits=split-by-user", "stats=compute-stats"]
-        script = "import runpy, userfold.components.train.train_job as t; t.POLL_SECONDS = 0.3; "
+        script = "import runpy, userfold.components.train.distributed.train_job as t; "
+        script += "t.POLL_SECONDS = 0.3; "
         script += "runpy.run_module('userfold.pipelines.argo_step', run_name='__main__')"
         command = [sys.executable, "-c", script, "train", "job", *arguments]
         return self.stack.enter_context(background(command, job.folder / "step.log"))

@@ -10,8 +10,8 @@ from support.data import for_task
 from userfold.components.export import bundling
 from userfold.core import InputError, load_spec
 from userfold.core.errors import Failure
-from userfold.core.registry import find_bundle
-from userfold.core.scoring import score_files
+from userfold.core.registry.versions import find_bundle
+from userfold.core.serving.scoring import score_files
 from userfold.core.store import open_store
 
 

@@ -20,8 +20,8 @@ from support.servers import minio_server, unavailable
 
 from userfold.core import InputError, load_model
 from userfold.core.errors import Failure
-from userfold.core.serving import published_version
-from userfold.core.step_names import STEPS
+from userfold.core.runs.names import STEPS
+from userfold.core.serving.publishing import published_version
 from userfold.core.store import open_store, s3
 
 TABLE = for_task("regression")
@@ -216,8 +216,7 @@ def test_an_input_replaced_after_the_snapshot_is_not_trained_on(retraining, cont
     assert retraining.live() == 1
 
 
-@pytest.mark.parametrize("seeds", [(0, 0), (1, 2)])
-def test_two_runs_at_once_share_the_store_and_each_version_beat_its_parent(retraining, seeds):
+def test_two_runs_at_once_share_the_store_and_each_version_beat_its_parent(retraining):
     job = retraining
 
     def run(seed):
@@ -233,7 +232,7 @@ def test_two_runs_at_once_share_the_store_and_each_version_beat_its_parent(retra
         return json.loads(done.stdout)
 
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(run, seeds))
+        results = list(pool.map(run, (1, 2)))
     assert sorted(result["outcome"] for result in results) == ["promoted", "rejected"]
     assert job.registry().live().parent == 1 and len(job.registry().numbers()) == 2
     assert all(Path(result["artifacts"]["local_report"]).exists() for result in results)

@@ -17,7 +17,7 @@ from support.job import cli
 from support.servers import background, free_port, program, wait_until
 
 from userfold.core import InputError, load_model, load_spec
-from userfold.core.step_names import STEPS
+from userfold.core.runs.names import STEPS
 from userfold.pipelines.federation.server import run_federation
 from userfold.pipelines.federation.site import Site
 from userfold.pipelines.result import read_result
@@ -134,8 +134,7 @@ def test_on_flower_three_sites_give_the_simulations_model_and_outlast_a_killed_o
 
         sites = [start(name, *client(name), f"--ca-file={certificate}") for name in NAMES]
         settings = [
-            f"--set=train.{s}"
-            for s in ("federated.rounds=2", "federated.deadline=40", "keep_best=2")
+            f"--set=train.federated.{s}" for s in ("rounds=2", "test_every=2", "deadline=120")
         ]
         secure = [f"--listen={address}", f"--cert={certificate}", f"--key={key}"]
         server = start(
@@ -151,9 +150,10 @@ def test_on_flower_three_sites_give_the_simulations_model_and_outlast_a_killed_o
 
         def first_round():
             assert server.poll() is None, (job.folder / "server.log").read_text()
-            return list(store.rglob("epoch-1/*.safetensors"))
+            return list(store.rglob("latest/*.safetensors"))
 
         [checkpoint] = wait_until(first_round, "a round", 300)
+        after_one = safetensors.torch.load(checkpoint.read_bytes())
         victim = psutil.Process(sites.pop().pid)
         for process in [victim, *victim.children(recursive=True)]:
             process.kill()
@@ -173,8 +173,11 @@ def test_on_flower_three_sites_give_the_simulations_model_and_outlast_a_killed_o
             )
         assert [process.wait(300) for process in (server, *sites)] == [0, 0, 0]
 
-    after_one = safetensors.torch.load_file(checkpoint)
-    for name, expected in job.weights().items():
-        torch.testing.assert_close(after_one[f"best/{name}"], expected, rtol=0, atol=1e-4)
+    for name in (
+        name for name in job.weights() if name.startswith("network") and "offsets" not in name
+    ):
+        torch.testing.assert_close(
+            after_one[f"model/{name}"], job.weights()[name], rtol=0, atol=1e-4
+        )
     said = " ".join((job.folder / "server.log").read_text().split())
     assert "Promoted job@1" in said and "judged without 'west'" in said

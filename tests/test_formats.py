@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from userfold.core import InputError, load_spec
-from userfold.core.selection import check_plausible
+from userfold.core.features.selection import check_plausible
 from userfold.core.spec import parse_spec
 from userfold.core.spec.data import Data
 from userfold.core.tables import text as text_files
@@ -162,6 +162,11 @@ def test_blocks_never_cut_a_quoted_cell_or_lose_count_of_lines(tmp_path, monkeyp
     assert (len(rows), {row["note"] for row in rows}) == (400, {"two\nlines"})
     with pytest.raises(InputError, match="line 1203, column 'a'"):
         read(tmp_path, MANY + "2,x,1.5O\n")
+
+
+def test_half_an_emoji_in_json_stays_as_written(tmp_path):
+    rows = read(tmp_path, r'{"user": 1, "a\ud83d": "cut \ud83d", "b": "\ud83d\ude00"}')
+    assert rows == [{"user": 1, r"a\ud83d": r"cut \ud83d", "b": "\U0001f600"}]
 
 
 @given(

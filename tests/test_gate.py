@@ -9,7 +9,7 @@ from support.job import redone
 
 from userfold.core import InputError
 from userfold.core.errors import Failure
-from userfold.core.registry import find_bundle
+from userfold.core.registry.versions import find_bundle
 
 
 def test_a_first_model_must_beat_the_constant(job):

@@ -7,7 +7,7 @@ from support.data import for_task
 from support.job import cli
 
 from userfold.core import InputError, load_spec
-from userfold.core.samples import SampleInput
+from userfold.core.features.samples import SampleInput
 from userfold.core.spec import parse_spec
 from userfold.pipelines import compile_pipeline
 

@@ -20,12 +20,12 @@ from userfold.components.train import learner
 from userfold.components.train.feed import Feed, Position
 from userfold.components.train.loss import Loss
 from userfold.core import InputError, load_spec
-from userfold.core.features import Layout
+from userfold.core.features.layout import Layout
+from userfold.core.features.splits import Splits
 from userfold.core.models.defaults import with_defaults
-from userfold.core.predictor import Predictor
+from userfold.core.models.predictor import Predictor
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.spec.train import Train
-from userfold.core.splits import Splits
 from userfold.core.store import open_store
 from userfold.core.tables import columnar
 

@@ -5,7 +5,7 @@ from support.data import for_task
 
 from userfold.components.evaluate.measuring import scores
 from userfold.components.evaluate.predictions import Scored
-from userfold.core.metrics import Rows, measure_for, values_of
+from userfold.core.evaluation.metrics import Rows, measure_for, values_of
 
 RANDOM = np.random.default_rng(0)
 ROWS = 500

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support.job import Job
 
@@ -71,11 +71,13 @@ def test_test_users_values_change_no_statistic_or_weight(
 
 
 @pytest.mark.parametrize("name", [*TABLE_MODELS, *SEQUENCE_MODELS])
-@settings(max_examples=2)
+@settings(max_examples=2, phases=[Phase.generate])  # shrinking would train for minutes
 @given(SEEDS, CHAINS)
 def test_onnx_equals_torch_for_every_model_and_transform(tmp_path_factory, name, seed, chain):
     table, kinds = table_of(seed), Transform.__args__
-    table = table.assign(**dict.fromkeys(kinds, table.x))
+    # Logarithms of values near 1.4e9 differ only in their rounding, and export rightly refuses that.
+    centred = table.x - table.x.median()
+    table = table.assign(**dict.fromkeys(kinds, table.x) | {"signed_log": centred}, x=centred)
     # Scaled last, as any network needs of values near 1.4e9.
     each = {kind: [kind, "zscore"] for kind in kinds}
     features = {"transform": [*chain, "zscore"], "transforms": each}

@@ -9,9 +9,9 @@ from support.job import ROOT
 
 from userfold.components.export.bundling import compare_on_held_out
 from userfold.core import load_model
+from userfold.core.features.splits import Splits
 from userfold.core.report import render_report
-from userfold.core.run_records import Run
-from userfold.core.splits import Splits
+from userfold.core.runs.records import Run
 
 ARCHIVES = sorted((ROOT / "tests/stores").glob("*.tar.xz"))
 

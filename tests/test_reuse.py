@@ -8,7 +8,7 @@ import pytest
 from support.data import for_task
 from support.job import redone
 
-from userfold.core.registry import find_bundle
+from userfold.core.registry.versions import find_bundle
 
 EVERYTHING = ["split-by-user", "compute-stats", "train", "evaluate", "export"]
 

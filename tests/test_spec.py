@@ -75,6 +75,11 @@ def test_a_bad_override_is_quoted(override):
         parse_spec(BARE, [override])
 
 
+def test_a_uri_needs_a_bucket():
+    with pytest.raises(InputError, match="names no bucket"):
+        parse_spec(BARE, ["train.resume=s3://"])
+
+
 @given(st.lists(st.sampled_from([*"=.[]{}0,:'*& ", "train", "targets", "data", "path", "epochs"])))
 def test_any_override_applies_or_is_refused(pieces):
     try:

@@ -8,7 +8,7 @@ from support.data import for_task
 
 from userfold.components.compute_stats.labels import LabelSummary
 from userfold.components.compute_stats.numbers import NumberSummary
-from userfold.core.stats import LEVELS
+from userfold.core.features.stats import LEVELS
 
 
 def merged(pieces):

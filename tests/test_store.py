@@ -103,6 +103,7 @@ def test_unset_variables_are_named():
 
 
 def test_a_server_that_is_down_is_named(bucket, monkeypatch):
+    monkeypatch.setattr("userfold.core.store.s3._ATTEMPTS", 2)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     with pytest.raises(Failure, match=r"Cannot reach the store at http://127.0.0.1"):
         open_store(bucket).read("a")

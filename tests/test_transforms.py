@@ -5,9 +5,9 @@ import torch
 from support.data import for_task
 
 from userfold.core import InputError
-from userfold.core.calendar import calendar_parts
-from userfold.core.features import Layout
-from userfold.core.preprocess import Preprocess
+from userfold.core.features.calendar import calendar_parts
+from userfold.core.features.layout import Layout
+from userfold.core.models.preprocess import Preprocess
 
 
 def signed_log(x):

@@ -4,12 +4,12 @@ import pyarrow as pa
 import pytest
 from support.data import for_task, visits
 
-from userfold.components.train.warm_start import warm_started
-from userfold.core.examples import predict_table
-from userfold.core.features import Layout
-from userfold.core.predictor import Predictor
+from userfold.components.train.warm_start.weights import warm_started
+from userfold.core.features.layout import Layout
+from userfold.core.features.stats import Stats
+from userfold.core.models.examples import predict_table
+from userfold.core.models.predictor import Predictor
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
-from userfold.core.stats import Stats
 from userfold.core.store import open_store
 
 TARGETS = [

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from userfold.core import InputError
-from userfold.core.examples import Examples
-from userfold.core.features import FittedTarget, Layout, NumberFeature
+from userfold.core.features.layout import FittedTarget, Layout, NumberFeature
+from userfold.core.features.series import Windows
 from userfold.core.models import Inputs, Shape, build_network
-from userfold.core.preprocess import Preprocess
-from userfold.core.series import Windows
+from userfold.core.models.examples import Examples
+from userfold.core.models.preprocess import Preprocess
 from userfold.core.spec import parse_spec
 from userfold.core.spec.model import Model
 from userfold.core.tables import ordering

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.errors import some
-from ...core.evaluation import Change, Checked, Finding
-from ...core.features import Layout
+from ...core.evaluation.results import Change, Checked, Finding
+from ...core.features.layout import Layout
+from ...core.features.stats import ColumnStats, Stats
 from ...core.spec import Spec
-from ...core.stats import ColumnStats, Stats
 
 _LABELS_COMPARED = 50  # the rest are pooled, or chance alone would look like drift
 _LEAST_FRESH = 0.02

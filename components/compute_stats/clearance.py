@@ -1,16 +1,16 @@
 """The last stop before a GPU is asked for: ends the run if training would be wasted."""
 
-from ...core.closing import close_run
 from ...core.errors import InputError
-from ...core.evaluation import CHECKS, EVALUATION
-from ...core.features import LAYOUT, Layout
-from ...core.outputs import Output
+from ...core.evaluation.results import CHECKS, EVALUATION
+from ...core.features.layout import LAYOUT, Layout
+from ...core.features.stats import STATS, Stats
 from ...core.progress import emit
-from ...core.registry import Registry, Version
-from ...core.run_records import Ending, Precedent
-from ...core.runs import Step
-from ...core.serving import publish
-from ...core.stats import STATS, Stats
+from ...core.registry.versions import Registry, Version
+from ...core.runs.closing import close_run
+from ...core.runs.outputs import Output
+from ...core.runs.records import Ending, Precedent
+from ...core.runs.step import Step
+from ...core.serving.publishing import publish
 from .checks import check
 
 

@@ -14,8 +14,8 @@ def compute_stats(
     """Summarises training users alone, checks them, and says whether to train."""
     from userfold.components.compute_stats.clearance import clear_for_training
     from userfold.components.compute_stats.step import compute_stats
-    from userfold.core.closing import write_report
-    from userfold.core.runs import running
+    from userfold.core.runs.closing import write_report
+    from userfold.core.runs.step import running
 
     with running("compute-stats", inputs, stats) as step:
         proceed = clear_for_training(step, compute_stats(step, step.receive(splits)))
@@ -30,7 +30,7 @@ def summarise_share(
     """Summarises one pod's share of the training files."""
     from userfold.components.compute_stats.step import compute_share
     from userfold.core.parallel import Share
-    from userfold.core.runs import running
+    from userfold.core.runs.step import running
 
     with running("compute-stats", inputs, None) as step:
         compute_share(step, step.receive(splits), Share(int(share), int(shares)))

@@ -52,7 +52,7 @@ deploymentSpec:
           Summarises training users alone, checks them, and says whether to train.\"\
           \"\"\n    from userfold.components.compute_stats.clearance import clear_for_training\n\
           \    from userfold.components.compute_stats.step import compute_stats\n\
-          \    from userfold.core.closing import write_report\n    from userfold.core.runs\
+          \    from userfold.core.runs.closing import write_report\n    from userfold.core.runs.step\
           \ import running\n\n    with running(\"compute-stats\", inputs, stats) as\
           \ step:\n        proceed = clear_for_training(step, compute_stats(step,\
           \ step.receive(splits)))\n        write_report(step, report)\n    return\

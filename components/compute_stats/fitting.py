@@ -3,13 +3,13 @@
 import numpy as np
 
 from ...core.errors import InputError, nearest, some
-from ...core.features import FittedTarget, Layout, NumberFeature
+from ...core.features.layout import FittedTarget, Layout, NumberFeature
+from ...core.features.splits import Splits
+from ...core.features.stats import ColumnStats
+from ...core.features.transforms import Operation
 from ...core.spec.columns import Features, Target
-from ...core.splits import Splits
-from ...core.stats import ColumnStats
 from ...core.tables.cells import FLAGS
 from ...core.tables.columns import Column
-from ...core.transforms import Operation
 from .transforms import affine, fit_chain
 
 MAX_CLASSES = 10_000

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...core.stats import ColumnStats
+from ...core.features.stats import ColumnStats
 from ...core.tables.cells import Cells, as_labels
 from ...core.tables.counts import ValueCounts
 

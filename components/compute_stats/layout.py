@@ -1,10 +1,10 @@
 """The features and targets, fitted to the statistics."""
 
-from ...core.features import CategoryFeature, Layout
-from ...core.series import Windows
+from ...core.features.layout import CategoryFeature, Layout
+from ...core.features.series import Windows
+from ...core.features.stats import ColumnStats
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
-from ...core.stats import ColumnStats
 from ...core.tables.columns import Column
 from .fitting import (
     fit_binary,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.stats import LEVELS, ColumnStats
+from ...core.features.stats import LEVELS, ColumnStats
 
 _BLOCK = 1 << 15  # float64 values that stay in the processor's cache
 _POINTS = 1 << 13  # the size of the quantile sketch

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...core.features import LAYOUT
-from ...core.outputs import Draft, Output
+from ...core.features.layout import LAYOUT
+from ...core.features.samples import SampleInput
+from ...core.features.selection import select_features
+from ...core.features.series import Windows
+from ...core.features.splits import Splits
+from ...core.features.stats import STATS, Stats
 from ...core.parallel import Share
-from ...core.runs import Step
-from ...core.samples import SampleInput
-from ...core.selection import select_features
-from ...core.series import Windows
+from ...core.runs.outputs import Draft, Output
+from ...core.runs.step import Step
 from ...core.spec.data import Samples
-from ...core.splits import Splits
-from ...core.stats import STATS, Stats
 from .fitting import (
     label_totals,
     settle_labels,

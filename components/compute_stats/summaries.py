@@ -3,13 +3,13 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.outputs import Draft
+from ...core.features.splits import Splits
+from ...core.features.stats import ColumnStats
 from ...core.parallel import Share, in_threads
 from ...core.progress import Bar
+from ...core.runs.outputs import Draft
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
-from ...core.splits import Splits
-from ...core.stats import ColumnStats
 from ...core.tables.cells import as_numbers
 from .fitting import MAX_CLASSES
 from .labels import LabelSummary

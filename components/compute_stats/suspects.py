@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.features import CategoryFeature, FittedTarget, Layout
-from ...core.stats import ColumnStats
+from ...core.features.layout import CategoryFeature, FittedTarget, Layout
+from ...core.features.stats import ColumnStats
 from ...core.tables.cells import Cells
 
 ROWS_SAMPLED = 20_000

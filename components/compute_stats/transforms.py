@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.stats import LEVELS, ColumnStats
-from ...core.transforms import Operation, apply
+from ...core.features.stats import LEVELS, ColumnStats
+from ...core.features.transforms import Operation, apply
 
 _KNOT_STRIDE = 4  # of the 101 percentiles
 

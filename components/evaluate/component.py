@@ -18,7 +18,7 @@ def evaluate(
     """Scores test users, beside a constant predictor and the live model."""
     from userfold.components.evaluate.logging import log_evaluation
     from userfold.components.evaluate.step import evaluate
-    from userfold.core.runs import running
+    from userfold.core.runs.step import running
 
     with running("evaluate", inputs, evaluation) as step:
         found = evaluate(step, step.receive(splits), step.receive(model))

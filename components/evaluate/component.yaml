@@ -57,7 +57,7 @@ deploymentSpec:
           \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
           \    \"\"\"Scores test users, beside a constant predictor and the live model.\"\
           \"\"\n    from userfold.components.evaluate.logging import log_evaluation\n\
-          \    from userfold.components.evaluate.step import evaluate\n    from userfold.core.runs\
+          \    from userfold.components.evaluate.step import evaluate\n    from userfold.core.runs.step\
           \ import running\n\n    with running(\"evaluate\", inputs, evaluation) as\
           \ step:\n        found = evaluate(step, step.receive(splits), step.receive(model))\n\
           \        log_evaluation(found, metrics, curves)\n\n"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...core.evaluation import Curves
-from ...core.features import FittedTarget
-from ...core.metrics import Ranking
+from ...core.evaluation.metrics import Ranking
+from ...core.evaluation.results import Curves
+from ...core.features.layout import FittedTarget
 from ...core.spec.judging import Task
 
 MOST_CLASSES_SHOWN = 50

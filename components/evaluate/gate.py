@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...core.evaluation import Scores, TargetEvaluation, Verdict
+from ...core.evaluation.results import Scores, TargetEvaluation, Verdict
 from ...core.spec.judging import LOSSES, LOWER_IS_BETTER, Gate, metric_names
 
 FEW_USERS = 10

@@ -1,14 +1,14 @@
 """Judges the candidate on test users, whom no version of this model has trained on."""
 
-from ...core.bundle import Bundle
 from ...core.errors import InputError
-from ...core.evaluation import Evaluation, TargetEvaluation
-from ...core.outputs import Draft, Output
-from ...core.predictor import Predictor
-from ...core.registry import Registry
-from ...core.runs import Step
+from ...core.evaluation.results import Evaluation, TargetEvaluation
+from ...core.features.splits import FUTURE, Splits
+from ...core.models.predictor import Predictor
+from ...core.registry.versions import Registry
+from ...core.runs.outputs import Draft, Output
+from ...core.runs.step import Step
+from ...core.serving.bundle import Bundle
 from ...core.spec import Spec
-from ...core.splits import FUTURE, Splits
 from .gate import FEW_USERS, decide
 from .measuring import measure
 from .predictions import score_split

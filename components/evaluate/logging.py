@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...core.evaluation import Evaluation
+from ...core.evaluation.results import Evaluation
 
 
 def log_evaluation(evaluation: Evaluation, metrics: Any, curves: Any) -> None:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...core.evaluation import Scores, TargetEvaluation
-from ...core.features import FittedTarget
-from ...core.metrics import WHY_UNDEFINED, Rows, loss_for, measure_for, values_of
+from ...core.evaluation.metrics import WHY_UNDEFINED, Rows, loss_for, measure_for, values_of
+from ...core.evaluation.results import Scores, TargetEvaluation
+from ...core.features.layout import FittedTarget
 from ...core.spec.judging import LOSSES, METRICS, Task
 from .curves import MOST_CLASSES_SHOWN, confusion, curves
 from .predictions import Scored

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from ...core.features import FittedTarget
+from ...core.features.layout import FittedTarget
 from ...core.tables.cells import Cells
 
 

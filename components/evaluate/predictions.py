@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.bundle import Bundle
-from ...core.examples import predict_table
-from ...core.metrics import Rows
-from ...core.predictor import Predictor
+from ...core.evaluation.metrics import Rows
+from ...core.features.splits import Splits
+from ...core.models.examples import predict_table
+from ...core.models.predictor import Predictor
 from ...core.progress import Bar
+from ...core.serving.bundle import Bundle
 from ...core.spec import Spec
-from ...core.splits import Splits
 from ...core.tables.cells import Cells
 from .naive import naive_forecasts
 from .rival import check_spellings, counterpart, in_our_classes

@@ -4,8 +4,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ...core.evaluation import Estimate
-from ...core.metrics import Measure, Rows
+from ...core.evaluation.metrics import Measure, Rows
+from ...core.evaluation.results import Estimate
 
 _FEWEST_DRAWS, _MOST_DRAWS = 100, 1000
 _ROWS_TO_WEIGH = 30_000_000  # over all draws

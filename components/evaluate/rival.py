@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.errors import some
-from ...core.features import FittedTarget, Layout, NumberFeature
+from ...core.features.layout import FittedTarget, Layout, NumberFeature
 from ...core.tables.columns import Column
 
 

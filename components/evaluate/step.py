@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from ...core.evaluation import EVALUATION, Evaluation
-from ...core.outputs import Draft, Output
-from ...core.runs import Step
-from ...core.splits import Splits
+from ...core.evaluation.results import EVALUATION, Evaluation
+from ...core.features.splits import Splits
+from ...core.runs.outputs import Draft, Output
+from ...core.runs.step import Step
 
 
 def evaluate(step: Step, splits: Output, model: Output) -> Evaluation:

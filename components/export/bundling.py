@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from ...core.bundle import Bundle
 from ...core.errors import Failure
-from ...core.examples import predict_table
-from ...core.features import LAYOUT
-from ...core.outputs import Draft, Output
-from ...core.predictor import WEIGHTS, Predictor
-from ...core.runs import Step
+from ...core.features.layout import LAYOUT
+from ...core.features.splits import Splits
+from ...core.features.stats import STATS
+from ...core.models.examples import predict_table
+from ...core.models.predictor import WEIGHTS, Predictor
+from ...core.runs.outputs import Draft, Output
+from ...core.runs.step import Step
+from ...core.serving.bundle import Bundle
 from ...core.spec import dump_spec
-from ...core.splits import Splits
-from ...core.stats import STATS
 from ...core.store import Store
 from .graph import to_onnx
 

@@ -18,8 +18,8 @@ def export(
 ) -> None:
     """Writes the ONNX bundle, checks it against torch, and makes it live if it passed the gate."""
     from userfold.components.export.step import export
-    from userfold.core.closing import write_report
-    from userfold.core.runs import running
+    from userfold.core.runs.closing import write_report
+    from userfold.core.runs.step import running
 
     with running("export", inputs, bundle) as step:
         ending = export(step, *map(step.receive, (splits, stats, model, evaluation)))

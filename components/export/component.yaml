@@ -61,9 +61,9 @@ deploymentSpec:
           \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
           ) -> None:\n    \"\"\"Writes the ONNX bundle, checks it against torch, and\
           \ makes it live if it passed the gate.\"\"\"\n    from userfold.components.export.step\
-          \ import export\n    from userfold.core.closing import write_report\n  \
-          \  from userfold.core.runs import running\n\n    with running(\"export\"\
-          , inputs, bundle) as step:\n        ending = export(step, *map(step.receive,\
+          \ import export\n    from userfold.core.runs.closing import write_report\n\
+          \    from userfold.core.runs.step import running\n\n    with running(\"\
+          export\", inputs, bundle) as step:\n        ending = export(step, *map(step.receive,\
           \ (splits, stats, model, evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
           \ version=str(ending.version or \"\"))\n        write_report(step, report)\n\
           \n"

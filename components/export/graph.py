@@ -10,8 +10,7 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from ...core.bundle import Input, Prediction, Signature
-from ...core.features import (
+from ...core.features.layout import (
     FIRST_SLOT,
     MISSING_SLOT,
     UNKNOWN_SLOT,
@@ -19,7 +18,8 @@ from ...core.features import (
     Layout,
     NumberFeature,
 )
-from ...core.predictor import Predictor
+from ...core.models.predictor import Predictor
+from ...core.serving.bundle import Input, Prediction, Signature
 from ...core.tables.cells import MISSING
 
 # Pinned low, because older Triton servers refuse IR 10.

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from ...core.closing import close_run, write_report
 from ...core.errors import Failure
-from ...core.evaluation import EVALUATION, Evaluation
-from ...core.outputs import Draft, Output
-from ...core.registry import Registry, Version
-from ...core.run_records import Ending, Rejection, now, rejection_path
-from ...core.runs import Step
-from ...core.serving import publish
-from ...core.splits import Splits
+from ...core.evaluation.results import EVALUATION, Evaluation
+from ...core.features.splits import Splits
+from ...core.registry.versions import Registry, Version
+from ...core.runs.closing import close_run, write_report
+from ...core.runs.outputs import Draft, Output
+from ...core.runs.records import Ending, Rejection, now, rejection_path
+from ...core.runs.step import Step
+from ...core.serving.publishing import publish
 
 
 def export(step: Step, splits: Output, stats: Output, model: Output, evaluation: Output) -> Ending:

@@ -24,7 +24,7 @@ def snapshot(
     """Validates the spec, freezes the list of input files and looks up the live model."""
     from userfold.components.snapshot.request import gpu_count, resolve_spec
     from userfold.components.snapshot.step import take_snapshot
-    from userfold.core.runs import running
+    from userfold.core.runs.step import running
 
     with running("snapshot", None, inputs) as step:
         job = resolve_spec(spec, data_path, epochs, learning_rate, overrides)

@@ -75,8 +75,8 @@ deploymentSpec:
           \    \"\"\"Validates the spec, freezes the list of input files and looks\
           \ up the live model.\"\"\"\n    from userfold.components.snapshot.request\
           \ import gpu_count, resolve_spec\n    from userfold.components.snapshot.step\
-          \ import take_snapshot\n    from userfold.core.runs import running\n\n \
-          \   with running(\"snapshot\", None, inputs) as step:\n        job = resolve_spec(spec,\
+          \ import take_snapshot\n    from userfold.core.runs.step import running\n\
+          \n    with running(\"snapshot\", None, inputs) as step:\n        job = resolve_spec(spec,\
           \ data_path, epochs, learning_rate, overrides)\n        # Decided here,\
           \ so that asking for no GPUs in the run form also frees the step of them.\n\
           \        placement = job.cluster.placement(gpu_count(gpus))\n        take_snapshot(step,\

@@ -1,8 +1,8 @@
 """Whether this very job has been judged before, so that training would be wasted."""
 
-from ...core.outputs import is_whole
-from ...core.registry import Registry, Version
-from ...core.run_records import Precedent, Rejection, Run, rejection_path
+from ...core.registry.versions import Registry, Version
+from ...core.runs.outputs import is_whole
+from ...core.runs.records import Precedent, Rejection, Run, rejection_path
 
 
 def find_precedent(registry: Registry, live: Version | None, job: str) -> Precedent | None:

@@ -1,14 +1,14 @@
 """Freezes what a run depends on, and fails early on what can be known early."""
 
-from ...core.checkpoint_paths import find_checkpoint
 from ...core.documents import fingerprint
 from ...core.errors import InputError
-from ...core.outputs import code_version
 from ...core.plugins import look_in, source_version
 from ...core.progress import emit
-from ...core.registry import Registry
-from ...core.run_records import Snapshot, now
-from ...core.runs import Step
+from ...core.registry.versions import Registry
+from ...core.runs.checkpoint_paths import find_checkpoint
+from ...core.runs.outputs import code_version
+from ...core.runs.records import Snapshot, now
+from ...core.runs.step import Step
 from ...core.spec import Spec, dump_spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import open_store

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import Failure, InputError
+from ...core.features.splits import SPLITS
 from ...core.spec.data import Split
-from ...core.splits import SPLITS
 from ...core.store import Store
 
 _FORMAT = 1

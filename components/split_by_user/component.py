@@ -10,7 +10,7 @@ from ...core.images import COMPONENT_OPTIONS
 def split_by_user(inputs: Input[Artifact], splits: Output[Dataset], sizes: Output[Metrics]) -> None:
     """Sends all of each user's rows to one of train, val and test."""
     from userfold.components.split_by_user.step import split_by_user
-    from userfold.core.runs import running
+    from userfold.core.runs.step import running
 
     with running("split-by-user", inputs, splits) as step:
         for split, counts in split_by_user(step).summary["splits"].items():
@@ -22,7 +22,7 @@ def split_by_user(inputs: Input[Artifact], splits: Output[Dataset], sizes: Outpu
 def plan_split(inputs: Input[Artifact]) -> None:
     """Decides the columns' types and the users' splits, so that several pods can copy rows."""
     from userfold.components.split_by_user.step import plan_split
-    from userfold.core.runs import running
+    from userfold.core.runs.step import running
 
     with running("split-by-user", inputs, None) as step:
         plan_split(step)
@@ -33,7 +33,7 @@ def write_share(inputs: Input[Artifact], share: int, shares: int) -> None:
     """Copies one pod's share of the rows to their splits."""
     from userfold.components.split_by_user.step import write_share
     from userfold.core.parallel import Share
-    from userfold.core.runs import running
+    from userfold.core.runs.step import running
 
     with running("split-by-user", inputs, None) as step:
         write_share(step, Share(int(share), int(shares)))

@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 
 from ...core.documents import Document, fingerprint
 from ...core.errors import InputError
-from ...core.outputs import Draft
-from ...core.period import Period
-from ...core.runs import Step
-from ...core.selection import select_features
-from ...core.splits import FUTURE, SPLITS
+from ...core.features.period import Period
+from ...core.features.selection import select_features
+from ...core.features.splits import FUTURE, SPLITS
+from ...core.runs.outputs import Draft
+from ...core.runs.step import Step
 from ...core.tables.source import Source, Survey
 from .assignment import assign, require_ledger
 from .recency import find_period

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.errors import InputError
-from ...core.period import Period
+from ...core.features.period import Period
 from ...core.spec import Spec
 from ...core.spec.spans import length_of
 from ...core.tables.cells import as_ids, as_numbers

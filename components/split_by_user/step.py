@@ -5,12 +5,12 @@ from collections import Counter
 from typing import Any
 
 from ...core.errors import Unreachable
-from ...core.outputs import Draft, Output
+from ...core.features.series import Windows
+from ...core.features.splits import SplitColumns
 from ...core.parallel import Share
 from ...core.progress import emit
-from ...core.runs import Step
-from ...core.series import Windows
-from ...core.splits import SplitColumns
+from ...core.runs.outputs import Draft, Output
+from ...core.runs.step import Step
 from ...core.tables.files import check_unchanged
 from ...core.tables.source import Source
 from .plan import SCRATCH, Plan, load_plan, make_plan, save_plan

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import InputError
-from ...core.outputs import Draft
-from ...core.period import Period
+from ...core.features.period import Period
+from ...core.features.splits import SPLITS
+from ...core.runs.outputs import Draft
 from ...core.spec import Spec
 from ...core.spec.data import Data
-from ...core.splits import SPLITS
 from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
 from ...core.tables.counts import ValueCounts
 from ...core.tables.source import Source

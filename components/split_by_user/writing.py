@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.outputs import Draft
+from ...core.features.period import Period
+from ...core.features.series import Windows
+from ...core.features.splits import FUTURE, SPLITS
 from ...core.parallel import Share, in_threads
-from ...core.period import Period
 from ...core.progress import Bar
-from ...core.series import Windows
-from ...core.splits import FUTURE, SPLITS
+from ...core.runs.outputs import Draft
 from ...core.tables.ordering import Ordering, pack_users
 from ...core.tables.routing import Router, divide
 from ...core.tables.source import Source

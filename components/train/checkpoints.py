@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ...core.checkpoint_paths import CHECKPOINT, Pointer, pointer_path
 from ...core.documents import Damaged, Document
 from ...core.errors import InputError
-from ...core.features import Layout
+from ...core.features.layout import Layout
+from ...core.models.tensor_files import read_tensors, write_tensors
 from ...core.progress import emit
-from ...core.runs import Step
+from ...core.runs.checkpoint_paths import CHECKPOINT, Pointer, pointer_path
+from ...core.runs.step import Step
 from ...core.spec.model import Model
 from ...core.store import locate
 from ...core.tables.files import SourceFile
-from ...core.tensor_files import read_tensors, write_tensors
 from .progress import Progress
 
 

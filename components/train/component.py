@@ -21,7 +21,7 @@ def train(
     import json
 
     from userfold.components.train.step import train, viewer
-    from userfold.core.runs import running, write_artifact
+    from userfold.core.runs.step import running, write_artifact
 
     with running("train", inputs, model) as step:
         output = train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)

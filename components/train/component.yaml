@@ -66,7 +66,7 @@ deploymentSpec:
           \ Output[Artifact],\n    gpus: str = \"0\",\n    nodes: int = 1,\n    image:\
           \ str = \"\",\n) -> None:\n    \"\"\"Trains on training users, and stops\
           \ when validation users stop improving.\"\"\"\n    import json\n\n    from\
-          \ userfold.components.train.step import train, viewer\n    from userfold.core.runs\
+          \ userfold.components.train.step import train, viewer\n    from userfold.core.runs.step\
           \ import running, write_artifact\n\n    with running(\"train\", inputs,\
           \ model) as step:\n        output = train(step, *map(step.receive, (splits,\
           \ stats)), int(gpus), int(nodes), image)\n        write_artifact(mlpipeline_ui_metadata,\

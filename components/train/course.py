@@ -9,24 +9,24 @@ from torch import Tensor
 
 from ...core.documents import fingerprint
 from ...core.errors import InputError
-from ...core.features import LAYOUT, Layout
+from ...core.features.layout import LAYOUT, Layout
+from ...core.features.stats import STATS, Stats
 from ...core.models.defaults import with_defaults
-from ...core.outputs import Draft
-from ...core.predictor import WEIGHTS, Predictor
+from ...core.models.predictor import WEIGHTS, Predictor
 from ...core.progress import emit
-from ...core.runs import Step
-from ...core.stats import STATS, Stats
+from ...core.runs.outputs import Draft
+from ...core.runs.step import Step
 from .boards import EVENTS_FILE, event_file
 from .checkpoints import Checkpoint, Checkpoints, Header, read_named
 from .device import choose_device, prepare_process
+from .distributed.ranks import ALONE, Ranks
 from .feed import Position
 from .learner import section
 from .order import Order
-from .parent import choose_parent
 from .progress import Epoch, Progress
-from .ranks import ALONE, Ranks
 from .validation import Monitor
-from .warm_start import Misfit, from_live
+from .warm_start.parent import choose_parent
+from .warm_start.weights import Misfit, from_live
 
 
 class Training:

@@ -15,13 +15,13 @@ from itertools import count
 import numpy as np
 import torch
 
-from ...core.examples import Batch, Examples
-from ...core.features import Layout
+from ...core.features.layout import Layout
+from ...core.features.splits import Shard, Splits
+from ...core.models.examples import Batch, Examples
 from ...core.spec import Spec
 from ...core.spec.section import bytes_in
-from ...core.splits import Shard, Splits
+from .distributed.ranks import ALONE, Ranks
 from .loader import Loader, nothing_to_learn
-from .ranks import ALONE, Ranks
 
 _CPU = torch.device("cpu")
 _MOST_OUTPUTS = 20_000_000  # held during a validation, which matters with many classes

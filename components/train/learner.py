@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ...core.examples import Batch
-from ...core.features import Layout
+from ...core.features.layout import Layout
 from ...core.models.defaults import scarcity
-from ...core.predictor import Predictor
+from ...core.models.examples import Batch
+from ...core.models.predictor import Predictor
 from ...core.spec.train import Train
 from .device import choose_precision
+from .distributed.ranks import ALONE, Ranks
 from .loss import Loss
-from .ranks import ALONE, Ranks
 
 _STEPS_BETWEEN_AVERAGING = 4
 _AVERAGING_SPEED = 8  # the average reaches back over about the last eighth of the steps

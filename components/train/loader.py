@@ -4,13 +4,13 @@ import pyarrow as pa
 import torch
 
 from ...core.errors import InputError
-from ...core.examples import Examples
-from ...core.features import Layout
+from ...core.features.layout import Layout
+from ...core.features.splits import Shard, Splits
+from ...core.models.examples import Examples
+from ...core.models.preprocess import Preprocess
 from ...core.parallel import in_threads
-from ...core.preprocess import Preprocess
 from ...core.spec import Spec
 from ...core.spec.section import bytes_in
-from ...core.splits import Shard, Splits
 
 
 class Loader:

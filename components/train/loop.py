@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ...core.errors import Failure
-from ...core.examples import Examples
+from ...core.models.examples import Examples
 from ...core.progress import Bar
 from ...core.signals import on_stop_signals
 from ...core.spec.train import Train

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...core.errors import InputError
-from ...core.examples import Batch
+from ...core.models.examples import Batch
 from ...core.plugins import build
 from ...core.spec.columns import Target
 

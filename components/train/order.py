@@ -2,8 +2,8 @@
 
 from ...core.documents import Document
 from ...core.errors import Failure
-from ...core.outputs import Draft, Output, find_output
-from ...core.runs import Step
+from ...core.runs.outputs import Draft, Output, find_output
+from ...core.runs.step import Step
 
 ORDER = "train-order.json"
 

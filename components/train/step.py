@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 
-from ...core.outputs import Draft, Output
 from ...core.progress import emit
-from ...core.runs import Step
+from ...core.runs.outputs import Draft, Output
+from ...core.runs.step import Step
 from .order import Order, collect
-from .parent import choose_parent
+from .warm_start.parent import choose_parent
 
 
 def train(step: Step, splits: Output, stats: Output, gpus: int, nodes: int, image: str) -> Output:
     def make(draft: Draft) -> None:
         order = Order(splits=splits, stats=stats, key=draft.key, gpus=gpus)
         if nodes > 1:
-            from .train_job import train_on_nodes
+            from .distributed.train_job import train_on_nodes
 
             train_on_nodes(step, order, nodes, image)
             return collect(step, order, draft)
         from .device import count_processes
-        from .processes import Place, train_in_processes
+        from .distributed.processes import Place, train_in_processes
         from .training import train_model
 
         if (processes := count_processes(step.spec.train, gpus)) == 1:

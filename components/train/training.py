@@ -3,11 +3,12 @@
 import torch
 
 from ...core.documents import seed_from
-from ...core.outputs import Draft
-from ...core.runs import Step
+from ...core.features.splits import Splits
+from ...core.runs.outputs import Draft
+from ...core.runs.step import Step
 from ...core.spec import Spec
-from ...core.splits import Splits
 from .course import Training
+from .distributed.ranks import ALONE, Ranks
 from .federated.rounds import Federation
 from .federated.simulation import SimulatedClients
 from .feed import Feed
@@ -15,7 +16,6 @@ from .learner import Learner
 from .loop import Trainer
 from .loss import Loss
 from .order import Order
-from .ranks import ALONE, Ranks
 
 
 def train_model(step: Step, order: Order, draft: Draft, ranks: Ranks = ALONE) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from ...core.errors import InputError, nearest
-from ...core.examples import Examples, rows_at_once
-from ...core.metrics import Rows, measure_for, values_of
-from ...core.predictor import Predictor
+from ...core.evaluation.metrics import Rows, measure_for, values_of
+from ...core.models.examples import Examples, rows_at_once
+from ...core.models.predictor import Predictor
 from ...core.spec import Spec
 from ...core.spec.judging import LOWER_IS_BETTER, METRICS, metric_names
 from .loss import Loss

@@ -1,6 +1,6 @@
 """Sizes that suit the data and the device. They are stored with the weights."""
 
-from ..features import Layout
+from ..features.layout import Layout
 from ..spec.model import SEQUENCE_MODELS, Model
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..features import FIRST_SLOT
+from ..features.layout import FIRST_SLOT
 from .interface import Inputs, Shape
 
 

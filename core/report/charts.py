@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..evaluation import Estimate
+from ..evaluation.results import Estimate
 
 
 class Line(NamedTuple):

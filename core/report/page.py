@@ -5,10 +5,10 @@ from typing import Any
 
 import jinja2
 
-from ..evaluation import CHECKS, Checked, Curves, TargetEvaluation
-from ..run_records import Run
+from ..evaluation.results import CHECKS, Checked, Curves, TargetEvaluation
+from ..runs.names import STEPS
+from ..runs.records import Run
 from ..spec.judging import LOSSES, LOWER_IS_BETTER
-from ..step_names import STEPS
 from ..wording import METRIC_TITLES, VIEW_TITLES, number
 from .charts import Chart, Line, Spans
 

@@ -1,5 +1,1 @@
-"""Puts the live version where servers look."""
-
-from .publishing import publish, published_version
-
-__all__ = ["publish", "published_version"]
+"""Bundles: scoring with them, and putting the live one where servers look."""

@@ -6,7 +6,7 @@ from ..documents import Document
 from ..errors import Failure
 from ..images import kubernetes_name
 from ..locations import S3
-from ..registry import Registry
+from ..registry.versions import Registry
 from ..spec.serving import Serving
 from .kserve import manifest, point_service
 from .triton import write_repository

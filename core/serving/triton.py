@@ -1,7 +1,7 @@
 """A Triton model repository that holds one version."""
 
-from ..bundle import Bundle
 from ..store import Store
+from .bundle import Bundle
 
 _TYPES = {
     "tensor(double)": "TYPE_FP64",

@@ -49,12 +49,20 @@ class JsonLinesReader(Reader):
             record = _decode(line.strip().removesuffix(","))
             if not isinstance(record, dict):
                 raise ValueError("it holds a single value or a list")
-            return dict(_flatten(record, ""))
+            cells = dict(_flatten(record, ""))
+            if "\\ud" in line or "\\uD" in line:
+                return {_whole(key): cell and _whole(cell) for key, cell in cells.items()}
+            return cells
         except (ValueError, RecursionError, OverflowError) as error:
             raise InputError(
                 f"{self.uri}, line {number} is not one JSON object: {getattr(error, 'msg', error)}."
                 " Write each record whole on a line of its own."
             ) from None
+
+
+def _whole(text: str) -> str:
+    """Half of a pair, as a cut emoji leaves, cannot be UTF-8. It stays as it was written."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | None]]:

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from ...core.features.splits import Splits
+from ...core.features.stats import LEVELS, ColumnStats
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
-from ...core.splits import Splits
-from ...core.stats import LEVELS, ColumnStats
 from ...core.tables.cells import as_labels
 
 _VALUES_BETWEEN_QUANTILES = 10

@@ -5,13 +5,13 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 
 from ...core.documents import Document
-from ...core.evaluation import TargetEvaluation
-from ...core.features import Layout
+from ...core.evaluation.results import TargetEvaluation
+from ...core.features.layout import Layout
+from ...core.features.stats import ColumnStats
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.spec.model import Model
 from ...core.spec.train import Train
-from ...core.stats import ColumnStats
 from ...core.tables.columns import ColumnType
 
 #: A JSON document under DOCUMENT, and files by name: weights, or a bundle's.

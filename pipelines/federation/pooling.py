@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.evaluation import Estimate, Scores, TargetEvaluation
-from ...core.metrics import pool_metric
+from ...core.evaluation.metrics import pool_metric
+from ...core.evaluation.results import Estimate, Scores, TargetEvaluation
+from ...core.features.stats import LEVELS, ColumnStats
 from ...core.spec.judging import LOSSES
-from ...core.stats import LEVELS, ColumnStats
 
 
 def pool_stats(sites: Sequence[ColumnStats], cap: int) -> ColumnStats:

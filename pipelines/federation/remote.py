@@ -6,9 +6,9 @@ from typing import Protocol, TypeVar
 from ...components.train.federated.client import Update, Weights
 from ...core.documents import Document
 from ...core.errors import Failure
-from ...core.predictor import Predictor
+from ...core.models.predictor import Predictor
+from ...core.models.tensor_files import read_tensors, write_tensors
 from ...core.spec.train import Train
-from ...core.tensor_files import read_tensors, write_tensors
 from .messages import DOCUMENT, Figures, Payload, Request, packed
 
 D = TypeVar("D", bound=Document)

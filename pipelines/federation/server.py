@@ -17,15 +17,15 @@ from ...components.train.course import Training
 from ...components.train.federated.rounds import Federation
 from ...components.train.order import Order
 from ...components.train.step import produce_model
-from ...core.closing import write_report
 from ...core.errors import Failure, InputError, some
-from ...core.evaluation import Evaluation
-from ...core.features import LAYOUT
-from ...core.outputs import Draft, Output, code_version
-from ...core.registry import Registry
-from ...core.runs import Step, running
+from ...core.evaluation.results import Evaluation
+from ...core.features.layout import LAYOUT
+from ...core.features.stats import STATS, Stats
+from ...core.registry.versions import Registry
+from ...core.runs.closing import write_report
+from ...core.runs.outputs import Draft, Output, code_version
+from ...core.runs.step import Step, running
 from ...core.spec import Spec
-from ...core.stats import STATS, Stats
 from ...core.store import Store, open_store
 from ...core.tables.columns import Column
 from ...core.tables.files import SourceFile

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING
 
 from ...components.compute_stats.fitting import label_totals
 from ...components.compute_stats.summaries import summarise
-from ...core.bundle import Bundle
 from ...core.documents import Document
 from ...core.errors import Failure, InputError
-from ...core.outputs import code_version
+from ...core.features.selection import select_features
+from ...core.features.splits import Splits
 from ...core.plugins import look_in
-from ...core.run_records import Run
-from ...core.selection import select_features
+from ...core.runs.outputs import code_version
+from ...core.runs.records import Run
+from ...core.serving.bundle import Bundle
 from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
-from ...core.splits import Splits
 from ...core.store import Store, open_store
 from .discretion import discreet
 from .messages import DOCUMENT, Description, Figures, Judgement, Payload, Request, packed, terms_of
 
 if TYPE_CHECKING:
     from ...components.train.federated.client import Client
-    from ...core.examples import Examples
+    from ...core.models.examples import Examples
 
 # Each method imports what it needs, because most messages need neither torch nor kfp.
 
@@ -79,7 +79,7 @@ class Site(Document):
         from ...components.train.device import choose_device, prepare_process
         from ...components.train.federated.client import Client
         from ...components.train.loader import Loader
-        from ...core.predictor import Predictor
+        from ...core.models.predictor import Predictor
 
         assert request.layout and request.model and request.train
         own = self.spec.train.model_dump(include={"device", "memory"})
@@ -93,7 +93,7 @@ class Site(Document):
         return client, Loader(self._splits, request.layout, spec).whole(split, device)
 
     def _fit(self, request: Request, payload: Payload) -> Payload:
-        from ...core.tensor_files import read_tensors, write_tensors
+        from ...core.models.tensor_files import read_tensors, write_tensors
 
         client, examples = self._client(request, "train")
         weights, _ = read_tensors(payload["weights"], "The server's weights")
@@ -102,7 +102,7 @@ class Site(Document):
         return packed(figures, {"weights": write_tensors(update.weights, {})})
 
     def _test(self, request: Request, payload: Payload) -> Payload:
-        from ...core.tensor_files import read_tensors
+        from ...core.models.tensor_files import read_tensors
 
         client, examples = self._client(request, "val")
         weights, _ = read_tensors(payload["weights"], "The server's weights")
@@ -111,7 +111,7 @@ class Site(Document):
     def _judge(self, request: Request, payload: Payload) -> Payload:
         from ...components.evaluate.gate import FEW_USERS
         from ...components.evaluate.judging import score_targets
-        from ...core.predictor import Predictor
+        from ...core.models.predictor import Predictor
 
         with _unpacked(payload) as files:
             live = Bundle(files, "live") if files.list("live") else None

@@ -17,7 +17,7 @@ from support.job import Job
 from support.servers import minio_server
 
 from userfold.core import load_model
-from userfold.core.cleanup import Cleanup
+from userfold.core.registry.cleanup import Cleanup
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.store import open_store
 

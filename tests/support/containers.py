@@ -75,7 +75,7 @@ class Podman:
         return _run(*self.command, *arguments, env=os.environ | self.environment)
 
     def build(self, file, tag, base, context, *options):
-        isolated = ["--pull-never", "--isolation=chroot", "--network=host"]
+        isolated = ["--pull-never", "--isolation=chroot", "--network=host", "--layers=false"]
         naming = ["-f", file, "-t", tag, f"--build-arg=BASE_IMAGE={base}"]
         self("build", *isolated, *naming, *options, context)
 

@@ -16,9 +16,9 @@ import safetensors.torch
 import yaml
 
 from userfold.core import load_spec
-from userfold.core.registry import Registry, find_bundle
-from userfold.core.run_records import Run
-from userfold.core.scoring import score_files
+from userfold.core.registry.versions import Registry, find_bundle
+from userfold.core.runs.records import Run
+from userfold.core.serving.scoring import score_files
 from userfold.core.spec import dump_spec
 from userfold.core.store import locate, open_store
 from userfold.pipelines import graph

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ....core.documents import seed_from
-from ....core.examples import Batch, Examples
+from ....core.models.examples import Batch, Examples
+from ....core.models.predictor import Predictor
 from ....core.plugins import build
-from ....core.predictor import Predictor
 from ....core.spec import Spec
 from ..feed import usual_batch_size
 from ..learner import make_optimizer

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ....core.errors import Failure, InputError
-from ....core.metrics import pool_metric
+from ....core.evaluation.metrics import pool_metric
 from ....core.plugins import build
 from ....core.progress import Bar
 from ....core.signals import on_stop_signals

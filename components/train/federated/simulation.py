@@ -10,10 +10,10 @@ import torch
 
 from ....core.documents import seed_from
 from ....core.errors import InputError
-from ....core.examples import Examples
-from ....core.predictor import Predictor
+from ....core.features.splits import Splits
+from ....core.models.examples import Examples
+from ....core.models.predictor import Predictor
 from ....core.spec import Spec
-from ....core.splits import Splits
 from ....core.tables.cells import as_labels
 from ..loader import Loader
 from .client import Client, Update, Weights

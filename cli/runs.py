@@ -1,0 +1,88 @@
+"""`userfold runs`, and `userfold gc`, which clears up after them."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from ..core.errors import InputError, nearest
+from ..core.locations import DEFAULT_STORE
+from ..core.runs.names import STEPS
+from .listing import print_rows, registries
+from .options import AnyName, AsJson, StoreUri
+
+app = Typer(help="See what runs did, and why.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_runs(
+    name: AnyName = None, store: StoreUri = DEFAULT_STORE, as_json: AsJson = False
+) -> None:
+    """List the runs, the latest last."""
+    from ..core.runs.records import Run
+
+    rows = [
+        {"name": run.name, "run": run.id, "started": run.snapshot.started[:19]}
+        | dict(zip(("outcome", "reason"), run.state(), strict=True))
+        for registry in registries(name, store)
+        for run in Run.all_of(registry.store, registry.name)
+    ]
+    print_rows(rows, as_json, "There are no runs.")
+
+
+@app.command("show")
+def show_run(
+    run_id: Annotated[str, Argument(metavar="RUN", help="A run's id, or a name for its latest.")],
+    report: Annotated[Path | None, Option(metavar="FILE", help="Save its report here.")] = None,
+    store: StoreUri = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's outcome, metrics and outputs."""
+    from ..core.runs.records import REPORT, Run
+    from ..pipelines.result import read_result
+    from .display import print_result
+
+    known = {}
+    for registry in registries(None, store):
+        for run in Run.all_of(registry.store, registry.name):
+            known[run.id] = known[run.name] = run
+    if (run := known.get(run_id)) is None:
+        raise InputError(f"There is no run {run_id!r} in {store}. {nearest(run_id, known)}")
+    result = read_result(store, run.name, run.id, STEPS)
+    result = result.model_copy(update=dict(zip(("outcome", "reason"), run.state(), strict=True)))
+    if report:
+        if (page := run.store.read(run.path(REPORT))) is None:
+            raise InputError(f"{run.id} did not get as far as a report. {result.reason}")
+        report.write_bytes(page)
+        result.artifacts["local_report"] = str(report.absolute())
+    print_result(run.name, result, as_json)
+
+
+def gc(
+    name: AnyName = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    keep_runs: Annotated[int, Option(min=0, help="Ended runs whose outputs stay.")] = 2,
+    keep_versions: Annotated[
+        int | None, Option(min=1, help="Newest versions that stay. By default all.")
+    ] = None,
+    stale_days: Annotated[
+        float,
+        Option(
+            min=0, max=36_500, help="An unfinished run counts as dead after this long a silence."
+        ),
+    ] = 7,
+    store: StoreUri = DEFAULT_STORE,
+) -> None:
+    """Remove splits, checkpoints and versions that are no longer needed."""
+    from rich.filesize import decimal
+
+    from ..core.registry.cleanup import Cleanup
+
+    total = 0
+    for registry in registries(name, store):
+        cleanup = Cleanup(registry, keep_runs, keep_versions, timedelta(days=stale_days))
+        for folder, size in cleanup.collect(dry_run).items():
+            print(f"{decimal(size):>10}  {folder}")
+            total += size
+    print(f"{'Would free' if dry_run else 'Freed'} {decimal(total)}.")

@@ -1,0 +1,58 @@
+"""What each pod of a TrainJob runs. Kubeflow Trainer says where it stands, in PET_ variables."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from ....core.cluster_api import Objects
+from ....core.errors import Failure
+from ....core.progress import emit
+from ....core.runs.records import Fault
+from ....core.runs.step import Step, explaining_failure
+from ..order import ORDER, Order
+from .processes import Place, train_in_processes
+from .train_job import FAULT, TRAIN_JOBS, WATCHED, job_name
+
+
+def main(store: str, run_folder: str) -> None:
+    step, given = Step("train"), os.environ
+    with explaining_failure(step):
+        step.enter(store, run_folder)
+        address = f"tcp://{given['PET_MASTER_ADDR']}:{given['PET_MASTER_PORT']}"
+        place = Place(
+            processes=int(given["PET_NPROC_PER_NODE"]),
+            node=int(given["PET_NODE_RANK"]),
+            nodes=int(given["PET_NNODES"]),
+            rendezvous=given.get("USERFOLD_RENDEZVOUS", address),
+        )
+        if place.node == 0:
+            patience = float(given.get("USERFOLD_ORPHAN_SECONDS", 600))
+            threading.Thread(target=_end_if_orphaned, args=(step, patience), daemon=True).start()
+        try:
+            train_in_processes(step, step.store.load(step.run.path(ORDER), Order), place)
+        except Failure as error:
+            fault = Fault(step="train", message=str(error), status=error.exit_status)
+            step.store.swap(step.run.path(FAULT), None, fault.to_bytes())
+            raise
+
+
+def _end_if_orphaned(step: Step, patience: float) -> None:
+    """Kubeflow kills a cancelled step without warning, so it cannot delete this job."""
+    while True:
+        with suppress(Failure):
+            watched = datetime.fromisoformat(step.store.require(step.run.path(WATCHED)).decode())
+            if (datetime.now(UTC) - watched).total_seconds() > patience:
+                break
+        time.sleep(patience / 20)
+    emit("note", "The train step is gone, so this job ends itself.")
+    with suppress(Failure):
+        Objects(TRAIN_JOBS).delete(job_name(step))
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

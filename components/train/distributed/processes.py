@@ -1,0 +1,89 @@
+"""Starts a process for each GPU of this node, and ends them all if one fails."""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import distributed
+from torch.multiprocessing.spawn import ProcessException, start_processes
+
+from ....core.errors import Failure, InputError
+from ....core.parallel import cores
+from ....core.progress import silence
+from ....core.runs.outputs import Draft, make_output
+from ....core.runs.step import Step
+from ....core.signals import on_stop_signals
+from ..device import choose_device
+from ..order import Order, result_home
+from ..training import train_model
+from .ranks import Ranks
+
+
+class Place(NamedTuple):
+    """Of this node in the job."""
+
+    processes: int  # on each node
+    node: int = 0
+    nodes: int = 1
+    rendezvous: str | None = None
+
+
+def train_in_processes(step: Step, order: Order, place: Place) -> None:
+    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+        place = place._replace(rendezvous=place.rendezvous or f"file://{scratch}/rendezvous")
+        arguments = (step.store.root, step.run.folder, order.to_bytes(), place, scratch)
+        group: Any = start_processes(_work, arguments, place.processes, join=False)
+
+        def pass_on() -> None:
+            with suppress(ProcessLookupError):
+                os.kill(group.pids()[0], signal.SIGTERM)
+
+        try:
+            with on_stop_signals(pass_on):
+                while not group.join(grace_period=2):
+                    pass
+        except ProcessException as error:
+            # The first to fail knows why. The others only lost their peer.
+            for file in sorted(Path(scratch).glob("fault-*"), key=lambda f: f.stat().st_mtime_ns):
+                text, status = json.loads(file.read_text())
+                raise (InputError if status == InputError.exit_status else Failure)(text) from None
+            raise Failure(f"A training process died. Run again to resume. {error}") from None
+
+
+def _work(
+    local: int, store: str, run_folder: str, given: bytes, place: Place, scratch: str
+) -> None:
+    ranks = Ranks(place.node * place.processes + local, place.nodes * place.processes)
+    step, order = Step("train"), Order.from_bytes(given, "The order")
+    torch.set_num_threads(max(cores() // place.processes, 1))
+    if not ranks.leads:
+        silence()
+    try:
+        step.enter(store, run_folder)
+        on_gpu = choose_device(step.spec.train.device, order.gpus).type == "cuda"
+        if on_gpu:
+            torch.cuda.set_device(local)
+        if place.nodes == 1:  # nothing need listen beyond this machine
+            for library in ("GLOO", "NCCL"):
+                os.environ.setdefault(
+                    f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
+                )
+        distributed.init_process_group(
+            "nccl" if on_gpu else "gloo", place.rendezvous, rank=ranks.rank, world_size=ranks.size
+        )
+        home = result_home(step, order)
+        if ranks.leads:
+            make_output(step.store, home, lambda draft: train_model(step, order, draft, ranks))
+        else:
+            train_model(step, order, Draft(step.store, home), ranks)
+        distributed.destroy_process_group()
+    except (Failure, OSError) as error:
+        status = getattr(error, "exit_status", 1)
+        Path(scratch, f"fault-{local}").write_text(json.dumps([str(error), status]))
+        sys.exit(status)

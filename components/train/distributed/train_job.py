@@ -1,0 +1,149 @@
+"""Trains on several nodes through a Kubeflow Trainer TrainJob, and watches over it."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from ....core.cluster_api import Kind, Objects, own_owners
+from ....core.documents import fingerprint
+from ....core.errors import Failure, InputError
+from ....core.images import CONTAINER_SECURITY, POD_SECURITY, kubernetes_name
+from ....core.locations import SECRET_KEYS
+from ....core.progress import emit
+from ....core.runs.outputs import find_output
+from ....core.runs.records import Fault, now
+from ....core.runs.step import Step
+from ....core.signals import on_stop_signals
+from ..order import ORDER, Order, result_home
+
+TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs", "manifests/components/trainer")
+POLL_SECONDS = 10.0
+#: Rewritten at each poll, to tell the job that someone still waits for it.
+WATCHED = "train-job/watched"
+FAULT = "train-job/fault.json"  # the first node's to fail
+_BLIND_SECONDS = 300
+
+
+def job_name(step: Step) -> str:
+    """Short, because its pods' host names are built from it twice over."""
+    return f"uf-{kubernetes_name(step.spec.name)[:8]}-{fingerprint(step.run.folder)[:10]}"
+
+
+def train_on_nodes(step: Step, order: Order, nodes: int, image: str) -> None:
+    jobs, name = Objects(TRAIN_JOBS), job_name(step)
+    try:
+        if find_output(step.store, result_home(step, order)):
+            return
+        step.store.write(step.run.path(ORDER), order.to_bytes())
+        step.store.write(step.run.path(WATCHED), now().encode())
+        if jobs.get(name):
+            emit("note", f"attached to the TrainJob {name}")
+        else:
+            step.store.remove([step.run.path(FAULT)])
+            job = manifest(step, order.gpus, nodes, image)
+            job["metadata"]["ownerReferences"] = own_owners()  # it goes when the workflow does
+            jobs.create(job)
+            emit("note", f"submitted the TrainJob {name}")
+        _follow(step, jobs, name)
+    finally:
+        with suppress(Failure):  # the job then ends itself, or a retry attaches to it
+            jobs.delete(name)
+
+
+def _follow(step: Step, jobs: Objects, name: str) -> None:
+    stopping, told, seen = threading.Event(), "", time.monotonic()
+    with on_stop_signals(stopping.set):
+        while not stopping.wait(POLL_SECONDS if told else 0):
+            try:
+                step.store.write(step.run.path(WATCHED), now().encode())
+                job, fault = jobs.get(name), step.store.find(step.run.path(FAULT), Fault)
+            except Failure as error:  # a hiccup here is no reason to end healthy training
+                if time.monotonic() - seen > _BLIND_SECONDS:
+                    raise
+                emit("warning", told := str(error))
+                continue
+            if job is None:
+                raise Failure(f"The TrainJob {name} was deleted. Run again: training resumes.")
+            status, seen = job.get("status", {}), time.monotonic()
+            met = {c["type"]: c for c in status.get("conditions", []) if c["status"] == "True"}
+            if (text := _describe(status, met)) != told:
+                emit("note", told := text)
+            if "Complete" in met:
+                return
+            # Without waiting for the status: the runtime would restart a failed pod six times.
+            if fault or "Failed" in met:
+                kind = InputError if fault and fault.status == InputError.exit_status else Failure
+                cause = fault.message if fault else met["Failed"].get("message")
+                raise kind(f"The TrainJob {name} failed: {cause}")
+    raise Failure(f"Training was stopped, and the TrainJob {name} is deleted. Run again to resume.")
+
+
+def _describe(status: dict[str, Any], met: dict[str, Any]) -> str:
+    counts = [
+        f"{count} {state}"
+        for part in status.get("jobsStatus", [])
+        for state, count in part.items()
+        if count and state != "name"
+    ]
+    return f"TrainJob: {', '.join([*met, *counts]) or 'waiting for the Trainer controller'}"
+
+
+def manifest(step: Step, gpus: int, nodes: int, image: str) -> dict[str, Any]:
+    cluster = step.spec.cluster
+    selector, tolerations = cluster.placement(gpus)
+    resources = {"cpu": cluster.cpu, "memory": cluster.memory}
+    resources |= {cluster.gpu_resource: str(gpus)} if gpus else {}
+    scratch = {
+        "tmp": ("/tmp", {}),
+        "shm": ("/dev/shm", {"medium": "Memory", "sizeLimit": cluster.shared_memory}),
+    }
+    container = {
+        "name": "node",
+        "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in scratch.items()],
+        "securityContext": CONTAINER_SECURITY,
+    }
+    pod = {
+        "metadata": {
+            "labels": {"app.kubernetes.io/name": "userfold-node"},
+            "annotations": {"sidecar.istio.io/inject": "false"},  # it would outlive the training
+        },
+        "spec": {
+            "serviceAccountName": cluster.service_account or "userfold",
+            "securityContext": POD_SECURITY,
+            "nodeSelector": selector,
+            "tolerations": tolerations,
+            "volumes": [{"name": name, "emptyDir": kind} for name, (_, kind) in scratch.items()],
+            "containers": [container],
+        },
+    }
+    jobs = [{"name": "node", "template": {"spec": {"template": pod}}}]
+    return {
+        "apiVersion": f"{TRAIN_JOBS.group}/{TRAIN_JOBS.version}",
+        "kind": "TrainJob",
+        "metadata": {"name": job_name(step), "labels": {"app.kubernetes.io/part-of": "userfold"}},
+        "spec": {
+            "runtimeRef": {"name": cluster.runtime},
+            "trainer": {
+                "image": image,
+                "command": ["python3", "-m", "userfold.components.train.distributed.node"],
+                "args": [step.store.root, step.run.folder],
+                "numNodes": nodes,
+                "numProcPerNode": step.spec.train.processes or gpus or 1,
+                "resourcesPerNode": {"requests": resources, "limits": resources},
+                "env": [
+                    {
+                        "name": key,
+                        "valueFrom": {"secretKeyRef": {"name": cluster.secret, "key": key}},
+                    }
+                    for key in SECRET_KEYS
+                ],
+            },
+            "runtimePatches": [
+                {
+                    "manager": "userfold/train",
+                    "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}},
+                }
+            ],
+        },
+    }

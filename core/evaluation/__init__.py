@@ -1,0 +1,1 @@
+"""Metrics, and the documents that hold them."""

@@ -1,0 +1,1 @@
+"""From the splits' columns to what a model takes and predicts."""

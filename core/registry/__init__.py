@@ -1,0 +1,1 @@
+"""A model's versions, and cleaning up around them."""

@@ -1,0 +1,1 @@
+"""A run in the store: its steps, their outputs and its records."""

@@ -1,0 +1,167 @@
+"""A step at work: how it finds its run, reuses its output, and hands over to the next."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from ..documents import Document, fingerprint
+from ..errors import Failure, InputError, Unreachable
+from ..plugins import look_in
+from ..progress import emit
+from ..spec import Spec
+from ..store import Store, open_store
+from .outputs import Draft, Output, code_version, find_output, make_output
+from .records import Claim, Fault, Run, Snapshot, StepRecord, now
+
+
+class Artifact(Protocol):
+    """As much of a KFP artifact as steps need."""
+
+    @property
+    def path(self) -> str: ...
+
+
+def write_artifact(artifact: Artifact, content: bytes) -> None:
+    Path(artifact.path).parent.mkdir(parents=True, exist_ok=True)
+    Path(artifact.path).write_bytes(content)
+
+
+class Handover(Document):
+    """The content of a KFP artifact: where in the store to look."""
+
+    store: str
+    run_folder: str
+    step: str
+    uri: str = ""  # for whoever reads the artifact in the UI or in another pipeline
+
+    def put(self, artifact: Artifact) -> None:
+        write_artifact(artifact, self.to_bytes())
+
+
+class Step:
+    """One step of one run."""
+
+    store: Store
+    snapshot: Snapshot
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.cached = False
+        #: Recorded with the run, whether or not the output was reused.
+        self.result: dict[str, Any] = {}
+        self._output: Output | None = None
+        self._started = time.perf_counter()
+
+    @property
+    def spec(self) -> Spec:
+        return self.snapshot.spec
+
+    @property
+    def run(self) -> Run:
+        return Run(self.store, self.spec.name, self.snapshot.run)
+
+    def join(self, snapshot: Artifact) -> None:
+        handover = _read_handover(snapshot)
+        self.enter(handover.store, handover.run_folder)
+
+    def enter(self, store: str, run_folder: str) -> None:
+        self.store = open_store(store)
+        self.snapshot = self.store.load(f"{run_folder}/inputs.json", Snapshot)
+        if self.snapshot.code != code_version():
+            raise InputError(
+                f"{self.name} has other userfold code than the run's first step. Build all of "
+                "the run's images from one commit, and do not move their tags during a run."
+            )
+
+        look_in(self.spec.code)
+
+    def receive(self, artifact: Artifact) -> Output:
+        handover = _read_handover(artifact)
+        record = self.store.load(f"{handover.run_folder}/{handover.step}.json", StepRecord)
+        if record.output is None:
+            raise Failure(
+                f"{self.name} was given the artifact of {handover.step}, which has no data."
+            )
+        return record.output
+
+    def claim(self, key: str) -> None:
+        claim = Claim(step=self.name, key=key, at=now())
+        self.store.write(self.run.path(f"claims/{self.name}.json"), claim.to_bytes())
+
+    def look_for(self, depends_on: list[Any]) -> tuple[str, Output | None]:
+        """Where the output that these inputs lead to belongs, and that output if it will do."""
+        self.claim(key := fingerprint(code_version(), *depends_on))
+        home = f"{self.spec.name}/steps/{self.name}/{key}"
+        return home, None if self.snapshot.force else find_output(self.store, home)
+
+    def shared_draft(self, home: str) -> Draft:
+        """The same for all pods of this run, which each add their part."""
+        return Draft(self.store, home, attempt=fingerprint(self.snapshot.run)[:8])
+
+    def produce(self, depends_on: list[Any], make: Callable[[Draft], None]) -> Output:
+        """The stored output if it is whole, or else a new one."""
+        home, found = self.look_for(depends_on)
+        self.cached = found is not None
+        self._output = found or make_output(self.store, home, make)
+        for warning in self._output.warnings:
+            emit("warning", warning)
+        return self._output
+
+    def record(self) -> float:
+        seconds = round(time.perf_counter() - self._started, 3)
+        record = StepRecord(
+            seconds=seconds, cached=self.cached, output=self._output, result=self.result
+        )
+        self.store.write(f"{self.run.folder}/{self.name}.json", record.to_bytes())
+        return seconds
+
+    def hand_over(self, artifact: Artifact) -> None:
+        handover = Handover(
+            store=self.store.root,
+            run_folder=self.run.folder,
+            step=self.name,
+            uri=self.store.uri(self._output.folder if self._output else self.run.folder),
+        )
+        handover.put(artifact)
+
+    def done(self) -> None:
+        seconds = self.record()
+        how = "reused" if self.cached else f"{seconds:.1f} s"
+        emit("done", f"{self.name} ({how})", step=self.name, how=how, run=self.run.folder)
+
+
+def _read_handover(artifact: Artifact) -> Handover:
+    return Handover.from_bytes(Path(artifact.path).read_bytes(), artifact.path)
+
+
+@contextmanager
+def running(name: str, snapshot: Artifact | None, result: Artifact | None) -> Iterator[Step]:
+    """Runs a step's work and records it. A pod that does only a part has no result."""
+    step = Step(name)
+    emit("start", name, process=os.getpid())
+    with explaining_failure(step):
+        if snapshot is not None:
+            step.join(snapshot)
+        yield step
+        if result is not None:
+            step.hand_over(result)
+            step.done()
+
+
+@contextmanager
+def explaining_failure(step: Step) -> Iterator[None]:
+    """Turns a known failure into a message and an exit status."""
+    try:
+        yield
+    except (Failure, OSError) as error:
+        status = error.exit_status if isinstance(error, Failure) else 1
+        emit("error", str(error), status=status)
+        if hasattr(step, "snapshot") and not isinstance(error, Unreachable):
+            with suppress(Failure, OSError):
+                fault = Fault(step=step.name, message=str(error), status=status)
+                step.store.write(step.run.path("fault.json"), fault.to_bytes())
+        sys.exit(status)

@@ -1,0 +1,61 @@
+"""Starts and ends Flower's own programs, on loopback and with telemetry off."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ...core.errors import Failure
+from ...core.progress import EVENTS_VARIABLE
+from ...core.signals import on_stop_signals
+from .orders import ORDER_VARIABLE
+
+
+def flower_environment(scratch: Path) -> dict[str, str]:
+    return os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
+        "FLWR_HOME": str(scratch / "flower"),
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+        "NO_PROXY": ",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"])),
+        ORDER_VARIABLE: str(scratch / "order.json"),
+        EVENTS_VARIABLE: "1",
+    }
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running_flower(program: str, scratch: Path, *arguments: str) -> Iterator[Callable[[], None]]:
+    """Yields a check that fails once the program has ended, or we are told to stop."""
+    log, stopping = scratch / "flower.log", threading.Event()
+    command = [program, "--insecure", "--host=127.0.0.1", *arguments]
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, env=flower_environment(scratch)
+        )
+
+    def check() -> None:
+        time.sleep(0.1)
+        if stopping.is_set():
+            raise Failure("Stopped. Finished rounds are kept.")
+        if process.poll() is not None:
+            raise Failure(f"{program} ended early.\n{log.read_text()[-2000:]}")
+
+    try:
+        with on_stop_signals(stopping.set):
+            yield check
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        process.kill()
