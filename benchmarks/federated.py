@@ -1,18 +1,20 @@
 """Flights with carriers as sites: the gap to central training, and rounds a second beside Flower.
 
-Flower's simulation runs our own client update, so that only the engines differ.
+Flower's simulation runs our own client update, so that only the engines differ. It uses Ray,
+which listens on every interface: run this in a network namespace of its own.
 """
 
 import argparse
 import json
 import os
 import shutil
+import subprocess
 import time
 from functools import cache
 from pathlib import Path
 
 import torch
-from measuring import USERFOLD, measure
+from measuring import USERFOLD
 from quality import write_job
 
 from userfold.components.train.federated.client import weights_of
@@ -22,7 +24,7 @@ from userfold.core.models.predictor import Predictor
 from userfold.core.runs.records import Run
 from userfold.core.store import open_store
 
-FLOWER_ROUNDS = 4
+TIMED_ROUNDS = 4
 
 
 @cache
@@ -68,7 +70,7 @@ def flower_rounds_a_second(store: str, run_id: str) -> float:
     def serve(grid: Grid, context: Context) -> None:
         strategy = FedAvg(fraction_evaluate=0, min_train_nodes=sites, min_available_nodes=sites)
         strategy.start(
-            grid, first, FLOWER_ROUNDS, evaluate_fn=lambda *_: ends.append(time.perf_counter())
+            grid, first, TIMED_ROUNDS, evaluate_fn=lambda *_: ends.append(time.perf_counter())
         )
 
     backend = {
@@ -76,33 +78,44 @@ def flower_rounds_a_second(store: str, run_id: str) -> float:
         "init_args": {"include_dashboard": False, "_node_ip_address": "127.0.0.1"},
     }
     run_simulation(server, client, sites, backend_config=backend)
-    return (FLOWER_ROUNDS - 1) / (ends[-1] - ends[1])  # the first round loads the data
+    return (TIMED_ROUNDS - 1) / (ends[-1] - ends[1])  # the first round loads the data
 
 
 def main() -> None:
+    quality = ["federated.momentum=0.9", "federated.rounds=60", "federated.test_every=5"]
+    parts = {
+        "central": [],
+        "federated": ["federated.site=carrier", *quality],
+        "speed": [
+            "federated.site=carrier",
+            f"federated.rounds={TIMED_ROUNDS}",
+            "federated.test_every=9",
+        ],
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
-    parser.add_argument("--set", action="append", default=[], help="for the federated run")
+    parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     options = parser.parse_args()
     spec, store = (
         write_job("flights", options.folder),
         options.folder.absolute() / "federated-store",
     )
-    shutil.rmtree(store, ignore_errors=True)
-    federated = ["train.federated.site=carrier", *options.set]
-    for name, settings in (("central", []), ("federated", federated)):
-        flags = [f"--set={setting}" for setting in settings]
-        run = measure(USERFOLD, "run", spec, "--store", store, "--json", *flags)
-        result = json.loads(run.output)
-        auc = result["metrics"]["late"]["roc_auc"]["value"]
-        print(f"{name:<10} ROC AUC {auc:.4f} in {run.seconds:.0f} s", flush=True)
-    rounds = Run(open_store(store), "flights", result["run"]).output("train").summary["rounds"]
-    ours = (len(rounds) - 1) / (rounds[-1]["ended"] - rounds[0]["ended"])
-    print(
-        f"userfold   {ours:.3f} rounds a second over {len(rounds)}, with tests and checkpoints",
-        flush=True,
-    )
-    print(f"Flower     {flower_rounds_a_second(str(store), result['run']):.3f}, without them")
+    for name in options.parts:
+        shutil.rmtree(store, ignore_errors=True)
+        flags = [f"--set=train.{setting}" for setting in parts[name]]
+        command = [USERFOLD, "run", spec, "--store", store, "--json", *flags]
+        result = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        if name != "speed":
+            print(
+                f"{name:<10} ROC AUC {result['metrics']['late']['roc_auc']['value']:.4f}",
+                flush=True,
+            )
+            continue
+        rounds = Run(open_store(store), "flights", result["run"]).output("train").summary["rounds"]
+        print(
+            f"userfold   {(len(rounds) - 1) / (rounds[-1]['ended'] - rounds[0]['ended']):.3f} rounds a second"
+        )
+        print(f"Flower     {flower_rounds_a_second(str(store), result['run']):.3f} rounds a second")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import torch
 from support.data import for_task
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from userfold.components.train.federated.averaging import Average
 from userfold.components.train.federated.partitions import deal
 from userfold.components.train.federated.simulation import SimulatedClients
 from userfold.core import InputError
@@ -62,6 +63,16 @@ def test_clients_and_server_measure_the_same_loss(job):
         federate(job, site="site", test_on=place).run(until="train")
         losses.append([epoch["validation"]["loss"] for epoch in job.summary("train")["history"]])
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+def test_server_momentum_follows_nesterovs_method():
+    weights, average = torch.nn.Parameter(torch.ones(3)), Average(momentum=0.9)
+    optimizer, ours = torch.optim.SGD([weights], 1, 0.9, nesterov=True), {"w": torch.ones(3)}
+    for change in torch.arange(12.0).view(4, 3).sin():
+        ours = average(ours, [{"w": ours["w"] + 4 * change}, ours], [0.25, 0.75])
+        weights.grad = -change
+        optimizer.step()
+    torch.testing.assert_close(ours["w"], weights.detach())
 
 
 def test_fedprox_keeps_clients_near_the_server(job):

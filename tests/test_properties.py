@@ -75,7 +75,7 @@ def test_test_users_values_change_no_statistic_or_weight(
 @given(SEEDS, CHAINS)
 def test_onnx_equals_torch_for_every_model_and_transform(tmp_path_factory, name, seed, chain):
     table, kinds = table_of(seed), Transform.__args__
-    # Logarithms of values near 1.4e9 differ only in their rounding, and export rightly refuses that.
+    # Logarithms of values near 1.4e9 differ only in rounding, and export rightly refuses that.
     centred = table.x - table.x.median()
     table = table.assign(**dict.fromkeys(kinds, table.x) | {"signed_log": centred}, x=centred)
     # Scaled last, as any network needs of values near 1.4e9.

@@ -32,6 +32,9 @@ class Federated(Section):
     local_epochs: PositiveInt = Field(1, description="A client's passes over its rows in a round.")
     weighting: Literal["size", "equal"] = Field("size", description="Of clients, in the average.")
     proximal: float = Field(0.0, ge=0, description="FedProx's mu. With 0, this is FedAvg.")
+    momentum: float = Field(
+        0.0, ge=0, lt=1, description="Nesterov momentum on the server. Try 0.9 with unlike sites."
+    )
     test_every: PositiveInt = Field(1, description="The rounds between tests on validation users.")
     test_on: Literal["server", "clients"] = Field(
         "server", description="On pooled rows, or as a mean over clients. Real sites always test."
@@ -53,4 +56,6 @@ class Federated(Section):
             raise ValueError("`site` and `partition` both say who the clients are. Remove one.")
         if self.update and self.proximal:
             raise ValueError("`proximal` is part of the built-in update. Use update_options.")
+        if self.aggregation and self.momentum:
+            raise ValueError("`momentum` is part of the built-in average. Use aggregation_options.")
         return self

@@ -82,10 +82,10 @@ class Client:
         predictor, settings, losses = self._predictor.train(), self._settings, []
         set_weights(predictor, weights)
         torch.manual_seed(seed := seed_from(settings.seed, name, number))
-        random, size = (
-            np.random.default_rng(seed),
-            settings.batch_size or usual_batch_size(examples.count),
-        )
+        random = np.random.default_rng(seed)
+        # As in central training, unless that would leave a small client very few steps.
+        usual = min(usual_batch_size(predictor.layout.rows), max(examples.count // 8, 16))
+        size = settings.batch_size or usual
 
         def batches() -> Iterator[Batch]:
             for _ in range(self._federated.local_epochs):

@@ -17,6 +17,7 @@ from ....core.spec.train import Train
 from ..course import Training
 from ..learner import rate_at, section
 from ..progress import Round
+from .averaging import Average
 from .client import Update, Weights, set_weights, weights_of
 
 _MOST_EMPTY_ROUNDS = 20
@@ -36,15 +37,6 @@ class Clients(Protocol):
         ...
 
 
-def average(current: Weights, updates: list[Weights], shares: list[float]) -> Weights:
-    """Of the changes, so that what no client changed stays exactly as it is."""
-    pairs = list(zip(updates, shares, strict=True))
-    return {
-        name: value + sum((update[name] - value) * share for update, share in pairs)
-        for name, value in current.items()
-    }
-
-
 class Federation:
     def __init__(self, training: Training, clients: Clients, settings: Train) -> None:
         assert settings.federated
@@ -54,7 +46,7 @@ class Federation:
         own = federated.aggregation and build(
             federated.aggregation, **federated.aggregation_options
         )
-        self._aggregate: Any = own or average
+        self._aggregate: Any = own or Average(federated.momentum)
         if start := training.start:
             set_weights(training.predictor, section(start.tensors, "model"))
             if kept := section(start.tensors, "aggregation"):
