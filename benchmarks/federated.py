@@ -112,9 +112,8 @@ def main() -> None:
             )
             continue
         rounds = Run(open_store(store), "flights", result["run"]).output("train").summary["rounds"]
-        print(
-            f"userfold   {(len(rounds) - 1) / (rounds[-1]['ended'] - rounds[0]['ended']):.3f} rounds a second"
-        )
+        ours = (len(rounds) - 1) / (rounds[-1]["ended"] - rounds[0]["ended"])
+        print(f"userfold   {ours:.3f} rounds a second")
         print(f"Flower     {flower_rounds_a_second(str(store), result['run']):.3f} rounds a second")
 
 

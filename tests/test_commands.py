@@ -82,3 +82,9 @@ sys.exit("torch" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=job.folder).returncode == 0
     assert (job.folder / "pipeline.yaml").exists() and (job.folder / "out.csv").exists()
+
+
+def test_init_leaves_out_saved_row_numbers(tmp_path, command):
+    for_task("binary").rename_axis("rownames").to_csv(tmp_path / "r.csv")
+    command("init", tmp_path / "r.csv", "--user=user", "--target=y", "-o", tmp_path / "spec.yaml")
+    assert load_spec(tmp_path / "spec.yaml").features.numeric == ["x"]

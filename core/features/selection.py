@@ -84,6 +84,8 @@ def default_kind(column: Column) -> Kind:
 def unfit_by_default(column: Column) -> str | None:
     if column.type == "nested":
         return "it holds lists or records"
+    if column.name == "rownames":
+        return "it is R's saved row number"
     if column.name.startswith((UNNAMED, "Unnamed: ", "__index_level_")):
         return "it has no name, like a saved row number"
     return None

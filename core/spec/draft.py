@@ -44,7 +44,7 @@ def draft_spec(
     source.survey(ids=spec.data.user)
     sample = _sample(source)
     lines = [
-        "# Every key is described in docs/spec.md.",
+        "# Every key is described in userfold's docs/spec.md.",
         f"name: {_quoted(spec.name)}",
         *_data_section(spec, source, folder),
         "\ntargets:  # task: regression, binary or multiclass",
