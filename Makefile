@@ -5,13 +5,16 @@ PIP := $(BIN)/python -m pip --quiet install --constraint constraints.txt
 SERVICES := .services
 SERVERS := minio-server minio-client etcd kubernetes-server kubernetes-client
 
-.PHONY: demo test lint format services generated constraints
+.PHONY: demo test test-slow lint format services generated constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/userfold demo
 
 test: $(VENV)/.dev services
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
+
+test-slow:
+	$(MAKE) test ARGS="-m slow $(ARGS)"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

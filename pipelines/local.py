@@ -74,6 +74,7 @@ def _kfp_tamed(log: StepLog) -> Iterator[None]:
     try:
         with (
             redirect_stdout(log),
+            mock.patch("builtins.print", print),  # a loop's threads leave KFP's own in place
             on_stop_signals(log.stop),
             warnings.catch_warnings(action="ignore"),
             mock.patch.object(subprocess_task_handler, "replace_python_executable", _use_python),

@@ -64,6 +64,7 @@ def test_ranks_see_disjoint_examples(job, monkeypatch, memory):
     assert sum(map(len, seen)) == len(set.union(*seen)) > 0.7 * layout.rows
 
 
+@pytest.mark.slow
 def test_uneven_streamed_shards_stop_early_together(job):
     in_files(
         job, [1500, 40, 260], memory="20Ki", processes=2, epochs=200, patience=1, tolerance=0.05

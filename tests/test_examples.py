@@ -6,6 +6,7 @@ import sys
 
 import pandas as pd
 import pyarrow.parquet as pq
+import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -18,6 +19,7 @@ from userfold.core import load_spec
 from userfold.core.store import open_store
 
 
+@pytest.mark.slow
 def test_parkinsons_does_not_beat_a_constant_on_new_patients(public, tmp_path):
     data = public / "data/parkinsons/parkinsons_updrs.data"
     spec = ROOT / "examples/parkinsons.yaml"
@@ -30,6 +32,7 @@ def test_parkinsons_does_not_beat_a_constant_on_new_patients(public, tmp_path):
     assert pd.read_csv(tmp_path / "scores.csv").total_UPDRS_pred.count() == 5875
 
 
+@pytest.mark.slow
 def test_flights_on_minio_beat_a_linear_model(bucket, tmp_path):
     file, spec = tmp_path / "flights.parquet", ROOT / "examples/flights.yaml"
     subprocess.run([sys.executable, ROOT / "examples/prepare_flights.py", file], check=True)

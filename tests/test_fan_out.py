@@ -38,6 +38,7 @@ def test_the_real_graph_in_three_pods_equals_one(job):
     job.result = run_with_listener(spec, job.store, "compute-stats", False, started.append, pods=3)
     steps = [event["text"] for event in started if event["kind"] == "start"]
     assert (steps.count("split-by-user"), steps.count("compute-stats")) == (5, 4)
+    assert print.__module__ == "builtins"
     assert_as_one_pod(job)
 
 

@@ -110,6 +110,7 @@ def test_a_federation_needs_tls_and_a_token_unless_told_otherwise(job, command, 
     assert "--cert and --key" in command(*server, status=2)
 
 
+@pytest.mark.slow
 def test_on_flower_three_sites_give_the_simulations_model_and_outlast_a_killed_one(
     job, monkeypatch
 ):

@@ -29,6 +29,7 @@ def hostile(job):
     return job.write(table, targets=targets, evaluate={"slices": NAMES})
 
 
+@pytest.mark.slow
 def test_a_whole_run_writes_only_in_its_store(job, tmp_path):
     (work := tmp_path / "a/b/work").mkdir(parents=True)
     assert "Promoted job@1" in cli("run", hostile(job).spec_file, cwd=work).stdout

@@ -167,6 +167,7 @@ def test_training_cut_off_anywhere_ends_with_the_same_weights(
     assert taken == sorted(taken) and taken.count(0) == 1
 
 
+@pytest.mark.slow
 def test_real_signals_lose_nothing(job, tmp_path):
     settings = {"epochs": 4, "steps_per_epoch": 500, "checkpoint_seconds": 0.1}
     job.write(for_task("regression"), model=DROPOUT, train=settings)

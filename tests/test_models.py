@@ -172,6 +172,7 @@ def test_a_wrong_class_is_explained(job, own_code, override, message):
         job.write(for_task("regression")).run(override.replace("MINE", own_code))
 
 
+@pytest.mark.slow
 def test_the_image_example_with_its_objects_on_minio(bucket, tmp_path):
     subprocess.run([sys.executable, ROOT / "examples/prepare_scans.py", tmp_path], check=True)
     store = open_store(bucket)
