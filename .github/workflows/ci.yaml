@@ -19,4 +19,5 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: make lint
       - run: make test
+      - run: make test-slow
       - run: make demo
