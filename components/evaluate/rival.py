@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from ...core.errors import some
 from ...core.features.layout import FittedTarget, Layout, NumberFeature
+from ...core.features.selection import mixes_dates_and_numbers
 from ...core.tables.columns import Column
 
 
@@ -23,10 +24,7 @@ def check_comparable(live: Layout, ours: Layout, columns: dict[str, Column]) -> 
     for feature in live.features:
         wants_numbers = isinstance(feature, NumberFeature) and not feature.meanings
         column = columns[feature.column]
-        redated = {feature.source, column.type} in (
-            {"timestamp", "integer"},
-            {"timestamp", "number"},
-        )
+        redated = mixes_dates_and_numbers(feature.source, column.type)
         if column.type == "nested" or redated or (wants_numbers and column.not_number):
             raise Incomparable(f"{feature.column!r} has changed type")
     for target in ours.targets:

@@ -66,6 +66,10 @@ def pool_metric(name: str, values: Sequence[float], sizes: Sequence[float]) -> f
     return float(np.average(np.power(values, power), weights=sizes) ** (1 / power))
 
 
+def relative_cross_entropy(log_loss: np.ndarray | float, rate: np.ndarray | float) -> np.ndarray:
+    return 100 * (1 - log_loss / (-rate * np.log(rate) - (1 - rate) * np.log1p(-rate)))
+
+
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom > 0, bottom, np.nan)
 
@@ -175,13 +179,12 @@ def _binary(truth: np.ndarray, chance: np.ndarray, rows: Rows) -> Measure:
         rate = np.where(
             np.abs(mean["actual_rate"] - 0.5) < 0.5 - 1e-12, mean["actual_rate"], np.nan
         )
-        entropy = -rate * np.log(rate) - (1 - rate) * np.log1p(-rate)
         miscalibration = np.abs(counts @ gaps.reshape(len(sizes), -1)).sum(1)
         return {
             **areas(counts),
             "user_auc": _ratio(counts @ (np.nan_to_num(within) * mixed), counts @ mixed),
             "log_loss": mean["log_loss"],
-            "rce": 100 * (1 - mean["log_loss"] / entropy),
+            "rce": relative_cross_entropy(mean["log_loss"], rate),
             "calibration_error": _ratio(miscalibration, counts @ sizes),
             **mean,
         }

@@ -3,7 +3,7 @@
 from ..errors import InputError
 from ..spec import Spec
 from ..spec.columns import Kind
-from ..tables.columns import Column
+from ..tables.columns import Column, ColumnType
 from ..tables.reader import UNNAMED
 
 _KINDS: dict[str, Kind] = {"boolean": "binary", "flag": "binary", "text": "categorical"}
@@ -89,6 +89,10 @@ def unfit_by_default(column: Column) -> str | None:
     if column.name.startswith((UNNAMED, "Unnamed: ", "__index_level_")):
         return "it has no name, like a saved row number"
     return None
+
+
+def mixes_dates_and_numbers(first: ColumnType, second: ColumnType) -> bool:
+    return {first, second} in ({"timestamp", "integer"}, {"timestamp", "number"})
 
 
 def check_plausible(column: Column) -> None:

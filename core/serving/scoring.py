@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..errors import InputError, some
 from ..features.layout import FittedTarget, NumberFeature
-from ..features.selection import check_plausible, check_time, check_usable
+from ..features.selection import check_plausible, check_time, check_usable, mixes_dates_and_numbers
 from ..locations import absolute
 from ..spec.data import Data
 from ..store import open_store
@@ -118,7 +118,7 @@ def _open_source(bundle: Bundle, data: Data, destination: str) -> Source:
         check_usable(column, as_number=isinstance(feature, NumberFeature) and not feature.meanings)
         if feature.source in ("flag", "timestamp"):
             check_plausible(column)
-        if {feature.source, column.type} in ({"timestamp", "integer"}, {"timestamp", "number"}):
+        if mixes_dates_and_numbers(feature.source, column.type):
             raise InputError(
                 f"Column {column.name!r} was of type {feature.source} in training, and is of type "
                 f"{column.type} here. Write it as the training data did."

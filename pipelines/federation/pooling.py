@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.evaluation.metrics import pool_metric
+from ...core.evaluation.metrics import pool_metric, relative_cross_entropy
 from ...core.evaluation.results import Estimate, Scores, TargetEvaluation
 from ...core.features.stats import LEVELS, ColumnStats
 from ...core.spec.judging import LOSSES
@@ -93,8 +93,7 @@ def _relate_to_all_rows(values: dict[str, float], constant: dict[str, float]) ->
     if "r2" in values and constant["rmse"]:
         values["r2"] = 1 - (values["rmse"] / constant["rmse"]) ** 2
     if "rce" in values and 0 < (rate := values["actual_rate"]) < 1:
-        entropy = -rate * np.log(rate) - (1 - rate) * np.log1p(-rate)
-        values["rce"] = float(100 * (1 - values["log_loss"] / entropy))
+        values["rce"] = float(relative_cross_entropy(values["log_loss"], rate))
 
 
 def _around(value: float, estimates: Sequence[Estimate | None], weights: np.ndarray) -> Estimate:
