@@ -36,7 +36,8 @@ def test_regression(weights):
 
 @WEIGHTS
 def test_binary_with_tied_scores(weights):
-    chance = RANDOM.uniform(0.1, 0.9, ROWS).round(1)
+    # Each level holds over a tenth of the rows, so it has a calibration bin to itself.
+    chance = RANDOM.permutation(np.arange(ROWS) % 9 + 1) / 10
     truth = RANDOM.random(ROWS) < chance
     rate, sizes = np.average(truth, weights=weights), np.bincount(USERS, weights)
     loss, base = (
