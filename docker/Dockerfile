@@ -3,6 +3,12 @@
 #   docker build -f docker/Dockerfile --target cpu -t userfold:0.1.0-cpu \
 #       --build-arg PIP_EXTRA_INDEX_URL=<the CPU index on PyTorch's install page> .
 #
+# The cuda target has CUDA 13, which needs driver 580 or newer and a card no older than the T4.
+# For a V100, a P100 or an older driver, build it with CUDA 12.6:
+#   docker build -f docker/Dockerfile --target cuda -t userfold:0.1.0-cu126 \
+#       --build-arg CUDA_BUILD=cu126 \
+#       --build-arg PIP_EXTRA_INDEX_URL=<the CUDA 12.6 index on PyTorch's install page> .
+#
 # Any base with Python 3.11+ and venv will do. Torch's wheels bring CUDA, and the node its driver.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
@@ -26,7 +32,9 @@ FROM tools AS cuda-dependencies
 ARG PIP_EXTRA_INDEX_URL
 ARG PIP_FIND_LINKS
 ARG PIP_NO_INDEX=0
-RUN pip install -c constraints.txt -r requirements.txt
+ARG CUDA_BUILD
+RUN pip install -c constraints.txt -r requirements.txt \
+    "$(grep '^torch==' constraints.txt)${CUDA_BUILD:++$CUDA_BUILD}"
 
 FROM tools AS package
 ARG PIP_EXTRA_INDEX_URL
@@ -42,6 +50,8 @@ RUN pip install --no-deps --prefix /package .
 FROM ${BASE_IMAGE} AS runtime
 # Only /tmp is written to. USER is for libraries that ask for a name, which this uid lacks.
 ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=userfold PYTHONUNBUFFERED=1 PYTHONPATH=/opt/models
+# Torch would build some CUDA kernels on first use, and the image has no compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 WORKDIR /tmp
 USER 65532:65532
 CMD ["userfold", "--help"]
