@@ -16,8 +16,10 @@ from support.data import for_task
 from support.job import cli
 from support.servers import background, free_port, program, wait_until
 
+from userfold.components.train import course
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.runs.names import STEPS
+from userfold.pipelines.federation.remote import RemoteClients
 from userfold.pipelines.federation.server import run_federation
 from userfold.pipelines.federation.site import Site
 from userfold.pipelines.result import read_result
@@ -100,6 +102,24 @@ def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job)
         "summary"
     ]
     assert summary["warm_started"]
+
+
+def test_a_server_that_sees_a_gpu_resumes_its_momentum_on_one_device(job, monkeypatch):
+    """The meta device stands in for the GPU: its tensors refuse to mix with the CPU's."""
+    monkeypatch.setattr(course, "choose_device", lambda setting, gpus: torch.device("meta"))
+    prepare(job, TABLE.drop(columns="email"), momentum=0.5)
+    fit, played = RemoteClients.fit, []
+
+    def interrupted_once(self, chosen, weights, number, rate):
+        played.append(number)
+        if played == [1, 2]:
+            raise KeyboardInterrupt
+        return fit(self, chosen, weights, number, rate)
+
+    monkeypatch.setattr(RemoteClients, "fit", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        serve(job, ByHand(job), "first")
+    assert (serve(job, ByHand(job), "second").outcome, played) == ("promoted", [1, 2, 2])
 
 
 def test_a_federation_needs_tls_and_a_token_unless_told_otherwise(job, command, monkeypatch):

@@ -50,7 +50,9 @@ class Federation:
         if start := training.start:
             set_weights(training.predictor, section(start.tensors, "model"))
             if kept := section(start.tensors, "aggregation"):
-                self._aggregate.load_state_dict({k: v.to(training.device) for k, v in kept.items()})
+                # Not `training.device`: a server of real sites leaves its weights on the CPU.
+                device = training.predictor.prior.device
+                self._aggregate.load_state_dict({k: v.to(device) for k, v in kept.items()})
         self._weights = weights_of(training.predictor)
         self._size = sum(value.nbytes for value in self._weights.values())
         if (count := len(self._choose(1))) * self._size > bytes_in(settings.memory):
