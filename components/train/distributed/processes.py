@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,10 +20,14 @@ from ....core.progress import silence
 from ....core.runs.outputs import Draft, make_output
 from ....core.runs.step import Step
 from ....core.signals import on_stop_signals
-from ..device import choose_device
+from ..device import choose_device, count_processes
 from ..order import Order, result_home
 from ..training import train_model
 from .ranks import Ranks
+
+#: How long a rank waits for the others, at the rendezvous and in each collective. NCCL's own 10
+#: minutes are too few for a node that starts late, a long validation, or an outage of the store.
+GROUP_TIMEOUT = timedelta(hours=2)
 
 
 class Place(NamedTuple):
@@ -56,6 +61,25 @@ def train_in_processes(step: Step, order: Order, place: Place) -> None:
             raise Failure(f"A training process died. Run again to resume. {error}") from None
 
 
+def join_group(backend: str, place: Place, ranks: Ranks) -> None:
+    if place.nodes == 1:  # nothing need listen beyond this machine
+        for library in ("GLOO", "NCCL"):
+            os.environ.setdefault(
+                f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
+            )
+    try:
+        distributed.init_process_group(
+            backend, place.rendezvous, timeout=GROUP_TIMEOUT, rank=ranks.rank, world_size=ranks.size
+        )
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise Failure(
+            f"The {ranks.size} training processes did not meet at {place.rendezvous}. Check that "
+            f"every node starts within {GROUP_TIMEOUT / timedelta(hours=1):g} hours and can reach "
+            f"that address, then run again. Torch said: {cause}"
+        ) from None
+
+
 def _work(
     local: int, store: str, run_folder: str, given: bytes, place: Place, scratch: str
 ) -> None:
@@ -66,17 +90,11 @@ def _work(
         silence()
     try:
         step.enter(store, run_folder)
+        count_processes(step.spec.train, order.gpus)  # a TrainJob's node may have too few GPUs
         on_gpu = choose_device(step.spec.train.device, order.gpus).type == "cuda"
         if on_gpu:
             torch.cuda.set_device(local)
-        if place.nodes == 1:  # nothing need listen beyond this machine
-            for library in ("GLOO", "NCCL"):
-                os.environ.setdefault(
-                    f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
-                )
-        distributed.init_process_group(
-            "nccl" if on_gpu else "gloo", place.rendezvous, rank=ranks.rank, world_size=ranks.size
-        )
+        join_group("nccl" if on_gpu else "gloo", place, ranks)
         home = result_home(step, order)
         if ranks.leads:
             make_output(step.store, home, lambda draft: train_model(step, order, draft, ranks))
