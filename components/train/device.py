@@ -1,12 +1,17 @@
+"""Where training runs, and in how many processes."""
+
 import ctypes
+import os
 import platform
+import shutil
+import sys
 
 import torch
 
 from ...core.errors import InputError
 from ...core.parallel import cores
-from ...core.spec.model import Model
 from ...core.spec.train import Train
+from .cuda_support import explain_missing_gpu, require_supported_card
 
 
 def choose_device(setting: str, gpus_requested: int) -> torch.device:
@@ -16,12 +21,12 @@ def choose_device(setting: str, gpus_requested: int) -> torch.device:
             "GPUs, or set train.device: auto."
         )
     if setting != "cpu" and torch.cuda.is_available():
+        require_supported_card()
         return torch.device("cuda")
     if setting == "cuda" or gpus_requested:
-        cause = "no GPU is visible" if torch.version.cuda else "this build of torch has no CUDA"
         raise InputError(
-            f"A GPU was requested, but {cause}. Use the CUDA image on a node with a working "
-            "driver, or train on the CPU: request no GPUs and set train.device: auto."
+            f"A GPU was requested, but {explain_missing_gpu()} To train on the CPU, request no "
+            "GPUs and set train.device: auto."
         )
     return torch.device("cpu")
 
@@ -30,7 +35,7 @@ def count_processes(settings: Train, gpus_requested: int) -> int:
     if choose_device(settings.device, gpus_requested).type == "cpu":
         return settings.processes or 1
     visible = torch.cuda.device_count()
-    wanted = settings.processes or gpus_requested or (1 if settings.federated else visible)
+    wanted = settings.processes or gpus_requested or 1
     if wanted > visible or wanted < gpus_requested or (settings.federated and wanted > 1):
         raise InputError(
             f"The step requested {gpus_requested} GPU(s) and sees {visible}, for {wanted} "
@@ -50,16 +55,19 @@ def prepare_process() -> None:
         libc.mallopt(trim_threshold, 256 << 20)
 
 
-def choose_precision(
-    setting: str, device: torch.device, model: Model, batch_size: int
-) -> torch.dtype:
-    if setting == "fp16" and device.type == "cpu":
-        raise InputError("train.precision: fp16 needs a GPU. Use bf16, fp32 or auto.")
-    if setting != "auto":
-        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[setting]
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
-    # A rule rather than a timing, so that a seed always gives the same weights. Elsewhere the
-    # casts are not known to pay for themselves.
-    pays = model.name == "mlp" and batch_size >= 1024 and min(model.hidden or [0]) >= 128
-    return torch.bfloat16 if pays and torch.cpu._is_avx512_bf16_supported() else torch.float32
+def require_compilers(device: torch.device) -> None:
+    """Looks for them as torch.compile and Triton do, which would fail only at the first step."""
+    cpp_compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if not shutil.which(cpp_compiler):
+        raise InputError(
+            f"train.compile needs a C++ compiler, and {cpp_compiler} was not found. Install one "
+            "(for an image, see docker/Dockerfile.custom), name one in CXX, or set "
+            "train.compile: false."
+        )
+    c_compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if device.type == "cuda" and not any(map(shutil.which, c_compilers)):
+        raise InputError(
+            f"train.compile on a GPU needs a C compiler for Triton, and {c_compilers[0]} was not "
+            "found. Install one (for an image, see docker/Dockerfile.custom), name one in CC, or "
+            "set train.compile: false."
+        )

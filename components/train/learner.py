@@ -13,9 +13,9 @@ from ...core.models.defaults import scarcity
 from ...core.models.examples import Batch
 from ...core.models.predictor import Predictor
 from ...core.spec.train import Train
-from .device import choose_precision
 from .distributed.ranks import ALONE, Ranks
 from .loss import Loss
+from .precision import allow_tf32, choose_precision, keep_recurrent_layers_in_fp32, trains_with_tf32
 
 _STEPS_BETWEEN_AVERAGING = 4
 _AVERAGING_SPEED = 8  # the average reaches back over about the last eighth of the steps
@@ -61,7 +61,8 @@ class Learner:
         self.predictor, self.loss, self._settings = predictor, loss, settings
         self.device = predictor.prior.device
         self._weights = [weights for weights in predictor.parameters() if weights.requires_grad]
-        self._averaged = copy.deepcopy(predictor) if settings.average else predictor
+        # `to` packs a copied recurrent layer's weights into the one block that cuDNN wants.
+        self._averaged = copy.deepcopy(predictor).to(self.device) if settings.average else predictor
         self._averages = [
             weights for weights in self._averaged.parameters() if weights.requires_grad
         ]
@@ -69,6 +70,9 @@ class Learner:
         self.precision = choose_precision(
             settings.precision, self.device, predictor.model, batch_size
         )
+        self._tf32 = trains_with_tf32(settings.precision, self.device)
+        if self.precision != torch.float32:
+            keep_recurrent_layers_in_fp32(predictor)
         self._scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         objective: Any = _Objective(predictor, loss, self.precision)
         if ranks.size > 1:
@@ -85,6 +89,7 @@ class Learner:
         self.loss_sum = torch.zeros((), device=self.device)
 
     def step(self, batch: Batch, number: int, rate: float) -> None:
+        allow_tf32(self._tf32)  # validation turns it off
         self._optimizer.param_groups[0]["lr"] = rate
         loss = self._objective(batch)
         self._scaler.scale(loss).backward()
@@ -151,9 +156,10 @@ def make_optimizer(
     usual = 0.1 * scarcity(layout) if settings.optimizer == "adamw" else 0.0
     decay = usual if settings.weight_decay is None else settings.weight_decay
     shared: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": decay}
-    shared["fused"] = not weights[0].is_meta  # the tests' stand-in for a GPU has no fused kernels
     if settings.optimizer == "sgd":
+        # Not fused: if loss scaling skips the first step, fused SGD leaves its momentum unset.
         return torch.optim.SGD(weights, momentum=0.9, **shared)
+    shared["fused"] = not weights[0].is_meta  # the tests' stand-in for a GPU has no fused kernels
     return (torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam)(
         weights, **shared
     )

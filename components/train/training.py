@@ -8,6 +8,7 @@ from ...core.runs.outputs import Draft
 from ...core.runs.step import Step
 from ...core.spec import Spec
 from .course import Training
+from .device import require_compilers
 from .distributed.ranks import ALONE, Ranks
 from .federated.rounds import Federation
 from .federated.simulation import SimulatedClients
@@ -34,6 +35,8 @@ def train_model(step: Step, order: Order, draft: Draft, ranks: Ranks = ALONE) ->
 
 def _train_centrally(training: Training, splits: Splits, spec: Spec) -> dict[str, object]:
     device, ranks, start = training.device, training.ranks, training.start
+    if spec.train.compile:
+        require_compilers(device)
     feed = Feed(splits, training.predictor.layout, spec, device, ranks)
     settings = spec.train.model_copy(update={"epochs": feed.epochs})
     loss = Loss(spec.targets).to(device)

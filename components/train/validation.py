@@ -12,6 +12,7 @@ from ...core.models.predictor import Predictor
 from ...core.spec import Spec
 from ...core.spec.judging import LOWER_IS_BETTER, METRICS, metric_names
 from .loss import Loss
+from .precision import allow_tf32
 
 
 class Monitor:
@@ -38,6 +39,7 @@ class Monitor:
 @torch.no_grad()
 def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) -> dict[str, float]:
     """The loss, and each metric that is defined as `target/metric`."""
+    allow_tf32(False)  # as the exported model computes
     layout, device = predictor.layout, examples.labels.device
     total, labels, outputs = torch.zeros((), device=device), [], []
     last = (slice(None), -1) if predictor.shape.every_step else ...

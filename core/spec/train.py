@@ -64,12 +64,20 @@ class Train(Section):
         description="`auto` takes a GPU if one is visible, and insists if one was requested.",
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
-        "auto", description="Of training steps. Validation and export are always fp32."
+        "auto",
+        description="The precision of training steps. On a GPU, `auto` is fp32 with TF32 for "
+        "built-in models, and bf16 or fp16 for your own. Validation and export are always fp32, "
+        "without TF32.",
     )
     processes: PositiveInt | None = Field(
-        None, description="Data-parallel processes on a node. By default one, or one a GPU."
+        None,
+        description="Data-parallel processes on a node, each with a GPU if there are GPUs. By "
+        "default one, or one for each GPU that `cluster.gpus` requests.",
     )
-    compile: bool = Field(False, description="Use `torch.compile`, which needs a C++ compiler.")
+    compile: bool = Field(
+        False,
+        description="Use `torch.compile`, which needs a C++ compiler, and on a GPU a C one too.",
+    )
     memory: Bytes = Field("1.5Gi", description="For training data. Larger data is streamed.")
     federated: Federated | None = Field(None, description="Train in rounds, on clients' own rows.")
 

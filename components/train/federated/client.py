@@ -15,6 +15,7 @@ from ....core.spec import Spec
 from ..feed import usual_batch_size
 from ..learner import make_optimizer
 from ..loss import Loss
+from ..precision import allow_tf32, trains_with_tf32
 from ..validation import validate
 
 Weights = dict[str, Tensor]
@@ -81,6 +82,7 @@ class Client:
     ) -> Update:
         predictor, settings, losses = self._predictor.train(), self._settings, []
         set_weights(predictor, weights)
+        allow_tf32(trains_with_tf32(settings.precision, predictor.prior.device))
         torch.manual_seed(seed := seed_from(settings.seed, name, number))
         random = np.random.default_rng(seed)
         # As in central training, unless that would leave a small client very few steps.

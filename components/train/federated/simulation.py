@@ -28,7 +28,9 @@ class SimulatedClients:
     ) -> None:
         assert spec.train.federated
         self._splits, self._spec, self._federated = splits, spec, spec.train.federated
-        self._client = Client(copy.deepcopy(predictor.to(device)), spec)
+        predictor.to(device)  # the server averages where its clients train
+        # Moved again, which packs a copied recurrent layer's weights as cuDNN wants them.
+        self._client = Client(copy.deepcopy(predictor).to(device), spec)
         loader = Loader(splits, predictor.layout, spec)
         self._members = self._divide("train", loader.whole("train", device))
         self.names = list(self._members)
