@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --quiet install --constraint constraints.txt
 SERVICES := .services
 SERVERS := minio-server minio-client etcd kubernetes-server kubernetes-client
 
-.PHONY: demo test test-slow lint format services generated constraints
+.PHONY: demo test test-slow test-gpu lint format services generated constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/userfold demo
@@ -15,6 +15,11 @@ test: $(VENV)/.dev services
 
 test-slow:
 	$(MAKE) test ARGS="-m slow $(ARGS)"
+
+# For a machine with an NVIDIA GPU. Without one it fails, and says why.
+test-gpu: $(VENV)/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" pytest --require-gpu -m cuda $(ARGS)
+	$(BIN)/python benchmarks/training.py --device cuda
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

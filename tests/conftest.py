@@ -2,13 +2,18 @@ import os
 import uuid
 from pathlib import Path
 
+import userfold.components.train  # noqa: F401 (it configures torch, so it must be imported first)
+
+# isort: split
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 from support.job import Job
 from support.kubernetes import GPU, control_plane
 from support.servers import minio_server
 
 from userfold.cli.main import main
+from userfold.components.train.cuda_support import explain_missing_gpu
 from userfold.core.store import open_store
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -31,6 +36,20 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail if no GPU is visible")
+
+
+def pytest_configure(config):
+    if config.getoption("--require-gpu") and not torch.cuda.is_available():
+        raise pytest.UsageError(f"These tests need a GPU, but {explain_missing_gpu()}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no GPU is visible; `make test-gpu` runs this on a machine with one")
 
 
 def pytest_collection_modifyitems(items):

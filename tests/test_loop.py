@@ -236,17 +236,6 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(job, name):
     assert taught.loss_sum.is_meta
 
 
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU is visible")
-@pytest.mark.parametrize("setting", ["precision=auto", "precision=fp16", "compile=true"])
-@pytest.mark.parametrize("name", ["tabm", "gru"])
-def test_on_a_gpu(job, name, setting):
-    window = {"window": {"length": 2}} if name == "gru" else {}
-    job.write(for_task("regression"), model={"name": name}, **window)
-    assert job.run(f"train.{setting}", gpus="1").metrics["y"]["r2"].value > 0.8
-    assert job.summary("train")["device"] == "cuda"
-
-
 def test_a_run_that_stopped_early_can_be_trained_on(job):
     first = job.write(for_task("regression"), train={"patience": 1, "tolerance": 9}).run()
     assert job.summary("train")["epochs"] == 2

@@ -64,12 +64,3 @@ def test_a_requested_gpu_must_be_there(job, device, gpus):
 def test_a_requested_gpu_is_not_left_idle(job):
     with pytest.raises(InputError, match=r"train.device is cpu"):
         job.write(for_task("regression")).run("train.device=cpu", gpus="1")
-
-
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU is visible")
-@pytest.mark.parametrize("task", GOOD)
-def test_training_on_a_gpu(job, task):
-    result = job.write(for_task(task), task).run(gpus="1")
-    assert job.summary("train")["device"] == "cuda"
-    assert result.metrics["y"][GOOD[task][0]].value > GOOD[task][1]
