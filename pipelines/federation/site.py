@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...components import train  # noqa: F401 (it configures torch, so it must be imported first)
 from ...components.compute_stats.fitting import label_totals
 from ...components.compute_stats.summaries import summarise
 from ...core.documents import Document
@@ -84,12 +83,12 @@ class Site(Document):
 
         assert request.layout and request.model and request.train
         own = self.spec.train.model_dump(include={"device", "memory"})
-        settings = request.train.model_copy(update=own)
-        spec = self.spec.model_copy(update={"train": settings, "model": request.model})
+        train = request.train.model_copy(update=own)
+        spec = self.spec.model_copy(update={"train": train, "model": request.model})
         if strange := set(spec.classes()) - set(self.spec.classes()):
             raise InputError(f"The server asks for {strange.pop()}. Name it in this site's spec.")
         prepare_process()
-        device = choose_device(settings.device, 0)
+        device = choose_device(train.device, 0)
         client = Client(Predictor(request.model, request.layout).to(device), spec)
         return client, Loader(self._splits, request.layout, spec).whole(split, device)
 
