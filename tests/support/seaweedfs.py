@@ -27,18 +27,19 @@ def free_ports():
 
 def s3_client(address, access_key=None, secret_key=None):
     """A client that tries each request once. Without keys, it is anonymous."""
-    pool = urllib3.PoolManager(retries=False, timeout=30)
+    pool = urllib3.PoolManager(retries=False, timeout=30, maxsize=4)
     return minio.Minio(
         address, access_key, secret_key, secure=False, region="us-east-1", http_client=pool
     )
 
 
 def accepts_writes(client):
-    """S3 answers before the volume server has joined the master, so only a write shows this."""
+    """Writes twice: 4.18 takes a first write, and then no more until it is 15 seconds old."""
     try:
         if not client.bucket_exists("ready"):
             client.make_bucket("ready")
-        client.put_object("ready", "probe", io.BytesIO(b"probe"), 5)
+        for name in ("first", "second"):
+            client.put_object("ready", name, io.BytesIO(b"probe"), 5)
     except (minio.error.MinioException, urllib3.exceptions.HTTPError):
         return False
     return True
