@@ -4,7 +4,8 @@
 name: userfold
 services:
   minio:
-    image: minio/minio:RELEASE.2025-09-07T16-13-09Z
+    # A frozen copy: MinIO's project is archived, so this image gets no fixes, even for security.
+    image: quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z
     command: server /data --console-address :9001
     environment:
       MINIO_ROOT_USER: ${AWS_ACCESS_KEY_ID:?choose an access key}

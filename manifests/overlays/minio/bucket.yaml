@@ -19,7 +19,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: bucket
-          image: minio/minio
+          image: quay.io/minio/minio
           command:
             - sh
             - -ec

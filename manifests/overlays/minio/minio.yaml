@@ -28,7 +28,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: minio
-          image: minio/minio
+          image: quay.io/minio/minio
           args: [server, /data]
           env:
             - name: MINIO_ROOT_USER
