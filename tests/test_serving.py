@@ -46,6 +46,19 @@ def test_servers_see_only_the_live_version(job, command, task, window):
     assert served(root) == (1, ["colour", "x"])
 
 
+def test_triton_takes_as_many_threads_as_kserve_gives_it_cores(job):
+    job.write(TABLE, "multiclass").run()
+    store = job.registry().store
+    manifest = yaml.safe_load(store.read("job/serving/inferenceservice.yaml"))
+    resources = manifest["spec"]["predictor"]["model"]["resources"]
+    assert resources["requests"] == resources["limits"]
+    cores = resources["limits"]["cpu"]
+    for root in ("job/serving/triton", f"{job.registry().folder(1)}/triton"):
+        config = text_format.Parse(store.read(f"{root}/job/config.pbtxt"), triton.ModelConfig())
+        threads = {key: value.string_value for key, value in config.parameters.items()}
+        assert threads == {"intra_op_thread_count": cores, "inter_op_thread_count": cores}
+
+
 def test_a_running_service_follows_promotion_and_rollback(
     job, bucket, plane, namespace, public, command, monkeypatch
 ):

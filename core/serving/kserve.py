@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..spec.serving import Serving
+from .triton import THREADS
 
 
 def manifest(model: str, repository: str, settings: Serving) -> dict[str, Any]:
@@ -15,6 +16,9 @@ def manifest(model: str, repository: str, settings: Serving) -> dict[str, Any]:
         "runtime": "kserve-tritonserver",  # others may claim ONNX too, and not read this layout
         "protocolVersion": "v2",
         "storageUri": repository,
+        "resources": {
+            kind: {"cpu": str(THREADS), "memory": "2Gi"} for kind in ("requests", "limits")
+        },
     }
     return {
         "apiVersion": "serving.kserve.io/v1beta1",

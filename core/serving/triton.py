@@ -3,6 +3,10 @@
 from ..store import Store
 from .bundle import Bundle
 
+# The cores that KServe's manifest gives a replica. Left to itself, ONNX Runtime starts a thread
+# for each core of the node, and the pod's CPU limit then throttles them all.
+THREADS = 1
+
 _TYPES = {
     "tensor(double)": "TYPE_FP64",
     "tensor(float)": "TYPE_FP32",
@@ -28,6 +32,8 @@ def _config(model: str, number: int, bundle: Bundle) -> str:
         "max_batch_size: 0",  # the batch is an axis like any other, with no limit
         f"version_policy {{ specific {{ versions: [{number}] }} }}",
     ]
+    for key in ("intra_op_thread_count", "inter_op_thread_count"):
+        lines.append(f'parameters {{ key: "{key}" value {{ string_value: "{THREADS}" }} }}')
     session = bundle.session
     for role, tensors in (("input", session.get_inputs()), ("output", session.get_outputs())):
         for tensor in tensors:
