@@ -1,16 +1,58 @@
 """The report, in a real browser."""
 
 import json
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
-from support.data import TARGETS, visits
+from support.data import TARGETS, for_task, visits
 from support.job import cli
 from support.servers import program
 
+from userfold.core.report import render_loss_curves
+
 MARKUP = "<img src=x onerror=alert(1)>{{7*7}}"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+# The Kubeflow UI's frame less a scroll bar, the narrowest page with every column, and a window.
+WIDTHS = (465, 860, 1000)
+LONG = "average_basket_value_over_the_last_ninety_days_in_local_currency"
+LAYOUT_PROBLEMS = """() => {
+  const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+  const box = element => element.getBoundingClientRect();
+  const problems = [];
+  all("details").forEach(details => details.open = true);
+  for (const frame of all(".scroll, html")) {
+    const manyClasses = frame.matches(".scroll") && all(".confusion tbody tr", frame).length > 5;
+    if (frame.scrollWidth > frame.clientWidth && !manyClasses)
+      problems.push(`scrolls sideways: ${frame.innerText.slice(0, 40)}`);
+  }
+  for (const cell of all("td")) {
+    const texts = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+      for (const word of texts.currentNode.data.matchAll(/\\S+/g)) {
+        const range = new Range();
+        range.setStart(texts.currentNode, word.index);
+        range.setEnd(texts.currentNode, word.index + word[0].length);
+        if (range.getClientRects().length > 1 || box(range).right > box(cell).right + 1)
+          problems.push(`does not fit its cell: ${word[0]}`);
+      }
+    }
+  }
+  for (const chart of all("figure svg")) {
+    const labels = all("text", chart);
+    labels.forEach((label, index) => {
+      const a = box(label);
+      if (a.left < box(chart).left - 2 || a.right > box(chart).right + 2)
+        problems.push(`label is cut off: ${label.textContent}`);
+      for (const b of labels.slice(index + 1).map(box))
+        if (a.left < b.right && b.left < a.right && a.top + 2 < b.bottom && b.top + 2 < a.bottom)
+          problems.push(`label overlaps another: ${label.textContent}`);
+    });
+  }
+  return problems;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -19,12 +61,15 @@ def show():
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
 
         def open_report(file, width=1000):
+            """Checks the layout at each width, and leaves the page at the given one."""
             page, trouble = browser.new_page(viewport={"width": width, "height": 800}), []
             page.on("console", lambda message: trouble.append(message.text))
             page.on("request", lambda r: r.is_navigation_request() or trouble.append(r.url))
             page.goto(Path(file).as_uri())
             assert not trouble
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            for tried in (*WIDTHS, width):
+                page.set_viewport_size({"width": tried, "height": 800})
+                assert page.evaluate(LAYOUT_PROBLEMS) == [], f"at {tried} px"
             return page
 
         yield open_report
@@ -79,3 +124,78 @@ def test_users_text_stays_text_and_their_ids_stay_out(job, show):
     )
     assert "Residuals" in text and "secret-" not in Path(report).read_text()
     assert Path(job.artifacts["report"].path).read_text() == Path(report).read_text()
+
+
+@pytest.mark.parametrize("task", TARGETS)
+def test_slices_drift_and_long_names_fit_the_kubeflow_frame(job, show, task):
+    table = for_task(task).replace({"red": f"red_{LONG}", "small": f"small_{LONG}"})
+    table = table.rename(columns={name: f"{name}_{LONG}" for name in ("x", "colour", "y")})
+    if task == "regression":
+        table[f"y_{LONG}"] *= 1_234_567
+    targets = [{"column": f"y_{LONG}", "task": task}]
+    sections = {"targets": targets, "evaluate": {"slices": f"colour_{LONG}"}}
+    job.write(table, **sections).run()
+    table[f"x_{LONG}"] += 0.2
+    page = show(job.write(table, **sections).run().artifacts["report"], width=480)
+    text = page.inner_text("body")
+    for words in ("Live, version 1", "95% interval", f"By colour_{LONG}", f"x_{LONG}", "Drift"):
+        assert words in text
+    assert ("Actual, by predicted" in text) == (task != "regression")
+    test = job.split("test")
+    assert f"{test.user.nunique()} users, {len(test)} rows" in text
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1, 1_234_567), (3e6, 0), (1e12, 0)])
+def test_a_forecast_with_four_baselines_fits_the_kubeflow_frame(job, show, scale, offset):
+    table = for_task("regression")
+    users = table.groupby("user")
+    table = table.assign(t=users.cumcount(), y=users.y.shift(1) * scale + offset)
+    job.write(table, data={"time": "t"}, window={"length": 3, "horizon": 1}).run()
+    page = show(job.run("train.seed=1").artifacts["report"], width=480)
+    headings = page.locator(".metrics thead th:visible")
+    assert headings.all_inner_texts()[1:] == [
+        "Live, version 1",
+        "Constant",
+        "Last value",
+        "User mean",
+    ]
+    cells = page.locator(".metrics tr", has_text="RMSE").locator("td:visible")
+    for heading, cell in zip(headings.all(), cells.all(), strict=True):
+        assert cell.bounding_box()["x"] == pytest.approx(heading.bounding_box()["x"], abs=1)
+    shown = float(cells.last.inner_text().replace(",", ""))
+    assert shown == pytest.approx(job.result.baselines["y"]["user_mean"]["rmse"], rel=1e-3)
+
+
+def test_only_a_confusion_matrix_of_many_classes_scrolls(job, show):
+    table = for_task("regression")
+    table["y"] = [f"class {n}" for n in np.digitize(table.y, np.linspace(85, 115, 19))]
+    page = show(job.write(table, "multiclass").run().artifacts["report"], width=480)
+    assert page.locator(".scroll:has(.confusion)").evaluate("e => e.scrollWidth > e.clientWidth")
+
+
+@pytest.mark.parametrize(
+    ("train", "charts"),
+    [
+        ({}, ["Learning curves"]),
+        (
+            {"epochs": None, "federated": {"rounds": 3}},
+            ["Learning curves", "Clients", "Time", "Weights sent"],
+        ),
+    ],
+)
+def test_loss_curves_are_a_page_of_their_own(job, show, train, charts):
+    job.write(for_task("binary"), "binary", train=train).run(until="train")
+    summary, file = job.summary("train"), job.folder / "loss_curves.html"
+    file.write_text(render_loss_curves(MARKUP, summary))
+    page = show(file, width=480)
+    assert page.inner_text("h1") == f"Training {MARKUP}"
+    assert page.locator("img, script, table").count() == 0
+    assert page.locator("figcaption").all_inner_texts() == charts
+    assert f"{summary['best_epoch']} of {summary['epochs']} was kept" in page.inner_text("body")
+    for style in ("live", "candidate"):
+        line = page.locator(f"polyline.{style}").first
+        assert len(line.get_attribute("points").split()) == len(summary["history"])
+        assert line.bounding_box()["width"] > 150
+    # Clients and bytes are the same in every round, and still get round numbers on their axes.
+    for chart in page.locator("figure", has_text=re.compile("Clients|Weights sent")).all():
+        assert chart.locator("text").first.text_content() == "0"

@@ -1,5 +1,5 @@
-"""One self-contained HTML page that explains a run."""
+"""Self-contained HTML pages that explain a run."""
 
-from .page import render_report
+from .page import render_loss_curves, render_report
 
-__all__ = ["render_report"]
+__all__ = ["render_loss_curves", "render_report"]

@@ -17,16 +17,7 @@ def render_report(run: Run) -> str:
     records = {step: record for step in STEPS if (record := run.record(step))}
     outputs = {step: record.output for step, record in records.items() if record.output}
     training, ending = outputs.get("train"), run.ending()
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"number": number, "count": "{:,}".format, "change": "{:+.1%}".format}
-    templates.filters["share"] = "{:.0%}".format
-    return templates.get_template("report.html").render(
+    return _template("report.html").render(
         snapshot=run.snapshot,
         ending=ending,
         evaluation=run.evaluation(),
@@ -41,6 +32,31 @@ def render_report(run: Run) -> str:
         lower_is_better=LOWER_IS_BETTER,
         titles=METRIC_TITLES | VIEW_TITLES,
     )
+
+
+def render_loss_curves(model_name: str, summary: dict[str, Any]) -> str:
+    """The report's training section as a page of its own, from the train step's summary."""
+    return _template("loss_curves.html").render(
+        name=model_name, training=summary, learning=_training_charts(summary)
+    )
+
+
+def _template(name: str) -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": _number, "count": "{:,}".format, "change": "{:+.1%}".format}
+    templates.filters["share"] = "{:.0%}".format
+    return templates.get_template(name)
+
+
+def _number(value: float | None) -> str:
+    """Five of these must fit side by side in the Kubeflow UI's frame."""
+    return f"{value:.3e}" if value and abs(value) >= 1e8 else number(value)
 
 
 def _training_charts(summary: dict[str, Any]) -> list[Chart]:
