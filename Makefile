@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet install --constraint constraints.txt
 SERVICES := .services
-SERVERS := minio-server minio-client etcd kubernetes-server kubernetes-client
+SERVERS := minio-server minio-client etcd kubernetes-server kubernetes-client seaweedfs=4.18
 
 .PHONY: demo test test-slow test-gpu lint format services generated constraints
 
@@ -57,6 +57,8 @@ endif
 $(SERVICES)/.installed: Makefile
 	rm -rf $(SERVICES)
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES) --channel conda-forge $(SERVERS)
+	@# Its faults are what `doctor` must find.
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES)/old-seaweedfs --channel conda-forge seaweedfs=4.09
 	touch $@
 
 # Pins whatever .venv holds now. Upgrade there, run the tests, then run this.

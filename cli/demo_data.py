@@ -7,7 +7,8 @@ import pandas as pd
 
 from ..core.errors import InputError
 
-_SPEC = """\
+DEMO_ROWS = 40_000
+DEMO_SPEC = """\
 # Written by `userfold demo`. The events are generated, not real.
 name: demo
 data:
@@ -16,22 +17,25 @@ data:
   time: visited_at
 targets:
   - {column: purchased, task: binary}
+cluster: {gpus: 0, memory: 2Gi, step_memory: 2Gi, shared_memory: 256Mi}  # fits a small node
 """
 
 
 def write_demo(folder: Path) -> tuple[Path, Path]:
     """Returns the spec and the events. Files that the user has edited are kept."""
     spec, events = folder / "spec.yaml", folder / "events.csv"
-    ours = spec.exists() and spec.read_text(errors="replace").startswith(_SPEC.partition("\n")[0])
+    ours = spec.exists() and spec.read_text(errors="replace").startswith(
+        DEMO_SPEC.partition("\n")[0]
+    )
     if not ours and (spec.exists() or events.exists()):
         raise InputError(
             f"{folder} has a spec.yaml or events.csv of its own. Choose another folder."
         )
     folder.mkdir(parents=True, exist_ok=True)
     if not spec.exists():
-        spec.write_text(_SPEC)
+        spec.write_text(DEMO_SPEC)
     if not events.exists():
-        visits(40_000).to_csv(events, index=False)
+        visits(DEMO_ROWS).to_csv(events, index=False)
     return spec, events
 
 

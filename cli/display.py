@@ -11,14 +11,14 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
+from ..core.runs.result import RunResult
 from ..core.wording import number
-from ..pipelines.result import RunResult
 
 if TYPE_CHECKING:
     from ..core.registry.versions import Registry, Version
     from ..pipelines.step_log import Listener
 
-_COLOURS = {"promoted": "green", "rejected": "red", "failed": "red"}
+_COLOURS = {"promoted": "green", "rejected": "red", "failed": "red", "dead": "red"}
 
 
 def _console(stderr: bool) -> Console:
@@ -55,6 +55,8 @@ def showing_progress() -> Iterator["Listener"]:
             remarks.append(Text(f"  {text}", "dim"))
         elif kind == "warning":
             remarks.append(Text(f"  warning: {text}", "yellow"))
+        elif kind == "waiting":
+            console.print(Text(text, "yellow"))
         elif kind in ("done", "error"):
             for bar in progress.task_ids:
                 progress.remove_task(bar)

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..core.errors import Failure
-from . import cluster, federate, local, models, runs, schedule
+from . import cluster, federate, local, models, runs, schedule, verify
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -20,7 +20,7 @@ app.add_typer(models.app, name="models", rich_help_panel="In the store")
 app.add_typer(runs.app, name="runs", rich_help_panel="In the store")
 app.command(rich_help_panel="In the store")(runs.gc)
 app.command("compile", rich_help_panel="On a cluster")(cluster.compile_spec)
-for command in (cluster.doctor, cluster.upload, cluster.submit):
+for command in (cluster.doctor, verify.verify, cluster.upload, cluster.submit):
     app.command(rich_help_panel="On a cluster")(command)
 app.add_typer(schedule.app, name="schedule", rich_help_panel="On a cluster")
 app.add_typer(federate.app, name="federate", rich_help_panel="Across sites")

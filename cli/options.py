@@ -26,6 +26,14 @@ Gpus = Annotated[int | None, Option(min=0, help="GPUs for the train step. Sets c
 Host = Annotated[
     str | None, Option(envvar="KF_PIPELINES_ENDPOINT", metavar="URL", help="Kubeflow's address.")
 ]
+UiUrl = Annotated[
+    str | None,
+    Option(
+        envvar="KF_PIPELINES_UI_ENDPOINT",
+        metavar="URL",
+        help="The address of Kubeflow's UI, for links. By default, --host.",
+    ),
+]
 Namespace = Annotated[
     str | None,
     Option("--namespace", "-n", envvar="USERFOLD_NAMESPACE", help="Your Kubeflow namespace."),

@@ -23,7 +23,7 @@ def list_runs(
     from ..core.runs.records import Run
 
     rows = [
-        {"name": run.name, "run": run.id, "started": run.snapshot.started[:19]}
+        {"name": run.name, "run": run.id, "started": run.started[:19]}
         | dict(zip(("outcome", "reason"), run.state(), strict=True))
         for registry in registries(name, store)
         for run in Run.all_of(registry.store, registry.name)
@@ -40,7 +40,7 @@ def show_run(
 ) -> None:
     """Show a run's outcome, metrics and outputs."""
     from ..core.runs.records import REPORT, Run
-    from ..pipelines.result import read_result
+    from ..core.runs.result import summarise_run
     from .display import print_result
 
     known = {}
@@ -49,7 +49,7 @@ def show_run(
             known[run.id] = known[run.name] = run
     if (run := known.get(run_id)) is None:
         raise InputError(f"There is no run {run_id!r} in {store}. {nearest(run_id, known)}")
-    result = read_result(store, run.name, run.id, STEPS)
+    result = summarise_run(run, STEPS)
     result = result.model_copy(update=dict(zip(("outcome", "reason"), run.state(), strict=True)))
     if report:
         if (page := run.store.read(run.path(REPORT))) is None:

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from ..core.locations import DEFAULT_CLUSTER_STORE
-from .cluster import cluster_spec, connect, upload_spec
-from .options import CaFile, Gpus, Host, Image, Namespace, Overrides, SpecFile, StoreUri
+from .cluster import cluster_spec, connect, hint_at_ui_url
+from .options import CaFile, Gpus, Host, Image, Namespace, Overrides, SpecFile, StoreUri, UiUrl
 
 app = Typer(help="Retrain at set times.", no_args_is_help=True)
 
@@ -23,20 +23,23 @@ def create(
     store: StoreUri = DEFAULT_CLUSTER_STORE,
     overrides: Overrides = None,
     host: Host = None,
+    ui_url: UiUrl = None,
     namespace: Namespace = None,
     ca_file: CaFile = None,
 ) -> None:
-    """Upload the pipeline if need be, and create or replace its schedule."""
+    """Create or replace a schedule. What the run form offers does not change."""
+    from ..pipelines.compiling import compile_spec
     from ..pipelines.cron import next_times, portable
     from ..pipelines.kubeflow.schedules import is_paused, put_schedule
 
     times = next_times(portable(cron))
     job = cluster_spec(spec, overrides, image, gpus, store)
-    kubeflow, name = connect(host, namespace, ca_file), name or job.name
-    uploaded = upload_spec(kubeflow, job, store)
-    schedule, replaced = put_schedule(kubeflow, uploaded, name, cron, job.cluster.service_account)
+    kubeflow, name = connect(host, namespace, ca_file, ui_url), name or job.name
+    compiled = compile_spec(job, store)
+    schedule, replaced = put_schedule(kubeflow, compiled, name, cron, job.cluster.service_account)
     link = kubeflow.link(f"recurringrun/details/{schedule.recurring_run_id}")
     print(f"{'Replaced' if replaced else 'Created'} the schedule {name}: {link}")
+    hint_at_ui_url(kubeflow)
     if is_paused(schedule):
         print(f"It is still paused. To start it: userfold schedule resume {name}")
     print("Next times, if the cluster's clock is on UTC:")

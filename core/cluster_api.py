@@ -1,7 +1,8 @@
 """Reaching Kubernetes: from inside a pod, or through a kubeconfig."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import urllib3
 from kubernetes import client, config
 
-from .errors import Failure, InputError
+from .errors import Failure, InputError, network_cause
 
 QUICKLY: dict[str, Any] = {"_request_timeout": 15}
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -54,6 +55,27 @@ def own_owners() -> list[dict[str, str]]:
     ]
 
 
+def unreachable(host: str, error: urllib3.exceptions.HTTPError) -> Failure:
+    return Failure(
+        f"Cannot reach Kubernetes at {host}: {network_cause(error)}. Check your kubeconfig and "
+        "its context, for example with `kubectl get pods`."
+    )
+
+
+def unless_absent(read: Callable[..., Any], *names: str) -> Any:
+    """Calls one of the client's `read_` methods, and returns None if there is no such object."""
+    try:
+        return read(*names, **QUICKLY)
+    except client.ApiException as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+class UnknownField(InputError):
+    """The cluster's definition of a custom object lacks a field that we set."""
+
+
 class Kind(NamedTuple):
     group: str
     version: str
@@ -84,10 +106,11 @@ class Objects:
                 ) from None
             if error.status == 404:
                 raise InputError(f"There are no {what}. Install {self._kind.group}.") from None
+            if error.status == 400 and "unknown field" in str(error.body):
+                raise UnknownField(json.loads(error.body or "{}").get("message")) from None
             raise Failure(f"Kubernetes refused a change to {what}: {error.body}") from None
-        except urllib3.exceptions.HTTPError:
-            host = self._api.api_client.configuration.host
-            raise Failure(f"Cannot reach Kubernetes at {host}. Try kubectl.") from None
+        except urllib3.exceptions.HTTPError as error:
+            raise unreachable(self._api.api_client.configuration.host, error) from None
 
     def get(self, name: str) -> dict[str, Any] | None:
         with self._explained(404):
@@ -99,7 +122,10 @@ class Objects:
 
     def create(self, manifest: dict[str, Any]) -> None:
         with self._explained(409):  # an earlier attempt's request may land late
-            self._api.create_namespaced_custom_object(*self._where, manifest, **QUICKLY)
+            # By default, Kubernetes silently drops the fields that it does not know.
+            self._api.create_namespaced_custom_object(
+                *self._where, manifest, field_validation="Strict", **QUICKLY
+            )
 
     def delete(self, name: str) -> None:
         with self._explained(404):

@@ -33,3 +33,12 @@ def some(values: Iterable[object], limit: int = 5) -> str:
     shown = [repr(value) for value in values]
     rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + rest
+
+
+def network_cause(error: BaseException) -> str:
+    """The root cause of a failed request. urllib3's own text may hold a signed URL."""
+    cause = getattr(error, "reason", None) or error
+    while isinstance(cause, BaseException) and cause.__cause__:
+        cause = cause.__cause__
+    text = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+    return text.rstrip(".")

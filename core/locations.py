@@ -9,9 +9,6 @@ from .errors import InputError
 DEFAULT_STORE = ".userfold"
 DEFAULT_CLUSTER_STORE = "s3://userfold"
 S3 = "s3://"
-REQUIRED_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-#: The keys of the cluster's secret. Optional keys would need Kubeflow Pipelines 2.15.
-SECRET_KEYS = (*REQUIRED_VARIABLES, "AWS_REGION")
 
 
 def absolute(location: str | Path, folder: str | Path = ".") -> str:

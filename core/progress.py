@@ -19,10 +19,15 @@ def silence() -> None:
     _silent = True
 
 
+def is_local_run() -> bool:
+    """Whether a terminal on this machine shows the step's events, rather than a pod's log."""
+    return bool(os.environ.get(EVENTS_VARIABLE))
+
+
 def emit(kind: str, text: str, **details: Any) -> None:
     if _silent:
         return
-    if os.environ.get(EVENTS_VARIABLE):
+    if is_local_run():
         line = EVENT_PREFIX + json.dumps({"kind": kind, "text": text, **details})
     else:
         line = f"{kind}: {text}"
@@ -36,7 +41,7 @@ class Bar:
         self.text = text
         self._total = max(total, 1)
         self._done = 0
-        self._interval = 0.1 if os.environ.get(EVENTS_VARIABLE) else 10.0
+        self._interval = 0.1 if is_local_run() else 10.0
         self._due = 0.0
         self._lock = threading.Lock()
 

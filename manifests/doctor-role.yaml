@@ -8,3 +8,14 @@ rules:
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [namespaces, serviceaccounts], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [ml-pipeline], verbs: [get]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kfp-launcher, workflow-controller-configmap]
+    verbs: [get]
+  # For `cluster.nodes`.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [trainjobs.trainer.kubeflow.org]
+    verbs: [get]
+  - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes], verbs: [get]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

@@ -74,7 +74,8 @@ def _node(task: Task) -> dict[str, Any]:
 def _template(compiled: Compiled, task: Task, spec: Spec, decides: bool) -> dict[str, Any]:
     step, decision = task.name, {"name": "Output", "valueFrom": {"path": _DECISION_FILE}}
     container, pod = compiled.executor(step)
-    retry, mounts = compiled.tasks[step]["retryPolicy"], pod["emptyDirMounts"]
+    retry = compiled.tasks[step]["retryPolicy"]
+    volumes, mounts = _volumes(pod)
     template = {
         "name": step,
         "inputs": task.items and {"parameters": [{"name": "item"}]},
@@ -91,13 +92,7 @@ def _template(compiled: Compiled, task: Task, spec: Spec, decides: bool) -> dict
                 "factor": _as_text(retry["backoffFactor"]),
             },
         },
-        "volumes": [
-            {
-                "name": mount["volumeName"],
-                "emptyDir": {key: mount[key] for key in ("medium", "sizeLimit") if key in mount},
-            }
-            for mount in mounts
-        ],
+        "volumes": volumes,
         "container": {
             "image": _CHANNEL.sub(r"{{workflow.parameters.\1}}", container["image"]),
             "command": ["python3", "-m", "userfold.pipelines.argo_step"],
@@ -107,24 +102,35 @@ def _template(compiled: Compiled, task: Task, spec: Spec, decides: bool) -> dict
                 *_arguments(compiled, task),
                 *[f"--decision={_DECISION_FILE}"] * decides,
             ],
-            "env": [
-                {
-                    "name": pair["envVar"],
-                    "valueFrom": {
-                        "secretKeyRef": {"name": secret["secretName"], "key": pair["secretKey"]}
-                    },
-                }
-                for secret in pod["secretAsEnv"]
-                for pair in secret["keyToEnv"]
-            ],
+            "env": _variables(container, pod),
             "resources": _resources(container["resources"]),
-            "volumeMounts": [
-                {"name": m["volumeName"], "mountPath": m["mountPath"]} for m in mounts
-            ],
+            "volumeMounts": mounts,
             "securityContext": deepcopy(CONTAINER_SECURITY),  # or YAML would use an alias
         },
     }
     return {key: value for key, value in template.items() if value}
+
+
+def _variables(container: dict[str, Any], pod: dict[str, Any]) -> list[dict[str, Any]]:
+    variables = list(container.get("env", []))
+    for secret in pod.get("secretAsEnv", []):
+        for pair in secret["keyToEnv"]:
+            source = {"secretKeyRef": {"name": secret["secretName"], "key": pair["secretKey"]}}
+            variables.append({"name": pair["envVar"], "valueFrom": source})
+    return variables
+
+
+def _volumes(pod: dict[str, Any]) -> tuple[list[dict[str, Any]], list[dict[str, str]]]:
+    """The pod's volumes, and the container's mounts of them."""
+    volumes, mounts = [], []
+    for folder in pod["emptyDirMounts"]:
+        settings = {key: folder[key] for key in ("medium", "sizeLimit") if key in folder}
+        volumes.append({"name": folder["volumeName"], "emptyDir": settings})
+        mounts.append({"name": folder["volumeName"], "mountPath": folder["mountPath"]})
+    for secret in pod.get("secretAsVolume", []):
+        volumes.append({"name": "userfold-secret", "secret": {"secretName": secret["secretName"]}})
+        mounts.append({"name": "userfold-secret", "mountPath": secret["mountPath"]})
+    return volumes, mounts
 
 
 def _arguments(compiled: Compiled, task: Task) -> list[str]:

@@ -21,7 +21,7 @@ class Compiled(NamedTuple):
             compiler.Compiler().compile(definition, str(file))
             compiled = cls.from_yaml(file.read_text(encoding="utf-8"))
         for executor in compiled.pods.values():
-            for secret in executor.get("secretAsEnv", []):
+            for secret in (*executor.get("secretAsEnv", []), *executor.get("secretAsVolume", [])):
                 secret.pop("optional", None)  # backends before 2.15 refuse the field
         return compiled
 

@@ -1,14 +1,14 @@
 """The graph as a cluster needs it: a run form in front, and settings for each step's pod."""
 
 import inspect
+import math
 from typing import Any
 
 from kfp import dsl, kubernetes
 
 from ..core.images import kubernetes_name
-from ..core.locations import SECRET_KEYS
 from ..core.spec import Spec, dump_spec
-from ..core.spec.cluster import Cluster
+from ..core.spec.cluster import CA_BUNDLE, SECRET_FOLDER, Cluster, PodKind
 from ..core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
 from ..core.spec.section import bytes_in
 from .graph import add_steps
@@ -51,14 +51,14 @@ def define_pipeline(spec: Spec | None, store: str, fixed_gpus: bool = False) -> 
         delegation = {"nodes": cluster.nodes, "image": image} if cluster.nodes > 1 else {}
         tasks = add_steps(request, {"gpus": gpus, **delegation}, cluster.data_pods)
         for name, task in tasks.items():
-            trains = name == "train" and not delegation
-            _equip(task, cluster, is_train=trains)
-            task.set_container_image(image if trains else cpu_image)
+            kind = _pod_kind(name, cluster)
+            _equip(task, cluster, kind)
+            task.set_container_image(image if kind == "train" else cpu_image)
         if cluster.gpus and not delegation:
             _give_gpus(tasks["train"], gpus, cluster, tasks["snapshot"])
 
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    fields = [inspect.Parameter(n, kind, default=v, annotation=type(v)) for n, v in form.items()]
+    by_name = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    fields = [inspect.Parameter(n, by_name, default=v, annotation=type(v)) for n, v in form.items()]
     pipeline.__signature__ = inspect.Signature(fields)  # pyright: ignore[reportFunctionMemberAccess]
     return dsl.pipeline(
         pipeline,
@@ -67,18 +67,32 @@ def define_pipeline(spec: Spec | None, store: str, fixed_gpus: bool = False) -> 
     )
 
 
-def _equip(task: dsl.PipelineTask, cluster: Cluster, is_train: bool) -> None:
-    cpu = cluster.cpu if is_train else cluster.step_cpu
-    memory = cluster.memory if is_train else cluster.step_memory
-    if "." in memory:  # which Kubernetes takes, and KFP does not
-        memory = f"{-(-bytes_in(memory) // 2**20)}Mi"
-    task.set_cpu_request(cpu).set_cpu_limit(cpu).set_memory_request(memory).set_memory_limit(memory)
+def _pod_kind(task: str, cluster: Cluster) -> PodKind:
+    if task == "train":
+        return "train" if cluster.nodes == 1 else "light"
+    return "light" if task == "snapshot" else "step"
+
+
+def _whole_memory(memory: str) -> str:
+    """KFP refuses a fraction, which Kubernetes takes."""
+    return f"{math.ceil(bytes_in(memory) / 2**20)}Mi" if "." in memory else memory
+
+
+def _equip(task: dsl.PipelineTask, cluster: Cluster, kind: PodKind) -> None:
+    requests, limits = cluster.resources(kind)
+    task.set_cpu_request(requests["cpu"]).set_cpu_limit(limits["cpu"])
+    task.set_memory_request(_whole_memory(requests["memory"]))
+    task.set_memory_limit(_whole_memory(limits["memory"]))
     policy = {"policy": cluster.retry_policy} if cluster.retry_policy else {}
     task.set_retry(cluster.retries, "30s", 2, _RETRY_WINDOW, **policy)
-    kubernetes.use_secret_as_env(task, cluster.secret, {key: key for key in SECRET_KEYS})
+    if variables := cluster.secret_variables():
+        kubernetes.use_secret_as_env(task, cluster.secret, {key: key for key in variables})
+    if ca_bundle := cluster.ca_bundle_file():
+        kubernetes.use_secret_as_volume(task, cluster.secret, SECRET_FOLDER)
+        task.set_env_variable(CA_BUNDLE, ca_bundle)
     kubernetes.add_pod_label(task, "app.kubernetes.io/name", "userfold-step")
     kubernetes.empty_dir_mount(task, "userfold-tmp", "/tmp")
-    if is_train:
+    if kind == "train":
         kubernetes.empty_dir_mount(
             task, "userfold-shm", "/dev/shm", "Memory", cluster.shared_memory
         )

@@ -15,10 +15,11 @@ from kfp.local import subprocess_task_handler
 from ..core.errors import InputError, nearest
 from ..core.locations import DEFAULT_STORE, absolute
 from ..core.progress import EVENTS_VARIABLE
+from ..core.runs.result import RunResult
 from ..core.signals import on_stop_signals
 from ..core.spec import Spec, dump_spec
 from .graph import STEPS, add_steps
-from .result import RunResult, end_local_run
+from .result import end_local_run
 from .step_log import Listener, StepLog, new_run_id
 
 

@@ -1,83 +1,29 @@
-"""What a finished run amounts to, read back from the store."""
+"""The result of a run on this machine."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
-
-from pydantic import BaseModel, Field
 
 from ..core.errors import Failure
-from ..core.evaluation.results import EVALUATION, Estimate
-
-if TYPE_CHECKING:
-    from ..core.runs.records import Run
+from ..core.runs.result import RunResult, summarise_run
 
 
-class StepResult(BaseModel):
-    seconds: float
-    cached: bool
-
-
-class RunResult(BaseModel):
-    """As JSON, this is what `userfold run --json` prints."""
-
-    run: str
-    outcome: Literal["promoted", "rejected", "unchanged", "stopped"] = "stopped"
-    reason: str = ""
-    version: int | None = None
-    steps: dict[str, StepResult] = Field(default_factory=dict)
-    artifacts: dict[str, str] = Field(default_factory=dict)
-    metrics: dict[str, dict[str, Estimate]] = Field(default_factory=dict)
-    #: By target, then `constant` or `live`, then metric.
-    baselines: dict[str, dict[str, dict[str, float]]] = Field(default_factory=dict)
-    warnings: list[str] = Field(default_factory=list)
-
-
-def end_local_run(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
-    from ..core.runs.records import Ending
-
-    run = _open_run(location, name, run_id)
-    if run.ending() is None:
-        if not run.record(steps[-1]):
-            raise Failure(f"KFP skipped {steps[-1]}. Install the kfp of constraints.txt.")
-        run.end(Ending(outcome="stopped", reason=f"It was to run until {steps[-1]}."))
-    return read_result(location, name, run_id, steps)
-
-
-def _open_run(location: str, name: str, run_id: str) -> "Run":
+def read_result(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
     # These import pyarrow, which compiling does not need.
     from ..core.runs.records import Run
     from ..core.store import open_store
 
-    return Run(open_store(location), name, run_id)
+    return summarise_run(Run(open_store(location), name, run_id), steps)
 
 
-def read_result(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
-    run, result = _open_run(location, name, run_id), RunResult(run=run_id)
-    places = {"spec": run.path("spec.yaml")}
-    for step in steps:
-        if (record := run.record(step)) is None:
-            continue
-        result.steps[step] = StepResult(seconds=record.seconds, cached=record.cached)
-        if (output := record.output) is None:
-            continue
-        result.warnings += output.warnings + record.result.get("warnings", [])
-        if step == "split-by-user":
-            places["splits"] = output.folder
-        elif step == "compute-stats":
-            places |= {"stats": output.path("stats.json"), "report": run.path("report.html")}
-        elif step == "train":
-            places["checkpoints"] = output.summary["checkpoints"]
-    if "evaluate" in steps and (evaluation := run.evaluation()):
-        places["evaluation"] = run.path(EVALUATION)
-        for column, found in evaluation.targets.items():
-            result.metrics[column], result.baselines[column] = found.metrics, found.baselines
-    ending = run.ending()
-    if ending and ("export" in steps or ending.outcome == "stopped"):
-        result.outcome, result.reason, result.version = (
-            ending.outcome,
-            ending.reason,
-            ending.version,
-        )
-        places |= {"bundle": ending.bundle} if ending.bundle else {}
-    result.artifacts = {label: run.store.uri(path) for label, path in places.items()}
-    return result
+def end_local_run(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
+    """Records the ending of a run that `--until` cut short, and reads the result."""
+    from ..core.runs.records import Ending, Run
+    from ..core.store import open_store
+    from ..core.store.outages import waiting_for_store
+
+    run = Run(open_store(location), name, run_id)
+    with waiting_for_store():
+        if run.ending() is None:
+            if not run.record(steps[-1]):
+                raise Failure(f"KFP skipped {steps[-1]}. Install the kfp of constraints.txt.")
+            run.end(Ending(outcome="stopped", reason=f"It was to run until {steps[-1]}."))
+        return summarise_run(run, steps)

@@ -14,7 +14,7 @@ components:
             schemaVersion: 0.0.1
     outputDefinitions:
       artifacts:
-        report:
+        data_report:
           artifactType:
             schemaTitle: system.HTML
             schemaVersion: 0.0.1
@@ -168,6 +168,10 @@ components:
             schemaVersion: 0.0.1
     outputDefinitions:
       artifacts:
+        baselines:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
         curves:
           artifactType:
             schemaTitle: system.ClassificationMetrics
@@ -209,6 +213,10 @@ components:
         bundle:
           artifactType:
             schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        outcome:
+          artifactType:
+            schemaTitle: system.Metrics
             schemaVersion: 0.0.1
         report:
           artifactType:
@@ -308,6 +316,10 @@ components:
           parameterType: NUMBER_INTEGER
     outputDefinitions:
       artifacts:
+        loss_curves:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
         mlpipeline_ui_metadata:
           artifactType:
             schemaTitle: system.Artifact
@@ -338,24 +350,20 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef compute_stats(\n    inputs: Input[Artifact], splits: Input[Dataset],\
-          \ stats: Output[Artifact], report: Output[HTML]\n) -> bool:\n    \"\"\"\
-          Summarises training users alone, checks them, and says whether to train.\"\
-          \"\"\n    from userfold.components.compute_stats.clearance import clear_for_training\n\
-          \    from userfold.components.compute_stats.step import compute_stats\n\
-          \    from userfold.core.runs.closing import write_report\n    from userfold.core.runs.step\
-          \ import running\n\n    with running(\"compute-stats\", inputs, stats) as\
-          \ step:\n        proceed = clear_for_training(step, compute_stats(step,\
-          \ step.receive(splits)))\n        write_report(step, report)\n    return\
-          \ proceed\n\n"
+          \ *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
+          \    stats: Output[Artifact],\n    data_report: Output[HTML],\n) -> bool:\n\
+          \    \"\"\"Summarises training users alone, checks them, and says whether\
+          \ to train.\"\"\"\n    from userfold.components.compute_stats.clearance\
+          \ import compute_and_check\n\n    return compute_and_check(inputs, splits,\
+          \ stats, data_report)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
-          cpuRequest: 2.0
+          cpuRequest: 0.25
           memoryLimit: 4.294967296
           memoryRequest: 4.294967296
           resourceCpuLimit: '2'
-          resourceCpuRequest: '2'
+          resourceCpuRequest: 250m
           resourceMemoryLimit: 4Gi
           resourceMemoryRequest: 4Gi
     exec-evaluate:
@@ -380,21 +388,22 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef evaluate(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
-          \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
-          \    \"\"\"Scores test users, beside a constant predictor and the live model.\"\
-          \"\"\n    from userfold.components.evaluate.logging import log_evaluation\n\
-          \    from userfold.components.evaluate.step import evaluate\n    from userfold.core.runs.step\
-          \ import running\n\n    with running(\"evaluate\", inputs, evaluation) as\
-          \ step:\n        found = evaluate(step, step.receive(splits), step.receive(model))\n\
-          \        log_evaluation(found, metrics, curves)\n\n"
+          \ Output[Metrics],\n    baselines: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
+          ) -> None:\n    \"\"\"Scores test users, beside a constant predictor and\
+          \ the live model.\"\"\"\n    from userfold.components.evaluate.step import\
+          \ evaluate\n    from userfold.components.evaluate.ui_metrics import log_metrics\n\
+          \    from userfold.core.runs.step import running\n\n    with running(\"\
+          evaluate\", inputs, evaluation) as step:\n        found = evaluate(step,\
+          \ step.receive(splits), step.receive(model))\n        log_metrics(found,\
+          \ metrics, baselines, curves)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
-          cpuRequest: 2.0
+          cpuRequest: 0.25
           memoryLimit: 4.294967296
           memoryRequest: 4.294967296
           resourceCpuLimit: '2'
-          resourceCpuRequest: '2'
+          resourceCpuRequest: 250m
           resourceMemoryLimit: 4Gi
           resourceMemoryRequest: 4Gi
     exec-export:
@@ -420,22 +429,23 @@ deploymentSpec:
           \ *\n\ndef export(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
           \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
-          ) -> None:\n    \"\"\"Writes the ONNX bundle, checks it against torch, and\
-          \ makes it live if it passed the gate.\"\"\"\n    from userfold.components.export.step\
-          \ import export\n    from userfold.core.runs.closing import write_report\n\
-          \    from userfold.core.runs.step import running\n\n    with running(\"\
-          export\", inputs, bundle) as step:\n        ending = export(step, *map(step.receive,\
-          \ (splits, stats, model, evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
-          \ version=str(ending.version or \"\"))\n        write_report(step, report)\n\
-          \n"
+          \    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes the ONNX bundle,\
+          \ checks it against torch, and makes it live if it passed the gate.\"\"\"\
+          \n    from userfold.components.export.step import export, log_outcome\n\
+          \    from userfold.core.runs.closing import write_report\n    from userfold.core.runs.step\
+          \ import running\n\n    with running(\"export\", inputs, bundle) as step:\n\
+          \        ending = export(step, *map(step.receive, (splits, stats, model,\
+          \ evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
+          \ version=str(ending.version or \"\"))\n        log_outcome(step, ending,\
+          \ outcome)\n        write_report(step, report)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
-          cpuRequest: 2.0
+          cpuRequest: 0.25
           memoryLimit: 4.294967296
           memoryRequest: 4.294967296
           resourceCpuLimit: '2'
-          resourceCpuRequest: '2'
+          resourceCpuRequest: 250m
           resourceMemoryLimit: 4Gi
           resourceMemoryRequest: 4Gi
     exec-snapshot:
@@ -465,23 +475,25 @@ deploymentSpec:
           , [(\"node_selector\", dict), (\"tolerations\", list)]):  # pyright: ignore\n\
           \    \"\"\"Validates the spec, freezes the list of input files and looks\
           \ up the live model.\"\"\"\n    from userfold.components.snapshot.request\
-          \ import gpu_count, resolve_spec\n    from userfold.components.snapshot.step\
-          \ import take_snapshot\n    from userfold.core.runs.step import running\n\
-          \n    with running(\"snapshot\", None, inputs) as step:\n        job = resolve_spec(spec,\
-          \ data_path, epochs, learning_rate, overrides)\n        # Decided here,\
-          \ so that asking for no GPUs in the run form also frees the step of them.\n\
-          \        placement = job.cluster.placement(gpu_count(gpus))\n        take_snapshot(step,\
-          \ job, store, run_id, force)\n    return placement\n\n"
+          \ import gpu_count, model_name, resolve_spec\n    from userfold.components.snapshot.step\
+          \ import register_run, take_snapshot\n    from userfold.core.runs.step import\
+          \ running\n\n    with running(\"snapshot\", None, inputs) as step:\n   \
+          \     register_run(step, model_name(spec), store, run_id)\n        job =\
+          \ resolve_spec(spec, data_path, epochs, learning_rate, overrides)\n    \
+          \    # Decided here, so that asking for no GPUs in the run form also frees\
+          \ the step of them.\n        placement = job.cluster.placement(gpu_count(gpus))\n\
+          \        take_snapshot(step, job, store, run_id, force)\n    return placement\n\
+          \n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
-          cpuRequest: 2.0
+          cpuRequest: 0.1
           memoryLimit: 4.294967296
-          memoryRequest: 4.294967296
+          memoryRequest: 0.536870912
           resourceCpuLimit: '2'
-          resourceCpuRequest: '2'
+          resourceCpuRequest: 100m
           resourceMemoryLimit: 4Gi
-          resourceMemoryRequest: 4Gi
+          resourceMemoryRequest: 512Mi
     exec-split-by-user:
       container:
         args:
@@ -513,11 +525,11 @@ deploymentSpec:
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
-          cpuRequest: 2.0
+          cpuRequest: 0.25
           memoryLimit: 4.294967296
           memoryRequest: 4.294967296
           resourceCpuLimit: '2'
-          resourceCpuRequest: '2'
+          resourceCpuRequest: 250m
           resourceMemoryLimit: 4Gi
           resourceMemoryRequest: 4Gi
     exec-train:
@@ -541,15 +553,18 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef train(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Output[Model],\n    mlpipeline_ui_metadata:\
-          \ Output[Artifact],\n    gpus: str = \"0\",\n    nodes: int = 1,\n    image:\
-          \ str = \"\",\n) -> None:\n    \"\"\"Trains on training users, and stops\
-          \ when validation users stop improving.\"\"\"\n    import json\n\n    from\
-          \ userfold.components.train.step import train, viewer\n    from userfold.core.runs.step\
-          \ import running, write_artifact\n\n    with running(\"train\", inputs,\
-          \ model) as step:\n        output = train(step, *map(step.receive, (splits,\
-          \ stats)), int(gpus), int(nodes), image)\n        write_artifact(mlpipeline_ui_metadata,\
-          \ json.dumps(viewer(step, output)).encode())\n\n"
+          \    stats: Input[Artifact],\n    model: Output[Model],\n    loss_curves:\
+          \ Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n    gpus:\
+          \ str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n) -> None:\n\
+          \    \"\"\"Trains on training users, and stops when validation users stop\
+          \ improving.\"\"\"\n    import json\n\n    from userfold.components.train.step\
+          \ import train, viewer\n    from userfold.core.report import render_loss_curves\n\
+          \    from userfold.core.runs.step import running, write_artifact\n\n   \
+          \ with running(\"train\", inputs, model) as step:\n        output = train(step,\
+          \ *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)\n \
+          \       write_artifact(loss_curves, render_loss_curves(step.spec.name, output.summary).encode())\n\
+          \        write_artifact(mlpipeline_ui_metadata, json.dumps(viewer(step,\
+          \ output)).encode())\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           accelerator:
@@ -557,11 +572,11 @@ deploymentSpec:
             resourceType: nvidia.com/gpu
             type: nvidia.com/gpu
           cpuLimit: 2.0
-          cpuRequest: 2.0
+          cpuRequest: 0.5
           memoryLimit: 8.589934592
           memoryRequest: 8.589934592
           resourceCpuLimit: '2'
-          resourceCpuRequest: '2'
+          resourceCpuRequest: 500m
           resourceMemoryLimit: 8Gi
           resourceMemoryRequest: 8Gi
 pipelineInfo:

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from userfold.components.compute_stats.component import standalone_component
 from userfold.core import Spec
 from userfold.core.locations import DEFAULT_CLUSTER_STORE
 from userfold.pipelines import graph
@@ -69,7 +70,8 @@ def reference(model: type[BaseModel], path: str = "") -> Iterator[str]:
 def generated() -> dict[str, str]:
     compiled = {"pipelines/userfold.yaml": compile_spec(None, DEFAULT_CLUSTER_STORE)}
     for step in (name.replace("-", "_") for name in graph.STEPS):
-        compiled[f"components/{step}/component.yaml"] = Compiled.of(getattr(graph, step))
+        component = standalone_component() if step == "compute_stats" else getattr(graph, step)
+        compiled[f"components/{step}/component.yaml"] = Compiled.of(component)
     files = {path: f"# {NOTICE}\n{content.to_yaml()}" for path, content in compiled.items()}
     return files | {"docs/spec.md": INTRODUCTION + "\n".join(reference(Spec)) + "\n"}
 

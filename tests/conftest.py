@@ -1,3 +1,4 @@
+import json
 import os
 import uuid
 from pathlib import Path
@@ -8,15 +9,16 @@ import userfold.components.train  # noqa: F401 (it configures torch, so it must 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from support.job import Job
+from support.job import ROOT, Job
+from support.kubeflow import Backend, serving
 from support.kubernetes import GPU, control_plane
-from support.servers import minio_server
+from support.seaweedfs import seaweedfs_server
+from support.servers import minio_server, unavailable
 
 from userfold.cli.main import main
 from userfold.components.train.cuda_support import explain_missing_gpu
 from userfold.core.store import open_store
 
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
 # Tests must never find a real store or cluster.
 for name in list(os.environ):
@@ -24,8 +26,11 @@ for name in list(os.environ):
         "USERFOLD_TEST_DATA",
         "USERFOLD_REQUIRE_SERVICES",
     )
-    if ours or name.startswith(("AWS_ENDPOINT", "AWS_ACCESS", "AWS_SECRET", "KF_", "KUBE")):
+    if ours or name.startswith(("AWS_", "KF_", "KUBE")):
         del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+os.environ["BOTO_CONFIG"] = os.devnull
 
 settings.register_profile(
     "seeded",
@@ -54,7 +59,15 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(items):
     """The longest files first, so that no worker is left alone with one at the end."""
-    longest = ("test_image", "test_faults", "test_federation", "test_data_parallel", "test_report")
+    longest = (
+        "test_image",
+        "test_faults",
+        "test_kubeflow_runs",
+        "test_outages",
+        "test_federation",
+        "test_data_parallel",
+        "test_report",
+    )
     items.sort(key=lambda item: item.path.stem not in longest)
 
 
@@ -64,10 +77,40 @@ def minio(tmp_path_factory):
         yield environment
 
 
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    with seaweedfs_server(tmp_path_factory.mktemp("seaweedfs")) as environment:
+        yield environment
+
+
+@pytest.fixture(scope="session")
+def old_seaweedfs(tmp_path_factory):
+    """Version 4.09, whose conditional writes and multipart ETags are faulty."""
+    weed = ROOT / ".services/old-seaweedfs/bin/weed"
+    if not weed.exists():
+        unavailable("`make services` has not installed SeaweedFS 4.09")
+    with seaweedfs_server(tmp_path_factory.mktemp("old-seaweedfs"), weed) as environment:
+        yield environment
+
+
 @pytest.fixture
 def bucket(minio, monkeypatch):
     """The URI of a new bucket, with its credentials in the environment."""
-    for name, value in minio.items():
+    return new_bucket(minio, monkeypatch)
+
+
+@pytest.fixture
+def seaweed_bucket(seaweedfs, monkeypatch):
+    return new_bucket(seaweedfs, monkeypatch)
+
+
+@pytest.fixture
+def old_seaweed_bucket(old_seaweedfs, monkeypatch):
+    return new_bucket(old_seaweedfs, monkeypatch)
+
+
+def new_bucket(environment, monkeypatch):
+    for name, value in environment.items():
         monkeypatch.setenv(name, value)
     uri = f"s3://test-{uuid.uuid4().hex[:12]}"
     open_store(uri).prepare()
@@ -134,3 +177,14 @@ def public():
     if not folder:
         pytest.skip("USERFOLD_TEST_DATA is not set; see docs/contributing.md")
     return Path(folder)
+
+
+@pytest.fixture
+def backend(public, monkeypatch):
+    """The stand-in for Kubeflow, with the variables that sign in to it."""
+    backend = Backend(json.loads((public / "contracts/kfp-api.swagger.json").read_text()))
+    with serving(backend) as host:
+        monkeypatch.setenv("KF_PIPELINES_ENDPOINT", host)
+        monkeypatch.setenv("USERFOLD_TOKEN", "right")
+        monkeypatch.setenv("USERFOLD_NAMESPACE", "team")
+        yield backend

@@ -191,3 +191,19 @@ def test_several_nodes_and_pods_change_only_what_they_must(compile_with):
     templates = yaml.safe_load(compile_with(*settings, "--target", "argo"))["spec"]["templates"]
     [helper] = [template for template in templates if template["name"] == "write-share"]
     assert {"share={{inputs.parameters.item}}", "shares=3"} <= set(helper["container"]["args"])
+
+
+def test_one_output_is_called_report_and_released_components_keep_their_outputs(compile_with):
+    def outputs(pipeline):
+        return {
+            (name, output)
+            for name, component in pipeline["components"].items()
+            for output in component.get("outputDefinitions", {}).get("artifacts", {})
+        }
+
+    ours = outputs(Compiled.from_yaml(compile_with()).pipeline)
+    assert [name for name, output in ours if output == "report"] == ["comp-export"]
+    released = Compiled.from_yaml((ROOT / "tests/released_pipelines/0.1.0.yaml").read_text())
+    files = ROOT.glob("components/*/component.yaml")
+    today = set().union(*(outputs(Compiled.from_yaml(file.read_text()).pipeline) for file in files))
+    assert outputs(released.pipeline) <= today

@@ -1,5 +1,6 @@
 """Several processes on one node, and on several nodes through a TrainJob."""
 
+import copy
 import json
 import signal
 import sys
@@ -9,19 +10,24 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+import yaml
+from kubernetes import config
 from support.data import for_task
 from support.kubernetes import core
 from support.servers import background, wait_until
 
+from userfold.components.train.distributed import train_job
 from userfold.components.train.distributed.ranks import Ranks
 from userfold.components.train.distributed.train_job import manifest
 from userfold.components.train.feed import Feed, Position
 from userfold.core import load_spec
+from userfold.core.errors import Failure
 from userfold.core.features.layout import Layout
 from userfold.core.features.splits import Splits
 from userfold.core.images import CONTAINER_SECURITY, POD_SECURITY
 from userfold.core.runs.step import Step
 from userfold.core.store import open_store
+from userfold.pipelines.doctor.trainer import check_trainer
 
 TABLE = for_task("regression")
 ENDLESS = {"epochs": 100_000, "patience": 100_000}
@@ -214,3 +220,46 @@ def test_the_jobs_pods_take_the_gpus_and_pass_pod_security(cluster, job, plane, 
         lambda: plane.get("pod", "node", "-n", namespace)["spec"].get("nodeName"), "a node"
     )
     assert (placed, trainer["numProcPerNode"]) == ("gpu-node", 2)
+
+
+def test_an_old_trainer_is_refused_and_doctor_finds_each_gap(
+    cluster, job, plane, namespace, public, tmp_path
+):
+    job.write(TABLE, cluster={"nodes": 2, "service_account": "userfold"}).run(until="compute-stats")
+    settings = load_spec(job.spec_file).cluster
+    api = config.new_client_from_config(str(plane.kubeconfig))
+
+    def install(definition):
+        (file := tmp_path / "crd.yaml").write_text(json.dumps(definition))
+        plane.install(file)
+
+    definition = yaml.safe_load((public / "contracts/trainjobs.crd.yaml").read_text())
+    old = copy.deepcopy(definition)
+    fields = old["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    del fields["properties"]["runtimePatches"]
+    fields.pop("x-kubernetes-validations", None)
+    install(old)
+    assert "Trainer 2.2 or newer" in check_trainer(api, settings, namespace).text
+    assert (cluster.start_step().wait(60), cluster.jobs()) == (2, [])
+    assert "Upgrade to Trainer 2.2 or newer" in cluster.said()
+
+    install(definition)
+    assert "no ClusterTrainingRuntime" in check_trainer(api, settings, namespace).text
+    kind, group = "ClusterTrainingRuntime", definition["spec"]["group"]
+    old["metadata"] = {"name": f"clustertrainingruntimes.{group}"}
+    old["spec"] |= {"scope": "Cluster", "names": {"kind": kind, "plural": f"{kind.lower()}s"}}
+    install(old)
+    runtime = core(kind, "torch-distributed") | {"apiVersion": f"{group}/v1alpha1"}
+    plane.kubectl("apply", "-f-", objects=[runtime])
+    assert check_trainer(api, settings, namespace).state == "ok"
+    plane.kubectl("delete", "rolebinding", "userfold-trainer", "-n", namespace)
+    wait_until(lambda: "may not create" in check_trainer(api, settings, namespace).text, "RBAC")
+
+
+def test_a_job_that_no_controller_picks_up_is_given_up_on(cluster, job, monkeypatch):
+    monkeypatch.setattr(train_job, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(train_job, "_CONTROLLER_WAIT_SECONDS", 1)
+    job.write(TABLE).run(until="compute-stats")
+    with pytest.raises(Failure, match="No controller has picked up"):
+        job.call("train", nodes=2, image="i")
+    assert cluster.jobs() == []

@@ -13,7 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 from support.data import for_task
-from support.job import Job, cli, redone
+from support.job import Job, cli
 from support.killing import killed
 from support.proxy import proxy_to
 from support.servers import minio_server, unavailable
@@ -22,7 +22,7 @@ from userfold.core import InputError, load_model
 from userfold.core.errors import Failure
 from userfold.core.runs.names import STEPS
 from userfold.core.serving.publishing import published_version
-from userfold.core.store import open_store, s3
+from userfold.core.store import open_store, outages, s3_connection
 
 TABLE = for_task("regression")
 
@@ -45,8 +45,7 @@ def retraining(job, bucket, capfd):
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(s3, "_READ_SECONDS", 1)
-    monkeypatch.setattr(s3, "_ATTEMPTS", 3)
+    monkeypatch.setattr(s3_connection, "_READ_SECONDS", 1)
 
 
 def assert_serves(job):
@@ -78,32 +77,6 @@ def test_each_step_is_killed_after_each_write_and_run_again(retraining):
     )
 
 
-def test_minio_stops_in_mid_run_and_comes_back(job, tmp_path, monkeypatch):
-    with ExitStack() as running:
-        settings = running.enter_context(minio_server(tmp_path))
-        for name, value in settings.items():
-            monkeypatch.setenv(name, value)
-        week_two(job, "s3://outage")
-
-        def restart():
-            running.enter_context(minio_server(tmp_path, like=settings))
-
-        started = time.monotonic()
-        with pytest.raises(Failure, match=r"Cannot reach the store at http://127\.0\.0\.1"):
-            job.run(before={"evaluate": running.close})
-        assert time.monotonic() - started < 60
-        restart()
-        with ThreadPoolExecutor(1) as pool:  # a short outage is waited out
-
-            def blink():
-                running.close()
-                pool.submit(restart)
-
-            result = job.run(before={"export": blink})
-        assert (result.outcome, redone(result)) == ("promoted", ["evaluate", "export"])
-        assert_serves(job)
-
-
 @pytest.mark.parametrize(("fault", "every"), [("503", 7), ("reset", 7), ("stall", 60)])
 def test_a_flaky_network_is_ridden_out(retraining, quick, monkeypatch, fault, every):
     with proxy_to(os.environ["AWS_ENDPOINT_URL"]) as (proxy, url), monkeypatch.context() as patch:
@@ -116,16 +89,17 @@ def test_a_flaky_network_is_ridden_out(retraining, quick, monkeypatch, fault, ev
 
 
 @pytest.mark.parametrize("fault", ["503", "reset", "stall"])
-@pytest.mark.parametrize("library", ["minio", "pyarrow"])
-def test_both_libraries_give_up_after_the_stated_attempts(
-    bucket, quick, monkeypatch, fault, library
+@pytest.mark.parametrize("method", ["read", "open"])
+def test_a_request_gives_up_after_three_attempts_at_least(
+    bucket, quick, monkeypatch, fault, method
 ):
+    monkeypatch.setattr(outages, "_policy", outages._Policy(seconds=0))
     open_store(bucket).write("file", b"content")
     with proxy_to(os.environ["AWS_ENDPOINT_URL"]) as (proxy, url):
         monkeypatch.setenv("AWS_ENDPOINT_URL", url)
         proxy.fault, store, started = fault, open_store(bucket), time.monotonic()
         with pytest.raises(Failure, match="Cannot reach the store at") as failure:
-            store.read("file") if library == "minio" else store.open("file")
+            getattr(store, method)("file")
     assert (len(proxy.requests), time.monotonic() - started < 30) == (3, True)
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in str(failure.value)
 

@@ -3,7 +3,10 @@
 import json
 import os
 import re
+import runpy
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,8 @@ from kfp import components, local
 from support.containers import IMAGE, podman_with_image
 from support.data import for_task
 from support.job import ROOT
+from support.servers import RestartableMinio, wait_until
+from support.workflows import Execution
 
 import docker
 from userfold.core import load_spec
@@ -36,10 +41,14 @@ def spec(job, bucket):
     return load_spec(job.spec_file)
 
 
-def confined(podman, *arguments):
-    limits = ["--memory=4g", f"--cgroup-parent={podman.cgroup}", "--pull=never"]
+def confinement(podman, memory="4g"):
+    limits = [f"--memory={memory}", f"--cgroup-parent={podman.cgroup}", "--pull=never"]
     closed = ["--read-only", "--read-only-tmpfs=false", "--tmpfs=/tmp", "--cap-drop=all"]
-    return podman("run", "--rm", "--network=host", *limits, *closed, *arguments)
+    return ["run", "--rm", "--network=host", *limits, *closed]
+
+
+def confined(podman, *arguments):
+    return podman(*confinement(podman), *arguments)
 
 
 def test_the_image_is_not_root_and_takes_users_code_on_top(engine, tmp_path):
@@ -124,3 +133,68 @@ def test_the_argo_commands_run_in_order(engine, spec, bucket, minio, tmp_path):
         assert not outputs or printed.endswith("\ntrue")
         done.append(task["name"])
     assert read_result(f"{bucket}/store", "job", "0a1b-2c3d", done).outcome == "promoted"
+
+
+@pytest.fixture
+def kubeflow_with_containers(engine, backend, monkeypatch):
+    """Makes the stand-in run each step in the image. Returns a function that gives the last run."""
+    podman, _ = engine
+    monkeypatch.setenv("CONTAINERS_CONF", podman.environment["CONTAINERS_CONF"])
+
+    def use(secret, memory="4g"):
+        def launch(image, command, environment, folder):
+            variables = [f"--env={name}" for name in environment]
+            options = [*confinement(podman, memory), *variables, f"--volume={folder}:{folder}"]
+            return [*podman.command, *options, image, *command]
+
+        folder = podman.folder / "pods"
+        backend.start = lambda run, pipeline: Execution(run, pipeline, folder, secret, launch)
+        return lambda: list(backend.workflows.values())[-1] if backend.workflows else None
+
+    return use
+
+
+def test_a_step_that_passes_its_memory_limit_names_the_setting(
+    kubeflow_with_containers, spec, job, bucket, minio, command
+):
+    kubeflow_with_containers(minio, memory="40m")
+    printed = command("submit", job.spec_file, "--store", bucket, "--wait", status=1)
+    assert "snapshot was killed" in printed and "raise cluster.step_memory" in printed
+
+
+@pytest.mark.slow
+def test_real_data_is_promoted_through_a_two_minute_outage(
+    kubeflow_with_containers, public, tmp_path, command, monkeypatch
+):
+    prepare = runpy.run_path(ROOT / "examples/prepare_cmapss.py")["prepare"]
+    prepare(public / "data/cmapss", tmp_path)
+
+    def submit(store):
+        flags = ["--image", IMAGE, "--gpus=0", "--set=data.path=s3://data/train.csv"]
+        printed = command(
+            "submit", ROOT / "examples/cmapss.yaml", "--store", store, *flags, "--json"
+        )
+        return json.JSONDecoder().raw_decode(printed)[0], printed
+
+    def interrupt_training():
+        def is_training():
+            return last_run() and "epoch 3" in last_run().log_file.read_text()
+
+        wait_until(lambda: last_run() and last_run().log_file and is_training(), "training", 300)
+        server.go_away_for(120)
+
+    with RestartableMinio(tmp_path) as server, ThreadPoolExecutor(1) as pool:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        (data := open_store("s3://data")).prepare()
+        data.write("train.csv", (tmp_path / "train.csv").read_bytes())
+        last_run = kubeflow_with_containers(server.variables)
+        interrupting = pool.submit(interrupt_training)
+        result, printed = submit("s3://disturbed")
+        interrupting.result()
+        assert time.time() - server.stopped_at > 120 and "Training goes on" in printed
+        undisturbed, _ = submit("s3://undisturbed")
+    print(printed)
+    assert (result["outcome"], result["version"]) == ("promoted", 1)
+    assert result["metrics"] == undisturbed["metrics"]
+    assert result["metrics"]["rul"]["rmse"]["value"] < 16

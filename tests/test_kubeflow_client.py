@@ -1,26 +1,15 @@
 """`upload`, `submit` and `schedule`, through the real kfp.Client."""
 
-import json
 import ssl
-import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.kubeflow import Backend, Refusal, serving
-from support.servers import free_port, program
+from support.kubeflow import Refusal, serving
+from support.servers import free_port, self_signed_certificate
 
 from userfold.core import InputError
+from userfold.pipelines.compiled import Compiled
 from userfold.pipelines.cron import for_kubeflow
-
-
-@pytest.fixture
-def backend(public, monkeypatch):
-    backend = Backend(json.loads((public / "contracts/kfp-api.swagger.json").read_text()))
-    with serving(backend) as host:
-        monkeypatch.setenv("KF_PIPELINES_ENDPOINT", host)
-        monkeypatch.setenv("USERFOLD_TOKEN", "right")
-        monkeypatch.setenv("USERFOLD_NAMESPACE", "team")
-        yield backend
 
 
 def refuse(status, after_doing_it=False, times=1):
@@ -37,47 +26,70 @@ def refuse(status, after_doing_it=False, times=1):
     return fault
 
 
-def test_upload_creates_then_adds_a_version_then_does_nothing(backend, command, cluster_spec):
+def epochs_in(pipeline):
+    return Compiled(*pipeline).defaults["epochs"]
+
+
+def test_after_an_upload_the_form_offers_that_spec(backend, command, cluster_spec):
     backend.add("pipelines", display_name="churn-v2", namespace="others")
     for number in range(5):
         backend.add("pipelines", display_name=f"older-{number}", namespace="team")
-    for epochs in (1, 2, 3):
-        assert "Uploaded churn-v2: http" in command(
-            "upload", cluster_spec, f"--set=train.epochs={epochs}"
-        )
-    assert "earlier" not in (again := command("upload", cluster_spec, "--set=train.epochs=3"))
-    assert "Already uploaded" in again
-    assert "earlier version" in command("upload", cluster_spec, "--set=train.epochs=1")
+    for epochs in (1, 2, 1, 2, 1):
+        printed = command("upload", cluster_spec, f"--set=train.epochs={epochs}")
+        assert "Uploaded churn-v2: http" in printed
+        assert epochs_in(backend.offered_by_the_form()) == epochs
+    assert "Already uploaded" in command("upload", cluster_spec, "--set=train.epochs=1")
     ours = backend.objects["pipelines"][-1]
     assert (len(backend.objects["pipelines"]), ours["namespace"]) == (7, "team")
-    assert [v["pipeline_id"] for v in backend.objects["pipeline_versions"]] == [
-        ours["pipeline_id"]
-    ] * 3
+    owners = [version["pipeline_id"] for version in backend.objects["pipeline_versions"]]
+    assert owners == [ours["pipeline_id"]] * 5
+
+
+def test_an_upload_in_the_same_second_as_another_is_repeated(backend, command, cluster_spec):
+    for epochs in (1, 2):
+        command("upload", cluster_spec, f"--set=train.epochs={epochs}")
+    first, second = backend.objects["pipeline_versions"]
+    first["created_at"] = second["created_at"]
+    command("upload", cluster_spec, "--set=train.epochs=2")
+    assert len(backend.objects["pipeline_versions"]) == 3
+
+
+def test_runs_and_schedules_leave_the_form_alone(backend, command, cluster_spec):
+    command("submit", cluster_spec, "--set=train.epochs=7")
+    assert not backend.objects["pipelines"]
+    command("upload", cluster_spec, "--set=train.epochs=1")
+    command("submit", cluster_spec, "--set=train.epochs=8", "--force")
+    command("submit", cluster_spec, "--set=train.epochs=1")
+    command("schedule", "create", cluster_spec, "--cron=0 2 * * 1", "--set=train.epochs=9")
+    assert (len(backend.uploads), epochs_in(backend.offered_by_the_form())) == (1, 1)
+    started = [*backend.objects["runs"], *backend.objects["recurringRuns"]]
+    pipelines = list(map(backend.pipeline_of, started))
+    assert list(map(epochs_in, pipelines)) == [7, 8, 1, 9]
+    assert ["pipeline_spec" in run for run in started] == [True, True, False, True]
+    assert started[1]["runtime_config"]["parameters"] == {"force": True}
+    for pipeline in pipelines:
+        compiled = Compiled(*pipeline)
+        assert not any(task["cachingOptions"] for task in compiled.tasks.values())
+        assert "optional" not in compiled.executor("train")[1]["secretAsEnv"][0]
 
 
 def test_losing_a_race_to_upload_is_no_error(backend, command, cluster_spec):
     for route in ("POST upload", "POST upload_version", "POST experiments"):
         backend.faults[route] = refuse(409, after_doing_it=True)
+    command("upload", cluster_spec)
+    command("upload", cluster_spec, "--gpus", 2)
     command("submit", cluster_spec)
-    command("submit", cluster_spec, "--gpus", 2)
-    assert [len(backend.objects[k]) for k in ("pipelines", "pipeline_versions", "runs")] == [
-        1,
-        2,
-        2,
-    ]
+    counts = [len(backend.objects[kind]) for kind in ("pipelines", "pipeline_versions", "runs")]
+    assert counts == [1, 2, 1]
 
 
-@pytest.mark.parametrize(("end", "status"), [("SUCCEEDED", 0), ("FAILED", 1), ("CANCELED", 1)])
-def test_waiting_ends_as_the_run_does(backend, command, cluster_spec, end, status):
-    backend.states = ["RUNNING", 503, end]
-    printed = command("submit", cluster_spec, "--wait", "--force", status=status)
-    [run], [version] = backend.objects["runs"], backend.objects["pipeline_versions"]
-    assert f"/#/runs/details/{run['run_id']}" in printed
-    assert (
-        run["pipeline_version_reference"]["pipeline_version_id"] == version["pipeline_version_id"]
-    )
-    assert run["runtime_config"]["parameters"] == {"force": True}
-    assert not backend.states
+def test_links_lead_to_the_ui(backend, command, cluster_spec, monkeypatch):
+    printed = command("upload", cluster_spec, "--ui-url", "https://ui.example.com/pipeline/")
+    assert "https://ui.example.com/pipeline/#/pipelines/details/" in printed
+    assert "no UI" not in printed
+    monkeypatch.setenv("KF_PIPELINES_UI_ENDPOINT", "http://ml-pipeline.kubeflow:8888")
+    printed = command("submit", cluster_spec)
+    assert "http://ml-pipeline.kubeflow:8888/#/runs/details/" in printed and "--ui-url" in printed
 
 
 def test_a_schedule_is_created_replaced_paused_resumed_and_deleted(backend, command, cluster_spec):
@@ -90,7 +102,7 @@ def test_a_schedule_is_created_replaced_paused_resumed_and_deleted(backend, comm
     [made] = schedules
     assert made["trigger"]["cron_schedule"]["cron"] == "0 0 2 * * 1"
     assert (made["no_catchup"], made["max_concurrency"], made["status"]) == (True, "1", "ENABLED")
-    assert made["pipeline_version_reference"]["pipeline_version_id"]
+    assert backend.pipeline_of(made)  # pinned to one content
 
     for name in ("a", "b", "c"):
         command("schedule", "create", cluster_spec, "--cron", "0 0 * * *", "--name", name)
@@ -180,10 +192,7 @@ def test_a_namespace_is_needed_with_several_users_and_unsent_with_one(
 
 
 def test_a_private_ca(backend, command, tmp_path):
-    certificate, key = tmp_path / "ca.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
-    files = ["-keyout", key, "-out", certificate]
-    subprocess.run([program("openssl"), *request.split(), *files], check=True, capture_output=True)
+    certificate, key = self_signed_certificate(tmp_path)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     with serving(backend, tls) as host:

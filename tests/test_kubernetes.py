@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 
 import pytest
@@ -10,14 +11,15 @@ import yaml
 from support.job import ROOT
 from support.kubeflow import Backend, serving
 from support.kubernetes import GPU, core
-from support.servers import program, wait_until
+from support.servers import program, self_signed_certificate, wait_until
 
+from userfold.cli.demo_data import write_demo
 from userfold.cli.main import app
 from userfold.core import load_spec
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
 from userfold.pipelines.compiling import compile_spec
-from userfold.pipelines.graph import snapshot
+from userfold.pipelines.graph import STEPS, snapshot
 
 
 @pytest.mark.parametrize(
@@ -79,10 +81,10 @@ def test_gitops_objects_fit_the_crds(plane, namespace, public, cluster_spec, tmp
     assert version["spec"]["platformSpec"]["platforms"]
 
 
-def argo_pod(spec, folder):
+def argo_pod(spec, folder, step="train"):
     compile_pipeline(spec, folder / "argo.yaml", target="argo")
     workflow = yaml.safe_load((folder / "argo.yaml").read_text())["spec"]
-    [train] = [template for template in workflow["templates"] if template["name"] == "train"]
+    [train] = [template for template in workflow["templates"] if template["name"] == step]
     fields = {key: train[key] for key in ("nodeSelector", "tolerations", "volumes") if key in train}
     container = train["container"] | {"name": "main", "image": "userfold"}
     return fields | {"containers": [container], "securityContext": workflow["securityContext"]}
@@ -150,7 +152,10 @@ def doctor(plane, namespace, bucket, minio, command, cluster_spec, monkeypatch):
 def test_doctor_passes_a_healthy_cluster(doctor, plane, namespace, bucket):
     plane.apply(namespace, *plane.rendered("overlays/gpu"))
     found = doctor()
-    assert [name for name, line in found.items() if not line.startswith("ok")] == ["Kubeflow"]
+    assert [name for name, line in found.items() if not line.startswith("ok")] == [
+        "Kubeflow",
+        "retries",
+    ]
     assert "'gpu-node'" in found["train step"] and "'cpu-node'" in found["other steps"]
     assert len(open_store(bucket).list("")) == 1
 
@@ -178,6 +183,8 @@ def test_doctor_tries_the_keys_of_the_secret(doctor, plane, namespace, minio):
     for wrong, subject, message in [
         ({"AWS_SECRET_ACCESS_KEY": "wrong-key"}, "store", "refused access"),
         ({"AWS_REGION": ""}, "secret", "lacks AWS_REGION"),
+        ({"AWS_SESSION_TOKEN": "t"}, "secret", "AWS_REGION, AWS_SESSION_TOKEN]"),
+        ({"AWS_CA_BUNDLE": "c"}, "secret", "AWS_CA_BUNDLE, which pods would not get"),
     ]:
         plane.apply(namespace, core("Secret", "userfold-store", stringData=minio | wrong))
         assert message in doctor(status=1)[subject]
@@ -207,3 +214,90 @@ def test_doctor_asks_kubeflow_its_version(doctor, public, monkeypatch, version, 
     monkeypatch.setenv("USERFOLD_TOKEN", "right")
     with serving(backend) as host:
         assert doctor("--host", host, status=int(state != "ok"))["Kubeflow"].startswith(state)
+
+
+def test_doctor_tries_a_service_name_before_calling_it_internal(doctor, monkeypatch):
+    resolve = socket.getaddrinfo
+
+    def only_one_service(host, *rest):
+        if host not in ("127.0.0.1", "userfold-minio"):
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return resolve("127.0.0.1", *rest)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_one_service)
+    port = os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2]
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://userfold-minio:{port}")
+    assert doctor()["store"].startswith("ok")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://other-minio:{port}")
+    assert "Forward its port" in doctor()["store"]
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    assert "Cannot reach the store" in doctor(status=1)["store"]
+
+
+def test_doctor_knows_that_a_role_leaves_the_launcher_without_keys(doctor, plane, namespace, minio):
+    plane.kubectl("delete", "secret", "userfold-store", "-n", namespace)
+    address = {key: minio[key] for key in ("AWS_ENDPOINT_URL", "AWS_REGION")}
+    plane.apply(namespace, core("Secret", "userfold-store", stringData=address))
+    plane.apply(namespace, *plane.rendered("base"))
+    found = doctor("--set=cluster.secret_keys=[AWS_ENDPOINT_URL,AWS_REGION]", status=1)
+    assert "need a role" in found["secret"] and found["store"].startswith("ok")
+    assert "kfp-launcher takes AWS_ACCESS_KEY_ID" in found["artifacts"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "version", "setting", "state", "message"),
+    [
+        ("OnError", "2.17.0", "retries=2", "warning", "but not a step that exits with an error"),
+        ("Always", "2.17.0", "retries=2", "ok", "any failure is retried 2 times"),
+        (None, "2.17.0", "retries=2", "warning", "a deleted pod fails the run"),
+        ("Always", "2.17.0", "retries=0", "warning", "cluster.retries: 0"),
+        ("Always", "2.5.0", "retries=2", "warning", "to train, evaluate or export"),
+        ("Always", "2.17.0", "retry_policy=Always", "problem", "refuses a pipeline"),
+    ],
+)
+def test_doctor_reports_what_is_retried(
+    doctor, plane, namespace, backend, policy, version, setting, state, message
+):
+    defaults = {"spec": {"templateDefaults": {"retryStrategy": {"retryPolicy": policy}}}}
+    data = {"workflowDefaults": yaml.safe_dump(defaults)} if policy else {}
+    plane.apply(namespace, core("ConfigMap", "workflow-controller-configmap", data=data))
+    backend.version = version
+    line = doctor(f"--set=cluster.{setting}", status=int(state == "problem"))["retries"]
+    assert line.startswith(state) and message in line
+
+
+def test_doctor_gives_the_cause_of_a_certificate_error(plane, command, cluster_spec, monkeypatch):
+    config = yaml.safe_load(plane.kubeconfig.read_text())
+    other, _ = self_signed_certificate(cluster_spec.parent)
+    config["clusters"][0]["cluster"]["certificate-authority"] = str(other)
+    (file := cluster_spec.with_name("kubeconfig")).write_text(yaml.safe_dump(config))
+    monkeypatch.setenv("KUBECONFIG", str(file))
+    assert "certificate verify failed" in command("doctor", cluster_spec, status=1)
+
+
+def test_a_token_and_a_private_ca_reach_the_pods(plane, namespace, cluster_spec):
+    keys = "cluster.secret_keys=[AWS_ENDPOINT_URL,AWS_SESSION_TOKEN,AWS_CA_BUNDLE]"
+    spec = load_spec(cluster_spec, [keys])
+    pod = argo_pod(spec, cluster_spec.parent)
+    plane.apply(namespace, core("Pod", "train", spec=pod))
+    [container] = pod["containers"]
+    variables = {variable["name"]: variable for variable in container["env"]}
+    assert variables.keys() == {"AWS_ENDPOINT_URL", "AWS_SESSION_TOKEN", "AWS_CA_BUNDLE"}
+    assert pod["volumes"][-1]["secret"] == {"secretName": "userfold-store"}
+    folder = container["volumeMounts"][-1]["mountPath"]
+    assert variables["AWS_CA_BUNDLE"]["value"] == f"{folder}/AWS_CA_BUNDLE"
+    _, settings = compile_spec(spec, "s3://store").executor("snapshot")
+    assert "optional" not in settings["secretAsVolume"][0]
+
+
+def test_the_demo_fits_a_two_core_node_beside_kubeflow(plane, namespace, tmp_path):
+    # Kubernetes, Kubeflow and MinIO are taken to have reserved 1.4 of 2 cores, and 4 of 8 GiB.
+    plane.add_node("small-node", {"pool": "small"}, [], cpu="600m", memory="4Gi")
+    try:
+        spec = load_spec(write_demo(tmp_path)[0])
+        for step in STEPS:
+            pod = argo_pod(spec, tmp_path, step) | {"nodeSelector": {"pool": "small"}}
+            assert node_of(plane, namespace, pod) == "small-node", step
+            plane.kubectl("delete", "pod", "train", "-n", namespace, "--force", "--grace-period=0")
+    finally:
+        plane.kubectl("delete", "node", "small-node")

@@ -5,8 +5,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
+from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support.job import ROOT
 
 LAYERS = ["core", "components", "pipelines", "cli"]
@@ -56,3 +60,14 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     assert "Promoted demo@1" in run(command, "demo").stdout
     run(command, "compile", "userfold-demo/spec.yaml", "-o", "pipeline.yaml")
     assert "exec-train" in (tmp_path / "pipeline.yaml").read_text()
+
+
+def test_every_imported_package_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["federated"]
+    declared = {canonicalize_name(Requirement(text).name) for text in requirements}
+    owners = packages_distributions()
+    for file, module in imports():
+        top = module.partition(".")[0]
+        if top != "userfold" and top not in sys.stdlib_module_names:
+            assert declared & set(map(canonicalize_name, owners[top])), (file, module)

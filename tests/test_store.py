@@ -1,8 +1,11 @@
-"""One suite for the folder and for MinIO."""
+"""One suite for the folder, MinIO and SeaweedFS."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from support.proxy import proxy_to
 from support.servers import free_port
 
 from userfold.core.errors import Failure, InputError
@@ -10,9 +13,9 @@ from userfold.core.store import open_store
 from userfold.core.tables.files import find_files
 
 
-@pytest.fixture
-def store(location):
-    return open_store(location)
+@pytest.fixture(params=["tmp_path", "bucket", "seaweed_bucket"])
+def store(request):
+    return open_store(f"{request.getfixturevalue(request.param)}/some place")
 
 
 def test_files_are_written_read_and_replaced(store):
@@ -103,7 +106,20 @@ def test_unset_variables_are_named():
 
 
 def test_a_server_that_is_down_is_named(bucket, monkeypatch):
-    monkeypatch.setattr("userfold.core.store.s3._ATTEMPTS", 2)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     with pytest.raises(Failure, match=r"Cannot reach the store at http://127.0.0.1"):
         open_store(bucket).read("a")
+
+
+def test_interleaved_reads_give_the_right_bytes_in_few_requests(bucket, monkeypatch):
+    random = np.random.default_rng(0)
+    open_store(bucket).write("file", content := random.bytes(6 << 20))
+    with proxy_to(os.environ["AWS_ENDPOINT_URL"]) as (proxy, url):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        stream, positions = open_store(bucket).open("file"), [0, 2 << 20, 5 << 20]
+        for column in random.integers(3, size=600):
+            start, length = positions[column], int(random.integers(20_000))
+            stream.seek(start)
+            assert stream.read(length) == content[start : start + length]
+            positions[column] = min(start + length, len(content))
+    assert positions[2] == len(content) and len(proxy.requests) < 60

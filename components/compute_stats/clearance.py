@@ -6,12 +6,23 @@ from ...core.features.layout import LAYOUT, Layout
 from ...core.features.stats import STATS, Stats
 from ...core.progress import emit
 from ...core.registry.versions import Registry, Version
-from ...core.runs.closing import close_run
+from ...core.runs.closing import close_run, write_report
 from ...core.runs.outputs import Output
 from ...core.runs.records import Ending, Precedent
-from ...core.runs.step import Step
+from ...core.runs.step import Artifact, Step, running
 from ...core.serving.publishing import publish
 from .checks import check
+from .step import compute_stats
+
+
+def compute_and_check(
+    inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact
+) -> bool:
+    """Runs the whole step, and returns whether to train."""
+    with running("compute-stats", inputs, stats) as step:
+        proceed = clear_for_training(step, compute_stats(step, step.receive(splits)))
+        write_report(step, report)
+    return proceed
 
 
 def clear_for_training(step: Step, stats: Output) -> bool:

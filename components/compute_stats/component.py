@@ -1,5 +1,6 @@
 # KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
 # pyright: reportMissingImports=false
+from typing import Any
 
 from kfp import dsl
 from kfp.dsl import HTML, Artifact, Dataset, Input, Output
@@ -9,18 +10,33 @@ from ...core.images import COMPONENT_OPTIONS
 
 @dsl.component(**COMPONENT_OPTIONS)
 def compute_stats(
-    inputs: Input[Artifact], splits: Input[Dataset], stats: Output[Artifact], report: Output[HTML]
+    inputs: Input[Artifact],
+    splits: Input[Dataset],
+    stats: Output[Artifact],
+    data_report: Output[HTML],
 ) -> bool:
     """Summarises training users alone, checks them, and says whether to train."""
-    from userfold.components.compute_stats.clearance import clear_for_training
-    from userfold.components.compute_stats.step import compute_stats
-    from userfold.core.runs.closing import write_report
-    from userfold.core.runs.step import running
+    from userfold.components.compute_stats.clearance import compute_and_check
 
-    with running("compute-stats", inputs, stats) as step:
-        proceed = clear_for_training(step, compute_stats(step, step.receive(splits)))
-        write_report(step, report)
-    return proceed
+    return compute_and_check(inputs, splits, stats, data_report)
+
+
+def standalone_component() -> Any:
+    """The component of component.yaml. Users' own pipelines know its HTML output as `report`."""
+
+    @dsl.component(**COMPONENT_OPTIONS)
+    def compute_stats(
+        inputs: Input[Artifact],
+        splits: Input[Dataset],
+        stats: Output[Artifact],
+        report: Output[HTML],
+    ) -> bool:
+        """Summarises training users alone, checks them, and says whether to train."""
+        from userfold.components.compute_stats.clearance import compute_and_check
+
+        return compute_and_check(inputs, splits, stats, report)
+
+    return compute_stats
 
 
 @dsl.component(**COMPONENT_OPTIONS)

@@ -47,16 +47,12 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef compute_stats(\n    inputs: Input[Artifact], splits: Input[Dataset],\
-          \ stats: Output[Artifact], report: Output[HTML]\n) -> bool:\n    \"\"\"\
-          Summarises training users alone, checks them, and says whether to train.\"\
-          \"\"\n    from userfold.components.compute_stats.clearance import clear_for_training\n\
-          \    from userfold.components.compute_stats.step import compute_stats\n\
-          \    from userfold.core.runs.closing import write_report\n    from userfold.core.runs.step\
-          \ import running\n\n    with running(\"compute-stats\", inputs, stats) as\
-          \ step:\n        proceed = clear_for_training(step, compute_stats(step,\
-          \ step.receive(splits)))\n        write_report(step, report)\n    return\
-          \ proceed\n\n"
+          \ *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
+          \    stats: Output[Artifact],\n    report: Output[HTML],\n) -> bool:\n \
+          \   \"\"\"Summarises training users alone, checks them, and says whether\
+          \ to train.\"\"\"\n    from userfold.components.compute_stats.clearance\
+          \ import compute_and_check\n\n    return compute_and_check(inputs, splits,\
+          \ stats, report)\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: compute-stats

@@ -13,13 +13,14 @@ def evaluate(
     model: Input[Model],
     evaluation: Output[Artifact],
     metrics: Output[Metrics],
+    baselines: Output[Metrics],
     curves: Output[ClassificationMetrics],
 ) -> None:
     """Scores test users, beside a constant predictor and the live model."""
-    from userfold.components.evaluate.logging import log_evaluation
     from userfold.components.evaluate.step import evaluate
+    from userfold.components.evaluate.ui_metrics import log_metrics
     from userfold.core.runs.step import running
 
     with running("evaluate", inputs, evaluation) as step:
         found = evaluate(step, step.receive(splits), step.receive(model))
-        log_evaluation(found, metrics, curves)
+        log_metrics(found, metrics, baselines, curves)

@@ -30,6 +30,10 @@ components:
           artifactType:
             schemaTitle: system.Model
             schemaVersion: 0.0.1
+        outcome:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
         report:
           artifactType:
             schemaTitle: system.HTML
@@ -59,14 +63,15 @@ deploymentSpec:
           \ *\n\ndef export(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
           \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
-          ) -> None:\n    \"\"\"Writes the ONNX bundle, checks it against torch, and\
-          \ makes it live if it passed the gate.\"\"\"\n    from userfold.components.export.step\
-          \ import export\n    from userfold.core.runs.closing import write_report\n\
-          \    from userfold.core.runs.step import running\n\n    with running(\"\
-          export\", inputs, bundle) as step:\n        ending = export(step, *map(step.receive,\
-          \ (splits, stats, model, evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
-          \ version=str(ending.version or \"\"))\n        write_report(step, report)\n\
-          \n"
+          \    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes the ONNX bundle,\
+          \ checks it against torch, and makes it live if it passed the gate.\"\"\"\
+          \n    from userfold.components.export.step import export, log_outcome\n\
+          \    from userfold.core.runs.closing import write_report\n    from userfold.core.runs.step\
+          \ import running\n\n    with running(\"export\", inputs, bundle) as step:\n\
+          \        ending = export(step, *map(step.receive, (splits, stats, model,\
+          \ evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
+          \ version=str(ending.version or \"\"))\n        log_outcome(step, ending,\
+          \ outcome)\n        write_report(step, report)\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: export
@@ -77,6 +82,10 @@ root:
         bundle:
           artifactSelectors:
           - outputArtifactKey: bundle
+            producerSubtask: export
+        outcome:
+          artifactSelectors:
+          - outputArtifactKey: outcome
             producerSubtask: export
         report:
           artifactSelectors:
@@ -129,6 +138,10 @@ root:
       bundle:
         artifactType:
           schemaTitle: system.Model
+          schemaVersion: 0.0.1
+      outcome:
+        artifactType:
+          schemaTitle: system.Metrics
           schemaVersion: 0.0.1
       report:
         artifactType:

@@ -1,8 +1,10 @@
 """Bundles the candidate, and makes it live if it passed the gate."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ...core.errors import Failure
+from ...core.evaluation.headlines import log_headlines
 from ...core.evaluation.results import EVALUATION, Evaluation
 from ...core.features.splits import Splits
 from ...core.registry.versions import Registry, Version
@@ -20,6 +22,13 @@ def export(step: Step, splits: Output, stats: Output, model: Output, evaluation:
         return compare_on_held_out(Splits(step.store, splits), step.store, bundle)
 
     return export_checked(step, stats, model, evaluation, compare)
+
+
+def log_outcome(step: Step, ending: Ending, metrics: Any) -> None:
+    """Shows the outcome and the main metrics in the Kubeflow UI, as KFP's Metrics."""
+    outcome = f"promoted as version {ending.version}" if ending.version else ending.outcome
+    evaluation = step.store.load(step.run.path(EVALUATION), Evaluation)
+    log_headlines(metrics, {"outcome": outcome, "reason": ending.reason}, evaluation)
 
 
 def export_checked(

@@ -22,11 +22,12 @@ def snapshot(
     force: bool = False,
 ) -> NamedTuple("Placement", [("node_selector", dict), ("tolerations", list)]):  # pyright: ignore
     """Validates the spec, freezes the list of input files and looks up the live model."""
-    from userfold.components.snapshot.request import gpu_count, resolve_spec
-    from userfold.components.snapshot.step import take_snapshot
+    from userfold.components.snapshot.request import gpu_count, model_name, resolve_spec
+    from userfold.components.snapshot.step import register_run, take_snapshot
     from userfold.core.runs.step import running
 
     with running("snapshot", None, inputs) as step:
+        register_run(step, model_name(spec), store, run_id)
         job = resolve_spec(spec, data_path, epochs, learning_rate, overrides)
         # Decided here, so that asking for no GPUs in the run form also frees the step of them.
         placement = job.cluster.placement(gpu_count(gpus))

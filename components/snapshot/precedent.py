@@ -22,7 +22,7 @@ def find_precedent(registry: Registry, live: Version | None, job: str) -> Preced
     rejection = store.find(rejection_path(name, job), Rejection)
     if rejection and rejection.rival == (live and live.number):
         run = Run(store, name, rejection.run)
-        bundle = run.output("export") if run.exists() else None
+        bundle = run.output("export") if run.has_snapshot() else None
         if bundle and is_whole(store, bundle) and (ending := run.ending()):
             reason = f"This candidate was rejected before. {ending.reason}"
             return Precedent(run=run.id, reason=reason, bundle=bundle.folder)

@@ -9,7 +9,11 @@ from ...core.locations import S3
 from ...core.progress import emit
 from ...core.spec import Spec, load_spec, parse_spec
 from ...core.spec.overrides import AS_IN_SPEC, split_overrides
+from ...core.spec.schema import is_safe_name
+from ...core.spec.yaml_text import parse_yaml
 from ...core.store import locate
+
+_UNNAMED = "unnamed"
 
 
 def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, more: str) -> Spec:
@@ -31,7 +35,7 @@ def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, m
                 f"{override!r} is fixed when the pipeline is compiled. Change the spec, and "
                 "upload the pipeline again."
             )
-    if "\n" in spec or spec.lstrip().startswith("{"):
+    if _is_yaml(spec):
         return parse_spec(spec, overrides)
     if not spec.startswith(S3):
         return load_spec(Path(spec), overrides)
@@ -47,6 +51,23 @@ def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, m
             "no effect. `userfold upload` bakes them in.",
         )
     return job
+
+
+def _is_yaml(spec: str) -> bool:
+    return "\n" in spec or spec.lstrip().startswith("{")
+
+
+def model_name(spec: str) -> str:
+    """The name that a run is recorded under, even if the rest of its spec is invalid."""
+    try:
+        if not _is_yaml(spec):
+            store, path = locate(spec)
+            spec = decode(store.read(path) or b"")
+        document = parse_yaml(spec, "The spec")
+    except InputError:  # `resolve_spec` reports it
+        return _UNNAMED
+    name = document.get("name") if isinstance(document, dict) else None
+    return str(name) if isinstance(name, str) and is_safe_name(name) else _UNNAMED
 
 
 def gpu_count(text: str) -> int:

@@ -7,7 +7,7 @@ from ...core.progress import emit
 from ...core.registry.versions import Registry
 from ...core.runs.checkpoint_paths import find_checkpoint
 from ...core.runs.outputs import code_version
-from ...core.runs.records import Snapshot, now
+from ...core.runs.records import Run, Snapshot, now
 from ...core.runs.step import Step
 from ...core.spec import Spec, dump_spec
 from ...core.spec.schema import is_safe_name
@@ -17,10 +17,17 @@ from ...core.tables.source import Source, find_inputs
 from .precedent import find_precedent
 
 
-def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) -> None:
+def register_run(step: Step, name: str, store: str, run_id: str) -> None:
+    """Gives the run a record, before anything about its spec or data can fail."""
     if not is_safe_name(run_id):
         raise InputError(f"{run_id!r} cannot name a run. Use letters, digits and dashes.")
     step.store = open_store(store)
+    step.store.prepare()
+    step.announce(Run(step.store, name, run_id))
+
+
+def take_snapshot(step: Step, spec: Spec, store: str, run_id: str, force: bool) -> None:
+    register_run(step, spec.name, store, run_id)  # pipelines of release 0.1.0 call only this
     files, lookup_files, warnings = find_inputs(spec.data, outside=step.store.root)
     for warning in warnings:
         emit("warning", warning)
@@ -41,7 +48,6 @@ def freeze(
 ) -> None:
     look_in(spec.code)
     plugins = {path: source_version(path) for path in spec.classes()}
-    step.store.prepare()
     resume = (
         find_checkpoint(step.store, spec.name, spec.train.resume) if spec.train.resume else None
     )

@@ -92,13 +92,36 @@ def assign(
             f"The data has {len(keys)} user{'s' * (len(keys) != 1)}, and at least 3 are needed: "
             "one each to train, validate and test. Check data.user, or add users."
         )
-    path, rule = _ledger_path(name), [split.seed, split.train, split.val]
-    while True:
+    ledger, splits, new = _record_new_users(store, name, keys, split, listed_in)
+    if new.all() and len(ledger.keys):
+        return splits, [
+            f"None of these users is known from earlier runs of {name}. If the ids have changed, "
+            "the live model may have trained on today's test users: use another model name."
+        ]
+    if all(earlier == _rule(split) for earlier in ledger.rules):
+        return splits, []
+    return splits, [
+        f"{(~new).sum():,} known users keep the split that they were first given. The present "
+        f"seed and ratios apply to new users only ({new.sum():,} in this run). To start afresh, "
+        "use another model name."
+    ]
+
+
+def _rule(split: Split) -> list[float]:
+    return [split.seed, split.train, split.val]
+
+
+def _record_new_users(
+    store: Store, name: str, keys: np.ndarray, split: Split, listed_in: np.ndarray
+) -> tuple[Ledger, np.ndarray, np.ndarray]:
+    """Returns the ledger as it was before, each user's split, and which users are new."""
+    path = _ledger_path(name)
+    listed, places = listed_in != UNASSIGNED, positions(keys, split.seed)
+    for _ in store.swap_attempts(path):
         stored = store.read(path)
         ledger = Ledger.from_bytes(stored, store.uri(path))
         splits = ledger.look_up(keys)
         new = splits == UNASSIGNED
-        listed, places = listed_in != UNASSIGNED, positions(keys, split.seed)
         if moved := np.count_nonzero(listed & ~new & (splits != listed_in)):
             raise InputError(
                 f"split.users would move {moved:,} known users of {name} to another split, and "
@@ -107,22 +130,12 @@ def assign(
         splits[new] = np.where(listed, listed_in, _by_hash(places, split))[new]
         _fill_empty_splits(splits, new & ~listed, places, split, name)
         if not new.any():
-            break
+            return ledger, splits, new
         # If another run got there first, its choices stand and ours are made again.
-        if store.swap(path, stored, ledger.extended(keys[new], splits[new], rule).to_bytes()):
-            break
-    if new.all() and len(ledger.keys):
-        return splits, [
-            f"None of these users is known from earlier runs of {name}. If the ids have changed, "
-            "the live model may have trained on today's test users: use another model name."
-        ]
-    if all(earlier == rule for earlier in ledger.rules):
-        return splits, []
-    return splits, [
-        f"{(~new).sum():,} known users keep the split that they were first given. The present "
-        f"seed and ratios apply to new users only ({new.sum():,} in this run). To start afresh, "
-        "use another model name."
-    ]
+        extended = ledger.extended(keys[new], splits[new], _rule(split))
+        if store.swap(path, stored, extended.to_bytes()):
+            return ledger, splits, new
+    raise AssertionError("swap_attempts raises when it runs out")
 
 
 def _by_hash(places: np.ndarray, split: Split) -> np.ndarray:

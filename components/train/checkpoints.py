@@ -15,6 +15,7 @@ from ...core.runs.step import Step
 from ...core.spec.model import Model
 from ...core.store import locate
 from ...core.tables.files import SourceFile
+from .background_writes import BackgroundWrites
 from .progress import Progress
 
 
@@ -43,6 +44,7 @@ class Checkpoints:
         self.folder = f"{step.spec.name}/checkpoints/{key}"
         self._interval = step.spec.train.checkpoint_seconds
         self._due = time.monotonic() + self._interval
+        self._background = BackgroundWrites()
         if writes:
             pointer = pointer_path(step.spec.name, step.snapshot.run)
             self._store.write(pointer, Pointer(folder=self.folder).to_bytes())
@@ -51,8 +53,9 @@ class Checkpoints:
         return self._writes and time.monotonic() >= self._due
 
     def write(self, name: str, content: bytes) -> None:
+        """Queues a file. It is sent with the next `save` or `flush`."""
         if self._writes:
-            self._store.write(f"{self.folder}/{name}", content)
+            self._background.add(name, lambda: self._store.write(f"{self.folder}/{name}", content))
 
     def save(self, checkpoint: Checkpoint, *names: str) -> None:
         if not self._writes:
@@ -60,13 +63,28 @@ class Checkpoints:
         content = write_tensors(checkpoint.tensors, checkpoint.header.model_dump(mode="json"))
         for name in names:
             self.write(f"{name}/{CHECKPOINT}", content)
-        self._step.claim(self._key)  # a sign of life
+        self._background.add("claim", lambda: self._step.claim(self._key))  # keeps `gc` away
+        self._background.send()
         self._due = time.monotonic() + self._interval
 
     def keep_only(self, names: list[str]) -> None:
-        for name in self._store.folders(self.folder) if self._writes else ():
-            if name.startswith("epoch-") and name not in names:
+        """Removes the checkpoints of all other epochs."""
+
+        def is_outdated(path: str) -> bool:
+            return path.startswith("epoch-") and path.partition("/")[0] not in names
+
+        def delete_outdated() -> None:
+            for name in filter(is_outdated, self._store.folders(self.folder)):
                 self._store.delete(f"{self.folder}/{name}")
+
+        if self._writes:
+            self._background.discard(is_outdated)
+            self._background.add("cleanup", delete_outdated)
+            self._background.send()
+
+    def flush(self) -> None:
+        """Returns once all checkpoints are in the store."""
+        self._background.flush()
 
     def interrupted(self) -> Checkpoint | None:
         """Where an earlier attempt at this very training got to."""

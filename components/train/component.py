@@ -1,7 +1,7 @@
 # KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
 # pyright: reportMissingImports=false
 from kfp import dsl
-from kfp.dsl import Artifact, Dataset, Input, Model, Output
+from kfp.dsl import HTML, Artifact, Dataset, Input, Model, Output
 
 from ...core.images import COMPONENT_OPTIONS
 
@@ -12,6 +12,7 @@ def train(
     splits: Input[Dataset],
     stats: Input[Artifact],
     model: Output[Model],
+    loss_curves: Output[HTML],
     mlpipeline_ui_metadata: Output[Artifact],
     gpus: str = "0",
     nodes: int = 1,
@@ -21,8 +22,10 @@ def train(
     import json
 
     from userfold.components.train.step import train, viewer
+    from userfold.core.report import render_loss_curves
     from userfold.core.runs.step import running, write_artifact
 
     with running("train", inputs, model) as step:
         output = train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)
+        write_artifact(loss_curves, render_loss_curves(step.spec.name, output.summary).encode())
         write_artifact(mlpipeline_ui_metadata, json.dumps(viewer(step, output)).encode())

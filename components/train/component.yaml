@@ -31,6 +31,10 @@ components:
           parameterType: NUMBER_INTEGER
     outputDefinitions:
       artifacts:
+        loss_curves:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
         mlpipeline_ui_metadata:
           artifactType:
             schemaTitle: system.Artifact
@@ -62,15 +66,18 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef train(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Output[Model],\n    mlpipeline_ui_metadata:\
-          \ Output[Artifact],\n    gpus: str = \"0\",\n    nodes: int = 1,\n    image:\
-          \ str = \"\",\n) -> None:\n    \"\"\"Trains on training users, and stops\
-          \ when validation users stop improving.\"\"\"\n    import json\n\n    from\
-          \ userfold.components.train.step import train, viewer\n    from userfold.core.runs.step\
-          \ import running, write_artifact\n\n    with running(\"train\", inputs,\
-          \ model) as step:\n        output = train(step, *map(step.receive, (splits,\
-          \ stats)), int(gpus), int(nodes), image)\n        write_artifact(mlpipeline_ui_metadata,\
-          \ json.dumps(viewer(step, output)).encode())\n\n"
+          \    stats: Input[Artifact],\n    model: Output[Model],\n    loss_curves:\
+          \ Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n    gpus:\
+          \ str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n) -> None:\n\
+          \    \"\"\"Trains on training users, and stops when validation users stop\
+          \ improving.\"\"\"\n    import json\n\n    from userfold.components.train.step\
+          \ import train, viewer\n    from userfold.core.report import render_loss_curves\n\
+          \    from userfold.core.runs.step import running, write_artifact\n\n   \
+          \ with running(\"train\", inputs, model) as step:\n        output = train(step,\
+          \ *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)\n \
+          \       write_artifact(loss_curves, render_loss_curves(step.spec.name, output.summary).encode())\n\
+          \        write_artifact(mlpipeline_ui_metadata, json.dumps(viewer(step,\
+          \ output)).encode())\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: train
@@ -78,6 +85,10 @@ root:
   dag:
     outputs:
       artifacts:
+        loss_curves:
+          artifactSelectors:
+          - outputArtifactKey: loss_curves
+            producerSubtask: train
         mlpipeline_ui_metadata:
           artifactSelectors:
           - outputArtifactKey: mlpipeline_ui_metadata
@@ -138,6 +149,10 @@ root:
         parameterType: NUMBER_INTEGER
   outputDefinitions:
     artifacts:
+      loss_curves:
+        artifactType:
+          schemaTitle: system.HTML
+          schemaVersion: 0.0.1
       mlpipeline_ui_metadata:
         artifactType:
           schemaTitle: system.Artifact

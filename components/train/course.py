@@ -3,12 +3,13 @@
 import hashlib
 import math
 import time
+from typing import NoReturn
 
 import torch
 from torch import Tensor
 
 from ...core.documents import fingerprint
-from ...core.errors import InputError
+from ...core.errors import Failure, InputError
 from ...core.features.layout import LAYOUT, Layout
 from ...core.features.stats import STATS, Stats
 from ...core.models.defaults import with_defaults
@@ -145,6 +146,11 @@ class Training:
         best = {f"best/{name}": value for name, value in self._best_weights.items()}
         self.checkpoints.save(Checkpoint(self.header, state | best), *names, "latest")
 
+    def stop(self) -> NoReturn:
+        """Ends the step after a stop signal, once the latest checkpoint is in the store."""
+        self.checkpoints.flush()
+        raise Failure("Training was stopped. Its checkpoint is saved: run again.")
+
     def _write_board(self) -> None:
         self.checkpoints.write(f"tensorboard/{EVENTS_FILE}", event_file(self.progress))
 
@@ -160,6 +166,7 @@ class Training:
         draft.write(LAYOUT, self.predictor.layout.to_bytes())
         draft.content = hashlib.sha256(weights).hexdigest()
         self._write_board()
+        self.checkpoints.flush()
         draft.summary |= {
             "weights": draft.content,
             "device": self.device.type,

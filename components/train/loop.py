@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
-from ...core.errors import Failure
 from ...core.models.examples import Examples
 from ...core.progress import Bar
 from ...core.signals import on_stop_signals
@@ -50,7 +49,7 @@ class Trainer:
                         training.require_finite(learner.loss_sum.item())
                         training.save(learner.state())
                     if stop:
-                        raise Failure("Training was stopped. Its checkpoint is saved: run again.")
+                        training.stop()
                 train_loss = training.ranks.mean(learner.loss_sum) / progress.step_in_epoch
                 self.seconds += time.perf_counter() - started
                 bar.text = self._end_epoch(training.require_finite(train_loss), validation)

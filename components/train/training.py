@@ -3,6 +3,7 @@
 import torch
 
 from ...core.documents import seed_from
+from ...core.errors import Failure
 from ...core.features.splits import Splits
 from ...core.runs.outputs import Draft
 from ...core.runs.step import Step
@@ -20,6 +21,16 @@ from .order import Order
 
 
 def train_model(step: Step, order: Order, draft: Draft, ranks: Ranks = ALONE) -> None:
+    try:
+        _train_model(step, order, draft, ranks)
+    except torch.OutOfMemoryError as error:
+        raise Failure(
+            "The GPU ran out of memory. Lower train.batch_size or the model's size. Torch said: "
+            + str(error).partition("\n")[0][:300]
+        ) from None
+
+
+def _train_model(step: Step, order: Order, draft: Draft, ranks: Ranks) -> None:
     spec, splits = step.spec, Splits(step.store, order.splits)
     training = Training(step, order, draft, ranks)
     if spec.train.epochs == 0:

@@ -47,7 +47,7 @@ class Cleanup:
     def _needs(self) -> set[str]:
         """Prefixes of paths. Runs come first: one that ends meanwhile leaves a version."""
         registry, name = self.registry, self.registry.name
-        runs = Run.all_of(registry.store, name)
+        runs = [run for run in Run.all_of(registry.store, name) if run.has_snapshot()]
         ended = [run for run in runs if run.ending()]
         needs, versions = set[str](), {published_version(registry)}
         for run in ended[max(len(ended) - self.keep_runs, 0) :]:

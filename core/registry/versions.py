@@ -98,7 +98,7 @@ class Registry:
 
     def _move(self, choose: Callable[[Live | None], Live | None]) -> Live | None:
         """Compare-and-swap. If someone else moves the pointer first, `choose` is asked again."""
-        while True:
+        for _ in self.store.swap_attempts(self._pointer):
             stored = self.store.read(self._pointer)
             now = None if stored is None else Live.from_bytes(stored, self.store.uri(self._pointer))
             chosen = choose(now)
@@ -132,10 +132,11 @@ class Registry:
         # A copy, so that a step's output can be deleted or remade without touching a version.
         for name in bundle.files:
             self.store.write(f"{version.bundle}/{name}", self.store.require(bundle.path(name)))
-        while True:
+        for _ in self.store.swap_attempts(f"{self.name}/versions"):
             version = version.model_copy(update={"number": max(self.numbers(), default=0) + 1})
             if self.store.swap(self._record(version.number), None, version.to_bytes()):
-                return version
+                break
+        return version
 
     def promote(self, number: int) -> None:
         """By a person's choice, without the gate."""

@@ -1,6 +1,6 @@
 """What a run leaves in its folder of the store."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,9 +9,15 @@ from ..evaluation.results import EVALUATION, Evaluation
 from ..spec import Spec
 from ..store import Store
 from ..tables.files import SourceFile
+from ..wording import duration
 from .outputs import Output
 
 REPORT = "report.html"
+HEARTBEAT = "heartbeat.json"
+#: A step beats every minute, and waits ten for the store.
+DEAD_AFTER = timedelta(minutes=15)
+#: Nothing beats while the next pod waits for a node or a GPU.
+DEAD_BETWEEN_STEPS_AFTER = timedelta(hours=12)
 
 
 def now() -> str:
@@ -59,6 +65,14 @@ class Claim(Document):
     at: str
 
 
+class Heartbeat(Document):
+    """The run's latest sign of life. It is written before anything can fail."""
+
+    step: str
+    at: str
+    is_working: bool  # false once the step has ended, well or badly
+
+
 class Ending(Document):
     outcome: Literal["promoted", "rejected", "unchanged", "stopped"]
     reason: str
@@ -98,23 +112,35 @@ class Run:
     def all_of(cls, store: Store, name: str) -> "list[Run]":
         """The oldest first."""
         runs = (cls(store, name, run_id) for run_id in store.folders(f"{name}/runs"))
-        return sorted((run for run in runs if run.exists()), key=lambda run: run.snapshot.started)
+        return sorted((run for run in runs if run.started), key=lambda run: run.started)
 
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
-    def exists(self) -> bool:
+    def has_snapshot(self) -> bool:
+        """False for a run that has not got past its first step."""
         return self.store.size(self.path("inputs.json")) is not None
 
     @cached_property
     def snapshot(self) -> Snapshot:
         return self.store.load(self.path("inputs.json"), Snapshot)
 
+    @cached_property
+    def started(self) -> str:
+        """The time, or "" if the folder holds no run."""
+        if self.has_snapshot():
+            return self.snapshot.started
+        heartbeat = self.heartbeat()
+        return heartbeat.at if heartbeat else ""
+
+    def heartbeat(self) -> Heartbeat | None:
+        return self.store.find(self.path(HEARTBEAT), Heartbeat)
+
     def record(self, step: str) -> StepRecord | None:
         """A step that was skipped for a precedent counts as reused from there."""
         if record := self.store.find(self.path(f"{step}.json"), StepRecord):
             return record
-        if (precedent := self.snapshot.precedent) is None or not self.ending():
+        if not self.ending() or (precedent := self.snapshot.precedent) is None:
             return None
         earlier = precedent.run and self.store.find(
             f"{run_folder(self.name, precedent.run)}/{step}.json", StepRecord
@@ -143,10 +169,30 @@ class Run:
         return [self.store.load(e.path, Claim) for e in entries if e.path.endswith(".json")]
 
     def state(self) -> tuple[str, str]:
-        """The outcome, or `failed` or `unfinished`; and why."""
+        """The outcome, or `failed`, `unfinished` or `dead`; and why."""
         if ending := self.ending():
             return ending.outcome, ending.reason
-        fault = self.fault()
+        heartbeat, fault = self.heartbeat(), self.fault()
+        if heartbeat and heartbeat.is_working:
+            return _state_by_silence(heartbeat.at, DEAD_AFTER, f"running {heartbeat.step}")
         if fault and not self.record(fault.step):
             return "failed", f"{fault.step}: {fault.message}"
-        return "unfinished", "It is running, or it was killed."
+        if heartbeat:
+            activity = f"waiting for the step after {heartbeat.step} to start"
+            return _state_by_silence(heartbeat.at, DEAD_BETWEEN_STEPS_AFTER, activity)
+        # Runs of release 0.1.0 have no heartbeat.
+        last_seen = max([self.started, *(claim.at for claim in self.claims())])
+        return _state_by_silence(last_seen, DEAD_BETWEEN_STEPS_AFTER, "running")
+
+
+def _state_by_silence(last_seen: str, limit: timedelta, activity: str) -> tuple[str, str]:
+    silence = datetime.now(UTC) - datetime.fromisoformat(last_seen)
+    silent_for, allowed = duration(silence.total_seconds()), duration(limit.total_seconds())
+    if silence < limit:
+        return "unfinished", (
+            f"It was {activity} {silent_for} ago. It counts as dead after {allowed} of silence."
+        )
+    return "dead", (
+        f"It was {activity}, and has been silent for {silent_for} (the limit is {allowed}). It was "
+        "terminated, ran out of memory, or lost its node or the store. Run again to resume."
+    )

@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..documents import Document, fingerprint
-from ..errors import Failure, InputError, Unreachable
+from ..errors import Failure, InputError
 from ..plugins import look_in
-from ..progress import emit
+from ..progress import emit, is_local_run
 from ..spec import Spec
 from ..store import Store, open_store
+from ..store.outages import waiting_for_store, without_waiting
+from .heartbeat import HeartbeatWriter
+from .names import STEPS, memory_setting
 from .outputs import Draft, Output, code_version, find_output, make_output
 from .records import Claim, Fault, Run, Snapshot, StepRecord, now
+from .result import summarise_run
 
 
 class Artifact(Protocol):
@@ -55,6 +59,8 @@ class Step:
         self.result: dict[str, Any] = {}
         self._output: Output | None = None
         self._started = time.perf_counter()
+        self._announced_run: Run | None = None
+        self._heartbeat: HeartbeatWriter | None = None
 
     @property
     def spec(self) -> Spec:
@@ -66,7 +72,27 @@ class Step:
 
     def join(self, snapshot: Artifact) -> None:
         handover = _read_handover(snapshot)
+        name, _, run_id = handover.run_folder.split("/")
+        self.announce(Run(open_store(handover.store), name, run_id))
         self.enter(handover.store, handover.run_folder)
+
+    def announce(self, run: Run) -> None:
+        """Starts the run's heartbeat. From here on, a failure is recorded with the run."""
+        if self._heartbeat is None:
+            heartbeat = HeartbeatWriter(run, self.name)
+            heartbeat.start()
+            self._announced_run, self._heartbeat = run, heartbeat
+
+    def stop_heartbeat(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.stop()
+
+    def record_failure(self, message: str, status: int) -> None:
+        run = self.run if hasattr(self, "snapshot") else self._announced_run
+        if run:
+            fault = Fault(step=self.name, message=message, status=status)
+            with suppress(Failure, OSError), without_waiting():
+                run.store.write(run.path("fault.json"), fault.to_bytes())
 
     def enter(self, store: str, run_folder: str) -> None:
         self.store = open_store(store)
@@ -143,25 +169,47 @@ def running(name: str, snapshot: Artifact | None, result: Artifact | None) -> It
     """Runs a step's work and records it. A pod that does only a part has no result."""
     step = Step(name)
     emit("start", name, process=os.getpid())
-    with explaining_failure(step):
-        if snapshot is not None:
-            step.join(snapshot)
-        yield step
-        if result is not None:
-            step.hand_over(result)
-            step.done()
+    if not is_local_run():  # a killed process cannot say so afterwards
+        emit(
+            "hint",
+            "If this step stops without a message, its pod was deleted or ran out of memory. "
+            f"For more memory, raise {memory_setting(name)}.",
+        )
+    # From a terminal, a mistyped address should fail at once. A pod has nobody to correct it.
+    address_is_trusted = snapshot is not None or not is_local_run()
+    try:
+        with explaining_failure(step), waiting_for_store(address_is_trusted):
+            if snapshot is not None:
+                step.join(snapshot)
+            yield step
+            if result is not None:
+                step.hand_over(result)
+                step.done()
+                _log_result(step.run)
+    finally:
+        step.stop_heartbeat()
+
+
+def _log_result(run: Run) -> None:
+    """`userfold submit --wait` reads this line, because it may have no access to the store."""
+    if not is_local_run() and run.ending():
+        emit("result", summarise_run(run, STEPS).model_dump_json())
 
 
 @contextmanager
 def explaining_failure(step: Step) -> Iterator[None]:
-    """Turns a known failure into a message and an exit status."""
+    """Records any failure with the run, and turns a known one into a message and an exit status."""
     try:
         yield
-    except (Failure, OSError) as error:
+    except (Failure, OSError, MemoryError) as error:
         status = error.exit_status if isinstance(error, Failure) else 1
-        emit("error", str(error), status=status)
-        if hasattr(step, "snapshot") and not isinstance(error, Unreachable):
-            with suppress(Failure, OSError):
-                fault = Fault(step=step.name, message=str(error), status=status)
-                step.store.write(step.run.path("fault.json"), fault.to_bytes())
+        message = str(error)
+        if isinstance(error, MemoryError):
+            setting = memory_setting(step.name)
+            message = f"{step.name} ran out of memory. On a cluster, raise {setting}."
+        emit("error", message, status=status)
+        step.record_failure(message, status)
         sys.exit(status)
+    except Exception as error:
+        step.record_failure(f"It crashed with {type(error).__name__}: {error}", 1)
+        raise

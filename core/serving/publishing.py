@@ -35,7 +35,10 @@ def publish(registry: Registry, settings: Serving | None = None) -> None:
     if settings and settings != last.settings:
         last = Published(version=last.version, settings=settings)
     # Until it has caught up, because the pointer may move while this writes.
-    while (live := registry.pointer()) and not (last.is_settled and last.version == live.version):
+    for _ in store.swap_attempts(record):
+        live = registry.pointer()
+        if live is None or (last.is_settled and last.version == live.version):
+            return
         last.is_settled = False
         store.write(record, last.to_bytes())
         last.namespace = _publish_version(registry, live.version, last.settings, last.namespace)

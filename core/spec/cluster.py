@@ -1,16 +1,41 @@
 """The `cluster` section: what the steps' pods get. A local run ignores it."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from ..images import DEFAULT_IMAGE
-from .section import Bytes, OneOrMore, Section, matching
+from .section import Bytes, OneOrMore, Section, bytes_in, matching
 
 Cores = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?|\d+m", "cores, such as 2 or 500m"))]
 Name = Annotated[
     str, AfterValidator(matching(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", "a Kubernetes name"))
 ]
+Variable = Annotated[str, AfterValidator(matching(r"[A-Za-z_]\w*", "a variable's name"))]
+#: `light` is for a pod that only looks things up or watches.
+PodKind = Literal["train", "step", "light"]
+
+CA_BUNDLE = "AWS_CA_BUNDLE"
+SECRET_FOLDER = "/etc/userfold/store"
+# Taking a key only if the secret has it would need Kubeflow Pipelines 2.15.
+_USUAL_SECRET_KEYS = [
+    "AWS_ENDPOINT_URL",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_REGION",
+]
+_USUAL_CPU_LIMIT = "2"
+_USUAL_CPU_REQUESTS = {"train": "500m", "step": "250m", "light": "100m"}
+_LIGHT_MEMORY_REQUEST = "512Mi"
+
+
+class Resources(NamedTuple):
+    requests: dict[str, str]
+    limits: dict[str, str]
+
+
+def _cores_in(amount: str) -> float:
+    return int(amount[:-1]) / 1000 if amount.endswith("m") else float(amount)
 
 
 class Toleration(Section):
@@ -39,6 +64,12 @@ class Cluster(Section):
     image: str = Field(DEFAULT_IMAGE, description="The steps' container image.")
     cpu_image: str | None = Field(None, description="A slimmer image for all steps but train.")
     secret: Name = Field("userfold-store", description="The secret with the store's credentials.")
+    secret_keys: Annotated[list[Variable], OneOrMore] | None = Field(
+        None,
+        exclude_if=lambda keys: keys is None,  # so that older releases still read stored specs
+        description="The secret's keys that pods get. By default `AWS_ENDPOINT_URL`, "
+        "`AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_REGION`.",
+    )
     service_account: Name | None = Field(
         None, description="Runs the pods. By default Kubeflow's own, or `userfold` on Argo."
     )
@@ -53,12 +84,21 @@ class Cluster(Section):
     tolerations: Annotated[list[Toleration], OneOrMore] | None = Field(
         None, description="Of the GPU nodes' taints. By default, the one named `gpu_resource`."
     )
-    cpu: Cores = Field("2", description="Cores for the train step.")
+    cpu: Cores | None = Field(
+        None, description="Cores for the train step. By default it reserves 0.5 and may use 2."
+    )
     memory: Bytes = Field("8Gi", description="Memory for the train step, shared memory included.")
     shared_memory: Bytes = Field("1Gi", description="The size of the train step's `/dev/shm`.")
-    step_cpu: Cores = Field("2", description="Cores for each other step.")
+    step_cpu: Cores | None = Field(
+        None, description="Cores for each other step. By default it reserves 0.25 and may use 2."
+    )
     step_memory: Bytes = Field("4Gi", description="Memory for each other step.")
-    retries: int = Field(2, ge=0, description="Further attempts at a step that failed.")
+    retries: int = Field(
+        2,
+        ge=0,
+        description="Further attempts at a step whose pod was lost. A stock Kubeflow does not "
+        "retry a step that exits with an error.",
+    )
     retry_policy: Literal["Always", "OnFailure", "OnError", "OnTransientError"] | None = Field(
         None, description="Which failures Argo retries. Kubeflow Pipelines up to 2.17 refuses it."
     )
@@ -70,3 +110,27 @@ class Cluster(Section):
         usual = Toleration.model_validate({"key": self.gpu_resource, "effect": "NoSchedule"})
         tolerations = [usual] if self.tolerations is None else self.tolerations
         return self.node_selector, [toleration.for_pod() for toleration in tolerations]
+
+    def resources(self, kind: PodKind) -> Resources:
+        """A pod's CPU and memory, without its GPUs."""
+        cpu = self.cpu if kind == "train" else self.step_cpu
+        memory = self.memory if kind == "train" else self.step_memory
+        limits = {"cpu": cpu or _USUAL_CPU_LIMIT, "memory": memory}
+        if kind != "light":
+            return Resources({"cpu": cpu or _USUAL_CPU_REQUESTS[kind], "memory": memory}, limits)
+        requests = {
+            "cpu": min(_USUAL_CPU_REQUESTS[kind], limits["cpu"], key=_cores_in),
+            "memory": min(_LIGHT_MEMORY_REQUEST, memory, key=bytes_in),
+        }
+        return Resources(requests, limits)
+
+    def used_secret_keys(self) -> list[str]:
+        return _USUAL_SECRET_KEYS if self.secret_keys is None else self.secret_keys
+
+    def secret_variables(self) -> list[str]:
+        """The secret's keys that become environment variables."""
+        return [key for key in self.used_secret_keys() if key != CA_BUNDLE]
+
+    def ca_bundle_file(self) -> str | None:
+        """Where pods find the secret's certificates, which libraries read only from a file."""
+        return f"{SECRET_FOLDER}/{CA_BUNDLE}" if CA_BUNDLE in self.used_secret_keys() else None

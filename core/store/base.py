@@ -1,5 +1,7 @@
+import random
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -8,6 +10,8 @@ from ..documents import Document
 from ..errors import Failure
 
 D = TypeVar("D", bound=Document)
+
+_MOST_SWAP_ATTEMPTS = 20
 
 
 class Entry(NamedTuple):
@@ -73,6 +77,17 @@ class Store(ABC):
     @abstractmethod
     def folders(self, folder: str) -> "list[str]":
         """The names of the folders in a folder, sorted."""
+
+    def swap_attempts(self, path: str) -> Iterator[int]:
+        """Counts the rounds of a compare-and-swap loop, and fails if the loop is never left."""
+        for attempt in range(_MOST_SWAP_ATTEMPTS):
+            yield attempt
+            time.sleep(random.uniform(0, 0.02 * attempt))  # so that racing writers fall out of step
+        raise Failure(
+            f"Could not update {self.uri(path)} in {_MOST_SWAP_ATTEMPTS} attempts. Either other "
+            "runs keep changing it, or the server refuses conditional writes, which `userfold "
+            "doctor` tests."
+        )
 
     def require(self, path: str) -> bytes:
         content = self.read(path)

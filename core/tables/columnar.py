@@ -52,9 +52,9 @@ class _ColumnarReader(Reader):
         with store.open(path) as stream:
             try:
                 yield stream
+            except FileNotFoundError:
+                raise
             except (pa.ArrowInvalid, OSError) as error:
-                if "AWS Error" in str(error):
-                    raise
                 raise InputError(
                     f"{self.uri} is damaged or cut short. Write it again. ({str(error).strip()})"
                 ) from None

@@ -27,7 +27,7 @@ def open_unpacked(uri: str) -> Iterator[pa.NativeFile]:
         try:
             yield pa.CompressedInputStream(stream, codec) if codec else stream
         except OSError as error:
-            if not codec or "AWS Error" in str(error):
+            if not codec or isinstance(error, FileNotFoundError):
                 raise
             raise InputError(f"{uri} is damaged or cut short. Write it again. ({error})") from None
 

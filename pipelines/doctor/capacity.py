@@ -12,11 +12,11 @@ from .finding import Finding
 
 def train_needs(cluster: Cluster) -> dict[str, str]:
     gpus = {cluster.gpu_resource: str(cluster.gpus)} if cluster.gpus else {}
-    return gpus | {"cpu": cluster.cpu, "memory": cluster.memory}
+    return gpus | cluster.resources("train").requests
 
 
 def step_needs(cluster: Cluster) -> dict[str, str]:
-    return {"cpu": cluster.step_cpu, "memory": cluster.step_memory}
+    return cluster.resources("step").requests
 
 
 def check_nodes(nodes: list[Any], cluster: Cluster, is_train: bool) -> Finding:
@@ -79,10 +79,10 @@ def check_quotas(quotas: list[Any], cluster: Cluster) -> Finding:
         used = (quota.status and quota.status.used) or {}
         for key, hard in (quota.spec.hard or {}).items():
             resource = key.removeprefix("requests.").removeprefix("limits.")
-            asked = [
-                ({"pods": "1"} | needs(cluster)).get(resource)
-                for needs in (train_needs, step_needs)
-            ]
+            pods = [train_needs(cluster), step_needs(cluster)]
+            if key.startswith("limits."):
+                pods += [cluster.resources("train").limits, cluster.resources("step").limits]
+            asked = [({"pods": "1"} | needs).get(resource) for needs in pods]
             most = max(filter(None, asked), key=parse_quantity, default=None)
             left: Decimal = parse_quantity(hard) - parse_quantity(used.get(key, "0"))
             if most and left < parse_quantity(most):

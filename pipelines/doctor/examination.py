@@ -3,24 +3,29 @@
 import base64
 import os
 import re
-import uuid
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import urllib3
+import yaml
 from kubernetes import client
 
-from ...core.cluster_api import QUICKLY, connect
+from ...core.cluster_api import QUICKLY, connect, unless_absent, unreachable
 from ...core.errors import Failure
-from ...core.locations import S3, SECRET_KEYS
+from ...core.locations import S3
 from ...core.spec import Spec
-from ...core.store.s3 import S3Store
-from ...core.tables.files import search
+from ...core.spec.cluster import CA_BUNDLE
 from ..kubeflow.connection import Kubeflow
 from .capacity import check_nodes, check_quotas
 from .finding import Finding
+from .retries import check_argo_policy, check_retry_settings
+from .secret import check_secret
+from .store import check_access, check_conditional_writes
+from .trainer import check_trainer
 
 _OLDEST_BACKEND = (2, 5)
 
@@ -38,7 +43,10 @@ class Examination:
         self._api = connect(context)
         self._core = client.CoreV1Api(self._api)
         self._namespace = namespace or "kubeflow"
-        self._credentials: dict[str, str] = {}
+        # Earlier checks find these for later ones.
+        self._pod_settings: dict[str, str] | None = None
+        self._store_answered = False
+        self._version: tuple[int, int] | None = None
 
     def findings(self) -> Iterator[tuple[str, Finding]]:
         cluster = self._spec.cluster
@@ -47,6 +55,8 @@ class Examination:
             "secret": self._check_secret,
             "account": self._check_account,
             "store": self._check_store,
+            "swaps": self._check_conditional_writes,
+            "artifacts": self._check_launcher,
             "train step": lambda: check_nodes(self._nodes, cluster, is_train=True),
             "other steps": lambda: check_nodes(self._nodes, cluster, is_train=False),
             "quota": lambda: check_quotas(
@@ -54,7 +64,10 @@ class Examination:
                 cluster,
             ),
             "Kubeflow": self._check_version,
+            "retries": self._check_retries,
         }
+        if cluster.nodes > 1:
+            checks["Trainer"] = lambda: check_trainer(self._api, cluster, self._namespace)
         for name, check in checks.items():
             yield name, self._attempt(check)
 
@@ -68,8 +81,8 @@ class Examination:
                     f"{host} answered {error.status} {error.reason}. Try kubectl."
                 ) from None
             return Finding("unknown", "You may not read this. See manifests/doctor-role.yaml.")
-        except urllib3.exceptions.HTTPError:
-            raise Failure(f"Cannot reach Kubernetes at {host}. Check --context.") from None
+        except urllib3.exceptions.HTTPError as error:
+            raise unreachable(host, error) from None
         except Failure as failure:
             return Finding("problem", str(failure))
 
@@ -78,74 +91,107 @@ class Examination:
         return self._core.list_node(**QUICKLY).items
 
     def _check_namespace(self) -> Finding:
-        if _unless_absent(self._core.read_namespace, self._namespace):
+        if unless_absent(self._core.read_namespace, self._namespace):
             return Finding("ok", self._namespace)
         return Finding("problem", f"There is no {self._namespace!r}. Give yours in --namespace.")
 
+    def _read_secret(self, name: str) -> dict[str, str] | None:
+        secret = unless_absent(self._core.read_namespaced_secret, name, self._namespace)
+        if secret is None:
+            return None
+        encoded = secret.data or {}
+        return {key: base64.b64decode(encoded[key]).decode(errors="replace") for key in encoded}
+
     def _check_secret(self) -> Finding:
-        name = self._spec.cluster.secret
-        secret = _unless_absent(self._core.read_namespaced_secret, name, self._namespace)
-        data = (secret and secret.data) or {}
-        if lacking := [key for key in SECRET_KEYS if not data.get(key)]:
-            fault = f"{name} lacks {', '.join(lacking)}" if secret else f"There is no {name}"
-            keys = " ".join(f"--from-literal={key}=..." for key in SECRET_KEYS)
-            command = f"kubectl create secret generic {name} -n {self._namespace} {keys}"
-            return Finding("problem", f"{fault}. Make it with: {command}")
-        self._credentials = {key: base64.b64decode(data[key]).decode() for key in SECRET_KEYS}
-        return Finding("ok", f"{name} has all keys")
+        cluster = self._spec.cluster
+        values = self._read_secret(cluster.secret)
+        finding = check_secret(values, cluster, self._namespace)
+        if finding.state != "problem":
+            self._pod_settings = {key: (values or {})[key] for key in cluster.used_secret_keys()}
+        return finding
 
     def _check_account(self) -> Finding:
         if not (name := self._spec.cluster.service_account):
             return Finding("ok", "Kubeflow's own is used; Argo alone needs that of manifests/")
-        if _unless_absent(self._core.read_namespaced_service_account, name, self._namespace):
+        if unless_absent(self._core.read_namespaced_service_account, name, self._namespace):
             return Finding("ok", name)
         return Finding("problem", f"There is no service account {name}. Apply manifests/.")
 
+    @contextmanager
+    def _store_environment(self) -> Iterator[dict[str, str]]:
+        """The pods' own settings, at an address that works from here if one is given."""
+        environment = dict(self._pod_settings or {})
+        with tempfile.TemporaryDirectory(prefix="userfold-") as folder:
+            if CA_BUNDLE in environment:
+                Path(folder, "ca.pem").write_text(environment[CA_BUNDLE])
+                environment[CA_BUNDLE] = str(Path(folder, "ca.pem"))
+            if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
+                environment["AWS_ENDPOINT_URL"] = endpoint
+            if "AWS_ACCESS_KEY_ID" not in environment:
+                environment = dict(os.environ) | environment
+            yield environment
+
     def _check_store(self) -> Finding:
-        data, places = self._spec.data.path, [self._store, *self._spec.locations().values()]
+        places = [self._store, *self._spec.locations().values()]
         if local := next((path for path in places if not path.startswith(S3)), None):
             return Finding("problem", f"Pods cannot see {local}. Use an s3:// URI.")
-        if not self._credentials:
+        if self._pod_settings is None:
             return Finding("unknown", "It cannot be tried without the secret.")
-        # The pods' own keys, at an address that works from here if one is given.
-        from_here = {key: os.environ.get(key) for key in ("AWS_ENDPOINT_URL", "AWS_CA_BUNDLE")}
-        environment = self._credentials | {key: value for key, value in from_here.items() if value}
-        host = urlsplit(environment["AWS_ENDPOINT_URL"]).hostname or ""
-        internal = re.fullmatch(
-            rf"(?!localhost$)[\w-]+(\.({self._namespace}|kubeflow))?(\.svc.*)?", host
-        )
-        if (internal or ".svc" in host) and not os.environ.get("KUBERNETES_SERVICE_HOST"):
-            fix = "Forward its port and set AWS_ENDPOINT_URL."
-            return Finding("unknown", f"{host} is reachable only inside the cluster. {fix}")
-        store, probe = S3Store(self._store, environment), f".doctor/{uuid.uuid4().hex}"
-        store.write(f"{probe}/probe", b"")
-        store.delete(probe)
-        bucket, _, path = data.removeprefix(S3).partition("/")
-        holder = S3Store(S3 + bucket, environment)
-        if not holder.size(path) and not search(holder, path)[1]:
-            return Finding(
-                "problem", f"It is writable, but nothing is at {data}. Copy the data there."
-            )
-        return Finding("ok", f"{self._store} is writable, and the data is there")
+        with self._store_environment() as environment:
+            finding = check_access(self._spec, self._store, environment, self._namespace)
+        self._store_answered = finding.state != "unknown"
+        return finding
+
+    def _check_conditional_writes(self) -> Finding:
+        if not self._store_answered:
+            return Finding("unknown", "They cannot be tried until the store can.")
+        with self._store_environment() as environment:
+            return check_conditional_writes(self._store, environment)
+
+    def _check_launcher(self) -> Finding:
+        """Kubeflow's launcher stores each step's artifacts with credentials of its own."""
+        read = self._core.read_namespaced_config_map
+        launcher = unless_absent(read, "kfp-launcher", self._namespace)
+        providers = yaml.safe_load(((launcher and launcher.data) or {}).get("providers", "")) or {}
+        for provider in ("minio", "s3"):
+            settings = (providers.get(provider) or {}).get("default") or {}
+            if not (reference := (settings.get("credentials") or {}).get("secretRef")):
+                continue
+            name = reference.get("secretName", "")
+            values = self._read_secret(name) or {}
+            for key in (reference.get("accessKeyKey"), reference.get("secretKeyKey")):
+                if not values.get(key):
+                    return Finding(
+                        "problem",
+                        f"The ConfigMap kfp-launcher takes {key} from the secret {name}, which "
+                        "does not have it, so every step would fail. Correct one of the two.",
+                    )
+        return Finding("ok", "kfp-launcher names no missing credentials")
+
+    @cached_property
+    def _kubeflow_tag(self) -> str:
+        if self._kubeflow:
+            health = self._kubeflow.health  # of the API server, or of the UI's
+            return health.get("tag_name") or health.get("apiServerTagName", "")
+        read = client.AppsV1Api(self._api).read_namespaced_deployment
+        server = unless_absent(read, "ml-pipeline", "kubeflow")
+        return server.spec.template.spec.containers[0].image.rpartition(":")[2] if server else ""
 
     def _check_version(self) -> Finding:
-        if self._kubeflow:
-            tag = self._kubeflow.health.get("tag_name", "")
-        else:
-            read = client.AppsV1Api(self._api).read_namespaced_deployment
-            server = _unless_absent(read, "ml-pipeline", "kubeflow")
-            tag = server.spec.template.spec.containers[0].image.rpartition(":")[2] if server else ""
-        if not (version := re.match(r"v?(\d+)\.(\d+)", tag)):
-            return Finding("unknown", "Its version is not known. Try --host; on Argo, never mind.")
-        if (int(version[1]), int(version[2])) < _OLDEST_BACKEND:
-            return Finding("problem", f"Pipelines {tag} is too old. Upgrade to 2.5 or newer.")
-        return Finding("ok", f"Pipelines {tag}")
+        if not (match := re.match(r"v?(\d+)\.(\d+)", self._kubeflow_tag)):
+            return Finding("unknown", "Its version is not known. Give --host, unless you use Argo.")
+        self._version = (int(match[1]), int(match[2]))
+        if self._version < _OLDEST_BACKEND:
+            return Finding(
+                "problem", f"Pipelines {self._kubeflow_tag} is too old. Upgrade to 2.5 or newer."
+            )
+        return Finding("ok", f"Pipelines {self._kubeflow_tag}")
 
-
-def _unless_absent(read: Callable[..., Any], *names: str) -> Any:
-    try:
-        return read(*names, **QUICKLY)
-    except client.ApiException as error:
-        if error.status != 404:
-            raise
-        return None
+    def _check_retries(self) -> Finding:
+        cluster, read = self._spec.cluster, self._core.read_namespaced_config_map
+        if finding := check_retry_settings(cluster, self._version):
+            return finding
+        for namespace in ("kubeflow", "argo", self._namespace):
+            if settings := unless_absent(read, "workflow-controller-configmap", namespace):
+                return check_argo_policy(cluster, settings.data or {})
+        return check_argo_policy(cluster, None)

@@ -2,6 +2,6 @@ from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
-    #: `unknown` is what we may not or cannot look at. It fails nothing.
-    state: Literal["ok", "problem", "unknown"]
+    #: Only a `problem` fails the command. `unknown` is what we may not or cannot look at.
+    state: Literal["ok", "warning", "problem", "unknown"]
     text: str

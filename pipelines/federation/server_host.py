@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ...core.errors import Failure
 from ...core.runs.names import STEPS
-from ..result import RunResult, read_result
+from ...core.runs.result import RunResult
+from ..result import read_result
 from ..step_log import Listener, StepLog
 from .orders import ServerOrder
 from .programs import flower_environment, free_port, running_flower
@@ -76,8 +77,11 @@ def _start_run(scratch: Path, port: int, check: Callable[[], None]) -> None:
     for name, text in files.items():
         (scratch / name).parent.mkdir(exist_ok=True)
         (scratch / name).write_text(text)
+    due = time.monotonic() + _START_SECONDS
     while True:
         check()
+        if time.monotonic() > due:
+            raise Failure(f"Flower's SuperLink did not start listening in {_START_SECONDS} s.")
         with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
             break
     command = ["flwr", "run", str(scratch / "app"), "own"]

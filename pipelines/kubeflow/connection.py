@@ -10,18 +10,20 @@ from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from urllib.parse import urlsplit
 
 import kfp
 import urllib3
 from kfp.client.set_volume_credentials import ServiceAccountTokenVolumeCredentials
 from kfp_server_api import ApiException
 
-from ...core.errors import Failure, InputError
+from ...core.errors import Failure, InputError, network_cause
 
 _IN_CLUSTER = "http://ml-pipeline.kubeflow.svc.cluster.local:8888"
 _TOKEN_FILE = "/var/run/secrets/kubeflow/pipelines/token"
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _SECONDS = (10, 120)  # to connect, and to answer
+_MOST_PAGES = 10_000
 _SIGN_IN = "Set USERFOLD_TOKEN or USERFOLD_COOKIE; a session cookie expires after a while."
 
 
@@ -44,7 +46,11 @@ class _Client(kfp.Client):
 
 class Kubeflow:
     def __init__(
-        self, host: str | None, namespace: str | None = None, ca_file: Path | None = None
+        self,
+        host: str | None,
+        namespace: str | None = None,
+        ca_file: Path | None = None,
+        ui_url: str | None = None,
     ) -> None:
         host = host or (_IN_CLUSTER if os.environ.get("KUBERNETES_SERVICE_HOST") else "")
         if not host.startswith(("http://", "https://")):
@@ -53,6 +59,7 @@ class Kubeflow:
                 "https://kubeflow.example.com/pipeline or http://localhost:8080."
             )
         self.host = host.rstrip("/")
+        self._ui_url = (ui_url or self.host).rstrip("/")
         self._namespace = namespace
         cookie = os.environ.get("USERFOLD_COOKIE", "").strip()
         if cookie and "=" not in cookie.rstrip("="):
@@ -86,8 +93,8 @@ class Kubeflow:
                 f"Kubeflow would not {action} ({detail}). {fix}".strip(), status
             ) from None
         except urllib3.exceptions.HTTPError as error:
-            cause = getattr(error, "reason", None) or error
-            untrusted = isinstance(cause, urllib3.exceptions.SSLError)
+            cause = network_cause(error)
+            untrusted = "CERTIFICATE" in cause
             fix = "For a private CA, give --ca-file." if untrusted else "Check --host."
             raise Refused(f"Cannot reach {self.host}: {cause}. {fix}", 0) from None
 
@@ -118,11 +125,12 @@ class Kubeflow:
         found, token = [], ""
         with self.calling(f"list {what.replace('_', ' ')}") as client:
             fetch = partial(getattr(client, f"list_{what}"), page_size=100, **filters)
-            while True:
+            for _ in range(_MOST_PAGES):
                 page = fetch(page_token=token)
                 found += getattr(page, what) or []
                 if not (token := page.next_page_token):
                     return found
+        raise Failure(f"Kubeflow's list of {what} does not end after {_MOST_PAGES:,} pages.")
 
     def find_or_create(
         self, find: Callable[[], Any], create: Callable[[], Any]
@@ -138,7 +146,29 @@ class Kubeflow:
             raise
 
     def link(self, page: str) -> str:
-        return f"{os.environ.get('KF_PIPELINES_UI_ENDPOINT', self.host).rstrip('/')}/#/{page}"
+        return f"{self._ui_url}/#/{page}"
+
+    @property
+    def links_may_lack_a_ui(self) -> bool:
+        """Whether links lead to the API server's own service or port, which has no pages."""
+        address = urlsplit(self._ui_url)
+        return address.port == 8888 or (address.hostname or "").split(".")[0] == "ml-pipeline"
+
+    def read_text(self, path: str, query: dict[str, str] | None = None) -> str | None:
+        """The reply to a GET outside the generated client, or None if it is refused."""
+        try:
+            with self.calling("answer") as client:
+                reply = client._healthz_api.api_client.call_api(
+                    path,
+                    "GET",
+                    query_params=query,
+                    auth_settings=["Bearer"],
+                    _preload_content=False,
+                    _return_http_data_only=True,
+                )
+                return reply.data.decode(errors="replace")
+        except Refused:
+            return None
 
 
 def _message(body: str | bytes | None) -> str:

@@ -1,59 +1,52 @@
-"""Starting runs, and waiting for them."""
+"""Starts runs, without changing what the pipeline's run form offers."""
 
-import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from .connection import Kubeflow, Refused
-from .uploading import Uploaded
-
-# The client's own waiting never ends for a cancelled run.
-_ENDED = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
-_LONGEST_PAUSE = 10.0
-_MOST_LAPSES = 20
+from ..compiled import Compiled
+from .connection import Kubeflow
+from .uploading import find_uploaded, pipeline_file
 
 
-def run_settings(kubeflow: Kubeflow, uploaded: Uploaded, account: str | None) -> dict[str, Any]:
-    """What a run and a schedule share. Caching is not mentioned, so the tasks' opt-out holds."""
+def find_experiment(kubeflow: Kubeflow, name: str) -> Any:
+    experiments = kubeflow.every("experiments", namespace=kubeflow.namespace)
+    return next((found for found in experiments if found.display_name == name), None)
 
-    def find() -> Any:
-        experiments = kubeflow.every("experiments", namespace=kubeflow.namespace)
-        return next((found for found in experiments if found.display_name == uploaded.name), None)
 
-    def create() -> Any:
+@contextmanager
+def run_settings(
+    kubeflow: Kubeflow, compiled: Compiled, account: str | None
+) -> Iterator[dict[str, Any]]:
+    """What a run and a schedule share. Caching is not mentioned, so the tasks' opt-out holds.
+
+    The form offers the newest version, so a pipeline that is not uploaded goes in the request.
+    """
+
+    def create_experiment() -> Any:
         with kubeflow.calling("create an experiment") as client:
-            return client.create_experiment(uploaded.name, namespace=kubeflow.namespace)
+            return client.create_experiment(compiled.name, namespace=kubeflow.namespace)
 
-    return {
-        "experiment_id": kubeflow.find_or_create(find, create)[0].experiment_id,
-        "pipeline_id": uploaded.pipeline_id,
+    experiment, _ = kubeflow.find_or_create(
+        lambda: find_experiment(kubeflow, compiled.name), create_experiment
+    )
+    settings = {"experiment_id": experiment.experiment_id, "service_account": account}
+    if version := find_uploaded(kubeflow, compiled):
         # Pinned: following the newest version can defeat a schedule's one run at a time.
-        "version_id": uploaded.version_id,
-        "service_account": account,
-    }
+        yield settings | {
+            "pipeline_id": version.pipeline_id,
+            "version_id": version.pipeline_version_id,
+        }
+    else:
+        with pipeline_file(compiled) as file:
+            yield settings | {"pipeline_package_path": file}
 
 
-def start_run(kubeflow: Kubeflow, uploaded: Uploaded, account: str | None, force: bool) -> str:
-    settings = run_settings(kubeflow, uploaded, account)
-    name = f"{uploaded.name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
-    with kubeflow.calling("start the run") as client:
+def start_run(kubeflow: Kubeflow, compiled: Compiled, account: str | None, force: bool) -> str:
+    name = f"{compiled.name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
+    with (
+        run_settings(kubeflow, compiled, account) as settings,
+        kubeflow.calling("start the run") as client,
+    ):
         return client.run_pipeline(job_name=name, params={"force": force}, **settings).run_id
-
-
-def follow_run(kubeflow: Kubeflow, run_id: str) -> Iterator[str]:
-    """Each new state, until the run ends. A server that is away for a while is waited out."""
-    state, pause, lapses = None, 0.25, 0
-    while state not in _ENDED:
-        time.sleep(pause)
-        pause = min(1.5 * pause, _LONGEST_PAUSE)
-        try:
-            with kubeflow.calling("show the run") as client:
-                latest, lapses = client.get_run(run_id).state or "PENDING", 0
-        except Refused as refusal:
-            lapses += 1
-            if 0 < refusal.status < 500 or lapses > _MOST_LAPSES:
-                raise
-            continue
-        if latest != state:
-            yield (state := latest)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ...core.errors import Failure, InputError, nearest
+from ..compiled import Compiled
 from ..cron import for_kubeflow
 from .connection import Kubeflow, Refused
 from .runs import run_settings
-from .uploading import Uploaded
 
 
 def all_schedules(kubeflow: Kubeflow) -> list[Any]:
@@ -38,19 +38,21 @@ def change_schedule(kubeflow: Kubeflow, name: str, action: str) -> None:
 
 
 def put_schedule(
-    kubeflow: Kubeflow, uploaded: Uploaded, name: str, cron: str, account: str | None
+    kubeflow: Kubeflow, compiled: Compiled, name: str, cron: str, account: str | None
 ) -> tuple[Any, bool]:
     """The schedule, and whether it replaced one. A paused schedule stays paused.
 
     Kubeflow cannot update one. The new one is made first, so there is never none, and is taken
     back if the old one will not go, so that two do not stay.
     """
-    settings = run_settings(kubeflow, uploaded, account)
     old = _named(kubeflow, name)
     old_ids = {schedule.recurring_run_id for schedule in old}
     failure = None
     try:
-        with kubeflow.calling("create the schedule") as client:
+        with (
+            run_settings(kubeflow, compiled, account) as settings,
+            kubeflow.calling("create the schedule") as client,
+        ):
             client.create_recurring_run(
                 job_name=name,
                 cron_expression=for_kubeflow(cron),

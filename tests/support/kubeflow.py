@@ -16,6 +16,8 @@ from google.protobuf.json_format import ParseDict
 from kfp.kubernetes.kubernetes_executor_config_pb2 import KubernetesExecutorConfig
 from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineSpec, PlatformSpec
 
+from .workflows import Replay
+
 PAGE = 2  # whatever is asked for, so that every list of three needs paging
 IDS = {
     "pipelines": "pipeline_id",
@@ -44,11 +46,14 @@ class Backend:
             if "properties" in definition:
                 definition.setdefault("additionalProperties", False)
         self.objects = {kind: [] for kind in IDS}
-        self.uploads = []
+        self.uploads = {}  # the two documents, by version
         self.violations = []
         self.multi_user, self.version = True, "2.17.0"
         self.accepts = {"Authorization": "Bearer right"}
-        self.states = ["SUCCEEDED"]
+        #: Makes a Replay or an Execution from a run and its pipeline's two documents.
+        self.start = lambda run, pipeline: Replay("SUCCEEDED")
+        self.workflows = {}  # by run
+        self.is_behind_the_ui = False
         #: By "METHOD last-part-of-the-template": a function that takes and calls the handler.
         self.faults = {}
         self._clock = datetime(2025, 1, 1, tzinfo=UTC)
@@ -61,6 +66,12 @@ class Backend:
 
     def answer(self, method, url, headers, content):
         path, query = urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))
+        if not any(headers.get(name) == value for name, value in self.accepts.items()):
+            raise Refusal(401, "no identity")
+        if log := re.fullmatch(r"/apis/v1alpha1/runs/([^/]+)/nodes/([^/]+)/log", path):
+            return self._log(*log.groups())  # the server has it, though the contract does not
+        if path == "/k8s/pod/logs":
+            return self._log_from_the_ui(query)
         template, operation, names = self._operation(method.lower(), path)
         declared = {parameter["name"]: parameter for parameter in operation.get("parameters", [])}
         assert query.keys() <= declared.keys(), query
@@ -71,14 +82,48 @@ class Backend:
             elif parameter["in"] == "formData":
                 form = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + content
                 body = message_from_bytes(form).get_payload(0).get_payload(decode=True)
-        if not any(headers.get(name) == value for name, value in self.accepts.items()):
-            raise Refusal(401, "no identity")
         route = f"{method} {template.rpartition('/')[2]}"
         fault = self.faults.get(route, lambda handle: handle())
         reply = fault(lambda: self._handle(route, query | names, body))
         if route != "GET healthz":  # the real one says more than the contract
             self._validate(reply, operation["responses"]["200"]["schema"])
         return reply
+
+    def _log(self, run_id, node_id):
+        if self.is_behind_the_ui:
+            return "<!doctype html><title>Kubeflow Pipelines</title>"
+        log = self.workflows[run_id].logs.get(node_id)
+        # The real server has sent its status of 200 before it looks for the log.
+        return log or {"error_message": f"Failed to read logs for run {run_id}"}
+
+    def _log_from_the_ui(self, query):
+        """As the source of Kubeflow's frontend server has it. This is not from a recording."""
+        if not self.is_behind_the_ui:
+            raise Refusal(404, "not found")
+        if self.multi_user and not query.get("podnamespace"):
+            raise Refusal(422, "podnamespace argument is required")
+        logs = self.workflows[query["runid"]].logs
+        node_id = query["podname"].replace("-metadata-0-1-retry-system-container-impl-", "-")
+        if node_id not in logs:
+            raise Refusal(500, "Could not get main container logs")
+        return logs[node_id]
+
+    def pipeline_of(self, run):
+        """The two documents that a run or a schedule carries, or refers to."""
+        assert ("pipeline_spec" in run) != ("pipeline_version_reference" in run)
+        if inline := run.get("pipeline_spec"):
+            parse_strictly(inline["pipeline_spec"], inline["platform_spec"])
+            return inline["pipeline_spec"], inline["platform_spec"]
+        return self.uploads[run["pipeline_version_reference"]["pipeline_version_id"]]
+
+    def offered_by_the_form(self):
+        return self.uploads[self.objects["pipeline_versions"][-1]["pipeline_version_id"]]
+
+    def _with_status(self, run):
+        status = self.workflows[run["run_id"]].status()
+        if isinstance(status, int):
+            raise Refusal(status, "away")
+        return run | status
 
     def _operation(self, method, path):
         for template, operations in self.contract["paths"].items():
@@ -120,18 +165,31 @@ class Backend:
                 scope = {"namespace": body.get("namespace")}
                 return self._add_named("experiments", body["display_name"], scope)
             case "POST", "runs":
-                return self.add("runs", **body)
+                run = self.add("runs", **body)
+                self.workflows[run["run_id"]] = self.start(run, self.pipeline_of(run))
+                return run
+            case "GET", "runs":
+                page = self._page("runs", given, {"experiment_id": given["experiment_id"]})
+                return page and page | {"runs": list(map(self._with_status, page["runs"]))}
+            case "POST", "{run_id}:terminate":
+                self.workflows[given["run_id"]].terminate()
+                return {}
+            case "DELETE", "{pipeline_id}" if self._matching("pipeline_versions", given):
+                raise Refusal(400, "it has existing pipeline versions")
+            case "DELETE", key if key != "{recurring_run_id}":
+                [kind] = [kind for kind, name in IDS.items() if key == f"{{{name}}}"]
+                [found] = self._matching(kind, given)
+                self.objects[kind].remove(found)
+                return {}
             case "POST", "recurringruns":
                 [experiment] = self._matching(
                     "experiments", {"experiment_id": body["experiment_id"]}
                 )
+                self.pipeline_of(body)
                 inherited = {k: v for k, v in experiment.items() if k == "namespace"}
                 return self.add("recurringRuns", **body, **inherited, status=f"{body['mode']}D")
             case "GET", "{run_id}":
-                state = self.states.pop(0)
-                if isinstance(state, int):
-                    raise Refusal(state, "away")
-                return self._matching("runs", given)[0] | {"state": state}
+                return self._with_status(self._matching("runs", given)[0])
         [schedule] = self._matching(
             "recurringRuns", {"recurring_run_id": given["recurring_run_id"]}
         )
@@ -158,7 +216,7 @@ class Backend:
         parse_strictly(*yaml.safe_load_all(content))
         scope, description = {"pipeline_id": pipeline_id}, given["description"]
         made = self._add_named("pipeline_versions", given["name"], scope, description=description)
-        self.uploads.append(content)
+        self.uploads[made["pipeline_version_id"]] = tuple(yaml.safe_load_all(content))
         return made
 
 
@@ -195,4 +253,6 @@ def serving(backend, tls=None):
             yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+            for workflow in backend.workflows.values():
+                workflow.terminate()
     assert not backend.violations

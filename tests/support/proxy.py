@@ -17,6 +17,7 @@ class Proxy:
     def __init__(self, upstream):
         self.upstream, self.fault, self.every = upstream, None, 1
         self.requests, self.struck = [], 0
+        self.rewrite = lambda request: request  # is given a request's first bytes
         self._numbers = count(1)
 
     def _strikes(self, data):
@@ -29,7 +30,7 @@ class Proxy:
         with suppress(OSError), client, socket.create_connection(self.upstream) as server:
             threading.Thread(target=_copy, args=(server, client), daemon=True).start()
             while (data := client.recv(1 << 16)) and not self._strikes(data):
-                server.sendall(data)
+                server.sendall(self.rewrite(data) if _REQUEST.match(data) else data)
             server.shutdown(socket.SHUT_RDWR)
             self.struck += bool(data)
             if self.fault == "reset":

@@ -4,10 +4,12 @@ import os
 import secrets
 import shutil
 import socket
+import ssl
 import subprocess
+import threading
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
@@ -61,7 +63,7 @@ def background(command, log, environment=None):
 
 
 @contextmanager
-def minio_server(folder, data=None, like=None):
+def minio_server(folder, data=None, like=None, certificate=None):
     """Yields the variables that reach it. With `like`, those of an earlier one."""
     address, password = f"127.0.0.1:{free_port()}", secrets.token_hex(12)
     if like:
@@ -73,12 +75,58 @@ def minio_server(folder, data=None, like=None):
     command += ["--certs-dir", folder / "certs"]
     settings = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": password}
     settings |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+    url = f"{'https' if certificate else 'http'}://{address}"
+    trust = certificate and ssl.create_default_context(cafile=certificate)
     with background(command, folder / "log", settings):
-        health = f"http://{address}/minio/health/cluster"
-        wait_until(lambda: urllib.request.urlopen(health, timeout=2).status == 200, "MinIO")
+        health = f"{url}/minio/health/cluster"
+        wait_until(lambda: urllib.request.urlopen(health, None, 2, context=trust), "MinIO")
         yield {
-            "AWS_ENDPOINT_URL": f"http://{address}",
+            "AWS_ENDPOINT_URL": url,
             "AWS_ACCESS_KEY_ID": "tester",
             "AWS_SECRET_ACCESS_KEY": password,
             "AWS_REGION": "us-east-1",
         }
+
+
+class RestartableMinio:
+    """Is killed without warning, and comes back at the same address with the same data."""
+
+    def __init__(self, folder):
+        self._folder, self._running, self._timer = folder, ExitStack(), None
+        self.variables, self.stopped_at, self.outages = None, None, 0
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._await_return()
+        self._running.close()
+
+    def start(self):
+        server = minio_server(self._folder, like=self.variables)
+        self.variables = self._running.enter_context(server)
+
+    def stop(self):
+        self._await_return()
+        self._running.close()
+        self.stopped_at, self.outages = time.time(), self.outages + 1
+
+    def go_away_for(self, seconds):
+        self.stop()
+        self._timer = threading.Timer(seconds, self.start)
+        self._timer.start()
+
+    def _await_return(self):
+        if self._timer:
+            self._timer.join()
+
+
+def self_signed_certificate(folder):
+    """For 127.0.0.1, under the names that MinIO looks for. Returns it and its key."""
+    folder.mkdir(exist_ok=True)
+    certificate, key = folder / "public.crt", folder / "private.key"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    command = [program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, key

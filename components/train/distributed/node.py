@@ -13,6 +13,7 @@ from ....core.errors import Failure
 from ....core.progress import emit
 from ....core.runs.records import Fault
 from ....core.runs.step import Step, explaining_failure
+from ....core.store.outages import waiting_for_store, without_waiting
 from ..order import ORDER, Order
 from .processes import Place, train_in_processes
 from .train_job import FAULT, TRAIN_JOBS, WATCHED, job_name
@@ -20,7 +21,7 @@ from .train_job import FAULT, TRAIN_JOBS, WATCHED, job_name
 
 def main(store: str, run_folder: str) -> None:
     step, given = Step("train"), os.environ
-    with explaining_failure(step):
+    with explaining_failure(step), waiting_for_store():
         step.enter(store, run_folder)
         address = f"tcp://{given['PET_MASTER_ADDR']}:{given['PET_MASTER_PORT']}"
         place = Place(
@@ -42,10 +43,16 @@ def main(store: str, run_folder: str) -> None:
 
 def _end_if_orphaned(step: Step, patience: float) -> None:
     """Kubeflow kills a cancelled step without warning, so it cannot delete this job."""
+    last_outage = datetime.min.replace(tzinfo=UTC)
     while True:
-        with suppress(Failure):
-            watched = datetime.fromisoformat(step.store.require(step.run.path(WATCHED)).decode())
-            if (datetime.now(UTC) - watched).total_seconds() > patience:
+        try:
+            with without_waiting():
+                watched = step.store.require(step.run.path(WATCHED)).decode()
+        except Failure:
+            last_outage = datetime.now(UTC)  # the step could not write meanwhile either
+        else:
+            last_heard = max(datetime.fromisoformat(watched), last_outage)
+            if (datetime.now(UTC) - last_heard).total_seconds() > patience:
                 break
         time.sleep(patience / 20)
     emit("note", "The train step is gone, so this job ends itself.")

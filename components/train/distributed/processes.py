@@ -20,6 +20,7 @@ from ....core.progress import silence
 from ....core.runs.outputs import Draft, make_output
 from ....core.runs.step import Step
 from ....core.signals import on_stop_signals
+from ....core.store.outages import waiting_for_store
 from ..device import choose_device, count_processes
 from ..order import Order, result_home
 from ..training import train_model
@@ -58,7 +59,10 @@ def train_in_processes(step: Step, order: Order, place: Place) -> None:
             for file in sorted(Path(scratch).glob("fault-*"), key=lambda f: f.stat().st_mtime_ns):
                 text, status = json.loads(file.read_text())
                 raise (InputError if status == InputError.exit_status else Failure)(text) from None
-            raise Failure(f"A training process died. Run again to resume. {error}") from None
+            advice = "Run again to resume."
+            if getattr(error, "signal_name", None) == "SIGKILL":
+                advice += " If it ran out of memory, raise cluster.memory or lower train.memory."
+            raise Failure(f"A training process died. {advice} {error}") from None
 
 
 def join_group(backend: str, place: Place, ranks: Ranks) -> None:
@@ -80,6 +84,7 @@ def join_group(backend: str, place: Place, ranks: Ranks) -> None:
         ) from None
 
 
+@waiting_for_store()
 def _work(
     local: int, store: str, run_folder: str, given: bytes, place: Place, scratch: str
 ) -> None:

@@ -5,16 +5,18 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from ....core.cluster_api import Kind, Objects, own_owners
+from ....core.cluster_api import Kind, Objects, UnknownField, own_owners
 from ....core.documents import fingerprint
-from ....core.errors import Failure, InputError
+from ....core.errors import Failure, InputError, Unreachable
 from ....core.images import CONTAINER_SECURITY, POD_SECURITY, kubernetes_name
-from ....core.locations import SECRET_KEYS
 from ....core.progress import emit
 from ....core.runs.outputs import find_output
 from ....core.runs.records import Fault, now
 from ....core.runs.step import Step
 from ....core.signals import on_stop_signals
+from ....core.spec.cluster import CA_BUNDLE, SECRET_FOLDER
+from ....core.store.outages import without_waiting
+from ....core.wording import duration
 from ..order import ORDER, Order, result_home
 
 TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs", "manifests/components/trainer")
@@ -22,7 +24,14 @@ POLL_SECONDS = 10.0
 #: Rewritten at each poll, to tell the job that someone still waits for it.
 WATCHED = "train-job/watched"
 FAULT = "train-job/fault.json"  # the first node's to fail
-_BLIND_SECONDS = 300
+TRAINER_TOO_OLD = (
+    "This Kubeflow Trainer is too old: its TrainJob has no `runtimePatches`, so the pods would "
+    "lack their service account, tolerations and shared memory. Upgrade to Trainer 2.2 or newer, "
+    "or set cluster.nodes: 1."
+)
+_KUBERNETES_WAIT_SECONDS = 600
+_CONTROLLER_WAIT_SECONDS = 900  # for any status at all
+_START_WAIT_SECONDS = 12 * 3600  # for nodes, which a queue or an autoscaler may take long to give
 
 
 def job_name(step: Step) -> str:
@@ -43,7 +52,10 @@ def train_on_nodes(step: Step, order: Order, nodes: int, image: str) -> None:
             step.store.remove([step.run.path(FAULT)])
             job = manifest(step, order.gpus, nodes, image)
             job["metadata"]["ownerReferences"] = own_owners()  # it goes when the workflow does
-            jobs.create(job)
+            try:
+                jobs.create(job)
+            except UnknownField as error:
+                raise InputError(f"{TRAINER_TOO_OLD} Kubernetes said: {error}") from None
             emit("note", f"submitted the TrainJob {name}")
         _follow(step, jobs, name)
     finally:
@@ -52,14 +64,15 @@ def train_on_nodes(step: Step, order: Order, nodes: int, image: str) -> None:
 
 
 def _follow(step: Step, jobs: Objects, name: str) -> None:
-    stopping, told, seen = threading.Event(), "", time.monotonic()
+    stopping, told = threading.Event(), ""
+    seen = last_running = time.monotonic()
     with on_stop_signals(stopping.set):
         while not stopping.wait(POLL_SECONDS if told else 0):
+            fault = _exchange_news(step)
             try:
-                step.store.write(step.run.path(WATCHED), now().encode())
-                job, fault = jobs.get(name), step.store.find(step.run.path(FAULT), Fault)
+                job = jobs.get(name)
             except Failure as error:  # a hiccup here is no reason to end healthy training
-                if time.monotonic() - seen > _BLIND_SECONDS:
+                if time.monotonic() - seen > _KUBERNETES_WAIT_SECONDS:
                     raise
                 emit("warning", told := str(error))
                 continue
@@ -76,7 +89,31 @@ def _follow(step: Step, jobs: Objects, name: str) -> None:
                 kind = InputError if fault and fault.status == InputError.exit_status else Failure
                 cause = fault.message if fault else met["Failed"].get("message")
                 raise kind(f"The TrainJob {name} failed: {cause}")
+            if any(part.get("ready") for part in status.get("jobsStatus", [])):
+                last_running = seen
+            _require_start(name, status, seen - last_running)
     raise Failure(f"Training was stopped, and the TrainJob {name} is deleted. Run again to resume.")
+
+
+def _exchange_news(step: Step) -> Fault | None:
+    """Tells the job that it is watched, and returns its failure. Nodes train through an outage."""
+    with suppress(Unreachable), without_waiting():
+        step.store.write(step.run.path(WATCHED), now().encode())
+        return step.store.find(step.run.path(FAULT), Fault)
+    return None
+
+
+def _require_start(name: str, status: dict[str, Any], waited: float) -> None:
+    if not status and waited > _CONTROLLER_WAIT_SECONDS:
+        raise Failure(
+            f"No controller has picked up the TrainJob {name} in {duration(waited)}. Check that "
+            "Kubeflow Trainer is running and has the runtime, with `userfold doctor`."
+        )
+    if waited > _START_WAIT_SECONDS:
+        raise Failure(
+            f"The pods of the TrainJob {name} have not run for {duration(waited)}. Check that "
+            "enough nodes fit them, with `userfold doctor`."
+        )
 
 
 def _describe(status: dict[str, Any], met: dict[str, Any]) -> str:
@@ -92,15 +129,22 @@ def _describe(status: dict[str, Any], met: dict[str, Any]) -> str:
 def manifest(step: Step, gpus: int, nodes: int, image: str) -> dict[str, Any]:
     cluster = step.spec.cluster
     selector, tolerations = cluster.placement(gpus)
-    resources = {"cpu": cluster.cpu, "memory": cluster.memory}
-    resources |= {cluster.gpu_resource: str(gpus)} if gpus else {}
-    scratch = {
-        "tmp": ("/tmp", {}),
-        "shm": ("/dev/shm", {"medium": "Memory", "sizeLimit": cluster.shared_memory}),
+    requests, limits = cluster.resources("train")
+    accelerators = {cluster.gpu_resource: str(gpus)} if gpus else {}
+    volumes: dict[str, tuple[str, dict[str, Any]]] = {
+        "tmp": ("/tmp", {"emptyDir": {}}),
+        "shm": ("/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": cluster.shared_memory}}),
     }
+    variables: list[dict[str, Any]] = [
+        {"name": key, "valueFrom": {"secretKeyRef": {"name": cluster.secret, "key": key}}}
+        for key in cluster.secret_variables()
+    ]
+    if ca_bundle := cluster.ca_bundle_file():
+        volumes["secret"] = (SECRET_FOLDER, {"secret": {"secretName": cluster.secret}})
+        variables.append({"name": CA_BUNDLE, "value": ca_bundle})
     container = {
         "name": "node",
-        "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in scratch.items()],
+        "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in volumes.items()],
         "securityContext": CONTAINER_SECURITY,
     }
     pod = {
@@ -113,7 +157,7 @@ def manifest(step: Step, gpus: int, nodes: int, image: str) -> dict[str, Any]:
             "securityContext": POD_SECURITY,
             "nodeSelector": selector,
             "tolerations": tolerations,
-            "volumes": [{"name": name, "emptyDir": kind} for name, (_, kind) in scratch.items()],
+            "volumes": [{"name": name, **source} for name, (_, source) in volumes.items()],
             "containers": [container],
         },
     }
@@ -130,14 +174,11 @@ def manifest(step: Step, gpus: int, nodes: int, image: str) -> dict[str, Any]:
                 "args": [step.store.root, step.run.folder],
                 "numNodes": nodes,
                 "numProcPerNode": step.spec.train.processes or gpus or 1,
-                "resourcesPerNode": {"requests": resources, "limits": resources},
-                "env": [
-                    {
-                        "name": key,
-                        "valueFrom": {"secretKeyRef": {"name": cluster.secret, "key": key}},
-                    }
-                    for key in SECRET_KEYS
-                ],
+                "resourcesPerNode": {
+                    "requests": requests | accelerators,
+                    "limits": limits | accelerators,
+                },
+                "env": variables,
             },
             "runtimePatches": [
                 {

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from ....core.errors import Failure, InputError
+from ....core.errors import InputError
 from ....core.evaluation.metrics import pool_metric
 from ....core.plugins import build
 from ....core.progress import Bar
@@ -80,7 +80,7 @@ class Federation:
                 bar.text = f"round {number + 1}"
                 bar.advance()
                 if stopping.is_set():
-                    raise Failure("Training was stopped. Its checkpoint is saved: run again.")
+                    training.stop()
 
     def _play(self, number: int, rate: float) -> Round:
         chosen = self._choose(number)

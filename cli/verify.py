@@ -1,0 +1,83 @@
+"""`userfold verify`."""
+
+import uuid
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from typer import Argument, Option
+
+from ..core.errors import Failure, InputError
+from ..core.images import DEFAULT_IMAGE
+from ..core.locations import DEFAULT_CLUSTER_STORE, S3, absolute
+from ..core.signals import on_stop_signals
+from ..core.spec import Spec, load_spec, parse_spec
+from .cluster import connect, flag_overrides, say
+from .options import CaFile, Gpus, Host, Image, Namespace, Overrides, StoreUri, UiUrl
+
+#: The demo's model reaches about 0.79, and guessing 0.5.
+_LOWEST_ROC_AUC = 0.7
+
+
+def verify(
+    spec: Annotated[
+        Path | None, Argument(metavar="[SPEC]", help="Only its `cluster` section is used.")
+    ] = None,
+    image: Image = None,
+    gpus: Gpus = None,
+    store: StoreUri = DEFAULT_CLUSTER_STORE,
+    overrides: Overrides = None,
+    timeout: Annotated[float, Option(min=0, metavar="MINUTES", help="For the run.")] = 45,
+    keep: Annotated[bool, Option("--keep", help="Remove nothing, to look into a failure.")] = False,
+    host: Host = None,
+    ui_url: UiUrl = None,
+    namespace: Namespace = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Prove the installation: run the demo on Kubeflow, check its model, and clean up."""
+    from ..pipelines.kubeflow.verification import Verification
+    from .demo_data import DEMO_ROWS, visits
+
+    store = absolute(store)
+    job = _throwaway_spec(spec, [*(overrides or []), *flag_overrides(image, gpus)], store)
+    kubeflow = connect(host, namespace, ca_file, ui_url)
+    verification = Verification(kubeflow, job, store, say)
+    verification.check_name_is_free()
+    try:
+        with on_stop_signals(_interrupt):
+            verification.run(visits(DEMO_ROWS), 60 * timeout)
+            roc_auc = verification.score_promoted_model(visits(5000, week=5))
+    finally:
+        leftovers = [] if keep else verification.clean_up()
+        for sentence in leftovers:
+            say(sentence)
+        if keep:
+            say(f"Kept the run, experiment, pipeline and store folder named {job.name}.")
+        elif not leftovers:
+            say(f"Removed the run, experiment, pipeline and store folder named {job.name}.")
+    if roc_auc < _LOWEST_ROC_AUC:
+        raise Failure(
+            f"The promoted model has a ROC AUC of {roc_auc:.3f} on fresh rows, and should have at "
+            f"least {_LOWEST_ROC_AUC}. Check that the image is built from this version of userfold."
+        )
+    print(f"The installation works. The promoted model has a ROC AUC of {roc_auc:.3f}.")
+    if leftovers:
+        raise Failure("Not everything could be removed. The lines above say what is left.")
+
+
+def _throwaway_spec(file: Path | None, overrides: list[str], store: str) -> Spec:
+    from .demo_data import DEMO_SPEC
+
+    if not store.startswith(S3):
+        raise InputError(f"Pods cannot see {store}. Set --store to an s3:// URI.")
+    if others := [text for text in overrides if not text.strip().startswith("cluster")]:
+        raise InputError(f"`verify` takes only cluster.* keys in --set, not {others[0]!r}.")
+    cluster = (load_spec(file, overrides) if file else parse_spec(DEMO_SPEC, overrides)).cluster
+    if cluster.image == DEFAULT_IMAGE:
+        say(f"Warning: {DEFAULT_IMAGE} is not published. Push your own build, and give --image.")
+    name = f"verify-{uuid.uuid4().hex[:10]}"
+    demo = parse_spec(DEMO_SPEC, [f"name={name}", f"data.path={store}/{name}/data/events.csv"])
+    return demo.model_copy(update={"cluster": cluster})
+
+
+def _interrupt() -> NoReturn:
+    raise Failure("Stopped before the run ended.")

@@ -1,0 +1,132 @@
+"""How long a request waits for an S3 server that does not answer."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ..errors import InputError, Unreachable
+from ..progress import emit
+from ..signals import stop_requested
+from ..wording import duration
+
+Result = TypeVar("Result")
+
+WAIT_VARIABLE = "USERFOLD_STORE_WAIT_SECONDS"
+_STEP_WAIT_SECONDS = 600
+_COMMAND_WAIT_SECONDS = 15
+_BRIEF_WAIT_SECONDS = 3
+_FEWEST_ATTEMPTS = 3
+_LONGEST_PAUSE_SECONDS = 5
+_SECONDS_BETWEEN_NOTICES = 60
+
+
+class NoAnswer(Exception):
+    """One attempt failed in a way that may pass. The text is the cause."""
+
+
+@dataclass
+class _Policy:
+    """Shared by all threads, because a step reads and writes in several."""
+
+    seconds: float = _COMMAND_WAIT_SECONDS
+    address_is_trusted: bool = False
+    prints_notices: bool = False
+    answered: set[str] = field(default_factory=set)
+    #: The next request to these servers does not start another long wait.
+    given_up: set[str] = field(default_factory=set)
+    last_notice: float = -math.inf
+
+
+_policy = _Policy()
+_is_optional = ContextVar("is_optional", default=False)
+
+
+@contextmanager
+def waiting_for_store(address_is_trusted: bool = True) -> Iterator[None]:
+    """Makes requests wait out an outage, as a step does.
+
+    An address that is not trusted may be mistyped, and is waited for only once it has answered.
+    """
+    global _policy
+    previous = _policy
+    _policy = _Policy(_step_wait_seconds(), address_is_trusted, prints_notices=True)
+    try:
+        yield
+    finally:
+        _policy = previous
+
+
+@contextmanager
+def without_waiting() -> Iterator[None]:
+    """Makes this thread's requests give up quickly and quietly, for work that can be put off."""
+    token = _is_optional.set(True)
+    try:
+        yield
+    finally:
+        _is_optional.reset(token)
+
+
+def _step_wait_seconds() -> float:
+    text = os.environ.get(WAIT_VARIABLE, "").strip() or str(_STEP_WAIT_SECONDS)
+    if not text.isdecimal():
+        raise InputError(f"{WAIT_VARIABLE} must be a whole number of seconds, not {text!r}.")
+    return int(text)
+
+
+def _allowed_seconds(server: str) -> float:
+    may_be_mistyped = server not in _policy.answered and not _policy.address_is_trusted
+    is_hopeless = may_be_mistyped or server in _policy.given_up
+    if is_hopeless or _is_optional.get() or stop_requested.is_set():
+        return min(_BRIEF_WAIT_SECONDS, _policy.seconds)
+    return _policy.seconds
+
+
+def retry_through_outage(server: str, attempt: Callable[[], Result]) -> Result:
+    """Repeats `attempt` while it raises NoAnswer, until the allowed time is used up."""
+    started, pause, attempts, has_announced = time.monotonic(), 0.25, 0, False
+    while True:
+        try:
+            result = attempt()
+        except NoAnswer as cause:
+            attempts += 1
+            waited, allowed = time.monotonic() - started, _allowed_seconds(server)
+            if waited >= allowed and attempts >= _FEWEST_ATTEMPTS:
+                raise _give_up(server, str(cause), waited) from None
+            if _BRIEF_WAIT_SECONDS <= waited < allowed:
+                has_announced |= _announce(server, str(cause), allowed - waited)
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            continue
+        _policy.answered.add(server)
+        _policy.given_up.discard(server)
+        if has_announced:
+            _policy.last_notice = -math.inf
+            emit("waiting", f"The store is back after {duration(time.monotonic() - started)}.")
+        return result
+
+
+def _announce(server: str, cause: str, seconds_left: float) -> bool:
+    now = time.monotonic()
+    if not _policy.prints_notices or now - _policy.last_notice < _SECONDS_BETWEEN_NOTICES:
+        return False
+    _policy.last_notice = now
+    emit(
+        "waiting",
+        f"The store at {server} does not answer ({cause}). Waiting for it for up to "
+        f"{duration(seconds_left)}.",
+    )
+    return True
+
+
+def _give_up(server: str, cause: str, waited: float) -> Unreachable:
+    if not _is_optional.get():
+        _policy.given_up.add(server)
+    return Unreachable(
+        f"Cannot reach the store at {server}: {cause}. Gave up after {duration(waited)}. Check "
+        "AWS_ENDPOINT_URL and that the server is up, then run again: finished work is kept."
+    )

@@ -1,0 +1,115 @@
+"""Sends requests to one S3 server: waits out outages, and explains refusals."""
+
+from collections.abc import Callable
+from typing import TypeVar
+from xml.etree.ElementTree import ParseError
+
+import urllib3
+from minio import Minio
+from minio.error import MinioException, S3Error
+
+from ..errors import Failure, InputError, network_cause
+from .outages import NoAnswer, retry_through_outage
+from .s3_settings import S3Settings
+
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 60
+_BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
+_REFUSED_CREDENTIALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch")
+_REFUSED_TOKEN = ("ExpiredToken", "InvalidToken", "InvalidTokenId")
+_WRONG_REGION = ("AuthorizationHeaderMalformed", "InvalidRegion", "PermanentRedirect")
+
+
+class S3Connection:
+    def __init__(self, settings: S3Settings, bucket: str) -> None:
+        self.settings, self.bucket = settings, bucket
+        self.http = urllib3.PoolManager(
+            maxsize=8,
+            ca_certs=settings.ca_bundle,
+            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS),
+            # urllib3 only reports a failure. `send` repeats the request, freshly signed.
+            retries=urllib3.Retry(
+                total=None,
+                connect=0,
+                read=0,
+                status=0,
+                other=0,
+                redirect=3,
+                status_forcelist=_BUSY_STATUSES,
+                allowed_methods=None,
+            ),
+        )
+        scheme, _, host = settings.endpoint.partition("://")
+        try:
+            self.client = Minio(
+                host,
+                secure=scheme == "https",
+                region=settings.region,
+                credentials=settings.credentials,
+                http_client=self.http,
+            )
+        except ValueError as error:
+            raise InputError(f"Cannot use AWS_ENDPOINT_URL or AWS_REGION: {error}.") from None
+
+    def send(self, key: str, request: Callable[[], Result]) -> Result:
+        """Calls `request`, which must be safe to repeat. A missing key is FileNotFoundError."""
+        outcome = retry_through_outage(self.settings.endpoint, lambda: self._attempt(request))
+        if isinstance(outcome, S3Error):
+            raise self._explain(outcome, f"s3://{self.bucket}/{key}")
+        return outcome
+
+    def _attempt(self, request: Callable[[], Result]) -> Result | S3Error:
+        """A refusal is returned rather than raised, because it shows that the server is up."""
+        endpoint = self.settings.endpoint
+        try:
+            return request()
+        except S3Error as error:
+            if error.code == "RequestTimeout":
+                raise NoAnswer("the upload timed out") from None
+            return error
+        except urllib3.exceptions.HTTPError as error:
+            cause = network_cause(error)
+            if "CERTIFICATE_VERIFY_FAILED" in cause or "WRONG_VERSION_NUMBER" in cause:
+                raise InputError(
+                    f"Cannot make a trusted connection to {endpoint}: {cause}. For a private CA, "
+                    "set AWS_CA_BUNDLE. If the server has no TLS, use http://."
+                ) from None
+            raise NoAnswer(cause) from None
+        except (MinioException, ParseError) as error:
+            raise InputError(
+                f"{endpoint} does not answer as an S3 server does ({str(error)[:120]}). Check "
+                "that AWS_ENDPOINT_URL has the port of the S3 API, not of a web console."
+            ) from None
+
+    def _explain(self, error: S3Error, uri: str) -> Exception:
+        endpoint, code = self.settings.endpoint, error.code
+        if code == "NoSuchKey":
+            return FileNotFoundError(f"{uri} does not exist.")
+        if code == "NoSuchBucket":
+            return NoSuchBucket(
+                f"There is no bucket {self.bucket!r} at {endpoint}. Create it or correct the URI."
+            )
+        if code in _REFUSED_CREDENTIALS:
+            return InputError(
+                f"{endpoint} refused access to {uri} ({code}). Check "
+                f"{self.settings.credentials_source} and the account's rights."
+            )
+        if code in _REFUSED_TOKEN:
+            return InputError(f"{endpoint} refused the token ({code}). Renew AWS_SESSION_TOKEN.")
+        if code in _WRONG_REGION:
+            return InputError(
+                f"{endpoint} refused the region {self.settings.region!r} ({error.message}). Set "
+                "AWS_REGION to the bucket's region."
+            )
+        if error.response.status == 507:
+            return Failure(
+                f"The disk of {endpoint} is full. Make room, perhaps with `userfold gc`, and run "
+                "again."
+            )
+        return Failure(f"{endpoint} refused a request for {uri}: {code}: {error.message}")
+
+
+class NoSuchBucket(InputError):
+    """The store's bucket does not exist."""

@@ -1,0 +1,85 @@
+"""The S3 server's address, region and credentials, from the usual AWS settings."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from minio.credentials.providers import Provider, StaticProvider
+
+from ..errors import InputError
+
+_STATIC_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+_REGION_IN_HOST = re.compile(r"s3(?:-fips)?[.-](?:dualstack\.)?([a-z]{2}(?:-[a-z]+)+-\d+)\.")
+
+
+class S3Settings(NamedTuple):
+    endpoint: str  # as scheme://host:port
+    region: str
+    credentials: Provider
+    credentials_source: str  # what to check when the server refuses them
+    ca_bundle: str | None
+
+
+def read_s3_settings(root: str, environment: Mapping[str, str]) -> S3Settings:
+    """Static keys come first. Without them, botocore looks for a profile or a role."""
+    given = {name: value.strip() for name, value in environment.items() if value.strip()}
+    endpoint = given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
+    region = given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION")
+    ca_bundle = given.get("AWS_CA_BUNDLE")
+    if any(name in given for name in _STATIC_KEYS):
+        # Keys alone are more likely MinIO's than Amazon's, so they are not sent to Amazon unasked.
+        if not endpoint or not all(name in given for name in _STATIC_KEYS):
+            raise _incomplete(root, given)
+        access_key, secret_key = (given[name] for name in _STATIC_KEYS)
+        credentials: Provider = StaticProvider(
+            access_key, secret_key, given.get("AWS_SESSION_TOKEN")
+        )
+        source, profile_region = ", ".join(_STATIC_KEYS), None
+    else:
+        from .aws_credentials import find_aws_identity  # botocore is slow to import
+
+        identity = find_aws_identity(endpoint, region)
+        if identity is None:
+            raise _incomplete(root, given)
+        credentials, source, profile_region = identity, identity.source, identity.region
+        ca_bundle = ca_bundle or identity.ca_bundle
+        endpoint = endpoint or identity.endpoint
+    endpoint = _checked_endpoint(endpoint)
+    if ca_bundle and not Path(ca_bundle).is_file():
+        raise InputError(f"AWS_CA_BUNDLE must name a PEM file, and {ca_bundle[:80]!r} is not one.")
+    region = _choose_region(endpoint, region, profile_region)
+    return S3Settings(endpoint, region, credentials, source, ca_bundle)
+
+
+def is_amazon(endpoint: str) -> bool:
+    return (urlsplit(endpoint).hostname or "").endswith((".amazonaws.com", ".amazonaws.com.cn"))
+
+
+def _choose_region(endpoint: str, from_variable: str | None, from_profile: str | None) -> str:
+    match = _REGION_IN_HOST.search(endpoint)
+    from_host = match[1] if match else None
+    if from_host and is_amazon(endpoint):  # Amazon accepts no other
+        return from_host
+    return from_variable or from_host or from_profile or "us-east-1"
+
+
+def _checked_endpoint(endpoint: str) -> str:
+    parts = urlsplit(endpoint)
+    if parts.scheme not in ("http", "https") or not parts.netloc or parts.username:
+        raise InputError("AWS_ENDPOINT_URL must look like http://host:9000 or https://host.")
+    return f"{parts.scheme}://{parts.netloc}"
+
+
+def _incomplete(root: str, given: Mapping[str, str]) -> InputError:
+    unset = [name for name in ("AWS_ENDPOINT_URL", *_STATIC_KEYS) if name not in given]
+    message = f"To reach {root}, set {', '.join(unset)} in the environment."
+    if "AWS_ENDPOINT_URL" in unset:
+        message += " Amazon's own endpoint is https://s3.REGION.amazonaws.com."
+    if all(name in unset for name in _STATIC_KEYS):
+        message += (
+            " Instead of keys you can set AWS_PROFILE, use a web identity or container role, or "
+            "allow the machine's own role with AWS_EC2_METADATA_DISABLED=false."
+        )
+    return InputError(message)

@@ -1,0 +1,175 @@
+"""Large S3 objects as files for pyarrow.
+
+pyarrow's own S3 client cannot resume an upload after a long outage, or take credentials that
+are renewed, so these go through the same connection as every other request.
+"""
+
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from minio.datatypes import Part
+from minio.error import S3Error
+
+from ..errors import Failure
+from .outages import without_waiting
+from .s3_connection import S3Connection
+
+PART_BYTES = 10 << 20  # S3 allows 10,000 parts, so a file may have about 100 GB
+_MOST_READ_AHEAD = 512 << 10
+_MOST_STRETCHES = 48
+
+
+def download(
+    connection: S3Connection, key: str, offset: int = 0, length: int = 0
+) -> tuple[bytes, str]:
+    """Returns the content and the ETag. A length of 0 reads to the end."""
+
+    def request() -> tuple[bytes, str]:
+        response = connection.client.get_object(connection.bucket, key, offset, length)
+        try:
+            return response.read(), response.headers.get("ETag", "")
+        finally:
+            response.release_conn()
+
+    return connection.send(key, request)
+
+
+class _Stretch(NamedTuple):
+    """Reads that followed one another, such as those of one Parquet column."""
+
+    bytes_read: int
+    read_ahead: memoryview
+
+
+class ObjectReader:
+    """Reads by ranged requests, and reads ahead where one read continues another.
+
+    It never fetches more ahead than the stretch has already used, so at most half is wasted.
+    """
+
+    def __init__(self, connection: S3Connection, key: str, size: int) -> None:
+        self._connection, self._key, self._size = connection, key, size
+        self._position = 0
+        self._stretches: dict[int, _Stretch] = {}  # by where their next read would start
+        self.closed = False
+
+    def read(self, length: int = -1) -> bytes:
+        remaining = self._size - self._position
+        length = remaining if length < 0 else min(length, remaining)
+        if length <= 0:
+            return b""
+        bytes_read, available = self._stretches.pop(self._position, (0, memoryview(b"")))
+        if len(available) < length:
+            extra = min(bytes_read, _MOST_READ_AHEAD) if length < _MOST_READ_AHEAD else 0
+            end = self._position + min(length + extra, remaining)
+            start = self._position + len(available)
+            fetched, _ = download(self._connection, self._key, start, end - start)
+            available = memoryview(b"".join([available, fetched]))
+        content = available[:length].tobytes()
+        self._position += len(content)
+        # An empty view would keep the whole download in memory.
+        ahead = available[length:] or memoryview(b"")
+        self._stretches[self._position] = _Stretch(bytes_read + length, ahead)
+        if len(self._stretches) > _MOST_STRETCHES:
+            del self._stretches[next(iter(self._stretches))]
+        return content
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origins[whence] + offset
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def close(self) -> None:
+        self.closed = True
+
+
+class ObjectWriter:
+    """Holds one part in memory. A file smaller than that is sent in one request.
+
+    The minio SDK has no public calls for single parts, which is why its version is bounded.
+    """
+
+    def __init__(self, connection: S3Connection, key: str) -> None:
+        self._connection, self._key = connection, key
+        self._client, self._bucket = connection.client, connection.bucket
+        self._buffer = bytearray()
+        self._parts: list[Part] = []
+        self._upload_id: str | None = None
+        self._size = 0
+        self._has_failed = False
+        self.closed = False
+
+    def write(self, content: bytes) -> int:
+        if self._has_failed:  # a Parquet writer still adds its footer as it is closed
+            return len(content)
+        self._buffer += content
+        self._size += len(content)
+        while len(self._buffer) >= PART_BYTES:
+            self._upload_part()
+        return len(content)
+
+    def flush(self) -> None:
+        """Does nothing, because S3 takes only whole parts."""
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        if self._has_failed:
+            return
+        if self._upload_id is None:
+            content = bytes(self._buffer)
+            self._connection.send(
+                self._key, lambda: self._client._put_object(self._bucket, self._key, content, {})
+            )
+            return
+        if self._buffer:
+            self._upload_part()
+        self._connection.send(self._key, self._complete)
+
+    def _upload_part(self) -> None:
+        client, bucket, key, send = self._client, self._bucket, self._key, self._connection.send
+        content, number = bytes(self._buffer[:PART_BYTES]), len(self._parts) + 1
+        try:
+            if self._upload_id is None:
+                self._upload_id = send(
+                    key, lambda: client._create_multipart_upload(bucket, key, {})
+                )
+            upload_id = self._upload_id
+            etag = send(
+                key, lambda: client._upload_part(bucket, key, content, None, upload_id, number)
+            )
+        except Failure:
+            self._abort()
+            raise
+        self._parts.append(Part(number, etag))
+        del self._buffer[:PART_BYTES]
+
+    def _complete(self) -> None:
+        assert self._upload_id
+        try:
+            self._client._complete_multipart_upload(
+                self._bucket, self._key, self._upload_id, self._parts
+            )
+        except S3Error as error:
+            # An earlier attempt may have succeeded, and only its reply been lost.
+            if error.code != "NoSuchUpload":
+                raise
+            if self._client.stat_object(self._bucket, self._key).size != self._size:
+                raise
+
+    def _abort(self) -> None:
+        """Frees the parts, which no listing shows and `gc` would never find."""
+        self._has_failed = True
+        if upload_id := self._upload_id:
+            with suppress(Failure), without_waiting():
+                self._connection.send(
+                    self._key,
+                    lambda: self._client._abort_multipart_upload(
+                        self._bucket, self._key, upload_id
+                    ),
+                )

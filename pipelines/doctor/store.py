@@ -1,0 +1,111 @@
+"""Tries on the store all that a run will ask of it."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+from ...core.errors import Failure, Unreachable
+from ...core.locations import S3
+from ...core.spec import Spec
+from ...core.store.s3 import S3Store
+from ...core.store.s3_streams import PART_BYTES
+from ...core.tables.files import search
+from .finding import Finding
+
+_OLDEST_SAFE_SEAWEEDFS = (4, 18)
+_RACES, _RACERS = 10, 4
+_CONSEQUENCE = "Two runs at once could then move users between splits or promote over each other."
+
+
+def check_access(
+    spec: Spec, location: str, environment: Mapping[str, str], namespace: str
+) -> Finding:
+    store = S3Store(location, environment)
+    try:
+        with _scratch_folder(store) as folder:
+            store.write(f"{folder}/small", b"probe")
+            with store.create(f"{folder}/large") as stream:
+                stream.write(bytes(PART_BYTES + 1))
+            sizes = [entry.size for entry in store.list(folder)]
+            if sizes != [PART_BYTES + 1, 5] or store.read(f"{folder}/small") != b"probe":
+                return Finding("problem", f"{location} does not give back what was written to it.")
+    except Unreachable as error:
+        host = urlsplit(environment.get("AWS_ENDPOINT_URL", "")).hostname or ""
+        if os.environ.get("KUBERNETES_SERVICE_HOST") or not _is_service_name(host, namespace):
+            raise
+        return Finding(
+            "unknown",
+            f"{host} looks like a name inside the cluster, and did not answer from here. Forward "
+            f"its port and set AWS_ENDPOINT_URL. ({str(error).partition('. ')[0]})",
+        )
+    for setting, uri in spec.locations().items():
+        bucket, _, path = uri.removeprefix(S3).partition("/")
+        holder = S3Store(S3 + bucket, environment)
+        if not holder.size(path) and not search(holder, path)[1]:
+            return Finding(
+                "problem", f"It is writable, but nothing is at {uri}. Copy the {setting} there."
+            )
+    return Finding("ok", f"{location} is writable, and the data is there")
+
+
+def check_conditional_writes(location: str, environment: Mapping[str, str]) -> Finding:
+    """The live version and the users' splits are changed by compare-and-swap."""
+    store = S3Store(location, environment)
+    with _scratch_folder(store) as folder:
+        path = f"{folder}/pointer"
+        if not (store.swap(path, None, b"first") and store.swap(path, b"first", b"second")):
+            return Finding(
+                "problem",
+                "The server refuses a conditional write that should succeed, so no model could "
+                "be promoted. Upgrade it, or use another store.",
+            )
+        if store.write_if(path, b"third", None) or store.write_if(path, b"third", "0" * 32):
+            return Finding(
+                "problem",
+                f"The server ignores the conditions of a write. {_CONSEQUENCE} Upgrade it, or use "
+                "another store.",
+            )
+        lost_races = sum(_winners(store, f"{folder}/race-{race}") > 1 for race in range(_RACES))
+    seaweedfs = re.match(r"SeaweedFS.* (\d+)\.(\d+)", store.server_name())
+    if seaweedfs and (int(seaweedfs[1]), int(seaweedfs[2])) < _OLDEST_SAFE_SEAWEEDFS:
+        return Finding(
+            "warning",
+            f"SeaweedFS {seaweedfs[1]}.{seaweedfs[2]} can let two racing writers both win. "
+            f"{_CONSEQUENCE} Upgrade to 4.18 or newer, or never run one model twice at once.",
+        )
+    if lost_races:
+        return Finding(
+            "warning",
+            f"Several writers won in {lost_races} of {_RACES} races. {_CONSEQUENCE} Upgrade the "
+            "server, or never run one model twice at once.",
+        )
+    return Finding("ok", "conditional writes win and lose as they should")
+
+
+def _winners(store: S3Store, path: str) -> int:
+    with ThreadPoolExecutor(_RACERS) as pool:
+        return sum(pool.map(lambda n: store.write_if(path, b"%d" % n, None), range(_RACERS)))
+
+
+@contextmanager
+def _scratch_folder(store: S3Store) -> Iterator[str]:
+    folder = f".doctor/{uuid.uuid4().hex}"
+    try:
+        yield folder
+    except Unreachable:
+        raise
+    except BaseException:
+        with suppress(Failure):  # the first failure is the one to report
+            store.delete(folder)
+        raise
+    store.delete(folder)
+
+
+def _is_service_name(host: str, namespace: str) -> bool:
+    if host == "localhost":
+        return False
+    return ".svc" in host or bool(re.fullmatch(rf"[\w-]+(\.({namespace}|kubeflow))?", host))

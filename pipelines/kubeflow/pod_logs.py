@@ -1,0 +1,93 @@
+"""What a step said, picked out from among the launcher's lines in its pod's log."""
+
+import re
+from dataclasses import dataclass
+
+from ...core.runs.names import memory_setting
+from ...core.runs.result import RunResult
+from .connection import Kubeflow
+
+_EVENT = re.compile(r"(start|hint|progress|note|warning|waiting|outcome|result|done|error): (.*)")
+_LAUNCHER = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ \S+:\d+\] (.*)")
+_OTHER_PROGRAMS = ("[KFP Executor ", "time=")
+_TRACEBACK = "Traceback (most recent call last):"
+_TRACEBACK_LINES_SHOWN = 30
+
+
+def fetch_log(kubeflow: Kubeflow, run_id: str, step: str, node_id: str) -> "PodLog | None":
+    """The log of an attempt that has ended, or None if the server does not give it."""
+    requests = [(f"/apis/v1alpha1/runs/{run_id}/nodes/{node_id}/log", {})]
+    # The UI's server does not pass that request on. Its own route takes the pod's name, which
+    # holds the name of an Argo template that differs between Kubeflow's versions. On 2.17 it
+    # counts the pod's annotations and labels, of which our steps have none and one.
+    workflow, _, number = node_id.rpartition("-")
+    for prefix in ("metadata-0-1-retry-", "retry-", "", f"comp-{step}-"):
+        pod = f"{workflow}-{prefix}system-container-impl-{number}"
+        query = {"podname": pod, "runid": run_id, "podnamespace": kubeflow.namespace or ""}
+        requests.append(("/k8s/pod/logs", query))
+    for path, query in requests:
+        text = kubeflow.read_text(path, query)
+        # Both servers answer some errors with status 200, as JSON or as the UI's page.
+        if text and not text.lstrip().startswith(('{"error', "<")):
+            return PodLog(text)
+    return None
+
+
+@dataclass
+class PodLog:
+    text: str
+
+    def events(self, *kinds: str) -> list[tuple[str, str]]:
+        matches = filter(None, map(_EVENT.fullmatch, self.text.splitlines()))
+        return [(match[1], match[2]) for match in matches if match[1] in kinds]
+
+    def result(self, run_id: str) -> RunResult | None:
+        """The run's result, if it ended in this step."""
+        if results := self.events("result"):
+            return RunResult.model_validate_json(results[-1][1])
+        if not (outcomes := self.events("outcome")):
+            return None
+        # An image of release 0.1.0 logs only the outcome, and the launcher logs the version.
+        outcome, _, reason = outcomes[-1][1].partition(". ")
+        version = re.search(r'"version": "(\d+)"', self.text)
+        fields = {"outcome": outcome, "reason": reason, "version": version and int(version[1])}
+        return RunResult.model_validate({"run": run_id, **fields})
+
+    def explain_failure(self, step: str) -> str:
+        if error := self._block("error: "):
+            return f"{step} failed: " + "\n".join(error).removeprefix("error: ")
+        if traceback := self._block(_TRACEBACK):
+            return f"{step} crashed.\n" + "\n".join(traceback[-_TRACEBACK_LINES_SHOWN:])
+        complaint = self._launcher_complaint()
+        more_memory = f"raise {memory_setting(step)} in the spec"
+        if re.search(r"exit status 137|signal: killed", complaint):
+            return f"{step} was killed, most likely because it ran out of memory: {more_memory}."
+        if complaint and "exit status" not in complaint and "signal:" not in complaint:
+            return (
+                f"Kubeflow failed around {step}: {complaint}. If the store was away, choose Retry "
+                "in the UI: finished work is kept."
+            )
+        if complaint:
+            return f"{step} ended without a message ({complaint})."
+        return (
+            f"{step} stopped without a message. Unless the run was terminated or its pod was "
+            f"deleted, it ran out of memory: {more_memory}."
+        )
+
+    def _block(self, opening: str) -> list[str]:
+        """From the last line that opens so, until another event or program speaks."""
+        lines = self.text.splitlines()
+        starts = [number for number, line in enumerate(lines) if line.startswith(opening)]
+        if not starts:
+            return []
+        block = [lines[starts[-1]]]
+        for line in lines[starts[-1] + 1 :]:
+            if _EVENT.match(line) or _LAUNCHER.match(line) or line.startswith(_OTHER_PROGRAMS):
+                break
+            block.append(line)
+        return block
+
+    def _launcher_complaint(self) -> str:
+        matches = filter(None, map(_LAUNCHER.match, self.text.splitlines()))
+        complaints = [match[2] for match in matches if match[1] in "EF"]
+        return complaints[-1].rstrip(". ") if complaints else ""

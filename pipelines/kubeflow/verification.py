@@ -1,0 +1,138 @@
+"""Proves an installation with one real run under a throwaway name, and removes that run."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from ...core.errors import Failure
+from ...core.evaluation.metrics import Rows, measure_for, values_of
+from ...core.runs.records import Run
+from ...core.serving.frames import load_model
+from ...core.spec import Spec
+from ...core.store import locate, open_store
+from ...core.store.outages import waiting_for_store
+from ..compiling import compile_spec
+from .connection import Kubeflow
+from .following import ENDED_STATES, RunFollower
+from .runs import find_experiment, start_run
+from .uploading import find_pipeline, list_versions, upload
+
+_TERMINATION_WAIT_SECONDS = 120
+
+
+@dataclass
+class Verification:
+    """Everything that it makes carries `spec.name`, which is how it is found and removed."""
+
+    kubeflow: Kubeflow
+    spec: Spec  # with one binary target, and its data below `store`/`spec.name`
+    store: str
+    say: Callable[[str], None]
+    _run_id: str = field(default="", init=False)
+    _follower: RunFollower | None = field(default=None, init=False)
+
+    def check_name_is_free(self) -> None:
+        """Also shows, before anything is made, that Kubeflow and the store answer."""
+        name, kubeflow = self.spec.name, self.kubeflow
+        in_kubeflow = find_pipeline(kubeflow, name) or find_experiment(kubeflow, name)
+        if in_kubeflow or open_store(self.store).list(name):
+            raise Failure(f"The name {name} is in use. Run the command again.")
+
+    def run(self, training_rows: pd.DataFrame, timeout_seconds: float) -> None:
+        bucket, path = locate(self.spec.data.path)
+        bucket.write(path, training_rows.to_csv(index=False).encode())
+        self.say(f"Copied {len(training_rows):,} generated rows to {self.spec.data.path}.")
+        compiled = compile_spec(self.spec, self.store)
+        upload(self.kubeflow, compiled)
+        account = self.spec.cluster.service_account
+        self._run_id = start_run(self.kubeflow, compiled, account, force=False)
+        self._follower = RunFollower(self.kubeflow, self._run_id, compiled.tasks, self.say)
+        self.say(f"Started {self._follower.link}")
+        if self._follower.wait(timeout_seconds) is None:
+            self.say("The server gives no logs, so `submit --wait` will not show verdicts here.")
+
+    def score_promoted_model(self, fresh_rows: pd.DataFrame) -> float:
+        """Returns the live model's ROC AUC on rows that it has not seen."""
+        name, target = self.spec.name, self.spec.targets[0].column
+        with waiting_for_store():
+            ending = Run(open_store(self.store), name, self._run_id).ending()
+            if ending is None:
+                raise Failure(
+                    f"The run succeeded, but left no result in {self.store}. The pods' secret "
+                    "and your AWS_ENDPOINT_URL may name different servers."
+                )
+            if ending.outcome != "promoted":
+                raise Failure(f"The model was not promoted ({ending.outcome}). {ending.reason}")
+            model = load_model(name, self.store)
+        probabilities = model.predict(fresh_rows)[[f"{target}_pred"]].to_numpy()
+        labels, rows = fresh_rows[target].to_numpy(float), Rows.plain(len(fresh_rows))
+        return values_of(measure_for("binary", labels, probabilities, rows), rows)["roc_auc"]
+
+    def clean_up(self) -> list[str]:
+        """Returns a sentence for each thing that could not be removed."""
+        problems = []
+        for what, remove in (
+            ("run and experiment", self._remove_runs),
+            ("pipeline", self._remove_pipeline),
+            ("folder in the store", lambda: open_store(self.store).delete(self.spec.name)),
+            ("Kubeflow artifacts", self._remove_artifacts),
+        ):
+            try:
+                remove()
+            except Failure as error:
+                problems.append(f"Remove the {what} of {self.spec.name} by hand. {error}")
+        return problems
+
+    def _remove_runs(self) -> None:
+        kubeflow = self.kubeflow
+        if (experiment := find_experiment(kubeflow, self.spec.name)) is None:
+            return
+        filters = {"experiment_id": experiment.experiment_id}
+        for run in kubeflow.every("runs", **filters):
+            if run.state not in ENDED_STATES:
+                self._terminate(run.run_id, is_already_stopping=run.state == "CANCELING")
+            with kubeflow.calling("delete the run") as client:
+                client.delete_run(run.run_id)
+        with kubeflow.calling("delete the experiment") as client:
+            client.delete_experiment(experiment.experiment_id)
+
+    def _terminate(self, run_id: str, is_already_stopping: bool) -> None:
+        """Waits for the end, so that no step writes to the store after it is cleaned."""
+        deadline = time.monotonic() + _TERMINATION_WAIT_SECONDS
+        with self.kubeflow.calling("terminate the run") as client:
+            if not is_already_stopping:
+                client.terminate_run(run_id)
+            while client.get_run(run_id).state not in ENDED_STATES:
+                if time.monotonic() > deadline:
+                    raise Failure("The run was terminated, but has not stopped.")
+                time.sleep(1)
+
+    def _remove_pipeline(self) -> None:
+        if (pipeline := find_pipeline(self.kubeflow, self.spec.name)) is None:
+            return
+        versions = list_versions(self.kubeflow, pipeline)
+        with self.kubeflow.calling("delete the pipeline") as client:
+            for version in versions:
+                client.delete_pipeline_version(pipeline.pipeline_id, version.pipeline_version_id)
+            client.delete_pipeline(pipeline.pipeline_id)
+
+    def _remove_artifacts(self) -> None:
+        """Kubeflow's launcher keeps a few small files of its own. Only its log says where."""
+        if self._follower is None:
+            return
+        text = "".join(log.text for log in self._follower.logs.values())
+        match = re.search(rf'\w+://([^\s"]+/{self.spec.name})/{self._run_id}/', text)
+        if match:
+            bucket, folder = locate(f"s3://{match[1]}")
+            try:
+                files = bucket.list(folder)
+            except Failure:  # they are on another server, or for another account
+                files = []
+            if files:
+                bucket.remove(entry.path for entry in files)
+                return
+        where = match[0] if match else f"the pipeline root, below {self.spec.name}/"
+        self.say(f"Kubeflow's own small artifacts are out of reach from here, and stay in {where}")
