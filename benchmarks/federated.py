@@ -19,8 +19,8 @@ from quality import write_job
 
 from userfold.components.train.federated.client import weights_of
 from userfold.components.train.federated.simulation import SimulatedClients
-from userfold.core.features.splits import Splits
 from userfold.core.models.predictor import Predictor
+from userfold.core.outputs.splits import Splits
 from userfold.core.runs.records import Run
 from userfold.core.store import open_store
 

@@ -96,12 +96,12 @@ def upload(
     ca_file: CaFile = None,
 ) -> None:
     """Upload the pipeline, so that Kubeflow's run form offers this spec."""
-    from ..pipelines import compiling
+    from ..pipelines.compiler import targets
     from ..pipelines.kubeflow import uploading
 
     job = cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = connect(host, namespace, ca_file, ui_url)
-    compiled = compiling.compile_spec(job, store)
+    compiled = targets.compile_spec(job, store)
     uploaded = uploading.upload(kubeflow, compiled)
     link = kubeflow.link(f"pipelines/details/{uploaded.pipeline_id}/version/{uploaded.version_id}")
     print(f"{'Uploaded' if uploaded.is_new else 'Already uploaded'} {compiled.name}: {link}")
@@ -128,14 +128,14 @@ def submit(
     ca_file: CaFile = None,
 ) -> None:
     """Start one run on Kubeflow. What the run form offers does not change."""
-    from ..pipelines import compiling
+    from ..pipelines.compiler import targets
     from ..pipelines.kubeflow.following import RunFollower
     from ..pipelines.kubeflow.runs import start_run
     from .display import print_result
 
     job = cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = connect(host, namespace, ca_file, ui_url)
-    compiled = compiling.compile_spec(job, store)
+    compiled = targets.compile_spec(job, store)
     run_id = start_run(kubeflow, compiled, job.cluster.service_account, force)
     follower = RunFollower(kubeflow, run_id, compiled.tasks, say)
     print(f"Started {follower.link}", file=sys.stderr if as_json else sys.stdout, flush=True)
@@ -170,12 +170,12 @@ def doctor(
     ca_file: CaFile = None,
 ) -> None:
     """Check that the cluster and the store have what a run needs."""
-    from ..pipelines.doctor.examination import Examination
+    from ..pipelines.doctor.checks import Doctor
 
     job = cluster_spec(spec, overrides, None, gpus, store)
     kubeflow = connect(host, namespace, ca_file) if host else None
     problems = 0
-    for name, finding in Examination(job, store, namespace, context, kubeflow).findings():
+    for name, finding in Doctor(job, store, namespace, context, kubeflow).findings():
         print(f"{finding.state:<8} {name:<12} {finding.text}", flush=True)
         problems += finding.state == "problem"
     if problems:

@@ -11,12 +11,12 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
+from ..core.formatting import format_number
 from ..core.runs.result import RunResult
-from ..core.wording import number
 
 if TYPE_CHECKING:
     from ..core.registry.versions import Registry, Version
-    from ..pipelines.step_log import Listener
+    from ..pipelines.local_run.step_log import Listener
 
 _COLOURS = {"promoted": "green", "rejected": "red", "failed": "red", "dead": "red"}
 
@@ -95,14 +95,15 @@ def _metrics_table(result: RunResult) -> Table:
     for target, metrics in result.metrics.items():
         for position, (metric, estimate) in enumerate(metrics.items()):
             others = [
-                result.baselines.get(target, {}).get(rival, {}).get(metric) for rival in rivals
+                result.baselines.get(target, {}).get(live_version, {}).get(metric)
+                for live_version in rivals
             ]
             table.add_row(
                 "" if position else target,
                 metric,
-                number(estimate.value),
-                f"{number(estimate.low)} to {number(estimate.high)}",
-                *map(number, others),
+                format_number(estimate.value),
+                f"{format_number(estimate.low)} to {format_number(estimate.high)}",
+                *map(format_number, others),
             )
     return table
 

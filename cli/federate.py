@@ -67,12 +67,12 @@ def server(
     identity = (cert, key) if cert and key else None
     if (identity is None) != insecure:
         raise InputError("Give --cert and --key for TLS, or else --insecure.")
-    from ..pipelines.federation.orders import ServerOrder
     from ..pipelines.federation.server_host import host_server
-    from ..pipelines.step_log import new_run_id
+    from ..pipelines.federation.settings import ServerSettings
+    from ..pipelines.local_run.step_log import new_run_id
     from .display import print_result, showing_progress
 
-    order = ServerOrder(
+    order = ServerSettings(
         spec=job, store=absolute(store), run=new_run_id(), force=force, sites=sites, wait=wait
     )
     with showing_progress() as listener:

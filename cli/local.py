@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from ..core.errors import InputError
 from ..core.locations import DEFAULT_STORE, S3
-from ..core.plugins import look_in
+from ..core.plugins import add_import_path
 from ..core.spec import Spec, load_spec
 from .options import AsJson, Force, Overrides, SpecFile, StoreUri
 
@@ -37,7 +37,7 @@ def run(
 
 
 def _run(job: Spec, store: str, until: str | None = None, force: bool = False) -> "RunResult":
-    from ..pipelines.local import run_with_listener
+    from ..pipelines.local_run.runner import run_with_listener
     from .display import showing_progress
 
     with showing_progress() as listen:
@@ -60,14 +60,14 @@ def predict(
     overrides: Overrides = None,
 ) -> None:
     """Score rows with a trained model."""
+    from ..core.bundles.scoring import score_files
     from ..core.registry.versions import find_bundle
-    from ..core.serving.scoring import score_files
 
     if any(not override.strip().startswith("data.") for override in overrides or []):
         raise InputError("The model is trained, so --set takes only data.* keys here.")
     bundle = find_bundle(model, store)
     spec = bundle.spec(overrides)
-    look_in(spec.code)
+    add_import_path(spec.code)
     rows, skipped = score_files(bundle, spec.data, data, output)
     print(f"Wrote {rows:,} predictions to {output}.")
     for what, count in skipped.items():
@@ -85,7 +85,7 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Write a commented spec for your data, with inferred types."""
-    from ..core.spec.draft import draft_spec
+    from .spec_draft import draft_spec
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or choose another file with -o.")

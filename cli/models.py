@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Typer
 
 from ..core.errors import InputError
+from ..core.formatting import format_number
 from ..core.locations import DEFAULT_STORE
-from ..core.wording import number
 from .listing import print_rows, registries
 from .options import AnyName, AsJson, Name, StoreUri
 
@@ -20,7 +20,7 @@ _HEADLINES = ("roc_auc", "rmse", "accuracy")
 
 def _headline(version: "Version") -> str:
     return ", ".join(
-        f"{target} {metric} {number(found[metric].value)}"
+        f"{target} {metric} {format_number(found[metric].value)}"
         for target, found in version.metrics.items()
         for metric in [name for name in _HEADLINES if name in found][:1]
     )
@@ -96,8 +96,8 @@ def rollback(name: Name, store: StoreUri = DEFAULT_STORE) -> None:
 
 
 def _serve(registry: "Registry") -> None:
-    from ..core.serving.publishing import publish
+    from ..core.serving.deployment import deploy
 
-    publish(registry)
+    deploy(registry)
     print(f"{registry.name}@{registry.find(None).number} is live.")
     print(f"Servers find it in {registry.store.uri(f'{registry.name}/serving')}.")

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from ..core.errors import InputError, nearest
+from ..core.errors import InputError, did_you_mean
 from ..core.locations import DEFAULT_STORE
-from ..core.runs.names import STEPS
+from ..core.runs.step_names import STEPS
 from .listing import print_rows, registries
 from .options import AnyName, AsJson, StoreUri
 
@@ -48,7 +48,7 @@ def show_run(
         for run in Run.all_of(registry.store, registry.name):
             known[run.id] = known[run.name] = run
     if (run := known.get(run_id)) is None:
-        raise InputError(f"There is no run {run_id!r} in {store}. {nearest(run_id, known)}")
+        raise InputError(f"There is no run {run_id!r} in {store}. {did_you_mean(run_id, known)}")
     result = summarise_run(run, STEPS)
     result = result.model_copy(update=dict(zip(("outcome", "reason"), run.state(), strict=True)))
     if report:
@@ -77,11 +77,11 @@ def gc(
     """Remove splits, checkpoints and versions that are no longer needed."""
     from rich.filesize import decimal
 
-    from ..core.registry.cleanup import Cleanup
+    from ..core.cleanup.garbage_collection import GarbageCollector
 
     total = 0
     for registry in registries(name, store):
-        cleanup = Cleanup(registry, keep_runs, keep_versions, timedelta(days=stale_days))
+        cleanup = GarbageCollector(registry, keep_runs, keep_versions, timedelta(days=stale_days))
         for folder, size in cleanup.collect(dry_run).items():
             print(f"{decimal(size):>10}  {folder}")
             total += size

@@ -28,7 +28,7 @@ def create(
     ca_file: CaFile = None,
 ) -> None:
     """Create or replace a schedule. What the run form offers does not change."""
-    from ..pipelines.compiling import compile_spec
+    from ..pipelines.compiler.targets import compile_spec
     from ..pipelines.cron import next_times, portable
     from ..pipelines.kubeflow.schedules import is_paused, put_schedule
 

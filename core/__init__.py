@@ -8,7 +8,7 @@ from .spec import Spec, load_spec
 
 if TYPE_CHECKING:
     from .models import Inputs, Shape
-    from .serving.frames import Scorer, load_model
+    from .serving.scorer import Scorer, load_model
 
 __all__ = ["InputError", "Inputs", "Scorer", "Shape", "Spec", "load_model", "load_spec"]
 
@@ -16,8 +16,8 @@ __all__ = ["InputError", "Inputs", "Scorer", "Shape", "Spec", "load_model", "loa
 _HOMES = {
     "Inputs": "models",
     "Shape": "models",
-    "Scorer": "serving.frames",
-    "load_model": "serving.frames",
+    "Scorer": "serving.scorer",
+    "load_model": "serving.scorer",
 }
 
 

@@ -4,15 +4,20 @@ import hashlib
 import json
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from .errors import Failure
+
+
+def stored_as(key: str) -> Any:
+    """Annotates a field whose key in stored JSON differs from its name in the code."""
+    return Field(validation_alias=key, serialization_alias=key)
 
 
 class Record(BaseModel):
     """A part of a document."""
 
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True, validate_by_name=True, serialize_by_alias=True)
 
 
 class Document(Record):
@@ -38,10 +43,10 @@ class Document(Record):
         try:
             return cls.model_validate_json(content)
         except ValidationError as error:
-            raise Damaged(f"{source} is damaged: {error.errors()[0]['msg']}.") from None
+            raise DamagedFile(f"{source} is damaged: {error.errors()[0]['msg']}.") from None
 
 
-class Damaged(Failure):
+class DamagedFile(Failure):
     """A stored file is there but cannot be understood."""
 
 

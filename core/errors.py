@@ -16,19 +16,19 @@ class InputError(Failure):
     exit_status = 2
 
 
-class Unreachable(Failure):
+class StoreUnreachable(Failure):
     """The store does not answer, so there is no use in asking it to tidy up."""
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or lists them when none is close."""
     by_folded = {option.casefold(): option for option in known}
     if close := get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5):
         return f"Did you mean {by_folded[close[0]]!r}?"
-    return f"Choose from {some(by_folded.values(), 20)}." if by_folded else ""
+    return f"Choose from {first_few(by_folded.values(), 20)}." if by_folded else ""
 
 
-def some(values: Iterable[object], limit: int = 5) -> str:
+def first_few(values: Iterable[object], limit: int = 5) -> str:
     """The first few values, for a message."""
     shown = [repr(value) for value in values]
     rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""

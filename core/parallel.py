@@ -24,7 +24,7 @@ class Share(NamedTuple):
         return range(self.number, count, self.of)
 
 
-def cores() -> int:
+def available_cores() -> int:
     """The cores that we may use. A pod sees all of its node's, whatever its limit."""
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
@@ -38,7 +38,7 @@ def in_threads(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
     """Like `map`, in order, and never further ahead of the consumer than the workers."""
-    workers = workers or min(cores(), _MOST_WORKERS)
+    workers = workers or min(available_cores(), _MOST_WORKERS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         try:

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError, nearest
+from .errors import InputError, did_you_mean
 
 
-def look_in(folder: str | None) -> None:
+def add_import_path(folder: str | None) -> None:
     # Last, so that a numpy.py beside the spec shadows nothing.
     if folder and folder not in sys.path:
         sys.path.append(folder)
@@ -23,7 +23,7 @@ def _not_found(path: str, missing: str) -> InputError:
     )
 
 
-def build(path: str, *arguments: Any, **options: Any) -> Any:
+def instantiate(path: str, *arguments: Any, **options: Any) -> Any:
     module_name, _, name = path.partition(":")
     try:
         module = importlib.import_module(module_name)
@@ -31,7 +31,7 @@ def build(path: str, *arguments: Any, **options: Any) -> Any:
         raise _not_found(path, error.name or module_name) from None
     if not hasattr(module, name):
         classes = (key for key, value in vars(module).items() if isinstance(value, type))
-        raise InputError(f"{module_name} has no {name!r}. {nearest(name, classes)}")
+        raise InputError(f"{module_name} has no {name!r}. {did_you_mean(name, classes)}")
     try:
         return getattr(module, name)(*arguments, **options)
     except TypeError as error:

@@ -34,7 +34,7 @@ def emit(kind: str, text: str, **details: Any) -> None:
     print(line + "\n", end="", flush=True)
 
 
-class Bar:
+class ProgressBar:
     """Counts work towards a total, from any thread, without flooding the log."""
 
     def __init__(self, total: int, text: str) -> None:

@@ -14,8 +14,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ..core.runs.records import run_folder
-from ..core.runs.step import Handover
-from . import graph
+from ..core.runs.step_context import ArtifactRef
+from .retrain import pipeline as graph
 
 
 def run_component(step: str, model: str, given: dict[str, str], scratch: str) -> None:
@@ -27,7 +27,7 @@ def run_component(step: str, model: str, given: dict[str, str], scratch: str) ->
             arguments[name] = artifact_type(uri=f"{scratch}/{name}")
             if name in given:
                 folder = run_folder(model, given["run_id"])
-                Handover(store=given["store"], run_folder=folder, step=given[name]).put(
+                ArtifactRef(store=given["store"], run_folder=folder, step=given[name]).put(
                     arguments[name]
                 )
         elif name in given:

@@ -353,7 +353,7 @@ deploymentSpec:
           \ *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Output[Artifact],\n    data_report: Output[HTML],\n) -> bool:\n\
           \    \"\"\"Summarises training users alone, checks them, and says whether\
-          \ to train.\"\"\"\n    from userfold.components.compute_stats.clearance\
+          \ to train.\"\"\"\n    from userfold.components.compute_stats.preflight\
           \ import compute_and_check\n\n    return compute_and_check(inputs, splits,\
           \ stats, data_report)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -390,11 +390,11 @@ deploymentSpec:
           \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
           \ Output[Metrics],\n    baselines: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
           ) -> None:\n    \"\"\"Scores test users, beside a constant predictor and\
-          \ the live model.\"\"\"\n    from userfold.components.evaluate.step import\
-          \ evaluate\n    from userfold.components.evaluate.ui_metrics import log_metrics\n\
-          \    from userfold.core.runs.step import running\n\n    with running(\"\
-          evaluate\", inputs, evaluation) as step:\n        found = evaluate(step,\
-          \ step.receive(splits), step.receive(model))\n        log_metrics(found,\
+          \ the live model.\"\"\"\n    from userfold.components.evaluate.executor\
+          \ import evaluate\n    from userfold.components.evaluate.ui_metrics import\
+          \ log_metrics\n    from userfold.core.runs.step_context import running\n\
+          \n    with running(\"evaluate\", inputs, evaluation) as step:\n        found\
+          \ = evaluate(step, step.receive(splits), step.receive(model))\n        log_metrics(found,\
           \ metrics, baselines, curves)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
@@ -431,8 +431,8 @@ deploymentSpec:
           \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
           \    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes the ONNX bundle,\
           \ checks it against torch, and makes it live if it passed the gate.\"\"\"\
-          \n    from userfold.components.export.step import export, log_outcome\n\
-          \    from userfold.core.runs.closing import write_report\n    from userfold.core.runs.step\
+          \n    from userfold.components.export.executor import export, log_outcome\n\
+          \    from userfold.core.report.writing import write_report\n    from userfold.core.runs.step_context\
           \ import running\n\n    with running(\"export\", inputs, bundle) as step:\n\
           \        ending = export(step, *map(step.receive, (splits, stats, model,\
           \ evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
@@ -474,13 +474,13 @@ deploymentSpec:
           \    gpus: str = \"0\",\n    force: bool = False,\n) -> NamedTuple(\"Placement\"\
           , [(\"node_selector\", dict), (\"tolerations\", list)]):  # pyright: ignore\n\
           \    \"\"\"Validates the spec, freezes the list of input files and looks\
-          \ up the live model.\"\"\"\n    from userfold.components.snapshot.request\
-          \ import gpu_count, model_name, resolve_spec\n    from userfold.components.snapshot.step\
-          \ import register_run, take_snapshot\n    from userfold.core.runs.step import\
-          \ running\n\n    with running(\"snapshot\", None, inputs) as step:\n   \
-          \     register_run(step, model_name(spec), store, run_id)\n        job =\
-          \ resolve_spec(spec, data_path, epochs, learning_rate, overrides)\n    \
-          \    # Decided here, so that asking for no GPUs in the run form also frees\
+          \ up the live model.\"\"\"\n    from userfold.components.snapshot.executor\
+          \ import register_run, take_snapshot\n    from userfold.components.snapshot.run_form\
+          \ import gpu_count, model_name, resolve_spec\n    from userfold.core.runs.step_context\
+          \ import running\n\n    with running(\"snapshot\", None, inputs) as step:\n\
+          \        register_run(step, model_name(spec), store, run_id)\n        job\
+          \ = resolve_spec(spec, data_path, epochs, learning_rate, overrides)\n  \
+          \      # Decided here, so that asking for no GPUs in the run form also frees\
           \ the step of them.\n        placement = job.cluster.placement(gpu_count(gpus))\n\
           \        take_snapshot(step, job, store, run_id, force)\n    return placement\n\
           \n"
@@ -516,10 +516,10 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef split_by_user(inputs: Input[Artifact], splits: Output[Dataset],\
           \ sizes: Output[Metrics]) -> None:\n    \"\"\"Sends all of each user's rows\
-          \ to one of train, val and test.\"\"\"\n    from userfold.components.split_by_user.step\
-          \ import split_by_user\n    from userfold.core.runs.step import running\n\
-          \n    with running(\"split-by-user\", inputs, splits) as step:\n       \
-          \ for split, counts in split_by_user(step).summary[\"splits\"].items():\n\
+          \ to one of train, val and test.\"\"\"\n    from userfold.components.split_by_user.executor\
+          \ import split_by_user\n    from userfold.core.runs.step_context import\
+          \ running\n\n    with running(\"split-by-user\", inputs, splits) as step:\n\
+          \        for split, counts in split_by_user(step).summary[\"splits\"].items():\n\
           \            sizes.log_metric(f\"{split}_users\", counts[\"users\"])\n \
           \           sizes.log_metric(f\"{split}_rows\", counts[\"rows\"])\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -557,14 +557,14 @@ deploymentSpec:
           \ Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n    gpus:\
           \ str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n) -> None:\n\
           \    \"\"\"Trains on training users, and stops when validation users stop\
-          \ improving.\"\"\"\n    import json\n\n    from userfold.components.train.step\
+          \ improving.\"\"\"\n    import json\n\n    from userfold.components.train.executor\
           \ import train, viewer\n    from userfold.core.report import render_loss_curves\n\
-          \    from userfold.core.runs.step import running, write_artifact\n\n   \
-          \ with running(\"train\", inputs, model) as step:\n        output = train(step,\
-          \ *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)\n \
-          \       write_artifact(loss_curves, render_loss_curves(step.spec.name, output.summary).encode())\n\
-          \        write_artifact(mlpipeline_ui_metadata, json.dumps(viewer(step,\
-          \ output)).encode())\n\n"
+          \    from userfold.core.runs.step_context import running, write_artifact\n\
+          \n    with running(\"train\", inputs, model) as step:\n        output =\
+          \ train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes),\
+          \ image)\n        write_artifact(loss_curves, render_loss_curves(step.spec.name,\
+          \ output.summary).encode())\n        write_artifact(mlpipeline_ui_metadata,\
+          \ json.dumps(viewer(step, output)).encode())\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           accelerator:

@@ -16,7 +16,7 @@ def compute_stats(
     data_report: Output[HTML],
 ) -> bool:
     """Summarises training users alone, checks them, and says whether to train."""
-    from userfold.components.compute_stats.clearance import compute_and_check
+    from userfold.components.compute_stats.preflight import compute_and_check
 
     return compute_and_check(inputs, splits, stats, data_report)
 
@@ -32,7 +32,7 @@ def standalone_component() -> Any:
         report: Output[HTML],
     ) -> bool:
         """Summarises training users alone, checks them, and says whether to train."""
-        from userfold.components.compute_stats.clearance import compute_and_check
+        from userfold.components.compute_stats.preflight import compute_and_check
 
         return compute_and_check(inputs, splits, stats, report)
 
@@ -44,9 +44,9 @@ def summarise_share(
     inputs: Input[Artifact], splits: Input[Dataset], share: int, shares: int
 ) -> None:
     """Summarises one pod's share of the training files."""
-    from userfold.components.compute_stats.step import compute_share
+    from userfold.components.compute_stats.executor import compute_share
     from userfold.core.parallel import Share
-    from userfold.core.runs.step import running
+    from userfold.core.runs.step_context import running
 
     with running("compute-stats", inputs, None) as step:
         compute_share(step, step.receive(splits), Share(int(share), int(shares)))

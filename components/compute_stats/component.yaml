@@ -50,7 +50,7 @@ deploymentSpec:
           \ *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Output[Artifact],\n    report: Output[HTML],\n) -> bool:\n \
           \   \"\"\"Summarises training users alone, checks them, and says whether\
-          \ to train.\"\"\"\n    from userfold.components.compute_stats.clearance\
+          \ to train.\"\"\"\n    from userfold.components.compute_stats.preflight\
           \ import compute_and_check\n\n    return compute_and_check(inputs, splits,\
           \ stats, report)\n\n"
         image: userfold:0.1.0

@@ -3,17 +3,17 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.features.splits import Splits
 from ...core.features.stats import ColumnStats
+from ...core.outputs.splits import Splits
+from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share, in_threads
-from ...core.progress import Bar
-from ...core.runs.outputs import Draft
+from ...core.progress import ProgressBar
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.tables.cells import as_numbers
-from .fitting import MAX_CLASSES
-from .labels import LabelSummary
-from .numbers import NumberSummary
+from .column_fitting import MAX_CLASSES
+from .label_summary import LabelSummary
+from .number_summary import NumberSummary
 
 
 class Summaries:
@@ -30,7 +30,7 @@ class Summaries:
             else:
                 self.columns[name] = LabelSummary(min_count=1, cap=MAX_CLASSES)
 
-    def read(self, splits: Splits, file: str, bar: Bar) -> "Summaries":
+    def read(self, splits: Splits, file: str, bar: ProgressBar) -> "Summaries":
         for table in splits.read(file, list(self.columns)):
             for name, summary in self.columns.items():
                 numbers = isinstance(summary, NumberSummary)
@@ -50,10 +50,10 @@ class Summaries:
 
 
 def summarise(
-    spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: Draft | None = None
+    spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput | None = None
 ) -> dict[str, ColumnStats]:
     """Files are merged in one order, whichever pod read them, so the result is the same."""
-    bar, files = Bar(splits.rows("train"), "summarising"), splits.files("train")
+    bar, files = ProgressBar(splits.rows("train"), "summarising"), splits.files("train")
     ready = {entry.path for entry in shared.store.list(shared.folder)} if shared else set()
 
     def of_file(number: int) -> Summaries:
@@ -69,9 +69,9 @@ def summarise(
 
 
 def summarise_share(
-    spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: Draft, share: Share
+    spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Share
 ) -> None:
-    bar, files = Bar(splits.rows("train") // share.of, "summarising"), splits.files("train")
+    bar, files = ProgressBar(splits.rows("train") // share.of, "summarising"), splits.files("train")
 
     def store(number: int) -> None:
         summaries = Summaries(spec, kinds).read(splits, files[number], bar)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.features.stats import LEVELS, ColumnStats
-from ...core.features.transforms import Operation, apply
+from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
+from ...core.features.transforms import Operation, apply_transform
 
 _KNOT_STRIDE = 4  # of the 101 percentiles
 
@@ -24,7 +24,7 @@ def fit_chain(chain: Sequence[str], stats: ColumnStats) -> tuple[list[Operation]
         else:
             operation = _fit(name, percentiles, stats.mean or 0.0, stats.std or 0.0)
         operations.append(operation)
-        percentiles = apply(operation.kind, np.array(operation.values), percentiles, np)
+        percentiles = apply_transform(operation.kind, np.array(operation.values), percentiles, np)
     return operations, percentiles.tolist()
 
 
@@ -45,6 +45,6 @@ def _fit(name: str, percentiles: np.ndarray, mean: float, std: float) -> Operati
         return affine(percentiles[50], (percentiles[75] - percentiles[25]) or std)
     if name == "quantile" and percentiles[0] < percentiles[100]:
         knots = np.unique(percentiles[::_KNOT_STRIDE])
-        ranks = np.array([np.mean(LEVELS, where=percentiles == knot) for knot in knots])
+        ranks = np.array([np.mean(QUANTILE_LEVELS, where=percentiles == knot) for knot in knots])
         return Operation(kind="interpolate", values=[*knots, *(ranks - 0.5) * 12**0.5])
     return affine(mean, std)

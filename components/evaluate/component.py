@@ -17,9 +17,9 @@ def evaluate(
     curves: Output[ClassificationMetrics],
 ) -> None:
     """Scores test users, beside a constant predictor and the live model."""
-    from userfold.components.evaluate.step import evaluate
+    from userfold.components.evaluate.executor import evaluate
     from userfold.components.evaluate.ui_metrics import log_metrics
-    from userfold.core.runs.step import running
+    from userfold.core.runs.step_context import running
 
     with running("evaluate", inputs, evaluation) as step:
         found = evaluate(step, step.receive(splits), step.receive(model))

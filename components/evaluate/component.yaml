@@ -60,11 +60,11 @@ deploymentSpec:
           \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
           \ Output[Metrics],\n    baselines: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
           ) -> None:\n    \"\"\"Scores test users, beside a constant predictor and\
-          \ the live model.\"\"\"\n    from userfold.components.evaluate.step import\
-          \ evaluate\n    from userfold.components.evaluate.ui_metrics import log_metrics\n\
-          \    from userfold.core.runs.step import running\n\n    with running(\"\
-          evaluate\", inputs, evaluation) as step:\n        found = evaluate(step,\
-          \ step.receive(splits), step.receive(model))\n        log_metrics(found,\
+          \ the live model.\"\"\"\n    from userfold.components.evaluate.executor\
+          \ import evaluate\n    from userfold.components.evaluate.ui_metrics import\
+          \ log_metrics\n    from userfold.core.runs.step_context import running\n\
+          \n    with running(\"evaluate\", inputs, evaluation) as step:\n        found\
+          \ = evaluate(step, step.receive(splits), step.receive(model))\n        log_metrics(found,\
           \ metrics, baselines, curves)\n\n"
         image: userfold:0.1.0
 pipelineInfo:

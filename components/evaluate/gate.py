@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from ...core.evaluation.results import Scores, TargetEvaluation, Verdict
-from ...core.spec.judging import LOSSES, LOWER_IS_BETTER, Gate, metric_names
+from ...core.spec.evaluation import LOSSES, LOWER_IS_BETTER, Gate, metric_names
 
 FEW_USERS = 10
 _FEWEST_TO_REPLACE = 3
 _LOSS_NAMES = {"rmse": "RMSE", "log_loss": "log loss"}
 
 
-def decide(targets: dict[str, TargetEvaluation], gate: Gate, incomparable: str) -> Verdict:
+def apply_gate(targets: dict[str, TargetEvaluation], gate: Gate, incomparable: str) -> Verdict:
     caveat = f"The live model cannot be scored: {incomparable}. " if incomparable else ""
     if incomparable and gate.if_incomparable == "reject":
         fix = "To replace it all the same, set gate.if_incomparable: beat_constant."
@@ -22,18 +22,21 @@ def decide(targets: dict[str, TargetEvaluation], gate: Gate, incomparable: str) 
     ):
         return Verdict(passed=False, reason=caveat + fault)
     comparisons = (
-        _comparison(column, found, found.judged, next(iter(found.judged.excess)))
+        _comparison(column, found, found.gate_scores, next(iter(found.gate_scores.relative_loss)))
         for column, found in targets.items()
     )
     return Verdict(passed=True, reason=f"{caveat}Its {'; '.join(comparisons)}.")
 
 
-def _comparison(column: str, found: TargetEvaluation, scores: Scores, rival: str) -> str:
-    excess, whose = scores.excess[rival], "the live model's" if rival == "live" else "a constant's"
-    interval = f"95% interval {excess.low:+.1%} to {excess.high:+.1%}"
+def _comparison(column: str, found: TargetEvaluation, scores: Scores, live_version: str) -> str:
+    relative_loss, whose = (
+        scores.relative_loss[live_version],
+        "the live model's" if live_version == "live" else "a constant's",
+    )
+    interval = f"95% interval {relative_loss.low:+.1%} to {relative_loss.high:+.1%}"
     return (
-        f"{_LOSS_NAMES[LOSSES[found.task]]} on {column} is {abs(excess.value):.1%} "
-        f"{'above' if excess.value > 0 else 'below'} {whose} "
+        f"{_LOSS_NAMES[LOSSES[found.task]]} on {column} is {abs(relative_loss.value):.1%} "
+        f"{'above' if relative_loss.value > 0 else 'below'} {whose} "
         f"({interval if scores.users > 1 else 'on one test user, so with no interval'})"
     )
 
@@ -41,18 +44,18 @@ def _comparison(column: str, found: TargetEvaluation, scores: Scores, rival: str
 def _against_rivals(targets: dict[str, TargetEvaluation], gate: Gate) -> Iterator[str]:
     """The constant must always be beaten: on changed labels, the live model may be far worse."""
     for column, found in targets.items():
-        excess = found.judged.excess
-        if "constant" not in excess:
+        relative_loss = found.gate_scores.relative_loss
+        if "constant" not in relative_loss:
             yield f"Its loss on {column} cannot be measured. Check the test users' weights."
             continue
-        if "live" in excess and found.users < _FEWEST_TO_REPLACE:
+        if "live" in relative_loss and found.users < _FEWEST_TO_REPLACE:
             yield f"{found.users} test user(s) are too few to replace a live model. Add users."
-        if "live" in excess and excess["live"].high > gate.tolerance:
-            comparison = _comparison(column, found, found.judged, "live")
+        if "live" in relative_loss and relative_loss["live"].high > gate.tolerance:
+            comparison = _comparison(column, found, found.gate_scores, "live")
             margin = f"{gate.tolerance:.1%}"
             yield f"It may be more than {margin} worse than the live model: {comparison}."
-        if excess["constant"].high >= 0:
-            comparison = _comparison(column, found, found.judged, "constant")
+        if relative_loss["constant"].high >= 0:
+            comparison = _comparison(column, found, found.gate_scores, "constant")
             yield f"It is not clearly better than a constant: {comparison}."
 
 
@@ -60,7 +63,7 @@ def _floors(targets: dict[str, TargetEvaluation], gate: Gate) -> Iterator[str]:
     names = metric_names({column: found.task for column, found in targets.items()})
     for name, floor in gate.floors.items():
         column, metric = names[name]
-        if (found := targets[column].judged.metrics.get(metric)) is None:
+        if (found := targets[column].gate_scores.metrics.get(metric)) is None:
             yield f"gate.floors needs {metric} on {column}, which is undefined on these test users."
         elif found.value > floor if metric in LOWER_IS_BETTER else found.value < floor:
             yield f"Its {metric} on {column} is {found.value:.4g}, and gate.floors asks {floor:g}."
@@ -73,7 +76,7 @@ def _slices(targets: dict[str, TargetEvaluation], gate: Gate) -> Iterator[str]:
     for column, found in targets.items():
         for slicer, parts in found.slices.items():
             for label, scores in parts.items():
-                excess = scores.excess.get("live")
-                if excess and scores.users >= FEW_USERS and excess.low > tolerance:
+                relative_loss = scores.relative_loss.get("live")
+                if relative_loss and scores.users >= FEW_USERS and relative_loss.low > tolerance:
                     comparison = _comparison(column, found, scores, "live")
                     yield f"It is clearly worse where {slicer} is {label}: {comparison}."

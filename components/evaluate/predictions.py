@@ -7,23 +7,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.evaluation.metrics import Rows
-from ...core.features.splits import Splits
+from ...core.bundles.bundle import Bundle
+from ...core.evaluation.metrics import RowWeights
 from ...core.models.examples import predict_table
 from ...core.models.predictor import Predictor
-from ...core.progress import Bar
-from ...core.serving.bundle import Bundle
+from ...core.outputs.splits import Splits
+from ...core.progress import ProgressBar
 from ...core.spec import Spec
 from ...core.tables.cells import Cells
-from .naive import naive_forecasts
-from .rival import check_spellings, counterpart, in_our_classes
+from .baselines import baseline_forecasts
+from .live_model import align_classes, check_spellings, live_output_index
 
 
-class Scored(NamedTuple):
+class TargetPredictions(NamedTuple):
     """Rows with a label for one target."""
 
     users: np.ndarray
-    truth: np.ndarray
+    y_true: np.ndarray
     predictions: dict[str, np.ndarray]  # of `candidate`, and of each baseline
     weights: np.ndarray | None
     late: np.ndarray  # whether each is in the held-out period
@@ -34,17 +34,19 @@ class Scored(NamedTuple):
     def candidate(self) -> np.ndarray:
         return self.predictions["candidate"]
 
-    def rows(self, weighted: bool = True) -> Rows:
+    def rows(self, weighted: bool = True) -> RowWeights:
         numbers = np.cumsum(np.bincount(self.users) > 0) - 1
         weights = self.weights if weighted else None
-        return Rows(numbers[self.users], np.ones(len(self.users)) if weights is None else weights)
+        return RowWeights(
+            numbers[self.users], np.ones(len(self.users)) if weights is None else weights
+        )
 
-    def only(self, kept: np.ndarray) -> "Scored":
+    def only(self, kept: np.ndarray) -> "TargetPredictions":
         if kept.all():
             return self
-        return Scored(
+        return TargetPredictions(
             self.users[kept],
-            self.truth[kept],
+            self.y_true[kept],
             {who: values[kept] for who, values in self.predictions.items()},
             None if self.weights is None else self.weights[kept],
             self.late[kept],
@@ -52,25 +54,25 @@ class Scored(NamedTuple):
         )
 
 
-def score_split(
+def predict_split(
     splits: Splits, split: str, spec: Spec, predictor: Predictor, live: Bundle | None
-) -> dict[str, Scored]:
-    layout, user, period = predictor.layout, spec.data.user, splits.period()
-    columns = [user, *layout.columns, *spec.evaluate.slices, *([period.column] if period else [])]
-    bar = Bar(splits.rows(split), f"scoring {split} rows")
+) -> dict[str, TargetPredictions]:
+    schema, user, period = predictor.schema, spec.data.user, splits.period()
+    columns = [user, *schema.columns, *spec.evaluate.slices, *([period.column] if period else [])]
+    bar = ProgressBar(splits.rows(split), f"scoring {split} rows")
     pieces, kept = defaultdict(list), []
-    for table in splits.tables(split, columns + (live.layout.input_columns if live else [])):
+    for table in splits.tables(split, columns + (live.schema.input_columns if live else [])):
         if live:
-            check_spellings(live.layout, table)
+            check_spellings(live.schema, table)
         kept.append(table.select([user, *dict.fromkeys(spec.evaluate.slices)]))
-        labels, weights = layout.labels(table), layout.row_weights(table)
-        if (windows := layout.windows) and windows.horizon:
-            for name, values in naive_forecasts(labels, table[user], layout.targets).items():
+        labels, weights = schema.labels(table), schema.row_weights(table)
+        if (windows := schema.windows) and windows.horizon:
+            for name, values in baseline_forecasts(labels, table[user], schema.targets).items():
                 pieces[name].append(values)
             positions = windows.positions(table)
             labels, weights = windows.ahead(labels, positions), windows.ahead(weights, positions)
         pieces["labels"].append(labels)
-        pieces["weights"] += [weights] if layout.weight else []
+        pieces["weights"] += [weights] if schema.weight else []
         pieces["late"].append(period.held_out(table) if period else np.zeros(len(table), bool))
         for who, outputs in (
             ("candidate", predict_table(predictor, table)),
@@ -85,16 +87,16 @@ def score_split(
     slicers = {name: table[name] for name in spec.evaluate.slices}
 
     scored = {}
-    for index, target in enumerate(layout.targets):
-        truth, said = whole["labels"][:, index], {"candidate": whole["candidate", index]}
-        said["constant"] = np.broadcast_to(target.constant, (len(truth), target.width))
+    for index, target in enumerate(schema.targets):
+        y_true, said = whole["labels"][:, index], {"candidate": whole["candidate", index]}
+        said["constant"] = np.broadcast_to(target.constant, (len(y_true), target.width))
         for name in ("last_value", "user_mean"):
             if name in whole and target.task != "multiclass":
                 said[name] = whole[name][:, [index]]
-        if live and (position := counterpart(live.layout, target)) is not None:
-            old = live.layout.targets[position]
-            said["live"] = in_our_classes(whole["live", position], old, target)
-        every = Scored(users, truth, said, whole.get("weights"), whole["late"], slicers)
-        known = ~np.isnan(truth)
+        if live and (position := live_output_index(live.schema, target)) is not None:
+            old = live.schema.targets[position]
+            said["live"] = align_classes(whole["live", position], old, target)
+        every = TargetPredictions(users, y_true, said, whole.get("weights"), whole["late"], slicers)
+        known = ~np.isnan(y_true)
         scored[target.column] = every.only(known)._replace(unlabelled=int((~known).sum()))
     return scored

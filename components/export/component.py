@@ -18,9 +18,9 @@ def export(
     outcome: Output[Metrics],
 ) -> None:
     """Writes the ONNX bundle, checks it against torch, and makes it live if it passed the gate."""
-    from userfold.components.export.step import export, log_outcome
-    from userfold.core.runs.closing import write_report
-    from userfold.core.runs.step import running
+    from userfold.components.export.executor import export, log_outcome
+    from userfold.core.report.writing import write_report
+    from userfold.core.runs.step_context import running
 
     with running("export", inputs, bundle) as step:
         ending = export(step, *map(step.receive, (splits, stats, model, evaluation)))

@@ -65,8 +65,8 @@ deploymentSpec:
           \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
           \    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes the ONNX bundle,\
           \ checks it against torch, and makes it live if it passed the gate.\"\"\"\
-          \n    from userfold.components.export.step import export, log_outcome\n\
-          \    from userfold.core.runs.closing import write_report\n    from userfold.core.runs.step\
+          \n    from userfold.components.export.executor import export, log_outcome\n\
+          \    from userfold.core.report.writing import write_report\n    from userfold.core.runs.step_context\
           \ import running\n\n    with running(\"export\", inputs, bundle) as step:\n\
           \        ending = export(step, *map(step.receive, (splits, stats, model,\
           \ evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\

@@ -22,9 +22,9 @@ def snapshot(
     force: bool = False,
 ) -> NamedTuple("Placement", [("node_selector", dict), ("tolerations", list)]):  # pyright: ignore
     """Validates the spec, freezes the list of input files and looks up the live model."""
-    from userfold.components.snapshot.request import gpu_count, model_name, resolve_spec
-    from userfold.components.snapshot.step import register_run, take_snapshot
-    from userfold.core.runs.step import running
+    from userfold.components.snapshot.executor import register_run, take_snapshot
+    from userfold.components.snapshot.run_form import gpu_count, model_name, resolve_spec
+    from userfold.core.runs.step_context import running
 
     with running("snapshot", None, inputs) as step:
         register_run(step, model_name(spec), store, run_id)

@@ -73,13 +73,13 @@ deploymentSpec:
           \    gpus: str = \"0\",\n    force: bool = False,\n) -> NamedTuple(\"Placement\"\
           , [(\"node_selector\", dict), (\"tolerations\", list)]):  # pyright: ignore\n\
           \    \"\"\"Validates the spec, freezes the list of input files and looks\
-          \ up the live model.\"\"\"\n    from userfold.components.snapshot.request\
-          \ import gpu_count, model_name, resolve_spec\n    from userfold.components.snapshot.step\
-          \ import register_run, take_snapshot\n    from userfold.core.runs.step import\
-          \ running\n\n    with running(\"snapshot\", None, inputs) as step:\n   \
-          \     register_run(step, model_name(spec), store, run_id)\n        job =\
-          \ resolve_spec(spec, data_path, epochs, learning_rate, overrides)\n    \
-          \    # Decided here, so that asking for no GPUs in the run form also frees\
+          \ up the live model.\"\"\"\n    from userfold.components.snapshot.executor\
+          \ import register_run, take_snapshot\n    from userfold.components.snapshot.run_form\
+          \ import gpu_count, model_name, resolve_spec\n    from userfold.core.runs.step_context\
+          \ import running\n\n    with running(\"snapshot\", None, inputs) as step:\n\
+          \        register_run(step, model_name(spec), store, run_id)\n        job\
+          \ = resolve_spec(spec, data_path, epochs, learning_rate, overrides)\n  \
+          \      # Decided here, so that asking for no GPUs in the run form also frees\
           \ the step of them.\n        placement = job.cluster.placement(gpu_count(gpus))\n\
           \        take_snapshot(step, job, store, run_id, force)\n    return placement\n\
           \n"

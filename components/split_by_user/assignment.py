@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import Failure, InputError
-from ...core.features.splits import SPLITS
+from ...core.outputs.splits import SPLITS
 from ...core.spec.data import Split
 from ...core.store import Store
 
@@ -17,7 +17,7 @@ _FORMAT = 1
 UNASSIGNED = -1
 
 
-class Ledger(NamedTuple):
+class Assignments(NamedTuple):
     """Everyone assigned so far, by hashed id in ascending order."""
 
     keys: np.ndarray
@@ -25,7 +25,7 @@ class Ledger(NamedTuple):
     rules: list[list[float]]  # each seed and ratios that placed someone
 
     @classmethod
-    def from_bytes(cls, content: bytes | None, source: str) -> "Ledger":
+    def from_bytes(cls, content: bytes | None, source: str) -> "Assignments":
         if content is None:
             return cls(np.zeros(0, np.uint64), np.zeros(0, np.int8), [])
         try:
@@ -51,10 +51,10 @@ class Ledger(NamedTuple):
         found = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[found] == keys, self.splits[found], UNASSIGNED)
 
-    def extended(self, keys: np.ndarray, splits: np.ndarray, rule: list[float]) -> "Ledger":
+    def extended(self, keys: np.ndarray, splits: np.ndarray, rule: list[float]) -> "Assignments":
         merged, first = np.unique(np.concatenate([self.keys, keys]), return_index=True)
         rules = self.rules if rule in self.rules else [*self.rules, rule]
-        return Ledger(merged, np.concatenate([self.splits, splits])[first], rules)
+        return Assignments(merged, np.concatenate([self.splits, splits])[first], rules)
 
 
 def user_keys(ids: pa.Array) -> np.ndarray:
@@ -75,7 +75,7 @@ def _ledger_path(name: str) -> str:
     return f"{name}/assignments.parquet"
 
 
-def require_ledger(store: Store, name: str) -> None:
+def require_assignments(store: Store, name: str) -> None:
     if store.size(_ledger_path(name)) is None:
         raise Failure(
             f"{store.uri(_ledger_path(name))} is gone, so the live model may have trained on "
@@ -83,7 +83,7 @@ def require_ledger(store: Store, name: str) -> None:
         )
 
 
-def assign(
+def assign_splits(
     store: Store, name: str, keys: np.ndarray, split: Split, listed_in: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
     """An index into SPLITS for each user, and warnings. New users are recorded first."""
@@ -113,13 +113,13 @@ def _rule(split: Split) -> list[float]:
 
 def _record_new_users(
     store: Store, name: str, keys: np.ndarray, split: Split, listed_in: np.ndarray
-) -> tuple[Ledger, np.ndarray, np.ndarray]:
+) -> tuple[Assignments, np.ndarray, np.ndarray]:
     """Returns the ledger as it was before, each user's split, and which users are new."""
     path = _ledger_path(name)
     listed, places = listed_in != UNASSIGNED, positions(keys, split.seed)
     for _ in store.swap_attempts(path):
         stored = store.read(path)
-        ledger = Ledger.from_bytes(stored, store.uri(path))
+        ledger = Assignments.from_bytes(stored, store.uri(path))
         splits = ledger.look_up(keys)
         new = splits == UNASSIGNED
         if moved := np.count_nonzero(listed & ~new & (splits != listed_in)):

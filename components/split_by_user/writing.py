@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.features.period import Period
-from ...core.features.series import Windows
-from ...core.features.splits import FUTURE, SPLITS
+from ...core.features.windows import Windows
+from ...core.outputs.splits import FUTURE, SPLITS
+from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share, in_threads
-from ...core.progress import Bar
-from ...core.runs.outputs import Draft
-from ...core.tables.ordering import Ordering, pack_users
+from ...core.progress import ProgressBar
+from ...core.tables.external_sort import ExternalSort, pack_users
 from ...core.tables.routing import Router, divide
 from ...core.tables.source import Source
-from .plan import Plan
+from .plan import SplitPlan
 
 _GAP = 1.5  # times the usual step
 
@@ -25,10 +25,12 @@ _GAP = 1.5  # times the usual step
 class _PartWriter(ExitStack):
     """A file for each split, opened at its first row."""
 
-    def __init__(self, draft: Draft, number: int, period: Period | None, windowed: bool) -> None:
+    def __init__(
+        self, pending: PendingOutput, number: int, period: Period | None, windowed: bool
+    ) -> None:
         super().__init__()
         self._period, self._windowed = period, windowed
-        self._draft, self._number = draft, number
+        self._draft, self._number = pending, number
         self._writers: dict[str, pq.ParquetWriter] = {}
 
     def write(self, split: str, table: pa.Table) -> None:
@@ -62,20 +64,22 @@ def _open_parquet(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
-def _tables(source: Source, number: int, period: Period | None, bar: Bar) -> Iterator[pa.Table]:
+def _tables(
+    source: Source, number: int, period: Period | None, bar: ProgressBar
+) -> Iterator[pa.Table]:
     for table in source.tables(source.parts[number]):
         yield period.within(table) if period else table
         bar.advance(len(table))
 
 
-def write_as_read(plan: Plan, user: str, draft: Draft, share: Share) -> None:
+def write_as_read(plan: SplitPlan, user: str, pending: PendingOutput, share: Share) -> None:
     """A share is some of the files."""
     source, users, splits, period = plan
     split_of = Router(users.ids, splits, source.schema.field(user).type)
-    bar = Bar(sum(part.rows for part in source.parts) // share.of, "writing splits")
+    bar = ProgressBar(sum(part.rows for part in source.parts) // share.of, "writing splits")
 
     def copy(number: int) -> None:
-        with _PartWriter(draft, number, period, windowed=False) as writer:
+        with _PartWriter(pending, number, period, windowed=False) as writer:
             for table in _tables(source, number, period, bar):
                 pieces = divide(table, split_of(table[user]), len(SPLITS))
                 for split, rows in zip(SPLITS, pieces, strict=True):
@@ -84,7 +88,9 @@ def write_as_read(plan: Plan, user: str, draft: Draft, share: Share) -> None:
     list(in_threads(copy, share.among(len(source.parts))))
 
 
-def write_in_order(plan: Plan, windows: Windows, draft: Draft, share: Share) -> Counter[str]:
+def write_in_order(
+    plan: SplitPlan, windows: Windows, pending: PendingOutput, share: Share
+) -> Counter[str]:
     """A row group holds whole users, so later steps can window each by itself.
 
     A share is some of the users, and so reads all files. Returns what was odd about the times.
@@ -101,15 +107,15 @@ def write_in_order(plan: Plan, windows: Windows, draft: Draft, share: Share) -> 
     if not (ours := np.isin(bucket_of_user, own)).any():
         return Counter()
     user, ids = source.schema.field(windows.user), users.ids.take(order[ours])
-    scratch = draft.path(f"_unordered-{share.number}")
-    ordering = Ordering(draft.store, scratch, user, ids, bucket_of_user[ours])
+    scratch = pending.path(f"_unordered-{share.number}")
+    ordering = ExternalSort(pending.store, scratch, user, ids, bucket_of_user[ours])
     rows = sum(part.rows for part in source.parts) + int(users.rows[order[ours]].sum())
-    bar, parts = Bar(rows, "ordering rows"), range(len(source.parts))
+    bar, parts = ProgressBar(rows, "ordering rows"), range(len(source.parts))
     list(in_threads(lambda n: ordering.file(n, _tables(source, n, period, bar)), parts))
 
     def write(bucket: int) -> Counter[str]:
         counts: Counter[str] = Counter()
-        with _PartWriter(draft, bucket, period, windowed=True) as writer:
+        with _PartWriter(pending, bucket, period, windowed=True) as writer:
             for table in ordering.gather(bucket, windows.sequence, windows.time):
                 writer.write(split_of_bucket[bucket], table)
                 counts += _irregularities(windows, table)

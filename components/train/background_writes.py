@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from ...core.errors import Unreachable
+from ...core.errors import StoreUnreachable
 from ...core.progress import emit
 from ...core.store.outages import without_waiting
 
@@ -54,7 +54,7 @@ class BackgroundWrites:
         try:
             with without_waiting():
                 self._write_pending()
-        except Unreachable:
+        except StoreUnreachable:
             if not self._store_is_away:
                 emit(
                     "waiting",

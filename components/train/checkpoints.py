@@ -1,45 +1,45 @@
 """Checkpoints in the store. Each is one file, written atomically, and whole by itself."""
 
 import time
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from torch import Tensor
 
-from ...core.documents import Damaged, Document
+from ...core.documents import DamagedFile, Document, stored_as
 from ...core.errors import InputError
-from ...core.features.layout import Layout
+from ...core.features.schema import FeatureSchema
 from ...core.models.tensor_files import read_tensors, write_tensors
 from ...core.progress import emit
-from ...core.runs.checkpoint_paths import CHECKPOINT, Pointer, pointer_path
-from ...core.runs.step import Step
+from ...core.runs.checkpoint_paths import CHECKPOINT_FILE, CheckpointPointer, pointer_path
+from ...core.runs.step_context import StepContext
 from ...core.spec.model import Model
 from ...core.store import locate
 from ...core.tables.files import SourceFile
 from .background_writes import BackgroundWrites
-from .progress import Progress
+from .history import TrainingHistory
 
 
-class Header(Document):
+class CheckpointHeader(Document):
     run: str
     #: Stands for the model's name, features and targets: a checkpoint fits no others.
     fits: str
     model: Model
     #: After a warm start: the features with the parent's preprocessing.
-    layout: Layout | None = None
+    feature_schema: Annotated[FeatureSchema | None, stored_as("layout")] = None
     optimizer: str
     monitor: str
     #: Stands for the data and settings that the position in the stream refers to.
     key: str
-    progress: Progress
+    progress: TrainingHistory
 
 
 class Checkpoint(NamedTuple):
-    header: Header
+    header: CheckpointHeader
     tensors: dict[str, Tensor]
 
 
 class Checkpoints:
-    def __init__(self, step: Step, key: str, writes: bool) -> None:
+    def __init__(self, step: StepContext, key: str, writes: bool) -> None:
         self._step, self._store, self._key, self._writes = step, step.store, key, writes
         self.folder = f"{step.spec.name}/checkpoints/{key}"
         self._interval = step.spec.train.checkpoint_seconds
@@ -47,7 +47,7 @@ class Checkpoints:
         self._background = BackgroundWrites()
         if writes:
             pointer = pointer_path(step.spec.name, step.snapshot.run)
-            self._store.write(pointer, Pointer(folder=self.folder).to_bytes())
+            self._store.write(pointer, CheckpointPointer(folder=self.folder).to_bytes())
 
     def is_due(self) -> bool:
         return self._writes and time.monotonic() >= self._due
@@ -62,7 +62,7 @@ class Checkpoints:
             return
         content = write_tensors(checkpoint.tensors, checkpoint.header.model_dump(mode="json"))
         for name in names:
-            self.write(f"{name}/{CHECKPOINT}", content)
+            self.write(f"{name}/{CHECKPOINT_FILE}", content)
         self._background.add("claim", lambda: self._step.claim(self._key))  # keeps `gc` away
         self._background.send()
         self._due = time.monotonic() + self._interval
@@ -88,28 +88,28 @@ class Checkpoints:
 
     def interrupted(self) -> Checkpoint | None:
         """Where an earlier attempt at this very training got to."""
-        path = f"{self.folder}/latest/{CHECKPOINT}"
+        path = f"{self.folder}/latest/{CHECKPOINT_FILE}"
         if (content := self._store.read(path)) is None:
             return None
         try:
             checkpoint = _parse(content, self._store.uri(path))
-        except Damaged as error:
+        except DamagedFile as error:
             emit("warning", f"{error} Training starts afresh.")
             return None
         snapshot = self._step.snapshot
         return None if snapshot.force and checkpoint.header.run != snapshot.run else checkpoint
 
 
-def read_named(file: SourceFile) -> Checkpoint:
+def read_checkpoint(file: SourceFile) -> Checkpoint:
     store, path = locate(file.uri)
     try:
         return _parse(store.require(path), file.uri)
-    except Damaged as error:
+    except DamagedFile as error:
         raise InputError(f"train.resume: {error} Choose another checkpoint.") from None
 
 
 def _parse(content: bytes, source: str) -> Checkpoint:
     tensors, header = read_tensors(content, source)
     if "progress" not in header:
-        raise Damaged(f"{source} holds only weights, and is not a checkpoint.")
-    return Checkpoint(Header.model_validate(header), tensors)
+        raise DamagedFile(f"{source} holds only weights, and is not a checkpoint.")
+    return Checkpoint(CheckpointHeader.model_validate(header), tensors)

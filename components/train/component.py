@@ -21,9 +21,9 @@ def train(
     """Trains on training users, and stops when validation users stop improving."""
     import json
 
-    from userfold.components.train.step import train, viewer
+    from userfold.components.train.executor import train, viewer
     from userfold.core.report import render_loss_curves
-    from userfold.core.runs.step import running, write_artifact
+    from userfold.core.runs.step_context import running, write_artifact
 
     with running("train", inputs, model) as step:
         output = train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)

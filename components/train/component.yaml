@@ -70,14 +70,14 @@ deploymentSpec:
           \ Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n    gpus:\
           \ str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n) -> None:\n\
           \    \"\"\"Trains on training users, and stops when validation users stop\
-          \ improving.\"\"\"\n    import json\n\n    from userfold.components.train.step\
+          \ improving.\"\"\"\n    import json\n\n    from userfold.components.train.executor\
           \ import train, viewer\n    from userfold.core.report import render_loss_curves\n\
-          \    from userfold.core.runs.step import running, write_artifact\n\n   \
-          \ with running(\"train\", inputs, model) as step:\n        output = train(step,\
-          \ *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)\n \
-          \       write_artifact(loss_curves, render_loss_curves(step.spec.name, output.summary).encode())\n\
-          \        write_artifact(mlpipeline_ui_metadata, json.dumps(viewer(step,\
-          \ output)).encode())\n\n"
+          \    from userfold.core.runs.step_context import running, write_artifact\n\
+          \n    with running(\"train\", inputs, model) as step:\n        output =\
+          \ train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes),\
+          \ image)\n        write_artifact(loss_curves, render_loss_curves(step.spec.name,\
+          \ output.summary).encode())\n        write_artifact(mlpipeline_ui_metadata,\
+          \ json.dumps(viewer(step, output)).encode())\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: train

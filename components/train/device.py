@@ -9,7 +9,7 @@ import sys
 import torch
 
 from ...core.errors import InputError
-from ...core.parallel import cores
+from ...core.parallel import available_cores
 from ...core.spec.train import Train
 from .cuda_support import explain_missing_gpu, require_supported_card
 
@@ -45,7 +45,7 @@ def count_processes(settings: Train, gpus_requested: int) -> int:
 
 
 def prepare_process() -> None:
-    torch.set_num_threads(min(torch.get_num_threads(), cores()))
+    torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
     torch.set_flush_denormal(True)  # weights that decay towards zero would slow a CPU severalfold
     if platform.libc_ver()[0] == "glibc":
         # By default each step's tensors go back to the kernel and are faulted in again, which

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ...core.features.layout import Layout
-from ...core.models.defaults import scarcity
+from ...core.features.schema import FeatureSchema
+from ...core.models.defaults import small_data_factor
 from ...core.models.examples import Batch
 from ...core.models.predictor import Predictor
 from ...core.spec.train import Train
-from .distributed.ranks import ALONE, Ranks
+from .distributed.ranks import SINGLE_PROCESS, Ranks
 from .loss import Loss
 from .precision import allow_tf32, choose_precision, keep_recurrent_layers_in_fp32, trains_with_tf32
 
@@ -21,7 +21,7 @@ _STEPS_BETWEEN_AVERAGING = 4
 _AVERAGING_SPEED = 8  # the average reaches back over about the last eighth of the steps
 
 
-def rate_at(step: int, settings: Train, steps_per_epoch: int) -> float:
+def learning_rate_at(step: int, settings: Train, steps_per_epoch: int) -> float:
     if step < settings.warmup_steps:
         return settings.learning_rate * (step + 1) / settings.warmup_steps
     since = step - settings.warmup_steps
@@ -56,7 +56,7 @@ class Learner:
         loss: Loss,
         settings: Train,
         batch_size: int,
-        ranks: Ranks = ALONE,
+        ranks: Ranks = SINGLE_PROCESS,
     ) -> None:
         self.predictor, self.loss, self._settings = predictor, loss, settings
         self.device = predictor.prior.device
@@ -66,7 +66,7 @@ class Learner:
         self._averages = [
             weights for weights in self._averaged.parameters() if weights.requires_grad
         ]
-        self._optimizer = make_optimizer(self._weights, settings, predictor.layout)
+        self._optimizer = make_optimizer(self._weights, settings, predictor.schema)
         self.precision = choose_precision(
             settings.precision, self.device, predictor.model, batch_size
         )
@@ -129,13 +129,13 @@ class Learner:
         return state
 
     def restore(self, state: dict[str, Tensor], same_optimizer: bool) -> None:
-        self._averaged.load_state_dict(section(state, "average"))
-        self.predictor.load_state_dict(section(state, "model"))
+        self._averaged.load_state_dict(with_prefix(state, "average"))
+        self.predictor.load_state_dict(with_prefix(state, "model"))
         if same_optimizer:
-            numbers = {int(name.partition("/")[0]) for name in section(state, "optimizer")}
-            moments = {number: section(state, f"optimizer/{number}") for number in numbers}
+            numbers = {int(name.partition("/")[0]) for name in with_prefix(state, "optimizer")}
+            moments = {number: with_prefix(state, f"optimizer/{number}") for number in numbers}
             self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
-        if scaler := section(state, "scaler"):
+        if scaler := with_prefix(state, "scaler"):
             self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
         self.loss_sum.copy_(state["loss_sum"])
         torch.set_rng_state(state["random/cpu"])
@@ -143,7 +143,7 @@ class Learner:
             torch.cuda.set_rng_state(state["random/cuda"])
 
 
-def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+def with_prefix(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
     prefix = f"{name}/"
     return {
         key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)
@@ -151,9 +151,9 @@ def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
 
 
 def make_optimizer(
-    weights: list[torch.nn.Parameter], settings: Train, layout: Layout
+    weights: list[torch.nn.Parameter], settings: Train, schema: FeatureSchema
 ) -> torch.optim.Optimizer:
-    usual = 0.1 * scarcity(layout) if settings.optimizer == "adamw" else 0.0
+    usual = 0.1 * small_data_factor(schema) if settings.optimizer == "adamw" else 0.0
     decay = usual if settings.weight_decay is None else settings.weight_decay
     shared: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": decay}
     if settings.optimizer == "sgd":

@@ -4,21 +4,21 @@ import pyarrow as pa
 import torch
 
 from ...core.errors import InputError
-from ...core.features.layout import Layout
-from ...core.features.splits import Shard, Splits
+from ...core.features.schema import FeatureSchema
 from ...core.models.examples import Examples
 from ...core.models.preprocess import Preprocess
+from ...core.outputs.splits import Shard, Splits
 from ...core.parallel import in_threads
 from ...core.spec import Spec
-from ...core.spec.section import bytes_in
+from ...core.spec.section import parse_size
 
 
-class Loader:
-    def __init__(self, splits: Splits, layout: Layout, spec: Spec) -> None:
-        self._splits, self._layout, self._memory = splits, layout, spec.train.memory
+class ExampleLoader:
+    def __init__(self, splits: Splits, schema: FeatureSchema, spec: Spec) -> None:
+        self._splits, self._layout, self._memory = splits, schema, spec.train.memory
         self.stride = spec.window.stride if spec.window else 1
-        self._preprocess = Preprocess(layout.numbers)
-        first = next(splits.tables("train", layout.columns))[:1]
+        self._preprocess = Preprocess(schema.numbers)
+        first = next(splits.tables("train", schema.columns))[:1]
         self.bytes_in_row = self._encode(first).bytes_in_row
 
     def _encode(self, table: pa.Table) -> Examples:
@@ -32,17 +32,17 @@ class Loader:
         return Examples.join(map(self._encode, tables), sum(s.rows for s in shards), device)
 
     def whole(self, split: str, device: torch.device) -> Examples:
-        if (size := self._splits.rows(split) * self.bytes_in_row) > bytes_in(self._memory):
+        if (size := self._splits.rows(split) * self.bytes_in_row) > parse_size(self._memory):
             raise InputError(
                 f"Federated training holds its rows in memory, and the {split} split takes "
                 f"{size / 2**30:.2f} GiB. Raise train.memory, or set data.lookback."
             )
         if not (examples := self.load(self._splits.shards(split), device)).count:
-            raise nothing_to_learn(split)
+            raise no_labels_error(split)
         return examples
 
 
-def nothing_to_learn(split: str) -> InputError:
+def no_labels_error(split: str) -> InputError:
     return InputError(
         f"No {split} user has a usable label. Add labelled users, or if you forecast, shorten "
         "window.horizon."

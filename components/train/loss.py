@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from ...core.errors import InputError
 from ...core.models.examples import Batch
-from ...core.plugins import build
+from ...core.plugins import instantiate
 from ...core.spec.columns import Target
 
 
@@ -14,7 +14,7 @@ class Loss(nn.Module):
         super().__init__()
         self._targets = targets
         self._own = nn.ModuleDict(
-            {str(i): build(t.loss, **t.loss_options) for i, t in enumerate(targets) if t.loss}
+            {str(i): instantiate(t.loss, **t.loss_options) for i, t in enumerate(targets) if t.loss}
         )
 
     def forward(self, scores: list[Tensor], batch: Batch) -> Tensor:

@@ -4,25 +4,27 @@ import torch
 
 from ...core.documents import seed_from
 from ...core.errors import Failure
-from ...core.features.splits import Splits
-from ...core.runs.outputs import Draft
-from ...core.runs.step import Step
+from ...core.outputs.splits import Splits
+from ...core.outputs.step_output import PendingOutput
+from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
-from .course import Training
+from .batches import BatchStream
 from .device import require_compilers
-from .distributed.ranks import ALONE, Ranks
-from .federated.rounds import Federation
+from .distributed.ranks import SINGLE_PROCESS, Ranks
+from .federated.rounds import FederatedTrainer
 from .federated.simulation import SimulatedClients
-from .feed import Feed
 from .learner import Learner
 from .loop import Trainer
 from .loss import Loss
-from .order import Order
+from .request import TrainRequest
+from .session import TrainingSession
 
 
-def train_model(step: Step, order: Order, draft: Draft, ranks: Ranks = ALONE) -> None:
+def train_model(
+    step: StepContext, order: TrainRequest, pending: PendingOutput, ranks: Ranks = SINGLE_PROCESS
+) -> None:
     try:
-        _train_model(step, order, draft, ranks)
+        _train_model(step, order, pending, ranks)
     except torch.OutOfMemoryError as error:
         raise Failure(
             "The GPU ran out of memory. Lower train.batch_size or the model's size. Torch said: "
@@ -30,32 +32,34 @@ def train_model(step: Step, order: Order, draft: Draft, ranks: Ranks = ALONE) ->
         ) from None
 
 
-def _train_model(step: Step, order: Order, draft: Draft, ranks: Ranks) -> None:
+def _train_model(
+    step: StepContext, order: TrainRequest, pending: PendingOutput, ranks: Ranks
+) -> None:
     spec, splits = step.spec, Splits(step.store, order.splits)
-    training = Training(step, order, draft, ranks)
+    training = TrainingSession(step, order, pending, ranks)
     if spec.train.epochs == 0:
         pass
     elif spec.train.federated:
         clients = SimulatedClients(splits, training.predictor, spec, training.device)
-        Federation(training, clients, spec.train).fit()
+        FederatedTrainer(training, clients, spec.train).fit()
     else:
-        draft.summary = _train_centrally(training, splits, spec)
-    if ranks.leads:
+        pending.summary = _train_centrally(training, splits, spec)
+    if ranks.is_main:
         training.finish()
 
 
-def _train_centrally(training: Training, splits: Splits, spec: Spec) -> dict[str, object]:
+def _train_centrally(training: TrainingSession, splits: Splits, spec: Spec) -> dict[str, object]:
     device, ranks, start = training.device, training.ranks, training.start
     if spec.train.compile:
         require_compilers(device)
-    feed = Feed(splits, training.predictor.layout, spec, device, ranks)
+    feed = BatchStream(splits, training.predictor.schema, spec, device, ranks)
     settings = spec.train.model_copy(update={"epochs": feed.epochs})
     loss = Loss(spec.targets).to(device)
     learner = Learner(training.predictor.to(device), loss, settings, feed.batch_size, ranks)
     if start:
         learner.restore(start.tensors, same_optimizer=start.header.optimizer == settings.optimizer)
     steps_before = training.progress.step
-    if not ranks.leads:  # or all would drop out the same units
+    if not ranks.is_main:  # or all would drop out the same units
         torch.manual_seed(seed_from(settings.seed, ranks.rank, steps_before))
     trainer = Trainer(training, learner, feed, settings)
     trainer.fit()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..spec.judging import LOSSES, METRICS
+from ..spec.evaluation import LOSSES, METRICS
 from .results import Evaluation
 
 _ROWS_ON_A_PAGE = 10

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..spec.judging import Task
+from ..spec.evaluation import Task
 
 #: From counts shaped [draws, users] to each metric's value in each draw, NaN where undefined.
-Measure = Callable[[np.ndarray], dict[str, np.ndarray]]
+MetricFunction = Callable[[np.ndarray], dict[str, np.ndarray]]
 
 WHY_UNDEFINED = {
     "r2": "the target is the same in all test rows",
@@ -22,39 +22,43 @@ _CALIBRATION_BINS = 10
 _RANKS = 1 << 12  # beyond this many scores, draws are ranked more coarsely
 
 
-class Rows(NamedTuple):
+class RowWeights(NamedTuple):
     users: np.ndarray  # numbered from 0 without gaps
     weights: np.ndarray
 
     @classmethod
-    def plain(cls, count: int) -> "Rows":
+    def plain(cls, count: int) -> "RowWeights":
         return cls(np.zeros(count, np.int64), np.ones(count))
 
     def sums(self, values: np.ndarray | float = 1.0) -> np.ndarray:
         return np.bincount(self.users, self.weights * values)
 
-    def per_user(self) -> "Rows":
+    def per_user(self) -> "RowWeights":
         """Reweighted so that each user counts the same."""
-        return Rows(self.users, np.nan_to_num(_ratio(self.weights, self.sums()[self.users])))
+        return RowWeights(self.users, np.nan_to_num(_ratio(self.weights, self.sums()[self.users])))
 
 
-def measure_for(task: Task, truth: np.ndarray, predicted: np.ndarray, rows: Rows) -> Measure:
+def metric_function(
+    task: Task, y_true: np.ndarray, predicted: np.ndarray, rows: RowWeights
+) -> MetricFunction:
     """`predicted` is [rows, 1], or [rows, classes] for multiclass."""
     if task == "multiclass":
-        return _multiclass(truth.astype(np.int64), predicted, rows)
+        return _multiclass(y_true.astype(np.int64), predicted, rows)
     make = _regression if task == "regression" else _binary
-    return make(truth, predicted[:, 0].astype(np.float64), rows)
+    return make(y_true, predicted[:, 0].astype(np.float64), rows)
 
 
-def loss_for(task: Task, truth: np.ndarray, predicted: np.ndarray, rows: Rows) -> Measure:
+def loss_function(
+    task: Task, y_true: np.ndarray, predicted: np.ndarray, rows: RowWeights
+) -> MetricFunction:
     """The gate's loss alone, as `loss`, which is far cheaper to resample."""
     if task == "regression":
-        means = _means(rows, loss=(predicted[:, 0] - truth) ** 2)
+        means = _means(rows, loss=(predicted[:, 0] - y_true) ** 2)
         return lambda counts: {"loss": means(counts)["loss"] ** 0.5}
-    return _means(rows, loss=_surprise(truth, predicted))
+    return _means(rows, loss=_surprise(y_true, predicted))
 
 
-def values_of(measure: Measure, rows: Rows) -> dict[str, float]:
+def point_estimates(measure: MetricFunction, rows: RowWeights) -> dict[str, float]:
     """Those that are defined, with each user taken once."""
     found = measure(np.ones((1, rows.users.max() + 1)))
     return {name: float(value[0]) for name, value in found.items() if np.isfinite(value[0])}
@@ -74,26 +78,26 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
-def _means(rows: Rows, **values: np.ndarray) -> Measure:
+def _means(rows: RowWeights, **values: np.ndarray) -> MetricFunction:
     sizes, sums = rows.sums(), {name: rows.sums(cells) for name, cells in values.items()}
     return lambda counts: {name: _ratio(counts @ of, counts @ sizes) for name, of in sums.items()}
 
 
-def _surprise(truth: np.ndarray, chances: np.ndarray) -> np.ndarray:
+def _surprise(y_true: np.ndarray, chances: np.ndarray) -> np.ndarray:
     if (classes := chances.shape[1]) == 1:
-        chance = np.abs(1 - truth - chances[:, 0].astype(np.float64))
+        chance = np.abs(1 - y_true - chances[:, 0].astype(np.float64))
     else:  # a class that training never saw was given no chance at all
-        chance = chances[np.arange(len(truth)), truth.astype(np.int64) % classes] * (
-            truth < classes
+        chance = chances[np.arange(len(y_true)), y_true.astype(np.int64) % classes] * (
+            y_true < classes
         )
     return -np.log(np.maximum(chance, _SMALLEST_PROBABILITY), dtype=np.float64)
 
 
-def _regression(truth: np.ndarray, predicted: np.ndarray, rows: Rows) -> Measure:
-    shifted, errors = truth - truth[0], predicted - truth
+def _regression(y_true: np.ndarray, predicted: np.ndarray, rows: RowWeights) -> MetricFunction:
+    shifted, errors = y_true - y_true[0], predicted - y_true
     cells = {"squared": errors**2, "mae": np.abs(errors), "first": shifted, "second": shifted**2}
-    if truth.min() >= 0:
-        cells["logs"] = (np.log1p(predicted.clip(min=0)) - np.log1p(truth)) ** 2
+    if y_true.min() >= 0:
+        cells["logs"] = (np.log1p(predicted.clip(min=0)) - np.log1p(y_true)) ** 2
     means = _means(rows, **cells)
 
     def measure(counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -110,9 +114,9 @@ def _regression(truth: np.ndarray, predicted: np.ndarray, rows: Rows) -> Measure
 class Ranking:
     """Negative and positive weight at each distinct score, highest score first."""
 
-    def __init__(self, truth: np.ndarray, scores: np.ndarray) -> None:
+    def __init__(self, y_true: np.ndarray, scores: np.ndarray) -> None:
         negated, self.ranks = np.unique(-scores, return_inverse=True)
-        self.thresholds, self._truth = -negated, truth.astype(np.int64)
+        self.thresholds, self._truth = -negated, y_true.astype(np.int64)
 
     def cells(self, ranks: int) -> np.ndarray:
         """Each row's place among two lists of that many ranks."""
@@ -131,7 +135,7 @@ def _areas(negative: np.ndarray, positive: np.ndarray) -> np.ndarray:
     return _ratio(areas, np.array([negative.sum() * total, total]))
 
 
-def _ranking_areas(ranking: Ranking, rows: Rows) -> Measure:
+def _ranking_areas(ranking: Ranking, rows: RowWeights) -> MetricFunction:
     exact = _areas(*ranking.weigh(rows.weights))
     ranks = min(len(ranking.thresholds), _RANKS)
     cells = ranking.cells(ranks)
@@ -149,29 +153,29 @@ def _ranking_areas(ranking: Ranking, rows: Rows) -> Measure:
     return measure
 
 
-def _auc_of_each_user(truth: np.ndarray, ranking: Ranking, rows: Rows) -> np.ndarray:
+def _auc_of_each_user(y_true: np.ndarray, ranking: Ranking, rows: RowWeights) -> np.ndarray:
     ranks = len(ranking.thresholds)
     keys, cells = np.unique(rows.users * ranks + ranking.ranks, return_inverse=True)
-    negative, positive = (np.bincount(cells, rows.weights * kind) for kind in (1 - truth, truth))
-    users, positives = keys // ranks, rows.sums(truth)
+    negative, positive = (np.bincount(cells, rows.weights * kind) for kind in (1 - y_true, y_true))
+    users, positives = keys // ranks, rows.sums(y_true)
     above = positive.cumsum() - (positives.cumsum() - positives)[users] - positive / 2
-    return _ratio(np.bincount(users, negative * above), positives * rows.sums(1 - truth))
+    return _ratio(np.bincount(users, negative * above), positives * rows.sums(1 - y_true))
 
 
-def _binary(truth: np.ndarray, chance: np.ndarray, rows: Rows) -> Measure:
-    ranking, sizes = Ranking(truth, chance), rows.sums()
+def _binary(y_true: np.ndarray, chance: np.ndarray, rows: RowWeights) -> MetricFunction:
+    ranking, sizes = Ranking(y_true, chance), rows.sums()
     areas = _ranking_areas(ranking, rows)
     means = _means(
         rows,
-        log_loss=_surprise(truth, chance[:, None]),
-        accuracy=(chance > 0.5) == truth,
+        log_loss=_surprise(y_true, chance[:, None]),
+        accuracy=(chance > 0.5) == y_true,
         predicted_rate=chance,
-        actual_rate=truth,
+        actual_rate=y_true,
     )
     edges = np.quantile(chance, np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS)
     cells = rows.users * _CALIBRATION_BINS + np.searchsorted(edges, chance)
-    gaps = np.bincount(cells, rows.weights * (chance - truth), len(sizes) * _CALIBRATION_BINS)
-    within = _auc_of_each_user(truth, ranking, rows)
+    gaps = np.bincount(cells, rows.weights * (chance - y_true), len(sizes) * _CALIBRATION_BINS)
+    within = _auc_of_each_user(y_true, ranking, rows)
     mixed = sizes * np.isfinite(within)
 
     def measure(counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -192,15 +196,15 @@ def _binary(truth: np.ndarray, chance: np.ndarray, rows: Rows) -> Measure:
     return measure
 
 
-def _multiclass(truth: np.ndarray, chances: np.ndarray, rows: Rows) -> Measure:
+def _multiclass(y_true: np.ndarray, chances: np.ndarray, rows: RowWeights) -> MetricFunction:
     classes, chosen = chances.shape[1] + 1, chances.argmax(1)
-    correct = chosen == truth
-    means = _means(rows, accuracy=correct, log_loss=_surprise(truth, chances))
+    correct = chosen == y_true
+    means = _means(rows, accuracy=correct, log_loss=_surprise(y_true, chances))
 
     def macro_f1(counts: np.ndarray) -> float:
         weights = counts[rows.users] * rows.weights
-        hits = np.bincount(truth, weights * correct, classes)
-        sizes = np.bincount(truth, weights, classes) + np.bincount(chosen, weights, classes)
+        hits = np.bincount(y_true, weights * correct, classes)
+        sizes = np.bincount(y_true, weights, classes) + np.bincount(chosen, weights, classes)
         return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0])) if sizes.any() else np.nan
 
     return lambda counts: means(counts) | {"macro_f1": np.array([macro_f1(c) for c in counts])}

@@ -1,9 +1,9 @@
 """What evaluate and the data checks found."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from ..documents import Document, Record
-from ..spec.judging import Task
+from ..documents import Document, Record, stored_as
+from ..spec.evaluation import Task
 
 EVALUATION = "evaluation.json"
 CHECKS = "checks.json"
@@ -28,7 +28,7 @@ class Scores(Record):
     #: The same metrics for `constant`, and for `live` when there is a live model.
     baselines: dict[str, dict[str, float]]
     #: For those two: the candidate's loss over theirs, less one, on the same draws of users.
-    excess: dict[str, Estimate]
+    relative_loss: Annotated[dict[str, Estimate], stored_as("excess")]
 
 
 class Curves(Record):
@@ -55,7 +55,7 @@ class TargetEvaluation(Scores):
     confusion: list[list[int]] = []
 
     @property
-    def judged(self) -> Scores:
+    def gate_scores(self) -> Scores:
         """What the gate goes by."""
         return self.views.get("weighted", self)
 
@@ -68,16 +68,16 @@ class Verdict(Record):
 class Evaluation(Document):
     targets: dict[str, TargetEvaluation]
     verdict: Verdict
-    rival: int | None
+    live_version: Annotated[int | None, stored_as("rival")]
 
 
-class Finding(Record):
+class CheckFinding(Record):
     check: Literal["columns", "volume", "missing", "drift"]
     action: Literal["warn", "stop"]
     text: str
 
 
-class Change(Record):
+class ColumnChange(Record):
     """Of one column, from the live model's training rows to these."""
 
     drift: float | None
@@ -89,9 +89,9 @@ class Change(Record):
         return max(self.drift or 0, abs(self.missing_now - self.missing_before))
 
 
-class Checked(Document):
-    rival: int
+class DataChecks(Document):
+    live_version: Annotated[int, stored_as("rival")]
     rows_before: int
     rows_now: int
-    changes: dict[str, Change]
-    findings: list[Finding]
+    changes: dict[str, ColumnChange]
+    findings: list[CheckFinding]

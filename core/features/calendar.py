@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-PARTS = 8
+CALENDAR_PARTS = 8
 _DAY = 86_400
 _DAYS_BEFORE_1970 = 719_468  # since 1 March of the year 0
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..documents import Record
 from ..errors import InputError
 from ..locations import S3, absolute
-from ..plugins import build
+from ..plugins import instantiate
 from ..spec.data import Samples
 from ..store import Store, open_store
 
@@ -41,7 +41,7 @@ class SampleInput(Record):
         import torch
         from torch.utils.data import DataLoader
 
-        dataset = build(self.source.dataset, list(uris), read_object, **self.source.options)
+        dataset = instantiate(self.source.dataset, list(uris), read_object, **self.source.options)
         loader = DataLoader(
             _Guarded(dataset),  # pyright: ignore[reportArgumentType]
             batch_size=None,

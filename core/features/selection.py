@@ -3,8 +3,8 @@
 from ..errors import InputError
 from ..spec import Spec
 from ..spec.columns import Kind
-from ..tables.columns import Column, ColumnType
 from ..tables.reader import UNNAMED
+from ..tables.type_inference import Column, ColumnType
 
 _KINDS: dict[str, Kind] = {"boolean": "binary", "flag": "binary", "text": "categorical"}
 _PAST_KINDS: dict[str, Kind] = {

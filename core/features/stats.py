@@ -2,9 +2,9 @@
 
 from ..documents import Document, Record
 
-STATS = "stats.json"
+STATS_FILE = "stats.json"
 #: Where `ColumnStats.quantiles` are taken: every percentile, the ends included.
-LEVELS = [percent / 100 for percent in range(101)]
+QUANTILE_LEVELS = [percent / 100 for percent in range(101)]
 
 
 class ColumnStats(Record):

@@ -13,7 +13,7 @@ class Operation(Record):
     values: list[float] = []
 
 
-def apply(kind: str, values: Any, x: Any, library: Any) -> Any:
+def apply_transform(kind: str, values: Any, x: Any, library: Any) -> Any:
     """`values` is [..., its length], and broadcasts against `x` by feature."""
     if kind == "affine":
         return (x - values[..., 0]) * values[..., 1]

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from ..plugins import build
+from ..plugins import instantiate
 from ..spec.model import SEQUENCE_MODELS, Model
 from .dcn import Dcn
 from .flattened import Flattened
@@ -26,7 +26,7 @@ def build_network(model: Model, shape: Shape) -> nn.Module:
 def _construct(model: Model, shape: Shape) -> nn.Module:
     name, hidden, dropout = str(model.name), model.hidden or [], model.dropout or 0.0
     if model.is_custom:
-        return build(name, shape, **model.options)
+        return instantiate(name, shape, **model.options)
     if name in SEQUENCE_MODELS:
         return SequenceModel(shape, name, hidden, dropout, model.jitter or 0.0)
     if shape.length:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..features.layout import FIRST_SLOT
+from ..features.schema import FIRST_SLOT
 from .interface import Inputs, Shape
 
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from ..features.layout import Layout
-from ..features.series import rows_to_end
+from ..features.schema import FeatureSchema
+from ..features.windows import rows_to_end
 from . import Inputs
 from .predictor import Predictor, mask_padding, rows_present
 from .preprocess import Preprocess
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
 
 @dataclass
 class Examples:
-    layout: Layout
+    schema: FeatureSchema
     numbers: Tensor
     categories: Tensor
     labels: Tensor
@@ -43,13 +43,17 @@ class Examples:
 
     @classmethod
     def encode(
-        cls, table: pa.Table, layout: Layout, preprocess: Preprocess, stride: int | None = None
+        cls,
+        table: pa.Table,
+        schema: FeatureSchema,
+        preprocess: Preprocess,
+        stride: int | None = None,
     ) -> "Examples":
         """Every row, or with a stride only what can be trained on. Windows need whole users."""
-        numbers, categories = map(torch.from_numpy, layout.raw_arrays(table))
-        labels, weights = _labels_and_weights(layout, table)
+        numbers, categories = map(torch.from_numpy, schema.raw_arrays(table))
+        labels, weights = _labels_and_weights(schema, table)
         chosen, history = np.ones(len(table), bool), np.zeros((len(table), 0), np.int16)
-        if windows := layout.windows:
+        if windows := schema.windows:
             positions = windows.positions(table)
             labels = windows.ahead(labels, positions)
             weights = np.nan_to_num(windows.ahead(weights, positions))
@@ -68,14 +72,14 @@ class Examples:
         ):
             ready.copy_(preprocess(raw))
         return cls(
-            layout,
+            schema,
             prepared,
             categories.contiguous(),
             torch.from_numpy(labels).float().contiguous(),
             torch.from_numpy(weights).float().contiguous(),
             torch.from_numpy(history),
             torch.from_numpy(np.flatnonzero(chosen)),
-            layout.samples and layout.samples.uris(table),
+            schema.samples and schema.samples.uris(table),
         )
 
     @classmethod
@@ -114,14 +118,14 @@ class Examples:
     def batches(self, size: int, rows: Tensor) -> Iterator[Batch]:
         if not len(rows):
             return
-        if self.layout.samples and self.uris is not None:
+        if self.schema.samples and self.uris is not None:
             parts = rows.split(size)
-            loaded = self.layout.samples.load(self.uris, [part.tolist() for part in parts])
+            loaded = self.schema.samples.load(self.uris, [part.tolist() for part in parts])
             for part, samples in zip(parts, loaded, strict=True):
                 batch, samples = self._gather(part), samples.to(rows.device, non_blocking=True)
                 yield batch._replace(inputs=batch.inputs._replace(samples=samples))
             return
-        steps = self.layout.windows.length if self.layout.windows else 1
+        steps = self.schema.windows.length if self.schema.windows else 1
         cells = size * steps * (self.numbers.shape[1] + self.categories.shape[1])
         for block in rows.split(size * max(_CELLS_GATHERED // cells, 1)):
             (numbers, categories, mask, _), labels, weights = self._gather(block)
@@ -130,7 +134,7 @@ class Examples:
                 yield Batch(Inputs(*inputs), labels, weights)
 
     def _gather(self, rows: Tensor) -> Batch:
-        if (windows := self.layout.windows) is None:
+        if (windows := self.schema.windows) is None:
             inputs = Inputs(_take(self.numbers, rows), _take(self.categories, rows))
             return Batch(inputs, _take(self.labels, rows), _take(self.weights, rows))
         back = torch.arange(windows.length - 1, -1, -1, device=rows.device)
@@ -158,17 +162,17 @@ def _take(tensor: Tensor, rows: Tensor) -> Tensor:
     return tensor.index_select(0, rows.view(-1)).view(*rows.shape, tensor.shape[1])
 
 
-def _labels_and_weights(layout: Layout, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    labels = layout.labels(table)
-    for column, target in zip(labels.T, layout.targets, strict=True):
+def _labels_and_weights(schema: FeatureSchema, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    labels = schema.labels(table)
+    for column, target in zip(labels.T, schema.targets, strict=True):
         if target.task == "regression":
             column[:] = (column - target.constant[0]) / target.std
         elif target.task == "multiclass":
             column[column == target.width] = np.nan  # there is no output to train for it
-    weights = ~np.isnan(labels) * layout.row_weights(table)[:, None]
-    for column, target in zip(weights.T, layout.targets, strict=True):
+    weights = ~np.isnan(labels) * schema.row_weights(table)[:, None]
+    for column, target in zip(weights.T, schema.targets, strict=True):
         if target.given:
-            column *= labels[:, layout.position(target.given)] == 1
+            column *= labels[:, schema.position(target.given)] == 1
     return labels, weights
 
 
@@ -180,20 +184,20 @@ def _history(present: np.ndarray, positions: np.ndarray, length: int) -> np.ndar
     return (rows + 1 - first).clip(min=0).astype(np.int16)[:, None]
 
 
-def rows_at_once(layout: Layout) -> int:
+def rows_at_once(schema: FeatureSchema) -> int:
     """A batch size for scoring, at which memory does not grow with the window."""
-    if layout.samples:
+    if schema.samples:
         return 64
-    return max(_STEPS_PREDICTED // max(layout.windows.length if layout.windows else 0, 16), 1)
+    return max(_STEPS_PREDICTED // max(schema.windows.length if schema.windows else 0, 16), 1)
 
 
 def predict_table(predictor: Predictor, table: pa.Table) -> list[np.ndarray]:
     """The model's outputs for every row. With windows, at their last step."""
     last = (slice(None), -1) if predictor.shape.every_step else ...
     with torch.inference_mode():
-        examples = Examples.encode(table, predictor.layout, predictor.preprocess)
+        examples = Examples.encode(table, predictor.schema, predictor.preprocess)
         pieces = [
             [output[last].clone() for output in predictor.read(predictor.scores(batch.inputs))]
-            for batch in examples.batches(rows_at_once(predictor.layout), examples.chosen)
+            for batch in examples.batches(rows_at_once(predictor.schema), examples.chosen)
         ]
         return [torch.cat(outputs).numpy() for outputs in zip(*pieces, strict=True)]

@@ -4,38 +4,38 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..features.layout import LAYOUT, MISSING_SLOT, FittedTarget, Layout
+from ..features.schema import MISSING_SLOT, SCHEMA_FILE, FeatureSchema, FittedTarget
 from ..spec.model import Model
 from ..store import Store
 from . import Inputs, Shape, build_network
 from .preprocess import Preprocess, is_present
 from .tensor_files import read_tensors, write_tensors
 
-WEIGHTS = "weights.safetensors"
+WEIGHTS_FILE = "weights.safetensors"
 
 
 class Predictor(nn.Module):
     prior: Tensor
     has_prior: bool
 
-    def __init__(self, model: Model, layout: Layout) -> None:
+    def __init__(self, model: Model, schema: FeatureSchema) -> None:
         super().__init__()
-        self.model, self.layout = model, layout
-        self.preprocess = Preprocess(layout.numbers)
+        self.model, self.schema = model, schema
+        self.preprocess = Preprocess(schema.numbers)
         # Scores are offsets from the constant predictor's, so training starts from its loss.
-        self.register_buffer("prior", torch.cat([_prior(layout, t) for t in layout.targets]))
+        self.register_buffer("prior", torch.cat([_prior(schema, t) for t in schema.targets]))
         _note_prior(self)
         self.register_load_state_dict_post_hook(_note_prior)
-        self._widths = [target.width for target in layout.targets]
-        windows = layout.windows
+        self._widths = [target.width for target in schema.targets]
+        windows = schema.windows
         self.shape = Shape(
             numbers=self.preprocess.width,
-            categories=[feature.slots for feature in layout.categorical],
+            categories=[feature.slots for feature in schema.categorical],
             outputs=len(self.prior),
             length=windows and windows.length,
             every_step=bool(windows and windows.every_step),
-            sample=tuple(layout.samples.shape) if layout.samples else None,
-            percentiles=[feature.percentiles for feature in layout.numeric],
+            sample=tuple(schema.samples.shape) if schema.samples else None,
+            percentiles=[feature.percentiles for feature in schema.numeric],
         )
         self.network = build_network(model, self.shape)
         self._axes = 3 if self.shape.every_step else 2
@@ -59,7 +59,7 @@ class Predictor(nn.Module):
     def read(self, scores: list[Tensor]) -> list[Tensor]:
         """For each target its value or its probabilities, then the weighted score if any."""
         outputs: dict[str, Tensor] = {}
-        for target, score in zip(self.layout.targets, scores, strict=True):
+        for target, score in zip(self.schema.targets, scores, strict=True):
             if target.task == "regression":
                 outputs[target.column] = _unscaled(target, self.merged(score))
             else:
@@ -71,7 +71,7 @@ class Predictor(nn.Module):
                 )
         terms = [
             outputs[name].double() * scores[0].new_tensor([weight], dtype=torch.float64)
-            for name, weight in self.layout.score.items()
+            for name, weight in self.schema.score.items()
         ]
         return [*outputs.values(), *([sum(terms[1:], terms[0])] if terms else [])]
 
@@ -79,7 +79,7 @@ class Predictor(nn.Module):
         self, raw_numbers: Tensor, categories: Tensor, samples: Tensor | None = None
     ) -> list[Tensor]:
         inputs = Inputs(self.preprocess(raw_numbers), categories, samples=samples)
-        if self.layout.windows:
+        if self.schema.windows:
             # There is no input for a mask: padding is the steps in front that have no value.
             real = rows_present(raw_numbers, categories).float().cumsum(1) > 0
             inputs = mask_padding(inputs.numbers, categories, real)
@@ -91,9 +91,12 @@ class Predictor(nn.Module):
     @classmethod
     def load(cls, store: Store, folder: str) -> "Predictor":
         """From train's output, or from a bundle."""
-        layout, path = store.load(f"{folder}/{LAYOUT}", Layout), f"{folder}/{WEIGHTS}"
+        schema, path = (
+            store.load(f"{folder}/{SCHEMA_FILE}", FeatureSchema),
+            f"{folder}/{WEIGHTS_FILE}",
+        )
         tensors, header = read_tensors(store.require(path), store.uri(path))
-        predictor = cls(Model.model_validate(header["model"]), layout)
+        predictor = cls(Model.model_validate(header["model"]), schema)
         predictor.load_state_dict(tensors)
         return predictor.eval()
 
@@ -116,12 +119,12 @@ def mask_padding(numbers: Tensor, categories: Tensor, real: Tensor) -> Inputs:
     return Inputs(numbers * mask[..., None] if numbers.shape[-1] else numbers, categories, mask)
 
 
-def _prior(layout: Layout, target: FittedTarget) -> Tensor:
+def _prior(schema: FeatureSchema, target: FittedTarget) -> Tensor:
     if target.task == "regression":
         return torch.zeros(1)
     shares = torch.tensor(target.constant)
     if target.given:
-        shares /= layout.targets[layout.position(target.given)].constant[0]
+        shares /= schema.targets[schema.position(target.given)].constant[0]
     return shares.logit(1e-6) if target.task == "binary" else shares.clamp(min=1e-9).log()
 
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 import torch
 from torch import Tensor, nn
 
-from ..features.calendar import PARTS, calendar_parts
-from ..features.layout import NumberFeature
-from ..features.transforms import apply
+from ..features.calendar import CALENDAR_PARTS, calendar_parts
+from ..features.schema import NumberFeature
+from ..features.transforms import apply_transform
 
 _LARGEST = 1e30  # so that narrowing leaves nothing infinite
 _LARGEST_SCALED = 1e4  # so that an absurd value cannot overflow inside the network
@@ -39,7 +39,7 @@ class Preprocess(nn.Module):
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor)
         self._flags, self._dates = len(self.flagged), len(self.dated)
-        self.width = len(features) + self._flags + PARTS * self._dates
+        self.width = len(features) + self._flags + CALENDAR_PARTS * self._dates
 
     def forward(self, raw: Tensor) -> Tensor:
         if not self.width:
@@ -62,7 +62,7 @@ class Preprocess(nn.Module):
         if self._dates:
             known = is_present(raw.index_select(-1, self.dated)).float()
             dates = calendar_parts(filled.index_select(-1, self.dated))
-            parts.append(dates * torch.cat([known] * PARTS, -1))
+            parts.append(dates * torch.cat([known] * CALENDAR_PARTS, -1))
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
 
@@ -83,7 +83,7 @@ class _Chain(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         for position, kind in enumerate(self._kinds):
-            x = apply(kind, self.get_buffer(f"step{position}"), x, torch)
+            x = apply_transform(kind, self.get_buffer(f"step{position}"), x, torch)
         return x
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from ..documents import Damaged
+from ..documents import DamagedFile
 from ..errors import Failure
 
 _FORMAT = 1
@@ -25,7 +25,7 @@ def read_tensors(content: bytes, source: str) -> tuple[dict[str, Tensor], dict[s
         size = int.from_bytes(content[:8], "little")
         header = json.loads(json.loads(content[8 : 8 + size])["__metadata__"]["userfold"])
     except (safetensors.SafetensorError, KeyError):
-        raise Damaged(f"{source} is cut short, damaged or not userfold's.") from None
+        raise DamagedFile(f"{source} is cut short, damaged or not userfold's.") from None
     if header["format"] > _FORMAT:
         raise Failure(f"{source} was written by a newer userfold. Upgrade.")
     return tensors, header

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
+from ..bundles.bundle import Bundle
 from ..documents import Document
-from ..errors import InputError, nearest, some
+from ..errors import InputError, did_you_mean, first_few
 from ..evaluation.results import Estimate
-from ..runs.outputs import Output
-from ..serving.bundle import Bundle
+from ..outputs.step_output import StepOutput
 from ..spec.schema import is_safe_name
 from ..store import Store, locate, open_store
 from ..tables.files import SourceFile
@@ -47,7 +47,7 @@ class Registry:
     def existing(cls, location: str, name: str) -> "Registry":
         store = open_store(location)
         if not is_safe_name(name) or not store.folders(name):
-            hint = nearest(name, model_names(store)) or "Check --store."
+            hint = did_you_mean(name, model_names(store)) or "Check --store."
             raise InputError(f"There is no model {name!r} in {store.root}. {hint}")
         return cls(store, name)
 
@@ -77,7 +77,7 @@ class Registry:
         if wanted not in map(str, numbers):
             raise InputError(
                 f"{self.name}@{wanted} is not in the registry. {self.name} has versions "
-                f"{some(numbers, 20)}."
+                f"{first_few(numbers, 20)}."
             )
         return self.version(int(wanted))
 
@@ -105,7 +105,7 @@ class Registry:
             if chosen in (None, now) or self.store.swap(self._pointer, stored, chosen.to_bytes()):
                 return chosen
 
-    def add(self, bundle: Output, version: Version) -> Version | None:
+    def add(self, bundle: StepOutput, version: Version) -> Version | None:
         """Number a bundle and make it live, unless the live one is no longer its parent."""
         # An earlier attempt of this run may have got part of the way.
         if (numbered := self.made_by(version.run)) is None:
@@ -128,7 +128,7 @@ class Registry:
         self.store.delete(numbered.bundle)
         return None
 
-    def _number(self, bundle: Output, version: Version) -> Version:
+    def _number(self, bundle: StepOutput, version: Version) -> Version:
         # A copy, so that a step's output can be deleted or remade without touching a version.
         for name in bundle.files:
             self.store.write(f"{version.bundle}/{name}", self.store.require(bundle.path(name)))

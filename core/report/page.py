@@ -5,11 +5,11 @@ from typing import Any
 
 import jinja2
 
-from ..evaluation.results import CHECKS, Checked, Curves, TargetEvaluation
-from ..runs.names import STEPS
+from ..evaluation.results import CHECKS, Curves, DataChecks, TargetEvaluation
+from ..formatting import METRIC_TITLES, VIEW_TITLES, format_number
 from ..runs.records import Run
-from ..spec.judging import LOSSES, LOWER_IS_BETTER
-from ..wording import METRIC_TITLES, VIEW_TITLES, number
+from ..runs.step_names import STEPS
+from ..spec.evaluation import LOSSES, LOWER_IS_BETTER
 from .charts import Chart, Line, Spans
 
 
@@ -21,7 +21,7 @@ def render_report(run: Run) -> str:
         snapshot=run.snapshot,
         ending=ending,
         evaluation=run.evaluation(),
-        checked=run.store.find(run.path(CHECKS), Checked),
+        checked=run.store.find(run.path(CHECKS), DataChecks),
         split=outputs["split-by-user"].summary,
         training=training and training.summary,
         learning=training and _training_charts(training.summary),
@@ -56,7 +56,7 @@ def _template(name: str) -> jinja2.Template:
 
 def _number(value: float | None) -> str:
     """Five of these must fit side by side in the Kubeflow UI's frame."""
-    return f"{value:.3e}" if value and abs(value) >= 1e8 else number(value)
+    return f"{value:.3e}" if value and abs(value) >= 1e8 else format_number(value)
 
 
 def _training_charts(summary: dict[str, Any]) -> list[Chart]:

@@ -7,10 +7,10 @@ from ..store import Store, locate
 from ..tables.files import SourceFile
 from .records import run_folder
 
-CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
-class Pointer(Document):
+class CheckpointPointer(Document):
     """Kept with a run, so that its id finds its checkpoints."""
 
     folder: str
@@ -29,9 +29,9 @@ def find_checkpoint(store: Store, model: str, name: str) -> SourceFile:
                 f"train.resume: no run {name!r} of {model} did any training. Give the id of one "
                 "that did, or a checkpoint's path."
             )
-        location = store.uri(f"{store.load(pointer, Pointer).folder}/latest")
+        location = store.uri(f"{store.load(pointer, CheckpointPointer).folder}/latest")
     holder, path = locate(location)
-    path = path if path.endswith(".safetensors") else f"{path}/{CHECKPOINT}"
+    path = path if path.endswith(".safetensors") else f"{path}/{CHECKPOINT_FILE}"
     if (size := holder.size(path)) is None:
         raise InputError(f"train.resume: there is no checkpoint at {location}. Check the path.")
     return SourceFile(uri=holder.uri(path), size=size, version=holder.version(path))

@@ -2,15 +2,15 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from ..documents import Document, Record
+from ..documents import Document, Record, stored_as
 from ..evaluation.results import EVALUATION, Evaluation
+from ..formatting import format_duration
+from ..outputs.step_output import StepOutput
 from ..spec import Spec
 from ..store import Store
 from ..tables.files import SourceFile
-from ..wording import duration
-from .outputs import Output
 
 REPORT = "report.html"
 HEARTBEAT = "heartbeat.json"
@@ -24,7 +24,7 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-class Precedent(Record):
+class PreviousResult(Record):
     """An earlier judgement of this very data, spec and code, which still stands."""
 
     run: str | None
@@ -46,18 +46,18 @@ class Snapshot(Document):
     code: str
     plugins: dict[str, str]  # a hash of the source of each of the user's classes
     fingerprint: str
-    rival: int | None  # the live version
-    precedent: Precedent | None
+    live_version: Annotated[int | None, stored_as("rival")]  # the live version
+    previous_result: Annotated[PreviousResult | None, stored_as("precedent")]
 
 
-class StepRecord(Document):
+class TaskRecord(Document):
     seconds: float
     cached: bool
-    output: Output | None
+    output: StepOutput | None
     result: dict[str, Any]
 
 
-class Claim(Document):
+class GcLease(Document):
     """Written before a step looks for its output, so that `gc` leaves that alone."""
 
     step: str
@@ -73,14 +73,14 @@ class Heartbeat(Document):
     is_working: bool  # false once the step has ended, well or badly
 
 
-class Ending(Document):
+class RunOutcome(Document):
     outcome: Literal["promoted", "rejected", "unchanged", "stopped"]
     reason: str
     version: int | None = None
     bundle: str | None = None  # a folder of the store
 
 
-class Fault(Document):
+class FailureRecord(Document):
     """The last failure. A retry may yet lead to an ending."""
 
     step: str
@@ -92,7 +92,7 @@ class Rejection(Document):
     """Kept under a job's fingerprint."""
 
     run: str
-    rival: int | None
+    live_version: Annotated[int | None, stored_as("rival")]
 
 
 def run_folder(name: str, run: str) -> str:
@@ -136,37 +136,37 @@ class Run:
     def heartbeat(self) -> Heartbeat | None:
         return self.store.find(self.path(HEARTBEAT), Heartbeat)
 
-    def record(self, step: str) -> StepRecord | None:
+    def record(self, step: str) -> TaskRecord | None:
         """A step that was skipped for a precedent counts as reused from there."""
-        if record := self.store.find(self.path(f"{step}.json"), StepRecord):
+        if record := self.store.find(self.path(f"{step}.json"), TaskRecord):
             return record
-        if not self.ending() or (precedent := self.snapshot.precedent) is None:
+        if not self.ending() or (previous_result := self.snapshot.previous_result) is None:
             return None
-        earlier = precedent.run and self.store.find(
-            f"{run_folder(self.name, precedent.run)}/{step}.json", StepRecord
+        earlier = previous_result.run and self.store.find(
+            f"{run_folder(self.name, previous_result.run)}/{step}.json", TaskRecord
         )
         output = earlier.output if earlier else None
-        return StepRecord(seconds=0, cached=True, output=output, result={})
+        return TaskRecord(seconds=0, cached=True, output=output, result={})
 
-    def output(self, step: str) -> Output | None:
+    def output(self, step: str) -> StepOutput | None:
         record = self.record(step)
         return record and record.output
 
     def evaluation(self) -> Evaluation | None:
         return self.store.find(self.path(EVALUATION), Evaluation)
 
-    def ending(self) -> Ending | None:
-        return self.store.find(self.path("ending.json"), Ending)
+    def ending(self) -> RunOutcome | None:
+        return self.store.find(self.path("ending.json"), RunOutcome)
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: RunOutcome) -> None:
         self.store.write(self.path("ending.json"), ending.to_bytes())
 
-    def fault(self) -> Fault | None:
-        return self.store.find(self.path("fault.json"), Fault)
+    def fault(self) -> FailureRecord | None:
+        return self.store.find(self.path("fault.json"), FailureRecord)
 
-    def claims(self) -> list[Claim]:
+    def claims(self) -> list[GcLease]:
         entries = self.store.list(self.path("claims"))
-        return [self.store.load(e.path, Claim) for e in entries if e.path.endswith(".json")]
+        return [self.store.load(e.path, GcLease) for e in entries if e.path.endswith(".json")]
 
     def state(self) -> tuple[str, str]:
         """The outcome, or `failed`, `unfinished` or `dead`; and why."""
@@ -187,7 +187,10 @@ class Run:
 
 def _state_by_silence(last_seen: str, limit: timedelta, activity: str) -> tuple[str, str]:
     silence = datetime.now(UTC) - datetime.fromisoformat(last_seen)
-    silent_for, allowed = duration(silence.total_seconds()), duration(limit.total_seconds())
+    silent_for, allowed = (
+        format_duration(silence.total_seconds()),
+        format_duration(limit.total_seconds()),
+    )
     if silence < limit:
         return "unfinished", (
             f"It was {activity} {silent_for} ago. It counts as dead after {allowed} of silence."

@@ -30,10 +30,12 @@ def manifest(model: str, repository: str, settings: Serving) -> dict[str, Any]:
 
 def point_service(name: str, namespace: str | None, repository: str) -> str:
     """Changes nothing but the URI, which is what makes KServe roll out. Returns the namespace."""
-    from ..cluster_api import Kind, Objects  # the client is slow to import
+    from ..kubernetes_api import CustomObjects, ResourceKind  # the client is slow to import
 
-    kind = Kind("serving.kserve.io", "v1beta1", "inferenceservices", "manifests/components/serving")
-    services = Objects(kind, namespace)
+    kind = ResourceKind(
+        "serving.kserve.io", "v1beta1", "inferenceservices", "manifests/components/serving"
+    )
+    services = CustomObjects(kind, namespace)
     if (service := services.get(name)) is None:
         raise InputError(
             f"there is no InferenceService {name} in {services.namespace}. Apply the published "

@@ -1,7 +1,7 @@
 """A Triton model repository that holds one version."""
 
+from ..bundles.bundle import Bundle
 from ..store import Store
-from .bundle import Bundle
 
 # The cores that KServe's manifest gives a replica. Left to itself, ONNX Runtime starts a thread
 # for each core of the node, and the pod's CPU limit then throttles them all.

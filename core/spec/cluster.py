@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ..images import DEFAULT_IMAGE
-from .section import Bytes, OneOrMore, Section, bytes_in, matching
+from .section import Bytes, OneOrMore, Section, matching, parse_size
 
 Cores = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?|\d+m", "cores, such as 2 or 500m"))]
 Name = Annotated[
@@ -120,7 +120,7 @@ class Cluster(Section):
             return Resources({"cpu": cpu or _USUAL_CPU_REQUESTS[kind], "memory": memory}, limits)
         requests = {
             "cpu": min(_USUAL_CPU_REQUESTS[kind], limits["cpu"], key=_cores_in),
-            "memory": min(_LIGHT_MEMORY_REQUEST, memory, key=bytes_in),
+            "memory": min(_LIGHT_MEMORY_REQUEST, memory, key=parse_size),
         }
         return Resources(requests, limits)
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, model_validator
 
-from .judging import Task
+from .evaluation import Task
 from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
 
 Kind = Literal["numeric", "binary", "categorical"]

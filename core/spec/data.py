@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from .durations import Duration
 from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
-from .spans import Span
 
 
 class UserLookup(Section):
@@ -34,10 +34,10 @@ class Data(Section):
     samples: Samples | None = Field(None, description="For images, arrays and other objects.")
     weight: Column | None = Field(None, description="Each row's weight in the loss.")
     veto: Column | None = Field(None, description="Where it is true, binary labels are negative.")
-    lookback: Span | None = Field(
+    lookback: Duration | None = Field(
         None, description="Use only this long a stretch of the newest mature rows, as in `90d`."
     )
-    label_delay: Span | None = Field(
+    label_delay: Duration | None = Field(
         None, description="Leave out rows this close to the newest: their labels are not final."
     )
     limit: int | None = Field(
@@ -74,7 +74,7 @@ class Split(Section):
     val: float = Field(0.15, gt=0, lt=1, description="The share that decides when to stop.")
     test: float = Field(0.15, gt=0, lt=1, description="The share that scores the model.")
     seed: int = Field(1312, description="Seeds the hash that places new users.")
-    holdout: Span | None = Field(
+    holdout: Duration | None = Field(
         None, description="Keep this last stretch out of training, and score known users on it."
     )
     users: ListedUsers = Field(

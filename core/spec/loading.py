@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ..encodings import decode
 from ..errors import InputError
 from ..locations import absolute
+from ..sniffing.encoding import decode
 from .overrides import apply_override
 from .schema import Spec, is_safe_name
 from .yaml_text import MAX_BYTES, parse_yaml, write_yaml

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from ..errors import nearest
+from ..errors import did_you_mean
 from .section import OneOrMore, Options, Section, is_class_path
 
 TABLE_MODELS = ("tabm", "mlp", "linear", "dcn", "ranker")
@@ -50,7 +50,7 @@ class Model(Section):
         known = (*TABLE_MODELS, *SEQUENCE_MODELS)
         if name not in known and not is_class_path(name):
             raise ValueError(
-                f"there is no model {name!r}. {nearest(name, known)} Your own is named as "
+                f"there is no model {name!r}. {did_you_mean(name, known)} Your own is named as "
                 "package.module:Class."
             )
         return name

@@ -6,11 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ..errors import nearest
+from ..errors import did_you_mean
 from .cluster import Cluster
 from .columns import Features, Target
 from .data import Data, ListedUsers, Split
-from .judging import Checks, Evaluate, Gate, Task, metric_names
+from .evaluation import Checks, Evaluate, Gate, Task, metric_names
 from .model import SEQUENCE_MODELS, TABLE_MODELS, Model
 from .section import Column, OneOrMore, Section
 from .serving import Serving
@@ -98,7 +98,9 @@ class Spec(Section):
             raise ValueError("gate.slice_tolerance has no slices to guard. Set evaluate.slices.")
         known = metric_names(self.tasks)
         for name in self.gate.floors.keys() - known.keys():
-            raise ValueError(f"gate.floors: there is no metric {name!r}. {nearest(name, known)}")
+            raise ValueError(
+                f"gate.floors: there is no metric {name!r}. {did_you_mean(name, known)}"
+            )
         return self
 
     @model_validator(mode="after")
@@ -116,7 +118,7 @@ class Spec(Section):
         scalars = [target.column for target in self.targets if target.task != "multiclass"]
         for name in self.score.keys() - set(scalars):
             raise ValueError(
-                f"score: {name!r} is not a regression or binary target. {nearest(name, scalars)}"
+                f"score: {name!r} is not a regression or binary target. {did_you_mean(name, scalars)}"
             )
         if self.data.samples and (self.window or not self.model.is_custom):
             raise ValueError("data.samples needs your own class as model.name, and no window.")

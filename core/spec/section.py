@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from ..errors import nearest
+from ..errors import did_you_mean
 from .yaml_text import Unquoted
 
 
@@ -33,7 +33,7 @@ class Section(BaseModel):
             return given
         for key in given:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {nearest(str(key), cls.model_fields)}")
+                raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), cls.model_fields)}")
         # `train:` with nothing under it means the defaults.
         return {key: value for key, value in given.items() if value is not None}
 
@@ -60,7 +60,7 @@ def is_class_path(text: str) -> bool:
     return re.fullmatch(_CLASS_PATH, text) is not None
 
 
-def bytes_in(size: str) -> int:
+def parse_size(size: str) -> int:
     number, unit = size.rstrip("KMGTi"), size.lstrip("0123456789.")
     return int(
         float(number) * (1024 if unit.endswith("i") else 1000) ** ("KMGT".index(unit[0]) + 1)

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from .durations import Duration
 from .section import Section
-from .spans import Span
 
 
 class Window(Section):
@@ -15,7 +15,7 @@ class Window(Section):
         "last", description="A prediction at the window's last step, or at each of its steps."
     )
     horizon: NonNegativeInt = Field(0, description="Predict the target this many rows ahead.")
-    max_gap: Span | None = Field(
+    max_gap: Duration | None = Field(
         None,
         description="A longer pause starts a new series. In the time column's units, or for "
         "dates as in `30s`, `15min`, `2h`, `7d`, `1w`.",

@@ -9,10 +9,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..errors import InputError, Unreachable
+from ..errors import InputError, StoreUnreachable
+from ..formatting import format_duration
 from ..progress import emit
 from ..signals import stop_requested
-from ..wording import duration
 
 Result = TypeVar("Result")
 
@@ -106,7 +106,9 @@ def retry_through_outage(server: str, attempt: Callable[[], Result]) -> Result:
         _policy.given_up.discard(server)
         if has_announced:
             _policy.last_notice = -math.inf
-            emit("waiting", f"The store is back after {duration(time.monotonic() - started)}.")
+            emit(
+                "waiting", f"The store is back after {format_duration(time.monotonic() - started)}."
+            )
         return result
 
 
@@ -118,15 +120,15 @@ def _announce(server: str, cause: str, seconds_left: float) -> bool:
     emit(
         "waiting",
         f"The store at {server} does not answer ({cause}). Waiting for it for up to "
-        f"{duration(seconds_left)}.",
+        f"{format_duration(seconds_left)}.",
     )
     return True
 
 
-def _give_up(server: str, cause: str, waited: float) -> Unreachable:
+def _give_up(server: str, cause: str, waited: float) -> StoreUnreachable:
     if not _is_optional.get():
         _policy.given_up.add(server)
-    return Unreachable(
-        f"Cannot reach the store at {server}: {cause}. Gave up after {duration(waited)}. Check "
+    return StoreUnreachable(
+        f"Cannot reach the store at {server}: {cause}. Gave up after {format_duration(waited)}. Check "
         "AWS_ENDPOINT_URL and that the server is up, then run again: finished work is kept."
     )

@@ -11,7 +11,7 @@ from minio.deleteobjects import DeleteObject
 from minio.error import S3Error
 from minio.helpers import check_bucket_name
 
-from ..errors import Failure, InputError, Unreachable
+from ..errors import Failure, InputError, StoreUnreachable
 from ..locations import S3
 from .base import Entry, Store
 from .s3_connection import NoSuchBucket, S3Connection
@@ -49,7 +49,7 @@ class S3Store(Store):
         except NoSuchBucket as missing:
             try:
                 self._send("", lambda: self._client.make_bucket(self._bucket))
-            except Unreachable:
+            except StoreUnreachable:
                 raise
             except Failure as refusal:
                 if "BucketAlready" not in str(refusal):  # or another run just made it

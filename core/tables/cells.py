@@ -58,10 +58,10 @@ def parse_numbers(cells: Cells, decimal: str = ".") -> Cells:
     return pc.if_else(pc.ends_with(cells, "%"), pc.divide(values, 100.0), values)
 
 
-def look_up(cells: Cells, meanings: dict[str, float]) -> Cells:
+def look_up(cells: Cells, label_map: dict[str, float]) -> Cells:
     """The meaning of each text, whatever its case; null where it has none."""
-    positions = pc.index_in(pc.utf8_lower(cells), pa.array(list(meanings), pa.string()))
-    return pa.array(list(meanings.values()), pa.float64()).take(positions)
+    positions = pc.index_in(pc.utf8_lower(cells), pa.array(list(label_map), pa.string()))
+    return pa.array(list(label_map.values()), pa.float64()).take(positions)
 
 
 def as_numbers(cells: Cells) -> np.ndarray:

@@ -45,8 +45,8 @@ def _parse_plausible(cells: pa.Array, order: str) -> pa.Array:
     text = pd.Series(cells.to_pylist(), dtype="string").str.replace(r" ?UTC$", "Z", regex=True)
     moments = pd.Series(pd.NaT, index=text.index, dtype="datetime64[us]")
 
-    def attempt(written: "pd.Series", layout: str) -> None:
-        parsed = pd.to_datetime(written, format=layout, errors="coerce", utc=True).dropna()
+    def attempt(written: "pd.Series", schema: str) -> None:
+        parsed = pd.to_datetime(written, format=schema, errors="coerce", utc=True).dropna()
         moments.loc[parsed.index] = parsed.dt.tz_localize(None).dt.floor("us")
 
     iso = text.str.contains(r"^\d{4}")

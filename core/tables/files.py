@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from ..documents import Record
-from ..errors import InputError, nearest, some
+from ..errors import InputError, did_you_mean, first_few
 from ..parallel import in_threads
 from ..store import Entry, Store, locate
 
@@ -41,7 +41,7 @@ def find_files(location: str, outside: str | None = None) -> tuple[list[SourceFi
         beside = [PurePosixPath(entry.path).name for entry in store.list(parent, deep=False)]
         raise InputError(
             f"There are no data files at {location}. Check the path. "
-            f"{nearest(PurePosixPath(path).name, beside)}".strip()
+            f"{did_you_mean(PurePosixPath(path).name, beside)}".strip()
         )
 
     def describe(entry: Entry) -> SourceFile:
@@ -55,7 +55,7 @@ def find_files(location: str, outside: str | None = None) -> tuple[list[SourceFi
         )
 
     others = sorted(PurePosixPath(entry.path).name for entry in set(entries) - set(tables))
-    warning = f"Passed over {some(others)} in {location}: not named like its tables."
+    warning = f"Passed over {first_few(others)} in {location}: not named like its tables."
     return list(in_threads(describe, tables)), [warning] if others else []
 
 

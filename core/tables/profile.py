@@ -51,7 +51,7 @@ class Fit:
 
 
 @dataclass
-class Profile:
+class TextProfile:
     filled: int = 0
     looks_like_codes: bool = False  # leading zeros, or more digits than a number holds
     has_trailing_zeros: bool = False  # among the first cells

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 
 MAX_COLUMNS = 10_000
 UNNAMED = "unnamed_"
@@ -46,6 +46,6 @@ class Reader(ABC):
         names = [name.strip() or f"{UNNAMED}{i}" for i, name in enumerate(written, start=1)]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(
-                f"{self.uri} has several columns called {some(repeated)}. Rename them."
+                f"{self.uri} has several columns called {first_few(repeated)}. Rename them."
             )
         return names

@@ -13,18 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..documents import Record
-from ..errors import InputError, nearest
+from ..errors import InputError, did_you_mean
 from ..parallel import in_threads
 from ..spec.data import Data
 from .cells import MISSING_UNLESS_TEXT, Cells, as_ids, as_labels, nullify, tidy
-from .columns import Column, Evidence, Judge
 from .counts import ValueCounts
 from .files import SourceFile, find_files
 from .formats import open_reader
 from .lookup import Lookup
 from .names import Spellings
-from .profile import READINGS, Profile
+from .profile import READINGS, TextProfile
 from .reader import Chunk, Reader
+from .type_inference import Column, ColumnProfile, TypeInferrer
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Part:
             yield Chunk(table.select(list(wanted)).rename_columns(wanted), place)
 
 
-class Survey(Record):
+class InferredSchema(Record):
     """What a survey found, for another process to go on from."""
 
     columns: dict[str, Column]
@@ -92,7 +92,7 @@ class Source:
         if name not in self.names:
             raise InputError(
                 f"{wanted_by}: there is no column {name!r} in {self.parts[0].file.uri}. "
-                f"{nearest(name, self.names)}"
+                f"{did_you_mean(name, self.names)}"
             )
 
     @cached_property
@@ -108,7 +108,7 @@ class Source:
         )
         table.require(key, "data.users.key")
         table.require(user, "data.user")
-        table.survey([key, user])
+        table.infer_schema([key, user])
         pieces = [rows for part in table.parts for rows in table.tables(part)]
         pairs = pa.concat_tables([table.schema.empty_table(), *pieces])
         return Lookup(pairs[key], pairs[user], path)
@@ -123,7 +123,7 @@ class Source:
         for table, place in part.chunks([key, *(name for name in columns if name != user)]):
             yield Chunk(table.append_column(user, self._lookup.users_of(table[key])), place)
 
-    def survey(
+    def infer_schema(
         self,
         columns: Collection[str] | None = None,
         ids: str | None = None,
@@ -132,12 +132,12 @@ class Source:
         """Decide the types of the columns, and count the rows of each id in one of them."""
         names = [name for name in self.names if columns is None or name in columns]
         self._id_column = ids
-        evidence: dict[str, list[Evidence]] = {name: [] for name in names}
+        evidence: dict[str, list[ColumnProfile]] = {name: [] for name in names}
         for found, counts in in_threads(lambda part: self._survey(part, names), self.parts):
             self.ids.merge(counts)
             for name, item in found.items():
                 evidence[name].append(item)
-        judge = Judge(self._data, evidence, usual or {})
+        judge = TypeInferrer(self._data, evidence, usual or {})
         fields = []
         for name in names:
             if name == ids:
@@ -153,10 +153,10 @@ class Source:
                 fields.append(pa.field(name, stored_as, nullable=not complete))
         self.schema = pa.schema(fields)
 
-    def _survey(self, part: Part, names: list[str]) -> tuple[dict[str, Evidence], ValueCounts]:
+    def _survey(self, part: Part, names: list[str]) -> tuple[dict[str, ColumnProfile], ValueCounts]:
         types = {name: kind for name, kind in part.types.items() if name in names}
         textual = [name for name, kind in types.items() if kind in (None, pa.string())]
-        profiles = {name: Profile() for name in textual if name != self._id_column}
+        profiles = {name: TextProfile() for name in textual if name != self._id_column}
         complete = {part.renames[name] for name in part.reader.complete_columns()}
         part.complete = complete - {*textual, self._id_column}
         ids = ValueCounts()
@@ -169,29 +169,31 @@ class Source:
                 absent = pa.nulls(len(table), pa.string())
                 ids.add(table[self._id_column] if self._id_column in table.schema.names else absent)
         evidence = {
-            name: Evidence(part.file.uri, kind, profiles.get(name), part.reader.points_are_decimal)
+            name: ColumnProfile(
+                part.file.uri, kind, profiles.get(name), part.reader.points_are_decimal
+            )
             for name, kind in types.items()
         }
         return evidence, ids.relabelled(lambda values: as_ids(values, self._data.missing))
 
-    def _judge_ids(self, name: str, evidence: list[Evidence]) -> tuple[Column, pa.DataType]:
+    def _judge_ids(self, name: str, evidence: list[ColumnProfile]) -> tuple[Column, pa.DataType]:
         plain = pc.match_substring_regex(self.ids.values, r"^(0|-?[1-9]\d{0,17})$")
         if pc.all(plain).as_py() and all(item.type != pa.string() for item in evidence):
             return Column(name=name, type="integer"), pa.int64()
         return Column(name=name, type="text"), pa.string()
 
-    def surveyed(self) -> Survey:
-        return Survey(
+    def inferred_schema(self) -> InferredSchema:
+        return InferredSchema(
             columns=self.columns,
             stored_as=self.schema.serialize().to_pybytes().hex(),
             id_column=self._id_column,
             parts=[(part.rows, part.readings) for part in self.parts],
         )
 
-    def adopt(self, survey: Survey) -> None:
-        self.columns, self._id_column = survey.columns, survey.id_column
-        self.schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(survey.stored_as)))
-        for part, found in zip(self.parts, survey.parts, strict=True):
+    def adopt(self, infer_schema: InferredSchema) -> None:
+        self.columns, self._id_column = infer_schema.columns, infer_schema.id_column
+        self.schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(infer_schema.stored_as)))
+        for part, found in zip(self.parts, infer_schema.parts, strict=True):
             part.rows, part.readings = found
 
     def skipped(self) -> Counter[str]:

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from ..encodings import FALL_BACK, detect_encoding
 from ..errors import InputError
+from ..sniffing.encoding import FALL_BACK, detect_encoding
 from ..store import locate
 
 MAX_LINE = 1 << 20

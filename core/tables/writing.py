@@ -31,7 +31,9 @@ def write_tables(tables: Iterator[pa.Table], destination: str) -> int:
         beside.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=beside) as folder:
         draft = Path(folder, "draft")
-        rows = _write(tables if suffix in _PARQUET else map(_inert, tables), draft, suffix)
+        rows = _write(
+            tables if suffix in _PARQUET else map(_escape_formulas, tables), draft, suffix
+        )
         if beside:
             draft.replace(destination)
         else:
@@ -55,7 +57,7 @@ def _write(tables: Iterator[pa.Table], file: Path, suffix: str) -> int:
     return rows
 
 
-def _inert(table: pa.Table) -> pa.Table:
+def _escape_formulas(table: pa.Table) -> pa.Table:
     """Puts an apostrophe before text that a spreadsheet would run as a formula."""
 
     def disarm(cells: Cells) -> Cells:

@@ -5,7 +5,7 @@ from typing import Any
 
 from kubernetes.utils import parse_quantity
 
-from ...core.errors import some
+from ...core.errors import first_few
 from ...core.spec.cluster import Cluster
 from .finding import Finding
 
@@ -26,7 +26,7 @@ def check_nodes(nodes: list[Any], cluster: Cluster, is_train: bool) -> Finding:
         node.metadata.name: _obstacles(node, needs, selector, tolerations) for node in nodes
     }
     if fitting := [name for name, found in obstacles.items() if not found]:
-        return Finding("ok", f"can run on {some(fitting, 3)}")
+        return Finding("ok", f"can run on {first_few(fitting, 3)}")
 
     def distance(node: Any) -> tuple[bool, int]:
         lacks_gpus = cluster.gpu_resource not in (node.status.allocatable or {})

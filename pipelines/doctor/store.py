@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
-from ...core.errors import Failure, Unreachable
+from ...core.errors import Failure, StoreUnreachable
 from ...core.locations import S3
 from ...core.spec import Spec
 from ...core.store.s3 import S3Store
@@ -33,7 +33,7 @@ def check_access(
             sizes = [entry.size for entry in store.list(folder)]
             if sizes != [PART_BYTES + 1, 5] or store.read(f"{folder}/small") != b"probe":
                 return Finding("problem", f"{location} does not give back what was written to it.")
-    except Unreachable as error:
+    except StoreUnreachable as error:
         host = urlsplit(environment.get("AWS_ENDPOINT_URL", "")).hostname or ""
         if os.environ.get("KUBERNETES_SERVICE_HOST") or not _is_service_name(host, namespace):
             raise
@@ -96,7 +96,7 @@ def _scratch_folder(store: S3Store) -> Iterator[str]:
     folder = f".doctor/{uuid.uuid4().hex}"
     try:
         yield folder
-    except Unreachable:
+    except StoreUnreachable:
         raise
     except BaseException:
         with suppress(Failure):  # the first failure is the one to report

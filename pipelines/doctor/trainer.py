@@ -5,7 +5,7 @@ from typing import Any
 from kubernetes import client
 
 from ...components.train.distributed.train_job import TRAIN_JOBS, TRAINER_TOO_OLD
-from ...core.cluster_api import QUICKLY, unless_absent
+from ...core.kubernetes_api import REQUEST_TIMEOUT, read_or_none
 from ...core.spec.cluster import Cluster
 from .finding import Finding
 
@@ -13,13 +13,13 @@ from .finding import Finding
 def check_trainer(api: client.ApiClient, cluster: Cluster, namespace: str) -> Finding:
     group, version = TRAIN_JOBS.group, TRAIN_JOBS.version
     read_definition = client.ApiextensionsV1Api(api).read_custom_resource_definition
-    definition = unless_absent(read_definition, f"{TRAIN_JOBS.plural}.{group}")
+    definition = read_or_none(read_definition, f"{TRAIN_JOBS.plural}.{group}")
     if definition is None:
         return Finding("problem", "cluster.nodes needs Kubeflow Trainer 2.2 or newer. Install it.")
     if not _has_runtime_patches(definition):
         return Finding("problem", TRAINER_TOO_OLD)
     read_runtime = client.CustomObjectsApi(api).get_cluster_custom_object
-    if not unless_absent(read_runtime, group, version, "clustertrainingruntimes", cluster.runtime):
+    if not read_or_none(read_runtime, group, version, "clustertrainingruntimes", cluster.runtime):
         return Finding(
             "problem",
             f"There is no ClusterTrainingRuntime {cluster.runtime!r}. Install Trainer's runtimes, "
@@ -57,7 +57,7 @@ def _may_manage_jobs(api: client.ApiClient, account: str, namespace: str) -> boo
             "resourceAttributes": resource | {"verb": verb},
         }
         review: Any = client.AuthorizationV1Api(api).create_subject_access_review(
-            {"spec": question}, **QUICKLY
+            {"spec": question}, **REQUEST_TIMEOUT
         )
         if not review.status.allowed:
             return False

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid, ServerApp
 from ...core.errors import Failure, InputError
 from ...core.progress import emit
 from .messages import DOCUMENT, Description, Payload, Request, packed
-from .orders import ORDER_VARIABLE, ServerOrder
+from .settings import SETTINGS_VARIABLE, ServerSettings
 
 server, client = ServerApp(), ClientApp()
 
@@ -30,7 +30,7 @@ def _payload(message: Message) -> Payload:
 
 
 class _FlowerLink:
-    def __init__(self, grid: Grid, order: ServerOrder) -> None:
+    def __init__(self, grid: Grid, order: ServerSettings) -> None:
         self._grid, self._order = grid, order
         self.nodes: dict[str, int] = {}
         self._busy: dict[str, int] = {}  # nodes, by the message that they have yet to answer
@@ -88,8 +88,8 @@ class _FlowerLink:
     def _receive(self) -> dict[int, Payload | None]:
         """What has come since last time; None from a site that failed."""
         time.sleep(_POLL_SECONDS)
-        self._send(strangers := set(self._grid.get_node_ids()) - self._greeted, self._greeting)
-        self._greeted |= strangers
+        self._send(unknown_labels := set(self._grid.get_node_ids()) - self._greeted, self._greeting)
+        self._greeted |= unknown_labels
         answers = {}
         for reply in self._grid.pull_messages(list(self._busy)) if self._busy else []:
             node = self._busy.pop(reply.metadata.reply_to_message_id)
@@ -101,8 +101,8 @@ class _FlowerLink:
 
 @server.main()
 def _serve(grid: Grid, context: Context) -> None:
-    file = Path(os.environ[ORDER_VARIABLE])
-    order = ServerOrder.from_bytes(file.read_bytes(), str(file))
+    file = Path(os.environ[SETTINGS_VARIABLE])
+    order = ServerSettings.from_bytes(file.read_bytes(), str(file))
     link = _FlowerLink(grid, order)
     with file.with_name("events").open("a") as events, redirect_stdout(events):
         emit("start", "snapshot", process=os.getpid())
@@ -124,7 +124,7 @@ def _serve(grid: Grid, context: Context) -> None:
 def _answer(message: Message, context: Context) -> Message:
     from .site import Site
 
-    file = Path(os.environ[ORDER_VARIABLE])
+    file = Path(os.environ[SETTINGS_VARIABLE])
     try:
         answer = Site.from_bytes(file.read_bytes(), str(file)).answer(_payload(message))
     except Exception as error:

@@ -1,18 +1,18 @@
 """All that passes between the server and a site. What is not here does not leave a site."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict
 
-from ...core.documents import Document
+from ...core.documents import Document, stored_as
 from ...core.evaluation.results import TargetEvaluation
-from ...core.features.layout import Layout
+from ...core.features.schema import FeatureSchema
 from ...core.features.stats import ColumnStats
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.spec.model import Model
 from ...core.spec.train import Train
-from ...core.tables.columns import ColumnType
+from ...core.tables.type_inference import ColumnType
 
 #: A JSON document under DOCUMENT, and files by name: weights, or a bundle's.
 Payload = dict[str, bytes]
@@ -21,7 +21,7 @@ DOCUMENT = "document"
 
 class Request(Document):
     action: Literal["describe", "total", "fit", "test", "judge", "check", "leave"]
-    layout: Layout | None = None
+    feature_schema: Annotated[FeatureSchema | None, stored_as("layout")] = None
     model: Model | None = None
     train: Train | None = None
     number: int = 0

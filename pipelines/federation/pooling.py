@@ -7,8 +7,8 @@ import numpy as np
 
 from ...core.evaluation.metrics import pool_metric, relative_cross_entropy
 from ...core.evaluation.results import Estimate, Scores, TargetEvaluation
-from ...core.features.stats import LEVELS, ColumnStats
-from ...core.spec.judging import LOSSES
+from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
+from ...core.spec.evaluation import LOSSES
 
 
 def pool_stats(sites: Sequence[ColumnStats], cap: int) -> ColumnStats:
@@ -24,8 +24,13 @@ def pool_stats(sites: Sequence[ColumnStats], cap: int) -> ColumnStats:
     within = np.array([site.std or 0 for site in sites]) ** 2 @ (counts - 1)
     squares = within + (means - pooled.mean) ** 2 @ counts
     pooled.std = float(squares / (pooled.count - 1)) ** 0.5 if pooled.count > 1 else None
-    points, weights = np.ravel([s.quantiles for s in sites]), np.repeat(counts, len(LEVELS))
-    pooled.quantiles = np.quantile(points, LEVELS, weights=weights, method="inverted_cdf").tolist()
+    points, weights = (
+        np.ravel([s.quantiles for s in sites]),
+        np.repeat(counts, len(QUANTILE_LEVELS)),
+    )
+    pooled.quantiles = np.quantile(
+        points, QUANTILE_LEVELS, weights=weights, method="inverted_cdf"
+    ).tolist()
     pooled.min, pooled.max = pooled.quantiles[0], pooled.quantiles[-1]
     return pooled
 
@@ -69,13 +74,17 @@ def _pool_scores(sites: Sequence[Scores], loss: str, per_user: bool) -> Scores:
     baselines = {who: means([site.baselines[who] for site in sites]) for who in rivals}
     for found in (values, *baselines.values()):
         _relate_to_all_rows(found, baselines["constant"])
-    excess = {}
-    for who in (who for who in sites[0].excess if all(who in site.excess for site in sites)):
+    relative_loss = {}
+    for who in (
+        who for who in sites[0].relative_loss if all(who in site.relative_loss for site in sites)
+    ):
         stakes = (
             np.power([site.baselines[who][loss] for site in sites], 1 + (loss == "rmse")) * sizes
         )
         value = values[loss] / max(baselines[who][loss], 1e-12) - 1
-        excess[who] = _around(value, [site.excess[who] for site in sites], stakes + 1e-300)
+        relative_loss[who] = _around(
+            value, [site.relative_loss[who] for site in sites], stakes + 1e-300
+        )
     return Scores(
         users=sum(site.users for site in sites),
         rows=sum(site.rows for site in sites),
@@ -84,7 +93,7 @@ def _pool_scores(sites: Sequence[Scores], loss: str, per_user: bool) -> Scores:
             for name, value in values.items()
         },
         baselines=baselines,
-        excess=excess,
+        relative_loss=relative_loss,
     )
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...core.errors import Failure
 from ...core.progress import EVENTS_VARIABLE
 from ...core.signals import on_stop_signals
-from .orders import ORDER_VARIABLE
+from .settings import SETTINGS_VARIABLE
 
 
 def flower_environment(scratch: Path) -> dict[str, str]:
@@ -24,7 +24,7 @@ def flower_environment(scratch: Path) -> dict[str, str]:
         "FLWR_DISABLE_UPDATE_CHECK": "1",
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
         "NO_PROXY": ",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"])),
-        ORDER_VARIABLE: str(scratch / "order.json"),
+        SETTINGS_VARIABLE: str(scratch / "order.json"),
         EVENTS_VARIABLE: "1",
     }
 

@@ -47,7 +47,10 @@ class RemoteClients:
     def __init__(self, sites: Sites, predictor: Predictor) -> None:
         self._sites, self.names, self._device = sites, sites.names, predictor.prior.device
         self._request = Request(
-            action="fit", layout=predictor.layout, model=predictor.model, train=sites.settings
+            action="fit",
+            feature_schema=predictor.schema,
+            model=predictor.model,
+            train=sites.settings,
         )
 
     def fit(

@@ -6,29 +6,29 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ...components.compute_stats.clearance import clear_for_training
-from ...components.compute_stats.fitting import MAX_CLASSES, settle_labels
-from ...components.compute_stats.layout import fit_layout
-from ...components.evaluate.judging import conclude
-from ...components.evaluate.step import produce_evaluation
-from ...components.export.step import export_checked
-from ...components.snapshot.step import freeze
-from ...components.train.course import Training
-from ...components.train.federated.rounds import Federation
-from ...components.train.order import Order
-from ...components.train.step import produce_model
-from ...core.errors import Failure, InputError, some
+from ...components.compute_stats.column_fitting import MAX_CLASSES, apply_label_totals
+from ...components.compute_stats.preflight import clear_for_training
+from ...components.compute_stats.schema_fitting import fit_schema
+from ...components.evaluate.evaluator import conclude
+from ...components.evaluate.executor import produce_evaluation
+from ...components.export.executor import export_checked
+from ...components.snapshot.executor import freeze
+from ...components.train.executor import produce_model
+from ...components.train.federated.rounds import FederatedTrainer
+from ...components.train.request import TrainRequest
+from ...components.train.session import TrainingSession
+from ...core.errors import Failure, InputError, first_few
 from ...core.evaluation.results import Evaluation
-from ...core.features.layout import LAYOUT
-from ...core.features.stats import STATS, Stats
+from ...core.features.schema import SCHEMA_FILE
+from ...core.features.stats import STATS_FILE, Stats
+from ...core.outputs.step_output import PendingOutput, StepOutput, code_version
 from ...core.registry.versions import Registry
-from ...core.runs.closing import write_report
-from ...core.runs.outputs import Draft, Output, code_version
-from ...core.runs.step import Step, running
+from ...core.report.writing import write_report
+from ...core.runs.step_context import StepContext, running
 from ...core.spec import Spec
 from ...core.store import Store, open_store
-from ...core.tables.columns import Column
 from ...core.tables.files import SourceFile
+from ...core.tables.type_inference import Column
 from .messages import DOCUMENT, Description, Figures, Judgement, Payload, Request, packed, terms_of
 from .pooling import pool_stats, pool_target
 from .remote import Link, RemoteClients, Sites
@@ -47,14 +47,14 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, link: Link)
     sites = Sites(link, list(answers), spec.train)
 
     @contextmanager
-    def stepping(name: str) -> Iterator[Step]:
+    def stepping(name: str) -> Iterator[StepContext]:
         with running(name, None, None) as step:
             step.store, step.snapshot = first.store, first.snapshot
             yield step
             step.done()
 
     with stepping("split-by-user") as step:
-        splits = step.produce([files], lambda draft: _count(met, draft))
+        splits = step.produce([files], lambda pending: _count(met, pending))
     with stepping("compute-stats") as step:
         stats = step.produce([splits.digest, terms_of(spec)], lambda d: _fit(spec, met, sites, d))
         proceed = clear_for_training(step, stats)
@@ -62,7 +62,9 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, link: Link)
     if not proceed:
         return
     with stepping("train") as step:
-        model = produce_model(step, stats, lambda draft: _train(step, splits, stats, sites, draft))
+        model = produce_model(
+            step, stats, lambda pending: _train(step, splits, stats, sites, pending)
+        )
     with stepping("evaluate") as step:
         evaluation = produce_evaluation(step, model, lambda d: _judge(step, model, sites, d))
     with stepping("export") as step:
@@ -76,28 +78,30 @@ def _check_agrees(site: Description, first: Description, spec: Spec) -> None:
             f"The site {site.name} has other userfold code. Install one version on all."
         )
     if differing := [key for key, value in terms_of(spec).items() if site.terms.get(key) != value]:
-        raise InputError(f"The spec of {site.name} differs in {some(differing)}. Make them agree.")
+        raise InputError(
+            f"The spec of {site.name} differs in {first_few(differing)}. Make them agree."
+        )
     if unlike := {name for name, _ in site.kinds.items() ^ first.kinds.items()}:
         raise InputError(
-            f"{site.name} and {first.name} differ in the features {some(sorted(unlike))}. List the "
+            f"{site.name} and {first.name} differ in the features {first_few(sorted(unlike))}. List the "
             "features by kind in the spec."
         )
 
 
-def _count(met: list[Description], draft: Draft) -> None:
+def _count(met: list[Description], pending: PendingOutput) -> None:
     sizes = {
         split: np.sum([site.sizes.get(split, (0, 0)) for site in met], 0).tolist()
         for split in {split: None for site in met for split in site.sizes}
     }
     total = sum(rows for _, rows in sizes.values())
-    draft.summary["splits"] = {
+    pending.summary["splits"] = {
         split: {"users": users, "rows": rows, "share_of_rows": rows / total}
         for split, (users, rows) in sizes.items()
     }
-    draft.summary["dropped"] = dict(sum((Counter(site.dropped) for site in met), Counter()))
+    pending.summary["dropped"] = dict(sum((Counter(site.dropped) for site in met), Counter()))
 
 
-def _fit(spec: Spec, met: list[Description], sites: Sites, draft: Draft) -> None:
+def _fit(spec: Spec, met: list[Description], sites: Sites, pending: PendingOutput) -> None:
     columns, stats = {}, {}
     for name in met[0].stats:
         # The type that most sites' cells also fit.
@@ -107,21 +111,25 @@ def _fit(spec: Spec, met: list[Description], sites: Sites, draft: Draft) -> None
         cap = spec.features.max_categories if categorical else MAX_CLASSES
         stats[name] = pool_stats([site.stats[name] for site in met], cap)
     users, rows = np.sum([site.sizes["train"] for site in met], 0).tolist()
-    layout = fit_layout(spec, met[0].kinds, columns, stats, (users, rows), draft.warnings)
-    layout.readings = {name: text for site in met for name, text in site.readings.items()}
-    if layout.has_derived_labels:
-        answers = sites.gather(Request(action="total", layout=layout), Figures)
+    schema = fit_schema(spec, met[0].kinds, columns, stats, (users, rows), pending.warnings)
+    schema.readings = {name: text for site in met for name, text in site.readings.items()}
+    if schema.has_derived_labels:
+        answers = sites.gather(Request(action="total", feature_schema=schema), Figures)
         if absent := set(sites.names) - answers.keys():
-            raise Failure(f"{some(absent)} did not answer before training began. Run again.")
-        settle_labels(layout, np.sum([figures.totals for figures in answers.values()], 0))
-    draft.write(STATS, Stats(rows=rows, columns=stats).to_bytes())
-    draft.write(LAYOUT, layout.to_bytes())
+            raise Failure(f"{first_few(absent)} did not answer before training began. Run again.")
+        apply_label_totals(schema, np.sum([figures.totals for figures in answers.values()], 0))
+    pending.write(STATS_FILE, Stats(rows=rows, columns=stats).to_bytes())
+    pending.write(SCHEMA_FILE, schema.to_bytes())
 
 
-def _train(step: Step, splits: Output, stats: Output, sites: Sites, draft: Draft) -> None:
-    training = Training(step, Order(splits=splits, stats=stats, key=draft.key, gpus=0), draft)
+def _train(
+    step: StepContext, splits: StepOutput, stats: StepOutput, sites: Sites, pending: PendingOutput
+) -> None:
+    training = TrainingSession(
+        step, TrainRequest(splits=splits, stats=stats, key=pending.key, gpus=0), pending
+    )
     if step.spec.train.epochs != 0:
-        Federation(training, RemoteClients(sites, training.predictor), step.spec.train).fit()
+        FederatedTrainer(training, RemoteClients(sites, training.predictor), step.spec.train).fit()
     training.finish()
 
 
@@ -130,21 +138,25 @@ def _files(store: Store, folder: str, called: str) -> Payload:
     return {e.path.replace(folder, called, 1): store.require(e.path) for e in entries}
 
 
-def _judge(step: Step, model: Output, sites: Sites, draft: Draft) -> Evaluation:
+def _judge(
+    step: StepContext, model: StepOutput, sites: Sites, pending: PendingOutput
+) -> Evaluation:
     files = _files(step.store, model.folder, "candidate")
-    if rival := step.snapshot.rival:
+    if live_version := step.snapshot.live_version:
         files |= _files(
-            step.store, Registry(step.store, step.spec.name).version(rival).bundle, "live"
+            step.store, Registry(step.store, step.spec.name).version(live_version).bundle, "live"
         )
     answers = sites.gather(Request(action="judge"), Judgement, files)
     targets = {c: pool_target([of.targets[c] for of in answers.values()]) for c in step.spec.tasks}
     incomparable = next(
         (f"at {n}, {of.incomparable}" for n, of in answers.items() if of.incomparable), ""
     )
-    draft.warnings.append("AUCs, F1 and calibration error are means over sites, by their rows.")
-    evaluation = conclude(step, targets, incomparable, draft)
+    pending.warnings.append("AUCs, F1 and calibration error are means over sites, by their rows.")
+    evaluation = conclude(step, targets, incomparable, pending)
     if absent := sorted(set(sites.names) - answers.keys()):
-        evaluation.verdict.reason += f" It was judged without {some(absent)}, which did not answer."
+        evaluation.verdict.reason += (
+            f" It was judged without {first_few(absent)}, which did not answer."
+        )
     return evaluation
 
 

@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...core.errors import Failure
-from ...core.runs.names import STEPS
 from ...core.runs.result import RunResult
-from ..result import read_result
-from ..step_log import Listener, StepLog
-from .orders import ServerOrder
+from ...core.runs.step_names import STEPS
+from ..local_run.result import read_result
+from ..local_run.step_log import Listener, StepLog
 from .programs import flower_environment, free_port, running_flower
 from .relay import relaying
+from .settings import ServerSettings
 
 _START_SECONDS = 180
 _APP = """\
@@ -45,7 +45,7 @@ insecure = true
 
 
 def host_server(
-    order: ServerOrder,
+    order: ServerSettings,
     address: tuple[str, int],
     identity: tuple[Path, Path] | None,
     token: str,

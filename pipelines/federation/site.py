@@ -7,21 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...components.compute_stats.fitting import label_totals
+from ...components.compute_stats.column_fitting import label_totals
 from ...components.compute_stats.summaries import summarise
+from ...core.bundles.bundle import Bundle
 from ...core.documents import Document
 from ...core.errors import Failure, InputError
 from ...core.features.selection import select_features
-from ...core.features.splits import Splits
-from ...core.plugins import look_in
-from ...core.runs.outputs import code_version
+from ...core.outputs.splits import Splits
+from ...core.outputs.step_output import code_version
+from ...core.plugins import add_import_path
 from ...core.runs.records import Run
-from ...core.serving.bundle import Bundle
 from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import Store, open_store
-from .discretion import discreet
 from .messages import DOCUMENT, Description, Figures, Judgement, Payload, Request, packed, terms_of
+from .privacy import coarsen_stats
 
 if TYPE_CHECKING:
     from ...components.train.federated.client import Client
@@ -38,7 +38,7 @@ class Site(Document):
 
     def answer(self, payload: Payload) -> Payload:
         request = Request.from_bytes(payload[DOCUMENT], "The server's request")
-        look_in(self.spec.code)
+        add_import_path(self.spec.code)
         return getattr(self, f"_{request.action}")(request, payload)
 
     @cached_property
@@ -50,7 +50,7 @@ class Site(Document):
         return Splits(store, output)
 
     def _describe(self, request: Request, payload: Payload) -> Payload:
-        from ..local import run_pipeline
+        from ..local_run.runner import run_pipeline
 
         run = run_pipeline(self.spec, self.store, until="split-by-user").run
         Path(self.scratch, "run").write_text(run)
@@ -67,21 +67,21 @@ class Site(Document):
             kinds=kinds,
             types={name: columns[name].type for name in stats},
             readings={name: text for name in stats if (text := columns[name].reading)},
-            stats=discreet(stats, kinds, self.spec, self._splits),
+            stats=coarsen_stats(stats, kinds, self.spec, self._splits),
         )
         return packed(description)
 
     def _total(self, request: Request, payload: Payload) -> Payload:
-        assert request.layout
-        return packed(Figures(totals=label_totals(request.layout, self._splits).tolist()))
+        assert request.feature_schema
+        return packed(Figures(totals=label_totals(request.feature_schema, self._splits).tolist()))
 
     def _client(self, request: Request, split: str) -> tuple["Client", "Examples"]:
         from ...components.train.device import choose_device, prepare_process
         from ...components.train.federated.client import Client
-        from ...components.train.loader import Loader
+        from ...components.train.loader import ExampleLoader
         from ...core.models.predictor import Predictor
 
-        assert request.layout and request.model and request.train
+        assert request.feature_schema and request.model and request.train
         own = self.spec.train.model_dump(include={"device", "memory"})
         train = request.train.model_copy(update=own)
         spec = self.spec.model_copy(update={"train": train, "model": request.model})
@@ -89,8 +89,10 @@ class Site(Document):
             raise InputError(f"The server asks for {strange.pop()}. Name it in this site's spec.")
         prepare_process()
         device = choose_device(train.device, 0)
-        client = Client(Predictor(request.model, request.layout).to(device), spec)
-        return client, Loader(self._splits, request.layout, spec).whole(split, device)
+        client = Client(Predictor(request.model, request.feature_schema).to(device), spec)
+        return client, ExampleLoader(self._splits, request.feature_schema, spec).whole(
+            split, device
+        )
 
     def _fit(self, request: Request, payload: Payload) -> Payload:
         from ...core.models.tensor_files import read_tensors, write_tensors
@@ -109,8 +111,8 @@ class Site(Document):
         return packed(Figures(examples=examples.count, values=client.test(examples, weights)))
 
     def _judge(self, request: Request, payload: Payload) -> Payload:
+        from ...components.evaluate.evaluator import score_targets
         from ...components.evaluate.gate import FEW_USERS
-        from ...components.evaluate.judging import score_targets
         from ...core.models.predictor import Predictor
 
         with _unpacked(payload) as files:

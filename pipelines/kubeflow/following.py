@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ...core.errors import Failure
-from ...core.runs.names import memory_setting
+from ...core.formatting import format_duration
 from ...core.runs.result import RunResult, StepResult
-from ...core.wording import duration
+from ...core.runs.step_names import memory_setting
 from .connection import Kubeflow, Refused
 from .pod_logs import PodLog, fetch_log
 from .step_states import StepState, failed_driver, step_states
@@ -59,7 +59,9 @@ class RunFollower:
                 raise Failure(f"{self._explain_failure(run, steps)}\nThe run is at {self.link}")
             if run.state in ENDED_STATES:
                 return self._result(steps)
-        raise Failure(f"The run has not ended after {duration(timeout_seconds)}: {self.link}")
+        raise Failure(
+            f"The run has not ended after {format_duration(timeout_seconds)}: {self.link}"
+        )
 
     def _fetch_run(self) -> Any:
         deadline, pause = time.monotonic() + _SERVER_WAIT_SECONDS, 0.25
@@ -72,7 +74,9 @@ class RunFollower:
                     refusal.args = (f"{refusal} The run itself is not affected: {self.link}",)
                     raise
                 if pause == 0.25:
-                    self._say(f"{refusal} Trying again for {duration(_SERVER_WAIT_SECONDS)}.")
+                    self._say(
+                        f"{refusal} Trying again for {format_duration(_SERVER_WAIT_SECONDS)}."
+                    )
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
@@ -91,9 +95,9 @@ class RunFollower:
 
     def _describe(self, step: StepState) -> str:
         if step.state == "SUCCEEDED":
-            return f"done in {duration(step.seconds)}"
+            return f"done in {format_duration(step.seconds)}"
         if step.state == "FAILED":
-            return f"failed after {duration(step.seconds)}"
+            return f"failed after {format_duration(step.seconds)}"
         text = _STATE_TEXTS.get(step.state, step.state.lower())
         if len(step.attempt_ids) > 1 and step.state != "RETRYING":
             text += f" (attempt {len(step.attempt_ids)})"
@@ -101,7 +105,7 @@ class RunFollower:
             since = self._pending_since.setdefault(f"{step.name} {text}", time.monotonic())
             if time.monotonic() - since > _PENDING_HINT_SECONDS:
                 text += (
-                    f" for over {duration(_PENDING_HINT_SECONDS)}. Perhaps no node has room, or "
+                    f" for over {format_duration(_PENDING_HINT_SECONDS)}. Perhaps no node has room, or "
                     "its image or secret is missing: try `userfold doctor`"
                 )
         return text

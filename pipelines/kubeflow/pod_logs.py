@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from ...core.runs.names import memory_setting
 from ...core.runs.result import RunResult
+from ...core.runs.step_names import memory_setting
 from .connection import Kubeflow
 
 _EVENT = re.compile(r"(start|hint|progress|note|warning|waiting|outcome|result|done|error): (.*)")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from ..compiled import Compiled
+from ..compiler.compiled import CompiledPipeline
 from .connection import Kubeflow
 from .uploading import find_uploaded, pipeline_file
 
@@ -17,7 +17,7 @@ def find_experiment(kubeflow: Kubeflow, name: str) -> Any:
 
 @contextmanager
 def run_settings(
-    kubeflow: Kubeflow, compiled: Compiled, account: str | None
+    kubeflow: Kubeflow, compiled: CompiledPipeline, account: str | None
 ) -> Iterator[dict[str, Any]]:
     """What a run and a schedule share. Caching is not mentioned, so the tasks' opt-out holds.
 
@@ -43,7 +43,9 @@ def run_settings(
             yield settings | {"pipeline_package_path": file}
 
 
-def start_run(kubeflow: Kubeflow, compiled: Compiled, account: str | None, force: bool) -> str:
+def start_run(
+    kubeflow: Kubeflow, compiled: CompiledPipeline, account: str | None, force: bool
+) -> str:
     name = f"{compiled.name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
     with (
         run_settings(kubeflow, compiled, account) as settings,

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...core.errors import Failure, InputError, nearest
-from ..compiled import Compiled
+from ...core.errors import Failure, InputError, did_you_mean
+from ..compiler.compiled import CompiledPipeline
 from ..cron import for_kubeflow
 from .connection import Kubeflow, Refused
 from .runs import run_settings
@@ -31,14 +31,14 @@ def _apply(kubeflow: Kubeflow, action: str, schedule: Any) -> None:
 def change_schedule(kubeflow: Kubeflow, name: str, action: str) -> None:
     """`action` is enable, disable or delete."""
     if not (schedules := _named(kubeflow, name)):
-        hint = nearest(name, (schedule.display_name for schedule in all_schedules(kubeflow)))
+        hint = did_you_mean(name, (schedule.display_name for schedule in all_schedules(kubeflow)))
         raise InputError(f"There is no schedule {name!r}. {hint or 'There are none here.'}")
     for schedule in schedules:
         _apply(kubeflow, action, schedule)
 
 
 def put_schedule(
-    kubeflow: Kubeflow, compiled: Compiled, name: str, cron: str, account: str | None
+    kubeflow: Kubeflow, compiled: CompiledPipeline, name: str, cron: str, account: str | None
 ) -> tuple[Any, bool]:
     """The schedule, and whether it replaced one. A paused schedule stays paused.
 

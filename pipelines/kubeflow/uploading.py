@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...core.errors import Failure
-from ..compiled import Compiled
+from ..compiler.compiled import CompiledPipeline
 from .connection import Kubeflow, Refused
 
 _MOST_UPLOADS = 3
@@ -22,14 +22,14 @@ class Uploaded(NamedTuple):
 
 
 @contextmanager
-def pipeline_file(compiled: Compiled) -> Iterator[str]:
+def pipeline_file(compiled: CompiledPipeline) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, f"{compiled.name}.yaml")
         file.write_text(compiled.to_yaml(), encoding="utf-8")
         yield str(file)
 
 
-def _content_mark(compiled: Compiled) -> str:
+def _content_mark(compiled: CompiledPipeline) -> str:
     """The first version takes the pipeline's name, so its description identifies the content."""
     return f"userfold content {compiled.digest}"
 
@@ -46,7 +46,7 @@ def list_versions(kubeflow: Kubeflow, pipeline: Any) -> list[Any]:
     return sorted(versions, key=lambda version: version.created_at)
 
 
-def find_uploaded(kubeflow: Kubeflow, compiled: Compiled) -> Any:
+def find_uploaded(kubeflow: Kubeflow, compiled: CompiledPipeline) -> Any:
     """The newest version with this very content, or None."""
     pipeline = find_pipeline(kubeflow, compiled.name)
     versions = list_versions(kubeflow, pipeline) if pipeline else []
@@ -54,7 +54,7 @@ def find_uploaded(kubeflow: Kubeflow, compiled: Compiled) -> Any:
     return same[-1] if same else None
 
 
-def upload(kubeflow: Kubeflow, compiled: Compiled) -> Uploaded:
+def upload(kubeflow: Kubeflow, compiled: CompiledPipeline) -> Uploaded:
     name, mark = compiled.name, _content_mark(compiled)
 
     def create_pipeline() -> Any:
@@ -78,7 +78,9 @@ def upload(kubeflow: Kubeflow, compiled: Compiled) -> Uploaded:
     raise Failure(f"Someone else keeps uploading other versions of {name}. Try again.")
 
 
-def _add_version(kubeflow: Kubeflow, compiled: Compiled, pipeline: Any, taken: set[str]) -> None:
+def _add_version(
+    kubeflow: Kubeflow, compiled: CompiledPipeline, pipeline: Any, taken: set[str]
+) -> None:
     """A spec that is gone back to is uploaded again under another name, to be the newest."""
     name = plain_name = f"{compiled.name}-{compiled.digest}"
     for number in count(2):

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from ...core.errors import Failure
-from ...core.evaluation.metrics import Rows, measure_for, values_of
+from ...core.evaluation.metrics import RowWeights, metric_function, point_estimates
 from ...core.runs.records import Run
-from ...core.serving.frames import load_model
+from ...core.serving.scorer import load_model
 from ...core.spec import Spec
 from ...core.store import locate, open_store
 from ...core.store.outages import waiting_for_store
-from ..compiling import compile_spec
+from ..compiler.targets import compile_spec
 from .connection import Kubeflow
 from .following import ENDED_STATES, RunFollower
 from .runs import find_experiment, start_run
@@ -68,8 +68,10 @@ class Verification:
                 raise Failure(f"The model was not promoted ({ending.outcome}). {ending.reason}")
             model = load_model(name, self.store)
         probabilities = model.predict(fresh_rows)[[f"{target}_pred"]].to_numpy()
-        labels, rows = fresh_rows[target].to_numpy(float), Rows.plain(len(fresh_rows))
-        return values_of(measure_for("binary", labels, probabilities, rows), rows)["roc_auc"]
+        labels, rows = fresh_rows[target].to_numpy(float), RowWeights.plain(len(fresh_rows))
+        return point_estimates(metric_function("binary", labels, probabilities, rows), rows)[
+            "roc_auc"
+        ]
 
     def clean_up(self) -> list[str]:
         """Returns a sentence for each thing that could not be removed."""

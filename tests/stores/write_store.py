@@ -17,7 +17,7 @@ from support.job import Job
 from support.servers import minio_server
 
 from userfold.core import load_model
-from userfold.core.registry.cleanup import Cleanup
+from userfold.core.cleanup.garbage_collection import GarbageCollector
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.store import open_store
 
@@ -47,7 +47,7 @@ def write(folder, archive):
         bucket.write(f"expected/{result.version}.csv", scores.to_csv(index=False).encode())
     assert job.run("gate.floors.r2=1", "train.epochs=2").outcome == "rejected"
     bucket.write("rows.csv", rows.to_csv(index=False).encode())
-    Cleanup(job.registry(), 1, None, timedelta(0)).collect(dry_run=False)
+    GarbageCollector(job.registry(), 1, None, timedelta(0)).collect(dry_run=False)
     with tarfile.open(archive, "x:xz") as packed:
         for entry in bucket.list(""):
             (member := tarfile.TarInfo(entry.path)).size = entry.size

@@ -16,13 +16,13 @@ import safetensors.torch
 import yaml
 
 from userfold.core import load_spec
+from userfold.core.bundles.scoring import score_files
 from userfold.core.registry.versions import Registry, find_bundle
 from userfold.core.runs.records import Run
-from userfold.core.serving.scoring import score_files
 from userfold.core.spec import dump_spec
 from userfold.core.store import locate, open_store
-from userfold.pipelines import graph
-from userfold.pipelines.result import read_result
+from userfold.pipelines.local_run.result import read_result
+from userfold.pipelines.retrain import pipeline as graph
 
 ROOT = Path(__file__).parents[2]
 

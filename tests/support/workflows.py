@@ -17,8 +17,8 @@ from pathlib import Path
 from kfp import dsl
 
 from userfold.core.store import open_store
-from userfold.pipelines.compiled import Compiled
-from userfold.pipelines.flattening import flatten
+from userfold.pipelines.compiler.compiled import CompiledPipeline
+from userfold.pipelines.compiler.flattening import flatten
 
 NOT_ENDED = "0001-01-01T00:00:00Z"
 
@@ -58,7 +58,7 @@ class Execution:
 
     def __init__(self, run, pipeline, folder, secret, launch=on_this_machine, artifacts=None):
         """`secret` is the content of the store's secret, and `artifacts` the pipeline root."""
-        self.run_id, self.compiled = run["run_id"], Compiled(*pipeline)
+        self.run_id, self.compiled = run["run_id"], CompiledPipeline(*pipeline)
         self.parameters = self.compiled.defaults | run["runtime_config"].get("parameters", {})
         self.folder, self.secret, self.launch = Path(folder, self.run_id), secret, launch
         self.artifacts = artifacts

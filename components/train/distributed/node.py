@@ -8,23 +8,23 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from ....core.cluster_api import Objects
 from ....core.errors import Failure
+from ....core.kubernetes_api import CustomObjects
 from ....core.progress import emit
-from ....core.runs.records import Fault
-from ....core.runs.step import Step, explaining_failure
+from ....core.runs.records import FailureRecord
+from ....core.runs.step_context import StepContext, explaining_failure
 from ....core.store.outages import waiting_for_store, without_waiting
-from ..order import ORDER, Order
-from .processes import Place, train_in_processes
+from ..request import REQUEST_FILE, TrainRequest
+from .processes import NodePlacement, train_in_processes
 from .train_job import FAULT, TRAIN_JOBS, WATCHED, job_name
 
 
 def main(store: str, run_folder: str) -> None:
-    step, given = Step("train"), os.environ
+    step, given = StepContext("train"), os.environ
     with explaining_failure(step), waiting_for_store():
         step.enter(store, run_folder)
         address = f"tcp://{given['PET_MASTER_ADDR']}:{given['PET_MASTER_PORT']}"
-        place = Place(
+        place = NodePlacement(
             processes=int(given["PET_NPROC_PER_NODE"]),
             node=int(given["PET_NODE_RANK"]),
             nodes=int(given["PET_NNODES"]),
@@ -34,14 +34,16 @@ def main(store: str, run_folder: str) -> None:
             patience = float(given.get("USERFOLD_ORPHAN_SECONDS", 600))
             threading.Thread(target=_end_if_orphaned, args=(step, patience), daemon=True).start()
         try:
-            train_in_processes(step, step.store.load(step.run.path(ORDER), Order), place)
+            train_in_processes(
+                step, step.store.load(step.run.path(REQUEST_FILE), TrainRequest), place
+            )
         except Failure as error:
-            fault = Fault(step="train", message=str(error), status=error.exit_status)
+            fault = FailureRecord(step="train", message=str(error), status=error.exit_status)
             step.store.swap(step.run.path(FAULT), None, fault.to_bytes())
             raise
 
 
-def _end_if_orphaned(step: Step, patience: float) -> None:
+def _end_if_orphaned(step: StepContext, patience: float) -> None:
     """Kubeflow kills a cancelled step without warning, so it cannot delete this job."""
     last_outage = datetime.min.replace(tzinfo=UTC)
     while True:
@@ -57,7 +59,7 @@ def _end_if_orphaned(step: Step, patience: float) -> None:
         time.sleep(patience / 20)
     emit("note", "The train step is gone, so this job ends itself.")
     with suppress(Failure):
-        Objects(TRAIN_JOBS).delete(job_name(step))
+        CustomObjects(TRAIN_JOBS).delete(job_name(step))
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -15,14 +15,14 @@ from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, start_processes
 
 from ....core.errors import Failure, InputError
-from ....core.parallel import cores
+from ....core.outputs.step_output import PendingOutput, make_output
+from ....core.parallel import available_cores
 from ....core.progress import silence
-from ....core.runs.outputs import Draft, make_output
-from ....core.runs.step import Step
+from ....core.runs.step_context import StepContext
 from ....core.signals import on_stop_signals
 from ....core.store.outages import waiting_for_store
 from ..device import choose_device, count_processes
-from ..order import Order, result_home
+from ..request import TrainRequest, result_folder
 from ..training import train_model
 from .ranks import Ranks
 
@@ -31,7 +31,7 @@ from .ranks import Ranks
 GROUP_TIMEOUT = timedelta(hours=2)
 
 
-class Place(NamedTuple):
+class NodePlacement(NamedTuple):
     """Of this node in the job."""
 
     processes: int  # on each node
@@ -40,7 +40,7 @@ class Place(NamedTuple):
     rendezvous: str | None = None
 
 
-def train_in_processes(step: Step, order: Order, place: Place) -> None:
+def train_in_processes(step: StepContext, order: TrainRequest, place: NodePlacement) -> None:
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
         place = place._replace(rendezvous=place.rendezvous or f"file://{scratch}/rendezvous")
         arguments = (step.store.root, step.run.folder, order.to_bytes(), place, scratch)
@@ -65,7 +65,7 @@ def train_in_processes(step: Step, order: Order, place: Place) -> None:
             raise Failure(f"A training process died. {advice} {error}") from None
 
 
-def join_group(backend: str, place: Place, ranks: Ranks) -> None:
+def join_group(backend: str, place: NodePlacement, ranks: Ranks) -> None:
     if place.nodes == 1:  # nothing need listen beyond this machine
         for library in ("GLOO", "NCCL"):
             os.environ.setdefault(
@@ -86,12 +86,12 @@ def join_group(backend: str, place: Place, ranks: Ranks) -> None:
 
 @waiting_for_store()
 def _work(
-    local: int, store: str, run_folder: str, given: bytes, place: Place, scratch: str
+    local: int, store: str, run_folder: str, given: bytes, place: NodePlacement, scratch: str
 ) -> None:
     ranks = Ranks(place.node * place.processes + local, place.nodes * place.processes)
-    step, order = Step("train"), Order.from_bytes(given, "The order")
-    torch.set_num_threads(max(cores() // place.processes, 1))
-    if not ranks.leads:
+    step, order = StepContext("train"), TrainRequest.from_bytes(given, "The order")
+    torch.set_num_threads(max(available_cores() // place.processes, 1))
+    if not ranks.is_main:
         silence()
     try:
         step.enter(store, run_folder)
@@ -100,11 +100,11 @@ def _work(
         if on_gpu:
             torch.cuda.set_device(local)
         join_group("nccl" if on_gpu else "gloo", place, ranks)
-        home = result_home(step, order)
-        if ranks.leads:
-            make_output(step.store, home, lambda draft: train_model(step, order, draft, ranks))
+        home = result_folder(step, order)
+        if ranks.is_main:
+            make_output(step.store, home, lambda pending: train_model(step, order, pending, ranks))
         else:
-            train_model(step, order, Draft(step.store, home), ranks)
+            train_model(step, order, PendingOutput(step.store, home), ranks)
         distributed.destroy_process_group()
     except (Failure, OSError) as error:
         status = getattr(error, "exit_status", 1)

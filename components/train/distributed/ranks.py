@@ -12,7 +12,7 @@ class Ranks(NamedTuple):
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Only the leader validates, writes and speaks."""
         return self.rank == 0
 
@@ -27,8 +27,8 @@ class Ranks(NamedTuple):
             return value
         text = torch.tensor(list(json.dumps(value).encode()), device=device)
         distributed.broadcast(length := torch.tensor(len(text), device=device), 0)
-        distributed.broadcast(text := text if self.leads else text.new_empty(int(length)), 0)
+        distributed.broadcast(text := text if self.is_main else text.new_empty(int(length)), 0)
         return json.loads(bytes(text.tolist()))
 
 
-ALONE = Ranks()
+SINGLE_PROCESS = Ranks()

@@ -5,21 +5,23 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from ....core.cluster_api import Kind, Objects, UnknownField, own_owners
 from ....core.documents import fingerprint
-from ....core.errors import Failure, InputError, Unreachable
+from ....core.errors import Failure, InputError, StoreUnreachable
+from ....core.formatting import format_duration
 from ....core.images import CONTAINER_SECURITY, POD_SECURITY, kubernetes_name
+from ....core.kubernetes_api import CustomObjects, ResourceKind, UnknownField, pod_owner_references
+from ....core.outputs.step_output import find_output
 from ....core.progress import emit
-from ....core.runs.outputs import find_output
-from ....core.runs.records import Fault, now
-from ....core.runs.step import Step
+from ....core.runs.records import FailureRecord, now
+from ....core.runs.step_context import StepContext
 from ....core.signals import on_stop_signals
 from ....core.spec.cluster import CA_BUNDLE, SECRET_FOLDER
 from ....core.store.outages import without_waiting
-from ....core.wording import duration
-from ..order import ORDER, Order, result_home
+from ..request import REQUEST_FILE, TrainRequest, result_folder
 
-TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs", "manifests/components/trainer")
+TRAIN_JOBS = ResourceKind(
+    "trainer.kubeflow.org", "v1alpha1", "trainjobs", "manifests/components/trainer"
+)
 POLL_SECONDS = 10.0
 #: Rewritten at each poll, to tell the job that someone still waits for it.
 WATCHED = "train-job/watched"
@@ -34,24 +36,26 @@ _CONTROLLER_WAIT_SECONDS = 900  # for any status at all
 _START_WAIT_SECONDS = 12 * 3600  # for nodes, which a queue or an autoscaler may take long to give
 
 
-def job_name(step: Step) -> str:
+def job_name(step: StepContext) -> str:
     """Short, because its pods' host names are built from it twice over."""
     return f"uf-{kubernetes_name(step.spec.name)[:8]}-{fingerprint(step.run.folder)[:10]}"
 
 
-def train_on_nodes(step: Step, order: Order, nodes: int, image: str) -> None:
-    jobs, name = Objects(TRAIN_JOBS), job_name(step)
+def train_on_nodes(step: StepContext, order: TrainRequest, nodes: int, image: str) -> None:
+    jobs, name = CustomObjects(TRAIN_JOBS), job_name(step)
     try:
-        if find_output(step.store, result_home(step, order)):
+        if find_output(step.store, result_folder(step, order)):
             return
-        step.store.write(step.run.path(ORDER), order.to_bytes())
+        step.store.write(step.run.path(REQUEST_FILE), order.to_bytes())
         step.store.write(step.run.path(WATCHED), now().encode())
         if jobs.get(name):
             emit("note", f"attached to the TrainJob {name}")
         else:
             step.store.remove([step.run.path(FAULT)])
             job = manifest(step, order.gpus, nodes, image)
-            job["metadata"]["ownerReferences"] = own_owners()  # it goes when the workflow does
+            job["metadata"]["ownerReferences"] = (
+                pod_owner_references()
+            )  # it goes when the workflow does
             try:
                 jobs.create(job)
             except UnknownField as error:
@@ -63,7 +67,7 @@ def train_on_nodes(step: Step, order: Order, nodes: int, image: str) -> None:
             jobs.delete(name)
 
 
-def _follow(step: Step, jobs: Objects, name: str) -> None:
+def _follow(step: StepContext, jobs: CustomObjects, name: str) -> None:
     stopping, told = threading.Event(), ""
     seen = last_running = time.monotonic()
     with on_stop_signals(stopping.set):
@@ -95,23 +99,23 @@ def _follow(step: Step, jobs: Objects, name: str) -> None:
     raise Failure(f"Training was stopped, and the TrainJob {name} is deleted. Run again to resume.")
 
 
-def _exchange_news(step: Step) -> Fault | None:
+def _exchange_news(step: StepContext) -> FailureRecord | None:
     """Tells the job that it is watched, and returns its failure. Nodes train through an outage."""
-    with suppress(Unreachable), without_waiting():
+    with suppress(StoreUnreachable), without_waiting():
         step.store.write(step.run.path(WATCHED), now().encode())
-        return step.store.find(step.run.path(FAULT), Fault)
+        return step.store.find(step.run.path(FAULT), FailureRecord)
     return None
 
 
 def _require_start(name: str, status: dict[str, Any], waited: float) -> None:
     if not status and waited > _CONTROLLER_WAIT_SECONDS:
         raise Failure(
-            f"No controller has picked up the TrainJob {name} in {duration(waited)}. Check that "
+            f"No controller has picked up the TrainJob {name} in {format_duration(waited)}. Check that "
             "Kubeflow Trainer is running and has the runtime, with `userfold doctor`."
         )
     if waited > _START_WAIT_SECONDS:
         raise Failure(
-            f"The pods of the TrainJob {name} have not run for {duration(waited)}. Check that "
+            f"The pods of the TrainJob {name} have not run for {format_duration(waited)}. Check that "
             "enough nodes fit them, with `userfold doctor`."
         )
 
@@ -126,7 +130,7 @@ def _describe(status: dict[str, Any], met: dict[str, Any]) -> str:
     return f"TrainJob: {', '.join([*met, *counts]) or 'waiting for the Trainer controller'}"
 
 
-def manifest(step: Step, gpus: int, nodes: int, image: str) -> dict[str, Any]:
+def manifest(step: StepContext, gpus: int, nodes: int, image: str) -> dict[str, Any]:
     cluster = step.spec.cluster
     selector, tolerations = cluster.placement(gpus)
     requests, limits = cluster.resources("train")

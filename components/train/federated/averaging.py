@@ -3,7 +3,7 @@
 from .client import Weights
 
 
-class Average:
+class FedAvg:
     """FedAvg. With momentum, the averaged change is a gradient for Nesterov's method."""
 
     def __init__(self, momentum: float) -> None:

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from ....core.documents import seed_from
 from ....core.models.examples import Batch, Examples
 from ....core.models.predictor import Predictor
-from ....core.plugins import build
+from ....core.plugins import instantiate
 from ....core.spec import Spec
-from ..feed import usual_batch_size
+from ..batches import default_batch_size
 from ..learner import make_optimizer
 from ..loss import Loss
 from ..precision import allow_tf32, trains_with_tf32
@@ -72,7 +72,7 @@ class Client:
         self._federated = federated = spec.train.federated
         self._loss = Loss(spec.targets).to(predictor.prior.device)
         self._update = (
-            build(federated.update, **federated.update_options)
+            instantiate(federated.update, **federated.update_options)
             if federated.update
             else LocalSteps(federated.proximal, spec.train.clip_norm)
         )
@@ -86,7 +86,7 @@ class Client:
         torch.manual_seed(seed := seed_from(settings.seed, name, number))
         random = np.random.default_rng(seed)
         # As in central training, unless that would leave a small client very few steps.
-        usual = min(usual_batch_size(predictor.layout.rows), max(examples.count // 8, 16))
+        usual = min(default_batch_size(predictor.schema.rows), max(examples.count // 8, 16))
         size = settings.batch_size or usual
 
         def batches() -> Iterator[Batch]:
@@ -99,7 +99,7 @@ class Client:
             losses.append(loss.detach())
             return loss
 
-        optimizer = make_optimizer(list(predictor.parameters()), settings, predictor.layout)
+        optimizer = make_optimizer(list(predictor.parameters()), settings, predictor.schema)
         optimizer.param_groups[0]["lr"] = rate
         self._update(predictor.network, batches(), loss_of, optimizer)
         loss = torch.stack(losses).mean().item() if losses else 0.0

@@ -6,7 +6,7 @@ from ....core.errors import InputError
 from ....core.spec.federated import Partition
 
 
-def deal(classes: np.ndarray, partition: Partition, seed: int) -> np.ndarray:
+def partition_examples(classes: np.ndarray, partition: Partition, seed: int) -> np.ndarray:
     """A client's number for each example. `classes` are small whole numbers."""
     random, clients = np.random.default_rng(seed), partition.clients
     groups = np.unique(classes, return_inverse=True)[1]

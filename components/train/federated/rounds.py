@@ -9,15 +9,15 @@ from torch import Tensor
 
 from ....core.errors import InputError
 from ....core.evaluation.metrics import pool_metric
-from ....core.plugins import build
-from ....core.progress import Bar
+from ....core.plugins import instantiate
+from ....core.progress import ProgressBar
 from ....core.signals import on_stop_signals
-from ....core.spec.section import bytes_in
+from ....core.spec.section import parse_size
 from ....core.spec.train import Train
-from ..course import Training
-from ..learner import rate_at, section
-from ..progress import Round
-from .averaging import Average
+from ..history import RoundRecord
+from ..learner import learning_rate_at, with_prefix
+from ..session import TrainingSession
+from .averaging import FedAvg
 from .client import Update, Weights, set_weights, weights_of
 
 _MOST_EMPTY_ROUNDS = 20
@@ -37,25 +37,25 @@ class Clients(Protocol):
         ...
 
 
-class Federation:
-    def __init__(self, training: Training, clients: Clients, settings: Train) -> None:
+class FederatedTrainer:
+    def __init__(self, training: TrainingSession, clients: Clients, settings: Train) -> None:
         assert settings.federated
         self._training, self._clients = training, clients
         self._federated = federated = settings.federated
         self._settings = settings.model_copy(update={"epochs": federated.rounds, "warmup_steps": 0})
-        own = federated.aggregation and build(
+        own = federated.aggregation and instantiate(
             federated.aggregation, **federated.aggregation_options
         )
-        self._aggregate: Any = own or Average(federated.momentum)
+        self._aggregate: Any = own or FedAvg(federated.momentum)
         if start := training.start:
-            set_weights(training.predictor, section(start.tensors, "model"))
-            if kept := section(start.tensors, "aggregation"):
+            set_weights(training.predictor, with_prefix(start.tensors, "model"))
+            if kept := with_prefix(start.tensors, "aggregation"):
                 # Not `training.device`: a server of real sites leaves its weights on the CPU.
                 device = training.predictor.prior.device
                 self._aggregate.load_state_dict({k: v.to(device) for k, v in kept.items()})
         self._weights = weights_of(training.predictor)
         self._size = sum(value.nbytes for value in self._weights.values())
-        if (count := len(self._choose(1))) * self._size > bytes_in(settings.memory):
+        if (count := len(self._choose(1))) * self._size > parse_size(settings.memory):
             raise InputError(
                 f"The updates of {count:,} clients take {count * self._size / 2**30:.2f} GiB. Set "
                 "train.federated.clients_per_round, or raise train.memory."
@@ -63,11 +63,14 @@ class Federation:
 
     def fit(self) -> None:
         training, progress, federated = self._training, self._training.progress, self._federated
-        bar, stopping = Bar(federated.rounds, f"round {progress.step + 1}"), threading.Event()
+        bar, stopping = (
+            ProgressBar(federated.rounds, f"round {progress.step + 1}"),
+            threading.Event(),
+        )
         bar.advance(progress.step)
         with on_stop_signals(stopping.set):
-            while progress.step < federated.rounds and not training.is_stalled():
-                rate = rate_at(progress.step, self._settings, 1)
+            while progress.step < federated.rounds and not training.should_stop_early():
+                rate = learning_rate_at(progress.step, self._settings, 1)
                 progress.step = number = progress.step + 1
                 progress.rounds.append(done := self._play(number, rate))
                 if number % federated.test_every == 0 or number == federated.rounds:
@@ -82,7 +85,7 @@ class Federation:
                 if stopping.is_set():
                     training.stop()
 
-    def _play(self, number: int, rate: float) -> Round:
+    def _play(self, number: int, rate: float) -> RoundRecord:
         chosen = self._choose(number)
         updates, seconds = self._clients.fit(chosen, self._weights, number, rate)
         loss = None
@@ -101,7 +104,7 @@ class Federation:
                     f"No client has reported in {len(earlier) + 1} rounds. Lengthen "
                     "train.federated.deadline, or choose more clients a round."
                 )
-        return Round(
+        return RoundRecord(
             number=number,
             chosen=len(chosen),
             reported=len(updates),

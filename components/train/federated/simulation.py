@@ -10,14 +10,14 @@ import torch
 
 from ....core.documents import seed_from
 from ....core.errors import InputError
-from ....core.features.splits import Splits
 from ....core.models.examples import Examples
 from ....core.models.predictor import Predictor
+from ....core.outputs.splits import Splits
 from ....core.spec import Spec
 from ....core.tables.cells import as_labels
-from ..loader import Loader
+from ..loader import ExampleLoader
 from .client import Client, Update, Weights
-from .partitions import deal
+from .partitions import partition_examples
 
 _REGRESSION_CLASSES = 10
 
@@ -31,7 +31,7 @@ class SimulatedClients:
         predictor.to(device)  # the server averages where its clients train
         # Moved again, which packs a copied recurrent layer's weights as cuDNN wants them.
         self._client = Client(copy.deepcopy(predictor).to(device), spec)
-        loader = Loader(splits, predictor.layout, spec)
+        loader = ExampleLoader(splits, predictor.schema, spec)
         self._members = self._divide("train", loader.whole("train", device))
         self.names = list(self._members)
         self._testers = [validation := loader.whole("val", device)]
@@ -45,7 +45,7 @@ class SimulatedClients:
             if self._spec.targets[0].task == "regression":
                 levels = np.arange(1, _REGRESSION_CLASSES) / _REGRESSION_CLASSES
                 labels = np.searchsorted(np.quantile(labels, levels), labels)
-            owners = deal(labels, partition, self._spec.train.seed)
+            owners = partition_examples(labels, partition, self._spec.train.seed)
             names = [str(number) for number in range(partition.clients)]
         else:
             names, owners = self._sites(split, self._federated.site or self._spec.data.user)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from torch import nn
 
-from ....core.features.calendar import PARTS
-from ....core.features.layout import Layout
+from ....core.features.calendar import CALENDAR_PARTS
+from ....core.features.schema import FeatureSchema
 from ....core.models.dcn import Dcn
 from ....core.models.embedding import Embed
 from ....core.models.flattened import Flattened
@@ -35,18 +35,20 @@ class Parts(NamedTuple):
     outputs: Names
 
     @classmethod
-    def of(cls, layout: Layout) -> "Parts":
-        features = layout.numbers
-        numbers: Names = [("numeric", feature.column) for feature in layout.numeric]
-        numbers += [("binary", feature.column) for feature in layout.binary]
+    def of(cls, schema: FeatureSchema) -> "Parts":
+        features = schema.numbers
+        numbers: Names = [("numeric", feature.column) for feature in schema.numeric]
+        numbers += [("binary", feature.column) for feature in schema.binary]
         numbers += [("missing", feature.column) for feature in features if feature.flag_missing]
-        numbers += [(part, f.column) for part in range(PARTS) for f in features if f.calendar]
+        numbers += [
+            (part, f.column) for part in range(CALENDAR_PARTS) for f in features if f.calendar
+        ]
         outputs: Names = [
             (target.column, label)
-            for target in layout.targets
+            for target in schema.targets
             for label in (target.classes if target.task == "multiclass" else [None])
         ]
-        return cls(numbers, {f.column: f.vocabulary for f in layout.categorical}, outputs)
+        return cls(numbers, {f.column: f.vocabulary for f in schema.categorical}, outputs)
 
     def flattened(self, steps: int) -> "Parts":
         back = range(steps - 1, -1, -1)

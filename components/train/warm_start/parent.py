@@ -2,27 +2,31 @@
 
 import math
 
-from ....core.features.stats import STATS, ColumnStats, Stats
+from ....core.features.stats import STATS_FILE, ColumnStats, Stats
+from ....core.outputs.step_output import StepOutput
 from ....core.registry.versions import Registry
-from ....core.runs.outputs import Output
-from ....core.runs.step import Step
+from ....core.runs.step_context import StepContext
 
 
-def choose_parent(step: Step, stats: Output) -> int | None:
+def choose_parent(step: StepContext, stats: StepOutput) -> int | None:
     """On the same training rows a run is an experiment, which a head start would confound."""
-    rival, wanted = step.snapshot.rival, step.spec.train.warm_start
-    if rival is None or step.snapshot.resume or not wanted:
+    live_version, wanted = step.snapshot.live_version, step.spec.train.warm_start
+    if live_version is None or step.snapshot.resume or not wanted:
         return None
-    live = Registry(step.store, step.spec.name).version(rival)
+    live = Registry(step.store, step.spec.name).version(live_version)
     if live.spec["data"]["user"] != step.spec.data.user:  # it may have seen our test users
         return None
     if wanted is True:
-        return rival
+        return live_version
     old, new = (
-        step.store.load(f"{folder}/{STATS}", Stats).columns
+        step.store.load(f"{folder}/{STATS_FILE}", Stats).columns
         for folder in (live.bundle, stats.folder)
     )
-    return None if all(_alike(old[name], new[name]) for name in old.keys() & new.keys()) else rival
+    return (
+        None
+        if all(_alike(old[name], new[name]) for name in old.keys() & new.keys())
+        else live_version
+    )
 
 
 def _alike(old: ColumnStats, new: ColumnStats) -> bool:

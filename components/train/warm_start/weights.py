@@ -4,59 +4,63 @@ import torch
 from torch import Tensor
 
 from ....core.errors import InputError
-from ....core.features.layout import Layout
+from ....core.features.schema import FeatureSchema
 from ....core.features.stats import Stats
 from ....core.models.defaults import with_defaults
 from ....core.models.predictor import Predictor
 from ....core.registry.versions import Registry
-from ....core.runs.step import Step
+from ....core.runs.step_context import StepContext
 from ....core.spec.model import Model
 from .axes import UNKNOWN, Axis, Parts, named_axes
-from .inheritance import inherit_layout, same_target
+from .inheritance import inherit_schema, same_target
 
 _STRUCTURE = {"name", "hidden", "members", "bins", "options"}
 
 
-class Misfit(Exception):
+class CannotWarmStart(Exception):
     """The text says why the parent's weights are of no use."""
 
 
-def from_live(step: Step, layout: Layout, stats: Stats, on_gpu: bool) -> Predictor:
-    assert step.snapshot.rival
-    version = Registry(step.store, step.spec.name).version(step.snapshot.rival)
-    written, model = step.spec.model, with_defaults(step.spec.model, layout, on_gpu)
+def warm_start_from_live(
+    step: StepContext, schema: FeatureSchema, stats: Stats, on_gpu: bool
+) -> Predictor:
+    assert step.snapshot.live_version
+    version = Registry(step.store, step.spec.name).version(step.snapshot.live_version)
+    written, model = step.spec.model, with_defaults(step.spec.model, schema, on_gpu)
     if model.is_custom and version.spec["model"]["name"] != model.name:
-        raise Misfit(f"it is not a {model.name}")
+        raise CannotWarmStart(f"it is not a {model.name}")
     try:
         parent = Predictor.load(step.store, version.bundle)
     except (RuntimeError, InputError):
-        raise Misfit("its class has changed or is gone") from None
+        raise CannotWarmStart("its class has changed or is gone") from None
     # Default sizes follow the data, and growth alone should not throw the weights away.
     if _structure(written) == _structure(Model.model_validate(version.spec["model"])):
         model = model.model_copy(update=_structure(parent.model))
-    return warm_started(model, layout, stats, parent)
+    return warm_started(model, schema, stats, parent)
 
 
 def _structure(model: Model) -> dict[str, object]:
     return model.model_dump(include=_STRUCTURE)
 
 
-def warm_started(model: Model, layout: Layout, stats: Stats, parent: Predictor) -> Predictor:
+def warm_started(model: Model, schema: FeatureSchema, stats: Stats, parent: Predictor) -> Predictor:
     for key, value in _structure(parent.model).items():
         if (wanted := getattr(model, key)) != value:
-            raise Misfit(f"its model.{key} is {value}, and this one's is {wanted}")
-    if (layout.windows is None) != (parent.layout.windows is None):
-        raise Misfit("only one of the two reads windows")
-    if not any(same_target(parent.layout, target) for target in layout.targets):
-        raise Misfit("it predicts other targets")
-    child = Predictor(model, inherit_layout(layout, parent.layout, stats))
-    ours, theirs = Parts.of(child.layout), Parts.of(parent.layout)
+            raise CannotWarmStart(f"its model.{key} is {value}, and this one's is {wanted}")
+    if (schema.windows is None) != (parent.schema.windows is None):
+        raise CannotWarmStart("only one of the two reads windows")
+    if not any(same_target(parent.schema, target) for target in schema.targets):
+        raise CannotWarmStart("it predicts other targets")
+    child = Predictor(model, inherit_schema(schema, parent.schema, stats))
+    ours, theirs = Parts.of(child.schema), Parts.of(parent.schema)
     if model.is_custom and _as_sets(ours) != _as_sets(theirs):
-        raise Misfit("your own class can be warm-started only with the same features and targets")
+        raise CannotWarmStart(
+            "your own class can be warm-started only with the same features and targets"
+        )
     if model.is_custom:  # its inputs cannot be matched by name, so they keep their places
-        child.layout.categorical = parent.layout.categorical
+        child.schema.categorical = parent.schema.categorical
     # A target that has changed its meaning starts from nothing.
-    shared = {t.column for t in child.layout.targets if same_target(parent.layout, t)}
+    shared = {t.column for t in child.schema.targets if same_target(parent.schema, t)}
     kept = [name if name[0] in shared else None for name in theirs.outputs]  # pyright: ignore
     theirs = theirs._replace(outputs=kept)
 
@@ -67,7 +71,7 @@ def warm_started(model: Model, layout: Layout, stats: Stats, parent: Predictor) 
     new, old = take(child.network), take(parent.network)
     shapes = [{k: v.shape for k, v in of.items() if k not in axes} for of in (new, old)]
     if shapes[0] != shapes[1]:
-        raise Misfit("its layers have other shapes")
+        raise CannotWarmStart("its layers have other shapes")
     state = child.state_dict()  # shares memory with the child
     for name in new:
         _copy(state[f"network.{name}"], axes.get(name, {}), old.get(name), old_axes.get(name, {}))
@@ -86,9 +90,9 @@ def _as_sets(parts: Parts) -> object:
 
 def _prior_of(parent: Predictor, child: Predictor) -> Tensor:
     """The parent's offsets, in the child's units."""
-    prior, outputs = parent.prior.clone(), Parts.of(parent.layout).outputs
-    for target in child.layout.targets:
-        old = same_target(parent.layout, target)
+    prior, outputs = parent.prior.clone(), Parts.of(parent.schema).outputs
+    for target in child.schema.targets:
+        old = same_target(parent.schema, target)
         if old and target.task == "regression" and old.std == target.std:
             prior[outputs.index((old.column, None))] += (
                 old.constant[0] - target.constant[0]

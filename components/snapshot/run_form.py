@@ -1,0 +1,76 @@
+"""From the fields of the run form to a spec."""
+
+import json
+from pathlib import Path
+
+from ...core.errors import InputError, first_few
+from ...core.locations import S3
+from ...core.progress import emit
+from ...core.sniffing.encoding import decode
+from ...core.spec import Spec, load_spec, parse_spec
+from ...core.spec.overrides import AS_IN_SPEC, split_overrides
+from ...core.spec.schema import is_safe_name
+from ...core.spec.yaml_text import parse_yaml
+from ...core.store import locate
+
+_UNNAMED = "unnamed"
+
+
+def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, more: str) -> Spec:
+    """`spec` is YAML, or the path or URI of a file of it. `more` wins over the other fields."""
+    fields = {
+        "data.path": data_path.strip(),
+        "train.epochs": int(epochs),
+        "train.learning_rate": learning_rate,
+    }
+    overrides = [
+        f"{key}={json.dumps(str(value), ensure_ascii=False)}"
+        for key, value in fields.items()
+        if value not in ("", AS_IN_SPEC, 0)
+    ]
+    overrides += split_overrides(more)
+    for override in overrides:
+        if override.startswith(("cluster.", "cluster=", "name=")):
+            raise InputError(
+                f"{override!r} is fixed when the pipeline is compiled. Change the spec, and "
+                "upload the pipeline again."
+            )
+    if _is_yaml(spec):
+        return parse_spec(spec, overrides)
+    if not spec.startswith(S3):
+        return load_spec(Path(spec), overrides)
+    store, path = locate(spec)
+    if (content := store.read(path)) is None:
+        raise InputError(f"There is no spec at {spec}. Copy yours there, or give its URI.")
+    job = parse_spec(decode(content), overrides, source=spec, folder=spec.rpartition("/")[0])
+    asked = job.cluster.model_dump(exclude_defaults=True, exclude={"node_selector", "tolerations"})
+    if asked:
+        emit(
+            "warning",
+            f"This pipeline was compiled without the spec, so cluster settings {first_few(asked)} have "
+            "no effect. `userfold upload` bakes them in.",
+        )
+    return job
+
+
+def _is_yaml(spec: str) -> bool:
+    return "\n" in spec or spec.lstrip().startswith("{")
+
+
+def model_name(spec: str) -> str:
+    """The name that a run is recorded under, even if the rest of its spec is invalid."""
+    try:
+        if not _is_yaml(spec):
+            store, path = locate(spec)
+            spec = decode(store.read(path) or b"")
+        document = parse_yaml(spec, "The spec")
+    except InputError:  # `resolve_spec` reports it
+        return _UNNAMED
+    name = document.get("name") if isinstance(document, dict) else None
+    return str(name) if isinstance(name, str) and is_safe_name(name) else _UNNAMED
+
+
+def gpu_count(text: str) -> int:
+    if not text.isdecimal():
+        raise InputError(f"gpus must be a whole number such as 0 or 1, not {text!r}.")
+    return int(text)

@@ -1,0 +1,1 @@
+"""An exported model, and scoring files with it."""

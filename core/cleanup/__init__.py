@@ -1,0 +1,1 @@
+"""Removes from the store what is no longer needed."""

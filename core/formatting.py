@@ -1,0 +1,43 @@
+"""How figures are written for people, on a terminal and in the report."""
+
+METRIC_TITLES = {
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "user_auc": "ROC AUC within users",
+    "log_loss": "Log loss",
+    "rce": "Relative cross-entropy",
+    "calibration_error": "Calibration error",
+    "accuracy": "Accuracy",
+    "predicted_rate": "Predicted rate",
+    "actual_rate": "Actual rate",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "rmsle": "RMSLE",
+    "macro_f1": "Macro F1",
+}
+VIEW_TITLES = {
+    "per_user": "Each user the same",
+    "weighted": "Weighted rows",
+    "weighted_per_user": "Weighted, each user the same",
+    "known_users_later": "Held-out period: known users",
+    "new_users_later": "Held-out period: new users",
+}
+
+
+def format_number(value: float | None) -> str:
+    if value is None:
+        return ""
+    if abs(value) < 1e-9:
+        return "0"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} minutes"
+    if seconds < 48 * 3600:
+        return f"{seconds / 3600:.0f} hours"
+    return f"{seconds / 86_400:.0f} days"

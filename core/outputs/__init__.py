@@ -1,0 +1,1 @@
+"""The typed outputs through which steps meet, and how they are stored."""

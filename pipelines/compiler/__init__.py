@@ -1,0 +1,1 @@
+"""Compiles any of our pipelines, for Kubeflow or for Argo alone."""

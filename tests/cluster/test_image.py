@@ -1,0 +1,200 @@
+"""The whole pipeline in the built image: a container a step, non-root and read-only, on MinIO."""
+
+import json
+import os
+import re
+import runpy
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import yaml
+from kfp import components, local
+from support.containers import IMAGE, podman_with_image
+from support.data import for_task
+from support.job import ROOT
+from support.servers import RestartableMinio, wait_until
+from support.workflows import Execution
+
+import docker
+from userfold.core import load_spec
+from userfold.core.store import open_store
+from userfold.pipelines import compile_pipeline
+from userfold.pipelines.local_run.result import read_result
+from userfold.pipelines.retrain.pipeline import STEPS
+
+
+@pytest.fixture(scope="module")
+def engine():
+    # Not under pytest's folder: a socket's path must be short.
+    with podman_with_image(Path(tempfile.mkdtemp(prefix="pod-"))) as found:
+        yield found
+
+
+@pytest.fixture
+def spec(job, bucket):
+    open_store(bucket).write("data.csv", for_task("binary").to_csv(index=False).encode())
+    cluster = {"image": IMAGE, "gpus": 0, "retries": 0}
+    job.write(None, "binary", data={"path": f"{bucket}/data.csv"}, cluster=cluster)
+    return load_spec(job.spec_file)
+
+
+def confinement(podman, memory="4g"):
+    limits = [f"--memory={memory}", f"--cgroup-parent={podman.cgroup}", "--pull=never"]
+    closed = ["--read-only", "--read-only-tmpfs=false", "--tmpfs=/tmp", "--cap-drop=all"]
+    return ["run", "--rm", "--network=host", *limits, *closed]
+
+
+def confined(podman, *arguments):
+    return podman(*confinement(podman), *arguments)
+
+
+def test_the_image_is_not_root_and_takes_users_code_on_top(engine, tmp_path):
+    podman, _ = engine
+    (tmp_path / "my_models.py").write_text("import os, userfold.core\nprint(os.getuid())")
+    podman.build(ROOT / "docker/Dockerfile.custom", "localhost/custom", IMAGE, tmp_path)
+    assert confined(podman, "localhost/custom", "python3", "-m", "my_models") == "65532\n"
+    assert "predict" in confined(podman, IMAGE)
+
+
+@pytest.fixture
+def run_compiled(engine, spec, bucket, minio, tmp_path, monkeypatch):
+    podman, address = engine
+    monkeypatch.setenv("DOCKER_HOST", address)
+    # kfp.local removes each container at once, and then takes "not found" for success.
+    start = docker.models.containers.ContainerCollection.run
+    monkeypatch.setattr(
+        docker.models.containers.ContainerCollection,
+        "run",
+        lambda *parts, **options: start(*parts, **options | {"auto_remove": False}),
+    )
+    file = tmp_path / "pipeline.yaml"
+    compile_pipeline(spec, file, store=f"{bucket}/store")
+    # The backend resolves the image parameter, and kfp.local does not.
+    file.write_text(re.sub(r"(?m)^( +image: )'\{\{.*", rf"\1{IMAGE}", file.read_text()))
+    runner = local.DockerRunner(
+        environment=minio,
+        network_mode="host",
+        read_only=True,
+        tmpfs={"/tmp": ""},
+        cap_drop=["ALL"],
+        mem_limit="4g",
+        cgroup_parent=podman.cgroup,
+    )
+    root, mask = podman.folder / f"artifacts-{tmp_path.name}", os.umask(0)
+    root.mkdir()  # which the container's user may write
+    local.init(runner, pipeline_root=str(root), workspace_root=str(tmp_path / "workspace"))
+    yield components.load_component_from_file(str(file))
+    os.umask(mask)
+
+
+def only_run(bucket):
+    [run] = {entry.path.split("/")[3] for entry in open_store(bucket).list("store/job/runs")}
+    return run
+
+
+def test_the_compiled_pipeline_runs_in_containers(run_compiled, bucket):
+    run_compiled(epochs=4, overrides="train.seed=3")
+    result = read_result(f"{bucket}/store", "job", only_run(bucket), STEPS)
+    assert (result.outcome, result.version) == ("promoted", 1)
+    assert result.metrics["y"]["roc_auc"].value > 0.9
+    used = open_store(bucket).read(f"store/job/runs/{result.run}/spec.yaml")
+    assert {"epochs": 4, "seed": 3}.items() <= yaml.safe_load(used)["train"].items()
+
+
+def test_a_failing_step_fails_the_run(run_compiled, bucket, capsys):
+    with pytest.raises(RuntimeError, match=r"failed: .*train"):
+        run_compiled(overrides="train.device=cuda")
+    assert "A GPU was requested" in capsys.readouterr().out
+    assert open_store(bucket).read("store/job/live.json") is None
+
+
+def test_the_argo_commands_run_in_order(engine, spec, bucket, minio, tmp_path):
+    compile_pipeline(spec, tmp_path / "argo.yaml", store=f"{bucket}/store", target="argo")
+    workflow = yaml.safe_load((tmp_path / "argo.yaml").read_text())["spec"]
+    values = {f"parameters.{p['name']}": p["value"] for p in workflow["arguments"]["parameters"]}
+    values["uid"] = "0a1b-2c3d"
+    filled = re.sub(r"\{\{workflow\.(.+?)\}\}", lambda m: values[m[1]], json.dumps(workflow))
+    templates = {template["name"]: template for template in json.loads(filled)["templates"]}
+    done = []
+    for task in templates[workflow["entrypoint"]]["dag"]["tasks"]:
+        assert set(task["dependencies"]) <= set(done)
+        box = templates[task["template"]]["container"]
+        secrets = [
+            f"-e{e['name']}={minio[e['valueFrom']['secretKeyRef']['key']]}" for e in box["env"]
+        ]
+        command = [*box["command"], *box["args"]]
+        if outputs := templates[task["template"]].get("outputs"):  # as Argo collects them
+            file = outputs["parameters"][0]["valueFrom"]["path"]
+            command = ["sh", "-c", f'"$@" && cat {file}', "sh", *command]
+        printed = confined(engine[0], *secrets, box["image"], *command)
+        assert not outputs or printed.endswith("\ntrue")
+        done.append(task["name"])
+    assert read_result(f"{bucket}/store", "job", "0a1b-2c3d", done).outcome == "promoted"
+
+
+@pytest.fixture
+def kubeflow_with_containers(engine, backend, monkeypatch):
+    """Makes the stand-in run each step in the image. Returns a function that gives the last run."""
+    podman, _ = engine
+    monkeypatch.setenv("CONTAINERS_CONF", podman.environment["CONTAINERS_CONF"])
+
+    def use(secret, memory="4g"):
+        def launch(image, command, environment, folder):
+            variables = [f"--env={name}" for name in environment]
+            options = [*confinement(podman, memory), *variables, f"--volume={folder}:{folder}"]
+            return [*podman.command, *options, image, *command]
+
+        folder = podman.folder / "pods"
+        backend.start = lambda run, pipeline: Execution(run, pipeline, folder, secret, launch)
+        return lambda: list(backend.workflows.values())[-1] if backend.workflows else None
+
+    return use
+
+
+def test_a_step_that_passes_its_memory_limit_names_the_setting(
+    kubeflow_with_containers, spec, job, bucket, minio, command
+):
+    kubeflow_with_containers(minio, memory="40m")
+    printed = command("submit", job.spec_file, "--store", bucket, "--wait", status=1)
+    assert "snapshot was killed" in printed and "raise cluster.step_memory" in printed
+
+
+@pytest.mark.slow
+def test_real_data_is_promoted_through_a_two_minute_outage(
+    kubeflow_with_containers, public, tmp_path, command, monkeypatch
+):
+    prepare = runpy.run_path(ROOT / "examples/prepare_cmapss.py")["prepare"]
+    prepare(public / "data/cmapss", tmp_path)
+
+    def submit(store):
+        flags = ["--image", IMAGE, "--gpus=0", "--set=data.path=s3://data/train.csv"]
+        printed = command(
+            "submit", ROOT / "examples/cmapss.yaml", "--store", store, *flags, "--json"
+        )
+        return json.JSONDecoder().raw_decode(printed)[0], printed
+
+    def interrupt_training():
+        def is_training():
+            return last_run() and "epoch 3" in last_run().log_file.read_text()
+
+        wait_until(lambda: last_run() and last_run().log_file and is_training(), "training", 300)
+        server.go_away_for(120)
+
+    with RestartableMinio(tmp_path) as server, ThreadPoolExecutor(1) as pool:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        (data := open_store("s3://data")).prepare()
+        data.write("train.csv", (tmp_path / "train.csv").read_bytes())
+        last_run = kubeflow_with_containers(server.variables)
+        interrupting = pool.submit(interrupt_training)
+        result, printed = submit("s3://disturbed")
+        interrupting.result()
+        assert time.time() - server.stopped_at > 120 and "Training goes on" in printed
+        undisturbed, _ = submit("s3://undisturbed")
+    print(printed)
+    assert (result["outcome"], result["version"]) == ("promoted", 1)
+    assert result["metrics"] == undisturbed["metrics"]
+    assert result["metrics"]["rul"]["rmse"]["value"] < 16

@@ -1,0 +1,128 @@
+"""What becomes live."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.data import for_task
+from support.job import redone
+
+from userfold.core import InputError
+from userfold.core.errors import Failure
+from userfold.core.registry.versions import find_bundle
+
+
+def test_a_first_model_must_beat_the_constant(job):
+    table = for_task("binary")
+    result = job.write(
+        table.assign(y=table.y.sample(frac=1, random_state=0).values), "binary"
+    ).run()
+    assert (result.outcome, result.version) == ("rejected", None)
+    assert len(job.predict(table)) == len(table)
+    assert (job.run().outcome, redone(job.result)) == ("unchanged", [])
+    with pytest.raises(InputError, match="No version of job has been promoted"):
+        find_bundle("job", job.store)
+
+
+def test_a_worse_model_leaves_the_live_one_and_a_better_replaces_it(job):
+    job.write(for_task("regression")).run("features.exclude=flag")
+    worse = job.run("features.exclude=x")
+    assert (worse.outcome, job.live()) == ("rejected", 1)
+    assert worse.baselines["y"]["live"]["rmse"] < worse.metrics["y"]["rmse"].value
+    assert (job.run().outcome, job.live()) == ("promoted", 2)
+    assert not find_bundle("job@1", job.store).schema.binary
+    assert find_bundle("job", job.store).schema.binary
+    with pytest.raises(InputError, match="has versions 1, 2"):
+        find_bundle("job@3", job.store)
+
+
+def test_a_live_model_that_cannot_be_scored_is_not_passed_over(job):
+    job.write(for_task("regression")).run()
+    result = job.write(for_task("regression").drop(columns="flag")).run()
+    assert result.outcome == "rejected"
+    assert "no longer has 'flag'" in result.reason
+    assert job.run("gate.if_incomparable=beat_constant").outcome == "promoted"
+
+
+def test_the_loser_of_a_race_replaces_nothing(job):
+    job.write(for_task("regression"))
+    live_version = type(job)(job.folder)
+    result = job.run("train.seed=1", before={"export": live_version.run})
+    assert (live_version.result.outcome, result.outcome, job.live()) == ("promoted", "rejected", 1)
+    assert job.run("train.seed=1").baselines["y"].keys() == {"constant", "live"}
+
+
+@pytest.mark.parametrize(
+    ("task", "before", "after"),
+    [
+        ("multiclass", {}, {"y": {"small": "tiny"}}),
+        ("binary", {"y": {0: "churned", 1: "retained"}}, {"y": {0: "terminated", 1: "retained"}}),
+    ],
+)
+def test_respelled_labels_do_not_handicap_the_live_model(job, task, before, after):
+    job.write(for_task(task).astype({"y": object}).replace(before), task).run()
+    result = job.write(for_task(task).astype({"y": object}).replace(after), task).run()
+    assert (result.outcome, "cannot be scored: the labels of 'y'" in result.reason) == (
+        "rejected",
+        True,
+    )
+
+
+def test_a_model_split_by_other_users_is_neither_rival_nor_parent(job):
+    table = for_task("regression").assign(home=lambda rows: rows.user // 2)
+    job.write(table).run("features.exclude=home")
+    result = job.run("data.user=home", "features.exclude=user", "train.warm_start=true")
+    assert "was split by 'user'" in result.reason and not job.summary("train")["warm_started"]
+
+
+def test_learning_the_weighted_mean_is_not_beating_the_constant(job):
+    table = for_task("binary", users=200, rows=4000)
+    table["y"] = table.y.sample(frac=1, random_state=0).values
+    job.write(table.assign(w=np.where(table.y, 1, 10)), "binary", data={"weight": "w"})
+    assert "not clearly better than a constant" in job.run().reason
+
+
+def test_one_test_user_cannot_replace_a_live_model(job):
+    assert (
+        "no interval"
+        in job.write(for_task("regression", users=3)).run("features.exclude=flag").reason
+    )
+    assert "too few to replace" in job.run().reason
+
+
+def test_shuffled_labels_are_rejected_and_the_live_model_stays(job):
+    table = for_task("binary")
+    job.write(table, "binary").run()
+    seen = table.user.isin(job.users()["train"] | job.users()["val"])
+    table.loc[seen, "y"] = table.y[seen].sample(frac=1, random_state=0).values
+    result = job.write(table, "binary").run()
+    assert (result.outcome, job.live()) == ("rejected", 1)
+    assert "worse than the live model" in result.reason
+
+
+def test_a_floor_holds_whichever_way_the_metric_points(job):
+    job.write(for_task("regression"))
+    assert "gate.floors asks 0.999" in job.run("gate.floors.r2=0.999").reason
+    assert "gate.floors asks 0.1" in job.run("gate.floors={y/rmse: 0.1}").reason
+    assert job.run("gate.floors={r2: 0.5, rmse: 9}").outcome == "promoted"
+    with pytest.raises(InputError, match="Did you mean 'rmse'"):
+        job.run("gate.floors.rsme=1")
+
+
+def test_a_slice_guard_stops_a_gain_that_one_group_pays_for(job):
+    random = np.random.default_rng(0)
+    table = for_task("regression", users=150, rows=6000)[["user", "x"]]
+    rare, other = random.random(6000) < 0.1, random.normal(size=6000)
+    table = table.assign(group=np.where(rare, "rare", "usual"), a=table.x * rare, b=other * ~rare)
+    table = table.assign(y=3 * (table.a + table.b) + random.normal(0, 0.3, 6000)).drop(columns="x")
+    job.write(table, evaluate={"slices": ["group"]}).run("features.exclude=b")
+    guarded = job.run("features.exclude=a", "gate.slice_tolerance=0.1")
+    assert (guarded.outcome, "where group is rare" in guarded.reason) == ("rejected", True)
+    assert job.run("features.exclude=a").outcome == "promoted"
+
+
+def test_nothing_is_compared_once_the_record_of_splits_is_gone(job):
+    job.write(for_task("regression")).run()
+    Path(job.store, "job/assignments.parquet").unlink()
+    with pytest.raises(Failure, match="may have trained on today's test users"):
+        job.run("split.seed=5")

@@ -1,0 +1,204 @@
+"""Real sites: first with their messages passed by hand, then on Flower."""
+
+import json
+import ssl
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import safetensors.torch
+import torch
+from support.data import for_task
+from support.job import cli
+from support.servers import background, free_port, program, wait_until
+
+from userfold.components.train import course
+from userfold.core import InputError, load_model, load_spec
+from userfold.core.runs.step_names import STEPS
+from userfold.pipelines.federation.remote import RemoteClients
+from userfold.pipelines.federation.server import run_federation
+from userfold.pipelines.federation.site import Site
+from userfold.pipelines.local_run.result import read_result
+
+NAMES = ("north", "south", "west")
+TABLE = for_task("binary", users=150, rows=3000)
+TABLE = TABLE.assign(
+    site=[NAMES[user % 3] for user in TABLE.user],
+    user="id-" + TABLE.user.astype(str),
+    w=TABLE.index % 3,
+    email="id-" + TABLE.user.astype(str) + "@example.com",
+)
+
+
+def prepare(job, table=TABLE, **federated):
+    train = {
+        "epochs": None,
+        "learning_rate": 0.02,
+        "federated": {"site": "site", "rounds": 2} | federated,
+    }
+    job.write(table, "binary", train=train, data={"weight": "w"} if "w" in table else {})
+    for name, rows in table.groupby("site"):
+        rows.to_csv(job.folder / f"{name}.csv", index=False)
+
+
+class ByHand:
+    def __init__(self, job, *overrides):
+        self.sites, self.heard = {}, b""
+        for name in NAMES:
+            (folder := job.folder / name).mkdir(exist_ok=True)
+            spec = load_spec(job.spec_file, [f"data.path={name}.csv", *overrides])
+            self.sites[name] = Site(name=name, spec=spec, store=str(folder), scratch=str(folder))
+
+    def meet(self, payload):
+        return self.ask(NAMES, payload, 0)
+
+    def ask(self, names, payload, seconds):
+        answers = {name: self.sites[name].model_copy().answer(payload) for name in names}
+        self.heard += b"".join(answer["document"] for answer in answers.values())
+        return answers
+
+
+def serve(job, link, run, *overrides):
+    store = str(job.folder / "server")
+    try:
+        run_federation(load_spec(job.spec_file, overrides), store, run, False, link)
+    except SystemExit as stop:
+        raise stop.__context__ from None
+    return read_result(store, "job", run, STEPS)
+
+
+def test_sites_reach_the_simulations_verdict_and_tell_no_ids(job):
+    prepare(job, TABLE.drop(columns="email"))
+    simulated, link = job.run(), ByHand(job)
+    real = serve(job, link, "first")
+    assert (real.outcome, b"id-" in link.heard) == ("promoted", False)
+    scores = [load_model(of.artifacts["bundle"]).predict(TABLE).y_pred for of in (real, simulated)]
+    assert (scores[0] - scores[1]).abs().max() < 1e-4
+    ours, theirs = (of.metrics["y"]["log_loss"] for of in (real, simulated))
+    assert ours.value == pytest.approx(theirs.value, rel=1e-4)
+    assert ours.high - ours.low == pytest.approx(theirs.high - theirs.low, rel=0.35)
+    stats = json.loads(Path(real.artifacts["stats"]).read_text())["columns"]["x"]
+    assert stats["std"] == pytest.approx(job.stats()["x"]["std"], rel=1e-9)
+    assert stats["quantiles"][5:-5] == pytest.approx(job.stats()["x"]["quantiles"][5:-5], abs=0.1)
+
+    assert serve(job, link, "second").outcome == "unchanged"
+    worse = serve(job, link, "third", "train.learning_rate=1e-4")
+    assert (worse.outcome, "worse than the live model" in worse.reason) == ("rejected", True)
+    with pytest.raises(InputError, match="The spec of north differs in 'features'"):
+        serve(job, link, "fourth", "features.exclude=x")
+
+
+def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job):
+    prepare(job, TABLE[:2000])
+    serve(job, link := ByHand(job), "first")
+    assert b"example.com" not in link.heard and b'"red"' in link.heard
+    prepare(job, TABLE.assign(y=TABLE.y | (TABLE.index > 2000)))
+    assert serve(job, ByHand(job), "second").outcome == "promoted"
+    summary = json.loads((job.folder / "server/job/runs/second/train.json").read_text())["output"][
+        "summary"
+    ]
+    assert summary["warm_started"]
+
+
+def test_a_server_that_sees_a_gpu_resumes_its_momentum_on_one_device(job, monkeypatch):
+    """The meta device stands in for the GPU: its tensors refuse to mix with the CPU's."""
+    monkeypatch.setattr(course, "choose_device", lambda setting, gpus: torch.device("meta"))
+    prepare(job, TABLE.drop(columns="email"), momentum=0.5)
+    fit, played = RemoteClients.fit, []
+
+    def interrupted_once(self, chosen, weights, number, rate):
+        played.append(number)
+        if played == [1, 2]:
+            raise KeyboardInterrupt
+        return fit(self, chosen, weights, number, rate)
+
+    monkeypatch.setattr(RemoteClients, "fit", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        serve(job, ByHand(job), "first")
+    assert (serve(job, ByHand(job), "second").outcome, played) == ("promoted", [1, 2, 2])
+
+
+def test_a_federation_needs_tls_and_a_token_unless_told_otherwise(job, command, monkeypatch):
+    prepare(job)
+    server = ["federate", "server", job.spec_file, "--sites=1"]
+    assert "USERFOLD_FEDERATION_TOKEN" in command(*server, status=2)
+    monkeypatch.setenv("USERFOLD_FEDERATION_TOKEN", "open sesame")
+    assert "--cert and --key" in command(*server, status=2)
+
+
+@pytest.mark.slow
+def test_on_flower_three_sites_give_the_simulations_model_and_outlast_a_killed_one(
+    job, monkeypatch
+):
+    prepare(job, TABLE.drop(columns=["w", "email"]), rounds=1, test_every=1)
+    job.run(until="train")
+    certificate, key = job.folder / "cert.pem", job.folder / "key.pem"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([program("openssl"), *request], check=True, capture_output=True)
+    monkeypatch.setenv("USERFOLD_FEDERATION_TOKEN", "sesame")
+    address, store = f"127.0.0.1:{free_port()}", job.folder / "server"
+
+    def client(name):
+        own = [f"--set=data.path={name}.csv", f"--store={job.folder / name}"]
+        return ["federate", "client", job.spec_file, f"--name={name}", f"--server={address}", *own]
+
+    with ExitStack() as stack:
+
+        def start(name, *arguments):
+            command = [Path(sys.executable).with_name("userfold"), *arguments]
+            return stack.enter_context(background(command, job.folder / f"{name}.log"))
+
+        sites = [start(name, *client(name), f"--ca-file={certificate}") for name in NAMES]
+        settings = [
+            f"--set=train.federated.{s}" for s in ("rounds=2", "test_every=2", "deadline=120")
+        ]
+        secure = [f"--listen={address}", f"--cert={certificate}", f"--key={key}"]
+        server = start(
+            "server",
+            "federate",
+            "server",
+            job.spec_file,
+            "--sites=3",
+            f"--store={store}",
+            *secure,
+            *settings,
+        )
+
+        def first_round():
+            assert server.poll() is None, (job.folder / "server.log").read_text()
+            return list(store.rglob("latest/*.safetensors"))
+
+        [checkpoint] = wait_until(first_round, "a round", 300)
+        after_one = safetensors.torch.load(checkpoint.read_bytes())
+        victim = psutil.Process(sites.pop().pid)
+        for process in [victim, *victim.children(recursive=True)]:
+            process.kill()
+
+        assert "No trusted TLS" in cli(*client("north"), status=2).stderr
+        with httpx.Client(
+            base_url=f"https://{address}",
+            verify=ssl.create_default_context(cafile=certificate),
+            trust_env=False,
+        ) as web:
+            assert web.post("/v1/fleet/register-node").status_code == 407
+            assert (
+                web.post(
+                    "/v1/control/start-run", headers={"x-userfold-token": "sesame"}
+                ).status_code
+                == 404
+            )
+        assert [process.wait(300) for process in (server, *sites)] == [0, 0, 0]
+
+    for name in (
+        name for name in job.weights() if name.startswith("network") and "offsets" not in name
+    ):
+        torch.testing.assert_close(
+            after_one[f"model/{name}"], job.weights()[name], rtol=0, atol=1e-4
+        )
+    said = " ".join((job.folder / "server.log").read_text().split())
+    assert "Promoted job@1" in said and "judged without 'west'" in said

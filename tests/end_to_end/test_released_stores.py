@@ -1,0 +1,61 @@
+"""What earlier releases stored still opens, whole."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support.job import ROOT
+
+from userfold.components.export.bundling import compare_on_held_out
+from userfold.core import load_model
+from userfold.core.outputs.splits import Splits
+from userfold.core.report import render_report
+from userfold.core.runs.records import Run
+
+ARCHIVES = sorted((ROOT / "tests/stores").glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
+def released(request, job):
+    shutil.unpack_archive(request.param, job.folder)
+    live = job.registry().live()
+    shutil.copy(Path(job.store, live.bundle, "spec.yaml"), job.spec_file)
+    return job
+
+
+def test_every_version_predicts_as_it_did_in_onnx_and_in_torch(released):
+    registry, rows = released.registry(), pd.read_csv(released.folder / "rows.csv")
+    assert len(registry.numbers()) == len(list(released.folder.glob("expected/*"))) >= 8
+    for number in registry.numbers():
+        scores = load_model(f"job@{number}", released.store).predict(rows)
+        expected = pd.read_csv(released.folder / f"expected/{number}.csv")
+        pd.testing.assert_frame_equal(scores, expected, check_dtype=False, rtol=1e-4)
+        splits = Splits(
+            registry.store, Run.all_of(registry.store, "job")[-1].output("split-by-user")
+        )
+        assert (
+            compare_on_held_out(splits, registry.store, registry.version(number).bundle)[1] < 1e-4
+        )
+
+
+def test_its_runs_are_listed_and_it_rolls_back(released, command):
+    runs, store = Run.all_of(released.registry().store, "job"), f"--store={released.store}"
+    assert [run.state()[0] for run in runs] == ["promoted"] * 8 + ["rejected"]
+    assert all(run.state()[0].capitalize() in render_report(run) for run in runs)
+    command("gc", store)
+    assert "job@7 is live" in command("models", "rollback", "job", store)
+
+
+def test_training_goes_on_from_its_live_model_and_from_its_checkpoint(released):
+    last = Run.all_of(released.registry().store, "job")[-1]
+    known = Splits(last.store, last.output("split-by-user"))
+    result = released.run(
+        "data.path=data.csv", "split.seed=9", "train.warm_start=true", "train.epochs=2"
+    )
+    assert released.summary("train")["warm_started"] and "live" in result.baselines["amount"]
+    assert released.users()["test"] == {
+        u for t in known.tables("test", ["user"]) for u in t["user"].to_pylist()
+    }
+    released.run("data.path=data.csv", f"train.resume={last.id}", "train.epochs=3", until="train")
+    assert released.summary("train")["history"][:2] == last.output("train").summary["history"]

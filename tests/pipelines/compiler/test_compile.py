@@ -1,0 +1,215 @@
+"""The compiled YAML, against each way in which Kubeflow would misread it."""
+
+import json
+import subprocess
+import sys
+from itertools import pairwise
+
+import jsonschema
+import pytest
+import yaml
+from kfp import components, dsl
+from support.job import ROOT
+from support.kubeflow import parse_strictly
+
+from userfold.components.snapshot.run_form import resolve_spec
+from userfold.core import InputError
+from userfold.core.store import open_store
+from userfold.pipelines.compiler.compiled import CompiledPipeline
+from userfold.pipelines.compiler.flattening import flatten
+from userfold.pipelines.retrain.pipeline import STEPS
+
+
+@pytest.fixture
+def compile_with(command, cluster_spec, tmp_path):
+    def compile_text(*arguments):
+        command("compile", cluster_spec, "-o", tmp_path / "out.yaml", *arguments)
+        return (tmp_path / "out.yaml").read_text()
+
+    return compile_text
+
+
+def test_committed_files_are_not_stale():
+    check = [sys.executable, ROOT / "scripts/generate.py", "--check"]
+    done = subprocess.run(check, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_run_form_is_short_and_has_every_default(compile_with):
+    compiled = CompiledPipeline.from_yaml(
+        compile_with("--image", "i:1", "--gpus", 2, "--store", "s3://a/b")
+    )
+    parse_strictly(*compiled)
+    assert compiled.defaults == {
+        "data_path": "s3://data/events",
+        "store": "s3://a/b",
+        "epochs": 0,
+        "learning_rate": pytest.approx(0.004),
+        "gpus": "2",  # as text, or the driver requests none
+        "image": "i:1",
+        "force": False,
+        "overrides": "none",
+    }
+    run_id = compiled.tasks["snapshot"]["inputs"]["parameters"]["run_id"]
+    assert run_id["runtimeValue"]["constant"] == dsl.PIPELINE_JOB_ID_PLACEHOLDER
+
+
+def test_only_the_train_step_gets_gpus_and_shared_memory(compile_with):
+    settings = (
+        "{gpu_resource: amd.com/gpu, cpu: 3, memory: 1.5Gi, shared_memory: 2Gi, cpu_image: s}"
+    )
+    compiled = CompiledPipeline.from_yaml(compile_with("--set", f"cluster={settings}"))
+    for step in set(STEPS) - {"train"}:
+        container, pod = compiled.executor(step)
+        assert "accelerator" not in container["resources"] and "cpu_image" in container["image"]
+        assert not pod.keys() & {"tolerations", "nodeSelector"}
+    container, pod = compiled.executor("train")
+    asked = container["resources"]
+    assert (asked["resourceCpuLimit"], asked["resourceMemoryRequest"]) == ("3", "1536Mi")
+    assert asked["accelerator"]["resourceType"] == "amd.com/gpu"
+    inputs = compiled.tasks["train"]["inputs"]["parameters"]
+    channel = asked["accelerator"]["resourceCount"].split("'")[1]
+    assert inputs[channel] == inputs["gpus"] == {"componentInputParameter": channel}
+    # Inside a condition, only what the group passes down can be resolved.
+    [train] = [task for task in flatten(compiled) if task.name == "train"]
+    assert train.inputs[channel] == {"componentInputParameter": "gpus"}
+    assert train.condition == {"producerTask": "compute-stats", "outputParameterKey": "Output"}
+    passed = compiled.pipeline["components"]["comp-condition-1"]["inputDefinitions"]["parameters"]
+    assert pod["nodeSelector"]["nodeSelectorJson"]["componentInputParameter"] in passed
+    assert pod["tolerations"][0]["tolerationJson"]["componentInputParameter"] in passed
+    shared = {"mountPath": "/dev/shm", "medium": "Memory", "sizeLimit": "2Gi"}
+    assert shared.items() <= pod["emptyDirMounts"][1].items()
+
+
+def test_without_gpus_nothing_of_them_is_left(compile_with):
+    compiled = CompiledPipeline.from_yaml(
+        compile_with("--gpus", 0, "--set", "cluster.node_selector.a=b")
+    )
+    container, pod = compiled.executor("train")
+    assert "accelerator" not in container["resources"] and "gpus" not in compiled.defaults
+    assert not pod.keys() & {"tolerations", "nodeSelector"}
+
+
+def test_every_step_is_bounded_retried_uncached_and_has_the_secret(compile_with, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "never-in-yaml")
+    text = compile_with()
+    assert "never-in-yaml" not in text and "pip install" not in text
+    compiled = CompiledPipeline.from_yaml(text)
+    for step, task in compiled.tasks.items():
+        container, pod = compiled.executor(step)
+        bounds = {f"resource{a}{b}" for a in ("Cpu", "Memory") for b in ("Request", "Limit")}
+        assert bounds <= container["resources"].keys()
+        assert not task["cachingOptions"].get("enableCache")
+        retry = task["retryPolicy"]
+        assert retry["maxRetryCount"] == 2 and "policy" not in retry
+        assert int(retry["backoffMaxDuration"].removesuffix("s")) > 7 * 86_400
+        [secret] = pod["secretAsEnv"]
+        assert secret["secretName"] == "userfold-store" and "optional" not in secret
+        assert pod["emptyDirMounts"][0]["mountPath"] == "/tmp"
+        outputs = compiled.pipeline["components"][f"comp-{step}"]["outputDefinitions"]["artifacts"]
+        assert not any(a != b and a.startswith(b) for a in outputs for b in outputs)
+
+
+def test_a_retry_policy_is_opt_in(compile_with):
+    compiled = CompiledPipeline.from_yaml(compile_with("--set", "cluster.retry_policy=Always"))
+    assert "ALWAYS" in compiled.tasks["train"]["retryPolicy"]["policy"].upper()
+
+
+def test_committed_components_fit_into_another_pipeline():
+    def load(step):
+        return components.load_component_from_file(str(ROOT / f"components/{step}/component.yaml"))
+
+    @dsl.pipeline
+    def only_splits(spec: str):
+        frozen = load("snapshot")(spec=spec, store="s3://a", run_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER)
+        load("split_by_user")(inputs=frozen.outputs["inputs"])
+
+    assert CompiledPipeline.of(only_splits).tasks.keys() == {"snapshot", "split-by-user"}
+
+
+def test_the_form_reaches_the_spec(cluster_spec):
+    more = "train.seed=4; model.hidden=[8, 8] train.epochs=9"
+    spec = resolve_spec(cluster_spec.read_text(), " s3://b/*.csv ", 5, 1e-5, more)
+    assert (spec.data.path, spec.model.hidden) == ("s3://b/*.csv", [8, 8])
+    assert (spec.train.epochs, spec.train.learning_rate, spec.train.seed) == (9, 1e-5, 4)
+    with pytest.raises(InputError, match="fixed when the pipeline is compiled"):
+        resolve_spec(cluster_spec.read_text(), "", 0, 0, "cluster.memory=1Ti")
+
+
+def test_the_ready_made_pipeline_reads_a_spec_from_the_store(cluster_spec, bucket):
+    form = CompiledPipeline.from_yaml((ROOT / "pipelines/userfold.yaml").read_text()).defaults
+    fields = [form[name] for name in ("data_path", "epochs", "learning_rate", "overrides")]
+    with pytest.raises(InputError, match="no spec at"):
+        resolve_spec(f"{bucket}/jobs/a.yaml", *fields)
+    text = cluster_spec.read_text().replace("s3://data", "..") + "train: {epochs: 7}"
+    open_store(bucket).write("jobs/a.yaml", text.encode())
+    spec = resolve_spec(f"{bucket}/jobs/a.yaml", *fields)
+    assert (spec.data.path, spec.train.epochs) == (f"{bucket}/events", 7)
+
+
+def test_kubernetes_versions_are_named_by_their_content(compile_with):
+    pipeline, version = yaml.safe_load_all(text := compile_with("--target", "kubernetes"))
+    parse_strictly(version["spec"]["pipelineSpec"], version["spec"]["platformSpec"])
+    assert version["spec"]["pipelineName"] == pipeline["metadata"]["name"] == "churn-v2"
+    assert compile_with("--target", "kubernetes") == text
+    assert version["metadata"]["name"] not in compile_with("--target", "kubernetes", "--gpus", 3)
+
+
+def test_argo_objects_fit_their_schema_and_the_graph(compile_with, public):
+    schema = json.loads((public / "contracts/argo-workflows.schema.json").read_text())
+    for definition in schema["definitions"].values():
+        if "properties" in definition:
+            definition.setdefault("additionalProperties", False)
+    template, cron = yaml.safe_load_all(compile_with("--target", "argo", "--cron", "0 2 * * 7"))
+    for item in (template, cron):
+        kind = {"$ref": f"#/definitions/io.argoproj.workflow.v1alpha1.{item['kind']}"}
+        jsonschema.Draft7Validator(kind | {"definitions": schema["definitions"]}).validate(item)
+    assert (cron["spec"]["schedules"], cron["spec"]["concurrencyPolicy"]) == (
+        ["0 2 * * 0"],
+        "Forbid",
+    )
+    nodes = template["spec"]["templates"][0]["dag"]["tasks"]
+    assert tuple(node["name"] for node in nodes) == STEPS
+    assert all(before["name"] in node["dependencies"] for before, node in pairwise(nodes))
+    decision = "{{tasks.compute-stats.outputs.parameters.Output}} == true"
+    assert [node.get("when") for node in nodes] == [None] * 3 + [decision] * 3
+
+
+def test_several_nodes_and_pods_change_only_what_they_must(compile_with):
+    settings = ["--gpus", 4, "--set", "cluster.nodes=2", "--set", "cluster.data_pods=3"]
+    compiled = CompiledPipeline.from_yaml(compile_with(*settings))
+    parse_strictly(*compiled)
+    assert not any(
+        "accelerator" in compiled.executor(task)[0]["resources"] for task in compiled.tasks
+    )
+    tasks = {task.name: task for task in flatten(compiled)}
+    assert tasks.keys() - set(STEPS) == {"plan-split", "write-share", "summarise-share"}
+    assert tasks["write-share"].items == tasks["summarise-share"].items == [0, 1, 2]
+    assert (
+        "plan-split" in tasks["write-share"].after and "write-share" in tasks["split-by-user"].after
+    )
+    assert "summarise-share" in tasks["compute-stats"].after
+    assert tasks["train"].inputs["image"] == {"componentInputParameter": "image"}
+    templates = yaml.safe_load(compile_with(*settings, "--target", "argo"))["spec"]["templates"]
+    [helper] = [template for template in templates if template["name"] == "write-share"]
+    assert {"share={{inputs.parameters.item}}", "shares=3"} <= set(helper["container"]["args"])
+
+
+def test_one_output_is_called_report_and_released_components_keep_their_outputs(compile_with):
+    def outputs(pipeline):
+        return {
+            (name, output)
+            for name, component in pipeline["components"].items()
+            for output in component.get("outputDefinitions", {}).get("artifacts", {})
+        }
+
+    ours = outputs(CompiledPipeline.from_yaml(compile_with()).pipeline)
+    assert [name for name, output in ours if output == "report"] == ["comp-export"]
+    released = CompiledPipeline.from_yaml(
+        (ROOT / "tests/released_pipelines/0.1.0.yaml").read_text()
+    )
+    files = ROOT.glob("components/*/component.yaml")
+    today = set().union(
+        *(outputs(CompiledPipeline.from_yaml(file.read_text()).pipeline) for file in files)
+    )
+    assert outputs(released.pipeline) <= today
