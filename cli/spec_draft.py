@@ -128,7 +128,7 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
     lists: dict[Kind | str, list[str]] = {k: [] for k in ("numeric", "binary", "categorical")}
     left_out = []
     for name, column in source.columns.items():
-        if name in spec.spoken_for():
+        if name in spec.reserved_columns():
             continue
         if reason := unfit_by_default(column):
             left_out.append(f"  # Left out {_quoted(name)}: {reason}.")

@@ -22,7 +22,7 @@ def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, K
         kinds = {name: kind for kind, names in listed.items() for name in names}
         kinds = {name: kind for name, kind in kinds.items() if name not in spec.features.exclude}
     else:
-        taken = spec.spoken_for()
+        taken = spec.reserved_columns()
         for name, column in columns.items():
             if name in taken:
                 continue

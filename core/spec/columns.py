@@ -1,4 +1,4 @@
-"""The `features` and `targets` sections."""
+"""The `features` and `targets` sections say which columns the model reads and predicts."""
 
 from typing import Annotated, Literal, Self, get_args
 
@@ -13,48 +13,78 @@ Chain = Annotated[list[Transform], OneOrMore]
 
 
 class Features(Section):
+    """These settings choose the input columns and how they are preprocessed."""
+
     numeric: Columns | None = Field(
-        None, description="Numbers and dates. Once any list is given, only listed columns are used."
+        None,
+        description="The columns to use as numeric features, including dates. If any of "
+        "`numeric`, `binary` and `categorical` is set, only the listed columns are "
+        "used. Otherwise the features are inferred.",
     )
-    binary: Columns | None = Field(None, description="Columns with two values.")
-    categorical: Columns | None = Field(None, description="Columns whose values are labels.")
-    exclude: Columns = Field([], description="Columns to leave out.")
-    transform: Chain = Field(["zscore"], description="For numeric features: one, or a chain.")
-    transforms: dict[Column, Chain] = Field({}, description="By column, instead of `transform`.")
+    binary: Columns | None = Field(
+        None, description="The columns to use as binary features. Each has two values."
+    )
+    categorical: Columns | None = Field(
+        None, description="The columns to use as categorical features."
+    )
+    exclude: Columns = Field([], description="The columns that are never used as features.")
+    transform: Chain = Field(
+        ["zscore"],
+        description="The transform to apply to numeric features, or a list of transforms to apply "
+        "in order.",
+    )
+    transforms: dict[Column, Chain] = Field(
+        {},
+        description="The transforms of single columns, by column name. They replace `transform` "
+        "for those columns.",
+    )
     calendar: Columns | None = Field(
-        None, description="Features that also give calendar parts. By default, all dates."
+        None,
+        description="The numeric features from which calendar features are also derived. By "
+        "default, these are all the date columns.",
     )
     min_count: PositiveInt = Field(
-        3, description="A category in fewer training rows than this shares the unknown slot."
+        3,
+        description="A category that appears in fewer training rows than this is treated as "
+        "unknown.",
     )
     max_categories: PositiveInt = Field(
-        10_000, description="The most categories kept for a column, commonest first."
+        10_000,
+        description="The largest vocabulary of a categorical feature. The most frequent "
+        "categories are kept.",
     )
 
     def listed(self) -> dict[Kind, list[str]] | None:
-        """The columns by kind, or None when they are to be inferred."""
-        lists = {kind: getattr(self, kind) or [] for kind in get_args(Kind)}
-        return lists if any(lists.values()) else None
+        """Returns the listed columns by kind, or None if the features are to be inferred."""
+        columns_by_kind = {kind: getattr(self, kind) or [] for kind in get_args(Kind)}
+        return columns_by_kind if any(columns_by_kind.values()) else None
 
 
 class Target(Section):
+    """A target is a column that the model predicts."""
+
     column: Column = Field(description="The column to predict.")
-    task: Task = Field(description="The kind of prediction.")
+    task: Task = Field(description="The kind of prediction to make.")
     positive: str | None = Field(
-        None, description="The positive label of a binary target, if not 1, true or yes."
+        None,
+        description="The positive label of a binary target. Set it if that label is not 1, true "
+        "or yes.",
     )
 
     given: Column | None = Field(
         None,
-        description="An earlier binary target. This one is trained where that is positive, and "
-        "their chances are multiplied.",
+        description="A binary target, listed earlier, that this one is conditional on. This "
+        "target is trained on the rows where that one is positive, and the two "
+        "probabilities are multiplied.",
     )
-    weight: float = Field(1.0, gt=0, description="This target's weight in the loss.")
-    loss: ClassPath | None = Field(None, description="Your own loss, as `package.module:Class`.")
-    loss_options: Options = Field({}, description="Keyword arguments for that class.")
+    weight: float = Field(1.0, gt=0, description="The weight of this target in the training loss.")
+    loss: ClassPath | None = Field(
+        None, description="Your own loss class for this target, as `package.module:Class`."
+    )
+    loss_options: Options = Field({}, description="Keyword arguments for the `loss` class.")
 
     @model_validator(mode="after")
-    def _settings_suit_the_task(self) -> Self:
+    def _check_binary_only_settings(self) -> Self:
         for key in ("positive", "given"):
             if getattr(self, key) is not None and self.task != "binary":
                 raise ValueError(f"`{key}` applies only to task: binary. Remove it.")

@@ -1,4 +1,4 @@
-"""The `data` and `split` sections: which rows there are, and where they go."""
+"""The `data` and `split` sections say which rows to read and how to split their users."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -10,86 +10,159 @@ from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
 
 
 class UserLookup(Section):
-    path: str = Field(min_length=1, description="A table with the key and the `data.user` column.")
-    key: Column = Field(description="The column that both the records and this table have.")
+    """A lookup table gives the user of records that hold only a key, such as a session id."""
+
+    path: str = Field(
+        min_length=1,
+        description="The path of the lookup table, which has the `key` column and the `data.user` "
+        "column.",
+    )
+    key: Column = Field(
+        description="The column on which the records are joined to the lookup table."
+    )
 
 
 class Samples(Section):
-    column: Column = Field(description="The column with each row's object: a path or a URI.")
-    dataset: ClassPath = Field(description="Your class that turns the objects into tensors.")
-    options: Options = Field({}, description="Keyword arguments for that class.")
-    root: str = Field(".", description="The folder that holds all samples.")
-    workers: int = Field(2, ge=0, description="The processes that load samples.")
+    """Samples are objects such as images, which the rows refer to and a custom class loads."""
+
+    column: Column = Field(
+        description="The column that holds the path or URI of each row's sample."
+    )
+    dataset: ClassPath = Field(
+        description="Your class that loads samples as tensors, as `package.module:Class`."
+    )
+    options: Options = Field({}, description="Keyword arguments for the `dataset` class.")
+    root: str = Field(".", description="The folder that contains all the samples.")
+    workers: int = Field(2, ge=0, description="The number of worker processes that load samples.")
 
 
 class Data(Section):
+    """These settings say where the data is, what its special columns are and how to parse it."""
+
     path: str = Field(
         min_length=1,
-        description="A file, folder, glob or `s3://` URI. A relative path starts at the spec file.",
+        description="The data, as a file, folder, glob or `s3://` URI. A relative path is "
+        "relative to the spec file.",
     )
-    user: Column = Field(description="The column that says whose row it is.")
-    time: Column | None = Field(None, description="A number or date that orders a user's rows.")
-    sequence: Column | None = Field(None, description="Tells apart several series of one user.")
-    users: UserLookup | None = Field(None, description="For records that carry only a key.")
-    samples: Samples | None = Field(None, description="For images, arrays and other objects.")
-    weight: Column | None = Field(None, description="Each row's weight in the loss.")
-    veto: Column | None = Field(None, description="Where it is true, binary labels are negative.")
+    user: Column = Field(description="The column that holds each row's user id.")
+    time: Column | None = Field(
+        None, description="The column of numbers or dates that orders each user's rows."
+    )
+    sequence: Column | None = Field(
+        None, description="The column that identifies the series, if a user has several."
+    )
+    users: UserLookup | None = Field(
+        None,
+        description="A lookup table that gives each record's user, if the records hold only a key.",
+    )
+    samples: Samples | None = Field(
+        None, description="How to load images, arrays or other objects that the rows refer to."
+    )
+    weight: Column | None = Field(
+        None, description="The column that holds each row's weight in the loss."
+    )
+    veto: Column | None = Field(
+        None,
+        description="A column that overrides the labels: in rows where it is true, every binary "
+        "target is negative.",
+    )
     lookback: Duration | None = Field(
-        None, description="Use only this long a stretch of the newest mature rows, as in `90d`."
+        None,
+        description="Use only the rows from this last length of time, such as `90d`. It counts "
+        "back from the point where `label_delay` begins.",
     )
     label_delay: Duration | None = Field(
-        None, description="Leave out rows this close to the newest: their labels are not final."
+        None,
+        description="Leave out the rows within this length of time of the newest row, because "
+        "their labels are not final yet.",
     )
     limit: int | None = Field(
-        None, ge=3, description="Use a repeatable sample of this many users. Never promotes."
+        None,
+        ge=3,
+        description="Use only a repeatable sample of this many users. Such a run never promotes "
+        "its model.",
     )
     missing_user: Literal["error", "drop"] = Field(
-        "error", description="What to do with rows that have no user. Dropped rows are counted."
+        "error", description="Whether rows without a user are an error, or are dropped and counted."
     )
     missing: Annotated[list[str], OneOrMore] = Field(
-        [], description="More spellings of a missing value, in any column."
+        [], description="Extra values to read as missing, in any column."
     )
-    text: Columns = Field([], description="Columns to keep as written, whatever they look like.")
-    columns: Columns | None = Field(None, description="Names for files that have no header.")
+    text: Columns = Field(
+        [], description="The columns to read as text, even if they look like numbers or dates."
+    )
+    columns: Columns | None = Field(
+        None, description="The column names, for files that have no header row."
+    )
     delimiter: Literal[",", ";", "|", "tab", "whitespace"] | None = Field(
-        None, description="What separates cells. Detected."
+        None, description="The delimiter between cells in text files. By default it is detected."
     )
     encoding: str | None = Field(
-        None, description="For text that is not UTF-8, UTF-16 or Windows-1252, such as `cp1251`."
+        None,
+        description="The encoding of text files, such as `cp1251`. UTF-8, UTF-16 and Windows-1252 "
+        "are detected.",
     )
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark. Detected.")
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark in numbers. By default it is detected."
+    )
     date_order: Literal["dmy", "mdy"] | None = Field(
-        None, description="Whether 03/04/2025 has the day or the month first. Detected."
+        None,
+        description="Whether a date such as 03/04/2025 has the day or the month first. By default "
+        "it is detected.",
     )
 
 
 class ListedUsers(Section):
-    train: Annotated[list[str], OneOrMore] = Field([], description="The ids of training users.")
-    val: Annotated[list[str], OneOrMore] = Field([], description="The ids of validation users.")
-    test: Annotated[list[str], OneOrMore] = Field([], description="The ids of test users.")
+    """These lists assign users to splits explicitly."""
+
+    train: Annotated[list[str], OneOrMore] = Field(
+        [], description="The ids of the users to train on."
+    )
+    val: Annotated[list[str], OneOrMore] = Field(
+        [], description="The ids of the users to validate on."
+    )
+    test: Annotated[list[str], OneOrMore] = Field(
+        [], description="The ids of the users to test on."
+    )
 
 
 class Split(Section):
-    train: float = Field(0.7, gt=0, lt=1, description="The share of users that train the model.")
-    val: float = Field(0.15, gt=0, lt=1, description="The share that decides when to stop.")
-    test: float = Field(0.15, gt=0, lt=1, description="The share that scores the model.")
-    seed: int = Field(1312, description="Seeds the hash that places new users.")
+    """These settings divide the users into training, validation and test splits."""
+
+    train: float = Field(
+        0.7, gt=0, lt=1, description="The share of users that the model is trained on."
+    )
+    val: float = Field(
+        0.15,
+        gt=0,
+        lt=1,
+        description="The share of users that are used for validation and early stopping.",
+    )
+    test: float = Field(
+        0.15, gt=0, lt=1, description="The share of users that the trained model is evaluated on."
+    )
+    seed: int = Field(1312, description="The seed of the hash that assigns new users to splits.")
     holdout: Duration | None = Field(
-        None, description="Keep this last stretch out of training, and score known users on it."
+        None,
+        description="Keep the rows from this last length of time, such as `14d`, out of training "
+        "and validation. The training users are also scored on that period.",
     )
     users: ListedUsers = Field(
         default_factory=lambda: ListedUsers.model_validate({}),
-        description="A split given outright. Unlisted users share the splits that have no list, "
-        "or are left out if all have one.",
+        description="Explicit lists of the users in each split. Unlisted users are divided among "
+        "the splits that have no list, or are left out if every split has one.",
     )
 
     def open_shares(self) -> dict[int, float]:
-        """By position, the shares of the splits that have no list of users."""
-        names = enumerate(("train", "val", "test"))
-        return {i: getattr(self, name) for i, name in names if not getattr(self.users, name)}
+        """Returns the share of each split that has no list of users, by the split's index."""
+        return {
+            index: getattr(self, name)
+            for index, name in enumerate(("train", "val", "test"))
+            if not getattr(self.users, name)
+        }
 
     @model_validator(mode="after")
-    def _shares_sum_to_one(self) -> Self:
+    def _check_shares_sum_to_one(self) -> Self:
         total = self.train + self.val + self.test
         if not math.isclose(total, 1, abs_tol=1e-6):
             raise ValueError(

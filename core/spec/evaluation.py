@@ -1,4 +1,4 @@
-"""The `checks`, `evaluate` and `gate` sections: how data and candidates are judged."""
+"""The `checks`, `evaluate` and `gate` sections say how the data and the candidate are judged."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -10,18 +10,22 @@ from .section import Column, Columns, Section
 Task = Literal["regression", "binary", "multiclass"]
 Action = Literal["warn", "stop", "off"]
 
-#: Those that can be monitored or given a floor.
+#: The metrics that `train.monitor` and `gate.floors` can name.
 METRICS: dict[Task, tuple[str, ...]] = {
     "regression": ("rmse", "mae", "r2", "rmsle"),
     "binary": ("roc_auc", "pr_auc", "log_loss", "rce", "accuracy", "calibration_error", "user_auc"),
     "multiclass": ("accuracy", "macro_f1", "log_loss"),
 }
+#: The metric by which the gate compares models.
 LOSSES: dict[Task, str] = {"regression": "rmse", "binary": "log_loss", "multiclass": "log_loss"}
 LOWER_IS_BETTER = ("loss", "rmse", "mae", "rmsle", "log_loss", "calibration_error")
 
 
 def metric_names(tasks: Mapping[str, Task]) -> dict[str, tuple[str, str]]:
-    """The target and metric for each `TARGET/METRIC`. A bare metric means its first target."""
+    """Maps each name that a spec can use for a metric to its target column and metric.
+
+    A name is `TARGET/METRIC`, or `METRIC` alone for the first target that has that metric.
+    """
     names: dict[str, tuple[str, str]] = {}
     for column, task in tasks.items():
         for metric in METRICS[task]:
@@ -31,36 +35,84 @@ def metric_names(tasks: Mapping[str, Task]) -> dict[str, tuple[str, str]]:
 
 
 class Checks(Section):
-    columns: Action = Field("warn", description="When a feature or target is new, gone or retyped.")
-    volume: Action = Field("warn", description="When the training rows change by `max_volume`.")
-    missing: Action = Field("stop", description="When missing values rise by `max_missing`.")
-    drift: Action = Field("warn", description="When a column's values move by `max_drift`.")
-    max_volume: float = Field(3.0, gt=1, description="A factor, up or down.")
-    max_missing: float = Field(0.25, ge=0, le=1, description="A share of the rows.")
-    max_drift: float = Field(0.2, ge=0, le=1, description="A distance, from 0 (none) to 1.")
-    ignore: Columns = Field([], description="Columns that are expected to change.")
+    """The data checks compare this run's training rows with the live model's."""
+
+    columns: Action = Field(
+        "warn",
+        description="What to do when a feature or target is added, is removed or changes its kind.",
+    )
+    volume: Action = Field(
+        "warn",
+        description="What to do when the number of training rows changes by more than "
+        "`max_volume`.",
+    )
+    missing: Action = Field(
+        "stop",
+        description="What to do when a column's share of missing values rises by more than "
+        "`max_missing`.",
+    )
+    drift: Action = Field(
+        "warn",
+        description="What to do when a column's distribution drifts by more than `max_drift`.",
+    )
+    max_volume: float = Field(
+        3.0,
+        gt=1,
+        description="The largest factor by which the number of training rows may grow or shrink.",
+    )
+    max_missing: float = Field(
+        0.25,
+        ge=0,
+        le=1,
+        description="The largest allowed rise in a column's missing values, as a share of all "
+        "rows.",
+    )
+    max_drift: float = Field(
+        0.2,
+        ge=0,
+        le=1,
+        description="The largest allowed drift of a column, from 0 (none) to 1. It is the "
+        "Kolmogorov-Smirnov distance for numbers, and the total variation distance "
+        "for labels.",
+    )
+    ignore: Columns = Field(
+        [],
+        description="The columns that the data checks skip, because they are expected to change.",
+    )
 
 
 class Evaluate(Section):
-    slices: Columns = Field([], description="Columns by whose values the metrics are broken down.")
+    """These settings add detail to the evaluation on test users."""
+
+    slices: Columns = Field(
+        [],
+        description="The columns to slice the test rows by. Metrics are also reported for each "
+        "slice.",
+    )
 
 
 class Gate(Section):
+    """The gate decides whether the candidate replaces the live model."""
+
     tolerance: float = Field(
         0.02,
         ge=0,
-        description="How much higher than the live model's the candidate's loss may plausibly "
-        "be, as a share of it.",
+        description="How much higher the candidate's loss may be than the live model's, where "
+        "0.02 means 2%. The whole 95% interval must be within this limit.",
     )
     floors: dict[Column, float] = Field(
-        {}, description="The worst value allowed, by `METRIC` or `TARGET/METRIC`."
+        {},
+        description="The worst value that the candidate may have for a metric, keyed by `METRIC` "
+        "or `TARGET/METRIC`.",
     )
     slice_tolerance: float | None = Field(
         None,
         ge=0,
-        description="Reject if in any slice the loss is clearly over the live model's by more "
-        "than this share.",
+        description="Reject the candidate if, in any slice, its loss is higher than the live "
+        "model's by more than this share across the whole 95% interval.",
     )
     if_incomparable: Literal["reject", "beat_constant"] = Field(
-        "reject", description="What to do when the live model cannot score the new data."
+        "reject",
+        description="What to do when the live model cannot be scored on the new data: reject the "
+        "candidate, or only require it to beat a constant predictor.",
     )

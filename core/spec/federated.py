@@ -1,4 +1,4 @@
-"""The `train.federated` section."""
+"""The `train.federated` section configures federated training."""
 
 from typing import Literal, Self
 
@@ -8,54 +8,124 @@ from .section import ClassPath, Column, Options, Section
 
 
 class Partition(Section):
+    """A partition divides the rows among synthetic clients, for experiments."""
+
     by: Literal["iid", "dirichlet", "classes", "sizes"] = Field(
-        description="How rows are dealt: evenly, in skewed shares of each class, a few classes "
-        "each, or in skewed amounts."
+        description="How rows are divided among clients: evenly (`iid`), with skewed shares of "
+        "each class (`dirichlet`), with a few classes for each client (`classes`), or "
+        "in skewed amounts (`sizes`)."
     )
-    clients: PositiveInt = Field(10, description="How many clients to make.")
-    alpha: PositiveFloat = Field(0.5, description="For `dirichlet` and `sizes`: lower skews more.")
-    classes: PositiveInt = Field(2, description="For `classes`: how many each client has.")
+    clients: PositiveInt = Field(10, description="The number of synthetic clients.")
+    alpha: PositiveFloat = Field(
+        0.5,
+        description="The Dirichlet concentration for `dirichlet` and `sizes`. A lower value gives "
+        "more skew.",
+    )
+    classes: PositiveInt = Field(
+        2, description="The number of classes that each client has, with `by: classes`."
+    )
 
 
 class Clock(Section):
-    rows_per_second: PositiveFloat = Field(10_000, description="A typical client's speed.")
-    spread: float = Field(0.0, ge=0, description="The standard deviation of the speeds' logarithm.")
-    drop_rate: float = Field(0.0, ge=0, lt=1, description="A client's chance to miss a round.")
+    """The virtual clock decides how long simulated clients take, and which ones drop out."""
+
+    rows_per_second: PositiveFloat = Field(
+        10_000, description="The training speed of the median simulated client."
+    )
+    spread: float = Field(
+        0.0,
+        ge=0,
+        description="How much the clients' speeds vary, as the standard deviation of their "
+        "logarithm.",
+    )
+    drop_rate: float = Field(
+        0.0, ge=0, lt=1, description="The probability that a client drops out of a round."
+    )
 
 
 class Federated(Section):
-    site: Column | None = Field(None, description="Each value is a client. By default, each user.")
-    partition: Partition | None = Field(None, description="Made-up clients, for experiments.")
-    rounds: PositiveInt = Field(50, description="The most rounds.")
-    clients_per_round: PositiveInt | None = Field(None, description="By default, all.")
-    selection: Literal["random", "first"] = Field("random", description="Which clients those are.")
-    local_epochs: PositiveInt = Field(1, description="A client's passes over its rows in a round.")
-    weighting: Literal["size", "equal"] = Field("size", description="Of clients, in the average.")
-    proximal: float = Field(0.0, ge=0, description="FedProx's mu. With 0, this is FedAvg.")
-    momentum: float = Field(
-        0.0, ge=0, lt=1, description="Nesterov momentum on the server. Try 0.9 with unlike sites."
+    """These settings train the model in rounds, in which each client uses only its own rows."""
+
+    site: Column | None = Field(
+        None,
+        description="The column whose values are the simulated clients. By default, each user is "
+        "a client.",
     )
-    test_every: PositiveInt = Field(1, description="The rounds between tests on validation users.")
+    partition: Partition | None = Field(
+        None, description="Divides the rows among synthetic clients, for experiments."
+    )
+    rounds: PositiveInt = Field(50, description="The maximum number of rounds.")
+    clients_per_round: PositiveInt | None = Field(
+        None,
+        description="The number of clients that train in each round. By default, all of them do.",
+    )
+    selection: Literal["random", "first"] = Field(
+        "random",
+        description="Whether each round takes a random sample of the clients, or always the first "
+        "ones.",
+    )
+    local_epochs: PositiveInt = Field(
+        1, description="The number of passes that a client makes over its rows in each round."
+    )
+    weighting: Literal["size", "equal"] = Field(
+        "size",
+        description="Whether clients' updates are weighted by their number of examples, or "
+        "equally.",
+    )
+    proximal: float = Field(
+        0.0,
+        ge=0,
+        description="The weight of FedProx's proximal term (mu). With 0, training is plain FedAvg.",
+    )
+    momentum: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="The server's Nesterov momentum. Try 0.9 if the sites' data differ a lot.",
+    )
+    test_every: PositiveInt = Field(
+        1, description="The number of rounds between evaluations on the validation users."
+    )
     test_on: Literal["server", "clients"] = Field(
-        "server", description="On pooled rows, or as a mean over clients. Real sites always test."
+        "server",
+        description="Whether a simulation validates on the server, with all rows pooled, or on "
+        "each client, with the results averaged. Real sites always validate on their "
+        "own rows.",
     )
     deadline: PositiveFloat | None = Field(
-        None, description="Seconds that a round waits. By default, 600 for real sites."
+        None,
+        description="The number of seconds that a round waits for its clients. By default it is "
+        "600 for real sites, and unlimited in a simulation.",
     )
     clock: Clock = Field(
-        default_factory=lambda: Clock.model_validate({}), description="Simulated clients' timing."
+        default_factory=lambda: Clock.model_validate({}),
+        description="The speed and reliability of simulated clients.",
     )
-    update: ClassPath | None = Field(None, description="Your own client update.")
-    update_options: Options = Field({}, description="Keyword arguments for that class.")
-    aggregation: ClassPath | None = Field(None, description="Your own aggregation.")
-    aggregation_options: Options = Field({}, description="Keyword arguments for that class.")
+    update: ClassPath | None = Field(
+        None, description="Your own class for a client's local update, as `package.module:Class`."
+    )
+    update_options: Options = Field({}, description="Keyword arguments for the `update` class.")
+    aggregation: ClassPath | None = Field(
+        None,
+        description="Your own class for aggregating the clients' updates, as "
+        "`package.module:Class`.",
+    )
+    aggregation_options: Options = Field(
+        {}, description="Keyword arguments for the `aggregation` class."
+    )
 
     @model_validator(mode="after")
-    def _settings_agree(self) -> Self:
+    def _check_conflicting_settings(self) -> Self:
         if self.site and self.partition:
-            raise ValueError("`site` and `partition` both say who the clients are. Remove one.")
+            raise ValueError("`site` and `partition` both define the clients. Remove one of them.")
         if self.update and self.proximal:
-            raise ValueError("`proximal` is part of the built-in update. Use update_options.")
+            raise ValueError(
+                "`proximal` applies only to the built-in client update. Remove it, and configure "
+                "your own class with `update_options`."
+            )
         if self.aggregation and self.momentum:
-            raise ValueError("`momentum` is part of the built-in average. Use aggregation_options.")
+            raise ValueError(
+                "`momentum` applies only to the built-in aggregation. Remove it, and configure "
+                "your own class with `aggregation_options`."
+            )
         return self

@@ -1,4 +1,4 @@
-"""From YAML text to a validated spec, and back."""
+"""Loads and validates a spec from YAML, and writes it back as YAML."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,16 +13,18 @@ from .overrides import apply_override
 from .schema import Spec, is_safe_name
 from .yaml_text import MAX_BYTES, parse_yaml, write_yaml
 
+_MAX_PROBLEMS_SHOWN = 10
+
 
 def load_spec(path: str | Path, overrides: Iterable[str] = ()) -> Spec:
-    """Read a spec file, applying overrides such as `train.epochs=10`."""
+    """Reads a spec file, and applies overrides such as `train.epochs=10`."""
     path = Path(path)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(
-            f"Cannot read the spec {path}: {error.strerror}. `userfold init` writes one."
+            f"Cannot read the spec {path}: {error.strerror}. To create one, run `userfold init`."
         ) from None
     return parse_spec(decode(content), overrides, source=str(path), folder=path.parent)
 
@@ -30,6 +32,7 @@ def load_spec(path: str | Path, overrides: Iterable[str] = ()) -> Spec:
 def parse_spec(
     text: str, overrides: Iterable[str] = (), source: str = "The spec", folder: str | Path = "."
 ) -> Spec:
+    """Parses a spec. Errors name `source`, and relative paths are resolved against `folder`."""
     document = parse_yaml(text, source)
     if not isinstance(document, dict):
         raise InputError(f"{source} must be a YAML mapping with the keys name, data and targets.")
@@ -38,13 +41,13 @@ def parse_spec(
     try:
         spec = Spec.model_validate(document)
     except ValidationError as error:
-        problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors()[:10])
-        raise InputError(f"{source} is not valid:{problems}") from None
-    return _anchored(spec, folder)
+        problems = [_describe_problem(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
+        raise InputError("\n  ".join([f"{source} is not valid:", *problems])) from None
+    return _with_absolute_paths(spec, folder)
 
 
-def _anchored(spec: Spec, folder: str | Path) -> Spec:
-    """With locations that mean the same from any working directory."""
+def _with_absolute_paths(spec: Spec, folder: str | Path) -> Spec:
+    """Returns a copy whose paths mean the same from any working directory."""
     fields = spec.model_dump(exclude_unset=True, exclude_none=True)
     data = fields["data"]
     data["path"] = absolute(spec.data.path, folder)
@@ -55,16 +58,18 @@ def _anchored(spec: Spec, folder: str | Path) -> Spec:
     if spec.classes():
         fields["code"] = absolute(spec.code or ".", folder)
     if spec.train.resume and not is_safe_name(spec.train.resume):
-        fields["train"]["resume"] = absolute(spec.train.resume)  # as a run printed it
+        # A checkpoint's path is copied from a run's output, so it is not relative to the spec.
+        fields["train"]["resume"] = absolute(spec.train.resume)
     return Spec.model_validate(fields)
 
 
 def dump_spec(spec: Spec) -> str:
-    """The spec with every default filled in."""
+    """Returns the spec as YAML, with every default filled in."""
     return write_yaml(spec.model_dump(mode="json"))
 
 
-def _explain(problem: Any) -> str:
+def _describe_problem(problem: Any) -> str:
+    """Rewords one of pydantic's validation errors in terms of the spec's keys."""
     key = ".".join(str(part) for part in problem["loc"])
     if problem["type"] == "missing":
         return f"{key} is required. Add it."

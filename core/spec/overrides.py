@@ -1,4 +1,4 @@
-"""`--set key.path=value`."""
+"""Applies overrides such as `--set train.epochs=10` to a spec before it is validated."""
 
 import re
 from typing import Any
@@ -12,42 +12,52 @@ AS_IN_SPEC = "as in spec"
 
 
 def apply_override(document: dict[str, Any], override: str) -> None:
+    """Sets one value in a parsed YAML document, and creates any missing sections above it."""
     path, equals, text = override.partition("=")
-    keys = re.sub(r"\[(\d+)\]", r".\1", path.strip()).split(".")
+    keys = re.sub(r"\[(\d+)\]", r".\1", path.strip()).split(".")  # `a[0]` means `a.0`
     if not equals or not all(keys) or len(keys) > MAX_DEPTH:
-        raise InputError(f"Cannot read the override {override!r}. Write it as train.epochs=10.")
+        raise InputError(
+            f"Cannot read the override {override!r}. Write it as KEY=VALUE, such as "
+            "train.epochs=10."
+        )
     parent: Any = document
     for depth, key in enumerate(keys):
-        slot = _slot(parent, key, ".".join(keys[:depth]), override)
+        subscript = _subscript(parent, key, ".".join(keys[:depth]), override)
         if depth == len(keys) - 1:
-            parent[slot] = _value(text.strip(), override)
+            parent[subscript] = _parse_value(text.strip(), override)
         else:
-            if isinstance(parent, dict) and parent.get(slot) is None:
-                parent[slot] = {}
-            parent = parent[slot]
+            if isinstance(parent, dict) and parent.get(subscript) is None:
+                parent[subscript] = {}
+            parent = parent[subscript]
 
 
 def split_overrides(text: str) -> list[str]:
-    """Several overrides from one field of a form, with spaces or semicolons between them."""
-    pieces = re.split(r"[\s;,]*[\s;](?=[a-z_][\w.\[\]]*=)", text.strip().rstrip(";"))
-    return [] if pieces in ([""], [NO_OVERRIDES]) else pieces
+    """Splits a field of the run form into overrides, at the spaces or semicolons between them."""
+    overrides = re.split(r"[\s;,]*[\s;](?=[a-z_][\w.\[\]]*=)", text.strip().rstrip(";"))
+    return [] if overrides in ([""], [NO_OVERRIDES]) else overrides
 
 
-def _slot(parent: Any, key: str, above: str, override: str) -> str | int:
+def _subscript(parent: Any, key: str, parent_path: str, override: str) -> str | int:
+    """Returns `key` as a dictionary key or a list index, whichever `parent` takes."""
     if isinstance(parent, dict):
         return key
     if not isinstance(parent, list):
-        raise InputError(f"Override {override!r}: {above} is one value, with no keys below it.")
+        raise InputError(
+            f"Cannot apply the override {override!r}: {parent_path} is a single value, so it has "
+            "no keys below it."
+        )
     if not re.fullmatch(r"[0-9]{1,6}", key) or int(key) >= len(parent):
         raise InputError(
-            f"Override {override!r}: {above} is a list of {len(parent)}. Address an item by its "
-            f"position, as in {above}.0, or set the whole list."
+            f"Cannot apply the override {override!r}: {parent_path} is a list of length "
+            f"{len(parent)}. Name an item by its index, as in {parent_path}.0, or set the whole "
+            "list."
         )
     return int(key)
 
 
-def _value(text: str, override: str) -> Any:
-    # Anything else is taken as typed, so that `*.csv` and `subject #` need no quotes.
+def _parse_value(text: str, override: str) -> Any:
+    """Parses nulls, lists, mappings and quoted strings as YAML."""
     if text in ("", "null", "~") or text[0] in "[{\"'":
         return parse_yaml(text, f"The override {override!r}")
+    # Anything else is taken as typed, so that `*.csv` and `subject #` need no quotes.
     return Unquoted(text)

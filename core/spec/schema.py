@@ -1,4 +1,4 @@
-"""The whole spec, and the rules that span its sections."""
+"""Defines the whole spec, and the validation rules that involve several of its sections."""
 
 import re
 from collections import Counter
@@ -17,19 +17,32 @@ from .serving import Serving
 from .train import Train
 from .window import Window
 
+# These keys configure a column without giving it a role, so it can still be a feature.
+_KEYS_WITHOUT_A_ROLE = (
+    "evaluate.slices",
+    "train.federated.site",
+    "data.text",
+    "features.transforms",
+    "features.calendar",
+)
+
 
 class Spec(Section):
-    """One retraining job: its data, its model and how to judge it."""
+    """A spec describes one retraining job: its data, its model and how to evaluate it."""
 
-    name: str = Field(description="Names the model in the store and on the cluster.")
+    name: str = Field(description="The model's name in the store and on the cluster.")
     data: Data
     targets: Annotated[list[Target], OneOrMore] = Field(min_length=1)
     features: Features = Field(default_factory=lambda: Features.model_validate({}))
     score: dict[Column, float] = Field(
-        {}, description="Weights by target. The weighted sum of their predictions is an output."
+        {},
+        description="A weight for each target to include in a combined score. The weighted sum of "
+        "their predictions becomes an extra output of the model.",
     )
     code: str | None = Field(
-        None, description="A folder to import your classes from. By default, the spec's own."
+        None,
+        description="The folder that your own classes are imported from. By default, it is the "
+        "spec file's folder.",
     )
     window: Window | None = None
     split: Split = Field(default_factory=lambda: Split.model_validate({}))
@@ -43,7 +56,7 @@ class Spec(Section):
 
     @field_validator("name")
     @classmethod
-    def _name_is_safe(cls, name: str) -> str:
+    def _check_name(cls, name: str) -> str:
         if not is_safe_name(name):
             raise ValueError(
                 f"{name!r} cannot name a model. Use up to 63 letters, digits, '-', '_' and '.', "
@@ -52,25 +65,31 @@ class Spec(Section):
         return name
 
     @model_validator(mode="after")
-    def _each_column_has_one_role(self) -> Self:
-        targets = [target.column for target in self.targets]
-        features = [name for names in (self.features.listed() or {}).values() for name in names]
-        targets += [self.data.veto] if self.data.veto else []  # it is a part of the labels
-        if self.forecasts:
-            features = [name for name in features if name not in targets]
-        for name, count in Counter([self.data.user, *targets, *features]).items():
+    def _check_column_roles(self) -> Self:
+        label_columns = [target.column for target in self.targets]
+        if self.data.veto:
+            label_columns.append(self.data.veto)
+        features: list[str] = []
+        for names in (self.features.listed() or {}).values():
+            features += names
+        if self.forecasts:  # a forecast may use the past values of its targets
+            features = [name for name in features if name not in label_columns]
+
+        for name, count in Counter([self.data.user, *label_columns, *features]).items():
             if count == 1:
                 continue
             if name == self.data.user:
-                problem = "is the user, so it cannot be a feature or a target: test users are new"
-            elif name in targets and name in features:
-                problem = (
-                    "is a target, and as a feature it would give itself away. Only a forecast "
-                    "(window.horizon of 1 or more) may see its past"
+                raise ValueError(
+                    f"column {name!r} is the user id, so it cannot be a feature or a target: the "
+                    "model is tested on users that it has not seen. List it only as data.user."
                 )
-            else:
-                problem = "is listed twice"
-            raise ValueError(f"column {name!r} {problem}. List it once.")
+            if name in label_columns and name in features:
+                raise ValueError(
+                    f"column {name!r} is a target, so using it as a feature would leak the label. "
+                    "Remove it from the features. Only a forecast (window.horizon of 1 or more) "
+                    "may use a target's past values."
+                )
+            raise ValueError(f"column {name!r} is listed twice. List it once.")
         return self
 
     @model_validator(mode="after")
@@ -87,116 +106,157 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
-    def _can_be_judged(self) -> Self:
-        for key in self.spans() if not self.data.time else ():
-            raise ValueError(f"{key} needs a time column. Set data.time.")
+    def _check_durations_have_a_time_column(self) -> Self:
+        duration_keys = list(self.spans())
+        if duration_keys and not self.data.time:
+            raise ValueError(f"{duration_keys[0]} needs a time column. Set data.time.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_federated_resources(self) -> Self:
         if self.train.federated and (self.cluster.nodes > 1 or self.cluster.gpus > 1):
-            raise ValueError("train.federated uses one process. Ask for one node and one GPU.")
-        if self.data.user in self.evaluate.slices:
-            raise ValueError("evaluate.slices: reports hold no user ids. Slice by another column.")
-        if self.gate.slice_tolerance is not None and not self.evaluate.slices:
-            raise ValueError("gate.slice_tolerance has no slices to guard. Set evaluate.slices.")
-        known = metric_names(self.tasks)
-        for name in self.gate.floors.keys() - known.keys():
             raise ValueError(
-                f"gate.floors: there is no metric {name!r}. {did_you_mean(name, known)}"
+                "train.federated runs in one process. Set cluster.nodes and cluster.gpus to at "
+                "most 1."
             )
         return self
 
     @model_validator(mode="after")
-    def _targets_fit_together(self) -> Self:
-        binary: list[str] = []
-        for target in self.targets:
-            if target.given and target.given not in binary:
-                raise ValueError(
-                    f"{target.column!r} is given {target.given!r}, which must be a binary target "
-                    "listed before it."
-                )
-            binary += [target.column] * (target.task == "binary")
-        if self.data.veto and not binary:
-            raise ValueError("data.veto turns binary labels negative, and no target is binary.")
-        scalars = [target.column for target in self.targets if target.task != "multiclass"]
-        for name in self.score.keys() - set(scalars):
+    def _check_slices_and_floors(self) -> Self:
+        if self.data.user in self.evaluate.slices:
             raise ValueError(
-                f"score: {name!r} is not a regression or binary target. {did_you_mean(name, scalars)}"
+                "evaluate.slices cannot include the user column, because reports must not contain "
+                "user ids. Slice by another column."
             )
+        if self.gate.slice_tolerance is not None and not self.evaluate.slices:
+            raise ValueError(
+                "gate.slice_tolerance is set, but there are no slices. Set evaluate.slices."
+            )
+        metrics = metric_names(self.tasks)
+        for name in self.gate.floors:
+            if name not in metrics:
+                raise ValueError(
+                    f"gate.floors: there is no metric {name!r}. {did_you_mean(name, metrics)}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_references_to_targets(self) -> Self:
+        binary_targets: list[str] = []
+        for target in self.targets:
+            if target.given and target.given not in binary_targets:
+                raise ValueError(
+                    f"the target {target.column!r} has `given: {target.given}`, but `given` must "
+                    "name a binary target that is listed before it."
+                )
+            if target.task == "binary":
+                binary_targets.append(target.column)
+        if self.data.veto and not binary_targets:
+            raise ValueError(
+                "data.veto applies only to binary targets, and there are none. Remove it."
+            )
+        scalar_targets = [target.column for target in self.targets if target.task != "multiclass"]
+        for name in self.score:
+            if name not in scalar_targets:
+                raise ValueError(
+                    f"score: {name!r} is not a regression or binary target. "
+                    f"{did_you_mean(name, scalar_targets)}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_samples_have_a_custom_model(self) -> Self:
         if self.data.samples and (self.window or not self.model.is_custom):
-            raise ValueError("data.samples needs your own class as model.name, and no window.")
+            raise ValueError(
+                "data.samples needs your own class as model.name, and cannot be used with a window."
+            )
         return self
 
     def locations(self) -> dict[str, str]:
-        """Where the data is, by key."""
-        users, samples = self.data.users, self.data.samples
-        places = {
-            "data.path": self.data.path,
-            "data.users.path": users and users.path,
-            "data.samples.root": samples and samples.root,
-        }
-        return {key: place for key, place in places.items() if place}
+        """Returns the paths and URIs that data is read from, by spec key."""
+        locations = {"data.path": self.data.path}
+        if self.data.users:
+            locations["data.users.path"] = self.data.users.path
+        if self.data.samples and self.data.samples.root:
+            locations["data.samples.root"] = self.data.samples.root
+        return locations
 
     def classes(self) -> list[str]:
-        """The user's own, as `package.module:Class`."""
-        model = self.model.name if self.model.is_custom else None
-        dataset = self.data.samples and self.data.samples.dataset
-        federated = self.train.federated
-        rules = [federated.update, federated.aggregation] if federated else []
-        return list(filter(None, [model, dataset, *rules, *(t.loss for t in self.targets)]))
+        """Returns every custom class that the spec names, as `package.module:Class`."""
+        class_paths: list[str | None] = []
+        if self.model.is_custom:
+            class_paths.append(self.model.name)
+        if self.data.samples:
+            class_paths.append(self.data.samples.dataset)
+        if self.train.federated:
+            class_paths += [self.train.federated.update, self.train.federated.aggregation]
+        class_paths += [target.loss for target in self.targets]
+        return [path for path in class_paths if path]
 
     def spans(self) -> dict[str, float | str]:
-        """The lengths of time that are set, by key."""
-        spans = {
-            "window.max_gap": self.window and self.window.max_gap,
+        """Returns the durations that are set, by spec key."""
+        durations = {
+            "window.max_gap": self.window.max_gap if self.window else None,
             "data.lookback": self.data.lookback,
             "data.label_delay": self.data.label_delay,
             "split.holdout": self.split.holdout,
         }
-        return {key: span for key, span in spans.items() if span}
+        return {key: duration for key, duration in durations.items() if duration}
 
     @property
     def tasks(self) -> dict[str, Task]:
+        """Maps each target column to its task."""
         return {target.column: target.task for target in self.targets}
 
     @property
     def forecasts(self) -> bool:
+        """Is true if the model predicts the targets of later rows."""
         return self.window is not None and self.window.horizon > 0
 
     def without_ids(self) -> Self:
+        """Returns a copy without the user ids that `split.users` lists."""
         split = self.split.model_copy(update={"users": ListedUsers.model_validate({})})
         return self.model_copy(update={"split": split})
 
     def named_columns(self) -> dict[str, str]:
-        """Every column that the spec names, with the weightiest key that names it."""
-        keys = {
+        """Maps every column that the spec names to the most important key that names it."""
+        data, features, federated = self.data, self.features, self.train.federated
+        # The keys are in rising order of importance, so later ones overwrite earlier ones.
+        columns_by_key = {
             "evaluate.slices": self.evaluate.slices,
-            "train.federated.site": [self.train.federated and self.train.federated.site],
-            "data.text": self.data.text,
-            "features.transforms": list(self.features.transforms),
-            "features.calendar": self.features.calendar or [],
-            "features.exclude": self.features.exclude,
-            **{f"features.{kind}": names for kind, names in (self.features.listed() or {}).items()},
+            "train.federated.site": [federated.site] if federated else [],
+            "data.text": data.text,
+            "features.transforms": list(features.transforms),
+            "features.calendar": features.calendar or [],
+            "features.exclude": features.exclude,
+            "features.numeric": features.numeric or [],
+            "features.binary": features.binary or [],
+            "features.categorical": features.categorical or [],
             "targets": [target.column for target in self.targets],
-            "data.samples.column": [self.data.samples and self.data.samples.column],
-            "data.weight": [self.data.weight],
-            "data.veto": [self.data.veto],
-            "data.users.key": [self.data.users and self.data.users.key],
-            "data.sequence": [self.data.sequence],
-            "data.time": [self.data.time],
-            "data.user": [self.data.user],
+            "data.samples.column": [data.samples.column] if data.samples else [],
+            "data.weight": [data.weight],
+            "data.veto": [data.veto],
+            "data.users.key": [data.users.key] if data.users else [],
+            "data.sequence": [data.sequence],
+            "data.time": [data.time],
+            "data.user": [data.user],
         }
-        return {name: key for key, names in keys.items() for name in names if name}
+        key_by_column = {}
+        for key, columns in columns_by_key.items():
+            for column in columns:
+                if column:
+                    key_by_column[column] = key
+        return key_by_column
 
-    def spoken_for(self) -> set[str]:
-        """The columns that are not to be inferred as features."""
-        mere_settings = (
-            "evaluate.slices",
-            "train.federated.site",
-            "data.text",
-            "features.transforms",
-            "features.calendar",
-        )
-        return {name for name, key in self.named_columns().items() if key not in mere_settings}
+    def reserved_columns(self) -> set[str]:
+        """Returns the columns that already have a role, and so are not inferred as features."""
+        return {
+            column
+            for column, key in self.named_columns().items()
+            if key not in _KEYS_WITHOUT_A_ROLE
+        }
 
 
 def is_safe_name(name: str) -> bool:
-    """Whether the name can be one part of a path in the store."""
+    """Returns whether the name can be used as one part of a path in the store."""
     return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name) is not None

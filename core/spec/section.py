@@ -1,4 +1,4 @@
-"""What all sections of the spec have in common."""
+"""Defines the base class and the field types that the spec's sections share."""
 
 import re
 from collections.abc import Callable
@@ -16,8 +16,12 @@ from pydantic import (
 from ..errors import did_you_mean
 from .yaml_text import Unquoted
 
+_CLASS_PATH = r"\w+(\.\w+)*:\w+"
+
 
 class Section(BaseModel):
+    """A section of the spec is immutable, and refuses keys that it does not know."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -28,29 +32,32 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        for key in given:
+    def _check_keys(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        for key in fields:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), cls.model_fields)}")
         # `train:` with nothing under it means the defaults.
-        return {key: value for key, value in given.items() if value is not None}
+        return {key: value for key, value in fields.items() if value is not None}
 
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+#: Lets a list of one item be written as the item alone.
 OneOrMore = BeforeValidator(_as_list)
 Column = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Columns = Annotated[list[Column], OneOrMore]
 
 
-def matching(pattern: str, what: str) -> Callable[[str], str]:
+def matching(pattern: str, expected: str) -> Callable[[str], str]:
+    """Returns a validator for `pattern`. Its error says that the text is not `expected`."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise ValueError(f"{text!r} is not {what}.")
+            raise ValueError(f"{text!r} is not {expected}.")
         return text
 
     return check
@@ -61,18 +68,20 @@ def is_class_path(text: str) -> bool:
 
 
 def parse_size(size: str) -> int:
-    number, unit = size.rstrip("KMGTi"), size.lstrip("0123456789.")
-    return int(
-        float(number) * (1024 if unit.endswith("i") else 1000) ** ("KMGT".index(unit[0]) + 1)
-    )
+    """Returns the number of bytes in a size such as `8Gi` or `500M`."""
+    number = float(size.rstrip("KMGTi"))
+    unit = size.lstrip("0123456789.")
+    base = 1024 if unit.endswith("i") else 1000
+    exponent = "KMGT".index(unit[0]) + 1
+    return int(number * base**exponent)
 
 
-def _with_types(value: Any) -> Any:
-    """Options have no schema to type their scalars, so they are read as JSON would read them."""
+def _infer_types(value: Any) -> Any:
+    """Converts unquoted scalars as JSON would, because options have no schema to give types."""
     if isinstance(value, dict):
-        return {key: _with_types(item) for key, item in value.items()}
+        return {key: _infer_types(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_with_types, value))
+        return list(map(_infer_types, value))
     if not isinstance(value, Unquoted):
         return value
     if value.lower() in ("true", "false"):
@@ -83,7 +92,8 @@ def _with_types(value: Any) -> Any:
     return float(value) if is_float else str(value)
 
 
-_CLASS_PATH = r"\w+(\.\w+)*:\w+"
-ClassPath = Annotated[str, AfterValidator(matching(_CLASS_PATH, "like package.module:Class"))]
+ClassPath = Annotated[
+    str, AfterValidator(matching(_CLASS_PATH, "of the form package.module:Class"))
+]
 Bytes = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?[KMGT]i?", "a size, such as 8Gi"))]
-Options = Annotated[dict[str, Any], BeforeValidator(_with_types)]
+Options = Annotated[dict[str, Any], BeforeValidator(_infer_types)]

@@ -1,4 +1,4 @@
-"""The `train` section."""
+"""The `train` section configures training."""
 
 from typing import Literal, Self
 
@@ -9,59 +9,115 @@ from .section import Bytes, Section
 
 
 class Train(Section):
+    """These settings control the optimizer, early stopping, checkpoints and the device."""
+
     epochs: NonNegativeInt | None = Field(
         None,
-        description="The most epochs. By default 100; on a CPU as few as 20, to see about "
-        "6 million examples. 0 exports `resume` as it is.",
+        description="The maximum number of epochs. The default is 100; on a CPU it is lowered to "
+        "as few as 20, so that training sees about 6 million examples. With 0, the "
+        "`resume` checkpoint is exported without training.",
     )
     steps_per_epoch: PositiveInt | None = Field(
-        None, description="By default a pass over the data, or 2,000 steps if that is shorter."
+        None,
+        description="The number of optimizer steps in an epoch. By default, an epoch is one pass "
+        "over the data, or 2,000 steps if that is shorter.",
     )
     batch_size: PositiveInt | None = Field(
         None,
-        description="Over all processes. By default 64 to 1024, growing with the data.",
+        description="The number of examples in a batch, summed over all processes. The default "
+        "grows with the data, from 64 to 1024.",
     )
-    optimizer: Literal["adamw", "adam", "sgd"] = Field("adamw", description="SGD has momentum 0.9.")
-    learning_rate: PositiveFloat = Field(0.004, description="The rate after warm-up.")
+    optimizer: Literal["adamw", "adam", "sgd"] = Field(
+        "adamw", description="The optimizer to train with. SGD uses a momentum of 0.9."
+    )
+    learning_rate: PositiveFloat = Field(
+        0.004, description="The learning rate at the end of the warm-up."
+    )
     weight_decay: float | None = Field(
         None,
         ge=0,
-        description="By default up to 0.1 in AdamW, less on large data. L2 in the others.",
+        description="The optimizer's weight decay, which is an L2 penalty in Adam and SGD. The "
+        "default is 0 for those two. For AdamW it is 0.1, and less on large data.",
     )
-    warmup_steps: NonNegativeInt = Field(20, description="The rate rises evenly over these.")
+    warmup_steps: NonNegativeInt = Field(
+        20,
+        description="The number of steps over which the learning rate rises linearly at the start.",
+    )
     schedule: Literal["constant", "cosine", "exponential"] = Field(
-        "constant", description="The rate after warm-up. Cosine reaches zero at `epochs`."
+        "constant",
+        description="How the learning rate changes after the warm-up. The cosine schedule reaches "
+        "zero after `epochs` epochs.",
     )
-    decay: float = Field(0.9, gt=0, le=1, description="The exponential schedule's factor an epoch.")
-    clip_norm: PositiveFloat | None = Field(None, description="The largest norm of a gradient.")
-    average: bool = Field(True, description="Validate and export a running average of the weights.")
+    decay: float = Field(
+        0.9,
+        gt=0,
+        le=1,
+        description="The factor by which the exponential schedule multiplies the learning rate in "
+        "each epoch.",
+    )
+    clip_norm: PositiveFloat | None = Field(
+        None, description="Clip gradients to this norm. By default they are not clipped."
+    )
+    average: bool = Field(
+        True,
+        description="Whether to validate and export a running average of the weights, instead of "
+        "the latest weights.",
+    )
 
     monitor: str = Field(
         "loss",
-        description="What decides the best epoch: `loss`, a metric such as `roc_auc`, or "
-        "`TARGET/METRIC`.",
+        description="The validation metric for early stopping and for choosing the best epoch: "
+        "`loss`, a metric such as `roc_auc`, or `TARGET/METRIC`.",
     )
-    patience: PositiveInt = Field(5, description="Stop after this many epochs without progress.")
-    tolerance: float = Field(0.0, ge=0, description="A smaller improvement is not progress.")
-    val_rows: PositiveInt = Field(200_000, description="The most examples used to validate.")
-    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the weights, the order and dropout.")
-    val_seed: int = Field(0, ge=0, lt=2**63, description="Seeds validation and its sample.")
+    patience: PositiveInt = Field(
+        5,
+        description="Stop early after this many epochs in which the monitored metric does not "
+        "improve.",
+    )
+    tolerance: float = Field(
+        0.0,
+        ge=0,
+        description="Early stopping counts a change in the monitored metric as an improvement "
+        "only if it is larger than this.",
+    )
+    val_rows: PositiveInt = Field(
+        200_000, description="The maximum number of examples to validate on."
+    )
+    seed: int = Field(
+        0,
+        ge=0,
+        lt=2**63,
+        description="The random seed for the initial weights, the order of examples and dropout.",
+    )
+    val_seed: int = Field(
+        0,
+        ge=0,
+        lt=2**63,
+        description="The random seed for validation, and for sampling the validation examples.",
+    )
 
-    keep_best: PositiveInt = Field(1, description="How many of the best epochs keep a checkpoint.")
-    checkpoint_seconds: float = Field(60, ge=0, description="The time between checkpoints.")
+    keep_best: PositiveInt = Field(
+        1, description="The number of best epochs whose checkpoints are kept."
+    )
+    checkpoint_seconds: float = Field(
+        60, ge=0, description="The number of seconds between checkpoints."
+    )
     resume: str | None = Field(
-        None, description="A checkpoint's path, or a run's id for its latest. Retries need none."
+        None,
+        description="The checkpoint to resume from: its path, or a run id for that run's latest "
+        "checkpoint. A retried step resumes without this setting.",
     )
 
     warm_start: Literal["auto"] | bool = Field(
         "auto",
-        description="Start from the live model's weights: `true`, `false`, or when the training "
-        "rows are not the ones that it had.",
+        description="Whether to start from the live model's weights: always (`true`), never "
+        "(`false`), or when the training rows differ from the live model's (`auto`).",
     )
 
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto",
-        description="`auto` takes a GPU if one is visible, and insists if one was requested.",
+        description="The device to train on. `auto` uses a GPU if one is visible, and fails if "
+        "one was requested but is not visible.",
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto",
@@ -71,23 +127,31 @@ class Train(Section):
     )
     processes: PositiveInt | None = Field(
         None,
-        description="Data-parallel processes on a node, each with a GPU if there are GPUs. By "
-        "default one, or one for each GPU that `cluster.gpus` requests.",
+        description="The number of data-parallel processes on each node. If there are GPUs, each "
+        "process uses one. The default is one process, or one for each GPU that "
+        "`cluster.gpus` requests.",
     )
     compile: bool = Field(
         False,
-        description="Use `torch.compile`, which needs a C++ compiler, and on a GPU a C one too.",
+        description="Whether to use `torch.compile`. It needs a C++ compiler, and on a GPU also a "
+        "C compiler.",
     )
-    memory: Bytes = Field("1.5Gi", description="For training data. Larger data is streamed.")
-    federated: Federated | None = Field(None, description="Train in rounds, on clients' own rows.")
+    memory: Bytes = Field(
+        "1.5Gi",
+        description="The memory budget for training data. Data that does not fit is streamed.",
+    )
+    federated: Federated | None = Field(
+        None, description="Train in federated rounds, in which each client uses only its own rows."
+    )
 
     @model_validator(mode="after")
-    def _has_something_to_export(self) -> Self:
+    def _check_length_of_training(self) -> Self:
         if self.epochs == 0 and not self.resume:
             raise ValueError("epochs should be greater than 0, unless `resume` names a checkpoint.")
-        if self.federated and (self.epochs or self.steps_per_epoch or (self.processes or 1) > 1):
+        is_data_parallel = self.processes is not None and self.processes > 1
+        if self.federated and (self.epochs or self.steps_per_epoch or is_data_parallel):
             raise ValueError(
-                "federated training counts `rounds` and `local_epochs`, in one process. Remove "
-                "`epochs`, `steps_per_epoch` and `processes`."
+                "federated training runs in one process, and its length is set by `rounds` and "
+                "`local_epochs`. Remove `epochs`, `steps_per_epoch` and `processes`."
             )
         return self

@@ -1,4 +1,4 @@
-"""The `window` section."""
+"""The `window` section turns each user's rows into sequences."""
 
 from typing import Literal
 
@@ -9,14 +9,24 @@ from .section import Section
 
 
 class Window(Section):
-    length: int = Field(gt=0, le=10_000, description="The rows that the model sees at once.")
-    stride: PositiveInt = Field(1, description="Train on every so many windows. All are scored.")
-    predict: Literal["last", "every"] = Field(
-        "last", description="A prediction at the window's last step, or at each of its steps."
+    """A window is a run of consecutive rows from one series, which the model reads at once."""
+
+    length: int = Field(gt=0, le=10_000, description="The number of consecutive rows in a window.")
+    stride: PositiveInt = Field(
+        1, description="Train on every Nth window only. Evaluation still scores every window."
     )
-    horizon: NonNegativeInt = Field(0, description="Predict the target this many rows ahead.")
+    predict: Literal["last", "every"] = Field(
+        "last",
+        description="Whether the model predicts at the last step of a window, or at every step.",
+    )
+    horizon: NonNegativeInt = Field(
+        0,
+        description="How many rows ahead the target is predicted. With 0, it is the current row's "
+        "target.",
+    )
     max_gap: Duration | None = Field(
         None,
-        description="A longer pause starts a new series. In the time column's units, or for "
-        "dates as in `30s`, `15min`, `2h`, `7d`, `1w`.",
+        description="A gap between rows that is longer than this starts a new series. Give it in "
+        "the time column's units or, for dates, with a unit: `30s`, `15min`, `2h`, "
+        "`7d`, `1w`.",
     )

@@ -1,3 +1,5 @@
+"""Tests loading, overriding and validating a spec."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
