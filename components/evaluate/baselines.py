@@ -1,4 +1,4 @@
-"""What one would forecast without a model."""
+"""Computes the naive forecasts that a forecasting model is compared with."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,20 +10,27 @@ from ...core.tables.cells import Cells
 def baseline_forecasts(
     labels: np.ndarray, users: Cells, targets: list[FittedTarget]
 ) -> dict[str, np.ndarray]:
-    """From each user's labels up to each row. Until they have one, the training constant."""
-    rows, known = np.arange(len(labels)), ~np.isnan(labels)
-    changes = np.r_[True, pc.not_equal(users[1:], users[:-1]).to_numpy()]
-    first = np.maximum.accumulate(np.where(changes, rows, 0))
-    constant = np.array([target.constant[0] for target in targets])
-    offsets = np.where(known, labels - constant, 0)  # small, so that long sums stay exact
+    """Returns the user's last label and mean label up to each row, as [rows, targets].
 
-    def so_far(values: np.ndarray) -> np.ndarray:
+    Each user's rows must be consecutive and in time order. Until a user has a label, both
+    forecasts are the constant predictor's.
+    """
+    row_numbers = np.arange(len(labels))
+    has_label = ~np.isnan(labels)
+    starts_user = np.r_[True, pc.not_equal(users[1:], users[:-1]).to_numpy()]
+    first_row_of_user = np.maximum.accumulate(np.where(starts_user, row_numbers, 0))
+
+    def cumsum_per_user(values: np.ndarray) -> np.ndarray:
         sums = values.cumsum(0)
-        return sums - (sums - values)[first]
+        return sums - (sums - values)[first_row_of_user]
 
-    counts = so_far(known.astype(np.int64))
-    latest = np.maximum.accumulate(np.where(known, rows[:, None], 0))
+    constant = np.array([target.constant[0] for target in targets])
+    # Offsets from the constant are small, so long cumulative sums of them stay accurate.
+    offsets = np.where(has_label, labels - constant, 0)
+    label_counts = cumsum_per_user(has_label.astype(np.int64))
+    last_labelled_row = np.maximum.accumulate(np.where(has_label, row_numbers[:, None], 0))
+    last_offsets = np.take_along_axis(offsets, last_labelled_row, 0)
     return {
-        "last_value": constant + np.take_along_axis(offsets, latest, 0) * (counts > 0),
-        "user_mean": constant + so_far(offsets) / np.maximum(counts, 1),
+        "last_value": constant + np.where(label_counts > 0, last_offsets, 0),
+        "user_mean": constant + cumsum_per_user(offsets) / np.maximum(label_counts, 1),
     }

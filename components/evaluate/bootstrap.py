@@ -1,49 +1,65 @@
-"""Intervals from resampling users. One user's rows are alike, so resampling rows would flatter."""
+"""Computes confidence intervals with a bootstrap over users.
+
+One user's rows are correlated, so resampling rows would give intervals that are too narrow.
+"""
 
 from statistics import NormalDist
 
 import numpy as np
 
-from ...core.evaluation.metrics import MetricFunction, RowWeights
 from ...core.evaluation.results import Estimate
+from ...core.evaluation.weighting import MetricFunction, RowWeights
 
-_FEWEST_DRAWS, _MOST_DRAWS = 100, 1000
-_ROWS_TO_WEIGH = 30_000_000  # over all draws
-_COUNTS_AT_ONCE = 2_000_000
+_MIN_RESAMPLES = 100
+_MAX_RESAMPLES = 1000
+_ROW_BUDGET = 30_000_000  # rows times resamples; this limits the time
+_MAX_COUNTS_PER_BATCH = 2_000_000  # users times resamples; this limits the memory
 
 
 def bootstrap(
-    measures: dict[str, MetricFunction], rows: RowWeights
+    metric_functions: dict[str, MetricFunction], rows: RowWeights
 ) -> dict[str, dict[str, np.ndarray]]:
-    """Each measure on the same draws of users, so that their differences are paired."""
-    users = int(rows.users.max()) + 1
-    draws = int(np.clip(_ROWS_TO_WEIGH // len(rows.users), _FEWEST_DRAWS, _MOST_DRAWS))
-    random, at_once = np.random.default_rng(0), max(_COUNTS_AT_ONCE // users, 1)
-    pieces: dict[str, list[dict[str, np.ndarray]]] = {who: [] for who in measures}
-    for done in range(0, draws, at_once):
-        picks = random.integers(users, size=(min(at_once, draws - done), users))
-        counts = np.array([np.bincount(draw, minlength=users) for draw in picks], np.float64)
-        for who, measure in measures.items():
-            pieces[who].append(measure(counts))
-    return {
-        who: {name: np.concatenate([piece[name] for piece in found]) for name in found[0]}
-        for who, found in pieces.items()
-    }
+    """Returns the metrics in every resample, by model and metric.
+
+    All models are evaluated on the same resamples, so their differences are paired.
+    """
+    n_users = rows.n_users
+    n_resamples = int(np.clip(_ROW_BUDGET // len(rows.users), _MIN_RESAMPLES, _MAX_RESAMPLES))
+    batch_size = max(_MAX_COUNTS_PER_BATCH // n_users, 1)
+    rng = np.random.default_rng(0)
+
+    batches: dict[str, list[dict[str, np.ndarray]]] = {model: [] for model in metric_functions}
+    for start in range(0, n_resamples, batch_size):
+        resamples = rng.integers(n_users, size=(min(batch_size, n_resamples - start), n_users))
+        counts = np.array(
+            [np.bincount(drawn_users, minlength=n_users) for drawn_users in resamples], np.float64
+        )
+        for model, compute_metrics in metric_functions.items():
+            batches[model].append(compute_metrics(counts))
+    return {model: _concatenate(model_batches) for model, model_batches in batches.items()}
 
 
-def confidence_interval(value: float, draws: np.ndarray, users: int) -> Estimate:
-    defined, tail = draws[np.isfinite(draws)], _tail(users)
-    low = high = value
-    if len(defined):
-        low, high = np.quantile(defined, [tail, 1 - tail], method="weibull")
+def confidence_interval(value: float, resampled: np.ndarray, n_users: int) -> Estimate:
+    """Returns `value` with the 95% percentile interval of its resamples, widened to contain it."""
+    defined = resampled[np.isfinite(resampled)]
+    if not len(defined):
+        return Estimate(value=value, low=value, high=value)
+    tail = _tail_probability(n_users)
+    low, high = np.quantile(defined, [tail, 1 - tail], method="weibull")
     return Estimate(value=value, low=min(low, value), high=max(high, value))
 
 
-def _tail(users: int) -> float:
-    """Under 2.5% with few users, as a t interval is wider than a normal one.
+def _concatenate(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
-    This is the expanded percentile interval, with t from its Cornish-Fisher series.
+
+def _tail_probability(n_users: int) -> float:
+    """Returns the share of resamples to cut from each end, for the expanded percentile interval.
+
+    With few users it is under 2.5%, just as a t interval is wider than a normal one. The t
+    quantile comes from its Cornish-Fisher series.
     """
-    z, freedom = NormalDist().inv_cdf(0.975), max(users - 1, 1)
-    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-    return NormalDist().cdf(-t * (users / freedom) ** 0.5)
+    z = NormalDist().inv_cdf(0.975)
+    df = max(n_users - 1, 1)  # degrees of freedom
+    t = z + (z**3 + z) / (4 * df) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * df**2)
+    return NormalDist().cdf(-t * (n_users / df) ** 0.5)

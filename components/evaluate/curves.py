@@ -1,44 +1,70 @@
-"""What the report and the Kubeflow UI plot."""
+"""Computes the curves and the confusion matrix that the report and the Kubeflow UI plot."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ...core.evaluation.metrics import Ranking
+from ...core.evaluation.ranking import Ranking
 from ...core.evaluation.results import Curves
 from ...core.features.schema import FittedTarget
 from ...core.spec.evaluation import Task
 
-MOST_CLASSES_SHOWN = 50
-_POINTS = 100
-_BINS = 10
+MAX_CONFUSION_CLASSES = 50
+_ROC_POINTS = 100
+_CALIBRATION_BINS = 10
 
 
-def curves(task: Task, y_true: np.ndarray, predicted: np.ndarray) -> Curves:
-    if task == "multiclass":  # of the chosen class
-        y_true, said = predicted.argmax(1) == y_true, predicted.max(1)
+class ConfusionMatrix(NamedTuple):
+    """Counts the rows by true class and then by predicted class."""
+
+    classes: list[str]
+    counts: list[list[int]]
+
+
+def compute_curves(task: Task, y_true: np.ndarray, y_pred: np.ndarray) -> Curves:
+    """Returns the calibration curve, and the residual or ROC and PR curves if the task has them."""
+    if task == "multiclass":
+        # Calibration compares the top class's probability with how often that class is right.
+        y_true = y_pred.argmax(1) == y_true
+        y_score = y_pred.max(1)
     else:
-        said = predicted[:, 0]
-    bins = np.array_split(np.argsort(said), min(_BINS, len(said)))
-    found = Curves(calibration=[(float(said[b].mean()), float(y_true[b].mean())) for b in bins])
-    if task == "regression":
-        spreads = (np.quantile(y_true[b] - said[b], [0.1, 0.5, 0.9]).tolist() for b in bins)
-        found.residuals = [(x, *ys) for (x, _), ys in zip(found.calibration, spreads, strict=True)]
-    elif task == "binary" and y_true.min() < y_true.max():
-        ranking = Ranking(y_true, said)
-        above = ranking.weigh(np.ones(len(y_true))).cumsum(1)
-        rates = above / above[:, -1:]
-        # Evenly along the ROC curve, so that rare positives keep their detail.
-        shown = np.unique(np.searchsorted(rates.sum(0), np.linspace(0, 2, _POINTS)))
-        false, true, thresholds = np.vstack([rates, ranking.thresholds])[:, shown].tolist()
-        found.roc = [(0.0, 0.0, 1.0), *zip(false, true, thresholds, strict=True)]
-        found.precision = list(zip(true, (above[1] / above.sum(0))[shown].tolist(), strict=True))
-    return found
+        y_score = y_pred[:, 0]
+
+    curves = Curves()
+    for bin_rows in np.array_split(np.argsort(y_score), min(_CALIBRATION_BINS, len(y_score))):
+        mean_score = float(y_score[bin_rows].mean())
+        curves.calibration.append((mean_score, float(y_true[bin_rows].mean())))
+        if task == "regression":
+            residuals = y_true[bin_rows] - y_score[bin_rows]
+            low, median, high = np.quantile(residuals, [0.1, 0.5, 0.9]).tolist()
+            curves.residuals.append((mean_score, low, median, high))
+    if task == "binary" and y_true.min() < y_true.max():
+        _add_roc_and_pr_curves(curves, y_true, y_score)
+    return curves
 
 
-def confusion(
-    target: FittedTarget, y_true: np.ndarray, chances: np.ndarray
-) -> tuple[list[str], list[list[int]]]:
+def _add_roc_and_pr_curves(curves: Curves, y_true: np.ndarray, y_score: np.ndarray) -> None:
+    ranking = Ranking(y_true, y_score)
+    false_positives, true_positives = ranking.histogram(np.ones(len(y_true))).cumsum(1)
+    fpr = false_positives / false_positives[-1]
+    tpr = true_positives / true_positives[-1]
+    precision = true_positives / (false_positives + true_positives)
+
+    # The points are evenly spaced along the ROC curve, so that rare positives keep their detail.
+    points = np.unique(np.searchsorted(fpr + tpr, np.linspace(0, 2, _ROC_POINTS)))
+    curves.roc.append((0.0, 0.0, 1.0))
+    for point in points:
+        curves.roc.append((float(fpr[point]), float(tpr[point]), float(ranking.thresholds[point])))
+        curves.precision.append((float(tpr[point]), float(precision[point])))
+
+
+def confusion_matrix(
+    target: FittedTarget, y_true: np.ndarray, probabilities: np.ndarray
+) -> ConfusionMatrix:
     y_true = y_true.astype(np.int64)
-    chosen = chances[:, 0] > 0.5 if target.task == "binary" else chances.argmax(1)
-    classes = target.classes + ["(not seen in training)"] * int(y_true.max() >= len(target.classes))
-    cells = np.bincount(y_true * len(classes) + chosen, minlength=len(classes) ** 2)
-    return classes, cells.reshape(len(classes), -1).tolist()
+    y_pred = probabilities[:, 0] > 0.5 if target.task == "binary" else probabilities.argmax(1)
+    classes = list(target.classes)
+    if y_true.max() >= len(classes):
+        classes.append("(not seen in training)")
+    counts = np.bincount(y_true * len(classes) + y_pred, minlength=len(classes) ** 2)
+    return ConfusionMatrix(classes, counts.reshape(len(classes), -1).tolist())

@@ -1,4 +1,4 @@
-"""The live model, as far as it can be set beside the candidate."""
+"""Checks that the live model can be compared with the candidate, and aligns their outputs."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,62 +10,106 @@ from ...core.tables.type_inference import Column
 
 
 class Incomparable(Exception):
-    """The live model cannot be scored on this data. The text says why."""
+    """The live model cannot be scored on this data.
+
+    The message is a clause that follows "The live model cannot be scored: ".
+    """
 
 
-def check_comparable(live: FeatureSchema, ours: FeatureSchema, columns: dict[str, Column]) -> None:
-    if gone := [name for name in live.input_columns if name not in columns]:
-        raise Incomparable(f"the data no longer has {first_few(gone)}")
-    old, new = live.windows, ours.windows
-    if (old.horizon if old else 0) != (new.horizon if new else 0):
-        raise Incomparable("it predicts another horizon")
-    if old and (new is None or old.columns != new.columns):
-        raise Incomparable("its windows need the rows in another order")
+def check_comparable(
+    live: FeatureSchema, candidate: FeatureSchema, columns: dict[str, Column]
+) -> None:
+    """Raises Incomparable unless the live model can read the data and shares a target."""
+    missing_columns = [name for name in live.input_columns if name not in columns]
+    if missing_columns:
+        raise Incomparable(f"the data no longer has {first_few(missing_columns)}")
+    _check_windows(live, candidate)
+    _check_feature_types(live, columns)
+    _check_targets(live, candidate)
+
+
+def _check_windows(live: FeatureSchema, candidate: FeatureSchema) -> None:
+    live_horizon = live.windows.horizon if live.windows else 0
+    candidate_horizon = candidate.windows.horizon if candidate.windows else 0
+    if live_horizon != candidate_horizon:
+        raise Incomparable("it predicts another horizon than the candidate")
+    if live.windows is None:
+        return
+    if candidate.windows is None or live.windows.columns != candidate.windows.columns:
+        raise Incomparable("its windows need the rows in a different order")
+
+
+def _check_feature_types(live: FeatureSchema, columns: dict[str, Column]) -> None:
     for feature in live.features:
-        wants_numbers = isinstance(feature, NumberFeature) and not feature.label_map
         column = columns[feature.column]
-        redated = mixes_dates_and_numbers(feature.source, column.type)
-        if column.type == "nested" or redated or (wants_numbers and column.not_number):
-            raise Incomparable(f"{feature.column!r} has changed type")
-    for target in ours.targets:
-        if (position := live_output_index(live, target)) is None:
+        needs_numbers = isinstance(feature, NumberFeature) and not feature.label_map
+        if (
+            column.type == "nested"
+            or mixes_dates_and_numbers(feature.source, column.type)
+            or (needs_numbers and column.not_number)
+        ):
+            raise Incomparable(f"the column {feature.column!r} has changed type")
+
+
+def _check_targets(live: FeatureSchema, candidate: FeatureSchema) -> None:
+    shares_a_target = False
+    for target in candidate.targets:
+        index = live_output_index(live, target)
+        if index is None:
             continue
-        theirs = live.targets[position]
-        if target.task == "binary":
-            renamed = any(label.lower() not in theirs.label_map for label in target.classes)
-        else:
-            renamed = {*target.classes} - {*theirs.classes} and {*theirs.classes} - {
-                *target.classes
-            }
-        if renamed:
-            raise Incomparable(f"the labels of {target.column!r} were {first_few(theirs.classes)}")
-    if all(live_output_index(live, target) is None for target in ours.targets):
-        raise Incomparable("it predicts other targets")
+        shares_a_target = True
+        live_target = live.targets[index]
+        if _labels_were_renamed(live_target, target):
+            raise Incomparable(
+                f"the labels of {target.column!r} have changed from "
+                f"{first_few(live_target.classes)}"
+            )
+    if not shares_a_target:
+        raise Incomparable("it predicts none of the candidate's targets")
 
 
-def check_spellings(live: FeatureSchema, table: pa.Table) -> None:
+def _labels_were_renamed(live_target: FittedTarget, target: FittedTarget) -> bool:
+    if target.task == "binary":
+        return any(label.lower() not in live_target.label_map for label in target.classes)
+    # Classes may be added or removed, but both at once looks like a renaming.
+    added = set(target.classes) - set(live_target.classes)
+    removed = set(live_target.classes) - set(target.classes)
+    return bool(added and removed)
+
+
+def check_binary_labels(live: FeatureSchema, table: pa.Table) -> None:
+    """Raises Incomparable if a binary feature has a label that the live model does not know."""
     for feature in live.binary:
         if feature.unknown_labels(table[feature.column]):
             raise Incomparable(
-                f"it knows {feature.column!r} only as {first_few(feature.spellings)}"
+                f"the column {feature.column!r} has new labels, and the live model knows only "
+                f"{first_few(feature.spellings)}"
             )
 
 
 def live_output_index(live: FeatureSchema, target: FittedTarget) -> int | None:
-    """The position of the live model's output for a target."""
-    theirs = [(old.column, old.task) for old in live.targets]
-    return theirs.index(key) if (key := (target.column, target.task)) in theirs else None
+    """Returns the index of the live model's output with the same column and task, if it has one."""
+    for index, live_target in enumerate(live.targets):
+        if live_target.column == target.column and live_target.task == target.task:
+            return index
+    return None
 
 
-def align_classes(predicted: np.ndarray, old: FittedTarget, new: FittedTarget) -> np.ndarray:
-    if not np.isfinite(predicted).all():
-        raise Incomparable(f"its predictions of {new.column!r} are not all numbers")
-    if new.task == "binary":
-        return predicted if new.has_positive_of(old) else 1 - predicted
-    if new.task == "multiclass":
-        positions = {label: position for position, label in enumerate(old.classes)}
-        padded = np.pad(predicted, ((0, 0), (0, 1)))  # no chance for a class that it never knew
-        # The last column is for the classes that the candidate no longer knows.
-        forgotten = predicted[:, ~np.isin(old.classes, new.classes)].sum(1)
-        return np.c_[padded[:, [positions.get(label, -1) for label in new.classes]], forgotten]
-    return predicted
+def align_classes(
+    y_pred: np.ndarray, live_target: FittedTarget, target: FittedTarget
+) -> np.ndarray:
+    """Rearranges the live model's predictions to match the classes of the candidate's target."""
+    if not np.isfinite(y_pred).all():
+        raise Incomparable(f"some of its predictions of {target.column!r} are NaN or infinite")
+    if target.task == "regression":
+        return y_pred
+    if target.task == "binary":
+        return y_pred if target.has_positive_of(live_target) else 1 - y_pred
+
+    # A class that the live model never saw gets probability 0, from a padding column at -1.
+    padded = np.pad(y_pred, ((0, 0), (0, 1)))
+    live_indices = {label: index for index, label in enumerate(live_target.classes)}
+    aligned = padded[:, [live_indices.get(label, -1) for label in target.classes]]
+    # An extra last column holds the classes that the candidate no longer has.
+    removed_classes = y_pred[:, ~np.isin(live_target.classes, target.classes)].sum(1)
+    return np.c_[aligned, removed_classes]

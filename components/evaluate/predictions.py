@@ -1,4 +1,4 @@
-"""A split's labels, beside what the candidate and its rivals say of them."""
+"""Collects a split's labels, and the predictions of the candidate and of its baselines."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
-from ...core.evaluation.metrics import RowWeights
+from ...core.evaluation.weighting import RowWeights
+from ...core.features.period import Period
+from ...core.features.schema import FittedTarget
 from ...core.models.examples import predict_table
 from ...core.models.predictor import Predictor
 from ...core.outputs.splits import Splits
@@ -16,87 +18,134 @@ from ...core.progress import ProgressBar
 from ...core.spec import Spec
 from ...core.tables.cells import Cells
 from .baselines import baseline_forecasts
-from .live_model import align_classes, check_spellings, live_output_index
+from .live_model import align_classes, check_binary_labels, live_output_index
 
 
 class TargetPredictions(NamedTuple):
-    """Rows with a label for one target."""
+    """Holds one target's labels and predictions, for the rows that have a label."""
 
     users: np.ndarray
     y_true: np.ndarray
-    predictions: dict[str, np.ndarray]  # of `candidate`, and of each baseline
+    y_pred: dict[str, np.ndarray]  # by model: `candidate` and each baseline
     weights: np.ndarray | None
-    late: np.ndarray  # whether each is in the held-out period
-    slicers: dict[str, Cells]
-    unlabelled: int = 0
+    in_holdout: np.ndarray  # whether each row is in the held-out period
+    slice_columns: dict[str, Cells]
+    unlabelled_rows: int = 0  # how many rows were left out
 
-    @property
-    def candidate(self) -> np.ndarray:
-        return self.predictions["candidate"]
+    def row_weights(self, weighted: bool = True) -> RowWeights:
+        """Returns the rows' weights, with the users renumbered to leave no gaps."""
+        user_numbers = np.cumsum(np.bincount(self.users) > 0) - 1
+        users = user_numbers[self.users]
+        if weighted and self.weights is not None:
+            return RowWeights(users, self.weights)
+        return RowWeights(users, np.ones(len(users)))
 
-    def rows(self, weighted: bool = True) -> RowWeights:
-        numbers = np.cumsum(np.bincount(self.users) > 0) - 1
-        weights = self.weights if weighted else None
-        return RowWeights(
-            numbers[self.users], np.ones(len(self.users)) if weights is None else weights
-        )
-
-    def only(self, kept: np.ndarray) -> "TargetPredictions":
-        if kept.all():
+    def filter(self, mask: np.ndarray) -> "TargetPredictions":
+        """Returns the rows where `mask` is true."""
+        if mask.all():
             return self
         return TargetPredictions(
-            self.users[kept],
-            self.y_true[kept],
-            {who: values[kept] for who, values in self.predictions.items()},
-            None if self.weights is None else self.weights[kept],
-            self.late[kept],
-            {name: cells.filter(kept) for name, cells in self.slicers.items()},
+            users=self.users[mask],
+            y_true=self.y_true[mask],
+            y_pred={model: values[mask] for model, values in self.y_pred.items()},
+            weights=None if self.weights is None else self.weights[mask],
+            in_holdout=self.in_holdout[mask],
+            slice_columns={name: cells.filter(mask) for name, cells in self.slice_columns.items()},
         )
 
 
 def predict_split(
     splits: Splits, split: str, spec: Spec, predictor: Predictor, live: Bundle | None
 ) -> dict[str, TargetPredictions]:
-    schema, user, period = predictor.schema, spec.data.user, splits.period()
-    columns = [user, *schema.columns, *spec.evaluate.slices, *([period.column] if period else [])]
-    bar = ProgressBar(splits.rows(split), f"scoring {split} rows")
-    pieces, kept = defaultdict(list), []
-    for table in splits.tables(split, columns + (live.schema.input_columns if live else [])):
-        if live:
-            check_spellings(live.schema, table)
-        kept.append(table.select([user, *dict.fromkeys(spec.evaluate.slices)]))
-        labels, weights = schema.labels(table), schema.row_weights(table)
-        if (windows := schema.windows) and windows.horizon:
-            for name, values in baseline_forecasts(labels, table[user], schema.targets).items():
-                pieces[name].append(values)
-            positions = windows.positions(table)
-            labels, weights = windows.ahead(labels, positions), windows.ahead(weights, positions)
-        pieces["labels"].append(labels)
-        pieces["weights"] += [weights] if schema.weight else []
-        pieces["late"].append(period.held_out(table) if period else np.zeros(len(table), bool))
-        for who, outputs in (
-            ("candidate", predict_table(predictor, table)),
-            ("live", live.score(table) if live else []),
-        ):
-            for index, values in enumerate(outputs):
-                pieces[who, index].append(values)
-        bar.advance(len(table))
-    whole = {key: np.concatenate(pieces.pop(key)) for key in list(pieces) if pieces[key]}
-    table = pa.concat_tables(kept)
-    users = pc.dictionary_encode(table[user].combine_chunks()).indices.to_numpy()
-    slicers = {name: table[name] for name in spec.evaluate.slices}
+    """Runs the candidate and the live model over a split, and returns the results by target."""
+    schema = predictor.schema
+    user_column = spec.data.user
+    period = splits.period()
+    columns = [user_column, *schema.columns, *spec.evaluate.slices]
+    if period:
+        columns.append(period.column)
+    if live:
+        columns += live.schema.input_columns
 
-    scored = {}
+    bar = ProgressBar(splits.rows(split), f"scoring {split} rows")
+    chunks: dict[str, list[np.ndarray]] = defaultdict(list)
+    grouping_chunks = []
+    for table in splits.tables(split, columns):
+        for name, values in _predict_chunk(table, user_column, period, predictor, live).items():
+            chunks[name].append(values)
+        grouping_chunks.append(table.select([user_column, *dict.fromkeys(spec.evaluate.slices)]))
+        bar.advance(len(table))
+    # Popping frees each array's chunks as soon as they are concatenated.
+    arrays = {name: np.concatenate(chunks.pop(name)) for name in list(chunks)}
+    grouping = pa.concat_tables(grouping_chunks)
+    users = pc.dictionary_encode(grouping[user_column].combine_chunks()).indices.to_numpy()
+
+    predictions = {}
     for index, target in enumerate(schema.targets):
-        y_true, said = whole["labels"][:, index], {"candidate": whole["candidate", index]}
-        said["constant"] = np.broadcast_to(target.constant, (len(y_true), target.width))
-        for name in ("last_value", "user_mean"):
-            if name in whole and target.task != "multiclass":
-                said[name] = whole[name][:, [index]]
-        if live and (position := live_output_index(live.schema, target)) is not None:
-            old = live.schema.targets[position]
-            said["live"] = align_classes(whole["live", position], old, target)
-        every = TargetPredictions(users, y_true, said, whole.get("weights"), whole["late"], slicers)
-        known = ~np.isnan(y_true)
-        scored[target.column] = every.only(known)._replace(unlabelled=int((~known).sum()))
-    return scored
+        all_rows = TargetPredictions(
+            users=users,
+            y_true=arrays["labels"][:, index],
+            y_pred=_predictions_by_model(arrays, index, target, live),
+            weights=arrays.get("weights"),
+            in_holdout=arrays["in_holdout"],
+            slice_columns={name: grouping[name] for name in spec.evaluate.slices},
+        )
+        has_label = ~np.isnan(all_rows.y_true)
+        labelled = all_rows.filter(has_label)
+        predictions[target.column] = labelled._replace(unlabelled_rows=int((~has_label).sum()))
+    return predictions
+
+
+def _predict_chunk(
+    table: pa.Table,
+    user_column: str,
+    period: Period | None,
+    predictor: Predictor,
+    live: Bundle | None,
+) -> dict[str, np.ndarray]:
+    """Returns named arrays that each have one entry for every row of the table.
+
+    A model's outputs are named by their index, as in `candidate/0` and `live/0`.
+    """
+    if live:
+        check_binary_labels(live.schema, table)
+    schema = predictor.schema
+    labels = schema.labels(table)
+    weights = schema.row_weights(table)
+    arrays = {}
+    if schema.windows and schema.windows.horizon:
+        arrays |= baseline_forecasts(labels, table[user_column], schema.targets)
+        positions = schema.windows.positions(table)
+        labels = schema.windows.ahead(labels, positions)
+        weights = schema.windows.ahead(weights, positions)
+    arrays["labels"] = labels
+    if schema.weight:
+        arrays["weights"] = weights
+    arrays["in_holdout"] = period.held_out(table) if period else np.zeros(len(table), bool)
+
+    for index, output in enumerate(predict_table(predictor, table)):
+        arrays[f"candidate/{index}"] = output
+    if live:
+        for index, output in enumerate(live.score(table)):
+            arrays[f"live/{index}"] = output
+    return arrays
+
+
+def _predictions_by_model(
+    arrays: dict[str, np.ndarray], index: int, target: FittedTarget, live: Bundle | None
+) -> dict[str, np.ndarray]:
+    """Picks out the candidate's and each baseline's predictions for the target at `index`."""
+    n_rows = len(arrays["labels"])
+    y_pred = {
+        "candidate": arrays[f"candidate/{index}"],
+        "constant": np.broadcast_to(target.constant, (n_rows, target.width)),
+    }
+    for baseline in ("last_value", "user_mean"):
+        if baseline in arrays and target.task != "multiclass":
+            y_pred[baseline] = arrays[baseline][:, [index]]
+    if live:
+        live_index = live_output_index(live.schema, target)
+        if live_index is not None:
+            live_target = live.schema.targets[live_index]
+            y_pred["live"] = align_classes(arrays[f"live/{live_index}"], live_target, target)
+    return y_pred

@@ -1,8 +1,9 @@
-"""Divides test rows by the values of a column."""
+"""Divides the test rows into slices by the values of a column."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,38 +11,50 @@ import pyarrow.compute as pc
 
 from ...core.tables.cells import Cells, as_labels, as_numbers
 
-_MOST_VALUES = 20
+_MAX_VALUE_SLICES = 20
 
 
-def slices_of(cells: Cells) -> Iterator[tuple[str, np.ndarray]]:
-    """The commonest labels and the rest; or of many numbers, the quarters."""
-    many = pc.count_distinct(cells).as_py() > _MOST_VALUES
-    divide = _quarters if many and cells.type != pa.string() else _labels
-    return ((label, chosen) for label, chosen in divide(cells) if chosen.any())
+class Slice(NamedTuple):
+    """A slice is a named subset of the rows."""
+
+    label: str
+    mask: np.ndarray
 
 
-def _labels(cells: Cells) -> Iterator[tuple[str, np.ndarray]]:
+def slice_rows(cells: Cells) -> Iterator[Slice]:
+    """Yields the non-empty slices: by value, or by quartile for many distinct numbers or dates."""
+    has_many_values = pc.count_distinct(cells).as_py() > _MAX_VALUE_SLICES
+    if has_many_values and cells.type != pa.string():
+        slices = _slice_by_quartile(cells)
+    else:
+        slices = _slice_by_value(cells)
+    return (row_slice for row_slice in slices if row_slice.mask.any())
+
+
+def _slice_by_value(cells: Cells) -> Iterator[Slice]:
+    """Yields a slice for each of the most frequent values, then the other and the missing rows."""
     labels = as_labels(cells)
-    counted = pc.value_counts(labels.drop_null())
-    order = np.argsort(-counted.field("counts").to_numpy(), kind="stable")
-    common = counted.field("values").take(order[:_MOST_VALUES])
-    places = pc.index_in(labels, common).fill_null(-1).to_numpy()
-    missing = labels.is_null().to_numpy(zero_copy_only=False)
-    yield from ((label, places == place) for place, label in enumerate(common.to_pylist()))
-    yield "(others)", (places < 0) & ~missing
-    yield "(missing)", missing
+    value_counts = pc.value_counts(labels.drop_null())
+    by_frequency = np.argsort(-value_counts.field("counts").to_numpy(), kind="stable")
+    top_labels = value_counts.field("values").take(by_frequency[:_MAX_VALUE_SLICES])
+    label_indices = pc.index_in(labels, top_labels).fill_null(-1).to_numpy()
+    is_missing = labels.is_null().to_numpy(zero_copy_only=False)
+    for index, label in enumerate(top_labels.to_pylist()):
+        yield Slice(label, label_indices == index)
+    yield Slice("(others)", (label_indices < 0) & ~is_missing)
+    yield Slice("(missing)", is_missing)
 
 
-def _quarters(cells: Cells) -> Iterator[tuple[str, np.ndarray]]:
-    def written(value: float) -> str:
+def _slice_by_quartile(cells: Cells) -> Iterator[Slice]:
+    def format_value(value: float) -> str:
         if pa.types.is_timestamp(cells.type):
             return f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M:%S}"
         return f"{value:.7g}"
 
     values = as_numbers(cells)
-    known = np.isfinite(values)
-    edges = np.quantile(values[known], [0.25, 0.5, 0.75, 1], method="lower")
+    is_finite = np.isfinite(values)
+    edges = np.quantile(values[is_finite], [0.25, 0.5, 0.75, 1], method="lower")
     for low, high in pairwise([-np.inf, *np.unique(edges)]):
-        chosen = (values > low) & (values <= high)
-        yield f"{written(values[chosen].min())} to {written(high)}", chosen
-    yield "(missing)", ~known
+        mask = (values > low) & (values <= high)
+        yield Slice(f"{format_value(values[mask].min())} to {format_value(high)}", mask)
+    yield Slice("(missing)", ~is_finite)

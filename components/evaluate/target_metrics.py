@@ -1,87 +1,117 @@
-"""Metrics with intervals for one target: on all test rows, reweighted, and in parts."""
+"""Computes one target's metrics and intervals: on all test rows, reweighted, and by slice."""
 
 import numpy as np
 
 from ...core.evaluation.metrics import (
     WHY_UNDEFINED,
-    RowWeights,
     loss_function,
     metric_function,
     point_estimates,
 )
 from ...core.evaluation.results import Scores, TargetEvaluation
+from ...core.evaluation.weighting import RowWeights
 from ...core.features.schema import FittedTarget
 from ...core.spec.evaluation import LOSSES, METRICS, Task
 from .bootstrap import bootstrap, confidence_interval
-from .curves import MOST_CLASSES_SHOWN, confusion, curves
+from .curves import MAX_CONFUSION_CLASSES, compute_curves, confusion_matrix
 from .predictions import TargetPredictions
-from .slices import slices_of
+from .slices import slice_rows
 
 
 def evaluate_target(
-    target: FittedTarget, scored: TargetPredictions, future: TargetPredictions | None
+    target: FittedTarget, test: TargetPredictions, future: TargetPredictions | None
 ) -> TargetEvaluation:
+    """Evaluates one target. `future` holds the training users' rows in the held-out period."""
     task = target.task
-    plain = scores(task, scored, scored.rows(weighted=False))
-    found = TargetEvaluation(
-        **dict(plain),
-        task=task,
-        unlabelled_rows=scored.unlabelled,
-        undefined={
-            name: WHY_UNDEFINED[name]
-            for name in METRICS[task]
-            if name in WHY_UNDEFINED and name not in plain.metrics
-        },
-    )
-    found.views["per_user"] = scores(task, scored, scored.rows(weighted=False).per_user())
-    if scored.weights is not None:
-        found.views["weighted"] = scores(task, scored, scored.rows())
-        found.views["weighted_per_user"] = scores(task, scored, scored.rows().per_user())
-    for name, part in (("known_users_later", future), ("new_users_later", scored)):
-        if part is not None and part.late.any():
-            part = part.only(part.late)
-            found.views[name] = scores(task, part, part.rows())
-    for column, cells in scored.slicers.items():
-        parts = ((label, scored.only(chosen)) for label, chosen in slices_of(cells))
-        found.slices[column] = {label: scores(task, part, part.rows()) for label, part in parts}
-    for who in {"candidate", "live"} & scored.predictions.keys():
-        found.curves[who] = curves(task, scored.y_true, scored.predictions[who])
-    if 0 < len(target.classes) <= MOST_CLASSES_SHOWN:
-        found.classes, found.confusion = confusion(target, scored.y_true, scored.candidate)
-    return found
-
-
-def scores(task: Task, scored: TargetPredictions, rows: RowWeights) -> Scores:
-    y_true, users = scored.y_true, int(rows.users.max()) + 1
-    baselines = {
-        who: point_estimates(metric_function(task, y_true, predicted, rows), rows)
-        for who, predicted in scored.predictions.items()
-        if who != "candidate"
+    unweighted = compute_scores(task, test, test.row_weights(weighted=False))
+    undefined = {
+        name: WHY_UNDEFINED[name]
+        for name in METRICS[task]
+        if name in WHY_UNDEFINED and name not in unweighted.metrics
     }
-    ours = metric_function(task, y_true, scored.candidate, rows)
-    values, loss = point_estimates(ours, rows), LOSSES[task]
-    rivals = [who for who in ("live", "constant") if loss in baselines.get(who, {})]
-    losses = {who: loss_function(task, y_true, scored.predictions[who], rows) for who in rivals}
-    draws = bootstrap({"candidate": ours, **losses}, rows)
-    drawn = draws["candidate"]
+    evaluation = TargetEvaluation(
+        **dict(unweighted),
+        task=task,
+        unlabelled_rows=test.unlabelled_rows,
+        undefined=undefined,
+        views=_score_views(task, test, future),
+    )
+    for column, cells in test.slice_columns.items():
+        evaluation.slices[column] = {
+            label: _score_subset(task, test, mask) for label, mask in slice_rows(cells)
+        }
+    for model in ("candidate", "live"):
+        if model in test.y_pred:
+            evaluation.curves[model] = compute_curves(task, test.y_true, test.y_pred[model])
+    if 0 < len(target.classes) <= MAX_CONFUSION_CLASSES:
+        matrix = confusion_matrix(target, test.y_true, test.y_pred["candidate"])
+        evaluation.classes = matrix.classes
+        evaluation.confusion = matrix.counts
+    return evaluation
+
+
+def _score_views(
+    task: Task, test: TargetPredictions, future: TargetPredictions | None
+) -> dict[str, Scores]:
+    """Returns the scores under each other weighting of the rows, and in the held-out period."""
+    per_user = test.row_weights(weighted=False).normalized_per_user()
+    views = {"per_user": compute_scores(task, test, per_user)}
+    if test.weights is not None:
+        weighted = test.row_weights()
+        views["weighted"] = compute_scores(task, test, weighted)
+        views["weighted_per_user"] = compute_scores(task, test, weighted.normalized_per_user())
+    if future is not None and future.in_holdout.any():
+        views["known_users_later"] = _score_subset(task, future, future.in_holdout)
+    if test.in_holdout.any():
+        views["new_users_later"] = _score_subset(task, test, test.in_holdout)
+    return views
+
+
+def _score_subset(task: Task, predictions: TargetPredictions, mask: np.ndarray) -> Scores:
+    subset = predictions.filter(mask)
+    return compute_scores(task, subset, subset.row_weights())
+
+
+def compute_scores(task: Task, predictions: TargetPredictions, rows: RowWeights) -> Scores:
+    """Returns the candidate's metrics with bootstrap intervals, and compares it with baselines."""
+    y_true, y_pred = predictions.y_true, predictions.y_pred
+    n_users = rows.n_users
+    loss_name = LOSSES[task]
+
+    baseline_metrics = {
+        model: point_estimates(metric_function(task, y_true, y_pred[model], rows), rows)
+        for model in y_pred
+        if model != "candidate"
+    }
+    compute_candidate_metrics = metric_function(task, y_true, y_pred["candidate"], rows)
+    candidate_metrics = point_estimates(compute_candidate_metrics, rows)
+
+    # The gate needs intervals only against these two baselines, and only for the loss.
+    gate_baselines = [
+        model for model in ("live", "constant") if loss_name in baseline_metrics.get(model, {})
+    ]
+    metric_functions = {"candidate": compute_candidate_metrics}
+    for model in gate_baselines:
+        metric_functions[model] = loss_function(task, y_true, y_pred[model], rows)
+    resampled = bootstrap(metric_functions, rows)
+
+    relative_loss = {}
+    if loss_name in candidate_metrics:
+        for model in gate_baselines:
+            value = _relative_loss(candidate_metrics[loss_name], baseline_metrics[model][loss_name])
+            resamples = _relative_loss(resampled["candidate"][loss_name], resampled[model]["loss"])
+            relative_loss[model] = confidence_interval(float(value), resamples, n_users)
     return Scores(
-        users=users,
+        users=n_users,
         rows=len(y_true),
         metrics={
-            name: confidence_interval(value, drawn[name], users) for name, value in values.items()
+            name: confidence_interval(value, resampled["candidate"][name], n_users)
+            for name, value in candidate_metrics.items()
         },
-        baselines=baselines,
-        relative_loss={
-            who: confidence_interval(
-                float(_excess(values[loss], baselines[who][loss])),
-                _excess(drawn[loss], draws[who]["loss"]),
-                users,
-            )
-            for who in rivals
-            if loss in values
-        },
+        baselines=baseline_metrics,
+        relative_loss=relative_loss,
     )
 
 
-def _excess(ours: np.ndarray | float, theirs: np.ndarray | float) -> np.ndarray:
-    return np.subtract(ours, theirs) / np.maximum(theirs, 1e-12)
+def _relative_loss(loss: np.ndarray | float, baseline_loss: np.ndarray | float) -> np.ndarray:
+    return np.subtract(loss, baseline_loss) / np.maximum(baseline_loss, 1e-12)

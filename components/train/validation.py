@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from ...core.errors import InputError, did_you_mean
-from ...core.evaluation.metrics import RowWeights, metric_function, point_estimates
+from ...core.evaluation.metrics import metric_function, point_estimates
+from ...core.evaluation.weighting import RowWeights
 from ...core.models.examples import Examples, rows_at_once
 from ...core.models.predictor import Predictor
 from ...core.spec import Spec

@@ -1,1 +1,1 @@
-"""Metrics, and the documents that hold them."""
+"""This package computes metrics, and defines the documents that store them."""

@@ -1,19 +1,21 @@
-"""The first page of a Metrics artifact in the Kubeflow UI: the verdict and the main metrics."""
+"""Fills the first page of a Kubeflow Metrics artifact with the verdict and the main metrics."""
 
 from typing import Any
 
 from ..spec.evaluation import LOSSES, METRICS
 from .results import Evaluation
 
-_ROWS_ON_A_PAGE = 10
+_ROWS_PER_PAGE = 10
 
 
 def log_headlines(metrics: Any, verdict: dict[str, str], evaluation: Evaluation) -> None:
-    """The UI sorts metrics by name, so these are numbered."""
+    """Logs the verdict and the main metrics, numbered because the UI sorts metrics by name."""
     rows: dict[str, str | float] = dict(verdict)
     for column, scores in evaluation.targets.items():
-        for name in (METRICS[scores.task][0], LOSSES[scores.task]):
+        main_metric = METRICS[scores.task][0]
+        for name in (main_metric, LOSSES[scores.task]):
             if name in scores.metrics:
                 rows[f"{column} {name}"] = scores.metrics[name].value
-    for position, (name, value) in enumerate(list(rows.items())[:_ROWS_ON_A_PAGE], start=1):
+    first_page = list(rows.items())[:_ROWS_PER_PAGE]
+    for position, (name, value) in enumerate(first_page, start=1):
         metrics.log_metric(f"{position:02}. {name}", value)

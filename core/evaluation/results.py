@@ -1,4 +1,4 @@
-"""What evaluate and the data checks found."""
+"""Defines the stored results of the evaluate step and of the data checks."""
 
 from typing import Annotated, Literal
 
@@ -8,11 +8,12 @@ from ..spec.evaluation import Task
 EVALUATION = "evaluation.json"
 CHECKS = "checks.json"
 
+CheckName = Literal["columns", "volume", "missing", "drift"]
 Points = list[tuple[float, float]]
 
 
 class Estimate(Record):
-    """A value with its 95% interval."""
+    """An estimate is a value with its 95% confidence interval."""
 
     value: float
     low: float
@@ -20,65 +21,77 @@ class Estimate(Record):
 
 
 class Scores(Record):
-    """The metrics on some rows."""
+    """Holds the candidate's and the baselines' metrics on one set of rows."""
 
     users: int
     rows: int
     metrics: dict[str, Estimate]
-    #: The same metrics for `constant`, and for `live` when there is a live model.
+    #: The metrics of each baseline: `constant`, `live` if there is a live model, and for
+    #: forecasts `last_value` and `user_mean`.
     baselines: dict[str, dict[str, float]]
-    #: For those two: the candidate's loss over theirs, less one, on the same draws of users.
+    #: `candidate's loss / baseline's loss - 1` for `live` and `constant`, from a paired bootstrap.
     relative_loss: Annotated[dict[str, Estimate], stored_as("excess")]
 
 
 class Curves(Record):
-    roc: list[tuple[float, float, float]] = []  # false and true positive rates, threshold
-    precision: Points = []  # by recall
-    calibration: Points = []  # the actual mean, by the predicted
-    residuals: list[
-        tuple[float, float, float, float]
-    ] = []  # predicted; 10th, 50th, 90th percentile
+    """Holds the points of one model's plots. A plot that does not suit the task is empty."""
+
+    #: Each point is (false positive rate, true positive rate, threshold).
+    roc: list[tuple[float, float, float]] = []
+    #: Each point is (recall, precision).
+    precision: Points = []
+    #: Each point is (mean prediction, mean label) in one bin of predictions.
+    calibration: Points = []
+    #: Each point is a bin's mean prediction, then its residuals' 10th, 50th and 90th percentiles.
+    residuals: list[tuple[float, float, float, float]] = []
 
 
 class TargetEvaluation(Scores):
-    """Its own scores count each test row once."""
+    """Holds all results for one target. In the inherited scores, every test row has weight 1."""
 
     task: Task
     unlabelled_rows: int
     undefined: dict[str, str]  # metrics left out, with the reason
-    #: `per_user`; with row weights, `weighted` and `weighted_per_user`; with a held-out period,
-    #: `known_users_later` and `new_users_later`.
+    #: The scores under other weightings or on other rows. There is always `per_user`. Row weights
+    #: add `weighted` and `weighted_per_user`, and a held-out period adds `known_users_later` and
+    #: `new_users_later`.
     views: dict[str, Scores] = {}
     slices: dict[str, dict[str, Scores]] = {}  # by column and value
-    curves: dict[str, Curves] = {}  # of `candidate` and `live`
+    curves: dict[str, Curves] = {}  # for `candidate` and `live`
     classes: list[str] = []
     confusion: list[list[int]] = []
 
     @property
     def gate_scores(self) -> Scores:
-        """What the gate goes by."""
+        """The gate uses the weighted scores if the rows have weights."""
         return self.views.get("weighted", self)
 
 
 class Verdict(Record):
+    """Says whether the candidate passed the gate, and why."""
+
     passed: bool
     reason: str
 
 
 class Evaluation(Document):
+    """Holds the results on the test users, and is stored as `evaluation.json`."""
+
     targets: dict[str, TargetEvaluation]
     verdict: Verdict
     live_version: Annotated[int | None, stored_as("rival")]
 
 
 class CheckFinding(Record):
-    check: Literal["columns", "volume", "missing", "drift"]
+    """Describes a problem that a data check found, and what the spec says to do about it."""
+
+    check: CheckName
     action: Literal["warn", "stop"]
     text: str
 
 
 class ColumnChange(Record):
-    """Of one column, from the live model's training rows to these."""
+    """Measures how one column changed between the live model's training rows and this run's."""
 
     drift: float | None
     missing_before: float
@@ -86,10 +99,13 @@ class ColumnChange(Record):
 
     @property
     def size(self) -> float:
+        """The size of a change is the larger of the drift and the change in the missing share."""
         return max(self.drift or 0, abs(self.missing_now - self.missing_before))
 
 
 class DataChecks(Document):
+    """Holds the results of the data checks, and is stored as `checks.json`."""
+
     live_version: Annotated[int, stored_as("rival")]
     rows_before: int
     rows_now: int

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from ...core.errors import Failure
-from ...core.evaluation.metrics import RowWeights, metric_function, point_estimates
+from ...core.evaluation.metrics import metric_function, point_estimates
+from ...core.evaluation.weighting import RowWeights
 from ...core.runs.records import Run
 from ...core.serving.scorer import load_model
 from ...core.spec import Spec

@@ -1,4 +1,4 @@
-"""What becomes live."""
+"""Runs whole pipelines to test which model goes live."""
 
 from pathlib import Path
 
@@ -46,9 +46,9 @@ def test_a_live_model_that_cannot_be_scored_is_not_passed_over(job):
 
 def test_the_loser_of_a_race_replaces_nothing(job):
     job.write(for_task("regression"))
-    live_version = type(job)(job.folder)
-    result = job.run("train.seed=1", before={"export": live_version.run})
-    assert (live_version.result.outcome, result.outcome, job.live()) == ("promoted", "rejected", 1)
+    other_job = type(job)(job.folder)
+    result = job.run("train.seed=1", before={"export": other_job.run})
+    assert (other_job.result.outcome, result.outcome, job.live()) == ("promoted", "rejected", 1)
     assert job.run("train.seed=1").baselines["y"].keys() == {"constant", "live"}
 
 
@@ -62,13 +62,11 @@ def test_the_loser_of_a_race_replaces_nothing(job):
 def test_respelled_labels_do_not_handicap_the_live_model(job, task, before, after):
     job.write(for_task(task).astype({"y": object}).replace(before), task).run()
     result = job.write(for_task(task).astype({"y": object}).replace(after), task).run()
-    assert (result.outcome, "cannot be scored: the labels of 'y'" in result.reason) == (
-        "rejected",
-        True,
-    )
+    assert result.outcome == "rejected"
+    assert "cannot be scored: the labels of 'y'" in result.reason
 
 
-def test_a_model_split_by_other_users_is_neither_rival_nor_parent(job):
+def test_a_model_split_by_other_users_is_neither_compared_nor_warm_started_from(job):
     table = for_task("regression").assign(home=lambda rows: rows.user // 2)
     job.write(table).run("features.exclude=home")
     result = job.run("data.user=home", "features.exclude=user", "train.warm_start=true")
@@ -79,14 +77,12 @@ def test_learning_the_weighted_mean_is_not_beating_the_constant(job):
     table = for_task("binary", users=200, rows=4000)
     table["y"] = table.y.sample(frac=1, random_state=0).values
     job.write(table.assign(w=np.where(table.y, 1, 10)), "binary", data={"weight": "w"})
-    assert "not clearly better than a constant" in job.run().reason
+    assert "not clearly better than a constant predictor" in job.run().reason
 
 
 def test_one_test_user_cannot_replace_a_live_model(job):
-    assert (
-        "no interval"
-        in job.write(for_task("regression", users=3)).run("features.exclude=flag").reason
-    )
+    first = job.write(for_task("regression", users=3)).run("features.exclude=flag")
+    assert "no interval" in first.reason
     assert "too few to replace" in job.run().reason
 
 
@@ -102,8 +98,8 @@ def test_shuffled_labels_are_rejected_and_the_live_model_stays(job):
 
 def test_a_floor_holds_whichever_way_the_metric_points(job):
     job.write(for_task("regression"))
-    assert "gate.floors asks 0.999" in job.run("gate.floors.r2=0.999").reason
-    assert "gate.floors asks 0.1" in job.run("gate.floors={y/rmse: 0.1}").reason
+    assert "gate.floors requires at least 0.999" in job.run("gate.floors.r2=0.999").reason
+    assert "gate.floors requires at most 0.1" in job.run("gate.floors={y/rmse: 0.1}").reason
     assert job.run("gate.floors={r2: 0.5, rmse: 9}").outcome == "promoted"
     with pytest.raises(InputError, match="Did you mean 'rmse'"):
         job.run("gate.floors.rsme=1")
