@@ -1,4 +1,4 @@
-"""From statistics to what the model keeps of each column."""
+"""Fits the preprocessing of one feature or target to its column's statistics."""
 
 import numpy as np
 
@@ -16,18 +16,30 @@ MAX_CLASSES = 10_000
 
 
 def fit_numeric(column: Column, stats: ColumnStats, settings: Features) -> NumberFeature:
-    chain = settings.transforms.get(column.name, settings.transform)
-    dated = (
-        column.type == "timestamp"
-        if settings.calendar is None
-        else column.name in settings.calendar
-    )
-    operations, percentiles = fit_chain(chain, stats)
-    feature = _number_feature(column, stats, operations)
-    feature.transforms, feature.percentiles = list(chain), percentiles
-    feature.calendar = dated and stats.min != stats.max
-    if chain != ["zscore"] and stats.count:  # the others are chosen for skewed columns
+    transforms = settings.transforms.get(column.name, settings.transform)
+    chain = fit_chain(transforms, stats)
+    feature = _number_feature(column, stats, chain.operations)
+    feature.transforms = list(transforms)
+    feature.percentiles = chain.percentiles
+
+    if settings.calendar is None:
+        wants_calendar = column.type == "timestamp"
+    else:
+        wants_calendar = column.name in settings.calendar
+    feature.calendar = wants_calendar and stats.min != stats.max
+
+    # Other transforms are chosen for skewed columns, where the median is a better fill value.
+    if transforms != ["zscore"] and stats.count:
         feature.fill = stats.quantiles[50]
+    return feature
+
+
+def fit_binary(column: Column, stats: ColumnStats, label_map: dict[str, float]) -> NumberFeature:
+    value_range = (stats.max or 0.0) - (stats.min or 0.0)
+    feature = _number_feature(column, stats, [affine(stats.mean or 0.0, value_range / 2)])
+    if column.type in ("text", "flag"):
+        feature.label_map = label_map
+        feature.spellings = list(stats.vocabulary)
     return feature
 
 
@@ -37,29 +49,26 @@ def _number_feature(column: Column, stats: ColumnStats, chain: list[Operation]) 
         source=column.type,
         fill=stats.mean or 0.0,
         chain=chain,
-        flag_missing=bool(stats.missing and stats.count),
+        flag_missing=stats.missing > 0 and stats.count > 0,
     )
 
 
-def fit_binary(column: Column, stats: ColumnStats, label_map: dict[str, float]) -> NumberFeature:
-    spread = (stats.max or 0.0) - (stats.min or 0.0)
-    feature = _number_feature(column, stats, [affine(stats.mean or 0.0, spread / 2)])
-    if column.type in ("text", "flag"):
-        feature.label_map, feature.spellings = label_map, list(stats.vocabulary)
-    return feature
-
-
 def binary_label_map(
-    name: str, stats: ColumnStats, positive: str | None, fix: str
+    name: str, stats: ColumnStats, positive: str | None, advice: str
 ) -> dict[str, float]:
-    """0 or 1 for each lower-case label of a column with two values."""
-    labels = sorted({label.lower() for label in stats.vocabulary}, key=_natural)
-    if set(labels) <= FLAGS.keys() and (positive is None or positive.lower() in FLAGS):
-        wanted = FLAGS[(positive or "1").lower()]
-        return {label: float(value == wanted) for label, value in FLAGS.items()}
+    """Maps each lower-case label of a binary column to 0 or 1.
+
+    `advice` ends the error message if the column has more than two labels.
+    """
+    labels = sorted({label.lower() for label in stats.vocabulary}, key=_natural_sort_key)
+    labels_are_flags = set(labels) <= FLAGS.keys()
+    if labels_are_flags and (positive is None or positive.lower() in FLAGS):
+        positive_value = FLAGS[(positive or "1").lower()]
+        return {label: float(value == positive_value) for label, value in FLAGS.items()}
     if len(labels) > 2:
         raise InputError(
-            f"Column {name!r} is binary in the spec, but has {first_few(labels)}. {fix}"
+            f"Column {name!r} is binary in the spec, but has the values {first_few(labels)}. "
+            f"{advice}"
         )
     positive = labels[-1] if positive is None else positive.lower()
     if positive not in labels:
@@ -71,20 +80,22 @@ def binary_label_map(
 
 
 def with_moments(stats: ColumnStats, label_map: dict[str, float]) -> ColumnStats:
-    """The labels' statistics, with those of the numbers that they stand for."""
-    pairs = [(label_map[label.lower()], rows) for label, rows in stats.vocabulary.items()]
-    if not pairs:
+    """Returns a label column's statistics with the mean, std, min and max of its mapped values."""
+    if not stats.vocabulary:
         return stats
-    mean = sum(value * rows for value, rows in pairs) / stats.count
-    squares = sum((value - mean) ** 2 * rows for value, rows in pairs)
+    values = [label_map[label.lower()] for label in stats.vocabulary]
+    value_counts = list(zip(values, stats.vocabulary.values(), strict=True))
+    mean = sum(value * count for value, count in value_counts) / stats.count
+    squares = sum((value - mean) ** 2 * count for value, count in value_counts)
     std = (squares / (stats.count - 1)) ** 0.5 if stats.count > 1 else None
-    moments = {"mean": mean, "std": std, "min": min(pairs)[0], "max": max(pairs)[0]}
+    moments = {"mean": mean, "std": std, "min": min(values), "max": max(values)}
     return stats.model_copy(update=moments)
 
 
 def fit_target(
     target: Target, column: Column, stats: ColumnStats, warnings: list[str]
 ) -> FittedTarget:
+    """Finds a target's classes or scale, and its constant predictor. May append to `warnings`."""
     name = target.column
     if not stats.count:
         raise InputError(f"No training row has a value for the target {name!r}. Check the column.")
@@ -92,25 +103,26 @@ def fit_target(
         column=name, task=target.task, source=column.type, constant=[], given=target.given
     )
     if target.task == "regression":
-        fitted.constant, fitted.std = [stats.mean or 0.0], stats.std or 1.0
+        fitted.constant = [stats.mean or 0.0]
+        fitted.std = stats.std or 1.0
         return fitted
+
     if target.task == "binary":
         fitted.label_map = binary_label_map(name, stats, target.positive, "Use task: multiclass.")
         fitted.constant = [with_moments(stats, fitted.label_map).mean or 0.0]
-        commonest = {fitted.label_map[label.lower()]: label for label in reversed(stats.vocabulary)}
-        fitted.classes = [commonest[value] for value in sorted(commonest)]
+        fitted.classes = _binary_class_names(stats, fitted.label_map)
         if target.positive is None and fitted.label_map != FLAGS:
             warnings.append(
-                f"{fitted.classes[-1]!r} is taken as the positive label of {name!r}. Set the "
-                "target's `positive` to choose."
+                f"{fitted.classes[-1]!r} is taken as the positive label of {name!r}. To choose "
+                "the label yourself, set the target's `positive`."
             )
-    elif stats.distinct is None or stats.distinct > MAX_CLASSES:
-        raise InputError(
-            f"The target {name!r} has over {MAX_CLASSES:,} classes, the limit. If it is a "
-            "quantity, use task: regression."
-        )
     else:
-        fitted.classes = sorted(stats.vocabulary, key=_natural)
+        if stats.distinct is None or stats.distinct > MAX_CLASSES:
+            raise InputError(
+                f"The target {name!r} has more than the limit of {MAX_CLASSES:,} classes. If it "
+                "is a quantity, use task: regression."
+            )
+        fitted.classes = sorted(stats.vocabulary, key=_natural_sort_key)
         fitted.constant = [stats.vocabulary[label] / stats.count for label in fitted.classes]
     if len(fitted.classes) < 2:
         raise InputError(
@@ -120,42 +132,63 @@ def fit_target(
     return fitted
 
 
+def _binary_class_names(stats: ColumnStats, label_map: dict[str, float]) -> list[str]:
+    """Returns the most frequent spelling of each class that occurs, with the negative one first."""
+    names: dict[float, str] = {}
+    for label in stats.vocabulary:  # the most frequent label comes first
+        names.setdefault(label_map[label.lower()], label)
+    return [names[value] for value in sorted(names)]
+
+
 def label_totals(schema: FeatureSchema, splits: Splits) -> np.ndarray:
-    """Sums that add across sites: of the weights, then for each target its weight and labels."""
+    """Returns weighted sums of the training labels, as a vector that federated sites can add up.
+
+    The vector starts with the weight of all rows. For each target, it then has the weight of the
+    labelled rows, followed by the weighted sum of the labels or by the weight of each class.
+    """
     totals = np.zeros(1 + sum(1 + target.width for target in schema.targets))
     for table in splits.tables("train", schema.label_columns):
-        weights = schema.row_weights(table)
-        parts = [weights.sum()]
-        for target, labels in zip(schema.targets, schema.labels(table).T, strict=True):
-            own, labels = weights[known := ~np.isnan(labels)], labels[known]
+        row_weights = schema.row_weights(table)
+        table_totals = [row_weights.sum()]
+        for target, all_labels in zip(schema.targets, schema.labels(table).T, strict=True):
+            has_label = ~np.isnan(all_labels)
+            labels, weights = all_labels[has_label], row_weights[has_label]
+            table_totals.append(weights.sum())
             if target.task == "multiclass":
-                parts += [
-                    own.sum(),
-                    *np.bincount(labels.astype(int), own, target.width)[: target.width],
-                ]
+                class_weights = np.bincount(labels.astype(int), weights, target.width)
+                table_totals.extend(class_weights[: target.width])
             else:
-                parts += [own.sum(), own @ labels]
-        totals += parts
+                table_totals.append(weights @ labels)
+        totals += table_totals
     return totals
 
 
 def apply_label_totals(schema: FeatureSchema, totals: np.ndarray) -> None:
-    """The constant is weighted as the loss is, or any model would beat it by learning the mean."""
-    schema.mean_weight, start = float(totals[0] / schema.rows), 1
+    """Sets the mean row weight and each target's constant predictor from `label_totals`.
+
+    The constant must be weighted as the loss is, or any model would beat it just by learning the
+    weighted mean.
+    """
+    schema.mean_weight = float(totals[0] / schema.rows)
+    start = 1
     for target in schema.targets:
-        weight, *sums = totals[start : (start := start + 1 + target.width)].tolist()
-        if not weight:
+        end = start + 1 + target.width
+        total_weight, *label_sums = totals[start:end].tolist()
+        start = end
+        if not total_weight:
             raise InputError(
-                f"All training labels of {target.column!r} weigh 0. Check data.weight."
+                f"All training rows with a label for {target.column!r} have weight 0. Check "
+                "data.weight."
             )
-        if target.task == "binary" and not sums[0]:
+        if target.task == "binary" and not label_sums[0]:
             raise InputError(
                 f"No training row of {target.column!r} is still positive after data.veto, "
-                "data.weight and `given`. Check those columns."
+                "data.weight and `given` are applied. Check those columns."
             )
-        target.constant = [total / weight for total in sums]
+        target.constant = [label_sum / total_weight for label_sum in label_sums]
 
 
-def _natural(label: str) -> tuple[float, str]:
-    """Sorts 2 before 10."""
-    return (float(label) if label.removeprefix("-").replace(".", "", 1).isdecimal() else 0.0, label)
+def _natural_sort_key(label: str) -> tuple[float, str]:
+    """Sorts labels that are numbers by their value, so that 2 comes before 10."""
+    is_number = label.removeprefix("-").replace(".", "", 1).isdecimal()
+    return (float(label) if is_number else 0.0, label)

@@ -1,17 +1,52 @@
-"""Compares this run's training rows with those of the live model."""
+"""Checks this run's training rows for changed columns, volume, missing values and drift."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core.errors import first_few
-from ...core.evaluation.results import CheckFinding, ColumnChange, DataChecks
+from ...core.evaluation.results import CheckFinding, CheckName, ColumnChange, DataChecks
 from ...core.features.schema import FeatureSchema
 from ...core.features.stats import ColumnStats, Stats
 from ...core.spec import Spec
+from ...core.spec.evaluation import Checks
 
-_LABELS_COMPARED = 50  # the rest are pooled, or chance alone would look like drift
-_LEAST_FRESH = 0.02
+# Rarer labels are pooled into one, or sampling noise alone would look like drift.
+_MAX_LABELS_COMPARED = 50
+# A change is not attributed to the new rows if they are a smaller share of all rows than this.
+_MIN_NEW_ROW_SHARE = 0.02
+
+
+class _Problem(NamedTuple):
+    """Describes a failed check, before the spec's action for that check is applied."""
+
+    check: CheckName
+    text: str
+
+
+class _NewRowScaling(NamedTuple):
+    """Estimates how large a change is in the new rows, from its size in all rows.
+
+    One bad week among many barely moves the overall statistics. So the part of a change that
+    sampling noise cannot explain is also scaled up, as if the new rows had caused all of it.
+    """
+
+    factor: float  # 1 / the share of new rows, or 0 if there are too few
+    noise: float  # the largest change that sampling noise explains
+
+    @classmethod
+    def estimate(cls, old_rows: int, new_rows: int, from_new_files: float) -> "_NewRowScaling":
+        growth = new_rows / old_rows
+        new_row_share = max(from_new_files, 1 - 1 / growth)
+        return cls(
+            factor=1 / min(new_row_share, 1) if new_row_share >= _MIN_NEW_ROW_SHARE else 0,
+            noise=0.01 + 2.3 / min(old_rows, new_rows) ** 0.5,
+        )
+
+    def exceeds(self, change: float, limit: float) -> bool:
+        """Returns whether a change is over the limit, in all rows or in the new rows alone."""
+        return change > limit or (change - self.noise) * self.factor > limit
 
 
 def check_for_drift(
@@ -21,85 +56,142 @@ def check_for_drift(
     new: tuple[FeatureSchema, Stats],
     from_new_files: float,
 ) -> DataChecks:
-    (old_schema, before), (schema, after), limits = old, new, spec.checks
-    # Time moves on by nature.
-    dates = {spec.data.time, *(f.column for f in schema.numeric if f.source == "timestamp")}
-    changes = {
-        name: ColumnChange(
-            drift=None if name in dates else _distance(before.columns[name], stats),
-            missing_before=before.columns[name].missing / before.rows,
-            missing_now=stats.missing / after.rows,
-        )
-        for name, stats in after.columns.items()
-        if name in before.columns
+    """Compares the live model's training data (`old`) with this run's (`new`).
+
+    `from_new_files` is the share of this run's rows that come from files added or changed since.
+    """
+    old_schema, old_stats = old
+    new_schema, new_stats = new
+    checks = spec.checks
+
+    problems = list(_schema_problems(old_schema, new_schema, checks.ignore))
+    growth = new_stats.rows / old_stats.rows
+    if max(growth, 1 / growth) > checks.max_volume and not spec.data.limit:
+        text = f"The number of training rows went from {old_stats.rows:,} to {new_stats.rows:,}."
+        problems.append(_Problem("volume", text))
+
+    # Dates always move on, so they are exempt from the drift check.
+    time_columns = {
+        feature.column for feature in new_schema.numeric if feature.source == "timestamp"
     }
-    faults = [("columns", text) for text in _column_changes(old_schema, schema, limits.ignore)]
-    factor = after.rows / before.rows
-    if max(factor, 1 / factor) > limits.max_volume and not spec.data.limit:
-        faults.append(("volume", f"Training rows went from {before.rows:,} to {after.rows:,}."))
-    # One bad week among many moves the whole but little, so a change that chance cannot explain
-    # is also scaled to the rows that are new.
-    fresh, chance = (
-        max(from_new_files, 1 - 1 / factor),
-        0.01 + 2.3 / min(before.rows, after.rows) ** 0.5,
-    )
-    gain = 1 / min(fresh, 1) if fresh >= _LEAST_FRESH else 0
+    if spec.data.time:
+        time_columns.add(spec.data.time)
+    changes = _measure_changes(old_stats, new_stats, time_columns)
+    scaling = _NewRowScaling.estimate(old_stats.rows, new_stats.rows, from_new_files)
     for name, change in changes.items():
-        if name in limits.ignore:
-            continue
-        rise, drift = change.missing_now - change.missing_before, change.drift or 0
-        if max(rise, (rise - chance) * gain) > limits.max_missing:
-            shares = f"{change.missing_now:.0%} of the rows, up from {change.missing_before:.0%}"
-            among_new = f": about {min(change.missing_before + rise * gain, 1):.0%} of the new ones"
-            faults.append(("missing", f"{name!r} is missing in {shares}{among_new * (gain > 1)}."))
-        if max(drift, (drift - chance) * gain) > limits.max_drift:
-            among_new = f", and in the new rows by about {min(drift * gain, 1):.2f}" * (gain > 1)
-            faults.append(("drift", f"{name!r} has drifted by {drift:.2f}{among_new}."))
-    findings = [
-        CheckFinding.model_validate({"check": kind, "action": action, "text": text})
-        for kind, text in faults
-        if (action := getattr(limits, kind)) != "off"
-    ]
+        if name not in checks.ignore:
+            problems += _column_problems(name, change, scaling, checks)
+
+    findings = []
+    for problem in problems:
+        action = getattr(checks, problem.check)
+        if action != "off":
+            findings.append(CheckFinding(check=problem.check, action=action, text=problem.text))
     return DataChecks(
         live_version=live_version,
-        rows_before=before.rows,
-        rows_now=after.rows,
+        rows_before=old_stats.rows,
+        rows_now=new_stats.rows,
         changes=changes,
         findings=findings,
     )
 
 
-def _roles(schema: FeatureSchema) -> dict[str, str]:
-    roles = {f.column: "a date" if f.source == "timestamp" else "numeric" for f in schema.numeric}
-    roles |= {feature.column: "binary" for feature in schema.binary}
-    roles |= {feature.column: "categorical" for feature in schema.categorical}
-    return roles | {target.column: f"a {target.task} target" for target in schema.targets}
+def _schema_problems(
+    old: FeatureSchema, new: FeatureSchema, ignored: list[str]
+) -> Iterator[_Problem]:
+    """Yields the features and targets that were removed, were added or changed their kind."""
+    old_roles = _column_roles(old, ignored)
+    new_roles = _column_roles(new, ignored)
+    removed = [name for name in old_roles if name not in new_roles]
+    if removed:
+        text = f"The live model uses {first_few(removed)}, but the candidate would not."
+        yield _Problem("columns", text)
+    added = [name for name in new_roles if name not in old_roles]
+    if added:
+        text = f"The candidate would use {first_few(added)}, but the live model does not."
+        yield _Problem("columns", text)
+    for name, role in new_roles.items():
+        if name in old_roles and old_roles[name] != role:
+            yield _Problem("columns", f"{name!r} was {old_roles[name]}, and is now {role}.")
 
 
-def _column_changes(old: FeatureSchema, new: FeatureSchema, ignored: list[str]) -> Iterator[str]:
-    before, after = (
-        {name: role for name, role in _roles(schema).items() if name not in ignored}
-        for schema in (old, new)
-    )
-    if gone := [name for name in before if name not in after]:
-        yield f"The live model has {first_few(gone)}, and this one would not."
-    if added := [name for name in after if name not in before]:
-        yield f"New since the live model: {first_few(added)}."
-    for name, role in after.items():
-        if before.get(name, role) != role:
-            yield f"{name!r} was {before[name]}, and is now {role}."
+def _column_roles(schema: FeatureSchema, ignored: list[str]) -> dict[str, str]:
+    """Returns what each column is to the model, in the words that messages use."""
+    roles = {}
+    for feature in schema.numeric:
+        roles[feature.column] = "a date" if feature.source == "timestamp" else "numeric"
+    for feature in schema.binary:
+        roles[feature.column] = "binary"
+    for feature in schema.categorical:
+        roles[feature.column] = "categorical"
+    for target in schema.targets:
+        roles[target.column] = f"a {target.task} target"
+    return {name: role for name, role in roles.items() if name not in ignored}
 
 
-def _distance(old: ColumnStats, new: ColumnStats) -> float | None:
-    """Kolmogorov-Smirnov for numbers, and total variation for labels."""
+def _measure_changes(old: Stats, new: Stats, time_columns: set[str]) -> dict[str, ColumnChange]:
+    """Returns the drift and the missing shares of each column that both sets of rows have."""
+    changes = {}
+    for name, new_column in new.columns.items():
+        if name not in old.columns:
+            continue
+        old_column = old.columns[name]
+        changes[name] = ColumnChange(
+            drift=None if name in time_columns else _drift(old_column, new_column),
+            missing_before=old_column.missing / old.rows,
+            missing_now=new_column.missing / new.rows,
+        )
+    return changes
+
+
+def _column_problems(
+    name: str, change: ColumnChange, scaling: _NewRowScaling, checks: Checks
+) -> Iterator[_Problem]:
+    """Yields a problem if a column's missing share rose too much, and one if it drifted too far."""
+    missing_rise = change.missing_now - change.missing_before
+    if scaling.exceeds(missing_rise, checks.max_missing):
+        text = (
+            f"{name!r} is missing in {change.missing_now:.0%} of the rows, up from "
+            f"{change.missing_before:.0%}."
+        )
+        if scaling.factor > 1:
+            missing_in_new_rows = min(change.missing_before + missing_rise * scaling.factor, 1)
+            text += (
+                f" That suggests it is missing in about {missing_in_new_rows:.0%} of the new rows."
+            )
+        yield _Problem("missing", text)
+
+    drift = change.drift or 0
+    if scaling.exceeds(drift, checks.max_drift):
+        text = f"{name!r} has drifted by {drift:.2f}."
+        if scaling.factor > 1:
+            drift_in_new_rows = min(drift * scaling.factor, 1)
+            text += f" That suggests a drift of about {drift_in_new_rows:.2f} in the new rows."
+        yield _Problem("drift", text)
+
+
+def _drift(old: ColumnStats, new: ColumnStats) -> float | None:
+    """Returns the distance between two distributions, or None if they cannot be compared."""
     if old.quantiles and new.quantiles:
-        points = np.array(old.quantiles + new.quantiles)
-        below = [np.searchsorted(stats.quantiles, points, "right") for stats in (old, new)]
-        return float(np.abs(below[0] - below[1]).max() / len(old.quantiles))
+        return _kolmogorov_smirnov_distance(old.quantiles, new.quantiles)
     if old.vocabulary and new.count and not new.quantiles:
-        labels = list(old.vocabulary)[:_LABELS_COMPARED]
-        gaps = [
-            old.vocabulary[x] / old.count - new.vocabulary.get(x, 0) / new.count for x in labels
-        ]
-        return (sum(map(abs, gaps)) + abs(sum(gaps))) / 2
+        return _total_variation_distance(old, new)
     return None
+
+
+def _kolmogorov_smirnov_distance(old_quantiles: list[float], new_quantiles: list[float]) -> float:
+    points = np.array(old_quantiles + new_quantiles)
+    old_ranks = np.searchsorted(old_quantiles, points, "right")
+    new_ranks = np.searchsorted(new_quantiles, points, "right")
+    return float(np.abs(old_ranks - new_ranks).max() / len(old_quantiles))
+
+
+def _total_variation_distance(old: ColumnStats, new: ColumnStats) -> float:
+    labels = list(old.vocabulary)[:_MAX_LABELS_COMPARED]
+    differences = [
+        old.vocabulary[label] / old.count - new.vocabulary.get(label, 0) / new.count
+        for label in labels
+    ]
+    # Shares sum to 1, so the pooled rest differs by as much as these labels do in total.
+    difference_of_rest = abs(sum(differences))
+    return (sum(abs(difference) for difference in differences) + difference_of_rest) / 2

@@ -1,4 +1,4 @@
-"""A mergeable summary of a column of labels."""
+"""Summarises a column of labels, one chunk at a time."""
 
 from typing import Any
 
@@ -9,22 +9,31 @@ from ...core.features.stats import ColumnStats
 from ...core.tables.cells import Cells, as_labels
 from ...core.tables.counts import ValueCounts
 
-_LEAST_TRACKED = 200_000
+_MIN_TRACKED_LABELS = 200_000
 
 
 class LabelSummary:
+    """Counts a column's labels. Summaries of different rows can be merged.
+
+    The resulting vocabulary has at most `cap` labels, each with at least `min_count` rows.
+    """
+
     def __init__(self, min_count: int, cap: int) -> None:
-        self._min_count, self._cap = min_count, cap
-        self._counts = ValueCounts(capacity=max(_LEAST_TRACKED, 10 * cap))
-        self._rows = self._missing = 0
+        self._min_count = min_count
+        self._cap = cap
+        self._counts = ValueCounts(capacity=max(_MIN_TRACKED_LABELS, 10 * cap))
+        self._rows = 0
+        self._missing = 0
 
     def add(self, cells: Cells) -> None:
-        counts = ValueCounts()
-        counts.add(cells)
-        counts = counts.relabelled(as_labels)
+        # Counting first means that only the distinct values are converted to labels.
+        value_counts = ValueCounts()
+        value_counts.add(cells)
+        label_counts = value_counts.relabelled(as_labels)
+        is_missing = label_counts.values.is_null().to_numpy(zero_copy_only=False)
         self._rows += len(cells)
-        self._missing += int(counts.counts[counts.values.is_null().to_numpy(False)].sum())
-        self._counts.merge(counts)
+        self._missing += int(label_counts.counts[is_missing].sum())
+        self._counts.merge(label_counts)
 
     def merge(self, other: "LabelSummary") -> None:
         self._rows += other._rows
@@ -32,20 +41,20 @@ class LabelSummary:
         self._counts.merge(other._counts)
 
     def state(self) -> dict[str, Any]:
-        counts = self._counts
-        tallies = {
-            "labels": counts.values.to_pylist(),
-            "counts": counts.counts,
-            "exact": counts.exact,
+        """Returns the values from which `restore` rebuilds this summary in another pod."""
+        return {
+            "labels": self._counts.values.to_pylist(),
+            "counts": self._counts.counts,
+            "exact": self._counts.exact,
+            "rows": self._rows,
+            "missing": self._missing,
         }
-        return tallies | {"rows": self._rows, "missing": self._missing}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._rows, self._missing, self._counts.exact = (
-            state["rows"],
-            state["missing"],
-            state["exact"],
-        )
+        """Loads the result of `state` into an empty summary."""
+        self._rows = state["rows"]
+        self._missing = state["missing"]
+        self._counts.exact = state["exact"]
         self._counts.append(
             pa.array(state["labels"], pa.string()), np.array(state["counts"], np.int64)
         )
@@ -53,10 +62,10 @@ class LabelSummary:
     def result(self) -> ColumnStats:
         table = pa.table({"label": self._counts.values, "rows": self._counts.counts}).drop_null()
         top = table.sort_by([("rows", "descending"), ("label", "ascending")])[: self._cap]
-        counts = zip(top["label"].to_pylist(), top["rows"].to_pylist(), strict=True)
+        label_counts = zip(top["label"].to_pylist(), top["rows"].to_pylist(), strict=True)
         return ColumnStats(
             count=self._rows - self._missing,
             missing=self._missing,
             distinct=len(table) if self._counts.exact else None,
-            vocabulary={label: rows for label, rows in counts if rows >= self._min_count},
+            vocabulary={label: rows for label, rows in label_counts if rows >= self._min_count},
         )

@@ -1,4 +1,4 @@
-"""A mergeable summary of a column of numbers, in constant memory."""
+"""Summarises a column of numbers, one chunk at a time and in constant memory."""
 
 from functools import lru_cache
 from typing import Any
@@ -7,85 +7,75 @@ import numpy as np
 
 from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
 
-_BLOCK = 1 << 15  # float64 values that stay in the processor's cache
-_POINTS = 1 << 13  # the size of the quantile sketch
-_THINNING = 5
+_BLOCK_SIZE = 1 << 15  # this many float64 values fit in the processor's cache
+_SKETCH_SIZE = 1 << 13
+_SAMPLE_STRIDE = 5  # the sketch keeps every fifth value of a large chunk's sorted sample
 
 
 class NumberSummary:
-    """Moments are exact. Quantiles are exact up to _POINTS values, and estimated beyond."""
+    """Tracks a column's moments and quantiles. Summaries of different rows can be merged.
+
+    The moments are exact. The quantiles come from a sketch of weighted points, so they are exact
+    for up to `_SKETCH_SIZE` values and are estimated for more.
+    """
 
     def __init__(self) -> None:
-        self.count = self.missing = 0
-        self.min, self.max = np.inf, -np.inf
-        # The mean is kept as an offset from a value of the column, or its rounding near 1.4e9
-        # would leak into the variance at every merge.
-        self._origin = self._offset = self._squares = 0.0
+        self.count = 0
+        self.missing = 0
+        self.min = np.inf
+        self.max = -np.inf
+        # The mean is `_origin + _offset`, where the origin is a value of the column. Otherwise
+        # the rounding of a large mean, such as 1.4e9, would leak into the variance at every merge.
+        self._origin = 0.0
+        self._offset = 0.0
+        self._squares = 0.0  # the sum of squared deviations from the mean
         self._points: list[np.ndarray] = []
         self._weights: list[np.ndarray] = []
 
     def add(self, values: np.ndarray) -> None:
+        """Adds a chunk of values. NaN and infinite values count as missing."""
         if not len(values):
             return
         low, high = values.min(), values.max()
         if not (np.isfinite(low) and np.isfinite(high)):
             finite = values[np.isfinite(values)]
             self.missing += len(values) - len(finite)
-            return self.add(finite)
-        self.min, self.max = min(self.min, float(low)), max(self.max, float(high))
-        for start in range(0, len(values), _BLOCK):
-            origin = float(values[start])
-            block = np.subtract(values[start : start + _BLOCK], origin, dtype=np.float64)
-            # Measured from one of its own values, a block this short loses at most 1e-11.
-            total, squares = float(np.einsum("i->", block)), float(np.einsum("i,i", block, block))
-            offset = total / len(block)
-            self._combine(len(block), origin, offset, max(squares - total * offset, 0.0))
+            self.add(finite)
+            return
+        self.min = min(self.min, float(low))
+        self.max = max(self.max, float(high))
+        for start in range(0, len(values), _BLOCK_SIZE):
+            self._add_block_moments(values[start : start + _BLOCK_SIZE])
+
         sample = values
-        if len(values) > _POINTS:
-            sample = np.sort(values[_sample_rows(len(values))])[_THINNING // 2 :: _THINNING]
-        self._keep([sample.astype(np.float64)], [np.full(len(sample), len(values) / len(sample))])
+        if len(values) > _SKETCH_SIZE:
+            sample = np.sort(values[_stratified_sample(len(values))])
+            sample = sample[_SAMPLE_STRIDE // 2 :: _SAMPLE_STRIDE]
+        weights = np.full(len(sample), len(values) / len(sample))
+        self._extend_sketch([sample.astype(np.float64)], [weights])
 
     def merge(self, other: "NumberSummary") -> None:
         self.missing += other.missing
         if other.count:
-            self.min, self.max = min(self.min, other.min), max(self.max, other.max)
-            self._combine(other.count, other._origin, other._offset, other._squares)
-            self._keep(other._points, other._weights)
+            self.min = min(self.min, other.min)
+            self.max = max(self.max, other.max)
+            self._merge_moments(other.count, other._origin, other._offset, other._squares)
+            self._extend_sketch(other._points, other._weights)
 
     def state(self) -> dict[str, Any]:
+        """Returns the values from which `restore` rebuilds this summary in another pod."""
         return dict(vars(self))
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Loads the result of `state`, whose arrays may have been stored as lists."""
         vars(self).update(state)
-        self._points, self._weights = ([*map(np.array, state[k])] for k in ("_points", "_weights"))
-
-    def _combine(self, count: int, origin: float, offset: float, squares: float) -> None:
-        """Chan, Golub and LeVeque's update."""
-        if not self.count:
-            self._origin = origin
-        gap = (origin - self._origin) + (offset - self._offset)
-        share = count / (self.count + count)
-        self._squares += squares + gap * gap * self.count * share
-        self._offset += gap * share
-        self.count += count
-
-    def _keep(self, points: list[np.ndarray], weights: list[np.ndarray]) -> None:
-        self._points += points
-        self._weights += weights
-        if sum(map(len, self._points)) > 16 * _POINTS:
-            self._points = [self._quantiles((np.arange(_POINTS) + 0.5) / _POINTS)]
-            self._weights = [np.full(_POINTS, self.count / _POINTS)]
-
-    def _quantiles(self, levels: np.ndarray) -> np.ndarray:
-        """The smallest value with at least that share at or below it."""
-        points = np.concatenate(self._points)
-        order = np.argsort(points)
-        below = np.concatenate(self._weights)[order].cumsum()
-        return points[order[np.searchsorted(below, levels * below[-1] * (1 - 1e-12))]]
+        self._points = [np.array(points) for points in state["_points"]]
+        self._weights = [np.array(weights) for weights in state["_weights"]]
 
     def result(self) -> ColumnStats:
         if not self.count:
             return ColumnStats(count=0, missing=self.missing)
+        inner_quantiles = self._quantiles(np.array(QUANTILE_LEVELS[1:-1])).tolist()
         return ColumnStats(
             count=self.count,
             missing=self.missing,
@@ -93,16 +83,51 @@ class NumberSummary:
             std=(self._squares / (self.count - 1)) ** 0.5 if self.count > 1 else None,
             min=self.min,
             max=self.max,
-            quantiles=[
-                self.min,
-                *self._quantiles(np.array(QUANTILE_LEVELS[1:-1])).tolist(),
-                self.max,
-            ],
+            quantiles=[self.min, *inner_quantiles, self.max],
         )
+
+    def _add_block_moments(self, block: np.ndarray) -> None:
+        # Measured from one of its own values, a block this short loses at most 1e-11 to rounding.
+        origin = float(block[0])
+        shifted = np.subtract(block, origin, dtype=np.float64)
+        total = float(np.einsum("i->", shifted))
+        total_of_squares = float(np.einsum("i,i", shifted, shifted))
+        offset = total / len(block)
+        self._merge_moments(len(block), origin, offset, max(total_of_squares - total * offset, 0.0))
+
+    def _merge_moments(self, count: int, origin: float, offset: float, squares: float) -> None:
+        """Merges in the moments of other values, with Chan, Golub and LeVeque's update."""
+        if not self.count:
+            self._origin = origin
+        delta = (origin - self._origin) + (offset - self._offset)
+        share = count / (self.count + count)
+        self._squares += squares + delta * delta * self.count * share
+        self._offset += delta * share
+        self.count += count
+
+    def _extend_sketch(self, points: list[np.ndarray], weights: list[np.ndarray]) -> None:
+        """Adds weighted points, and compresses the sketch once it has grown too large."""
+        self._points += points
+        self._weights += weights
+        if sum(map(len, self._points)) > 16 * _SKETCH_SIZE:
+            self._points = [self._quantiles((np.arange(_SKETCH_SIZE) + 0.5) / _SKETCH_SIZE)]
+            self._weights = [np.full(_SKETCH_SIZE, self.count / _SKETCH_SIZE)]
+
+    def _quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """Returns, for each level, the smallest point with at least that share at or below it."""
+        points = np.concatenate(self._points)
+        order = np.argsort(points)
+        cumulative_weights = np.concatenate(self._weights)[order].cumsum()
+        thresholds = levels * cumulative_weights[-1] * (1 - 1e-12)  # allows for rounding
+        return points[order[np.searchsorted(cumulative_weights, thresholds)]]
 
 
 @lru_cache(8)
-def _sample_rows(rows: int) -> np.ndarray:
-    """One row at random from each equal stretch. A fixed stride would miss periodic values."""
-    jitter = np.random.default_rng(rows).random(_POINTS)
-    return ((np.arange(_POINTS) + jitter) * (rows / _POINTS)).astype(np.int64).clip(max=rows - 1)
+def _stratified_sample(n_rows: int) -> np.ndarray:
+    """Returns one random row from each of `_SKETCH_SIZE` equal ranges of rows.
+
+    A fixed stride would miss values that repeat periodically.
+    """
+    jitter = np.random.default_rng(n_rows).random(_SKETCH_SIZE)
+    positions = (np.arange(_SKETCH_SIZE) + jitter) * (n_rows / _SKETCH_SIZE)
+    return positions.astype(np.int64).clip(max=n_rows - 1)

@@ -1,4 +1,4 @@
-"""The features and targets, fitted to the statistics."""
+"""Builds the feature schema by fitting every feature and target to its column's statistics."""
 
 from ...core.features.schema import CategoryFeature, FeatureSchema
 from ...core.features.stats import ColumnStats
@@ -23,31 +23,42 @@ def fit_schema(
     size: tuple[int, int],
     warnings: list[str],
 ) -> FeatureSchema:
-    """`size` is users and rows. Binary columns' statistics gain moments on the way."""
+    """Returns the fitted schema. `size` is the number of training users and of training rows.
+
+    This also adds moments to the binary columns' entries in `stats`, and may append to `warnings`.
+    """
+    n_users, n_rows = size
     schema = FeatureSchema(
-        numeric=[], binary=[], categorical=[], targets=[], windows=Windows.of(spec)
+        numeric=[],
+        binary=[],
+        categorical=[],
+        targets=[],
+        users=n_users,
+        rows=n_rows,
+        windows=Windows.of(spec),
+        veto=spec.data.veto,
+        weight=spec.data.weight,
+        score=spec.score,
     )
-    schema.users, schema.rows = size
-    schema.score, schema.veto, schema.weight = spec.score, spec.data.veto, spec.data.weight
-    tuned = {*spec.features.transforms, *(spec.features.calendar or []), *spec.tasks}
     for name, kind in kinds.items():
-        column, found = columns[name], stats[name]
-        zero_or_one = column.type == "integer" and {found.min, found.max} <= {0, 1}
+        column, column_stats = columns[name], stats[name]
         if kind == "categorical":
-            vocabulary = list(found.vocabulary)
+            vocabulary = list(column_stats.vocabulary)
             schema.categorical.append(
                 CategoryFeature(column=name, source=column.type, vocabulary=vocabulary)
             )
         elif kind == "binary":
-            label_map = binary_label_map(name, found, None, "List it as categorical.")
+            # This also refuses a numeric column that has more than two values.
+            label_map = binary_label_map(name, column_stats, None, "List it as categorical.")
             if column.type in ("integer", "number"):
-                label_map = {label: float(label) for label in found.vocabulary}
-            stats[name] = with_moments(found, label_map)
+                label_map = {label: float(label) for label in column_stats.vocabulary}
+            stats[name] = with_moments(column_stats, label_map)
             schema.binary.append(fit_binary(column, stats[name], label_map))
-        elif zero_or_one and not spec.features.listed() and name not in tuned:
-            schema.binary.append(fit_binary(column, found, {}))
+        elif _is_inferred_as_binary(spec, column, column_stats):
+            schema.binary.append(fit_binary(column, column_stats, {}))
         else:
-            schema.numeric.append(fit_numeric(column, found, spec.features))
+            schema.numeric.append(fit_numeric(column, column_stats, spec.features))
+
     for target in spec.targets:
         name = target.column
         fitted = fit_target(target, columns[name], stats[name], warnings)
@@ -55,3 +66,12 @@ def fit_schema(
         if target.task == "binary":
             stats[name] = with_moments(stats[name], fitted.label_map)
     return schema
+
+
+def _is_inferred_as_binary(spec: Spec, column: Column, stats: ColumnStats) -> bool:
+    """Returns whether a column holds only 0 and 1, and the spec does not treat it as numeric."""
+    features = spec.features
+    configured_columns = {*features.transforms, *(features.calendar or []), *spec.tasks}
+    if features.listed() or column.name in configured_columns:
+        return False
+    return column.type == "integer" and {stats.min, stats.max} <= {0, 1}

@@ -1,50 +1,67 @@
 """Fits a chain of transforms to a column's statistics, with no second pass over the data."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
 from ...core.features.transforms import Operation, apply_transform
 
-_KNOT_STRIDE = 4  # of the 101 percentiles
+_KNOT_STRIDE = 4  # the quantile transform has a knot at every fourth of the 101 percentiles
 
 
-def fit_chain(chain: Sequence[str], stats: ColumnStats) -> tuple[list[Operation], list[float]]:
-    """The operations, and the percentiles after them: all keep order, so those carry through."""
-    if stats.min == stats.max:  # it taught nothing, so other values must change nothing
-        return [affine(stats.mean or 0.0, 0.0)], [0.0]
-    percentiles, operations = np.array(stats.quantiles), []
-    for name in chain:
+class FittedChain(NamedTuple):
+    """Holds the fitted operations, and the column's percentiles after they are applied."""
+
+    operations: list[Operation]
+    percentiles: list[float]
+
+
+def fit_chain(transforms: Sequence[str], stats: ColumnStats) -> FittedChain:
+    """Fits each transform to the output of the one before it.
+
+    Every transform is monotonic, so transforming the percentiles gives the output's percentiles.
+    """
+    if stats.min == stats.max:
+        # The model learns nothing from a constant column, so other values must have no effect.
+        return FittedChain([affine(stats.mean or 0.0, 0.0)], [0.0])
+    percentiles = np.array(stats.quantiles)
+    mean, std = stats.mean or 0.0, stats.std or 0.0
+    operations = []
+    for name in transforms:
         if name == "none":
             continue
-        if operations:
-            middles = (percentiles[1:] + percentiles[:-1]) / 2
-            operation = _fit(name, percentiles, middles.mean(), middles.std())
-        else:
-            operation = _fit(name, percentiles, stats.mean or 0.0, stats.std or 0.0)
+        if operations:  # the moments of transformed values have to be estimated
+            midpoints = (percentiles[1:] + percentiles[:-1]) / 2
+            mean, std = midpoints.mean(), midpoints.std()
+        operation = _fit_transform(name, percentiles, mean, std)
         operations.append(operation)
         percentiles = apply_transform(operation.kind, np.array(operation.values), percentiles, np)
-    return operations, percentiles.tolist()
+    return FittedChain(operations, percentiles.tolist())
 
 
 def affine(center: float, spread: float) -> Operation:
-    return Operation(kind="affine", values=[center, 1 / spread if spread > 1e-300 else 0.0])
+    """Returns the operation `(x - center) / spread`, which always gives 0 if the spread is 0."""
+    scale = 1 / spread if spread > 1e-300 else 0.0
+    return Operation(kind="affine", values=[center, scale])
 
 
-def _fit(name: str, percentiles: np.ndarray, mean: float, std: float) -> Operation:
+def _fit_transform(name: str, percentiles: np.ndarray, mean: float, std: float) -> Operation:
     if name == "signed_log":
         return Operation(kind="signed_log")
     if name == "clip":
-        # A column that is nearly always one value would lose its few others.
-        ends = [1, 99] if percentiles[1] < percentiles[99] else [0, 100]
-        return Operation(kind="clip", values=percentiles[ends].tolist())
+        # Clipping a column that nearly always has one value would erase its few other values.
+        bounds = [1, 99] if percentiles[1] < percentiles[99] else [0, 100]
+        return Operation(kind="clip", values=percentiles[bounds].tolist())
     if name == "minmax":
         return affine(percentiles[0], percentiles[100] - percentiles[0])
     if name == "robust":
-        return affine(percentiles[50], (percentiles[75] - percentiles[25]) or std)
+        interquartile_range = percentiles[75] - percentiles[25]
+        return affine(percentiles[50], interquartile_range or std)
     if name == "quantile" and percentiles[0] < percentiles[100]:
         knots = np.unique(percentiles[::_KNOT_STRIDE])
         ranks = np.array([np.mean(QUANTILE_LEVELS, where=percentiles == knot) for knot in knots])
-        return Operation(kind="interpolate", values=[*knots, *(ranks - 0.5) * 12**0.5])
+        standardized_ranks = (ranks - 0.5) * 12**0.5  # a uniform variable has variance 1/12
+        return Operation(kind="interpolate", values=[*knots, *standardized_ranks])
     return affine(mean, std)

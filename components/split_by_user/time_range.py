@@ -1,8 +1,9 @@
-"""Picks rows by time, counting back from the newest, so that a schedule needs no dates."""
+"""Selects rows by time. Periods count back from the newest row, so a schedule needs no dates."""
 
 import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,29 +16,41 @@ from ...core.tables.cells import as_ids, as_numbers
 from ...core.tables.counts import ValueCounts
 from ...core.tables.source import Source
 
-_TIME_ZONES = 86_400  # by which an honest date may lie ahead of our clock
+# Because of time zones, a valid date may be this many seconds ahead of this machine's clock.
+_TIME_ZONE_ALLOWANCE = 86_400
+
+
+class PeriodCounts(NamedTuple):
+    """Counts the rows that a period keeps and leaves out."""
+
+    rows: ValueCounts  # by user
+    rows_before_holdout: ValueCounts  # by user
+    dropped: Counter[str]  # by reason
+
+
+class _TimeExtent(NamedTuple):
+    """Holds the oldest time in a column and its two newest distinct times."""
+
+    oldest: float
+    second_newest: float | None
+    newest: float
 
 
 def find_period(source: Source, spec: Spec) -> Period | None:
+    """Returns the period whose rows the run uses, or None if the spec does not select by time."""
     data, holdout = spec.data, spec.split.holdout
     if not data.time or not (data.lookback or data.label_delay or holdout):
         return None
-    # One date mistyped as 2099 must not push all others out of the lookback.
-    now = time.time() + _TIME_ZONES if source.columns[data.time].type == "timestamp" else np.inf
-    oldest, latest, latest_past = np.inf, np.zeros(0), np.zeros(0)
-    for table in _tables(source, [data.time]):
-        times = as_numbers(table[data.time]).astype(np.float64, copy=False)
-        times = times[np.isfinite(times)]
-        oldest, latest = times.min(initial=oldest), _last_two(np.r_[latest, times])
-        latest_past = _last_two(np.r_[latest_past, times[times < now]])
-    *before, end = (latest_past if len(latest_past) else latest).tolist() or [0.0]
-    longest = max(map(parse_duration, spec.spans().values()))
-    if before and end - before[0] > 10 * max(before[0] - oldest, longest):
-        raise InputError(
-            f"The newest {data.time!r} lies far beyond all the others, and periods count back "
-            "from it. Mend it, or add it to data.missing."
-        )
-    end -= parse_duration(data.label_delay or 0)
+    oldest, second_newest, newest = _scan_times(source, data.time)
+    longest_duration = max(parse_duration(duration) for duration in spec.spans().values())
+    if second_newest is not None:
+        plausible_gap = 10 * max(second_newest - oldest, longest_duration)
+        if newest - second_newest > plausible_gap:
+            raise InputError(
+                f"The newest value of {data.time!r} lies far beyond all the others, and periods "
+                "count back from it. Fix that value, or add it to data.missing."
+            )
+    end = newest - parse_duration(data.label_delay or 0)
     return Period(
         column=data.time,
         start=end - parse_duration(data.lookback) if data.lookback else None,
@@ -46,29 +59,58 @@ def find_period(source: Source, spec: Spec) -> Period | None:
     )
 
 
-def _last_two(times: np.ndarray) -> np.ndarray:
-    last = times.max(initial=-np.inf)
-    ends = np.array([times.max(initial=-np.inf, where=times < last), last])
-    return ends[np.isfinite(ends)]
+def _scan_times(source: Source, column: str) -> _TimeExtent:
+    """Reads the time column. A future date counts as newest only if all dates are in the future.
+
+    Otherwise one date mistyped as 2099 would push all the others out of the lookback.
+    """
+    is_date = source.columns[column].type == "timestamp"
+    now = time.time() + _TIME_ZONE_ALLOWANCE if is_date else np.inf
+    oldest = np.inf
+    newest_overall = np.zeros(0)
+    newest_in_past = np.zeros(0)
+    for table in _read_columns(source, [column]):
+        times = as_numbers(table[column]).astype(np.float64, copy=False)
+        times = times[np.isfinite(times)]
+        oldest = times.min(initial=oldest)
+        newest_overall = _two_largest(np.r_[newest_overall, times])
+        newest_in_past = _two_largest(np.r_[newest_in_past, times[times < now]])
+
+    newest_times = newest_in_past.tolist() or newest_overall.tolist()
+    return _TimeExtent(
+        oldest=oldest,
+        second_newest=newest_times[0] if len(newest_times) == 2 else None,
+        newest=newest_times[-1] if newest_times else 0.0,
+    )
 
 
-def count_within(
-    source: Source, user: str, period: Period
-) -> tuple[ValueCounts, ValueCounts, Counter[str]]:
-    """Each user's rows in the period, and before its cutoff; and what was left out."""
-    rows, early, dropped = ValueCounts(), ValueCounts(), Counter[str]()
-    for table in _tables(source, [user, period.column]):
-        dropped += Counter({why: int(hit.sum()) for why, hit in period.faults(table).items()})
-        table = period.within(table)
-        rows.add(table[user])
-        early.add(table[user].filter(~period.held_out(table)))
-    if not early.counts.sum():
+def _two_largest(times: np.ndarray) -> np.ndarray:
+    """Returns up to two of the largest distinct values, in ascending order."""
+    largest = times.max(initial=-np.inf)
+    second_largest = times.max(initial=-np.inf, where=times < largest)
+    both = np.array([second_largest, largest])
+    return both[np.isfinite(both)]
+
+
+def count_within(source: Source, user: str, period: Period) -> PeriodCounts:
+    """Counts each user's rows in the period, and fails if no row is left to train on."""
+    rows = ValueCounts()
+    rows_before_holdout = ValueCounts()
+    dropped = Counter[str]()
+    for table in _read_columns(source, [user, period.column]):
+        masks_by_reason = period.faults(table)
+        dropped += Counter({reason: int(mask.sum()) for reason, mask in masks_by_reason.items()})
+        in_period = period.within(table)
+        rows.add(in_period[user])
+        rows_before_holdout.add(in_period[user].filter(~period.held_out(in_period)))
+    if not rows_before_holdout.counts.sum():
         raise InputError(
             "No rows are left to train on. Shorten data.label_delay or split.holdout, or lengthen "
             "data.lookback."
         )
-    return rows.relabelled(as_ids), early.relabelled(as_ids), dropped
+    return PeriodCounts(rows.relabelled(as_ids), rows_before_holdout.relabelled(as_ids), dropped)
 
 
-def _tables(source: Source, columns: list[str]) -> Iterator[pa.Table]:
-    return (table for part in source.parts for table in source.tables(part, columns))
+def _read_columns(source: Source, columns: list[str]) -> Iterator[pa.Table]:
+    for part in source.parts:
+        yield from source.tables(part, columns)

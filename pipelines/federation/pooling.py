@@ -1,7 +1,8 @@
-"""One set of statistics and scores from those of all sites."""
+"""Pools the sites' statistics and scores, to estimate those of all their rows together."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -12,102 +13,152 @@ from ...core.spec.evaluation import LOSSES
 
 
 def pool_stats(sites: Sequence[ColumnStats], cap: int) -> ColumnStats:
-    """Moments are exact. Percentiles are estimated from the sites' own."""
-    pooled = ColumnStats(count=sum(s.count for s in sites), missing=sum(s.missing for s in sites))
-    labels = sum((Counter(site.vocabulary) for site in sites), Counter())
-    pooled.vocabulary = dict(sorted(labels.items(), key=lambda pair: (-pair[1], pair[0]))[:cap])
-    if not (sites := [site for site in sites if site.quantiles]):
-        pooled.distinct = len(labels)
-        return pooled
-    counts, means = np.array([s.count for s in sites]), np.array([s.mean for s in sites])
-    pooled.mean = float(means[0] + np.average(means - means[0], weights=counts))
-    within = np.array([site.std or 0 for site in sites]) ** 2 @ (counts - 1)
-    squares = within + (means - pooled.mean) ** 2 @ counts
-    pooled.std = float(squares / (pooled.count - 1)) ** 0.5 if pooled.count > 1 else None
-    points, weights = (
-        np.ravel([s.quantiles for s in sites]),
-        np.repeat(counts, len(QUANTILE_LEVELS)),
+    """Pools one column's statistics, and keeps its `cap` most frequent labels.
+
+    The moments are exact. The percentiles are estimated from the sites' percentiles.
+    """
+    label_counts = Counter[str]()
+    for site in sites:
+        label_counts += Counter(site.vocabulary)
+    by_frequency = sorted(label_counts, key=lambda label: (-label_counts[label], label))
+    pooled = ColumnStats(
+        count=sum(site.count for site in sites),
+        missing=sum(site.missing for site in sites),
+        vocabulary={label: label_counts[label] for label in by_frequency[:cap]},
     )
-    pooled.quantiles = np.quantile(
-        points, QUANTILE_LEVELS, weights=weights, method="inverted_cdf"
-    ).tolist()
+    numeric_sites = [site for site in sites if site.quantiles]
+    if not numeric_sites:
+        pooled.distinct = len(label_counts)
+        return pooled
+
+    counts = np.array([site.count for site in numeric_sites])
+    means = np.array([site.mean for site in numeric_sites])
+    stds = np.array([site.std or 0 for site in numeric_sites])
+    # Averaging offsets from one of the means keeps large means accurate.
+    pooled.mean = float(means[0] + np.average(means - means[0], weights=counts))
+    squares_within_sites = stds**2 @ (counts - 1)
+    squares_between_sites = (means - pooled.mean) ** 2 @ counts
+    if pooled.count > 1:
+        variance = (squares_within_sites + squares_between_sites) / (pooled.count - 1)
+        pooled.std = float(variance) ** 0.5
+
+    points = np.ravel([site.quantiles for site in numeric_sites])
+    weights = np.repeat(counts, len(QUANTILE_LEVELS))
+    quantiles = np.quantile(points, QUANTILE_LEVELS, weights=weights, method="inverted_cdf")
+    pooled.quantiles = quantiles.tolist()
     pooled.min, pooled.max = pooled.quantiles[0], pooled.quantiles[-1]
     return pooled
 
 
 def pool_target(sites: Sequence[TargetEvaluation]) -> TargetEvaluation:
-    loss = LOSSES[sites[0].task]
-
-    def by_name(groups: Sequence[dict[str, Scores]]) -> dict[str, Scores]:
-        return {
-            name: _pool_scores(
-                [of[name] for of in groups if name in of], loss, name.endswith("per_user")
-            )
-            for name in {name: None for of in groups for name in of}
-        }
-
-    pooled = _pool_scores(sites, loss, per_user=False)
-    undefined = {name: why for site in sites for name, why in site.undefined.items()}
+    """Pools one target's evaluations. The result has no curves and no confusion matrix."""
+    task = sites[0].task
+    loss_name = LOSSES[task]
+    pooled = _pool_scores(sites, loss_name, per_user=False)
+    undefined = {}
+    for site in sites:
+        undefined |= site.undefined
+    slices = {}
+    for column in sites[0].slices:
+        slices[column] = _pool_named_scores([site.slices[column] for site in sites], loss_name)
     return TargetEvaluation(
         **dict(pooled),
-        task=sites[0].task,
+        task=task,
         unlabelled_rows=sum(site.unlabelled_rows for site in sites),
         undefined={name: why for name, why in undefined.items() if name not in pooled.metrics},
-        views=by_name([site.views for site in sites]),
-        slices={column: by_name([s.slices[column] for s in sites]) for column in sites[0].slices},
+        views=_pool_named_scores([site.views for site in sites], loss_name),
+        slices=slices,
     )
 
 
-def _pool_scores(sites: Sequence[Scores], loss: str, per_user: bool) -> Scores:
+def _pool_named_scores(sites: Sequence[dict[str, Scores]], loss_name: str) -> dict[str, Scores]:
+    """Pools each view or slice over the sites that have it."""
+    pooled = {}
+    for name in _all_keys(sites):
+        scores = [site[name] for site in sites if name in site]
+        pooled[name] = _pool_scores(scores, loss_name, per_user=name.endswith("per_user"))
+    return pooled
+
+
+def _pool_scores(sites: Sequence[Scores], loss_name: str, per_user: bool) -> Scores:
+    """Pools scores, and weights each site by its number of users or of rows."""
     sizes = [site.users if per_user else site.rows for site in sites]
+    candidate = _pool_metrics([_point_values(site) for site in sites], sizes)
+    # A baseline counts only if every site could score it.
+    baselines = {}
+    for baseline in _shared_keys([site.baselines for site in sites]):
+        baselines[baseline] = _pool_metrics([site.baselines[baseline] for site in sites], sizes)
+    for metrics in (candidate, *baselines.values()):
+        _recompute_r2_and_rce(metrics, baselines["constant"])
 
-    def mean(name: str, found: Sequence[dict[str, float]]) -> float:
-        known = [(of[name], size) for of, size in zip(found, sizes, strict=True) if name in of]
-        return pool_metric(name, *zip(*known, strict=True))
+    estimates = {}
+    for name, value in candidate.items():
+        site_estimates = [site.metrics.get(name) for site in sites]
+        estimates[name] = _pool_interval(value, site_estimates, np.array(sizes))
 
-    def means(found: Sequence[dict[str, float]]) -> dict[str, float]:
-        return {name: mean(name, found) for name in {name: None for of in found for name in of}}
-
-    values = means([{name: e.value for name, e in site.metrics.items()} for site in sites])
-    # A rival counts only if every site could score it.
-    rivals = [who for who in sites[0].baselines if all(who in site.baselines for site in sites)]
-    baselines = {who: means([site.baselines[who] for site in sites]) for who in rivals}
-    for found in (values, *baselines.values()):
-        _relate_to_all_rows(found, baselines["constant"])
     relative_loss = {}
-    for who in (
-        who for who in sites[0].relative_loss if all(who in site.relative_loss for site in sites)
-    ):
-        stakes = (
-            np.power([site.baselines[who][loss] for site in sites], 1 + (loss == "rmse")) * sizes
-        )
-        value = values[loss] / max(baselines[who][loss], 1e-12) - 1
-        relative_loss[who] = _around(
-            value, [site.relative_loss[who] for site in sites], stakes + 1e-300
-        )
+    for baseline in _shared_keys([site.relative_loss for site in sites]):
+        value = candidate[loss_name] / max(baselines[baseline][loss_name], 1e-12) - 1
+        # A site affects the ratio in proportion to its part of the baseline's summed loss.
+        site_losses = [site.baselines[baseline][loss_name] for site in sites]
+        summed_losses = np.power(site_losses, 2 if loss_name == "rmse" else 1) * sizes
+        site_estimates = [site.relative_loss[baseline] for site in sites]
+        relative_loss[baseline] = _pool_interval(value, site_estimates, summed_losses + 1e-300)
     return Scores(
         users=sum(site.users for site in sites),
         rows=sum(site.rows for site in sites),
-        metrics={
-            name: _around(value, [site.metrics.get(name) for site in sites], np.array(sizes))
-            for name, value in values.items()
-        },
+        metrics=estimates,
         baselines=baselines,
         relative_loss=relative_loss,
     )
 
 
-def _relate_to_all_rows(values: dict[str, float], constant: dict[str, float]) -> None:
-    """A site where the target hardly varies would swamp a mean of these two."""
-    if "r2" in values and constant["rmse"]:
-        values["r2"] = 1 - (values["rmse"] / constant["rmse"]) ** 2
-    if "rce" in values and 0 < (rate := values["actual_rate"]) < 1:
-        values["rce"] = float(relative_cross_entropy(values["log_loss"], rate))
+def _point_values(scores: Scores) -> dict[str, float]:
+    return {name: estimate.value for name, estimate in scores.metrics.items()}
 
 
-def _around(value: float, estimates: Sequence[Estimate | None], weights: np.ndarray) -> Estimate:
-    """Sites resample their users independently, so their margins add in quadrature."""
-    shares = weights[[estimate is not None for estimate in estimates]]
-    margins = np.array([(e.value - e.low, e.high - e.value) for e in estimates if e])
-    below, above = np.sqrt((shares / shares.sum()) ** 2 @ margins**2)
-    return Estimate(value=value, low=value - below, high=value + above)
+def _pool_metrics(sites: Sequence[dict[str, float]], sizes: Sequence[int]) -> dict[str, float]:
+    """Pools each metric over the sites where it is defined."""
+    pooled = {}
+    for name in _all_keys(sites):
+        values = [site[name] for site in sites if name in site]
+        weights = [size for site, size in zip(sites, sizes, strict=True) if name in site]
+        pooled[name] = pool_metric(name, values, weights)
+    return pooled
+
+
+def _recompute_r2_and_rce(metrics: dict[str, float], constant_metrics: dict[str, float]) -> None:
+    """Replaces the averaged R² and relative cross-entropy by values from the pooled losses.
+
+    A site where the target hardly varies would dominate an average of these two metrics.
+    """
+    if "r2" in metrics and constant_metrics["rmse"]:
+        metrics["r2"] = 1 - (metrics["rmse"] / constant_metrics["rmse"]) ** 2
+    if "rce" in metrics and 0 < metrics["actual_rate"] < 1:
+        metrics["rce"] = float(relative_cross_entropy(metrics["log_loss"], metrics["actual_rate"]))
+
+
+def _pool_interval(
+    value: float, site_estimates: Sequence[Estimate | None], site_weights: np.ndarray
+) -> Estimate:
+    """Returns a pooled value with an interval made from the intervals of the sites that have one.
+
+    Sites resample their users independently, so their weighted margins add in quadrature.
+    """
+    estimates = [estimate for estimate in site_estimates if estimate is not None]
+    weights = site_weights[[estimate is not None for estimate in site_estimates]]
+    margins = np.array(
+        [(estimate.value - estimate.low, estimate.high - estimate.value) for estimate in estimates]
+    )
+    lower_margin, upper_margin = np.sqrt((weights / weights.sum()) ** 2 @ margins**2)
+    return Estimate(value=value, low=value - lower_margin, high=value + upper_margin)
+
+
+def _all_keys(mappings: Sequence[Mapping[str, object]]) -> list[str]:
+    """Returns the keys that any mapping has, in order of first appearance."""
+    return list(dict.fromkeys(chain.from_iterable(mappings)))
+
+
+def _shared_keys(mappings: Sequence[Mapping[str, object]]) -> list[str]:
+    """Returns the keys that every mapping has, in the first mapping's order."""
+    return [key for key in mappings[0] if all(key in mapping for mapping in mappings)]

@@ -1,4 +1,4 @@
-"""What happens before training: picking rows by time, and checking them."""
+"""Runs pipelines to test the selection of rows by time, the data checks and the slices."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ TABLE = for_task("regression")
 DATED = TABLE.assign(day=pd.Timestamp("2025-01-01") + pd.to_timedelta(TABLE.index // 18, unit="D"))
 CHANGES = {
     "columns": (TABLE.assign(flag=TABLE.colour), "'flag' was binary, and is now categorical"),
-    "volume": (TABLE[:400], "Training rows went from"),
+    "volume": (TABLE[:400], "training rows went from"),
     "missing": (TABLE.assign(x=TABLE.x.mask(TABLE.index % 2 == 0)), "'x' is missing in"),
     "drift": (TABLE.assign(x=TABLE.x + 1, colour="red"), "'colour' has drifted by 0.6"),
 }
@@ -41,7 +41,7 @@ def test_one_bad_week_among_many_is_seen(job, lookback):
     assert not job.run(until="compute-stats").warnings
     rows.assign(week=10, x=np.nan, colour="red").to_parquet(job.folder / "weeks/10.parquet")
     result = job.run()
-    assert (result.outcome, "of the new ones" in result.reason) == ("stopped", True)
+    assert (result.outcome, "of the new rows" in result.reason) == ("stopped", True)
     job.write(rows.assign(week=[10] * 1799 + [99_999_999]), file="weeks/10.parquet")
     with pytest.raises(InputError, match="far beyond all the others"):
         job.write(None, file="weeks", data=data).run("data.label_delay=1")
@@ -58,7 +58,7 @@ def test_a_fresh_sample_and_the_passing_of_time_are_not_drift(job):
 
 
 @pytest.mark.parametrize("window", [None, {"length": 3}])
-def test_lookback_and_delay_count_back_from_the_newest_honest_row(job, window):
+def test_lookback_and_delay_count_back_from_the_newest_row_that_is_not_in_the_future(job, window):
     table = pd.concat([DATED, DATED[:1].assign(day=pd.Timestamp("2199-01-01")), TABLE[:2]])
     data = {"time": "day", "lookback": "30d", "label_delay": "1w"}
     job.write(table, data=data, window=window).run(until="split-by-user")
@@ -76,7 +76,7 @@ def test_lookback_and_delay_count_back_from_the_newest_honest_row(job, window):
         ("split.holdout=-1", "greater than 0"),
     ],
 )
-def test_a_span_that_cannot_be_meant_is_refused(job, setting, message):
+def test_an_impossible_duration_is_refused(job, setting, message):
     with pytest.raises(InputError, match=message):
         job.write(DATED, data={"time": "day"}).run(setting)
 
@@ -87,30 +87,32 @@ def test_a_held_out_period_scores_known_users_beside_new_ones(job, window):
     late = DATED[DATED.index >= 80 * 18]
     for name in ("train", "val"):
         assert job.split(name).day.max().tz_localize(None) < late.day.min()
-    errors = late.assign(said=job.predict(DATED).y_pred)
+    errors = late.assign(y_pred=job.predict(DATED).y_pred)
     for view, split in (("known_users_later", "train"), ("new_users_later", "test")):
-        found, rows = job.evaluation().views[view], errors[late.user.isin(job.users()[split])]
-        assert found.rows == len(rows)
-        expected = root_mean_squared_error(rows.y, rows.said)
-        assert found.metrics["rmse"].value == pytest.approx(expected, rel=1e-4)
+        evaluation = job.evaluation().views[view]
+        rows = errors[late.user.isin(job.users()[split])]
+        assert evaluation.rows == len(rows)
+        expected = root_mean_squared_error(rows.y, rows.y_pred)
+        assert evaluation.metrics["rmse"].value == pytest.approx(expected, rel=1e-4)
 
 
 def test_views_and_slices_are_the_metrics_of_their_rows(job):
     table = TABLE.assign(w=np.arange(len(TABLE)) % 4)[TABLE.index % 60 <= TABLE.user]
     job.write(table, data={"weight": "w"}, evaluate={"slices": ["colour", "x"]}).run()
-    test, found = job.split("test"), job.evaluation()
+    test = job.split("test")
+    evaluation = job.evaluation()
     test["error"] = (test.y - job.predict(test).y_pred).abs()
 
     def weighted(rows):
         return np.average(rows.error, weights=rows.w)
 
     expected = [
-        (found, test.error.mean()),
-        (found.views["per_user"], test.groupby("user").error.mean().mean()),
-        (found.views["weighted"], weighted(test)),
-        (found.views["weighted_per_user"], test.groupby("user").apply(weighted).mean()),
-        (found.slices["colour"]["red"], weighted(test[test.colour == "red"])),
+        (evaluation, test.error.mean()),
+        (evaluation.views["per_user"], test.groupby("user").error.mean().mean()),
+        (evaluation.views["weighted"], weighted(test)),
+        (evaluation.views["weighted_per_user"], test.groupby("user").apply(weighted).mean()),
+        (evaluation.slices["colour"]["red"], weighted(test[test.colour == "red"])),
     ]
     for scores, error in expected:
         assert scores.metrics["mae"].value == pytest.approx(error, rel=1e-4)
-    assert [round(4 * part.rows / len(test)) for part in found.slices["x"].values()] == [1] * 4
+    assert [round(4 * part.rows / len(test)) for part in evaluation.slices["x"].values()] == [1] * 4

@@ -1,3 +1,5 @@
+"""Tests the column summaries, and the statistics that the step computes from them."""
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -23,9 +25,9 @@ def merged(pieces):
 @pytest.mark.parametrize(("mean", "std"), [(0.5, 1), (1.4e9, 1), (1.4e9, 0.01), (-1e-8, 1e-12)])
 def test_moments_agree_with_numpy(mean, std):
     values = np.random.default_rng(0).normal(mean, std, 300_000)
-    found = merged(np.split(values, [1, 7, 100_000]))
-    assert found.mean == pytest.approx(values.mean(), rel=1e-9, abs=0)
-    assert found.std == pytest.approx(values.std(ddof=1), rel=1e-9, abs=0)
+    stats = merged(np.split(values, [1, 7, 100_000]))
+    assert stats.mean == pytest.approx(values.mean(), rel=1e-9, abs=0)
+    assert stats.std == pytest.approx(values.std(ddof=1), rel=1e-9, abs=0)
 
 
 @given(
@@ -39,13 +41,13 @@ def test_moments_agree_with_numpy(mean, std):
 )
 def test_merged_parts_equal_one_pass(pieces):
     values = np.array([3.0, -7.0, *(value for piece in pieces for value in piece)])
-    found = merged([values[:2], *map(np.array, pieces)])
+    stats = merged([values[:2], *map(np.array, pieces)])
     finite = values[np.isfinite(values)]
-    assert (found.count, found.missing) == (len(finite), len(values) - len(finite))
-    assert found.std == pytest.approx(finite.std(ddof=1), rel=1e-9)
-    assert found.mean == pytest.approx(finite.mean(), rel=1e-9, abs=1e-9)
+    assert (stats.count, stats.missing) == (len(finite), len(values) - len(finite))
+    assert stats.std == pytest.approx(finite.std(ddof=1), rel=1e-9)
+    assert stats.mean == pytest.approx(finite.mean(), rel=1e-9, abs=1e-9)
     assert (
-        found.quantiles[::25]
+        stats.quantiles[::25]
         == np.quantile(finite, QUANTILE_LEVELS[::25], method="inverted_cdf").tolist()
     )
 

@@ -1,3 +1,5 @@
+"""Tests how users are assigned to splits, and that they stay there."""
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
