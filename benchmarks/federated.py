@@ -20,8 +20,10 @@ from quality import write_job
 from userfold.components.train.federated.client import weights_of
 from userfold.components.train.federated.simulation import SimulatedClients
 from userfold.core.models.predictor import Predictor
-from userfold.core.outputs.splits import Splits
-from userfold.core.runs.records import Run
+from userfold.core.outputs.model import ModelOutput
+from userfold.core.outputs.split_reader import Splits
+from userfold.core.outputs.splits import SplitsOutput
+from userfold.core.runs.run import Run
 from userfold.core.store import open_store
 
 TIMED_ROUNDS = 4
@@ -30,8 +32,8 @@ TIMED_ROUNDS = 4
 @cache
 def clients_of(store: str, run_id: str) -> tuple[SimulatedClients, Predictor]:
     run = Run(open_store(store), "flights", run_id)
-    predictor = Predictor.load(run.store, run.output("train").folder)
-    splits = Splits(run.store, run.output("split-by-user"))
+    predictor = Predictor.load(run.store, run.last_output(ModelOutput).folder)
+    splits = Splits(run.store, run.last_output(SplitsOutput))
     return SimulatedClients(splits, predictor, run.snapshot.spec, torch.device("cpu")), predictor
 
 
@@ -111,7 +113,11 @@ def main() -> None:
                 flush=True,
             )
             continue
-        rounds = Run(open_store(store), "flights", result["run"]).output("train").summary["rounds"]
+        rounds = (
+            Run(open_store(store), "flights", result["run"])
+            .last_output(ModelOutput)
+            .summary.model_dump()["rounds"]
+        )
         ours = (len(rounds) - 1) / (rounds[-1]["ended"] - rounds[0]["ended"])
         print(f"userfold   {ours:.3f} rounds a second")
         print(f"Flower     {flower_rounds_a_second(str(store), result['run']):.3f} rounds a second")

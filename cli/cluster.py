@@ -64,7 +64,7 @@ def hint_at_ui_url(kubeflow: "Kubeflow") -> None:
         say("That address may have no UI. Give the UI's in --ui-url or KF_PIPELINES_UI_ENDPOINT.")
 
 
-def compile_spec(
+def compile_command(
     spec: SpecFile,
     output: Annotated[Path, Option("--output", "-o", help="The YAML file to write.")],
     image: Image = None,
@@ -96,12 +96,12 @@ def upload(
     ca_file: CaFile = None,
 ) -> None:
     """Upload the pipeline, so that Kubeflow's run form offers this spec."""
-    from ..pipelines.compiler import targets
     from ..pipelines.kubeflow import uploading
+    from ..pipelines.retrain.definition import compile_spec
 
     job = cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = connect(host, namespace, ca_file, ui_url)
-    compiled = targets.compile_spec(job, store)
+    compiled = compile_spec(job, store)
     uploaded = uploading.upload(kubeflow, compiled)
     link = kubeflow.link(f"pipelines/details/{uploaded.pipeline_id}/version/{uploaded.version_id}")
     print(f"{'Uploaded' if uploaded.is_new else 'Already uploaded'} {compiled.name}: {link}")
@@ -128,14 +128,14 @@ def submit(
     ca_file: CaFile = None,
 ) -> None:
     """Start one run on Kubeflow. What the run form offers does not change."""
-    from ..pipelines.compiler import targets
     from ..pipelines.kubeflow.following import RunFollower
     from ..pipelines.kubeflow.runs import start_run
+    from ..pipelines.retrain.definition import compile_spec
     from .display import print_result
 
     job = cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = connect(host, namespace, ca_file, ui_url)
-    compiled = targets.compile_spec(job, store)
+    compiled = compile_spec(job, store)
     run_id = start_run(kubeflow, compiled, job.cluster.service_account, force)
     follower = RunFollower(kubeflow, run_id, compiled.tasks, say)
     print(f"Started {follower.link}", file=sys.stderr if as_json else sys.stdout, flush=True)

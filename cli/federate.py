@@ -69,7 +69,7 @@ def server(
         raise InputError("Give --cert and --key for TLS, or else --insecure.")
     from ..pipelines.federation.server_host import host_server
     from ..pipelines.federation.settings import ServerSettings
-    from ..pipelines.local_run.step_log import new_run_id
+    from ..pipelines.local_run.runner import new_run_id
     from .display import print_result, showing_progress
 
     order = ServerSettings(

@@ -37,7 +37,7 @@ def run(
 
 
 def _run(job: Spec, store: str, until: str | None = None, force: bool = False) -> "RunResult":
-    from ..pipelines.local_run.runner import run_with_listener
+    from ..pipelines.retrain.local import run_with_listener
     from .display import showing_progress
 
     with showing_progress() as listen:

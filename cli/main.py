@@ -19,7 +19,7 @@ for command in (local.demo, local.init, local.run, local.predict):
 app.add_typer(models.app, name="models", rich_help_panel="In the store")
 app.add_typer(runs.app, name="runs", rich_help_panel="In the store")
 app.command(rich_help_panel="In the store")(runs.gc)
-app.command("compile", rich_help_panel="On a cluster")(cluster.compile_spec)
+app.command("compile", rich_help_panel="On a cluster")(cluster.compile_command)
 for command in (cluster.doctor, verify.verify, cluster.upload, cluster.submit):
     app.command(rich_help_panel="On a cluster")(command)
 app.add_typer(schedule.app, name="schedule", rich_help_panel="On a cluster")

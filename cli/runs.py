@@ -20,11 +20,11 @@ def list_runs(
     name: AnyName = None, store: StoreUri = DEFAULT_STORE, as_json: AsJson = False
 ) -> None:
     """List the runs, the latest last."""
-    from ..core.runs.records import Run
+    from ..core.runs.run import Run
+    from ..core.runs.state import run_state
 
     rows = [
-        {"name": run.name, "run": run.id, "started": run.started[:19]}
-        | dict(zip(("outcome", "reason"), run.state(), strict=True))
+        {"name": run.name, "run": run.id, "started": run.started[:19]} | run_state(run)._asdict()
         for registry in registries(name, store)
         for run in Run.all_of(registry.store, registry.name)
     ]
@@ -39,8 +39,9 @@ def show_run(
     as_json: AsJson = False,
 ) -> None:
     """Show a run's outcome, metrics and outputs."""
-    from ..core.runs.records import REPORT, Run
     from ..core.runs.result import summarise_run
+    from ..core.runs.run import Run
+    from ..core.runs.state import run_state
     from .display import print_result
 
     known = {}
@@ -50,9 +51,9 @@ def show_run(
     if (run := known.get(run_id)) is None:
         raise InputError(f"There is no run {run_id!r} in {store}. {did_you_mean(run_id, known)}")
     result = summarise_run(run, STEPS)
-    result = result.model_copy(update=dict(zip(("outcome", "reason"), run.state(), strict=True)))
+    result = result.model_copy(update=run_state(run)._asdict())
     if report:
-        if (page := run.store.read(run.path(REPORT))) is None:
+        if (page := run.store.read(run.report_path)) is None:
             raise InputError(f"{run.id} did not get as far as a report. {result.reason}")
         report.write_bytes(page)
         result.artifacts["local_report"] = str(report.absolute())

@@ -28,9 +28,9 @@ def create(
     ca_file: CaFile = None,
 ) -> None:
     """Create or replace a schedule. What the run form offers does not change."""
-    from ..pipelines.compiler.targets import compile_spec
     from ..pipelines.cron import next_times, portable
     from ..pipelines.kubeflow.schedules import is_paused, put_schedule
+    from ..pipelines.retrain.definition import compile_spec
 
     times = next_times(portable(cron))
     job = cluster_spec(spec, overrides, image, gpus, store)

@@ -18,10 +18,10 @@ class Share(NamedTuple):
     """One pod's part of the work."""
 
     number: int = 0
-    of: int = 1
+    total: int = 1  # the number of pods
 
     def among(self, count: int) -> range:
-        return range(self.number, count, self.of)
+        return range(self.number, count, self.total)
 
 
 def available_cores() -> int:

@@ -1,7 +1,24 @@
-"""The pipeline, and the ways to run it. The names below are public."""
+"""The pipelines, and the ways to run them. The names below are public."""
 
-from ..core.runs.result import RunResult
-from .compiler.targets import compile_pipeline
-from .local_run.runner import run_pipeline
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..core.runs.result import RunResult
+    from .retrain.definition import compile_pipeline
+    from .retrain.local import run_pipeline
 
 __all__ = ["RunResult", "compile_pipeline", "run_pipeline"]
+
+# They are imported on demand, because compiling imports kfp, which takes a second.
+_MODULES = {
+    "RunResult": "..core.runs.result",
+    "compile_pipeline": ".retrain.definition",
+    "run_pipeline": ".retrain.local",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)

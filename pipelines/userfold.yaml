@@ -28,6 +28,112 @@ components:
   comp-condition-1:
     dag:
       tasks:
+        compute-stats:
+          cachingOptions: {}
+          componentRef:
+            name: comp-compute-stats
+          dependentTasks:
+          - split-by-user
+          inputs:
+            artifacts:
+              inputs:
+                componentInputArtifact: pipelinechannel--snapshot-inputs
+              splits:
+                taskOutputArtifact:
+                  outputArtifactKey: splits
+                  producerTask: split-by-user
+            parameters:
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 2592000s
+            maxRetryCount: 2
+          taskInfo:
+            name: compute-stats
+        condition-2:
+          componentRef:
+            name: comp-condition-2
+          dependentTasks:
+          - compute-stats
+          - split-by-user
+          inputs:
+            artifacts:
+              pipelinechannel--compute-stats-stats:
+                taskOutputArtifact:
+                  outputArtifactKey: stats
+                  producerTask: compute-stats
+              pipelinechannel--snapshot-inputs:
+                componentInputArtifact: pipelinechannel--snapshot-inputs
+              pipelinechannel--split-by-user-splits:
+                taskOutputArtifact:
+                  outputArtifactKey: splits
+                  producerTask: split-by-user
+            parameters:
+              pipelinechannel--compute-stats-Output:
+                taskOutputParameter:
+                  outputParameterKey: Output
+                  producerTask: compute-stats
+              pipelinechannel--gpus:
+                componentInputParameter: pipelinechannel--gpus
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+              pipelinechannel--snapshot-Output:
+                componentInputParameter: pipelinechannel--snapshot-Output
+              pipelinechannel--snapshot-node_selector:
+                componentInputParameter: pipelinechannel--snapshot-node_selector
+              pipelinechannel--snapshot-tolerations:
+                componentInputParameter: pipelinechannel--snapshot-tolerations
+          taskInfo:
+            name: worth-training
+          triggerPolicy:
+            condition: inputs.parameter_values['pipelinechannel--compute-stats-Output']
+              == true
+        split-by-user:
+          cachingOptions: {}
+          componentRef:
+            name: comp-split-by-user
+          inputs:
+            artifacts:
+              inputs:
+                componentInputArtifact: pipelinechannel--snapshot-inputs
+            parameters:
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 2592000s
+            maxRetryCount: 2
+          taskInfo:
+            name: split-by-user
+    inputDefinitions:
+      artifacts:
+        pipelinechannel--snapshot-inputs:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+      parameters:
+        pipelinechannel--gpus:
+          parameterType: STRING
+        pipelinechannel--image:
+          parameterType: STRING
+        pipelinechannel--snapshot-Output:
+          parameterType: BOOLEAN
+        pipelinechannel--snapshot-node_selector:
+          parameterType: STRUCT
+        pipelinechannel--snapshot-tolerations:
+          parameterType: LIST
+  comp-condition-2:
+    dag:
+      tasks:
         evaluate:
           cachingOptions: {}
           componentRef:
@@ -114,6 +220,12 @@ components:
                   constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
               gpus:
                 componentInputParameter: pipelinechannel--gpus
+              image:
+                runtimeValue:
+                  constant: ''
+              nodes:
+                runtimeValue:
+                  constant: 1.0
               pipelinechannel--gpus:
                 componentInputParameter: pipelinechannel--gpus
               pipelinechannel--image:
@@ -146,6 +258,8 @@ components:
           parameterType: STRING
         pipelinechannel--image:
           parameterType: STRING
+        pipelinechannel--snapshot-Output:
+          parameterType: BOOLEAN
         pipelinechannel--snapshot-node_selector:
           parameterType: STRUCT
         pipelinechannel--snapshot-tolerations:
@@ -168,10 +282,6 @@ components:
             schemaVersion: 0.0.1
     outputDefinitions:
       artifacts:
-        baselines:
-          artifactType:
-            schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
         curves:
           artifactType:
             schemaTitle: system.ClassificationMetrics
@@ -262,7 +372,13 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: 0.0.1
+        snapshot_report:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
       parameters:
+        Output:
+          parameterType: BOOLEAN
         node_selector:
           parameterType: STRUCT
         tolerations:
@@ -352,10 +468,10 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Output[Artifact],\n    data_report: Output[HTML],\n) -> bool:\n\
-          \    \"\"\"Summarises training users alone, checks them, and says whether\
-          \ to train.\"\"\"\n    from userfold.components.compute_stats.preflight\
-          \ import compute_and_check\n\n    return compute_and_check(inputs, splits,\
-          \ stats, data_report)\n\n"
+          \    \"\"\"Summarises the training users' rows, checks them, and says whether\
+          \ to train.\"\"\"\n    from userfold.components import run_step  # pyright:\
+          \ ignore[reportMissingImports]\n\n    return run_step(\"compute-stats\"\
+          , inputs=inputs, splits=splits, stats=stats, report=data_report)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -388,14 +504,13 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef evaluate(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
-          \ Output[Metrics],\n    baselines: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
-          ) -> None:\n    \"\"\"Scores test users, beside a constant predictor and\
-          \ the live model.\"\"\"\n    from userfold.components.evaluate.executor\
-          \ import evaluate\n    from userfold.components.evaluate.ui_metrics import\
-          \ log_metrics\n    from userfold.core.runs.step_context import running\n\
-          \n    with running(\"evaluate\", inputs, evaluation) as step:\n        found\
-          \ = evaluate(step, step.receive(splits), step.receive(model))\n        log_metrics(found,\
-          \ metrics, baselines, curves)\n\n"
+          \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
+          \    \"\"\"Scores test users with the candidate, a constant predictor and\
+          \ the live model.\"\"\"\n    from userfold.components import run_step  #\
+          \ pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"evaluate\"\
+          ,\n        inputs=inputs,\n        splits=splits,\n        model=model,\n\
+          \        evaluation=evaluation,\n        metrics=metrics,\n        curves=curves,\n\
+          \    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -430,14 +545,12 @@ deploymentSpec:
           \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
           \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
           \    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes the ONNX bundle,\
-          \ checks it against torch, and makes it live if it passed the gate.\"\"\"\
-          \n    from userfold.components.export.executor import export, log_outcome\n\
-          \    from userfold.core.report.writing import write_report\n    from userfold.core.runs.step_context\
-          \ import running\n\n    with running(\"export\", inputs, bundle) as step:\n\
-          \        ending = export(step, *map(step.receive, (splits, stats, model,\
-          \ evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
-          \ version=str(ending.version or \"\"))\n        log_outcome(step, ending,\
-          \ outcome)\n        write_report(step, report)\n\n"
+          \ and promotes and deploys it if it passed the gate.\"\"\"\n    from userfold.components\
+          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\n\
+          \        \"export\",\n        inputs=inputs,\n        splits=splits,\n \
+          \       stats=stats,\n        model=model,\n        evaluation=evaluation,\n\
+          \        bundle=bundle,\n        report=report,\n        outcome=outcome,\n\
+          \    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -469,21 +582,18 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef snapshot(\n    spec: str,\n    store: str,\n    run_id: str,\n\
-          \    inputs: Output[Artifact],\n    data_path: str = \"\",\n    epochs:\
-          \ int = 0,\n    learning_rate: float = 0.0,\n    overrides: str = \"\",\n\
-          \    gpus: str = \"0\",\n    force: bool = False,\n) -> NamedTuple(\"Placement\"\
-          , [(\"node_selector\", dict), (\"tolerations\", list)]):  # pyright: ignore\n\
-          \    \"\"\"Validates the spec, freezes the list of input files and looks\
-          \ up the live model.\"\"\"\n    from userfold.components.snapshot.executor\
-          \ import register_run, take_snapshot\n    from userfold.components.snapshot.run_form\
-          \ import gpu_count, model_name, resolve_spec\n    from userfold.core.runs.step_context\
-          \ import running\n\n    with running(\"snapshot\", None, inputs) as step:\n\
-          \        register_run(step, model_name(spec), store, run_id)\n        job\
-          \ = resolve_spec(spec, data_path, epochs, learning_rate, overrides)\n  \
-          \      # Decided here, so that asking for no GPUs in the run form also frees\
-          \ the step of them.\n        placement = job.cluster.placement(gpu_count(gpus))\n\
-          \        take_snapshot(step, job, store, run_id, force)\n    return placement\n\
-          \n"
+          \    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n   \
+          \ data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
+          \ = 0.0,\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
+          \ bool = False,\n) -> NamedTuple(\"Result\", [(\"node_selector\", dict),\
+          \ (\"tolerations\", list), (\"Output\", bool)]):  # pyright: ignore\n  \
+          \  \"\"\"Validates the spec, freezes the list of input files, and says whether\
+          \ anything is new.\"\"\"\n    from userfold.components import run_step \
+          \ # pyright: ignore[reportMissingImports]\n\n    return run_step(\n    \
+          \    \"snapshot\",\n        spec=spec,\n        store=store,\n        run_id=run_id,\n\
+          \        inputs=inputs,\n        report=snapshot_report,\n        data_path=data_path,\n\
+          \        epochs=epochs,\n        learning_rate=learning_rate,\n        overrides=overrides,\n\
+          \        gpus=gpus,\n        force=force,\n    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -516,12 +626,9 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef split_by_user(inputs: Input[Artifact], splits: Output[Dataset],\
           \ sizes: Output[Metrics]) -> None:\n    \"\"\"Sends all of each user's rows\
-          \ to one of train, val and test.\"\"\"\n    from userfold.components.split_by_user.executor\
-          \ import split_by_user\n    from userfold.core.runs.step_context import\
-          \ running\n\n    with running(\"split-by-user\", inputs, splits) as step:\n\
-          \        for split, counts in split_by_user(step).summary[\"splits\"].items():\n\
-          \            sizes.log_metric(f\"{split}_users\", counts[\"users\"])\n \
-          \           sizes.log_metric(f\"{split}_rows\", counts[\"rows\"])\n\n"
+          \ to one of train, val and test.\"\"\"\n    from userfold.components import\
+          \ run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\"split-by-user\"\
+          , inputs=inputs, splits=splits, sizes=sizes)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -556,15 +663,13 @@ deploymentSpec:
           \    stats: Input[Artifact],\n    model: Output[Model],\n    loss_curves:\
           \ Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n    gpus:\
           \ str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n) -> None:\n\
-          \    \"\"\"Trains on training users, and stops when validation users stop\
-          \ improving.\"\"\"\n    import json\n\n    from userfold.components.train.executor\
-          \ import train, viewer\n    from userfold.core.report import render_loss_curves\n\
-          \    from userfold.core.runs.step_context import running, write_artifact\n\
-          \n    with running(\"train\", inputs, model) as step:\n        output =\
-          \ train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes),\
-          \ image)\n        write_artifact(loss_curves, render_loss_curves(step.spec.name,\
-          \ output.summary).encode())\n        write_artifact(mlpipeline_ui_metadata,\
-          \ json.dumps(viewer(step, output)).encode())\n\n"
+          \    \"\"\"Trains on training users, and stops early when validation users\
+          \ stop improving.\"\"\"\n    from userfold.components import run_step  #\
+          \ pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"train\"\
+          ,\n        inputs=inputs,\n        splits=splits,\n        stats=stats,\n\
+          \        model=model,\n        loss_curves=loss_curves,\n        tensorboard=mlpipeline_ui_metadata,\n\
+          \        gpus=gpus,\n        nodes=nodes,\n        image=image,\n    )\n\
+          \n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           accelerator:
@@ -580,71 +685,32 @@ deploymentSpec:
           resourceMemoryLimit: 8Gi
           resourceMemoryRequest: 8Gi
 pipelineInfo:
-  description: Retrains a model on per-user data, and makes it live if it holds up.
+  description: Retrains a model on per-user data, and makes it live if it passes the
+    gate.
   name: userfold
 root:
   dag:
     tasks:
-      compute-stats:
-        cachingOptions: {}
-        componentRef:
-          name: comp-compute-stats
-        dependentTasks:
-        - snapshot
-        - split-by-user
-        inputs:
-          artifacts:
-            inputs:
-              taskOutputArtifact:
-                outputArtifactKey: inputs
-                producerTask: snapshot
-            splits:
-              taskOutputArtifact:
-                outputArtifactKey: splits
-                producerTask: split-by-user
-          parameters:
-            base_image:
-              runtimeValue:
-                constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
-            pipelinechannel--image:
-              componentInputParameter: image
-        retryPolicy:
-          backoffDuration: 30s
-          backoffFactor: 2.0
-          backoffMaxDuration: 2592000s
-          maxRetryCount: 2
-        taskInfo:
-          name: compute-stats
       condition-1:
         componentRef:
           name: comp-condition-1
         dependentTasks:
-        - compute-stats
         - snapshot
-        - split-by-user
         inputs:
           artifacts:
-            pipelinechannel--compute-stats-stats:
-              taskOutputArtifact:
-                outputArtifactKey: stats
-                producerTask: compute-stats
             pipelinechannel--snapshot-inputs:
               taskOutputArtifact:
                 outputArtifactKey: inputs
                 producerTask: snapshot
-            pipelinechannel--split-by-user-splits:
-              taskOutputArtifact:
-                outputArtifactKey: splits
-                producerTask: split-by-user
           parameters:
-            pipelinechannel--compute-stats-Output:
-              taskOutputParameter:
-                outputParameterKey: Output
-                producerTask: compute-stats
             pipelinechannel--gpus:
               componentInputParameter: gpus
             pipelinechannel--image:
               componentInputParameter: image
+            pipelinechannel--snapshot-Output:
+              taskOutputParameter:
+                outputParameterKey: Output
+                producerTask: snapshot
             pipelinechannel--snapshot-node_selector:
               taskOutputParameter:
                 outputParameterKey: node_selector
@@ -654,10 +720,10 @@ root:
                 outputParameterKey: tolerations
                 producerTask: snapshot
         taskInfo:
-          name: worth-training
+          name: something-new
         triggerPolicy:
-          condition: inputs.parameter_values['pipelinechannel--compute-stats-Output']
-            == true
+          condition: inputs.parameter_values['pipelinechannel--snapshot-Output'] ==
+            true
       snapshot:
         cachingOptions: {}
         componentRef:
@@ -695,31 +761,6 @@ root:
           maxRetryCount: 2
         taskInfo:
           name: snapshot
-      split-by-user:
-        cachingOptions: {}
-        componentRef:
-          name: comp-split-by-user
-        dependentTasks:
-        - snapshot
-        inputs:
-          artifacts:
-            inputs:
-              taskOutputArtifact:
-                outputArtifactKey: inputs
-                producerTask: snapshot
-          parameters:
-            base_image:
-              runtimeValue:
-                constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
-            pipelinechannel--image:
-              componentInputParameter: image
-        retryPolicy:
-          backoffDuration: 30s
-          backoffFactor: 2.0
-          backoffMaxDuration: 2592000s
-          maxRetryCount: 2
-        taskInfo:
-          name: split-by-user
   inputDefinitions:
     parameters:
       data_path:

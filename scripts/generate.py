@@ -12,9 +12,10 @@ from pydantic.fields import FieldInfo
 from userfold.components.compute_stats.component import standalone_component
 from userfold.core import Spec
 from userfold.core.locations import DEFAULT_CLUSTER_STORE
+from userfold.core.runs.step_names import STEPS
 from userfold.pipelines.compiler.compiled import CompiledPipeline
-from userfold.pipelines.compiler.targets import compile_spec
 from userfold.pipelines.retrain import pipeline as graph
+from userfold.pipelines.retrain.definition import compile_spec
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "Written by `make generated`; edit the code instead."
@@ -69,9 +70,9 @@ def reference(model: type[BaseModel], path: str = "") -> Iterator[str]:
 
 def generated() -> dict[str, str]:
     compiled = {"pipelines/userfold.yaml": compile_spec(None, DEFAULT_CLUSTER_STORE)}
-    for step in (name.replace("-", "_") for name in graph.STEPS):
+    for step in (name.replace("-", "_") for name in STEPS):
         component = standalone_component() if step == "compute_stats" else getattr(graph, step)
-        compiled[f"components/{step}/component.yaml"] = CompiledPipeline.of(component)
+        compiled[f"components/{step}/component.yaml"] = CompiledPipeline.compile(component)
     files = {path: f"# {NOTICE}\n{content.to_yaml()}" for path, content in compiled.items()}
     return files | {"docs/spec.md": INTRODUCTION + "\n".join(reference(Spec)) + "\n"}
 

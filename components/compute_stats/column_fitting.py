@@ -6,7 +6,7 @@ from ...core.errors import InputError, did_you_mean, first_few
 from ...core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ...core.features.stats import ColumnStats
 from ...core.features.transforms import Operation
-from ...core.outputs.splits import Splits
+from ...core.outputs.split_reader import Splits
 from ...core.spec.columns import Features, Target
 from ...core.tables.cells import FLAGS
 from ...core.tables.type_inference import Column

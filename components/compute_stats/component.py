@@ -1,5 +1,5 @@
-# KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
-# pyright: reportMissingImports=false
+"""Declares the compute-stats step to KFP, with the task that shares its work among pods."""
+
 from typing import Any
 
 from kfp import dsl
@@ -15,14 +15,14 @@ def compute_stats(
     stats: Output[Artifact],
     data_report: Output[HTML],
 ) -> bool:
-    """Summarises training users alone, checks them, and says whether to train."""
-    from userfold.components.compute_stats.preflight import compute_and_check
+    """Summarises the training users' rows, checks them, and says whether to train."""
+    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-    return compute_and_check(inputs, splits, stats, data_report)
+    return run_step("compute-stats", inputs=inputs, splits=splits, stats=stats, report=data_report)
 
 
 def standalone_component() -> Any:
-    """The component of component.yaml. Users' own pipelines know its HTML output as `report`."""
+    """Returns the component for component.yaml, whose HTML output users know as `report`."""
 
     @dsl.component(**COMPONENT_OPTIONS)
     def compute_stats(
@@ -31,10 +31,10 @@ def standalone_component() -> Any:
         stats: Output[Artifact],
         report: Output[HTML],
     ) -> bool:
-        """Summarises training users alone, checks them, and says whether to train."""
-        from userfold.components.compute_stats.preflight import compute_and_check
+        """Summarises the training users' rows, checks them, and says whether to train."""
+        from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-        return compute_and_check(inputs, splits, stats, report)
+        return run_step("compute-stats", inputs=inputs, splits=splits, stats=stats, report=report)
 
     return compute_stats
 
@@ -44,9 +44,6 @@ def summarise_share(
     inputs: Input[Artifact], splits: Input[Dataset], share: int, shares: int
 ) -> None:
     """Summarises one pod's share of the training files."""
-    from userfold.components.compute_stats.executor import compute_share
-    from userfold.core.parallel import Share
-    from userfold.core.runs.step_context import running
+    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-    with running("compute-stats", inputs, None) as step:
-        compute_share(step, step.receive(splits), Share(int(share), int(shares)))
+    run_step("summarise-share", inputs=inputs, splits=splits, share=share, shares=shares)

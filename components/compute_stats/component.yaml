@@ -49,10 +49,10 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    stats: Output[Artifact],\n    report: Output[HTML],\n) -> bool:\n \
-          \   \"\"\"Summarises training users alone, checks them, and says whether\
-          \ to train.\"\"\"\n    from userfold.components.compute_stats.preflight\
-          \ import compute_and_check\n\n    return compute_and_check(inputs, splits,\
-          \ stats, report)\n\n"
+          \   \"\"\"Summarises the training users' rows, checks them, and says whether\
+          \ to train.\"\"\"\n    from userfold.components import run_step  # pyright:\
+          \ ignore[reportMissingImports]\n\n    return run_step(\"compute-stats\"\
+          , inputs=inputs, splits=splits, stats=stats, report=report)\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: compute-stats

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.features.stats import ColumnStats
-from ...core.outputs.splits import Splits
+from ...core.outputs.split_reader import Splits
 from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share, in_threads
 from ...core.progress import ProgressBar
@@ -71,7 +71,10 @@ def summarise(
 def summarise_share(
     spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Share
 ) -> None:
-    bar, files = ProgressBar(splits.rows("train") // share.of, "summarising"), splits.files("train")
+    bar, files = (
+        ProgressBar(splits.rows("train") // share.total, "summarising"),
+        splits.files("train"),
+    )
 
     def store(number: int) -> None:
         summaries = Summaries(spec, kinds).read(splits, files[number], bar)

@@ -1,5 +1,5 @@
-# KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
-# pyright: reportMissingImports=false
+"""Declares the evaluate step to KFP."""
+
 from kfp import dsl
 from kfp.dsl import Artifact, ClassificationMetrics, Dataset, Input, Metrics, Model, Output
 
@@ -13,14 +13,17 @@ def evaluate(
     model: Input[Model],
     evaluation: Output[Artifact],
     metrics: Output[Metrics],
-    baselines: Output[Metrics],
     curves: Output[ClassificationMetrics],
 ) -> None:
-    """Scores test users, beside a constant predictor and the live model."""
-    from userfold.components.evaluate.executor import evaluate
-    from userfold.components.evaluate.ui_metrics import log_metrics
-    from userfold.core.runs.step_context import running
+    """Scores test users with the candidate, a constant predictor and the live model."""
+    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-    with running("evaluate", inputs, evaluation) as step:
-        found = evaluate(step, step.receive(splits), step.receive(model))
-        log_metrics(found, metrics, baselines, curves)
+    run_step(
+        "evaluate",
+        inputs=inputs,
+        splits=splits,
+        model=model,
+        evaluation=evaluation,
+        metrics=metrics,
+        curves=curves,
+    )

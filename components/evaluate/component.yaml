@@ -18,10 +18,6 @@ components:
             schemaVersion: 0.0.1
     outputDefinitions:
       artifacts:
-        baselines:
-          artifactType:
-            schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
         curves:
           artifactType:
             schemaTitle: system.ClassificationMetrics
@@ -58,14 +54,13 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef evaluate(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
           \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
-          \ Output[Metrics],\n    baselines: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
-          ) -> None:\n    \"\"\"Scores test users, beside a constant predictor and\
-          \ the live model.\"\"\"\n    from userfold.components.evaluate.executor\
-          \ import evaluate\n    from userfold.components.evaluate.ui_metrics import\
-          \ log_metrics\n    from userfold.core.runs.step_context import running\n\
-          \n    with running(\"evaluate\", inputs, evaluation) as step:\n        found\
-          \ = evaluate(step, step.receive(splits), step.receive(model))\n        log_metrics(found,\
-          \ metrics, baselines, curves)\n\n"
+          \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
+          \    \"\"\"Scores test users with the candidate, a constant predictor and\
+          \ the live model.\"\"\"\n    from userfold.components import run_step  #\
+          \ pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"evaluate\"\
+          ,\n        inputs=inputs,\n        splits=splits,\n        model=model,\n\
+          \        evaluation=evaluation,\n        metrics=metrics,\n        curves=curves,\n\
+          \    )\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: evaluate
@@ -73,10 +68,6 @@ root:
   dag:
     outputs:
       artifacts:
-        baselines:
-          artifactSelectors:
-          - outputArtifactKey: baselines
-            producerSubtask: evaluate
         curves:
           artifactSelectors:
           - outputArtifactKey: curves
@@ -121,10 +112,6 @@ root:
           schemaVersion: 0.0.1
   outputDefinitions:
     artifacts:
-      baselines:
-        artifactType:
-          schemaTitle: system.Metrics
-          schemaVersion: 0.0.1
       curves:
         artifactType:
           schemaTitle: system.ClassificationMetrics

@@ -1,29 +1,102 @@
-"""Looks for a stored evaluation before importing torch."""
+"""Evaluates the candidate on test users and applies the gate, unless that is stored already."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from ...core.evaluation.results import EVALUATION, Evaluation
-from ...core.outputs.splits import Splits
-from ...core.outputs.step_output import PendingOutput, StepOutput
-from ...core.runs.step_context import StepContext
+from ...core.bundles.bundle import Bundle
+from ...core.evaluation.results import Evaluation, TargetEvaluation
+from ...core.outputs.evaluation import EvaluationOutput
+from ...core.outputs.model import ModelOutput
+from ...core.outputs.split_reader import Splits
+from ...core.outputs.splits import SplitsOutput
+from ...core.outputs.stats import NoSummary
+from ...core.outputs.step_output import PendingOutput
+from ...core.registry.versions import Registry
+from ...core.runs.artifacts import Artifact
+from ...core.runs.step_context import StepContext, running_step
+from ...core.spec import Spec
+from .gate import FEW_USERS, apply_gate
+from .ui_metrics import log_metrics
 
 
-def evaluate(step: StepContext, splits: StepOutput, model: StepOutput) -> Evaluation:
-    def judge(pending: PendingOutput) -> Evaluation:
-        from .evaluator import judge
+class TestScores(NamedTuple):
+    """The metrics on test users, whether they were computed here or at federated sites."""
 
-        return judge(step, Splits(step.store, splits), model, pending)
+    targets: dict[str, TargetEvaluation]
+    incomparable: str  # why the live model could not be scored, or ""
+    warnings: tuple[str, ...] = ()
+    caveat: str = ""  # is added to the verdict
 
-    return step.store.load(produce_evaluation(step, model, judge).path(EVALUATION), Evaluation)
+
+#: Scores the candidate beside the live model, if there is one.
+TestScorer = Callable[[Bundle | None], TestScores]
 
 
-def produce_evaluation(
-    step: StepContext, model: StepOutput, judge: Callable[[PendingOutput], Evaluation]
-) -> StepOutput:
-    output = step.produce(
-        [model.digest, step.snapshot.live_version, step.spec.gate, step.spec.evaluate],
-        lambda pending: pending.write(EVALUATION, judge(pending).to_bytes()),
+def spec_settings(spec: Spec) -> list[Any]:
+    """Returns the parts of the spec that belong in the step's cache key."""
+    return [spec.gate, spec.evaluate]
+
+
+def run(
+    inputs: Artifact,
+    splits: Artifact,
+    model: Artifact,
+    evaluation: Artifact,
+    metrics: Any = None,
+    curves: Any = None,
+) -> Evaluation:
+    with running_step(EvaluationOutput.STEP, inputs) as step:
+        rows = Splits(step.store, step.receive(splits, SplitsOutput))
+        candidate = step.receive(model, ModelOutput)
+
+        def score(live: Bundle | None) -> TestScores:
+            from .evaluator import score_targets  # a reused step must not import torch
+
+            predictor = candidate.load_predictor(step.store)
+            return TestScores(*score_targets(rows, step.spec, predictor, live))
+
+        output = reuse_or_evaluate(step, candidate, score)
+        result = output.load(step.store)
+        if metrics is not None:
+            log_metrics(result, metrics, curves)
+        step.finish(output, evaluation)
+    return result
+
+
+def reuse_or_evaluate(step: StepContext, model: ModelOutput, score: TestScorer) -> EvaluationOutput:
+    cache_key = [model.digest, step.snapshot.live_version, spec_settings(step.spec)]
+    output = step.reuse_or_make(
+        EvaluationOutput, cache_key, lambda pending: _evaluate(step, model, score, pending)
     )
-    # This copy outlives `gc`.
-    step.store.write(step.run.path(EVALUATION), step.store.require(output.path(EVALUATION)))
+    step.run.write_evaluation(output.load(step.store))
     return output
+
+
+def _evaluate(
+    step: StepContext, model: ModelOutput, score: TestScorer, pending: PendingOutput
+) -> NoSummary:
+    spec, live_version = step.spec, step.snapshot.live_version
+    live = Registry(step.store, spec.name).bundle(live_version) if live_version else None
+    if live and model.summary.warm_started and spec.split.holdout and not live.spec().split.holdout:
+        pending.warnings.append(
+            "The model was warm-started from one without split.holdout, which may have seen the "
+            "known users' later rows. Their scores may be too good."
+        )
+    scores = score(live)
+    pending.warnings += scores.warnings
+    for column, target in scores.targets.items():
+        pending.warnings += [f"{column}: {warning}" for warning in _target_warnings(target)]
+    verdict = apply_gate(scores.targets, spec.gate, scores.incomparable)
+    if scores.caveat:
+        verdict.reason += f" {scores.caveat}"
+    evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)
+    return EvaluationOutput.write(pending, evaluation)
+
+
+def _target_warnings(target: TargetEvaluation) -> list[str]:
+    warnings = [f"{metric} is left out: {reason}." for metric, reason in target.undefined.items()]
+    if target.unlabelled_rows:
+        warnings.append(f"{target.unlabelled_rows:,} test rows have no label and are left out.")
+    if target.users < FEW_USERS:
+        warnings.append(f"with only {target.users} test user(s), the intervals are too narrow.")
+    return warnings

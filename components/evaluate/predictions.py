@@ -13,7 +13,7 @@ from ...core.features.period import Period
 from ...core.features.schema import FittedTarget
 from ...core.models.examples import predict_table
 from ...core.models.predictor import Predictor
-from ...core.outputs.splits import Splits
+from ...core.outputs.split_reader import Splits
 from ...core.progress import ProgressBar
 from ...core.spec import Spec
 from ...core.tables.cells import Cells

@@ -6,8 +6,8 @@ from ...core.evaluation.headlines import log_headlines
 from ...core.evaluation.results import Evaluation
 
 
-def log_metrics(evaluation: Evaluation, metrics: Any, baselines: Any, curves: Any) -> None:
-    """Fills two KFP Metrics artifacts and `curves`, which is a ClassificationMetrics artifact."""
+def log_metrics(evaluation: Evaluation, metrics: Any, curves: Any) -> None:
+    """`metrics` is KFP's Metrics artifact, and `curves` its ClassificationMetrics artifact."""
     verdict = "passed the gate" if evaluation.verdict.passed else "rejected"
     log_headlines(metrics, {"verdict": verdict, "reason": evaluation.verdict.reason}, evaluation)
     for column, target in evaluation.targets.items():
@@ -15,7 +15,7 @@ def log_metrics(evaluation: Evaluation, metrics: Any, baselines: Any, curves: An
             metrics.log_metric(f"{column}/{name}", estimate.value)
         for baseline, values in target.baselines.items():
             for name, value in values.items():
-                baselines.log_metric(f"{column}/{name}/{baseline}", value)
+                metrics.log_metric(f"{column}/{name}/{baseline}", value)
 
     # The artifact holds only one ROC curve and one confusion matrix, so the first of each is used.
     targets = evaluation.targets.values()

@@ -1,5 +1,5 @@
-# KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
-# pyright: reportMissingImports=false
+"""Declares the export step to KFP."""
+
 from kfp import dsl
 from kfp.dsl import HTML, Artifact, Dataset, Input, Metrics, Model, Output
 
@@ -17,13 +17,17 @@ def export(
     report: Output[HTML],
     outcome: Output[Metrics],
 ) -> None:
-    """Writes the ONNX bundle, checks it against torch, and makes it live if it passed the gate."""
-    from userfold.components.export.executor import export, log_outcome
-    from userfold.core.report.writing import write_report
-    from userfold.core.runs.step_context import running
+    """Writes the ONNX bundle, and promotes and deploys it if it passed the gate."""
+    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-    with running("export", inputs, bundle) as step:
-        ending = export(step, *map(step.receive, (splits, stats, model, evaluation)))
-        bundle.metadata.update(outcome=ending.outcome, version=str(ending.version or ""))
-        log_outcome(step, ending, outcome)
-        write_report(step, report)
+    run_step(
+        "export",
+        inputs=inputs,
+        splits=splits,
+        stats=stats,
+        model=model,
+        evaluation=evaluation,
+        bundle=bundle,
+        report=report,
+        outcome=outcome,
+    )

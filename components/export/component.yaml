@@ -64,14 +64,12 @@ deploymentSpec:
           \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
           \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
           \    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes the ONNX bundle,\
-          \ checks it against torch, and makes it live if it passed the gate.\"\"\"\
-          \n    from userfold.components.export.executor import export, log_outcome\n\
-          \    from userfold.core.report.writing import write_report\n    from userfold.core.runs.step_context\
-          \ import running\n\n    with running(\"export\", inputs, bundle) as step:\n\
-          \        ending = export(step, *map(step.receive, (splits, stats, model,\
-          \ evaluation)))\n        bundle.metadata.update(outcome=ending.outcome,\
-          \ version=str(ending.version or \"\"))\n        log_outcome(step, ending,\
-          \ outcome)\n        write_report(step, report)\n\n"
+          \ and promotes and deploys it if it passed the gate.\"\"\"\n    from userfold.components\
+          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\n\
+          \        \"export\",\n        inputs=inputs,\n        splits=splits,\n \
+          \       stats=stats,\n        model=model,\n        evaluation=evaluation,\n\
+          \        bundle=bundle,\n        report=report,\n        outcome=outcome,\n\
+          \    )\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: export

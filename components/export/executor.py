@@ -1,105 +1,117 @@
-"""Bundles the candidate, and makes it live if it passed the gate."""
+"""Bundles the candidate, and promotes and deploys it if it passed the gate."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...core.errors import Failure
+from ...core.errors import Failure, InputError
 from ...core.evaluation.headlines import log_headlines
-from ...core.evaluation.results import EVALUATION, Evaluation
-from ...core.outputs.splits import Splits
-from ...core.outputs.step_output import PendingOutput, StepOutput
-from ...core.registry.versions import Registry, Version
-from ...core.report.writing import close_run, write_report
-from ...core.runs.records import Rejection, RunOutcome, now, rejection_path
-from ...core.runs.step_context import StepContext
-from ...core.serving.deployment import deploy
+from ...core.outputs.bundle import BundleOutput, ParityCheck
+from ...core.outputs.evaluation import EvaluationOutput
+from ...core.outputs.model import ModelOutput
+from ...core.outputs.split_reader import Splits
+from ...core.outputs.splits import SplitsOutput
+from ...core.outputs.stats import StatsOutput
+from ...core.outputs.step_output import PendingOutput
+from ...core.registry.versions import Registry
+from ...core.report.writing import write_report
+from ...core.runs.artifacts import Artifact
+from ...core.runs.records import RunOutcome
+from ...core.runs.run import RunOutputs
+from ...core.runs.step_context import StepContext, running_step
+from ...core.serving.deployment import deploy, finish_deployment
+from .promotion import promote_or_reject
+
+#: Compares ONNX with torch on test rows, for the bundle in a folder.
+ParityChecker = Callable[[str], ParityCheck]
 
 
-def export(
-    step: StepContext,
-    splits: StepOutput,
-    stats: StepOutput,
-    model: StepOutput,
-    evaluation: StepOutput,
+class Candidate(NamedTuple):
+    """The outputs that led to one model."""
+
+    splits: SplitsOutput
+    stats: StatsOutput
+    model: ModelOutput
+    evaluation: EvaluationOutput
+
+
+def run(
+    inputs: Artifact,
+    splits: Artifact,
+    stats: Artifact,
+    model: Artifact,
+    evaluation: Artifact,
+    bundle: Artifact,
+    report: Artifact | None,
+    outcome: Any = None,
 ) -> RunOutcome:
-    def compare(bundle: str) -> tuple[int, float]:
-        from .bundling import compare_on_held_out
-
-        return compare_on_held_out(Splits(step.store, splits), step.store, bundle)
-
-    return export_checked(step, stats, model, evaluation, compare)
-
-
-def log_outcome(step: StepContext, ending: RunOutcome, metrics: Any) -> None:
-    """Shows the outcome and the main metrics in the Kubeflow UI, as KFP's Metrics."""
-    outcome = f"promoted as version {ending.version}" if ending.version else ending.outcome
-    evaluation = step.store.load(step.run.path(EVALUATION), Evaluation)
-    log_headlines(metrics, {"outcome": outcome, "reason": ending.reason}, evaluation)
-
-
-def export_checked(
-    step: StepContext,
-    stats: StepOutput,
-    model: StepOutput,
-    evaluation: StepOutput,
-    compare: Callable[[str], tuple[int, float]],
-) -> RunOutcome:
-    """`compare` takes a bundle's folder, and gives the rows tried and ONNX's gap to torch."""
-
-    def make(pending: PendingOutput) -> None:
-        from .bundling import require_agreement, write_bundle  # imports torch
-
-        write_bundle(step, stats, model, pending)
-        rows, difference = compare(pending.folder)
-        require_agreement(difference)
-        pending.summary = {"rows_checked": rows, "largest_difference": difference}
-        pending.write(EVALUATION, step.store.require(evaluation.path(EVALUATION)))
-
-    bundle = step.produce([model.digest, evaluation.digest, step.snapshot.fingerprint], make)
-    registry = Registry(step.store, step.spec.name)
-    found = step.store.load(evaluation.path(EVALUATION), Evaluation)
-    ending = _settle(step, registry, bundle, found, model.summary["warm_started"])
-    close_run(step.run, ending)
-    if ending.outcome == "promoted":
-        try:
-            deploy(registry, step.spec.serving)
-        except Failure as error:
-            step.run.end(ending.model_copy(update={"reason": f"{ending.reason} {error}"}))
-            write_report(step)
-            raise
-    return ending
-
-
-def _settle(
-    step: StepContext,
-    registry: Registry,
-    bundle: StepOutput,
-    evaluation: Evaluation,
-    warm_started: bool,
-) -> RunOutcome:
-    spec, snapshot, reason = step.spec, step.snapshot, evaluation.verdict.reason
-    if spec.data.limit:
-        reason = f"A trial with data.limit is never promoted. {reason}"
-    if spec.data.limit or not evaluation.verdict.passed:
-        rejection = Rejection(run=snapshot.run, live_version=snapshot.live_version)
-        step.store.write(rejection_path(spec.name, snapshot.fingerprint), rejection.to_bytes())
-        return RunOutcome(outcome="rejected", reason=reason, bundle=bundle.folder)
-    candidate = Version(
-        number=0,
-        created=now(),
-        bundle=f"{spec.name}/bundles/{snapshot.run}-{bundle.digest[:6]}",
-        run=snapshot.run,
-        fingerprint=snapshot.fingerprint,
-        code=snapshot.code,
-        spec=spec.without_ids().model_dump(mode="json"),
-        files=[*snapshot.files, *snapshot.lookup_files],
-        parent=snapshot.live_version,
-        warm_started=warm_started,
-        metrics={column: found.metrics for column, found in evaluation.targets.items()},
-    )
-    if added := registry.add(bundle, candidate):
-        return RunOutcome(
-            outcome="promoted", reason=reason, version=added.number, bundle=added.bundle
+    with running_step(BundleOutput.STEP, inputs) as step:
+        candidate = Candidate(
+            step.receive(splits, SplitsOutput),
+            step.receive(stats, StatsOutput),
+            step.receive(model, ModelOutput),
+            step.receive(evaluation, EvaluationOutput),
         )
-    reason = "Another version went live during this run. Run again to compare with that."
-    return RunOutcome(outcome="rejected", reason=reason, bundle=bundle.folder)
+
+        def check_parity_here(folder: str) -> ParityCheck:
+            from .parity import check_parity  # a reused step must not import torch
+
+            return check_parity(Splits(step.store, candidate.splits), step.store, folder)
+
+        output = reuse_or_bundle(step, candidate, check_parity_here)
+        result = decide_and_deploy(step, candidate, output, report)
+        bundle.metadata.update(outcome=result.kind, version=str(result.version or ""))
+        if outcome is not None:
+            headline = f"promoted as version {result.version}" if result.version else result.kind
+            verdict = {"outcome": headline, "reason": result.reason}
+            log_headlines(outcome, verdict, candidate.evaluation.load(step.store))
+        step.finish(output, bundle)
+    return result
+
+
+def reuse_or_bundle(
+    step: StepContext, candidate: Candidate, check_parity: ParityChecker
+) -> BundleOutput:
+    def write(pending: PendingOutput) -> ParityCheck:
+        from .bundling import write_bundle  # a reused step must not import torch
+        from .parity import require_parity
+
+        write_bundle(step, candidate.stats, candidate.model, candidate.evaluation, pending)
+        parity = check_parity(pending.folder)
+        require_parity(parity)
+        return parity
+
+    # The bundle holds the whole spec, so the snapshot's fingerprint is part of the key.
+    cache_key = [candidate.model.digest, candidate.evaluation.digest, step.snapshot.fingerprint]
+    return step.reuse_or_make(BundleOutput, cache_key, write)
+
+
+def decide_and_deploy(
+    step: StepContext, candidate: Candidate, bundle: BundleOutput, report: Artifact | None
+) -> RunOutcome:
+    """Ends the run: promotes or rejects the bundle, deploys, and writes the report."""
+    registry = Registry(step.store, step.spec.name)
+    evaluation = candidate.evaluation.load(step.store)
+    outcome = promote_or_reject(step, registry, bundle, evaluation, candidate.model.summary)
+    step.run.write_evaluation(evaluation)
+    step.conclude(outcome)
+    outputs = RunOutputs(*candidate, bundle)
+    try:
+        _deploy(step, registry, outcome)
+    except Failure as error:
+        outcome.reason += f" {error}"
+        step.run.write_outcome(outcome)
+        write_report(step, None, outputs, outcome, evaluation)
+        step.record(bundle)
+        raise
+    write_report(step, report, outputs, outcome, evaluation)
+    return outcome
+
+
+def _deploy(step: StepContext, registry: Registry, outcome: RunOutcome) -> None:
+    if outcome.kind == "promoted":
+        deploy(registry, step.spec.serving)
+        return
+    try:
+        finish_deployment(registry, step.spec.serving)
+    except InputError as error:
+        step.warn(str(error))

@@ -40,7 +40,13 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: 0.0.1
+        snapshot_report:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
       parameters:
+        Output:
+          parameterType: BOOLEAN
         node_selector:
           parameterType: STRUCT
         tolerations:
@@ -68,21 +74,18 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef snapshot(\n    spec: str,\n    store: str,\n    run_id: str,\n\
-          \    inputs: Output[Artifact],\n    data_path: str = \"\",\n    epochs:\
-          \ int = 0,\n    learning_rate: float = 0.0,\n    overrides: str = \"\",\n\
-          \    gpus: str = \"0\",\n    force: bool = False,\n) -> NamedTuple(\"Placement\"\
-          , [(\"node_selector\", dict), (\"tolerations\", list)]):  # pyright: ignore\n\
-          \    \"\"\"Validates the spec, freezes the list of input files and looks\
-          \ up the live model.\"\"\"\n    from userfold.components.snapshot.executor\
-          \ import register_run, take_snapshot\n    from userfold.components.snapshot.run_form\
-          \ import gpu_count, model_name, resolve_spec\n    from userfold.core.runs.step_context\
-          \ import running\n\n    with running(\"snapshot\", None, inputs) as step:\n\
-          \        register_run(step, model_name(spec), store, run_id)\n        job\
-          \ = resolve_spec(spec, data_path, epochs, learning_rate, overrides)\n  \
-          \      # Decided here, so that asking for no GPUs in the run form also frees\
-          \ the step of them.\n        placement = job.cluster.placement(gpu_count(gpus))\n\
-          \        take_snapshot(step, job, store, run_id, force)\n    return placement\n\
-          \n"
+          \    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n   \
+          \ data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
+          \ = 0.0,\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
+          \ bool = False,\n) -> NamedTuple(\"Result\", [(\"node_selector\", dict),\
+          \ (\"tolerations\", list), (\"Output\", bool)]):  # pyright: ignore\n  \
+          \  \"\"\"Validates the spec, freezes the list of input files, and says whether\
+          \ anything is new.\"\"\"\n    from userfold.components import run_step \
+          \ # pyright: ignore[reportMissingImports]\n\n    return run_step(\n    \
+          \    \"snapshot\",\n        spec=spec,\n        store=store,\n        run_id=run_id,\n\
+          \        inputs=inputs,\n        report=snapshot_report,\n        data_path=data_path,\n\
+          \        epochs=epochs,\n        learning_rate=learning_rate,\n        overrides=overrides,\n\
+          \        gpus=gpus,\n        force=force,\n    )\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: snapshot
@@ -94,7 +97,15 @@ root:
           artifactSelectors:
           - outputArtifactKey: inputs
             producerSubtask: snapshot
+        snapshot_report:
+          artifactSelectors:
+          - outputArtifactKey: snapshot_report
+            producerSubtask: snapshot
       parameters:
+        Output:
+          valueFromParameter:
+            outputParameterKey: Output
+            producerSubtask: snapshot
         node_selector:
           valueFromParameter:
             outputParameterKey: node_selector
@@ -169,7 +180,13 @@ root:
         artifactType:
           schemaTitle: system.Artifact
           schemaVersion: 0.0.1
+      snapshot_report:
+        artifactType:
+          schemaTitle: system.HTML
+          schemaVersion: 0.0.1
     parameters:
+      Output:
+        parameterType: BOOLEAN
       node_selector:
         parameterType: STRUCT
       tolerations:

@@ -1,62 +1,104 @@
-"""Freezes what a run depends on, and fails early on what can be known early."""
+"""Freezes what a run depends on, and ends the run if all of that has been judged before."""
 
+from typing import Any, NamedTuple
+
+from ...core.bundles.bundle import Bundle
 from ...core.documents import fingerprint
 from ...core.errors import InputError
-from ...core.outputs.step_output import code_version
 from ...core.plugins import add_import_path, source_version
-from ...core.progress import emit
 from ...core.registry.versions import Registry
+from ...core.report.writing import write_report
+from ...core.runs.artifacts import Artifact
 from ...core.runs.checkpoint_paths import find_checkpoint
-from ...core.runs.records import Run, Snapshot, now
+from ...core.runs.code_version import code_version
+from ...core.runs.records import Snapshot, now
+from ...core.runs.run import Run, RunOutputs
 from ...core.runs.step_context import StepContext
-from ...core.spec import Spec, dump_spec
+from ...core.runs.task import RunningTask, running_task
+from ...core.serving.deployment import finish_deployment
+from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import open_store
 from ...core.tables.files import SourceFile
 from ...core.tables.source import Source, find_inputs
 from .previous_result import find_previous_result
+from .run_form import gpu_count, model_name, resolve_spec
 
 
-def register_run(step: StepContext, name: str, store: str, run_id: str) -> None:
+class SnapshotResult(NamedTuple):
+    # The train step's placement is decided here, so that 0 GPUs in the run form frees it of both.
+    node_selector: dict[str, str]
+    tolerations: list[dict[str, Any]]
+    #: Whether the run goes on. kfp.local can test only an output with this name.
+    Output: bool
+
+
+def run(
+    spec: str,
+    store: str,
+    run_id: str,
+    inputs: Artifact,
+    report: Artifact | None = None,
+    data_path: str = "",
+    epochs: int = 0,
+    learning_rate: float = 0.0,
+    overrides: str = "",
+    gpus: str = "0",
+    force: bool = False,
+) -> SnapshotResult:
+    with running_task("snapshot", is_first=True) as task:
+        this_run = register_run(task, model_name(spec), store, run_id)
+        job = resolve_spec(spec, data_path, epochs, learning_rate, overrides)
+        node_selector, tolerations = job.cluster.placement(gpu_count(gpus))
+        files, lookup_files, warnings = find_inputs(job.data, outside=this_run.store.root)
+        _require_named_columns(job, files, lookup_files)
+        step = take_snapshot(task, this_run, job, force, files, lookup_files)
+        for warning in warnings:
+            step.warn(warning)
+        has_work = end_if_unchanged(step, report)
+        step.finish(None, inputs)
+    return SnapshotResult(node_selector, tolerations, has_work)
+
+
+def register_run(task: RunningTask, name: str, location: str, run_id: str) -> Run:
     """Gives the run a record, before anything about its spec or data can fail."""
     if not is_safe_name(run_id):
         raise InputError(f"{run_id!r} cannot name a run. Use letters, digits and dashes.")
-    step.store = open_store(store)
-    step.store.prepare()
-    step.announce(Run(step.store, name, run_id))
+    store = open_store(location)
+    store.prepare()
+    this_run = Run(store, name, run_id)
+    task.join(this_run)
+    return this_run
 
 
-def take_snapshot(step: StepContext, spec: Spec, store: str, run_id: str, force: bool) -> None:
-    register_run(step, spec.name, store, run_id)  # pipelines of release 0.1.0 call only this
-    files, lookup_files, warnings = find_inputs(spec.data, outside=step.store.root)
-    for warning in warnings:
-        emit("warning", warning)
-    named = spec.named_columns()
-    source = Source(files, spec.data, named, lookup_files)
-    for column, key in named.items():
-        source.require(column, key)
-    freeze(step, spec, run_id, force, files, lookup_files)
+def _require_named_columns(
+    spec: Spec, files: list[SourceFile], lookup_files: list[SourceFile]
+) -> None:
+    settings_by_column = spec.named_columns()
+    source = Source(files, spec.data, settings_by_column, lookup_files)
+    for column, setting in settings_by_column.items():
+        source.require(column, setting)
 
 
-def freeze(
-    step: StepContext,
+def take_snapshot(
+    task: RunningTask,
+    this_run: Run,
     spec: Spec,
-    run_id: str,
     force: bool,
     files: list[SourceFile],
     lookup_files: list[SourceFile],
-) -> None:
+) -> StepContext:
     add_import_path(spec.code)
     plugins = {path: source_version(path) for path in spec.classes()}
-    resume = (
-        find_checkpoint(step.store, spec.name, spec.train.resume) if spec.train.resume else None
-    )
+    resume = None
+    if spec.train.resume:
+        resume = find_checkpoint(this_run.store, spec.name, spec.train.resume)
     settings = spec.model_dump(exclude={"cluster", "serving"})
-    job = fingerprint(settings, files, lookup_files, resume, code_version(), plugins)
-    registry = Registry(step.store, spec.name)
+    job_fingerprint = fingerprint(settings, files, lookup_files, resume, code_version(), plugins)
+    registry = Registry(this_run.store, spec.name)
     live = registry.live()
-    step.snapshot = Snapshot(
-        run=run_id,
+    snapshot = Snapshot(
+        run=this_run.id,
         started=now(),
         spec=spec,
         files=files,
@@ -65,9 +107,28 @@ def freeze(
         force=force,
         code=code_version(),
         plugins=plugins,
-        fingerprint=job,
-        live_version=live and live.number,
-        previous_result=None if force else find_previous_result(registry, live, job),
+        fingerprint=job_fingerprint,
+        live_version=live.number if live else None,
+        previous_result=None if force else find_previous_result(registry, live, job_fingerprint),
     )
-    step.store.write(f"{step.run.folder}/spec.yaml", dump_spec(spec).encode())
-    step.store.write(f"{step.run.folder}/inputs.json", step.snapshot.to_bytes())
+    return StepContext(task, this_run, snapshot, this_run.write_snapshot(snapshot))
+
+
+def end_if_unchanged(step: StepContext, report: Artifact | None) -> bool:
+    """Writes the report so far, and returns whether the run has work to do."""
+    previous = step.snapshot.previous_result
+    if previous is None:
+        write_report(step, report, RunOutputs(), outcome=None)
+        return True
+    registry = Registry(step.store, step.spec.name)
+    try:
+        finish_deployment(registry, step.spec.serving)
+    except InputError as error:
+        step.warn(str(error))
+    evaluation = None
+    if previous.bundle:
+        evaluation = Bundle(step.store, previous.bundle).load_evaluation()
+        step.run.write_evaluation(evaluation)
+    step.conclude(previous.as_outcome())
+    write_report(step, report, step.run.last_outputs(), previous.as_outcome(), evaluation)
+    return False

@@ -1,5 +1,5 @@
-# KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
-# pyright: reportMissingImports=false
+"""Declares the split-by-user step to KFP, with the tasks that share its work among pods."""
+
 from kfp import dsl
 from kfp.dsl import Artifact, Dataset, Input, Metrics, Output
 
@@ -9,31 +9,22 @@ from ...core.images import COMPONENT_OPTIONS
 @dsl.component(**COMPONENT_OPTIONS)
 def split_by_user(inputs: Input[Artifact], splits: Output[Dataset], sizes: Output[Metrics]) -> None:
     """Sends all of each user's rows to one of train, val and test."""
-    from userfold.components.split_by_user.executor import split_by_user
-    from userfold.core.runs.step_context import running
+    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-    with running("split-by-user", inputs, splits) as step:
-        for split, counts in split_by_user(step).summary["splits"].items():
-            sizes.log_metric(f"{split}_users", counts["users"])
-            sizes.log_metric(f"{split}_rows", counts["rows"])
+    run_step("split-by-user", inputs=inputs, splits=splits, sizes=sizes)
 
 
 @dsl.component(**COMPONENT_OPTIONS)
 def plan_split(inputs: Input[Artifact]) -> None:
     """Decides the columns' types and the users' splits, so that several pods can copy rows."""
-    from userfold.components.split_by_user.executor import plan_split
-    from userfold.core.runs.step_context import running
+    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-    with running("split-by-user", inputs, None) as step:
-        plan_split(step)
+    run_step("plan-split", inputs=inputs)
 
 
 @dsl.component(**COMPONENT_OPTIONS)
 def write_share(inputs: Input[Artifact], share: int, shares: int) -> None:
     """Copies one pod's share of the rows to their splits."""
-    from userfold.components.split_by_user.executor import write_share
-    from userfold.core.parallel import Share
-    from userfold.core.runs.step_context import running
+    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-    with running("split-by-user", inputs, None) as step:
-        write_share(step, Share(int(share), int(shares)))
+    run_step("write-share", inputs=inputs, share=share, shares=shares)

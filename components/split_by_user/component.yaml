@@ -42,12 +42,9 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef split_by_user(inputs: Input[Artifact], splits: Output[Dataset],\
           \ sizes: Output[Metrics]) -> None:\n    \"\"\"Sends all of each user's rows\
-          \ to one of train, val and test.\"\"\"\n    from userfold.components.split_by_user.executor\
-          \ import split_by_user\n    from userfold.core.runs.step_context import\
-          \ running\n\n    with running(\"split-by-user\", inputs, splits) as step:\n\
-          \        for split, counts in split_by_user(step).summary[\"splits\"].items():\n\
-          \            sizes.log_metric(f\"{split}_users\", counts[\"users\"])\n \
-          \           sizes.log_metric(f\"{split}_rows\", counts[\"rows\"])\n\n"
+          \ to one of train, val and test.\"\"\"\n    from userfold.components import\
+          \ run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\"split-by-user\"\
+          , inputs=inputs, splits=splits, sizes=sizes)\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: split-by-user

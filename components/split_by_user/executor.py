@@ -1,100 +1,126 @@
-"""Streams the input into train/, val/ and test/, all of a user's rows to the same one."""
+"""Streams the input into train/, val/ and test/, with all of a user's rows in the same one."""
 
-import json
 from collections import Counter
 from typing import Any
 
 from ...core.errors import StoreUnreachable
 from ...core.features.windows import Windows
-from ...core.outputs.splits import SplitColumns
-from ...core.outputs.step_output import PendingOutput, StepOutput
+from ...core.outputs.splits import SplitsOutput, SplitSummary
+from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share
 from ...core.progress import emit
-from ...core.runs.step_context import StepContext
+from ...core.runs.artifacts import Artifact
+from ...core.runs.step_context import StepContext, running_step
+from ...core.spec import Spec
 from ...core.tables.files import check_unchanged
 from ...core.tables.source import Source
-from .plan import SCRATCH, SplitPlan, load_plan, make_plan, save_plan
+from .plan import SplitPlan, make_plan
+from .shared_plan import SharedPlan
 from .writing import write_as_read, write_in_order
 
 
-def _open(step: StepContext) -> tuple[Source, list[Any]]:
-    """The input, and what the split depends on."""
-    spec, files, lookup_files = step.spec, step.snapshot.files, step.snapshot.lookup_files
-    source = Source(files, spec.data, spec.named_columns(), lookup_files)
+def spec_settings(spec: Spec) -> list[Any]:
+    """Returns the parts of the spec that belong in the step's cache key."""
     # All columns are kept, so that other features, targets or window lengths reuse the split.
     reading = spec.data.model_dump(exclude={"samples", "weight", "veto"})
-    order = spec.window and {"max_gap": spec.window.max_gap}
-    return source, [files, lookup_files, source.names, reading, spec.split, order]
+    row_order = {"max_gap": spec.window.max_gap} if spec.window else None
+    return [reading, spec.split, row_order]
 
 
-def split_by_user(step: StepContext) -> StepOutput:
-    try:
-        source, depends_on = _open(step)
-        output = step.produce(depends_on, lambda pending: _split(step, source, pending))
-    except StoreUnreachable:
-        raise
-    except Exception:
-        _check_inputs(step)  # a file that was replaced explains any other fault
-        raise
-    for split, size in output.summary["splits"].items():
-        emit(
-            "note",
-            f"{split}: {size['users']:,} users ({size['share_of_users']:.0%}), "
-            f"{size['rows']:,} rows ({size['share_of_rows']:.0%})",
-        )
-    for reason, count in output.summary["dropped"].items():
-        emit("note", f"left out: {count:,} {reason}")
-    for what, count in output.summary["times"].items():
-        emit("note", f"kept: {count:,} {what}")
+def run(inputs: Artifact, splits: Artifact, sizes: Artifact | None = None) -> SplitsOutput:
+    with running_step(SplitsOutput.STEP, inputs) as step:
+        output = _reuse_or_split(step)
+        show_summary(output.summary)
+        if sizes is not None:
+            for split, size in output.summary.splits.items():
+                sizes.metadata |= {f"{split}_users": size.users, f"{split}_rows": size.rows}
+        step.finish(output, splits)
     return output
 
 
-def plan_split(step: StepContext) -> None:
-    source, depends_on = _open(step)
-    home, found = step.look_for(depends_on)
-    if not found:
-        pending = step.shared_draft(home)
-        save_plan(make_plan(step, source, pending), pending)
+def run_planning(inputs: Artifact) -> None:
+    """Stores the plan that the pods of `cluster.data_pods` then follow."""
+    with running_step(SplitsOutput.STEP, inputs) as step:
+        source = _open_source(step)
+        key_folder = step.key_folder(_cache_key(step, source))
+        if step.find_reusable(key_folder, SplitsOutput) is None:
+            pending = step.shared_output(key_folder)
+            SharedPlan(pending).save(make_plan(step, source, pending))
 
 
-def write_share(step: StepContext, share: Share) -> None:
-    source, depends_on = _open(step)
-    pending = step.shared_draft(step.look_for(depends_on)[0])
-    if plan := load_plan(source, pending):
-        done = {"share": share, "times": _write(step, plan, pending, share)}
-        pending.write(f"{SCRATCH}/done/{share.number}.json", json.dumps(done).encode())
+def run_share(inputs: Artifact, share: int, shares: int) -> None:
+    """Copies one pod's share of the rows. Without a stored plan, the step will reuse its output."""
+    with running_step(SplitsOutput.STEP, inputs) as step:
+        source = _open_source(step)
+        pending = step.shared_output(step.key_folder(_cache_key(step, source)))
+        shared_plan = SharedPlan(pending)
+        plan = shared_plan.load(source)
+        if plan:
+            own_share = Share(int(share), int(shares))  # KFP hands over a loop's items as floats
+            shared_plan.mark_done(own_share, _write_rows(step, plan, pending, own_share))
 
 
-def _split(step: StepContext, source: Source, pending: PendingOutput) -> None:
-    shared = step.shared_draft(pending.home)
-    done = _shares_done(shared)
-    if done and load_plan(source, shared):
-        vars(pending).update(vars(shared))
-        times = sum((Counter(share["times"]) for share in done), Counter())
-        step.store.delete(pending.path(SCRATCH))
+def show_summary(summary: SplitSummary) -> None:
+    for split, size in summary.splits.items():
+        users = f"{size.users:,} users ({size.share_of_users:.0%})"
+        emit("note", f"{split}: {users}, {size.rows:,} rows ({size.share_of_rows:.0%})")
+    for reason, count in summary.dropped.items():
+        emit("note", f"left out: {count:,} {reason}")
+    for description, count in summary.time_irregularities.items():
+        emit("note", f"kept: {count:,} {description}")
+
+
+def _open_source(step: StepContext) -> Source:
+    snapshot, spec = step.snapshot, step.spec
+    return Source(snapshot.files, spec.data, spec.named_columns(), snapshot.lookup_files)
+
+
+def _cache_key(step: StepContext, source: Source) -> list[Any]:
+    return [step.snapshot.files, step.snapshot.lookup_files, source.names, spec_settings(step.spec)]
+
+
+def _reuse_or_split(step: StepContext) -> SplitsOutput:
+    try:
+        source = _open_source(step)
+        return step.reuse_or_make(
+            SplitsOutput, _cache_key(step, source), lambda pending: _split(step, source, pending)
+        )
+    except StoreUnreachable:
+        raise
+    except Exception:
+        _require_unchanged_inputs(step)  # a file that was replaced explains any other failure
+        raise
+
+
+def _split(step: StepContext, source: Source, pending: PendingOutput) -> SplitSummary:
+    shared_output = step.shared_output(pending.key_folder)
+    shared_plan = SharedPlan(shared_output)
+    irregularities = shared_plan.results_of_all_shares()
+    plan = shared_plan.load(source) if irregularities is not None else None
+    if plan and irregularities is not None:  # other pods have copied the rows
+        pending.folder = shared_output.folder
+        pending.warnings = shared_output.warnings
+        pending.content_hash = shared_output.content_hash
+        shared_plan.delete()
     else:
-        times = _write(step, make_plan(step, source, pending), pending, Share())
-    pending.summary["times"] = dict(times)
-    _check_inputs(step)
-    pending.write("_columns.json", SplitColumns(columns=source.columns).to_bytes())
+        plan = make_plan(step, source, pending)
+        irregularities = _write_rows(step, plan, pending, Share())
+    _require_unchanged_inputs(step)
+    SplitsOutput.write_columns(pending, source.columns)
+    return plan.summary.model_copy(update={"time_irregularities": dict(irregularities)})
 
 
-def _check_inputs(step: StepContext) -> None:
+def _require_unchanged_inputs(step: StepContext) -> None:
     for file in (*step.snapshot.files, *step.snapshot.lookup_files):
         check_unchanged(file)
 
 
-def _shares_done(shared: PendingOutput) -> list[dict[str, Any]]:
-    """All or none."""
-    entries = shared.store.list(shared.path(f"{SCRATCH}/done"))
-    done = [json.loads(shared.store.require(e.path)) for e in entries if e.path.endswith(".json")]
-    return done if done and len(done) == Share(*done[0]["share"]).of else []
-
-
-def _write(
+def _write_rows(
     step: StepContext, plan: SplitPlan, pending: PendingOutput, share: Share
 ) -> Counter[str]:
-    if windows := Windows.of(step.spec):
+    """Returns the irregularities of the rows' times, which only windows care about."""
+    windows = Windows.of(step.spec)
+    if windows:
         return write_in_order(plan, windows, pending, share)
     write_as_read(plan, step.spec.data.user, pending, share)
     return Counter()

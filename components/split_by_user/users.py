@@ -1,4 +1,4 @@
-"""Who is in the data."""
+"""Counts each user's rows, and chooses the users that the run keeps."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from ...core.errors import InputError
 from ...core.features.period import Period
 from ...core.outputs.splits import SPLITS
-from ...core.outputs.step_output import PendingOutput
 from ...core.spec import Spec
 from ...core.spec.data import Data
 from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
@@ -18,75 +17,93 @@ from ...core.tables.source import Source
 from .assignment import UNASSIGNED, positions, user_keys
 from .time_range import count_within
 
-_SAMPLE_SEED = 7_654_321_987  # any that a split is unlikely to have
+_SAMPLE_SEED = 7_654_321_987  # any seed that a split is unlikely to have
 
 
 class Users(NamedTuple):
-    ids: pa.Array  # canonical
-    keys: np.ndarray
-    rows: np.ndarray
-    early_rows: np.ndarray  # before the held-out period
-    listed_in: np.ndarray  # an index into SPLITS, or UNASSIGNED
+    """Arrays with an entry for each user."""
 
-    def only(self, kept: np.ndarray, pending: PendingOutput, others: str) -> "Users":
-        if not kept.all():
-            pending.summary["dropped"][f"rows of users {others}"] = int(self.rows[~kept].sum())
-        return Users(self.ids.filter(kept), *(values[kept] for values in self[1:]))
+    ids: pa.Array  # canonical
+    keys: np.ndarray  # hashed ids
+    rows: np.ndarray
+    early_rows: np.ndarray  # those before the held-out period
+    listed_in: np.ndarray  # by `split.users`: an index into SPLITS, or UNASSIGNED
+
+    def keep(self, mask: np.ndarray, dropped: dict[str, int], description: str) -> "Users":
+        """Returns the users in the mask, and adds the others' rows to `dropped`."""
+        if not mask.all():
+            dropped[f"rows of users {description}"] = int(self.rows[~mask].sum())
+        return Users(self.ids.filter(mask), *(values[mask] for values in self[1:]))
 
 
 def choose_users(
-    source: Source, spec: Spec, period: Period | None, pending: PendingOutput
+    source: Source, spec: Spec, period: Period | None, dropped: dict[str, int], warnings: list[str]
 ) -> Users:
+    """Returns the users to split, and adds to `dropped` and `warnings`."""
     if not source.ids.counts.sum():
         raise InputError(f"{spec.data.path} has a header but no rows.")
-    counts = early = source.ids
+    row_counts = early_counts = source.ids
     if period:
-        counts, early, dropped = count_within(source, spec.data.user, period)
-        pending.summary["dropped"] |= dropped
-    ids, rows = _named(counts, spec.data, pending)
-    early_rows = np.append(early.counts, 0)[pc.index_in(ids, early.values).fill_null(-1).to_numpy()]
-    users = Users(ids, user_keys(ids), rows, early_rows, _listed_splits(ids, spec, pending))
+        row_counts, early_counts, outside_period = count_within(source, spec.data.user, period)
+        dropped |= outside_period
+    ids, rows = _drop_missing_ids(row_counts, spec.data, dropped)
+    warnings += _suspicious_id_warnings(ids, spec.data.user)
+    # A user with no early rows has the position -1, where a zero is appended.
+    early_positions = pc.index_in(ids, early_counts.values).fill_null(-1).to_numpy()
+    early_rows = np.append(early_counts.counts, 0)[early_positions]
+    users = Users(ids, user_keys(ids), rows, early_rows, _listed_splits(ids, spec, warnings))
     if not spec.split.open_shares():
-        users = users.only(users.listed_in != UNASSIGNED, pending, "in no list of split.users")
+        users = users.keep(users.listed_in != UNASSIGNED, dropped, "in no list of split.users")
     if spec.data.limit:
         ranks = positions(users.keys, _SAMPLE_SEED).argsort().argsort()
-        users = users.only(ranks < spec.data.limit, pending, "beyond data.limit")
+        users = users.keep(ranks < spec.data.limit, dropped, "beyond data.limit")
     return users
 
 
-def _named(counts: ValueCounts, data: Data, pending: PendingOutput) -> tuple[pa.Array, np.ndarray]:
+def _drop_missing_ids(
+    counts: ValueCounts, data: Data, dropped: dict[str, int]
+) -> tuple[pa.Array, np.ndarray]:
     ids, rows = counts.values, counts.counts
-    named = ids.is_valid().to_numpy(zero_copy_only=False)
-    if nameless := int(rows[~named].sum()):
-        if data.missing_user == "error":
-            where = f"in column {data.user!r}"
-            if data.users:
-                where = f"for their {data.users.key!r} in {data.users.path}"
-            raise InputError(
-                f"{nameless:,} of {rows.sum():,} rows have no user {where}. Fill them in, or set "
-                "data.missing_user: drop to leave them out."
-            )
-        pending.summary["dropped"]["rows without a user"] = nameless
-    for spelling in ids.filter(pc.is_in(ids, pa.array(MISSING_UNLESS_TEXT))).to_pylist():
-        pending.warnings.append(
-            f"{spelling!r} in column {data.user!r} is taken as one user. If it means no value, "
-            f"set data.missing: [{spelling!r}]."
+    has_id = ids.is_valid().to_numpy(zero_copy_only=False)
+    rows_without_id = int(rows[~has_id].sum())
+    if rows_without_id and data.missing_user == "error":
+        where = f"in column {data.user!r}"
+        if data.users:
+            where = f"for their {data.users.key!r} in {data.users.path}"
+        raise InputError(
+            f"{rows_without_id:,} of {rows.sum():,} rows have no user {where}. Fill them in, or "
+            "set data.missing_user: drop to leave them out."
         )
-    return ids.filter(named), rows[named]
+    if rows_without_id:
+        dropped["rows without a user"] = rows_without_id
+    return ids.filter(has_id), rows[has_id]
 
 
-def _listed_splits(ids: pa.Array, spec: Spec, pending: PendingOutput) -> np.ndarray:
+def _suspicious_id_warnings(ids: pa.Array, column: str) -> list[str]:
+    suspicious = ids.filter(pc.is_in(ids, pa.array(MISSING_UNLESS_TEXT))).to_pylist()
+    return [
+        f"{spelling!r} in column {column!r} is taken as one user. If it means no value, set "
+        f"data.missing: [{spelling!r}]."
+        for spelling in suspicious
+    ]
+
+
+def _listed_splits(ids: pa.Array, spec: Spec, warnings: list[str]) -> np.ndarray:
     splits = np.full(len(ids), UNASSIGNED, np.int8)
     for index, split in enumerate(SPLITS):
-        if not (names := getattr(spec.split.users, split)):
+        names = getattr(spec.split.users, split)
+        if not names:
             continue
-        listed = pc.unique(as_ids(pa.array(names, pa.string())))
-        members = pc.is_in(ids, listed).to_numpy(zero_copy_only=False)
-        if twice := np.count_nonzero(splits[members] != UNASSIGNED):
+        listed_ids = pc.unique(as_ids(pa.array(names, pa.string())))
+        is_listed = pc.is_in(ids, listed_ids).to_numpy(zero_copy_only=False)
+        listed_twice = np.count_nonzero(splits[is_listed] != UNASSIGNED)
+        if listed_twice:
             raise InputError(
-                f"{twice:,} of split.users.{split} are in another list too. List each user once."
+                f"{listed_twice:,} of split.users.{split} are in another list too. List each user "
+                "once."
             )
-        if absent := len(listed) - members.sum():
-            pending.warnings.append(f"{absent:,} of split.users.{split} are not in the data.")
-        splits[members] = index
+        absent = len(listed_ids) - is_listed.sum()
+        if absent:
+            warnings.append(f"{absent:,} of split.users.{split} are not in the data.")
+        splits[is_listed] = index
     return splits

@@ -74,9 +74,10 @@ def _tables(
 
 def write_as_read(plan: SplitPlan, user: str, pending: PendingOutput, share: Share) -> None:
     """A share is some of the files."""
-    source, users, splits, period = plan
+    source, users, splits, summary = plan
+    period = summary.period
     split_of = Router(users.ids, splits, source.schema.field(user).type)
-    bar = ProgressBar(sum(part.rows for part in source.parts) // share.of, "writing splits")
+    bar = ProgressBar(sum(part.rows for part in source.parts) // share.total, "writing splits")
 
     def copy(number: int) -> None:
         with _PartWriter(pending, number, period, windowed=False) as writer:
@@ -95,7 +96,8 @@ def write_in_order(
 
     A share is some of the users, and so reads all files. Returns what was odd about the times.
     """
-    source, users, splits, period = plan
+    source, users, splits, summary = plan
+    period = summary.period
     # By hash within a split, so that each row group is a fair sample of its users.
     order = np.lexsort((users.keys, splits))
     buckets, split_of_bucket = [], []

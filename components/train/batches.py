@@ -17,7 +17,7 @@ import torch
 
 from ...core.features.schema import FeatureSchema
 from ...core.models.examples import Batch, Examples
-from ...core.outputs.splits import Shard, Splits
+from ...core.outputs.split_reader import Shard, Splits
 from ...core.spec import Spec
 from ...core.spec.section import parse_size
 from .distributed.ranks import SINGLE_PROCESS, Ranks

@@ -10,7 +10,7 @@ from ...core.errors import InputError
 from ...core.features.schema import FeatureSchema
 from ...core.models.tensor_files import read_tensors, write_tensors
 from ...core.progress import emit
-from ...core.runs.checkpoint_paths import CHECKPOINT_FILE, CheckpointPointer, pointer_path
+from ...core.runs.checkpoint_paths import CHECKPOINT_FILE, record_checkpoint_folder
 from ...core.runs.step_context import StepContext
 from ...core.spec.model import Model
 from ...core.store import locate
@@ -46,8 +46,7 @@ class Checkpoints:
         self._due = time.monotonic() + self._interval
         self._background = BackgroundWrites()
         if writes:
-            pointer = pointer_path(step.spec.name, step.snapshot.run)
-            self._store.write(pointer, CheckpointPointer(folder=self.folder).to_bytes())
+            record_checkpoint_folder(step.run, self.folder)
 
     def is_due(self) -> bool:
         return self._writes and time.monotonic() >= self._due
@@ -63,7 +62,7 @@ class Checkpoints:
         content = write_tensors(checkpoint.tensors, checkpoint.header.model_dump(mode="json"))
         for name in names:
             self.write(f"{name}/{CHECKPOINT_FILE}", content)
-        self._background.add("claim", lambda: self._step.claim(self._key))  # keeps `gc` away
+        self._background.add("lease", lambda: self._step.renew_lease(self._key))  # keeps `gc` away
         self._background.send()
         self._due = time.monotonic() + self._interval
 

@@ -1,5 +1,5 @@
-# KFP ships the function's text, so its body imports absolutely, which pyright cannot follow.
-# pyright: reportMissingImports=false
+"""Declares the train step to KFP."""
+
 from kfp import dsl
 from kfp.dsl import HTML, Artifact, Dataset, Input, Model, Output
 
@@ -18,14 +18,18 @@ def train(
     nodes: int = 1,
     image: str = "",
 ) -> None:
-    """Trains on training users, and stops when validation users stop improving."""
-    import json
+    """Trains on training users, and stops early when validation users stop improving."""
+    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
-    from userfold.components.train.executor import train, viewer
-    from userfold.core.report import render_loss_curves
-    from userfold.core.runs.step_context import running, write_artifact
-
-    with running("train", inputs, model) as step:
-        output = train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes), image)
-        write_artifact(loss_curves, render_loss_curves(step.spec.name, output.summary).encode())
-        write_artifact(mlpipeline_ui_metadata, json.dumps(viewer(step, output)).encode())
+    run_step(
+        "train",
+        inputs=inputs,
+        splits=splits,
+        stats=stats,
+        model=model,
+        loss_curves=loss_curves,
+        tensorboard=mlpipeline_ui_metadata,
+        gpus=gpus,
+        nodes=nodes,
+        image=image,
+    )

@@ -69,15 +69,13 @@ deploymentSpec:
           \    stats: Input[Artifact],\n    model: Output[Model],\n    loss_curves:\
           \ Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n    gpus:\
           \ str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n) -> None:\n\
-          \    \"\"\"Trains on training users, and stops when validation users stop\
-          \ improving.\"\"\"\n    import json\n\n    from userfold.components.train.executor\
-          \ import train, viewer\n    from userfold.core.report import render_loss_curves\n\
-          \    from userfold.core.runs.step_context import running, write_artifact\n\
-          \n    with running(\"train\", inputs, model) as step:\n        output =\
-          \ train(step, *map(step.receive, (splits, stats)), int(gpus), int(nodes),\
-          \ image)\n        write_artifact(loss_curves, render_loss_curves(step.spec.name,\
-          \ output.summary).encode())\n        write_artifact(mlpipeline_ui_metadata,\
-          \ json.dumps(viewer(step, output)).encode())\n\n"
+          \    \"\"\"Trains on training users, and stops early when validation users\
+          \ stop improving.\"\"\"\n    from userfold.components import run_step  #\
+          \ pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"train\"\
+          ,\n        inputs=inputs,\n        splits=splits,\n        stats=stats,\n\
+          \        model=model,\n        loss_curves=loss_curves,\n        tensorboard=mlpipeline_ui_metadata,\n\
+          \        gpus=gpus,\n        nodes=nodes,\n        image=image,\n    )\n\
+          \n"
         image: userfold:0.1.0
 pipelineInfo:
   name: train

@@ -1,52 +1,95 @@
-"""Looks for trained weights before importing torch, which alone takes seconds."""
+"""Reuses trained weights if they are stored, and else trains here, in processes or on nodes.
 
-from collections.abc import Callable
+Torch is imported only once training is needed, because the import alone takes seconds.
+"""
 
-from ...core.outputs.step_output import PendingOutput, StepOutput
+import json
+from typing import Any
+
+from ...core.outputs.model import ModelOutput, TrainingSummary
+from ...core.outputs.splits import SplitsOutput
+from ...core.outputs.stats import StatsOutput
+from ...core.outputs.step_output import OutputWriter, PendingOutput
 from ...core.progress import emit
-from ...core.runs.step_context import StepContext
+from ...core.report import render_loss_curves
+from ...core.runs.artifacts import Artifact, write_artifact
+from ...core.runs.step_context import StepContext, running_step
+from ...core.spec import Spec
 from .request import TrainRequest, collect_result
 from .warm_start.parent import choose_parent
 
 
-def train(
-    step: StepContext, splits: StepOutput, stats: StepOutput, gpus: int, nodes: int, image: str
-) -> StepOutput:
-    def make(pending: PendingOutput) -> None:
-        order = TrainRequest(splits=splits, stats=stats, key=pending.key, gpus=gpus)
-        if nodes > 1:
-            from .distributed.train_job import train_on_nodes
-
-            train_on_nodes(step, order, nodes, image)
-            return collect_result(step, order, pending)
-        from .device import count_processes
-        from .distributed.processes import NodePlacement, train_in_processes
-        from .training import train_model
-
-        if (processes := count_processes(step.spec.train, gpus)) == 1:
-            return train_model(step, order, pending)
-        train_in_processes(step, order, NodePlacement(processes))
-        collect_result(step, order, pending)
-
-    return produce_model(step, stats, make)
+def spec_settings(spec: Spec) -> list[Any]:
+    """Returns the parts of the spec that belong in the step's cache key."""
+    training = spec.train.model_dump(exclude={"checkpoint_seconds", "warm_start", "processes"})
+    return [spec.window, spec.model, spec.targets, training]
 
 
-def produce_model(
-    step: StepContext, stats: StepOutput, make: Callable[[PendingOutput], None]
-) -> StepOutput:
-    spec, snapshot = step.spec, step.snapshot
-    settings = spec.train.model_dump(exclude={"checkpoint_seconds", "warm_start", "processes"})
+def run(
+    inputs: Artifact,
+    splits: Artifact,
+    stats: Artifact,
+    model: Artifact,
+    loss_curves: Artifact | None = None,
+    tensorboard: Artifact | None = None,
+    gpus: str = "0",
+    nodes: int = 1,
+    image: str = "",
+) -> dict[str, Any]:
+    """Returns the settings of the Kubeflow UI's TensorBoard viewer."""
+    with running_step(ModelOutput.STEP, inputs) as step:
+        splits_output = step.receive(splits, SplitsOutput)
+        stats_output = step.receive(stats, StatsOutput)
+
+        def write(pending: PendingOutput) -> TrainingSummary:
+            request = TrainRequest(
+                inputs=step.reference(),
+                splits=splits_output,
+                stats=stats_output,
+                key=pending.key,
+                gpus=int(gpus),
+            )
+            return _train(step, request, pending, int(nodes), image)
+
+        output = reuse_or_train(step, stats_output, write)
+        logs = step.store.uri(f"{output.summary.checkpoints}/tensorboard")
+        viewer = {"outputs": [{"type": "tensorboard", "source": logs}]}
+        if tensorboard is not None:
+            write_artifact(tensorboard, json.dumps(viewer).encode())
+        if loss_curves is not None:
+            write_artifact(loss_curves, render_loss_curves(step.spec.name, output.summary).encode())
+        step.finish(output, model)
+    return viewer
+
+
+def reuse_or_train(step: StepContext, stats: StatsOutput, write: OutputWriter) -> ModelOutput:
+    snapshot = step.snapshot
     parent = choose_parent(step, stats)
-    depends_on = [stats.digest, spec.window, spec.model, spec.targets, snapshot.plugins]
-    output = step.produce([*depends_on, snapshot.resume, parent, settings], make)
-    summary = output.summary | {"name": output.summary["model"]["name"]}
-    emit("note", "{name} on {device}: kept {unit} {best_epoch} of {epochs}".format_map(summary))
-    if summary["warm_started"]:
+    cache_key = [stats.digest, snapshot.plugins, snapshot.resume, parent, spec_settings(step.spec)]
+    output = step.reuse_or_make(ModelOutput, cache_key, write)
+    summary = output.summary
+    best = f"{summary.unit} {summary.best_epoch} of {summary.epochs}"
+    emit("note", f"{summary.model.name} on {summary.device}: kept {best}")
+    if summary.warm_started:
         emit("note", f"warm-started from version {parent}" if parent else "warm-started")
     return output
 
 
-def viewer(step: StepContext, output: StepOutput) -> dict[str, object]:
-    """What makes the Kubeflow UI offer TensorBoard."""
-    source = step.store.uri(f"{output.summary['checkpoints']}/tensorboard")
-    return {"outputs": [{"type": "tensorboard", "source": source}]}
+def _train(
+    step: StepContext, request: TrainRequest, pending: PendingOutput, nodes: int, image: str
+) -> TrainingSummary:
+    if nodes > 1:
+        from .distributed.train_job import train_on_nodes
+
+        train_on_nodes(step, request, nodes, image)
+        return collect_result(step, request, pending)
+
+    from .device import count_processes
+    from .distributed.processes import NodePlacement, train_in_processes
+    from .training import train_model
+
+    processes = count_processes(step.spec.train, request.gpus)
+    if processes == 1:
+        return train_model(step, request, pending)
+    train_in_processes(request, NodePlacement(processes))
+    return collect_result(step, request, pending)

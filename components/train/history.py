@@ -1,33 +1,10 @@
 """How far training has come. With the learner's tensors, this is all of a checkpoint."""
 
-from typing import Annotated
-
 from pydantic import Field
 
-from ...core.documents import Record, stored_as
+from ...core.documents import Record
+from ...core.outputs.model import EpochRecord, RoundRecord
 from .batches import StreamPosition
-
-
-class EpochRecord(Record):
-    number: int
-    step: int
-    rate: float
-    train_loss: float
-    validation: dict[str, float]
-    monitor_value: Annotated[
-        float, stored_as("badness")
-    ]  # the monitored value, signed so that lower is better
-    ended: float  # seconds since 1970
-
-
-class RoundRecord(Record):
-    number: int
-    chosen: int
-    reported: int
-    loss: float | None  # in the clients' training
-    seconds: float  # virtual, in a simulation
-    bytes: int  # of weights, both ways
-    ended: float
 
 
 class TrainingHistory(Record):

@@ -7,7 +7,7 @@ from ...core.errors import InputError
 from ...core.features.schema import FeatureSchema
 from ...core.models.examples import Examples
 from ...core.models.preprocess import Preprocess
-from ...core.outputs.splits import Shard, Splits
+from ...core.outputs.split_reader import Shard, Splits
 from ...core.parallel import in_threads
 from ...core.spec import Spec
 from ...core.spec.section import parse_size

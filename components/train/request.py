@@ -2,30 +2,40 @@
 
 from ...core.documents import Document
 from ...core.errors import Failure
-from ...core.outputs.step_output import PendingOutput, StepOutput, find_output
+from ...core.outputs.model import ModelOutput, TrainingSummary
+from ...core.outputs.splits import SplitsOutput
+from ...core.outputs.stats import StatsOutput
+from ...core.outputs.step_output import PendingOutput, find_output
+from ...core.runs.artifacts import ArtifactRef
 from ...core.runs.step_context import StepContext
-
-REQUEST_FILE = "train-order.json"
 
 
 class TrainRequest(Document):
-    splits: StepOutput
-    stats: StepOutput
-    key: str
+    inputs: ArtifactRef  # names the snapshot
+    splits: SplitsOutput
+    stats: StatsOutput
+    key: str  # the train step's cache key
     gpus: int  # on each node
 
 
-def result_folder(step: StepContext, order: TrainRequest) -> str:
-    """The same for every attempt of a run, so that a retry finds work that ended without it."""
-    return f"{step.spec.name}/checkpoints/{order.key}/result-{step.snapshot.run}"
+def result_folder(step: StepContext, request: TrainRequest) -> str:
+    """This is the same for every attempt of a run, so that a retry finds finished training."""
+    return f"{step.spec.name}/checkpoints/{request.key}/result-{step.run.id}"
 
 
-def collect_result(step: StepContext, order: TrainRequest, pending: PendingOutput) -> None:
-    home = result_folder(step, order)
-    if (result := find_output(step.store, home)) is None:
-        raise Failure("Training ended, but left no weights. Run again: it resumes.")
-    for name in result.files:
-        pending.write(name, step.store.require(result.path(name)))
-    pending.summary, pending.warnings = result.summary, result.warnings
-    pending.content = result.summary["weights"]
-    step.store.delete(home)
+def find_result(step: StepContext, request: TrainRequest) -> ModelOutput | None:
+    return find_output(step.store, result_folder(step, request), ModelOutput)
+
+
+def collect_result(
+    step: StepContext, request: TrainRequest, pending: PendingOutput
+) -> TrainingSummary:
+    """Moves what other processes have trained into the step's own output."""
+    result = find_result(step, request)
+    if result is None:
+        raise Failure("Training ended, but left no weights. Run again, and it will resume.")
+    result.copy_files(step.store, pending.folder)
+    pending.warnings = result.warnings
+    pending.content_hash = result.summary.weights_hash
+    step.store.delete(result.key_folder)
+    return result.summary

@@ -11,9 +11,10 @@ from torch import Tensor
 from ...core.documents import fingerprint
 from ...core.errors import Failure, InputError
 from ...core.features.schema import SCHEMA_FILE, FeatureSchema
-from ...core.features.stats import STATS_FILE, Stats
+from ...core.features.stats import Stats
 from ...core.models.defaults import with_defaults
 from ...core.models.predictor import WEIGHTS_FILE, Predictor
+from ...core.outputs.model import EpochRecord, TrainingSummary
 from ...core.outputs.step_output import PendingOutput
 from ...core.progress import emit
 from ...core.runs.step_context import StepContext
@@ -21,7 +22,7 @@ from .batches import StreamPosition
 from .checkpoints import Checkpoint, CheckpointHeader, Checkpoints, read_checkpoint
 from .device import choose_device, prepare_process
 from .distributed.ranks import SINGLE_PROCESS, Ranks
-from .history import EpochRecord, TrainingHistory
+from .history import TrainingHistory
 from .learner import with_prefix
 from .request import TrainRequest
 from .tensorboard import EVENTS_FILE, event_file
@@ -34,22 +35,22 @@ class TrainingSession:
     def __init__(
         self,
         step: StepContext,
-        order: TrainRequest,
+        request: TrainRequest,
         pending: PendingOutput,
         ranks: Ranks = SINGLE_PROCESS,
     ) -> None:
         spec, settings = step.spec, step.spec.train
-        self._step, self._draft, self.ranks = step, pending, ranks
-        self.device, self.monitor = choose_device(settings.device, order.gpus), Monitor(spec)
+        self._step, self._pending, self.ranks = step, pending, ranks
+        self.device, self.monitor = choose_device(settings.device, request.gpus), Monitor(spec)
         prepare_process()
         torch.manual_seed(settings.seed)
-        schema = step.store.load(order.stats.path(SCHEMA_FILE), FeatureSchema)
-        stats = step.store.load(order.stats.path(STATS_FILE), Stats)
+        schema = request.stats.load_schema(step.store)
+        stats = request.stats.load_stats(step.store)
         for name in spec.tasks:
             if missing := stats.columns[name].missing:
                 pending.warnings.append(f"{name}: {missing:,} train rows have no label.")
-        self.checkpoints = Checkpoints(step, order.key, writes=ranks.is_main)
-        stream = (order.splits.digest, settings.batch_size, settings.memory, self.device.type)
+        self.checkpoints = Checkpoints(step, request.key, writes=ranks.is_main)
+        stream = (request.splits.digest, settings.batch_size, settings.memory, self.device.type)
         self.header = header = CheckpointHeader(
             run=step.snapshot.run,
             fits=fingerprint(spec.name, spec.model, schema, bool(settings.federated)),
@@ -60,7 +61,7 @@ class TrainingSession:
             progress=TrainingHistory(),
         )
         self.start = self._checkpoint()
-        if warm := None if self.start else self._warm_started(order, schema, stats):
+        if warm := None if self.start else self._warm_started(request, schema, stats):
             header.model, header.feature_schema = warm.model, warm.schema
         self.predictor = warm or Predictor(header.model, header.feature_schema or schema)
         self._best_weights = with_prefix(self.start.tensors, "best") if self.start else {}
@@ -94,10 +95,10 @@ class TrainingSession:
         return start
 
     def _warm_started(
-        self, order: TrainRequest, schema: FeatureSchema, stats: Stats
+        self, request: TrainRequest, schema: FeatureSchema, stats: Stats
     ) -> Predictor | None:
         snapshot = self._step.snapshot
-        if not choose_parent(self._step, order.stats):
+        if not choose_parent(self._step, request.stats):
             return None
         try:
             return warm_start_from_live(
@@ -105,7 +106,7 @@ class TrainingSession:
             )
         except CannotWarmStart as cause:
             cold = f"Training starts cold. Version {snapshot.live_version} does not fit: {cause}."
-            self._draft.warnings.append(cold)
+            self._pending.warnings.append(cold)
             torch.manual_seed(snapshot.spec.train.seed)
             return None
 
@@ -136,7 +137,7 @@ class TrainingSession:
         epoch = EpochRecord(
             number=number,
             step=self.progress.step,
-            rate=rate,
+            learning_rate=rate,
             train_loss=train_loss,
             validation=measured,
             monitor_value=self.monitor.monitor_value(measured),
@@ -164,29 +165,29 @@ class TrainingSession:
     def _write_board(self) -> None:
         self.checkpoints.write(f"tensorboard/{EVENTS_FILE}", event_file(self.progress))
 
-    def finish(self) -> None:
+    def finish(self) -> TrainingSummary:
         if not self._best_weights:
             raise InputError(
                 "That checkpoint is from before the first validation. Train on from it."
             )
-        pending, progress = self._draft, self.progress
+        pending, progress = self._pending, self.progress
         self.predictor.load_state_dict(self._best_weights)
         weights = self.predictor.to_bytes()
         pending.write(WEIGHTS_FILE, weights)
         pending.write(SCHEMA_FILE, self.predictor.schema.to_bytes())
-        pending.content = hashlib.sha256(weights).hexdigest()
+        pending.content_hash = hashlib.sha256(weights).hexdigest()
         self._write_board()
         self.checkpoints.flush()
-        pending.summary |= {
-            "weights": pending.content,
-            "device": self.device.type,
-            "processes": self.ranks.size,
-            "warm_started": self.header.feature_schema is not None,
-            "model": self.header.model.model_dump(exclude_defaults=True),
-            "unit": "round" if progress.rounds else "epoch",
-            "epochs": progress.epochs[-1].number,
-            "best_epoch": progress.best()[0].number,
-            **progress.model_dump(include={"rounds"}),
-            "history": [epoch.model_dump() for epoch in progress.epochs],
-            "checkpoints": self.checkpoints.folder,
-        }
+        return TrainingSummary(
+            model=self.header.model,
+            weights_hash=pending.content_hash,
+            device=self.device.type,
+            processes=self.ranks.size,
+            warm_started=self.header.feature_schema is not None,
+            unit="round" if progress.rounds else "epoch",
+            epochs=progress.epochs[-1].number,
+            best_epoch=progress.best()[0].number,
+            history=progress.epochs,
+            rounds=progress.rounds,
+            checkpoints=self.checkpoints.folder,
+        )

@@ -17,7 +17,7 @@ def event_file(progress: TrainingHistory) -> bytes:
     writer.write(Event(file_version="brain.Event:2").SerializeToString())
     points = []
     for epoch in progress.epochs:
-        scalars = {"train/loss": epoch.train_loss, "train/learning_rate": epoch.rate}
+        scalars = {"train/loss": epoch.train_loss, "train/learning_rate": epoch.learning_rate}
         scalars |= {f"val/{name}": value for name, value in epoch.validation.items()}
         points.append((epoch.step, epoch.ended, scalars))
     for done in progress.rounds:

@@ -4,7 +4,8 @@ import torch
 
 from ...core.documents import seed_from
 from ...core.errors import Failure
-from ...core.outputs.splits import Splits
+from ...core.outputs.model import TrainingSummary
+from ...core.outputs.split_reader import Splits
 from ...core.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
@@ -21,31 +22,31 @@ from .session import TrainingSession
 
 
 def train_model(
-    step: StepContext, order: TrainRequest, pending: PendingOutput, ranks: Ranks = SINGLE_PROCESS
-) -> None:
+    step: StepContext, request: TrainRequest, pending: PendingOutput, ranks: Ranks = SINGLE_PROCESS
+) -> TrainingSummary:
+    """Trains, and writes the best weights. With several processes, the main one calls this."""
+    session = TrainingSession(step, request, pending, ranks)
+    details = fit(step, request, session)
+    return session.finish().model_copy(update=details)
+
+
+def fit(step: StepContext, request: TrainRequest, session: TrainingSession) -> dict[str, object]:
+    """Returns the fields of the summary that only centralised training has."""
+    spec = step.spec
+    splits = Splits(step.store, request.splits)
+    if spec.train.epochs == 0:
+        return {}
     try:
-        _train_model(step, order, pending, ranks)
+        if spec.train.federated:
+            clients = SimulatedClients(splits, session.predictor, spec, session.device)
+            FederatedTrainer(session, clients, spec.train).fit()
+            return {}
+        return _train_centrally(session, splits, spec)
     except torch.OutOfMemoryError as error:
         raise Failure(
             "The GPU ran out of memory. Lower train.batch_size or the model's size. Torch said: "
             + str(error).partition("\n")[0][:300]
         ) from None
-
-
-def _train_model(
-    step: StepContext, order: TrainRequest, pending: PendingOutput, ranks: Ranks
-) -> None:
-    spec, splits = step.spec, Splits(step.store, order.splits)
-    training = TrainingSession(step, order, pending, ranks)
-    if spec.train.epochs == 0:
-        pass
-    elif spec.train.federated:
-        clients = SimulatedClients(splits, training.predictor, spec, training.device)
-        FederatedTrainer(training, clients, spec.train).fit()
-    else:
-        pending.summary = _train_centrally(training, splits, spec)
-    if ranks.is_main:
-        training.finish()
 
 
 def _train_centrally(training: TrainingSession, splits: Splits, spec: Spec) -> dict[str, object]:

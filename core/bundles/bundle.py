@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..documents import DamagedFile, Document, Record
+from ..evaluation.results import EVALUATION, Evaluation
 from ..features.schema import SCHEMA_FILE, CategoryFeature, FeatureSchema, NumberFeature
+from ..features.stats import STATS_FILE, Stats
 from ..features.windows import window_rows
 from ..parallel import available_cores
 from ..spec import Spec, parse_spec
@@ -44,18 +46,25 @@ class Signature(Document):
 
 class Bundle:
     def __init__(self, store: Store, folder: str) -> None:
-        self._store, self._folder = store, folder
+        self._store, self.folder = store, folder
         self.signature = store.load(f"{folder}/signature.json", Signature)
         self.schema = store.load(f"{folder}/{SCHEMA_FILE}", FeatureSchema)
 
     def spec(self, overrides: list[str] | None = None) -> Spec:
         return parse_spec(self.read("spec.yaml").decode(), overrides or [])
 
+    def load_stats(self) -> Stats:
+        return Stats.from_bytes(
+            self.read(STATS_FILE), self._store.uri(f"{self.folder}/{STATS_FILE}")
+        )
+
+    def load_evaluation(self) -> Evaluation:
+        uri = self._store.uri(f"{self.folder}/{EVALUATION}")
+        return Evaluation.from_bytes(self.read(EVALUATION), uri)
+
     def read(self, name: str) -> bytes:
-        if (content := self._store.read(f"{self._folder}/{name}")) is None:
-            raise DamagedFile(
-                f"The bundle {self._store.uri(self._folder)} has lost {name}. {_MEND}"
-            )
+        if (content := self._store.read(f"{self.folder}/{name}")) is None:
+            raise DamagedFile(f"The bundle {self._store.uri(self.folder)} has lost {name}. {_MEND}")
         return content
 
     def check_whole(self) -> None:
@@ -73,7 +82,7 @@ class Bundle:
         try:
             return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's have no other base
-            uri = self._store.uri(f"{self._folder}/model.onnx")
+            uri = self._store.uri(f"{self.folder}/model.onnx")
             raise DamagedFile(f"{uri} cannot be loaded: {error} {_MEND}") from None
 
     def score(

@@ -4,74 +4,111 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from ..registry.versions import Registry
-from ..runs.records import Run
+from ..outputs.model import ModelOutput
+from ..outputs.step_output import MANIFEST_FILE
+from ..registry.versions import VERSION_FILE, Registry
+from ..runs.run import Run
 from ..runs.step_names import STEPS
 from ..serving.deployment import deployed_version
 from ..store import Entry
 
-_COLLECTED = ("steps", "checkpoints", "bundles", "versions")
+_COLLECTED_FOLDERS = ("steps", "checkpoints", "bundles", "versions")
 
 
 @dataclass
 class GarbageCollector:
     registry: Registry
     keep_runs: int
-    keep_versions: int | None
-    patience: timedelta  # with an unfinished run that shows no sign of life
+    keep_versions: int | None  # None keeps all
+    stale_after: timedelta  # an unfinished run that is silent for so long needs nothing
 
     def collect(self, dry_run: bool) -> Counter[str]:
-        """The bytes removed, by folder."""
-        store, name = self.registry.store, self.registry.name
-        # Listed before the needs are read, so that nothing written since is touched.
-        files = [entry for area in _COLLECTED for entry in store.list(f"{name}/{area}")]
-        doomed = self._unneeded(files)
+        """Returns the bytes removed, by folder."""
+        # Files are listed before the needs are read, so that nothing written since is touched.
+        files = []
+        for folder in _COLLECTED_FOLDERS:
+            files += self.registry.store.list(f"{self.registry.name}/{folder}")
+        garbage = self._unneeded(files)
         if not dry_run:
-            # A step claims an output and then reads its manifest. Here it is the other way
-            # round, so either the step finds no output, or its claim is seen.
-            manifests = [entry.path for entry in doomed if entry.path.endswith("/manifest.json")]
-            store.remove(manifests)
-            doomed = self._unneeded(doomed)
-            paths = [entry.path for entry in doomed if entry.path not in set(manifests)]
-            store.remove(sorted(paths, key=lambda path: not path.endswith("/version.json")))
+            garbage = self._remove(garbage)
         sizes = Counter[str]()
-        for entry in doomed:
+        for entry in garbage:
             parts = entry.path.split("/")
-            sizes["/".join(parts[: 4 if parts[1] == "steps" else 3])] += entry.size
+            depth = 4 if parts[1] == "steps" else 3
+            sizes["/".join(parts[:depth])] += entry.size
         return sizes
 
-    def _unneeded(self, files: list[Entry]) -> list[Entry]:
-        needed = tuple(self._needs())
-        return [entry for entry in files if not entry.path.startswith(needed)]
+    def _remove(self, garbage: list[Entry]) -> list[Entry]:
+        """Returns the files that were really removed."""
+        store = self.registry.store
+        # A step takes a lease and then reads the manifest. Here it is the other way round, so
+        # either the step finds no output, or its lease is seen.
+        manifests = {entry.path for entry in garbage if entry.path.endswith(f"/{MANIFEST_FILE}")}
+        store.remove(sorted(manifests))
+        garbage = self._unneeded(garbage)
+        paths = [entry.path for entry in garbage if entry.path not in manifests]
+        # A version's record goes first, so that no version is listed without its bundle.
+        store.remove(sorted(paths, key=lambda path: not path.endswith(f"/{VERSION_FILE}")))
+        return garbage
 
-    def _needs(self) -> set[str]:
-        """Prefixes of paths. Runs come first: one that ends meanwhile leaves a version."""
-        registry, name = self.registry, self.registry.name
-        runs = [run for run in Run.all_of(registry.store, name) if run.has_snapshot()]
-        ended = [run for run in runs if run.ending()]
-        needs, versions = set[str](), {deployed_version(registry)}
-        for run in ended[max(len(ended) - self.keep_runs, 0) :]:
-            for output in filter(None, map(run.output, STEPS)):
-                needs |= {f"{output.folder}/", f"{output.folder.rpartition('/')[0]}/manifest.json"}
-                if checkpoints := output.summary.get("checkpoints"):
-                    needs.add(f"{checkpoints}/")
-        for run in (run for run in runs if run not in ended):
-            claims, snapshot = run.claims(), run.snapshot
-            last_seen = datetime.fromisoformat(max([snapshot.started, *(c.at for c in claims)]))
-            if datetime.now(UTC) - last_seen < self.patience:
-                needs |= {f"{name}/steps/{claim.step}/{claim.key}/" for claim in claims}
-                needs |= {f"{name}/checkpoints/{claim.key}/" for claim in claims}
-                needs.add(f"{name}/bundles/{run.id}-")
-                if snapshot.resume:
-                    needs.add(snapshot.resume.uri.removeprefix(f"{registry.store.root}/"))
-                if snapshot.previous_result and snapshot.previous_result.bundle:
-                    needs.add(f"{snapshot.previous_result.bundle}/")
-                versions.add(snapshot.live_version)
-        numbers = registry.numbers()
-        versions |= set(numbers[-(self.keep_versions or len(numbers)) :])
-        if pointer := registry.pointer():
-            versions |= {pointer.version, *pointer.earlier[-1:]}
-        for number in versions & set(numbers):
-            assert number is not None
-            needs |= {f"{registry.folder(number)}/", f"{registry.version(number).bundle}/"}
-        return needs
+    def _unneeded(self, files: list[Entry]) -> list[Entry]:
+        prefixes = tuple(self._needed_prefixes())
+        return [entry for entry in files if not entry.path.startswith(prefixes)]
+
+    def _needed_prefixes(self) -> set[str]:
+        # Runs are read before versions, because a run that ends meanwhile leaves a version.
+        ended_runs, active_runs = [], []
+        for run in Run.all_of(self.registry.store, self.registry.name):
+            if not run.has_snapshot():
+                continue
+            if run.outcome():
+                ended_runs.append(run)
+            elif (
+                datetime.now(UTC) - datetime.fromisoformat(run.last_lease_time()) < self.stale_after
+            ):
+                active_runs.append(run)
+        prefixes = set[str]()
+        for run in ended_runs[max(len(ended_runs) - self.keep_runs, 0) :]:
+            prefixes |= _needs_of_ended_run(run)
+        for run in active_runs:
+            prefixes |= _needs_of_active_run(run)
+        for number in self._needed_versions(active_runs):
+            prefixes.add(f"{self.registry.folder(number)}/")
+            prefixes.add(f"{self.registry.version(number).bundle}/")
+        return prefixes
+
+    def _needed_versions(self, active_runs: list[Run]) -> list[int]:
+        numbers = self.registry.numbers()
+        needed = {deployed_version(self.registry)}
+        needed.update(run.snapshot.live_version for run in active_runs)
+        needed.update(numbers[-self.keep_versions :] if self.keep_versions else numbers)
+        pointer = self.registry.pointer()
+        if pointer:
+            needed.update([pointer.version, *pointer.earlier[-1:]])
+        return [number for number in numbers if number in needed]
+
+
+def _needs_of_ended_run(run: Run) -> set[str]:
+    outputs = run.last_outputs().present()
+    for step in STEPS:
+        outputs += [record.output for record in run.task_records(step) if record.output]
+    prefixes = set()
+    for output in outputs:
+        prefixes.add(f"{output.folder}/")
+        prefixes.add(f"{output.key_folder}/{MANIFEST_FILE}")
+        if isinstance(output, ModelOutput):
+            prefixes.add(f"{output.summary.checkpoints}/")
+    return prefixes
+
+
+def _needs_of_active_run(run: Run) -> set[str]:
+    prefixes = {f"{run.name}/bundles/{run.id}-"}
+    for lease in run.leases():
+        prefixes.add(f"{run.name}/steps/{lease.step}/{lease.key}/")
+        prefixes.add(f"{run.name}/checkpoints/{lease.key}/")
+    snapshot = run.snapshot
+    if snapshot.resume:
+        prefixes.add(snapshot.resume.uri.removeprefix(f"{run.store.root}/"))
+    if snapshot.previous_result and snapshot.previous_result.bundle:
+        prefixes.add(f"{snapshot.previous_result.bundle}/")
+    return prefixes

@@ -1,90 +1,66 @@
-"""Reading what split-by-user wrote."""
+"""The output of split-by-user: Parquet files in a folder for each split."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Annotated
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from ..documents import DamagedFile, Document
+from ..documents import Document, Record, stored_as
 from ..features.period import Period
-from ..parallel import in_threads
 from ..store import Store
 from ..tables.type_inference import Column
-from .step_output import StepOutput
+from .step_output import PendingOutput, StepOutput
 
 SPLITS = ("train", "val", "test")
 #: Training users' rows in the held-out period. With windows, their history is there too.
 FUTURE = "future"
+_COLUMNS_FILE = "_columns.json"
 
 
-class SplitColumns(Document):
+class SplitSize(Record):
+    users: int
+    rows: int
+    share_of_users: float = 0
+    share_of_rows: float
+
+
+class SplitSummary(Record):
+    splits: dict[str, SplitSize]
+    dropped: dict[str, int]  # rows, by the reason why they were left out
+    period: Period | None = None
+    #: With windows: how often times repeat or jump, by a description of what happens.
+    time_irregularities: Annotated[dict[str, int], stored_as("times")] = {}
+
+    @property
+    def share_of_rows_used(self) -> float:
+        used = sum(size.rows for size in self.splits.values())
+        return used / (used + sum(self.dropped.values()))
+
+
+def split_sizes(
+    counts: dict[str, tuple[int, int]], all_users: int, all_rows: int
+) -> dict[str, SplitSize]:
+    """Adds the shares to each split's count of users and rows."""
+    return {
+        split: SplitSize(
+            users=users, rows=rows, share_of_users=users / all_users, share_of_rows=rows / all_rows
+        )
+        for split, (users, rows) in counts.items()
+    }
+
+
+class _SplitColumns(Document):
     columns: dict[str, Column]
 
 
-class Shard(NamedTuple):
-    """A row group. With windows, it holds whole users."""
+class SplitsOutput(StepOutput):
+    STEP = "split-by-user"
 
-    file: str
-    group: int
-    rows: int
-    metadata: pq.FileMetaData  # of the file, so that its footer is parsed once
+    summary: SplitSummary
 
+    @staticmethod
+    def write_columns(pending: PendingOutput, columns: dict[str, Column]) -> None:
+        pending.write(_COLUMNS_FILE, _SplitColumns(columns=columns).to_bytes())
 
-class Splits(NamedTuple):
-    store: Store
-    output: StepOutput
+    def load_columns(self, store: Store) -> dict[str, Column]:
+        return store.load(self.path(_COLUMNS_FILE), _SplitColumns).columns
 
-    def columns(self) -> dict[str, Column]:
-        return self.store.load(self.output.path("_columns.json"), SplitColumns).columns
-
-    def period(self) -> Period | None:
-        fields = self.output.summary["period"]
-        return Period.model_validate(fields) if fields else None
-
-    def rows(self, split: str) -> int:
-        return self.output.summary["splits"][split]["rows"]
-
-    def users(self, split: str) -> int:
-        return self.output.summary["splits"][split]["users"]
-
-    def files(self, split: str) -> list[str]:
-        names = sorted(name for name in self.output.files if name.startswith(f"{split}/"))
-        return [self.output.path(name) for name in names]
-
-    @contextmanager
-    def _open(self, file: str) -> Iterator[pa.NativeFile]:
-        try:
-            with self.store.open(file) as stream:
-                yield stream
-        except (FileNotFoundError, pa.ArrowInvalid):
-            raise DamagedFile(
-                f"{self.store.uri(file)} is missing or damaged. Run again, with --force if this "
-                "comes back."
-            ) from None
-
-    def shards(self, split: str) -> list[Shard]:
-        def shards_of(file: str) -> list[Shard]:
-            with self._open(file) as stream:
-                metadata = pq.read_metadata(stream)
-            groups = range(metadata.num_row_groups)
-            return [Shard(file, n, metadata.row_group(n).num_rows, metadata) for n in groups]
-
-        return [shard for shards in in_threads(shards_of, self.files(split)) for shard in shards]
-
-    def read_shard(self, shard: Shard, columns: list[str]) -> pa.Table:
-        with self._open(shard.file) as stream:
-            parquet = pq.ParquetFile(stream, metadata=shard.metadata, pre_buffer=False)
-            return parquet.read_row_group(shard.group, columns, use_threads=False)
-
-    def read(self, file: str, columns: list[str]) -> Iterator[pa.Table]:
-        """A row group at a time."""
-        with self._open(file) as stream:
-            parquet = pq.ParquetFile(stream, pre_buffer=False)
-            for group in range(parquet.num_row_groups):
-                yield parquet.read_row_group(group, columns, use_threads=False).select(columns)
-
-    def tables(self, split: str, columns: list[str]) -> Iterator[pa.Table]:
-        for file in self.files(split):
-            yield from self.read(file, list(dict.fromkeys(columns)))
+    def parquet_files(self, split: str) -> list[str]:
+        return [self.path(name) for name in sorted(self.files) if name.startswith(f"{split}/")]

@@ -1,45 +1,65 @@
-"""A step's output: keyed by what made it, and committed by a manifest that is written last.
+"""A step's output is keyed by what made it, and committed by a manifest that is written last.
 
 Every attempt writes into a folder of its own, so a crash, a retry or a second run at the same
 moment never mixes files into an output that someone is reading.
 """
 
 import contextlib
-import hashlib
 import uuid
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import ClassVar, TypeVar
 
-from ..documents import DamagedFile, Document, fingerprint
+from ..documents import DamagedFile, Document, Record, fingerprint
 from ..errors import StoreUnreachable
 from ..store import Store
 
+#: In a key's folder, it names the attempt that later runs reuse.
+MANIFEST_FILE = "manifest.json"
+#: In an attempt's folder, it describes that attempt, whichever one the key names by now.
+_OWN_MANIFEST_FILE = "_manifest.json"
+
 
 class StepOutput(Document):
+    """The manifest of an output. Each step has a subclass, which adds a typed `summary`."""
+
+    STEP: ClassVar[str]
+
     folder: str
-    #: Tells this output from any with other content. Later steps key on it.
+    #: Tells this output from any with other content. Later steps' cache keys include it.
     digest: str
     files: dict[str, int]  # sizes, by path below the folder
-    summary: dict[str, Any]
     warnings: list[str]
 
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
+    @property
+    def key_folder(self) -> str:
+        return self.folder.rpartition("/")[0]
+
+    def is_complete(self, store: Store) -> bool:
+        """Returns whether all of its files are still there, with their sizes."""
+        return self.files.items() <= _file_sizes(store, self.folder).items()
+
+    def copy_files(self, store: Store, destination: str) -> None:
+        for name in self.files:
+            store.write(f"{destination}/{name}", store.require(self.path(name)))
+
+
+Output = TypeVar("Output", bound=StepOutput)
+
 
 class PendingOutput:
-    """An output in the making."""
+    """An output that a step is writing, and has not committed yet."""
 
-    def __init__(self, store: Store, home: str, attempt: str | None = None) -> None:
-        self.store, self.home = store, home
-        self.key = home.rpartition("/")[2]
-        self.folder = f"{home}/{attempt or uuid.uuid4().hex[:8]}"
-        self.summary: dict[str, Any] = {}
+    def __init__(self, store: Store, key_folder: str, attempt: str | None = None) -> None:
+        self.store = store
+        self.key_folder = key_folder
+        self.key = key_folder.rpartition("/")[2]
+        self.folder = f"{key_folder}/{attempt or uuid.uuid4().hex[:8]}"
         self.warnings: list[str] = []
-        #: Stands for whatever in the content does not follow from the key.
-        self.content = ""
+        #: A hash of whatever in the content does not follow from the key, such as trained weights.
+        self.content_hash = ""
 
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -48,51 +68,53 @@ class PendingOutput:
         self.store.write(self.path(name), content)
 
 
-def find_output(store: Store, home: str) -> StepOutput | None:
-    """The committed output, if it is whole."""
-    content = store.read(f"{home}/manifest.json")
-    if content is None:
-        return None
+#: Writes an output's files, and returns its summary.
+OutputWriter = Callable[[PendingOutput], Record]
+
+
+def load_output(store: Store, folder: str, output_type: type[Output]) -> Output:
+    return store.load(f"{folder}/{_OWN_MANIFEST_FILE}", output_type)
+
+
+def find_output(store: Store, key_folder: str, output_type: type[Output]) -> Output | None:
+    """Returns the output that was committed under a key, if it is still complete."""
     try:
-        output = StepOutput.from_bytes(content, store.uri(home))
+        output = store.find(f"{key_folder}/{MANIFEST_FILE}", output_type)
     except DamagedFile:
         return None
-    return output if is_complete(store, output) else None
+    if output is None or not output.is_complete(store):
+        return None
+    return output if store.size(output.path(_OWN_MANIFEST_FILE)) else None
 
 
-def is_complete(store: Store, output: StepOutput) -> bool:
-    return output.files.items() <= _sizes(store, output.folder).items()
-
-
-def make_output(store: Store, home: str, make: Callable[[PendingOutput], None]) -> StepOutput:
-    pending = PendingOutput(store, home)
+def make_output(
+    store: Store, key_folder: str, output_type: type[Output], write: OutputWriter
+) -> Output:
+    """Writes a new attempt and commits it. A failed attempt's files are removed."""
+    pending = PendingOutput(store, key_folder)
     try:
-        make(pending)
+        summary = write(pending)
     except StoreUnreachable:
         raise
     except BaseException:
         with contextlib.suppress(Exception):  # the first failure is the one to report
             store.delete(pending.folder)
         raise
-    output = StepOutput(
-        folder=pending.folder,
-        digest=fingerprint(home, pending.content),
-        files=_sizes(store, pending.folder),
-        summary=pending.summary,
-        warnings=pending.warnings,
+    output = output_type.model_validate(
+        {
+            "folder": pending.folder,
+            "digest": fingerprint(key_folder, pending.content_hash),
+            "files": _file_sizes(store, pending.folder),
+            "warnings": pending.warnings,
+            "summary": summary,
+        }
     )
-    store.write(f"{home}/manifest.json", output.to_bytes())
+    store.write(output.path(_OWN_MANIFEST_FILE), output.to_bytes())
+    store.write(f"{key_folder}/{MANIFEST_FILE}", output.to_bytes())
     return output
 
 
-def _sizes(store: Store, folder: str) -> dict[str, int]:
-    return {entry.path.removeprefix(f"{folder}/"): entry.size for entry in store.list(folder)}
-
-
-@cache
-def code_version() -> str:
-    """A hash of the code that steps run. A version number would miss edits and moved tags."""
-    root, digest = Path(__file__).parents[2], hashlib.sha256()
-    for file in sorted([*root.glob("core/**/*.py"), *root.glob("components/**/*.py")]):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:12]
+def _file_sizes(store: Store, folder: str) -> dict[str, int]:
+    sizes = {entry.path.removeprefix(f"{folder}/"): entry.size for entry in store.list(folder)}
+    sizes.pop(_OWN_MANIFEST_FILE, None)
+    return sizes

@@ -8,10 +8,12 @@ from ..bundles.bundle import Bundle
 from ..documents import Document
 from ..errors import InputError, did_you_mean, first_few
 from ..evaluation.results import Estimate
-from ..outputs.step_output import StepOutput
+from ..outputs.bundle import BundleOutput
 from ..spec.schema import is_safe_name
 from ..store import Store, locate, open_store
 from ..tables.files import SourceFile
+
+VERSION_FILE = "version.json"
 
 
 class Version(Document):
@@ -55,11 +57,11 @@ class Registry:
         return f"{self.name}/versions/{number}"
 
     def _record(self, number: int) -> str:
-        return f"{self.folder(number)}/version.json"
+        return f"{self.folder(number)}/{VERSION_FILE}"
 
     def numbers(self) -> list[int]:
         paths = (PurePosixPath(entry.path) for entry in self.store.list(f"{self.name}/versions"))
-        return sorted(int(path.parent.name) for path in paths if path.name == "version.json")
+        return sorted(int(path.parent.name) for path in paths if path.name == VERSION_FILE)
 
     def version(self, number: int) -> Version:
         return self.store.load(self._record(number), Version)
@@ -91,10 +93,10 @@ class Registry:
     def bundle(self, number: int) -> Bundle:
         return Bundle(self.store, self.version(number).bundle)
 
-    def made_by(self, run: str) -> Version | None:
+    def _find_by_bundle(self, bundle: str) -> Version | None:
         records = (self._record(number) for number in reversed(self.numbers()[-20:]))
         recent = (self.store.find(record, Version) for record in records)  # a loser's may vanish
-        return next((version for version in recent if version and version.run == run), None)
+        return next((version for version in recent if version and version.bundle == bundle), None)
 
     def _move(self, choose: Callable[[Live | None], Live | None]) -> Live | None:
         """Compare-and-swap. If someone else moves the pointer first, `choose` is asked again."""
@@ -105,10 +107,10 @@ class Registry:
             if chosen in (None, now) or self.store.swap(self._pointer, stored, chosen.to_bytes()):
                 return chosen
 
-    def add(self, bundle: StepOutput, version: Version) -> Version | None:
+    def add(self, bundle: BundleOutput, version: Version) -> Version | None:
         """Number a bundle and make it live, unless the live one is no longer its parent."""
         # An earlier attempt of this run may have got part of the way.
-        if (numbered := self.made_by(version.run)) is None:
+        if (numbered := self._find_by_bundle(version.bundle)) is None:
             pointer = self.pointer()
             if (pointer and pointer.version) != version.parent:
                 return None
@@ -128,10 +130,9 @@ class Registry:
         self.store.delete(numbered.bundle)
         return None
 
-    def _number(self, bundle: StepOutput, version: Version) -> Version:
+    def _number(self, bundle: BundleOutput, version: Version) -> Version:
         # A copy, so that a step's output can be deleted or remade without touching a version.
-        for name in bundle.files:
-            self.store.write(f"{version.bundle}/{name}", self.store.require(bundle.path(name)))
+        bundle.copy_files(self.store, version.bundle)
         for _ in self.store.swap_attempts(f"{self.name}/versions"):
             version = version.model_copy(update={"number": max(self.numbers(), default=0) + 1})
             if self.store.swap(self._record(version.number), None, version.to_bytes()):

@@ -1,31 +1,39 @@
-"""Gathers a run's records for the template, which escapes all text."""
+"""Fills the report's templates, which escape all text."""
 
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 
-from ..evaluation.results import CHECKS, Curves, DataChecks, TargetEvaluation
+from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
 from ..formatting import METRIC_TITLES, VIEW_TITLES, format_number
-from ..runs.records import Run
-from ..runs.step_names import STEPS
+from ..outputs.model import TrainingSummary
+from ..runs.records import RunOutcome, Snapshot
+from ..runs.run import RunOutputs
 from ..spec.evaluation import LOSSES, LOWER_IS_BETTER
 from .charts import Chart, Line, Spans
 
 
-def render_report(run: Run) -> str:
-    records = {step: record for step in STEPS if (record := run.record(step))}
-    outputs = {step: record.output for step, record in records.items() if record.output}
-    training, ending = outputs.get("train"), run.ending()
+class ReportContents(NamedTuple):
+    snapshot: Snapshot
+    outputs: RunOutputs
+    outcome: RunOutcome | None  # None while the run goes on
+    evaluation: Evaluation | None
+    checks: DataChecks | None
+
+
+def render_report(contents: ReportContents) -> str:
+    outputs = contents.outputs
+    training = outputs.model.summary if outputs.model else None
     return _template("report.html").render(
-        snapshot=run.snapshot,
-        ending=ending,
-        evaluation=run.evaluation(),
-        checked=run.store.find(run.path(CHECKS), DataChecks),
-        split=outputs["split-by-user"].summary,
-        training=training and training.summary,
-        learning=training and _training_charts(training.summary),
-        warnings=[warning for output in outputs.values() for warning in output.warnings],
+        snapshot=contents.snapshot,
+        outcome=contents.outcome,
+        evaluation=contents.evaluation,
+        checked=contents.checks,
+        split=outputs.splits.summary if outputs.splits else None,
+        training=training,
+        learning=_training_charts(training) if training else [],
+        warnings=[warning for output in outputs.present() for warning in output.warnings],
         charts_of=_charts,
         spans_of=Spans,
         losses=LOSSES,
@@ -34,8 +42,8 @@ def render_report(run: Run) -> str:
     )
 
 
-def render_loss_curves(model_name: str, summary: dict[str, Any]) -> str:
-    """The report's training section as a page of its own, from the train step's summary."""
+def render_loss_curves(model_name: str, summary: TrainingSummary) -> str:
+    """Returns the report's training section as a page of its own."""
     return _template("loss_curves.html").render(
         name=model_name, training=summary, learning=_training_charts(summary)
     )
@@ -59,32 +67,28 @@ def _number(value: float | None) -> str:
     return f"{value:.3e}" if value and abs(value) >= 1e8 else format_number(value)
 
 
-def _training_charts(summary: dict[str, Any]) -> list[Chart]:
-    history = summary["history"]
-    training = [(epoch["number"], epoch["train_loss"]) for epoch in history]
-    validation = [(epoch["number"], epoch["validation"]["loss"]) for epoch in history]
-    lines = [Line("training", "live", training), Line("validation", "candidate", validation)]
-    lines.append(Line("kept", "mark", [p for p in validation if p[0] == summary["best_epoch"]]))
-    charts = [Chart("Learning curves", summary["unit"], "loss", lines, whole_x=True)]
-    if rounds := summary["rounds"]:
-
-        def line(label: str, style: str, key: str, unit: float = 1) -> Line:
-            return Line(label, style, [(done["number"], done[key] / unit) for done in rounds])
-
-        for title, up, lines in (
-            (
-                "Clients",
-                "clients",
-                [line("chosen", "guide", "chosen"), line("reported", "candidate", "reported")],
-            ),
-            ("Time", "seconds", [line("each round", "candidate", "seconds")]),
-            (
-                "Weights sent",
-                "megabytes",
-                [line("each round, both ways", "candidate", "bytes", 1e6)],
-            ),
-        ):
-            charts.append(Chart(title, "round", up, lines, whole_x=True))
+def _training_charts(summary: TrainingSummary) -> list[Chart]:
+    training = [(epoch.number, epoch.train_loss) for epoch in summary.history]
+    validation = [(epoch.number, epoch.validation["loss"]) for epoch in summary.history]
+    kept = [(number, loss) for number, loss in validation if number == summary.best_epoch]
+    losses = [
+        Line("training", "live", training),
+        Line("validation", "candidate", validation),
+        Line("kept", "mark", kept),
+    ]
+    charts = [Chart("Learning curves", summary.unit, "loss", losses, whole_x=True)]
+    rounds = summary.rounds
+    if not rounds:
+        return charts
+    clients = [
+        Line("chosen", "guide", [(r.number, r.chosen) for r in rounds]),
+        Line("reported", "candidate", [(r.number, r.reported) for r in rounds]),
+    ]
+    time = Line("each round", "candidate", [(r.number, r.seconds) for r in rounds])
+    sent = Line("each round, both ways", "candidate", [(r.number, r.bytes / 1e6) for r in rounds])
+    charts.append(Chart("Clients", "round", "clients", clients, whole_x=True))
+    charts.append(Chart("Time", "round", "seconds", [time], whole_x=True))
+    charts.append(Chart("Weights sent", "round", "megabytes", [sent], whole_x=True))
     return charts
 
 

@@ -1,19 +1,23 @@
-"""How a run ends, whichever step is its last."""
+"""Stores a run's report, and shows it in the Kubeflow UI."""
 
-from ..progress import emit
-from ..runs.records import REPORT, Run, RunOutcome
-from ..runs.step_context import Artifact, StepContext, write_artifact
-from . import render_report
-
-
-def write_report(step: StepContext, shown_as: Artifact | None = None) -> None:
-    step.record()  # the report is made from the run's records
-    page = render_report(step.run).encode()
-    step.store.write(step.run.path(REPORT), page)
-    if shown_as is not None:
-        write_artifact(shown_as, page)
+from ..evaluation.results import Evaluation
+from ..runs.artifacts import Artifact, write_artifact
+from ..runs.records import RunOutcome
+from ..runs.run import RunOutputs
+from ..runs.step_context import StepContext
+from .page import ReportContents, render_report
 
 
-def close_run(run: Run, ending: RunOutcome) -> None:
-    run.end(ending)
-    emit("outcome", f"{ending.outcome}. {ending.reason}")
+def write_report(
+    step: StepContext,
+    artifact: Artifact | None,
+    outputs: RunOutputs,
+    outcome: RunOutcome | None,
+    evaluation: Evaluation | None = None,
+) -> None:
+    """Reports on the outputs that this very task was given or has made."""
+    contents = ReportContents(step.snapshot, outputs, outcome, evaluation, step.run.data_checks())
+    page = render_report(contents).encode()
+    step.store.write(step.run.report_path, page)
+    if artifact is not None:
+        write_artifact(artifact, page)

@@ -1,37 +1,42 @@
-"""Where checkpoints lie, for steps that must know without importing torch."""
+"""Finds checkpoints, for steps that must do so without importing torch."""
 
 from ..documents import Document
 from ..errors import InputError
 from ..spec.schema import is_safe_name
 from ..store import Store, locate
 from ..tables.files import SourceFile
-from .records import run_folder
+from .run import Run
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+_POINTER_FILE = "checkpoints.json"
 
 
-class CheckpointPointer(Document):
-    """Kept with a run, so that its id finds its checkpoints."""
-
+class _CheckpointPointer(Document):
     folder: str
 
 
-def pointer_path(model: str, run: str) -> str:
-    return f"{run_folder(model, run)}/checkpoints.json"
+def record_checkpoint_folder(run: Run, folder: str) -> None:
+    """Lets `train.resume` find the checkpoints by the run's id."""
+    run.store.write(run.path(_POINTER_FILE), _CheckpointPointer(folder=folder).to_bytes())
 
 
-def find_checkpoint(store: Store, model: str, name: str) -> SourceFile:
-    """By its file or folder, or as the latest of a run."""
-    location = name
-    if is_safe_name(name):
-        if store.size(pointer := pointer_path(model, name)) is None:
+def find_checkpoint(store: Store, model_name: str, resume: str) -> SourceFile:
+    """`resume` is a checkpoint's file or folder, or a run's id for its latest checkpoint."""
+    location = resume
+    if is_safe_name(resume):
+        pointer = store.find(Run(store, model_name, resume).path(_POINTER_FILE), _CheckpointPointer)
+        if pointer is None:
             raise InputError(
-                f"train.resume: no run {name!r} of {model} did any training. Give the id of one "
-                "that did, or a checkpoint's path."
+                f"train.resume: no run {resume!r} of {model_name} did any training. Give the id of "
+                "one that did, or a checkpoint's path."
             )
-        location = store.uri(f"{store.load(pointer, CheckpointPointer).folder}/latest")
-    holder, path = locate(location)
-    path = path if path.endswith(".safetensors") else f"{path}/{CHECKPOINT_FILE}"
-    if (size := holder.size(path)) is None:
+        location = store.uri(f"{pointer.folder}/latest")
+    checkpoint_store, path = locate(location)
+    if not path.endswith(".safetensors"):
+        path = f"{path}/{CHECKPOINT_FILE}"
+    size = checkpoint_store.size(path)
+    if size is None:
         raise InputError(f"train.resume: there is no checkpoint at {location}. Check the path.")
-    return SourceFile(uri=holder.uri(path), size=size, version=holder.version(path))
+    return SourceFile(
+        uri=checkpoint_store.uri(path), size=size, version=checkpoint_store.version(path)
+    )

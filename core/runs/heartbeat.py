@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from ..errors import Failure
 from ..store.outages import without_waiting
-from .records import HEARTBEAT, Heartbeat, Run, now
+from .records import Heartbeat, now
+from .run import Run
 
 _SECONDS_BETWEEN_BEATS = 60
 
@@ -34,5 +35,4 @@ class HeartbeatWriter:
             self._write(is_working)
 
     def _write(self, is_working: bool) -> None:
-        heartbeat = Heartbeat(step=self._step, at=now(), is_working=is_working)
-        self._run.store.write(self._run.path(HEARTBEAT), heartbeat.to_bytes())
+        self._run.write_heartbeat(Heartbeat(step=self._step, at=now(), is_working=is_working))

@@ -1,14 +1,17 @@
-"""What a finished run amounts to, read back from the store."""
+"""Summarises a run from its records in the store."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
 
-from ..evaluation.results import EVALUATION, Estimate
+from ..evaluation.results import Estimate
+from ..features.stats import STATS_FILE
 
-if TYPE_CHECKING:
-    from .records import Run
+if TYPE_CHECKING:  # they import pyarrow, which `submit` does not need
+    from ..outputs.step_output import StepOutput
+    from .records import RunOutcome
+    from .run import Run
 
 
 class StepResult(BaseModel):
@@ -17,7 +20,7 @@ class StepResult(BaseModel):
 
 
 class RunResult(BaseModel):
-    """As JSON, this is what `userfold run --json` prints."""
+    """The result of a run. As JSON, this is what `userfold run --json` prints."""
 
     run: str
     outcome: Literal["promoted", "rejected", "unchanged", "stopped"] = "stopped"
@@ -26,38 +29,57 @@ class RunResult(BaseModel):
     steps: dict[str, StepResult] = Field(default_factory=dict)
     artifacts: dict[str, str] = Field(default_factory=dict)
     metrics: dict[str, dict[str, Estimate]] = Field(default_factory=dict)
-    #: By target, then `constant` or `live`, then metric.
+    #: The baselines' metrics: by target, then `constant` or `live`, then metric.
     baselines: dict[str, dict[str, dict[str, float]]] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
 
 def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
+    """`steps` are those that were asked for, which with `--until` are not all."""
     result = RunResult(run=run.id)
-    places = {"spec": run.path("spec.yaml")} if run.has_snapshot() else {}
+    outcome = run.outcome()
+    paths = {"spec": run.spec_path} if run.has_snapshot() else {}
     for step in steps:
-        if (record := run.record(step)) is None:
+        record = run.last_record(step)
+        if record is None:
             continue
         result.steps[step] = StepResult(seconds=record.seconds, cached=record.cached)
-        if (output := record.output) is None:
-            continue
-        result.warnings += output.warnings + record.result.get("warnings", [])
-        if step == "split-by-user":
-            places["splits"] = output.folder
-        elif step == "compute-stats":
-            places |= {"stats": output.path("stats.json"), "report": run.path("report.html")}
-        elif step == "train":
-            places["checkpoints"] = output.summary["checkpoints"]
-    if "evaluate" in steps and (evaluation := run.evaluation()):
-        places["evaluation"] = run.path(EVALUATION)
-        for column, found in evaluation.targets.items():
-            result.metrics[column], result.baselines[column] = found.metrics, found.baselines
-    ending = run.ending()
-    if ending and ("export" in steps or ending.outcome == "stopped"):
-        result.outcome, result.reason, result.version = (
-            ending.outcome,
-            ending.reason,
-            ending.version,
-        )
-        places |= {"bundle": ending.bundle} if ending.bundle else {}
-    result.artifacts = {label: run.store.uri(path) for label, path in places.items()}
+        if record.output:
+            result.warnings += record.output.warnings
+            paths |= _output_paths(run, record.output, outcome)
+        result.warnings += record.notes.warnings
+    if "compute-stats" in result.steps:
+        paths["report"] = run.report_path
+    evaluation = run.evaluation() if "evaluate" in steps else None
+    if evaluation:
+        paths["evaluation"] = run.evaluation_path
+        for column, target in evaluation.targets.items():
+            result.metrics[column] = target.metrics
+            result.baselines[column] = target.baselines
+    if outcome and ("export" in steps or outcome.kind == "stopped"):
+        result.outcome = outcome.kind
+        result.reason = outcome.reason
+        result.version = outcome.version
+        if outcome.bundle:
+            paths["bundle"] = outcome.bundle
+    result.artifacts = {label: run.store.uri(path) for label, path in paths.items()}
     return result
+
+
+def _output_paths(run: "Run", output: "StepOutput", outcome: "RunOutcome | None") -> dict[str, str]:
+    from ..outputs.model import ModelOutput
+    from ..outputs.splits import SplitsOutput
+    from ..outputs.stats import StatsOutput
+
+    if isinstance(output, ModelOutput):
+        return {"checkpoints": output.summary.checkpoints}
+    # An unchanged run names the previous run's outputs, which may have been removed since.
+    if outcome and outcome.kind == "unchanged" and not output.is_complete(run.store):
+        if isinstance(output, StatsOutput) and outcome.bundle:
+            return {"stats": f"{outcome.bundle}/{STATS_FILE}"}
+        return {}
+    if isinstance(output, SplitsOutput):
+        return {"splits": output.folder}
+    if isinstance(output, StatsOutput):
+        return {"stats": output.stats_path}
+    return {}

@@ -1,215 +1,156 @@
-"""A step at work: how it finds its run, reuses its output, and hands over to the next."""
+"""What a step works with: how it finds its inputs, reuses its output, and hands that on."""
 
-import os
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from ..documents import Document, fingerprint
-from ..errors import Failure, InputError
-from ..outputs.step_output import PendingOutput, StepOutput, code_version, find_output, make_output
+from ..documents import fingerprint
+from ..errors import InputError
+from ..outputs.step_output import (
+    Output,
+    OutputWriter,
+    PendingOutput,
+    StepOutput,
+    find_output,
+    load_output,
+    make_output,
+)
 from ..plugins import add_import_path
 from ..progress import emit, is_local_run
-from ..spec import Spec
-from ..store import Store, open_store
-from ..store.outages import waiting_for_store, without_waiting
-from .heartbeat import HeartbeatWriter
-from .records import FailureRecord, GcLease, Run, Snapshot, TaskRecord, now
+from ..store import open_store
+from .artifacts import Artifact, ArtifactRef, write_artifact
+from .code_version import code_version
+from .records import GcLease, RunOutcome, Snapshot, TaskNotes, TaskRecord, now
 from .result import summarise_run
-from .step_names import STEPS, memory_setting
-
-
-class Artifact(Protocol):
-    """As much of a KFP artifact as steps need."""
-
-    @property
-    def path(self) -> str: ...
-
-
-def write_artifact(artifact: Artifact, content: bytes) -> None:
-    Path(artifact.path).parent.mkdir(parents=True, exist_ok=True)
-    Path(artifact.path).write_bytes(content)
-
-
-class ArtifactRef(Document):
-    """The content of a KFP artifact: where in the store to look."""
-
-    store: str
-    run_folder: str
-    step: str
-    uri: str = ""  # for whoever reads the artifact in the UI or in another pipeline
-
-    def put(self, artifact: Artifact) -> None:
-        write_artifact(artifact, self.to_bytes())
+from .run import Run
+from .step_names import STEPS
+from .task import RunningTask, running_task
 
 
 class StepContext:
-    """One step of one run."""
+    """One task of one run."""
 
-    store: Store
-    snapshot: Snapshot
+    def __init__(
+        self, task: RunningTask, run: Run, snapshot: Snapshot, snapshot_path: str | None
+    ) -> None:
+        self.name = task.step
+        self.run = run
+        self.store = run.store
+        self.snapshot = snapshot
+        self.spec = snapshot.spec
+        self._started = task.started
+        self._snapshot_path = snapshot_path
+        self._notes = TaskNotes()
+        self._was_cached = False
+        self._has_concluded = False
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.cached = False
-        #: Recorded with the run, whether or not the output was reused.
-        self.result: dict[str, Any] = {}
-        self._output: StepOutput | None = None
-        self._started = time.perf_counter()
-        self._announced_run: Run | None = None
-        self._heartbeat: HeartbeatWriter | None = None
-
-    @property
-    def spec(self) -> Spec:
-        return self.snapshot.spec
-
-    @property
-    def run(self) -> Run:
-        return Run(self.store, self.spec.name, self.snapshot.run)
-
-    def join(self, snapshot: Artifact) -> None:
-        handover = _read_handover(snapshot)
-        name, _, run_id = handover.run_folder.split("/")
-        self.announce(Run(open_store(handover.store), name, run_id))
-        self.enter(handover.store, handover.run_folder)
-
-    def announce(self, run: Run) -> None:
-        """Starts the run's heartbeat. From here on, a failure is recorded with the run."""
-        if self._heartbeat is None:
-            heartbeat = HeartbeatWriter(run, self.name)
-            heartbeat.start()
-            self._announced_run, self._heartbeat = run, heartbeat
-
-    def stop_heartbeat(self) -> None:
-        if self._heartbeat:
-            self._heartbeat.stop()
-
-    def record_failure(self, message: str, status: int) -> None:
-        run = self.run if hasattr(self, "snapshot") else self._announced_run
-        if run:
-            fault = FailureRecord(step=self.name, message=message, status=status)
-            with suppress(Failure, OSError), without_waiting():
-                run.store.write(run.path("fault.json"), fault.to_bytes())
-
-    def enter(self, store: str, run_folder: str) -> None:
-        self.store = open_store(store)
-        self.snapshot = self.store.load(f"{run_folder}/inputs.json", Snapshot)
-        if self.snapshot.code != code_version():
+    @classmethod
+    def open(cls, task: RunningTask, inputs: ArtifactRef) -> "StepContext":
+        """Loads the snapshot that `inputs` names."""
+        run = run_named_by(inputs)
+        snapshot = run.load_snapshot(inputs.snapshot)
+        if snapshot.code != code_version():
             raise InputError(
-                f"{self.name} has other userfold code than the run's first step. Build all of "
+                f"{task.step} has other userfold code than the run's first step. Build all of "
                 "the run's images from one commit, and do not move their tags during a run."
             )
+        add_import_path(snapshot.spec.code)
+        return cls(task, run, snapshot, inputs.snapshot)
 
-        add_import_path(self.spec.code)
-
-    def receive(self, artifact: Artifact) -> StepOutput:
-        handover = _read_handover(artifact)
-        record = self.store.load(f"{handover.run_folder}/{handover.step}.json", TaskRecord)
-        if record.output is None:
-            raise Failure(
-                f"{self.name} was given the artifact of {handover.step}, which has no data."
+    def receive(self, artifact: Artifact, output_type: type[Output]) -> Output:
+        """Returns the output that an input artifact names."""
+        reference = ArtifactRef.read(artifact)
+        if reference.step != output_type.STEP or reference.output is None:
+            raise InputError(
+                f"{self.name} needs an output of {output_type.STEP}, and was given the artifact of "
+                f"{reference.step}. Check how the pipeline connects its tasks."
             )
-        return record.output
+        return load_output(self.store, reference.output, output_type)
 
-    def claim(self, key: str) -> None:
-        claim = GcLease(step=self.name, key=key, at=now())
-        self.store.write(self.run.path(f"claims/{self.name}.json"), claim.to_bytes())
+    def key_folder(self, cache_key: list[Any]) -> str:
+        """Returns where the output with this cache key belongs, and leases it from `gc`."""
+        key = fingerprint(code_version(), *cache_key)
+        self.renew_lease(key)
+        return f"{self.spec.name}/steps/{self.name}/{key}"
 
-    def look_for(self, depends_on: list[Any]) -> tuple[str, StepOutput | None]:
-        """Where the output that these inputs lead to belongs, and that output if it will do."""
-        self.claim(key := fingerprint(code_version(), *depends_on))
-        home = f"{self.spec.name}/steps/{self.name}/{key}"
-        return home, None if self.snapshot.force else find_output(self.store, home)
+    def renew_lease(self, key: str) -> None:
+        self.run.write_lease(GcLease(step=self.name, key=key, at=now()))
 
-    def shared_draft(self, home: str) -> PendingOutput:
-        """The same for all pods of this run, which each add their part."""
-        return PendingOutput(self.store, home, attempt=fingerprint(self.snapshot.run)[:8])
+    def find_reusable(self, key_folder: str, output_type: type[Output]) -> Output | None:
+        if self.snapshot.force:
+            return None
+        return find_output(self.store, key_folder, output_type)
 
-    def produce(self, depends_on: list[Any], make: Callable[[PendingOutput], None]) -> StepOutput:
-        """The stored output if it is whole, or else a new one."""
-        home, found = self.look_for(depends_on)
-        self.cached = found is not None
-        self._output = found or make_output(self.store, home, make)
-        for warning in self._output.warnings:
+    def reuse_or_make(
+        self, output_type: type[Output], cache_key: list[Any], write: OutputWriter
+    ) -> Output:
+        """Returns the stored output with this cache key, or else calls `write` to make one."""
+        key_folder = self.key_folder(cache_key)
+        output = self.find_reusable(key_folder, output_type)
+        self._was_cached = output is not None
+        if output is None:
+            output = make_output(self.store, key_folder, output_type, write)
+        for warning in output.warnings:
             emit("warning", warning)
-        return self._output
+        return output
 
-    def record(self) -> float:
-        seconds = round(time.perf_counter() - self._started, 3)
-        record = TaskRecord(
-            seconds=seconds, cached=self.cached, output=self._output, result=self.result
-        )
-        self.store.write(f"{self.run.folder}/{self.name}.json", record.to_bytes())
-        return seconds
+    def shared_output(self, key_folder: str) -> PendingOutput:
+        """Returns a pending output that is the same for all pods of this run."""
+        return PendingOutput(self.store, key_folder, attempt=fingerprint(self.run.id)[:8])
 
-    def hand_over(self, artifact: Artifact) -> None:
-        handover = ArtifactRef(
+    def warn(self, text: str) -> None:
+        """Shows a warning about this run, and keeps it in the task's record."""
+        self._notes.warnings.append(text)
+        emit("warning", text)
+
+    def conclude(self, outcome: RunOutcome) -> None:
+        """Records how the run ends. The step that calls this is the run's last."""
+        self.run.write_outcome(outcome)
+        self._has_concluded = True
+        emit("outcome", f"{outcome.kind}. {outcome.reason}")
+
+    def reference(self, output: StepOutput | None = None) -> ArtifactRef:
+        return ArtifactRef(
             store=self.store.root,
             run_folder=self.run.folder,
             step=self.name,
-            uri=self.store.uri(self._output.folder if self._output else self.run.folder),
+            snapshot=self._snapshot_path,
+            output=output.folder if output else None,
+            uri=self.store.uri(output.folder if output else self.run.folder),
         )
-        handover.put(artifact)
 
-    def done(self) -> None:
-        seconds = self.record()
-        how = "reused" if self.cached else f"{seconds:.1f} s"
+    def record(self, output: StepOutput | None) -> TaskRecord:
+        """Adds this task's record to the run."""
+        seconds = round(time.perf_counter() - self._started, 3)
+        record_type = TaskRecord[type(output) if output else StepOutput]
+        record = record_type(
+            seconds=seconds, cached=self._was_cached, output=output, notes=self._notes
+        )
+        self.run.add_task_record(self.name, record)
+        return record
+
+    def finish(self, output: StepOutput | None, artifact: Artifact | None = None) -> None:
+        """Records the task, and hands its output on in an artifact."""
+        seconds = self.record(output).seconds
+        if artifact is not None:
+            write_artifact(artifact, self.reference(output).to_bytes())
+        how = "reused" if self._was_cached else f"{seconds:.1f} s"
         emit("done", f"{self.name} ({how})", step=self.name, how=how, run=self.run.folder)
+        if self._has_concluded and not is_local_run():
+            # `userfold submit --wait` reads this line, because it may have no access to the store.
+            emit("result", summarise_run(self.run, STEPS).model_dump_json())
 
 
-def _read_handover(artifact: Artifact) -> ArtifactRef:
-    return ArtifactRef.from_bytes(Path(artifact.path).read_bytes(), artifact.path)
-
-
-@contextmanager
-def running(name: str, snapshot: Artifact | None, result: Artifact | None) -> Iterator[StepContext]:
-    """Runs a step's work and records it. A pod that does only a part has no result."""
-    step = StepContext(name)
-    emit("start", name, process=os.getpid())
-    if not is_local_run():  # a killed process cannot say so afterwards
-        emit(
-            "hint",
-            "If this step stops without a message, its pod was deleted or ran out of memory. "
-            f"For more memory, raise {memory_setting(name)}.",
-        )
-    # From a terminal, a mistyped address should fail at once. A pod has nobody to correct it.
-    address_is_trusted = snapshot is not None or not is_local_run()
-    try:
-        with explaining_failure(step), waiting_for_store(address_is_trusted):
-            if snapshot is not None:
-                step.join(snapshot)
-            yield step
-            if result is not None:
-                step.hand_over(result)
-                step.done()
-                _log_result(step.run)
-    finally:
-        step.stop_heartbeat()
-
-
-def _log_result(run: Run) -> None:
-    """`userfold submit --wait` reads this line, because it may have no access to the store."""
-    if not is_local_run() and run.ending():
-        emit("result", summarise_run(run, STEPS).model_dump_json())
+def run_named_by(reference: ArtifactRef) -> Run:
+    model_name, _, run_id = reference.run_folder.split("/")
+    return Run(open_store(reference.store), model_name, run_id)
 
 
 @contextmanager
-def explaining_failure(step: StepContext) -> Iterator[None]:
-    """Records any failure with the run, and turns a known one into a message and an exit status."""
-    try:
-        yield
-    except (Failure, OSError, MemoryError) as error:
-        status = error.exit_status if isinstance(error, Failure) else 1
-        message = str(error)
-        if isinstance(error, MemoryError):
-            setting = memory_setting(step.name)
-            message = f"{step.name} ran out of memory. On a cluster, raise {setting}."
-        emit("error", message, status=status)
-        step.record_failure(message, status)
-        sys.exit(status)
-    except Exception as error:
-        step.record_failure(f"It crashed with {type(error).__name__}: {error}", 1)
-        raise
+def running_step(name: str, inputs: Artifact | ArtifactRef) -> Iterator[StepContext]:
+    """Runs a step that comes after snapshot. `inputs` is snapshot's artifact."""
+    with running_task(name) as task:
+        reference = inputs if isinstance(inputs, ArtifactRef) else ArtifactRef.read(inputs)
+        task.join(run_named_by(reference))
+        yield StepContext.open(task, reference)

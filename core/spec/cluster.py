@@ -1,22 +1,19 @@
 """The `cluster` section: what the steps' pods get. A local run ignores it."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from ..images import DEFAULT_IMAGE
-from .section import Bytes, OneOrMore, Section, matching, parse_size
+from .section import Bytes, OneOrMore, Section, matching
 
 Cores = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?|\d+m", "cores, such as 2 or 500m"))]
 Name = Annotated[
     str, AfterValidator(matching(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", "a Kubernetes name"))
 ]
 Variable = Annotated[str, AfterValidator(matching(r"[A-Za-z_]\w*", "a variable's name"))]
-#: `light` is for a pod that only looks things up or watches.
-PodKind = Literal["train", "step", "light"]
 
 CA_BUNDLE = "AWS_CA_BUNDLE"
-SECRET_FOLDER = "/etc/userfold/store"
 # Taking a key only if the secret has it would need Kubeflow Pipelines 2.15.
 _USUAL_SECRET_KEYS = [
     "AWS_ENDPOINT_URL",
@@ -24,18 +21,6 @@ _USUAL_SECRET_KEYS = [
     "AWS_SECRET_ACCESS_KEY",
     "AWS_REGION",
 ]
-_USUAL_CPU_LIMIT = "2"
-_USUAL_CPU_REQUESTS = {"train": "500m", "step": "250m", "light": "100m"}
-_LIGHT_MEMORY_REQUEST = "512Mi"
-
-
-class Resources(NamedTuple):
-    requests: dict[str, str]
-    limits: dict[str, str]
-
-
-def _cores_in(amount: str) -> float:
-    return int(amount[:-1]) / 1000 if amount.endswith("m") else float(amount)
 
 
 class Toleration(Section):
@@ -111,26 +96,5 @@ class Cluster(Section):
         tolerations = [usual] if self.tolerations is None else self.tolerations
         return self.node_selector, [toleration.for_pod() for toleration in tolerations]
 
-    def resources(self, kind: PodKind) -> Resources:
-        """A pod's CPU and memory, without its GPUs."""
-        cpu = self.cpu if kind == "train" else self.step_cpu
-        memory = self.memory if kind == "train" else self.step_memory
-        limits = {"cpu": cpu or _USUAL_CPU_LIMIT, "memory": memory}
-        if kind != "light":
-            return Resources({"cpu": cpu or _USUAL_CPU_REQUESTS[kind], "memory": memory}, limits)
-        requests = {
-            "cpu": min(_USUAL_CPU_REQUESTS[kind], limits["cpu"], key=_cores_in),
-            "memory": min(_LIGHT_MEMORY_REQUEST, memory, key=parse_size),
-        }
-        return Resources(requests, limits)
-
     def used_secret_keys(self) -> list[str]:
         return _USUAL_SECRET_KEYS if self.secret_keys is None else self.secret_keys
-
-    def secret_variables(self) -> list[str]:
-        """The secret's keys that become environment variables."""
-        return [key for key in self.used_secret_keys() if key != CA_BUNDLE]
-
-    def ca_bundle_file(self) -> str | None:
-        """Where pods find the secret's certificates, which libraries read only from a file."""
-        return f"{SECRET_FOLDER}/{CA_BUNDLE}" if CA_BUNDLE in self.used_secret_keys() else None

@@ -1,4 +1,7 @@
-"""Translates the compiled pipeline into Argo's objects, for clusters without Kubeflow."""
+"""Translates a compiled pipeline into Argo's objects, for clusters without Kubeflow.
+
+Whatever it does not know how to translate is refused, so that nothing is silently left out.
+"""
 
 import json
 import re
@@ -9,34 +12,41 @@ from kfp import dsl
 
 from ...core.images import CONTAINER_SECURITY, POD_SECURITY
 from ...core.spec import Spec
+from ...core.spec.pods import PodSettings, ScratchVolume
 from ..cron import portable
 from .compiled import CompiledPipeline
-from .flattening import FlatTask, flatten
+from .flattening import FlatTask, Untranslatable, flatten
 
-_CHANNEL = re.compile(r"\{\{\$\.inputs\.parameters\['pipelinechannel--(\w+)'\]\}\}")
+_FORM_FIELD = re.compile(r"\{\{\$\.inputs\.parameters\['pipelinechannel--(\w+)'\]\}\}")
+_ENTRY_POINT = re.compile(r'run_step\(\s*"([\w-]+)"')
 _DECISION_FILE = "/tmp/proceed"
+_KNOWN_POD_SETTINGS = {
+    "emptyDirMounts",
+    "nodeSelector",
+    "podMetadata",
+    "secretAsEnv",
+    "secretAsVolume",
+    "tolerations",
+}
 
 
 def workflow_template(compiled: CompiledPipeline, spec: Spec) -> dict[str, Any]:
     tasks = flatten(compiled)
-    deciders = {task.condition["producerTask"] for task in tasks if task.condition}
+    deciding_tasks = {output["producerTask"] for task in tasks for output in task.conditions}
+    templates = [{"name": "pipeline", "dag": {"tasks": [_dag_task(task) for task in tasks]}}]
+    for task in tasks:
+        templates.append(_template(compiled, task, spec, is_deciding=task.name in deciding_tasks))
     parameters = [
         {"name": name, "value": _as_text(value)} for name, value in compiled.defaults.items()
     ]
-    return _object(
-        "WorkflowTemplate",
-        compiled.name,
-        {
-            "entrypoint": "pipeline",
-            "serviceAccountName": spec.cluster.service_account or "userfold",
-            "securityContext": POD_SECURITY,
-            "arguments": {"parameters": parameters},
-            "templates": [
-                {"name": "pipeline", "dag": {"tasks": list(map(_node, tasks))}},
-                *(_template(compiled, task, spec, task.name in deciders) for task in tasks),
-            ],
-        },
-    )
+    workflow = {
+        "entrypoint": "pipeline",
+        "serviceAccountName": spec.cluster.service_account or "userfold",
+        "securityContext": POD_SECURITY,
+        "arguments": {"parameters": parameters},
+        "templates": templates,
+    }
+    return _argo_object("WorkflowTemplate", compiled.name, workflow)
 
 
 def cron_workflow(name: str, cron: str) -> dict[str, Any]:
@@ -46,7 +56,12 @@ def cron_workflow(name: str, cron: str) -> dict[str, Any]:
         "concurrencyPolicy": "Forbid",
         "workflowSpec": {"workflowTemplateRef": {"name": name}},
     }
-    return _object("CronWorkflow", name, schedule)
+    return _argo_object("CronWorkflow", name, schedule)
+
+
+def _argo_object(kind: str, name: str, spec: dict[str, Any]) -> dict[str, Any]:
+    metadata = {"name": name}
+    return {"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def _as_text(value: Any) -> str:
@@ -55,106 +70,136 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _object(kind: str, name: str, spec: dict[str, Any]) -> dict[str, Any]:
-    metadata = {"name": name}
-    return {"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
-
-
-def _node(task: FlatTask) -> dict[str, Any]:
-    node: dict[str, Any] = {"name": task.name, "template": task.name, "dependencies": task.after}
-    if task.condition:
-        output = "{producerTask}.outputs.parameters.{outputParameterKey}".format_map(task.condition)
-        node["when"] = f"{{{{tasks.{output}}}}} == true"
-    if task.items:
+def _dag_task(task: FlatTask) -> dict[str, Any]:
+    node: dict[str, Any] = {"name": task.name, "template": task.name}
+    if task.after:
+        # Plain `dependencies` count a skipped task as done, and `when` would then read an
+        # output that does not exist.
+        node["depends"] = " && ".join(f"{name}.Succeeded" for name in task.after)
+    if task.conditions:
+        node["when"] = " && ".join(
+            f"{{{{tasks.{output['producerTask']}.outputs.parameters.Output}}}} == true"
+            for output in task.conditions
+        )
+    if task.items is not None:
         node["withItems"] = task.items
         node["arguments"] = {"parameters": [{"name": "item", "value": "{{item}}"}]}
     return node
 
 
 def _template(
-    compiled: CompiledPipeline, task: FlatTask, spec: Spec, decides: bool
+    compiled: CompiledPipeline, task: FlatTask, spec: Spec, is_deciding: bool
 ) -> dict[str, Any]:
-    step, decision = task.name, {"name": "Output", "valueFrom": {"path": _DECISION_FILE}}
-    container, pod = compiled.executor(step)
-    retry = compiled.tasks[step]["retryPolicy"]
-    volumes, mounts = _volumes(pod)
-    template = {
-        "name": step,
-        "inputs": task.items and {"parameters": [{"name": "item"}]},
-        "outputs": decides and {"parameters": [decision]},
-        "metadata": pod["podMetadata"],
+    container, pod = compiled.executor(task.name)
+    entry_point = _ENTRY_POINT.search("".join(container.get("command", [])))
+    if entry_point is None:
+        raise Untranslatable(task.name, "a component that is not one of userfold's steps")
+    settings = _pod_settings(task, container, pod)
+    arguments = [entry_point[1], spec.name, *_arguments(compiled, task), f"--task={task.name}"]
+    template: dict[str, Any] = {"name": task.name}
+    if task.items is not None:
+        template["inputs"] = {"parameters": [{"name": "item"}]}
+    if is_deciding:
+        decision = {"name": "Output", "valueFrom": {"path": _DECISION_FILE}}
+        template["outputs"] = {"parameters": [decision]}
+        arguments.append(f"--decision={_DECISION_FILE}")
+    template |= {
+        "metadata": pod.get("podMetadata"),
         "nodeSelector": pod.get("nodeSelector", {}).get("labels"),
         "tolerations": pod.get("tolerations"),
-        "retryStrategy": {
-            "limit": str(retry.get("maxRetryCount", 0)),
-            "retryPolicy": spec.cluster.retry_policy or "Always",
-            "expression": "lastRetry.exitCode != '2'",  # bad input stays bad
-            "backoff": {
-                "duration": retry["backoffDuration"],
-                "factor": _as_text(retry["backoffFactor"]),
-            },
-        },
-        "volumes": volumes,
+        "retryStrategy": _retry_strategy(compiled.tasks[task.name]["retryPolicy"], spec),
+        "volumes": settings.pod_volumes(),
         "container": {
-            "image": _CHANNEL.sub(r"{{workflow.parameters.\1}}", container["image"]),
+            "image": _FORM_FIELD.sub(r"{{workflow.parameters.\1}}", container["image"]),
             "command": ["python3", "-m", "userfold.pipelines.argo_step"],
-            "args": [
-                step,
-                spec.name,
-                *_arguments(compiled, task),
-                *[f"--decision={_DECISION_FILE}"] * decides,
-            ],
-            "env": _variables(container, pod),
-            "resources": _resources(container["resources"]),
-            "volumeMounts": mounts,
+            "args": arguments,
+            "env": settings.container_env(),
+            "resources": settings.container_resources(),
+            "volumeMounts": settings.container_mounts(),
             "securityContext": deepcopy(CONTAINER_SECURITY),  # or YAML would use an alias
         },
     }
     return {key: value for key, value in template.items() if value}
 
 
-def _variables(container: dict[str, Any], pod: dict[str, Any]) -> list[dict[str, Any]]:
-    variables = list(container.get("env", []))
-    for secret in pod.get("secretAsEnv", []):
-        for pair in secret["keyToEnv"]:
-            source = {"secretKeyRef": {"name": secret["secretName"], "key": pair["secretKey"]}}
-            variables.append({"name": pair["envVar"], "valueFrom": source})
-    return variables
+def _retry_strategy(retry: dict[str, Any], spec: Spec) -> dict[str, Any]:
+    return {
+        "limit": str(retry.get("maxRetryCount", 0)),
+        "retryPolicy": spec.cluster.retry_policy or "Always",
+        "expression": "lastRetry.exitCode != '2'",  # bad input stays bad
+        "backoff": {
+            "duration": retry["backoffDuration"],
+            "factor": _as_text(retry["backoffFactor"]),
+        },
+    }
 
 
-def _volumes(pod: dict[str, Any]) -> tuple[list[dict[str, Any]], list[dict[str, str]]]:
-    """The pod's volumes, and the container's mounts of them."""
-    volumes, mounts = [], []
-    for folder in pod["emptyDirMounts"]:
-        settings = {key: folder[key] for key in ("medium", "sizeLimit") if key in folder}
-        volumes.append({"name": folder["volumeName"], "emptyDir": settings})
-        mounts.append({"name": folder["volumeName"], "mountPath": folder["mountPath"]})
-    for secret in pod.get("secretAsVolume", []):
-        volumes.append({"name": "userfold-secret", "secret": {"secretName": secret["secretName"]}})
-        mounts.append({"name": "userfold-secret", "mountPath": secret["mountPath"]})
-    return volumes, mounts
+def _pod_settings(task: FlatTask, container: dict[str, Any], pod: dict[str, Any]) -> PodSettings:
+    """Reads back the settings that `ClusterPods` gave the task."""
+    unknown = pod.keys() - _KNOWN_POD_SETTINGS
+    if unknown:
+        raise Untranslatable(task.name, f"the Kubernetes setting `{min(unknown)}`")
+    if "emptyDirMounts" not in pod:
+        raise Untranslatable(task.name, "a pod that `ClusterPods` has not configured")
+    resources = container["resources"]
+    placement = [resources, pod.get("nodeSelector"), pod.get("tolerations")]
+    if re.search(r"\{\{\$|Json\"", json.dumps(placement)):
+        raise Untranslatable(task.name, "resources or a placement that a parameter decides")
+    as_variables, as_volume = pod.get("secretAsEnv", []), pod.get("secretAsVolume", [])
+    secrets = {secret["secretName"] for secret in (*as_variables, *as_volume)}
+    if len(secrets) > 1 or len(as_volume) > 1:
+        raise Untranslatable(task.name, "more than one secret")
+    settings = PodSettings(
+        requests={
+            "cpu": resources["resourceCpuRequest"],
+            "memory": resources["resourceMemoryRequest"],
+        },
+        limits={"cpu": resources["resourceCpuLimit"], "memory": resources["resourceMemoryLimit"]},
+        secret=min(secrets, default=""),
+        secret_variables={
+            pair["secretKey"]: pair["envVar"]
+            for secret in as_variables
+            for pair in secret["keyToEnv"]
+        },
+        secret_folder=as_volume[0]["mountPath"] if as_volume else None,
+        variables={variable["name"]: variable["value"] for variable in container.get("env", [])},
+        scratch_volumes=[
+            ScratchVolume(
+                mount["volumeName"], mount["mountPath"], mount.get("medium"), mount.get("sizeLimit")
+            )
+            for mount in pod["emptyDirMounts"]
+        ],
+    )
+    gpus = resources.get("accelerator")
+    return settings.with_gpus(gpus["resourceType"], gpus["resourceCount"]) if gpus else settings
 
 
 def _arguments(compiled: CompiledPipeline, task: FlatTask) -> list[str]:
-    """`name=value` for a parameter, and for an artifact the step that makes it."""
-    given = {"store": "{{workflow.parameters.store}}", "run_id": "{{workflow.uid}}"}
+    """Returns `name=value` for each parameter, and `name=task/output` for each artifact."""
+    if "store" not in compiled.defaults:
+        raise Untranslatable(task.name, "a run form without a `store` field")
+    # The pod keeps its artifacts in the run's folder, so every task needs these two.
+    values = {"store": "{{workflow.parameters.store}}", "run_id": "{{workflow.uid}}"}
     declared = compiled.component(compiled.tasks[task.name])["inputDefinitions"]
     for name in (*declared.get("parameters", {}), *declared.get("artifacts", {})):
-        source = task.inputs.get(name, {})
-        if field := source.get("componentInputParameter"):
-            given[name] = f"{{{{workflow.parameters.{field}}}}}"
-        elif artifact := source.get("taskOutputArtifact"):
-            given[name] = artifact["producerTask"]
-        elif "item" in source:
-            given[name] = "{{inputs.parameters.item}}"
-        elif source and source["runtimeValue"]["constant"] != dsl.PIPELINE_JOB_ID_PLACEHOLDER:
-            given[name] = _as_text(source["runtimeValue"]["constant"])
-    return [f"{name}={value}" for name, value in given.items()]
+        if name in task.inputs:
+            values[name] = _argument_value(task, task.inputs[name])
+    return [f"{name}={value}" for name, value in values.items()]
 
 
-def _resources(asked: dict[str, Any]) -> dict[str, Any]:
-    requests = {"cpu": asked["resourceCpuRequest"], "memory": asked["resourceMemoryRequest"]}
-    limits = {"cpu": asked["resourceCpuLimit"], "memory": asked["resourceMemoryLimit"]}
-    if gpus := asked.get("accelerator"):
-        limits[gpus["resourceType"]] = gpus["resourceCount"]
-    return {"requests": requests, "limits": limits}
+def _argument_value(task: FlatTask, source: dict[str, Any]) -> str:
+    if "componentInputParameter" in source:
+        return f"{{{{workflow.parameters.{source['componentInputParameter']}}}}}"
+    if "taskOutputArtifact" in source:
+        artifact = source["taskOutputArtifact"]
+        return f"{artifact['producerTask']}/{artifact['outputArtifactKey']}"
+    if "item" in source:
+        return "{{inputs.parameters.item}}"
+    if "runtimeValue" not in source:
+        raise Untranslatable(task.name, "a parameter that another task computes")
+    constant = _as_text(source["runtimeValue"]["constant"])
+    if constant == dsl.PIPELINE_JOB_ID_PLACEHOLDER:
+        return "{{workflow.uid}}"
+    if "{{$" in constant:
+        raise Untranslatable(task.name, "a placeholder, or text with a parameter inside it")
+    return constant

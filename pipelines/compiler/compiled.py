@@ -1,4 +1,4 @@
-"""A compiled pipeline, as the plain documents that KFP's YAML holds."""
+"""A compiled pipeline, as the two plain documents that KFP's YAML holds."""
 
 import tempfile
 from pathlib import Path
@@ -8,30 +8,30 @@ import yaml
 from kfp import compiler
 
 from ...core.documents import fingerprint
+from ..kfp_patches import remove_optional_secret_fields
 
 
 class CompiledPipeline(NamedTuple):
     pipeline: dict[str, Any]
-    platform: dict[str, Any]
+    platform: dict[str, Any]  # the Kubernetes settings; empty if there are none
 
     @classmethod
-    def of(cls, definition: Any) -> "CompiledPipeline":
+    def compile(cls, pipeline_or_component: Any) -> "CompiledPipeline":
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "pipeline.yaml")
-            compiler.Compiler().compile(definition, str(file))
+            compiler.Compiler().compile(pipeline_or_component, str(file))
             compiled = cls.from_yaml(file.read_text(encoding="utf-8"))
-        for executor in compiled.pods.values():
-            for secret in (*executor.get("secretAsEnv", []), *executor.get("secretAsVolume", [])):
-                secret.pop("optional", None)  # backends before 2.15 refuse the field
+        for pod in compiled.pods.values():
+            remove_optional_secret_fields(pod)
         return compiled
 
     @classmethod
     def from_yaml(cls, text: str) -> "CompiledPipeline":
-        pipeline, platform, *_ = *yaml.safe_load_all(text), {}
-        return cls(pipeline, platform)
+        documents = list(yaml.safe_load_all(text))
+        return cls(documents[0], documents[1] if len(documents) > 1 else {})
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump_all(filter(None, self))
+        return yaml.safe_dump_all(document for document in self if document)
 
     @property
     def name(self) -> str:
@@ -39,35 +39,36 @@ class CompiledPipeline(NamedTuple):
 
     @property
     def digest(self) -> str:
-        return fingerprint(*self)[:12]
+        return fingerprint(self.pipeline, self.platform)[:12]
 
     @property
     def defaults(self) -> dict[str, Any]:
+        """These are the run form's fields, with their default values."""
         parameters = self.pipeline["root"].get("inputDefinitions", {}).get("parameters", {})
         return {name: parameter.get("defaultValue") for name, parameter in parameters.items()}
 
     @property
     def tasks(self) -> dict[str, Any]:
-        """Those that run a container, at any depth."""
-        parts = [self.pipeline["root"], *self.pipeline["components"].values()]
-        return {
-            name: task
-            for part in parts
-            for name, task in part.get("dag", {}).get("tasks", {}).items()
-            if "executorLabel" in self.component(task)
-        }
+        """These are the tasks that run a container, at any depth of the graph."""
+        tasks = {}
+        for component in (self.pipeline["root"], *self.pipeline["components"].values()):
+            for name, task in component.get("dag", {}).get("tasks", {}).items():
+                if "executorLabel" in self.component(task):
+                    tasks[name] = task
+        return tasks
 
     def component(self, task: dict[str, Any]) -> dict[str, Any]:
         return self.pipeline["components"][task["componentRef"]["name"]]
 
     @property
     def pods(self) -> dict[str, Any]:
-        """Each executor's Kubernetes settings."""
+        """These are the Kubernetes settings, by executor."""
         if not self.platform:
             return {}
         return self.platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
 
-    def executor(self, task: str) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A task's container and its Kubernetes settings."""
-        label = self.component(self.tasks[task])["executorLabel"]
-        return self.pipeline["deploymentSpec"]["executors"][label]["container"], self.pods[label]
+    def executor(self, task_name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns a task's container and its Kubernetes settings. An importer has neither."""
+        label = self.component(self.tasks[task_name])["executorLabel"]
+        executor = self.pipeline["deploymentSpec"]["executors"][label]
+        return executor.get("container", {}), self.pods.get(label, {})

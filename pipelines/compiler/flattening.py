@@ -1,55 +1,126 @@
-"""The compiled graph without its nesting: what each container waits for, and is given."""
+"""Flattens a compiled graph into its container tasks: what each waits for, and is given."""
 
 import json
+import re
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
+from ...core.errors import InputError
 from .compiled import CompiledPipeline
+
+_IS_TRUE = re.compile(r"inputs\.parameter_values\['([^']+)'\] == true")
+_KNOWN_FIELDS = {
+    "cachingOptions",
+    "componentRef",
+    "dependentTasks",
+    "inputs",
+    "parameterIterator",
+    "retryPolicy",
+    "taskInfo",
+    "triggerPolicy",
+}
+
+
+class Untranslatable(InputError):
+    """The pipeline uses something that the Argo target would get wrong."""
+
+    def __init__(self, task: str, feature: str) -> None:
+        super().__init__(
+            f"The Argo target cannot translate {feature}, which the task {task} uses. Compile "
+            "this pipeline with --target kfp."
+        )
 
 
 class FlatTask(NamedTuple):
     name: str
     after: list[str]
-    #: By input: its source at the top of the graph, in KFP's terms, or {"item": True} in a loop.
+    #: Each input's source at the top of the graph, in KFP's terms, or {"item": True} in a loop.
     inputs: dict[str, dict[str, Any]]
-    condition: dict[str, str] | None  # a task's output that must be true
-    items: list[Any] | None  # of the loop that it is in
+    #: The outputs of other tasks that must all be true for this one to run, the outermost first.
+    conditions: list[dict[str, str]]
+    items: list[Any] | None  # those of the loop that it is in
 
 
 def flatten(compiled: CompiledPipeline) -> list[FlatTask]:
-    """Each task comes after those that it waits for."""
-    tasks = {task.name: task for task in _walk(compiled, compiled.pipeline["root"], None)}
-    graph = {name: task.after for name, task in tasks.items()}
-    return [tasks[name] for name in TopologicalSorter(graph).static_order()]
+    """Returns the tasks in an order in which each comes after those that it waits for."""
+    root = FlatTask("", after=[], inputs={}, conditions=[], items=None)
+    tasks = {task.name: task for task in _walk(compiled, compiled.pipeline["root"], root)}
+    order = TopologicalSorter({name: task.after for name, task in tasks.items()}).static_order()
+    return [tasks[name] for name in order]
 
 
 def _walk(
-    compiled: CompiledPipeline, component: dict[str, Any], outer: FlatTask | None
+    compiled: CompiledPipeline, component: dict[str, Any], group: FlatTask
 ) -> Iterator[FlatTask]:
+    """Yields the container tasks in a group's component, at any depth."""
     siblings = component["dag"]["tasks"]
+    for name, definition in siblings.items():
+        unknown_fields = sorted(definition.keys() - _KNOWN_FIELDS)
+        if unknown_fields:
+            raise Untranslatable(name, f"`{unknown_fields[0]}`")
+        inputs = _trace_inputs(definition, group)
+        after = list(group.after)
+        for dependency in definition.get("dependentTasks", []):
+            after += _tasks_to_wait_for(compiled, name, dependency, siblings[dependency])
+        conditions = group.conditions + _conditions(name, definition, inputs)
+        task = FlatTask(name, list(dict.fromkeys(after)), inputs, conditions, group.items)
+        if "parameterIterator" in definition:
+            task = _as_loop(task, definition["parameterIterator"])
+        inner = compiled.component(definition)
+        if "dag" not in inner:
+            yield task
+        elif "outputDefinitions" in inner:
+            raise Untranslatable(name, "the outputs of a loop, a branch or a nested pipeline")
+        else:
+            yield from _walk(compiled, inner, task)
 
-    def containers(name: str) -> list[str]:
-        inner = compiled.component(siblings[name])
-        return list(inner["dag"]["tasks"]) if "dag" in inner else [name]
 
-    for name, written in siblings.items():
-        given = written.get("inputs", {})
-        inputs = given.get("parameters", {}) | given.get("artifacts", {})
-        after = [leaf for other in written.get("dependentTasks", []) for leaf in containers(other)]
-        task = FlatTask(name, after, inputs, None, None)
-        if outer:
-            inputs = {key: _traced(source, outer) for key, source in inputs.items()}
-            task = outer._replace(name=name, after=[*outer.after, *after], inputs=inputs)
-        if condition := written.get("triggerPolicy", {}).get("condition"):
-            task = task._replace(condition=inputs[condition.split("'")[1]]["taskOutputParameter"])
-        if loop := written.get("parameterIterator"):
-            inputs = inputs | {loop["itemInput"]: {"item": True}}
-            task = task._replace(inputs=inputs, items=json.loads(loop["items"]["raw"]))
-        inner = compiled.component(written)
-        yield from _walk(compiled, inner, task) if "dag" in inner else [task]
+def _trace_inputs(definition: dict[str, Any], group: FlatTask) -> dict[str, dict[str, Any]]:
+    """Replaces each input that the group passes down by the group's own source of it."""
+    declared = definition.get("inputs", {})
+    inputs = {}
+    for name, source in (declared.get("parameters", {}) | declared.get("artifacts", {})).items():
+        if "parameterExpressionSelector" in source:
+            raise Untranslatable(definition["taskInfo"]["name"], "a field of a parameter")
+        passed_down = source.get("componentInputParameter") or source.get("componentInputArtifact")
+        inputs[name] = group.inputs[passed_down] if passed_down and group.name else source
+    return inputs
 
 
-def _traced(source: dict[str, Any], outer: FlatTask) -> dict[str, Any]:
-    passed_down = source.get("componentInputParameter") or source.get("componentInputArtifact")
-    return outer.inputs[passed_down] if passed_down else source
+def _tasks_to_wait_for(
+    compiled: CompiledPipeline, waiting_task: str, name: str, definition: dict[str, Any]
+) -> list[str]:
+    component = compiled.component(definition)
+    if "triggerPolicy" in definition:
+        raise Untranslatable(waiting_task, "waiting for a branch that may be skipped")
+    if "dag" not in component:
+        return [name]
+    names = []
+    for inner_name, inner_definition in component["dag"]["tasks"].items():
+        names += _tasks_to_wait_for(compiled, waiting_task, inner_name, inner_definition)
+    return names
+
+
+def _conditions(
+    name: str, definition: dict[str, Any], inputs: dict[str, dict[str, Any]]
+) -> list[dict[str, str]]:
+    policy = definition.get("triggerPolicy", {})
+    if "strategy" in policy:
+        raise Untranslatable(name, "an exit handler, or ignoring an upstream failure")
+    if "condition" not in policy:
+        return []
+    match = _IS_TRUE.fullmatch(policy["condition"])
+    output = inputs[match[1]].get("taskOutputParameter") if match else None
+    if output is None or output["outputParameterKey"] != "Output":
+        raise Untranslatable(name, "a condition other than a task's `Output` being true")
+    return [output]
+
+
+def _as_loop(task: FlatTask, iterator: dict[str, Any]) -> FlatTask:
+    if task.items is not None:
+        raise Untranslatable(task.name, "a loop inside a loop")
+    if "raw" not in iterator["items"]:
+        raise Untranslatable(task.name, "a loop over items that are known only at run time")
+    inputs = task.inputs | {iterator["itemInput"]: {"item": True}}
+    return task._replace(inputs=inputs, items=json.loads(iterator["items"]["raw"]))

@@ -7,16 +7,17 @@ from kubernetes.utils import parse_quantity
 
 from ...core.errors import first_few
 from ...core.spec.cluster import Cluster
+from ...core.spec.pods import pod_settings
 from .finding import Finding
 
 
 def train_needs(cluster: Cluster) -> dict[str, str]:
     gpus = {cluster.gpu_resource: str(cluster.gpus)} if cluster.gpus else {}
-    return gpus | cluster.resources("train").requests
+    return gpus | pod_settings(cluster, "train").requests
 
 
 def step_needs(cluster: Cluster) -> dict[str, str]:
-    return cluster.resources("step").requests
+    return pod_settings(cluster, "step").requests
 
 
 def check_nodes(nodes: list[Any], cluster: Cluster, is_train: bool) -> Finding:
@@ -81,7 +82,10 @@ def check_quotas(quotas: list[Any], cluster: Cluster) -> Finding:
             resource = key.removeprefix("requests.").removeprefix("limits.")
             pods = [train_needs(cluster), step_needs(cluster)]
             if key.startswith("limits."):
-                pods += [cluster.resources("train").limits, cluster.resources("step").limits]
+                pods += [
+                    pod_settings(cluster, "train").limits,
+                    pod_settings(cluster, "step").limits,
+                ]
             asked = [({"pods": "1"} | needs).get(resource) for needs in pods]
             most = max(filter(None, asked), key=parse_quantity, default=None)
             left: Decimal = parse_quantity(hard) - parse_quantity(used.get(key, "0"))

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
-from ...core.outputs.splits import Splits
+from ...core.outputs.split_reader import Splits
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.tables.cells import as_labels

@@ -1,32 +1,37 @@
-"""The pipeline's steps, with the sites doing whatever needs rows."""
+"""Runs the pipeline's steps on the federation's server, with the sites doing all that needs rows.
+
+The steps' own executors do the rest, so a federated run is checked, gated and recorded like any.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
-from ...components.compute_stats.column_fitting import MAX_CLASSES, apply_label_totals
-from ...components.compute_stats.preflight import clear_for_training
-from ...components.compute_stats.schema_fitting import fit_schema
-from ...components.evaluate.evaluator import conclude
-from ...components.evaluate.executor import produce_evaluation
-from ...components.export.executor import export_checked
-from ...components.snapshot.executor import freeze
-from ...components.train.executor import produce_model
+from ...components.compute_stats.column_fitting import MAX_CLASSES
+from ...components.compute_stats.executor import fit_features, reuse_or_compute
+from ...components.compute_stats.preflight import run_preflight
+from ...components.evaluate.executor import TestScores, reuse_or_evaluate
+from ...components.export.executor import Candidate, decide_and_deploy, reuse_or_bundle
+from ...components.snapshot.executor import end_if_unchanged, register_run, take_snapshot
+from ...components.split_by_user.executor import show_summary
+from ...components.train.executor import reuse_or_train
 from ...components.train.federated.rounds import FederatedTrainer
 from ...components.train.request import TrainRequest
 from ...components.train.session import TrainingSession
+from ...core.bundles.bundle import Bundle
 from ...core.errors import Failure, InputError, first_few
-from ...core.evaluation.results import Evaluation
-from ...core.features.schema import SCHEMA_FILE
-from ...core.features.stats import STATS_FILE, Stats
-from ...core.outputs.step_output import PendingOutput, StepOutput, code_version
-from ...core.registry.versions import Registry
-from ...core.report.writing import write_report
-from ...core.runs.step_context import StepContext, running
+from ...core.features.schema import FeatureSchema
+from ...core.features.stats import Stats
+from ...core.outputs.bundle import ParityCheck
+from ...core.outputs.model import ModelOutput, TrainingSummary
+from ...core.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
+from ...core.outputs.stats import NoSummary, StatsOutput
+from ...core.outputs.step_output import PendingOutput
+from ...core.runs.code_version import code_version
+from ...core.runs.step_context import StepContext, running_step
+from ...core.runs.task import running_task
 from ...core.spec import Spec
-from ...core.store import Store, open_store
+from ...core.store import Store
 from ...core.tables.files import SourceFile
 from ...core.tables.type_inference import Column
 from .messages import DOCUMENT, Description, Figures, Judgement, Payload, Request, packed, terms_of
@@ -35,133 +40,181 @@ from .remote import Link, RemoteClients, Sites
 
 
 def run_federation(spec: Spec, store: str, run_id: str, force: bool, link: Link) -> None:
-    with running("snapshot", None, None) as first:
-        answers = link.meet(packed(Request(action="describe")))
-        met = [Description.from_bytes(answers[name][DOCUMENT], name) for name in sorted(answers)]
-        for site in met:
-            _check_agrees(site, met[0], spec)
-        files = [SourceFile(uri=f"site {site.name}", size=0, version=site.digest) for site in met]
-        first.store = open_store(store)
-        freeze(first, spec, run_id, force, files, [])
-        first.done()
-    sites = Sites(link, list(answers), spec.train)
-
-    @contextmanager
-    def stepping(name: str) -> Iterator[StepContext]:
-        with running(name, None, None) as step:
-            step.store, step.snapshot = first.store, first.snapshot
-            yield step
-            step.done()
-
-    with stepping("split-by-user") as step:
-        splits = step.produce([files], lambda pending: _count(met, pending))
-    with stepping("compute-stats") as step:
-        stats = step.produce([splits.digest, terms_of(spec)], lambda d: _fit(spec, met, sites, d))
-        proceed = clear_for_training(step, stats)
-        write_report(step)
-    if not proceed:
+    with running_task("snapshot", is_first=True) as task:
+        run = register_run(task, spec.name, store, run_id)
+        descriptions = _meet_sites(link, spec)
+        # Each site counts as one input file, whose version changes with the site's data.
+        files = [SourceFile(uri=f"site {d.name}", size=0, version=d.digest) for d in descriptions]
+        step = take_snapshot(task, run, spec, force, files, lookup_files=[])
+        has_work = end_if_unchanged(step, report=None)
+        step.finish(None)
+    if not has_work:
         return
-    with stepping("train") as step:
-        model = produce_model(
+    inputs = step.reference()
+    sites = Sites(link, [description.name for description in descriptions], spec.train)
+
+    with running_step("split-by-user", inputs) as step:
+        cache_key = [files, terms_of(spec)]
+        splits = step.reuse_or_make(SplitsOutput, cache_key, lambda _: _add_up_sizes(descriptions))
+        show_summary(splits.summary)
+        step.finish(splits)
+
+    with running_step("compute-stats", inputs) as step:
+        stats = reuse_or_compute(
+            step, splits, lambda pending: _pool_and_fit(spec, descriptions, sites, splits, pending)
+        )
+        should_train = run_preflight(step, splits, stats, report=None)
+        step.finish(stats)
+    if not should_train:
+        return
+
+    with running_step("train", inputs) as step:
+        model = reuse_or_train(
             step, stats, lambda pending: _train(step, splits, stats, sites, pending)
         )
-    with stepping("evaluate") as step:
-        evaluation = produce_evaluation(step, model, lambda d: _judge(step, model, sites, d))
-    with stepping("export") as step:
-        export_checked(step, stats, model, evaluation, lambda of: _compare(first.store, of, sites))
-        write_report(step)
+        step.finish(model)
+
+    with running_step("evaluate", inputs) as step:
+        evaluation = reuse_or_evaluate(step, model, lambda live: _score(step, model, live, sites))
+        step.finish(evaluation)
+
+    with running_step("export", inputs) as step:
+        candidate = Candidate(splits, stats, model, evaluation)
+        bundle = reuse_or_bundle(
+            step, candidate, lambda folder: _check_parity(step.store, folder, sites)
+        )
+        decide_and_deploy(step, candidate, bundle, report=None)
+        step.finish(bundle)
 
 
-def _check_agrees(site: Description, first: Description, spec: Spec) -> None:
+def _meet_sites(link: Link, spec: Spec) -> list[Description]:
+    answers = link.meet(packed(Request(action="describe")))
+    descriptions = [
+        Description.from_bytes(answers[name][DOCUMENT], name) for name in sorted(answers)
+    ]
+    for description in descriptions:
+        _require_agreement(description, descriptions[0], spec)
+    return descriptions
+
+
+def _require_agreement(site: Description, first_site: Description, spec: Spec) -> None:
     if site.code != code_version():
         raise InputError(
-            f"The site {site.name} has other userfold code. Install one version on all."
+            f"The site {site.name} has other userfold code than the server. Install the same "
+            "version everywhere."
         )
-    if differing := [key for key, value in terms_of(spec).items() if site.terms.get(key) != value]:
+    settings = [key for key, value in terms_of(spec).items() if site.terms.get(key) != value]
+    if settings:
         raise InputError(
-            f"The spec of {site.name} differs in {first_few(differing)}. Make them agree."
+            f"The spec of {site.name} differs in {first_few(settings)}. Make it match the server's."
         )
-    if unlike := {name for name, _ in site.kinds.items() ^ first.kinds.items()}:
+    features = sorted({name for name, _ in site.kinds.items() ^ first_site.kinds.items()})
+    if features:
         raise InputError(
-            f"{site.name} and {first.name} differ in the features {first_few(sorted(unlike))}. List the "
-            "features by kind in the spec."
+            f"{site.name} and {first_site.name} differ in the features {first_few(features)}. "
+            "List the features by kind in the spec."
         )
 
 
-def _count(met: list[Description], pending: PendingOutput) -> None:
-    sizes = {
-        split: np.sum([site.sizes.get(split, (0, 0)) for site in met], 0).tolist()
-        for split in {split: None for site in met for split in site.sizes}
-    }
-    total = sum(rows for _, rows in sizes.values())
-    pending.summary["splits"] = {
-        split: {"users": users, "rows": rows, "share_of_rows": rows / total}
-        for split, (users, rows) in sizes.items()
-    }
-    pending.summary["dropped"] = dict(sum((Counter(site.dropped) for site in met), Counter()))
+def _add_up_sizes(descriptions: list[Description]) -> SplitSummary:
+    users, rows, dropped = Counter[str](), Counter[str](), Counter[str]()
+    for site in descriptions:
+        dropped.update(site.dropped)
+        for split, (split_users, split_rows) in site.sizes.items():
+            users[split] += split_users
+            rows[split] += split_rows
+    counts = {split: (users[split], rows[split]) for split in users}
+    all_users = sum(users[split] for split in SPLITS)
+    return SplitSummary(splits=split_sizes(counts, all_users, rows.total()), dropped=+dropped)
 
 
-def _fit(spec: Spec, met: list[Description], sites: Sites, pending: PendingOutput) -> None:
+def _pool_and_fit(
+    spec: Spec,
+    descriptions: list[Description],
+    sites: Sites,
+    splits: SplitsOutput,
+    pending: PendingOutput,
+) -> NoSummary:
+    kinds = descriptions[0].kinds
     columns, stats = {}, {}
-    for name in met[0].stats:
-        # The type that most sites' cells also fit.
-        kind = min((site.types[name] for site in met), key=lambda t: (t == "empty", t != "number"))
-        columns[name] = Column.model_validate({"name": name, "type": kind})
-        categorical = met[0].kinds.get(name) == "categorical" and name not in spec.tasks
-        cap = spec.features.max_categories if categorical else MAX_CLASSES
-        stats[name] = pool_stats([site.stats[name] for site in met], cap)
-    users, rows = np.sum([site.sizes["train"] for site in met], 0).tolist()
-    schema = fit_schema(spec, met[0].kinds, columns, stats, (users, rows), pending.warnings)
-    schema.readings = {name: text for site in met for name, text in site.readings.items()}
-    if schema.has_derived_labels:
+    for name in descriptions[0].stats:
+        columns[name] = _common_column(name, descriptions)
+        is_categorical_feature = kinds.get(name) == "categorical" and name not in spec.tasks
+        most_labels = spec.features.max_categories if is_categorical_feature else MAX_CLASSES
+        stats[name] = pool_stats([site.stats[name] for site in descriptions], most_labels)
+
+    def sum_labels(schema: FeatureSchema) -> np.ndarray:
         answers = sites.gather(Request(action="total", feature_schema=schema), Figures)
-        if absent := set(sites.names) - answers.keys():
+        absent = sorted(set(sites.names) - answers.keys())
+        if absent:
             raise Failure(f"{first_few(absent)} did not answer before training began. Run again.")
-        apply_label_totals(schema, np.sum([figures.totals for figures in answers.values()], 0))
-    pending.write(STATS_FILE, Stats(rows=rows, columns=stats).to_bytes())
-    pending.write(SCHEMA_FILE, schema.to_bytes())
+        return np.sum([figures.totals for figures in answers.values()], axis=0)
+
+    train_size = splits.summary.splits["train"]
+    schema = fit_features(spec, kinds, columns, stats, train_size, sum_labels, pending.warnings)
+    return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)
+
+
+def _common_column(name: str, descriptions: list[Description]) -> Column:
+    """Returns the column with the type that the other sites' cells also fit."""
+    types = [site.types[name] for site in descriptions]
+    filled_types = [column_type for column_type in types if column_type != "empty"] or types
+    readings = [site.readings[name] for site in descriptions if name in site.readings]
+    return Column.model_validate(
+        {
+            "name": name,
+            "type": "number" if "number" in filled_types else filled_types[0],
+            "reading": readings[-1] if readings else None,
+        }
+    )
 
 
 def _train(
-    step: StepContext, splits: StepOutput, stats: StepOutput, sites: Sites, pending: PendingOutput
-) -> None:
-    training = TrainingSession(
-        step, TrainRequest(splits=splits, stats=stats, key=pending.key, gpus=0), pending
+    step: StepContext,
+    splits: SplitsOutput,
+    stats: StatsOutput,
+    sites: Sites,
+    pending: PendingOutput,
+) -> TrainingSummary:
+    request = TrainRequest(
+        inputs=step.reference(), splits=splits, stats=stats, key=pending.key, gpus=0
     )
+    session = TrainingSession(step, request, pending)
     if step.spec.train.epochs != 0:
-        FederatedTrainer(training, RemoteClients(sites, training.predictor), step.spec.train).fit()
-    training.finish()
+        FederatedTrainer(session, RemoteClients(sites, session.predictor), step.spec.train).fit()
+    return session.finish()
 
 
-def _files(store: Store, folder: str, called: str) -> Payload:
-    entries = store.list(folder, deep=False)
-    return {e.path.replace(folder, called, 1): store.require(e.path) for e in entries}
+def _files_as(label: str, store: Store, folder: str) -> Payload:
+    """Returns a folder's files, named as if the folder were called `label`."""
+    paths = [entry.path for entry in store.list(folder, deep=False)]
+    return {path.replace(folder, label, 1): store.require(path) for path in paths}
 
 
-def _judge(
-    step: StepContext, model: StepOutput, sites: Sites, pending: PendingOutput
-) -> Evaluation:
-    files = _files(step.store, model.folder, "candidate")
-    if live_version := step.snapshot.live_version:
-        files |= _files(
-            step.store, Registry(step.store, step.spec.name).version(live_version).bundle, "live"
-        )
+def _score(step: StepContext, model: ModelOutput, live: Bundle | None, sites: Sites) -> TestScores:
+    files = _files_as("candidate", step.store, model.folder)
+    if live:
+        files |= _files_as("live", step.store, live.folder)
     answers = sites.gather(Request(action="judge"), Judgement, files)
-    targets = {c: pool_target([of.targets[c] for of in answers.values()]) for c in step.spec.tasks}
-    incomparable = next(
-        (f"at {n}, {of.incomparable}" for n, of in answers.items() if of.incomparable), ""
+    targets = {
+        column: pool_target([answer.targets[column] for answer in answers.values()])
+        for column in step.spec.tasks
+    }
+    causes = [f"at {name}, {a.incomparable}" for name, a in answers.items() if a.incomparable]
+    absent = sorted(set(sites.names) - answers.keys())
+    caveat = f"It was judged without {first_few(absent)}, which did not answer." if absent else ""
+    return TestScores(
+        targets,
+        incomparable=causes[0] if causes else "",
+        warnings=("AUCs, F1 and calibration error are means over sites, weighted by their rows.",),
+        caveat=caveat,
     )
-    pending.warnings.append("AUCs, F1 and calibration error are means over sites, by their rows.")
-    evaluation = conclude(step, targets, incomparable, pending)
-    if absent := sorted(set(sites.names) - answers.keys()):
-        evaluation.verdict.reason += (
-            f" It was judged without {first_few(absent)}, which did not answer."
-        )
-    return evaluation
 
 
-def _compare(store: Store, bundle: str, sites: Sites) -> tuple[int, float]:
-    answers = sites.gather(
-        Request(action="check"), Figures, _files(store, bundle, "candidate")
-    ).values()
-    return sum(of.examples for of in answers), max(of.values["difference"] for of in answers)
+def _check_parity(store: Store, folder: str, sites: Sites) -> ParityCheck:
+    files = _files_as("candidate", store, folder)
+    answers = sites.gather(Request(action="check"), Figures, files).values()
+    return ParityCheck(
+        rows_checked=sum(answer.examples for answer in answers),
+        largest_difference=max(answer.values["difference"] for answer in answers),
+    )

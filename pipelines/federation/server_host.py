@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...core.errors import Failure
-from ...core.runs.result import RunResult
+from ...core.runs.result import RunResult, summarise_run
+from ...core.runs.run import Run
 from ...core.runs.step_names import STEPS
-from ..local_run.result import read_result
+from ...core.store import open_store
 from ..local_run.step_log import Listener, StepLog
 from .programs import flower_environment, free_port, running_flower
 from .relay import relaying
@@ -61,10 +62,10 @@ def host_server(
         with running_flower("flower-superlink", scratch, f"--port={port}") as check:
             _start_run(scratch, port, check)
             _follow(scratch / "events", log, check)
-    result = None if log.has_failed else read_result(order.store, order.spec.name, order.run, STEPS)
-    if result is None or not result.reason:
+    run = Run(open_store(order.store), order.spec.name, order.run)
+    if log.has_failed or run.outcome() is None:
         raise log.failure()
-    return result
+    return summarise_run(run, STEPS)
 
 
 def _start_run(scratch: Path, port: int, check: Callable[[], None]) -> None:

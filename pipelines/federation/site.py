@@ -7,16 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...components import train  # noqa: F401  # it must be imported before torch
 from ...components.compute_stats.column_fitting import label_totals
 from ...components.compute_stats.summaries import summarise
 from ...core.bundles.bundle import Bundle
 from ...core.documents import Document
 from ...core.errors import Failure, InputError
 from ...core.features.selection import select_features
-from ...core.outputs.splits import Splits
-from ...core.outputs.step_output import code_version
+from ...core.outputs.split_reader import Splits
+from ...core.outputs.splits import SplitsOutput
 from ...core.plugins import add_import_path
-from ...core.runs.records import Run
+from ...core.runs.code_version import code_version
+from ...core.runs.run import Run
 from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import Store, open_store
@@ -45,12 +47,12 @@ class Site(Document):
     def _splits(self) -> Splits:
         store = open_store(self.store)
         run = Run(store, self.spec.name, Path(self.scratch, "run").read_text())
-        output = run.output("split-by-user")
+        output = run.last_output(SplitsOutput)
         assert output
         return Splits(store, output)
 
     def _describe(self, request: Request, payload: Payload) -> Payload:
-        from ..local_run.runner import run_pipeline
+        from ..retrain.local import run_pipeline
 
         run = run_pipeline(self.spec, self.store, until="split-by-user").run
         Path(self.scratch, "run").write_text(run)
@@ -62,8 +64,8 @@ class Site(Document):
             code=code_version(),
             terms=terms_of(self.spec),
             digest=self._splits.output.digest,
-            sizes={name: (of["users"], of["rows"]) for name, of in summary["splits"].items()},
-            dropped=summary["dropped"],
+            sizes={name: (size.users, size.rows) for name, size in summary.splits.items()},
+            dropped=summary.dropped,
             kinds=kinds,
             types={name: columns[name].type for name in stats},
             readings={name: text for name in stats if (text := columns[name].reading)},
@@ -83,12 +85,12 @@ class Site(Document):
 
         assert request.feature_schema and request.model and request.train
         own = self.spec.train.model_dump(include={"device", "memory"})
-        train = request.train.model_copy(update=own)
-        spec = self.spec.model_copy(update={"train": train, "model": request.model})
+        settings = request.train.model_copy(update=own)
+        spec = self.spec.model_copy(update={"train": settings, "model": request.model})
         if strange := set(spec.classes()) - set(self.spec.classes()):
             raise InputError(f"The server asks for {strange.pop()}. Name it in this site's spec.")
         prepare_process()
-        device = choose_device(train.device, 0)
+        device = choose_device(settings.device, 0)
         client = Client(Predictor(request.model, request.feature_schema).to(device), spec)
         return client, ExampleLoader(self._splits, request.feature_schema, spec).whole(
             split, device
@@ -128,11 +130,12 @@ class Site(Document):
         return packed(Judgement(targets=targets, incomparable=incomparable))
 
     def _check(self, request: Request, payload: Payload) -> Payload:
-        from ...components.export.bundling import compare_on_held_out
+        from ...components.export.parity import check_parity
 
         with _unpacked(payload) as files:
-            rows, difference = compare_on_held_out(self._splits, files, "candidate")
-        return packed(Figures(examples=rows, values={"difference": difference}))
+            parity = check_parity(self._splits, files, "candidate")
+        values = {"difference": parity.largest_difference}
+        return packed(Figures(examples=parity.rows_checked, values=values))
 
     def _leave(self, request: Request, payload: Payload) -> Payload:
         if request.failed:

@@ -8,21 +8,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cached_property, partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
-import kfp
 import urllib3
 from kfp.client.set_volume_credentials import ServiceAccountTokenVolumeCredentials
 from kfp_server_api import ApiException
 
 from ...core.errors import Failure, InputError, network_cause
+from ..kfp_patches import Client
 
 _IN_CLUSTER = "http://ml-pipeline.kubeflow.svc.cluster.local:8888"
 _TOKEN_FILE = "/var/run/secrets/kubeflow/pipelines/token"
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_SECONDS = (10, 120)  # to connect, and to answer
 _MOST_PAGES = 10_000
 _SIGN_IN = "Set USERFOLD_TOKEN or USERFOLD_COOKIE; a session cookie expires after a while."
 
@@ -32,16 +30,6 @@ class Refused(Failure):
         super().__init__(message)
         self.status = status
         self.exit_status = 2 if status in (400, 401, 403) else 1
-
-
-class _Client(kfp.Client):
-    """Without the stock client's 25 s of retries on a 401, or a namespace from a saved file."""
-
-    def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
-        return SimpleNamespace(multi_user=False)  # only the constructor asks; see `health`
-
-    def get_user_namespace(self) -> None:
-        return None
 
 
 class Kubeflow:
@@ -67,17 +55,13 @@ class Kubeflow:
         token_file = os.environ.get("KF_PIPELINES_SA_TOKEN_PATH", _TOKEN_FILE)
         in_pod = Path(token_file).is_file() and not cookie
         with warnings.catch_warnings(action="ignore"):
-            self._client = _Client(
+            self._client = Client(
                 host=self.host,
                 existing_token=os.environ.get("USERFOLD_TOKEN", "").strip() or None,
                 cookies=cookie or None,
                 credentials=ServiceAccountTokenVolumeCredentials(token_file) if in_pod else None,
                 ssl_ca_cert=ca_file and str(ca_file),
             )
-        # The client offers no time limit, and would wait forever.
-        api = self._client._healthz_api.api_client
-        send = api.request
-        api.request = lambda *parts, **more: send(*parts, **more | {"_request_timeout": _SECONDS})
 
     @contextmanager
     def calling(self, action: str) -> Iterator[Any]:
@@ -101,10 +85,9 @@ class Kubeflow:
     @cached_property
     def health(self) -> dict[str, Any]:
         with self.calling("answer") as client:
-            # Raw, because the generated model leaves out the version.
-            reply = client._healthz_api.healthz_service_get_healthz(_preload_content=False)
+            reply = client.get_text("/apis/v2beta1/healthz")  # kfp's own call drops the version
         try:
-            return json.loads(reply.data)
+            return json.loads(reply)
         except ValueError:
             raise InputError(
                 f"{self.host} answered with a web page rather than the API. If it is a sign-in "
@@ -158,15 +141,7 @@ class Kubeflow:
         """The reply to a GET outside the generated client, or None if it is refused."""
         try:
             with self.calling("answer") as client:
-                reply = client._healthz_api.api_client.call_api(
-                    path,
-                    "GET",
-                    query_params=query,
-                    auth_settings=["Bearer"],
-                    _preload_content=False,
-                    _return_http_data_only=True,
-                )
-                return reply.data.decode(errors="replace")
+                return client.get_text(path, query)
         except Refused:
             return None
 

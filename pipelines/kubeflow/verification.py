@@ -10,12 +10,12 @@ import pandas as pd
 from ...core.errors import Failure
 from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.evaluation.weighting import RowWeights
-from ...core.runs.records import Run
+from ...core.runs.run import Run
 from ...core.serving.scorer import load_model
 from ...core.spec import Spec
 from ...core.store import locate, open_store
 from ...core.store.outages import waiting_for_store
-from ..compiler.targets import compile_spec
+from ..retrain.definition import compile_spec
 from .connection import Kubeflow
 from .following import ENDED_STATES, RunFollower
 from .runs import find_experiment, start_run
@@ -59,14 +59,14 @@ class Verification:
         """Returns the live model's ROC AUC on rows that it has not seen."""
         name, target = self.spec.name, self.spec.targets[0].column
         with waiting_for_store():
-            ending = Run(open_store(self.store), name, self._run_id).ending()
-            if ending is None:
+            outcome = Run(open_store(self.store), name, self._run_id).outcome()
+            if outcome is None:
                 raise Failure(
                     f"The run succeeded, but left no result in {self.store}. The pods' secret "
                     "and your AWS_ENDPOINT_URL may name different servers."
                 )
-            if ending.outcome != "promoted":
-                raise Failure(f"The model was not promoted ({ending.outcome}). {ending.reason}")
+            if outcome.kind != "promoted":
+                raise Failure(f"The model was not promoted ({outcome.kind}). {outcome.reason}")
             model = load_model(name, self.store)
         probabilities = model.predict(fresh_rows)[[f"{target}_pred"]].to_numpy()
         labels, rows = fresh_rows[target].to_numpy(float), RowWeights.plain(len(fresh_rows))

@@ -1,7 +1,9 @@
-"""The one graph, which runs on a laptop and on a cluster."""
+"""The retraining pipeline. This one graph runs on a laptop and on a cluster."""
 
-from collections.abc import Generator
-from contextlib import closing
+# KFP supplies the components' Output arguments, which a type checker would miss in each call.
+# pyright: reportCallIssue=false
+
+from contextlib import nullcontext
 from typing import Any
 
 from kfp import dsl
@@ -12,59 +14,103 @@ from ...components.export.component import export
 from ...components.snapshot.component import snapshot
 from ...components.split_by_user.component import plan_split, split_by_user, write_share
 from ...components.train.component import train
-from ...core.runs.step_names import STEPS
+from ..compiler.pods import Pods
 
 
-def add_steps(
-    request: dict[str, Any], training: dict[str, Any], pods: int = 1, until: str = STEPS[-1]
-) -> dict[str, dsl.PipelineTask]:
-    """Adds the tasks, up to `until`, to the pipeline being defined."""
-    tasks = {}
-    with closing(_tasks(request, training, pods)) as coming:
-        for task in coming:
-            # KFP's cache looks at URIs, never contents, and would serve last week's data as new.
-            tasks[task.name] = task.set_caching_options(False)
-            if task.name == until:
-                break
-    return tasks
+def retrain(
+    pods: Pods,
+    spec: str,
+    store: str,
+    run_id: str,
+    data_path: str = "",
+    epochs: int = 0,
+    learning_rate: float = 0.0,
+    overrides: str = "",
+    force: bool = False,
+    gpus: str = "0",
+    nodes: int = 1,
+    image: str = "",
+    data_pods: int = 1,
+    until: str = "export",
+) -> None:
+    """Adds the tasks to the pipeline being defined. `until` names the last step to add."""
+    snapshot_task = pods.light(
+        snapshot(
+            spec=spec,
+            store=store,
+            run_id=run_id,
+            data_path=data_path,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            overrides=overrides,
+            gpus=gpus,
+            force=force,
+        )
+    )
+    inputs = snapshot_task.outputs["inputs"]
+    if until == "snapshot":
+        return
+
+    # An unchanged run ends here, unless an earlier step's output was asked for with `until`.
+    with _if_true(snapshot_task, "something-new") if until == "export" else nullcontext():
+        split_shares = _share_splitting(pods, inputs, data_pods)
+        split_task = pods.step(split_by_user(inputs=inputs)).after(*split_shares)
+        splits = split_task.outputs["splits"]
+        if until == "split-by-user":
+            return
+
+        stats_shares = _share_summarising(pods, inputs, splits, data_pods)
+        stats_task = pods.step(compute_stats(inputs=inputs, splits=splits)).after(*stats_shares)
+        stats = stats_task.outputs["stats"]
+        if until == "compute-stats":
+            return
+
+        # A run that a data check stops ends here, before any pod asks for a GPU.
+        with _if_true(stats_task, "worth-training"):
+            train_task = pods.train(
+                train(
+                    inputs=inputs, splits=splits, stats=stats, gpus=gpus, nodes=nodes, image=image
+                ),
+                gpus=gpus,
+                node_selector=snapshot_task.outputs["node_selector"],
+                tolerations=snapshot_task.outputs["tolerations"],
+            )
+            model = train_task.outputs["model"]
+            if until == "train":
+                return
+
+            evaluate_task = pods.step(evaluate(inputs=inputs, splits=splits, model=model))
+            evaluation = evaluate_task.outputs["evaluation"]
+            if until == "evaluate":
+                return
+
+            pods.step(
+                export(
+                    inputs=inputs, splits=splits, stats=stats, model=model, evaluation=evaluation
+                )
+            )
 
 
-def _tasks(
-    request: dict[str, Any], training: dict[str, Any], pods: int
-) -> Generator[Any, None, None]:
-    task: Any  # calling a component gives a task, whatever its function returns
-    yield (task := snapshot(**request, gpus=training["gpus"]))
-    known = {"inputs": task.outputs["inputs"]}
-
-    helpers = yield from _fan_out(write_share, known, pods, first=plan_split)
-    task = split_by_user(**known)
-    yield task.after(*helpers)
-    known["splits"] = task.outputs["splits"]
-
-    helpers = yield from _fan_out(summarise_share, known, pods)
-    task = compute_stats(**known)
-    yield task.after(*helpers)
-    stats = task.outputs["stats"]
-
-    # An unchanged or stopped run ends here, before any pod asks for a GPU. kfp.local can
-    # test only an output of this name.
-    with dsl.If(task.outputs["Output"] == True, name="worth-training"):  # noqa: E712
-        yield (task := train(**known, stats=stats, **training))
-        known["model"] = task.outputs["model"]
-
-        yield (task := evaluate(**known))
-
-        yield export(**known, stats=stats, evaluation=task.outputs["evaluation"])
+def _if_true(task: dsl.PipelineTask, name: str) -> dsl.If:
+    return dsl.If(task.outputs["Output"] == True, name=name)  # noqa: E712
 
 
-def _fan_out(
-    helper: Any, known: dict[str, Any], pods: int, first: Any = None
-) -> Generator[Any, None, list[Any]]:
-    """Pods that each leave a share of a step's work in the store, for the step to merge."""
-    if pods == 1:
+def _share_splitting(pods: Pods, inputs: Any, data_pods: int) -> list[dsl.PipelineTask]:
+    """Adds pods that each copy a share of the rows, for split-by-user to commit."""
+    if data_pods == 1:
         return []
-    before = [first(**known)] if first else []
-    yield from before
-    with dsl.ParallelFor(list(range(pods))) as share:
-        yield (task := helper(**known, share=share, shares=pods).after(*before))
-    return [task]
+    plan_task = pods.step(plan_split(inputs=inputs))
+    with dsl.ParallelFor(list(range(data_pods))) as share:
+        share_task = pods.step(write_share(inputs=inputs, share=share, shares=data_pods))
+    return [share_task.after(plan_task)]
+
+
+def _share_summarising(
+    pods: Pods, inputs: Any, splits: Any, data_pods: int
+) -> list[dsl.PipelineTask]:
+    """Adds pods that each summarise a share of the files, for compute-stats to merge."""
+    if data_pods == 1:
+        return []
+    with dsl.ParallelFor(list(range(data_pods))) as share:
+        share_task = summarise_share(inputs=inputs, splits=splits, share=share, shares=data_pods)
+    return [pods.step(share_task)]

@@ -24,7 +24,7 @@ from userfold.core import load_spec
 from userfold.core.errors import Failure
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.images import CONTAINER_SECURITY, POD_SECURITY
-from userfold.core.outputs.splits import Splits
+from userfold.core.outputs.split_reader import Splits
 from userfold.core.runs.step_context import StepContext
 from userfold.core.store import open_store
 from userfold.pipelines.doctor.trainer import check_trainer

@@ -14,16 +14,15 @@ import yaml
 from kfp import components, local
 from support.containers import IMAGE, podman_with_image
 from support.data import for_task
-from support.job import ROOT
+from support.job import ROOT, read_result
 from support.servers import RestartableMinio, wait_until
 from support.workflows import Execution
 
 import docker
 from userfold.core import load_spec
+from userfold.core.runs.step_names import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
-from userfold.pipelines.local_run.result import read_result
-from userfold.pipelines.retrain.pipeline import STEPS
 
 
 @pytest.fixture(scope="module")

@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 from support.data import for_task
-from support.job import ROOT
+from support.job import ROOT, read_result
 from support.servers import wait_until
 from support.workflows import Execution, Replay
 
+from userfold.core.runs.step_names import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines.kubeflow import following
-from userfold.pipelines.local_run.result import read_result
-from userfold.pipelines.retrain.pipeline import STEPS
 
 EXPORT_ATTEMPT, SNAPSHOT_ATTEMPT = "churn-wn6zw-155222973", "bad-9g92k-303319486"
 
@@ -185,8 +184,6 @@ def test_an_executed_run_prints_what_a_local_run_does(submit, cluster, job, comm
     assert (reason, main) == (("02. reason", result["reason"]), ("03. y roc_auc", roc_auc))
     metrics = first_page("evaluate", "metrics")
     assert (metrics[0], metrics[2]) == (("01. verdict", "passed the gate"), main)
-    assert not any("constant" in name for name, _ in metrics)
-    assert "y/log_loss/constant" in dict(first_page("evaluate", "baselines"))
     assert "<polyline" in run.artifact_path("train", "loss_curves").read_text()
 
     again = submit("--wait")

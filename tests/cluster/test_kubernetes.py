@@ -15,11 +15,12 @@ from support.servers import program, self_signed_certificate, wait_until
 
 from userfold.cli.demo_data import write_demo
 from userfold.cli.main import app
+from userfold.components.snapshot.component import snapshot
 from userfold.core import load_spec
+from userfold.core.runs.step_names import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
-from userfold.pipelines.compiler.targets import compile_spec
-from userfold.pipelines.retrain.pipeline import STEPS, snapshot
+from userfold.pipelines.retrain.definition import compile_spec
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from support.job import Job
 
 from userfold.components.compute_stats.summaries import Summaries
 from userfold.core import load_spec
-from userfold.pipelines.local_run.runner import run_with_listener
+from userfold.pipelines.retrain.local import run_with_listener
 
 
 def in_files(job, **sections):

@@ -13,16 +13,15 @@ import pytest
 import safetensors.torch
 import torch
 from support.data import for_task
-from support.job import cli
+from support.job import cli, read_result
 from support.servers import background, free_port, program, wait_until
 
-from userfold.components.train import course
+from userfold.components.train import session
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.runs.step_names import STEPS
 from userfold.pipelines.federation.remote import RemoteClients
 from userfold.pipelines.federation.server import run_federation
 from userfold.pipelines.federation.site import Site
-from userfold.pipelines.local_run.result import read_result
 
 NAMES = ("north", "south", "west")
 TABLE = for_task("binary", users=150, rows=3000)
@@ -106,7 +105,7 @@ def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job)
 
 def test_a_server_that_sees_a_gpu_resumes_its_momentum_on_one_device(job, monkeypatch):
     """The meta device stands in for the GPU: its tensors refuse to mix with the CPU's."""
-    monkeypatch.setattr(course, "choose_device", lambda setting, gpus: torch.device("meta"))
+    monkeypatch.setattr(session, "choose_device", lambda setting, gpus: torch.device("meta"))
     prepare(job, TABLE.drop(columns="email"), momentum=0.5)
     fit, played = RemoteClients.fit, []
 

@@ -15,7 +15,7 @@ from support.servers import RestartableMinio, free_port, wait_until
 
 from userfold.core import load_model
 from userfold.core.errors import Failure, StoreUnreachable
-from userfold.core.runs.records import Run
+from userfold.core.runs.run import Run
 from userfold.core.runs.step_names import STEPS
 from userfold.core.signals import on_stop_signals
 from userfold.core.store import open_store, outages

@@ -7,11 +7,14 @@ import pandas as pd
 import pytest
 from support.job import ROOT
 
-from userfold.components.export.bundling import compare_on_held_out
+from userfold.components.export.parity import check_parity
 from userfold.core import load_model
-from userfold.core.outputs.splits import Splits
-from userfold.core.report import render_report
-from userfold.core.runs.records import Run
+from userfold.core.outputs.model import ModelOutput
+from userfold.core.outputs.split_reader import Splits
+from userfold.core.outputs.splits import SplitsOutput
+from userfold.core.report.page import ReportContents, render_report
+from userfold.core.runs.run import Run
+from userfold.core.runs.state import run_state
 
 ARCHIVES = sorted((ROOT / "tests/stores").glob("*.tar.xz"))
 
@@ -32,24 +35,29 @@ def test_every_version_predicts_as_it_did_in_onnx_and_in_torch(released):
         expected = pd.read_csv(released.folder / f"expected/{number}.csv")
         pd.testing.assert_frame_equal(scores, expected, check_dtype=False, rtol=1e-4)
         splits = Splits(
-            registry.store, Run.all_of(registry.store, "job")[-1].output("split-by-user")
+            registry.store, Run.all_of(registry.store, "job")[-1].last_output(SplitsOutput)
         )
         assert (
-            compare_on_held_out(splits, registry.store, registry.version(number).bundle)[1] < 1e-4
+            check_parity(splits, registry.store, registry.version(number).bundle).largest_difference
+            < 1e-4
         )
 
 
 def test_its_runs_are_listed_and_it_rolls_back(released, command):
     runs, store = Run.all_of(released.registry().store, "job"), f"--store={released.store}"
-    assert [run.state()[0] for run in runs] == ["promoted"] * 8 + ["rejected"]
-    assert all(run.state()[0].capitalize() in render_report(run) for run in runs)
+    assert [run_state(run).outcome for run in runs] == ["promoted"] * 8 + ["rejected"]
+    for run in runs:
+        contents = ReportContents(
+            run.snapshot, run.last_outputs(), run.outcome(), run.evaluation(), run.data_checks()
+        )
+        assert run.outcome().kind.capitalize() in render_report(contents)
     command("gc", store)
     assert "job@7 is live" in command("models", "rollback", "job", store)
 
 
 def test_training_goes_on_from_its_live_model_and_from_its_checkpoint(released):
     last = Run.all_of(released.registry().store, "job")[-1]
-    known = Splits(last.store, last.output("split-by-user"))
+    known = Splits(last.store, last.last_output(SplitsOutput))
     result = released.run(
         "data.path=data.csv", "split.seed=9", "train.warm_start=true", "train.epochs=2"
     )
@@ -58,4 +66,7 @@ def test_training_goes_on_from_its_live_model_and_from_its_checkpoint(released):
         u for t in known.tables("test", ["user"]) for u in t["user"].to_pylist()
     }
     released.run("data.path=data.csv", f"train.resume={last.id}", "train.epochs=3", until="train")
-    assert released.summary("train")["history"][:2] == last.output("train").summary["history"]
+    assert (
+        released.output("train").summary.history[:2]
+        == last.last_output(ModelOutput).summary.history
+    )

@@ -18,10 +18,11 @@ import yaml
 from userfold.core import load_spec
 from userfold.core.bundles.scoring import score_files
 from userfold.core.registry.versions import Registry, find_bundle
-from userfold.core.runs.records import Run
+from userfold.core.runs.result import summarise_run
+from userfold.core.runs.run import Run
+from userfold.core.runs.step_names import STEPS
 from userfold.core.spec import dump_spec
 from userfold.core.store import locate, open_store
-from userfold.pipelines.local_run.result import read_result
 from userfold.pipelines.retrain import pipeline as graph
 
 ROOT = Path(__file__).parents[2]
@@ -33,6 +34,10 @@ def cli(*arguments, cwd=None, status=0):
     assert done.returncode == status, done.stdout + done.stderr
     assert status != 2 or "Traceback" not in done.stderr
     return done
+
+
+def read_result(store, name, run_id, steps):
+    return summarise_run(Run(open_store(store), name, run_id), steps)
 
 
 class Job:
@@ -66,11 +71,13 @@ class Job:
         spec, run = load_spec(self.spec_file, overrides), uuid.uuid4().hex[:8]
         known = {"spec": dump_spec(spec), "store": self.store, "run_id": run}
         self.artifacts = known | {"force": force, "gpus": gpus}
-        steps = graph.STEPS[: graph.STEPS.index(until) + 1]
+        steps = STEPS[: STEPS.index(until) + 1]
         for step in steps:
             if before and step in before:
                 before[step]()
             returned = self.call(step)
+            if step == "snapshot" and until == "export" and not returned.Output:
+                break
             if step == "compute-stats" and not returned:
                 break
         self.result = read_result(self.store, spec.name, run, steps)
@@ -96,7 +103,7 @@ class Job:
             raise stop.__context__ from None
 
     def output(self, step):
-        return Run(open_store(self.store), "job", self.result.run).output(step)
+        return Run(open_store(self.store), "job", self.result.run).last_record(step).output
 
     def registry(self):
         return Registry(open_store(self.store), "job")
@@ -111,7 +118,7 @@ class Job:
         return safetensors.torch.load(self.stored("train", "weights.safetensors"))
 
     def summary(self, step):
-        return self.output(step).summary
+        return self.output(step).summary.model_dump()
 
     def stored(self, step, name):
         return open_store(self.store).read(self.output(step).path(name))

@@ -7,6 +7,7 @@ executed kind to the recorded replies.
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import threading
@@ -129,7 +130,8 @@ class Execution:
             self._enter("SUCCEEDED" if succeeded and self.state == "RUNNING" else "FAILED")
 
     def _run_task(self, task):
-        if task.condition and not self._value({"taskOutputParameter": task.condition}, None):
+        conditions = ({"taskOutputParameter": output} for output in task.conditions)
+        if not all(self._value(condition, None) for condition in conditions):
             return True
         return all(self._run_step(task, item) for item in task.items or [None])
 
@@ -215,7 +217,7 @@ class Execution:
             for secret in pod.get("secretAsEnv", [])
             for pair in secret["keyToEnv"]
         }
-        image = self._value(task.inputs["base_image"], item)
+        image = self.parameters[re.search(r"pipelinechannel--(\w+)", container["image"])[1]]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "KF_"))}
         log_file = self.folder / f"{node_id}.log"
         with log_file.open("w") as log:

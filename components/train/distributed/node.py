@@ -12,44 +12,51 @@ from ....core.errors import Failure
 from ....core.kubernetes_api import CustomObjects
 from ....core.progress import emit
 from ....core.runs.records import FailureRecord
-from ....core.runs.step_context import StepContext, explaining_failure
+from ....core.runs.step_context import StepContext
+from ....core.runs.task import RunningTask, exiting_on_failure
+from ....core.store import open_store
 from ....core.store.outages import waiting_for_store, without_waiting
-from ..request import REQUEST_FILE, TrainRequest
+from ..request import TrainRequest
 from .processes import NodePlacement, train_in_processes
-from .train_job import FAULT, TRAIN_JOBS, WATCHED, job_name
+from .train_job import FAILURE_FILE, REQUEST_FILE, TRAIN_JOBS, WATCHED_FILE, job_folder, job_name
 
 
-def main(store: str, run_folder: str) -> None:
-    step, given = StepContext("train"), os.environ
-    with explaining_failure(step), waiting_for_store():
-        step.enter(store, run_folder)
-        address = f"tcp://{given['PET_MASTER_ADDR']}:{given['PET_MASTER_PORT']}"
-        place = NodePlacement(
-            processes=int(given["PET_NPROC_PER_NODE"]),
-            node=int(given["PET_NODE_RANK"]),
-            nodes=int(given["PET_NNODES"]),
-            rendezvous=given.get("USERFOLD_RENDEZVOUS", address),
-        )
-        if place.node == 0:
-            patience = float(given.get("USERFOLD_ORPHAN_SECONDS", 600))
-            threading.Thread(target=_end_if_orphaned, args=(step, patience), daemon=True).start()
+def main(location: str, folder: str) -> None:
+    task = RunningTask("train")
+    with exiting_on_failure(task), waiting_for_store():
+        store = open_store(location)
+        request = store.load(f"{folder}/{REQUEST_FILE}", TrainRequest)
+        placement = _read_placement()
         try:
-            train_in_processes(
-                step, step.store.load(step.run.path(REQUEST_FILE), TrainRequest), place
-            )
+            step = StepContext.open(task, request.inputs)
+            if placement.node == 0:
+                threading.Thread(target=_end_if_orphaned, args=(step, request), daemon=True).start()
+            train_in_processes(request, placement)
         except Failure as error:
-            fault = FailureRecord(step="train", message=str(error), status=error.exit_status)
-            step.store.swap(step.run.path(FAULT), None, fault.to_bytes())
+            failure = FailureRecord(step="train", message=str(error), status=error.exit_status)
+            store.swap(f"{folder}/{FAILURE_FILE}", None, failure.to_bytes())
             raise
 
 
-def _end_if_orphaned(step: StepContext, patience: float) -> None:
+def _read_placement() -> NodePlacement:
+    address = f"tcp://{os.environ['PET_MASTER_ADDR']}:{os.environ['PET_MASTER_PORT']}"
+    return NodePlacement(
+        processes=int(os.environ["PET_NPROC_PER_NODE"]),
+        node=int(os.environ["PET_NODE_RANK"]),
+        nodes=int(os.environ["PET_NNODES"]),
+        rendezvous=os.environ.get("USERFOLD_RENDEZVOUS", address),
+    )
+
+
+def _end_if_orphaned(step: StepContext, request: TrainRequest) -> None:
     """Kubeflow kills a cancelled step without warning, so it cannot delete this job."""
+    patience = float(os.environ.get("USERFOLD_ORPHAN_SECONDS", 600))
+    watched_path = f"{job_folder(step, request)}/{WATCHED_FILE}"
     last_outage = datetime.min.replace(tzinfo=UTC)
     while True:
         try:
             with without_waiting():
-                watched = step.store.require(step.run.path(WATCHED)).decode()
+                watched = step.store.require(watched_path).decode()
         except Failure:
             last_outage = datetime.now(UTC)  # the step could not write meanwhile either
         else:
@@ -59,7 +66,7 @@ def _end_if_orphaned(step: StepContext, patience: float) -> None:
         time.sleep(patience / 20)
     emit("note", "The train step is gone, so this job ends itself.")
     with suppress(Failure):
-        CustomObjects(TRAIN_JOBS).delete(job_name(step))
+        CustomObjects(TRAIN_JOBS).delete(job_name(step, request))
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -15,15 +15,18 @@ from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, start_processes
 
 from ....core.errors import Failure, InputError
+from ....core.outputs.model import ModelOutput
 from ....core.outputs.step_output import PendingOutput, make_output
 from ....core.parallel import available_cores
 from ....core.progress import silence
 from ....core.runs.step_context import StepContext
+from ....core.runs.task import RunningTask
 from ....core.signals import on_stop_signals
 from ....core.store.outages import waiting_for_store
 from ..device import choose_device, count_processes
 from ..request import TrainRequest, result_folder
-from ..training import train_model
+from ..session import TrainingSession
+from ..training import fit, train_model
 from .ranks import Ranks
 
 #: How long a rank waits for the others, at the rendezvous and in each collective. NCCL's own 10
@@ -40,10 +43,10 @@ class NodePlacement(NamedTuple):
     rendezvous: str | None = None
 
 
-def train_in_processes(step: StepContext, order: TrainRequest, place: NodePlacement) -> None:
+def train_in_processes(request: TrainRequest, place: NodePlacement) -> None:
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
         place = place._replace(rendezvous=place.rendezvous or f"file://{scratch}/rendezvous")
-        arguments = (step.store.root, step.run.folder, order.to_bytes(), place, scratch)
+        arguments = (request.to_bytes(), place, scratch)
         group: Any = start_processes(_work, arguments, place.processes, join=False)
 
         def pass_on() -> None:
@@ -85,26 +88,33 @@ def join_group(backend: str, place: NodePlacement, ranks: Ranks) -> None:
 
 
 @waiting_for_store()
-def _work(
-    local: int, store: str, run_folder: str, given: bytes, place: NodePlacement, scratch: str
-) -> None:
+def _work(local: int, given: bytes, place: NodePlacement, scratch: str) -> None:
     ranks = Ranks(place.node * place.processes + local, place.nodes * place.processes)
-    step, order = StepContext("train"), TrainRequest.from_bytes(given, "The order")
+    request = TrainRequest.from_bytes(given, "The training request")
     torch.set_num_threads(max(available_cores() // place.processes, 1))
     if not ranks.is_main:
         silence()
     try:
-        step.enter(store, run_folder)
-        count_processes(step.spec.train, order.gpus)  # a TrainJob's node may have too few GPUs
-        on_gpu = choose_device(step.spec.train.device, order.gpus).type == "cuda"
+        step = StepContext.open(RunningTask("train"), request.inputs)
+        count_processes(step.spec.train, request.gpus)  # a TrainJob's node may have too few GPUs
+        on_gpu = choose_device(step.spec.train.device, request.gpus).type == "cuda"
         if on_gpu:
             torch.cuda.set_device(local)
         join_group("nccl" if on_gpu else "gloo", place, ranks)
-        home = result_folder(step, order)
+        home = result_folder(step, request)
         if ranks.is_main:
-            make_output(step.store, home, lambda pending: train_model(step, order, pending, ranks))
+            make_output(
+                step.store,
+                home,
+                ModelOutput,
+                lambda pending: train_model(step, request, pending, ranks),
+            )
         else:
-            train_model(step, order, PendingOutput(step.store, home), ranks)
+            fit(
+                step,
+                request,
+                TrainingSession(step, request, PendingOutput(step.store, home), ranks),
+            )
         distributed.destroy_process_group()
     except (Failure, OSError) as error:
         status = getattr(error, "exit_status", 1)

@@ -12,7 +12,7 @@ from ....core.documents import seed_from
 from ....core.errors import InputError
 from ....core.models.examples import Examples
 from ....core.models.predictor import Predictor
-from ....core.outputs.splits import Splits
+from ....core.outputs.split_reader import Splits
 from ....core.spec import Spec
 from ....core.tables.cells import as_labels
 from ..loader import ExampleLoader

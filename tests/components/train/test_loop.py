@@ -23,7 +23,7 @@ from userfold.core import InputError, load_spec
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.models.defaults import with_defaults
 from userfold.core.models.predictor import Predictor
-from userfold.core.outputs.splits import Splits
+from userfold.core.outputs.split_reader import Splits
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.spec.train import Train
 from userfold.core.store import open_store

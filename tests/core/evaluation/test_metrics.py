@@ -145,7 +145,7 @@ def test_reported_metrics_are_those_of_test_users_and_reach_kfp(job):
 
     logged, curves = job.artifacts["metrics"].metadata, job.artifacts["curves"].metadata
     assert logged["y/roc_auc"] == auc.value
-    assert job.artifacts["baselines"].metadata["y/roc_auc/constant"] == 0.5
+    assert job.artifacts["metrics"].metadata["y/roc_auc/constant"] == 0.5
     matrix = [row["row"] for row in curves["confusionMatrix"]["rows"]]
     assert matrix == reference.confusion_matrix(test.y, probability > 0.5).tolist()
     rates = [(p["falsePositiveRate"], p["recall"]) for p in curves["confidenceMetrics"]]

@@ -14,7 +14,7 @@ from userfold.core.models.examples import Examples
 from userfold.core.models.preprocess import Preprocess
 from userfold.core.spec import parse_spec
 from userfold.core.spec.model import Model
-from userfold.core.tables import ordering
+from userfold.core.tables import external_sort
 
 MODELS = ["gru", "lstm", "tcn"]
 SPEC = "name: a\ndata: {path: d, user: user}\ntargets: [{column: y, task: regression}]\n"
@@ -174,8 +174,8 @@ def test_a_window_that_cannot_work_is_refused(extra, message):
 
 
 def test_rows_are_put_in_order_across_files_and_buckets(job, location, monkeypatch):
-    monkeypatch.setattr(ordering, "CELLS_IN_BUCKET", 2000)
-    monkeypatch.setattr(ordering, "CELLS_IN_GROUP", 500)
+    monkeypatch.setattr(external_sort, "CELLS_IN_BUCKET", 2000)
+    monkeypatch.setattr(external_sort, "CELLS_IN_GROUP", 500)
     table = series().assign(run=lambda rows: rows.kind, t=lambda rows: rows.t // 3)
     job.write(table[:700], file="d/1.csv").write(table[700:], file="d/2.parquet")
     sections = {"data": {"time": "t", "sequence": "run"}, "window": {"length": 5}}

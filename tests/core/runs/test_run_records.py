@@ -12,7 +12,8 @@ from userfold.components.snapshot.run_form import model_name
 from userfold.core import InputError
 from userfold.core.errors import Failure
 from userfold.core.runs import heartbeat
-from userfold.core.runs.records import HEARTBEAT, Heartbeat, Run
+from userfold.core.runs.records import Heartbeat
+from userfold.core.runs.run import Run
 from userfold.core.store import open_store
 
 TABLE = for_task("regression")
@@ -62,7 +63,7 @@ def test_a_silent_run_is_called_dead(job, listed, is_working, silence, state, wo
     beat = Heartbeat(
         step="train", at=(datetime.now(UTC) - silence).isoformat(), is_working=is_working
     )
-    run.store.write(run.path(HEARTBEAT), beat.to_bytes())
+    run.write_heartbeat(beat)
     assert listed()[0]["outcome"] == state and words in listed()[0]["reason"]
 
 

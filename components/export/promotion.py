@@ -1,0 +1,43 @@
+"""Makes a bundle the live version, or records why it was rejected."""
+
+from ...core.evaluation.results import Evaluation
+from ...core.outputs.bundle import BundleOutput
+from ...core.outputs.model import TrainingSummary
+from ...core.registry.versions import Registry, Version
+from ...core.runs.records import Rejection, RunOutcome, now, rejection_path
+from ...core.runs.step_context import StepContext
+
+
+def promote_or_reject(
+    step: StepContext,
+    registry: Registry,
+    bundle: BundleOutput,
+    evaluation: Evaluation,
+    training: TrainingSummary,
+) -> RunOutcome:
+    spec, snapshot = step.spec, step.snapshot
+    reason = evaluation.verdict.reason
+    if spec.data.limit:
+        reason = f"A trial with data.limit is never promoted. {reason}"
+    if spec.data.limit or not evaluation.verdict.passed:
+        rejection = Rejection(run=snapshot.run, live_version=snapshot.live_version)
+        step.store.write(rejection_path(spec.name, snapshot.fingerprint), rejection.to_bytes())
+        return RunOutcome(kind="rejected", reason=reason, bundle=bundle.folder)
+    unnumbered = Version(
+        number=0,
+        created=now(),
+        bundle=f"{spec.name}/bundles/{snapshot.run}-{bundle.digest[:6]}",
+        run=snapshot.run,
+        fingerprint=snapshot.fingerprint,
+        code=snapshot.code,
+        spec=spec.without_ids().model_dump(mode="json"),
+        files=[*snapshot.files, *snapshot.lookup_files],
+        parent=snapshot.live_version,
+        warm_started=training.warm_started,
+        metrics={column: target.metrics for column, target in evaluation.targets.items()},
+    )
+    version = registry.add(bundle, unnumbered)
+    if version is None:
+        reason = "Another version went live during this run. Run again to compare with that one."
+        return RunOutcome(kind="rejected", reason=reason, bundle=bundle.folder)
+    return RunOutcome(kind="promoted", reason=reason, version=version.number, bundle=version.bundle)

@@ -1,0 +1,74 @@
+"""Keeps a plan in the store, so that several pods can share the copying of rows."""
+
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...core.documents import Document
+from ...core.outputs.splits import SplitSummary
+from ...core.outputs.step_output import PendingOutput
+from ...core.parallel import Share
+from ...core.tables.source import InferredSchema, Source
+from .plan import SplitPlan
+from .users import Users
+
+
+class _StoredPlan(Document):
+    inferred_schema: InferredSchema
+    summary: SplitSummary
+    warnings: list[str]
+    content_hash: str
+
+
+class _FinishedShare(Document):
+    shares: int
+    time_irregularities: dict[str, int]
+
+
+class SharedPlan:
+    def __init__(self, pending: PendingOutput) -> None:
+        self._pending = pending
+        self._store = pending.store
+        self._folder = pending.path("_plan")
+
+    def save(self, plan: SplitPlan) -> None:
+        with self._store.create(f"{self._folder}/users.parquet") as stream:
+            pq.write_table(pa.table(plan.users._asdict() | {"split": plan.splits}), stream)
+        stored = _StoredPlan(
+            inferred_schema=plan.source.inferred_schema(),
+            summary=plan.summary,
+            warnings=self._pending.warnings,
+            content_hash=self._pending.content_hash,
+        )
+        self._store.write(f"{self._folder}/plan.json", stored.to_bytes())
+
+    def load(self, source: Source) -> SplitPlan | None:
+        """Also gives the source its schema, and the pending output its warnings and hash."""
+        stored = self._store.find(f"{self._folder}/plan.json", _StoredPlan)
+        if stored is None:
+            return None
+        self._pending.warnings = stored.warnings
+        self._pending.content_hash = stored.content_hash
+        source.adopt(stored.inferred_schema)
+        with self._store.open(f"{self._folder}/users.parquet") as stream:
+            ids, *other_columns, splits = pq.ParquetFile(stream).read().columns
+        users = Users(ids.combine_chunks(), *(column.to_numpy() for column in other_columns))
+        return SplitPlan(source, users, splits.to_numpy(), stored.summary)
+
+    def mark_done(self, share: Share, time_irregularities: Counter[str]) -> None:
+        finished = _FinishedShare(shares=share.total, time_irregularities=time_irregularities)
+        self._store.write(f"{self._folder}/done/{share.number}.json", finished.to_bytes())
+
+    def results_of_all_shares(self) -> Counter[str] | None:
+        """Returns the irregularities that the pods found, or None unless every pod has finished."""
+        paths = [entry.path for entry in self._store.list(f"{self._folder}/done")]
+        finished = [
+            self._store.load(path, _FinishedShare) for path in paths if path.endswith(".json")
+        ]
+        if not finished or len(finished) != finished[0].shares:
+            return None
+        return sum((Counter(share.time_irregularities) for share in finished), Counter())
+
+    def delete(self) -> None:
+        self._store.delete(self._folder)

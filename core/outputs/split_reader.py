@@ -1,0 +1,87 @@
+"""Reads the rows that split-by-user wrote, a row group at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..documents import DamagedFile
+from ..features.period import Period
+from ..parallel import in_threads
+from ..store import Store
+from ..tables.type_inference import Column
+from .splits import SplitsOutput
+
+
+class Shard(NamedTuple):
+    """One row group of one file. With windows, it holds whole users."""
+
+    file: str
+    group: int
+    rows: int
+    metadata: pq.FileMetaData  # of the file, so that its footer is parsed once
+
+
+class Splits(NamedTuple):
+    store: Store
+    output: SplitsOutput
+
+    def columns(self) -> dict[str, Column]:
+        return self.output.load_columns(self.store)
+
+    def period(self) -> Period | None:
+        return self.output.summary.period
+
+    def rows(self, split: str) -> int:
+        return self.output.summary.splits[split].rows
+
+    def users(self, split: str) -> int:
+        return self.output.summary.splits[split].users
+
+    def files(self, split: str) -> list[str]:
+        return self.output.parquet_files(split)
+
+    @contextmanager
+    def _open(self, file: str) -> Iterator[pa.NativeFile]:
+        try:
+            with self.store.open(file) as stream:
+                yield stream
+        except (FileNotFoundError, pa.ArrowInvalid):
+            raise DamagedFile(
+                f"{self.store.uri(file)} is missing or damaged. Run again, and add --force if the "
+                "error comes back."
+            ) from None
+
+    def shards(self, split: str) -> list[Shard]:
+        shards = []
+        for file_shards in in_threads(self._file_shards, self.files(split)):
+            shards += file_shards
+        return shards
+
+    def _file_shards(self, file: str) -> list[Shard]:
+        with self._open(file) as stream:
+            metadata = pq.read_metadata(stream)
+        return [
+            Shard(file, group, metadata.row_group(group).num_rows, metadata)
+            for group in range(metadata.num_row_groups)
+        ]
+
+    def read_shard(self, shard: Shard, columns: list[str]) -> pa.Table:
+        with self._open(shard.file) as stream:
+            parquet = pq.ParquetFile(stream, metadata=shard.metadata, pre_buffer=False)
+            return parquet.read_row_group(shard.group, columns, use_threads=False)
+
+    def read(self, file: str, columns: list[str]) -> Iterator[pa.Table]:
+        """Yields one file's row groups."""
+        with self._open(file) as stream:
+            parquet = pq.ParquetFile(stream, pre_buffer=False)
+            for group in range(parquet.num_row_groups):
+                yield parquet.read_row_group(group, columns, use_threads=False).select(columns)
+
+    def tables(self, split: str, columns: list[str]) -> Iterator[pa.Table]:
+        """Yields all row groups of a split."""
+        distinct_columns = list(dict.fromkeys(columns))
+        for file in self.files(split):
+            yield from self.read(file, distinct_columns)

@@ -1,0 +1,184 @@
+"""Reads and writes the folder of one run. No other module knows the names of its records."""
+
+import re
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
+from ..outputs.bundle import BundleOutput
+from ..outputs.evaluation import EvaluationOutput
+from ..outputs.model import ModelOutput
+from ..outputs.splits import SplitsOutput
+from ..outputs.stats import StatsOutput
+from ..outputs.step_output import Output, StepOutput
+from ..spec import dump_spec
+from ..store import Store
+from .records import FailureRecord, GcLease, Heartbeat, RunOutcome, Snapshot, TaskNotes, TaskRecord
+
+_OUTPUT_TYPES = {
+    output_type.STEP: output_type
+    for output_type in (SplitsOutput, StatsOutput, ModelOutput, EvaluationOutput, BundleOutput)
+}
+_SNAPSHOT_FILE = "inputs.json"
+_HEARTBEAT_FILE = "heartbeat.json"
+_OUTCOME_FILE = "ending.json"
+_FAILURE_FILE = "fault.json"
+_LEASE_FOLDER = "claims"
+
+
+class RunOutputs(NamedTuple):
+    """The outputs that a report describes."""
+
+    splits: SplitsOutput | None = None
+    stats: StatsOutput | None = None
+    model: ModelOutput | None = None
+    evaluation: EvaluationOutput | None = None
+    bundle: BundleOutput | None = None
+
+    def present(self) -> list[StepOutput]:
+        return [output for output in self if output is not None]
+
+
+class Run:
+    def __init__(self, store: Store, name: str, run_id: str) -> None:
+        self.store = store
+        self.name = name  # the model's
+        self.id = run_id
+        self.folder = f"{name}/runs/{run_id}"
+        self.spec_path = self.path("spec.yaml")
+        self.report_path = self.path("report.html")
+        self.evaluation_path = self.path(EVALUATION)
+
+    @classmethod
+    def all_of(cls, store: Store, name: str) -> "list[Run]":
+        """Returns a model's runs, the oldest first."""
+        runs = (cls(store, name, run_id) for run_id in store.folders(f"{name}/runs"))
+        return sorted((run for run in runs if run.started), key=lambda run: run.started)
+
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def write_snapshot(self, snapshot: Snapshot) -> str:
+        """Returns a path that holds this snapshot even if the run takes another."""
+        own_path = self.path(f"snapshots/{snapshot.fingerprint}.json")
+        self.store.write(own_path, snapshot.to_bytes())
+        self.store.write(self.spec_path, dump_spec(snapshot.spec).encode())
+        self.store.write(self.path(_SNAPSHOT_FILE), snapshot.to_bytes())
+        return own_path
+
+    def has_snapshot(self) -> bool:
+        """Returns False for a run that has not got past its first step."""
+        return self.store.size(self.path(_SNAPSHOT_FILE)) is not None
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        return self.load_snapshot()
+
+    def load_snapshot(self, path: str | None = None) -> Snapshot:
+        return self.store.load(path or self.path(_SNAPSHOT_FILE), Snapshot)
+
+    @cached_property
+    def started(self) -> str:
+        """This is the time at which the run started, or "" if the folder holds no run."""
+        if self.has_snapshot():
+            return self.snapshot.started
+        heartbeat = self.heartbeat()
+        return heartbeat.at if heartbeat else ""
+
+    def add_task_record(self, step: str, record: TaskRecord) -> None:
+        """Stores the record under the first free name: `train.json`, `train-2.json` and so on."""
+        for number in count(1):  # it ends, because a run has only so many records
+            path = self.path(f"{step}.json" if number == 1 else f"{step}-{number}.json")
+            if self._create(path, record.to_bytes()):
+                return
+
+    def _create(self, path: str, content: bytes) -> bool:
+        """Returns False if the file exists already."""
+        for _ in self.store.swap_attempts(path):
+            if self.store.swap(path, None, content):
+                return True
+            if self.store.size(path) is not None:
+                break
+        return False
+
+    def task_records(self, step: str) -> list[TaskRecord]:
+        """Returns a record for each task of the step, in the order in which they finished."""
+        paths_by_number = {}
+        for entry in self.store.list(self.folder, deep=False):
+            match = re.search(rf"/{step}(?:-(\d+))?\.json$", entry.path)
+            if match:
+                paths_by_number[int(match[1] or 1)] = entry.path
+        record_type = TaskRecord[_OUTPUT_TYPES.get(step, StepOutput)]
+        return [self.store.load(path, record_type) for _, path in sorted(paths_by_number.items())]
+
+    def last_record(self, step: str) -> TaskRecord | None:
+        """Returns the step's last record. An unchanged run reuses those of the previous run."""
+        records = self.task_records(step)
+        if records:
+            return records[-1]
+        outcome = self.outcome()
+        if outcome is None or self.snapshot.previous_result is None:
+            return None
+        previous_run = self.snapshot.previous_result.run
+        records = (
+            Run(self.store, self.name, previous_run).task_records(step) if previous_run else []
+        )
+        output = records[-1].output if records else None
+        return TaskRecord(seconds=0, cached=True, output=output, notes=TaskNotes())
+
+    def last_output(self, output_type: type[Output]) -> Output | None:
+        record = self.last_record(output_type.STEP)
+        return record.output if record else None
+
+    def last_outputs(self) -> RunOutputs:
+        return RunOutputs(
+            self.last_output(SplitsOutput),
+            self.last_output(StatsOutput),
+            self.last_output(ModelOutput),
+            self.last_output(EvaluationOutput),
+            self.last_output(BundleOutput),
+        )
+
+    def evaluation(self) -> Evaluation | None:
+        return self.store.find(self.evaluation_path, Evaluation)
+
+    def write_evaluation(self, evaluation: Evaluation) -> None:
+        """Keeps a copy with the run, where `gc` does not remove it."""
+        self.store.write(self.evaluation_path, evaluation.to_bytes())
+
+    def data_checks(self) -> DataChecks | None:
+        return self.store.find(self.path(CHECKS), DataChecks)
+
+    def write_data_checks(self, checks: DataChecks) -> None:
+        self.store.write(self.path(CHECKS), checks.to_bytes())
+
+    def outcome(self) -> RunOutcome | None:
+        return self.store.find(self.path(_OUTCOME_FILE), RunOutcome)
+
+    def write_outcome(self, outcome: RunOutcome) -> None:
+        self.store.write(self.path(_OUTCOME_FILE), outcome.to_bytes())
+
+    def failure(self) -> FailureRecord | None:
+        return self.store.find(self.path(_FAILURE_FILE), FailureRecord)
+
+    def write_failure(self, failure: FailureRecord) -> None:
+        self.store.write(self.path(_FAILURE_FILE), failure.to_bytes())
+
+    def heartbeat(self) -> Heartbeat | None:
+        return self.store.find(self.path(_HEARTBEAT_FILE), Heartbeat)
+
+    def write_heartbeat(self, heartbeat: Heartbeat) -> None:
+        self.store.write(self.path(_HEARTBEAT_FILE), heartbeat.to_bytes())
+
+    def leases(self) -> list[GcLease]:
+        paths = [entry.path for entry in self.store.list(self.path(_LEASE_FOLDER))]
+        return [self.store.load(path, GcLease) for path in paths if path.endswith(".json")]
+
+    def write_lease(self, lease: GcLease) -> None:
+        path = self.path(f"{_LEASE_FOLDER}/{lease.step}-{lease.key}.json")
+        self.store.write(path, lease.to_bytes())
+
+    def last_lease_time(self) -> str:
+        """Returns when the run last looked for an output or saved a checkpoint."""
+        return max([self.started, *(lease.at for lease in self.leases())])

@@ -1,0 +1,79 @@
+"""The life of one task's process: its heartbeat, its patience with the store, and its failure."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..errors import Failure
+from ..progress import emit, is_local_run
+from ..store.outages import waiting_for_store, without_waiting
+from .heartbeat import HeartbeatWriter
+from .records import FailureRecord
+from .run import Run
+from .step_names import memory_setting
+
+
+class RunningTask:
+    def __init__(self, step: str) -> None:
+        self.step = step
+        self.started = time.perf_counter()
+        self._run: Run | None = None
+        self._heartbeat: HeartbeatWriter | None = None
+
+    def join(self, run: Run) -> None:
+        """Starts the run's heartbeat. From here on, a failure is recorded with the run."""
+        heartbeat = HeartbeatWriter(run, self.step)
+        heartbeat.start()
+        self._run = run
+        self._heartbeat = heartbeat
+
+    def record_failure(self, message: str, status: int) -> None:
+        if self._run:
+            with suppress(Failure, OSError), without_waiting():
+                self._run.write_failure(
+                    FailureRecord(step=self.step, message=message, status=status)
+                )
+
+    def stop_heartbeat(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.stop()
+
+
+@contextmanager
+def running_task(step: str, is_first: bool = False) -> Iterator[RunningTask]:
+    task = RunningTask(step)
+    emit("start", step, process=os.getpid())
+    if not is_local_run():  # a killed process cannot say so afterwards
+        emit(
+            "hint",
+            "If this step stops without a message, its pod was deleted or ran out of memory. "
+            f"For more memory, raise {memory_setting(step)}.",
+        )
+    # From a terminal, a mistyped address should fail at once. A pod has nobody to correct it.
+    may_be_mistyped = is_first and is_local_run()
+    try:
+        with exiting_on_failure(task), waiting_for_store(address_is_trusted=not may_be_mistyped):
+            yield task
+    finally:
+        task.stop_heartbeat()
+
+
+@contextmanager
+def exiting_on_failure(task: RunningTask) -> Iterator[None]:
+    """Records any failure with the run, and turns a known one into a message and an exit status."""
+    try:
+        yield
+    except (Failure, OSError, MemoryError) as error:
+        status = error.exit_status if isinstance(error, Failure) else 1
+        message = str(error)
+        if isinstance(error, MemoryError):
+            setting = memory_setting(task.step)
+            message = f"{task.step} ran out of memory. On a cluster, raise {setting}."
+        emit("error", message, status=status)
+        task.record_failure(message, status)
+        sys.exit(status)
+    except Exception as error:
+        task.record_failure(f"It crashed with {type(error).__name__}: {error}", 1)
+        raise

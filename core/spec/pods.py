@@ -1,0 +1,96 @@
+"""What a step's pod gets from the `cluster` section, on Kubeflow, on Argo and in a TrainJob."""
+
+from typing import Any, Literal, NamedTuple
+
+from .cluster import CA_BUNDLE, Cluster
+from .section import parse_size
+
+#: `light` is for a pod that only looks things up, or watches a TrainJob.
+PodKind = Literal["train", "step", "light"]
+
+_SECRET_FOLDER = "/etc/userfold/store"
+_SECRET_VOLUME = "userfold-secret"
+_DEFAULT_CPU_LIMIT = "2"
+_DEFAULT_CPU_REQUESTS = {"train": "500m", "step": "250m", "light": "100m"}
+_LIGHT_MEMORY_REQUEST = "512Mi"
+
+
+class ScratchVolume(NamedTuple):
+    """An emptyDir volume."""
+
+    name: str
+    path: str
+    medium: str | None = None
+    size_limit: str | None = None
+
+
+class PodSettings(NamedTuple):
+    requests: dict[str, str]
+    limits: dict[str, str]
+    secret: str
+    secret_variables: dict[str, str]  # the variable that each key of the secret becomes
+    secret_folder: str | None  # where the secret is mounted, if it has a file that is needed
+    variables: dict[str, str]
+    scratch_volumes: list[ScratchVolume]
+
+    def with_gpus(self, resource: str, count: str) -> "PodSettings":
+        return self._replace(limits=self.limits | {resource: count})
+
+    def container_resources(self) -> dict[str, dict[str, str]]:
+        return {"requests": self.requests, "limits": self.limits}
+
+    def container_env(self) -> list[dict[str, Any]]:
+        env: list[dict[str, Any]] = []
+        for key, name in self.secret_variables.items():
+            source = {"secretKeyRef": {"name": self.secret, "key": key}}
+            env.append({"name": name, "valueFrom": source})
+        return env + [{"name": name, "value": value} for name, value in self.variables.items()]
+
+    def container_mounts(self) -> list[dict[str, str]]:
+        mounts = [
+            {"name": volume.name, "mountPath": volume.path} for volume in self.scratch_volumes
+        ]
+        if self.secret_folder:
+            mounts.append({"name": _SECRET_VOLUME, "mountPath": self.secret_folder})
+        return mounts
+
+    def pod_volumes(self) -> list[dict[str, Any]]:
+        volumes: list[dict[str, Any]] = []
+        for volume in self.scratch_volumes:
+            options = {"medium": volume.medium, "sizeLimit": volume.size_limit}
+            empty_dir = {key: value for key, value in options.items() if value}
+            volumes.append({"name": volume.name, "emptyDir": empty_dir})
+        if self.secret_folder:
+            volumes.append({"name": _SECRET_VOLUME, "secret": {"secretName": self.secret}})
+        return volumes
+
+
+def pod_settings(cluster: Cluster, kind: PodKind) -> PodSettings:
+    """Returns a pod's settings, without its GPUs."""
+    cpu = cluster.cpu if kind == "train" else cluster.step_cpu
+    memory = cluster.memory if kind == "train" else cluster.step_memory
+    limits = {"cpu": cpu or _DEFAULT_CPU_LIMIT, "memory": memory}
+    requests = {"cpu": cpu or _DEFAULT_CPU_REQUESTS[kind], "memory": memory}
+    if kind == "light":
+        requests["cpu"] = min(_DEFAULT_CPU_REQUESTS[kind], limits["cpu"], key=_parse_cores)
+        requests["memory"] = min(_LIGHT_MEMORY_REQUEST, memory, key=parse_size)
+    scratch_volumes = [ScratchVolume("userfold-tmp", "/tmp")]
+    if kind == "train":  # torch's processes exchange tensors through it
+        shared = ScratchVolume("userfold-shm", "/dev/shm", "Memory", cluster.shared_memory)
+        scratch_volumes.append(shared)
+    # Libraries read certificates only from a file, so that key is mounted.
+    keys = cluster.used_secret_keys()
+    has_ca = CA_BUNDLE in keys
+    return PodSettings(
+        requests=requests,
+        limits=limits,
+        secret=cluster.secret,
+        secret_variables={key: key for key in keys if key != CA_BUNDLE},
+        secret_folder=_SECRET_FOLDER if has_ca else None,
+        variables={CA_BUNDLE: f"{_SECRET_FOLDER}/{CA_BUNDLE}"} if has_ca else {},
+        scratch_volumes=scratch_volumes,
+    )
+
+
+def _parse_cores(amount: str) -> float:
+    return int(amount[:-1]) / 1000 if amount.endswith("m") else float(amount)
