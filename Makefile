@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --quiet install --constraint constraints.txt
 SERVICES := .services
 SERVERS := minio-server minio-client etcd kubernetes-server kubernetes-client seaweedfs=4.18
 
-.PHONY: demo test test-slow test-gpu lint format services generated constraints
+.PHONY: demo test test-slow test-all test-gpu lint format services generated constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/userfold demo
@@ -15,6 +15,9 @@ test: $(VENV)/.dev services
 
 test-slow:
 	$(MAKE) test ARGS="-m slow $(ARGS)"
+
+test-all:
+	$(MAKE) test ARGS="-m 'slow or not slow' $(ARGS)"
 
 # For a machine with an NVIDIA GPU. Without one it fails, and says why.
 test-gpu: $(VENV)/.dev

@@ -67,6 +67,8 @@ def pytest_collection_modifyitems(items):
         "test_federation",
         "test_data_parallel",
         "test_report",
+        "test_examples",
+        "test_compiled_pipelines",
     )
     items.sort(key=lambda item: item.path.stem not in longest)
 
@@ -171,12 +173,19 @@ def job(tmp_path):
     return Job(tmp_path)
 
 
+class PublicData:
+    """The folder in USERFOLD_TEST_DATA. `public / name` is a path that exists."""
+
+    def __truediv__(self, name):
+        folder = os.environ.get("USERFOLD_TEST_DATA")
+        if not folder or not Path(folder, name).exists():
+            unavailable(f"USERFOLD_TEST_DATA names no folder that holds {name}")
+        return Path(folder, name)
+
+
 @pytest.fixture(scope="session")
 def public():
-    folder = os.environ.get("USERFOLD_TEST_DATA")
-    if not folder:
-        pytest.skip("USERFOLD_TEST_DATA is not set; see docs/contributing.md")
-    return Path(folder)
+    return PublicData()
 
 
 @pytest.fixture

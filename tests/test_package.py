@@ -1,6 +1,7 @@
 """The package as it is shipped."""
 
 import ast
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,24 @@ from packaging.utils import canonicalize_name
 from support.job import ROOT
 
 LAYERS = ["core", "components", "pipelines", "cli"]
+#: From the bottom up. The modules directly in core/ come below all of these.
+CORE_PACKAGES = [
+    "sniffing",
+    "networks",
+    "spec",
+    "store",
+    "tables",
+    "features",
+    "models",
+    "evaluation",
+    "bundles",
+    "outputs",
+    "runs",
+    "registry",
+    "report",
+    "serving",
+    "cleanup",
+]
 
 
 def imports():
@@ -23,7 +42,8 @@ def imports():
             package = ".".join(["userfold", *parts[:-1]])
             for node in ast.walk(ast.parse(file.read_text())):
                 if isinstance(node, ast.ImportFrom):
-                    yield parts, resolve_name("." * node.level + (node.module or ""), package)
+                    module = resolve_name("." * node.level + (node.module or ""), package)
+                    yield from ((parts, f"{module}.{alias.name}") for alias in node.names)
                 elif isinstance(node, ast.Import):
                     yield from ((parts, alias.name) for alias in node.names)
 
@@ -35,7 +55,29 @@ def test_folders_import_only_downward_and_steps_not_each_other():
             assert file[0] == "pipelines" or file[-1] == "component.py", file
         if top == "userfold":
             assert LAYERS.index(layer) <= LAYERS.index(file[0]), (file, module)
-            assert not (layer == file[0] == "components" and step != file[1]), (file, module)
+            if layer == file[0] == "components" and step != "run_step":
+                assert step == file[1], (file, module)
+
+
+def test_the_packages_of_core_import_in_one_direction():
+    def level(name):
+        return CORE_PACKAGES.index(name) if (ROOT / "core" / name).is_dir() else -1
+
+    for file, module in imports():
+        is_public_api = file == ("core", "__init__.py")
+        if file[0] == "core" and module.startswith("userfold.core.") and not is_public_api:
+            assert level(module.split(".")[2]) <= level(file[1]), (file, module)
+
+
+def test_the_source_uses_no_mocks():
+    assert not [file for file, module in imports() if module.startswith("unittest")]
+
+
+def test_compiled_yaml_freezes_only_the_entry_point():
+    files = [ROOT / "pipelines/userfold.yaml", *ROOT.glob("components/*/component.yaml")]
+    texts = [file.read_text() for file in (*files, *ROOT.glob("components/*/component.py"))]
+    named = {name for text in texts for name in re.findall(r"from (userfold[\w.]*)", text)}
+    assert named == {"userfold.components"}
 
 
 def test_a_wheel_works_outside_the_checkout(tmp_path):

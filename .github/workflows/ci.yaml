@@ -18,6 +18,9 @@ jobs:
           cache-dependency-path: constraints.txt
       - uses: mamba-org/setup-micromamba@v2
       - run: make lint
-      - run: make test
-      - run: make test-slow
+      - run: scripts/fetch_contracts.sh "$RUNNER_TEMP/test-data"
+      # These tests cannot run here, and the summary lists each with its reason: those that need
+      # a GPU, root (the image and a full disk), the public data sets, or Kubeflow's recorded
+      # replies. `.ci/run` runs all but the first kind.
+      - run: USERFOLD_TEST_DATA="$RUNNER_TEMP/test-data" make test-all
       - run: make demo

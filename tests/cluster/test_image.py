@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 from kfp import components, local
+from support.argo import run_workflow
 from support.containers import IMAGE, podman_with_image
 from support.data import for_task
 from support.job import ROOT, read_result
@@ -112,25 +113,20 @@ def test_a_failing_step_fails_the_run(run_compiled, bucket, capsys):
 
 def test_the_argo_commands_run_in_order(engine, spec, bucket, minio, tmp_path):
     compile_pipeline(spec, tmp_path / "argo.yaml", store=f"{bucket}/store", target="argo")
-    workflow = yaml.safe_load((tmp_path / "argo.yaml").read_text())["spec"]
-    values = {f"parameters.{p['name']}": p["value"] for p in workflow["arguments"]["parameters"]}
-    values["uid"] = "0a1b-2c3d"
-    filled = re.sub(r"\{\{workflow\.(.+?)\}\}", lambda m: values[m[1]], json.dumps(workflow))
-    templates = {template["name"]: template for template in json.loads(filled)["templates"]}
-    done = []
-    for task in templates[workflow["entrypoint"]]["dag"]["tasks"]:
-        assert set(task["dependencies"]) <= set(done)
-        box = templates[task["template"]]["container"]
+
+    def run_container(container, decision_file):
         secrets = [
-            f"-e{e['name']}={minio[e['valueFrom']['secretKeyRef']['key']]}" for e in box["env"]
+            f"-e{item['name']}={minio[item['valueFrom']['secretKeyRef']['key']]}"
+            for item in container["env"]
         ]
-        command = [*box["command"], *box["args"]]
-        if outputs := templates[task["template"]].get("outputs"):  # as Argo collects them
-            file = outputs["parameters"][0]["valueFrom"]["path"]
-            command = ["sh", "-c", f'"$@" && cat {file}', "sh", *command]
-        printed = confined(engine[0], *secrets, box["image"], *command)
-        assert not outputs or printed.endswith("\ntrue")
-        done.append(task["name"])
+        command = [*container["command"], *container["args"]]
+        if decision_file:
+            command = ["sh", "-c", f'"$@" && cat {decision_file}', "sh", *command]
+        return confined(engine[0], *secrets, container["image"], *command).splitlines()[-1]
+
+    template = yaml.safe_load((tmp_path / "argo.yaml").read_text())
+    done = run_workflow(template, "0a1b-2c3d", run_container)
+    assert tuple(done) == STEPS
     assert read_result(f"{bucket}/store", "job", "0a1b-2c3d", done).outcome == "promoted"
 
 

@@ -38,11 +38,11 @@ def test_a_deleted_or_cut_output_is_made_again(job):
     result = job.write(for_task("regression")).run()
     part = next(Path(result.artifacts["splits"], "train").iterdir())
     part.write_bytes(part.read_bytes()[:100])
-    assert redone(job.run()) == ["split-by-user"]
+    assert redone(job.run(until="compute-stats")) == ["split-by-user"]
     shutil.rmtree(Path(job.store, "job/steps"))
     assert find_bundle("job", job.store).spec().name == "job"
-    assert (redone(job.run()), job.result.outcome) == (EVERYTHING[:2], "unchanged")
-    assert job.result.metrics == result.metrics
+    assert redone(job.run(until="compute-stats")) == EVERYTHING[:2]
+    assert job.run().metrics == result.metrics
     assert len(job.predict(for_task("regression"))) == 1800
 
 

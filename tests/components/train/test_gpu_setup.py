@@ -48,9 +48,8 @@ def native_jit_setting(statement, **given):
         "userfold.components.train.executor",
         "userfold.components.train.distributed.node",
         "userfold.components.train.distributed.processes",
-        "userfold.pipelines.argo_step",
         "userfold.pipelines.federation.site",
-        "userfold.pipelines.federation.apps",
+        "userfold.pipelines.federation.server",
         "training",
     ],
 )

@@ -73,8 +73,8 @@ def test_only_the_train_step_gets_gpus_and_shared_memory(compile_with):
     # Inside a condition, only what the group passes down can be resolved.
     [train] = [task for task in flatten(compiled) if task.name == "train"]
     assert train.inputs[channel] == {"componentInputParameter": "gpus"}
-    assert train.condition == {"producerTask": "compute-stats", "outputParameterKey": "Output"}
-    passed = compiled.pipeline["components"]["comp-condition-1"]["inputDefinitions"]["parameters"]
+    assert [output["producerTask"] for output in train.conditions] == ["snapshot", "compute-stats"]
+    passed = compiled.pipeline["components"]["comp-condition-2"]["inputDefinitions"]["parameters"]
     assert pod["nodeSelector"]["nodeSelectorJson"]["componentInputParameter"] in passed
     assert pod["tolerations"][0]["tolerationJson"]["componentInputParameter"] in passed
     shared = {"mountPath": "/dev/shm", "medium": "Memory", "sizeLimit": "2Gi"}
@@ -124,7 +124,7 @@ def test_committed_components_fit_into_another_pipeline():
         frozen = load("snapshot")(spec=spec, store="s3://a", run_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER)
         load("split_by_user")(inputs=frozen.outputs["inputs"])
 
-    assert CompiledPipeline.of(only_splits).tasks.keys() == {"snapshot", "split-by-user"}
+    assert CompiledPipeline.compile(only_splits).tasks.keys() == {"snapshot", "split-by-user"}
 
 
 def test_the_form_reaches_the_spec(cluster_spec):
@@ -170,9 +170,10 @@ def test_argo_objects_fit_their_schema_and_the_graph(compile_with, public):
     )
     nodes = template["spec"]["templates"][0]["dag"]["tasks"]
     assert tuple(node["name"] for node in nodes) == STEPS
-    assert all(before["name"] in node["dependencies"] for before, node in pairwise(nodes))
-    decision = "{{tasks.compute-stats.outputs.parameters.Output}} == true"
-    assert [node.get("when") for node in nodes] == [None] * 3 + [decision] * 3
+    assert all(f"{before['name']}.Succeeded" in node["depends"] for before, node in pairwise(nodes))
+    is_new = "{{tasks.snapshot.outputs.parameters.Output}} == true"
+    is_sound = is_new + " && {{tasks.compute-stats.outputs.parameters.Output}} == true"
+    assert [node.get("when") for node in nodes] == [None] + [is_new] * 2 + [is_sound] * 3
 
 
 def test_several_nodes_and_pods_change_only_what_they_must(compile_with):

@@ -1,0 +1,52 @@
+"""Runs the commands of an Argo WorkflowTemplate in order, as Argo's controller would."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+
+def on_this_machine(container, decision_file, folder):
+    """Runs a container's command, and returns the content of its decision file."""
+    own_file = Path(folder, "decision")
+    command = [*container["command"], *container["args"]]
+    if decision_file:
+        command = [part.replace(decision_file, str(own_file)) for part in command]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return own_file.read_text() if decision_file else None
+
+
+def run_workflow(template, uid, run_container, **parameters):
+    """Returns the names of the tasks that ran."""
+    workflow = template["spec"]
+    defaults = {item["name"]: item["value"] for item in workflow["arguments"]["parameters"]}
+    values = {f"workflow.parameters.{k}": v for k, v in (defaults | parameters).items()}
+    values["workflow.uid"] = uid
+    templates = {item["name"]: item for item in workflow["templates"]}
+    seen, succeeded = set(), []
+    for task in templates[workflow["entrypoint"]]["dag"]["tasks"]:
+        must_succeed = re.findall(r"([\w-]+)\.Succeeded", task.get("depends", ""))
+        assert {*must_succeed, *task.get("dependencies", [])} <= seen
+        seen.add(task["name"])
+        if not set(must_succeed) <= set(succeeded):
+            continue
+        if "false ==" in _fill(task.get("when", ""), values):
+            continue
+        step = templates[task["template"]]
+        outputs = step.get("outputs", {}).get("parameters")
+        decision_file = outputs[0]["valueFrom"]["path"] if outputs else None
+        for item in task.get("withItems", [None]):
+            container = _fill(step["container"], values | {"inputs.parameters.item": item})
+            decision = run_container(container, decision_file)
+        if outputs:
+            assert decision in ("true", "false")
+            values[f"tasks.{task['name']}.outputs.parameters.Output"] = decision
+        succeeded.append(task["name"])
+    return succeeded
+
+
+def _fill(document, values):
+    """Fails on a variable that has no value, as Argo does."""
+    text = json.dumps(document)
+    return json.loads(re.sub(r"\{\{([\w.-]+)\}\}", lambda match: str(values[match[1]]), text))
