@@ -7,15 +7,15 @@ from .errors import InputError
 from .spec import Spec, load_spec
 
 if TYPE_CHECKING:
-    from .models import Inputs, Shape
+    from .networks.interface import Inputs, Shape
     from .serving.scorer import Scorer, load_model
 
 __all__ = ["InputError", "Inputs", "Scorer", "Shape", "Spec", "load_model", "load_spec"]
 
 # Only on demand, because these import torch or pandas.
 _HOMES = {
-    "Inputs": "models",
-    "Shape": "models",
+    "Inputs": "networks.interface",
+    "Shape": "networks.interface",
     "Scorer": "serving.scorer",
     "load_model": "serving.scorer",
 }

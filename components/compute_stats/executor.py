@@ -35,7 +35,7 @@ def spec_settings(spec: Spec) -> list[Any]:
     labels = [
         target.model_dump(exclude={"weight", "loss", "loss_options"}) for target in spec.targets
     ]
-    return [spec.features, labels, spec.score, Windows.of(spec), data]
+    return [spec.features, labels, spec.score, Windows.from_spec(spec), data]
 
 
 def run(inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact | None) -> bool:

@@ -22,7 +22,7 @@ def leakage_warnings(
     if len(sample) < _MIN_ROWS:
         return []
     warnings = []
-    labels = {target.column: target.values(sample[target.column]) for target in schema.targets}
+    labels = {target.column: target.encode(sample[target.column]) for target in schema.targets}
     for feature in schema.features:
         name = feature.column
         if name in labels:  # a forecast may use the past values of its target
@@ -39,7 +39,7 @@ def leakage_warnings(
                 )
                 continue
 
-        values = feature.values(sample[name])
+        values = feature.encode(sample[name])
         groups = values if is_categorical else _quantile_bins(values)
         for target in schema.targets:
             explained = _explained_variance(groups, labels[target.column], target)

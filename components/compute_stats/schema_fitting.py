@@ -35,7 +35,7 @@ def fit_schema(
         targets=[],
         users=n_users,
         rows=n_rows,
-        windows=Windows.of(spec),
+        windows=Windows.from_spec(spec),
         veto=spec.data.veto,
         weight=spec.data.weight,
         score=spec.score,

@@ -104,7 +104,7 @@ def align_classes(
     if target.task == "regression":
         return y_pred
     if target.task == "binary":
-        return y_pred if target.has_positive_of(live_target) else 1 - y_pred
+        return y_pred if target.has_same_positive(live_target) else 1 - y_pred
 
     # A class that the live model never saw gets probability 0, from a padding column at -1.
     padded = np.pad(y_pred, ((0, 0), (0, 1)))

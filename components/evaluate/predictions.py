@@ -11,7 +11,7 @@ from ...core.bundles.bundle import Bundle
 from ...core.evaluation.weighting import RowWeights
 from ...core.features.period import Period
 from ...core.features.schema import FittedTarget
-from ...core.models.examples import predict_table
+from ...core.models.inference import predict_table
 from ...core.models.predictor import Predictor
 from ...core.outputs.split_reader import Splits
 from ...core.progress import ProgressBar
@@ -116,8 +116,8 @@ def _predict_chunk(
     if schema.windows and schema.windows.horizon:
         arrays |= baseline_forecasts(labels, table[user_column], schema.targets)
         positions = schema.windows.positions(table)
-        labels = schema.windows.ahead(labels, positions)
-        weights = schema.windows.ahead(weights, positions)
+        labels = schema.windows.shift_by_horizon(labels, positions)
+        weights = schema.windows.shift_by_horizon(weights, positions)
     arrays["labels"] = labels
     if schema.weight:
         arrays["weights"] = weights

@@ -1,90 +1,60 @@
-"""The predictor as an ONNX graph that takes raw columns."""
+"""This module exports a predictor as an ONNX graph that takes raw columns.
+
+Torch has no strings, so the predictor is traced with its text already encoded as numbers. Nodes
+that do that encoding are then added in front of the traced graph.
+"""
 
 import io
 import re
 import warnings
-from collections.abc import Iterable
 
 import onnx
 import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from ...core.bundles.bundle import Input, Prediction, Signature
-from ...core.features.schema import (
-    FIRST_SLOT,
-    MISSING_SLOT,
-    UNKNOWN_SLOT,
-    CategoryFeature,
-    FeatureSchema,
-    NumberFeature,
-)
+from ...core.bundles.signature import InputSpec, OutputSpec, Signature
+from ...core.features.label_encoding import LabelEncoder
+from ...core.features.schema import CategoryFeature, Feature, FeatureSchema
 from ...core.models.predictor import Predictor
-from ...core.tables.cells import MISSING
 
-# Pinned low, because older Triton servers refuse IR 10.
-_IR_VERSION, _OPSET, _ML_OPSET = 8, 17, 2
-_TYPES = {"string": TensorProto.STRING, "float64": TensorProto.DOUBLE, "float32": TensorProto.FLOAT}
-
-
-class _ByColumn(nn.Module):
-    """Takes a tensor a feature. Torch has no strings, so look-ups are added to the graph after."""
-
-    def __init__(self, predictor: Predictor) -> None:
-        super().__init__()
-        self.predictor = predictor
-
-    def forward(self, *columns: Tensor) -> tuple[Tensor, ...]:
-        schema, samples = self.predictor.schema, None
-        if schema.windows:
-            columns = tuple(column[..., None] for column in columns)
-        nothing = (columns[-1].flatten(1) if schema.samples else columns[-1])[..., :0]
-        if schema.samples:
-            columns, samples = columns[:-1], columns[-1]
-        count = len(schema.numbers)
-        numbers = (
-            torch.cat([c.double() for c in columns[:count]], -1) if count else nothing.double()
-        )
-        categories = torch.cat(columns[count:], -1) if columns[count:] else nothing.long()
-        outputs = self.predictor(numbers, categories, samples)
-        # At every step, one value is [batch, length] like the inputs.
-        return tuple(
-            out[..., 0] if out.dim() == 3 and out.shape[-1] == 1 else out for out in outputs
-        )
+# These are kept low, because older Triton servers refuse IR version 10.
+_IR_VERSION = 8
+_OPSET = 17
+_ML_OPSET = 2
+_ML_DOMAIN = "ai.onnx.ml"
+_ONNX_TYPES = {
+    "string": TensorProto.STRING,
+    "float64": TensorProto.DOUBLE,
+    "float32": TensorProto.FLOAT,
+}
 
 
 def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
+    """Returns the serialised ONNX model and its signature."""
     schema = predictor.schema
-    signature, graph = _signature(schema), _trace(predictor).graph
-    front, declared = [], []
-    for index, item in enumerate(signature.inputs):
-        ends = [item.name], [f"/input/{index}"]
-        is_text = item.dtype == "string"
-        front.append(
-            _look_up(schema.features[index], *ends)
-            if is_text
-            else helper.make_node("Identity", *ends)
-        )
-        shape = ["batch", *(item.shape or [_steps(schema)])]
-        declared.append(helper.make_tensor_value_info(item.name, _TYPES[item.dtype], shape))
-    back, results = [], []
-    for item, output in zip(signature.outputs, graph.output, strict=True):
-        back.append(helper.make_node("Identity", [output.name], [item.name]))
-        width = schema.targets[schema.position(item.target)].width if item.target else 1
-        shape = ["batch", width]
-        if predictor.shape.every_step:
-            shape = ["batch", _steps(schema), *([width] if width > 1 else [])]
-        kind = output.type.tensor_type.elem_type
-        results.append(helper.make_tensor_value_info(item.name, kind, shape))
+    signature = _signature(schema)
+    traced = _trace(predictor).graph
+
+    input_nodes = []
+    inputs = []
+    for index, spec in enumerate(signature.inputs):
+        input_nodes.append(_input_node(schema, index, spec))
+        shape = ["batch", *(spec.shape or [schema.steps])]
+        inputs.append(helper.make_tensor_value_info(spec.name, _ONNX_TYPES[spec.dtype], shape))
+
+    output_nodes = []
+    outputs = []
+    for spec, traced_output in zip(signature.outputs, traced.output, strict=True):
+        output_nodes.append(helper.make_node("Identity", [traced_output.name], [spec.name]))
+        dtype = traced_output.type.tensor_type.elem_type
+        outputs.append(helper.make_tensor_value_info(spec.name, dtype, _output_shape(schema, spec)))
+
+    nodes = [*input_nodes, *traced.node, *output_nodes]
     model = helper.make_model(
-        helper.make_graph(
-            [*front, *graph.node, *back], "userfold", declared, results, graph.initializer
-        ),
+        helper.make_graph(nodes, "userfold", inputs, outputs, traced.initializer),
         ir_version=_IR_VERSION,
-        opset_imports=[
-            helper.make_opsetid("", _OPSET),
-            helper.make_opsetid("ai.onnx.ml", _ML_OPSET),
-        ],
+        opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid(_ML_DOMAIN, _ML_OPSET)],
         producer_name="userfold",
     )
     onnx.checker.check_model(model)
@@ -92,33 +62,74 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
 
 
 def _signature(schema: FeatureSchema) -> Signature:
-    inputs = [
-        Input(
-            name=f.column,
-            column=f.column,
-            dtype="float64" if _traced_type(f) == torch.float64 else "string",
-        )
-        for f in schema.features
-    ]
-    if samples := schema.samples:
-        column = samples.source.column
-        inputs.append(Input(name=column, column=column, dtype="float32", shape=samples.shape))
+    inputs = []
+    for feature in schema.features:
+        dtype = "string" if feature.label_encoder() else "float64"
+        inputs.append(InputSpec(name=feature.column, column=feature.column, dtype=dtype))
+    if schema.samples:
+        column = schema.samples.source.column
+        shape = schema.samples.shape
+        inputs.append(InputSpec(name=column, column=column, dtype="float32", shape=shape))
     outputs = [
-        Prediction(name=f"{target.column}_pred", target=target.column, classes=target.classes)
+        OutputSpec(name=f"{target.column}_pred", target=target.column, classes=target.classes)
         for target in schema.targets
     ]
-    outputs += [Prediction(name="score", target=None)] if schema.score else []
-    items = [*inputs, *outputs]
-    for item, name in zip(items, _plain_names(item.name for item in items), strict=True):
-        item.name = name
+    if schema.score:
+        outputs.append(OutputSpec(name="score", target=None))
+    _rename_to_identifiers([*inputs, *outputs])
     return Signature(inputs=inputs, outputs=outputs)
 
 
-def _steps(schema: FeatureSchema) -> int:
-    return schema.windows.length if schema.windows else 1
+def _rename_to_identifiers(specs: list[InputSpec | OutputSpec]) -> None:
+    """Makes each tensor's name a distinct ASCII identifier, as model servers require."""
+    used_names = set()
+    for spec in specs:
+        spec.name = re.sub(r"^(?=\d)|\W", "_", spec.name, flags=re.ASCII)
+        while spec.name in used_names:
+            spec.name += "_"
+        used_names.add(spec.name)
 
 
-def _traced_type(feature: NumberFeature | CategoryFeature) -> torch.dtype:
+def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
+    width = schema.targets[schema.target_index(spec.target)].width if spec.target else 1
+    if not (schema.windows and schema.windows.every_step):
+        return ["batch", width]
+    if width == 1:
+        return ["batch", schema.steps]
+    return ["batch", schema.steps, width]
+
+
+def _input_node(schema: FeatureSchema, index: int, spec: InputSpec) -> onnx.NodeProto:
+    """Returns the node that connects one of the model's inputs to the traced graph."""
+    is_sample = index == len(schema.features)
+    encoder = None if is_sample else schema.features[index].label_encoder()
+    if encoder:
+        return _label_encoder_node(encoder, spec.name, _traced_input_name(index))
+    return helper.make_node("Identity", [spec.name], [_traced_input_name(index)])
+
+
+def _label_encoder_node(encoder: LabelEncoder, source: str, destination: str) -> onnx.NodeProto:
+    table = encoder.onnx_table()
+    if encoder.codes.dtype.kind == "f":
+        codes = {"values_floats": list(table.values()), "default_float": encoder.unknown_code}
+    else:
+        codes = {"values_int64s": list(table.values()), "default_int64": encoder.unknown_code}
+    return helper.make_node(
+        "LabelEncoder",
+        [source],
+        [destination],
+        domain=_ML_DOMAIN,
+        keys_strings=list(table),
+        **codes,
+    )
+
+
+def _traced_input_name(index: int) -> str:
+    return f"/input/{index}"  # no name in the signature has a slash
+
+
+def _traced_dtype(feature: Feature) -> torch.dtype:
+    """Returns the type in which a feature reaches the traced graph, after any label encoding."""
     if isinstance(feature, CategoryFeature):
         return torch.int64
     return torch.float32 if feature.label_map else torch.float64
@@ -126,58 +137,58 @@ def _traced_type(feature: NumberFeature | CategoryFeature) -> torch.dtype:
 
 def _trace(predictor: Predictor) -> onnx.ModelProto:
     schema = predictor.schema
-    example = [torch.zeros(2, _steps(schema), dtype=_traced_type(f)) for f in schema.features]
-    example += [torch.zeros(2, *schema.samples.shape)] if schema.samples else []
-    # With a slash, which no column's plain name has.
-    inputs = [f"/input/{index}" for index in range(len(example))]
-    outputs = [f"/output/{index}" for index in range(len(schema.targets) + bool(schema.score))]
+    example_inputs = [
+        torch.zeros(2, schema.steps, dtype=_traced_dtype(feature)) for feature in schema.features
+    ]
+    if schema.samples:
+        example_inputs.append(torch.zeros(2, *schema.samples.shape))
+    output_count = len(schema.targets) + (1 if schema.score else 0)
+    input_names = [_traced_input_name(index) for index in range(len(example_inputs))]
+    output_names = [f"/output/{index}" for index in range(output_count)]
     buffer = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # what tracing gets wrong, the check against torch finds
+        # If tracing gets something wrong, the export step's comparison with torch finds it.
+        warnings.simplefilter("ignore")
         torch.onnx.export(
-            _ByColumn(predictor).eval(),
-            tuple(example),
+            _ColumnPredictor(predictor).eval(),
+            tuple(example_inputs),
             buffer,  # pyright: ignore[reportArgumentType]
-            input_names=inputs,
-            output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in inputs + outputs},
+            input_names=input_names,
+            output_names=output_names,
+            dynamic_axes={name: {0: "batch"} for name in input_names + output_names},
             opset_version=_OPSET,
-            dynamo=False,  # about ten times quicker than the dynamo exporter
+            dynamo=False,  # the TorchScript exporter is about ten times quicker
         )
     return onnx.load_from_string(buffer.getvalue())
 
 
-def _look_up(
-    feature: NumberFeature | CategoryFeature, inputs: list[str], outputs: list[str]
-) -> onnx.NodeProto:
-    if isinstance(feature, NumberFeature):
-        table = {
-            spelling: value
-            for label, value in feature.label_map.items()
-            for spelling in (label, label.upper(), label.title(), label.capitalize())
-        }
-        table |= {label: feature.label_map[label.lower()] for label in feature.spellings}
-        values = {"values_floats": list(table.values()), "default_float": float("nan")}
-    else:
-        slots = dict(zip(feature.vocabulary, range(FIRST_SLOT, feature.slots), strict=True))
-        table = dict.fromkeys(MISSING, MISSING_SLOT) | slots
-        # As a client's own language may print these.
-        if feature.source in ("integer", "number"):
-            table |= {f"{label}.0": s for label, s in slots.items() if label.lstrip("-").isdigit()}
-        elif feature.source == "boolean":
-            table |= {label.title(): slot for label, slot in slots.items()}
-        values = {"values_int64s": list(table.values()), "default_int64": UNKNOWN_SLOT}
-    return helper.make_node(
-        "LabelEncoder", inputs, outputs, domain="ai.onnx.ml", keys_strings=list(table), **values
-    )
+class _ColumnPredictor(nn.Module):
+    """Wraps a predictor so that it takes one tensor for each feature, and then any samples."""
 
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.predictor = predictor
 
-def _plain_names(columns: Iterable[str]) -> list[str]:
-    """Distinct identifiers, as servers want for tensors."""
-    names: dict[str, None] = {}
-    for column in columns:
-        name = re.sub(r"^(?=\d)|\W", "_", column, flags=re.ASCII)
-        while name in names:
-            name += "_"
-        names[name] = None
-    return list(names)
+    def forward(self, *columns: Tensor) -> tuple[Tensor, ...]:
+        schema = self.predictor.schema
+        if schema.windows:
+            columns = tuple(column[..., None] for column in columns)
+        # `empty` stands in for a kind of feature that the model lacks. It is sliced from an input,
+        # so that its batch size stays dynamic.
+        if schema.samples:
+            samples = columns[-1]
+            empty = samples.flatten(1)[..., :0]
+        else:
+            samples = None
+            empty = columns[-1][..., :0]
+        number_columns = [column.double() for column in columns[: len(schema.numbers)]]
+        category_columns = columns[len(schema.numbers) : len(schema.features)]
+        numbers = torch.cat(number_columns, -1) if number_columns else empty.double()
+        categories = torch.cat(category_columns, -1) if category_columns else empty.long()
+
+        outputs = []
+        for output in self.predictor(numbers, categories, samples):
+            # A single value for every step is returned as [batch, length], like the inputs.
+            is_one_value_per_step = output.dim() == 3 and output.shape[-1] == 1
+            outputs.append(output[..., 0] if is_one_value_per_step else output)
+        return tuple(outputs)

@@ -5,7 +5,7 @@ import numpy as np
 from ...core.bundles.bundle import Bundle
 from ...core.errors import Failure
 from ...core.features.schema import FeatureSchema
-from ...core.models.examples import predict_table
+from ...core.models.inference import predict_table
 from ...core.models.predictor import Predictor
 from ...core.outputs.bundle import ParityCheck
 from ...core.outputs.split_reader import Splits

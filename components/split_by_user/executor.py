@@ -119,7 +119,7 @@ def _write_rows(
     step: StepContext, plan: SplitPlan, pending: PendingOutput, share: Share
 ) -> Counter[str]:
     """Returns the irregularities of the rows' times, which only windows care about."""
-    windows = Windows.of(step.spec)
+    windows = Windows.from_spec(step.spec)
     if windows:
         return write_in_order(plan, windows, pending, share)
     write_as_read(plan, step.spec.data.user, pending, share)

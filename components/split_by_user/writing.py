@@ -130,7 +130,7 @@ def write_in_order(
 
 
 def _irregularities(windows: Windows, table: pa.Table) -> Counter[str]:
-    pauses = windows.pauses(table)[windows.continues(table)]
+    pauses = windows.time_gaps(table)[windows.continues_sequence(table)]
     moving = pauses[pauses > 0]
     usual = np.quantile(moving[:10_000], 0.5, method="lower") if len(moving) else 0
     counts = {

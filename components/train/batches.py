@@ -48,7 +48,7 @@ class BatchStream:
         self._splits, self._layout, self._device, self._ranks = splits, schema, device, ranks
         self._settings = settings = spec.train
         loader = ExampleLoader(splits, schema, spec)
-        self._load, self._stride, row_size = loader.load, loader.stride, loader.bytes_in_row
+        self._load, self._stride, row_size = loader.load, loader.stride, loader.bytes_per_row
         self._shards, rows = splits.shards("train"), splits.rows("train")
         budget = parse_size(settings.memory)
         room = torch.cuda.mem_get_info()[0] // 2 if device.type == "cuda" else budget
@@ -86,7 +86,7 @@ class BatchStream:
             raise no_labels_error("val")
         if examples.count > most:
             kept = torch.from_numpy(np.sort(random.choice(examples.count, most, replace=False)))
-            examples.chosen = examples.chosen[kept.to(self._device)]
+            examples.indices = examples.indices[kept.to(self._device)]
         return examples
 
     def batches(self, position: StreamPosition) -> Generator[Batch, None, None]:
@@ -101,7 +101,7 @@ class BatchStream:
             random = np.random.default_rng([self._settings.seed, sweep, load, 1])
             order = self._in_batches(random.permutation(examples.count))[skipped:]
             rows = torch.from_numpy(order.ravel()).to(self._device, non_blocking=True)
-            batches = examples.batches(order.shape[1], examples.chosen[rows])
+            batches = examples.batches(order.shape[1], examples.indices[rows])
             del examples, order, rows  # so that this load is gone before a third is read
             for position.batch, batch in enumerate(batches, skipped + 1):
                 yield batch
@@ -140,8 +140,10 @@ class BatchStream:
     def _fetch(self, sweep: int, number: int, shards: list[Shard]) -> tuple[int, int, Examples]:
         examples = self._load(shards, _CPU)
         if self._device.type == "cuda":
-            examples = examples.mapped(lambda t: t.pin_memory().to(self._device, non_blocking=True))
-            examples.chosen = examples.chosen.pin_memory().to(self._device, non_blocking=True)
+            examples = examples.map_tensors(
+                lambda t: t.pin_memory().to(self._device, non_blocking=True)
+            )
+            examples.indices = examples.indices.pin_memory().to(self._device, non_blocking=True)
         return sweep, number, examples
 
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ...core.features.schema import FeatureSchema
-from ...core.models.defaults import small_data_factor
 from ...core.models.examples import Batch
 from ...core.models.predictor import Predictor
+from ...core.networks.architecture import small_data_factor
 from ...core.spec.train import Train
 from .distributed.ranks import SINGLE_PROCESS, Ranks
 from .loss import Loss
@@ -153,7 +153,7 @@ def with_prefix(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
 def make_optimizer(
     weights: list[torch.nn.Parameter], settings: Train, schema: FeatureSchema
 ) -> torch.optim.Optimizer:
-    usual = 0.1 * small_data_factor(schema) if settings.optimizer == "adamw" else 0.0
+    usual = 0.1 * small_data_factor(schema.rows) if settings.optimizer == "adamw" else 0.0
     decay = usual if settings.weight_decay is None else settings.weight_decay
     shared: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": decay}
     if settings.optimizer == "sgd":

@@ -19,7 +19,7 @@ class ExampleLoader:
         self.stride = spec.window.stride if spec.window else 1
         self._preprocess = Preprocess(schema.numbers)
         first = next(splits.tables("train", schema.columns))[:1]
-        self.bytes_in_row = self._encode(first).bytes_in_row
+        self.bytes_per_row = self._encode(first).bytes_per_row
 
     def _encode(self, table: pa.Table) -> Examples:
         return Examples.encode(table, self._layout, self._preprocess, self.stride)
@@ -32,7 +32,7 @@ class ExampleLoader:
         return Examples.join(map(self._encode, tables), sum(s.rows for s in shards), device)
 
     def whole(self, split: str, device: torch.device) -> Examples:
-        if (size := self._splits.rows(split) * self.bytes_in_row) > parse_size(self._memory):
+        if (size := self._splits.rows(split) * self.bytes_per_row) > parse_size(self._memory):
             raise InputError(
                 f"Federated training holds its rows in memory, and the {split} split takes "
                 f"{size / 2**30:.2f} GiB. Raise train.memory, or set data.lookback."

@@ -25,7 +25,7 @@ def choose_precision(
         return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     # A rule rather than a timing, so that a seed always gives the same weights. Elsewhere the
     # casts are not known to pay for themselves.
-    pays = model.name == "mlp" and batch_size >= 1024 and min(model.hidden or [0]) >= 128
+    pays = model.architecture().is_faster_in_cpu_bf16(batch_size, **model.network_settings())
     return torch.bfloat16 if pays and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 

@@ -8,7 +8,7 @@ import torch
 from ...core.errors import InputError, did_you_mean
 from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.evaluation.weighting import RowWeights
-from ...core.models.examples import Examples, rows_at_once
+from ...core.models.examples import Examples
 from ...core.models.predictor import Predictor
 from ...core.spec import Spec
 from ...core.spec.evaluation import LOWER_IS_BETTER, METRICS, metric_names
@@ -49,11 +49,13 @@ def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) ->
     # Forked, so that a model that draws random numbers here leaves training's own alone.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
-        for batch in examples.batches(rows_at_once(schema), examples.chosen):
+        for batch in examples.batches(schema.scoring_batch_size, examples.indices):
             scores = predictor.scores(batch.inputs)
-            total += loss([predictor.merged(score) for score in scores], batch) * len(batch.labels)
+            total += loss([predictor.average_members(score) for score in scores], batch) * len(
+                batch.labels
+            )
             labels.append(batch.labels[last].clone())
-            outputs.append([output[last].clone() for output in predictor.read(scores)])
+            outputs.append([output[last].clone() for output in predictor.to_predictions(scores)])
     measured = {"loss": total.item() / examples.count}
     truths = torch.cat(labels).cpu().double().numpy()
     for index, target in enumerate(schema.targets):

@@ -1,1 +1,1 @@
-"""An exported model, and scoring files with it."""
+"""This package reads a bundle, which is an exported model, and scores files with it."""

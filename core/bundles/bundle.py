@@ -1,52 +1,38 @@
-"""An exported model. Scoring with it needs onnxruntime, and no torch."""
+"""A bundle is the folder of an exported model. Scoring with it needs onnxruntime, but not torch."""
 
 import os
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..documents import DamagedFile, Document, Record
+from ..documents import DamagedFile
 from ..evaluation.results import EVALUATION, Evaluation
-from ..features.schema import SCHEMA_FILE, CategoryFeature, FeatureSchema, NumberFeature
+from ..features.label_encoding import MISSING_TEXT
+from ..features.padding import steps_in_series, window_rows
+from ..features.schema import SCHEMA_FILE, Feature, FeatureSchema
 from ..features.stats import STATS_FILE, Stats
-from ..features.windows import window_rows
 from ..parallel import available_cores
 from ..spec import Spec, parse_spec
 from ..store import Store
-from ..tables.cells import as_labels, as_numbers
+from ..tables.cells import Cells, as_numbers
+from .signature import Signature
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-_STEPS_IN_BATCH = 1 << 14
-_MEND = "Restore it, or make another version live with `userfold models promote`."
-
-
-class Input(Record):
-    name: str
-    column: str
-    dtype: Literal["float64", "string", "float32"]
-    shape: list[int] = []  # of a sample, which is the only float32 input
-
-
-class Prediction(Record):
-    name: str
-    target: str | None  # None for the weighted score
-    classes: list[str] = []  # of a binary target, the output is the chance of the last
-
-
-class Signature(Document):
-    inputs: list[Input]
-    outputs: list[Prediction]
+_HOW_TO_FIX = "Restore it, or make another version live with `userfold models promote`."
+_PADDING_ROW = -1  # `_input_array` appends a missing value to every column
 
 
 class Bundle:
+    """Reads a bundle's files, and runs its ONNX graph."""
+
     def __init__(self, store: Store, folder: str) -> None:
-        self._store, self.folder = store, folder
+        self._store = store
+        self.folder = folder
         self.signature = store.load(f"{folder}/signature.json", Signature)
         self.schema = store.load(f"{folder}/{SCHEMA_FILE}", FeatureSchema)
 
@@ -54,20 +40,23 @@ class Bundle:
         return parse_spec(self.read("spec.yaml").decode(), overrides or [])
 
     def load_stats(self) -> Stats:
-        return Stats.from_bytes(
-            self.read(STATS_FILE), self._store.uri(f"{self.folder}/{STATS_FILE}")
-        )
+        uri = self._store.uri(f"{self.folder}/{STATS_FILE}")
+        return Stats.from_bytes(self.read(STATS_FILE), uri)
 
     def load_evaluation(self) -> Evaluation:
         uri = self._store.uri(f"{self.folder}/{EVALUATION}")
         return Evaluation.from_bytes(self.read(EVALUATION), uri)
 
     def read(self, name: str) -> bytes:
-        if (content := self._store.read(f"{self.folder}/{name}")) is None:
-            raise DamagedFile(f"The bundle {self._store.uri(self.folder)} has lost {name}. {_MEND}")
+        content = self._store.read(f"{self.folder}/{name}")
+        if content is None:
+            raise DamagedFile(
+                f"{name} is missing from the bundle {self._store.uri(self.folder)}. {_HOW_TO_FIX}"
+            )
         return content
 
-    def check_whole(self) -> None:
+    def check_loadable(self) -> None:
+        """Loads the ONNX graph, and raises DamagedFile if it is missing or damaged."""
         self.session.get_inputs()
 
     @cached_property
@@ -77,54 +66,65 @@ class Bundle:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = available_cores()
-        options.log_severity_level = 3
+        options.log_severity_level = 3  # errors only
         model = self.read("model.onnx")
         try:
             return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's have no other base
+        except Exception as error:  # onnxruntime's errors have no narrower base class
             uri = self._store.uri(f"{self.folder}/model.onnx")
-            raise DamagedFile(f"{uri} cannot be loaded: {error} {_MEND}") from None
+            raise DamagedFile(f"{uri} cannot be loaded: {error} {_HOW_TO_FIX}") from None
 
     def score(
         self, table: pa.Table, reduce: Callable[[np.ndarray], np.ndarray] = np.array
     ) -> list[np.ndarray]:
-        """The model's outputs for every row of a typed table, reduced a batch at a time.
+        """Returns the model's outputs for every row of a typed table.
 
-        With windows, the table holds whole users in order, and each row ends a window.
+        `reduce` is applied to each output a batch at a time, so that wide outputs are never held
+        whole. With windows, the table must hold whole users in order, and each row ends a window.
         """
-        every_step = self.schema.windows and self.schema.windows.every_step
-        pieces = []
-        for feed in self._feeds(table):
+        windows = self.schema.windows
+        batch_outputs = []
+        for feed in self._input_feeds(table):
             outputs = self.session.run(None, feed)
-            if every_step:
+            if windows and windows.every_step:
                 outputs = [output[:, -1].reshape(len(output), -1) for output in outputs]
-            pieces.append(list(map(reduce, outputs)))
-        return [np.concatenate(outputs) for outputs in zip(*pieces, strict=True)]
+            batch_outputs.append([reduce(output) for output in outputs])
+        return [np.concatenate(pieces) for pieces in zip(*batch_outputs, strict=True)]
 
-    def _feeds(self, table: pa.Table) -> Iterator[dict[str, np.ndarray]]:
-        inputs, windows, samples = self.signature.inputs, self.schema.windows, self.schema.samples
+    def _input_feeds(self, table: pa.Table) -> Iterator[dict[str, np.ndarray]]:
+        """Yields the graph's inputs by name, for one batch of rows at a time."""
+        schema = self.schema
+        input_names = [spec.name for spec in self.signature.inputs]
         columns = {
-            item.name: _raw_column(table, feature, item)
-            for item, feature in zip(inputs, self.schema.features, strict=False)
+            name: _input_array(feature, table[feature.column])
+            for name, feature in zip(input_names, schema.features, strict=False)
         }
-        length, positions = (windows.length, windows.positions(table)) if windows else (1, None)
-        size = 64 if samples else max(_STEPS_IN_BATCH // max(length, 16), 1)
-        batches = [range(len(table))[start : start + size] for start in range(0, len(table), size)]
-        loaded = samples and samples.load(samples.uris(table), batches)
-        for ends in map(np.array, batches):
-            rows = ends[:, None] if positions is None else window_rows(ends, positions, length)
-            feed = {name: cells[rows] for name, cells in columns.items()}
-            yield feed | ({inputs[-1].name: next(loaded).numpy()} if loaded else {})
+        all_rows = range(len(table))
+        size = schema.scoring_batch_size
+        batches = [all_rows[start : start + size] for start in all_rows[::size]]
+        step_counts = None
+        if schema.windows:
+            step_counts = steps_in_series(schema.windows.positions(table), schema.steps)
+        samples = None
+        if schema.samples:
+            samples = schema.samples.load(schema.samples.uris(table), batches)
+
+        for batch in batches:
+            ends = np.array(batch)
+            if step_counts is None:
+                rows = ends[:, None]
+            else:
+                rows, is_real = window_rows(ends, step_counts[ends, None], schema.steps, np)
+                rows[~is_real] = _PADDING_ROW
+            feed = {name: column[rows] for name, column in columns.items()}
+            if samples:
+                feed[input_names[-1]] = next(samples).numpy()
+            yield feed
 
 
-def _raw_column(
-    table: pa.Table, feature: NumberFeature | CategoryFeature, item: Input
-) -> np.ndarray:
-    """With one more cell at the end, which is missing: the padding."""
-    cells = table[feature.column]
-    if item.dtype == "float64":
-        return np.append(as_numbers(cells).astype(np.float64, copy=False), np.nan)
-    labels = as_labels(cells)
-    if isinstance(feature, NumberFeature):
-        labels = pc.utf8_lower(labels)
-    return np.append(labels.fill_null("").to_numpy(zero_copy_only=False), "")
+def _input_array(feature: Feature, cells: Cells) -> np.ndarray:
+    """Returns a column as the graph takes it, followed by one missing value to pad windows with."""
+    encoder = feature.label_encoder()
+    if encoder:
+        return np.append(encoder.onnx_input(cells), MISSING_TEXT)
+    return np.append(as_numbers(cells).astype(np.float64, copy=False), np.nan)

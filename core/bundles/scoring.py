@@ -1,136 +1,127 @@
-"""Scores files with a bundle: a row out for each row in, in order."""
+"""This module scores files with a bundle. It writes one row for each input row, in order."""
 
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError, first_few
-from ..features.schema import FittedTarget, NumberFeature
-from ..features.selection import check_plausible, check_time, check_usable, mixes_dates_and_numbers
-from ..locations import absolute
+from ..features.schema import FittedTarget
 from ..spec.data import Data
 from ..store import open_store
 from ..tables.external_sort import ExternalSort, pack_users
-from ..tables.source import Source, open_source
+from ..tables.source import Source
 from ..tables.writing import write_tables
 from .bundle import Bundle
+from .scoring_input import open_scoring_input
 
-_ROW = " row"  # padded, as no column's name is
+_ROW_NUMBER = " row"  # real column names are trimmed, so none can start with a space
 
 
-def score_files(
-    bundle: Bundle, data: Data, location: str, destination: str
-) -> tuple[int, Counter[str]]:
-    """Returns the number of rows, and what was passed over."""
+class ScoringSummary(NamedTuple):
+    """The outcome of scoring a set of files."""
+
+    rows: int  # the number of predictions written
+    skipped: Counter[str]  # what the reader left out of the input, by reason
+
+
+def score_files(bundle: Bundle, data: Data, location: str, destination: str) -> ScoringSummary:
+    """Reads `location` with the settings in `data`, and writes predictions to `destination`."""
     if bundle.schema.samples and data.samples:
         bundle.schema.samples.source = data.samples
-    source = _open_source(bundle, data.model_copy(update={"path": location}), destination)
-    echoed = [name for name in (data.user, data.time) if name and name in source.schema.names]
-
-    def scored(scratch: str) -> Iterator[pa.Table]:
-        stored = _score_windows(bundle, source, scratch) if bundle.schema.windows else None
-        done = 0
-        for table in _tables(source):
-            rows = slice(done, done := done + len(table))
-            values = [every[rows] for every in stored] if stored else _score(bundle, table)
-            columns = {name: table[name] for name in echoed}
-            for target, predicted in zip(bundle.schema.targets, values, strict=False):
-                columns[f"{target.column}_pred"] = _as_column(target, predicted)
-            if bundle.schema.score:
-                columns["score"] = pa.array(np.asarray(values[-1]))
-            yield pa.table(columns)
-
+    data = data.model_copy(update={"path": location})
+    source = open_scoring_input(bundle.schema, data, destination)
+    key_columns = [name for name in (data.user, data.time) if name and name in source.schema.names]
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        return write_tables(scored(scratch), destination), source.skipped()
+        rows = write_tables(_prediction_tables(bundle, source, key_columns, scratch), destination)
+        return ScoringSummary(rows, source.skipped())
 
 
-def _tables(source: Source) -> Iterator[pa.Table]:
-    return (table for part in source.parts for table in source.tables(part))
+def _prediction_tables(
+    bundle: Bundle, source: Source, key_columns: list[str], scratch: str
+) -> Iterator[pa.Table]:
+    """Yields the key columns and the predictions for each table of the input."""
+    schema = bundle.schema
+    window_outputs = _score_windows(bundle, source, scratch) if schema.windows else None
+    for rows, table in _read_tables(source):
+        if window_outputs:
+            outputs = [output[rows] for output in window_outputs]
+        else:
+            outputs = _score_table(bundle, table)
+        columns = {name: table[name] for name in key_columns}
+        for target, y_pred in zip(schema.targets, outputs, strict=False):
+            columns[f"{target.column}_pred"] = _prediction_column(target, y_pred)
+        if schema.score:
+            columns["score"] = pa.array(np.asarray(outputs[-1]))
+        yield pa.table(columns)
 
 
-def _score(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
-    """For each target, a number a row: the value, the chance, or the class's position."""
+def _read_tables(source: Source) -> Iterator[tuple[slice, pa.Table]]:
+    """Yields each table of the input, with the range of input rows that it holds."""
+    start = 0
+    for part in source.parts:
+        for table in source.tables(part):
+            yield slice(start, start + len(table)), table
+            start += len(table)
+
+
+def _score_table(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
+    """Returns one number a row for each output: a value, a probability or a class's index."""
     for feature in bundle.schema.binary:
-        if unknown_labels := feature.unknown_labels(table[feature.column]):
+        unknown_labels = feature.unknown_labels(table[feature.column])
+        if unknown_labels:
             raise InputError(
-                f"The binary feature {feature.column!r} was {first_few(feature.spellings)} in training, "
-                f"and has {first_few(unknown_labels)} here. Write it as the training data did."
+                f"The binary feature {feature.column!r} was {first_few(feature.spellings)} in "
+                f"training, but has {first_few(unknown_labels)} here. Use the same labels as in "
+                "the training data."
             )
-    return bundle.score(table, lambda out: out.argmax(1) if out.shape[1] > 1 else out[:, 0])
+    return bundle.score(table, reduce=_one_number_per_row)
+
+
+def _one_number_per_row(output: np.ndarray) -> np.ndarray:
+    return output.argmax(1) if output.shape[1] > 1 else output[:, 0]
 
 
 def _score_windows(bundle: Bundle, source: Source, scratch: str) -> list[np.ndarray]:
-    """Orders the rows by user on disk, and files each prediction under its input row."""
+    """Sorts the rows by user on disk and scores them. Returns on-disk arrays in input order."""
     windows = bundle.schema.windows
     assert windows
-    ids, rows = source.ids.values, source.ids.counts
-    if ids.null_count:
+    user_ids = source.ids.values
+    rows_per_user = source.ids.counts
+    if user_ids.null_count:
         raise InputError(
-            f"Some rows have no user in column {windows.user!r}, so they have no history to "
-            "score. Fill them in or remove them."
+            f"Some rows have no user in column {windows.user!r}, so no window can be built for "
+            "them. Fill in their users or remove them."
         )
-    buckets = pack_users(rows, len(source.schema) + 1)
-    user = source.schema.field(windows.user)
-    ordering = ExternalSort(open_store(scratch), "rows", user, ids, buckets)
-
-    def numbered() -> Iterator[pa.Table]:
-        done = 0
-        for table in _tables(source):
-            yield table.append_column(_ROW, [np.arange(done, done := done + len(table))])
-
-    ordering.file(0, numbered())
-    stored: list[np.ndarray] = []
-    for bucket in range(ordering.buckets):
-        for table in ordering.gather(bucket, windows.sequence, windows.time):
-            for index, values in enumerate(_score(bundle, table)):
-                if index == len(stored):
-                    stored.append(
-                        np.memmap(f"{scratch}/{index}", values.dtype, "w+", shape=rows.sum())
-                    )
-                stored[index][table[_ROW].to_numpy()] = values
-    return stored
-
-
-def _open_source(bundle: Bundle, data: Data, destination: str) -> Source:
-    schema, features = bundle.schema, bundle.schema.features
-    # Postcodes stay text in a file where none happens to start with a zero.
-    text = [f.column for f in features if f.source == "text" and not isinstance(f, NumberFeature)]
-    data = data.model_copy(update={"text": text})
-    keys = [data.user, data.time, data.users and data.users.key]
-    names = [*schema.input_columns, *filter(None, keys)]
-    source = open_source(data.model_copy(update={"users": None}), names)
-    if data.users and data.user not in source.names and data.users.key in source.names:
-        source = open_source(data, names)
-    if any(part.file.uri == absolute(destination) for part in source.parts):
-        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
-    for name in schema.input_columns:
-        source.require(name, "The model's inputs")
-    source.infer_schema(
-        names, ids=data.user if data.user in source.names else None, usual=schema.readings
+    buckets = pack_users(rows_per_user, len(source.schema) + 1)
+    user_field = source.schema.field(windows.user)
+    sorter = ExternalSort(open_store(scratch), "rows", user_field, user_ids, buckets)
+    numbered_tables = (
+        table.append_column(_ROW_NUMBER, [np.arange(rows.start, rows.stop)])
+        for rows, table in _read_tables(source)
     )
-    if schema.windows and schema.windows.time:
-        check_time(source.columns[schema.windows.time])
-    for feature in features:
-        column = source.columns[feature.column]
-        check_usable(column, as_number=isinstance(feature, NumberFeature) and not feature.label_map)
-        if feature.source in ("flag", "timestamp"):
-            check_plausible(column)
-        if mixes_dates_and_numbers(feature.source, column.type):
-            raise InputError(
-                f"Column {column.name!r} was of type {feature.source} in training, and is of type "
-                f"{column.type} here. Write it as the training data did."
-            )
-    if not any(part.rows for part in source.parts):
-        raise InputError(f"{data.path} has a header but no rows to score.")
-    return source
+    sorter.file(0, numbered_tables)
+
+    outputs: list[np.ndarray] = []
+    for bucket in range(sorter.buckets):
+        for table in sorter.gather(bucket, windows.sequence, windows.time):
+            table_outputs = _score_table(bundle, table)
+            if not outputs:
+                outputs = [
+                    np.memmap(f"{scratch}/{index}", values.dtype, "w+", shape=rows_per_user.sum())
+                    for index, values in enumerate(table_outputs)
+                ]
+            for output, values in zip(outputs, table_outputs, strict=True):
+                output[table[_ROW_NUMBER].to_numpy()] = values
+    return outputs
 
 
-def _as_column(target: FittedTarget, predicted: np.ndarray) -> pa.Array:
+def _prediction_column(target: FittedTarget, y_pred: np.ndarray) -> pa.Array:
+    """Converts predictions to Arrow. A class's index becomes its label, in the target's type."""
     if target.task != "multiclass":
-        return pa.array(np.asarray(predicted))
-    classes = pa.array(target.classes)
-    kind = {"integer": pa.int64(), "number": pa.float64()}.get(target.source, pa.string())
-    return classes.cast(kind).take(np.asarray(predicted))
+        return pa.array(np.asarray(y_pred))
+    label_type = {"integer": pa.int64(), "number": pa.float64()}.get(target.source, pa.string())
+    return pa.array(target.classes).cast(label_type).take(np.asarray(y_pred))

@@ -1,5 +1,6 @@
-"""The columns that a model takes and predicts, as fitted on training users: `features.json`."""
+"""The feature schema describes a model's features and targets, as fitted on the training users."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -8,121 +9,151 @@ import pyarrow.compute as pc
 
 from ..documents import Document, Record, stored_as
 from ..errors import InputError
+from ..networks.interface import FIRST_SLOT
 from ..spec.evaluation import Task
-from ..tables.cells import Cells, as_labels, as_numbers, by_label, look_up
+from ..tables.cells import Cells, as_labels, as_numbers, by_label
 from ..tables.type_inference import ColumnType
+from .label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
 from .samples import SampleInput
 from .transforms import Operation
 from .windows import Windows
 
 SCHEMA_FILE = "features.json"
-UNKNOWN_SLOT, MISSING_SLOT, FIRST_SLOT = 0, 1, 2
+
+_SCORING_BATCH_ROWS = 1024
+_SCORING_BATCH_STEPS = 1 << 14
+_SCORING_BATCH_SAMPLES = 64
 
 
 class NumberFeature(Record):
     """A numeric or binary feature."""
 
     column: str
-    source: ColumnType
-    fill: float  # stands in for a missing value
+    source: ColumnType  # the column's type in training
+    fill: float  # replaces a missing value
     transforms: list[str] = []  # as the spec names them
-    chain: list[Operation]
-    percentiles: list[float] = []  # of training values, after the chain
+    chain: list[Operation]  # the fitted transforms
+    percentiles: list[float] = []  # of the training values, after the transforms
     calendar: bool = False
-    #: Whether the model gets a flag that the value was missing. Only if training saw that happen.
+    #: Whether the model gets a missing-value flag. It does only if training had missing values.
     flag_missing: bool
-    #: For a binary feature written as text: 0 or 1 for each lower-case spelling.
+    #: For a binary feature that is written as text, this maps each lower-case label to 0 or 1.
     label_map: Annotated[dict[str, float], stored_as("meanings")] = {}
-    spellings: list[str] = []  # as training saw them, for ONNX, which cannot fold case
+    #: The labels as they were written in training. ONNX needs them, because it cannot ignore case.
+    spellings: list[str] = []
+
+    def label_encoder(self) -> LabelEncoder | None:
+        """Returns None unless this is a binary feature that is written as text."""
+        return BinaryEncoder(self.label_map, self.spellings) if self.label_map else None
 
     def unknown_labels(self, cells: Cells) -> list[str]:
-        """The spellings that mean nothing to a binary feature that was written as text."""
-        labels = as_labels(pc.unique(cells)).drop_null().to_pylist() if self.label_map else []
+        """Returns the labels that are not in `label_map`, if the feature has one."""
+        if not self.label_map:
+            return []
+        labels = as_labels(pc.unique(cells)).drop_null().to_pylist()
         return [label for label in labels if label.lower() not in self.label_map]
 
-    def values(self, cells: Cells) -> np.ndarray:
-        if self.label_map:
-            cells = by_label(cells, lambda labels: look_up(labels, self.label_map))
-        return as_numbers(cells)
+    def encode(self, cells: Cells) -> np.ndarray:
+        """Returns the untransformed values, with NaN where they are missing."""
+        encoder = self.label_encoder()
+        return encoder.encode(cells) if encoder else as_numbers(cells)
 
 
 class CategoryFeature(Record):
+    """A categorical feature."""
+
     column: str
     source: ColumnType
     vocabulary: list[str]
 
     @property
     def slots(self) -> int:
+        """The embedding has this many rows: one for each label, and for unknown and missing."""
         return FIRST_SLOT + len(self.vocabulary)
 
-    def values(self, cells: Cells) -> np.ndarray:
-        def slots(labels: Cells) -> Cells:
-            known = pc.add(pc.index_in(labels, pa.array(self.vocabulary, pa.string())), FIRST_SLOT)
-            return pc.if_else(labels.is_null(), MISSING_SLOT, known.fill_null(UNKNOWN_SLOT))
+    def label_encoder(self) -> LabelEncoder:
+        return CategoryEncoder(self.vocabulary, self.source)
 
-        return by_label(cells, slots).to_numpy(zero_copy_only=False)
+    def encode(self, cells: Cells) -> np.ndarray:
+        """Returns each cell's slot."""
+        return self.label_encoder().encode(cells)
+
+
+Feature = NumberFeature | CategoryFeature
 
 
 class FittedTarget(Record):
+    """A target, with its classes or its scale."""
+
     column: str
     task: Task
     source: ColumnType
-    #: What a model without features would say: the mean, the positive rate or each class's share.
+    #: The constant predictor's output: the mean, the positive rate or each class's share.
     constant: list[float]
     std: float = 1.0
     classes: list[str] = []  # negative then positive, if binary
     label_map: Annotated[dict[str, float], stored_as("meanings")] = {}
-    given: str | None = None
+    given: str | None = None  # the binary target that this one is conditional on
 
     @property
     def width(self) -> int:
+        """The network has this many outputs for the target."""
         return len(self.constant)
 
-    def has_positive_of(self, other: "FittedTarget") -> bool:
+    def has_same_positive(self, other: "FittedTarget") -> bool:
+        """Returns False if the other binary target takes this one's positive label as negative."""
         return other.label_map.get(self.classes[-1].lower(), 1.0) == 1.0
 
-    def values(self, cells: Cells) -> np.ndarray:
-        """Labels as float64, NaN if missing. A class unseen in training comes after the last."""
+    def encode(self, cells: Cells) -> np.ndarray:
+        """Returns the labels as float64, with NaN where they are missing.
+
+        A class that training did not see gets the number after the last class.
+        """
         if self.task == "regression":
             numbers = as_numbers(cells).astype(np.float64, copy=False)
             return np.where(np.isfinite(numbers), numbers, np.nan)
-        return as_numbers(by_label(cells, self._class_numbers)).astype(np.float64, copy=False)
+        if self.task == "binary":
+            return as_numbers(by_label(cells, self._encode_binary_labels))
+        codes = np.arange(len(self.classes), dtype=np.float64)
+        encoder = LabelEncoder(self.classes, codes, unknown_code=len(codes), missing_code=np.nan)
+        return encoder.encode(cells)
 
-    def _class_numbers(self, labels: Cells) -> Cells:
-        if self.task == "multiclass":
-            known = pc.index_in(labels, pa.array(self.classes)).fill_null(len(self.classes))
-            return pc.if_else(labels.is_null(), pa.scalar(None, known.type), known)
-        numbers = look_up(labels, self.label_map)
-        if len(unknown_labels := labels.filter(numbers.is_null()).drop_null()):
+    def _encode_binary_labels(self, labels: Cells) -> Cells:
+        codes = BinaryEncoder(self.label_map).encode_labels(labels)
+        unknown_labels = labels.filter(pc.is_nan(codes)).drop_null()
+        if len(unknown_labels):
             raise InputError(
-                f"The binary target {self.column!r} has a third label, {unknown_labels[0].as_py()!r}, "
-                "beside those of the training users. Mend it, or use task: multiclass."
+                f"The binary target {self.column!r} has a third label, "
+                f"{unknown_labels[0].as_py()!r}, that the training users do not have. Fix the "
+                "label, or use task: multiclass."
             )
-        return numbers
+        return codes
 
 
 class FeatureSchema(Document):
+    """Everything that is needed to turn a table into a model's inputs and labels."""
+
     numeric: list[NumberFeature]
     binary: list[NumberFeature]
     categorical: list[CategoryFeature]
     targets: list[FittedTarget]
-    users: int = 0  # in training
-    rows: int = 0
+    users: int = 0  # in the training split
+    rows: int = 0  # in the training split
     windows: Windows | None = None
     samples: SampleInput | None = None
-    #: The decimal mark or date order of each column in training, for a file too small to tell.
+    #: Each column's decimal mark or date order in training, for files too small to infer it from.
     readings: dict[str, str] = {}
-    veto: str | None = None
-    weight: str | None = None
+    veto: str | None = None  # the column that turns a row's binary labels negative
+    weight: str | None = None  # the column of row weights
     mean_weight: float = 1.0
-    score: dict[str, float] = {}
+    score: dict[str, float] = {}  # each target's weight in the `score` output
 
     @property
     def numbers(self) -> list[NumberFeature]:
         return [*self.numeric, *self.binary]
 
     @property
-    def features(self) -> list[NumberFeature | CategoryFeature]:
+    def features(self) -> list[Feature]:
         return [*self.numbers, *self.categorical]
 
     @property
@@ -131,39 +162,60 @@ class FeatureSchema(Document):
 
     @property
     def input_columns(self) -> list[str]:
+        """These columns are needed to make a prediction."""
         names = [feature.column for feature in self.features]
-        names += [self.samples.source.column] if self.samples else []
-        return list(dict.fromkeys(names + (self.windows.columns if self.windows else [])))
+        if self.samples:
+            names.append(self.samples.source.column)
+        if self.windows:
+            names += self.windows.columns
+        return list(dict.fromkeys(names))
 
     @property
     def label_columns(self) -> list[str]:
-        names = [*(target.column for target in self.targets), self.veto, self.weight]
-        return list(dict.fromkeys(filter(None, names)))
+        """These columns are needed to compute the labels and their weights."""
+        names = [target.column for target in self.targets]
+        names += [name for name in (self.veto, self.weight) if name]
+        return list(dict.fromkeys(names))
 
     @property
     def has_derived_labels(self) -> bool:
         """Vetoes, conditions and weights span columns, so no column's statistics show them."""
         return bool(self.veto or self.weight or any(target.given for target in self.targets))
 
-    def position(self, target: str) -> int:
-        return [fitted.column for fitted in self.targets].index(target)
+    @property
+    def steps(self) -> int:
+        """One example spans this many rows: the window's length, or 1 without windows."""
+        return self.windows.length if self.windows else 1
+
+    @property
+    def scoring_batch_size(self) -> int:
+        """Scoring uses this batch size, at which memory does not grow with the window's length."""
+        if self.samples:
+            return _SCORING_BATCH_SAMPLES
+        return min(max(_SCORING_BATCH_STEPS // self.steps, 1), _SCORING_BATCH_ROWS)
+
+    def target_index(self, column: str) -> int:
+        return [target.column for target in self.targets].index(column)
 
     def raw_arrays(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """Numbers as float64 and categories as slots, a row for each of the table's."""
-        return _matrix(table, self.numbers, np.float64), _matrix(table, self.categorical, np.int64)
+        """Returns the table's untransformed numbers as float64, and its categories as slots."""
+        numbers = _encode_columns(table, self.numbers, np.float64)
+        categories = _encode_columns(table, self.categorical, np.int64)
+        return numbers, categories
 
     def labels(self, table: pa.Table) -> np.ndarray:
-        """What is to be predicted: negative under a veto, or where its condition failed."""
-        labels = _matrix(table, self.targets, np.float64)
-        vetoed = as_numbers(table[self.veto]) > 0 if self.veto else slice(0)
+        """Returns [rows, targets] labels. A veto or an unmet condition makes a label negative."""
+        labels = _encode_columns(table, self.targets, np.float64)
+        is_vetoed = as_numbers(table[self.veto]) > 0 if self.veto else None
         for column, target in zip(labels.T, self.targets, strict=True):
-            if target.task == "binary":
-                column[vetoed] = 0
+            if target.task == "binary" and is_vetoed is not None:
+                column[is_vetoed] = 0
             if target.given:
-                column[labels[:, self.position(target.given)] == 0] = 0
+                column[labels[:, self.target_index(target.given)] == 0] = 0
         return labels
 
     def row_weights(self, table: pa.Table) -> np.ndarray:
+        """Returns each row's weight, scaled so that the training rows' weights average 1."""
         if not self.weight:
             return np.ones(len(table))
         weights = as_numbers(table[self.weight]).astype(np.float64)
@@ -175,12 +227,11 @@ class FeatureSchema(Document):
         return weights / self.mean_weight
 
 
-def _matrix(
-    table: pa.Table,
-    items: list[NumberFeature] | list[CategoryFeature] | list[FittedTarget],
-    dtype: type,
+def _encode_columns(
+    table: pa.Table, columns: Sequence[Feature | FittedTarget], dtype: type
 ) -> np.ndarray:
-    by_column = np.empty((len(items), len(table)), dtype)
-    for row, item in zip(by_column, items, strict=True):
-        row[:] = item.values(table[item.column])
-    return by_column.T
+    """Returns a [rows, columns] matrix in which each column is contiguous."""
+    transposed = np.empty((len(columns), len(table)), dtype)
+    for index, fitted in enumerate(columns):
+        transposed[index] = fitted.encode(table[fitted.column])
+    return transposed.T

@@ -1,4 +1,4 @@
-"""Where a user's series begin and end, in a table that is ordered by user, sequence and time."""
+"""This module finds each user's series in a table that is sorted by user, sequence and time."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,10 @@ from ..tables.cells import Cells
 
 
 class Windows(Record):
-    """How a model's rows become windows."""
+    """The settings by which a model's rows are grouped into series and cut into windows.
+
+    A series is a run of rows with the same user and sequence, and no time gap above `max_gap`.
+    """
 
     user: str
     sequence: str | None
@@ -22,64 +25,69 @@ class Windows(Record):
     max_gap: float | None
 
     @classmethod
-    def of(cls, spec: Spec) -> "Windows | None":
-        if (window := spec.window) is None:
+    def from_spec(cls, spec: Spec) -> "Windows | None":
+        window = spec.window
+        if window is None:
             return None
         return cls(
-            **spec.data.model_dump(include={"user", "sequence", "time"}),
-            **window.model_dump(include={"length", "horizon"}),
-            max_gap=parse_duration(window.max_gap) if window.max_gap else None,
+            user=spec.data.user,
+            sequence=spec.data.sequence,
+            time=spec.data.time,
+            length=window.length,
             every_step=window.predict == "every",
+            horizon=window.horizon,
+            max_gap=parse_duration(window.max_gap) if window.max_gap else None,
         )
 
     @property
     def columns(self) -> list[str]:
         return [name for name in (self.user, self.sequence, self.time) if name]
 
-    def continues(self, table: pa.Table) -> np.ndarray:
-        """For each row but the first, whether it has the user and sequence of the row before."""
-        same = _repeats(table[self.user])
-        return same & _repeats(table[self.sequence]) if self.sequence else same
+    def continues_sequence(self, table: pa.Table) -> np.ndarray:
+        """Says for each row after the first whether it has the previous row's user and sequence."""
+        continues = _equals_previous(table[self.user])
+        if self.sequence:
+            continues &= _equals_previous(table[self.sequence])
+        return continues
 
-    def pauses(self, table: pa.Table) -> np.ndarray:
-        """For each row but the first, the time since the row before. Seconds, for dates."""
+    def time_gaps(self, table: pa.Table) -> np.ndarray:
+        """Returns the time between consecutive rows. For dates it is in seconds."""
         times = table[self.time].to_numpy() if self.time else np.arange(len(table))
-        steps = np.diff(times)  # before narrowing, which would blur large integers
-        return steps / np.timedelta64(1, "s") if steps.dtype.kind == "m" else steps
+        gaps = np.diff(times)  # before any cast to float, which would round large integers
+        if gaps.dtype.kind == "m":
+            return gaps / np.timedelta64(1, "s")
+        return gaps
 
     def positions(self, table: pa.Table) -> np.ndarray:
-        """How many rows of its series come before each row."""
-        joined = self.continues(table)
+        """Returns each row's position in its series, counting from 0."""
+        continues_series = self.continues_sequence(table)
         if self.max_gap is not None:
-            joined &= self.pauses(table) <= self.max_gap
+            continues_series &= self.time_gaps(table) <= self.max_gap
         rows = np.arange(len(table))
-        return rows - np.maximum.accumulate(np.where(np.r_[False, joined], 0, rows))
+        series_starts = np.maximum.accumulate(np.where(np.r_[False, continues_series], 0, rows))
+        return rows - series_starts
 
-    def ahead(self, labels: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """For each row, the labels `horizon` rows later in its series; NaN past its end."""
+    def shift_by_horizon(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Gives each row the values from `horizon` rows later in its series, or NaN at its end."""
         if not self.horizon:
-            return labels
-        later = np.full_like(labels, np.nan)
-        reached = np.flatnonzero(positions >= self.horizon)
-        later[reached - self.horizon] = labels[reached]
-        return later
+            return values
+        shifted = np.full_like(values, np.nan)
+        source_rows = np.flatnonzero(positions >= self.horizon)
+        shifted[source_rows - self.horizon] = values[source_rows]
+        return shifted
 
 
 def rows_to_end(positions: np.ndarray) -> np.ndarray:
-    """How many rows of its series come after each row."""
+    """Counts the rows that follow each row in its series."""
     starts = np.flatnonzero(positions == 0)
     lengths = np.diff(starts, append=len(positions))
     return np.repeat(lengths, lengths) - 1 - positions
 
 
-def window_rows(ends: np.ndarray, positions: np.ndarray, length: int) -> np.ndarray:
-    """[ends, length] row numbers, with -1 for the padding in front of a short history."""
-    back = np.arange(length - 1, -1, -1)
-    return np.where(back <= positions[ends, None], ends[:, None] - back, -1)
-
-
-def _repeats(cells: Cells) -> np.ndarray:
-    before, after = cells[:-1], cells[1:]
-    both_missing = pc.and_(before.is_null(nan_is_null=True), after.is_null(nan_is_null=True))
-    same = pc.or_(pc.equal(before, after).fill_null(False), both_missing)
-    return same.to_numpy(zero_copy_only=False).copy()
+def _equals_previous(cells: Cells) -> np.ndarray:
+    """Compares each cell after the first with the one before it. Two missing cells are equal."""
+    previous = cells[:-1]
+    current = cells[1:]
+    both_missing = pc.and_(previous.is_null(nan_is_null=True), current.is_null(nan_is_null=True))
+    is_equal = pc.or_(pc.equal(previous, current).fill_null(False), both_missing)
+    return is_equal.to_numpy(zero_copy_only=False).copy()

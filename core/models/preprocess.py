@@ -1,4 +1,4 @@
-"""From raw numbers to a network's inputs. Defined once: training calls it and export traces it."""
+"""Preprocessing turns raw numbers into a network's inputs. Training calls it; export traces it."""
 
 from collections import defaultdict
 
@@ -9,73 +9,78 @@ from ..features.calendar import CALENDAR_PARTS, calendar_parts
 from ..features.schema import NumberFeature
 from ..features.transforms import apply_transform
 
-_LARGEST = 1e30  # so that narrowing leaves nothing infinite
-_LARGEST_SCALED = 1e4  # so that an absurd value cannot overflow inside the network
+_MAX_UNSCALED = 1e30  # so that no value is infinite after the cast to float32
+_MAX_SCALED = 1e4  # so that an absurd value cannot overflow inside the network
 
 
 class Preprocess(nn.Module):
-    """Gives each feature's value, then flags for missing values, then calendar parts."""
+    """Returns each feature's transformed value, then missing-value flags, then calendar parts."""
 
-    fill: Tensor
-    bound: Tensor
-    flagged: Tensor
-    dated: Tensor
-    order: Tensor
+    fill: Tensor  # the replacement for each feature's missing values
+    bound: Tensor  # the largest magnitude that each feature may have after its transforms
+    flagged: Tensor  # the indices of the features that get a missing-value flag
+    dated: Tensor  # the indices of the features that get calendar parts
+    order: Tensor  # puts the chains' outputs back in the order of the features
 
     def __init__(self, features: list[NumberFeature]) -> None:
         super().__init__()
-        alike: dict[tuple, list[int]] = defaultdict(list)
-        for index, feature in enumerate(features):
-            alike[tuple((step.kind, len(step.values)) for step in feature.chain)].append(index)
-        self.chains = nn.ModuleList(_Chain(features, columns) for columns in alike.values())
-        scaled = [any(step.kind == "affine" for step in feature.chain) for feature in features]
-        buffers = {
-            "fill": torch.tensor([feature.fill for feature in features], dtype=torch.float64),
-            "bound": torch.tensor([_LARGEST_SCALED if s else _LARGEST for s in scaled]),
-            "flagged": _indices([i for i, feature in enumerate(features) if feature.flag_missing]),
-            "dated": _indices([i for i, feature in enumerate(features) if feature.calendar]),
-            "order": _indices([index for columns in alike.values() for index in columns]).argsort(),
-        }
-        for name, tensor in buffers.items():
-            self.register_buffer(name, tensor)
-        self._flags, self._dates = len(self.flagged), len(self.dated)
-        self.width = len(features) + self._flags + CALENDAR_PARTS * self._dates
+        groups = _group_by_chain(features)
+        self.chains = nn.ModuleList(_TransformChain(features, columns) for columns in groups)
+        fills = [feature.fill for feature in features]
+        flagged = [index for index, feature in enumerate(features) if feature.flag_missing]
+        dated = [index for index, feature in enumerate(features) if feature.calendar]
+        grouped_order = [column for columns in groups for column in columns]
+        self.register_buffer("fill", torch.tensor(fills, dtype=torch.float64))
+        self.register_buffer("bound", torch.tensor([_bound(feature) for feature in features]))
+        self.register_buffer("flagged", _index_tensor(flagged))
+        self.register_buffer("dated", _index_tensor(dated))
+        self.register_buffer("order", _index_tensor(grouped_order).argsort())
+        self._has_flags = bool(flagged)
+        self._has_dates = bool(dated)
+        self.width = len(features) + len(flagged) + CALENDAR_PARTS * len(dated)
 
     def forward(self, raw: Tensor) -> Tensor:
         if not self.width:
             return raw.float()
-        # Most blocks of training data have nothing to fill, and looking is cheaper than filling.
-        tracing = torch.jit.is_tracing()  # pyright: ignore[reportPrivateImportUsage]
-        complete = not tracing and bool(raw.sum().isfinite())
-        filled = raw if complete else torch.where(is_present(raw), raw, self.fill)
-        # In float64, because a timestamp near 1.4e9 has no seconds left in float32.
-        if len(self.chains) == 1:
-            values = self.chains[0](filled)
-        else:
-            pieces = [
-                chain(filled.index_select(-1, chain.get_buffer("columns"))) for chain in self.chains
-            ]
-            values = torch.cat(pieces, -1).index_select(-1, self.order)
-        parts = [torch.minimum(torch.maximum(values.float(), -self.bound), self.bound)]
-        if self._flags:
+        filled = self._fill_missing(raw)
+        # The transforms run in float64, because float32 loses the seconds of a time near 1.4e9.
+        values = self._transform(filled).float()
+        parts = [torch.minimum(torch.maximum(values, -self.bound), self.bound)]
+        if self._has_flags:
             parts.append(1 - is_present(raw.index_select(-1, self.flagged)).float())
-        if self._dates:
-            known = is_present(raw.index_select(-1, self.dated)).float()
-            dates = calendar_parts(filled.index_select(-1, self.dated))
-            parts.append(dates * torch.cat([known] * CALENDAR_PARTS, -1))
+        if self._has_dates:
+            has_date = is_present(raw.index_select(-1, self.dated)).float()
+            calendar = calendar_parts(filled.index_select(-1, self.dated))
+            parts.append(calendar * torch.cat([has_date] * CALENDAR_PARTS, -1))
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+
+    def _fill_missing(self, raw: Tensor) -> Tensor:
+        # Most blocks of training data have nothing to fill, and checking is cheaper than filling.
+        is_tracing = torch.jit.is_tracing()  # pyright: ignore[reportPrivateImportUsage]
+        if not is_tracing and raw.sum().isfinite():
+            return raw
+        return torch.where(is_present(raw), raw, self.fill)
+
+    def _transform(self, filled: Tensor) -> Tensor:
+        if len(self.chains) == 1:
+            return self.chains[0](filled)
+        outputs = [
+            chain(filled.index_select(-1, chain.get_buffer("columns"))) for chain in self.chains
+        ]
+        return torch.cat(outputs, -1).index_select(-1, self.order)
 
 
 def is_present(raw: Tensor) -> Tensor:
-    return raw.abs() < torch.inf  # false for NaN too
+    """Says for each value whether it is finite. NaN and infinity both count as missing."""
+    return raw.abs() < torch.inf
 
 
-class _Chain(nn.Module):
-    """Transforms at once all the features whose chains have the same steps."""
+class _TransformChain(nn.Module):
+    """Transforms a group of features at once. They have the same steps, with their own values."""
 
     def __init__(self, features: list[NumberFeature], columns: list[int]) -> None:
         super().__init__()
-        self.register_buffer("columns", _indices(columns))
+        self.register_buffer("columns", _index_tensor(columns))
         self._kinds = [step.kind for step in features[columns[0]].chain]
         for position in range(len(self._kinds)):
             values = [features[column].chain[position].values for column in columns]
@@ -87,5 +92,19 @@ class _Chain(nn.Module):
         return x
 
 
-def _indices(values: list[int]) -> Tensor:
-    return torch.tensor(values, dtype=torch.int64)
+def _group_by_chain(features: list[NumberFeature]) -> list[list[int]]:
+    """Groups the indices of features whose transform steps have the same kinds and sizes."""
+    groups: dict[tuple, list[int]] = defaultdict(list)
+    for index, feature in enumerate(features):
+        steps = tuple((step.kind, len(step.values)) for step in feature.chain)
+        groups[steps].append(index)
+    return list(groups.values())
+
+
+def _bound(feature: NumberFeature) -> float:
+    is_scaled = any(step.kind == "affine" for step in feature.chain)
+    return _MAX_SCALED if is_scaled else _MAX_UNSCALED
+
+
+def _index_tensor(indices: list[int]) -> Tensor:
+    return torch.tensor(indices, dtype=torch.int64)

@@ -141,7 +141,7 @@ class Registry:
 
     def promote(self, number: int) -> None:
         """By a person's choice, without the gate."""
-        self.bundle(number).check_whole()
+        self.bundle(number).check_loadable()
 
         def choose(now: Live | None) -> Live:
             if now is None or now.version == number:
@@ -161,7 +161,7 @@ class Registry:
                     f"{self.name} has no earlier live version to go back to. `userfold models "
                     "list` shows what there is to promote."
                 )
-            self.bundle(earlier[-1]).check_whole()
+            self.bundle(earlier[-1]).check_loadable()
             return self._back_to(earlier[-1], now)
 
         self._move(choose)

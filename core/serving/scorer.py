@@ -1,4 +1,4 @@
-"""Scoring from Python."""
+"""`load_model` and `Scorer` are the public way to score a DataFrame from Python."""
 
 import os
 import tempfile
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ..bundles.bundle import Bundle
 from ..bundles.scoring import score_files
+from ..bundles.scoring_input import needed_columns
 from ..errors import InputError
 from ..locations import DEFAULT_STORE
 from ..plugins import add_import_path
@@ -19,35 +20,42 @@ class Scorer:
     """A trained model, as `load_model` returns it."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._bundle, spec = bundle, bundle.spec()
+        spec = bundle.spec()
+        self._bundle = bundle
         self._data = spec.data
         add_import_path(spec.code)
-        bundle.check_whole()  # all is read now, so the store may go away
+        bundle.check_loadable()  # after this, scoring no longer needs the store
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """What `userfold predict` would write, with the index of `rows`."""
-        data = self._data
-        keys = [data.user, data.time, data.users and data.users.key]
-        wanted = {name.casefold() for name in (*self._bundle.schema.input_columns, *keys) if name}
-        used = rows.loc[:, [str(name).strip().casefold() in wanted for name in rows.columns]]
-        # By way of a file, so that cells are read by the very rules of training.
+        """Returns what `userfold predict` would write for these rows, with the same index."""
+        inputs = self._select_columns(rows)
+        # The rows go through a file, so that their cells are parsed exactly as in training.
         with tempfile.TemporaryDirectory(prefix="userfold-") as folder:
-            source, scores = Path(folder, "frame.parquet"), Path(folder, "scores.parquet")
+            input_file = Path(folder, "frame.parquet")
+            output_file = Path(folder, "scores.parquet")
             try:
-                (used if used.shape[1] else rows).rename(columns=str).to_parquet(
-                    source, index=False
-                )
-                score_files(self._bundle, data, str(source), str(scores))
+                inputs.rename(columns=str).to_parquet(input_file, index=False)
+                score_files(self._bundle, self._data, str(input_file), str(output_file))
             except (pa.ArrowException, ValueError) as error:
                 raise InputError(
-                    f"Cannot read the DataFrame: {error}. Give each column one name and one type."
+                    f"Cannot read the DataFrame: {error}. Give each column a unique name and "
+                    "values of one type."
                 ) from None
             except InputError as error:
-                raise InputError(str(error).replace(str(source), "the DataFrame")) from None
-            return pd.read_parquet(scores).set_axis(rows.index)
+                raise InputError(str(error).replace(str(input_file), "the DataFrame")) from None
+            return pd.read_parquet(output_file).set_axis(rows.index)
+
+    def _select_columns(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Drops the columns that scoring does not read, since Arrow may be unable to store them.
+
+        If no column is needed, all are kept, so that the error message can name them.
+        """
+        needed = {name.casefold() for name in needed_columns(self._bundle.schema, self._data)}
+        is_needed = [str(name).strip().casefold() in needed for name in rows.columns]
+        return rows.loc[:, is_needed] if any(is_needed) else rows
 
 
 def load_model(model: str | Path, store: str | Path | None = None) -> Scorer:
-    """`model` is NAME for the live version, NAME@VERSION, or a bundle's path."""
+    """Loads a model, given as NAME for the live version, NAME@VERSION, or a bundle's path."""
     store = store or os.environ.get("USERFOLD_STORE") or DEFAULT_STORE
     return Scorer(find_bundle(str(model), str(store)))

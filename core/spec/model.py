@@ -1,79 +1,121 @@
-"""The `model` section."""
+"""This module defines the spec's `model` section."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
 from ..errors import did_you_mean
+from ..networks.architecture import Architecture, CustomArchitecture
+from ..networks.registry import ARCHITECTURES, DEFAULT_FOR_TABLES, DEFAULT_FOR_WINDOWS
 from .section import OneOrMore, Options, Section, is_class_path
+from .window import Window
 
-TABLE_MODELS = ("tabm", "mlp", "linear", "dcn", "ranker")
-SEQUENCE_MODELS = ("gru", "lstm", "tcn")
+TABLE_MODELS = tuple(name for name, entry in ARCHITECTURES.items() if entry.reads == "rows")
+SEQUENCE_MODELS = tuple(name for name, entry in ARCHITECTURES.items() if entry.reads == "windows")
+
+_KEYS_OF_EVERY_MODEL = {"name", "init"}
+_KEYS_THAT_SHAPE_WEIGHTS = {"name", "hidden", "members", "bins", "options"}
+
+
+def _as_code(names: tuple[str, ...]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 class Model(Section):
+    """The network to train, and its hyperparameters."""
+
     name: str | None = Field(
         None,
-        description="`tabm` (the default for tables), `mlp`, `linear`, `dcn`, `ranker`; for "
-        "windows also `tcn` (their default), `gru`, `lstm`; or `package.module:Class`.",
+        description=f"One of {_as_code(TABLE_MODELS)}; with windows, also "
+        f"{_as_code(SEQUENCE_MODELS)}; or your own class as `package.module:Class`. The default "
+        f"is `{DEFAULT_FOR_TABLES}`, or `{DEFAULT_FOR_WINDOWS}` with windows.",
     )
     hidden: Annotated[list[PositiveInt], OneOrMore] | None = Field(
-        None, min_length=1, description="Each hidden layer's width. The default suits the model."
+        None,
+        min_length=1,
+        description="The width of each hidden layer. The default depends on the model.",
     )
-    dropout: float | None = Field(None, ge=0, lt=1, description="The dropout rate. Likewise.")
+    dropout: float | None = Field(
+        None, ge=0, lt=1, description="The dropout rate. The default depends on the model."
+    )
     members: PositiveInt | None = Field(
         None,
-        description="The size of `tabm`'s ensemble. The default suits the data and the device.",
+        description="The number of members in `tabm`'s ensemble. The default depends on the "
+        "number of rows and on the device.",
     )
     bins: int | None = Field(
-        None, ge=0, le=100, description="The pieces of `tabm`'s numeric embeddings; 0 for none."
+        None,
+        ge=0,
+        le=100,
+        description="The number of bins in `tabm`'s piecewise-linear embedding of each numeric "
+        "feature. 0 turns these embeddings off.",
     )
     blur: float | None = Field(
         None,
         ge=0,
         lt=1,
-        description="Noise on `tabm`'s categories in training. Less on large data.",
+        description="Regularises `tabm`'s categorical features in training. It is both the share "
+        "of values treated as unknown and the noise added to their embeddings. The default is "
+        "lower on large data.",
     )
     jitter: float | None = Field(
-        None, ge=0, description="Random shifts of a window's levels, in `tcn`, `gru` and `lstm`."
+        None,
+        ge=0,
+        description="In training, `tcn`, `gru` and `lstm` shift each window's numeric features at "
+        "random. This is the size of the shift, in standard deviations of the feature.",
     )
     init: Literal["default", "xavier"] = Field(
         "default",
-        description="`xavier` is Xavier for dense and convolution layers, and orthogonal for "
-        "recurrent ones.",
+        description="How weights are initialised. `xavier` uses Xavier initialisation for dense "
+        "and convolution layers, and orthogonal initialisation for recurrent layers.",
     )
     options: Options = Field({}, description="Keyword arguments for your own class.")
 
     @field_validator("name")
     @classmethod
     def _name_is_known(cls, name: str) -> str:
-        known = (*TABLE_MODELS, *SEQUENCE_MODELS)
-        if name not in known and not is_class_path(name):
+        if name not in ARCHITECTURES and not is_class_path(name):
             raise ValueError(
-                f"there is no model {name!r}. {did_you_mean(name, known)} Your own is named as "
-                "package.module:Class."
+                f"there is no model {name!r}. {did_you_mean(name, ARCHITECTURES)} To use your own "
+                "class, name it as package.module:Class."
             )
         return name
-
-    def chosen(self, for_windows: bool) -> str:
-        return self.name or ("tcn" if for_windows else "tabm")
-
-    def check_settings_apply(self, for_windows: bool) -> None:
-        name = self.chosen(for_windows)
-        if name == "tcn" and len(set(self.hidden or [])) > 1:
-            raise ValueError("model.hidden: tcn's layers all have one width. Give that one.")
-        applies = {
-            "hidden": not self.is_custom and self.name != "linear",
-            "dropout": not self.is_custom and self.name != "linear",
-            **dict.fromkeys(("members", "bins", "blur"), name == "tabm"),
-            "jitter": name in SEQUENCE_MODELS,
-            "options": self.is_custom,
-        }
-        for key, fits in applies.items():
-            if not fits and getattr(self, key) not in (None, {}):
-                own = " Your own class takes model.options." * self.is_custom
-                raise ValueError(f"model.{key} means nothing to {name}. Remove it.{own}")
 
     @property
     def is_custom(self) -> bool:
         return is_class_path(self.name or "")
+
+    def architecture(self, has_windows: bool = False) -> Architecture:
+        """Returns the named model's entry. `has_windows` picks the default if none is named."""
+        if self.name is None:
+            return ARCHITECTURES[DEFAULT_FOR_WINDOWS if has_windows else DEFAULT_FOR_TABLES]
+        if self.is_custom:
+            return CustomArchitecture(self.name)
+        return ARCHITECTURES[self.name]
+
+    def network_settings(self) -> dict[str, Any]:
+        """Returns the keyword arguments that the network is built with."""
+        settings = self.model_dump(exclude={*_KEYS_OF_EVERY_MODEL, "options"}, exclude_none=True)
+        return settings | self.options
+
+    def structure(self) -> dict[str, Any]:
+        """Returns the settings that two models must share for one to start from the other."""
+        return self.model_dump(include=_KEYS_THAT_SHAPE_WEIGHTS)
+
+    def check_usable_with(self, window: Window | None) -> None:
+        """Raises ValueError if the model cannot take its settings or the spec's `window`."""
+        architecture = self.architecture(has_windows=window is not None)
+        name = architecture.name
+        architecture.check_settings(**self.network_settings())
+        for key in self.model_dump(exclude=_KEYS_OF_EVERY_MODEL, exclude_defaults=True):
+            if key not in architecture.settings:
+                hint = " Pass arguments to your own class in model.options."
+                message = f"model.{key} does not apply to {name}. Remove it."
+                raise ValueError(message + hint if self.is_custom else message)
+        if architecture.reads == "windows" and window is None:
+            raise ValueError(f"the model {name} reads windows. Add window: {{length: 30}}.")
+        if architecture.reads == "rows" and window and window.predict == "every":
+            raise ValueError(
+                f"the model {name} would see later steps, because it reads a whole window at "
+                f"once. For window.predict: every, use one of {', '.join(SEQUENCE_MODELS)}."
+            )

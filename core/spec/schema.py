@@ -11,7 +11,7 @@ from .cluster import Cluster
 from .columns import Features, Target
 from .data import Data, ListedUsers, Split
 from .evaluation import Checks, Evaluate, Gate, Task, metric_names
-from .model import SEQUENCE_MODELS, TABLE_MODELS, Model
+from .model import Model
 from .section import Column, OneOrMore, Section
 from .serving import Serving
 from .train import Train
@@ -94,15 +94,7 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _window_fits(self) -> Self:
-        window, model = self.window, self.model.name
-        self.model.check_settings_apply(for_windows=window is not None)
-        if window is None and model in SEQUENCE_MODELS:
-            raise ValueError(f"the model {model} reads windows. Add window: {{length: 30}}.")
-        if window and window.predict == "every" and model in TABLE_MODELS:
-            raise ValueError(
-                f"the model {model} would see later steps. For window.predict: every, use "
-                f"{', '.join(SEQUENCE_MODELS)}."
-            )
+        self.model.check_usable_with(self.window)
         return self
 
     @model_validator(mode="after")

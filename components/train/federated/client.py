@@ -92,7 +92,9 @@ class Client:
         def batches() -> Iterator[Batch]:
             for _ in range(self._federated.local_epochs):
                 order = torch.from_numpy(random.permutation(examples.count))
-                yield from examples.batches(size, examples.chosen[order.to(examples.chosen.device)])
+                yield from examples.batches(
+                    size, examples.indices[order.to(examples.indices.device)]
+                )
 
         def loss_of(batch: Batch) -> Tensor:
             loss = self._loss(predictor.scores(batch.inputs), batch)

@@ -39,9 +39,9 @@ class SimulatedClients:
             self._testers = list(self._divide("val", validation).values())
 
     def _divide(self, split: str, examples: Examples) -> dict[str, Examples]:
-        rows = examples.chosen.cpu().numpy()
+        rows = examples.indices.cpu().numpy()
         if partition := self._federated.partition:
-            labels = np.nan_to_num(examples.labels[examples.chosen, 0].cpu().numpy())
+            labels = np.nan_to_num(examples.labels[examples.indices, 0].cpu().numpy())
             if self._spec.targets[0].task == "regression":
                 levels = np.arange(1, _REGRESSION_CLASSES) / _REGRESSION_CLASSES
                 labels = np.searchsorted(np.quantile(labels, levels), labels)
@@ -50,11 +50,13 @@ class SimulatedClients:
         else:
             names, owners = self._sites(split, self._federated.site or self._spec.data.user)
             owners = owners[rows]
-        order = torch.from_numpy(rows[np.argsort(owners, kind="stable")]).to(examples.chosen.device)
+        order = torch.from_numpy(rows[np.argsort(owners, kind="stable")]).to(
+            examples.indices.device
+        )
         parts = zip(
             names, order.split(np.bincount(owners, minlength=len(names)).tolist()), strict=True
         )
-        return {name: replace(examples, chosen=own) for name, own in parts if len(own)}
+        return {name: replace(examples, indices=own) for name, own in parts if len(own)}
 
     def _sites(self, split: str, column: str) -> tuple[list[str], np.ndarray]:
         cells = as_labels(pa.concat_tables(self._splits.tables(split, [column]))[column])

@@ -1,4 +1,4 @@
-"""Keeps the parent's preprocessing where it still suits the data, so that its weights still do."""
+"""A warm start keeps the parent's scaling where it still fits, so that its weights stay valid."""
 
 import numpy as np
 
@@ -6,48 +6,67 @@ from ....core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ....core.features.stats import ColumnStats, Stats
 from ....core.features.transforms import apply_transform
 
-_MOST_OUTSIDE = 0.25  # of the values, beyond the range that the parent's scaling was fitted on
-_MOST_RESCALED = 4  # times
+_MAX_SHARE_OUTSIDE = 0.25  # of the new values, beyond the range that the parent was fitted on
+_MAX_SPREAD_RATIO = 4  # between the new and the old spread, in either direction
 
 
-def inherit_schema(fresh: FeatureSchema, parent: FeatureSchema, stats: Stats) -> FeatureSchema:
-    schema = fresh.model_copy(deep=True)
-    numeric, binary = ({f.column: f for f in kind} for kind in (parent.numeric, parent.binary))
+def inherit_schema(fitted: FeatureSchema, parent: FeatureSchema, stats: Stats) -> FeatureSchema:
+    """Returns a copy of the newly fitted schema, with the parent's scaling wherever it fits."""
+    schema = fitted.model_copy(deep=True)
+    parent_numeric = {feature.column: feature for feature in parent.numeric}
     for feature in schema.numeric:
-        old = numeric.get(feature.column)
-        if old and _still_suits(old, feature, stats.columns[feature.column]):
-            _take_scaling(feature, old)
+        old = parent_numeric.get(feature.column)
+        if old and _scaling_still_fits(old, feature, stats.columns[feature.column]):
+            _copy_scaling(old, feature)
+
+    parent_binary = {feature.column: feature for feature in parent.binary}
     for feature in schema.binary:
-        old = binary.get(feature.column)
-        if old and old.label_map == feature.label_map and old.chain[0].values[1]:
-            _take_scaling(feature, old)
+        old = parent_binary.get(feature.column)
+        if old and old.label_map == feature.label_map and not _was_constant(old):
+            _copy_scaling(old, feature)
+
     for target in schema.targets:
-        old = same_target(parent, target)
-        if old and 1 / _MOST_RESCALED < old.std / target.std < _MOST_RESCALED:
+        old = matching_target(parent, target)
+        if old and 1 / _MAX_SPREAD_RATIO < old.std / target.std < _MAX_SPREAD_RATIO:
             target.std = old.std
     return schema
 
 
-def same_target(parent: FeatureSchema, target: FittedTarget) -> FittedTarget | None:
-    for old in parent.targets:
-        if (old.column, old.task, old.given) == (target.column, target.task, target.given):
-            return old if target.task != "binary" or target.has_positive_of(old) else None
-    return None
+def matching_target(parent: FeatureSchema, target: FittedTarget) -> FittedTarget | None:
+    """Returns the parent's target with the same column and the same meaning, if it has one."""
+    old = next((old for old in parent.targets if old.column == target.column), None)
+    if old is None or old.task != target.task or old.given != target.given:
+        return None
+    if target.task == "binary" and not target.has_same_positive(old):
+        return None
+    return old
 
 
-def _take_scaling(feature: NumberFeature, old: NumberFeature) -> None:
-    feature.chain, feature.fill, feature.percentiles = old.chain, old.fill, old.percentiles
-    feature.flag_missing |= old.flag_missing
+def _was_constant(binary_feature: NumberFeature) -> bool:
+    _centre, scale = binary_feature.chain[0].values
+    return scale == 0
 
 
-def _still_suits(old: NumberFeature, new: NumberFeature, stats: ColumnStats) -> bool:
-    if stats.min == stats.max or len(old.percentiles) == 1:  # constant, now or then
+def _copy_scaling(old: NumberFeature, new: NumberFeature) -> None:
+    new.chain = old.chain
+    new.fill = old.fill
+    new.percentiles = old.percentiles
+    new.flag_missing |= old.flag_missing
+
+
+def _scaling_still_fits(old: NumberFeature, new: NumberFeature, stats: ColumnStats) -> bool:
+    """Says whether the old transforms give the new data about the range and spread of the old."""
+    is_constant = stats.min == stats.max
+    was_constant = len(old.percentiles) == 1
+    if is_constant or was_constant:
         return len(old.percentiles) == len(new.percentiles)
     if old.transforms != new.transforms:
         return False
-    values, fitted = np.array(stats.quantiles), np.array(old.percentiles)
+    old_values = np.array(old.percentiles)
+    new_values = np.array(stats.quantiles)
     for operation in old.chain:
-        values = apply_transform(operation.kind, np.array(operation.values), values, np)
-    outside = np.mean((values < fitted[0] - 1e-9) | (values > fitted[-1] + 1e-9))
-    spreads = np.ptp(values[5:-5]), np.ptp(fitted[5:-5])
-    return bool(outside <= _MOST_OUTSIDE and max(spreads) <= _MOST_RESCALED * min(spreads))
+        new_values = apply_transform(operation.kind, np.array(operation.values), new_values, np)
+    is_outside = (new_values < old_values[0] - 1e-9) | (new_values > old_values[-1] + 1e-9)
+    spreads = [np.ptp(new_values[5:-5]), np.ptp(old_values[5:-5])]  # without the tails
+    has_similar_spread = max(spreads) <= _MAX_SPREAD_RATIO * min(spreads)
+    return bool(is_outside.mean() <= _MAX_SHARE_OUTSIDE and has_similar_spread)

@@ -1,4 +1,8 @@
-"""Starts a model from the live one's weights, matched by feature, category and target name."""
+"""A warm start copies the live model's weights, matching features, categories and targets by name.
+
+New features get zero weights, and new categories copy the unknown category's embedding, so the
+child begins with the same predictions as its parent.
+"""
 
 import torch
 from torch import Tensor
@@ -8,127 +12,184 @@ from ....core.features.schema import FeatureSchema
 from ....core.features.stats import Stats
 from ....core.models.defaults import with_defaults
 from ....core.models.predictor import Predictor
+from ....core.networks.axes import AxesByParameter, Axis, Names, NetworkNames
+from ....core.networks.interface import UNKNOWN_SLOT
 from ....core.registry.versions import Registry
 from ....core.runs.step_context import StepContext
 from ....core.spec.model import Model
-from .axes import UNKNOWN, Axis, Parts, named_axes
-from .inheritance import inherit_schema, same_target
+from .axes import OutputName, network_names, output_names, parameter_axes
+from .inheritance import inherit_schema, matching_target
 
-_STRUCTURE = {"name", "hidden", "members", "bins", "options"}
+_NOT_IN_PARENT = -1
 
 
 class CannotWarmStart(Exception):
-    """The text says why the parent's weights are of no use."""
+    """The parent's weights cannot be used. The message is a clause that says why."""
 
 
 def warm_start_from_live(
     step: StepContext, schema: FeatureSchema, stats: Stats, on_gpu: bool
 ) -> Predictor:
+    """Returns a model that starts from the live version, or raises CannotWarmStart."""
     assert step.snapshot.live_version
     version = Registry(step.store, step.spec.name).version(step.snapshot.live_version)
-    written, model = step.spec.model, with_defaults(step.spec.model, schema, on_gpu)
+    model = with_defaults(step.spec.model, schema, on_gpu)
     if model.is_custom and version.spec["model"]["name"] != model.name:
-        raise CannotWarmStart(f"it is not a {model.name}")
+        raise CannotWarmStart(f"it was not built with the class {model.name}")
     try:
         parent = Predictor.load(step.store, version.bundle)
     except (RuntimeError, InputError):
-        raise CannotWarmStart("its class has changed or is gone") from None
-    # Default sizes follow the data, and growth alone should not throw the weights away.
-    if _structure(written) == _structure(Model.model_validate(version.spec["model"])):
-        model = model.model_copy(update=_structure(parent.model))
-    return warm_started(model, schema, stats, parent)
+        raise CannotWarmStart("its class has changed or can no longer be imported") from None
+    # Default sizes follow the amount of data. While the spec's own sizes are unchanged, the
+    # parent's are kept, so that more data alone does not throw its weights away.
+    if step.spec.model.structure() == Model.model_validate(version.spec["model"]).structure():
+        model = model.model_copy(update=parent.model.structure())
+    return warm_start_from(parent, model, schema, stats)
 
 
-def _structure(model: Model) -> dict[str, object]:
-    return model.model_dump(include=_STRUCTURE)
-
-
-def warm_started(model: Model, schema: FeatureSchema, stats: Stats, parent: Predictor) -> Predictor:
-    for key, value in _structure(parent.model).items():
-        if (wanted := getattr(model, key)) != value:
-            raise CannotWarmStart(f"its model.{key} is {value}, and this one's is {wanted}")
-    if (schema.windows is None) != (parent.schema.windows is None):
-        raise CannotWarmStart("only one of the two reads windows")
-    if not any(same_target(parent.schema, target) for target in schema.targets):
-        raise CannotWarmStart("it predicts other targets")
+def warm_start_from(
+    parent: Predictor, model: Model, schema: FeatureSchema, stats: Stats
+) -> Predictor:
+    """Returns a model for `schema` with the parent's weights, or raises CannotWarmStart."""
+    _check_compatible(parent, model, schema)
     child = Predictor(model, inherit_schema(schema, parent.schema, stats))
-    ours, theirs = Parts.of(child.schema), Parts.of(parent.schema)
-    if model.is_custom and _as_sets(ours) != _as_sets(theirs):
-        raise CannotWarmStart(
-            "your own class can be warm-started only with the same features and targets"
-        )
-    if model.is_custom:  # its inputs cannot be matched by name, so they keep their places
+    child_names = network_names(child.schema)
+    parent_names = network_names(parent.schema)
+    if model.is_custom:
+        if not _have_same_names(child_names, parent_names):
+            raise CannotWarmStart(
+                "your own class can be warm-started only with the same features and targets"
+            )
+        # Its weights cannot be matched by name, so each category must keep its slot.
         child.schema.categorical = parent.schema.categorical
-    # A target that has changed its meaning starts from nothing.
-    shared = {t.column for t in child.schema.targets if same_target(parent.schema, t)}
-    kept = [name if name[0] in shared else None for name in theirs.outputs]  # pyright: ignore
-    theirs = theirs._replace(outputs=kept)
+    parent_names = parent_names._replace(outputs=_reusable_outputs(parent, child))
 
-    axes = named_axes(child.network, ours, child.shape.length or 1)
-    old_axes = named_axes(parent.network, theirs, parent.shape.length or 1)
-    # Built-in networks derive their buffers from the layout.
-    take = (lambda n: n.state_dict()) if model.is_custom else (lambda n: dict(n.named_parameters()))
-    new, old = take(child.network), take(parent.network)
-    shapes = [{k: v.shape for k, v in of.items() if k not in axes} for of in (new, old)]
-    if shapes[0] != shapes[1]:
-        raise CannotWarmStart("its layers have other shapes")
+    child_axes = parameter_axes(child, child_names)
+    parent_axes = parameter_axes(parent, parent_names)
+    child_tensors = _learned_tensors(child)
+    parent_tensors = _learned_tensors(parent)
+    if _fixed_shapes(child_tensors, child_axes) != _fixed_shapes(parent_tensors, child_axes):
+        raise CannotWarmStart("its layers have different shapes")
+
     state = child.state_dict()  # shares memory with the child
-    for name in new:
-        _copy(state[f"network.{name}"], axes.get(name, {}), old.get(name), old_axes.get(name, {}))
-    _copy(state["prior"], {0: Axis(ours.outputs)}, _prior_of(parent, child), {0: Axis(kept)})
+    for name in child_tensors:
+        _copy_by_name(
+            child=state[f"network.{name}"],
+            child_axes=child_axes.get(name, {}),
+            parent=parent_tensors.get(name),
+            parent_axes=parent_axes.get(name, {}),
+        )
+    _copy_by_name(
+        child=state["prior"],
+        child_axes={0: Axis(child_names.outputs)},
+        parent=_converted_prior(parent, child),
+        parent_axes={0: Axis(parent_names.outputs)},
+    )
     child.load_state_dict(state)
     return child
 
 
-def _as_sets(parts: Parts) -> object:
-    return (
-        parts.numbers,
-        [(c, set(labels)) for c, labels in parts.categories.items()],
-        parts.outputs,
+def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) -> None:
+    for key, parent_value in parent.model.structure().items():
+        value = getattr(model, key)
+        if value != parent_value:
+            raise CannotWarmStart(
+                f"its model.{key} is {parent_value}, but the new model's is {value}"
+            )
+    if (schema.windows is None) != (parent.schema.windows is None):
+        raise CannotWarmStart("one of the two models reads windows and the other does not")
+    if not any(matching_target(parent.schema, target) for target in schema.targets):
+        raise CannotWarmStart("it predicts none of the new model's targets")
+
+
+def _have_same_names(child: NetworkNames, parent: NetworkNames) -> bool:
+    """Says whether all inputs and outputs are the same. Only vocabularies may differ in order."""
+    if child.numbers != parent.numbers or child.outputs != parent.outputs:
+        return False
+    if list(child.categories) != list(parent.categories):
+        return False
+    return all(
+        set(vocabulary) == set(parent.categories[feature])
+        for feature, vocabulary in child.categories.items()
     )
 
 
-def _prior_of(parent: Predictor, child: Predictor) -> Tensor:
-    """The parent's offsets, in the child's units."""
-    prior, outputs = parent.prior.clone(), Parts.of(parent.schema).outputs
+def _reusable_outputs(parent: Predictor, child: Predictor) -> Names:
+    """Names the parent's outputs, with None for any target that is gone or has a new meaning."""
+    shared_targets = {
+        target.column for target in child.schema.targets if matching_target(parent.schema, target)
+    }
+    return [name if name.target in shared_targets else None for name in output_names(parent.schema)]
+
+
+def _learned_tensors(predictor: Predictor) -> dict[str, Tensor]:
+    if predictor.model.is_custom:
+        return predictor.network.state_dict()
+    # A built-in network computes its buffers from the schema, so they are not copied.
+    return dict(predictor.network.named_parameters())
+
+
+def _fixed_shapes(tensors: dict[str, Tensor], axes: AxesByParameter) -> dict[str, torch.Size]:
+    """Returns the shapes of the tensors that have no named axis, and so are copied whole."""
+    return {name: tensor.shape for name, tensor in tensors.items() if name not in axes}
+
+
+def _converted_prior(parent: Predictor, child: Predictor) -> Tensor:
+    """Returns the parent's prior, shifted to make up for each regression target's new mean."""
+    prior = parent.prior.clone()
+    outputs = output_names(parent.schema)
     for target in child.schema.targets:
-        old = same_target(parent.schema, target)
+        old = matching_target(parent.schema, target)
         if old and target.task == "regression" and old.std == target.std:
-            prior[outputs.index((old.column, None))] += (
-                old.constant[0] - target.constant[0]
-            ) / old.std
+            mean_shift = (old.constant[0] - target.constant[0]) / old.std
+            prior[outputs.index(OutputName(old.column))] += mean_shift
     return prior
 
 
 @torch.no_grad()
-def _copy(
-    new: Tensor, axes: dict[int, Axis], old: Tensor | None, old_axes: dict[int, Axis]
+def _copy_by_name(
+    child: Tensor, child_axes: dict[int, Axis], parent: Tensor | None, parent_axes: dict[int, Axis]
 ) -> None:
-    targets, sources = [], []
-    for dim, size in enumerate(new.shape):
-        places = torch.arange(size)
-        if axis := axes.get(dim):
-            places = _places(axis, old_axes[dim]) if old is not None else torch.full([size], -1)
-            if axis.silent:
-                new.index_fill_(dim, (places < 0).nonzero()[:, 0], 0)
-        targets.append((places >= 0).nonzero()[:, 0])
-        sources.append(places[places >= 0])
-    if old is not None:
-        new[_crossed(targets)] = old[_crossed(sources)]
+    """Copies into `child` the entries that `parent` has too, and zeroes new ones where required.
+
+    Named axes are matched by name, and the others by position.
+    """
+    child_indices = []
+    parent_indices = []
+    for dim, size in enumerate(child.shape):
+        axis = child_axes.get(dim)
+        if axis is None:
+            positions = torch.arange(size)
+        elif parent is None:
+            positions = torch.full([size], _NOT_IN_PARENT)
+        else:
+            positions = _positions_in_parent(axis, parent_axes[dim])
+        is_new = positions == _NOT_IN_PARENT
+        if axis is not None and axis.zero_new:
+            child.index_fill_(dim, is_new.nonzero()[:, 0], 0)
+        child_indices.append((~is_new).nonzero()[:, 0])
+        parent_indices.append(positions[~is_new])
+    if parent is not None:
+        child[_open_mesh(child_indices)] = parent[_open_mesh(parent_indices)]
 
 
-def _places(axis: Axis, old: Axis) -> Tensor:
-    """Where the parent has each entry, or -1. A new category starts as the unknown that it was."""
-    known = {name: place for place, name in enumerate(old.names)}
+def _positions_in_parent(axis: Axis, parent_axis: Axis) -> Tensor:
+    """Finds each entry on the parent's axis. A new category gets its feature's unknown slot."""
+    position_by_name = {name: position for position, name in enumerate(parent_axis.names)}
+    positions = []
+    for name in axis.names:
+        if name not in position_by_name and axis.has_slots and isinstance(name, tuple):
+            feature, _label = name
+            name = (feature, UNKNOWN_SLOT)
+        positions.append(position_by_name.get(name, _NOT_IN_PARENT))
+    return torch.tensor(positions, dtype=torch.int64)
 
-    def place(name: object) -> int:
-        as_unknown = (name[0], UNKNOWN) if axis.has_slots and isinstance(name, tuple) else name
-        return known.get(name, known.get(as_unknown, -1))
 
-    return torch.tensor([place(name) for name in axis.names], dtype=torch.int64)
-
-
-def _crossed(indices: list[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(
-        index.view(-1, *[1] * (len(indices) - 1 - dim)) for dim, index in enumerate(indices)
-    )
+def _open_mesh(indices: list[Tensor]) -> tuple[Tensor, ...]:
+    """Shapes one index for each dimension so that they select a whole block, as `np.ix_` does."""
+    mesh = []
+    for dim, index in enumerate(indices):
+        shape = [1] * len(indices)
+        shape[dim] = len(index)
+        mesh.append(index.view(shape))
+    return tuple(mesh)

@@ -35,13 +35,13 @@ def test_onnxruntime_alone_scores_raw_columns(job, task, width):
     job.write(table, task).run()
     expected = job.predict(table).y_pred
     for rows in (1, 7):
-        [found] = job.onnx(table[:rows])
-        assert found.shape == (rows, width)
+        [y_pred] = job.onnx(table[:rows])
+        assert y_pred.shape == (rows, width)
         if task == "multiclass":
             [output] = json.loads(job.bundle_file("signature.json").read_text())["outputs"]
-            assert [output["classes"][i] for i in found.argmax(1)] == list(expected[:rows])
+            assert [output["classes"][i] for i in y_pred.argmax(1)] == list(expected[:rows])
         else:
-            np.testing.assert_allclose(found[:, 0], expected[:rows], rtol=1e-5)
+            np.testing.assert_allclose(y_pred[:, 0], expected[:rows], rtol=1e-5)
 
 
 def test_values_near_1_4e9_keep_their_detail(job):
@@ -54,11 +54,11 @@ def test_values_near_1_4e9_keep_their_detail(job):
 
 
 def test_a_graph_that_differs_from_torch_fails_the_step(job, monkeypatch):
-    honest = bundling.to_onnx
+    real_to_onnx = bundling.to_onnx
 
     def faulty(predictor):
         predictor.prior += 0.01
-        graph = honest(predictor)
+        graph = real_to_onnx(predictor)
         predictor.prior -= 0.01
         return graph
 

@@ -4,10 +4,10 @@ import pyarrow as pa
 import pytest
 from support.data import for_task, visits
 
-from userfold.components.train.warm_start.weights import warm_started
+from userfold.components.train.warm_start.weights import warm_start_from
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.features.stats import Stats
-from userfold.core.models.examples import predict_table
+from userfold.core.models.inference import predict_table
 from userfold.core.models.predictor import Predictor
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.store import open_store
@@ -22,7 +22,7 @@ MODELS += [(name, {"length": 4}) for name in (*SEQUENCE_MODELS, "mlp", "tabm", "
 
 
 def grown(table):
-    """More users, moved statistics, new categories, gaps, features of each kind, another order."""
+    """Adds users, categories, gaps and features, shifts the values and reverses the columns."""
     random, more = np.random.default_rng(1), visits(users=90, seed=1)
     more = more.assign(x=(more.x + 0.3).mask(more.index % 9 == 0), amount=more.amount + 4)
     both = pd.concat([table, more.replace({"colour": {"blue": "amber"}})], ignore_index=True)
@@ -40,13 +40,15 @@ def assert_starts_as_parent(job, first, second, **sections):
     job.run(until="compute-stats")
     stats = job.output("compute-stats")
     schema = store.load(stats.path("features.json"), FeatureSchema)
-    child = warm_started(parent.model, schema, store.load(stats.path("stats.json"), Stats), parent)
+    child = warm_start_from(
+        parent, parent.model, schema, store.load(stats.path("stats.json"), Stats)
+    )
     assert len(schema.features) > len(parent.schema.features)
     rows = pa.Table.from_pandas(job.split("test"))
     before, after = predict_table(parent, rows), predict_table(child.eval(), rows)[::-1]
-    for theirs, ours in zip(before, after, strict=True):
-        assert theirs.std() > 1e-3
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
+    for parent_output, child_output in zip(before, after, strict=True):
+        assert parent_output.std() > 1e-3
+        np.testing.assert_allclose(child_output, parent_output, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "window"), MODELS)

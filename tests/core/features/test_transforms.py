@@ -38,10 +38,10 @@ def test_each_transform_does_what_it_says_and_is_exported(job):
     settings = {"numeric": list(EXPECTED), "transform": "robust", "transforms": chains}
     job.write(table, features=settings).run()  # export compares ONNX with torch
     train = job.split("train")[list(EXPECTED)]
-    found = Preprocess(FeatureSchema(**job.features()).numbers)(
+    transformed = Preprocess(FeatureSchema(**job.features()).numbers)(
         torch.tensor(train.to_numpy())
     ).numpy()
-    for column, (name, expected) in zip(found.T, EXPECTED.items(), strict=True):
+    for column, (name, expected) in zip(transformed.T, EXPECTED.items(), strict=True):
         errors = np.abs(column - expected(train[name])) / expected(train[name]).std()
         assert errors.mean() < (1e-6 if name in ("zscore", "minmax", "signed_log") else 0.03), name
 
@@ -57,8 +57,8 @@ def test_calendar_parts_agree_with_pandas():
     at = pd.to_datetime(seconds, unit="s")
     turns = [seconds % 86_400 / 86_400, at.day_of_week / 7, (at.day - 1) / 31, (at.month - 1) / 12]
     angles = 2 * np.pi * np.stack(turns, 1)
-    found = calendar_parts(torch.tensor(seconds[:, None]).double())
-    np.testing.assert_allclose(found, np.hstack([np.sin(angles), np.cos(angles)]), atol=1e-5)
+    parts = calendar_parts(torch.tensor(seconds[:, None]).double())
+    np.testing.assert_allclose(parts, np.hstack([np.sin(angles), np.cos(angles)]), atol=1e-5)
 
 
 def test_the_exported_model_knows_the_weekend(job):
@@ -67,8 +67,8 @@ def test_the_exported_model_knows_the_weekend(job):
     at = pd.to_datetime(seconds, unit="s")
     table = table.assign(at=at, y=(at.day_of_week >= 5).astype(int))
     job.write(table, "binary", features={"numeric": "at"}).run()
-    [chance] = job.onnx(table.assign(at=seconds))
-    assert ((chance[:, 0] > 0.5) == table.y).mean() > 0.98
+    [probability] = job.onnx(table.assign(at=seconds))
+    assert ((probability[:, 0] > 0.5) == table.y).mean() > 0.98
     assert job.run("features.calendar=[]").metrics["y"]["roc_auc"].value < 0.65
 
 
@@ -82,8 +82,8 @@ def test_giveaways_and_ids_are_warned_of(job, task):
         email=table.user.map("{}@example.com".format),
     )
     warnings = job.write(table, task).run(until="compute-stats").warnings
-    said = {warning.split("'")[1]: "looks like an id" in warning for warning in warnings}
-    assert said == {"copy": False, "row": True, "order": True, "email": True}
+    looks_like_id = {warning.split("'")[1]: "looks like an id" in warning for warning in warnings}
+    assert looks_like_id == {"copy": False, "row": True, "order": True, "email": True}
 
 
 def test_motor_updrs_gives_parkinsons_away(job, public):

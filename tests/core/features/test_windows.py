@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from userfold.core import InputError
+from userfold.core import InputError, Inputs, Shape
 from userfold.core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from userfold.core.features.windows import Windows
-from userfold.core.models import Inputs, Shape, build_network
+from userfold.core.models.building import build_network
 from userfold.core.models.examples import Examples
 from userfold.core.models.preprocess import Preprocess
 from userfold.core.spec import parse_spec
@@ -40,13 +40,19 @@ def write(job, table, model="gru", task="regression", **window):
 
 def examples_of(table, stride=None, **settings):
     """With x and y both the row's number, so that a window shows where it came from."""
-    usual = {"user": "user", "sequence": "run", "time": "t", "every_step": False, "max_gap": None}
+    defaults = {
+        "user": "user",
+        "sequence": "run",
+        "time": "t",
+        "every_step": False,
+        "max_gap": None,
+    }
     schema = FeatureSchema(
         numeric=[NumberFeature(column="x", source="number", fill=0, chain=[], flag_missing=False)],
         binary=[],
         categorical=[],
         targets=[FittedTarget(column="y", task="regression", source="number", constant=[0])],
-        windows=Windows(**usual | settings),
+        windows=Windows(**defaults | settings),
     )
     rows = pa.Table.from_pandas(table.assign(x=table.index + 0.0, y=table.index + 0.0))
     return Examples.encode(rows, schema, Preprocess(schema.numbers), stride)
@@ -63,24 +69,24 @@ def test_a_window_holds_the_past_of_its_own_series(rows, length, horizon, max_ga
     table = pd.DataFrame(sorted(rows), columns=["user", "run", "t"])
     breaks = table[["user", "run"]].diff().ne(0).any(axis=1) | (table.t.diff() > (max_gap or 99))
     member = breaks.cumsum()
-    found = examples_of(
+    examples = examples_of(
         table, length=length, horizon=horizon, max_gap=max_gap, every_step=every_step
     )
-    [(inputs, labels, _)] = found.batches(len(table), found.chosen)
+    [(inputs, labels, _)] = examples.batches(len(table), examples.indices)
     for row in table.index:
         own = list(table.index[member == member[row]])
         past = [other for other in own if other <= row][-length:]
         padding = [0] * (length - len(past))
         assert inputs.numbers[row, :, 0].tolist() == padding + past
         assert inputs.mask[row].tolist() == padding + [1] * len(past)
-        due = [step + horizon if step + horizon in own else -1 for step in past]
-        due = [-1] * len(padding) + due if every_step else due[-1]
-        assert labels[row, ..., 0].nan_to_num(-1).tolist() == due
+        expected = [step + horizon if step + horizon in own else -1 for step in past]
+        expected = [-1] * len(padding) + expected if every_step else expected[-1]
+        assert labels[row, ..., 0].nan_to_num(-1).tolist() == expected
 
 
 def test_a_stride_counts_back_from_the_last_label():
     table = pd.DataFrame({"user": [0] * 8 + [1] * 3, "run": 0, "t": range(11)})
-    assert examples_of(table, stride=3, length=2, horizon=1).chosen.tolist() == [0, 3, 6, 9]
+    assert examples_of(table, stride=3, length=2, horizon=1).indices.tolist() == [0, 3, 6, 9]
 
 
 def test_memory_does_not_grow_with_the_length():
@@ -119,8 +125,8 @@ def test_a_model_learns_exports_and_predicts_in_input_order(job, model):
         assert list(job.predict(rows).y_pred) == pytest.approx(
             list(scores.y_pred[rows.index]), abs=1e-5
         )
-        [found] = job.onnx(rows.set_index("t").reindex(range(steps - 5, steps)), length=5)
-        assert found.tolist() == [[pytest.approx(scores.y_pred[rows.index[-1]], abs=1e-5)]]
+        [y_pred] = job.onnx(rows.set_index("t").reindex(range(steps - 5, steps)), length=5)
+        assert y_pred.tolist() == [[pytest.approx(scores.y_pred[rows.index[-1]], abs=1e-5)]]
 
 
 @pytest.mark.parametrize(("task", "shape"), [("regression", (2, 35)), ("multiclass", (2, 35, 3))])
@@ -131,9 +137,9 @@ def test_35_days_in_and_35_values_out(job, task, shape):
     result = write(job, table, "tcn", task, length=35, predict="every").run()
     assert result.outcome == "promoted"
     rows = table[(table.user < 2) & (table.t < 35)].sort_values(["user", "t"])
-    [found] = job.onnx(rows, length=35)
-    assert found.shape == shape
-    values = found.argmax(-1) if task == "multiclass" else found
+    [y_pred] = job.onnx(rows, length=35)
+    assert y_pred.shape == shape
+    values = y_pred.argmax(-1) if task == "multiclass" else y_pred
     np.testing.assert_allclose(values.ravel(), job.predict(rows).y_pred, atol=1e-4)
 
 
@@ -195,8 +201,10 @@ def test_gaps_and_equal_times_are_kept_and_counted(job, capsys):
     )
     write(job, table.assign(x=table.index % 4, y=1), max_gap="36h").run(until="split-by-user")
     assert list(job.rows().x) == [1, 2, 3, 0] * 3
-    said = capsys.readouterr().out
-    assert all(f"3 {what}" in said for what in ("rows with the same", "gaps of", "gaps that start"))
+    output = capsys.readouterr().out
+    assert all(
+        f"3 {what}" in output for what in ("rows with the same", "gaps of", "gaps that start")
+    )
     with pytest.raises(InputError, match="holds plain numbers"):
         write(job, series(), max_gap="3d").run()
 

@@ -1,4 +1,4 @@
-"""Architectures, several targets, and users' own classes."""
+"""These tests cover the built-in models, several targets, and users' own classes."""
 
 import json
 import shutil
@@ -14,7 +14,7 @@ from support.data import for_task, visits
 from support.job import ROOT, cli, redone
 
 from userfold.core import InputError, Inputs, Shape
-from userfold.core.models import build_network
+from userfold.core.models.building import build_network
 from userfold.core.spec.model import TABLE_MODELS, Model
 from userfold.core.store import open_store
 
@@ -54,7 +54,7 @@ def test_tabm_members_equal_scaling_the_activations():
     for weights in network.parameters():
         weights.data.normal_()
     x = torch.randn(7, 3)
-    for member, found in enumerate(network(Inputs(x, torch.zeros(7, 0)))):
+    for member, scores in enumerate(network(Inputs(x, torch.zeros(7, 0)))):
         hidden = x
         for layer in network.layers:
             inner = (
@@ -62,7 +62,7 @@ def test_tabm_members_equal_scaling_the_activations():
             )
             hidden = (inner + layer.bias[member].t() + layer.shared.bias).relu()
         torch.testing.assert_close(
-            found, (network.heads[member] @ hidden.t() + network.offsets[member]).t()
+            scores, (network.heads[member] @ hidden.t() + network.offsets[member]).t()
         )
 
 
@@ -92,7 +92,7 @@ FUNNEL = [
 ]
 
 
-def test_a_conditional_target_multiplies_chances_and_a_score_weighs_them(job):
+def test_a_conditional_target_multiplies_probabilities_and_a_score_weighs_them(job):
     table = funnel()
     job.write(table, targets=FUNNEL, score={"opened": 1, "engaged": 5}).run()
     scores = job.predict(table)
@@ -144,7 +144,7 @@ def own_code(job, request):
     return name
 
 
-def test_an_own_model_and_loss_are_used_and_an_edit_retrains(job, own_code):
+def test_a_custom_model_and_loss_are_used_and_an_edit_retrains(job, own_code):
     table = for_task("regression", rows=4000)
     target = {"column": "y", "task": "regression", "loss": f"{own_code}:Pinball"}
     model = {"name": f"{own_code}:Gated", "options": {"width": 8}}
@@ -162,7 +162,7 @@ def test_an_own_model_and_loss_are_used_and_an_edit_retrains(job, own_code):
         ("model={name: 'absent:Net'}", "no module 'absent'"),
         ("model={name: 'MINE:Gatd'}", "Did you mean 'Gated'"),
         ("model={name: 'MINE:Gated', options: {depth: 2}}", "unexpected keyword argument 'depth'"),
-        ("model={name: linear, hidden: 4}", "model.hidden means nothing to linear"),
+        ("model={name: linear, hidden: 4}", "model.hidden does not apply to linear"),
         ("model.name=tabn", "Did you mean 'tabm'"),
         ("targets.0.loss=torch.nn:L1Loss", "reduction: none"),
     ],

@@ -1,3 +1,5 @@
+"""A network for tables can read windows through the wrapper in this module."""
+
 import torch
 from torch import Tensor, nn
 
@@ -5,14 +7,15 @@ from .interface import Inputs, Shape
 
 
 class Flattened(nn.Module):
-    """Lets a network for tables see a window, as one wide row."""
+    """Gives the wrapped network each window as one wide row, with the mask after the numbers."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
     @staticmethod
-    def shape(window: Shape) -> Shape:
+    def row_shape(window: Shape) -> Shape:
+        """Returns the shape to build the wrapped network with."""
         steps = window.length or 1
         return Shape(steps * (window.numbers + 1), steps * window.categories, window.outputs)
 

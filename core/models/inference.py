@@ -1,0 +1,22 @@
+"""This module scores a table with the torch model, as `Bundle.score` does with the ONNX one."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from .examples import Examples
+from .predictor import Predictor
+
+
+@torch.inference_mode()
+def predict_table(predictor: Predictor, table: pa.Table) -> list[np.ndarray]:
+    """Returns the model's outputs for every row. With windows, each row is a window's last step."""
+    examples = Examples.encode(table, predictor.schema, predictor.preprocess)
+    batch_outputs = []
+    for batch in examples.batches(predictor.schema.scoring_batch_size, examples.indices):
+        outputs = predictor.to_predictions(predictor.scores(batch.inputs))
+        if predictor.shape.every_step:
+            outputs = [output[:, -1] for output in outputs]
+        # A view would keep all the steps in memory.
+        batch_outputs.append([output.clone() for output in outputs])
+    return [torch.cat(pieces).numpy() for pieces in zip(*batch_outputs, strict=True)]

@@ -1,0 +1,109 @@
+"""These layers embed a row's features as one vector."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .interface import FIRST_SLOT, Inputs, Shape
+
+
+class CategoryEmbedding(nn.Module):
+    """Looks up a learned vector for each categorical feature, all in one table.
+
+    In training, `blur` is both the share of values that are replaced by the unknown category and
+    the standard deviation of noise on the vectors. It keeps rare categories from being memorised.
+    """
+
+    offsets: Tensor  # the first row of each feature in the table
+
+    def __init__(
+        self, slots: list[int], width: int, init_std: float = 0.1, blur: float = 0
+    ) -> None:
+        super().__init__()
+        self._blur = blur
+        self.register_buffer("offsets", torch.tensor(np.cumsum([0, *slots])[:-1]))
+        self.vectors = nn.Parameter(torch.randn(sum(slots), width) * init_std)
+        # Training may never see an unknown or missing value, so these start with no effect.
+        for slot in range(FIRST_SLOT):
+            self.vectors.data[self.offsets + slot] = 0
+        self.width = len(slots) * width
+
+    def forward(self, categories: Tensor) -> Tensor:
+        if not (self.training and self._blur):
+            return self._look_up(categories)
+        stays_known = torch.rand_like(categories, dtype=torch.float32) > self._blur
+        vectors = self._look_up(categories * stays_known)  # the unknown slot is 0
+        return vectors + self._blur * torch.randn_like(vectors)
+
+    def _look_up(self, categories: Tensor) -> Tensor:
+        return nn.functional.embedding(categories + self.offsets, self.vectors).flatten(-2)
+
+
+class PiecewiseLinearEmbedding(nn.Module):
+    """Embeds each number by a learned function that is linear between training quantiles.
+
+    It follows Gorishniy, Rubachev and Babenko (NeurIPS 2022), and starts as a linear embedding.
+    """
+
+    starts: Tensor  # the lower edge of each bin
+    slopes: Tensor  # 1 / the width of each bin, or 0 where a feature has fewer bins
+
+    def __init__(self, percentiles: Sequence[list[float]], bins: int, width: int) -> None:
+        super().__init__()
+        features = len(percentiles)
+        starts = np.zeros((features, 1, bins), np.float32)
+        slopes = np.zeros((features, 1, bins), np.float32)
+        for feature, values in enumerate(percentiles):
+            edge_positions = np.linspace(0, len(values) - 1, bins + 1).round().astype(int)
+            edges = np.unique(np.array(values, np.float32)[edge_positions])
+            starts[feature, 0, : len(edges) - 1] = edges[:-1]
+            slopes[feature, 0, : len(edges) - 1] = 1 / np.maximum(np.diff(edges), 1e-12)
+        self.register_buffer("starts", torch.from_numpy(starts))
+        self.register_buffer("slopes", torch.from_numpy(slopes))
+        self.steps = nn.Parameter(torch.zeros(features, bins, width))
+        self.line = nn.Parameter(torch.empty(features, 1, width).uniform_(-0.5, 0.5))
+        self.width = features * width
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        values = numbers.t()[..., None]  # [features, batch, 1]
+        bin_fractions = ((values - self.starts) * self.slopes).clamp(0, 1)
+        # Outliers are squashed, or the linear part would carry them straight to the output.
+        squashed = values * (1 + values.square() / 25).rsqrt()
+        vectors = torch.baddbmm(squashed * self.line, bin_fractions - 0.5, self.steps)
+        return vectors.transpose(0, 1).flatten(1)
+
+
+class FeatureEmbedding(nn.Module):
+    """Concatenates the numbers and the categories' vectors.
+
+    With `bins`, each numeric feature is embedded as a vector too.
+    """
+
+    def __init__(self, shape: Shape, width: int = 8, bins: int = 0, blur: float = 0) -> None:
+        super().__init__()
+        self.vector_width = width
+        self.binned_count = len(shape.percentiles) if bins else 0
+        self._plain_count = shape.numbers - self.binned_count
+        self.width = self._plain_count
+        self.numeric = None
+        self.categories = None
+        if self.binned_count:
+            self.numeric = PiecewiseLinearEmbedding(shape.percentiles, bins, width)
+            self.width += self.numeric.width
+        if shape.categories:
+            self.categories = CategoryEmbedding(shape.categories, width, blur=blur)
+            self.width += self.categories.width
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        parts = []
+        numbers = inputs.numbers
+        if self.numeric:
+            parts.append(self.numeric(numbers[:, : self.binned_count]))
+            numbers = numbers[:, self.binned_count :]
+        if self._plain_count:
+            parts.append(numbers)
+        if self.categories:
+            parts.append(self.categories(inputs.categories))
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
