@@ -1,1 +1,1 @@
-"""Commands parse, call and print. They import lazily, so that `--help` is quick."""
+"""The commands parse, call and print. They import lazily, so that `--help` is quick."""

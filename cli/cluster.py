@@ -1,4 +1,4 @@
-"""Commands for a cluster."""
+"""Defines the commands `compile`, `upload`, `submit` and `doctor`."""
 
 import json
 import sys
@@ -29,21 +29,24 @@ if TYPE_CHECKING:
 
 
 def flag_overrides(image: str | None, gpus: int | None) -> list[str]:
+    """Returns the spec overrides that --image and --gpus stand for."""
     flags = {"cluster.image": image, "cluster.gpus": gpus}
     return [f"{key}={value}" for key, value in flags.items() if value is not None]
 
 
-def cluster_spec(
+def load_cluster_spec(
     file: Path, overrides: list[str] | None, image: str | None, gpus: int | None, store: str
 ) -> Spec:
+    """Loads a spec, and warns about settings that cannot work on a cluster."""
     spec = load_spec(file, [*(overrides or []), *flag_overrides(image, gpus)])
     for setting, path in (spec.locations() | {"--store": store}).items():
         if not path.startswith(S3):
-            warning = f"pods will not see {path}. Set {setting} to an s3:// URI."
-            print(f"Warning: {warning}", file=sys.stderr)
+            print_to_stderr(f"Warning: pods will not see {path}. Set {setting} to an s3:// URI.")
     if spec.cluster.image == DEFAULT_IMAGE:
-        warning = f"{DEFAULT_IMAGE} is not published. Push your own build, and set cluster.image."
-        print(f"Warning: {warning}", file=sys.stderr)
+        print_to_stderr(
+            f"Warning: the image {DEFAULT_IMAGE} is not published. Build and push your own, and "
+            "set cluster.image."
+        )
     return spec
 
 
@@ -55,13 +58,16 @@ def connect(
     return Kubeflow(host, namespace, ca_file, ui_url)
 
 
-def say(text: str) -> None:
+def print_to_stderr(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def hint_at_ui_url(kubeflow: "Kubeflow") -> None:
-    if kubeflow.links_may_lack_a_ui:
-        say("That address may have no UI. Give the UI's in --ui-url or KF_PIPELINES_UI_ENDPOINT.")
+def warn_if_links_have_no_ui(kubeflow: "Kubeflow") -> None:
+    if kubeflow.links_point_at_api_server:
+        print_to_stderr(
+            "That link points at the API server, which has no UI. Give the UI's address in "
+            "--ui-url or KF_PIPELINES_UI_ENDPOINT."
+        )
 
 
 def compile_command(
@@ -70,16 +76,20 @@ def compile_command(
     image: Image = None,
     gpus: Gpus = None,
     store: StoreUri = DEFAULT_CLUSTER_STORE,
-    target: Annotated[str, Option(metavar="kfp|kubernetes|argo", help="What reads it.")] = "kfp",
-    cron: Annotated[str | None, Option(help="Adds a CronWorkflow to --target argo.")] = None,
+    target: Annotated[
+        str, Option(metavar="kfp|kubernetes|argo", help="The system that will read the file.")
+    ] = "kfp",
+    cron: Annotated[
+        str | None, Option(help="With --target argo, also write a CronWorkflow with this schedule.")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Compile the pipeline, with the spec baked in."""
+    """Compile the pipeline to a YAML file that includes the spec."""
     from ..pipelines import compile_pipeline
 
     if output.resolve() == spec.resolve():
-        raise InputError(f"{output} is the spec itself. Write the pipeline elsewhere.")
-    job = cluster_spec(spec, overrides, image, gpus, store)
+        raise InputError(f"{output} is the spec itself. Choose another file with -o.")
+    job = load_cluster_spec(spec, overrides, image, gpus, store)
     compile_pipeline(job, output, store=store, target=target, cron=cron)
     print(f"Wrote {output}.")
 
@@ -99,13 +109,14 @@ def upload(
     from ..pipelines.kubeflow import uploading
     from ..pipelines.retrain.definition import compile_spec
 
-    job = cluster_spec(spec, overrides, image, gpus, store)
+    job = load_cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = connect(host, namespace, ca_file, ui_url)
     compiled = compile_spec(job, store)
     uploaded = uploading.upload(kubeflow, compiled)
     link = kubeflow.link(f"pipelines/details/{uploaded.pipeline_id}/version/{uploaded.version_id}")
-    print(f"{'Uploaded' if uploaded.is_new else 'Already uploaded'} {compiled.name}: {link}")
-    hint_at_ui_url(kubeflow)
+    action = "Uploaded" if uploaded.is_new else "Already uploaded"
+    print(f"{action} {compiled.name}: {link}")
+    warn_if_links_have_no_ui(kubeflow)
 
 
 def submit(
@@ -115,7 +126,8 @@ def submit(
         bool, Option("--json", help="Wait, and print the result as JSON, as `run` does.")
     ] = False,
     timeout: Annotated[
-        float, Option(min=0, metavar="MINUTES", help="Stop waiting after this. The run goes on.")
+        float,
+        Option(min=0, metavar="MINUTES", help="Stop waiting after this long. The run continues."),
     ] = 30 * 24 * 60,
     force: Force = False,
     image: Image = None,
@@ -127,19 +139,19 @@ def submit(
     namespace: Namespace = None,
     ca_file: CaFile = None,
 ) -> None:
-    """Start one run on Kubeflow. What the run form offers does not change."""
+    """Start one run on Kubeflow, without changing the uploaded pipeline."""
     from ..pipelines.kubeflow.following import RunFollower
     from ..pipelines.kubeflow.runs import start_run
     from ..pipelines.retrain.definition import compile_spec
     from .display import print_result
 
-    job = cluster_spec(spec, overrides, image, gpus, store)
+    job = load_cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = connect(host, namespace, ca_file, ui_url)
     compiled = compile_spec(job, store)
     run_id = start_run(kubeflow, compiled, job.cluster.service_account, force)
-    follower = RunFollower(kubeflow, run_id, compiled.tasks, say)
+    follower = RunFollower(kubeflow, run_id, compiled.tasks, print_to_stderr)
     print(f"Started {follower.link}", file=sys.stderr if as_json else sys.stdout, flush=True)
-    hint_at_ui_url(kubeflow)
+    warn_if_links_have_no_ui(kubeflow)
     if not wait and not as_json:
         return
     try:
@@ -155,8 +167,8 @@ def submit(
         "The run succeeded, but the server gave no log, so its outcome is not known here. See the "
         f"report at {follower.link} or `userfold runs show {run_id} --store {store}`."
     )
-    unknown = {"run": run_id, "outcome": None, "reason": reason}
-    print(json.dumps(unknown, indent=2) if as_json else reason)
+    unknown_result = {"run": run_id, "outcome": None, "reason": reason}
+    print(json.dumps(unknown_result, indent=2) if as_json else reason)
 
 
 def doctor(
@@ -164,7 +176,7 @@ def doctor(
     gpus: Gpus = None,
     store: StoreUri = DEFAULT_CLUSTER_STORE,
     overrides: Overrides = None,
-    context: Annotated[str | None, Option(help="A context of your kubeconfig.")] = None,
+    context: Annotated[str | None, Option(help="The kubeconfig context to use.")] = None,
     host: Host = None,
     namespace: Namespace = None,
     ca_file: CaFile = None,
@@ -172,11 +184,13 @@ def doctor(
     """Check that the cluster and the store have what a run needs."""
     from ..pipelines.doctor.checks import Doctor
 
-    job = cluster_spec(spec, overrides, None, gpus, store)
+    job = load_cluster_spec(spec, overrides, None, gpus, store)
     kubeflow = connect(host, namespace, ca_file) if host else None
-    problems = 0
+    problem_count = 0
     for name, finding in Doctor(job, store, namespace, context, kubeflow).findings():
         print(f"{finding.state:<8} {name:<12} {finding.text}", flush=True)
-        problems += finding.state == "problem"
-    if problems:
-        raise Failure("Found 1 problem." if problems == 1 else f"Found {problems} problems.")
+        if finding.state == "problem":
+            problem_count += 1
+    if problem_count:
+        noun = "problem" if problem_count == 1 else "problems"
+        raise Failure(f"Found {problem_count} {noun}.")

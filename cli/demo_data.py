@@ -1,6 +1,7 @@
-"""Generated shop visits, where a purchase depends on the visit and on who is visiting."""
+"""Generates shop visits, where a purchase depends on the visit and on who is visiting."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,36 +22,45 @@ cluster: {gpus: 0, memory: 2Gi, step_memory: 2Gi, shared_memory: 256Mi}  # fits 
 """
 
 
-def write_demo(folder: Path) -> tuple[Path, Path]:
-    """Returns the spec and the events. Files that the user has edited are kept."""
-    spec, events = folder / "spec.yaml", folder / "events.csv"
-    ours = spec.exists() and spec.read_text(errors="replace").startswith(
-        DEMO_SPEC.partition("\n")[0]
-    )
-    if not ours and (spec.exists() or events.exists()):
+class DemoFiles(NamedTuple):
+    """The paths of the demo's spec and data."""
+
+    spec: Path
+    events: Path
+
+
+def write_demo(folder: Path) -> DemoFiles:
+    """Writes the demo's files, but keeps those of an earlier demo, which may have been edited."""
+    spec = folder / "spec.yaml"
+    events = folder / "events.csv"
+    header = DEMO_SPEC.splitlines()[0]
+    is_demo_folder = spec.exists() and spec.read_text(errors="replace").startswith(header)
+    if not is_demo_folder and (spec.exists() or events.exists()):
         raise InputError(
-            f"{folder} has a spec.yaml or events.csv of its own. Choose another folder."
+            f"{folder} already has a spec.yaml or events.csv that the demo did not write. "
+            "Choose another folder."
         )
     folder.mkdir(parents=True, exist_ok=True)
     if not spec.exists():
         spec.write_text(DEMO_SPEC)
     if not events.exists():
-        visits(DEMO_ROWS).to_csv(events, index=False)
-    return spec, events
+        generate_visits(DEMO_ROWS).to_csv(events, index=False)
+    return DemoFiles(spec, events)
 
 
-def visits(count: int, week: int | None = None, users: int = 2000) -> pd.DataFrame:
-    """In one week, or else over four."""
-    people, random = np.random.default_rng(0), np.random.default_rng(1 + (week or 0))
-    activity = people.gamma(2, size=users)
-    user = random.choice(users, count, p=activity / activity.sum())
-    eagerness = people.normal(0, 0.6, users)[user]  # hidden from the model
-    member = (people.random(users) < 0.3)[user]
-    device = random.choice(3, count, p=[0.6, 0.3, 0.1])
-    channel = random.choice(4, count)
-    pages = 1 + random.poisson(4 * np.exp(0.4 * eagerness))
-    price = random.lognormal(3.4, 0.7, count).round(2)
-    discount = random.choice([0, 0, 0.1, 0.2, 0.4], count)
+def generate_visits(count: int, week: int | None = None, users: int = 2000) -> pd.DataFrame:
+    """Returns visits in the given week, counted from 0, or else spread over four weeks."""
+    user_rng = np.random.default_rng(0)  # the same users appear in every week
+    visit_rng = np.random.default_rng(1 + (week or 0))
+    activity = user_rng.gamma(2, size=users)
+    user = visit_rng.choice(users, count, p=activity / activity.sum())
+    eagerness = user_rng.normal(0, 0.6, users)[user]  # hidden from the model
+    member = (user_rng.random(users) < 0.3)[user]
+    device = visit_rng.choice(3, count, p=[0.6, 0.3, 0.1])
+    channel = visit_rng.choice(4, count)
+    pages = 1 + visit_rng.poisson(4 * np.exp(0.4 * eagerness))
+    price = visit_rng.lognormal(3.4, 0.7, count).round(2)
+    discount = visit_rng.choice([0, 0, 0.1, 0.2, 0.4], count)
     odds = np.exp(
         eagerness
         + 0.9 * np.log(pages)
@@ -61,8 +71,8 @@ def visits(count: int, week: int | None = None, users: int = 2000) -> pd.DataFra
         + np.array([0.2, 0.8, -0.7, 0.0])[channel]
         - 3.7
     )
-    days = (0, 28) if week is None else (7 * week, 7 * week + 7)
-    seconds = np.sort(random.integers(days[0] * 86_400, days[1] * 86_400, count))
+    first_day, end_day = (0, 28) if week is None else (7 * week, 7 * week + 7)
+    seconds = np.sort(visit_rng.integers(first_day * 86_400, end_day * 86_400, count))
     return pd.DataFrame(
         {
             "user_id": [f"u{number:04}" for number in user],
@@ -71,8 +81,8 @@ def visits(count: int, week: int | None = None, users: int = 2000) -> pd.DataFra
             "channel": np.array(["search", "email", "social", "direct"])[channel],
             "member": member,
             "pages": pages,
-            "price": np.where(random.random(count) < 0.03, np.nan, price),
+            "price": np.where(visit_rng.random(count) < 0.03, np.nan, price),
             "discount": discount,
-            "purchased": (random.random(count) < odds / (1 + odds)).astype(int),
+            "purchased": (visit_rng.random(count) < odds / (1 + odds)).astype(int),
         }
     )

@@ -1,12 +1,13 @@
-"""Four weeks in the life of a model, on the demo's generated visits."""
+"""Writes four weeks of changing data, for `userfold demo --story` to retrain on."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.errors import InputError
-from .demo_data import visits
+from .demo_data import generate_visits
 
 _SPEC = """\
 # Written by `userfold demo --story`. The events are generated, not real.
@@ -19,23 +20,31 @@ evaluate: {slices: [device]}
 """
 
 
-def story(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Changes the data for each week, and yields what happened and the spec."""
-    spec, weeks = folder / "spec.yaml", folder / "weeks"
+class Week(NamedTuple):
+    """What happened to the data in one week, and the spec to run on it."""
+
+    description: str
+    spec: Path
+
+
+def story_weeks(folder: Path) -> Iterator[Week]:
+    """Changes the data in `folder` before yielding each week."""
+    spec = folder / "spec.yaml"
+    weeks = folder / "weeks"
     if folder.exists() and any(folder.iterdir()):
-        raise InputError(f"The story starts from nothing. Remove {folder}, or name another folder.")
+        raise InputError(f"--story needs an empty folder. Remove {folder}, or choose another.")
     weeks.mkdir(parents=True)
     spec.write_text(_SPEC)
-    first, second, third = (visits(10_000, week=week) for week in range(3))
+    first, second, third = (generate_visits(10_000, week=week) for week in range(3))
 
     first.drop(columns="discount").to_csv(weeks / "1.csv", index=False)
-    yield "Week 1: the first data arrives.", spec
+    yield Week("Week 1: the first data arrives.", spec)
 
     second.to_csv(weeks / "2.csv", index=False)
-    yield "Week 2: more visits, and the shop has begun to log discounts.", spec
+    yield Week("Week 2: more visits, and the shop has begun to log discounts.", spec)
 
     third.assign(price=np.nan, pages=np.nan).to_csv(weeks / "3.csv", index=False)
-    yield "Week 3: a broken export has lost prices and page counts.", spec
+    yield Week("Week 3: a broken export has lost prices and page counts.", spec)
 
     (weeks / "3.csv").unlink()
-    yield "Week 4: the broken file has been taken away, and nothing new has come.", spec
+    yield Week("Week 4: the broken file has been removed, and no new data has arrived.", spec)

@@ -1,8 +1,9 @@
-"""Progress goes to standard error, and results to standard output."""
+"""Prints progress to standard error, and results to standard output."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -27,7 +28,8 @@ def _console(stderr: bool) -> Console:
 
 
 @contextmanager
-def showing_progress() -> Iterator["Listener"]:
+def progress_display() -> Iterator["Listener"]:
+    """Yields a listener that shows the steps' events as a progress bar and lines of text."""
     console = _console(stderr=True)
     progress = Progress(
         SpinnerColumn(),
@@ -40,38 +42,43 @@ def showing_progress() -> Iterator["Listener"]:
         redirect_stdout=False,
         disable=not console.is_terminal,
     )
-    remarks: list[Text] = []
+    pending_notes: list[Text] = []  # these are printed below the step's own line, once it ends
+
+    def remove_bars() -> None:
+        for bar in progress.task_ids:
+            progress.remove_task(bar)
 
     def listen(event: dict[str, Any]) -> None:
-        kind, text = event["kind"], event["text"]
+        kind = event["kind"]
+        text = event["text"]
         if kind == "start":
-            for bar in progress.task_ids:
-                progress.remove_task(bar)
+            remove_bars()
             progress.add_task(text, total=None, label="")
         elif kind == "progress" and progress.task_ids:
             bar = progress.task_ids[-1]
             progress.update(bar, total=1, completed=event["share"], label=event["label"])
         elif kind == "note":
-            remarks.append(Text(f"  {text}", "dim"))
+            pending_notes.append(Text(f"  {text}", "dim"))
         elif kind == "warning":
-            remarks.append(Text(f"  warning: {text}", "yellow"))
+            pending_notes.append(Text(f"  warning: {text}", "yellow"))
         elif kind == "waiting":
             console.print(Text(text, "yellow"))
         elif kind in ("done", "error"):
-            for bar in progress.task_ids:
-                progress.remove_task(bar)
+            remove_bars()
             if kind == "done":
                 console.print(Text.assemble((f"{event['step']:<14}", "bold"), event["how"]))
-            while remarks:
-                console.print(remarks.pop(0))
+            while pending_notes:
+                console.print(pending_notes.pop(0))
 
     with progress:
         yield listen
 
 
 def print_result(name: str, result: RunResult, as_json: bool) -> None:
+    """Prints a run's metrics, outcome and artifacts."""
     if as_json:
-        return print(json.dumps(result.model_dump(warnings=False), indent=2))
+        print(json.dumps(result.model_dump(warnings=False), indent=2))
+        return
     console = _console(stderr=False)
     if result.metrics:
         console.print(_metrics_table(result))
@@ -83,40 +90,48 @@ def print_result(name: str, result: RunResult, as_json: bool) -> None:
 
 def print_verdict(name: str, result: RunResult) -> None:
     version = f" {name}@{result.version}" if result.version else ""
-    heading = f"{result.outcome.capitalize()}{version}.", f"bold {_COLOURS.get(result.outcome, '')}"
+    style = f"bold {_COLOURS.get(result.outcome, '')}"
+    heading = Text(f"{result.outcome.capitalize()}{version}.", style)
     _console(stderr=False).print(Text.assemble(heading, f" {result.reason}"))
 
 
 def _metrics_table(result: RunResult) -> Table:
-    rivals = list({name: None for found in result.baselines.values() for name in found})
+    baseline_names = list(dict.fromkeys(chain.from_iterable(result.baselines.values())))
     table = Table("target", "on test users", box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("model", "95% interval", *rivals):
+    for heading in ("model", "95% interval", *baseline_names):
         table.add_column(heading, justify="right")
     for target, metrics in result.metrics.items():
+        baselines = result.baselines.get(target, {})
         for position, (metric, estimate) in enumerate(metrics.items()):
-            others = [
-                result.baselines.get(target, {}).get(live_version, {}).get(metric)
-                for live_version in rivals
-            ]
+            baseline_values = [baselines.get(name, {}).get(metric) for name in baseline_names]
             table.add_row(
-                "" if position else target,
+                target if position == 0 else "",
                 metric,
                 format_number(estimate.value),
                 f"{format_number(estimate.low)} to {format_number(estimate.high)}",
-                *map(format_number, others),
+                *map(format_number, baseline_values),
             )
     return table
 
 
+def _describe_parent(version: "Version") -> str:
+    if not version.parent:
+        return "none"
+    if version.warm_started:
+        return f"compared with version {version.parent}, and warm-started from it"
+    return f"compared with version {version.parent}"
+
+
 def print_version(registry: "Registry", version: "Version") -> None:
-    console, pointer = _console(stderr=False), registry.pointer()
+    """Prints a version's lineage and metrics."""
+    console = _console(stderr=False)
+    pointer = registry.pointer()
     live = ", live" if pointer and pointer.version == version.number else ""
     console.print(Text(f"{registry.name}@{version.number}{live}", "bold"))
-    warm = ", and warm-started from it" * version.warm_started
     facts = {
         "created": version.created,
         "run": version.run,
-        "parent": f"compared with {version.parent}{warm}" if version.parent else "none",
+        "parent": _describe_parent(version),
         "code": version.code,
         "bundle": registry.store.uri(version.bundle),
         "spec": registry.store.uri(f"{version.bundle}/spec.yaml"),

@@ -1,9 +1,10 @@
-"""Commands for federated training across real sites."""
+"""Defines `userfold federate`, for federated training across real sites."""
 
 import os
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
 from typer import Option, Typer
@@ -15,32 +16,47 @@ from .options import AsJson, Force, Overrides, SpecFile, StoreUri
 
 app = Typer(help="Train across sites that keep their own data.", no_args_is_help=True)
 
-Insecure = Annotated[bool, Option("--insecure", help="No TLS, and no token needed.")]
-_TOKEN = "USERFOLD_FEDERATION_TOKEN"
+Insecure = Annotated[bool, Option("--insecure", help="Connect without TLS, and require no token.")]
+_TOKEN_VARIABLE = "USERFOLD_FEDERATION_TOKEN"
 
 
-def _prepare(file: Path, overrides: list[str] | None, insecure: bool) -> tuple[Spec, str]:
-    spec, token = load_spec(file, overrides or []), os.environ.get(_TOKEN, "").strip()
+class _Address(NamedTuple):
+    host: str
+    port: int
+
+
+def _load_federated_spec(file: Path, overrides: list[str]) -> Spec:
+    """Loads a spec, and checks that it can be trained across real sites."""
+    spec = load_spec(file, overrides)
     if not find_spec("flwr"):
-        raise InputError("This needs Flower. In the clone, run: pip install '.[federated]'")
+        raise InputError(
+            "This command needs Flower. In your clone of userfold, run: pip install '.[federated]'"
+        )
     if not spec.train.federated:
         raise InputError("The spec is not federated. Add train: {federated: {rounds: 20}}.")
     if spec.data.samples or spec.train.federated.partition:
-        raise InputError("Real sites take neither data.samples nor a partition. Remove it.")
-    if not (token or insecure) or not token.isascii():
         raise InputError(
-            f"Set {_TOKEN} to one secret on all sides: `openssl rand -hex 20` makes one."
+            "Training across real sites supports neither data.samples nor "
+            "train.federated.partition. Remove them from the spec."
         )
-    return spec, token
+    return spec
 
 
-def _address(text: str) -> tuple[str, int]:
-    try:
+def _read_token(insecure: bool) -> str:
+    token = os.environ.get(_TOKEN_VARIABLE, "").strip()
+    if (not token and not insecure) or not token.isascii():
+        raise InputError(
+            f"Set {_TOKEN_VARIABLE} to the same ASCII secret on the server and at every site. "
+            "`openssl rand -hex 20` generates one."
+        )
+    return token
+
+
+def _parse_address(text: str) -> _Address:
+    with suppress(ValueError):
         parts = urlsplit(f"//{text}")
         if parts.hostname and parts.port and not parts.path:
-            return parts.hostname, parts.port
-    except ValueError:
-        pass
+            return _Address(parts.hostname, parts.port)
     raise InputError(f"{text!r} is not an address. Write it as host:9092.")
 
 
@@ -49,34 +65,38 @@ def server(
     spec: SpecFile,
     sites: Annotated[int, Option(min=1, help="How many sites to wait for.")],
     listen: Annotated[
-        str, Option(metavar="HOST:PORT", help="Where they connect.")
+        str, Option(metavar="HOST:PORT", help="The address on which to listen for sites.")
     ] = "127.0.0.1:9092",
     cert: Annotated[Path | None, Option(exists=True, help="The TLS certificate, as PEM.")] = None,
-    key: Annotated[Path | None, Option(exists=True, help="Its private key.")] = None,
+    key: Annotated[
+        Path | None, Option(exists=True, help="The certificate's private key, as PEM.")
+    ] = None,
     insecure: Insecure = False,
-    wait: Annotated[float, Option(min=1, help="Seconds for the sites to join and split.")] = 3600,
+    wait: Annotated[
+        float, Option(min=1, help="How many seconds the sites have to join and split their data.")
+    ] = 3600,
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run the pipeline once, with the sites doing all that needs rows."""
-    job, token = _prepare(
-        spec, [*(overrides or []), "train.device=cpu"], insecure
-    )  # it only averages
-    identity = (cert, key) if cert and key else None
-    if (identity is None) != insecure:
-        raise InputError("Give --cert and --key for TLS, or else --insecure.")
+    """Coordinate one federated run. The sites do all the work that needs their data."""
+    # The server only averages weights, so it needs no GPU.
+    job = _load_federated_spec(spec, [*(overrides or []), "train.device=cpu"])
+    token = _read_token(insecure)
+    tls_files = (cert, key) if cert and key else None
+    if insecure == bool(tls_files):
+        raise InputError("Give either --cert and --key for TLS, or --insecure, but not both.")
     from ..pipelines.federation.server_host import host_server
     from ..pipelines.federation.settings import ServerSettings
     from ..pipelines.local_run.runner import new_run_id
-    from .display import print_result, showing_progress
+    from .display import print_result, progress_display
 
-    order = ServerSettings(
+    settings = ServerSettings(
         spec=job, store=absolute(store), run=new_run_id(), force=force, sites=sites, wait=wait
     )
-    with showing_progress() as listener:
-        result = host_server(order, _address(listen), identity, token, listener)
+    with progress_display() as listener:
+        result = host_server(settings, _parse_address(listen), tls_files, token, listener)
     print_result(job.name, result, as_json)
 
 
@@ -85,18 +105,23 @@ def client(
     spec: SpecFile,
     name: Annotated[str, Option(help="This site's name.")],
     server: Annotated[str, Option(metavar="HOST:PORT", help="The server's address.")],
-    ca_file: Annotated[Path | None, Option(exists=True, help="A private CA, as PEM.")] = None,
+    ca_file: Annotated[
+        Path | None,
+        Option(exists=True, help="The private CA that signed the server's certificate, as PEM."),
+    ] = None,
     insecure: Insecure = False,
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
 ) -> None:
     """Take part in one run, with this site's data and store."""
-    job, token = _prepare(spec, overrides, insecure)
-    _address(server)
+    job = _load_federated_spec(spec, overrides or [])
+    token = _read_token(insecure)
+    _parse_address(server)
     from ..core.tables.source import find_inputs
     from ..pipelines.federation.site_host import host_site
 
-    find_inputs(job.data)  # a wrong path should not wait for the server
+    find_inputs(job.data)  # reports a wrong path before waiting for the server
     print(f"{name} is waiting for {server}.", flush=True)
-    host_site(name, job, store, f"{'http' if insecure else 'https'}://{server}", ca_file, token)
+    scheme = "http" if insecure else "https"
+    host_site(name, job, store, f"{scheme}://{server}", ca_file, token)
     print("The run is over.")

@@ -1,4 +1,4 @@
-"""What the commands that list things share."""
+"""Finds models and prints tables, for the commands that list things."""
 
 import json
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from ..core.registry.versions import Registry
 
 
-def registries(name: str | None, store: str) -> "list[Registry]":
+def open_registries(name: str | None, store: str) -> "list[Registry]":
+    """Returns the registry of the named model, or of every model in the store."""
     from ..core.registry.versions import Registry, model_names
     from ..core.store import open_store
 
@@ -19,14 +20,17 @@ def registries(name: str | None, store: str) -> "list[Registry]":
     return [Registry.existing(store, name) for name in names]
 
 
-def print_rows(rows: list[dict[str, Any]], as_json: bool, if_empty: str) -> None:
-    """A line a row, whatever the terminal's width, so that ids can be copied."""
-    if as_json or not rows:
-        return print(json.dumps(rows, indent=2) if as_json else if_empty)
-    lines = [
-        list(rows[0]),
-        *([" ".join(str(cell).split()) for cell in row.values()] for row in rows),
-    ]
+def print_rows(rows: list[dict[str, Any]], as_json: bool, empty_message: str) -> None:
+    """Prints each row on one line, whatever the terminal's width, so that ids can be copied."""
+    if as_json:
+        print(json.dumps(rows, indent=2))
+        return
+    if not rows:
+        print(empty_message)
+        return
+    lines = [list(rows[0])]
+    for row in rows:
+        lines.append([" ".join(str(cell).split()) for cell in row.values()])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,4 +1,4 @@
-"""Commands that work on this machine."""
+"""Defines the commands `run`, `predict`, `init` and `demo`, which work on this machine."""
 
 import json
 import shlex
@@ -33,29 +33,40 @@ def run(
     job = load_spec(spec, overrides or [])
     from .display import print_result
 
-    print_result(job.name, _run(job, store, until, force), as_json)
+    print_result(job.name, _run_with_progress(job, store, until, force), as_json)
 
 
-def _run(job: Spec, store: str, until: str | None = None, force: bool = False) -> "RunResult":
+def _run_with_progress(
+    job: Spec, store: str, until: str | None = None, force: bool = False
+) -> "RunResult":
     from ..pipelines.retrain.local import run_with_listener
-    from .display import showing_progress
+    from .display import progress_display
 
-    with showing_progress() as listen:
+    with progress_display() as listen:
         result = run_with_listener(job, store, until, force, listen)
-    if (report := result.artifacts.get("report", "")).startswith(S3):  # no browser opens that
-        from ..core.store import locate, open_store
-
-        (bucket, path), here = locate(report), open_store(DEFAULT_STORE)
-        with suppress(OSError):  # in a read-only folder, the store's copy must do
-            here.write(copy := f"reports/{job.name}-{result.run}.html", bucket.require(path))
-            result.artifacts["local_report"] = here.uri(copy)
+    if result.artifacts.get("report", "").startswith(S3):
+        _download_report(job.name, result)
     return result
+
+
+def _download_report(name: str, result: "RunResult") -> None:
+    """Adds a local copy of the report to the result, because browsers cannot open s3:// URIs."""
+    from ..core.store import locate, open_store
+
+    bucket, remote_path = locate(result.artifacts["report"])
+    local_store = open_store(DEFAULT_STORE)
+    local_path = f"reports/{name}-{result.run}.html"
+    with suppress(OSError):  # the working directory may be read-only
+        local_store.write(local_path, bucket.require(remote_path))
+        result.artifacts["local_report"] = local_store.uri(local_path)
 
 
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A bundle's path, NAME or NAME@VERSION.")],
     data: Data,
-    output: Annotated[str, Option("--output", "-o", help="A .csv, .tsv or .parquet file.")],
+    output: Annotated[
+        str, Option("--output", "-o", help="The .csv, .tsv or .parquet file to write.")
+    ],
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
 ) -> None:
@@ -64,21 +75,28 @@ def predict(
     from ..core.registry.versions import find_bundle
 
     if any(not override.strip().startswith("data.") for override in overrides or []):
-        raise InputError("The model is trained, so --set takes only data.* keys here.")
+        raise InputError(
+            "`predict` accepts only data.* keys in --set, because the model is already trained."
+        )
     bundle = find_bundle(model, store)
     spec = bundle.spec(overrides)
     add_import_path(spec.code)
-    rows, skipped = score_files(bundle, spec.data, data, output)
-    print(f"Wrote {rows:,} predictions to {output}.")
-    for what, count in skipped.items():
-        print(f"Passed over {count:,} {what}.")
+    row_count, skipped = score_files(bundle, spec.data, data, output)
+    print(f"Wrote {row_count:,} predictions to {output}.")
+    for description, count in skipped.items():
+        print(f"Skipped {count:,} {description}.")
 
 
 def init(
     data: Data,
-    user: Annotated[str, Option(metavar="COLUMN", help="The column that says whose row it is.")],
-    target: Annotated[list[str], Option(metavar="COLUMN", help="The column to predict.")],
-    time: Annotated[str | None, Option(metavar="COLUMN", help="Orders a user's rows.")] = None,
+    user: Annotated[str, Option(metavar="COLUMN", help="The column of user ids.")],
+    target: Annotated[
+        list[str], Option(metavar="COLUMN", help="A column to predict. Repeat this for several.")
+    ],
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="The column that orders each user's rows in time."),
+    ] = None,
     output: Annotated[Path, Option("--output", "-o", help="The spec to write.")] = Path(
         "spec.yaml"
     ),
@@ -92,13 +110,17 @@ def init(
     text = draft_spec(data, user, target, time, output.parent, overrides or [])
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")
-    print(f"Wrote {output}. Look it over, then: userfold run {shlex.quote(str(output))}")
+    print(f"Wrote {output}. Review it, then run: userfold run {shlex.quote(str(output))}")
 
 
 def demo(
-    folder: Annotated[Path | None, Argument(help="For its data, spec and store.")] = None,
-    story: Annotated[bool, Option("--story", help="Play four weeks of retraining.")] = False,
-    store: Annotated[str | None, Option(metavar="URI", help="Another store.")] = None,
+    folder: Annotated[
+        Path | None, Argument(help="The folder for the demo's data, spec and store.")
+    ] = None,
+    story: Annotated[bool, Option("--story", help="Simulate four weeks of retraining.")] = False,
+    store: Annotated[
+        str | None, Option(metavar="URI", help="Use this store instead of one inside the folder.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline on generated user events."""
@@ -107,7 +129,8 @@ def demo(
     folder = folder or Path("userfold-story" if story else "userfold-demo")
     store = store or str(folder / "store")
     if story:
-        return _tell_story(folder, store, as_json)
+        _run_story(folder, store, as_json)
+        return
     spec, events = write_demo(folder)
     run(spec, store, as_json=as_json)
     if not as_json:
@@ -115,14 +138,16 @@ def demo(
         print(f"\nNext: {shlex.join(command)}")
 
 
-def _tell_story(folder: Path, store: str, as_json: bool) -> None:
-    from .demo_story import story
+def _run_story(folder: Path, store: str, as_json: bool) -> None:
+    from .demo_story import story_weeks
     from .display import print_verdict
 
     results = []
-    for event, spec in story(folder):
-        print(f"\n{event}", file=sys.stderr if as_json else sys.stdout, flush=True)
-        results.append(result := _run(job := load_spec(spec), store))
+    for week in story_weeks(folder):
+        print(f"\n{week.description}", file=sys.stderr if as_json else sys.stdout, flush=True)
+        job = load_spec(week.spec)
+        result = _run_with_progress(job, store)
+        results.append(result)
         if not as_json:
             print_verdict(job.name, result)
             print(f"Report: {result.artifacts.get('local_report', result.artifacts['report'])}")

@@ -1,11 +1,11 @@
-"""The `userfold` command."""
+"""Assembles the `userfold` command, and turns failures into messages and exit statuses."""
 
 import io
 import sys
 
 import typer
 
-from ..core.errors import Failure
+from ..core.errors import Failure, InputError
 from . import cluster, federate, local, models, runs, schedule, verify
 
 app = typer.Typer(
@@ -28,10 +28,17 @@ app.add_typer(federate.app, name="federate", rich_help_panel="Across sites")
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack some characters
     try:
         app()
     except (Failure, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        mistaken_path = isinstance(error, PermissionError | IsADirectoryError | FileExistsError)
-        sys.exit(error.exit_status if isinstance(error, Failure) else 1 + mistaken_path)
+        sys.exit(_exit_status(error))
+
+
+def _exit_status(error: Failure | OSError) -> int:
+    if isinstance(error, Failure):
+        return error.exit_status
+    if isinstance(error, PermissionError | IsADirectoryError | FileExistsError):
+        return InputError.exit_status  # the user gave a wrong path
+    return Failure.exit_status

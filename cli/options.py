@@ -1,30 +1,45 @@
-"""Arguments that several commands share."""
+"""Declares the arguments and options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-SpecFile = Annotated[Path, Argument(metavar="SPEC", help="The job's YAML file.")]
+SpecFile = Annotated[Path, Argument(metavar="SPEC", help="The spec's YAML file.")]
 StoreUri = Annotated[
     str,
     Option(
-        "--store", metavar="URI", envvar="USERFOLD_STORE", help="A folder or s3://bucket/prefix."
+        "--store",
+        metavar="URI",
+        envvar="USERFOLD_STORE",
+        help="Where models and runs are stored: a folder or s3://bucket/prefix.",
     ),
 ]
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key of the spec, as in train.epochs=10."),
 ]
-Name = Annotated[str, Argument(metavar="NAME", help="The spec's name.")]
-AnyName = Annotated[str | None, Argument(metavar="[NAME]", help="By default, all in the store.")]
-Force = Annotated[bool, Option("--force", help="Redo steps whose output is stored.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The model's name, as in its spec.")]
+OptionalName = Annotated[
+    str | None,
+    Argument(metavar="[NAME]", help="A model's name. By default, all models in the store."),
+]
+Force = Annotated[
+    bool, Option("--force", help="Run every step again, even if its output is cached.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 
-Image = Annotated[str | None, Option(help="The steps' image. Sets cluster.image.")]
-Gpus = Annotated[int | None, Option(min=0, help="GPUs for the train step. Sets cluster.gpus.")]
+Image = Annotated[str | None, Option(help="The container image for the steps. Sets cluster.image.")]
+Gpus = Annotated[
+    int | None, Option(min=0, help="The number of GPUs for the train step. Sets cluster.gpus.")
+]
 Host = Annotated[
-    str | None, Option(envvar="KF_PIPELINES_ENDPOINT", metavar="URL", help="Kubeflow's address.")
+    str | None,
+    Option(
+        envvar="KF_PIPELINES_ENDPOINT",
+        metavar="URL",
+        help="The address of the Kubeflow Pipelines API.",
+    ),
 ]
 UiUrl = Annotated[
     str | None,
@@ -40,5 +55,10 @@ Namespace = Annotated[
 ]
 CaFile = Annotated[
     Path | None,
-    Option(envvar="USERFOLD_CA_FILE", exists=True, dir_okay=False, help="A private CA for --host."),
+    Option(
+        envvar="USERFOLD_CA_FILE",
+        exists=True,
+        dir_okay=False,
+        help="A PEM file with the private CA that signed the certificate of --host.",
+    ),
 ]

@@ -1,4 +1,4 @@
-"""`userfold runs`, and `userfold gc`, which clears up after them."""
+"""Defines `userfold runs`, and `userfold gc`, which removes what old runs have left."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -9,32 +9,36 @@ from typer import Argument, Option, Typer
 from ..core.errors import InputError, did_you_mean
 from ..core.locations import DEFAULT_STORE
 from ..core.runs.step_names import STEPS
-from .listing import print_rows, registries
-from .options import AnyName, AsJson, StoreUri
+from .listing import open_registries, print_rows
+from .options import AsJson, OptionalName, StoreUri
 
 app = Typer(help="See what runs did, and why.", no_args_is_help=True)
 
 
 @app.command("list")
 def list_runs(
-    name: AnyName = None, store: StoreUri = DEFAULT_STORE, as_json: AsJson = False
+    name: OptionalName = None, store: StoreUri = DEFAULT_STORE, as_json: AsJson = False
 ) -> None:
-    """List the runs, the latest last."""
+    """List the runs, oldest first."""
     from ..core.runs.run import Run
     from ..core.runs.state import run_state
 
-    rows = [
-        {"name": run.name, "run": run.id, "started": run.started[:19]} | run_state(run)._asdict()
-        for registry in registries(name, store)
-        for run in Run.all_of(registry.store, registry.name)
-    ]
+    rows = []
+    for registry in open_registries(name, store):
+        for run in Run.all_of(registry.store, registry.name):
+            row = {"name": run.name, "run": run.id, "started": run.started[:19]}
+            rows.append(row | run_state(run)._asdict())
     print_rows(rows, as_json, "There are no runs.")
 
 
 @app.command("show")
 def show_run(
-    run_id: Annotated[str, Argument(metavar="RUN", help="A run's id, or a name for its latest.")],
-    report: Annotated[Path | None, Option(metavar="FILE", help="Save its report here.")] = None,
+    run_id: Annotated[
+        str, Argument(metavar="RUN", help="A run's id, or a model's name for its latest run.")
+    ],
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the run's HTML report to this file.")
+    ] = None,
     store: StoreUri = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
@@ -44,33 +48,44 @@ def show_run(
     from ..core.runs.state import run_state
     from .display import print_result
 
-    known = {}
-    for registry in registries(None, store):
+    runs_by_key = {}
+    for registry in open_registries(None, store):
         for run in Run.all_of(registry.store, registry.name):
-            known[run.id] = known[run.name] = run
-    if (run := known.get(run_id)) is None:
-        raise InputError(f"There is no run {run_id!r} in {store}. {did_you_mean(run_id, known)}")
+            runs_by_key[run.id] = run
+            runs_by_key[run.name] = run  # the latest run comes last
+    run = runs_by_key.get(run_id)
+    if run is None:
+        hint = did_you_mean(run_id, runs_by_key)
+        raise InputError(f"There is no run {run_id!r} in {store}. {hint}")
     result = summarise_run(run, STEPS)
     result = result.model_copy(update=run_state(run)._asdict())
     if report:
-        if (page := run.store.read(run.report_path)) is None:
-            raise InputError(f"{run.id} did not get as far as a report. {result.reason}")
+        page = run.store.read(run.report_path)
+        if page is None:
+            raise InputError(f"The run {run.id} has not written a report. {result.reason}")
         report.write_bytes(page)
         result.artifacts["local_report"] = str(report.absolute())
     print_result(run.name, result, as_json)
 
 
 def gc(
-    name: AnyName = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
-    keep_runs: Annotated[int, Option(min=0, help="Ended runs whose outputs stay.")] = 2,
+    name: OptionalName = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List what would be removed, and remove nothing.")
+    ] = False,
+    keep_runs: Annotated[
+        int, Option(min=0, help="Keep the outputs of this many of the latest finished runs.")
+    ] = 2,
     keep_versions: Annotated[
-        int | None, Option(min=1, help="Newest versions that stay. By default all.")
+        int | None,
+        Option(min=1, help="Keep this many of the newest versions. By default, keep all."),
     ] = None,
     stale_days: Annotated[
         float,
         Option(
-            min=0, max=36_500, help="An unfinished run counts as dead after this long a silence."
+            min=0,
+            max=36_500,
+            help="Treat an unfinished run as dead after this many days without activity.",
         ),
     ] = 7,
     store: StoreUri = DEFAULT_STORE,
@@ -80,10 +95,10 @@ def gc(
 
     from ..core.cleanup.garbage_collection import GarbageCollector
 
-    total = 0
-    for registry in registries(name, store):
-        cleanup = GarbageCollector(registry, keep_runs, keep_versions, timedelta(days=stale_days))
-        for folder, size in cleanup.collect(dry_run).items():
+    total_bytes = 0
+    for registry in open_registries(name, store):
+        collector = GarbageCollector(registry, keep_runs, keep_versions, timedelta(days=stale_days))
+        for folder, size in collector.collect(dry_run).items():
             print(f"{decimal(size):>10}  {folder}")
-            total += size
-    print(f"{'Would free' if dry_run else 'Freed'} {decimal(total)}.")
+            total_bytes += size
+    print(f"{'Would free' if dry_run else 'Freed'} {decimal(total_bytes)}.")

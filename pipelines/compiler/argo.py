@@ -13,7 +13,7 @@ from kfp import dsl
 from ...core.images import CONTAINER_SECURITY, POD_SECURITY
 from ...core.spec import Spec
 from ...core.spec.pods import PodSettings, ScratchVolume
-from ..cron import portable
+from ..cron import normalise_cron
 from .compiled import CompiledPipeline
 from .flattening import FlatTask, Untranslatable, flatten
 
@@ -51,7 +51,7 @@ def workflow_template(compiled: CompiledPipeline, spec: Spec) -> dict[str, Any]:
 
 def cron_workflow(name: str, cron: str) -> dict[str, Any]:
     schedule = {
-        "schedules": [portable(cron)],
+        "schedules": [normalise_cron(cron)],
         "timezone": "UTC",
         "concurrencyPolicy": "Forbid",
         "workflowSpec": {"workflowTemplateRef": {"name": name}},

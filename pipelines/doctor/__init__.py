@@ -1,1 +1,1 @@
-"""Says what would keep a run from starting or finishing, and how to mend it."""
+"""Finds what would keep a run from starting or finishing, and says how to fix it."""

@@ -1,6 +1,5 @@
-"""Whether nodes and quotas have room for the steps."""
+"""Checks whether nodes and quotas have room for the steps."""
 
-from decimal import Decimal
 from typing import Any
 
 from kubernetes.utils import parse_quantity
@@ -11,30 +10,34 @@ from ...core.spec.pods import pod_settings
 from .finding import Finding
 
 
-def train_needs(cluster: Cluster) -> dict[str, str]:
+def _train_requests(cluster: Cluster) -> dict[str, str]:
     gpus = {cluster.gpu_resource: str(cluster.gpus)} if cluster.gpus else {}
     return gpus | pod_settings(cluster, "train").requests
 
 
-def step_needs(cluster: Cluster) -> dict[str, str]:
+def _step_requests(cluster: Cluster) -> dict[str, str]:
     return pod_settings(cluster, "step").requests
 
 
 def check_nodes(nodes: list[Any], cluster: Cluster, is_train: bool) -> Finding:
-    needs = train_needs(cluster) if is_train else step_needs(cluster)
-    selector, tolerations = cluster.placement(cluster.gpus if is_train else 0)
-    obstacles = {
-        node.metadata.name: _obstacles(node, needs, selector, tolerations) for node in nodes
-    }
-    if fitting := [name for name, found in obstacles.items() if not found]:
-        return Finding("ok", f"can run on {first_few(fitting, 3)}")
-
-    def distance(node: Any) -> tuple[bool, int]:
-        lacks_gpus = cluster.gpu_resource not in (node.status.allocatable or {})
-        return lacks_gpus and cluster.gpu_resource in needs, len(obstacles[node.metadata.name])
-
+    """Checks that some node could run the train step, or else the other steps."""
     if not nodes:
         return Finding("problem", "The cluster has no nodes. Add one.")
+    requests = _train_requests(cluster) if is_train else _step_requests(cluster)
+    selector, tolerations = cluster.placement(cluster.gpus if is_train else 0)
+    obstacles = {
+        node.metadata.name: _obstacles(node, requests, selector, tolerations) for node in nodes
+    }
+    fitting = [name for name, reasons in obstacles.items() if not reasons]
+    if fitting:
+        return Finding("ok", f"It can run on {first_few(fitting, 3)}.")
+
+    def distance(node: Any) -> tuple[bool, int]:
+        """Ranks nodes with the needed GPUs first, and then by their number of obstacles."""
+        has_gpus = cluster.gpu_resource in (node.status.allocatable or {})
+        lacks_gpus = cluster.gpu_resource in requests and not has_gpus
+        return lacks_gpus, len(obstacles[node.metadata.name])
+
     closest = min(nodes, key=distance).metadata.name
     return Finding(
         "problem",
@@ -44,30 +47,32 @@ def check_nodes(nodes: list[Any], cluster: Cluster, is_train: bool) -> Finding:
 
 
 def _obstacles(
-    node: Any, needs: dict[str, str], selector: dict[str, str], tolerations: list[dict[str, Any]]
+    node: Any, requests: dict[str, str], selector: dict[str, str], tolerations: list[dict[str, Any]]
 ) -> list[str]:
-    found = []
-    ready = any(c.type == "Ready" and c.status == "True" for c in node.status.conditions or [])
-    if not ready or node.spec.unschedulable:
-        found.append("is not ready, or is cordoned")
-    for resource, amount in needs.items():
-        offered = (node.status.allocatable or {}).get(resource, "0")
-        if parse_quantity(offered) < parse_quantity(amount):
+    """Returns the reasons why a pod cannot run on a node, as phrases about the node."""
+    reasons = []
+    conditions = {condition.type: condition.status for condition in node.status.conditions or []}
+    if conditions.get("Ready") != "True" or node.spec.unschedulable:
+        reasons.append("is not ready, or is cordoned")
+    for resource, amount in requests.items():
+        allocatable = (node.status.allocatable or {}).get(resource, "0")
+        if parse_quantity(allocatable) < parse_quantity(amount):
             fix = "ask for less in the spec's `cluster`"
             if resource not in ("cpu", "memory"):
                 fix = "install the device plugin, or set cluster.gpu_resource or cluster.gpus"
-            found.append(f"has {offered} of {resource} where {amount} is needed ({fix})")
+            reasons.append(f"has {allocatable} of {resource} where {amount} is needed ({fix})")
     for label, value in selector.items():
         if (node.metadata.labels or {}).get(label) != value:
-            found.append(f"lacks the label {label}={value} (see cluster.node_selector)")
+            reasons.append(f"lacks the label {label}={value} (see cluster.node_selector)")
     for taint in node.spec.taints or []:
-        if taint.effect != "PreferNoSchedule" and not any(_bears(t, taint) for t in tolerations):
-            written = f"{taint.key}={taint.value or ''}:{taint.effect}"
-            found.append(f"has the taint {written} (cluster.tolerations frees the train step)")
-    return found
+        is_tolerated = any(_tolerates(toleration, taint) for toleration in tolerations)
+        if taint.effect != "PreferNoSchedule" and not is_tolerated:
+            taint_text = f"{taint.key}={taint.value or ''}:{taint.effect}"
+            reasons.append(f"has the taint {taint_text} (for train, add it to cluster.tolerations)")
+    return reasons
 
 
-def _bears(toleration: dict[str, Any], taint: Any) -> bool:
+def _tolerates(toleration: dict[str, Any], taint: Any) -> bool:
     return (
         toleration.get("key", taint.key) == taint.key
         and toleration.get("effect", taint.effect) == taint.effect
@@ -76,23 +81,30 @@ def _bears(toleration: dict[str, Any], taint: Any) -> bool:
 
 
 def check_quotas(quotas: list[Any], cluster: Cluster) -> Finding:
+    """Checks that what is left of each resource quota is enough for the largest step."""
+    if not quotas:
+        return Finding("ok", "The namespace has no quota.")
     for quota in quotas:
-        used = (quota.status and quota.status.used) or {}
-        for key, hard in (quota.spec.hard or {}).items():
-            resource = key.removeprefix("requests.").removeprefix("limits.")
-            pods = [train_needs(cluster), step_needs(cluster)]
-            if key.startswith("limits."):
-                pods += [
-                    pod_settings(cluster, "train").limits,
-                    pod_settings(cluster, "step").limits,
-                ]
-            asked = [({"pods": "1"} | needs).get(resource) for needs in pods]
-            most = max(filter(None, asked), key=parse_quantity, default=None)
-            left: Decimal = parse_quantity(hard) - parse_quantity(used.get(key, "0"))
-            if most and left < parse_quantity(most):
+        usage = quota.status.used if quota.status else None
+        for key, allowed in (quota.spec.hard or {}).items():
+            used = (usage or {}).get(key, "0")
+            needed = _largest_need(cluster, key)
+            if needed and parse_quantity(allowed) - parse_quantity(used) < parse_quantity(needed):
                 return Finding(
                     "problem",
-                    f"{quota.metadata.name} allows {hard} of {key}, with {used.get(key, 0)} in "
-                    f"use, and a step needs {most}. Raise it, or ask for less.",
+                    f"The quota {quota.metadata.name} allows {allowed} of {key}, with {used} in "
+                    f"use, and a step needs {needed}. Raise the quota, or ask for less.",
                 )
-    return Finding("ok", "has room" if quotas else "none is set")
+    return Finding("ok", "The quota has room for each step.")
+
+
+def _largest_need(cluster: Cluster, quota_key: str) -> str | None:
+    """Returns the most that any one step counts towards a key such as `requests.cpu`."""
+    resource = quota_key.removeprefix("requests.").removeprefix("limits.")
+    if resource == "pods":
+        return "1"
+    pods = [_train_requests(cluster), _step_requests(cluster)]
+    if quota_key.startswith("limits."):
+        pods += [pod_settings(cluster, "train").limits, pod_settings(cluster, "step").limits]
+    amounts = [pod[resource] for pod in pods if pod.get(resource)]
+    return max(amounts, key=parse_quantity, default=None)

@@ -1,4 +1,4 @@
-"""Looks at the cluster, the store and Kubeflow, as far as we are allowed to."""
+"""Runs `doctor`'s checks on the cluster, the store and Kubeflow."""
 
 import base64
 import os
@@ -31,6 +31,8 @@ _OLDEST_BACKEND = (2, 5)
 
 
 class Doctor:
+    """Checks what one spec needs, as far as the user's permissions allow."""
+
     def __init__(
         self,
         spec: Spec,
@@ -39,16 +41,19 @@ class Doctor:
         context: str | None,
         kubeflow: Kubeflow | None,
     ) -> None:
-        self._spec, self._store, self._kubeflow = spec, store, kubeflow
+        self._spec = spec
+        self._store = store
+        self._kubeflow = kubeflow
         self._api = connect(context)
         self._core = client.CoreV1Api(self._api)
         self._namespace = namespace or "kubeflow"
-        # Earlier checks find these for later ones.
-        self._pod_settings: dict[str, str] | None = None
+        # Earlier checks set these for later ones.
+        self._pod_environment: dict[str, str] | None = None
         self._store_answered = False
         self._version: tuple[int, int] | None = None
 
     def findings(self) -> Iterator[tuple[str, Finding]]:
+        """Runs the checks in order, and yields each one's name and finding."""
         cluster = self._spec.cluster
         checks: dict[str, Callable[[], Finding]] = {
             "namespace": self._check_namespace,
@@ -69,18 +74,18 @@ class Doctor:
         if cluster.nodes > 1:
             checks["Trainer"] = lambda: check_trainer(self._api, cluster, self._namespace)
         for name, check in checks.items():
-            yield name, self._attempt(check)
+            yield name, self._run_check(check)
 
-    def _attempt(self, check: Callable[[], Finding]) -> Finding:
+    def _run_check(self, check: Callable[[], Finding]) -> Finding:
         host = self._api.configuration.host
         try:
             return check()
         except client.ApiException as error:
             if error.status != 403:
                 raise Failure(
-                    f"{host} answered {error.status} {error.reason}. Try kubectl."
+                    f"{host} answered {error.status} {error.reason}. Check that kubectl works."
                 ) from None
-            return Finding("unknown", "You may not read this. See manifests/doctor-role.yaml.")
+            return Finding("unknown", "You lack permission. See manifests/doctor-role.yaml.")
         except urllib3.exceptions.HTTPError as error:
             raise unreachable(host, error) from None
         except Failure as failure:
@@ -93,7 +98,9 @@ class Doctor:
     def _check_namespace(self) -> Finding:
         if read_or_none(self._core.read_namespace, self._namespace):
             return Finding("ok", self._namespace)
-        return Finding("problem", f"There is no {self._namespace!r}. Give yours in --namespace.")
+        return Finding(
+            "problem", f"There is no namespace {self._namespace!r}. Give yours in --namespace."
+        )
 
     def _read_secret(self, name: str) -> dict[str, str] | None:
         secret = read_or_none(self._core.read_namespaced_secret, name, self._namespace)
@@ -107,20 +114,23 @@ class Doctor:
         values = self._read_secret(cluster.secret)
         finding = check_secret(values, cluster, self._namespace)
         if finding.state != "problem":
-            self._pod_settings = {key: (values or {})[key] for key in cluster.used_secret_keys()}
+            self._pod_environment = {key: (values or {})[key] for key in cluster.used_secret_keys()}
         return finding
 
     def _check_account(self) -> Finding:
-        if not (name := self._spec.cluster.service_account):
-            return Finding("ok", "Kubeflow's own is used; Argo alone needs that of manifests/")
+        name = self._spec.cluster.service_account
+        if not name:
+            return Finding(
+                "ok", "Kubeflow's default is used. Argo alone needs the one in manifests/."
+            )
         if read_or_none(self._core.read_namespaced_service_account, name, self._namespace):
             return Finding("ok", name)
         return Finding("problem", f"There is no service account {name}. Apply manifests/.")
 
     @contextmanager
     def _store_environment(self) -> Iterator[dict[str, str]]:
-        """The pods' own settings, at an address that works from here if one is given."""
-        environment = dict(self._pod_settings or {})
+        """Yields the pods' store settings. A local AWS_ENDPOINT_URL replaces the pods' own."""
+        environment = dict(self._pod_environment or {})
         with tempfile.TemporaryDirectory(prefix="userfold-") as folder:
             if CA_BUNDLE in environment:
                 Path(folder, "ca.pem").write_text(environment[CA_BUNDLE])
@@ -133,10 +143,11 @@ class Doctor:
 
     def _check_store(self) -> Finding:
         places = [self._store, *self._spec.locations().values()]
-        if local := next((path for path in places if not path.startswith(S3)), None):
-            return Finding("problem", f"Pods cannot see {local}. Use an s3:// URI.")
-        if self._pod_settings is None:
-            return Finding("unknown", "It cannot be tried without the secret.")
+        local_paths = [path for path in places if not path.startswith(S3)]
+        if local_paths:
+            return Finding("problem", f"Pods cannot see {local_paths[0]}. Use an s3:// URI.")
+        if self._pod_environment is None:
+            return Finding("unknown", "The store cannot be tested without the secret.")
         with self._store_environment() as environment:
             finding = check_access(self._spec, self._store, environment, self._namespace)
         self._store_answered = finding.state != "unknown"
@@ -144,18 +155,20 @@ class Doctor:
 
     def _check_conditional_writes(self) -> Finding:
         if not self._store_answered:
-            return Finding("unknown", "They cannot be tried until the store can.")
+            return Finding("unknown", "Conditional writes cannot be tested without the store.")
         with self._store_environment() as environment:
             return check_conditional_writes(self._store, environment)
 
     def _check_launcher(self) -> Finding:
-        """Kubeflow's launcher stores each step's artifacts with credentials of its own."""
+        """Checks the separate credentials with which KFP's launcher stores artifacts."""
         read = self._core.read_namespaced_config_map
         launcher = read_or_none(read, "kfp-launcher", self._namespace)
-        providers = yaml.safe_load(((launcher and launcher.data) or {}).get("providers", "")) or {}
+        launcher_settings = launcher.data if launcher else None
+        providers = yaml.safe_load((launcher_settings or {}).get("providers", "")) or {}
         for provider in ("minio", "s3"):
             settings = (providers.get(provider) or {}).get("default") or {}
-            if not (reference := (settings.get("credentials") or {}).get("secretRef")):
+            reference = (settings.get("credentials") or {}).get("secretRef")
+            if not reference:
                 continue
             name = reference.get("secretName", "")
             values = self._read_secret(name) or {}
@@ -166,7 +179,7 @@ class Doctor:
                         f"The ConfigMap kfp-launcher takes {key} from the secret {name}, which "
                         "does not have it, so every step would fail. Correct one of the two.",
                     )
-        return Finding("ok", "kfp-launcher names no missing credentials")
+        return Finding("ok", "No credentials that kfp-launcher refers to are missing.")
 
     @cached_property
     def _kubeflow_tag(self) -> str:
@@ -178,7 +191,8 @@ class Doctor:
         return server.spec.template.spec.containers[0].image.rpartition(":")[2] if server else ""
 
     def _check_version(self) -> Finding:
-        if not (match := re.match(r"v?(\d+)\.(\d+)", self._kubeflow_tag)):
+        match = re.match(r"v?(\d+)\.(\d+)", self._kubeflow_tag)
+        if not match:
             return Finding("unknown", "Its version is not known. Give --host, unless you use Argo.")
         self._version = (int(match[1]), int(match[2]))
         if self._version < _OLDEST_BACKEND:
@@ -188,7 +202,8 @@ class Doctor:
         return Finding("ok", f"Pipelines {self._kubeflow_tag}")
 
     def _check_retries(self) -> Finding:
-        cluster, read = self._spec.cluster, self._core.read_namespaced_config_map
+        cluster = self._spec.cluster
+        read = self._core.read_namespaced_config_map
         if finding := check_retry_settings(cluster, self._version):
             return finding
         for namespace in ("kubeflow", "argo", self._namespace):

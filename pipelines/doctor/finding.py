@@ -1,7 +1,11 @@
+"""Defines the result of one of `doctor`'s checks."""
+
 from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
-    #: Only a `problem` fails the command. `unknown` is what we may not or cannot look at.
+    """A check's verdict, and the text that explains it."""
+
+    #: Only a `problem` fails the command. `unknown` means that the check could not be made.
     state: Literal["ok", "warning", "problem", "unknown"]
     text: str

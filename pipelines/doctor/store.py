@@ -1,4 +1,4 @@
-"""Tries on the store all that a run will ask of it."""
+"""Tests the store with each kind of request that a run will make."""
 
 import os
 import re
@@ -17,13 +17,15 @@ from ...core.tables.files import search
 from .finding import Finding
 
 _OLDEST_SAFE_SEAWEEDFS = (4, 18)
-_RACES, _RACERS = 10, 4
+_RACES = 10
+_RACERS = 4
 _CONSEQUENCE = "Two runs at once could then move users between splits or promote over each other."
 
 
 def check_access(
     spec: Spec, location: str, environment: Mapping[str, str], namespace: str
 ) -> Finding:
+    """Checks that small and multipart files can be written, and that the data exists."""
     store = S3Store(location, environment)
     try:
         with _scratch_folder(store) as folder:
@@ -44,16 +46,18 @@ def check_access(
         )
     for setting, uri in spec.locations().items():
         bucket, _, path = uri.removeprefix(S3).partition("/")
-        holder = S3Store(S3 + bucket, environment)
-        if not holder.size(path) and not search(holder, path)[1]:
+        bucket_store = S3Store(S3 + bucket, environment)
+        if not bucket_store.size(path) and not search(bucket_store, path)[1]:
             return Finding(
-                "problem", f"It is writable, but nothing is at {uri}. Copy the {setting} there."
+                "problem",
+                f"The store is writable, but nothing is at {uri}. "
+                f"Copy your files there, or correct {setting}.",
             )
-    return Finding("ok", f"{location} is writable, and the data is there")
+    return Finding("ok", f"{location} is writable, and the data is there.")
 
 
 def check_conditional_writes(location: str, environment: Mapping[str, str]) -> Finding:
-    """The live version and the users' splits are changed by compare-and-swap."""
+    """Checks compare-and-swap, which protects the live version and the users' splits."""
     store = S3Store(location, environment)
     with _scratch_folder(store) as folder:
         path = f"{folder}/pointer"
@@ -69,24 +73,27 @@ def check_conditional_writes(location: str, environment: Mapping[str, str]) -> F
                 f"The server ignores the conditions of a write. {_CONSEQUENCE} Upgrade it, or use "
                 "another store.",
             )
-        lost_races = sum(_winners(store, f"{folder}/race-{race}") > 1 for race in range(_RACES))
+        faulty_races = sum(
+            _count_race_winners(store, f"{folder}/race-{race}") > 1 for race in range(_RACES)
+        )
     seaweedfs = re.match(r"SeaweedFS.* (\d+)\.(\d+)", store.server_name())
     if seaweedfs and (int(seaweedfs[1]), int(seaweedfs[2])) < _OLDEST_SAFE_SEAWEEDFS:
         return Finding(
             "warning",
-            f"SeaweedFS {seaweedfs[1]}.{seaweedfs[2]} can let two racing writers both win. "
+            f"SeaweedFS {seaweedfs[1]}.{seaweedfs[2]} can let two concurrent writers both succeed. "
             f"{_CONSEQUENCE} Upgrade to 4.18 or newer, or never run one model twice at once.",
         )
-    if lost_races:
+    if faulty_races:
         return Finding(
             "warning",
-            f"Several writers won in {lost_races} of {_RACES} races. {_CONSEQUENCE} Upgrade the "
-            "server, or never run one model twice at once.",
+            f"More than one concurrent writer succeeded in {faulty_races} of {_RACES} tries. "
+            f"{_CONSEQUENCE} Upgrade the server, or never run one model twice at once.",
         )
-    return Finding("ok", "conditional writes win and lose as they should")
+    return Finding("ok", "Conditional writes work correctly.")
 
 
-def _winners(store: S3Store, path: str) -> int:
+def _count_race_winners(store: S3Store, path: str) -> int:
+    """Lets several threads create one file at once, and returns how many succeeded."""
     with ThreadPoolExecutor(_RACERS) as pool:
         return sum(pool.map(lambda n: store.write_if(path, b"%d" % n, None), range(_RACERS)))
 
@@ -106,6 +113,7 @@ def _scratch_folder(store: S3Store) -> Iterator[str]:
 
 
 def _is_service_name(host: str, namespace: str) -> bool:
+    """Returns whether a host name looks like that of a Kubernetes service."""
     if host == "localhost":
         return False
     return ".svc" in host or bool(re.fullmatch(rf"[\w-]+(\.({namespace}|kubeflow))?", host))

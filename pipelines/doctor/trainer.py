@@ -1,4 +1,4 @@
-"""Whether Kubeflow Trainer can run the TrainJob of a spec with several nodes."""
+"""Checks whether Kubeflow Trainer can run the TrainJob of a spec with several nodes."""
 
 from typing import Any
 
@@ -11,7 +11,8 @@ from .finding import Finding
 
 
 def check_trainer(api: client.ApiClient, cluster: Cluster, namespace: str) -> Finding:
-    group, version = TRAIN_JOBS.group, TRAIN_JOBS.version
+    group = TRAIN_JOBS.group
+    version = TRAIN_JOBS.version
     read_definition = client.ApiextensionsV1Api(api).read_custom_resource_definition
     definition = read_or_none(read_definition, f"{TRAIN_JOBS.plural}.{group}")
     if definition is None:
@@ -37,10 +38,11 @@ def check_trainer(api: client.ApiClient, cluster: Cluster, namespace: str) -> Fi
             f"The service account {cluster.service_account} may not create, get and delete "
             f"TrainJobs. Apply {TRAIN_JOBS.role}.",
         )
-    return Finding("ok", f"TrainJobs can run on {cluster.runtime}")
+    return Finding("ok", f"TrainJobs can run on {cluster.runtime}.")
 
 
 def _has_runtime_patches(definition: Any) -> bool:
+    """Returns whether the TrainJob CRD has `runtimePatches`, which came with Trainer 2.2."""
     for version in definition.spec.versions:
         if version.name == TRAIN_JOBS.version:
             fields = version.schema.open_apiv3_schema.properties["spec"].properties
@@ -51,13 +53,13 @@ def _has_runtime_patches(definition: Any) -> bool:
 def _may_manage_jobs(api: client.ApiClient, account: str, namespace: str) -> bool:
     resource = {"group": TRAIN_JOBS.group, "resource": TRAIN_JOBS.plural, "namespace": namespace}
     for verb in ("create", "get", "delete"):
-        question = {
+        review_spec = {
             "user": f"system:serviceaccount:{namespace}:{account}",
             "groups": ["system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
             "resourceAttributes": resource | {"verb": verb},
         }
         review: Any = client.AuthorizationV1Api(api).create_subject_access_review(
-            {"spec": question}, **REQUEST_TIMEOUT
+            {"spec": review_spec}, **REQUEST_TIMEOUT
         )
         if not review.status.allowed:
             return False

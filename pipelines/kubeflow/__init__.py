@@ -1,1 +1,1 @@
-"""Talking to a Kubeflow Pipelines server."""
+"""Uploads, runs and schedules pipelines on a Kubeflow Pipelines server."""

@@ -1,4 +1,4 @@
-"""Follows a run through Kubeflow's API alone, and says what it does and how it ends."""
+"""Follows a run through Kubeflow's API, and reports its progress and its result."""
 
 import time
 from collections import Counter
@@ -9,16 +9,17 @@ from ...core.errors import Failure
 from ...core.formatting import format_duration
 from ...core.runs.result import RunResult, StepResult
 from ...core.runs.step_names import memory_setting
-from .connection import Kubeflow, Refused
+from .connection import Kubeflow, KubeflowError
 from .pod_logs import PodLog, fetch_log
 from .step_states import StepState, failed_driver, step_states
 
-# The client's own waiting never ends for a cancelled run.
+# kfp's wait_for_run_completion lacks CANCELED, so it would wait forever for a cancelled run.
 ENDED_STATES = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
+_FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 5.0
 _SERVER_WAIT_SECONDS = 600
 _PENDING_HINT_SECONDS = 300
-_LOG_ATTEMPTS = 3
+_LOG_TRIES = 3
 _LOG_PAUSE_SECONDS = 1.0
 _STATE_TEXTS = {
     "PENDING": "waiting for its pod",
@@ -28,24 +29,32 @@ _STATE_TEXTS = {
 
 
 class RunFollower:
+    """Polls one run, and passes each change of a step's state to `log_message`."""
+
     def __init__(
         self,
         kubeflow: Kubeflow,
         run_id: str,
         step_names: Collection[str],
-        say: Callable[[str], None],
+        log_message: Callable[[str], None],
     ) -> None:
-        self._kubeflow, self._run_id, self._step_names = kubeflow, run_id, step_names
-        self._say = say
+        self._kubeflow = kubeflow
+        self._run_id = run_id
+        self._step_names = step_names
+        self._log_message = log_message
         self.link = kubeflow.link(f"runs/details/{run_id}")
         self.logs: dict[str, PodLog] = {}  # by Argo node id
-        self._shown: dict[tuple[str, int], str] = {}
+        self._last_status: dict[tuple[str, int], str] = {}  # by step name and pod number
         self._pending_since: dict[str, float] = {}
         self._was_terminated = False
 
     def wait(self, timeout_seconds: float) -> RunResult | None:
-        """Raises if the run fails. Returns None if it succeeds and the server gives no log."""
-        deadline, pause = time.monotonic() + timeout_seconds, 0.25
+        """Returns the run's result, or None if it succeeds but the server gives no log.
+
+        Raises Failure if the run fails, is terminated or outlasts the timeout.
+        """
+        deadline = time.monotonic() + timeout_seconds
+        pause = _FIRST_PAUSE_SECONDS
         while time.monotonic() < deadline:
             time.sleep(pause)
             pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
@@ -64,34 +73,46 @@ class RunFollower:
         )
 
     def _fetch_run(self) -> Any:
-        deadline, pause = time.monotonic() + _SERVER_WAIT_SECONDS, 0.25
+        """Fetches the run, and retries while the server is unavailable."""
+        deadline = time.monotonic() + _SERVER_WAIT_SECONDS
+        pause = _FIRST_PAUSE_SECONDS
+        has_warned = False
         while True:
             try:
-                with self._kubeflow.calling("show the run") as client:
+                with self._kubeflow.request("show the run") as client:
                     return client.get_run(self._run_id)
-            except Refused as refusal:
-                if 0 < refusal.status < 500 or time.monotonic() > deadline:
-                    refusal.args = (f"{refusal} The run itself is not affected: {self.link}",)
+            except KubeflowError as error:
+                if 0 < error.status < 500 or time.monotonic() > deadline:
+                    error.args = (f"{error} The run itself is not affected: {self.link}",)
                     raise
-                if pause == 0.25:
-                    self._say(
-                        f"{refusal} Trying again for {format_duration(_SERVER_WAIT_SECONDS)}."
+                if not has_warned:
+                    has_warned = True
+                    self._log_message(
+                        f"{error} Trying again for {format_duration(_SERVER_WAIT_SECONDS)}."
                     )
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _show_changes(self, steps: list[StepState]) -> None:
-        pods = Counter[str]()
+        pod_counts = Counter[str]()
         for step in steps:
-            pods[step.name] += 1
-            text = self._describe(step)
-            if self._shown.get((step.name, pods[step.name])) == text:
+            pod_counts[step.name] += 1
+            pod = (step.name, pod_counts[step.name])
+            status = self._describe(step)
+            if self._last_status.get(pod) == status:
                 continue
-            self._shown[step.name, pods[step.name]] = text
-            self._say(f"{step.name:<15} {text}")
-            if step.state == "SUCCEEDED" and (log := self._log(step, attempts=1)):
-                for kind, remark in log.events("note", "warning", "waiting"):
-                    self._say(f"  warning: {remark}" if kind == "warning" else f"  {remark}")
+            self._last_status[pod] = status
+            self._log_message(f"{step.name:<15} {status}")
+            if step.state == "SUCCEEDED":
+                self._show_notes(step)
+
+    def _show_notes(self, step: StepState) -> None:
+        log = self._fetch_log(step, max_tries=1)
+        if log is None:
+            return
+        for event in log.events("note", "warning", "waiting"):
+            prefix = "warning: " if event.kind == "warning" else ""
+            self._log_message(f"  {prefix}{event.text}")
 
     def _describe(self, step: StepState) -> str:
         if step.state == "SUCCEEDED":
@@ -105,29 +126,37 @@ class RunFollower:
             since = self._pending_since.setdefault(f"{step.name} {text}", time.monotonic())
             if time.monotonic() - since > _PENDING_HINT_SECONDS:
                 text += (
-                    f" for over {format_duration(_PENDING_HINT_SECONDS)}. Perhaps no node has room, or "
-                    "its image or secret is missing: try `userfold doctor`"
+                    f" for over {format_duration(_PENDING_HINT_SECONDS)}. Perhaps no node has "
+                    "room, or its image or secret is missing. Try `userfold doctor`."
                 )
         return text
 
-    def _log(self, step: StepState, attempts: int = _LOG_ATTEMPTS) -> PodLog | None:
-        """The log of the step's last attempt, which may be archived a moment after it ends."""
+    def _fetch_log(self, step: StepState, max_tries: int = _LOG_TRIES) -> PodLog | None:
+        """Returns the log of the step's last attempt. Archiving it can take a few tries."""
         if not step.attempt_ids:
             return None
         node_id = step.attempt_ids[-1]
-        for attempt in range(attempts):
+        for try_number in range(max_tries):
             if node_id in self.logs:
                 break
-            time.sleep(_LOG_PAUSE_SECONDS if attempt else 0)
+            if try_number > 0:
+                time.sleep(_LOG_PAUSE_SECONDS)
             if log := fetch_log(self._kubeflow, self._run_id, step.name, node_id):
                 self.logs[node_id] = log
         return self.logs.get(node_id)
 
     def _result(self, steps: list[StepState]) -> RunResult | None:
-        log = self._log(steps[-1]) if steps else None
+        """Reads the result from the log of the last step that ran.
+
+        That is snapshot if nothing has changed, compute-stats if a data check stopped the run,
+        and export otherwise.
+        """
+        log = self._fetch_log(steps[-1]) if steps else None
         result = log.result(self._run_id) if log else None
         if result and not result.steps:  # an image of release 0.1.0 does not log them
-            result.steps = {s.name: StepResult(seconds=s.seconds, cached=False) for s in steps}
+            result.steps = {
+                step.name: StepResult(seconds=step.seconds, cached=False) for step in steps
+            }
         return result
 
     def _explain_failure(self, run: Any, steps: list[StepState]) -> str:
@@ -136,9 +165,9 @@ class RunFollower:
             return f"The run was terminated{during}. Finished work is kept for the next run."
         failed = next((step for step in steps if step.state == "FAILED"), failed_driver(run))
         if failed is None:
-            cause = run.error.message if run.error else "Kubeflow names no step and no cause."
+            cause = run.error.message if run.error else "Kubeflow did not say which step or why."
             return f"The run failed. {cause}"
-        if log := self._log(failed):
+        if log := self._fetch_log(failed):
             return log.explain_failure(failed.name)
         text = f"{failed.name} failed, and the server gave no log for it."
         if failed.name in self._step_names:

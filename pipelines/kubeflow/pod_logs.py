@@ -1,7 +1,8 @@
-"""What a step said, picked out from among the launcher's lines in its pod's log."""
+"""Fetches a pod's log, and separates the step's own lines from those of KFP's launcher."""
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...core.runs.result import RunResult
 from ...core.runs.step_names import memory_setting
@@ -15,7 +16,7 @@ _TRACEBACK_LINES_SHOWN = 30
 
 
 def fetch_log(kubeflow: Kubeflow, run_id: str, step: str, node_id: str) -> "PodLog | None":
-    """The log of an attempt that has ended, or None if the server does not give it."""
+    """Returns the log of an attempt that has ended, or None if the server does not give it."""
     requests = [(f"/apis/v1alpha1/runs/{run_id}/nodes/{node_id}/log", {})]
     # The UI's server does not pass that request on. Its own route takes the pod's name, which
     # holds the name of an Argo template that differs between Kubeflow's versions. On 2.17 it
@@ -33,51 +34,69 @@ def fetch_log(kubeflow: Kubeflow, run_id: str, step: str, node_id: str) -> "PodL
     return None
 
 
-@dataclass
-class PodLog:
+class LogEvent(NamedTuple):
+    """A line that a step printed as `kind: text`."""
+
+    kind: str
     text: str
 
-    def events(self, *kinds: str) -> list[tuple[str, str]]:
+
+@dataclass
+class PodLog:
+    """The log of one attempt of a step."""
+
+    text: str
+
+    def events(self, *kinds: str) -> list[LogEvent]:
+        """Returns the events of these kinds, in order."""
         matches = filter(None, map(_EVENT.fullmatch, self.text.splitlines()))
-        return [(match[1], match[2]) for match in matches if match[1] in kinds]
+        return [LogEvent(match[1], match[2]) for match in matches if match[1] in kinds]
 
     def result(self, run_id: str) -> RunResult | None:
-        """The run's result, if it ended in this step."""
+        """Returns the run's result, if it ended in this step."""
         if results := self.events("result"):
-            return RunResult.model_validate_json(results[-1][1])
-        if not (outcomes := self.events("outcome")):
+            return RunResult.model_validate_json(results[-1].text)
+        outcomes = self.events("outcome")
+        if not outcomes:
             return None
         # An image of release 0.1.0 logs only the outcome, and the launcher logs the version.
-        outcome, _, reason = outcomes[-1][1].partition(". ")
-        version = re.search(r'"version": "(\d+)"', self.text)
-        fields = {"outcome": outcome, "reason": reason, "version": version and int(version[1])}
-        return RunResult.model_validate({"run": run_id, **fields})
+        outcome, _, reason = outcomes[-1].text.partition(". ")
+        match = re.search(r'"version": "(\d+)"', self.text)
+        version = int(match[1]) if match else None
+        return RunResult.model_validate(
+            {"run": run_id, "outcome": outcome, "reason": reason, "version": version}
+        )
 
     def explain_failure(self, step: str) -> str:
-        if error := self._block("error: "):
+        """Returns the step's own error if it left one, or else the most likely cause."""
+        if error := self._last_block("error: "):
             return f"{step} failed: " + "\n".join(error).removeprefix("error: ")
-        if traceback := self._block(_TRACEBACK):
+        if traceback := self._last_block(_TRACEBACK):
             return f"{step} crashed.\n" + "\n".join(traceback[-_TRACEBACK_LINES_SHOWN:])
-        complaint = self._launcher_complaint()
+        launcher_error = self._last_launcher_error()
         more_memory = f"raise {memory_setting(step)} in the spec"
-        if re.search(r"exit status 137|signal: killed", complaint):
+        if re.search(r"exit status 137|signal: killed", launcher_error):
             return f"{step} was killed, most likely because it ran out of memory: {more_memory}."
-        if complaint and "exit status" not in complaint and "signal:" not in complaint:
+        if (
+            launcher_error
+            and "exit status" not in launcher_error
+            and "signal:" not in launcher_error
+        ):
             return (
-                f"Kubeflow failed around {step}: {complaint}. If the store was away, choose Retry "
-                "in the UI: finished work is kept."
+                f"Kubeflow failed before or after running {step}: {launcher_error}. If the store "
+                "was unreachable, choose Retry in the UI. Finished work is kept."
             )
-        if complaint:
-            return f"{step} ended without a message ({complaint})."
+        if launcher_error:
+            return f"{step} ended without a message ({launcher_error})."
         return (
             f"{step} stopped without a message. Unless the run was terminated or its pod was "
             f"deleted, it ran out of memory: {more_memory}."
         )
 
-    def _block(self, opening: str) -> list[str]:
-        """From the last line that opens so, until another event or program speaks."""
+    def _last_block(self, prefix: str) -> list[str]:
+        """Returns the last line with this prefix, and the lines that continue it."""
         lines = self.text.splitlines()
-        starts = [number for number, line in enumerate(lines) if line.startswith(opening)]
+        starts = [number for number, line in enumerate(lines) if line.startswith(prefix)]
         if not starts:
             return []
         block = [lines[starts[-1]]]
@@ -87,7 +106,7 @@ class PodLog:
             block.append(line)
         return block
 
-    def _launcher_complaint(self) -> str:
+    def _last_launcher_error(self) -> str:
         matches = filter(None, map(_LAUNCHER.match, self.text.splitlines()))
-        complaints = [match[2] for match in matches if match[1] in "EF"]
-        return complaints[-1].rstrip(". ") if complaints else ""
+        errors = [match[2] for match in matches if match[1] in "EF"]
+        return errors[-1].rstrip(". ") if errors else ""

@@ -11,29 +11,30 @@ from .uploading import find_uploaded, pipeline_file
 
 
 def find_experiment(kubeflow: Kubeflow, name: str) -> Any:
-    experiments = kubeflow.every("experiments", namespace=kubeflow.namespace)
-    return next((found for found in experiments if found.display_name == name), None)
+    experiments = kubeflow.list_all("experiments", namespace=kubeflow.namespace)
+    return next((experiment for experiment in experiments if experiment.display_name == name), None)
 
 
 @contextmanager
 def run_settings(
-    kubeflow: Kubeflow, compiled: CompiledPipeline, account: str | None
+    kubeflow: Kubeflow, compiled: CompiledPipeline, service_account: str | None
 ) -> Iterator[dict[str, Any]]:
-    """What a run and a schedule share. Caching is not mentioned, so the tasks' opt-out holds.
+    """Yields the arguments that creating a run and creating a schedule have in common.
 
-    The form offers the newest version, so a pipeline that is not uploaded goes in the request.
+    They leave caching unset, so that each task's own opt-out applies. A pipeline that has not been
+    uploaded is sent in the request, because uploading it would change what the run form offers.
     """
 
     def create_experiment() -> Any:
-        with kubeflow.calling("create an experiment") as client:
+        with kubeflow.request("create an experiment") as client:
             return client.create_experiment(compiled.name, namespace=kubeflow.namespace)
 
-    experiment, _ = kubeflow.find_or_create(
+    experiment = kubeflow.find_or_create(
         lambda: find_experiment(kubeflow, compiled.name), create_experiment
-    )
-    settings = {"experiment_id": experiment.experiment_id, "service_account": account}
+    ).item
+    settings = {"experiment_id": experiment.experiment_id, "service_account": service_account}
     if version := find_uploaded(kubeflow, compiled):
-        # Pinned: following the newest version can defeat a schedule's one run at a time.
+        # The version is pinned, because a schedule that follows the newest one can overlap runs.
         yield settings | {
             "pipeline_id": version.pipeline_id,
             "version_id": version.pipeline_version_id,
@@ -44,11 +45,12 @@ def run_settings(
 
 
 def start_run(
-    kubeflow: Kubeflow, compiled: CompiledPipeline, account: str | None, force: bool
+    kubeflow: Kubeflow, compiled: CompiledPipeline, service_account: str | None, force: bool
 ) -> str:
+    """Starts a run, and returns its id."""
     name = f"{compiled.name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
     with (
-        run_settings(kubeflow, compiled, account) as settings,
-        kubeflow.calling("start the run") as client,
+        run_settings(kubeflow, compiled, service_account) as settings,
+        kubeflow.request("start the run") as client,
     ):
         return client.run_pipeline(job_name=name, params={"force": force}, **settings).run_id

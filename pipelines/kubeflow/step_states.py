@@ -1,17 +1,21 @@
-"""The state of each step, from the Argo nodes that Kubeflow lists for a run.
+"""Derives the state of each step from the Argo nodes that Kubeflow lists for a run.
 
 The list is unordered and its entries have no ids. Beside each step it has the step's driver, an
 `executor` that starts with the step, and, where Argo may retry, attempts named like `executor(0)`.
+Nodes that only group steps, such as the conditions `something-new` and `worth-training`, are
+ignored unless their driver fails.
 """
 
 import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-_ENDED = ("SUCCEEDED", "FAILED")
+_ENDED_STATES = ("SUCCEEDED", "FAILED")
 
 
 class StepState(NamedTuple):
+    """The state of a step, or of one of its pods if it runs in a loop."""
+
     name: str
     #: PENDING (no pod yet), RUNNING, RETRYING (between attempts), SUCCEEDED or FAILED.
     state: str
@@ -21,18 +25,19 @@ class StepState(NamedTuple):
 
 
 def step_states(run: Any, step_names: Collection[str]) -> list[StepState]:
-    """The steps that have started, in order. A step in a loop is listed once for each pod."""
+    """Returns the steps that have started, in order. A step in a loop appears once per pod."""
     nodes = _started_nodes(run)
     executors = [node for node in nodes if node.display_name == "executor"]
     states = []
-    for step in (node for node in nodes if node.display_name in step_names):
+    steps = [node for node in nodes if node.display_name in step_names]
+    for step in steps:
         executor = _take_executor(step, executors)
         has_attempts = executor is not None and _first_attempt(executor, nodes) is not None
         if has_attempts:
-            attempt_ids = _children(executor)
+            attempt_ids = _child_ids(executor)
         else:  # the executor is the pod itself, and the step's first child
-            attempt_ids = _children(_first_attempt(step, nodes) or step)[:1]
-        if step.state in _ENDED:
+            attempt_ids = _child_ids(_first_attempt(step, nodes) or step)[:1]
+        if step.state in _ENDED_STATES:
             states.append(StepState(step.display_name, step.state, _seconds(step), attempt_ids))
         else:
             state = _pod_state(executor, nodes) if has_attempts else (executor or step).state
@@ -41,22 +46,25 @@ def step_states(run: Any, step_names: Collection[str]) -> list[StepState]:
 
 
 def failed_driver(run: Any) -> StepState | None:
-    """A driver is the pod in which Kubeflow prepares a step."""
+    """Returns the first driver that failed. A driver is the pod that prepares a step or group."""
     nodes = _started_nodes(run)
     for node in nodes:
         if node.display_name.endswith("-driver") and node.state == "FAILED":
-            attempt_ids = _children(node) if _first_attempt(node, nodes) else []
+            attempt_ids = _child_ids(node) if _first_attempt(node, nodes) else []
             return StepState(node.display_name, node.state, _seconds(node), attempt_ids)
     return None
 
 
 def _started_nodes(run: Any) -> list[Any]:
-    nodes = (run.run_details and run.run_details.task_details) or []
+    if not run.run_details:
+        return []
+    nodes = run.run_details.task_details or []
     started = [node for node in nodes if node.start_time and node.state not in (None, "SKIPPED")]
     return sorted(started, key=lambda node: (node.start_time, node.task_id))
 
 
 def _take_executor(step: Any, executors: list[Any]) -> Any:
+    """Removes the step's executor from the list and returns it. They match by start time."""
     candidates = [node for node in executors if node.start_time >= step.start_time]
     if not candidates:
         return None
@@ -72,19 +80,20 @@ def _first_attempt(parent: Any, nodes: list[Any]) -> Any:
 
 
 def _pod_state(executor: Any, nodes: list[Any]) -> str:
+    """Returns the state of an unfinished step, from the states of its attempts."""
     attempts = [
         node
         for node in nodes
         if re.fullmatch(r"executor\(\d+\)", node.display_name)
         and node.start_time >= executor.start_time
     ]
-    unfinished = [node.state for node in attempts if node.state not in _ENDED]
+    unfinished = [node.state for node in attempts if node.state not in _ENDED_STATES]
     if unfinished:
         return "RUNNING" if "RUNNING" in unfinished else "PENDING"
     return "RETRYING" if attempts[-1].state == "FAILED" else "RUNNING"
 
 
-def _children(node: Any) -> list[str]:
+def _child_ids(node: Any) -> list[str]:
     return [child.pod_name for child in node.child_tasks or []]
 
 

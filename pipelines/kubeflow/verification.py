@@ -1,4 +1,4 @@
-"""Proves an installation with one real run under a throwaway name, and removes that run."""
+"""Tests an installation with one real run under a throwaway name, and removes that run."""
 
 import re
 import time
@@ -26,38 +26,42 @@ _TERMINATION_WAIT_SECONDS = 120
 
 @dataclass
 class Verification:
-    """Everything that it makes carries `spec.name`, which is how it is found and removed."""
+    """One test run. All that it creates is named `spec.name`, so that it can be removed."""
 
     kubeflow: Kubeflow
     spec: Spec  # with one binary target, and its data below `store`/`spec.name`
     store: str
-    say: Callable[[str], None]
+    log_message: Callable[[str], None]
     _run_id: str = field(default="", init=False)
     _follower: RunFollower | None = field(default=None, init=False)
 
     def check_name_is_free(self) -> None:
-        """Also shows, before anything is made, that Kubeflow and the store answer."""
-        name, kubeflow = self.spec.name, self.kubeflow
-        in_kubeflow = find_pipeline(kubeflow, name) or find_experiment(kubeflow, name)
+        """Raises if the name is in use. This also tests that Kubeflow and the store answer."""
+        name = self.spec.name
+        in_kubeflow = find_pipeline(self.kubeflow, name) or find_experiment(self.kubeflow, name)
         if in_kubeflow or open_store(self.store).list(name):
             raise Failure(f"The name {name} is in use. Run the command again.")
 
     def run(self, training_rows: pd.DataFrame, timeout_seconds: float) -> None:
+        """Copies the rows to the store, uploads the pipeline, and waits for one run of it."""
         bucket, path = locate(self.spec.data.path)
         bucket.write(path, training_rows.to_csv(index=False).encode())
-        self.say(f"Copied {len(training_rows):,} generated rows to {self.spec.data.path}.")
+        self.log_message(f"Copied {len(training_rows):,} generated rows to {self.spec.data.path}.")
         compiled = compile_spec(self.spec, self.store)
         upload(self.kubeflow, compiled)
-        account = self.spec.cluster.service_account
-        self._run_id = start_run(self.kubeflow, compiled, account, force=False)
-        self._follower = RunFollower(self.kubeflow, self._run_id, compiled.tasks, self.say)
-        self.say(f"Started {self._follower.link}")
+        service_account = self.spec.cluster.service_account
+        self._run_id = start_run(self.kubeflow, compiled, service_account, force=False)
+        self._follower = RunFollower(self.kubeflow, self._run_id, compiled.tasks, self.log_message)
+        self.log_message(f"Started {self._follower.link}")
         if self._follower.wait(timeout_seconds) is None:
-            self.say("The server gives no logs, so `submit --wait` will not show verdicts here.")
+            self.log_message(
+                "The server gives no logs, so `submit --wait` will not show verdicts here."
+            )
 
     def score_promoted_model(self, fresh_rows: pd.DataFrame) -> float:
         """Returns the live model's ROC AUC on rows that it has not seen."""
-        name, target = self.spec.name, self.spec.targets[0].column
+        name = self.spec.name
+        target = self.spec.targets[0].column
         with waiting_for_store():
             outcome = Run(open_store(self.store), name, self._run_id).outcome()
             if outcome is None:
@@ -69,13 +73,13 @@ class Verification:
                 raise Failure(f"The model was not promoted ({outcome.kind}). {outcome.reason}")
             model = load_model(name, self.store)
         probabilities = model.predict(fresh_rows)[[f"{target}_pred"]].to_numpy()
-        labels, rows = fresh_rows[target].to_numpy(float), RowWeights.plain(len(fresh_rows))
-        return point_estimates(metric_function("binary", labels, probabilities, rows), rows)[
-            "roc_auc"
-        ]
+        y_true = fresh_rows[target].to_numpy(float)
+        weights = RowWeights.plain(len(fresh_rows))
+        compute_metrics = metric_function("binary", y_true, probabilities, weights)
+        return point_estimates(compute_metrics, weights)["roc_auc"]
 
     def clean_up(self) -> list[str]:
-        """Returns a sentence for each thing that could not be removed."""
+        """Removes all that the run created, and returns a message for each thing that remains."""
         problems = []
         for what, remove in (
             ("run and experiment", self._remove_runs),
@@ -91,21 +95,21 @@ class Verification:
 
     def _remove_runs(self) -> None:
         kubeflow = self.kubeflow
-        if (experiment := find_experiment(kubeflow, self.spec.name)) is None:
+        experiment = find_experiment(kubeflow, self.spec.name)
+        if experiment is None:
             return
-        filters = {"experiment_id": experiment.experiment_id}
-        for run in kubeflow.every("runs", **filters):
+        for run in kubeflow.list_all("runs", experiment_id=experiment.experiment_id):
             if run.state not in ENDED_STATES:
                 self._terminate(run.run_id, is_already_stopping=run.state == "CANCELING")
-            with kubeflow.calling("delete the run") as client:
+            with kubeflow.request("delete the run") as client:
                 client.delete_run(run.run_id)
-        with kubeflow.calling("delete the experiment") as client:
+        with kubeflow.request("delete the experiment") as client:
             client.delete_experiment(experiment.experiment_id)
 
     def _terminate(self, run_id: str, is_already_stopping: bool) -> None:
-        """Waits for the end, so that no step writes to the store after it is cleaned."""
+        """Terminates the run and waits, so that no step writes to the store after clean-up."""
         deadline = time.monotonic() + _TERMINATION_WAIT_SECONDS
-        with self.kubeflow.calling("terminate the run") as client:
+        with self.kubeflow.request("terminate the run") as client:
             if not is_already_stopping:
                 client.terminate_run(run_id)
             while client.get_run(run_id).state not in ENDED_STATES:
@@ -114,16 +118,17 @@ class Verification:
                 time.sleep(1)
 
     def _remove_pipeline(self) -> None:
-        if (pipeline := find_pipeline(self.kubeflow, self.spec.name)) is None:
+        pipeline = find_pipeline(self.kubeflow, self.spec.name)
+        if pipeline is None:
             return
         versions = list_versions(self.kubeflow, pipeline)
-        with self.kubeflow.calling("delete the pipeline") as client:
+        with self.kubeflow.request("delete the pipeline") as client:
             for version in versions:
                 client.delete_pipeline_version(pipeline.pipeline_id, version.pipeline_version_id)
             client.delete_pipeline(pipeline.pipeline_id)
 
     def _remove_artifacts(self) -> None:
-        """Kubeflow's launcher keeps a few small files of its own. Only its log says where."""
+        """Removes the small files that KFP's launcher stored. Only its log says where."""
         if self._follower is None:
             return
         text = "".join(log.text for log in self._follower.logs.values())
@@ -138,4 +143,6 @@ class Verification:
                 bucket.remove(entry.path for entry in files)
                 return
         where = match[0] if match else f"the pipeline root, below {self.spec.name}/"
-        self.say(f"Kubeflow's own small artifacts are out of reach from here, and stay in {where}")
+        self.log_message(
+            f"Kubeflow's own artifacts cannot be removed from here. They remain in {where}"
+        )

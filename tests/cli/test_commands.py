@@ -1,4 +1,4 @@
-"""The commands as users type them, through the real KFP runner."""
+"""Tests the commands as users type them, through the real KFP runner."""
 
 import json
 import subprocess
@@ -35,7 +35,7 @@ def test_from_a_table_to_predictions(tmp_path):
     assert load_spec(result["artifacts"]["spec"]).train.epochs == 3
 
     again = cli(*run, cwd=folder)
-    assert again.stderr.count("reused") == 2 and "train " not in again.stderr
+    assert [line.split()[0] for line in again.stderr.splitlines()] == ["snapshot"]
     assert all(word in again.stdout for word in ("roc_auc", "constant", "Unchanged", "bundle"))
 
     cli("predict", "my-visits", "My Visits.csv", "-o", "out.csv", cwd=folder)

@@ -1,4 +1,4 @@
-"""`submit --wait` and `verify`: on Kubeflow's recorded replies, and on runs really executed."""
+"""Tests `submit --wait` and `verify` on Kubeflow's recorded replies and on executed runs."""
 
 import copy
 import json
@@ -117,7 +117,7 @@ def test_a_failed_driver_is_named(replay, recorded):
     [driver] = [node for node in nodes if node["display_name"] == "snapshot-driver"]
     driver["state"] = "FAILED"
     logs = {driver["child_tasks"][0]["pod_name"]: "F1226 08:13:42.05  15 main.go:1] bad cpu\n"}
-    assert "around snapshot-driver: bad cpu" in replay(run, logs=logs, status=1)
+    assert "running snapshot-driver: bad cpu" in replay(run, logs=logs, status=1)
 
 
 def test_logs_are_found_where_argo_has_no_retry_nodes(replay, recorded):
@@ -136,7 +136,7 @@ def test_a_server_that_stays_away_is_given_up_on(replay, monkeypatch):
 
 @pytest.fixture
 def cluster(backend, bucket, minio, tmp_path):
-    """The stand-in, with steps that really run. Returns a function that gives the last run."""
+    """Makes the stand-in really run steps. Returns a function that gives the last run."""
     backend.start = lambda run, pipeline: Execution(
         run, pipeline, tmp_path / "pods", minio, artifacts=f"{bucket}/.kubeflow"
     )
@@ -162,7 +162,9 @@ def json_in(printed):
 
 
 def test_an_executed_run_prints_what_a_local_run_does(submit, cluster, job, command, recorded):
-    result = json_in(submit("--json"))
+    printed = submit("--json")
+    assert "train: 4" in printed  # a note from split-by-user's log
+    result = json_in(printed)
     run = cluster()
     assert (result["outcome"], result["version"], result["run"]) == ("promoted", 1, run.run_id)
     stored = command("runs", "show", run.run_id, "--store", job.store, "--json")
@@ -187,7 +189,10 @@ def test_an_executed_run_prints_what_a_local_run_does(submit, cluster, job, comm
     assert "<polyline" in run.artifact_path("train", "loss_curves").read_text()
 
     again = submit("--wait")
-    assert "Unchanged job@1" in again and "train: 4" in again and "\ntrain " not in again
+    assert "Unchanged job@1" in again and "roc_auc" in again
+    assert re.findall(r"(?m)^(\S+) +done in", again) == ["snapshot"]
+    assert list(cluster().outputs) == ["snapshot"]
+    assert "<html" in cluster().artifact_path("snapshot", "snapshot_report").read_text()
 
 
 def test_a_deleted_pod_is_retried_and_a_rejection_is_told(submit, cluster):
@@ -216,7 +221,7 @@ def everything(backend, bucket):
 
 @pytest.fixture
 def shared_cluster(cluster, backend, bucket, command, cluster_spec):
-    """Has a pipeline, a run and files of someone else's, and checks that nothing else is left."""
+    """Adds someone else's pipeline, run and files, and checks that only those remain."""
     start, backend.start = backend.start, lambda run, pipeline: Replay("RUNNING")
     command("upload", cluster_spec)
     command("submit", cluster_spec)
@@ -233,7 +238,7 @@ def shared_cluster(cluster, backend, bucket, command, cluster_spec):
 def test_verify_proves_an_installation_and_removes_only_its_own(shared_cluster, cluster):
     printed = shared_cluster()
     assert re.search(r"The installation works. .* ROC AUC of 0\.[78]", printed)
-    assert tuple(cluster().outputs) == STEPS and "out of reach" not in printed
+    assert tuple(cluster().outputs) == STEPS and "cannot be removed" not in printed
 
 
 def test_verify_names_a_fault_of_the_installation_and_cleans_up(

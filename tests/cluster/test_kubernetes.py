@@ -164,7 +164,7 @@ def test_doctor_passes_a_healthy_cluster(doctor, plane, namespace, bucket):
 @pytest.mark.parametrize(
     ("arguments", "subject", "message"),
     [
-        ("-n nowhere", "namespace", "no 'nowhere'"),
+        ("-n nowhere", "namespace", "no namespace 'nowhere'"),
         ("--set cluster.secret=other", "secret", "kubectl create secret generic other"),
         ("--set cluster.service_account=other", "account", "no service account other"),
         ("--store s3://absent", "store", "no bucket 'absent'"),
@@ -249,10 +249,10 @@ def test_doctor_knows_that_a_role_leaves_the_launcher_without_keys(doctor, plane
     ("policy", "version", "setting", "state", "message"),
     [
         ("OnError", "2.17.0", "retries=2", "warning", "but not a step that exits with an error"),
-        ("Always", "2.17.0", "retries=2", "ok", "any failure is retried 2 times"),
+        ("Always", "2.17.0", "retries=2", "ok", "Any failure is retried 2 times"),
         (None, "2.17.0", "retries=2", "warning", "a deleted pod fails the run"),
         ("Always", "2.17.0", "retries=0", "warning", "cluster.retries: 0"),
-        ("Always", "2.5.0", "retries=2", "warning", "to train, evaluate or export"),
+        ("Always", "2.5.0", "retries=2", "warning", "to any step after snapshot"),
         ("Always", "2.17.0", "retry_policy=Always", "problem", "refuses a pipeline"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A stand-in for the Kubeflow Pipelines server, held to its published API contract."""
+"""Imitates the Kubeflow Pipelines server, and validates its traffic against the API contract."""
 
 import json
 import re
@@ -18,8 +18,8 @@ from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineSpec, PlatformSpec
 
 from .workflows import Replay
 
-PAGE = 2  # whatever is asked for, so that every list of three needs paging
-IDS = {
+PAGE_SIZE = 2  # whatever is asked for, so that every list of three needs paging
+ID_FIELDS = {
     "pipelines": "pipeline_id",
     "pipeline_versions": "pipeline_version_id",
     "experiments": "experiment_id",
@@ -36,19 +36,22 @@ def parse_strictly(pipeline, platform):
 
 
 class Refusal(Exception):
-    pass
+    """An HTTP error. Its arguments are the status and the message."""
 
 
 class Backend:
+    """Holds the stand-in server's objects, and answers its requests."""
+
     def __init__(self, contract):
         self.contract = contract
         for definition in contract["definitions"].values():
             if "properties" in definition:
                 definition.setdefault("additionalProperties", False)
-        self.objects = {kind: [] for kind in IDS}
+        self.objects = {kind: [] for kind in ID_FIELDS}
         self.uploads = {}  # the two documents, by version
         self.violations = []
-        self.multi_user, self.version = True, "2.17.0"
+        self.multi_user = True
+        self.version = "2.17.0"
         self.accepts = {"Authorization": "Bearer right"}
         #: Makes a Replay or an Execution from a run and its pipeline's two documents.
         self.start = lambda run, pipeline: Replay("SUCCEEDED")
@@ -60,9 +63,13 @@ class Backend:
 
     def add(self, kind, **fields):
         self._clock += timedelta(seconds=1)
-        made = {IDS[kind]: str(uuid.uuid4()), "created_at": f"{self._clock:%FT%TZ}", **fields}
-        self.objects[kind].append(made)
-        return made
+        created = {
+            ID_FIELDS[kind]: str(uuid.uuid4()),
+            "created_at": f"{self._clock:%FT%TZ}",
+            **fields,
+        }
+        self.objects[kind].append(created)
+        return created
 
     def answer(self, method, url, headers, content):
         path, query = urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))
@@ -78,7 +85,8 @@ class Backend:
         body = None
         for parameter in declared.values():
             if parameter["in"] == "body":
-                self._validate(body := json.loads(content), parameter["schema"])
+                body = json.loads(content)
+                self._validate(body, parameter["schema"])
             elif parameter["in"] == "formData":
                 form = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + content
                 body = message_from_bytes(form).get_payload(0).get_payload(decode=True)
@@ -97,7 +105,7 @@ class Backend:
         return log or {"error_message": f"Failed to read logs for run {run_id}"}
 
     def _log_from_the_ui(self, query):
-        """As the source of Kubeflow's frontend server has it. This is not from a recording."""
+        """Follows the source of Kubeflow's frontend server, rather than a recording."""
         if not self.is_behind_the_ui:
             raise Refusal(404, "not found")
         if self.multi_user and not query.get("podnamespace"):
@@ -109,7 +117,7 @@ class Backend:
         return logs[node_id]
 
     def pipeline_of(self, run):
-        """The two documents that a run or a schedule carries, or refers to."""
+        """Returns the two documents that a run or a schedule carries, or refers to."""
         assert ("pipeline_spec" in run) != ("pipeline_version_reference" in run)
         if inline := run.get("pipeline_spec"):
             parse_strictly(inline["pipeline_spec"], inline["platform_spec"])
@@ -139,8 +147,8 @@ class Backend:
             value["max_concurrency"] = str(value["max_concurrency"])
         jsonschema.Draft4Validator(whole).validate(value)
 
-    def _handle(self, route, given, body):
-        scope = {"namespace": given.get("namespace")}
+    def _handle(self, route, parameters, body):
+        scope = {"namespace": parameters.get("namespace")}
         named = body.get("namespace") if isinstance(body, dict) else scope["namespace"]
         if named and not self.multi_user:
             raise Refusal(400, "no namespaces in single-user mode")
@@ -148,19 +156,21 @@ class Backend:
             case "GET", "healthz":
                 return {"multi_user": self.multi_user, "tag_name": self.version}
             case "GET", "pipelines" | "experiments" as kind:
-                wanted = json.loads(given.get("filter", "{}")).get("predicates", [])
+                wanted = json.loads(parameters.get("filter", "{}")).get("predicates", [])
                 name = {"display_name": wanted[0]["stringValue"]} if wanted else {}
-                return self._page(kind, given, scope | name)
+                return self._page(kind, parameters, scope | name)
             case "GET", "recurringruns":
-                return self._page("recurringRuns", given, scope)
+                return self._page("recurringRuns", parameters, scope)
             case "GET", "versions":
-                return self._page("pipeline_versions", given, {"pipeline_id": given["pipeline_id"]})
+                return self._page(
+                    "pipeline_versions", parameters, {"pipeline_id": parameters["pipeline_id"]}
+                )
             case "POST", "upload":
-                made = self._add_named("pipelines", given["name"], scope)
-                self._add_version(given, made["pipeline_id"], body)
-                return made
+                created = self._add_named("pipelines", parameters["name"], scope)
+                self._add_version(parameters, created["pipeline_id"], body)
+                return created
             case "POST", "upload_version":
-                return self._add_version(given, given["pipelineid"], body)
+                return self._add_version(parameters, parameters["pipelineid"], body)
             case "POST", "experiments":
                 scope = {"namespace": body.get("namespace")}
                 return self._add_named("experiments", body["display_name"], scope)
@@ -169,17 +179,21 @@ class Backend:
                 self.workflows[run["run_id"]] = self.start(run, self.pipeline_of(run))
                 return run
             case "GET", "runs":
-                page = self._page("runs", given, {"experiment_id": given["experiment_id"]})
-                return page and page | {"runs": list(map(self._with_status, page["runs"]))}
+                page = self._page(
+                    "runs", parameters, {"experiment_id": parameters["experiment_id"]}
+                )
+                if page:
+                    page["runs"] = [self._with_status(run) for run in page["runs"]]
+                return page
             case "POST", "{run_id}:terminate":
-                self.workflows[given["run_id"]].terminate()
+                self.workflows[parameters["run_id"]].terminate()
                 return {}
-            case "DELETE", "{pipeline_id}" if self._matching("pipeline_versions", given):
+            case "DELETE", "{pipeline_id}" if self._matching("pipeline_versions", parameters):
                 raise Refusal(400, "it has existing pipeline versions")
             case "DELETE", key if key != "{recurring_run_id}":
-                [kind] = [kind for kind, name in IDS.items() if key == f"{{{name}}}"]
-                [found] = self._matching(kind, given)
-                self.objects[kind].remove(found)
+                [kind] = [kind for kind, name in ID_FIELDS.items() if key == f"{{{name}}}"]
+                [deleted] = self._matching(kind, parameters)
+                self.objects[kind].remove(deleted)
                 return {}
             case "POST", "recurringruns":
                 [experiment] = self._matching(
@@ -189,9 +203,9 @@ class Backend:
                 inherited = {k: v for k, v in experiment.items() if k == "namespace"}
                 return self.add("recurringRuns", **body, **inherited, status=f"{body['mode']}D")
             case "GET", "{run_id}":
-                return self._with_status(self._matching("runs", given)[0])
+                return self._with_status(self._matching("runs", parameters)[0])
         [schedule] = self._matching(
-            "recurringRuns", {"recurring_run_id": given["recurring_run_id"]}
+            "recurringRuns", {"recurring_run_id": parameters["recurring_run_id"]}
         )
         if route.startswith("DELETE"):
             self.objects["recurringRuns"].remove(schedule)
@@ -202,27 +216,30 @@ class Backend:
     def _matching(self, kind, fields):
         return [o for o in self.objects[kind] if all(o.get(k) == v for k, v in fields.items())]
 
-    def _page(self, kind, given, fields):
-        found, start = self._matching(kind, fields), int(given.get("page_token", 0))
-        more = {"next_page_token": str(start + PAGE)} if start + PAGE < len(found) else {}
-        return {kind: found[start : start + PAGE], **more} if found else {}
+    def _page(self, kind, parameters, fields):
+        items = self._matching(kind, fields)
+        start = int(parameters.get("page_token", 0))
+        more = {"next_page_token": str(start + PAGE_SIZE)} if start + PAGE_SIZE < len(items) else {}
+        return {kind: items[start : start + PAGE_SIZE], **more} if items else {}
 
     def _add_named(self, kind, name, scope, **fields):
         if self._matching(kind, scope | {"display_name": name}):
             raise Refusal(409, f"{name} already exists")
         return self.add(kind, display_name=name, **{k: v for k, v in scope.items() if v}, **fields)
 
-    def _add_version(self, given, pipeline_id, content):
+    def _add_version(self, parameters, pipeline_id, content):
         parse_strictly(*yaml.safe_load_all(content))
-        scope, description = {"pipeline_id": pipeline_id}, given["description"]
-        made = self._add_named("pipeline_versions", given["name"], scope, description=description)
-        self.uploads[made["pipeline_version_id"]] = tuple(yaml.safe_load_all(content))
-        return made
+        scope, description = {"pipeline_id": pipeline_id}, parameters["description"]
+        created = self._add_named(
+            "pipeline_versions", parameters["name"], scope, description=description
+        )
+        self.uploads[created["pipeline_version_id"]] = tuple(yaml.safe_load_all(content))
+        return created
 
 
 @contextmanager
 def serving(backend, tls=None):
-    """Yields the address."""
+    """Serves the backend on a local port, and yields its address."""
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):

@@ -1,7 +1,7 @@
-"""The stand-in server's runs: replayed from recorded replies, or really executed.
+"""Provides the stand-in server's runs, which replay recorded replies or really execute.
 
-Both answer as Kubeflow Pipelines 2.17 with a stock Argo does. `test_kubeflow_runs.py` holds the
-executed kind to the recorded replies.
+Both answer as Kubeflow Pipelines 2.17 with a stock Argo does. `test_kubeflow_runs.py` compares the
+executed kind with the recorded replies.
 """
 
 import json
@@ -25,10 +25,11 @@ NOT_ENDED = "0001-01-01T00:00:00Z"
 
 
 class Replay:
-    """Gives each reply once, and then the last for good. A number is an HTTP error."""
+    """Gives each reply once, and then repeats the last. A number is an HTTP error."""
 
     def __init__(self, *replies, logs=None):
-        self.replies, self.logs = list(replies), logs or {}
+        self.replies = list(replies)
+        self.logs = logs or {}
 
     def status(self):
         reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
@@ -59,12 +60,21 @@ class Execution:
 
     def __init__(self, run, pipeline, folder, secret, launch=on_this_machine, artifacts=None):
         """`secret` is the content of the store's secret, and `artifacts` the pipeline root."""
-        self.run_id, self.compiled = run["run_id"], CompiledPipeline(*pipeline)
+        self.run_id = run["run_id"]
+        self.compiled = CompiledPipeline(*pipeline)
         self.parameters = self.compiled.defaults | run["runtime_config"].get("parameters", {})
-        self.folder, self.secret, self.launch = Path(folder, self.run_id), secret, launch
+        self.folder = Path(folder, self.run_id)
+        self.secret = secret
+        self.launch = launch
         self.artifacts = artifacts
-        self.state, self.history, self.nodes, self.logs = "PENDING", [], [], {}
-        self.outputs, self.process, self.running_step, self.log_file = {}, None, None, None
+        self.state = "PENDING"
+        self.history = []
+        self.nodes = []
+        self.logs = {}
+        self.outputs = {}
+        self.process = None
+        self.running_step = None
+        self.log_file = None
         self._pod_was_deleted = False
         self._lock = threading.RLock()
         self.thread = threading.Thread(target=self._execute, daemon=True)
@@ -89,7 +99,7 @@ class Execution:
         self.kill_pod()
 
     def kill_pod(self):
-        """As the kernel does to a pod that passes its memory limit."""
+        """Kills the step, as the kernel kills a pod that exceeds its memory limit."""
         if self.process and self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
 
@@ -171,16 +181,16 @@ class Execution:
 
     def _executor_input(self, task, item):
         component = self.compiled.component(self.compiled.tasks[task.name])
-        declared = component["inputDefinitions"]
+        input_definitions = component["inputDefinitions"]
         values, inputs = {}, {}
-        for name, definition in declared.get("parameters", {}).items():
+        for name, definition in input_definitions.get("parameters", {}).items():
             source = task.inputs.get(name)
             values[name] = self._value(source, item) if source else definition["defaultValue"]
-        for name in declared.get("artifacts", {}):
+        for name in input_definitions.get("artifacts", {}):
             source = task.inputs[name]["taskOutputArtifact"]
             uri = self.artifact_path(source["producerTask"], source["outputArtifactKey"])
             inputs[name] = {"artifacts": [{"name": name, "uri": str(uri)}]}
-        made = component.get("outputDefinitions", {})
+        output_definitions = component.get("outputDefinitions", {})
         outputs = {
             name: {
                 "artifacts": [
@@ -191,7 +201,7 @@ class Execution:
                     }
                 ]
             }
-            for name, definition in made.get("artifacts", {}).items()
+            for name, definition in output_definitions.get("artifacts", {}).items()
         }
         return {
             "inputs": {"parameterValues": values, "artifacts": inputs},
@@ -199,7 +209,7 @@ class Execution:
                 "artifacts": outputs,
                 "parameters": {
                     name: {"outputFile": str(self.artifact_path(task.name, name))}
-                    for name in made.get("parameters", {})
+                    for name in output_definitions.get("parameters", {})
                 },
                 "outputFile": str(self.artifact_path(task.name, "output_metadata.json")),
             },
@@ -207,7 +217,8 @@ class Execution:
 
     def _run_pod(self, task, item, node_id):
         container, pod = self.compiled.executor(task.name)
-        (folder := self.folder / task.name).mkdir(parents=True, exist_ok=True)
+        folder = self.folder / task.name
+        folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o777)  # for a container's user
         executor_input = json.dumps(self._executor_input(task, item))
         command = [*container["command"], *container["args"]]
@@ -230,7 +241,8 @@ class Execution:
                 env=inherited | environment,
                 start_new_session=True,
             )
-            self.running_step, self.log_file = task.name, log_file
+            self.running_step = task.name
+            self.log_file = log_file
             status = self.process.wait()
             self.running_step = None
         if self._pod_was_deleted:

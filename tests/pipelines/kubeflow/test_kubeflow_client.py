@@ -1,4 +1,4 @@
-"""`upload`, `submit` and `schedule`, through the real kfp.Client."""
+"""Tests `upload`, `submit` and `schedule`, through the real kfp.Client."""
 
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -9,16 +9,18 @@ from support.servers import free_port, self_signed_certificate
 
 from userfold.core import InputError
 from userfold.pipelines.compiler.compiled import CompiledPipeline
-from userfold.pipelines.cron import for_kubeflow
+from userfold.pipelines.cron import to_kubeflow_cron
 
 
-def refuse(status, after_doing_it=False, times=1):
-    left = [times]
+def fail_once(status, after_doing_it=False):
+    """Returns a fault that fails the first request, optionally after carrying it out."""
+    has_failed = False
 
     def fault(handle):
-        left[0] -= 1
-        if left[0] < 0:
+        nonlocal has_failed
+        if has_failed:
             return handle()
+        has_failed = True
         if after_doing_it:
             handle()
         raise Refusal(status, "as arranged")
@@ -39,10 +41,10 @@ def test_after_an_upload_the_form_offers_that_spec(backend, command, cluster_spe
         assert "Uploaded churn-v2: http" in printed
         assert epochs_in(backend.offered_by_the_form()) == epochs
     assert "Already uploaded" in command("upload", cluster_spec, "--set=train.epochs=1")
-    ours = backend.objects["pipelines"][-1]
-    assert (len(backend.objects["pipelines"]), ours["namespace"]) == (7, "team")
+    pipeline = backend.objects["pipelines"][-1]
+    assert (len(backend.objects["pipelines"]), pipeline["namespace"]) == (7, "team")
     owners = [version["pipeline_id"] for version in backend.objects["pipeline_versions"]]
-    assert owners == [ours["pipeline_id"]] * 5
+    assert owners == [pipeline["pipeline_id"]] * 5
 
 
 def test_an_upload_in_the_same_second_as_another_is_repeated(backend, command, cluster_spec):
@@ -75,7 +77,7 @@ def test_runs_and_schedules_leave_the_form_alone(backend, command, cluster_spec)
 
 def test_losing_a_race_to_upload_is_no_error(backend, command, cluster_spec):
     for route in ("POST upload", "POST upload_version", "POST experiments"):
-        backend.faults[route] = refuse(409, after_doing_it=True)
+        backend.faults[route] = fail_once(409, after_doing_it=True)
     command("upload", cluster_spec)
     command("upload", cluster_spec, "--gpus", 2)
     command("submit", cluster_spec)
@@ -99,10 +101,14 @@ def test_a_schedule_is_created_replaced_paused_resumed_and_deleted(backend, comm
     times = [datetime.strptime(line, "  Mon %Y-%m-%d 02:00") for line in printed.splitlines()[-3:]]
     assert times[2] - times[1] == times[1] - times[0] == timedelta(days=7)
     assert 0 <= (times[0].date() - datetime.now(UTC).date()).days <= 7
-    [made] = schedules
-    assert made["trigger"]["cron_schedule"]["cron"] == "0 0 2 * * 1"
-    assert (made["no_catchup"], made["max_concurrency"], made["status"]) == (True, "1", "ENABLED")
-    assert backend.pipeline_of(made)  # pinned to one content
+    [schedule] = schedules
+    assert schedule["trigger"]["cron_schedule"]["cron"] == "0 0 2 * * 1"
+    assert (schedule["no_catchup"], schedule["max_concurrency"], schedule["status"]) == (
+        True,
+        "1",
+        "ENABLED",
+    )
+    assert backend.pipeline_of(schedule)  # pinned to one content
 
     for name in ("a", "b", "c"):
         command("schedule", "create", cluster_spec, "--cron", "0 0 * * *", "--name", name)
@@ -130,10 +136,10 @@ def test_a_fault_while_replacing_leaves_one_schedule(
     backend, command, cluster_spec, route, reply_lost, hour
 ):
     command("schedule", "create", cluster_spec, "--cron", "0 1 * * *")
-    backend.faults[route] = refuse(500, after_doing_it=reply_lost)
+    backend.faults[route] = fail_once(500, after_doing_it=reply_lost)
     command("schedule", "create", cluster_spec, "--cron", "0 2 * * *", status=int(hour == 1))
-    [left] = backend.objects["recurringRuns"]
-    assert left["trigger"]["cron_schedule"]["cron"] == f"0 0 {hour} * * *"
+    [remaining] = backend.objects["recurringRuns"]
+    assert remaining["trigger"]["cron_schedule"]["cron"] == f"0 0 {hour} * * *"
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,7 @@ def test_a_fault_while_replacing_leaves_one_schedule(
     ],
 )
 def test_cron_gains_seconds(cron, converted):
-    assert for_kubeflow(cron) == converted
+    assert to_kubeflow_cron(cron) == converted
 
 
 @pytest.mark.parametrize(
@@ -153,7 +159,7 @@ def test_cron_gains_seconds(cron, converted):
 )
 def test_cron_that_kubeflow_would_misread_is_refused(cron):
     with pytest.raises(InputError, match="0 2 \\* \\* 1"):
-        for_kubeflow(cron)
+        to_kubeflow_cron(cron)
 
 
 def test_a_wrong_token_is_explained_and_not_shown(backend, command, cluster_spec, monkeypatch):
