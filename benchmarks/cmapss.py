@@ -1,4 +1,4 @@
-"""The default model for windows on C-MAPSS FD001's official test set, over three seeds."""
+"""Scores the default window model on C-MAPSS FD001's official test set, over three seeds."""
 
 import argparse
 import json
@@ -20,7 +20,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="the folder with train_FD001.txt and the others")
     parser.add_argument("--set", action="append", default=[], help="as for `userfold run`")
-    options, errors = parser.parse_args(), []
+    options = parser.parse_args()
+    rmses = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         prepare(options.source, folder)
@@ -31,10 +32,10 @@ def main() -> None:
             bundle = json.loads(run.output)["artifacts"]["bundle"]
             measure(USERFOLD, "predict", bundle, folder / "test.csv", "-o", folder / "scores.csv")
             scores = pd.read_csv(folder / "scores.csv").join(pd.read_csv(folder / "test.csv").rul)
-            last = scores.groupby("unit").last()
-            errors.append(root_mean_squared_error(last.rul, last.rul_pred))
-            print(f"seed {seed}: RMSE {errors[-1]:.2f} in {run.seconds:.0f} s", flush=True)
-    print(f"mean: {statistics.mean(errors):.2f}")
+            last_cycles = scores.groupby("unit").last()
+            rmses.append(root_mean_squared_error(last_cycles.rul, last_cycles.rul_pred))
+            print(f"seed {seed}: RMSE {rmses[-1]:.2f} in {run.seconds:.0f} s", flush=True)
+    print(f"mean: {statistics.mean(rmses):.2f}")
 
 
 if __name__ == "__main__":

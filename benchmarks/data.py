@@ -1,4 +1,4 @@
-"""Splitting and statistics on an event log: userfold and its peers, in turn.
+"""Times splitting and statistics on an event log, in userfold and in other tools.
 
 With AWS_ENDPOINT_URL and its keys set, --bucket also runs userfold with data and store there.
 """
@@ -18,6 +18,7 @@ from userfold.core.store import open_store
 
 
 def write_spec(folder: Path, data: object, **sections: object) -> Path:
+    """Writes a spec for the event log, with the given extra sections."""
     spec = {
         "name": "events",
         "data": {"path": str(data), "user": "user", "time": "time"},
@@ -28,6 +29,7 @@ def write_spec(folder: Path, data: object, **sections: object) -> Path:
 
 
 def upload(events: Path, bucket: str) -> str:
+    """Copies the files that the bucket lacks, and returns their folder's URI."""
     store = open_store(bucket)
     store.prepare()
     for file in events.iterdir():
@@ -48,17 +50,18 @@ def main() -> None:
     folder = options.folder.absolute()
 
     for rows in options.rows:
-        events, output = event_log(folder, rows), folder / "output"
+        events = event_log(folder, rows)
+        output = folder / "output"
         run = [USERFOLD, "run", write_spec(folder, events), "--until=compute-stats"]
         peers = [sys.executable, Path(__file__).with_name("data_peers.py")]
         commands = {peer: [*peers, peer, events, output] for peer in options.peers}
-        places = {"userfold": [f"--store={output}"]}
+        flags_by_name = {"userfold": [f"--store={output}"]}
         if options.bucket:
             remote = f"--set=data.path={upload(events, options.bucket)}"
-            places["userfold on S3"] = [f"--store={options.bucket}/output", remote]
-        for name, place in places.items():
-            commands[name] = [*run, *place]
-            commands[f"{name}, window"] = [*run, *place, "--set=window.length=30"]
+            flags_by_name["userfold on S3"] = [f"--store={options.bucket}/output", remote]
+        for name, flags in flags_by_name.items():
+            commands[name] = [*run, *flags]
+            commands[f"{name}, window"] = [*run, *flags, "--set=window.length=30"]
         results = defaultdict(list)
         for _ in range(options.rounds):
             for name, command in commands.items():
@@ -67,11 +70,11 @@ def main() -> None:
                 finally:
                     open_store(options.bucket if "S3" in name else folder).delete("output")
         print(f"\n{rows:,} rows: median seconds (each round), and peak memory")
-        for name, found in results.items():
-            median = statistics.median(result.seconds for result in found)
-            each = ", ".join(f"{result.seconds:.1f}" for result in found)
-            memory = max(result.gibibytes for result in found)
-            print(f"{name:<24}{median:6.1f} s ({each})  {memory:.2f} GiB", flush=True)
+        for name, measurements in results.items():
+            median = statistics.median(result.seconds for result in measurements)
+            rounds = ", ".join(f"{result.seconds:.1f}" for result in measurements)
+            memory = max(result.gibibytes for result in measurements)
+            print(f"{name:<24}{median:6.1f} s ({rounds})  {memory:.2f} GiB", flush=True)
 
 
 if __name__ == "__main__":

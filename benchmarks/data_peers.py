@@ -1,4 +1,4 @@
-"""The same work in other tools: split by user, write the splits, and take mean, std, min and max.
+"""Splits by user, writes the splits, and computes mean, std, min and max, in other tools.
 
 python benchmarks/data_peers.py polars|duckdb|pandas INPUT OUTPUT
 """
@@ -13,10 +13,15 @@ BOUNDS = {"train": (0, 69), "val": (70, 84), "test": (85, 99)}
 def with_polars(source: str, output: Path) -> None:
     import polars as pl
 
-    events, place = pl.scan_parquet(f"{source}/*.parquet"), pl.col("user").hash(1312) % 100
-    splits = {name: events.filter(place.is_between(*ends)) for name, ends in BOUNDS.items()}
-    measures = ("mean", "std", "min", "max")
-    stats = splits["train"].select(getattr(pl.col(COLUMNS), m)().name.suffix(m) for m in measures)
+    events = pl.scan_parquet(f"{source}/*.parquet")
+    hash_bucket = pl.col("user").hash(1312) % 100
+    splits = {
+        name: events.filter(hash_bucket.is_between(*bounds)) for name, bounds in BOUNDS.items()
+    }
+    aggregates = ("mean", "std", "min", "max")
+    stats = splits["train"].select(
+        getattr(pl.col(COLUMNS), function)().name.suffix(function) for function in aggregates
+    )
     sinks = [
         rows.sink_parquet(output / f"{name}.parquet", lazy=True) for name, rows in splits.items()
     ]
@@ -31,20 +36,22 @@ def with_duckdb(source: str, output: Path) -> None:
     for name, (low, high) in BOUNDS.items():
         rows = events.filter(f'hash("user") % 100 between {low} and {high}')
         rows.write_parquet(str(output / f"{name}.parquet"))
-    measures = [f"{m}({name})" for m in ("avg", "stddev", "min", "max") for name in COLUMNS]
-    database.read_parquet(str(output / "train.parquet")).aggregate(", ".join(measures)).fetchall()
+    aggregates = [
+        f"{function}({name})" for function in ("avg", "stddev", "min", "max") for name in COLUMNS
+    ]
+    database.read_parquet(str(output / "train.parquet")).aggregate(", ".join(aggregates)).fetchall()
 
 
 def with_pandas(source: str, output: Path) -> None:
     import pandas as pd
     from sklearn.model_selection import GroupShuffleSplit
 
-    def divide(rows: pd.DataFrame, share: float) -> list[pd.DataFrame]:
+    def split_by_user(rows: pd.DataFrame, share: float) -> list[pd.DataFrame]:
         splitter = GroupShuffleSplit(1, train_size=share, random_state=0)
         return [rows.iloc[part] for part in next(splitter.split(rows, groups=rows["user"]))]
 
-    train, rest = divide(pd.read_parquet(source), 0.7)
-    for name, rows in zip(BOUNDS, [train, *divide(rest, 0.5)], strict=True):
+    train, rest = split_by_user(pd.read_parquet(source), 0.7)
+    for name, rows in zip(BOUNDS, [train, *split_by_user(rest, 0.5)], strict=True):
         rows.to_parquet(output / f"{name}.parquet")
     train[COLUMNS].agg(["mean", "std", "min", "max"])
 
@@ -52,6 +59,5 @@ def with_pandas(source: str, output: Path) -> None:
 if __name__ == "__main__":
     peer, source, output = sys.argv[1:]
     Path(output).mkdir(parents=True)
-    {"polars": with_polars, "duckdb": with_duckdb, "pandas": with_pandas}[peer](
-        source, Path(output)
-    )
+    peers = {"polars": with_polars, "duckdb": with_duckdb, "pandas": with_pandas}
+    peers[peer](source, Path(output))

@@ -1,4 +1,6 @@
-"""Flights with carriers as sites: the gap to central training, and rounds a second beside Flower.
+"""Compares federated training with central training in quality, and with Flower in speed.
+
+The data is the flights table, with carriers as sites.
 
 Flower's simulation runs our own client update, so that only the engines differ. It uses Ray,
 which listens on every interface: run this in a network namespace of its own.
@@ -30,14 +32,14 @@ TIMED_ROUNDS = 4
 
 
 @cache
-def clients_of(store: str, run_id: str) -> tuple[SimulatedClients, Predictor]:
+def load_clients(store: str, run_id: str) -> tuple[SimulatedClients, Predictor]:
     run = Run(open_store(store), "flights", run_id)
     predictor = Predictor.load(run.store, run.last_output(ModelOutput).folder)
     splits = Splits(run.store, run.last_output(SplitsOutput))
     return SimulatedClients(splits, predictor, run.snapshot.spec, torch.device("cpu")), predictor
 
 
-def flower_rounds_a_second(store: str, run_id: str) -> float:
+def flower_rounds_per_second(store: str, run_id: str) -> float:
     os.environ |= {
         "FLWR_TELEMETRY_ENABLED": "0",
         "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -52,17 +54,21 @@ def flower_rounds_a_second(store: str, run_id: str) -> float:
     from flwr.serverapp.strategy import FedAvg
     from flwr.simulation import run_simulation
 
-    client, server, ends = ClientApp(), ServerApp(), []
-    clients, predictor = clients_of(store, run_id)
-    sites, first = len(clients.names), ArrayRecord(weights_of(predictor))
+    client = ClientApp()
+    server = ServerApp()
+    round_end_times = []
+    clients, predictor = load_clients(store, run_id)
+    site_count = len(clients.names)
+    initial_weights = ArrayRecord(weights_of(predictor))
 
     @client.train()
     def fit(message: Message, context: Context) -> Message:
-        from federated import clients_of  # by name, so that each worker keeps its data loaded
+        from federated import load_clients  # by name, so that each worker keeps its data loaded
 
-        own, _ = clients_of(store, run_id)
-        name, weights = own.names[context.node_config["partition-id"]], message.content["arrays"]
-        [update], _ = own.fit([name], weights.to_torch_state_dict(), 1, 0.004)
+        worker_clients, _ = load_clients(store, run_id)
+        name = worker_clients.names[context.node_config["partition-id"]]
+        weights = message.content["arrays"]
+        [update], _ = worker_clients.fit([name], weights.to_torch_state_dict(), 1, 0.004)
         counts = MetricRecord({"num-examples": update.examples})
         return Message(
             RecordDict({"arrays": ArrayRecord(update.weights), "metrics": counts}), reply_to=message
@@ -70,17 +76,23 @@ def flower_rounds_a_second(store: str, run_id: str) -> float:
 
     @server.main()
     def serve(grid: Grid, context: Context) -> None:
-        strategy = FedAvg(fraction_evaluate=0, min_train_nodes=sites, min_available_nodes=sites)
+        strategy = FedAvg(
+            fraction_evaluate=0, min_train_nodes=site_count, min_available_nodes=site_count
+        )
         strategy.start(
-            grid, first, TIMED_ROUNDS, evaluate_fn=lambda *_: ends.append(time.perf_counter())
+            grid,
+            initial_weights,
+            TIMED_ROUNDS,
+            evaluate_fn=lambda *_: round_end_times.append(time.perf_counter()),
         )
 
     backend = {
         "client_resources": {"num_cpus": 1, "num_gpus": 0},
         "init_args": {"include_dashboard": False, "_node_ip_address": "127.0.0.1"},
     }
-    run_simulation(server, client, sites, backend_config=backend)
-    return (TIMED_ROUNDS - 1) / (ends[-1] - ends[1])  # the first round loads the data
+    run_simulation(server, client, site_count, backend_config=backend)
+    seconds = round_end_times[-1] - round_end_times[1]  # the first round loads the data
+    return (TIMED_ROUNDS - 1) / seconds
 
 
 def main() -> None:
@@ -98,10 +110,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     options = parser.parse_args()
-    spec, store = (
-        write_job("flights", options.folder),
-        options.folder.absolute() / "federated-store",
-    )
+    spec = write_job("flights", options.folder)
+    store = options.folder.absolute() / "federated-store"
     for name in options.parts:
         shutil.rmtree(store, ignore_errors=True)
         flags = [f"--set=train.{setting}" for setting in parts[name]]
@@ -113,14 +123,12 @@ def main() -> None:
                 flush=True,
             )
             continue
-        rounds = (
-            Run(open_store(store), "flights", result["run"])
-            .last_output(ModelOutput)
-            .summary.model_dump()["rounds"]
-        )
-        ours = (len(rounds) - 1) / (rounds[-1]["ended"] - rounds[0]["ended"])
-        print(f"userfold   {ours:.3f} rounds a second")
-        print(f"Flower     {flower_rounds_a_second(str(store), result['run']):.3f} rounds a second")
+        run = Run(open_store(store), "flights", result["run"])
+        rounds = run.last_output(ModelOutput).summary.model_dump()["rounds"]
+        rounds_per_second = (len(rounds) - 1) / (rounds[-1]["ended"] - rounds[0]["ended"])
+        print(f"userfold   {rounds_per_second:.3f} rounds a second")
+        flower_speed = flower_rounds_per_second(str(store), result["run"])
+        print(f"Flower     {flower_speed:.3f} rounds a second")
 
 
 if __name__ == "__main__":

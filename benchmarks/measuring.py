@@ -15,20 +15,23 @@ USERFOLD = Path(sys.executable).with_name("userfold")
 
 
 class Measurement(NamedTuple):
+    """A command's wall time, peak memory and standard output."""
+
     seconds: float
     gibibytes: float  # the peak of the summed resident sets, sampled every 50 ms
     output: str
 
 
 def measure(*command: object) -> Measurement:
-    os.sync()  # so that nobody pays for the writes of the command before
-    peak, started = 0, time.perf_counter()
+    os.sync()  # so that the previous command's writes do not slow this one
+    peak_bytes = 0
+    started = time.perf_counter()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=errors)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
+                processes = [process, *process.children(recursive=True)]
+                peak_bytes = max(peak_bytes, sum(member.memory_info().rss for member in processes))
             time.sleep(0.05)
         seconds = time.perf_counter() - started
         output.seek(0)
@@ -36,4 +39,4 @@ def measure(*command: object) -> Measurement:
         if process.returncode:
             print(errors.read(), file=sys.stderr)
             raise subprocess.CalledProcessError(process.returncode, process.args)
-        return Measurement(seconds, peak / 2**30, output.read())
+        return Measurement(seconds, peak_bytes / 2**30, output.read())

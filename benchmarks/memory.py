@@ -1,4 +1,4 @@
-"""The peak memory of training, evaluating and predicting on the 50-million-row event log."""
+"""Measures the peak memory of each step and of `predict`, on a 50-million-row event log."""
 
 import argparse
 import shutil
@@ -13,8 +13,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
     folder = parser.parse_args().folder.absolute()
-    events, store = event_log(folder, 50_000_000), folder / "memory-store"
-    # Long enough to go through several loads of the stream.
+    events = event_log(folder, 50_000_000)
+    store = folder / "memory-store"
+    # Eight epochs make the streaming loader refill its buffer several times.
     spec = write_spec(folder, events, model={"name": "mlp"}, train={"epochs": 8})
     # Each run reuses the steps before its last, so it measures that one.
     steps = ("compute-stats", "train", "evaluate", "export")
@@ -22,8 +23,8 @@ def main() -> None:
     commands["predict"] = ["predict", "events", events, "-o", store / "scores.parquet"]
     try:
         for name, command in commands.items():
-            found = measure(USERFOLD, *command, "--store", store)
-            print(f"{name:<14}{found.seconds:5.0f} s  {found.gibibytes:.2f} GiB", flush=True)
+            usage = measure(USERFOLD, *command, "--store", store)
+            print(f"{name:<14}{usage.seconds:5.0f} s  {usage.gibibytes:.2f} GiB", flush=True)
     finally:
         shutil.rmtree(store, ignore_errors=True)
 

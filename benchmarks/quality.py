@@ -1,4 +1,4 @@
-"""Default settings against LightGBM, on the same split by user."""
+"""Compares userfold's default settings with LightGBM, on the same split by user."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from tables import TABLES, Table, load_table
 
 
 def write_job(name: str, folder: Path) -> Path:
-    """The spec has no settings but columns."""
+    """Writes a table, and a spec that names only its columns. Returns the spec's path."""
     table = TABLES[name]
     folder.mkdir(parents=True, exist_ok=True)
     load_table(name).to_parquet(folder / f"{name}.parquet", index=False)
@@ -27,11 +27,13 @@ def write_job(name: str, folder: Path) -> Path:
     return folder / f"{name}.yaml"
 
 
-def lightgbm_score(table: Table, splits: str, scored: str = "test") -> float:
+def lightgbm_score(table: Table, splits: str, scored_split: str = "test") -> float:
+    """Trains LightGBM on userfold's splits, and returns its ROC AUC or RMSE on one of them."""
     parts = {name: pd.read_parquet(f"{splits}/{name}") for name in ("train", "val", "test")}
     rows = pd.concat(parts).drop(columns=table.user)
-    y, x = rows.pop(table.target).astype(float), rows
-    x = x.astype(dict.fromkeys(x.select_dtypes(exclude=["number", "bool"]), "category"))
+    y = rows.pop(table.target).astype(float)
+    text_columns = rows.select_dtypes(exclude=["number", "bool"])
+    x = rows.astype(dict.fromkeys(text_columns, "category"))
     booster = lightgbm.train(
         {"objective": table.task, "learning_rate": 0.05, "verbose": -1},
         lightgbm.Dataset(x.loc["train"], y.loc["train"]),
@@ -40,7 +42,7 @@ def lightgbm_score(table: Table, splits: str, scored: str = "test") -> float:
         callbacks=[lightgbm.early_stopping(50, verbose=False)],
     )
     metric = roc_auc_score if table.task == "binary" else root_mean_squared_error
-    return float(metric(y.loc[scored], booster.predict(x.loc[scored])))
+    return float(metric(y.loc[scored_split], booster.predict(x.loc[scored_split])))
 
 
 def main() -> None:
@@ -54,12 +56,14 @@ def main() -> None:
         table = TABLES[name]
         shutil.rmtree(store, ignore_errors=True)
         run = measure(USERFOLD, "run", write_job(name, options.folder), "--store", store, "--json")
-        result, metric = json.loads(run.output), "roc_auc" if table.task == "binary" else "rmse"
-        ours, started = result["metrics"][table.target][metric]["value"], time.perf_counter()
-        theirs = lightgbm_score(table, result["artifacts"]["splits"])
+        result = json.loads(run.output)
+        metric = "roc_auc" if table.task == "binary" else "rmse"
+        score = result["metrics"][table.target][metric]["value"]
+        started = time.perf_counter()
+        baseline = lightgbm_score(table, result["artifacts"]["splits"])
         seconds = time.perf_counter() - started
         print(
-            f"{name:<12}{metric:<8}{ours:9.4f}{run.seconds:9.0f}{theirs:10.4f}{seconds:9.0f}",
+            f"{name:<12}{metric:<8}{score:9.4f}{run.seconds:9.0f}{baseline:10.4f}{seconds:9.0f}",
             flush=True,
         )
 

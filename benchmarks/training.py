@@ -1,4 +1,4 @@
-"""Training speed with the real data path, beside the same model on one resident batch."""
+"""Compares training speed on real data with the same model's speed on one resident batch."""
 
 import argparse
 import json
@@ -28,8 +28,10 @@ from userfold.core import InputError, Inputs, Shape
 from userfold.core.models.building import build_network
 from userfold.core.spec.model import Model
 
-BATCH, LENGTH = 1024, 30
-MLP, TCN = {"name": "mlp", "hidden": [128, 128]}, {"name": "tcn", "hidden": [32]}
+BATCH = 1024
+LENGTH = 30
+MLP = {"name": "mlp", "hidden": [128, 128]}
+TCN = {"name": "tcn", "hidden": [32]}
 
 
 def plain_mlp(device: str) -> nn.Module:
@@ -37,11 +39,14 @@ def plain_mlp(device: str) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(128, 1)).to(device)
 
 
-def on_one_batch(network: nn.Module, x: object, steps: int, device: str, bf16: bool) -> float:
-    """The limit: nothing but forward, loss, backward and a fused optimiser."""
+def resident_batch_speed(
+    network: nn.Module, x: object, steps: int, device: str, bf16: bool
+) -> float:
+    """Returns the upper limit in examples a second: only forward, backward and a fused AdamW."""
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     y = torch.randn(BATCH, 1, device=device)
-    started, loss = 0.0, torch.zeros(())
+    started = 0.0
+    loss = torch.zeros(())
     for step in range(-10, steps):
         if step == 0:
             loss.item()  # waits for a GPU to finish warming up
@@ -56,21 +61,24 @@ def on_one_batch(network: nn.Module, x: object, steps: int, device: str, bf16: b
     return steps * BATCH / (time.perf_counter() - started)
 
 
-def mlp_limit(device: str, bf16: bool) -> float:
+def mlp_speed_limit(device: str, bf16: bool) -> float:
     x = torch.randn(BATCH, len(FEATURES), device=device)
-    return on_one_batch(plain_mlp(device), x, 4000, device, bf16)
+    return resident_batch_speed(plain_mlp(device), x, 4000, device, bf16)
 
 
-def window_limit(device: str, bf16: bool) -> float:
+def tcn_speed_limit(device: str, bf16: bool) -> float:
     network = build_network(Model(**TCN), Shape(len(FEATURES), [], 1, LENGTH)).to(device)
     tensors = torch.randn(BATCH, LENGTH, len(FEATURES)), torch.ones(0), torch.ones(BATCH, LENGTH)
-    return on_one_batch(network, Inputs(*(t.to(device) for t in tensors)), 200, device, bf16)
+    return resident_batch_speed(
+        network, Inputs(*(t.to(device) for t in tensors)), 200, device, bf16
+    )
 
 
-def under_ignite(device: str, bf16: bool) -> float:
+def ignite_speed(device: str, bf16: bool) -> float:
     from ignite.engine import create_supervised_trainer
 
-    rows, network = 500 * BATCH, plain_mlp(device)
+    rows = 500 * BATCH
+    network = plain_mlp(device)
     data = TensorDataset(torch.randn(rows, len(FEATURES)), torch.randn(rows, 1))
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     trainer = create_supervised_trainer(network, optimizer, nn.MSELoss(), device)
@@ -93,10 +101,12 @@ def main() -> None:
         parser.error(str(error))
     allow_tf32(False)  # as `train.precision: fp32` does
     prepare_process()  # so that the limit and Ignite have the same allocator settings as we do
-    folder, bf16 = options.folder.absolute(), options.precision == "bf16"
-    events, store = event_log(folder, 5_000_000), folder / "training-store"
+    folder = options.folder.absolute()
+    bf16 = options.precision == "bf16"
+    events = event_log(folder, 5_000_000)
+    store = folder / "training-store"
 
-    def ours(
+    def userfold_speed(
         steps: int, memory: str, precision: str = options.precision, **sections: object
     ) -> float:
         train = {"epochs": 1, "steps_per_epoch": steps, "batch_size": BATCH, "memory": memory}
@@ -107,43 +117,45 @@ def main() -> None:
             "val_rows": 10_000,
         }
         spec = write_spec(folder, events, train=train, **sections)
-        # Not through `measure`, whose polling would take a core's tenth from us and not the limit.
+        # `measure` is not used, as its polling would cost only userfold a tenth of a core.
         command = [USERFOLD, "run", spec, "--store", store, "--until=train", "--json"]
         run = subprocess.run(command, check=True, capture_output=True)
         record = store / "events/runs" / json.loads(run.stdout)["run"] / "train.json"
         return json.loads(record.read_text())["output"]["summary"]["examples_per_second"]
 
     window = {"model": TCN, "window": {"length": LENGTH}}
-    contenders: dict[str, Callable[[], float]] = {
-        "mlp: userfold": lambda: ours(4000, "1.5Gi", model=MLP),
-        "mlp: one resident batch": lambda: mlp_limit(device, bf16),
-        "mlp: userfold, streaming": lambda: ours(4000, "100Mi", model=MLP),
-        "mlp: Ignite with a DataLoader": lambda: under_ignite(device, bf16),
-        "tcn: userfold": lambda: ours(200, "1.5Gi", **window),
-        "tcn: one resident batch": lambda: window_limit(device, bf16),
-        "tcn: userfold, streaming": lambda: ours(200, "50Mi", **window),
+    variants: dict[str, Callable[[], float]] = {
+        "mlp: userfold": lambda: userfold_speed(4000, "1.5Gi", model=MLP),
+        "mlp: one resident batch": lambda: mlp_speed_limit(device, bf16),
+        "mlp: userfold, streaming": lambda: userfold_speed(4000, "100Mi", model=MLP),
+        "mlp: Ignite with a DataLoader": lambda: ignite_speed(device, bf16),
+        "tcn: userfold": lambda: userfold_speed(200, "1.5Gi", **window),
+        "tcn: one resident batch": lambda: tcn_speed_limit(device, bf16),
+        "tcn: userfold, streaming": lambda: userfold_speed(200, "50Mi", **window),
     }
     if not find_spec("ignite"):
         print("Ignite is not installed, so it is left out.")
-        del contenders["mlp: Ignite with a DataLoader"]
+        del variants["mlp: Ignite with a DataLoader"]
     if device == "cuda":
         print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
         # Data that fits on the GPU stays there, whatever train.memory is.
-        del contenders["mlp: userfold, streaming"], contenders["tcn: userfold, streaming"]
+        del variants["mlp: userfold, streaming"], variants["tcn: userfold, streaming"]
         for precision in ("auto", "fp32", "bf16", "fp16"):
-            contenders[f"tabm: userfold, {precision}"] = partial(ours, 2000, "1.5Gi", precision)
+            variants[f"tabm: userfold, {precision}"] = partial(
+                userfold_speed, 2000, "1.5Gi", precision
+            )
     speeds = defaultdict(list)
     for _ in range(options.rounds):
-        for name, contender in contenders.items():
-            speeds[name].append(contender())
+        for name, measure_speed in variants.items():
+            speeds[name].append(measure_speed())
     shutil.rmtree(store)
     print(f"Thousand examples a second on {device}: the median, its share of the limit, each round")
-    for name, found in speeds.items():
-        median = statistics.median(found)
+    for name, round_speeds in speeds.items():
+        median = statistics.median(round_speeds)
         limit = speeds.get(f"{name.partition(':')[0]}: one resident batch")
         share = f"{median / statistics.median(limit):.0%}" if limit else ""
-        each = ", ".join(f"{speed / 1000:.0f}" for speed in found)
-        print(f"{name:<32}{median / 1000:6.0f} {share:>5}  ({each})")
+        rounds = ", ".join(f"{speed / 1000:.0f}" for speed in round_speeds)
+        print(f"{name:<32}{median / 1000:6.0f} {share:>5}  ({rounds})")
 
 
 if __name__ == "__main__":

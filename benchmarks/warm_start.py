@@ -1,4 +1,4 @@
-"""The epochs that a warm start saves, when a quarter more rows have come."""
+"""Counts the epochs that a warm start saves after the data has grown by a quarter."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from quality import write_job
 
 
 def train(spec: Path, store: Path, *settings: str) -> list[float]:
-    """The validation loss after each epoch."""
+    """Runs the pipeline, and returns the validation loss after each epoch."""
     flags = [f"--set={setting}" for setting in settings]
     run = json.loads(measure(USERFOLD, "run", spec, "--store", store, "--json", *flags).output)
     record = json.loads(Path(run["artifacts"]["spec"]).with_name("train.json").read_text())
@@ -25,21 +25,22 @@ def main() -> None:
     options = parser.parse_args()
     print("table      start  epochs run  best  its loss  first within 0.5% of cold's best")
     for name in options.tables:
-        spec, store = write_job(name, options.folder), options.folder / "warm-store"
+        spec = write_job(name, options.folder)
+        store = options.folder / "warm-store"
         earlier = spec.with_name("earlier.parquet").absolute()
-        pd.read_parquet(spec.with_suffix(".parquet")).sample(frac=0.8, random_state=0).to_parquet(
-            earlier, index=False
-        )
+        rows = pd.read_parquet(spec.with_suffix(".parquet"))
+        rows.sample(frac=0.8, random_state=0).to_parquet(earlier, index=False)
         shutil.rmtree(store, ignore_errors=True)
         train(spec, store, f"data.path={earlier}")
-        warm, cold = train(spec, store), train(spec, store, "train.warm_start=false")
+        warm = train(spec, store)
+        cold = train(spec, store, "train.warm_start=false")
         for start, losses in (("cold", cold), ("warm", warm)):
             best = min(losses)
-            near = next(
-                (n for n, loss in enumerate(losses, 1) if loss <= 1.005 * min(cold)), "never"
-            )
+            threshold = 1.005 * min(cold)
+            good_epochs = [epoch for epoch, loss in enumerate(losses, 1) if loss <= threshold]
+            first_good_epoch = good_epochs[0] if good_epochs else "never"
             figures = f"{len(losses):10}{losses.index(best) + 1:6}{best:10.4f}"
-            print(f"{name:<11}{start:<7}{figures}  {near}", flush=True)
+            print(f"{name:<11}{start:<7}{figures}  {first_good_epoch}", flush=True)
 
 
 if __name__ == "__main__":
