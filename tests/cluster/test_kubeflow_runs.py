@@ -204,7 +204,7 @@ def test_a_deleted_pod_is_retried_and_a_rejection_is_told(submit, cluster):
         deleting = pool.submit(delete_the_train_pod)
         printed = submit("--wait", "--set=gate.floors.roc_auc=1")
     deleting.result()
-    assert "(attempt 2)" in printed and "Rejected. Its roc_auc on y is" in printed
+    assert "(attempt 2)" in printed and "Rejected. The candidate's roc_auc on y is" in printed
 
 
 def test_an_executed_failure_needs_no_store_and_leaves_a_record(submit, job, command, monkeypatch):
