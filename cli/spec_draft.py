@@ -1,16 +1,17 @@
-"""A first spec for a table, with comments, for `userfold init`."""
+"""This module drafts a commented spec from a table, for `userfold init`."""
 
 import json
 import os
 import re
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
 from ..core.errors import InputError
-from ..core.features.selection import check_plausible, default_kind, unfit_by_default
+from ..core.features.selection import check_no_parse_problem, default_kind, reason_to_exclude
 from ..core.locations import S3
 from ..core.spec import Spec, parse_spec
 from ..core.spec.columns import Kind
@@ -19,131 +20,186 @@ from ..core.tables.cells import FLAGS, as_labels
 from ..core.tables.source import Source, open_source
 from ..core.tables.type_inference import Column
 
-_ROWS_SAMPLED = 200_000
-_MOST_INTEGER_CLASSES = 10
-_SECTIONS = ("window", "split", "model", "train")
-_SHOWN = {"train", "val", "test", "seed", "epochs", "learning_rate", "device"}
+_SAMPLE_ROWS = 200_000
+_MAX_INTEGER_CLASSES = 10
+_OPTIONAL_SECTIONS = ("window", "split", "model", "train")
+#: The draft shows the defaults of these keys, as comments.
+_DEFAULTS_TO_SHOW = {"train", "val", "test", "seed", "epochs", "learning_rate", "device"}
+_FLAG_BY_SPEC_KEY = {"data.user": "--user", "targets": "--target"}
+
+
+class _TaskGuess(NamedTuple):
+    """A guess holds a target's task, and the comment that explains it in the draft."""
+
+    task: Task
+    comment: str
 
 
 def draft_spec(
     data: str, user: str, targets: list[str], time: str | None, folder: Path, overrides: list[str]
 ) -> str:
-    """The text of a spec that is to be saved in `folder`."""
+    """Returns the text of a spec for the table at `data`, to be saved in `folder`."""
+    spec = _minimal_spec(data, user, targets, time, overrides)
+    source = open_source(spec.data, spec.named_columns())
+    for column, key in spec.named_columns().items():
+        source.require(column, _FLAG_BY_SPEC_KEY.get(key, key))
+    source.infer_schema(ids=spec.data.user)
+    sample = _read_sample(source)
+    header = [
+        "# Every key is described in userfold's docs/spec.md.",
+        f"name: {_yaml_string(spec.name)}",
+    ]
+    sections = [
+        header,
+        _data_section(spec, source, folder),
+        _targets_section(spec, source, sample),
+        _features_section(spec, source, sample),
+        _optional_sections(spec),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _minimal_spec(
+    data: str, user: str, targets: list[str], time: str | None, overrides: list[str]
+) -> Spec:
+    """Builds a spec from the command's arguments. Its tasks are placeholders."""
     for override in overrides:
-        if re.split("[.=]", override)[0] not in ("name", "data", *_SECTIONS):
+        section = re.split("[.=]", override)[0]
+        if section not in ("name", "data", *_OPTIONAL_SECTIONS):
             raise InputError(f"init cannot write {override!r}. Add it to the spec afterwards.")
-    bare = {
-        "name": _name_for(data),
+    document = {
+        "name": _default_model_name(data),
         "data": {"path": data, "user": user, "time": time},
         "targets": [{"column": column, "task": "regression"} for column in targets],
     }
-    spec = parse_spec(yaml.safe_dump(bare), overrides, source="The command")
-    source = open_source(spec.data, spec.named_columns())
-    for column, key in spec.named_columns().items():
-        source.require(column, {"data.user": "--user", "targets": "--target"}.get(key, key))
-    source.infer_schema(ids=spec.data.user)
-    sample = _sample(source)
-    lines = [
-        "# Every key is described in userfold's docs/spec.md.",
-        f"name: {_quoted(spec.name)}",
-        *_data_section(spec, source, folder),
-        "\ntargets:  # task: regression, binary or multiclass",
-    ]
-    for target in spec.targets:
-        check_plausible(column := source.columns[target.column])
-        task, why = _task(column, sample)
-        lines.append(f"  - {{column: {_quoted(column.name)}, task: {task}}}  # {why}")
-    lines += _features_section(spec, source, sample)
-    lines.append("\n# The defaults, in case you want others:")
-    for section in _SECTIONS:
-        if (given := getattr(spec, section)) is None:
-            lines.append("# window: {length: 30}  # for time series; off by default")
-            continue
-        flow = yaml.safe_dump(
-            given.model_dump(exclude_none=True, include=given.model_fields_set or _SHOWN),
-            default_flow_style=True,
-            sort_keys=False,
-            width=1000,
-        )
-        if flow.strip() != "{}":
-            lines.append(f"{'' if given.model_fields_set else '# '}{section}: {flow.strip()}")
-    return "\n".join(lines) + "\n"
+    return parse_spec(yaml.safe_dump(document), overrides, source="The command")
 
 
-def _name_for(data: str) -> str:
-    plain = [part for part in PurePosixPath(data).parts if not re.search(r"[*?]", part)]
-    stem = (plain or [""])[-1].partition(".")[0]
-    return re.sub(r"[^a-z0-9]+", "-", stem.lower())[:50].strip("-") or "model"
+def _default_model_name(data: str) -> str:
+    """Derives a name from the last part of the path that has no wildcard."""
+    parts = [part for part in PurePosixPath(data).parts if not re.search(r"[*?]", part)]
+    stem = parts[-1].partition(".")[0] if parts else ""
+    name = re.sub(r"[^a-z0-9]+", "-", stem.lower())[:50].strip("-")
+    return name or "model"
 
 
-def _quoted(text: str) -> str:
-    plain = re.fullmatch(r"[A-Za-z_.][\w./-]*", text) and yaml.safe_load(text) == text
-    return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
+def _yaml_string(text: str) -> str:
+    """Returns the text as a YAML scalar, with quotes only if it needs them."""
+    if re.fullmatch(r"[A-Za-z_.][\w./-]*", text) and yaml.safe_load(text) == text:
+        return text
+    return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-def _sample(source: Source) -> pa.Table:
+def _read_sample(source: Source) -> pa.Table:
+    """Returns the first rows of the table."""
     sample = source.schema.empty_table()
-    for table in (table for part in source.parts for table in source.tables(part)):
-        sample = pa.concat_tables([sample, table])
-        if len(sample) >= _ROWS_SAMPLED:
-            break
+    for part in source.parts:
+        for table in source.tables(part):
+            sample = pa.concat_tables([sample, table])
+            if len(sample) >= _SAMPLE_ROWS:
+                return sample
     return sample
 
 
-def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
-    data = spec.data
-    path = data.path if data.path.startswith(S3) else os.path.relpath(data.path, folder.resolve())
-    path = data.path if path.startswith("../../") else path
-    ids, rows = source.ids.values, source.ids.counts
-    lines = [
-        "\ndata:",
-        f"  path: {_quoted(path)}  # {rows.sum():,} rows",
-        f"  user: {_quoted(data.user)}  # {len(ids) - ids.null_count:,} users, each in one split",
-    ]
-    others = data.model_dump(exclude={"path", "user"}, exclude_defaults=True)
-    lines += [f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in others.items()]
-    if ids.null_count and "missing_user" not in others:
-        nameless = rows[ids.is_null().to_numpy(zero_copy_only=False)].sum()
-        lines.append(f"  missing_user: drop  # {nameless:,} rows have no user")
-    return lines
-
-
-def _distinct(sample: pa.Table, name: str) -> list[str]:
+def _distinct_labels(sample: pa.Table, name: str) -> list[str]:
     return as_labels(pc.unique(sample[name])).drop_null().to_pylist()
 
 
-def _task(column: Column, sample: pa.Table) -> tuple[Task, str]:
-    labels = _distinct(sample, column.name) if column.type != "nested" else []
-    why = f"{len(labels):,} distinct values"
-    if len(labels) == 2 or {label.lower() for label in labels} <= FLAGS.keys():
-        return "binary", why
+def _path_from_spec(data_path: str, folder: Path) -> str:
+    """Returns the path relative to the spec's folder if the data is nearby, or else unchanged."""
+    if data_path.startswith(S3):
+        return data_path
+    relative_path = os.path.relpath(data_path, folder.resolve())
+    return data_path if relative_path.startswith("../../") else relative_path
+
+
+def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
+    ids = source.ids.values
+    rows_per_id = source.ids.counts
+    user_count = len(ids) - ids.null_count
+    path = _path_from_spec(spec.data.path, folder)
+    lines = [
+        "data:",
+        f"  path: {_yaml_string(path)}  # {rows_per_id.sum():,} rows",
+        f"  user: {_yaml_string(spec.data.user)}  # {user_count:,} users, each in one split",
+    ]
+    settings = spec.data.model_dump(exclude={"path", "user"}, exclude_defaults=True)
+    for key, value in settings.items():
+        lines.append(f"  {key}: {json.dumps(value, ensure_ascii=False)}")
+    if ids.null_count and "missing_user" not in settings:
+        rows_without_user = rows_per_id[ids.is_null().to_numpy(zero_copy_only=False)].sum()
+        lines.append(f"  missing_user: drop  # {rows_without_user:,} rows have no user")
+    return lines
+
+
+def _targets_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]:
+    lines = ["targets:  # The task is regression, binary or multiclass."]
+    for target in spec.targets:
+        column = source.columns[target.column]
+        check_no_parse_problem(column)
+        task, comment = _guess_task(column, sample)
+        lines.append(f"  - {{column: {_yaml_string(column.name)}, task: {task}}}  # {comment}")
+    return lines
+
+
+def _guess_task(column: Column, sample: pa.Table) -> _TaskGuess:
+    labels = [] if column.type == "nested" else _distinct_labels(sample, column.name)
+    comment = f"{len(labels):,} distinct values"
+    if len(labels) == 2 or all(label.lower() in FLAGS for label in labels):
+        return _TaskGuess("binary", comment)
     if column.type == "text":
-        return "multiclass", why
-    if column.type == "integer" and len(labels) <= _MOST_INTEGER_CLASSES:
-        return "multiclass", f"{why}; if they are amounts, use regression"
-    return "regression", why
+        return _TaskGuess("multiclass", comment)
+    if column.type == "integer" and len(labels) <= _MAX_INTEGER_CLASSES:
+        return _TaskGuess("multiclass", f"{comment}; if they are amounts, use regression")
+    return _TaskGuess("regression", comment)
 
 
 def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]:
-    lists: dict[Kind | str, list[str]] = {k: [] for k in ("numeric", "binary", "categorical")}
-    left_out = []
+    entries_by_kind: dict[Kind, list[str]] = {"numeric": [], "binary": [], "categorical": []}
+    exclusions = []
+    reserved = spec.reserved_columns()
     for name, column in source.columns.items():
-        if name in spec.reserved_columns():
+        if name in reserved:
             continue
-        if reason := unfit_by_default(column):
-            left_out.append(f"  # Left out {_quoted(name)}: {reason}.")
+        scalar = _yaml_string(name)
+        reason = reason_to_exclude(column)
+        if reason:
+            exclusions.append(f"  # Left out {scalar}: {reason}.")
             continue
-        check_plausible(column)
-        kind, labels = default_kind(column), _distinct(sample, name)
+        check_no_parse_problem(column)
+        kind = default_kind(column)
+        labels = _distinct_labels(sample, name)
         if kind == "numeric" and set(labels) == {"0", "1"}:
-            kind = "binary"
-        if kind == "categorical" and len(labels) > max(0.9 * len(sample), 50):
-            left_out.append(f"  # Left out {_quoted(name)}: it differs in nearly every row.")
+            entries_by_kind["binary"].append(f"    - {scalar}")
+        elif kind != "categorical":
+            entries_by_kind[kind].append(f"    - {scalar}")
+        elif len(labels) > max(0.9 * len(sample), 50):
+            exclusions.append(f"  # Left out {scalar}: it differs in nearly every row.")
         else:
-            remark = f"  # {len(labels):,} categories" if kind == "categorical" else ""
-            lists[kind].append(f"    - {_quoted(name)}{remark}")
-    lines = ["\n# Only these are used. Remove any that will not be known at prediction time."]
-    lines.append("features:")
-    for kind, entries in lists.items():
-        lines += [f"  {kind}:", *entries] if entries else [f"  {kind}: []"]
-    return lines + left_out
+            entries_by_kind[kind].append(f"    - {scalar}  # {len(labels):,} categories")
+
+    lines = [
+        "# Only these columns are used. Remove any that will not be known at prediction time.",
+        "features:",
+    ]
+    for kind, entries in entries_by_kind.items():
+        lines.append(f"  {kind}:" if entries else f"  {kind}: []")
+        lines += entries
+    return lines + exclusions
+
+
+def _optional_sections(spec: Spec) -> list[str]:
+    """Writes the settings that the command overrode, and the main defaults as comments."""
+    lines = ["# The commented lines show defaults. Uncomment a line to change them."]
+    for name in _OPTIONAL_SECTIONS:
+        section = getattr(spec, name)
+        if section is None:
+            lines.append("# window: {length: 30}  # for time series; off by default")
+            continue
+        overridden_keys = section.model_fields_set
+        values = section.model_dump(exclude_none=True, include=overridden_keys or _DEFAULTS_TO_SHOW)
+        if not values:
+            continue
+        text = yaml.safe_dump(values, default_flow_style=True, sort_keys=False, width=1000).strip()
+        lines.append(f"{name}: {text}" if overridden_keys else f"# {name}: {text}")
+    return lines

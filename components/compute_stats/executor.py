@@ -82,8 +82,8 @@ def fit_features(
     schema = fit_schema(spec, kinds, columns, stats, (train_size.users, train_size.rows), warnings)
     for name in [*kinds, spec.data.time]:
         column = columns.get(name or "")
-        if column and column.reading:
-            schema.readings[column.name] = column.reading
+        if column and column.cell_format:
+            schema.readings[column.name] = column.cell_format
     if schema.has_derived_labels:
         apply_label_totals(schema, sum_labels(schema))
     return schema

@@ -50,7 +50,7 @@ class SharedPlan:
             return None
         self._pending.warnings = stored.warnings
         self._pending.content_hash = stored.content_hash
-        source.adopt(stored.inferred_schema)
+        source.restore_schema(stored.inferred_schema)
         with self._store.open(f"{self._folder}/users.parquet") as stream:
             ids, *other_columns, splits = pq.ParquetFile(stream).read().columns
         users = Users(ids.combine_chunks(), *(column.to_numpy() for column in other_columns))

@@ -98,7 +98,7 @@ def count_within(source: Source, user: str, period: Period) -> PeriodCounts:
     rows_before_holdout = ValueCounts()
     dropped = Counter[str]()
     for table in _read_columns(source, [user, period.column]):
-        masks_by_reason = period.faults(table)
+        masks_by_reason = period.excluded_rows(table)
         dropped += Counter({reason: int(mask.sum()) for reason, mask in masks_by_reason.items()})
         in_period = period.within(table)
         rows.add(in_period[user])

@@ -15,7 +15,7 @@ from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share, in_threads
 from ...core.progress import ProgressBar
 from ...core.tables.external_sort import ExternalSort, pack_users
-from ...core.tables.routing import Router, divide
+from ...core.tables.routing import Router, partition_rows
 from ...core.tables.source import Source
 from .plan import SplitPlan
 
@@ -82,7 +82,7 @@ def write_as_read(plan: SplitPlan, user: str, pending: PendingOutput, share: Sha
     def copy(number: int) -> None:
         with _PartWriter(pending, number, period, windowed=False) as writer:
             for table in _tables(source, number, period, bar):
-                pieces = divide(table, split_of(table[user]), len(SPLITS))
+                pieces = partition_rows(table, split_of(table[user]), len(SPLITS))
                 for split, rows in zip(SPLITS, pieces, strict=True):
                     writer.write(split, rows)
 
@@ -113,12 +113,12 @@ def write_in_order(
     ordering = ExternalSort(pending.store, scratch, user, ids, bucket_of_user[ours])
     rows = sum(part.rows for part in source.parts) + int(users.rows[order[ours]].sum())
     bar, parts = ProgressBar(rows, "ordering rows"), range(len(source.parts))
-    list(in_threads(lambda n: ordering.file(n, _tables(source, n, period, bar)), parts))
+    list(in_threads(lambda n: ordering.add_part(n, _tables(source, n, period, bar)), parts))
 
     def write(bucket: int) -> Counter[str]:
         counts: Counter[str] = Counter()
         with _PartWriter(pending, bucket, period, windowed=True) as writer:
-            for table in ordering.gather(bucket, windows.sequence, windows.time):
+            for table in ordering.read_sorted(bucket, windows.sequence, windows.time):
                 writer.write(split_of_bucket[bucket], table)
                 counts += _irregularities(windows, table)
                 bar.advance(len(table))

@@ -103,11 +103,11 @@ def _score_windows(bundle: Bundle, source: Source, scratch: str) -> list[np.ndar
         table.append_column(_ROW_NUMBER, [np.arange(rows.start, rows.stop)])
         for rows, table in _read_tables(source)
     )
-    sorter.file(0, numbered_tables)
+    sorter.add_part(0, numbered_tables)
 
     outputs: list[np.ndarray] = []
-    for bucket in range(sorter.buckets):
-        for table in sorter.gather(bucket, windows.sequence, windows.time):
+    for bucket in range(sorter.bucket_count):
+        for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
             table_outputs = _score_table(bundle, table)
             if not outputs:
                 outputs = [

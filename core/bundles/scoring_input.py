@@ -2,7 +2,7 @@
 
 from ..errors import InputError
 from ..features.schema import Feature, FeatureSchema
-from ..features.selection import check_plausible, check_time, check_usable, mixes_dates_and_numbers
+from ..features.selection import check_no_parse_problem, check_time, check_usable, mixes_dates_and_numbers
 from ..locations import absolute
 from ..spec.data import Data
 from ..tables.source import Source, open_source
@@ -30,7 +30,7 @@ def open_scoring_input(schema: FeatureSchema, data: Data, destination: str) -> S
     for name in schema.input_columns:
         source.require(name, "The model's inputs")
     user_column = data.user if data.user in source.names else None
-    source.infer_schema(names, ids=user_column, usual=schema.readings)
+    source.infer_schema(names, ids=user_column, training_formats=schema.readings)
     if schema.windows and schema.windows.time:
         check_time(source.columns[schema.windows.time])
     for feature in schema.features:
@@ -44,7 +44,7 @@ def _check_column_type(source: Source, feature: Feature) -> None:
     column = source.columns[feature.column]
     check_usable(column, as_number=feature.label_encoder() is None)
     if feature.source in ("flag", "timestamp"):
-        check_plausible(column)
+        check_no_parse_problem(column)
     if mixes_dates_and_numbers(feature.source, column.type):
         raise InputError(
             f"Column {column.name!r} was of type {feature.source} in training, but is of type "

@@ -1,4 +1,4 @@
-"""The stretch of time whose rows a run uses."""
+"""This module defines the time range whose rows a run uses."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,27 +8,32 @@ from ..tables.cells import as_numbers
 
 
 class Period(Record):
-    """Rows after `start` and up to `end` are used. Those after `cutoff` are not trained on."""
+    """A run uses the rows after `start` and up to `end`, but does not train after `cutoff`."""
 
     column: str
     start: float | None
     end: float
     cutoff: float | None
 
-    def _times(self, table: pa.Table) -> np.ndarray:
-        return as_numbers(table[self.column]).astype(np.float64, copy=False)
-
-    def faults(self, table: pa.Table) -> dict[str, np.ndarray]:
+    def excluded_rows(self, table: pa.Table) -> dict[str, np.ndarray]:
+        """Returns a mask of rows for each reason to leave a row out."""
         times = self._times(table)
+        start = -np.inf if self.start is None else self.start
         return {
             "rows without a time": np.isnan(times),
-            "rows older than data.lookback": times
-            <= (-np.inf if self.start is None else self.start),
+            "rows older than data.lookback": times <= start,
             "rows too new for their labels, or dated in the future": times > self.end,
         }
 
     def within(self, table: pa.Table) -> pa.Table:
-        return table.filter(~np.any(list(self.faults(table).values()), 0))
+        """Returns the rows of the table that lie in the period."""
+        is_excluded = np.any(list(self.excluded_rows(table).values()), axis=0)
+        return table.filter(~is_excluded)
 
     def held_out(self, table: pa.Table) -> np.ndarray:
-        return self._times(table) > (np.inf if self.cutoff is None else self.cutoff)
+        """Returns a mask of the rows after the cutoff."""
+        cutoff = np.inf if self.cutoff is None else self.cutoff
+        return self._times(table) > cutoff
+
+    def _times(self, table: pa.Table) -> np.ndarray:
+        return as_numbers(table[self.column]).astype(np.float64, copy=False)

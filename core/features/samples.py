@@ -1,4 +1,4 @@
-"""Samples that live as objects, such as images, and that a column of the table lists."""
+"""This module loads samples, such as images, from the files that a column of the table names."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -20,69 +20,88 @@ if TYPE_CHECKING:
 
 
 class SampleInput(Record):
+    """This model input pairs the `data.samples` settings with the shape of one sample."""
+
     source: Samples
     shape: list[int]
 
     def uris(self, table: pa.Table) -> np.ndarray:
+        """Returns the absolute URI of each row's sample. All must lie below data.samples.root."""
         paths = table[self.source.column]
         if paths.null_count:
             raise InputError(
-                f"Some rows have no path in {self.source.column!r}. Fill them in or remove them."
+                f"Some rows have no path in {self.source.column!r}. Fill in their paths, or "
+                "remove the rows."
             )
         root = self.source.root
+        root_prefix = root.rstrip("/") + "/"
         uris = [absolute(str(path), root) for path in paths.to_pylist()]
         for uri in uris:
-            if not uri.startswith(f"{root.rstrip('/')}/") or ".." in uri.split("/"):
-                raise InputError(f"The sample {uri} is outside data.samples.root. Widen that root.")
+            if not uri.startswith(root_prefix) or ".." in uri.split("/"):
+                raise InputError(
+                    f"The sample {uri} is outside data.samples.root. Set that to a folder which "
+                    "contains every sample."
+                )
         return np.array(uris, object)
 
     def load(self, uris: np.ndarray, batches: Sequence[Sequence[int]]) -> Iterator["Tensor"]:
-        """A float32 tensor for each batch of positions, read ahead by worker processes."""
+        """Yields a float32 tensor for each batch of indices into `uris`. Workers read ahead."""
         import torch
         from torch.utils.data import DataLoader
 
         dataset = instantiate(self.source.dataset, list(uris), read_object, **self.source.options)
         loader = DataLoader(
-            _Guarded(dataset),  # pyright: ignore[reportArgumentType]
+            _BatchDataset(dataset),  # pyright: ignore[reportArgumentType]
             batch_size=None,
             sampler=batches,
             num_workers=min(self.source.workers, len(batches) - 1),
             pin_memory=torch.cuda.is_initialized(),
-            generator=torch.Generator(),  # or it would draw from the one that dropout uses
+            generator=torch.Generator(),  # The global generator must be left to dropout.
         )
-        for loaded in loader:
-            if isinstance(loaded, str):
-                raise InputError(loaded)
-            yield loaded
+        for batch_or_error in loader:
+            if isinstance(batch_or_error, str):
+                raise InputError(batch_or_error)
+            yield batch_or_error
 
 
-class _Guarded:
-    """Hands a known failure back as text, which a worker's own report would bury in a traceback."""
+class _BatchDataset:
+    """This wrapper loads a whole batch from the user's dataset.
+
+    It returns an input error as a string, because DataLoader would bury a worker's exception in a
+    traceback.
+    """
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
 
-    def __getitem__(self, positions: Sequence[int]) -> "Tensor | str":
+    def __getitem__(self, indices: Sequence[int]) -> "Tensor | str":
         import torch
 
         try:
-            samples = [torch.as_tensor(self._dataset[position]).float() for position in positions]
+            samples = [torch.as_tensor(self._dataset[index]).float() for index in indices]
         except InputError as error:
             return str(error)
-        if len(shapes := {tuple(sample.shape) for sample in samples}) > 1:
-            return f"The dataset gives samples of shapes {sorted(shapes)[:3]}. Resize them to one."
+        shapes = {tuple(sample.shape) for sample in samples}
+        if len(shapes) > 1:
+            return (
+                f"The dataset returns samples of shapes {sorted(shapes)[:3]}. Resize them all to "
+                "the same shape."
+            )
         return torch.stack(samples)
 
 
 def read_object(uri: str) -> bytes:
+    """Returns the content of a sample. The user's dataset receives this function."""
+    # For a local path, the bucket is empty and the key is relative to "/".
     bucket, _, key = uri.removeprefix(S3).partition("/")
-    content = _holder(S3 + bucket if uri.startswith(S3) else "/", os.getpid()).read(key)
+    root = S3 + bucket if uri.startswith(S3) else "/"
+    content = _store_for_process(root, os.getpid()).read(key)
     if content is None:
         raise InputError(f"The sample {uri} does not exist. Check the table and data.samples.root.")
     return content
 
 
 @cache
-def _holder(root: str, process: int) -> Store:
-    """One for each process, because connections do not survive a fork."""
+def _store_for_process(root: str, process_id: int) -> Store:
+    """Opens the store once in each process, because connections do not survive a fork."""
     return open_store(root)

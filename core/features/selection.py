@@ -1,93 +1,159 @@
-"""Which columns become features, and of what kind."""
+"""This module chooses the feature columns, and checks that every column suits its role."""
+
+from typing import NamedTuple
 
 from ..errors import InputError
 from ..spec import Spec
 from ..spec.columns import Kind
-from ..tables.reader import UNNAMED
+from ..tables.reader import UNNAMED_PREFIX
 from ..tables.type_inference import Column, ColumnType
 
-_KINDS: dict[str, Kind] = {"boolean": "binary", "flag": "binary", "text": "categorical"}
-_PAST_KINDS: dict[str, Kind] = {
+_KIND_BY_COLUMN_TYPE: dict[str, Kind] = {
+    "boolean": "binary",
+    "flag": "binary",
+    "text": "categorical",
+}
+#: A forecast uses the past values of each target as a feature of this kind.
+_KIND_BY_TASK: dict[str, Kind] = {
     "regression": "numeric",
     "binary": "binary",
     "multiclass": "categorical",
 }
 
 
-def select_features(spec: Spec, columns: dict[str, Column]) -> tuple[dict[str, Kind], list[str]]:
-    """The kind of each feature, and warnings. Fails if a column cannot play its part."""
-    warnings: list[str] = []
-    kinds: dict[str, Kind] = {}
-    if listed := spec.features.listed():
-        kinds = {name: kind for kind, names in listed.items() for name in names}
-        kinds = {name: kind for name, kind in kinds.items() if name not in spec.features.exclude}
+class FeatureSelection(NamedTuple):
+    """A selection holds the kind of each feature column, and warnings for the user."""
+
+    kinds: dict[str, Kind]
+    warnings: list[str]
+
+
+def select_features(spec: Spec, columns: dict[str, Column]) -> FeatureSelection:
+    """Chooses the features, and fails if any column that the spec uses does not suit its role."""
+    if spec.features.listed():
+        kinds = _listed_features(spec)
+        warnings = []
     else:
-        taken = spec.reserved_columns()
-        for name, column in columns.items():
-            if name in taken:
-                continue
-            if reason := unfit_by_default(column):
-                warnings.append(f"Column {name!r} is not a feature: {reason}.")
-            else:
-                check_plausible(column)
-                kinds[name] = default_kind(column)
-    for target in spec.targets if spec.forecasts else ():
-        if target.column in kinds or not (listed or target.column in spec.features.exclude):
-            kinds[target.column] = _PAST_KINDS[target.task]
+        kinds, warnings = _infer_features(spec, columns)
+    if spec.forecasts:
+        kinds |= _past_target_features(spec, kinds)
+    _check_numeric_settings(spec, kinds)
+    _check_columns(spec, columns, kinds)
+    warnings += _merged_label_warnings(spec, columns, kinds)
+    if not kinds and not spec.data.samples:
+        raise InputError(
+            "There are no columns left to use as features. Check the spec's `features` section."
+        )
+    return FeatureSelection(kinds, warnings)
+
+
+def _listed_features(spec: Spec) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for kind, names in (spec.features.listed() or {}).items():
+        for name in names:
+            if name not in spec.features.exclude:
+                kinds[name] = kind
+    return kinds
+
+
+def _infer_features(spec: Spec, columns: dict[str, Column]) -> FeatureSelection:
+    """Makes a feature of every suitable column that has no other role in the spec."""
+    kinds: dict[str, Kind] = {}
+    warnings = []
+    reserved = spec.reserved_columns()
+    for name, column in columns.items():
+        if name in reserved:
+            continue
+        reason = reason_to_exclude(column)
+        if reason:
+            warnings.append(f"Column {name!r} is not a feature, because {reason}.")
+        else:
+            check_no_parse_problem(column)
+            kinds[name] = default_kind(column)
+    return FeatureSelection(kinds, warnings)
+
+
+def _past_target_features(spec: Spec, kinds: dict[str, Kind]) -> dict[str, Kind]:
+    """Returns the targets whose past values are features: those listed, or else not excluded."""
+    past_targets: dict[str, Kind] = {}
+    for target in spec.targets:
+        if spec.features.listed():
+            is_feature = target.column in kinds
+        else:
+            is_feature = target.column not in spec.features.exclude
+        if is_feature:
+            past_targets[target.column] = _KIND_BY_TASK[target.task]
+    return past_targets
+
+
+def _check_numeric_settings(spec: Spec, kinds: dict[str, Kind]) -> None:
     for name in (*spec.features.transforms, *(spec.features.calendar or [])):
         if kinds.get(name) != "numeric":
             raise InputError(
-                f"Column {name!r} has a transform or calendar parts, but is not a numeric feature. "
-                "List it in features.numeric, or remove the setting."
+                f"Column {name!r} is in features.transforms or features.calendar, but is not a "
+                "numeric feature. List it in features.numeric, or remove it from that setting."
             )
+
+
+def _check_columns(spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind]) -> None:
     if spec.data.time and (spec.window or spec.spans()):
         check_time(columns[spec.data.time])
-        _check_spans(spec, columns[spec.data.time])
+        _check_duration_units(spec, columns[spec.data.time])
     for name in spec.evaluate.slices:
         check_usable(columns[name], as_number=False)
     for name, kind in kinds.items():
         check_usable(columns[name], as_number=kind == "numeric")
     for target in spec.targets:
         check_usable(columns[target.column], as_number=target.task == "regression")
-    for name in filter(None, (spec.data.weight, spec.data.veto)):
-        check_usable(columns[name], as_number=True)
-    labels = [name for name, kind in kinds.items() if kind == "categorical"]
-    labels += [target.column for target in spec.targets if target.task == "multiclass"]
-    for name in filter(None, [*labels, spec.data.sequence]):
-        if columns[name].type == "number" and columns[name].has_trailing_zeros:
-            warnings.append(
-                f"Column {name!r} is read as numbers, so 1.10 and 1.1 are one label. To keep them "
-                "apart, add it to data.text."
-            )
-    if not kinds and not spec.data.samples:
-        raise InputError("No column is left to be a feature. Check the `features` section.")
-    return kinds, warnings
+    for name in (spec.data.weight, spec.data.veto):
+        if name:
+            check_usable(columns[name], as_number=True)
 
 
-def _check_spans(spec: Spec, time: Column) -> None:
-    for key, span in spec.spans().items():
-        if isinstance(span, str) and time.type != "timestamp":
+def _check_duration_units(spec: Spec, time: Column) -> None:
+    """Requires durations to have a unit if the time column holds dates, and none otherwise."""
+    for key, duration in spec.spans().items():
+        has_unit = isinstance(duration, str)
+        if has_unit and time.type != "timestamp":
             raise InputError(
-                f"{key} is {span}, but {time.name!r} holds plain numbers. Give it as a number in "
-                "the column's own units."
+                f"{key} is {duration}, but {time.name!r} holds plain numbers. Give the setting as "
+                "a number in the column's own units."
             )
-        if not isinstance(span, str) and time.type == "timestamp":
+        if not has_unit and time.type == "timestamp":
             raise InputError(
-                f"{key} is {span:g}, but {time.name!r} holds dates. Add a unit, as in {span:g}d."
+                f"{key} is {duration:g}, but {time.name!r} holds dates. Add a unit, as in "
+                f"{duration:g}d."
             )
+
+
+def _merged_label_warnings(
+    spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind]
+) -> list[str]:
+    """Warns of label columns in which parsing as numbers may have merged distinct labels."""
+    label_columns = [name for name, kind in kinds.items() if kind == "categorical"]
+    label_columns += [target.column for target in spec.targets if target.task == "multiclass"]
+    if spec.data.sequence:
+        label_columns.append(spec.data.sequence)
+    return [
+        f"Column {name!r} is read as numbers, so 1.10 and 1.1 are one label. To keep them apart, "
+        "add the column to data.text."
+        for name in label_columns
+        if columns[name].type == "number" and columns[name].has_trailing_zeros
+    ]
 
 
 def default_kind(column: Column) -> Kind:
-    return _KINDS.get(column.type, "numeric")
+    return _KIND_BY_COLUMN_TYPE.get(column.type, "numeric")
 
 
-def unfit_by_default(column: Column) -> str | None:
+def reason_to_exclude(column: Column) -> str | None:
+    """Returns why the column is not a feature unless the spec lists it, or None if it is one."""
     if column.type == "nested":
         return "it holds lists or records"
     if column.name == "rownames":
-        return "it is R's saved row number"
-    if column.name.startswith((UNNAMED, "Unnamed: ", "__index_level_")):
-        return "it has no name, like a saved row number"
+        return "it is the row number that R saves"
+    if column.name.startswith((UNNAMED_PREFIX, "Unnamed: ", "__index_level_")):
+        return "it has no name and is probably a saved row number"
     return None
 
 
@@ -95,27 +161,31 @@ def mixes_dates_and_numbers(first: ColumnType, second: ColumnType) -> bool:
     return {first, second} in ({"timestamp", "integer"}, {"timestamp", "number"})
 
 
-def check_plausible(column: Column) -> None:
+def check_no_parse_problem(column: Column) -> None:
+    """Fails if the column has a bad or ambiguous cell, or if the files disagree on its type."""
     if column.problem:
         raise InputError(column.problem)
 
 
 def check_time(column: Column) -> None:
-    check_plausible(column)
+    """Fails unless the column holds numbers or dates, which can order rows."""
+    check_no_parse_problem(column)
     if column.type not in ("integer", "number", "timestamp"):
+        subject = column.not_number or f"Column {column.name!r}"
         raise InputError(
-            f"{column.not_number or f'Column {column.name!r}'} is neither a number nor a date, so "
-            "it cannot order rows. Write times as numbers or as in 2025-03-04 09:30."
+            f"{subject} is neither a number nor a date, so it cannot order rows. Write times as "
+            "numbers, or as dates such as 2025-03-04 09:30."
         )
 
 
 def check_usable(column: Column, as_number: bool) -> None:
+    """Fails if the column is nested, or if it is needed as numbers and holds other text."""
     if column.type == "nested":
         raise InputError(f"Column {column.name!r} holds lists or records. Flatten or exclude it.")
     if as_number and column.type == "text":
-        check_plausible(column)
+        check_no_parse_problem(column)
         if column.not_number:
             raise InputError(
-                f"{column.not_number} is not a number, and the column is used as one. Mend the "
-                "cell, or add it to data.missing if it means no value."
+                f"{column.not_number} is not a number, but the column is used as numbers. Fix the "
+                "cell, or add its value to data.missing if it means a missing value."
             )

@@ -1,4 +1,4 @@
-"""What is done to a number on its way into a network. Written once, for NumPy and for torch."""
+"""This module applies fitted transforms to numeric features, in NumPy and torch alike."""
 
 from typing import Any, Literal
 
@@ -6,25 +6,40 @@ from ..documents import Record
 
 
 class Operation(Record):
-    """A fitted step of a feature's chain."""
+    """An operation is one fitted step in a feature's chain of transforms."""
 
     kind: Literal["affine", "clip", "signed_log", "interpolate"]
-    #: affine: centre and scale. clip: low and high. interpolate: the knots, then their results.
+    #: The parameters: [centre, scale] for affine, [low, high] for clip, and for interpolate the
+    #: knots followed by the output at each knot.
     values: list[float] = []
 
 
-def apply_transform(kind: str, values: Any, x: Any, library: Any) -> Any:
-    """`values` is [..., its length], and broadcasts against `x` by feature."""
+def apply_transform(kind: str, parameters: Any, x: Any, library: Any) -> Any:
+    """Applies one kind of `Operation` to `x`, using `library`, which is numpy or torch.
+
+    The last axis of `parameters` holds an operation's values. Any other axes broadcast against the
+    features in `x`.
+    """
     if kind == "affine":
-        return (x - values[..., 0]) * values[..., 1]
+        return (x - parameters[..., 0]) * parameters[..., 1]
     if kind == "clip":
-        return library.minimum(library.maximum(x, values[..., 0]), values[..., 1])
+        return _clip(x, parameters[..., 0], parameters[..., 1], library)
     if kind == "signed_log":
         return library.sign(x) * library.log1p(abs(x))
-    # A sum of ramps, because ONNX has no binary search.
-    half = values.shape[-1] // 2
-    knots, results = values[..., :half], values[..., half:]
-    low, high = knots[..., :-1], knots[..., 1:]
-    slopes = (results[..., 1:] - results[..., :-1]) / (high - low)
-    inside = library.minimum(library.maximum(x[..., None], low), high)
-    return results[..., 0] + ((inside - low) * slopes).sum(-1)
+    return _interpolate(x, parameters, library)
+
+
+def _clip(x: Any, low: Any, high: Any, library: Any) -> Any:
+    return library.minimum(library.maximum(x, low), high)
+
+
+def _interpolate(x: Any, parameters: Any, library: Any) -> Any:
+    """Interpolates linearly as a sum of ramps, because ONNX has no binary search."""
+    knot_count = parameters.shape[-1] // 2
+    knots = parameters[..., :knot_count]
+    outputs = parameters[..., knot_count:]
+    starts = knots[..., :-1]
+    ends = knots[..., 1:]
+    slopes = (outputs[..., 1:] - outputs[..., :-1]) / (ends - starts)
+    clipped = _clip(x[..., None], starts, ends, library)
+    return outputs[..., 0] + ((clipped - starts) * slopes).sum(-1)

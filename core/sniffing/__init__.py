@@ -1,1 +1,1 @@
-"""Works out how a text file was saved: its encoding, format and CSV dialect."""
+"""This package detects how a file was saved: its compression, format, encoding and CSV dialect."""

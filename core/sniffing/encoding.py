@@ -1,30 +1,44 @@
-"""Text as Windows and spreadsheets save it."""
+"""This module recognises the encodings that editors, Excel and PowerShell save text in.
+
+They are UTF-8, UTF-16 with a byte-order mark, and Windows-1252.
+"""
 
 import codecs
 
-#: An error handler that reads whatever is not valid UTF-8 as Windows-1252.
-FALL_BACK = "userfold-windows-1252"
+from ..errors import InputError
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def is_utf16(first_bytes: bytes) -> bool:
+    return first_bytes.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
-codecs.register_error(FALL_BACK, _as_windows_1252)
+def to_utf8(lines: bytes) -> bytes:
+    """Converts whole lines of UTF-8 or Windows-1252 text to UTF-8.
+
+    Raises UnicodeDecodeError if the lines are in neither encoding, or if they mix the two.
+    """
+    try:
+        lines.decode("utf-8")
+    except UnicodeDecodeError:
+        if _has_utf8_line(lines):
+            raise  # Windows-1252 would garble that line without any error.
+        return lines.decode("cp1252").encode()
+    return lines
 
 
-def detect_encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows as a zero beside most letters.
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if abs(odd - even) > len(start) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
+def _has_utf8_line(lines: bytes) -> bool:
+    """Returns whether any line is valid UTF-8 and not just ASCII."""
+    text = lines.decode("utf-8", errors="replace")
+    return any(not line.isascii() and "\ufffd" not in line for line in text.split("\n"))
 
 
 def decode(content: bytes) -> str:
-    return content.decode(detect_encoding(content[:4096]), FALL_BACK)
+    """Returns the text of a whole spec file."""
+    try:
+        if is_utf16(content):
+            return content.decode("utf-16")
+        return to_utf8(content.removeprefix(codecs.BOM_UTF8)).decode()
+    except UnicodeDecodeError:
+        raise InputError(
+            "The spec is not valid UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8."
+        ) from None

@@ -1,1 +1,1 @@
-"""Reading users' files into typed Arrow tables."""
+"""This package reads data files into typed Arrow tables."""

@@ -1,4 +1,4 @@
-"""What cells mean: missing values, numbers, flags and labels, whole columns at a time."""
+"""This module converts whole columns of cells to numbers, flags, labels and ids."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -9,52 +9,76 @@ import pyarrow.compute as pc
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
-#: Missing in any column.
+#: These spellings mean a missing value in any column.
 MISSING = (
     *("", "NULL", "Null", "null", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NaT", "<NA>", "\\N"),
     "__HIVE_DEFAULT_PARTITION__",
 )
-#: Missing among numbers, flags and dates. Among text they may be Namibia, or an answer.
+#: These mean a missing number, flag or date. In text, "NA" may be Namibia and "None" an answer.
 MISSING_UNLESS_TEXT = ("NA", "na", "n.a.", "None", "none", "nil", "-", "--", "\u2014", "?", ".")
 
-TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # in a second
+TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 BOOLEANS = {"true": 1.0, "false": 0.0}
+#: A flag is any of these ways to write yes or no.
 FLAGS = BOOLEANS | {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 FLAGS |= {"on": 1.0, "off": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
-def nullify(cells: Cells, spellings: Sequence[str]) -> Cells:
-    missing = pc.is_in(cells, pa.array(spellings, pa.string()))
-    if not pc.any(missing).as_py():
+def replace_with_null(cells: Cells, spellings: Sequence[str]) -> Cells:
+    is_missing = pc.is_in(cells, pa.array(spellings, pa.string()))
+    if not pc.any(is_missing).as_py():
         return cells
-    return pc.if_else(missing, pa.scalar(None, cells.type), cells)
+    return pc.if_else(is_missing, pa.scalar(None, cells.type), cells)
 
 
-def tidy(cells: Cells, missing: Sequence[str] = ()) -> Cells:
-    """Text without padding, and null where it is missing."""
-    cells = pc.utf8_trim_whitespace(pc.ascii_rtrim(cells, "\0"))  # fixed-width exports leave NULs
+def keep_matching(cells: Cells, pattern: str) -> Cells:
+    """Returns the text with null wherever it does not match the regular expression."""
+    return pc.if_else(pc.match_substring_regex(cells, pattern), cells, pa.scalar(None, pa.string()))
+
+
+def any_match(cells: Cells, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def clean_text(cells: Cells, missing: Sequence[str] = ()) -> Cells:
+    """Strips padding, normalises Unicode, and turns `MISSING` and `missing` into null."""
+    cells = pc.ascii_rtrim(cells, "\0")  # Fixed-width exports pad with NUL.
+    cells = pc.utf8_trim_whitespace(cells)
     if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         cells = pc.utf8_normalize(cells, "NFC")
-    return nullify(cells, (*MISSING, *missing))
+    return replace_with_null(cells, (*MISSING, *missing))
 
 
 def parse_numbers(cells: Cells, decimal: str = ".") -> Cells:
-    """Tidy text as float64; null where it is no number."""
+    """Parses clean text as float64, with null for each cell that is not a number."""
     if decimal == ".":
         try:
             return cells.cast(pa.float64())
         except pa.ArrowInvalid:
             pass
-    mark, group = (r"\.", r"[, ']") if decimal == "." else (",", r"[. ']")
+    return _parse_formatted_numbers(cells, decimal)
+
+
+def _parse_formatted_numbers(cells: Cells, decimal: str) -> Cells:
+    """Parses numbers that may have thousands separators, a currency sign or a percent sign."""
+    if decimal == ".":
+        decimal_mark = r"\."
+        thousands_separator = r"[, ']"
+    else:
+        decimal_mark = ","
+        thousands_separator = r"[. ']"
     cells = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
-    cells = pc.replace_substring_regex(pc.replace_substring(cells, "\u2212", "-"), " ?[$€£] ?", "")
-    # Accountants write -5 as (5), and some of their systems as 5-.
+    cells = pc.replace_substring(cells, "\u2212", "-")
+    cells = pc.replace_substring_regex(cells, " ?[$€£] ?", "")
+    # Accountants write -5 as (5), and some of their systems write it as 5-.
     cells = pc.replace_substring_regex(cells, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    number = rf"^[-+]?(({whole}({mark}\d*)?|{mark}\d+)(e[-+]?\d+)?( ?%)?|inf|infinity)$"
-    cells = pc.if_else(pc.match_substring_regex(cells, number), cells, pa.scalar(None, pa.string()))
-    bare = pc.replace_substring(pc.replace_substring_regex(cells, f"{group}|%", ""), ",", ".")
-    values = bare.cast(pa.float64())
+
+    integer_part = rf"(\d+|[1-9]\d{{0,2}}({thousands_separator}\d{{3}})+)"
+    mantissa = rf"({integer_part}({decimal_mark}\d*)?|{decimal_mark}\d+)"
+    cells = keep_matching(cells, rf"^[-+]?({mantissa}(e[-+]?\d+)?( ?%)?|inf|infinity)$")
+
+    plain = pc.replace_substring_regex(cells, f"{thousands_separator}|%", "")
+    values = pc.replace_substring(plain, ",", ".").cast(pa.float64())
     return pc.if_else(pc.ends_with(cells, "%"), pc.divide(values, 100.0), values)
 
 
@@ -65,11 +89,11 @@ def look_up(cells: Cells, label_map: dict[str, float]) -> Cells:
 
 
 def as_numbers(cells: Cells) -> np.ndarray:
-    """Floats with NaN for missing. Dates are seconds since 1970, in UTC."""
+    """Returns floats, with NaN for missing values. Dates become seconds since 1970, in UTC."""
     if pa.types.is_timestamp(cells.type):
-        return as_numbers(cells.cast(pa.int64())) / TICKS[cells.type.unit]
+        return as_numbers(cells.cast(pa.int64())) / TICKS_PER_SECOND[cells.type.unit]
     if pa.types.is_string(cells.type):
-        cells = nullify(cells, MISSING_UNLESS_TEXT)
+        cells = replace_with_null(cells, MISSING_UNLESS_TEXT)
         cells = pc.coalesce(parse_numbers(cells), look_up(cells, FLAGS))
     elif not pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64(), safe=False)
@@ -77,23 +101,24 @@ def as_numbers(cells: Cells) -> np.ndarray:
 
 
 def as_labels(cells: Cells) -> Cells:
-    """Text in which 42 and 42.0 are the same; null where missing."""
-    if pa.types.is_floating(cells.type):
-        wide = cells.cast(pa.float64())
-        whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**63))
-        integers = pc.if_else(whole, wide, 0.0).cast(pa.int64(), safe=False)
-        return tidy(pc.if_else(whole, integers.cast(pa.string()), cells.cast(pa.string())))
-    return cells.cast(pa.string())
+    """Returns the cells as text, with null for missing values. Both 42 and 42.0 become "42"."""
+    if not pa.types.is_floating(cells.type):
+        return cells.cast(pa.string())
+    floats = cells.cast(pa.float64())
+    is_integer = pc.and_(pc.equal(pc.floor(floats), floats), pc.less(pc.abs(floats), 2.0**63))
+    integers = pc.if_else(is_integer, floats, 0.0).cast(pa.int64(), safe=False)
+    return clean_text(pc.if_else(is_integer, integers.cast(pa.string()), cells.cast(pa.string())))
 
 
 def as_ids(cells: Cells, missing: Sequence[str] = ()) -> Cells:
-    """Canonical ids: 42, 42.0 and "42" are one, but "007" is not 7."""
-    text = tidy(as_labels(cells), missing)
+    """Returns canonical ids as text: 42, 42.0 and "42" are one id, but "007" is not 7."""
+    text = clean_text(as_labels(cells), missing)
     return pc.replace_substring_regex(text, r"^(-?\d+)(?:\.00?|,0)$", r"\1")
 
 
 def by_label(cells: Cells, convert: Callable[[Cells], Cells]) -> Cells:
-    """Convert each distinct label once, rather than every cell."""
-    whole = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    encoded = pc.dictionary_encode(whole, null_encoding="encode")
+    """Applies `convert` once to each distinct label, and returns the result for every cell."""
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.combine_chunks()
+    encoded = pc.dictionary_encode(cells, null_encoding="encode")
     return convert(as_labels(encoded.dictionary)).take(encoded.indices)

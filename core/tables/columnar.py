@@ -1,8 +1,9 @@
-"""Parquet and Arrow files, whose columns come with types."""
+"""This module reads Parquet and Arrow files, whose columns declare their types."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,41 +11,43 @@ import pyarrow.parquet as pq
 
 from ..errors import InputError
 from ..store import locate
-from .cells import TICKS
+from .cells import TICKS_PER_SECOND
 from .reader import Chunk, Reader
 
 _CELLS_IN_CHUNK = 5_000_000
+_MAX_INT64_DIGITS = 18
 
 
-def rows_in_chunk(columns: int) -> int:
-    return max(_CELLS_IN_CHUNK // max(columns, 5), 1000)
-
-
-def _open_parquet(stream: pa.NativeFile) -> pq.ParquetFile:
-    # Buffered and not read ahead, so that memory does not follow the size of the row groups.
-    return pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+def rows_in_chunk(column_count: int) -> int:
+    return max(_CELLS_IN_CHUNK // max(column_count, 5), 1000)
 
 
 class _ColumnarReader(Reader):
+    """This base class converts each column to one of a few simple Arrow types."""
+
     def __init__(self, uri: str) -> None:
         super().__init__(uri)
         with self._open() as stream:
-            schema = self._schema(stream)
-        self.names = self._tidy_names(schema.names)
-        self._written = dict(zip(self.names, schema.names, strict=True))
-        self._plain = {name: _plain(schema.field(i).type) for i, name in enumerate(self.names)}
-        # Some warehouses write every integer as a long decimal. The survey finds what fits.
-        self.types = {
-            name: kind
-            for (name, kind), written in zip(self._plain.items(), schema.types, strict=True)
-            if not (pa.types.is_decimal(written) and kind == pa.string())
-        }
+            schema = self._read_schema(stream)
+        self.names = self._clean_names(schema.names)
+        self._raw_names = dict(zip(self.names, schema.names, strict=True))
+        self._simple_types: dict[str, pa.DataType] = {}
+        self.types = {}
+        for name, raw_type in zip(self.names, schema.types, strict=True):
+            simple_type = _simplify_type(raw_type)
+            self._simple_types[name] = simple_type
+            # Some warehouses write every integer as a long decimal, so its type is inferred.
+            is_long_decimal = pa.types.is_decimal(raw_type) and simple_type == pa.string()
+            if not is_long_decimal:
+                self.types[name] = simple_type
 
     @abstractmethod
-    def _schema(self, stream: pa.NativeFile) -> pa.Schema: ...
+    def _read_schema(self, stream: pa.NativeFile) -> pa.Schema: ...
 
     @abstractmethod
-    def _batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]: ...
+    def _read_batches(
+        self, stream: pa.NativeFile, columns: list[str]
+    ) -> Iterator[pa.RecordBatch]: ...
 
     @contextmanager
     def _open(self) -> Iterator[pa.NativeFile]:
@@ -60,106 +63,138 @@ class _ColumnarReader(Reader):
                 ) from None
 
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
-        names = self.names if columns is None else [name for name in columns if name in self._plain]
-        names = names or self.names[:1]  # the rows must still be counted
-        first = 1
+        names = self.names
+        if columns is not None:
+            names = [name for name in columns if name in self._raw_names]
+        if not names:
+            names = self.names[:1]  # The rows must still be counted.
+        first_row = 1
         with self._open() as stream:
-            for batch in self._batches(stream, [self._written[name] for name in names]):
-                arrays = {name: self._column(batch, name) for name in names}
-                yield Chunk(pa.table(arrays), lambda row, n=first: f"{self.uri}, row {n + row}")
-                first += batch.num_rows
+            for batch in self._read_batches(stream, [self._raw_names[name] for name in names]):
+                arrays = {
+                    name: _convert_array(batch[self._raw_names[name]], self._simple_types[name])
+                    for name in names
+                }
+                yield Chunk(pa.table(arrays), partial(self._locate_row, first_row))
+                first_row += batch.num_rows
 
-    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        array, wanted = batch[self._written[name]], self._plain[name]
-        if array.type == wanted:
-            return array
-        if isinstance(array, pa.ExtensionArray):
-            array = array.storage
-        if _is_bytes(array.type):
-            cells = [None if cell is None else _spell(cell) for cell in array.to_pylist()]
-            return pa.array(cells, pa.string())
-        if pa.types.is_decimal(array.type):
-            array = array.cast(pa.string())  # exact, where the direct cast is off in the last digit
-        if pa.types.is_duration(array.type):
-            return pc.divide(
-                array.cast(pa.int64()).cast(wanted, safe=False), TICKS[array.type.unit]
-            )
-        return array.cast(wanted, safe=not pa.types.is_timestamp(wanted))
+    def _locate_row(self, first_row: int, index: int) -> str:
+        return f"{self.uri}, row {first_row + index}"
 
 
 class ParquetReader(_ColumnarReader):
-    def complete_columns(self) -> set[str]:
+    """This reader streams a Parquet file, and reads only the requested columns."""
+
+    def columns_without_nulls(self) -> set[str]:
         with self._open() as stream:
             metadata = _open_parquet(stream).metadata
-        gappy = set()
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            for column in map(group.column, range(group.num_columns)):
-                found = column.statistics
-                if not (found and found.has_null_count) or found.null_count:
-                    gappy.add(column.path_in_schema)
-        return {name for name, written in self._written.items() if written not in gappy}
+        may_have_nulls = set()
+        for group_index in range(metadata.num_row_groups):
+            group = metadata.row_group(group_index)
+            for column_index in range(group.num_columns):
+                column = group.column(column_index)
+                statistics = column.statistics
+                if statistics is None or not statistics.has_null_count or statistics.null_count:
+                    may_have_nulls.add(column.path_in_schema)
+        return {name for name in self.names if self._raw_names[name] not in may_have_nulls}
 
-    def _schema(self, stream: pa.NativeFile) -> pa.Schema:
+    def _read_schema(self, stream: pa.NativeFile) -> pa.Schema:
         return _open_parquet(stream).schema_arrow
 
-    def _batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def _read_batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
         return _open_parquet(stream).iter_batches(
             rows_in_chunk(len(columns)), columns=columns, use_threads=False
         )
 
 
 class ArrowReader(_ColumnarReader):
-    def _schema(self, stream: pa.NativeFile) -> pa.Schema:
-        return (pa.ipc.open_file if _has_footer(stream) else pa.ipc.open_stream)(stream).schema
+    """This reader takes both Arrow IPC formats: the file (Feather) and the stream."""
 
-    def _batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        if _has_footer(stream):
+    def _read_schema(self, stream: pa.NativeFile) -> pa.Schema:
+        if _is_ipc_file(stream):
+            return pa.ipc.open_file(stream).schema
+        return pa.ipc.open_stream(stream).schema
+
+    def _read_batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        if _is_ipc_file(stream):
             file = pa.ipc.open_file(stream)
-            batches = (file.get_batch(i) for i in range(file.num_record_batches))
+            batches = (file.get_batch(index) for index in range(file.num_record_batches))
         else:
             batches = pa.ipc.open_stream(stream)
-        step = rows_in_chunk(len(columns))
+        chunk_rows = rows_in_chunk(len(columns))
         for batch in batches:
-            yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
+            for start in range(0, batch.num_rows, chunk_rows):
+                yield batch.slice(start, chunk_rows)
 
 
-def _has_footer(stream: pa.NativeFile) -> bool:
+def _open_parquet(stream: pa.NativeFile) -> pq.ParquetFile:
+    # A small buffer and no read-ahead keep memory independent of the size of the row groups.
+    return pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+
+
+def _is_ipc_file(stream: pa.NativeFile) -> bool:
     stream.seek(0)
     magic = stream.read(6)
     stream.seek(0)
     return magic == b"ARROW1"
 
 
-def _is_bytes(kind: pa.DataType) -> bool:
+def _is_bytes(dtype: pa.DataType) -> bool:
     return (
-        pa.types.is_binary(kind)
-        or pa.types.is_large_binary(kind)
-        or pa.types.is_binary_view(kind)
-        or pa.types.is_fixed_size_binary(kind)
+        pa.types.is_binary(dtype)
+        or pa.types.is_large_binary(dtype)
+        or pa.types.is_binary_view(dtype)
+        or pa.types.is_fixed_size_binary(dtype)
     )
 
 
-def _spell(cell: bytes) -> str:
+def _simplify_type(dtype: pa.DataType) -> pa.DataType:
+    """Returns the simplest type that holds the same values."""
+    if isinstance(dtype, pa.BaseExtensionType):
+        return _simplify_type(dtype.storage_type)
+    if pa.types.is_dictionary(dtype):
+        return _simplify_type(dtype.value_type)
+    if dtype in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if _is_bytes(dtype) or pa.types.is_time(dtype):
+        return pa.string()
+    if pa.types.is_timestamp(dtype):
+        return pa.timestamp("us", "UTC" if dtype.tz else None)
+    if pa.types.is_date(dtype):
+        return pa.timestamp("us")
+    if pa.types.is_decimal(dtype):
+        if dtype.scale > 0:
+            return pa.float64()
+        if dtype.precision <= _MAX_INT64_DIGITS:
+            return pa.int64()
+        return pa.string()  # Long ids stay exact.
+    if pa.types.is_duration(dtype):
+        return pa.float64()  # in seconds
+    if dtype == pa.float16():
+        return pa.float32()
+    return dtype
+
+
+def _convert_array(array: pa.Array, simple_type: pa.DataType) -> pa.Array:
+    if array.type == simple_type:
+        return array
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if _is_bytes(array.type):
+        return pa.array([_bytes_to_text(cell) for cell in array.to_pylist()], pa.string())
+    if pa.types.is_decimal(array.type):
+        array = array.cast(pa.string())  # A direct cast can be off in the last digit.
+    if pa.types.is_duration(array.type):
+        ticks = array.cast(pa.int64()).cast(simple_type, safe=False)
+        return pc.divide(ticks, TICKS_PER_SECOND[array.type.unit])
+    return array.cast(simple_type, safe=not pa.types.is_timestamp(simple_type))
+
+
+def _bytes_to_text(cell: bytes | None) -> str | None:
+    """Decodes UTF-8, and writes any other bytes in hexadecimal."""
+    if cell is None:
+        return None
     try:
         return cell.decode()
     except UnicodeDecodeError:
         return cell.hex()
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """The simplest type that holds the same values."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return _plain(kind.storage_type)
-    if pa.types.is_dictionary(kind):
-        return _plain(kind.value_type)
-    if kind in (pa.large_string(), pa.string_view()) or _is_bytes(kind) or pa.types.is_time(kind):
-        return pa.string()
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return pa.timestamp("us", "UTC" if getattr(kind, "tz", None) else None)
-    if pa.types.is_decimal(kind):
-        if kind.scale > 0:
-            return pa.float64()
-        return pa.int64() if kind.precision <= 18 else pa.string()  # long ids stay exact
-    if pa.types.is_duration(kind):
-        return pa.float64()  # seconds
-    return pa.float32() if kind == pa.float16() else kind

@@ -1,72 +1,95 @@
-"""Dates and times as people write them."""
+"""This module parses dates and times in the formats that people commonly write."""
 
 from itertools import product
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import Cells
+from .cells import Cells, any_match
 
-_ISO = r"^\d{4}[-/.]\d\d?[-/.]\d\d?([T ]|$)"
-_OTHER = (
+if TYPE_CHECKING:
+    import pandas as pd
+
+_YEAR_FIRST_PATTERN = r"^\d{4}[-/.]\d\d?[-/.]\d\d?([T ]|$)"
+_YEAR_LAST_PATTERN = (
     r"^(\d\d?[-/]\d\d?[-/](\d\d|\d{4})|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ](\d\d|\d{4})|[A-Za-z]{3,9} \d\d?,? \d{4})(,? |T|$)"
 )
-_ZONE = r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
-_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
-_ZONED_CLOCKS = (" %H:%M:%S%z", " %H:%M:%S %z", " %H:%M:%S.%f%z", " %H:%M%z")
-_WITH_MONTH_NAME = ("%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d/%b/%y")
-_DOTTED = ("%d.%m.%Y", "%d.%m.%y")  # nobody puts the month first with dots
-_BY_ORDER = {"dmy": ("%d/%m/%Y", "%d/%m/%y"), "mdy": ("%m/%d/%Y", "%m/%d/%y")}
+_TIME_ZONE_PATTERN = r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
+
+_DATE_FORMATS_BY_ORDER = {"dmy": ("%d/%m/%Y", "%d/%m/%y"), "mdy": ("%m/%d/%Y", "%m/%d/%y")}
+_UNAMBIGUOUS_DATE_FORMATS = (
+    *("%d.%m.%Y", "%d.%m.%y"),  # Nobody puts the month first with dots.
+    *("%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d/%b/%y"),
+    "%Y/%m/%d",
+)
+_TIME_FORMATS = (
+    *("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"),
+    *(" %H:%M:%S%z", " %H:%M:%S %z", " %H:%M:%S.%f%z", " %H:%M%z"),
+)
+_SAMPLE_SIZE = 50
 
 
-def has_zone(cells: Cells) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, _ZONE)).as_py())
+def has_time_zone(cells: Cells) -> bool:
+    return any_match(cells, _TIME_ZONE_PATTERN)
 
 
 def parse_dates(cells: Cells, order: str) -> Cells:
-    """Tidy text as microseconds in UTC; null where it is no date in that order of day and month."""
-    for zone in (None, "UTC"):
+    """Parses clean text as microsecond timestamps in UTC, with null for cells that are not dates.
+
+    `order` is "dmy" or "mdy", and says whether 03/04/2025 has the day or the month first.
+    """
+    for time_zone in (None, "UTC"):
+        timestamp_type = pa.timestamp("us", time_zone)
         try:
-            cells[:1].cast(pa.timestamp("us", zone))  # failing on all of them is slow
-            return cells.cast(pa.timestamp("us", zone)).cast(pa.timestamp("us"))
+            cells[:1].cast(timestamp_type)  # A cast that fails on every cell is slow.
+            return cells.cast(timestamp_type).cast(pa.timestamp("us"))
         except pa.ArrowInvalid:
             pass
     distinct = pc.unique(cells)
-    plausible = distinct.filter(pc.match_substring_regex(distinct, f"{_ISO}|{_OTHER}"))
-    if not len(plausible):
+    is_date_like = pc.match_substring_regex(distinct, f"{_YEAR_FIRST_PATTERN}|{_YEAR_LAST_PATTERN}")
+    candidates = distinct.filter(is_date_like)
+    if not len(candidates):
         return pa.nulls(len(cells), pa.timestamp("us"))
-    return _parse_plausible(plausible, order).take(pc.index_in(cells, plausible))
+    return _parse_with_pandas(candidates, order).take(pc.index_in(cells, candidates))
 
 
-def _parse_plausible(cells: pa.Array, order: str) -> pa.Array:
+def _parse_with_pandas(cells: pa.Array, order: str) -> pa.Array:
+    """Tries ISO 8601, and then each known format on the cells that are still unparsed."""
     import pandas as pd
 
     text = pd.Series(cells.to_pylist(), dtype="string").str.replace(r" ?UTC$", "Z", regex=True)
-    moments = pd.Series(pd.NaT, index=text.index, dtype="datetime64[us]")
+    timestamps = pd.Series(pd.NaT, index=text.index, dtype="datetime64[us]")
 
-    def attempt(written: "pd.Series", schema: str) -> None:
-        parsed = pd.to_datetime(written, format=schema, errors="coerce", utc=True).dropna()
-        moments.loc[parsed.index] = parsed.dt.tz_localize(None).dt.floor("us")
+    def parse(subset: "pd.Series", datetime_format: str) -> "pd.Series":
+        return pd.to_datetime(subset, format=datetime_format, errors="coerce", utc=True).dropna()
 
-    iso = text.str.contains(r"^\d{4}")
-    attempt(text[iso], "ISO8601")
-    text = text.str.replace(r"^(\w+)-(\w+)-", r"\1/\2/", regex=True).str.replace(",", "")
-    text = text.str.replace(r"(?<=\d)T(?=\d)", " ", regex=True)
-    days = (*_BY_ORDER[order], *_DOTTED, *_WITH_MONTH_NAME, "%Y/%m/%d")
-    # A layout that fits none of a spread-out sample is not worth a pass over all. A rare one
-    # gets its turn in a later round, once the common ones are out of the way.
-    left, left_before = text[moments.isna()], len(text) + 1
-    while 0 < len(left) < left_before:
-        left_before = len(left)
-        for day, clock in product(days, (*_CLOCKS, *_ZONED_CLOCKS)):
-            sample = left.iloc[:: max(len(left) // 50, 1)]
-            if (
-                len(left)
-                and pd.to_datetime(sample, format=day + clock, errors="coerce", utc=True)
-                .notna()
-                .any()
-            ):
-                attempt(left, day + clock)
-                left = text[moments.isna()]
-    return pa.array(moments, pa.timestamp("us"))
+    def fill_in(parsed: "pd.Series") -> None:
+        timestamps.loc[parsed.index] = parsed.dt.tz_localize(None).dt.floor("us")
+
+    starts_with_year = text.str.contains(r"^\d{4}")
+    fill_in(parse(text[starts_with_year], "ISO8601"))
+
+    text = _normalize_separators(text)
+    date_formats = (*_DATE_FORMATS_BY_ORDER[order], *_UNAMBIGUOUS_DATE_FORMATS)
+    unparsed = text[timestamps.isna()]
+    # A format that fits none of an evenly spaced sample is not worth a pass over all cells. A
+    # rare format is tried in a later round, once the cells in common formats are parsed.
+    while len(unparsed):
+        count_before = len(unparsed)
+        for date_format, time_format in product(date_formats, _TIME_FORMATS):
+            sample = unparsed.iloc[:: max(len(unparsed) // _SAMPLE_SIZE, 1)]
+            if len(sample) and len(parse(sample, date_format + time_format)):
+                fill_in(parse(unparsed, date_format + time_format))
+                unparsed = text[timestamps.isna()]
+        if len(unparsed) == count_before:
+            break
+    return pa.array(timestamps, pa.timestamp("us"))
+
+
+def _normalize_separators(text: "pd.Series") -> "pd.Series":
+    """Rewrites 24-03-2025T09:30 as 24/03/2025 09:30, and drops commas."""
+    text = text.str.replace(r"^(\w+)-(\w+)-", r"\1/\2/", regex=True)
+    text = text.str.replace(",", "")
+    return text.str.replace(r"(?<=\d)T(?=\d)", " ", regex=True)

@@ -1,12 +1,13 @@
-"""Puts each user's rows together and in order, in bounded memory and with no local disk.
+"""This module sorts rows by user and time, in bounded memory and without a local disk.
 
-Users are packed into buckets. One pass files each chunk's rows by bucket in the store; then a
-bucket at a time is fetched and sorted.
+Users are packed into buckets. The first pass writes each chunk's rows to the store, grouped by
+bucket. The second pass reads and sorts one bucket at a time.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,87 +15,117 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..store import Store
-from .routing import Router, divide, reorder
+from .routing import Router, partition_rows, take_rows
 
 CELLS_IN_BUCKET = 25_000_000
 CELLS_IN_GROUP = 5_000_000
-_USERS_IN_BUCKET = 1 << 16  # so that their ranks sort by radix
+# A user's rank within a bucket then fits in 16 bits, which NumPy sorts by radix.
+_USERS_IN_BUCKET = 1 << 16
 
 
-def pack_users(rows: np.ndarray, columns: int) -> np.ndarray:
-    """A bucket for each user, numbered from 0 without gaps."""
-    by_rows = (rows.cumsum() - rows) // max(CELLS_IN_BUCKET // columns, 1)
-    return np.unique(by_rows + np.arange(len(rows)) // _USERS_IN_BUCKET, return_inverse=True)[1]
+class _BatchLocation(NamedTuple):
+    """A location says where a serialised record batch lies in the file of one part."""
+
+    part: int
+    offset: int
+    size: int
+
+
+def pack_users(rows_per_user: np.ndarray, column_count: int) -> np.ndarray:
+    """Returns the bucket of each user. Buckets are numbered from 0, without gaps."""
+    rows_in_bucket = max(CELLS_IN_BUCKET // column_count, 1)
+    rows_before = rows_per_user.cumsum() - rows_per_user
+    users_before = np.arange(len(rows_per_user))
+    buckets_with_gaps = rows_before // rows_in_bucket + users_before // _USERS_IN_BUCKET
+    _, buckets = np.unique(buckets_with_gaps, return_inverse=True)
+    return buckets
 
 
 class ExternalSort:
+    """To sort, call `add_part` for each part of the input, then `read_sorted` for each bucket."""
+
     def __init__(
         self, store: Store, folder: str, user: pa.Field, ids: pa.Array, buckets: np.ndarray
     ) -> None:
-        """`buckets` has one for each id, in ascending order. Other users' rows are dropped."""
-        self._store, self._folder, self._user = store, folder, user.name
-        self.buckets = int(buckets[-1]) + 1
-        ranks = np.arange(len(buckets)) - np.searchsorted(buckets, buckets)
+        """`buckets` gives the bucket of each id, and must ascend. Other users' rows are dropped."""
+        self._store = store
+        self._folder = folder
+        self._user_column = user.name
+        self.bucket_count = int(buckets[-1]) + 1
+        ranks_in_bucket = np.arange(len(buckets)) - np.searchsorted(buckets, buckets)
         self._bucket_of = Router(ids, buckets.astype(np.int32), user.type)
-        self._rank_of = Router(ids, ranks.astype(np.int32), user.type)
-        self._places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
+        self._rank_of = Router(ids, ranks_in_bucket.astype(np.int32), user.type)
+        self._locations: dict[int, list[_BatchLocation]] = defaultdict(list)
         self._schema = pa.schema([])
 
-    def file(self, part: int, tables: Iterable[pa.Table]) -> None:
-        """Takes one part of the input. Parts may come from several threads."""
+    def add_part(self, part: int, tables: Iterable[pa.Table]) -> None:
+        """Writes one part of the input to the store. Several threads may call this at once."""
         with self._store.create(f"{self._folder}/{part}") as stream:
             for table in tables:
                 self._schema = table.schema
-                pieces = divide(table, self._bucket_of(table[self._user]), self.buckets)
-                for bucket, piece in enumerate(pieces):
-                    for batch in piece.to_batches() if len(piece) else ():
-                        start = stream.tell()
+                buckets = self._bucket_of(table[self._user_column])
+                for bucket, rows in enumerate(partition_rows(table, buckets, self.bucket_count)):
+                    if not len(rows):
+                        continue
+                    for batch in rows.to_batches():
+                        offset = stream.tell()
                         stream.write(batch.serialize())
-                        self._places[bucket].append((part, start, stream.tell() - start))
+                        size = stream.tell() - offset
+                        self._locations[bucket].append(_BatchLocation(part, offset, size))
 
-    def gather(self, bucket: int, sequence: str | None, time: str | None) -> Iterator[pa.Table]:
-        """A bucket's rows by user, sequence, time and input order, in groups of whole users."""
-        with ExitStack() as opened:
-            streams, batches = {}, []
-            for part, start, size in sorted(self._places[bucket]):
-                if part not in streams:
-                    opened.close()
-                    streams = {
-                        part: opened.enter_context(self._store.open(f"{self._folder}/{part}"))
-                    }
-                streams[part].seek(start)
-                batches.append(
-                    pa.ipc.read_record_batch(streams[part].read_buffer(size), self._schema)
-                )
-        table = pa.Table.from_batches(batches, self._schema).combine_chunks()
-        del batches
-        ranks = self._rank_of(table[self._user]).astype(np.uint16)
-        order = _order(table, ranks, sequence, time)
-        user_ends = np.bincount(ranks).cumsum()
+    def read_sorted(
+        self, bucket: int, sequence: str | None, time: str | None
+    ) -> Iterator[pa.Table]:
+        """Yields a bucket's rows, sorted by user, sequence, time and input order.
+
+        Each table holds whole users, and about `CELLS_IN_GROUP` cells.
+        """
+        table = self._read_bucket(bucket)
+        user_ranks = self._rank_of(table[self._user_column]).astype(np.uint16)
+        order = _sort_order(table, user_ranks, sequence, time)
+        user_ends = np.bincount(user_ranks).cumsum()
+        rows_in_group = max(CELLS_IN_GROUP // table.num_columns, 1)
         start = 0
         while start < len(order):
-            wanted = min(start + max(CELLS_IN_GROUP // table.num_columns, 1), len(order))
-            stop = user_ends[np.searchsorted(user_ends, wanted)]
-            yield reorder(table, order[start:stop])
+            earliest_stop = min(start + rows_in_group, len(order))
+            stop = user_ends[np.searchsorted(user_ends, earliest_stop)]
+            yield take_rows(table, order[start:stop])
             start = stop
 
     def discard(self) -> None:
+        """Deletes the temporary files from the store."""
         self._store.delete(self._folder)
 
+    def _read_bucket(self, bucket: int) -> pa.Table:
+        """Returns a bucket's rows in input order."""
+        batches = []
+        locations = sorted(self._locations[bucket])
+        for part, locations_in_part in groupby(locations, key=lambda location: location.part):
+            with self._store.open(f"{self._folder}/{part}") as stream:
+                for location in locations_in_part:
+                    stream.seek(location.offset)
+                    buffer = stream.read_buffer(location.size)
+                    batches.append(pa.ipc.read_record_batch(buffer, self._schema))
+        return pa.Table.from_batches(batches, self._schema).combine_chunks()
 
-def _order(
-    table: pa.Table, ranks: np.ndarray, sequence: str | None, time: str | None
+
+def _sort_order(
+    table: pa.Table, user_ranks: np.ndarray, sequence: str | None, time: str | None
 ) -> np.ndarray:
-    keys = []
+    """Returns the row indices that stably sort the table by user, sequence and time."""
+    keys = []  # np.lexsort takes the least significant key first.
     if time:
         if pc.any(table[time].is_null(nan_is_null=True)).as_py():
             raise InputError(
-                f"Some rows have no value in the time column {time!r}, so they have no place in "
-                "a window. Fill them in or remove them."
+                f"Some rows have no value in the time column {time!r}, so they cannot be ordered "
+                "into windows. Fill in their times, or remove the rows."
             )
         times = table[time].to_numpy()
-        if not (times[1:] >= times[:-1]).all():  # an event log needs no sorting by time
+        already_in_order = (times[1:] >= times[:-1]).all()  # An event log usually is.
+        if not already_in_order:
             keys.append(times)
     if sequence:
         keys.append(pc.rank(table[sequence], tiebreaker="dense").to_numpy())
-    return np.lexsort([*keys, ranks]) if keys else np.argsort(ranks, kind="stable")
+    if not keys:
+        return np.argsort(user_ranks, kind="stable")
+    return np.lexsort([*keys, user_ranks])

@@ -1,8 +1,9 @@
-"""Which files a path, folder or glob stands for."""
+"""This module lists the data files that a path, folder or glob refers to."""
 
 import re
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..documents import Record
@@ -10,91 +11,151 @@ from ..errors import InputError, did_you_mean, first_few
 from ..parallel import in_threads
 from ..store import Entry, Store, locate
 
-_TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".arrow", ".feather", ".ipc"}
-_NEVER_TABLES = {".md", ".yaml", ".yml", ".crc", ".py", ".ipynb", ".pdf"}
-_COMPRESSED = {".gz", ".gzip", ".zst", ".zstd"}
+_TABLE_SUFFIXES = {
+    *(".csv", ".tsv", ".jsonl", ".ndjson"),
+    *(".parquet", ".pq", ".arrow", ".feather", ".ipc"),
+}
+_NON_TABLE_SUFFIXES = {".md", ".yaml", ".yml", ".crc", ".py", ".ipynb", ".pdf"}
+_COMPRESSION_SUFFIXES = {".gz", ".gzip", ".zst", ".zstd"}
 _WILDCARD = re.compile(r"[*?\[]")
 
 
 class SourceFile(Record):
+    """A source file is one version of an input file."""
+
     uri: str
     size: int
     version: str
     partitions: dict[str, str] = {}  # from Hive's `column=value` folders
 
 
-def find_files(location: str, outside: str | None = None) -> tuple[list[SourceFile], list[str]]:
-    """The files with their versions, and warnings. Those below `outside` are passed over."""
+class FileListing(NamedTuple):
+    """A listing holds the data files at a location, and warnings about any that were skipped."""
+
+    files: list[SourceFile]
+    warnings: list[str]
+
+
+class SearchResult(NamedTuple):
+    """A result holds the folder that was searched, and the files in it that match."""
+
+    folder: str
+    entries: list[Entry]
+
+
+def find_files(location: str, outside: str | None = None) -> FileListing:
+    """Lists the data files at a location, ignoring any below the folder `outside`."""
     store, path = locate(location)
     size = store.size(path)
     if size == 0:
         raise InputError(f"{location} is empty. Point to a file with a header and rows.")
-    folder, entries = (path, [Entry(path, size)]) if size else search(store, path)
-    # The store may lie among the data, or the data in a folder of the store.
-    if outside and not size and not store.uri(folder).startswith(outside + "/"):
+    if size is not None:
+        return FileListing([_describe_file(store, path, Entry(path, size))], [])
+
+    folder, entries = search(store, path)
+    # The store may lie among the data. But if the data lies in the store, nothing is ignored.
+    if outside and not store.uri(folder).startswith(f"{outside}/"):
         entries = [
-            entry for entry in entries if not store.uri(entry.path).startswith(outside + "/")
+            entry for entry in entries if not store.uri(entry.path).startswith(f"{outside}/")
         ]
-    tables = entries if size else _tables_among(entries)
+    tables = _select_tables(entries)
     if not tables:
-        parent = PurePosixPath(path).parent.as_posix().removeprefix(".")
-        beside = [PurePosixPath(entry.path).name for entry in store.list(parent, deep=False)]
         raise InputError(
             f"There are no data files at {location}. Check the path. "
-            f"{did_you_mean(PurePosixPath(path).name, beside)}".strip()
+            f"{_suggest_sibling(store, path)}".strip()
         )
 
-    def describe(entry: Entry) -> SourceFile:
-        folders = PurePosixPath(entry.path.removeprefix(folder)).parent.parts
-        pairs = [part.partition("=") for part in folders if "=" in part]
-        return SourceFile(
-            uri=store.uri(entry.path),
-            size=entry.size,
-            version=store.version(entry.path),
-            partitions={unquote(name): unquote(value) for name, _, value in pairs},
+    files = list(in_threads(lambda entry: _describe_file(store, folder, entry), tables))
+    skipped_names = sorted(PurePosixPath(entry.path).name for entry in set(entries) - set(tables))
+    warnings = []
+    if skipped_names:
+        warnings.append(
+            f"Skipped {first_few(skipped_names)} in {location}, because only files with a table "
+            "extension such as .csv or .parquet are read there."
         )
-
-    others = sorted(PurePosixPath(entry.path).name for entry in set(entries) - set(tables))
-    warning = f"Passed over {first_few(others)} in {location}: not named like its tables."
-    return list(in_threads(describe, tables)), [warning] if others else []
+    return FileListing(files, warnings)
 
 
 def check_unchanged(file: SourceFile) -> None:
     store, path = locate(file.uri)
     if store.size(path) is None or store.version(path) != file.version:
-        raise InputError(f"{file.uri} changed while the run was reading it. Run again.")
+        raise InputError(f"{file.uri} changed while the run was reading it. Start the run again.")
 
 
-def search(store: Store, path: str) -> tuple[str, list[Entry]]:
-    """The folder searched, and its visible, non-empty matches."""
-    parts = path.split("/")
-    fixed = next((i for i, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
-    if entries := store.list(path):  # a folder, even if its name has brackets
-        folder, pattern = path, ["**"]
+def search(store: Store, path: str) -> SearchResult:
+    """Finds the files in a folder, or those that match a glob, except hidden and empty ones."""
+    entries = store.list(path)
+    if entries:  # The path is a folder, even if its name has brackets.
+        folder = path
+        pattern = ["**"]
     else:
-        folder, pattern = "/".join(parts[:fixed]), parts[fixed:]
-        entries = store.list(folder) if pattern else []
-    found = []
+        folder, pattern = _split_glob(path)
+        if pattern:
+            entries = store.list(folder)
+    matches = []
     for entry in entries:
-        below = entry.path.removeprefix(folder).strip("/").split("/")
-        hidden = any(part.startswith((".", "_")) and "=" not in part for part in below)
-        if entry.size and not hidden and _matches(below, pattern):
-            found.append(entry)
-    return folder, found
+        segments = entry.path.removeprefix(folder).strip("/").split("/")
+        if entry.size and not any(map(_is_hidden, segments)) and _matches_glob(segments, pattern):
+            matches.append(entry)
+    return SearchResult(folder, matches)
 
 
-def _matches(parts: list[str], pattern: list[str]) -> bool:
+def _split_glob(path: str) -> tuple[str, list[str]]:
+    """Splits a path into the folder before its first wildcard, and the remaining segments."""
+    segments = path.split("/")
+    for index, segment in enumerate(segments):
+        if _WILDCARD.search(segment):
+            return "/".join(segments[:index]), segments[index:]
+    return path, []
+
+
+def _is_hidden(segment: str) -> bool:
+    is_partition = "=" in segment
+    return segment.startswith((".", "_")) and not is_partition
+
+
+def _matches_glob(segments: list[str], pattern: list[str]) -> bool:
     if not pattern:
-        return True  # a glob that names a folder takes all that is in it
+        return True  # A glob that matches a folder takes everything in it.
     if pattern[0] == "**":
-        return any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts)))
-    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+        return any(_matches_glob(segments[skip:], pattern[1:]) for skip in range(len(segments)))
+    if not segments or not fnmatchcase(segments[0], pattern[0]):
+        return False
+    return _matches_glob(segments[1:], pattern[1:])
 
 
-def _tables_among(entries: list[Entry]) -> list[Entry]:
-    def kind(entry: Entry) -> str:
-        name = PurePosixPath(entry.path.lower())
-        return (name.with_suffix("") if name.suffix in _COMPRESSED else name).suffix
+def _select_tables(entries: list[Entry]) -> list[Entry]:
+    """Returns the files with a table extension or, if there are none, all that may be tables."""
+    tables = [entry for entry in entries if _format_suffix(entry) in _TABLE_SUFFIXES]
+    if tables:
+        return tables
+    return [entry for entry in entries if _format_suffix(entry) not in _NON_TABLE_SUFFIXES]
 
-    certain = [entry for entry in entries if kind(entry) in _TABLES]
-    return certain or [entry for entry in entries if kind(entry) not in _NEVER_TABLES]
+
+def _format_suffix(entry: Entry) -> str:
+    """Returns ".csv" for both data.csv and data.csv.gz."""
+    path = PurePosixPath(entry.path.lower())
+    if path.suffix in _COMPRESSION_SUFFIXES:
+        path = path.with_suffix("")
+    return path.suffix
+
+
+def _describe_file(store: Store, folder: str, entry: Entry) -> SourceFile:
+    partitions = {}
+    for segment in PurePosixPath(entry.path.removeprefix(folder)).parent.parts:
+        if "=" in segment:
+            column, _, value = segment.partition("=")
+            partitions[unquote(column)] = unquote(value)
+    return SourceFile(
+        uri=store.uri(entry.path),
+        size=entry.size,
+        version=store.version(entry.path),
+        partitions=partitions,
+    )
+
+
+def _suggest_sibling(store: Store, path: str) -> str:
+    """Returns a sentence that suggests a similar name from the same folder."""
+    parent = PurePosixPath(path).parent.as_posix().removeprefix(".")
+    siblings = [PurePosixPath(entry.path).name for entry in store.list(parent, deep=False)]
+    return did_you_mean(PurePosixPath(path).name, siblings)

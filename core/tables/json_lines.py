@@ -1,10 +1,14 @@
-"""JSON Lines, MongoDB's extended JSON included. Nested objects become `outer.inner` columns."""
+"""This module reads JSON Lines, including MongoDB's extended JSON.
+
+Nested objects become `outer.inner` columns.
+"""
 
 import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -12,63 +16,89 @@ from ..errors import InputError
 from .reader import Chunk, Reader
 from .text import TextFile
 
+_FlatRecord: TypeAlias = dict[str, str | None]
+
+_BLOCK_SIZE = 4 << 20
 _MONGO_SCALARS = {"$oid", "$numberLong", "$numberInt", "$numberDouble", "$numberDecimal", "$uuid"}
-_NO_RECORD = re.compile(r"\s*(#|//|$)")
+_BLANK_OR_COMMENT = re.compile(r"\s*(#|//|$)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# Numbers stay as written, so that long ids are exact and all text formats share one survey.
-_decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
+# Numbers stay text, so that long ids are exact and all text formats share one type inference.
+_decode_json = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
 
 
 class JsonLinesReader(Reader):
-    def __init__(self, text: TextFile) -> None:
-        super().__init__(text.uri)
-        self._text = text
+    """This reader makes a text column of every key that occurs in the file."""
+
+    def __init__(self, file: TextFile) -> None:
+        super().__init__(file.uri)
+        self._file = file
+        self._keys = self._collect_keys()
+        self.names = self._clean_names(self._keys)
         self.types = {}
-        # A key may first appear on any line.
-        keys = {key: None for _, records in self._blocks() for row in records for key in row}
-        self._keys = list(keys)
-        self.names = self._tidy_names(self._keys)
-        text.head = ""
 
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
-        for lines, records in self._blocks():
-            arrays = {
-                name: pa.array([record.get(key) for record in records], pa.string())
-                for name, key in zip(self.names, self._keys, strict=True)
+        for records_by_line in self._parse_blocks():
+            records = records_by_line.values()
+            arrays = {}
+            for name, key in zip(self.names, self._keys, strict=True):
+                arrays[name] = pa.array([record.get(key) for record in records], pa.string())
+            yield Chunk(pa.table(arrays), partial(self._locate_row, list(records_by_line)))
+
+    def _locate_row(self, line_numbers: list[int], index: int) -> str:
+        return f"{self.uri}, line {line_numbers[index]}"
+
+    def _collect_keys(self) -> list[str]:
+        """Reads the whole file, because a key may first appear on any line."""
+        keys: _FlatRecord = {}  # A dict keeps the order in which they appear.
+        for records_by_line in self._parse_blocks():
+            for record in records_by_line.values():
+                keys.update(record)
+        return list(keys)
+
+    def _parse_blocks(self) -> Iterator[dict[int, _FlatRecord]]:
+        """Yields the records of each block, by line number."""
+        for block in self._file.blocks(size=_BLOCK_SIZE):
+            lines = block.content.decode().split("\n")
+            yield {
+                number: self._parse_line(number, line)
+                for number, line in enumerate(lines, block.first_line)
+                if not _BLANK_OR_COMMENT.match(line)
             }
-            yield Chunk(pa.table(arrays), lambda row, at=lines: f"{self.uri}, line {at[row]}")
 
-    def _blocks(self) -> Iterator[tuple[list[int], list[dict[str, str | None]]]]:
-        for first, block in self._text.blocks(size=4 << 20):
-            numbered = enumerate(block.decode().split("\n"), first)
-            lines = {number: line for number, line in numbered if not _NO_RECORD.match(line)}
-            yield list(lines), [self._record(number, line) for number, line in lines.items()]
-
-    def _record(self, number: int, line: str) -> dict[str, str | None]:
+    def _parse_line(self, number: int, line: str) -> _FlatRecord:
         try:
-            record = _decode(line.strip().removesuffix(","))
-            if not isinstance(record, dict):
+            document = _decode_json(line.strip().removesuffix(","))
+            if not isinstance(document, dict):
                 raise ValueError("it holds a single value or a list")
-            cells = dict(_flatten(record, ""))
-            if "\\ud" in line or "\\uD" in line:
-                return {_whole(key): cell and _whole(cell) for key, cell in cells.items()}
-            return cells
+            record = dict(_flatten(document, prefix=""))
         except (ValueError, RecursionError, OverflowError) as error:
+            reason = error.msg if isinstance(error, json.JSONDecodeError) else error
             raise InputError(
-                f"{self.uri}, line {number} is not one JSON object: {getattr(error, 'msg', error)}."
-                " Write each record whole on a line of its own."
+                f"{self.uri}, line {number} is not one JSON object: {reason}. Write each record "
+                "on a single line of its own."
             ) from None
+        if "\\ud" in line or "\\uD" in line:
+            return _escape_lone_surrogates(record)
+        return record
 
 
-def _whole(text: str) -> str:
-    """Half of a pair, as a cut emoji leaves, cannot be UTF-8. It stays as it was written."""
-    return text.encode(errors="backslashreplace").decode()
+def _escape_lone_surrogates(record: _FlatRecord) -> _FlatRecord:
+    """Keeps half of a surrogate pair, such as a truncated emoji, as it was written in the file.
+
+    UTF-8 cannot encode it.
+    """
+
+    def escape(text: str) -> str:
+        return text.encode(errors="backslashreplace").decode()
+
+    return {escape(key): None if cell is None else escape(cell) for key, cell in record.items()}
 
 
-def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | None]]:
-    for key, value in record.items():
+def _flatten(document: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | None]]:
+    """Yields the column name and the text of each value. Lists and booleans stay JSON text."""
+    for key, value in document.items():
         if isinstance(value, dict):
-            value = _from_mongo(value)
+            value = _unwrap_mongo(value)
         if value is None or isinstance(value, str):
             yield prefix + key, value
         elif isinstance(value, dict):
@@ -77,13 +107,17 @@ def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | N
             yield prefix + key, json.dumps(value)
 
 
-def _from_mongo(wrapper: dict[str, Any]) -> Any:
+def _unwrap_mongo(wrapper: dict[str, Any]) -> Any:
+    """Returns the value inside a wrapper such as {"$oid": …}, and any other object unchanged."""
     if len(wrapper) != 1:
         return wrapper
     [(tag, value)] = wrapper.items()
+    if tag in _MONGO_SCALARS:
+        return value
     if tag != "$date":
-        return value if tag in _MONGO_SCALARS else wrapper
-    moment = _from_mongo(value) if isinstance(value, dict) else value
-    if isinstance(moment, str) and moment.removeprefix("-").isdigit():
-        return (_EPOCH + timedelta(milliseconds=int(moment))).isoformat()
-    return moment
+        return wrapper
+    if isinstance(value, dict):
+        value = _unwrap_mongo(value)
+    if isinstance(value, str) and value.removeprefix("-").isdigit():
+        return (_EPOCH + timedelta(milliseconds=int(value))).isoformat()
+    return value

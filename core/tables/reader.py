@@ -1,4 +1,4 @@
-"""What every file format offers."""
+"""This module defines the interface that the reader of each file format implements."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -10,42 +10,54 @@ import pyarrow as pa
 from ..errors import InputError, first_few
 
 MAX_COLUMNS = 10_000
-UNNAMED = "unnamed_"
+#: A column without a name is called this, followed by its position.
+UNNAMED_PREFIX = "unnamed_"
 
 
 class Chunk(NamedTuple):
+    """A chunk holds consecutive rows of one file."""
+
     table: pa.Table
-    place: Callable[[int], str]  # from a row of the table to "file, line 12"
+    #: Turns a row index of `table` into text for a message, such as "data.csv, line 12".
+    locate_row: Callable[[int], str]
 
 
 class Reader(ABC):
+    """A reader streams the rows of one file."""
+
     names: list[str]
-    #: The type of each column that has one. The others hold text that is yet to be understood.
+    #: The types that the file declares. Other columns are read as text, for type inference.
     types: dict[str, pa.DataType]
-    #: Whether a bare 1.234 is sure to be a little over one.
+    #: Whether the point in 1.234 can be assumed to be a decimal mark.
     points_are_decimal = True
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
+        #: The number of lines that the last pass skipped, by reason.
         self.skipped: Counter[str] = Counter()
 
     @abstractmethod
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
-        """The rows in order, with at least those of the columns that the file has."""
+        """Yields the rows in order, with at least those of `columns` that the file has."""
 
-    def complete_columns(self) -> set[str]:
-        """Those known, without reading them, to have no nulls."""
+    def columns_without_nulls(self) -> set[str]:
+        """Returns the columns that the file's metadata shows to have no nulls."""
         return set()
 
-    def _tidy_names(self, written: list[str]) -> list[str]:
-        if len(written) > MAX_COLUMNS:
+    def _clean_names(self, raw_names: list[str]) -> list[str]:
+        """Strips the names and fills in blank ones. Refuses duplicates and too many columns."""
+        if len(raw_names) > MAX_COLUMNS:
             raise InputError(
-                f"{self.uri} has {len(written):,} columns, and the limit is {MAX_COLUMNS:,}. "
-                "Export fewer."
+                f"{self.uri} has {len(raw_names):,} columns, and the limit is {MAX_COLUMNS:,}. "
+                "Export fewer columns."
             )
-        names = [name.strip() or f"{UNNAMED}{i}" for i, name in enumerate(written, start=1)]
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        names = [
+            name.strip() or f"{UNNAMED_PREFIX}{position}"
+            for position, name in enumerate(raw_names, start=1)
+        ]
+        duplicates = [name for name, count in Counter(names).items() if count > 1]
+        if duplicates:
             raise InputError(
-                f"{self.uri} has several columns called {first_few(repeated)}. Rename them."
+                f"{self.uri} has several columns called {first_few(duplicates)}. Rename them."
             )
         return names

@@ -1,4 +1,4 @@
-"""Sends each row where its user goes."""
+"""This module sends each row to its user's destination, such as a split or a sort bucket."""
 
 from itertools import pairwise
 
@@ -8,41 +8,49 @@ import pyarrow.compute as pc
 
 from .cells import Cells
 
+#: The destination of a row whose user is missing or unknown.
 NOWHERE = -1
-_LARGEST_TABLE = 20_000_000
+_MAX_LOOKUP_TABLE_SIZE = 20_000_000
 
 
 class Router:
-    """Gives each row the number of its user; NOWHERE for a row of nobody's, or a stranger's."""
+    """A router maps a column of user ids to the destination of each row."""
 
-    def __init__(self, ids: pa.Array, numbers: np.ndarray, stored_as: pa.DataType) -> None:
-        self._ids = ids.cast(stored_as)
-        self._numbers = np.append(numbers, np.array(NOWHERE, numbers.dtype))
-        self._by_offset = None
+    def __init__(self, ids: pa.Array, destinations: np.ndarray, id_type: pa.DataType) -> None:
+        """`destinations` has a number for each id. `id_type` is the type of the user column."""
+        self._ids = ids.cast(id_type)
+        # An unknown id gets index -1, which selects the NOWHERE at the end.
+        self._destinations = np.append(destinations, np.array(NOWHERE, destinations.dtype))
+        self._lookup_table = None
         # Arrow hashes all the ids again for every chunk. Dense integers need no hashing.
-        if pa.types.is_integer(stored_as) and len(ids):
+        if pa.types.is_integer(id_type) and len(ids):
             values = self._ids.to_numpy()
-            self._before_first = values.min() - 1
-            if (span := values.max() - self._before_first) < _LARGEST_TABLE:
-                self._by_offset = np.full(span + 2, NOWHERE, numbers.dtype)
-                self._by_offset[values - self._before_first] = numbers
+            self._offset = values.min() - 1
+            span = values.max() - self._offset
+            if span < _MAX_LOOKUP_TABLE_SIZE:
+                # Ids out of range are clipped to the first or last entry, which stay NOWHERE.
+                self._lookup_table = np.full(span + 2, NOWHERE, destinations.dtype)
+                self._lookup_table[values - self._offset] = destinations
 
-    def __call__(self, cells: Cells) -> np.ndarray:
-        if self._by_offset is not None and not cells.null_count:
-            return self._by_offset.take(cells.to_numpy() - self._before_first, mode="clip")
-        return self._numbers[pc.index_in(cells, self._ids).fill_null(-1).to_numpy()]
+    def __call__(self, users: Cells) -> np.ndarray:
+        if self._lookup_table is not None and not users.null_count:
+            return self._lookup_table.take(users.to_numpy() - self._offset, mode="clip")
+        indices = pc.index_in(users, self._ids).fill_null(-1).to_numpy()
+        return self._destinations[indices]
 
 
-def divide(table: pa.Table, destinations: np.ndarray, count: int) -> list[pa.Table]:
-    """The rows for each of `count` destinations, in their order."""
+def partition_rows(table: pa.Table, destinations: np.ndarray, count: int) -> list[pa.Table]:
+    """Returns a table for each of `count` destinations, with its rows in their original order."""
     if count <= 3:
-        return [reorder(table, np.flatnonzero(destinations == index)) for index in range(count)]
-    # NumPy sorts small integers by radix, in linear time.
-    shifted = (destinations + 1).astype(np.min_scalar_type(count + 1))
-    ends = np.bincount(shifted, minlength=count + 1).cumsum()
-    ordered = reorder(table, np.argsort(shifted, kind="stable")[ends[0] :])
-    return [ordered[start:stop] for start, stop in pairwise(ends - ends[0])]
+        return [take_rows(table, np.flatnonzero(destinations == index)) for index in range(count)]
+    # NumPy sorts small integers by radix, in linear time. NOWHERE becomes 0 and sorts first.
+    keys = (destinations + 1).astype(np.min_scalar_type(count + 1))
+    ends = np.bincount(keys, minlength=count + 1).cumsum()
+    dropped_count = ends[0]
+    sorted_table = take_rows(table, np.argsort(keys, kind="stable")[dropped_count:])
+    return [sorted_table[start:stop] for start, stop in pairwise(ends - dropped_count)]
 
 
-def reorder(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    return pc.take(table, pa.array(rows.astype(np.uint32)), boundscheck=False)
+def take_rows(table: pa.Table, indices: np.ndarray) -> pa.Table:
+    """Works like `table.take`, but is faster because it does not check the indices."""
+    return pc.take(table, pa.array(indices.astype(np.uint32)), boundscheck=False)

@@ -1,249 +1,280 @@
-"""Many files as one table.
+"""This module reads many files as one typed table.
 
-Text is read twice. The survey looks at every cell, so that no type rests on a sample, and only
-then are the rows converted. Of typed files the survey reads just the text and id columns.
+Text files are read twice. Schema inference looks at every cell, so that no type depends on a
+sample, and a second pass converts the rows. In typed files, such as Parquet, inference reads only
+the text columns and the id column.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Annotated, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..documents import Record
+from ..documents import Record, stored_as
 from ..errors import InputError, did_you_mean
 from ..parallel import in_threads
 from ..spec.data import Data
-from .cells import MISSING_UNLESS_TEXT, Cells, as_ids, as_labels, nullify, tidy
+from .cells import Cells, as_ids, clean_text
+from .column_names import CanonicalNames
+from .conversion import convert_cells, convert_ids
 from .counts import ValueCounts
 from .files import SourceFile, find_files
 from .formats import open_reader
-from .lookup import Lookup
-from .names import Spellings
-from .profile import READINGS, TextProfile
-from .reader import Chunk, Reader
-from .type_inference import Column, ColumnProfile, TypeInferrer
+from .part import Part
+from .reader import Chunk
+from .text_profile import TextProfile
+from .type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
+from .user_lookup import UserIndex
 
-
-@dataclass
-class Part:
-    """One file, under the table's column names."""
-
-    file: SourceFile
-    reader: Reader
-    renames: dict[str, str]
-    rows: int = 0
-    readings: dict[str, str | None] = field(default_factory=dict)
-    complete: set[str] = field(default_factory=set)
-
-    @property
-    def types(self) -> dict[str, pa.DataType | None]:
-        return {ours: self.reader.types.get(theirs) for theirs, ours in self.renames.items()}
-
-    def chunks(self, columns: Collection[str]) -> Iterator[Chunk]:
-        wanted = {theirs: ours for theirs, ours in self.renames.items() if ours in columns}
-        for table, place in self.reader.chunks(list(wanted)):
-            for name in wanted.keys() - set(table.column_names):
-                table = table.append_column(name, pa.repeat(self.file.partitions[name], len(table)))
-            yield Chunk(table.select(list(wanted)).rename_columns(wanted), place)
+# These ids fit in int64, and are written the same way after a round trip through it.
+_INTEGER_ID_PATTERN = r"^(0|-?[1-9]\d{0,17})$"
 
 
 class InferredSchema(Record):
-    """What a survey found, for another process to go on from."""
+    """The result of schema inference is stored, so that other processes need not repeat it."""
 
     columns: dict[str, Column]
-    stored_as: str  # an Arrow schema, in hexadecimal
+    arrow_schema_hex: Annotated[str, stored_as("stored_as")]
     id_column: str | None
-    parts: list[tuple[int, dict[str, str | None]]]  # the rows and readings of each
+    #: The row count and the cell formats of each part.
+    parts: list[tuple[int, dict[str, str | None]]]
+
+
+class InputFiles(NamedTuple):
+    """These are the files at `data.path` and `data.users.path`, with warnings about the former."""
+
+    files: list[SourceFile]
+    lookup_files: list[SourceFile]
+    warnings: list[str]
+
+
+class _PartProfile(NamedTuple):
+    """This is what schema inference learns from one file."""
+
+    columns: dict[str, ColumnProfile]
+    id_counts: ValueCounts
 
 
 class Source:
+    """A source is a table made of files. Infer or restore its schema before calling `tables`."""
+
     def __init__(
         self,
         files: list[SourceFile],
         data: Data,
-        names: Collection[str],
+        spec_names: Collection[str],
         lookup_files: Sequence[SourceFile] = (),
     ) -> None:
-        """`names` are the columns as the spec spells them."""
+        """Reads the headers. `spec_names` are the columns that the spec names, in its spelling."""
         self._data = data
         self._lookup_files = list(lookup_files)
-        spellings = Spellings(names)
-        readers = in_threads(lambda file: open_reader(file.uri, data, names), files)
-        self.parts: list[Part] = []
-        for file, reader in zip(files, readers, strict=True):
-            if reader.names:
-                written = list(dict.fromkeys([*reader.names, *file.partitions]))
-                self.parts.append(Part(file, reader, spellings.settle(written)))
-        if not self.parts:
-            raise InputError(f"{files[0].uri} is blank. Point to a file with a header and rows.")
-        self.names = list({name: None for part in self.parts for name in part.renames.values()})
+        self.parts = _open_parts(files, data, spec_names)
+        self.names = _all_column_names(self.parts)
         if lookup_files and data.user not in self.names:
             self.names.insert(0, data.user)
         self.columns: dict[str, Column] = {}
         self.schema = pa.schema([])
-        #: The rows of each canonical id, null included.
+        #: The number of rows with each canonical id, including null.
         self.ids = ValueCounts()
         self._id_column: str | None = None
 
     def require(self, name: str, wanted_by: str) -> None:
+        """Fails if there is no such column. The message starts with `wanted_by`."""
         if name not in self.names:
             raise InputError(
                 f"{wanted_by}: there is no column {name!r} in {self.parts[0].file.uri}. "
                 f"{did_you_mean(name, self.names)}"
             )
 
-    @cached_property
-    def _lookup(self) -> Lookup:
-        assert self._data.users
-        key, user, path = self._data.users.key, self._data.user, self._data.users.path
-        # The table is its own file, so only the settings that are not about layout carry over.
-        data = Data.model_validate(
-            self._data.model_dump(include={"path", "user", "missing", "encoding"})
-        )
-        table = Source(
-            self._lookup_files, data.model_copy(update={"text": [key, user]}), [key, user]
-        )
-        table.require(key, "data.users.key")
-        table.require(user, "data.user")
-        table.infer_schema([key, user])
-        pieces = [rows for part in table.parts for rows in table.tables(part)]
-        pairs = pa.concat_tables([table.schema.empty_table(), *pieces])
-        return Lookup(pairs[key], pairs[user], path)
-
-    def _chunks(self, part: Part, columns: list[str]) -> Iterator[Chunk]:
-        if not self._lookup_files or not self._data.users:
-            yield from part.chunks(columns or list(part.types)[:1])
-            return
-        key, user = self._data.users.key, self._data.user
-        if key not in part.types:
-            raise InputError(f"{part.file.uri} has no column {key!r}, which data.users.key names.")
-        for table, place in part.chunks([key, *(name for name in columns if name != user)]):
-            yield Chunk(table.append_column(user, self._lookup.users_of(table[key])), place)
-
     def infer_schema(
         self,
         columns: Collection[str] | None = None,
         ids: str | None = None,
-        usual: dict[str, str] | None = None,
+        training_formats: dict[str, str] | None = None,
     ) -> None:
-        """Decide the types of the columns, and count the rows of each id in one of them."""
+        """Infers the types of `columns`, or of all, and counts the rows per id in column `ids`.
+
+        `training_formats` has the decimal mark or date order that each column had in training.
+        """
         names = [name for name in self.names if columns is None or name in columns]
         self._id_column = ids
-        evidence: dict[str, list[ColumnProfile]] = {name: [] for name in names}
-        for found, counts in in_threads(lambda part: self._survey(part, names), self.parts):
-            self.ids.merge(counts)
-            for name, item in found.items():
-                evidence[name].append(item)
-        judge = TypeInferrer(self._data, evidence, usual or {})
+        profiles: dict[str, list[ColumnProfile]] = {name: [] for name in names}
+        for part_profile in in_threads(lambda part: self._profile_part(part, names), self.parts):
+            self.ids.merge(part_profile.id_counts)
+            for name, profile in part_profile.columns.items():
+                profiles[name].append(profile)
+
+        inferrer = TypeInferrer(self._data, profiles, training_formats or {})
         fields = []
         for name in names:
-            if name == ids:
-                column, stored_as = self._judge_ids(name, evidence[name])
+            if name == self._id_column:
+                inferred = self._infer_id_column(name, profiles[name])
             else:
-                column, stored_as, readings = judge.column(name, evidence[name])
+                inferred = inferrer.infer_column(name)
                 for part in self.parts:
-                    part.readings[name] = readings.get(part.file.uri)
-            self.columns[name] = column
-            if column.type != "nested":
+                    part.cell_formats[name] = inferred.cell_formats.get(part.file.uri)
+            self.columns[name] = inferred.column
+            if inferred.column.type != "nested":
                 # Parquet writes a column several times faster if it is declared free of nulls.
-                complete = not self._data.missing and all(name in p.complete for p in self.parts)
-                fields.append(pa.field(name, stored_as, nullable=not complete))
+                nullable = self._may_have_nulls(name)
+                fields.append(pa.field(name, inferred.arrow_type, nullable=nullable))
         self.schema = pa.schema(fields)
 
-    def _survey(self, part: Part, names: list[str]) -> tuple[dict[str, ColumnProfile], ValueCounts]:
-        types = {name: kind for name, kind in part.types.items() if name in names}
-        textual = [name for name, kind in types.items() if kind in (None, pa.string())]
-        profiles = {name: TextProfile() for name in textual if name != self._id_column}
-        complete = {part.renames[name] for name in part.reader.complete_columns()}
-        part.complete = complete - {*textual, self._id_column}
-        ids = ValueCounts()
-        read = [name for name in types if name in profiles or name == self._id_column]
-        for table, place in self._chunks(part, read):
-            part.rows += len(table)
-            for name, profile in profiles.items():
-                profile.add(tidy(table[name], self._data.missing), place)
-            if self._id_column:
-                absent = pa.nulls(len(table), pa.string())
-                ids.add(table[self._id_column] if self._id_column in table.schema.names else absent)
-        evidence = {
-            name: ColumnProfile(
-                part.file.uri, kind, profiles.get(name), part.reader.points_are_decimal
-            )
-            for name, kind in types.items()
-        }
-        return evidence, ids.relabelled(lambda values: as_ids(values, self._data.missing))
-
-    def _judge_ids(self, name: str, evidence: list[ColumnProfile]) -> tuple[Column, pa.DataType]:
-        plain = pc.match_substring_regex(self.ids.values, r"^(0|-?[1-9]\d{0,17})$")
-        if pc.all(plain).as_py() and all(item.type != pa.string() for item in evidence):
-            return Column(name=name, type="integer"), pa.int64()
-        return Column(name=name, type="text"), pa.string()
-
     def inferred_schema(self) -> InferredSchema:
+        """Returns the result of `infer_schema`, in a form that can be stored."""
         return InferredSchema(
             columns=self.columns,
-            stored_as=self.schema.serialize().to_pybytes().hex(),
+            arrow_schema_hex=self.schema.serialize().to_pybytes().hex(),
             id_column=self._id_column,
-            parts=[(part.rows, part.readings) for part in self.parts],
+            parts=[(part.rows, part.cell_formats) for part in self.parts],
         )
 
-    def adopt(self, infer_schema: InferredSchema) -> None:
-        self.columns, self._id_column = infer_schema.columns, infer_schema.id_column
-        self.schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(infer_schema.stored_as)))
-        for part, found in zip(self.parts, infer_schema.parts, strict=True):
-            part.rows, part.readings = found
+    def restore_schema(self, inferred: InferredSchema) -> None:
+        """Uses a schema that another process inferred from the same files."""
+        self.columns = inferred.columns
+        self._id_column = inferred.id_column
+        self.schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(inferred.arrow_schema_hex)))
+        for part, (rows, cell_formats) in zip(self.parts, inferred.parts, strict=True):
+            part.rows = rows
+            part.cell_formats = cell_formats
 
     def skipped(self) -> Counter[str]:
-        """What the survey passed over, by reason."""
+        """Returns the number of lines that the readers skipped, by reason."""
         return sum((part.reader.skipped for part in self.parts), Counter())
 
     def tables(self, part: Part, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """The rows of a surveyed file, in order, with the table's schema."""
+        """Yields the rows of one file in order, converted to the inferred schema."""
         schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
         for table, _ in self._chunks(part, schema.names):
-            if not len(table):
-                continue
-            arrays = [
-                self._convert(table[name], name, kind, part.readings.get(name))
-                if name in table.schema.names
-                else pa.nulls(len(table), kind)
-                for name, kind in zip(schema.names, schema.types, strict=True)
-            ]
-            yield pa.Table.from_arrays(arrays, schema=schema)
+            if len(table):
+                arrays = [self._convert_column(part, table, field) for field in schema]
+                yield pa.Table.from_arrays(arrays, schema=schema)
 
-    def _convert(self, cells: Cells, name: str, kind: pa.DataType, reading: str | None) -> Cells:
-        missing = self._data.missing
+    def _convert_column(self, part: Part, table: pa.Table, field: pa.Field) -> Cells:
+        name = field.name
+        if name not in table.schema.names:
+            return pa.nulls(len(table), field.type)
         if name == self._id_column:
-            if pa.types.is_integer(cells.type) and not missing:
-                return cells.cast(kind)
-            return as_ids(cells, missing).cast(kind)
-        if cells.type == pa.string():
-            cells = tidy(cells, missing)
-            if reading:
-                cells = READINGS[reading](nullify(cells, MISSING_UNLESS_TEXT))
-            elif kind != pa.string():
-                return pa.nulls(len(cells), kind)
-            elif self.columns[name].type == "flag":
-                cells = nullify(cells, MISSING_UNLESS_TEXT)
-        if missing and cells.type != pa.string():  # so that -999 also stands for -999.0
-            marked = pc.is_in(as_labels(cells), as_ids(pa.array(missing)).drop_null())
-            cells = pc.if_else(marked, pa.scalar(None, cells.type), cells)
-        return as_labels(cells) if kind == pa.string() else cells.cast(kind, safe=False)
+            return convert_ids(table[name], field.type, self._data.missing)
+        column_type = self.columns[name].type
+        cell_format = part.cell_formats.get(name)
+        return convert_cells(table[name], column_type, field.type, cell_format, self._data.missing)
+
+    def _chunks(self, part: Part, columns: list[str]) -> Iterator[Chunk]:
+        """Yields a file's unconverted rows. With `data.users`, each row's user is looked up."""
+        if not self._lookup_files or not self._data.users:
+            # At least one column is read, so that the rows can be counted.
+            yield from part.chunks(columns or list(part.declared_types)[:1])
+            return
+        key = self._data.users.key
+        user = self._data.user
+        if key not in part.declared_types:
+            raise InputError(
+                f"{part.file.uri} has no column {key!r}, which data.users.key names. Add the "
+                "column, or correct the setting."
+            )
+        other_columns = [name for name in columns if name != user]
+        for table, locate_row in part.chunks([key, *other_columns]):
+            users = self._user_index.users_of(table[key])
+            yield Chunk(table.append_column(user, users), locate_row)
+
+    @cached_property
+    def _user_index(self) -> UserIndex:
+        assert self._data.users
+        key = self._data.users.key
+        user = self._data.user
+        # The lookup table is a separate file, so settings about the records' layout do not apply.
+        settings = self._data.model_dump(include={"path", "user", "missing", "encoding"})
+        data = Data.model_validate(settings).model_copy(update={"text": [key, user]})
+        source = Source(self._lookup_files, data, [key, user])
+        source.require(key, "data.users.key")
+        source.require(user, "data.user")
+        source.infer_schema([key, user])
+        tables = [source.schema.empty_table()]
+        for part in source.parts:
+            tables.extend(source.tables(part))
+        pairs = pa.concat_tables(tables)
+        return UserIndex(pairs[key], pairs[user], self._data.users.path)
+
+    def _profile_part(self, part: Part, names: list[str]) -> _PartProfile:
+        """Reads a file's text columns and ids. Also fills in the part's row count."""
+        id_column = self._id_column
+        types = {name: dtype for name, dtype in part.declared_types.items() if name in names}
+        text_columns = [name for name, dtype in types.items() if dtype in (None, pa.string())]
+        texts = {name: TextProfile() for name in text_columns if name != id_column}
+        # Text and ids may still turn into nulls, if they spell a missing value.
+        without_nulls = {part.renames[name] for name in part.reader.columns_without_nulls()}
+        part.columns_without_nulls = without_nulls - {*text_columns, id_column}
+
+        id_counts = ValueCounts()
+        columns_to_read = [name for name in types if name in texts or name == id_column]
+        for table, locate_row in self._chunks(part, columns_to_read):
+            part.rows += len(table)
+            for name, text in texts.items():
+                text.add(clean_text(table[name], self._data.missing), locate_row)
+            if id_column in table.schema.names:
+                id_counts.add(table[id_column])
+            elif id_column:
+                id_counts.add(pa.nulls(len(table), pa.string()))
+
+        profiles = {
+            name: ColumnProfile(
+                part.file.uri, dtype, texts.get(name), part.reader.points_are_decimal
+            )
+            for name, dtype in types.items()
+        }
+        canonical_counts = id_counts.relabelled(lambda ids: as_ids(ids, self._data.missing))
+        return _PartProfile(profiles, canonical_counts)
+
+    def _infer_id_column(self, name: str, profiles: list[ColumnProfile]) -> InferredColumn:
+        """Makes ids integers if all of them are plain integers and no file declares them text."""
+        all_integers = pc.all(pc.match_substring_regex(self.ids.values, _INTEGER_ID_PATTERN))
+        declared_text = any(profile.declared_type == pa.string() for profile in profiles)
+        if all_integers.as_py() and not declared_text:
+            return InferredColumn(Column(name=name, type="integer"), pa.int64(), {})
+        return InferredColumn(Column(name=name, type="text"), pa.string(), {})
+
+    def _may_have_nulls(self, name: str) -> bool:
+        if self._data.missing:
+            return True
+        return any(name not in part.columns_without_nulls for part in self.parts)
 
 
-def find_inputs(
-    data: Data, outside: str | None = None
-) -> tuple[list[SourceFile], list[SourceFile], list[str]]:
-    """The records' files, the user lookup's files, and warnings."""
+def _open_parts(files: list[SourceFile], data: Data, spec_names: Collection[str]) -> list[Part]:
+    """Opens every file that is not blank."""
+    canonical_names = CanonicalNames(spec_names)
+    readers = in_threads(lambda file: open_reader(file.uri, data, spec_names), files)
+    parts = []
+    for file, reader in zip(files, readers, strict=True):
+        if reader.names:
+            names_in_file = list(dict.fromkeys([*reader.names, *file.partitions]))
+            parts.append(Part(file, reader, canonical_names.match(names_in_file)))
+    if not parts:
+        raise InputError(f"{files[0].uri} is blank. Point to a file with a header and rows.")
+    return parts
+
+
+def _all_column_names(parts: list[Part]) -> list[str]:
+    """Returns each column name once, in order of first appearance."""
+    names = []
+    for part in parts:
+        names.extend(part.renames.values())
+    return list(dict.fromkeys(names))
+
+
+def find_inputs(data: Data, outside: str | None = None) -> InputFiles:
+    """Lists the files that the spec's `data` section refers to, ignoring any below `outside`."""
     files, warnings = find_files(data.path, outside)
-    lookup_files = find_files(data.users.path, outside)[0] if data.users else []
-    lookups = {file.uri for file in lookup_files}  # it may lie in the records' folder
-    return [file for file in files if file.uri not in lookups] or files, lookup_files, warnings
+    lookup_files = find_files(data.users.path, outside).files if data.users else []
+    # The lookup table may lie in the records' folder, or even be the only file of records.
+    lookup_uris = {file.uri for file in lookup_files}
+    record_files = [file for file in files if file.uri not in lookup_uris]
+    return InputFiles(record_files or files, lookup_files, warnings)
 
 
-def open_source(data: Data, names: Collection[str]) -> Source:
-    files, lookup_files, _ = find_inputs(data)
-    return Source(files, data, names, lookup_files)
+def open_source(data: Data, spec_names: Collection[str]) -> Source:
+    inputs = find_inputs(data)
+    return Source(inputs.files, data, spec_names, inputs.lookup_files)

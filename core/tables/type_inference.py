@@ -1,204 +1,291 @@
-"""Decides each column's type from what all the files hold."""
+"""This module infers each column's type from what all the files hold."""
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import product
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import pyarrow as pa
 
-from ..documents import Record
+from ..documents import Record, stored_as
 from ..spec.data import Data
-from .profile import PAIRS, TextProfile
+from .text_profile import FORMATS_BY_SETTING, ExampleCell, TextProfile
 
-#: `flag` is yes/no text, kept as written. `nested` is a list or the like, which no model takes.
+#: `flag` is yes/no text, kept as written. `nested` is a list or a record, which no model takes.
 ColumnType = Literal["integer", "number", "boolean", "flag", "timestamp", "text", "empty", "nested"]
 
-_MOST_BAD_CELLS = 0.1  # with a larger share, a column is text rather than numbers with typos
-_NOUNS = {"number": "a number", "timestamp": "a date", "flag": "a yes or no"}
-_DOUBTS = {
+# With a larger share of unparsable cells, a column is text rather than numbers with typos.
+_MAX_BAD_CELL_SHARE = 0.1
+_TYPE_DESCRIPTIONS = {"number": "a number", "timestamp": "a date", "flag": "a yes or no"}
+_AMBIGUITY_MESSAGES = {
     "decimal": 'may have a decimal mark or a thousands separator. Set data.decimal to "." or ","',
     "date_order": "may have the day or the month first. Set data.date_order to dmy or mdy",
 }
 
 
 class Column(Record):
+    """A column's inferred type comes with the facts that later checks need."""
+
     name: str
     type: ColumnType
-    #: Why a text column is probably not meant as text. An error only if the column is used.
+    #: Why a text column is probably not meant as text. This is an error only if it is used.
     problem: str | None = None
-    #: The first cell that stops a text column from being used as numbers.
+    #: The location and value of the first cell that stops a text column from being numbers.
     not_number: str | None = None
-    #: The decimal mark or date order, if all its text had the same.
-    reading: str | None = None
+    #: The decimal mark or the date order, if all files use the same one.
+    cell_format: Annotated[str | None, stored_as("reading")] = None
     #: Whether it has a number written like 1.10, which as a label is not 1.1.
     has_trailing_zeros: bool = False
 
 
 @dataclass
 class ColumnProfile:
-    """One column of one file."""
+    """A column profile describes one column of one file."""
 
     uri: str
-    type: pa.DataType | None  # None in formats without types
-    profile: TextProfile | None  # for text of either origin
+    declared_type: pa.DataType | None  # None in formats without types, such as CSV
+    text: TextProfile | None  # None unless the cells are text
     points_are_decimal: bool
 
 
+class InferredColumn(NamedTuple):
+    """This is the result of type inference for a column, over all files."""
+
+    column: Column
+    arrow_type: pa.DataType
+    #: The cell format to parse the column with in each file, by URI.
+    cell_formats: dict[str, str | None]
+
+
 class InferredType(NamedTuple):
+    """This is a column's type in one file, or in all of them once they are unified."""
+
     type: ColumnType
-    stored_as: pa.DataType
-    reading: str | None = None  # a key of READINGS
+    arrow_type: pa.DataType
+    cell_format: str | None = None  # a key of PARSERS
     problem: str | None = None
 
 
+class _Candidate(NamedTuple):
+    """A candidate is a possible type, with the number of cells that do not fit it."""
+
+    inferred: InferredType
+    failure_count: int
+
+
+_TEXT = InferredType("text", pa.string())
+
+
 class TypeInferrer:
-    """Where a cell can be read two ways, the same column elsewhere settles it, or else others."""
+    """An inferrer chooses the type and the cell format of each column.
+
+    When a cell such as 03/04/2025 can be parsed in two ways, the same column in other files
+    decides. Failing that, other columns or the format that was used in training do.
+    """
 
     def __init__(
-        self, data: Data, evidence: dict[str, list[ColumnProfile]], usual: dict[str, str]
+        self, data: Data, profiles: dict[str, list[ColumnProfile]], training_formats: dict[str, str]
     ) -> None:
-        """`usual` has the reading that a column had in training."""
-        self._data, self._usual = data, usual
-        self._by_column: dict[str, set[str]] = defaultdict(set)
-        self._by_file: dict[str, set[str]] = defaultdict(set)
-        for name, items in evidence.items():
-            for item, pair in product(items, PAIRS.values()):
-                fitting = [r for r in pair if item.profile and not item.profile.misfits(r)]
-                if len(fitting) == 1:
-                    self._by_column[name].update(fitting)
-                    self._by_file[item.uri].update(fitting)
+        """Takes each column's profile in every file, and the cell format it had in training."""
+        self._data = data
+        self._profiles = profiles
+        self._training_formats = training_formats
+        self._proven_by_column: dict[str, set[str]] = defaultdict(set)
+        self._proven_by_file: dict[str, set[str]] = defaultdict(set)
+        for name, column_profiles in profiles.items():
+            for profile in column_profiles:
+                proven = _proven_formats(profile)
+                self._proven_by_column[name] |= proven
+                self._proven_by_file[profile.uri] |= proven
 
-    def column(
-        self, name: str, evidence: list[ColumnProfile]
-    ) -> tuple[Column, pa.DataType, dict[str, str | None]]:
-        """The column, the type that it is stored as, and the reading for each file."""
-        verdicts = {item.uri: self._verdict(name, item) for item in evidence}
-        filled = {uri: verdict for uri, verdict in verdicts.items() if verdict.type != "empty"}
-        kind, stored_as = _unify(list(filled.values()))
-        problem = next((verdict.problem for verdict in filled.values() if verdict.problem), None)
-        if kind == "text" and name not in self._data.text:
-            problem = problem or _conflict(name, filled, evidence)
-        misfits = (item.profile.fits["."].first_misfit for item in evidence if item.profile)
-        misfit = next(filter(None, misfits), None) if kind == "text" else None
-        column = Column(
-            name=name, type=kind, problem=problem, not_number=misfit and misfit.describe(name)
-        )
-        keeps_text = kind in ("text", "flag")
-        readings = {uri: None if keeps_text else v.reading for uri, v in verdicts.items()}
-        rivals = {reading for pair in PAIRS.values() for reading in pair} & set(readings.values())
-        column.reading = rivals.pop() if len(rivals) == 1 else None
-        column.has_trailing_zeros = any(
-            e.profile and e.profile.has_trailing_zeros for e in evidence
-        )
-        return column, stored_as, readings
+    def infer_column(self, name: str) -> InferredColumn:
+        profiles = self._profiles[name]
+        texts = [profile.text for profile in profiles if profile.text]
+        by_file = {profile.uri: self._infer_in_file(name, profile) for profile in profiles}
+        non_empty = {uri: inferred for uri, inferred in by_file.items() if inferred.type != "empty"}
+        unified = _unify(list(non_empty.values()))
 
-    def _verdict(self, name: str, item: ColumnProfile) -> InferredType:
-        text, profile = InferredType("text", pa.string()), item.profile
-        if profile is None:
-            return _typed_verdict(item.type or pa.null())
+        column = Column(name=name, type=unified.type)
+        column.has_trailing_zeros = any(text.has_trailing_zeros for text in texts)
+        problems = [inferred.problem for inferred in non_empty.values() if inferred.problem]
+        if problems:
+            column.problem = problems[0]
+        elif unified.type == "text" and name not in self._data.text:
+            column.problem = _describe_conflict(name, non_empty, texts)
+        if unified.type == "text":
+            column.not_number = _describe_first_non_number(name, texts)
+
+        cell_formats: dict[str, str | None] = dict.fromkeys(by_file)
+        if unified.type not in ("text", "flag"):  # These two are kept as written.
+            cell_formats = {uri: inferred.cell_format for uri, inferred in by_file.items()}
+        column.cell_format = _shared_format(set(cell_formats.values()))
+        return InferredColumn(column, unified.arrow_type, cell_formats)
+
+    def _infer_in_file(self, name: str, profile: ColumnProfile) -> InferredType:
+        text = profile.text
+        if text is None:
+            return _from_declared_type(profile.declared_type or pa.null())
         if name in self._data.text:
-            return text
-        if not profile.filled:
+            return _TEXT
+        if text.value_count == 0:
             return InferredType("empty", pa.null())
         # In a typed file, digits in a text column are text on purpose.
-        numbers_allowed = item.type is None and not profile.looks_like_codes
-        if numbers_allowed and not profile.misfits("integer"):
+        numbers_allowed = profile.declared_type is None and not text.looks_like_codes
+        if numbers_allowed and text.failure_count("integer") == 0:
             return InferredType("integer", pa.int64(), "integer")
-        if not profile.misfits("boolean"):
+        if text.failure_count("boolean") == 0:
             return InferredType("boolean", pa.bool_(), "boolean")
-        date = pa.timestamp("us", "UTC" if profile.zoned else None)
-        options = [
-            self._either(name, item, profile, "date_order", InferredType("timestamp", date)),
-            (InferredType("flag", pa.string(), "flag"), profile.misfits("flag")),
-        ]
+
+        candidates = []  # The first one wins a tie.
         if numbers_allowed:
             number = InferredType("number", pa.float64())
-            options.insert(0, self._either(name, item, profile, "decimal", number))
-        best, misfits = min(options, key=lambda option: option[1])
-        if not misfits:
-            return text._replace(problem=best.problem) if best.problem else best
-        cell = profile.fits[best.reading or ""].first_misfit
-        if cell is None or misfits > max(_MOST_BAD_CELLS * profile.filled, profile.filled > 4):
-            return text
-        return text._replace(
-            problem=f"{cell.describe(name)} is not {_NOUNS[best.type]}, unlike the rest of the "
-            "column. Mend the cell, add it to data.missing if it means no value, or add the "
-            "column to data.text if it holds labels."
-        )
+            candidates.append(self._choose_format(name, profile, "decimal", number))
+        timestamp_type = pa.timestamp("us", "UTC" if text.has_time_zone else None)
+        timestamp = InferredType("timestamp", timestamp_type)
+        candidates.append(self._choose_format(name, profile, "date_order", timestamp))
+        flag = InferredType("flag", pa.string(), "flag")
+        candidates.append(_Candidate(flag, text.failure_count("flag")))
+        best = min(candidates, key=lambda candidate: candidate.failure_count)
 
-    def _either(
-        self,
-        name: str,
-        item: ColumnProfile,
-        profile: TextProfile,
-        setting: str,
-        verdict: InferredType,
-    ) -> tuple[InferredType, int]:
-        """The better of two rival readings, and how many cells it leaves out."""
-        pair, cell = PAIRS[setting], profile.ambiguous.get(PAIRS[setting])
-        reading = getattr(self._data, setting)
-        if reading is None and (cell is None or any(map(profile.misfits, pair))):
-            reading = min(pair, key=profile.misfits)
-        if reading is None and cell is not None:
-            in_file = self._by_file[item.uri] & set(pair)
-            proven = [self._by_column[name], in_file, {self._usual.get(name, "")}]
-            if setting == "decimal" and item.points_are_decimal and "," not in cell.value:
-                # Here a "1,2" in another column may be a list. It casts doubt, and proves nothing.
-                proven[1:] = [proven[2], in_file | {"."}]
+        if best.inferred.problem:
+            return _TEXT._replace(problem=best.inferred.problem)
+        if best.failure_count == 0:
+            return best.inferred
+        return _TEXT._replace(problem=_describe_bad_cell(name, text, best))
+
+    def _choose_format(
+        self, name: str, profile: ColumnProfile, setting: str, inferred: InferredType
+    ) -> _Candidate:
+        """Completes `inferred` with one of the setting's two formats, or else with a problem."""
+        text = profile.text
+        assert text is not None
+        formats = FORMATS_BY_SETTING[setting]
+        ambiguous_cell = text.ambiguous_cells.get(setting)
+        cell_format = getattr(self._data, setting)
+        if cell_format is None:
+            both_fit = not any(map(text.failure_count, formats))
+            if ambiguous_cell is None or not both_fit:
+                cell_format = min(formats, key=text.failure_count)
             else:
-                proven.append(set().union(*self._by_file.values()))
-            choices = (found & set(pair) for found in proven)
-            reading = next((found.pop() for found in choices if len(found) == 1), None)
-            if reading is None:
-                return verdict._replace(problem=f"{cell.describe(name)} {_DOUBTS[setting]}."), 0
-        return verdict._replace(reading=reading), profile.misfits(str(reading))
+                cell_format = self._resolve_ambiguity(name, profile, setting, ambiguous_cell)
+                if cell_format is None:
+                    problem = f"{ambiguous_cell.describe(name)} {_AMBIGUITY_MESSAGES[setting]}."
+                    return _Candidate(inferred._replace(problem=problem), 0)
+        failure_count = text.failure_count(cell_format)
+        return _Candidate(inferred._replace(cell_format=cell_format), failure_count)
+
+    def _resolve_ambiguity(
+        self, name: str, profile: ColumnProfile, setting: str, cell: ExampleCell
+    ) -> str | None:
+        """Returns the format from the first source of evidence that supports exactly one."""
+        in_column = self._proven_by_column[name]
+        in_file = self._proven_by_file[profile.uri]
+        in_training = {self._training_formats.get(name, "")}
+        if setting == "decimal" and profile.points_are_decimal and "," not in cell.value:
+            # A "1,2" in another column may be a list. It casts doubt on the point, but does not
+            # prove the comma.
+            evidence = [in_column, in_training, in_file | {"."}]
+        else:
+            in_any_file = set().union(*self._proven_by_file.values())
+            evidence = [in_column, in_file, in_training, in_any_file]
+        for formats in evidence:
+            supported = formats.intersection(FORMATS_BY_SETTING[setting])
+            if len(supported) == 1:
+                return supported.pop()
+        return None
 
 
-def _typed_verdict(kind: pa.DataType) -> InferredType:
-    tests: dict[ColumnType, bool] = {
-        "integer": pa.types.is_integer(kind),
-        "number": pa.types.is_floating(kind),
-        "boolean": pa.types.is_boolean(kind),
-        "timestamp": pa.types.is_timestamp(kind),
-        "empty": pa.types.is_null(kind),
-    }
-    for name, holds in tests.items():
-        if holds:
-            return InferredType(name, kind)
+def _proven_formats(profile: ColumnProfile) -> set[str]:
+    """Returns each format that fits every cell while its alternative does not."""
+    if profile.text is None:
+        return set()
+    proven = set()
+    for formats in FORMATS_BY_SETTING.values():
+        fitting = [option for option in formats if profile.text.failure_count(option) == 0]
+        if len(fitting) == 1:
+            proven.add(fitting[0])
+    return proven
+
+
+def _shared_format(cell_formats: set[str | None]) -> str | None:
+    """Returns the decimal mark or date order among the formats, if there is exactly one."""
+    choices = cell_formats & set().union(*FORMATS_BY_SETTING.values())
+    return choices.pop() if len(choices) == 1 else None
+
+
+def _from_declared_type(arrow_type: pa.DataType) -> InferredType:
+    if pa.types.is_integer(arrow_type):
+        return InferredType("integer", arrow_type)
+    if pa.types.is_floating(arrow_type):
+        return InferredType("number", arrow_type)
+    if pa.types.is_boolean(arrow_type):
+        return InferredType("boolean", arrow_type)
+    if pa.types.is_timestamp(arrow_type):
+        return InferredType("timestamp", arrow_type)
+    if pa.types.is_null(arrow_type):
+        return InferredType("empty", arrow_type)
     return InferredType("nested", pa.null())
 
 
-def _unify(verdicts: list[InferredType]) -> tuple[ColumnType, pa.DataType]:
-    if not verdicts:
-        return "empty", pa.float64()
-    kinds = {verdict.type for verdict in verdicts}
-    if len(kinds) == 1 and len({verdict.stored_as for verdict in verdicts}) == 1:
-        return verdicts[0].type, verdicts[0].stored_as
-    if "nested" in kinds:
-        return "nested", pa.null()
-    if kinds <= {"boolean", "integer"}:
-        return "integer", pa.int64()
-    if kinds <= {"boolean", "integer", "number"}:
-        return "number", pa.float64()
-    if kinds == {"timestamp"}:
-        return "timestamp", pa.timestamp("us", "UTC")
-    return "flag" if kinds == {"boolean", "flag"} else "text", pa.string()
+def _unify(file_types: list[InferredType]) -> InferredType:
+    """Returns the narrowest type that holds a column's values from every file."""
+    if not file_types:
+        return InferredType("empty", pa.float64())
+    types = {inferred.type for inferred in file_types}
+    arrow_types = {inferred.arrow_type for inferred in file_types}
+    if len(types) == 1 and len(arrow_types) == 1:
+        return InferredType(file_types[0].type, file_types[0].arrow_type)
+    if "nested" in types:
+        return InferredType("nested", pa.null())
+    if types <= {"boolean", "integer"}:
+        return InferredType("integer", pa.int64())
+    if types <= {"boolean", "integer", "number"}:
+        return InferredType("number", pa.float64())
+    if types == {"timestamp"}:
+        return InferredType("timestamp", pa.timestamp("us", "UTC"))
+    if types == {"boolean", "flag"}:
+        return InferredType("flag", pa.string())
+    return _TEXT
 
 
-def _conflict(
-    name: str, verdicts: dict[str, InferredType], evidence: list[ColumnProfile]
-) -> str | None:
-    # Postcodes look like numbers in a file where none starts with a zero, and labels like flags.
-    codes = any(item.profile and item.profile.looks_like_codes for item in evidence)
-    kinds = {
-        "text" if (codes and v.type == "integer") or v.type == "flag" else v.type: uri
-        for uri, v in verdicts.items()
-    }
-    if len(kinds) < 2:
+def _describe_bad_cell(name: str, text: TextProfile, best: _Candidate) -> str | None:
+    """Returns a message if so few cells fail to fit the type that they are probably typos."""
+    assert best.inferred.cell_format is not None
+    cell = text.failures[best.inferred.cell_format].first
+    max_typos = _MAX_BAD_CELL_SHARE * text.value_count
+    if text.value_count > 4:
+        max_typos = max(max_typos, 1)
+    if cell is None or best.failure_count > max_typos:
         return None
-    found = " but ".join(f"{kind} in {uri}" for kind, uri in list(kinds.items())[:2])
     return (
-        f"Column {name!r} is {found}. Make the files agree, or add the column to data.text if it "
-        "holds labels."
+        f"{cell.describe(name)} is not {_TYPE_DESCRIPTIONS[best.inferred.type]}, unlike the rest "
+        "of the column. Fix the cell, add its value to data.missing if it means a missing value, "
+        "or add the column to data.text if it holds labels."
+    )
+
+
+def _describe_first_non_number(name: str, texts: list[TextProfile]) -> str | None:
+    for text in texts:
+        cell = text.failures["."].first
+        if cell is not None:
+            return cell.describe(name)
+    return None
+
+
+def _describe_conflict(
+    name: str, by_file: dict[str, InferredType], texts: list[TextProfile]
+) -> str | None:
+    """Returns a message that names two files, if the files disagree about a column's type."""
+    has_codes = any(text.looks_like_codes for text in texts)
+    uri_by_type: dict[str, str] = {}
+    for uri, inferred in by_file.items():
+        # Labels may look like flags, and postcodes like integers where none starts with a zero.
+        may_be_text = inferred.type == "flag" or (has_codes and inferred.type == "integer")
+        uri_by_type["text" if may_be_text else inferred.type] = uri
+    if len(uri_by_type) < 2:
+        return None
+    first, second = list(uri_by_type)[:2]
+    return (
+        f"Column {name!r} is {first} in {uri_by_type[first]} but {second} in "
+        f"{uri_by_type[second]}. Make the files agree, or add the column to data.text if it holds "
+        "labels."
     )

@@ -1,4 +1,4 @@
-"""Writes results as CSV, TSV or Parquet."""
+"""This module writes tables to a CSV, TSV or Parquet file."""
 
 import shutil
 import tempfile
@@ -16,55 +16,66 @@ from ..locations import S3, absolute
 from ..store import locate
 from .cells import Cells
 
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_PARQUET = (".parquet", ".pq")
+_DELIMITER_BY_SUFFIX = {".csv": ",", ".tsv": "\t"}
+_PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 def write_tables(tables: Iterator[pa.Table], destination: str) -> int:
-    """The file appears only once it is whole. Returns the number of rows."""
+    """Writes the tables as one file, which appears only when complete. Returns the row count."""
     destination = absolute(destination)
     suffix = Path(destination).suffix.lower()
-    if suffix not in (*_DELIMITERS, *_PARQUET):
-        raise InputError(f"Cannot tell what to write to {destination}. End it in .csv or .parquet.")
-    beside = None if destination.startswith(S3) else Path(destination).parent
-    if beside:
-        beside.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=beside) as folder:
-        draft = Path(folder, "draft")
-        rows = _write(
-            tables if suffix in _PARQUET else map(_escape_formulas, tables), draft, suffix
+    if suffix not in (*_DELIMITER_BY_SUFFIX, *_PARQUET_SUFFIXES):
+        raise InputError(
+            f"Cannot tell which format to write {destination} in. End its name with .csv, .tsv "
+            "or .parquet."
         )
-        if beside:
-            draft.replace(destination)
+    local_folder = None
+    if not destination.startswith(S3):
+        # A rename is atomic only within a file system, so the file is written in its own folder.
+        local_folder = Path(destination).parent
+        local_folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=local_folder) as temporary_folder:
+        temporary_file = Path(temporary_folder, "output")
+        row_count = _write_file(tables, temporary_file, suffix)
+        if local_folder:
+            temporary_file.replace(destination)
         else:
-            store, path = locate(destination)
-            with draft.open("rb") as local, store.create(path) as remote:
-                shutil.copyfileobj(local, remote)
-    return rows
+            _upload(temporary_file, destination)
+    return row_count
 
 
-def _write(tables: Iterator[pa.Table], file: Path, suffix: str) -> int:
-    first, rows = next(tables), 0
-    if suffix in _PARQUET:
-        writer = pq.ParquetWriter(file, first.schema)
+def _write_file(tables: Iterator[pa.Table], file: Path, suffix: str) -> int:
+    if suffix in _PARQUET_SUFFIXES:
+        first_table = next(tables)
+        writer = pq.ParquetWriter(file, first_table.schema)
     else:
-        options = csv.WriteOptions(delimiter=_DELIMITERS[suffix])
-        writer = csv.CSVWriter(file, first.schema, write_options=options)
+        tables = map(_escape_formulas, tables)
+        first_table = next(tables)
+        options = csv.WriteOptions(delimiter=_DELIMITER_BY_SUFFIX[suffix])
+        writer = csv.CSVWriter(file, first_table.schema, write_options=options)
+    row_count = 0
     with writer:
-        for table in chain([first], tables):
+        for table in chain([first_table], tables):
             writer.write_table(table)
-            rows += len(table)
-    return rows
+            row_count += len(table)
+    return row_count
+
+
+def _upload(file: Path, uri: str) -> None:
+    store, path = locate(uri)
+    with file.open("rb") as local, store.create(path) as remote:
+        shutil.copyfileobj(local, remote)
 
 
 def _escape_formulas(table: pa.Table) -> pa.Table:
     """Puts an apostrophe before text that a spreadsheet would run as a formula."""
 
-    def disarm(cells: Cells) -> Cells:
+    def escape(cells: Cells) -> Cells:
         if cells.type != pa.string():
             return cells
-        harmless = pc.match_substring_regex(cells, r"^[-+][\d.]*$")
-        return pc.if_else(harmless, cells, pc.replace_substring_regex(cells, r"^([-+=@])", r"'\1"))
+        is_signed_number = pc.match_substring_regex(cells, r"^[-+][\d.]*$")
+        escaped = pc.replace_substring_regex(cells, r"^([-+=@])", r"'\1")
+        return pc.if_else(is_signed_number, cells, escaped)
 
-    names = disarm(pa.array(table.column_names)).to_pylist()
-    return pa.table([disarm(column) for column in table.columns], names)
+    names = escape(pa.array(table.column_names)).to_pylist()
+    return pa.table([escape(column) for column in table.columns], names)

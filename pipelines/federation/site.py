@@ -68,7 +68,7 @@ class Site(Document):
             dropped=summary.dropped,
             kinds=kinds,
             types={name: columns[name].type for name in stats},
-            readings={name: text for name in stats if (text := columns[name].reading)},
+            readings={name: text for name in stats if (text := columns[name].cell_format)},
             stats=coarsen_stats(stats, kinds, self.spec, self._splits),
         )
         return packed(description)

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from userfold.core import InputError, load_spec
-from userfold.core.features.selection import check_plausible
+from userfold.core.features.selection import check_no_parse_problem
 from userfold.core.spec import parse_spec
 from userfold.core.spec.data import Data
 from userfold.core.tables import text as text_files
@@ -35,23 +35,31 @@ def read(tmp_path, content, **settings):
     source = open_source(Data(path=str(file), user="user", **settings), NAMES)
     source.infer_schema(ids="user")
     for column in source.columns.values():
-        check_plausible(column)
-    return [
-        row for part in source.parts for table in source.tables(part) for row in table.to_pylist()
-    ]
+        check_no_parse_problem(column)
+    rows = []
+    for part in source.parts:
+        for table in source.tables(part):
+            rows += table.to_pylist()
+    return rows
 
 
-def arrow(new):
-    sink, table = pa.BufferOutputStream(), pa.Table.from_pandas(FRAME)
-    with new(sink, table.schema) as writer:
+def arrow_ipc(new_writer):
+    sink = pa.BufferOutputStream()
+    table = pa.Table.from_pandas(FRAME)
+    with new_writer(sink, table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue().to_pybytes()
 
 
-def dated(schema):
-    return FRAME.assign(day=pd.to_datetime(FRAME.day).dt.strftime(schema)).to_csv(index=False)
+def with_dates_as(date_format):
+    return FRAME.assign(day=pd.to_datetime(FRAME.day).dt.strftime(date_format)).to_csv(index=False)
 
 
+MISSING_SPELLINGS = ["NA", "N/A", "null", "NaN", "-", "?"]
+DATE_FORMATS = [
+    *("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%Y"),
+    *("%B %d, %Y", "%Y-%m-%dT00:00:00", "%m/%d/%Y 12:00 AM"),
+]
 VARIANTS = {
     "tabs": FRAME.to_csv(index=False, sep="\t"),
     "pipes": FRAME.to_csv(index=False, sep="|"),
@@ -66,7 +74,7 @@ VARIANTS = {
     "nul padding": CLEAN.replace("Köln", "Köln\0"),
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-16, big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
     "windows-1252": CLEAN.encode("cp1252"),
     "decomposed accents": CLEAN.replace("ö", "o\u0308"),
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -79,20 +87,14 @@ VARIANTS = {
     "spaces after commas": CLEAN.replace(",", ", ").replace(",  TX", ", TX"),
     "all quoted": FRAME.to_csv(index=False, quoting=1),
     "upper-case booleans": CLEAN.replace("true", "TRUE").replace("false", "False"),
-    **{
-        f"missing as {m}": CLEAN.replace(",,", f",{m},")
-        for m in ("NA", "N/A", "null", "NaN", "-", "?")
-    },
-    **{
-        f"dates {d}": dated(d) for d in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%Y")
-    },
-    **{f"dates {d}": dated(d) for d in ("%B %d, %Y", "%Y-%m-%dT00:00:00", "%m/%d/%Y 12:00 AM")},
+    **{f"missing as {text}": CLEAN.replace(",,", f",{text},") for text in MISSING_SPELLINGS},
+    **{f"dates {date_format}": with_dates_as(date_format) for date_format in DATE_FORMATS},
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "json lines": "// a comment\n" + FRAME.to_json(orient="records", lines=True),
     "parquet": FRAME.to_parquet(),
-    "arrow file": arrow(pa.ipc.new_file),
-    "arrow stream": arrow(pa.ipc.new_stream),
+    "arrow file": arrow_ipc(pa.ipc.new_file),
+    "arrow stream": arrow_ipc(pa.ipc.new_stream),
 }
 
 
@@ -104,6 +106,37 @@ def test_the_clean_file(tmp_path):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant_reads_like_the_clean_file(tmp_path, variant):
     assert read(tmp_path, VARIANTS[variant]) == read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "cp850"])
+def test_an_encoding_that_is_not_detected_needs_the_setting(tmp_path, encoding):
+    with pytest.raises(InputError, match=r"table\.data.* data\.encoding"):
+        read(tmp_path, CLEAN.encode(encoding))
+    assert read(tmp_path, CLEAN.encode(encoding), encoding=encoding) == read(tmp_path, CLEAN)
+
+
+def test_a_wrong_encoding_setting_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"not valid utf-8 text\. Set data\.encoding"):
+        read(tmp_path, CLEAN.encode("cp1252"), encoding="utf-8")
+
+
+def test_a_file_that_mixes_encodings_is_refused(tmp_path):
+    content = "user,city\n1,Köln\n".encode() + "2,Zürich\n".encode("cp1252")
+    with pytest.raises(InputError, match=r"line 3 is not valid UTF-8.* data\.encoding"):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_be_far_into_the_file(tmp_path, encoding):
+    text = "user,city\n" + "1,Bonn\n" * 50_000 + "2,„groß“ Köln\n"
+    assert read(tmp_path, text.encode(encoding))[-1]["city"] == "„groß“ Köln"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_blocks_never_cut_a_character(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(text_files.TextFile.blocks, "__defaults__", (7, False))
+    rows = read(tmp_path, ("user,city\r\n" + "1,Köln €\r\n" * 20).encode(encoding))
+    assert rows == [{"user": 1, "city": "Köln €"}] * 20
 
 
 @pytest.mark.parametrize("end", ["\n", ",\n"])
@@ -127,14 +160,14 @@ def test_an_ambiguous_cell_names_the_setting_that_settles_it(tmp_path, text, set
         assert str(read(tmp_path, text, **{setting: choice})[0]["a"]).startswith(value)
 
 
-MANY = "Title\nuser,note,a\n" + '1,"two\nlines",1.5\n\n' * 400
+LONG_FILE = "Title\nuser,note,a\n" + '1,"two\nlines",1.5\n\n' * 400
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (MANY + "2,x,1.5O\n", r"table.data, line 1203, column 'a': '1.5O' is not a number"),
-        (MANY + "2,x\n", "line 1203 has 2 cells where the header has 3"),
+        (LONG_FILE + "2,x,1.5O\n", r"table.data, line 1203, column 'a': '1.5O' is not a number"),
+        (LONG_FILE + "2,x\n", "line 1203 has 2 cells where the header has 3"),
         ('user,a\n1,b\n2,"open\n3,c\n', "line 3 opens a quote that never closes"),
         ("user,a\n" + "1,2025-01-01\n" * 20 + "1,2025-02-30\n", "line 22.* is not a date"),
         ('{"user": 1}\n\n{"user": 2\n', "line 3 is not one JSON object"),
@@ -144,24 +177,24 @@ MANY = "Title\nuser,note,a\n" + '1,"two\nlines",1.5\n\n' * 400
         (b"PK\3\4....", "Excel"),
         (bytes(range(256)) * 9, "neither text"),
         (FRAME.to_parquet()[:-20], "damaged or cut short"),
-        (gzip.compress(MANY.encode())[:-12], "damaged or cut short"),
+        (gzip.compress(LONG_FILE.encode())[:-12], "damaged or cut short"),
         ("\n \n", "is blank"),
         (",".join(f"c{n}" for n in range(10_001)), "the limit is 10,000"),
         ("user,a\n1," + "x" * 3_000_000, "line 2 is over 1 MiB"),
     ],
     ids=lambda value: "" if len(value) > 60 or isinstance(value, bytes) else None,
 )
-def test_a_fault_is_located(tmp_path, content, message):
+def test_an_error_names_its_cause_and_location(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
 
 
 def test_blocks_never_cut_a_quoted_cell_or_lose_count_of_lines(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files.TextFile.blocks, "__defaults__", (97, False))
-    rows = read(tmp_path, MANY)
+    rows = read(tmp_path, LONG_FILE)
     assert (len(rows), {row["note"] for row in rows}) == (400, {"two\nlines"})
     with pytest.raises(InputError, match="line 1203, column 'a'"):
-        read(tmp_path, MANY + "2,x,1.5O\n")
+        read(tmp_path, LONG_FILE + "2,x,1.5O\n")
 
 
 def test_half_an_emoji_in_json_stays_as_written(tmp_path):
@@ -188,6 +221,13 @@ def test_a_spec_as_windows_saves_it(tmp_path, encoding):
     assert load_spec(tmp_path / "spec.yaml").data.user == "größe"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32", "cp850"])
+def test_a_spec_in_another_encoding_is_refused(tmp_path, encoding):
+    (tmp_path / "spec.yaml").write_bytes("name: für\n".encode(encoding))
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        load_spec(tmp_path / "spec.yaml")
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -203,7 +243,7 @@ def test_a_spec_past_the_limits_is_refused(text):
         parse_spec(text)
 
 
-def test_a_list_in_one_column_does_not_make_thousands_of_another(tmp_path):
+def test_a_list_in_one_column_does_not_decide_the_decimal_mark_of_another(tmp_path):
     with pytest.raises(InputError, match=r"column 'x'.* data.decimal"):
         read(tmp_path, 'user,x,tags\n1,1.234,"1,2"\n2,12.500,3\n')
 
@@ -222,6 +262,8 @@ def test_a_number_that_means_missing_in_either_spelling(tmp_path):
 
 
 def test_long_decimals_and_durations_are_numbers(tmp_path):
-    age, wait = pa.array([Decimal(42)], pa.decimal128(38)), pa.array([250], pa.duration("ms"))
-    pq.write_table(pa.table({"user": age, "age": age, "wait": wait}), sink := io.BytesIO())
+    age = pa.array([Decimal(42)], pa.decimal128(38))
+    wait = pa.array([250], pa.duration("ms"))
+    sink = io.BytesIO()
+    pq.write_table(pa.table({"user": age, "age": age, "wait": wait}), sink)
     assert read(tmp_path, sink.getvalue()) == [{"user": 42, "age": 42, "wait": 0.25}]

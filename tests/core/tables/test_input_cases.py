@@ -1,4 +1,4 @@
-"""Inputs that are known to break tools of this kind."""
+"""These inputs are known to break tools of this kind."""
 
 import gzip
 import json
@@ -12,7 +12,8 @@ from support.data import for_task
 
 from userfold.core import InputError
 
-SPLIT, STATS = {"until": "split-by-user"}, {"until": "compute-stats"}
+SPLIT = {"until": "split-by-user"}
+STATS = {"until": "compute-stats"}
 
 
 def test_a_flag_that_is_true_only_for_held_out_users(job):
@@ -46,7 +47,8 @@ def test_unseen_categories_of_test_users_agree_in_torch_and_onnx(job):
 
 def test_nan_infinity_constant_and_empty_columns(job):
     table = for_task("regression").assign(same=7, nothing=np.nan)
-    table.loc[::30, "x"], table.loc[1::30, "x"] = np.nan, np.inf
+    table.loc[::30, "x"] = np.nan
+    table.loc[1::30, "x"] = np.inf
     assert job.write(table).run().metrics["y"]["r2"].value > 0.8
     assert job.stats()["x"]["missing"] == (~np.isfinite(job.split("train").x)).sum()
     assert [f["column"] for f in job.features()["numeric"] if f["flag_missing"]] == ["x"]
@@ -113,7 +115,8 @@ def test_an_integer_target_is_regression_if_the_spec_says_so(job):
 
 
 def test_every_spelling_of_labels_gives_the_same_model(job):
-    table, weights = for_task("binary"), set()
+    table = for_task("binary")
+    weights = set()
     for no, yes in [("no", "yes"), ("N", "Y"), ("False", "True"), (0, 1), ("0.0", "1.0")]:
         job.write(table.assign(y=np.where(table.y, yes, no)), "binary", train={"epochs": 1}).run()
         weights.add(job.bundle_file("weights.safetensors").read_bytes())
@@ -190,7 +193,8 @@ def test_later_files_are_unified_and_a_conflict_names_both(job):
     job.write(table[900:].assign(x="high"), file="d/b.parquet").write(None, file="d")
     with pytest.raises(InputError, match=r"'x' is number in .*a.parquet but text in .*b.parquet"):
         job.run(**STATS)
-    assert "x" not in (job.run("features.exclude=x", **STATS) and job.stats())
+    job.run("features.exclude=x", **STATS)
+    assert "x" not in job.stats()
 
 
 def test_records_with_only_a_key(job):

@@ -1,0 +1,152 @@
+"""This module records which cell formats fit the text in one column of one file.
+
+A cell format is one way to parse text: as integers, as numbers with a decimal point or a decimal
+comma, as booleans, as flags, or as dates with the day or the month first.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .cells import (
+    BOOLEANS,
+    FLAGS,
+    MISSING_UNLESS_TEXT,
+    Cells,
+    any_match,
+    keep_matching,
+    look_up,
+    parse_numbers,
+    replace_with_null,
+)
+from .dates import has_time_zone, parse_dates
+
+# These first cells rule out most formats, which then need not be tried on the rest.
+_PROBE_SIZE = 256
+_TRAILING_ZERO_PATTERN = r"\.0*[1-9]\d*0$"
+_CODE_PATTERN = r"^(0\d+|\d{20,})$"
+
+
+def _parse_integers(cells: Cells) -> Cells:
+    try:
+        return keep_matching(cells, r"^-?\d{1,19}$").cast(pa.int64())
+    except pa.ArrowInvalid:  # A value is too large for int64.
+        return pa.nulls(len(cells), pa.int64())
+
+
+#: The parser of each cell format takes clean text, and returns null where a cell does not fit.
+PARSERS: dict[str, Callable[[Cells], Cells]] = {
+    "integer": _parse_integers,
+    ".": lambda cells: parse_numbers(cells, "."),
+    ",": lambda cells: parse_numbers(cells, ","),
+    "boolean": lambda cells: look_up(cells, BOOLEANS).cast(pa.bool_()),
+    "flag": lambda cells: look_up(cells, FLAGS),
+    "dmy": lambda cells: parse_dates(cells, "dmy"),
+    "mdy": lambda cells: parse_dates(cells, "mdy"),
+}
+#: Each of these `data` settings chooses between two formats that can fit the same cell.
+FORMATS_BY_SETTING = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
+
+
+class ExampleCell(NamedTuple):
+    """An example cell is one that a message may point to."""
+
+    location: str
+    value: str
+
+    def describe(self, column: str) -> str:
+        return f"{self.location}, column {column!r}: {self.value!r:.80}"
+
+
+@dataclass
+class ParseFailures:
+    """These are the cells that one format could not parse."""
+
+    count: int = 0
+    first: ExampleCell | None = None
+    #: Whether the format fits so badly that it is no longer tried.
+    ruled_out: bool = False
+
+
+@dataclass
+class TextProfile:
+    """A profile summarises a column of text, a chunk at a time, for type inference."""
+
+    #: The number of cells that are not missing.
+    value_count: int = 0
+    #: Whether a cell has leading zeros, or more digits than a number can hold.
+    looks_like_codes: bool = False
+    #: Whether one of the first cells is written like 1.10.
+    has_trailing_zeros: bool = False
+    #: Whether one of the first cells has a time zone.
+    has_time_zone: bool = False
+    #: For each setting, the first cell that both of its formats parse, to different values.
+    ambiguous_cells: dict[str, ExampleCell] = field(default_factory=dict)
+    failures: dict[str, ParseFailures] = field(
+        default_factory=lambda: {cell_format: ParseFailures() for cell_format in PARSERS}
+    )
+
+    def add(self, clean_cells: Cells, locate_row: Callable[[int], str]) -> None:
+        cells = replace_with_null(clean_cells, MISSING_UNLESS_TEXT)
+        rows = pc.indices_nonzero(cells.is_valid())
+        values = cells.drop_null()
+
+        def example_at(start: int, index: int) -> ExampleCell:
+            position = start + index
+            return ExampleCell(locate_row(rows[position].as_py()), values[position].as_py())
+
+        for start, stop in ((0, _PROBE_SIZE), (_PROBE_SIZE, len(values))):
+            if start < len(values):
+                self._add_values(values[start:stop], partial(example_at, start))
+
+    def failure_count(self, cell_format: str) -> int:
+        """Returns how many cells the format cannot parse. If it is ruled out, all cells count."""
+        failures = self.failures[cell_format]
+        return self.value_count if failures.ruled_out else failures.count
+
+    def _add_values(self, values: Cells, example_at: Callable[[int], ExampleCell]) -> None:
+        if self.value_count == 0:
+            self.has_time_zone = has_time_zone(values)
+            self.has_trailing_zeros = any_match(values, _TRAILING_ZERO_PATTERN)
+        self.value_count += len(values)
+        parsed = self._try_formats(values, example_at)
+        self._find_ambiguous_cells(parsed, example_at)
+        if not self.looks_like_codes and not self.failures["."].ruled_out:
+            self.looks_like_codes = any_match(values, _CODE_PATTERN)
+
+    def _try_formats(
+        self, values: Cells, example_at: Callable[[int], ExampleCell]
+    ) -> dict[str, Cells]:
+        """Records the failures of each format that is still possible, and returns its results."""
+        parsed: dict[str, Cells] = {}
+        for cell_format, failures in self.failures.items():
+            if failures.ruled_out:
+                continue
+            all_integers = "integer" in parsed and parsed["integer"].null_count == 0
+            if all_integers and cell_format in FORMATS_BY_SETTING["decimal"]:
+                continue  # Integers fit either decimal mark.
+            result = PARSERS[cell_format](values)
+            parsed[cell_format] = result
+            if result.null_count == 0:
+                continue
+            failures.count += result.null_count
+            if failures.first is None:
+                failures.first = example_at(pc.index(result.is_null(), True).as_py())
+            mostly_fails = self.value_count >= _PROBE_SIZE and failures.count > self.value_count / 2
+            # One failure rules out integers and booleans, since numbers and flags include them.
+            failures.ruled_out = mostly_fails or cell_format in ("integer", "boolean")
+        return parsed
+
+    def _find_ambiguous_cells(
+        self, parsed: dict[str, Cells], example_at: Callable[[int], ExampleCell]
+    ) -> None:
+        for setting, (first, second) in FORMATS_BY_SETTING.items():
+            if setting in self.ambiguous_cells or first not in parsed or second not in parsed:
+                continue
+            index = pc.index(pc.not_equal(parsed[first], parsed[second]), True).as_py()
+            if index >= 0:
+                self.ambiguous_cells[setting] = example_at(index)
