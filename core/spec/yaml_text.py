@@ -1,4 +1,4 @@
-"""YAML without its surprises.
+"""This module reads and writes a spec's YAML without YAML's implicit typing.
 
 Scalars stay text until the schema gives them a type, so a column called `no` or a user called
 `007` is not turned into False or 7.
@@ -16,97 +16,117 @@ MAX_DEPTH = 20
 MAX_VALUES = 500_000  # counted with aliases expanded
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# Text pasted from a web page has no-break spaces where YAML needs plain ones.
+_SYNTACTIC_SPACES = re.compile(r"^[ \xa0]+|(?<=[-:,])\xa0", re.MULTILINE)
 
 
 class Unquoted(str):
-    """A scalar that may be meant as a number or a boolean."""
+    """This is a scalar written without quotes, which may be meant as a number or a boolean."""
 
 
 class Dumper(yaml.SafeDumper):
-    """Also quotes text such as 1e3, which is no number to PyYAML but would be to us."""
-
-
-Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?[\d.]+[eE][-+]?\d+$"), None)
+    """This dumper also quotes text such as 1e3, which the spec would read back as a number."""
 
 
 def _represent_text(dumper: Dumper, text: str) -> yaml.ScalarNode:
+    # The escapes that `write_yaml` adds work only inside double quotes.
     style = '"' if "{{" in text or "$(" in text else None
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
+Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?[\d.]+[eE][-+]?\d+$"), None)
 Dumper.add_representer(str, _represent_text)
 
 
 def write_yaml(document: Any) -> str:
-    """It becomes a pod's argument, where Argo and KFP expand {{…}} and Kubernetes $(…)."""
+    """Returns YAML that is safe to pass as an argument of a pod.
+
+    It escapes {{…}}, which Argo and KFP would expand, and $(…), which Kubernetes would.
+    """
     text = yaml.dump(document, Dumper=Dumper, sort_keys=False, allow_unicode=True)
     return text.replace("{{", r"\x7b\x7b").replace("$(", r"$\x28")
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    """Parses YAML into dicts, lists, strings and None. Messages call the text `source`."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{source} is over {MAX_BYTES >> 20} MiB, the limit for a spec.")
-    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
-    text = re.sub(r"(?m)^[ \xa0]+|(?<=[-:,])\xa0", lambda found: " " * len(found[0]), text)
+    text = _SYNTACTIC_SPACES.sub(lambda match: " " * len(match[0]), text)
     try:
-        _check_nesting(text, source)
+        _check_depth(text, source)
         root = yaml.compose(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        written = "".join(text.splitlines()[line - 1 : line])
-        fix = "Indent with spaces, not tabs." if "\t" in written else "Check indents and quotes."
-        if "nesting" in str(error.problem):  # libyaml reads ahead, and may notice first
-            fix = f"The limit for a spec is {MAX_DEPTH} levels."
-        raise InputError(
-            f"{source}, line {line} is not valid YAML: {error.problem}. {fix}"
-        ) from None
+        raise InputError(_describe_syntax_error(error, text, source)) from None
     except (yaml.YAMLError, UnicodeError) as error:
-        raise InputError(f"{source} is not YAML text: {error}") from None
-    return None if root is None else _Builder(source).build(root, depth=0)
+        raise InputError(f"{source} is not YAML text. Save it as UTF-8. ({error})") from None
+    if root is None:
+        return None
+    return _NodeConverter(source).convert(root, depth=0)
 
 
-def _check_nesting(text: str, source: str) -> None:
-    # Composing recurses, so the depth is checked first, on the flat stream of events.
+def _describe_syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
+    line_number = error.problem_mark.line + 1 if error.problem_mark else 1
+    lines = text.splitlines()
+    line = lines[line_number - 1] if line_number <= len(lines) else ""
+    if "nesting" in str(error.problem):  # libyaml reads ahead, so it may hit its own limit first.
+        advice = f"The limit for a spec is {MAX_DEPTH} levels."
+    elif "\t" in line:
+        advice = "Indent with spaces, not tabs."
+    else:
+        advice = "Check the indentation and the quotes."
+    return f"{source}, line {line_number} is not valid YAML: {error.problem}. {advice}"
+
+
+def _check_depth(text: str, source: str) -> None:
+    # `yaml.compose` recurses, so the depth is checked first, on the flat stream of events.
     depth = 0
     for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > MAX_DEPTH:
-            raise InputError(f"{source} is nested over {MAX_DEPTH} deep, the limit for a spec.")
-
-
-class _Builder:
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.values = 0
-
-    def build(self, node: yaml.Node, depth: int) -> Any:
-        self.values += 1
-        if depth > MAX_DEPTH or self.values > MAX_VALUES:
             raise InputError(
-                f"{self.source} passes the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels "
+                f"{source} is nested more than {MAX_DEPTH} levels deep, the limit for a spec."
+            )
+
+
+class _NodeConverter:
+    """A converter turns YAML nodes into Python values, and limits how far aliases may expand."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._value_count = 0
+
+    def convert(self, node: yaml.Node, depth: int) -> Any:
+        self._value_count += 1
+        if depth > MAX_DEPTH or self._value_count > MAX_VALUES:
+            raise InputError(
+                f"{self._source} exceeds the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels "
                 "once its aliases are expanded."
             )
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, depth)
+            return self._convert_mapping(node, depth)
         if isinstance(node, yaml.SequenceNode):
-            return [self.build(item, depth + 1) for item in node.value]
+            return [self.convert(item, depth + 1) for item in node.value]
         if node.tag.endswith(":null"):
             return None
-        return node.value if getattr(node, "style", None) else Unquoted(node.value)
+        is_quoted = bool(getattr(node, "style", None))
+        return node.value if is_quoted else Unquoted(node.value)
 
-    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, value_node in node.value:
-            place = f"{self.source}, line {key.start_mark.line + 1}"
-            if not isinstance(key, yaml.ScalarNode):
-                raise InputError(f"{place}: a key must be a plain name.")
-            value = self.build(value_node, depth + 1)
-            if key.tag.endswith(":merge") and isinstance(value, dict):
-                inherited |= value
-            elif key.value in own:
-                raise InputError(f"{place}: {key.value!r} is given twice. Keep one.")
+    def _convert_mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        """Converts a mapping. Its own keys override those that it merges in with `<<`."""
+        merged: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            location = f"{self._source}, line {key_node.start_mark.line + 1}"
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise InputError(f"{location}: a key must be a plain name, not a list or mapping.")
+            value = self.convert(value_node, depth + 1)
+            if key_node.tag.endswith(":merge") and isinstance(value, dict):
+                merged |= value
+            elif key_node.value in explicit:
+                raise InputError(f"{location}: {key_node.value!r} is given twice. Remove one.")
             else:
-                own[key.value] = value
-        return inherited | own
+                explicit[key_node.value] = value
+        return merged | explicit
