@@ -2,7 +2,12 @@
 
 from ..errors import InputError
 from ..features.schema import Feature, FeatureSchema
-from ..features.selection import check_no_parse_problem, check_time, check_usable, mixes_dates_and_numbers
+from ..features.selection import (
+    check_no_parse_problem,
+    check_time,
+    check_usable,
+    mixes_dates_and_numbers,
+)
 from ..locations import absolute
 from ..spec.data import Data
 from ..tables.source import Source, open_source

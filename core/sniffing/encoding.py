@@ -4,12 +4,18 @@ They are UTF-8, UTF-16 with a byte-order mark, and Windows-1252.
 """
 
 import codecs
+import re
 
 from ..errors import InputError
 
 
 def is_utf16(first_bytes: bytes) -> bool:
     return first_bytes.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def without_utf8_marks(content: bytes) -> bytes:
+    """Removes leading byte-order marks. A tool that overlooks one may add a second."""
+    return re.sub(rb"^(?:\xef\xbb\xbf)+", b"", content)
 
 
 def to_utf8(lines: bytes) -> bytes:
@@ -37,7 +43,7 @@ def decode(content: bytes) -> str:
     try:
         if is_utf16(content):
             return content.decode("utf-16")
-        return to_utf8(content.removeprefix(codecs.BOM_UTF8)).decode()
+        return to_utf8(without_utf8_marks(content)).decode()
     except UnicodeDecodeError:
         raise InputError(
             "The spec is not valid UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8."

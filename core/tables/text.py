@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..sniffing.compression import detect_compression
-from ..sniffing.encoding import is_utf16, to_utf8
+from ..sniffing.encoding import is_utf16, to_utf8, without_utf8_marks
 from ..sniffing.file_format import check_is_text
 from ..store import locate
 
@@ -94,7 +94,7 @@ class TextFile:
                     piece = text.encode(piece_encoding)
                     if is_first:
                         check_is_text(self.uri, text[:_HEAD_SIZE])
-                        piece = piece.removeprefix(codecs.BOM_UTF8)
+                        piece = without_utf8_marks(piece)
                         is_first = False
                     yield piece, len(text) < size
             except UnicodeError:

@@ -73,6 +73,7 @@ VARIANTS = {
     "minus behind": CLEAN.replace("-0.25", "0.25-"),
     "nul padding": CLEAN.replace("Köln", "Köln\0"),
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
+    "two byte-order marks": 2 * codecs.BOM_UTF8 + CLEAN.encode(),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16, big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
     "windows-1252": CLEAN.encode("cp1252"),
