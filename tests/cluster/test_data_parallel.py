@@ -20,21 +20,27 @@ from userfold.components.train.batches import BatchStream, StreamPosition
 from userfold.components.train.distributed import train_job
 from userfold.components.train.distributed.ranks import Ranks
 from userfold.components.train.distributed.train_job import manifest
+from userfold.components.train.request import TrainRequest
 from userfold.core import load_spec
 from userfold.core.errors import Failure
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.images import CONTAINER_SECURITY, POD_SECURITY
 from userfold.core.outputs.split_reader import Splits
+from userfold.core.runs.artifacts import ArtifactRef
+from userfold.core.runs.run import Run
 from userfold.core.runs.step_context import StepContext
+from userfold.core.runs.task import RunningTask
 from userfold.core.store import open_store
+from userfold.pipelines.argo_step import artifact_path
 from userfold.pipelines.doctor.trainer import check_trainer
 
 TABLE = for_task("regression")
+TRAIN_INPUTS = {"inputs": "snapshot", "splits": "split-by-user", "stats": "compute-stats"}
 ENDLESS = {"epochs": 100_000, "patience": 100_000}
 
 
-def assert_close(ours, theirs):
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-5)
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=2e-5)
 
 
 def in_files(job, sizes, **train):
@@ -59,13 +65,13 @@ def test_two_processes_match_one_and_a_checkpoint_resumes_under_either(job):
 @pytest.mark.parametrize("memory", ["1Gi", "20Ki"])
 def test_ranks_see_disjoint_examples(job, monkeypatch, memory):
     in_files(job, [900, 100, 500, 300], batch_size=30, memory=memory).run(until="compute-stats")
-    monkeypatch.setattr(Ranks, "from_leader", lambda self, value, device: value)
+    monkeypatch.setattr(Ranks, "broadcast", lambda self, value, device: value)
     store, seen = open_store(job.store), []
     schema = store.load(job.output("compute-stats").path("features.json"), FeatureSchema)
     for rank in range(3):
         splits, spec = Splits(store, job.output("split-by-user")), load_spec(job.spec_file)
-        feed = BatchStream(splits, schema, spec, torch.device("cpu"), Ranks(rank, 3))
-        batches = zip(range(feed.steps_per_epoch), feed.batches(StreamPosition()), strict=False)
+        stream = BatchStream(splits, schema, spec, torch.device("cpu"), Ranks(rank, 3))
+        batches = zip(range(stream.steps_per_epoch), stream.batches(StreamPosition()), strict=False)
         seen.append({tuple(row) for _, batch in batches for row in batch.inputs.numbers.tolist()})
     assert sum(map(len, seen)) == len(set.union(*seen)) > 0.7 * schema.rows
 
@@ -91,10 +97,10 @@ def test_one_rank_dying_fails_the_step_promptly(job):
     with background(command, log := job.folder / "log") as process:
         wait_until(lambda: list(Path(job.store).rglob("latest/*.safetensors")), "a checkpoint")
         family = psutil.Process(process.pid).children(recursive=True)
-        leader, other = (p for p in family if "--multiprocessing-fork" in p.cmdline())
+        main_process, other = (p for p in family if "--multiprocessing-fork" in p.cmdline())
         other.kill()
         assert process.wait(20) == 1
-    assert "A training process died" in log.read_text() and not leader.is_running()
+    assert "A training process died" in log.read_text() and not main_process.is_running()
 
 
 class Cluster:
@@ -107,14 +113,18 @@ class Cluster:
         """The train step as its pod runs it."""
         job = self.job
         arguments = [f"store={job.store}", f"run_id={job.result.run}", "nodes=2", "image=team/i:1"]
-        arguments += ["inputs=snapshot", "splits=split-by-user", "stats=compute-stats"]
+        run = Run(open_store(job.store), "job", job.result.run)
+        for name, task in TRAIN_INPUTS.items():  # as the earlier pods would have left them
+            content = Path(job.artifacts[name].path).read_bytes()
+            run.store.write(artifact_path(run, task, name), content)
+            arguments.append(f"{name}={task}/{name}")
         script = "import runpy, userfold.components.train.distributed.train_job as t; "
         script += "t.POLL_SECONDS = 0.3; "
         script += "runpy.run_module('userfold.pipelines.argo_step', run_name='__main__')"
         command = [sys.executable, "-c", script, "train", "job", *arguments]
         return self.stack.enter_context(background(command, job.folder / "step.log"))
 
-    def said(self):
+    def step_log(self):
         return (self.job.folder / "step.log").read_text()
 
     def jobs(self):
@@ -131,12 +141,12 @@ class Cluster:
             "GLOO_SOCKET_IFNAME": "lo",
         }
         for rank in range(trainer["numNodes"]):
-            given = {
+            variables = {
                 f"PET_{key}": str(value) for key, value in (place | {"NODE_RANK": rank}).items()
             }
             command = [sys.executable, *trainer["command"][1:], *trainer["args"]]
             log = self.job.folder / f"node{rank}.log"
-            nodes.append(self.stack.enter_context(background(command, log, given | more)))
+            nodes.append(self.stack.enter_context(background(command, log, variables | more)))
         return nodes
 
     def end_job(self, kind):
@@ -166,7 +176,7 @@ def test_a_retried_step_attaches_to_its_job_and_leaves_none(cluster, job):
     assert [item["metadata"]["uid"] for item in cluster.jobs()] == [submitted["metadata"]["uid"]]
     cluster.end_job("Complete")
     assert (retry.wait(30), cluster.jobs()) == (0, [])
-    assert "attached to" in cluster.said() and "TrainJob: Complete" in cluster.said()
+    assert "attached to" in cluster.step_log() and "TrainJob: Complete" in cluster.step_log()
     assert job.run().outcome == "promoted" and job.result.steps["train"].cached
     together = job.weights()
     job.run(until="train", force=True)
@@ -184,7 +194,7 @@ def test_a_job_that_kubernetes_fails_fails_the_step(cluster, job, plane, namespa
     step = cluster.start_step()
     assert wait_until(cluster.jobs, "the TrainJob")[0]["metadata"]["ownerReferences"] == [owner]
     cluster.end_job("Failed")
-    assert (step.wait(30), cluster.jobs(), "by the test" in cluster.said()) == (1, [], True)
+    assert (step.wait(30), cluster.jobs(), "by the test" in cluster.step_log()) == (1, [], True)
 
 
 def test_a_failed_job_gives_its_own_reason(cluster, job):
@@ -192,14 +202,14 @@ def test_a_failed_job_gives_its_own_reason(cluster, job):
     step = cluster.start_step()
     assert [node.wait(120) for node in cluster.start_nodes()] == [2, 2]
     assert (step.wait(30), cluster.jobs()) == (2, [])
-    assert "failed: train.monitor: there is no" in cluster.said()
+    assert "failed: train.monitor: there is no" in cluster.step_log()
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_cancelled_step_leaves_no_job(cluster, job, how):
     job.write(TABLE, train=ENDLESS).run(until="compute-stats")
     step = cluster.start_step()
-    wait_until(lambda: "TrainJob: waiting" in cluster.said(), "the step to watch")
+    wait_until(lambda: "TrainJob: waiting" in cluster.step_log(), "the step to watch")
     step.send_signal(how)
     if how == signal.SIGKILL:
         assert cluster.start_nodes(USERFOLD_ORPHAN_SECONDS="2")[0].wait(120) != 0
@@ -208,9 +218,12 @@ def test_a_cancelled_step_leaves_no_job(cluster, job, how):
 
 def test_the_jobs_pods_take_the_gpus_and_pass_pod_security(cluster, job, plane, namespace):
     job.write(TABLE, cluster={"node_selector": {"pool": "gpu"}}).run(until="compute-stats")
-    step = StepContext("train")
-    step.enter(job.store, f"job/runs/{job.result.run}")
-    plane.apply(namespace, written := manifest(step, gpus=2, nodes=3, image="team/i:1"))
+    inputs = ArtifactRef.read(job.artifacts["inputs"])
+    splits, stats = job.output("split-by-user"), job.output("compute-stats")
+    request = TrainRequest(inputs=inputs, splits=splits, stats=stats, key="key", gpus=2)
+    step = StepContext.open(RunningTask("train"), inputs)
+    written = manifest(step, request, nodes=3, image="team/i:1")
+    plane.apply(namespace, written)
     trainer, [patch] = written["spec"]["trainer"], written["spec"]["runtimePatches"]
     [replicated] = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
     pod = replicated["template"]["spec"]["template"]["spec"]
@@ -241,7 +254,7 @@ def test_an_old_trainer_is_refused_and_doctor_finds_each_gap(
     install(old)
     assert "Trainer 2.2 or newer" in check_trainer(api, settings, namespace).text
     assert (cluster.start_step().wait(60), cluster.jobs()) == (2, [])
-    assert "Upgrade to Trainer 2.2 or newer" in cluster.said()
+    assert "Upgrade to Trainer 2.2 or newer" in cluster.step_log()
 
     install(definition)
     assert "no ClusterTrainingRuntime" in check_trainer(api, settings, namespace).text
