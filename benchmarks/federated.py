@@ -19,7 +19,7 @@ import torch
 from measuring import USERFOLD
 from quality import write_job
 
-from userfold.components.train.federated.client import weights_of
+from userfold.components.train.federated.client import get_weights
 from userfold.components.train.federated.simulation import SimulatedClients
 from userfold.core.models.predictor import Predictor
 from userfold.core.outputs.model import ModelOutput
@@ -59,7 +59,7 @@ def flower_rounds_per_second(store: str, run_id: str) -> float:
     round_end_times = []
     clients, predictor = load_clients(store, run_id)
     site_count = len(clients.names)
-    initial_weights = ArrayRecord(weights_of(predictor))
+    initial_weights = ArrayRecord(get_weights(predictor))
 
     @client.train()
     def fit(message: Message, context: Context) -> Message:

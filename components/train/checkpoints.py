@@ -1,4 +1,4 @@
-"""Checkpoints in the store. Each is one file, written atomically, and whole by itself."""
+"""Each checkpoint is one self-contained file in the store, and is written atomically."""
 
 import time
 from typing import Annotated, NamedTuple
@@ -20,75 +20,103 @@ from .history import TrainingHistory
 
 
 class CheckpointHeader(Document):
+    """Holds everything in a checkpoint that is not a tensor."""
+
     run: str
-    #: Stands for the model's name, features and targets: a checkpoint fits no others.
-    fits: str
+    #: This identifies the model's name, features and targets, which must match to resume.
+    model_fingerprint: Annotated[str, stored_as("fits")]
     model: Model
-    #: After a warm start: the features with the parent's preprocessing.
+    #: This is set only after a warm start, and has the parent model's preprocessing.
     feature_schema: Annotated[FeatureSchema | None, stored_as("layout")] = None
     optimizer: str
     monitor: str
-    #: Stands for the data and settings that the position in the stream refers to.
-    key: str
-    progress: TrainingHistory
+    #: This identifies the data and settings that the position in the batch stream refers to.
+    stream_fingerprint: Annotated[str, stored_as("key")]
+    history: Annotated[TrainingHistory, stored_as("progress")]
 
 
 class Checkpoint(NamedTuple):
+    """Pairs a header with tensors, whose keys are grouped by prefixes such as `model/`."""
+
     header: CheckpointHeader
     tensors: dict[str, Tensor]
 
 
+def add_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {f"{prefix}/{key}": value for key, value in tensors.items()}
+
+
+def select_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Returns the tensors under a prefix, with the prefix removed from their keys."""
+    start = f"{prefix}/"
+    return {
+        key.removeprefix(start): value for key, value in tensors.items() if key.startswith(start)
+    }
+
+
 class Checkpoints:
-    def __init__(self, step: StepContext, key: str, writes: bool) -> None:
-        self._step, self._store, self._key, self._writes = step, step.store, key, writes
-        self.folder = f"{step.spec.name}/checkpoints/{key}"
+    """Manages one training's checkpoint folder. Every process reads it, and only one writes."""
+
+    def __init__(self, step: StepContext, cache_key: str, is_writer: bool) -> None:
+        self.folder = f"{step.spec.name}/checkpoints/{cache_key}"
+        self._step = step
+        self._store = step.store
+        self._cache_key = cache_key
+        self._is_writer = is_writer
         self._interval = step.spec.train.checkpoint_seconds
-        self._due = time.monotonic() + self._interval
-        self._background = BackgroundWrites()
-        if writes:
+        self._due_at = time.monotonic() + self._interval
+        self._writes = BackgroundWrites()
+        if is_writer:
             record_checkpoint_folder(step.run, self.folder)
 
     def is_due(self) -> bool:
-        return self._writes and time.monotonic() >= self._due
+        return self._is_writer and time.monotonic() >= self._due_at
 
-    def write(self, name: str, content: bytes) -> None:
-        """Queues a file. It is sent with the next `save` or `flush`."""
-        if self._writes:
-            self._background.add(name, lambda: self._store.write(f"{self.folder}/{name}", content))
+    def queue_file(self, name: str, content: bytes) -> None:
+        """Queues a file, which is written with the next `save` or `flush`."""
+        if self._is_writer:
+            self._writes.add(name, lambda: self._store.write(f"{self.folder}/{name}", content))
 
-    def save(self, checkpoint: Checkpoint, *names: str) -> None:
-        if not self._writes:
+    def save(self, checkpoint: Checkpoint, best_epoch: int | None = None) -> None:
+        """Saves a checkpoint as `latest`, and also as `epoch-N` if it is among the best."""
+        if not self._is_writer:
             return
         content = write_tensors(checkpoint.tensors, checkpoint.header.model_dump(mode="json"))
-        for name in names:
-            self.write(f"{name}/{CHECKPOINT_FILE}", content)
-        self._background.add("lease", lambda: self._step.renew_lease(self._key))  # keeps `gc` away
-        self._background.send()
-        self._due = time.monotonic() + self._interval
+        if best_epoch is not None:
+            self.queue_file(f"epoch-{best_epoch}/{CHECKPOINT_FILE}", content)
+        # `latest` comes last, so that once it is written, so is every file that it relies on.
+        self.queue_file(f"latest/{CHECKPOINT_FILE}", content)
+        self._writes.add("lease", lambda: self._step.renew_lease(self._cache_key))  # against `gc`
+        self._writes.start()
+        self._due_at = time.monotonic() + self._interval
 
-    def keep_only(self, names: list[str]) -> None:
-        """Removes the checkpoints of all other epochs."""
+    def keep_only_epochs(self, numbers: list[int]) -> None:
+        """Deletes the checkpoints of all other epochs."""
+        if not self._is_writer:
+            return
+        folders_to_keep = {f"epoch-{number}" for number in numbers}
 
         def is_outdated(path: str) -> bool:
-            return path.startswith("epoch-") and path.partition("/")[0] not in names
+            return path.startswith("epoch-") and path.partition("/")[0] not in folders_to_keep
 
         def delete_outdated() -> None:
-            for name in filter(is_outdated, self._store.folders(self.folder)):
-                self._store.delete(f"{self.folder}/{name}")
+            for name in self._store.folders(self.folder):
+                if is_outdated(name):
+                    self._store.delete(f"{self.folder}/{name}")
 
-        if self._writes:
-            self._background.discard(is_outdated)
-            self._background.add("cleanup", delete_outdated)
-            self._background.send()
+        self._writes.discard(is_outdated)
+        self._writes.add("cleanup", delete_outdated)
+        self._writes.start()
 
     def flush(self) -> None:
         """Returns once all checkpoints are in the store."""
-        self._background.flush()
+        self._writes.flush()
 
-    def interrupted(self) -> Checkpoint | None:
-        """Where an earlier attempt at this very training got to."""
+    def load_latest(self) -> Checkpoint | None:
+        """Returns the checkpoint that an earlier attempt at this same training left, if any."""
         path = f"{self.folder}/latest/{CHECKPOINT_FILE}"
-        if (content := self._store.read(path)) is None:
+        content = self._store.read(path)
+        if content is None:
             return None
         try:
             checkpoint = _parse(content, self._store.uri(path))
@@ -96,10 +124,13 @@ class Checkpoints:
             emit("warning", f"{error} Training starts afresh.")
             return None
         snapshot = self._step.snapshot
-        return None if snapshot.force and checkpoint.header.run != snapshot.run else checkpoint
+        if snapshot.force and checkpoint.header.run != snapshot.run:
+            return None  # a forced run resumes only from its own attempts
+        return checkpoint
 
 
 def read_checkpoint(file: SourceFile) -> Checkpoint:
+    """Reads the checkpoint that `train.resume` names."""
     store, path = locate(file.uri)
     try:
         return _parse(store.require(path), file.uri)
@@ -109,6 +140,6 @@ def read_checkpoint(file: SourceFile) -> Checkpoint:
 
 def _parse(content: bytes, source: str) -> Checkpoint:
     tensors, header = read_tensors(content, source)
-    if "progress" not in header:
+    if "progress" not in header:  # the stored name of `history`
         raise DamagedFile(f"{source} holds only weights, and is not a checkpoint.")
     return Checkpoint(CheckpointHeader.model_validate(header), tensors)

@@ -1,4 +1,4 @@
-"""Where training runs, and in how many processes."""
+"""This module chooses the device and the number of processes, and prepares each process."""
 
 import ctypes
 import os
@@ -13,8 +13,13 @@ from ...core.parallel import available_cores
 from ...core.spec.train import Train
 from .cuda_support import explain_missing_gpu, require_supported_card
 
+# These are the numbers of two `mallopt` parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
 
 def choose_device(setting: str, gpus_requested: int) -> torch.device:
+    """Resolves `train.device`, and fails rather than leave a requested GPU unused."""
     if setting == "cpu" and gpus_requested:
         raise InputError(
             f"The step requested {gpus_requested} GPU(s), but train.device is cpu. Request no "
@@ -32,31 +37,34 @@ def choose_device(setting: str, gpus_requested: int) -> torch.device:
 
 
 def count_processes(settings: Train, gpus_requested: int) -> int:
+    """Returns the number of training processes on this node. On GPUs, each takes one."""
     if choose_device(settings.device, gpus_requested).type == "cpu":
         return settings.processes or 1
-    visible = torch.cuda.device_count()
-    wanted = settings.processes or gpus_requested or 1
-    if wanted > visible or wanted < gpus_requested or (settings.federated and wanted > 1):
+    visible_gpus = torch.cuda.device_count()
+    processes = settings.processes or gpus_requested or 1
+    if not gpus_requested <= processes <= visible_gpus or (settings.federated and processes > 1):
         raise InputError(
-            f"The step requested {gpus_requested} GPU(s) and sees {visible}, for {wanted} "
-            "process(es). Make these agree: each process takes one, and train.federated has one."
+            f"The step requested {gpus_requested} GPU(s) and sees {visible_gpus}, for {processes} "
+            "process(es). Each process needs one GPU, and train.federated uses only one process. "
+            "Change cluster.gpus or train.processes so that the numbers agree."
         )
-    return wanted
+    return processes
 
 
 def prepare_process() -> None:
+    """Tunes threads, floating-point handling and the memory allocator for training speed."""
     torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
     torch.set_flush_denormal(True)  # weights that decay towards zero would slow a CPU severalfold
     if platform.libc_ver()[0] == "glibc":
         # By default each step's tensors go back to the kernel and are faulted in again, which
         # in a virtual machine takes longer than the arithmetic.
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 << 20)
-        libc.mallopt(trim_threshold, 256 << 20)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 def require_compilers(device: torch.device) -> None:
-    """Looks for them as torch.compile and Triton do, which would fail only at the first step."""
+    """Checks for the compilers of torch.compile and Triton, which fail only at the first step."""
     cpp_compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     if not shutil.which(cpp_compiler):
         raise InputError(

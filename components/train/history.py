@@ -1,29 +1,25 @@
-"""How far training has come. With the learner's tensors, this is all of a checkpoint."""
+"""The training history records how far training has come. Every checkpoint stores it."""
+
+from typing import Annotated
 
 from pydantic import Field
 
-from ...core.documents import Record
+from ...core.documents import Record, stored_as
 from ...core.outputs.model import EpochRecord, RoundRecord
 from .batches import StreamPosition
 
 
 class TrainingHistory(Record):
-    step: int = 0  # or round
+    """Holds the step counters, the position in the data, and each epoch's or round's results."""
+
+    step: int = 0  # federated training counts rounds here
     step_in_epoch: int = 0
     position: StreamPosition = Field(default_factory=StreamPosition)
     epochs: list[EpochRecord] = []
     rounds: list[RoundRecord] = []
-    patient_from: int = 0  # epochs up to this one do not count against patience
+    #: Early stopping does not count this many first epochs against the patience.
+    patience_reset_at: Annotated[int, stored_as("patient_from")] = 0
 
-    def best(self, count: int = 1) -> list[EpochRecord]:
+    def best_epochs(self, count: int) -> list[EpochRecord]:
+        """Returns the best epochs by the monitored metric, starting with the very best."""
         return sorted(self.epochs, key=lambda epoch: epoch.monitor_value)[:count]
-
-    def epochs_without_progress(self, tolerance: float) -> int:
-        mark, since = float("inf"), 0
-        for epoch in self.epochs:
-            mark, since = (
-                (epoch.monitor_value, 0)
-                if epoch.monitor_value < mark - tolerance
-                else (mark, since + 1)
-            )
-        return min(since, len(self.epochs) - self.patient_from)

@@ -1,4 +1,4 @@
-"""Reads row groups of the splits into examples."""
+"""The loader reads shards of the splits, and encodes their rows as tensors."""
 
 import pyarrow as pa
 import torch
@@ -14,30 +14,38 @@ from ...core.spec.section import parse_size
 
 
 class ExampleLoader:
+    """Loads preprocessed examples onto a device, and knows how much memory a row takes."""
+
     def __init__(self, splits: Splits, schema: FeatureSchema, spec: Spec) -> None:
-        self._splits, self._layout, self._memory = splits, schema, spec.train.memory
-        self.stride = spec.window.stride if spec.window else 1
+        self._splits = splits
+        self._schema = schema
+        self._memory_limit = parse_size(spec.train.memory)
         self._preprocess = Preprocess(schema.numbers)
-        first = next(splits.tables("train", schema.columns))[:1]
-        self.bytes_per_row = self._encode(first).bytes_per_row
+        self.stride = spec.window.stride if spec.window else 1
+        first_row = next(splits.tables("train", schema.columns))[:1]
+        self.bytes_per_row = self._encode(first_row).bytes_per_row
 
     def _encode(self, table: pa.Table) -> Examples:
-        return Examples.encode(table, self._layout, self._preprocess, self.stride)
+        return Examples.encode(table, self._schema, self._preprocess, self.stride)
 
     def load(self, shards: list[Shard], device: torch.device) -> Examples:
-        columns = self._layout.columns
+        columns = self._schema.columns
         tables = in_threads(
             lambda shard: self._splits.read_shard(shard, columns), shards, workers=1
         )
-        return Examples.join(map(self._encode, tables), sum(s.rows for s in shards), device)
+        rows = sum(shard.rows for shard in shards)
+        return Examples.join(map(self._encode, tables), rows, device)
 
-    def whole(self, split: str, device: torch.device) -> Examples:
-        if (size := self._splits.rows(split) * self.bytes_per_row) > parse_size(self._memory):
+    def load_split(self, split: str, device: torch.device) -> Examples:
+        """Loads a whole split at once, as federated training needs."""
+        size = self._splits.rows(split) * self.bytes_per_row
+        if size > self._memory_limit:
             raise InputError(
-                f"Federated training holds its rows in memory, and the {split} split takes "
+                f"Federated training holds all rows in memory, and the {split} split takes "
                 f"{size / 2**30:.2f} GiB. Raise train.memory, or set data.lookback."
             )
-        if not (examples := self.load(self._splits.shards(split), device)).count:
+        examples = self.load(self._splits.shards(split), device)
+        if not examples.count:
             raise no_labels_error(split)
         return examples
 

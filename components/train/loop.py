@@ -1,71 +1,94 @@
-"""The training loop."""
+"""This is the training loop of centralised training."""
 
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import islice
 
-from ...core.models.examples import Examples
+from ...core.models.examples import Batch, Examples
 from ...core.progress import ProgressBar
 from ...core.signals import on_stop_signals
 from ...core.spec.train import Train
 from .batches import BatchStream
-from .learner import Learner, learning_rate_at
+from .learner import Learner
+from .lr_schedule import learning_rate_at
 from .session import TrainingSession
 from .validation import validate
 
 
-@dataclass
 class Trainer:
-    training: TrainingSession
-    learner: Learner
-    feed: BatchStream
-    settings: Train
-    #: Spent on steps alone, by this attempt.
-    seconds: float = 0.0
+    """Trains and validates epoch by epoch, from wherever the session's history left off."""
+
+    def __init__(
+        self, session: TrainingSession, learner: Learner, stream: BatchStream, settings: Train
+    ) -> None:
+        self._session = session
+        self._history = session.history
+        self._learner = learner
+        self._stream = stream
+        self._settings = settings
+        self._stop_requested = threading.Event()
+        #: This counts only the time that this attempt spent on training steps.
+        self.train_seconds = 0.0
 
     def fit(self) -> None:
-        training, learner, steps = self.training, self.learner, self.feed.steps_per_epoch
-        progress, is_main = training.progress, training.ranks.is_main
-        validation = self.feed.validation() if is_main else None
-        bar = ProgressBar(self.feed.epochs * steps, f"epoch {len(progress.epochs) + 1}")
-        bar.advance(progress.step)
-        stopping = threading.Event()
+        session, history, stream = self._session, self._history, self._stream
+        validation = stream.validation_examples() if session.ranks.is_main else None
+        total_steps = stream.epochs * stream.steps_per_epoch
+        bar = ProgressBar(total_steps, f"epoch {len(history.epochs) + 1}")
+        bar.advance(history.step)
         with (
-            on_stop_signals(stopping.set),
-            closing(self.feed.batches(progress.position)) as batches,
+            on_stop_signals(self._stop_requested.set),
+            closing(stream.batches(history.position)) as batches,
         ):
-            while len(progress.epochs) < self.feed.epochs and not training.should_stop_early():
-                learner.predictor.train()
-                started = time.perf_counter()
-                for batch in islice(batches, max(steps - progress.step_in_epoch, 0)):
-                    learner.step(
-                        batch, progress.step, learning_rate_at(progress.step, self.settings, steps)
-                    )
-                    progress.step += 1
-                    progress.step_in_epoch += 1
-                    bar.advance()
-                    stop = is_main and stopping.is_set()
-                    if stop or training.checkpoints.is_due():
-                        training.require_finite(learner.loss_sum.item())
-                        training.save(learner.state())
-                    if stop:
-                        training.stop()
-                train_loss = training.ranks.mean(learner.loss_sum) / progress.step_in_epoch
-                self.seconds += time.perf_counter() - started
-                bar.text = self._end_epoch(training.require_finite(train_loss), validation)
+            while len(history.epochs) < stream.epochs and not session.should_stop_early():
+                train_loss = self._train_epoch(batches, bar)
+                self._end_epoch(train_loss, validation, bar)
 
-    def _end_epoch(self, train_loss: float, validation: Examples | None) -> str:
-        training, learner, progress = self.training, self.learner, self.training.progress
+    def _train_epoch(self, batches: Iterator[Batch], bar: ProgressBar) -> float:
+        """Takes the epoch's remaining steps, and returns its mean training loss."""
+        history, learner = self._history, self._learner
+        learner.predictor.train()
+        started = time.perf_counter()
+        remaining_steps = max(self._stream.steps_per_epoch - history.step_in_epoch, 0)
+        for batch in islice(batches, remaining_steps):
+            learner.step(batch, history.step, self._learning_rate(history.step))
+            history.step += 1
+            history.step_in_epoch += 1
+            bar.advance()
+            self._checkpoint_if_needed()
+        train_loss = self._session.ranks.mean(learner.loss_sum) / history.step_in_epoch
+        self.train_seconds += time.perf_counter() - started
+        self._session.require_finite(train_loss)
+        return train_loss
+
+    def _end_epoch(self, train_loss: float, validation: Examples | None, bar: ProgressBar) -> None:
+        """Validates the model in the main process, and records the epoch in every process."""
+        session, history, learner = self._session, self._history, self._learner
         candidate = learner.candidate()
-        measured = validation and validate(
-            candidate, learner.loss, validation, self.settings.val_seed
-        )
-        measured = training.ranks.from_leader(measured, learner.device)  # so that all stop together
-        progress.step_in_epoch = 0
+        metrics = None
+        if validation is not None:
+            metrics = validate(candidate, learner.loss, validation, self._settings.val_seed)
+        metrics = session.ranks.broadcast(metrics, learner.device)  # so that all stop together
+        history.step_in_epoch = 0
         learner.loss_sum.zero_()
-        rate = learning_rate_at(progress.step - 1, self.settings, self.feed.steps_per_epoch)
-        number, name = len(progress.epochs) + 1, training.monitor.name
-        training.record(number, rate, train_loss, measured, candidate, learner.state())
-        return f"epoch {number + 1}, validation {name} {measured[name]:.4g}"
+        epoch = len(history.epochs) + 1
+        learning_rate = self._learning_rate(history.step - 1)
+        state = learner.state_dict()
+        session.record_epoch(epoch, learning_rate, train_loss, metrics, candidate, state)
+        monitor = session.early_stopping.monitor
+        bar.text = f"epoch {epoch + 1}, validation {monitor} {metrics[monitor]:.4g}"
+
+    def _checkpoint_if_needed(self) -> None:
+        """Saves a checkpoint when one is due. After a stop signal, saves one and ends the step."""
+        session = self._session
+        must_stop = session.ranks.is_main and self._stop_requested.is_set()
+        if must_stop or session.checkpoints.is_due():
+            session.require_finite(self._learner.loss_sum.item())
+            session.save_checkpoint(self._learner.state_dict())
+        if must_stop:
+            session.stop()
+
+    def _learning_rate(self, step: int) -> float:
+        return learning_rate_at(step, self._settings, self._stream.steps_per_epoch)

@@ -1,4 +1,4 @@
-"""How any training begins and ends: afresh, from the live model, or from a checkpoint."""
+"""A training session does what centralised and federated training have in common."""
 
 import hashlib
 import math
@@ -19,19 +19,31 @@ from ...core.outputs.step_output import PendingOutput
 from ...core.progress import emit
 from ...core.runs.step_context import StepContext
 from .batches import StreamPosition
-from .checkpoints import Checkpoint, CheckpointHeader, Checkpoints, read_checkpoint
+from .checkpoints import (
+    Checkpoint,
+    CheckpointHeader,
+    Checkpoints,
+    add_prefix,
+    read_checkpoint,
+    select_prefix,
+)
 from .device import choose_device, prepare_process
 from .distributed.ranks import SINGLE_PROCESS, Ranks
+from .early_stopping import EarlyStopping
 from .history import TrainingHistory
-from .learner import with_prefix
 from .request import TrainRequest
-from .tensorboard import EVENTS_FILE, event_file
-from .validation import Monitor
+from .tensorboard import EVENTS_FILE, encode_events
 from .warm_start.parent import choose_parent
 from .warm_start.weights import CannotWarmStart, warm_start_from_live
 
 
 class TrainingSession:
+    """Builds the model, records each epoch with its checkpoints, and writes the best weights.
+
+    The model starts from a checkpoint if there is one, else from the live model if a warm start
+    is possible, and else from random weights.
+    """
+
     def __init__(
         self,
         step: StepContext,
@@ -39,155 +51,183 @@ class TrainingSession:
         pending: PendingOutput,
         ranks: Ranks = SINGLE_PROCESS,
     ) -> None:
-        spec, settings = step.spec, step.spec.train
-        self._step, self._pending, self.ranks = step, pending, ranks
-        self.device, self.monitor = choose_device(settings.device, request.gpus), Monitor(spec)
+        settings = step.spec.train
+        self._step = step
+        self._pending = pending
+        self.ranks = ranks
+        self.device = choose_device(settings.device, request.gpus)
+        self.early_stopping = EarlyStopping(step.spec)
         prepare_process()
         torch.manual_seed(settings.seed)
         schema = request.stats.load_schema(step.store)
         stats = request.stats.load_stats(step.store)
-        for name in spec.tasks:
-            if missing := stats.columns[name].missing:
-                pending.warnings.append(f"{name}: {missing:,} train rows have no label.")
-        self.checkpoints = Checkpoints(step, request.key, writes=ranks.is_main)
-        stream = (request.splits.digest, settings.batch_size, settings.memory, self.device.type)
-        self.header = header = CheckpointHeader(
-            run=step.snapshot.run,
-            fits=fingerprint(spec.name, spec.model, schema, bool(settings.federated)),
-            model=with_defaults(spec.model, schema, on_gpu=self.device.type == "cuda"),
-            optimizer=settings.optimizer,
-            monitor=self.monitor.name,
-            key=fingerprint(*stream),
-            progress=TrainingHistory(),
-        )
-        self.start = self._checkpoint()
-        if warm := None if self.start else self._warm_started(request, schema, stats):
-            header.model, header.feature_schema = warm.model, warm.schema
-        self.predictor = warm or Predictor(header.model, header.feature_schema or schema)
-        self._best_weights = with_prefix(self.start.tensors, "best") if self.start else {}
+        for target in step.spec.tasks:
+            if missing := stats.columns[target].missing:
+                pending.warnings.append(f"{target}: {missing:,} train rows have no label.")
+
+        self.checkpoints = Checkpoints(step, request.key, is_writer=ranks.is_main)
+        self._header = self._new_header(request, schema)
+        self._best_weights: dict[str, Tensor] = {}
+        self.resumed_from = self._find_checkpoint()
+        if self.resumed_from:
+            self.predictor = self._resume(self.resumed_from, schema)
+        else:
+            predictor = self._try_warm_start(request, schema, stats)
+            self.predictor = predictor or Predictor(self._header.model, schema)
 
     @property
-    def progress(self) -> TrainingHistory:
-        return self.header.progress
+    def history(self) -> TrainingHistory:
+        return self._header.history
 
-    def _checkpoint(self) -> Checkpoint | None:
-        header, named = self.header, self._step.snapshot.resume
-        if (start := self.checkpoints.interrupted()) is None:
-            if named is None:
-                return None
-            start = read_checkpoint(named)
-            # It may have stopped for want of progress, and deserves another try.
-            start.header.progress.patient_from = len(start.header.progress.epochs)
-        if start.header.fits != header.fits:
-            raise InputError(
-                "train.resume: that checkpoint is of another name, model, data or features. Resume "
-                "with the spec and data that made it; only `train` settings may differ."
-            )
-        if start.header.monitor != header.monitor:
-            raise InputError(
-                f"train.resume: that checkpoint needs train.monitor: {start.header.monitor}."
-            )
-        header.model, header.feature_schema = start.header.model, start.header.feature_schema
-        header.progress = progress = start.header.progress
-        if start.header.key != header.key:  # its place in the stream means nothing here
-            progress.position = StreamPosition(sweep=progress.position.sweep + 1)
-        emit("note", f"resumed at {'round' if progress.rounds else 'step'} {progress.step:,}")
-        return start
+    def _new_header(self, request: TrainRequest, schema: FeatureSchema) -> CheckpointHeader:
+        spec = self._step.spec
+        settings = spec.train
+        return CheckpointHeader(
+            run=self._step.snapshot.run,
+            model_fingerprint=fingerprint(spec.name, spec.model, schema, bool(settings.federated)),
+            model=with_defaults(spec.model, schema, on_gpu=self.device.type == "cuda"),
+            optimizer=settings.optimizer,
+            monitor=self.early_stopping.monitor,
+            stream_fingerprint=fingerprint(
+                request.splits.digest, settings.batch_size, settings.memory, self.device.type
+            ),
+            history=TrainingHistory(),
+        )
 
-    def _warm_started(
+    def _find_checkpoint(self) -> Checkpoint | None:
+        """Returns an earlier attempt's checkpoint, or else the one that `train.resume` names."""
+        if checkpoint := self.checkpoints.load_latest():
+            return checkpoint
+        if self._step.snapshot.resume is None:
+            return None
+        checkpoint = read_checkpoint(self._step.snapshot.resume)
+        # That run may have stopped early, and would otherwise stop again at once.
+        history = checkpoint.header.history
+        history.patience_reset_at = len(history.epochs)
+        return checkpoint
+
+    def _resume(self, checkpoint: Checkpoint, schema: FeatureSchema) -> Predictor:
+        """Takes over a checkpoint's history, and builds its model for the trainer to restore."""
+        header, saved = self._header, checkpoint.header
+        if saved.model_fingerprint != header.model_fingerprint:
+            raise InputError(
+                "train.resume: that checkpoint was made with another name, model, data or "
+                "features. Resume with the spec and data that made it; only `train` settings may "
+                "differ."
+            )
+        if saved.monitor != header.monitor:
+            raise InputError(
+                "train.resume: that checkpoint was made with another monitored metric. Set "
+                f"train.monitor: {saved.monitor}."
+            )
+        header.model = saved.model
+        header.feature_schema = saved.feature_schema
+        header.history = saved.history
+        if saved.stream_fingerprint != header.stream_fingerprint:
+            # The saved position refers to other batches, so the next pass over the data begins.
+            self.history.position = StreamPosition(data_pass=saved.history.position.data_pass + 1)
+        self._best_weights = select_prefix(checkpoint.tensors, "best")
+        unit = "round" if self.history.rounds else "step"
+        emit("note", f"resumed at {unit} {self.history.step:,}")
+        return Predictor(saved.model, saved.feature_schema or schema)
+
+    def _try_warm_start(
         self, request: TrainRequest, schema: FeatureSchema, stats: Stats
     ) -> Predictor | None:
-        snapshot = self._step.snapshot
-        if not choose_parent(self._step, request.stats):
+        """Returns a model initialised from the live one, or None if training must start cold."""
+        step = self._step
+        if not choose_parent(step, request.stats):
             return None
         try:
-            return warm_start_from_live(
-                self._step, schema, stats, on_gpu=self.device.type == "cuda"
-            )
+            predictor = warm_start_from_live(step, schema, stats, on_gpu=self.device.type == "cuda")
         except CannotWarmStart as cause:
-            cold = f"Training starts cold. Version {snapshot.live_version} does not fit: {cause}."
-            self._pending.warnings.append(cold)
-            torch.manual_seed(snapshot.spec.train.seed)
+            self._pending.warnings.append(
+                f"Training starts cold, because the weights of version "
+                f"{step.snapshot.live_version} cannot be reused: {cause}."
+            )
+            torch.manual_seed(step.spec.train.seed)  # the attempt may have drawn random numbers
             return None
+        self._header.model = predictor.model
+        self._header.feature_schema = predictor.schema
+        return predictor
 
     def should_stop_early(self) -> bool:
-        settings = self._step.spec.train
-        return self.progress.epochs_without_progress(settings.tolerance) >= settings.patience
+        return self.early_stopping.should_stop(self.history)
 
-    def require_finite(self, loss: float) -> float:
+    def require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise InputError(
-                f"The loss diverged by step {self.progress.step:,}. Lower train.learning_rate, "
-                f"now {self._step.spec.train.learning_rate:g}; set train.clip_norm; or scale "
-                "features whose transform does not."
+                f"The loss diverged by step {self.history.step:,}. Lower train.learning_rate "
+                f"(currently {self._step.spec.train.learning_rate:g}), set train.clip_norm, or "
+                "give unscaled features a `zscore` transform."
             )
-        return loss
 
-    def record(
+    def record_epoch(
         self,
         number: int,
-        rate: float,
+        learning_rate: float,
         train_loss: float,
-        measured: dict[str, float],
+        metrics: dict[str, float],
         candidate: Predictor,
         state: dict[str, Tensor],
     ) -> None:
-        """Notes a validation, and keeps the checkpoints that it calls for."""
-        self.require_finite(measured["loss"])
+        """Adds a validated epoch or round to the history, and updates the stored checkpoints."""
+        self.require_finite(metrics["loss"])
         epoch = EpochRecord(
             number=number,
-            step=self.progress.step,
-            learning_rate=rate,
+            step=self.history.step,
+            learning_rate=learning_rate,
             train_loss=train_loss,
-            validation=measured,
-            monitor_value=self.monitor.monitor_value(measured),
+            validation=metrics,
+            monitor_value=self.early_stopping.monitor_value(metrics),
             ended=time.time(),
         )
-        self.progress.epochs.append(epoch)
-        best = self.progress.best(self._step.spec.train.keep_best)
-        if epoch is best[0]:
+        self.history.epochs.append(epoch)
+        best_epochs = self.history.best_epochs(self._step.spec.train.keep_best)
+        if epoch is best_epochs[0]:
             weights = candidate.state_dict().items()
             self._best_weights = {name: value.to("cpu", copy=True) for name, value in weights}
-        self._write_board()
-        # `latest` comes last: if it is written, so is all that it counts on.
-        self.save(state, *[f"epoch-{epoch.number}"] * (epoch in best))
-        self.checkpoints.keep_only([f"epoch-{kept.number}" for kept in best])
+        self._queue_tensorboard_log()
+        self.save_checkpoint(state, best_epoch=number if epoch in best_epochs else None)
+        self.checkpoints.keep_only_epochs([best.number for best in best_epochs])
 
-    def save(self, state: dict[str, Tensor], *names: str) -> None:
-        best = {f"best/{name}": value for name, value in self._best_weights.items()}
-        self.checkpoints.save(Checkpoint(self.header, state | best), *names, "latest")
+    def save_checkpoint(self, state: dict[str, Tensor], best_epoch: int | None = None) -> None:
+        tensors = state | add_prefix(self._best_weights, "best")
+        self.checkpoints.save(Checkpoint(self._header, tensors), best_epoch)
 
     def stop(self) -> NoReturn:
         """Ends the step after a stop signal, once the latest checkpoint is in the store."""
         self.checkpoints.flush()
-        raise Failure("Training was stopped. Its checkpoint is saved: run again.")
+        raise Failure("Training was stopped, and its checkpoint is saved. Run again to resume.")
 
-    def _write_board(self) -> None:
-        self.checkpoints.write(f"tensorboard/{EVENTS_FILE}", event_file(self.progress))
+    def _queue_tensorboard_log(self) -> None:
+        self.checkpoints.queue_file(f"tensorboard/{EVENTS_FILE}", encode_events(self.history))
 
     def finish(self) -> TrainingSummary:
+        """Writes the best epoch's weights to the step's output, and returns the summary."""
         if not self._best_weights:
             raise InputError(
-                "That checkpoint is from before the first validation. Train on from it."
+                "That checkpoint was saved before the first validation, so it has no best weights "
+                "to export. Resume from it with train.epochs above 0."
             )
-        pending, progress = self._pending, self.progress
+        pending, history = self._pending, self.history
         self.predictor.load_state_dict(self._best_weights)
         weights = self.predictor.to_bytes()
         pending.write(WEIGHTS_FILE, weights)
         pending.write(SCHEMA_FILE, self.predictor.schema.to_bytes())
         pending.content_hash = hashlib.sha256(weights).hexdigest()
-        self._write_board()
+        self._queue_tensorboard_log()
         self.checkpoints.flush()
         return TrainingSummary(
-            model=self.header.model,
+            model=self._header.model,
             weights_hash=pending.content_hash,
             device=self.device.type,
             processes=self.ranks.size,
-            warm_started=self.header.feature_schema is not None,
-            unit="round" if progress.rounds else "epoch",
-            epochs=progress.epochs[-1].number,
-            best_epoch=progress.best()[0].number,
-            history=progress.epochs,
-            rounds=progress.rounds,
+            warm_started=self._header.feature_schema is not None,
+            unit="round" if history.rounds else "epoch",
+            epochs=history.epochs[-1].number,
+            best_epoch=history.best_epochs(1)[0].number,
+            history=history.epochs,
+            rounds=history.rounds,
             checkpoints=self.checkpoints.folder,
         )

@@ -1,4 +1,4 @@
-"""TensorBoard logs."""
+"""This module turns the training history into a TensorBoard event file."""
 
 import io
 
@@ -10,22 +10,30 @@ from .history import TrainingHistory
 EVENTS_FILE = "events.out.tfevents.0.userfold"
 
 
-def event_file(progress: TrainingHistory) -> bytes:
-    """The whole history each time: an object cannot be appended to, and a retry repeats nothing."""
+def encode_events(history: TrainingHistory) -> bytes:
+    """Returns an event file with the whole history.
+
+    The file is rewritten each time, because an object store cannot append to it. This also keeps
+    a retry from logging an epoch twice.
+    """
+    events = []
+    for epoch in history.epochs:
+        scalars = {"train/loss": epoch.train_loss, "train/learning_rate": epoch.learning_rate}
+        scalars |= {f"val/{name}": value for name, value in epoch.validation.items()}
+        events.append(_scalar_event(epoch.step, epoch.ended, scalars))
+    for record in history.rounds:
+        fields = record.model_dump(exclude={"number", "ended"}, exclude_none=True)
+        scalars = {f"round/{name}": value for name, value in fields.items()}
+        events.append(_scalar_event(record.number, record.ended, scalars))
+
     content = io.BytesIO()
     writer = RecordWriter(content)
     writer.write(Event(file_version="brain.Event:2").SerializeToString())
-    points = []
-    for epoch in progress.epochs:
-        scalars = {"train/loss": epoch.train_loss, "train/learning_rate": epoch.learning_rate}
-        scalars |= {f"val/{name}": value for name, value in epoch.validation.items()}
-        points.append((epoch.step, epoch.ended, scalars))
-    for done in progress.rounds:
-        facts = done.model_dump(exclude={"number", "ended"}, exclude_none=True)
-        points.append((done.number, done.ended, {f"round/{k}": v for k, v in facts.items()}))
-    for step, ended, scalars in sorted(points, key=lambda point: point[0]):
-        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
-        writer.write(
-            Event(wall_time=ended, step=step, summary={"value": values}).SerializeToString()
-        )
+    for event in sorted(events, key=lambda event: event.step):
+        writer.write(event.SerializeToString())
     return content.getvalue()
+
+
+def _scalar_event(step: int, wall_time: float, scalars: dict[str, float]) -> Event:
+    values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+    return Event(wall_time=wall_time, step=step, summary={"value": values})

@@ -1,4 +1,4 @@
-"""From the splits to stored weights."""
+"""This module sets up centralised or federated training, runs it, and stores the best weights."""
 
 import torch
 
@@ -26,12 +26,12 @@ def train_model(
 ) -> TrainingSummary:
     """Trains, and writes the best weights. With several processes, the main one calls this."""
     session = TrainingSession(step, request, pending, ranks)
-    details = fit(step, request, session)
-    return session.finish().model_copy(update=details)
+    summary_fields = fit(step, request, session)
+    return session.finish().model_copy(update=summary_fields)
 
 
 def fit(step: StepContext, request: TrainRequest, session: TrainingSession) -> dict[str, object]:
-    """Returns the fields of the summary that only centralised training has."""
+    """Trains, and returns the fields of the summary that only centralised training has."""
     spec = step.spec
     splits = Splits(step.store, request.splits)
     if spec.train.epochs == 0:
@@ -43,31 +43,35 @@ def fit(step: StepContext, request: TrainRequest, session: TrainingSession) -> d
             return {}
         return _train_centrally(session, splits, spec)
     except torch.OutOfMemoryError as error:
+        cause = str(error).partition("\n")[0][:300]
         raise Failure(
-            "The GPU ran out of memory. Lower train.batch_size or the model's size. Torch said: "
-            + str(error).partition("\n")[0][:300]
+            "The GPU ran out of memory. Lower train.batch_size or the model's size. "
+            f"Torch said: {cause}"
         ) from None
 
 
-def _train_centrally(training: TrainingSession, splits: Splits, spec: Spec) -> dict[str, object]:
-    device, ranks, start = training.device, training.ranks, training.start
+def _train_centrally(session: TrainingSession, splits: Splits, spec: Spec) -> dict[str, object]:
+    device, ranks = session.device, session.ranks
     if spec.train.compile:
         require_compilers(device)
-    feed = BatchStream(splits, training.predictor.schema, spec, device, ranks)
-    settings = spec.train.model_copy(update={"epochs": feed.epochs})
+    stream = BatchStream(splits, session.predictor.schema, spec, device, ranks)
+    settings = spec.train.model_copy(update={"epochs": stream.epochs})
     loss = Loss(spec.targets).to(device)
-    learner = Learner(training.predictor.to(device), loss, settings, feed.batch_size, ranks)
-    if start:
-        learner.restore(start.tensors, same_optimizer=start.header.optimizer == settings.optimizer)
-    steps_before = training.progress.step
-    if not ranks.is_main:  # or all would drop out the same units
-        torch.manual_seed(seed_from(settings.seed, ranks.rank, steps_before))
-    trainer = Trainer(training, learner, feed, settings)
+    learner = Learner(session.predictor.to(device), loss, settings, stream.batch_size, ranks)
+    if checkpoint := session.resumed_from:
+        same_optimizer = checkpoint.header.optimizer == settings.optimizer
+        learner.load_state_dict(checkpoint.tensors, load_optimizer=same_optimizer)
+    first_step = session.history.step
+    if not ranks.is_main:  # otherwise every rank would draw the same dropout masks
+        torch.manual_seed(seed_from(settings.seed, ranks.rank, first_step))
+
+    trainer = Trainer(session, learner, stream, settings)
     trainer.fit()
-    examples = (training.progress.step - steps_before) * feed.batch_size
+
+    examples = (session.history.step - first_step) * stream.batch_size
     return {
         "precision": str(learner.precision).removeprefix("torch."),
-        "streamed": feed.is_streamed,
-        "batch_size": feed.batch_size,
-        "examples_per_second": examples and round(examples / trainer.seconds),
+        "streamed": stream.is_streamed,
+        "batch_size": stream.batch_size,
+        "examples_per_second": round(examples / trainer.train_seconds) if examples else 0,
     }

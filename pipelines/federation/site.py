@@ -92,7 +92,7 @@ class Site(Document):
         prepare_process()
         device = choose_device(settings.device, 0)
         client = Client(Predictor(request.model, request.feature_schema).to(device), spec)
-        return client, ExampleLoader(self._splits, request.feature_schema, spec).whole(
+        return client, ExampleLoader(self._splits, request.feature_schema, spec).load_split(
             split, device
         )
 

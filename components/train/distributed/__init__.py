@@ -1,1 +1,1 @@
-"""Training in several processes, on one node or through a TrainJob."""
+"""This package trains in several processes, on one node or on several through a TrainJob."""

@@ -1,4 +1,4 @@
-"""What each pod of a TrainJob runs. Kubeflow Trainer says where it stands, in PET_ variables."""
+"""Each pod of a TrainJob runs this module. Kubeflow Trainer sets the PET_ variables it reads."""
 
 import os
 import signal
@@ -18,10 +18,11 @@ from ....core.store import open_store
 from ....core.store.outages import waiting_for_store, without_waiting
 from ..request import TrainRequest
 from .processes import NodePlacement, train_in_processes
-from .train_job import FAILURE_FILE, REQUEST_FILE, TRAIN_JOBS, WATCHED_FILE, job_folder, job_name
+from .train_job import FAILURE_FILE, HEARTBEAT_FILE, REQUEST_FILE, TRAIN_JOBS, job_folder, job_name
 
 
 def main(location: str, folder: str) -> None:
+    """Trains as one node, on the request in the job's folder of the store at `location`."""
     task = RunningTask("train")
     with exiting_on_failure(task), waiting_for_store():
         store = open_store(location)
@@ -29,7 +30,7 @@ def main(location: str, folder: str) -> None:
         placement = _read_placement()
         try:
             step = StepContext.open(task, request.inputs)
-            if placement.node == 0:
+            if placement.node_rank == 0:
                 threading.Thread(target=_end_if_orphaned, args=(step, request), daemon=True).start()
             train_in_processes(request, placement)
         except Failure as error:
@@ -41,30 +42,33 @@ def main(location: str, folder: str) -> None:
 def _read_placement() -> NodePlacement:
     address = f"tcp://{os.environ['PET_MASTER_ADDR']}:{os.environ['PET_MASTER_PORT']}"
     return NodePlacement(
-        processes=int(os.environ["PET_NPROC_PER_NODE"]),
-        node=int(os.environ["PET_NODE_RANK"]),
+        processes_per_node=int(os.environ["PET_NPROC_PER_NODE"]),
+        node_rank=int(os.environ["PET_NODE_RANK"]),
         nodes=int(os.environ["PET_NNODES"]),
         rendezvous=os.environ.get("USERFOLD_RENDEZVOUS", address),
     )
 
 
 def _end_if_orphaned(step: StepContext, request: TrainRequest) -> None:
-    """Kubeflow kills a cancelled step without warning, so it cannot delete this job."""
-    patience = float(os.environ.get("USERFOLD_ORPHAN_SECONDS", 600))
-    watched_path = f"{job_folder(step, request)}/{WATCHED_FILE}"
+    """Deletes the TrainJob once the train step's heartbeat stops.
+
+    Kubeflow kills a cancelled step without warning, so the step cannot delete the job itself.
+    """
+    timeout = float(os.environ.get("USERFOLD_ORPHAN_SECONDS", 600))
+    heartbeat_path = f"{job_folder(step, request)}/{HEARTBEAT_FILE}"
     last_outage = datetime.min.replace(tzinfo=UTC)
     while True:
         try:
             with without_waiting():
-                watched = step.store.require(watched_path).decode()
+                heartbeat = step.store.require(heartbeat_path).decode()
         except Failure:
             last_outage = datetime.now(UTC)  # the step could not write meanwhile either
         else:
-            last_heard = max(datetime.fromisoformat(watched), last_outage)
-            if (datetime.now(UTC) - last_heard).total_seconds() > patience:
+            last_heard = max(datetime.fromisoformat(heartbeat), last_outage)
+            if (datetime.now(UTC) - last_heard).total_seconds() > timeout:
                 break
-        time.sleep(patience / 20)
-    emit("note", "The train step is gone, so this job ends itself.")
+        time.sleep(timeout / 20)
+    emit("note", "The train step is no longer running, so this TrainJob deletes itself.")
     with suppress(Failure):
         CustomObjects(TRAIN_JOBS).delete(job_name(step, request))
     os.kill(os.getpid(), signal.SIGTERM)

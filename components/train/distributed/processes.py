@@ -1,6 +1,10 @@
-"""Starts a process for each GPU of this node, and ends them all if one fails."""
+"""This module starts a training process for each GPU of a node, and ends all if one fails.
 
-import json
+It uses `torch.multiprocessing` rather than torchrun. Torchrun passes SIGTERM to all workers at
+once, so the main one could lose its peers before it saves a checkpoint. It also reports every
+failure with one exit status, and opens a TCP port even on a single machine.
+"""
+
 import os
 import signal
 import sys
@@ -19,6 +23,7 @@ from ....core.outputs.model import ModelOutput
 from ....core.outputs.step_output import PendingOutput, make_output
 from ....core.parallel import available_cores
 from ....core.progress import silence
+from ....core.runs.records import FailureRecord
 from ....core.runs.step_context import StepContext
 from ....core.runs.task import RunningTask
 from ....core.signals import on_stop_signals
@@ -29,94 +34,110 @@ from ..session import TrainingSession
 from ..training import fit, train_model
 from .ranks import Ranks
 
-#: How long a rank waits for the others, at the rendezvous and in each collective. NCCL's own 10
+#: A rank waits this long for the others, at the rendezvous and in each collective. NCCL's own 10
 #: minutes are too few for a node that starts late, a long validation, or an outage of the store.
 GROUP_TIMEOUT = timedelta(hours=2)
 
 
 class NodePlacement(NamedTuple):
-    """Of this node in the job."""
+    """Says where this node stands in the job, and at which address the processes meet."""
 
-    processes: int  # on each node
-    node: int = 0
+    processes_per_node: int
+    node_rank: int = 0
     nodes: int = 1
     rendezvous: str | None = None
 
+    def ranks(self, local_rank: int) -> Ranks:
+        rank = self.node_rank * self.processes_per_node + local_rank
+        return Ranks(rank, size=self.nodes * self.processes_per_node)
 
-def train_in_processes(request: TrainRequest, place: NodePlacement) -> None:
+
+def train_in_processes(request: TrainRequest, placement: NodePlacement) -> None:
+    """Runs this node's workers until all have ended. The main one stores the result."""
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        place = place._replace(rendezvous=place.rendezvous or f"file://{scratch}/rendezvous")
-        arguments = (request.to_bytes(), place, scratch)
-        group: Any = start_processes(_work, arguments, place.processes, join=False)
+        if not placement.rendezvous:
+            placement = placement._replace(rendezvous=f"file://{scratch}/rendezvous")
+        arguments = (request.to_bytes(), placement, scratch)
+        workers: Any = start_processes(_worker, arguments, placement.processes_per_node, join=False)
 
-        def pass_on() -> None:
+        def stop_first_worker() -> None:
             with suppress(ProcessLookupError):
-                os.kill(group.pids()[0], signal.SIGTERM)
+                os.kill(workers.pids()[0], signal.SIGTERM)
 
         try:
-            with on_stop_signals(pass_on):
-                while not group.join(grace_period=2):
+            with on_stop_signals(stop_first_worker):
+                while not workers.join(grace_period=2):
                     pass
         except ProcessException as error:
-            # The first to fail knows why. The others only lost their peer.
-            for file in sorted(Path(scratch).glob("fault-*"), key=lambda f: f.stat().st_mtime_ns):
-                text, status = json.loads(file.read_text())
-                raise (InputError if status == InputError.exit_status else Failure)(text) from None
-            advice = "Run again to resume."
-            if getattr(error, "signal_name", None) == "SIGKILL":
-                advice += " If it ran out of memory, raise cluster.memory or lower train.memory."
-            raise Failure(f"A training process died. {advice} {error}") from None
+            raise _explain_failure(error, scratch) from None
 
 
-def join_group(backend: str, place: NodePlacement, ranks: Ranks) -> None:
-    if place.nodes == 1:  # nothing need listen beyond this machine
-        for library in ("GLOO", "NCCL"):
-            os.environ.setdefault(
-                f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
-            )
+def _explain_failure(error: ProcessException, scratch: str) -> Failure:
+    """Returns the error of the first worker that failed. The others only lost their peer."""
+    files = list(Path(scratch).glob("failure-*"))
+    if files:
+        first_file = min(files, key=lambda file: file.stat().st_mtime_ns)
+        failure = FailureRecord.from_bytes(first_file.read_bytes(), str(first_file))
+        error_class = InputError if failure.status == InputError.exit_status else Failure
+        return error_class(failure.message)
+    advice = "Run again to resume."
+    if getattr(error, "signal_name", None) == "SIGKILL":
+        advice += " If it ran out of memory, raise cluster.memory or lower train.memory."
+    return Failure(f"A training process died. {advice} {error}")
+
+
+def join_process_group(backend: str, placement: NodePlacement, ranks: Ranks) -> None:
+    if placement.nodes == 1:  # nothing needs to listen beyond this machine
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback)
+    address = placement.rendezvous
     try:
         distributed.init_process_group(
-            backend, place.rendezvous, timeout=GROUP_TIMEOUT, rank=ranks.rank, world_size=ranks.size
+            backend, address, timeout=GROUP_TIMEOUT, rank=ranks.rank, world_size=ranks.size
         )
     except RuntimeError as error:
         cause = str(error).partition("\n")[0]
         raise Failure(
-            f"The {ranks.size} training processes did not meet at {place.rendezvous}. Check that "
+            f"The {ranks.size} training processes did not meet at {address}. Check that "
             f"every node starts within {GROUP_TIMEOUT / timedelta(hours=1):g} hours and can reach "
             f"that address, then run again. Torch said: {cause}"
         ) from None
 
 
 @waiting_for_store()
-def _work(local: int, given: bytes, place: NodePlacement, scratch: str) -> None:
-    ranks = Ranks(place.node * place.processes + local, place.nodes * place.processes)
-    request = TrainRequest.from_bytes(given, "The training request")
-    torch.set_num_threads(max(available_cores() // place.processes, 1))
+def _worker(local_rank: int, request_json: bytes, placement: NodePlacement, scratch: str) -> None:
+    """Trains as one rank. If that fails, it leaves the reason in `scratch` for its parent."""
+    request = TrainRequest.from_bytes(request_json, "The training request")
+    torch.set_num_threads(max(available_cores() // placement.processes_per_node, 1))
+    try:
+        _train_as_rank(local_rank, request, placement)
+    except (Failure, OSError) as error:
+        status = error.exit_status if isinstance(error, Failure) else 1
+        failure = FailureRecord(step="train", message=str(error), status=status)
+        Path(scratch, f"failure-{local_rank}").write_bytes(failure.to_bytes())
+        sys.exit(status)
+
+
+def _train_as_rank(local_rank: int, request: TrainRequest, placement: NodePlacement) -> None:
+    ranks = placement.ranks(local_rank)
     if not ranks.is_main:
         silence()
-    try:
-        step = StepContext.open(RunningTask("train"), request.inputs)
-        count_processes(step.spec.train, request.gpus)  # a TrainJob's node may have too few GPUs
-        on_gpu = choose_device(step.spec.train.device, request.gpus).type == "cuda"
-        if on_gpu:
-            torch.cuda.set_device(local)
-        join_group("nccl" if on_gpu else "gloo", place, ranks)
-        home = result_folder(step, request)
-        if ranks.is_main:
-            make_output(
-                step.store,
-                home,
-                ModelOutput,
-                lambda pending: train_model(step, request, pending, ranks),
-            )
-        else:
-            fit(
-                step,
-                request,
-                TrainingSession(step, request, PendingOutput(step.store, home), ranks),
-            )
-        distributed.destroy_process_group()
-    except (Failure, OSError) as error:
-        status = getattr(error, "exit_status", 1)
-        Path(scratch, f"fault-{local}").write_text(json.dumps([str(error), status]))
-        sys.exit(status)
+    step = StepContext.open(RunningTask("train"), request.inputs)
+    count_processes(step.spec.train, request.gpus)  # fails if a TrainJob's node has too few GPUs
+    on_gpu = choose_device(step.spec.train.device, request.gpus).type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(local_rank)
+    join_process_group("nccl" if on_gpu else "gloo", placement, ranks)
+    folder = result_folder(step, request)
+    if ranks.is_main:
+        make_output(
+            step.store,
+            folder,
+            ModelOutput,
+            lambda pending: train_model(step, request, pending, ranks),
+        )
+    else:
+        session = TrainingSession(step, request, PendingOutput(step.store, folder), ranks)
+        fit(step, request, session)
+    distributed.destroy_process_group()

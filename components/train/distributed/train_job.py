@@ -1,4 +1,4 @@
-"""Trains on several nodes through a Kubeflow Trainer TrainJob, and watches over it."""
+"""To train on several nodes, the step submits a Kubeflow Trainer TrainJob and waits for it."""
 
 import threading
 import time
@@ -25,30 +25,31 @@ TRAIN_JOBS = ResourceKind(
 POLL_SECONDS = 10.0
 # The step and its job exchange these files, in the job's folder of the store.
 REQUEST_FILE = "request.json"
-WATCHED_FILE = "watched"  # is rewritten at each poll, to tell the job that the step still waits
-FAILURE_FILE = "failure.json"  # is written by the first node that fails
+HEARTBEAT_FILE = "watched"  # the step rewrites it at each poll, to show that it still waits
+FAILURE_FILE = "failure.json"  # the first node that fails writes it
 TRAINER_TOO_OLD = (
     "This Kubeflow Trainer is too old: its TrainJob has no `runtimePatches`, so the pods would "
     "lack their service account, tolerations and shared memory. Upgrade to Trainer 2.2 or newer, "
     "or set cluster.nodes: 1."
 )
 _KUBERNETES_WAIT_SECONDS = 600
-_CONTROLLER_WAIT_SECONDS = 900  # for any status at all
-_START_WAIT_SECONDS = 12 * 3600  # for nodes, which a queue or an autoscaler may take long to give
+_CONTROLLER_WAIT_SECONDS = 900  # until the job has any status
+_START_WAIT_SECONDS = 12 * 3600  # a queue or an autoscaler may take long to provide nodes
 
 
 def job_folder(step: StepContext, request: TrainRequest) -> str:
-    """Each train task of a run has its own, and keeps it when it is retried."""
+    """Returns the job's folder. Each train task of a run has its own, and keeps it on a retry."""
     return step.run.path(f"train-jobs/{request.key}")
 
 
 def job_name(step: StepContext, request: TrainRequest) -> str:
-    """The name is short, because its pods' host names contain it twice."""
+    """Returns the job's name, which is short because its pods' host names contain it twice."""
     model_name = kubernetes_name(step.spec.name)[:8]
     return f"uf-{model_name}-{fingerprint(job_folder(step, request))[:10]}"
 
 
 def train_on_nodes(step: StepContext, request: TrainRequest, nodes: int, image: str) -> None:
+    """Submits the TrainJob or attaches to a running one, waits for it, and then deletes it."""
     jobs = CustomObjects(TRAIN_JOBS)
     name = job_name(step, request)
     folder = job_folder(step, request)
@@ -56,14 +57,14 @@ def train_on_nodes(step: StepContext, request: TrainRequest, nodes: int, image: 
         if find_result(step, request):
             return
         step.store.write(f"{folder}/{REQUEST_FILE}", request.to_bytes())
-        step.store.write(f"{folder}/{WATCHED_FILE}", now().encode())
+        step.store.write(f"{folder}/{HEARTBEAT_FILE}", now().encode())
         if jobs.get(name):
             emit("note", f"attached to the TrainJob {name}")
         else:
             step.store.remove([f"{folder}/{FAILURE_FILE}"])
             _submit(jobs, manifest(step, request, nodes, image))
             emit("note", f"submitted the TrainJob {name}")
-        _follow(step.store, folder, jobs, name)
+        _wait_for_job(step.store, folder, jobs, name)
     finally:
         with suppress(Failure):  # the job then ends itself, or a retry attaches to it
             jobs.delete(name)
@@ -77,47 +78,56 @@ def _submit(jobs: CustomObjects, job: dict[str, Any]) -> None:
         raise InputError(f"{TRAINER_TOO_OLD} Kubernetes said: {error}") from None
 
 
-def _follow(store: Store, folder: str, jobs: CustomObjects, name: str) -> None:
-    stopping, told = threading.Event(), ""
-    seen = last_running = time.monotonic()
-    with on_stop_signals(stopping.set):
-        while not stopping.wait(POLL_SECONDS if told else 0):
-            fault = _exchange_news(store, folder)
+def _wait_for_job(store: Store, folder: str, jobs: CustomObjects, name: str) -> None:
+    """Polls the job and prints its status until it completes. Raises if it ends any other way."""
+    stop_requested = threading.Event()
+    last_message = ""
+    last_seen = last_running = time.monotonic()
+    with on_stop_signals(stop_requested.set):
+        while not stop_requested.wait(POLL_SECONDS if last_message else 0):
+            failure = _send_heartbeat_and_read_failure(store, folder)
             try:
                 job = jobs.get(name)
-            except Failure as error:  # a hiccup here is no reason to end healthy training
-                if time.monotonic() - seen > _KUBERNETES_WAIT_SECONDS:
+            except Failure as error:  # a brief outage of the API must not end healthy training
+                if time.monotonic() - last_seen > _KUBERNETES_WAIT_SECONDS:
                     raise
-                emit("warning", told := str(error))
+                last_message = str(error)
+                emit("warning", last_message)
                 continue
             if job is None:
-                raise Failure(f"The TrainJob {name} was deleted. Run again: training resumes.")
-            status, seen = job.get("status", {}), time.monotonic()
-            met = {c["type"]: c for c in status.get("conditions", []) if c["status"] == "True"}
-            if (text := _describe(status, met)) != told:
-                emit("note", told := text)
-            if "Complete" in met:
+                raise Failure(f"The TrainJob {name} was deleted. Run again to resume.")
+            last_seen = time.monotonic()
+            status = job.get("status", {})
+            message = _describe_status(status)
+            if message != last_message:
+                emit("note", message)
+                last_message = message
+            conditions = _true_conditions(status)
+            if "Complete" in conditions:
                 return
-            # Without waiting for the status: the runtime would restart a failed pod six times.
-            if fault or "Failed" in met:
-                kind = InputError if fault and fault.status == InputError.exit_status else Failure
-                cause = fault.message if fault else met["Failed"].get("message")
-                raise kind(f"The TrainJob {name} failed: {cause}")
-            if any(part.get("ready") for part in status.get("jobsStatus", [])):
-                last_running = seen
-            _require_start(name, status, seen - last_running)
+            # A node's own report comes first, because the runtime restarts a failed pod six times.
+            if failure:
+                error_class = InputError if failure.status == InputError.exit_status else Failure
+                raise error_class(f"The TrainJob {name} failed: {failure.message}")
+            if "Failed" in conditions:
+                raise Failure(f"The TrainJob {name} failed: {conditions['Failed'].get('message')}")
+            if any(child_job.get("ready") for child_job in status.get("jobsStatus", [])):
+                last_running = last_seen
+            _require_start(name, status, last_seen - last_running)
     raise Failure(f"Training was stopped, and the TrainJob {name} is deleted. Run again to resume.")
 
 
-def _exchange_news(store: Store, folder: str) -> FailureRecord | None:
-    """Tells the job that it is watched, and returns its failure. Nodes train through an outage."""
-    with suppress(StoreUnreachable), without_waiting():
-        store.write(f"{folder}/{WATCHED_FILE}", now().encode())
-        return store.find(f"{folder}/{FAILURE_FILE}", FailureRecord)
-    return None
+def _send_heartbeat_and_read_failure(store: Store, folder: str) -> FailureRecord | None:
+    try:
+        with without_waiting():
+            store.write(f"{folder}/{HEARTBEAT_FILE}", now().encode())
+            return store.find(f"{folder}/{FAILURE_FILE}", FailureRecord)
+    except StoreUnreachable:  # the nodes train on through an outage
+        return None
 
 
 def _require_start(name: str, status: dict[str, Any], waited: float) -> None:
+    """Fails if the job has gone too long without a controller, or without running pods."""
     if not status and waited > _CONTROLLER_WAIT_SECONDS:
         raise Failure(
             f"No controller has picked up the TrainJob {name} in {format_duration(waited)}. "
@@ -130,17 +140,26 @@ def _require_start(name: str, status: dict[str, Any], waited: float) -> None:
         )
 
 
-def _describe(status: dict[str, Any], met: dict[str, Any]) -> str:
-    counts = [
-        f"{count} {state}"
-        for part in status.get("jobsStatus", [])
-        for state, count in part.items()
-        if count and state != "name"
-    ]
-    return f"TrainJob: {', '.join([*met, *counts]) or 'waiting for the Trainer controller'}"
+def _true_conditions(status: dict[str, Any]) -> dict[str, Any]:
+    """Returns the job's conditions that currently hold, by their type."""
+    return {
+        condition["type"]: condition
+        for condition in status.get("conditions", [])
+        if condition["status"] == "True"
+    }
+
+
+def _describe_status(status: dict[str, Any]) -> str:
+    parts = list(_true_conditions(status))
+    for child_job in status.get("jobsStatus", []):
+        for state, count in child_job.items():
+            if count and state != "name":
+                parts.append(f"{count} {state}")
+    return f"TrainJob: {', '.join(parts) or 'waiting for the Trainer controller'}"
 
 
 def manifest(step: StepContext, request: TrainRequest, nodes: int, image: str) -> dict[str, Any]:
+    """Returns the TrainJob, whose pods get the train step's own pod settings."""
     cluster = step.spec.cluster
     selector, tolerations = cluster.placement(request.gpus)
     settings = pod_settings(cluster, "train")

@@ -1,1 +1,1 @@
-"""Federated training: the rounds and the client update, which real sites share."""
+"""Simulated federations and real sites share these training rounds and client updates."""

@@ -1,6 +1,7 @@
-"""What a client does with the server's weights."""
+"""A federated client trains or validates the server's weights on its own examples."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from ....core.models.predictor import Predictor
 from ....core.plugins import instantiate
 from ....core.spec import Spec
 from ..batches import default_batch_size
-from ..learner import make_optimizer
 from ..loss import Loss
+from ..optimizer import make_optimizer, optimizer_step, set_learning_rate
 from ..precision import allow_tf32, trains_with_tf32
 from ..validation import validate
 
@@ -22,13 +23,15 @@ Weights = dict[str, Tensor]
 
 
 class Update(NamedTuple):
+    """Holds a client's weights after a round, its number of examples and its mean loss."""
+
     weights: Weights
     examples: int
     loss: float
 
 
-def weights_of(predictor: Predictor) -> Weights:
-    """All that is exchanged. Preprocessing is fixed before the first round."""
+def get_weights(predictor: Predictor) -> Weights:
+    """Copies the tensors that are exchanged. Preprocessing is fixed before the first round."""
     state = predictor.network.state_dict(prefix="network.") | {"prior": predictor.prior}
     return {name: value.clone() for name, value in state.items() if value.is_floating_point()}
 
@@ -38,10 +41,14 @@ def set_weights(predictor: Predictor, weights: Weights) -> None:
 
 
 class LocalSteps:
-    """FedAvg's update. With `proximal`, FedProx's: it is pulled back towards where it began."""
+    """Takes one optimizer step for each batch, which is FedAvg's client update.
+
+    With `proximal` above 0 it is FedProx's, which pulls the weights back towards the server's.
+    """
 
     def __init__(self, proximal: float, clip_norm: float | None) -> None:
-        self._proximal, self._clip_norm = proximal, clip_norm
+        self._proximal = proximal
+        self._clip_norm = clip_norm
 
     def __call__(
         self,
@@ -50,51 +57,53 @@ class LocalSteps:
         loss_of: Callable[[Batch], Tensor],
         optimizer: torch.optim.Optimizer,
     ) -> None:
-        weights = list(network.parameters())
-        origins = [values.detach().clone() for values in weights] if self._proximal else []
+        adjust = None
+        if self._proximal:
+            parameters = list(network.parameters())
+            server_values = [parameter.detach().clone() for parameter in parameters]
+            adjust = partial(self._add_proximal_gradients, parameters, server_values)
         for batch in batches:
-            optimizer.zero_grad()
-            loss_of(batch).backward()
-            for values, origin in zip(weights, origins, strict=False):
-                if values.grad is not None:
-                    values.grad.add_(values.detach() - origin, alpha=self._proximal)
-            if self._clip_norm:
-                nn.utils.clip_grad_norm_(weights, self._clip_norm)
-            optimizer.step()
+            optimizer_step(optimizer, loss_of(batch), self._clip_norm, adjust_gradients=adjust)
+
+    def _add_proximal_gradients(
+        self, parameters: list[nn.Parameter], server_values: list[Tensor]
+    ) -> None:
+        for parameter, server_value in zip(parameters, server_values, strict=True):
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach() - server_value, alpha=self._proximal)
 
 
 class Client:
-    """Keeps nothing between calls, so one can stand in for many, and a site may restart."""
+    """A client keeps nothing between calls, so one can simulate many, and a site may restart."""
 
     def __init__(self, predictor: Predictor, spec: Spec) -> None:
-        assert spec.train.federated
-        self._predictor, self._settings = predictor, spec.train
-        self._federated = federated = spec.train.federated
+        federated = spec.train.federated
+        assert federated
+        self._predictor = predictor
+        self._settings = spec.train
+        self._local_epochs = federated.local_epochs
         self._loss = Loss(spec.targets).to(predictor.prior.device)
-        self._update = (
-            instantiate(federated.update, **federated.update_options)
-            if federated.update
-            else LocalSteps(federated.proximal, spec.train.clip_norm)
-        )
+        if federated.update:
+            self._local_update = instantiate(federated.update, **federated.update_options)
+        else:
+            self._local_update = LocalSteps(federated.proximal, spec.train.clip_norm)
 
     def fit(
-        self, name: str, examples: Examples, weights: Weights, number: int, rate: float
+        self,
+        name: str,
+        examples: Examples,
+        weights: Weights,
+        round_number: int,
+        learning_rate: float,
     ) -> Update:
-        predictor, settings, losses = self._predictor.train(), self._settings, []
+        """Trains for one round, starting from the server's weights."""
+        predictor = self._predictor.train()
+        settings = self._settings
         set_weights(predictor, weights)
         allow_tf32(trains_with_tf32(settings.precision, predictor.prior.device))
-        torch.manual_seed(seed := seed_from(settings.seed, name, number))
-        random = np.random.default_rng(seed)
-        # As in central training, unless that would leave a small client very few steps.
-        usual = min(default_batch_size(predictor.schema.rows), max(examples.count // 8, 16))
-        size = settings.batch_size or usual
-
-        def batches() -> Iterator[Batch]:
-            for _ in range(self._federated.local_epochs):
-                order = torch.from_numpy(random.permutation(examples.count))
-                yield from examples.batches(
-                    size, examples.indices[order.to(examples.indices.device)]
-                )
+        seed = seed_from(settings.seed, name, round_number)
+        torch.manual_seed(seed)
+        losses = []
 
         def loss_of(batch: Batch) -> Tensor:
             loss = self._loss(predictor.scores(batch.inputs), batch)
@@ -102,11 +111,21 @@ class Client:
             return loss
 
         optimizer = make_optimizer(list(predictor.parameters()), settings, predictor.schema)
-        optimizer.param_groups[0]["lr"] = rate
-        self._update(predictor.network, batches(), loss_of, optimizer)
-        loss = torch.stack(losses).mean().item() if losses else 0.0
-        return Update(weights_of(predictor), examples.count, loss)
+        set_learning_rate(optimizer, learning_rate)
+        self._local_update(predictor.network, self._batches(examples, seed), loss_of, optimizer)
+        mean_loss = torch.stack(losses).mean().item() if losses else 0.0
+        return Update(get_weights(predictor), examples.count, mean_loss)
+
+    def _batches(self, examples: Examples, seed: int) -> Iterator[Batch]:
+        # The default is that of centralised training, unless a small client would get few steps.
+        central_size = default_batch_size(self._predictor.schema.rows)
+        batch_size = self._settings.batch_size or min(central_size, max(examples.count // 8, 16))
+        rng = np.random.default_rng(seed)
+        for _ in range(self._local_epochs):
+            order = torch.from_numpy(rng.permutation(examples.count)).to(examples.indices.device)
+            yield from examples.batches(batch_size, examples.indices[order])
 
     def test(self, examples: Examples, weights: Weights) -> dict[str, float]:
+        """Returns the loss and metrics of the server's weights on validation examples."""
         set_weights(self._predictor, weights)
         return validate(self._predictor.eval(), self._loss, examples, self._settings.val_seed)

@@ -1,4 +1,4 @@
-"""Deals examples to made-up clients, for experiments."""
+"""A partition assigns examples to synthetic clients, for experiments."""
 
 import numpy as np
 
@@ -7,27 +7,35 @@ from ....core.spec.federated import Partition
 
 
 def partition_examples(classes: np.ndarray, partition: Partition, seed: int) -> np.ndarray:
-    """A client's number for each example. `classes` are small whole numbers."""
-    random, clients = np.random.default_rng(seed), partition.clients
-    groups = np.unique(classes, return_inverse=True)[1]
-    if partition.by in ("iid", "sizes"):
+    """Returns a client's number for each example. `classes` holds each example's class."""
+    rng = np.random.default_rng(seed)
+    if partition.by in ("iid", "sizes"):  # these ignore the labels
         groups = np.zeros(len(classes), np.int64)
-    count = groups.max() + 1
-    if partition.by == "iid":
-        shares = np.ones((1, clients))
-    elif partition.by == "classes":
-        if clients * partition.classes < count:
-            raise InputError(
-                f"{clients} clients with {partition.classes} classes each cannot hold all {count}. "
-                "Raise train.federated.partition.classes."
-            )
-        shares, turns = np.zeros((count, clients)), np.arange(clients * partition.classes)
-        shares[random.permutation(count)[turns % count], turns // partition.classes] = 1
     else:
-        shares = random.dirichlet([partition.alpha] * clients, count)
-    owners = np.empty(len(classes), np.int64)
-    for group, of_clients in enumerate(shares):
-        members = random.permutation(np.flatnonzero(groups == group))
-        places = (np.arange(len(members)) + 0.5) / len(members)
-        owners[members] = np.searchsorted(of_clients.cumsum() / of_clients.sum(), places)
-    return owners
+        _, groups = np.unique(classes, return_inverse=True)
+    client_numbers = np.empty(len(classes), np.int64)
+    for group, shares in enumerate(_client_shares(partition, groups.max() + 1, rng)):
+        members = rng.permutation(np.flatnonzero(groups == group))
+        quantiles = (np.arange(len(members)) + 0.5) / len(members)
+        client_numbers[members] = np.searchsorted(shares.cumsum() / shares.sum(), quantiles)
+    return client_numbers
+
+
+def _client_shares(partition: Partition, group_count: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns each client's relative share of each group, with one group in each row."""
+    clients = partition.clients
+    if partition.by == "iid":
+        return np.ones((1, clients))
+    if partition.by != "classes":
+        return rng.dirichlet([partition.alpha] * clients, group_count)
+    if clients * partition.classes < group_count:
+        raise InputError(
+            f"{clients} clients with {partition.classes} classes each cannot hold all "
+            f"{group_count} classes. Raise train.federated.partition.classes."
+        )
+    # Each client has `partition.classes` slots, and the shuffled classes fill them in turn.
+    slots = np.arange(clients * partition.classes)
+    slot_classes = rng.permutation(group_count)[slots % group_count]
+    shares = np.zeros((group_count, clients))
+    shares[slot_classes, slots // partition.classes] = 1
+    return shares

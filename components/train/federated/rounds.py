@@ -1,4 +1,4 @@
-"""The server's loop: choose clients, average what they send, and test now and then."""
+"""In each round the server chooses clients and aggregates their updates. Some rounds validate."""
 
 import threading
 import time
@@ -15,123 +15,160 @@ from ....core.progress import ProgressBar
 from ....core.signals import on_stop_signals
 from ....core.spec.section import parse_size
 from ....core.spec.train import Train
-from ..learner import learning_rate_at, with_prefix
+from ..checkpoints import add_prefix, select_prefix
+from ..lr_schedule import learning_rate_at
 from ..session import TrainingSession
 from .averaging import FedAvg
-from .client import Update, Weights, set_weights, weights_of
+from .client import Update, Weights, get_weights, set_weights
 
-_MOST_EMPTY_ROUNDS = 20
+_MAX_EMPTY_ROUNDS = 20
 
 
 class Clients(Protocol):
+    """The server reaches both simulated clients and real sites through this interface."""
+
     names: list[str]
 
     def fit(
-        self, chosen: list[str], weights: Weights, number: int, rate: float
+        self, chosen: list[str], weights: Weights, round_number: int, learning_rate: float, /
     ) -> tuple[list[Update], float]:
-        """The updates that came in time, and the seconds that the round took."""
+        """Returns the updates that arrived in time, and the seconds that the round took."""
         ...
 
-    def test(self, weights: Weights) -> list[tuple[int, dict[str, float]]]:
-        """Counts of validation examples, with the loss and metrics on them."""
+    def test(self, weights: Weights, /) -> list[tuple[int, dict[str, float]]]:
+        """Returns each client's number of validation examples, with its loss and metrics."""
         ...
 
 
 class FederatedTrainer:
-    def __init__(self, training: TrainingSession, clients: Clients, settings: Train) -> None:
-        assert settings.federated
-        self._training, self._clients = training, clients
-        self._federated = federated = settings.federated
+    """Runs the rounds, from wherever the session's history left off."""
+
+    def __init__(self, session: TrainingSession, clients: Clients, settings: Train) -> None:
+        federated = settings.federated
+        assert federated
+        self._session = session
+        self._clients = clients
+        self._federated = federated
+        # The learning rate schedule treats each round as an epoch of one step.
         self._settings = settings.model_copy(update={"epochs": federated.rounds, "warmup_steps": 0})
-        own = federated.aggregation and instantiate(
-            federated.aggregation, **federated.aggregation_options
-        )
-        self._aggregate: Any = own or FedAvg(federated.momentum)
-        if start := training.start:
-            set_weights(training.predictor, with_prefix(start.tensors, "model"))
-            if kept := with_prefix(start.tensors, "aggregation"):
-                # Not `training.device`: a server of real sites leaves its weights on the CPU.
-                device = training.predictor.prior.device
-                self._aggregate.load_state_dict({k: v.to(device) for k, v in kept.items()})
-        self._weights = weights_of(training.predictor)
-        self._size = sum(value.nbytes for value in self._weights.values())
-        if (count := len(self._choose(1))) * self._size > parse_size(settings.memory):
+        self._aggregate: Any = FedAvg(federated.momentum)
+        if federated.aggregation:
+            self._aggregate = instantiate(federated.aggregation, **federated.aggregation_options)
+        if session.resumed_from:
+            self._load_state_dict(session.resumed_from.tensors)
+        self._weights = get_weights(session.predictor)
+        self._model_bytes = sum(value.nbytes for value in self._weights.values())
+        client_count = len(clients.names)
+        self._clients_per_round = min(federated.clients_per_round or client_count, client_count)
+        update_bytes = self._clients_per_round * self._model_bytes
+        if update_bytes > parse_size(settings.memory):
             raise InputError(
-                f"The updates of {count:,} clients take {count * self._size / 2**30:.2f} GiB. Set "
-                "train.federated.clients_per_round, or raise train.memory."
+                f"The updates of {self._clients_per_round:,} clients take "
+                f"{update_bytes / 2**30:.2f} GiB. Set train.federated.clients_per_round, or raise "
+                "train.memory."
             )
 
     def fit(self) -> None:
-        training, progress, federated = self._training, self._training.progress, self._federated
-        bar, stopping = (
-            ProgressBar(federated.rounds, f"round {progress.step + 1}"),
-            threading.Event(),
-        )
-        bar.advance(progress.step)
-        with on_stop_signals(stopping.set):
-            while progress.step < federated.rounds and not training.should_stop_early():
-                rate = learning_rate_at(progress.step, self._settings, 1)
-                progress.step = number = progress.step + 1
-                progress.rounds.append(done := self._play(number, rate))
-                if number % federated.test_every == 0 or number == federated.rounds:
-                    measured = _pooled(self._clients.test(self._weights))
-                    set_weights(training.predictor, self._weights)
-                    loss = measured["loss"] if done.loss is None else done.loss
-                    training.record(number, rate, loss, measured, training.predictor, self._state())
+        session, federated = self._session, self._federated
+        history = session.history
+        bar = ProgressBar(federated.rounds, f"round {history.step + 1}")
+        bar.advance(history.step)
+        stop_requested = threading.Event()
+        with on_stop_signals(stop_requested.set):
+            while history.step < federated.rounds and not session.should_stop_early():
+                learning_rate = learning_rate_at(history.step, self._settings, steps_per_epoch=1)
+                history.step += 1
+                record = self._run_round(history.step, learning_rate)
+                history.rounds.append(record)
+                if record.number % federated.test_every == 0 or record.number == federated.rounds:
+                    self._validate(record, learning_rate)
                 else:
-                    training.save(self._state())
-                bar.text = f"round {number + 1}"
+                    session.save_checkpoint(self._state_dict())
+                bar.text = f"round {record.number + 1}"
                 bar.advance()
-                if stopping.is_set():
-                    training.stop()
+                if stop_requested.is_set():
+                    session.stop()
 
-    def _play(self, number: int, rate: float) -> RoundRecord:
-        chosen = self._choose(number)
-        updates, seconds = self._clients.fit(chosen, self._weights, number, rate)
+    def _run_round(self, number: int, learning_rate: float) -> RoundRecord:
+        chosen = self._choose_clients(number)
+        updates, seconds = self._clients.fit(chosen, self._weights, number, learning_rate)
         loss = None
         if updates:
-            examples = np.array([update.examples for update in updates], np.float64)
-            loss = float(np.average([update.loss for update in updates], weights=examples))
-            self._training.require_finite(loss)
-            counts = examples if self._federated.weighting == "size" else np.ones(len(updates))
-            sent = [update.weights for update in updates]
-            self._weights = self._aggregate(self._weights, sent, (counts / counts.sum()).tolist())
+            loss = self._apply_updates(updates)
         else:
-            earlier = self._training.progress.rounds[-_MOST_EMPTY_ROUNDS:]
-            hopeless = len(earlier) >= min(_MOST_EMPTY_ROUNDS, self._federated.rounds - 1)
-            if hopeless and not any(past.reported for past in earlier):
-                raise InputError(
-                    f"No client has reported in {len(earlier) + 1} rounds. Lengthen "
-                    "train.federated.deadline, or choose more clients a round."
-                )
+            self._fail_if_no_client_reports()
         return RoundRecord(
             number=number,
             chosen=len(chosen),
             reported=len(updates),
             loss=loss,
             seconds=seconds,
-            bytes=self._size * (len(chosen) + len(updates)),
+            bytes=self._model_bytes * (len(chosen) + len(updates)),
             ended=time.time(),
         )
 
-    def _choose(self, number: int) -> list[str]:
+    def _choose_clients(self, round_number: int) -> list[str]:
         names = self._clients.names
-        count = min(self._federated.clients_per_round or len(names), len(names))
         if self._federated.selection == "first":
-            return names[:count]
-        random = np.random.default_rng([self._settings.seed, number])
-        return [names[index] for index in np.sort(random.choice(len(names), count, replace=False))]
+            return names[: self._clients_per_round]
+        rng = np.random.default_rng([self._settings.seed, round_number])
+        indices = rng.choice(len(names), self._clients_per_round, replace=False)
+        return [names[index] for index in np.sort(indices)]
 
-    def _state(self) -> dict[str, Tensor]:
-        kept = getattr(self._aggregate, "state_dict", dict)()
-        state = {f"aggregation/{name}": value for name, value in kept.items()}
-        return state | {f"model/{name}": value for name, value in self._weights.items()}
+    def _apply_updates(self, updates: list[Update]) -> float:
+        """Aggregates the updates into the server's weights, and returns their mean loss."""
+        example_counts = np.array([update.examples for update in updates], np.float64)
+        loss = float(np.average([update.loss for update in updates], weights=example_counts))
+        self._session.require_finite(loss)
+        if self._federated.weighting == "size":
+            shares = (example_counts / example_counts.sum()).tolist()
+        else:
+            shares = [1 / len(updates)] * len(updates)
+        client_weights = [update.weights for update in updates]
+        self._weights = self._aggregate(self._weights, client_weights, shares)
+        return loss
+
+    def _fail_if_no_client_reports(self) -> None:
+        """Gives up after many empty rounds in a row, or when all rounds of a run are empty."""
+        recent_rounds = self._session.history.rounds[-_MAX_EMPTY_ROUNDS:]
+        waited_enough = len(recent_rounds) >= min(_MAX_EMPTY_ROUNDS, self._federated.rounds - 1)
+        if waited_enough and not any(record.reported for record in recent_rounds):
+            raise InputError(
+                f"No client has reported in {len(recent_rounds) + 1} rounds. Lengthen "
+                "train.federated.deadline, or raise train.federated.clients_per_round."
+            )
+
+    def _validate(self, record: RoundRecord, learning_rate: float) -> None:
+        session = self._session
+        metrics = _pool_metrics(self._clients.test(self._weights))
+        set_weights(session.predictor, self._weights)
+        train_loss = metrics["loss"] if record.loss is None else record.loss
+        session.record_epoch(
+            record.number, learning_rate, train_loss, metrics, session.predictor, self._state_dict()
+        )
+
+    def _state_dict(self) -> dict[str, Tensor]:
+        state = add_prefix(self._weights, "model")
+        if hasattr(self._aggregate, "state_dict"):  # it is optional for a user's own class
+            state |= add_prefix(self._aggregate.state_dict(), "aggregation")
+        return state
+
+    def _load_state_dict(self, state: dict[str, Tensor]) -> None:
+        predictor = self._session.predictor
+        set_weights(predictor, select_prefix(state, "model"))
+        if aggregation := select_prefix(state, "aggregation"):
+            # This is not `session.device`: a server of real sites leaves its weights on the CPU.
+            device = predictor.prior.device
+            on_device = {name: value.to(device) for name, value in aggregation.items()}
+            self._aggregate.load_state_dict(on_device)
 
 
-def _pooled(tests: list[tuple[int, dict[str, float]]]) -> dict[str, float]:
-    """Each value's mean over the clients where it is defined, by their examples."""
-    pooled = {}
-    for name in {name: None for _, found in tests for name in found}:
-        counts, values = zip(*((count, of[name]) for count, of in tests if name in of), strict=True)
-        pooled[name] = pool_metric(name.rpartition("/")[2], values, counts)
-    return pooled
+def _pool_metrics(results: list[tuple[int, dict[str, float]]]) -> dict[str, float]:
+    """Averages each metric over the clients where it is defined, weighted by their examples."""
+    values: dict[str, list[float]] = {}
+    counts: dict[str, list[int]] = {}
+    for example_count, metrics in results:
+        for key, value in metrics.items():
+            values.setdefault(key, []).append(value)
+            counts.setdefault(key, []).append(example_count)
+    return {key: pool_metric(key.rpartition("/")[2], values[key], counts[key]) for key in values}

@@ -1,7 +1,9 @@
-"""Clients that are parts of one table, on a virtual clock."""
+"""Simulated clients each hold a part of one table, and take time on a virtual clock."""
 
 import copy
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,81 +16,109 @@ from ....core.models.examples import Examples
 from ....core.models.predictor import Predictor
 from ....core.outputs.split_reader import Splits
 from ....core.spec import Spec
+from ....core.spec.federated import Partition
 from ....core.tables.cells import as_labels
 from ..loader import ExampleLoader
 from .client import Client, Update, Weights
 from .partitions import partition_examples
 
-_REGRESSION_CLASSES = 10
+_REGRESSION_BINS = 10  # a partition treats these quantile bins of the label as classes
+
+
+class _Assignment(NamedTuple):
+    """Holds the clients' names, and for each example the index of its client among them."""
+
+    names: list[str]
+    client_numbers: np.ndarray
 
 
 class SimulatedClients:
+    """Trains the chosen clients one after another, in this process."""
+
     def __init__(
         self, splits: Splits, predictor: Predictor, spec: Spec, device: torch.device
     ) -> None:
         assert spec.train.federated
-        self._splits, self._spec, self._federated = splits, spec, spec.train.federated
+        self._splits = splits
+        self._spec = spec
+        self._federated = spec.train.federated
         predictor.to(device)  # the server averages where its clients train
-        # Moved again, which packs a copied recurrent layer's weights as cuDNN wants them.
+        # `to` packs a copied recurrent layer's weights into the one block that cuDNN wants.
         self._client = Client(copy.deepcopy(predictor).to(device), spec)
         loader = ExampleLoader(splits, predictor.schema, spec)
-        self._members = self._divide("train", loader.whole("train", device))
-        self.names = list(self._members)
-        self._testers = [validation := loader.whole("val", device)]
+        self._train_sets = self._split_by_client("train", loader.load_split("train", device))
+        self.names = list(self._train_sets)
+        validation = loader.load_split("val", device)
         if self._federated.test_on == "clients":
-            self._testers = list(self._divide("val", validation).values())
-
-    def _divide(self, split: str, examples: Examples) -> dict[str, Examples]:
-        rows = examples.indices.cpu().numpy()
-        if partition := self._federated.partition:
-            labels = np.nan_to_num(examples.labels[examples.indices, 0].cpu().numpy())
-            if self._spec.targets[0].task == "regression":
-                levels = np.arange(1, _REGRESSION_CLASSES) / _REGRESSION_CLASSES
-                labels = np.searchsorted(np.quantile(labels, levels), labels)
-            owners = partition_examples(labels, partition, self._spec.train.seed)
-            names = [str(number) for number in range(partition.clients)]
+            self._validation_sets = list(self._split_by_client("val", validation).values())
         else:
-            names, owners = self._sites(split, self._federated.site or self._spec.data.user)
-            owners = owners[rows]
-        order = torch.from_numpy(rows[np.argsort(owners, kind="stable")]).to(
-            examples.indices.device
-        )
-        parts = zip(
-            names, order.split(np.bincount(owners, minlength=len(names)).tolist()), strict=True
-        )
-        return {name: replace(examples, indices=own) for name, own in parts if len(own)}
+            self._validation_sets = [validation]
 
-    def _sites(self, split: str, column: str) -> tuple[list[str], np.ndarray]:
-        cells = as_labels(pa.concat_tables(self._splits.tables(split, [column]))[column])
-        if cells.null_count:
+    def _split_by_client(self, split: str, examples: Examples) -> dict[str, Examples]:
+        """Returns a view of the examples for each client that has any."""
+        rows = examples.indices.cpu().numpy()
+        if self._federated.partition:
+            names, client_numbers = self._assign_by_partition(examples, self._federated.partition)
+        else:
+            names, client_numbers = self._assign_by_site(split, rows)
+        sorted_rows = torch.from_numpy(rows[np.argsort(client_numbers, kind="stable")])
+        sizes = np.bincount(client_numbers, minlength=len(names)).tolist()
+        rows_by_client = sorted_rows.to(examples.indices.device).split(sizes)
+        return {
+            name: replace(examples, indices=client_rows)
+            for name, client_rows in zip(names, rows_by_client, strict=True)
+            if len(client_rows)
+        }
+
+    def _assign_by_partition(self, examples: Examples, partition: Partition) -> _Assignment:
+        labels = np.nan_to_num(examples.labels[examples.indices, 0].cpu().numpy())
+        if self._spec.targets[0].task == "regression":
+            levels = np.arange(1, _REGRESSION_BINS) / _REGRESSION_BINS
+            labels = np.searchsorted(np.quantile(labels, levels), labels)
+        names = [str(number) for number in range(partition.clients)]
+        return _Assignment(names, partition_examples(labels, partition, self._spec.train.seed))
+
+    def _assign_by_site(self, split: str, rows: np.ndarray) -> _Assignment:
+        column = self._federated.site or self._spec.data.user
+        sites = as_labels(pa.concat_tables(self._splits.tables(split, [column]))[column])
+        if sites.null_count:
             raise InputError(f"Some rows have no site in column {column!r}. Fill them in.")
-        names = sorted(pc.unique(cells).to_pylist())
-        return names, pc.index_in(cells, pa.array(names)).to_numpy()
+        names = sorted(pc.unique(sites).to_pylist())
+        return _Assignment(names, pc.index_in(sites, pa.array(names)).to_numpy()[rows])
 
     def fit(
-        self, chosen: list[str], weights: Weights, number: int, rate: float
+        self, chosen: list[str], weights: Weights, round_number: int, learning_rate: float
     ) -> tuple[list[Update], float]:
-        deadline = self._federated.deadline or np.inf
-        times = {name: self._seconds(name, number) for name in chosen}
-        in_time = [name for name in chosen if np.isfinite(times[name]) and times[name] <= deadline]
-        updates = [self._client.fit(n, self._members[n], weights, number, rate) for n in in_time]
-        waited_in_vain = len(in_time) < len(chosen) and np.isfinite(deadline)
-        return updates, deadline if waited_in_vain else max(
-            map(times.__getitem__, in_time), default=0.0
-        )
+        """Returns the updates that arrive in time, and the round's length in virtual seconds."""
+        deadline = self._federated.deadline or math.inf
+        updates = []
+        round_seconds = 0.0
+        for name in chosen:
+            seconds = self._training_seconds(name)
+            if seconds > deadline or self._drops_out(name, round_number):
+                continue
+            examples = self._train_sets[name]
+            updates.append(self._client.fit(name, examples, weights, round_number, learning_rate))
+            round_seconds = max(round_seconds, seconds)
+        if len(updates) < len(chosen) and math.isfinite(deadline):
+            round_seconds = deadline  # the server waited for the missing clients
+        return updates, round_seconds
 
-    def _seconds(self, name: str, number: int) -> float:
-        """A client's speed is its own for good. Whether it drops out is drawn each round."""
-        clock, seed = self._federated.clock, self._spec.train.seed
-        if np.random.default_rng(seed_from(seed, "drop", name, number)).random() < clock.drop_rate:
-            return np.inf
-        slowness = np.random.default_rng(seed_from(seed, "speed", name)).lognormal(0, clock.spread)
-        return (
-            self._members[name].count
-            * self._federated.local_epochs
-            * slowness
-            / clock.rows_per_second
-        )
+    def _drops_out(self, name: str, round_number: int) -> bool:
+        rng = np.random.default_rng(seed_from(self._spec.train.seed, "drop", name, round_number))
+        return rng.random() < self._federated.clock.drop_rate
+
+    def _training_seconds(self, name: str) -> float:
+        """Returns how long a client takes for a round. Its speed is the same in every round."""
+        clock = self._federated.clock
+        rng = np.random.default_rng(seed_from(self._spec.train.seed, "speed", name))
+        slowdown = rng.lognormal(0, clock.spread)
+        rows = self._train_sets[name].count * self._federated.local_epochs
+        return rows * slowdown / clock.rows_per_second
 
     def test(self, weights: Weights) -> list[tuple[int, dict[str, float]]]:
-        return [(rows.count, self._client.test(rows, weights)) for rows in self._testers]
+        """Returns the size of each validation set, with the loss and metrics on it."""
+        return [
+            (examples.count, self._client.test(examples, weights))
+            for examples in self._validation_sets
+        ]

@@ -182,20 +182,20 @@ def test_streamed_data_is_learned(job, device, name, monkeypatch):
 def test_a_simulated_federation_resumes_with_its_momentum(job, device, monkeypatch):
     federated = {"rounds": 3, "momentum": 0.5, "partition": {"by": "iid", "clients": 3}}
     write(job, device, "gru", epochs=None, optimizer="sgd", federated=federated).run(until="train")
-    whole, fit, played = job.weights(), SimulatedClients.fit, []
+    whole, fit, rounds_run = job.weights(), SimulatedClients.fit, []
 
-    def interrupted_once(self, chosen, weights, number, rate):
-        played.append(number)
-        if played == [1, 2]:
+    def interrupted_once(self, chosen, weights, number, learning_rate):
+        rounds_run.append(number)
+        if rounds_run == [1, 2]:
             raise KeyboardInterrupt
-        return fit(self, chosen, weights, number, rate)
+        return fit(self, chosen, weights, number, learning_rate)
 
     monkeypatch.setattr(SimulatedClients, "fit", interrupted_once)
     job.store += "-interrupted"
     with pytest.raises(KeyboardInterrupt):
         job.run(until="train")
     job.run(until="train")
-    assert (played, job.summary("train")["device"]) == ([1, 2, 2, 3], device)
+    assert (rounds_run, job.summary("train")["device"]) == ([1, 2, 2, 3], device)
     assert_same_weights(job, whole)
 
 

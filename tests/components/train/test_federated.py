@@ -51,9 +51,9 @@ def test_it_is_judged_exported_and_reported_like_any_other(job):
         for k, v in job.weights().items()
         if "preprocess" not in k and v.is_floating_point()
     )
-    board = EventAccumulator(f"{result.artifacts['checkpoints']}/tensorboard").Reload()
-    assert [point.value for point in board.Scalars("round/bytes")] == [20 * size] * 7
-    assert len(board.Scalars("round/seconds")) == 7 and len(board.Scalars("val/y/roc_auc")) == 3
+    logs = EventAccumulator(f"{result.artifacts['checkpoints']}/tensorboard").Reload()
+    assert [point.value for point in logs.Scalars("round/bytes")] == [20 * size] * 7
+    assert len(logs.Scalars("round/seconds")) == 7 and len(logs.Scalars("val/y/roc_auc")) == 3
     assert "Weights sent" in Path(result.artifacts["report"]).read_text()
 
 
@@ -67,12 +67,12 @@ def test_clients_and_server_measure_the_same_loss(job):
 
 def test_server_momentum_follows_nesterovs_method():
     weights, average = torch.nn.Parameter(torch.ones(3)), FedAvg(momentum=0.9)
-    optimizer, ours = torch.optim.SGD([weights], 1, 0.9, nesterov=True), {"w": torch.ones(3)}
+    optimizer, averaged = torch.optim.SGD([weights], 1, 0.9, nesterov=True), {"w": torch.ones(3)}
     for change in torch.arange(12.0).view(4, 3).sin():
-        ours = average(ours, [{"w": ours["w"] + 4 * change}, ours], [0.25, 0.75])
+        averaged = average(averaged, [{"w": averaged["w"] + 4 * change}, averaged], [0.25, 0.75])
         weights.grad = -change
         optimizer.step()
-    torch.testing.assert_close(ours["w"], weights.detach())
+    torch.testing.assert_close(averaged["w"], weights.detach())
 
 
 def test_fedprox_keeps_clients_near_the_server(job):
@@ -127,23 +127,25 @@ class Momentum:
     whole = job.run(until="train") and job.weights()
     job.run("train.federated.aggregation_options.beta=0", until="train")
     assert distance(job.weights(), whole) > 1e-3
-    fit, played = SimulatedClients.fit, []
+    fit, rounds_run = SimulatedClients.fit, []
 
-    def crash_once(self, chosen, weights, number, rate):
-        played.append((number, chosen))
-        if len(played) == 4:
+    def crash_once(self, chosen, weights, number, learning_rate):
+        rounds_run.append((number, chosen))
+        if len(rounds_run) == 4:
             raise KeyboardInterrupt
-        return fit(self, chosen, weights, number, rate)
+        return fit(self, chosen, weights, number, learning_rate)
 
     monkeypatch.setattr(SimulatedClients, "fit", crash_once)
     job.store += "-crashed"
     with pytest.raises(KeyboardInterrupt):
         job.run(until="train")
     job.run(until="train")
-    assert [number for number, _ in played] == [1, 2, 3, 4, 4, 5] and played[0][1] != played[1][1]
+    assert [number for number, _ in rounds_run] == [1, 2, 3, 4, 4, 5] and rounds_run[0][
+        1
+    ] != rounds_run[1][1]
     torch.testing.assert_close(job.weights(), whole, rtol=0, atol=0)
     job.run("train.federated.selection=first", until="train")
-    assert played[-1][1] == played[-2][1] == sorted(map(str, job.users()["train"]))[:4]
+    assert rounds_run[-1][1] == rounds_run[-2][1] == sorted(map(str, job.users()["train"]))[:4]
 
 
 def test_partitions_have_their_shapes():

@@ -36,8 +36,10 @@ sys.addaudithook(report)
 """
 
 
-def native_jit_setting(statement, **given):
-    environment = {k: v for k, v in os.environ.items() if k != "TORCH_DISABLE_NATIVE_JIT"} | given
+def native_jit_setting(statement, **variables):
+    environment = {
+        k: v for k, v in os.environ.items() if k != "TORCH_DISABLE_NATIVE_JIT"
+    } | variables
     command = [sys.executable, "-c", AT_TORCHS_IMPORT + statement]
     return subprocess.check_output(command, env=environment, cwd=ROOT / "benchmarks", text=True)
 
@@ -161,18 +163,20 @@ def test_one_gpu_is_used_unless_more_are_requested(monkeypatch):
         count_processes(Train(processes=5), gpus_requested=0)
 
 
-@pytest.mark.parametrize(("capability", "own"), [((8, 0), torch.bfloat16), ((7, 5), torch.float16)])
-def test_auto_on_a_gpu_is_fp32_for_built_in_models(monkeypatch, capability, own):
+@pytest.mark.parametrize(
+    ("capability", "custom_dtype"), [((8, 0), torch.bfloat16), ((7, 5), torch.float16)]
+)
+def test_auto_on_a_gpu_is_fp32_for_built_in_models(monkeypatch, capability, custom_dtype):
     pretend_gpus(monkeypatch, capability)
     for name in (*TABLE_MODELS, *SEQUENCE_MODELS):
         assert choose_precision("auto", CUDA, Model(name=name), 1024) == torch.float32
-    assert choose_precision("auto", CUDA, Model(name="my:Network"), 1024) == own
+    assert choose_precision("auto", CUDA, Model(name="my:Network"), 1024) == custom_dtype
 
 
 def test_the_process_group_outwaits_the_store_and_a_long_validation(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())
-    place = processes.Place(1, rendezvous=f"file://{tmp_path}/meeting")
-    processes.join_group("gloo", place, Ranks(0, 1))
+    placement = processes.NodePlacement(1, rendezvous=f"file://{tmp_path}/meeting")
+    processes.join_process_group("gloo", placement, Ranks(0, 1))
     try:
         backend = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
         assert timedelta(hours=1) <= backend.options._timeout <= timedelta(hours=6)
@@ -184,10 +188,10 @@ def test_a_node_that_never_comes_ends_the_wait_with_a_message(monkeypatch):
     monkeypatch.setattr(processes, "GROUP_TIMEOUT", timedelta(seconds=1))
     with socket.socket() as silent:  # bound but not listening, as if node 0 had not started
         silent.bind(("127.0.0.1", 0))
-        place = processes.Place(1, 1, 2, f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+        placement = processes.NodePlacement(1, 1, 2, f"tcp://127.0.0.1:{silent.getsockname()[1]}")
         started = time.monotonic()
         with pytest.raises(Failure, match="The 2 training processes did not meet at tcp://"):
-            processes.join_group("gloo", place, Ranks(1, 2))
+            processes.join_process_group("gloo", placement, Ranks(1, 2))
     assert 1 <= time.monotonic() - started < 60
 
 

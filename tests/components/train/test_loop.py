@@ -19,6 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from userfold.components.train import learner
 from userfold.components.train.batches import BatchStream, StreamPosition
 from userfold.components.train.loss import Loss
+from userfold.components.train.lr_schedule import learning_rate_at
 from userfold.core import InputError, load_spec
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.models.defaults import with_defaults
@@ -54,17 +55,17 @@ def test_other_settings_learn_too(job, settings):
     assert job.write(for_task("regression"), train=settings).run().metrics["y"]["r2"].value > 0.9
 
 
-def test_the_rate_warms_up_and_then_follows_its_schedule():
+def test_the_learning_rate_warms_up_and_then_follows_its_schedule():
     def rates(schedule):
         settings = Train(learning_rate=1, warmup_steps=10, epochs=3, schedule=schedule, decay=0.5)
-        return [learner.rate_at(step, settings, 10) for step in (0, 4, 10, 20, 30)]
+        return [learning_rate_at(step, settings, 10) for step in (0, 4, 10, 20, 30)]
 
     assert rates("constant") == [0.1, 0.5, 1, 1, 1]
     assert rates("exponential") == [0.1, 0.5, 1, 0.5, 0.25]
     assert rates("cosine") == pytest.approx([0.1, 0.5, 1, 0.5, 0])
 
 
-def test_clipping_tames_a_rate_that_diverges(job):
+def test_clipping_tames_a_learning_rate_that_diverges(job):
     job.write(for_task("regression"), train={"optimizer": "sgd", "learning_rate": 5})
     with pytest.raises(InputError, match="diverged"):
         job.run()
@@ -82,8 +83,8 @@ def test_any_metric_can_decide_and_the_best_epochs_keep_checkpoints(job):
     assert len(aucs) < 50 and max(aucs[-3:]) <= aucs[-4] + 0.01
     best = sorted(history, key=lambda epoch: -epoch["validation"]["y/roc_auc"])[:2]
     assert job.summary("train")["best_epoch"] == best[0]["number"]
-    kept = {path.name for path in Path(job.result.artifacts["checkpoints"]).iterdir()}
-    assert kept == {"latest", "tensorboard", *(f"epoch-{epoch['number']}" for epoch in best)}
+    folders = {path.name for path in Path(job.result.artifacts["checkpoints"]).iterdir()}
+    assert folders == {"latest", "tensorboard", *(f"epoch-{epoch['number']}" for epoch in best)}
     with pytest.raises(InputError, match="Did you mean 'roc_auc'"):
         job.run("train.monitor=rocauc")
 
@@ -109,7 +110,7 @@ def test_the_validation_seed_moves_validation_alone(job):
     assert train == other_train and val != other_val
 
 
-def feed_of(job, device="cpu"):
+def batch_stream(job, device="cpu"):
     job.run(until="compute-stats")
     spec, splits = (
         load_spec(job.spec_file),
@@ -123,10 +124,10 @@ def test_streaming_mixes_shards_and_gives_each_row_once_a_pass(job, small_shards
     table = for_task("regression").assign(x=lambda rows: rows.index)
     settings = {"memory": "40K", "batch_size": 1}
     job.write(table, file="d.parquet", features={"transform": "none"}, train=settings)
-    feed, schema, _ = feed_of(job)
-    stream = (int(batch.inputs.numbers[0, 0]) for batch in feed.batches(StreamPosition()))
-    first, second = list(islice(stream, schema.rows)), list(islice(stream, schema.rows))
-    assert feed.is_streamed and first != second
+    stream, schema, _ = batch_stream(job)
+    rows = (int(batch.inputs.numbers[0, 0]) for batch in stream.batches(StreamPosition()))
+    first, second = list(islice(rows, schema.rows)), list(islice(rows, schema.rows))
+    assert stream.is_streamed and first != second
     assert sorted(first) == sorted(second) == list(job.split("train").x)
     assert 2 < len({row // 100 for row in first[:200]}) < 9
 
@@ -149,14 +150,14 @@ def test_training_cut_off_anywhere_ends_with_the_same_weights(
     job.write(for_task("regression"), file="d.parquet", **sections).run(until="train")
     expected, taken, step = weights(job), [], learner.Learner.step
 
-    def mortal_step(self, batch, number, rate):
+    def interrupted_step(self, batch, number, learning_rate):
         if number in (1, 4, 9, 10, 20) and number not in taken:
             taken.append(number)
             raise Killed
         taken.append(number)
-        step(self, batch, number, rate)
+        step(self, batch, number, learning_rate)
 
-    monkeypatch.setattr(learner.Learner, "step", mortal_step)
+    monkeypatch.setattr(learner.Learner, "step", interrupted_step)
     for folder in ("job/checkpoints", "job/steps/train"):
         open_store(job.store).delete(folder)
     for _ in range(5):
@@ -186,8 +187,8 @@ def test_real_signals_lose_nothing(job, tmp_path):
         wait_until(lambda before=before: latest() != before, "a checkpoint")
         time.sleep(delay)
         (os.killpg if number == signal.SIGKILL else os.kill)(process.pid, number)
-        said = process.communicate(timeout=30)[1]
-        assert process.returncode and (number == signal.SIGKILL or "checkpoint is saved" in said)
+        stderr = process.communicate(timeout=30)[1]
+        assert process.returncode and (number == signal.SIGKILL or "checkpoint is saved" in stderr)
     assert "resumed at step" in cli(*run, job.store).stderr
     [calm], [stormy] = (
         tmp_path.glob(f"{s}/job/steps/train/*/*/weights*") for s in ("calm", "store")
@@ -227,13 +228,13 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(job, name):
     job.write(
         for_task("multiclass"), "multiclass", model={"name": name}, train={"clip_norm": 1}, **window
     )
-    feed, schema, spec = feed_of(job, "meta")
+    stream, schema, spec = batch_stream(job, "meta")
     predictor = Predictor(with_defaults(spec.model, schema, on_gpu=True), schema).to("meta")
-    taught = learner.Learner(predictor, Loss(spec.targets), spec.train, feed.batch_size)
-    for number, batch in enumerate(islice(feed.batches(StreamPosition()), 2)):
+    model_learner = learner.Learner(predictor, Loss(spec.targets), spec.train, stream.batch_size)
+    for number, batch in enumerate(islice(stream.batches(StreamPosition()), 2)):
         assert all(tensor is None or tensor.is_meta for tensor in (*batch.inputs, *batch[1:]))
-        taught.step(batch, number, 0.1)
-    assert taught.loss_sum.is_meta
+        model_learner.step(batch, number, 0.1)
+    assert model_learner.loss_sum.is_meta
 
 
 def test_a_run_that_stopped_early_can_be_trained_on(job):

@@ -31,12 +31,12 @@ def test_several_targets_share_a_model(job):
 
 def test_training_stops_early_and_keeps_the_best_epoch(job):
     job.write(for_task("regression", rows=600), train={"epochs": 500, "patience": 3}).run()
-    found = job.summary("train")
-    assert found["epochs"] == found["best_epoch"] + 3 < 500
+    summary = job.summary("train")
+    assert summary["epochs"] == summary["best_epoch"] + 3 < 500
     val = job.split("val")
     loss = ((job.predict(val).y_pred - val.y) ** 2).mean() / job.stats()["y"]["std"] ** 2
     assert loss == pytest.approx(
-        min(epoch["validation"]["loss"] for epoch in found["history"]), rel=1e-4
+        min(epoch["validation"]["loss"] for epoch in summary["history"]), rel=1e-4
     )
 
 

@@ -1,0 +1,21 @@
+"""The learning rate warms up linearly, and then stays constant or decays."""
+
+import math
+
+from ...core.spec.train import Train
+
+
+# Torch's schedulers keep state, which would tie a checkpoint to its learning rate and schedule,
+# and federated clients get a new optimizer each round. A function of the step suits both.
+def learning_rate_at(step: int, settings: Train, steps_per_epoch: int) -> float:
+    if step < settings.warmup_steps:
+        return settings.learning_rate * (step + 1) / settings.warmup_steps
+    steps_since_warmup = step - settings.warmup_steps
+    if settings.schedule == "exponential":
+        return settings.learning_rate * settings.decay ** (steps_since_warmup / steps_per_epoch)
+    if settings.schedule == "cosine":
+        total_steps = (settings.epochs or 0) * steps_per_epoch
+        decay_steps = max(total_steps - settings.warmup_steps, 1)
+        angle = math.pi * steps_since_warmup / decay_steps
+        return settings.learning_rate * (1 + math.cos(angle)) / 2
+    return settings.learning_rate
