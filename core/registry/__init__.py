@@ -1,1 +1,1 @@
-"""A model's versions, and cleaning up around them."""
+"""Keeps a model's numbered versions, and records which one is live."""

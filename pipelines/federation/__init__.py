@@ -1,1 +1,1 @@
-"""Federated training across real sites, on Flower."""
+"""Runs federated training across real sites, on Flower."""

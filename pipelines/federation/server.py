@@ -34,27 +34,39 @@ from ...core.spec import Spec
 from ...core.store import Store
 from ...core.tables.files import SourceFile
 from ...core.tables.type_inference import Column
-from .messages import DOCUMENT, Description, Figures, Judgement, Payload, Request, packed, terms_of
+from .messages import (
+    EvaluationResponse,
+    LabelTotals,
+    ParityResponse,
+    Payload,
+    Request,
+    SiteDescription,
+    from_payload,
+    shared_settings,
+    to_payload,
+)
 from .pooling import pool_stats, pool_target
-from .remote import Link, RemoteClients, Sites
+from .remote_sites import RemoteClients, Sites, Transport
 
 
-def run_federation(spec: Spec, store: str, run_id: str, force: bool, link: Link) -> None:
+def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: Transport) -> None:
     with running_task("snapshot", is_first=True) as task:
         run = register_run(task, spec.name, store, run_id)
-        descriptions = _meet_sites(link, spec)
+        descriptions = _wait_for_sites(transport, spec)
         # Each site counts as one input file, whose version changes with the site's data.
-        files = [SourceFile(uri=f"site {d.name}", size=0, version=d.digest) for d in descriptions]
+        files = [
+            SourceFile(uri=f"site {d.name}", size=0, version=d.data_digest) for d in descriptions
+        ]
         step = take_snapshot(task, run, spec, force, files, lookup_files=[])
         has_work = end_if_unchanged(step, report=None)
         step.finish(None)
     if not has_work:
         return
     inputs = step.reference()
-    sites = Sites(link, [description.name for description in descriptions], spec.train)
+    sites = Sites(transport, [description.name for description in descriptions], spec.train)
 
     with running_step("split-by-user", inputs) as step:
-        cache_key = [files, terms_of(spec)]
+        cache_key = [files, shared_settings(spec)]
         splits = step.reuse_or_make(SplitsOutput, cache_key, lambda _: _add_up_sizes(descriptions))
         show_summary(splits.summary)
         step.finish(splits)
@@ -87,23 +99,25 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, link: Link)
         step.finish(bundle)
 
 
-def _meet_sites(link: Link, spec: Spec) -> list[Description]:
-    answers = link.meet(packed(Request(action="describe")))
-    descriptions = [
-        Description.from_bytes(answers[name][DOCUMENT], name) for name in sorted(answers)
-    ]
+def _wait_for_sites(transport: Transport, spec: Spec) -> list[SiteDescription]:
+    answers = transport.wait_for_sites(to_payload(Request(action="describe")))
+    descriptions = [from_payload(answers[name], SiteDescription, name) for name in sorted(answers)]
     for description in descriptions:
         _require_agreement(description, descriptions[0], spec)
     return descriptions
 
 
-def _require_agreement(site: Description, first_site: Description, spec: Spec) -> None:
-    if site.code != code_version():
+def _require_agreement(site: SiteDescription, first_site: SiteDescription, spec: Spec) -> None:
+    if site.code_version != code_version():
         raise InputError(
             f"The site {site.name} has other userfold code than the server. Install the same "
             "version everywhere."
         )
-    settings = [key for key, value in terms_of(spec).items() if site.terms.get(key) != value]
+    settings = [
+        key
+        for key, value in shared_settings(spec).items()
+        if site.shared_settings.get(key) != value
+    ]
     if settings:
         raise InputError(
             f"The spec of {site.name} differs in {first_few(settings)}. Make it match the server's."
@@ -116,7 +130,7 @@ def _require_agreement(site: Description, first_site: Description, spec: Spec) -
         )
 
 
-def _add_up_sizes(descriptions: list[Description]) -> SplitSummary:
+def _add_up_sizes(descriptions: list[SiteDescription]) -> SplitSummary:
     users, rows, dropped = Counter[str](), Counter[str](), Counter[str]()
     for site in descriptions:
         dropped.update(site.dropped)
@@ -130,7 +144,7 @@ def _add_up_sizes(descriptions: list[Description]) -> SplitSummary:
 
 def _pool_and_fit(
     spec: Spec,
-    descriptions: list[Description],
+    descriptions: list[SiteDescription],
     sites: Sites,
     splits: SplitsOutput,
     pending: PendingOutput,
@@ -144,18 +158,18 @@ def _pool_and_fit(
         stats[name] = pool_stats([site.stats[name] for site in descriptions], most_labels)
 
     def sum_labels(schema: FeatureSchema) -> np.ndarray:
-        answers = sites.gather(Request(action="total", feature_schema=schema), Figures)
+        answers = sites.gather(Request(action="sum_labels", feature_schema=schema), LabelTotals)
         absent = sorted(set(sites.names) - answers.keys())
         if absent:
             raise Failure(f"{first_few(absent)} did not answer before training began. Run again.")
-        return np.sum([figures.totals for figures in answers.values()], axis=0)
+        return np.sum([answer.totals for answer in answers.values()], axis=0)
 
     train_size = splits.summary.splits["train"]
     schema = fit_features(spec, kinds, columns, stats, train_size, sum_labels, pending.warnings)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)
 
 
-def _common_column(name: str, descriptions: list[Description]) -> Column:
+def _common_column(name: str, descriptions: list[SiteDescription]) -> Column:
     """Returns the column with the type that the other sites' cells also fit."""
     types = [site.types[name] for site in descriptions]
     filled_types = [column_type for column_type in types if column_type != "empty"] or types
@@ -195,7 +209,7 @@ def _score(step: StepContext, model: ModelOutput, live: Bundle | None, sites: Si
     files = _files_as("candidate", step.store, model.folder)
     if live:
         files |= _files_as("live", step.store, live.folder)
-    answers = sites.gather(Request(action="judge"), Judgement, files)
+    answers = sites.gather(Request(action="evaluate"), EvaluationResponse, files)
     targets = {
         column: pool_target([answer.targets[column] for answer in answers.values()])
         for column in step.spec.tasks
@@ -213,8 +227,8 @@ def _score(step: StepContext, model: ModelOutput, live: Bundle | None, sites: Si
 
 def _check_parity(store: Store, folder: str, sites: Sites) -> ParityCheck:
     files = _files_as("candidate", store, folder)
-    answers = sites.gather(Request(action="check"), Figures, files).values()
+    answers = sites.gather(Request(action="check_parity"), ParityResponse, files).values()
     return ParityCheck(
-        rows_checked=sum(answer.examples for answer in answers),
-        largest_difference=max(answer.values["difference"] for answer in answers),
+        rows_checked=sum(answer.rows_checked for answer in answers),
+        largest_difference=max(answer.largest_difference for answer in answers),
     )

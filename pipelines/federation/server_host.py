@@ -1,4 +1,4 @@
-"""`userfold federate server`: a SuperLink that lives for one run."""
+"""Implements `userfold federate server`, which hosts a Flower SuperLink for one run."""
 
 import os
 import signal
@@ -16,12 +16,12 @@ from ...core.runs.run import Run
 from ...core.runs.step_names import STEPS
 from ...core.store import open_store
 from ..local_run.step_log import Listener, StepLog
-from .programs import flower_environment, free_port, running_flower
-from .relay import relaying
-from .settings import ServerSettings
+from .flower_process import flower_environment, free_port, running_flower
+from .relay import TlsFiles, running_relay
+from .settings import EVENTS_FILE, SETTINGS_FILE, ServerSettings
 
 _START_SECONDS = 180
-_APP = """\
+_APP_PYPROJECT = """\
 [project]
 name = "userfold"
 version = "1.0.0"
@@ -31,12 +31,12 @@ publisher = "userfold"
 serverapp = "userfold_app:server"
 clientapp = "userfold_app:client"
 """
-_MODULE = f"""\
+_APP_MODULE = f"""\
 from {__package__} import apps
 server = apps.server
 client = apps.client
 """
-_CONNECTION = """\
+_FLOWER_CONFIG = """\
 [superlink]
 default = "own"
 [superlink.own]
@@ -46,78 +46,93 @@ insecure = true
 
 
 def host_server(
-    order: ServerSettings,
+    settings: ServerSettings,
     address: tuple[str, int],
-    identity: tuple[Path, Path] | None,
+    tls_files: TlsFiles | None,
     token: str,
-    listen: Listener,
+    listener: Listener,
 ) -> RunResult:
-    port, log = free_port(), StepLog(listen)
+    """Runs the pipeline once with the sites that connect to `address`, and returns its result."""
+    port = free_port()
+    log = StepLog(listener)
+    superlink_url = f"http://127.0.0.1:{port}"
     with (
         tempfile.TemporaryDirectory(prefix="userfold-", ignore_cleanup_errors=True) as folder,
-        relaying(*address, f"http://127.0.0.1:{port}", identity=identity, demands=token),
+        running_relay(*address, superlink_url, tls_files=tls_files, required_token=token),
     ):
         scratch = Path(folder)
-        (scratch / "order.json").write_bytes(order.to_bytes())
-        with running_flower("flower-superlink", scratch, f"--port={port}") as check:
-            _start_run(scratch, port, check)
-            _follow(scratch / "events", log, check)
-    run = Run(open_store(order.store), order.spec.name, order.run)
+        (scratch / SETTINGS_FILE).write_bytes(settings.to_bytes())
+        with running_flower("flower-superlink", scratch, f"--port={port}") as poll:
+            _write_flower_app(scratch, port)
+            _wait_until_listening(port, poll)
+            _submit_run(scratch)
+            _follow_events(scratch / EVENTS_FILE, log, poll)
+    run = Run(open_store(settings.store), settings.spec.name, settings.run)
     if log.has_failed or run.outcome() is None:
         raise log.failure()
     return summarise_run(run, STEPS)
 
 
-def _start_run(scratch: Path, port: int, check: Callable[[], None]) -> None:
+def _write_flower_app(scratch: Path, port: int) -> None:
     files = {
-        "app/pyproject.toml": _APP,
-        "app/userfold_app.py": _MODULE,
-        "flower/config.toml": _CONNECTION.format(port=port),
-        "events": "",
+        "app/pyproject.toml": _APP_PYPROJECT,
+        "app/userfold_app.py": _APP_MODULE,
+        "flower/config.toml": _FLOWER_CONFIG.format(port=port),
+        EVENTS_FILE: "",
     }
     for name, text in files.items():
         (scratch / name).parent.mkdir(exist_ok=True)
         (scratch / name).write_text(text)
-    due = time.monotonic() + _START_SECONDS
+
+
+def _wait_until_listening(port: int, poll: Callable[[], None]) -> None:
+    deadline = time.monotonic() + _START_SECONDS
     while True:
-        check()
-        if time.monotonic() > due:
+        poll()
+        if time.monotonic() > deadline:
             raise Failure(f"Flower's SuperLink did not start listening in {_START_SECONDS} s.")
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
-            break
-    command = ["flwr", "run", str(scratch / "app"), "own"]
-    done = subprocess.run(
-        command,
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+            return
+
+
+def _submit_run(scratch: Path) -> None:
+    result = subprocess.run(
+        ["flwr", "run", str(scratch / "app"), "own"],
         env=flower_environment(scratch),
         capture_output=True,
         text=True,
         timeout=_START_SECONDS,
     )
-    if done.returncode:
-        raise Failure(f"Flower did not start the run.\n{done.stdout}{done.stderr}")
+    if result.returncode:
+        raise Failure(f"Flower did not start the run.\n{result.stdout}{result.stderr}")
 
 
-def _follow(events: Path, log: StepLog, check: Callable[[], None]) -> None:
-    due, process = time.monotonic() + _START_SECONDS, None
+def _follow_events(events: Path, log: StepLog, poll: Callable[[], None]) -> None:
+    """Copies the server app's events to the log until the app ends, dies or fails to start."""
+    start_deadline = time.monotonic() + _START_SECONDS
+    app_pid = None
     with events.open() as stream:
         try:
             while not log.has_ended:
-                check()
-                alive = _is_alive(process) if process else time.monotonic() < due
+                poll()
+                # This is checked before reading, so that a dead app's last events are not lost.
+                may_write_more = (
+                    _is_alive(app_pid) if app_pid else time.monotonic() < start_deadline
+                )
                 log.write(stream.read())
-                process = process or log.process
-                if not alive:
+                app_pid = app_pid or log.process
+                if not may_write_more:
                     return
         except Failure:
-            if process:
+            if app_pid:
                 with suppress(ProcessLookupError):
-                    os.kill(process, signal.SIGKILL)
+                    os.kill(app_pid, signal.SIGKILL)
             raise
 
 
-def _is_alive(process: int) -> bool:
+def _is_alive(pid: int) -> bool:
     try:
-        os.kill(process, 0)
+        os.kill(pid, 0)
     except ProcessLookupError:
         return False
     return True

@@ -1,4 +1,7 @@
-"""A site's answers to the server. Flower starts a process for each, so all state is on disk."""
+"""Answers the server's requests at a site.
+
+Flower starts a new process for each request, so all state is kept on disk.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +16,7 @@ from ...components.compute_stats.summaries import summarise
 from ...core.bundles.bundle import Bundle
 from ...core.documents import Document
 from ...core.errors import Failure, InputError
+from ...core.evaluation.results import TargetEvaluation
 from ...core.features.selection import select_features
 from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import SplitsOutput
@@ -22,130 +26,184 @@ from ...core.runs.run import Run
 from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import Store, open_store
-from .messages import DOCUMENT, Description, Figures, Judgement, Payload, Request, packed, terms_of
+from .messages import (
+    WEIGHTS_KEY,
+    EvaluationResponse,
+    FitResponse,
+    LabelTotals,
+    ParityResponse,
+    Payload,
+    Request,
+    SiteDescription,
+    ValidationResponse,
+    from_payload,
+    shared_settings,
+    to_payload,
+)
 from .privacy import coarsen_stats
+from .settings import DONE_FILE
 
 if TYPE_CHECKING:
     from ...components.train.federated.client import Client
     from ...core.models.examples import Examples
 
+_RUN_ID_FILE = "run"  # in the scratch folder; it names the local run that split the data
+
 # Each method imports what it needs, because most messages need neither torch nor kfp.
 
 
 class Site(Document):
+    """Holds a site's settings, and does the work that needs its rows."""
+
     name: str
     spec: Spec
     store: str
     scratch: str
 
     def answer(self, payload: Payload) -> Payload:
-        request = Request.from_bytes(payload[DOCUMENT], "The server's request")
+        request = from_payload(payload, Request, "The server's request")
         add_import_path(self.spec.code)
-        return getattr(self, f"_{request.action}")(request, payload)
+        match request.action:
+            case "describe":
+                return self._describe()
+            case "sum_labels":
+                return self._sum_labels(request)
+            case "fit":
+                return self._fit(request, payload)
+            case "validate":
+                return self._validate(request, payload)
+            case "evaluate":
+                return self._evaluate(payload)
+            case "check_parity":
+                return self._check_parity(payload)
+            case "shut_down":
+                return self._shut_down(request)
 
     @cached_property
     def _splits(self) -> Splits:
         store = open_store(self.store)
-        run = Run(store, self.spec.name, Path(self.scratch, "run").read_text())
+        run = Run(store, self.spec.name, Path(self.scratch, _RUN_ID_FILE).read_text())
         output = run.last_output(SplitsOutput)
         assert output
         return Splits(store, output)
 
-    def _describe(self, request: Request, payload: Payload) -> Payload:
+    def _describe(self) -> Payload:
+        """Splits the site's users, and summarises its training rows."""
         from ..retrain.local import run_pipeline
 
-        run = run_pipeline(self.spec, self.store, until="split-by-user").run
-        Path(self.scratch, "run").write_text(run)
-        columns, summary = self._splits.columns(), self._splits.output.summary
+        run_id = run_pipeline(self.spec, self.store, until="split-by-user").run
+        Path(self.scratch, _RUN_ID_FILE).write_text(run_id)
+        columns = self._splits.columns()
+        summary = self._splits.output.summary
         kinds, _ = select_features(self.spec, columns)
         stats = summarise(self.spec, kinds, self._splits)
-        description = Description(
+        readings = {name: columns[name].reading for name in stats}
+        description = SiteDescription(
             name=self.name,
-            code=code_version(),
-            terms=terms_of(self.spec),
-            digest=self._splits.output.digest,
+            code_version=code_version(),
+            shared_settings=shared_settings(self.spec),
+            data_digest=self._splits.output.digest,
             sizes={name: (size.users, size.rows) for name, size in summary.splits.items()},
             dropped=summary.dropped,
             kinds=kinds,
             types={name: columns[name].type for name in stats},
-            readings={name: text for name in stats if (text := columns[name].cell_format)},
+            readings={name: reading for name, reading in readings.items() if reading},
             stats=coarsen_stats(stats, kinds, self.spec, self._splits),
         )
-        return packed(description)
+        return to_payload(description)
 
-    def _total(self, request: Request, payload: Payload) -> Payload:
+    def _sum_labels(self, request: Request) -> Payload:
         assert request.feature_schema
-        return packed(Figures(totals=label_totals(request.feature_schema, self._splits).tolist()))
+        totals = label_totals(request.feature_schema, self._splits)
+        return to_payload(LabelTotals(totals=totals.tolist()))
 
-    def _client(self, request: Request, split: str) -> tuple["Client", "Examples"]:
+    def _load_client(self, request: Request, split: str) -> tuple["Client", "Examples"]:
+        """Builds the model that the server asks for, and loads one split onto its device."""
         from ...components.train.device import choose_device, prepare_process
         from ...components.train.federated.client import Client
         from ...components.train.loader import ExampleLoader
         from ...core.models.predictor import Predictor
 
         assert request.feature_schema and request.model and request.train
-        own = self.spec.train.model_dump(include={"device", "memory"})
-        settings = request.train.model_copy(update=own)
+        local_settings = self.spec.train.model_dump(include={"device", "memory"})
+        settings = request.train.model_copy(update=local_settings)
         spec = self.spec.model_copy(update={"train": settings, "model": request.model})
-        if strange := set(spec.classes()) - set(self.spec.classes()):
-            raise InputError(f"The server asks for {strange.pop()}. Name it in this site's spec.")
+        unlisted_classes = set(spec.classes()) - set(self.spec.classes())
+        if unlisted_classes:
+            raise InputError(
+                f"The server asks to run the class {unlisted_classes.pop()}, which this site's "
+                "spec does not name. Add it to the spec to allow it."
+            )
         prepare_process()
         device = choose_device(settings.device, 0)
         client = Client(Predictor(request.model, request.feature_schema).to(device), spec)
-        return client, ExampleLoader(self._splits, request.feature_schema, spec).load_split(
-            split, device
-        )
+        loader = ExampleLoader(self._splits, request.feature_schema, spec)
+        return client, loader.whole(split, device)
 
     def _fit(self, request: Request, payload: Payload) -> Payload:
         from ...core.models.tensor_files import read_tensors, write_tensors
 
-        client, examples = self._client(request, "train")
-        weights, _ = read_tensors(payload["weights"], "The server's weights")
-        update = client.fit(self.name, examples, weights, request.number, request.rate)
-        figures = Figures(examples=update.examples, values={"loss": update.loss})
-        return packed(figures, {"weights": write_tensors(update.weights, {})})
+        client, examples = self._load_client(request, "train")
+        weights, _ = read_tensors(payload[WEIGHTS_KEY], "The server's weights")
+        update = client.fit(
+            self.name, examples, weights, request.round_number, request.learning_rate
+        )
+        response = FitResponse(examples=update.examples, loss=update.loss)
+        return to_payload(response, {WEIGHTS_KEY: write_tensors(update.weights, {})})
 
-    def _test(self, request: Request, payload: Payload) -> Payload:
+    def _validate(self, request: Request, payload: Payload) -> Payload:
         from ...core.models.tensor_files import read_tensors
 
-        client, examples = self._client(request, "val")
-        weights, _ = read_tensors(payload["weights"], "The server's weights")
-        return packed(Figures(examples=examples.count, values=client.test(examples, weights)))
+        client, examples = self._load_client(request, "val")
+        weights, _ = read_tensors(payload[WEIGHTS_KEY], "The server's weights")
+        metrics = client.test(examples, weights)
+        return to_payload(ValidationResponse(examples=examples.count, metrics=metrics))
 
-    def _judge(self, request: Request, payload: Payload) -> Payload:
+    def _evaluate(self, payload: Payload) -> Payload:
         from ...components.evaluate.evaluator import score_targets
-        from ...components.evaluate.gate import FEW_USERS
         from ...core.models.predictor import Predictor
 
-        with _unpacked(payload) as files:
+        with _temporary_store(payload) as files:
             live = Bundle(files, "live") if files.list("live") else None
             candidate = Predictor.load(files, "candidate")
             targets, incomparable = score_targets(self._splits, self.spec, candidate, live)
-        for found in targets.values():
-            found.curves, found.classes, found.confusion = {}, [], []
-            found.slices = {
-                column: {label: part for label, part in parts.items() if part.users >= FEW_USERS}
-                for column, parts in found.slices.items()
-            }
-        return packed(Judgement(targets=targets, incomparable=incomparable))
+        for evaluation in targets.values():
+            _remove_private_details(evaluation)
+        return to_payload(EvaluationResponse(targets=targets, incomparable=incomparable))
 
-    def _check(self, request: Request, payload: Payload) -> Payload:
+    def _check_parity(self, payload: Payload) -> Payload:
         from ...components.export.parity import check_parity
 
-        with _unpacked(payload) as files:
+        with _temporary_store(payload) as files:
             parity = check_parity(self._splits, files, "candidate")
-        values = {"difference": parity.largest_difference}
-        return packed(Figures(examples=parity.rows_checked, values=values))
+        response = ParityResponse(
+            rows_checked=parity.rows_checked, largest_difference=parity.largest_difference
+        )
+        return to_payload(response)
 
-    def _leave(self, request: Request, payload: Payload) -> Payload:
-        if request.failed:
-            raise Failure("The server's run failed. Its log says why.")
-        Path(self.scratch, "done").touch()
-        return packed(Figures())
+    def _shut_down(self, request: Request) -> Payload:
+        if request.run_failed:
+            raise Failure("The run failed on the server. See the server's log.")
+        Path(self.scratch, DONE_FILE).touch()
+        return to_payload(Document())
+
+
+def _remove_private_details(evaluation: TargetEvaluation) -> None:
+    """Removes the curves, the confusion matrix and the slices that have few users."""
+    from ...components.evaluate.gate import FEW_USERS
+
+    evaluation.curves = {}
+    evaluation.classes = []
+    evaluation.confusion = []
+    for column, slices in evaluation.slices.items():
+        evaluation.slices[column] = {
+            value: scores for value, scores in slices.items() if scores.users >= FEW_USERS
+        }
 
 
 @contextmanager
-def _unpacked(payload: Payload) -> Iterator[Store]:
+def _temporary_store(payload: Payload) -> Iterator[Store]:
+    """Yields a temporary store with the payload's files, leaving out any with an unsafe path."""
     with tempfile.TemporaryDirectory(prefix="userfold-") as folder:
         files = open_store(folder)
         for path, content in payload.items():

@@ -1,4 +1,4 @@
-"""`userfold federate client`: a SuperNode that lives for one run."""
+"""Implements `userfold federate client`, which hosts a Flower SuperNode for one run."""
 
 import ssl
 import tempfile
@@ -8,44 +8,53 @@ from pathlib import Path
 from ...core.errors import Failure, InputError
 from ...core.locations import absolute
 from ...core.spec import Spec
-from .programs import free_port, running_flower
-from .relay import relaying
+from .flower_process import free_port, running_flower
+from .relay import TokenRefused, running_relay
+from .settings import DONE_FILE, ERRORS_FILE, SETTINGS_FILE
 from .site import Site
 
 _REPLY_SECONDS = 5  # for a SuperNode to pass on its app's last answer
 
 
 def host_site(
-    name: str, spec: Spec, store: str, server: str, authority: Path | None, token: str
+    name: str, spec: Spec, store: str, server: str, ca_file: Path | None, token: str
 ) -> None:
     """Answers the server until its run is over. It waits for a server that is not up yet."""
-    troubles: list[Exception | int] = []
-    trust = ssl.create_default_context(cafile=authority)
+    relay_errors: list[Exception] = []
     with (
         tempfile.TemporaryDirectory(prefix="userfold-", ignore_cleanup_errors=True) as folder,
-        relaying(
-            "127.0.0.1", 0, server, trust=trust, presents=token, on_trouble=troubles.append
-        ) as port,
+        running_relay(
+            "127.0.0.1",
+            0,
+            server,
+            verify=ssl.create_default_context(cafile=ca_file),
+            upstream_token=token,
+            on_error=relay_errors.append,
+        ) as relay_port,
     ):
         scratch = Path(folder)
         site = Site(name=name, spec=spec, store=absolute(store), scratch=folder)
-        (scratch / "order.json").write_bytes(site.to_bytes())
-        link = [f"--superlink=127.0.0.1:{port}", f"--port={free_port()}"]
-        with running_flower("flower-supernode", scratch, *link) as check:
-            while not (scratch / "done").exists():
-                while troubles:
-                    _explain(troubles.pop(), server)
-                if (scratch / "faults").exists():
+        (scratch / SETTINGS_FILE).write_bytes(site.to_bytes())
+        arguments = [f"--superlink=127.0.0.1:{relay_port}", f"--port={free_port()}"]
+        with running_flower("flower-supernode", scratch, *arguments) as poll:
+            while not (scratch / DONE_FILE).exists():
+                while relay_errors:
+                    _raise_if_permanent(relay_errors.pop(), server)
+                if (scratch / ERRORS_FILE).exists():
                     time.sleep(_REPLY_SECONDS)
-                    raise Failure((scratch / "faults").read_text().strip())
-                check()
+                    raise Failure((scratch / ERRORS_FILE).read_text().strip())
+                poll()
             time.sleep(_REPLY_SECONDS)
 
 
-def _explain(trouble: Exception | int, server: str) -> None:
-    if isinstance(trouble, int):
-        raise InputError(f"{server} refused the token. Set USERFOLD_FEDERATION_TOKEN as it has it.")
-    if "SSL" in str(trouble):
+def _raise_if_permanent(error: Exception, server: str) -> None:
+    """Raises for a wrong token or certificate. Other errors may pass once the server is up."""
+    if isinstance(error, TokenRefused):
         raise InputError(
-            f"No trusted TLS with {server}: {trouble}. Check --ca-file and the host name."
+            f"{server} refused the token. Set USERFOLD_FEDERATION_TOKEN to the server's value."
+        )
+    if "SSL" in str(error):
+        raise InputError(
+            f"Cannot make a trusted TLS connection to {server}: {error}. Check --ca-file and the "
+            "host name."
         )

@@ -1,4 +1,4 @@
-"""Real sites: first with their messages passed by hand, then on Flower."""
+"""Tests real sites, first with their messages passed within one process and then on Flower."""
 
 import json
 import ssl
@@ -19,7 +19,7 @@ from support.servers import background, free_port, program, wait_until
 from userfold.components.train import session
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.runs.step_names import STEPS
-from userfold.pipelines.federation.remote import RemoteClients
+from userfold.pipelines.federation.remote_sites import RemoteClients
 from userfold.pipelines.federation.server import run_federation
 from userfold.pipelines.federation.site import Site
 
@@ -44,27 +44,29 @@ def prepare(job, table=TABLE, **federated):
         rows.to_csv(job.folder / f"{name}.csv", index=False)
 
 
-class ByHand:
+class InProcessTransport:
     def __init__(self, job, *overrides):
-        self.sites, self.heard = {}, b""
+        self.sites = {}
+        self.received = b""
         for name in NAMES:
-            (folder := job.folder / name).mkdir(exist_ok=True)
+            folder = job.folder / name
+            folder.mkdir(exist_ok=True)
             spec = load_spec(job.spec_file, [f"data.path={name}.csv", *overrides])
             self.sites[name] = Site(name=name, spec=spec, store=str(folder), scratch=str(folder))
 
-    def meet(self, payload):
-        return self.ask(NAMES, payload, 0)
+    def wait_for_sites(self, describe_request):
+        return self.ask(NAMES, describe_request, 0)
 
     def ask(self, names, payload, seconds):
         answers = {name: self.sites[name].model_copy().answer(payload) for name in names}
-        self.heard += b"".join(answer["document"] for answer in answers.values())
+        self.received += b"".join(answer["document"] for answer in answers.values())
         return answers
 
 
-def serve(job, link, run, *overrides):
+def serve(job, transport, run, *overrides):
     store = str(job.folder / "server")
     try:
-        run_federation(load_spec(job.spec_file, overrides), store, run, False, link)
+        run_federation(load_spec(job.spec_file, overrides), store, run, False, transport)
     except SystemExit as stop:
         raise stop.__context__ from None
     return read_result(store, "job", run, STEPS)
@@ -72,31 +74,37 @@ def serve(job, link, run, *overrides):
 
 def test_sites_reach_the_simulations_verdict_and_tell_no_ids(job):
     prepare(job, TABLE.drop(columns="email"))
-    simulated, link = job.run(), ByHand(job)
-    real = serve(job, link, "first")
-    assert (real.outcome, b"id-" in link.heard) == ("promoted", False)
-    scores = [load_model(of.artifacts["bundle"]).predict(TABLE).y_pred for of in (real, simulated)]
+    simulated = job.run()
+    transport = InProcessTransport(job)
+    real = serve(job, transport, "first")
+    assert (real.outcome, b"id-" in transport.received) == ("promoted", False)
+    scores = [
+        load_model(result.artifacts["bundle"]).predict(TABLE).y_pred for result in (real, simulated)
+    ]
     assert (scores[0] - scores[1]).abs().max() < 1e-4
-    ours, theirs = (of.metrics["y"]["log_loss"] for of in (real, simulated))
-    assert ours.value == pytest.approx(theirs.value, rel=1e-4)
-    assert ours.high - ours.low == pytest.approx(theirs.high - theirs.low, rel=0.35)
+    real_loss, simulated_loss = (result.metrics["y"]["log_loss"] for result in (real, simulated))
+    assert real_loss.value == pytest.approx(simulated_loss.value, rel=1e-4)
+    assert real_loss.high - real_loss.low == pytest.approx(
+        simulated_loss.high - simulated_loss.low, rel=0.35
+    )
     stats = json.loads(Path(real.artifacts["stats"]).read_text())["columns"]["x"]
     assert stats["std"] == pytest.approx(job.stats()["x"]["std"], rel=1e-9)
     assert stats["quantiles"][5:-5] == pytest.approx(job.stats()["x"]["quantiles"][5:-5], abs=0.1)
 
-    assert serve(job, link, "second").outcome == "unchanged"
-    worse = serve(job, link, "third", "train.learning_rate=1e-4")
+    assert serve(job, transport, "second").outcome == "unchanged"
+    worse = serve(job, transport, "third", "train.learning_rate=1e-4")
     assert (worse.outcome, "worse than the live model" in worse.reason) == ("rejected", True)
     with pytest.raises(InputError, match="The spec of north differs in 'features'"):
-        serve(job, link, "fourth", "features.exclude=x")
+        serve(job, transport, "fourth", "features.exclude=x")
 
 
 def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job):
     prepare(job, TABLE[:2000])
-    serve(job, link := ByHand(job), "first")
-    assert b"example.com" not in link.heard and b'"red"' in link.heard
+    transport = InProcessTransport(job)
+    serve(job, transport, "first")
+    assert b"example.com" not in transport.received and b'"red"' in transport.received
     prepare(job, TABLE.assign(y=TABLE.y | (TABLE.index > 2000)))
-    assert serve(job, ByHand(job), "second").outcome == "promoted"
+    assert serve(job, InProcessTransport(job), "second").outcome == "promoted"
     summary = json.loads((job.folder / "server/job/runs/second/train.json").read_text())["output"][
         "summary"
     ]
@@ -117,8 +125,11 @@ def test_a_server_that_sees_a_gpu_resumes_its_momentum_on_one_device(job, monkey
 
     monkeypatch.setattr(RemoteClients, "fit", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
-        serve(job, ByHand(job), "first")
-    assert (serve(job, ByHand(job), "second").outcome, played) == ("promoted", [1, 2, 2])
+        serve(job, InProcessTransport(job), "first")
+    assert (serve(job, InProcessTransport(job), "second").outcome, played) == (
+        "promoted",
+        [1, 2, 2],
+    )
 
 
 def test_a_federation_needs_tls_and_a_token_unless_told_otherwise(job, command, monkeypatch):
@@ -178,7 +189,7 @@ def test_on_flower_three_sites_give_the_simulations_model_and_outlast_a_killed_o
         for process in [victim, *victim.children(recursive=True)]:
             process.kill()
 
-        assert "No trusted TLS" in cli(*client("north"), status=2).stderr
+        assert "Cannot make a trusted TLS connection" in cli(*client("north"), status=2).stderr
         with httpx.Client(
             base_url=f"https://{address}",
             verify=ssl.create_default_context(cafile=certificate),
@@ -199,5 +210,5 @@ def test_on_flower_three_sites_give_the_simulations_model_and_outlast_a_killed_o
         torch.testing.assert_close(
             after_one[f"model/{name}"], job.weights()[name], rtol=0, atol=1e-4
         )
-    said = " ".join((job.folder / "server.log").read_text().split())
-    assert "Promoted job@1" in said and "judged without 'west'" in said
+    output = " ".join((job.folder / "server.log").read_text().split())
+    assert "Promoted job@1" in output and "judged without 'west'" in output

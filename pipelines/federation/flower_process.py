@@ -1,4 +1,4 @@
-"""Starts and ends Flower's own programs, on loopback and with telemetry off."""
+"""Starts and stops Flower's SuperLink and SuperNode, on loopback and with telemetry off."""
 
 import os
 import socket
@@ -13,10 +13,11 @@ from pathlib import Path
 from ...core.errors import Failure
 from ...core.progress import EVENTS_VARIABLE
 from ...core.signals import on_stop_signals
-from .settings import SETTINGS_VARIABLE
+from .settings import SCRATCH_VARIABLE
 
 
 def flower_environment(scratch: Path) -> dict[str, str]:
+    """Returns the environment variables for Flower's programs and the apps that they start."""
     return os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
         "FLWR_HOME": str(scratch / "flower"),
@@ -24,7 +25,7 @@ def flower_environment(scratch: Path) -> dict[str, str]:
         "FLWR_DISABLE_UPDATE_CHECK": "1",
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
         "NO_PROXY": ",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"])),
-        SETTINGS_VARIABLE: str(scratch / "order.json"),
+        SCRATCH_VARIABLE: str(scratch),
         EVENTS_VARIABLE: "1",
     }
 
@@ -36,24 +37,29 @@ def free_port() -> int:
 
 @contextmanager
 def running_flower(program: str, scratch: Path, *arguments: str) -> Iterator[Callable[[], None]]:
-    """Yields a check that fails once the program has ended, or we are told to stop."""
-    log, stopping = scratch / "flower.log", threading.Event()
+    """Runs one of Flower's programs for the length of the block.
+
+    It yields a function for polling loops, which sleeps briefly and then raises if the program
+    has exited or a stop signal has arrived.
+    """
+    log = scratch / "flower.log"
+    stopping = threading.Event()
     command = [program, "--insecure", "--host=127.0.0.1", *arguments]
     with log.open("w") as output:
         process = subprocess.Popen(
             command, stdout=output, stderr=output, env=flower_environment(scratch)
         )
 
-    def check() -> None:
+    def poll() -> None:
         time.sleep(0.1)
         if stopping.is_set():
-            raise Failure("Stopped. Finished rounds are kept.")
+            raise Failure("The run was stopped. Its finished rounds are kept.")
         if process.poll() is not None:
-            raise Failure(f"{program} ended early.\n{log.read_text()[-2000:]}")
+            raise Failure(f"{program} exited early. Its log ends with:\n{log.read_text()[-2000:]}")
 
     try:
         with on_stop_signals(stopping.set):
-            yield check
+            yield poll
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
