@@ -1,4 +1,4 @@
-"""What the steps share. The names below are public; the modules behind them are not."""
+"""Holds the code that the steps share. Only the names in `__all__` are public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,16 +12,16 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "Inputs", "Scorer", "Shape", "Spec", "load_model", "load_spec"]
 
-# Only on demand, because these import torch or pandas.
-_HOMES = {
-    "Inputs": "networks.interface",
-    "Shape": "networks.interface",
+# These are imported on first use, because their modules import torch or pandas.
+_LAZY_MODULES = {
+    "Inputs": "models",
+    "Shape": "models",
     "Scorer": "serving.scorer",
     "load_model": "serving.scorer",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""The JSON documents that userfold stores. Each carries the version of its format."""
+"""Defines the JSON documents that userfold stores. Each carries the version of its format."""
 
 import hashlib
 import json
@@ -15,12 +15,14 @@ def stored_as(key: str) -> Any:
 
 
 class Record(BaseModel):
-    """A part of a document."""
+    """A record is a group of fields inside a document."""
 
     model_config = ConfigDict(defer_build=True, validate_by_name=True, serialize_by_alias=True)
 
 
 class Document(Record):
+    """A document is a whole JSON file. One in a format newer than `FORMAT` is refused."""
+
     FORMAT: ClassVar[int] = 1
 
     format: int = 1
@@ -30,8 +32,8 @@ class Document(Record):
     def _refuse_newer(cls, fields: Any) -> Any:
         if isinstance(fields, dict) and fields.get("format", 1) > cls.FORMAT:
             raise Failure(
-                f"This {cls.__name__} has format {fields['format']}, and this userfold reads up "
-                f"to {cls.FORMAT}. Upgrade userfold."
+                f"This {cls.__name__} has format {fields['format']}, but this userfold reads "
+                f"only formats up to {cls.FORMAT}. Upgrade userfold."
             )
         return fields
 
@@ -40,6 +42,7 @@ class Document(Record):
 
     @classmethod
     def from_bytes(cls, content: bytes, source: str) -> Self:
+        """Parses a document. `source` names it in an error message."""
         try:
             return cls.model_validate_json(content)
         except ValidationError as error:
@@ -51,10 +54,11 @@ class DamagedFile(Failure):
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short, stable name for JSON-like values and pydantic models."""
+    """Returns a short, stable hash of JSON-like values and pydantic models."""
     text = json.dumps(parts, sort_keys=True, default=lambda model: model.model_dump(mode="json"))
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 def seed_from(*parts: Any) -> int:
+    """Returns a random seed that depends only on the given values."""
     return int(fingerprint(*parts)[:15], 16)

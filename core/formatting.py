@@ -1,4 +1,4 @@
-"""How figures are written for people, on a terminal and in the report."""
+"""Formats metric names, numbers and durations for the terminal and the report."""
 
 METRIC_TITLES = {
     "roc_auc": "ROC AUC",
@@ -17,15 +17,16 @@ METRIC_TITLES = {
     "macro_f1": "Macro F1",
 }
 VIEW_TITLES = {
-    "per_user": "Each user the same",
+    "per_user": "Users weighted equally",
     "weighted": "Weighted rows",
-    "weighted_per_user": "Weighted, each user the same",
+    "weighted_per_user": "Weighted rows, users weighted equally",
     "known_users_later": "Held-out period: known users",
     "new_users_later": "Held-out period: new users",
 }
 
 
 def format_number(value: float | None) -> str:
+    """Writes four significant digits, or a whole number from 1,000 up. None becomes empty."""
     if value is None:
         return ""
     if abs(value) < 1e-9:

@@ -1,18 +1,18 @@
-"""The images that docker/Dockerfile builds, under the names that it suggests."""
+"""Holds the default container image, and the settings that all of userfold's pods share."""
 
 import re
 
 DEFAULT_IMAGE = "userfold:0.1.0"
 
-#: How every step is declared to KFP. Nothing is installed as a pod starts, and there are no
-#: artifact previews: their hooks import torch into every step, which takes over a second.
+#: Every step is declared to KFP with these options. Nothing is installed as a pod starts.
+#: Artifact previews are off: their hooks import torch into every step, which takes over a second.
 COMPONENT_OPTIONS = {
     "base_image": DEFAULT_IMAGE,
     "install_kfp_package": False,
     "artifact_previews": False,
 }
 
-#: For the pods that userfold describes itself. The user is that of docker/Dockerfile.
+#: These apply to the pods whose manifests userfold writes. docker/Dockerfile creates the user.
 POD_SECURITY = {
     "runAsNonRoot": True,
     "runAsUser": 65532,
@@ -26,4 +26,5 @@ CONTAINER_SECURITY = {
 
 
 def kubernetes_name(name: str) -> str:
+    """Converts a name to at most 48 lower-case letters, digits and dashes."""
     return re.sub(r"[^a-z0-9]+", "-", name.lower())[:48].strip("-")

@@ -1,4 +1,4 @@
-"""Reaching Kubernetes: from inside a pod, or through a kubeconfig."""
+"""Connects to the Kubernetes API, from inside a pod or through a kubeconfig."""
 
 import json
 import os
@@ -34,6 +34,7 @@ def connect(context: str | None = None) -> client.ApiClient:
 
 
 def own_namespace() -> str:
+    """Returns the namespace of this pod, or else of the kubeconfig's current context."""
     if _in_pod():
         return _POD_NAMESPACE.read_text().strip()
     _, active = config.list_kube_config_contexts(os.environ.get("KUBECONFIG"))
@@ -41,7 +42,7 @@ def own_namespace() -> str:
 
 
 def pod_owner_references() -> list[dict[str, str]]:
-    """What this pod belongs to. Empty outside a pod, or without the right to look."""
+    """Returns this pod's owners, or nothing outside a pod or without permission to read it."""
     try:
         pods = client.CoreV1Api(connect())
         pod: Any = pods.read_namespaced_pod(
@@ -50,12 +51,13 @@ def pod_owner_references() -> list[dict[str, str]]:
     except (client.ApiException, urllib3.exceptions.HTTPError):
         return []
     return [
-        {"apiVersion": of.api_version, "kind": of.kind, "name": of.name, "uid": of.uid}
-        for of in pod.metadata.owner_references or []
+        {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}
+        for owner in pod.metadata.owner_references or []
     ]
 
 
 def unreachable(host: str, error: urllib3.exceptions.HTTPError) -> Failure:
+    """Returns the error to raise when the API server does not answer."""
     return Failure(
         f"Cannot reach Kubernetes at {host}: {network_cause(error)}. Check your kubeconfig and "
         "its context, for example with `kubectl get pods`."
@@ -77,56 +79,66 @@ class UnknownField(InputError):
 
 
 class ResourceKind(NamedTuple):
+    """Identifies a kind of custom resource."""
+
     group: str
     version: str
     plural: str
-    role: str  # the folder of manifests/ that grants what we need
+    role: str  # the folder of manifests/ that grants access to it
 
 
 class CustomObjects:
-    """Custom objects of one kind, in one namespace."""
+    """Reads and changes the custom objects of one kind in one namespace."""
 
     def __init__(self, kind: ResourceKind, namespace: str | None = None) -> None:
-        self._kind, self._api = kind, client.CustomObjectsApi(connect())
+        self._kind = kind
+        self._api = client.CustomObjectsApi(connect())
         self.namespace = namespace or own_namespace()
-        self._where = (kind.group, kind.version, self.namespace, kind.plural)
+        self._collection = (kind.group, kind.version, self.namespace, kind.plural)
 
     @contextmanager
-    def _explained(self, *tolerated: int) -> Iterator[None]:
-        what = f"{self._kind.plural} in {self.namespace}"
+    def _translating_errors(self, *ignored_statuses: int) -> Iterator[None]:
+        """Turns the client's exceptions into errors that say what to do."""
+        objects = f"{self._kind.plural} in {self.namespace}"
         try:
             yield
         except client.ApiException as error:
-            if error.status in tolerated:
+            if error.status in ignored_statuses:
                 return
             if error.status == 403:
                 raise InputError(
-                    f"This account may not use {what}. Apply {self._kind.role}, and run as the "
+                    f"This account may not use {objects}. Apply {self._kind.role}, and run as the "
                     "service account that it names."
                 ) from None
             if error.status == 404:
-                raise InputError(f"There are no {what}. Install {self._kind.group}.") from None
+                raise InputError(
+                    f"The cluster does not offer {objects}. Install {self._kind.group}."
+                ) from None
             if error.status == 400 and "unknown field" in str(error.body):
                 raise UnknownField(json.loads(error.body or "{}").get("message")) from None
-            raise Failure(f"Kubernetes refused a change to {what}: {error.body}") from None
+            raise Failure(f"Kubernetes refused a change to {objects}: {error.body}") from None
         except urllib3.exceptions.HTTPError as error:
             raise unreachable(self._api.api_client.configuration.host, error) from None
 
     def get(self, name: str) -> dict[str, Any] | None:
-        with self._explained(404):
-            return self._api.get_namespaced_custom_object(*self._where, name, **REQUEST_TIMEOUT)
+        with self._translating_errors(404):
+            return self._api.get_namespaced_custom_object(
+                *self._collection, name, **REQUEST_TIMEOUT
+            )
 
     def patch(self, name: str, change: dict[str, Any]) -> None:
-        with self._explained():
-            self._api.patch_namespaced_custom_object(*self._where, name, change, **REQUEST_TIMEOUT)
+        with self._translating_errors():
+            self._api.patch_namespaced_custom_object(
+                *self._collection, name, change, **REQUEST_TIMEOUT
+            )
 
     def create(self, manifest: dict[str, Any]) -> None:
-        with self._explained(409):  # an earlier attempt's request may land late
+        with self._translating_errors(409):  # an earlier attempt's request may land late
             # By default, Kubernetes silently drops the fields that it does not know.
             self._api.create_namespaced_custom_object(
-                *self._where, manifest, field_validation="Strict", **REQUEST_TIMEOUT
+                *self._collection, manifest, field_validation="Strict", **REQUEST_TIMEOUT
             )
 
     def delete(self, name: str) -> None:
-        with self._explained(404):
-            self._api.delete_namespaced_custom_object(*self._where, name, **REQUEST_TIMEOUT)
+        with self._translating_errors(404):
+            self._api.delete_namespaced_custom_object(*self._collection, name, **REQUEST_TIMEOUT)

@@ -1,4 +1,4 @@
-"""A location is a local path or an `s3://` URI."""
+"""Resolves locations, which are local paths or `s3://` URIs."""
 
 import os
 import posixpath
@@ -12,7 +12,7 @@ S3 = "s3://"
 
 
 def absolute(location: str | Path, folder: str | Path = ".") -> str:
-    """The location in a form that means the same from any working directory."""
+    """Resolves a location against `folder`, so that it means the same from any directory."""
     location = str(location)
     if location.startswith(S3):
         if not location.removeprefix(S3).strip("/"):

@@ -1,4 +1,4 @@
-"""Threads for work that releases the GIL: Arrow, NumPy and the network."""
+"""Divides work among pods, and among threads where it releases the GIL (Arrow, NumPy, I/O)."""
 
 import math
 import os
@@ -11,21 +11,22 @@ from typing import NamedTuple, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_WORKERS = 4  # each holds a batch in memory
+_MAX_WORKERS = 4  # each holds a batch in memory
 
 
 class Share(NamedTuple):
-    """One pod's part of the work."""
+    """Identifies one pod's part of the work that several pods share."""
 
     number: int = 0
     total: int = 1  # the number of pods
 
     def among(self, count: int) -> range:
+        """Returns the indices that this pod handles, out of `count` items."""
         return range(self.number, count, self.total)
 
 
 def available_cores() -> int:
-    """The cores that we may use. A pod sees all of its node's, whatever its limit."""
+    """Returns how many cores we may use. A pod sees all of its node's, so its quota is checked."""
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
@@ -37,8 +38,8 @@ def available_cores() -> int:
 def in_threads(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
-    """Like `map`, in order, and never further ahead of the consumer than the workers."""
-    workers = workers or min(available_cores(), _MOST_WORKERS)
+    """Maps `work` over `items` in threads, in order, running at most `workers` items ahead."""
+    workers = workers or min(available_cores(), _MAX_WORKERS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         try:

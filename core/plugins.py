@@ -1,4 +1,4 @@
-"""Users' own classes, named in the spec as `package.module:Class`."""
+"""Loads users' own classes, which the spec names as `package.module:Class`."""
 
 import hashlib
 import importlib
@@ -11,7 +11,7 @@ from .errors import InputError, did_you_mean
 
 
 def add_import_path(folder: str | None) -> None:
-    # Last, so that a numpy.py beside the spec shadows nothing.
+    # It goes last, so that a numpy.py beside the spec shadows nothing.
     if folder and folder not in sys.path:
         sys.path.append(folder)
 
@@ -24,6 +24,7 @@ def _not_found(path: str, missing: str) -> InputError:
 
 
 def instantiate(path: str, *arguments: Any, **options: Any) -> Any:
+    """Imports the class at `package.module:Class`, and calls it with the given arguments."""
     module_name, _, name = path.partition(":")
     try:
         module = importlib.import_module(module_name)
@@ -39,17 +40,25 @@ def instantiate(path: str, *arguments: Any, **options: Any) -> Any:
 
 
 def source_version(path: str) -> str:
-    """A hash of the code around the class, found without importing it."""
-    top = path.partition(":")[0].partition(".")[0]
-    if (found := importlib.util.find_spec(top)) is None:
-        raise _not_found(path, top)
-    folders = map(Path, found.submodule_search_locations or [])
-    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
-    if not files and found.has_location:
-        module = Path(str(found.origin))
-        # A loose module may import those beside it.
-        files = [module] if "site-packages" in module.parts else sorted(module.parent.glob("*.py"))
+    """Returns a hash of the package or module that defines a class, without importing it."""
     digest = hashlib.sha256()
-    for file in files:
+    for file in _source_files(path):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:12]
+
+
+def _source_files(path: str) -> list[Path]:
+    top_level_name = path.partition(":")[0].partition(".")[0]
+    module_spec = importlib.util.find_spec(top_level_name)
+    if module_spec is None:
+        raise _not_found(path, top_level_name)
+    package_files = []
+    for folder in module_spec.submodule_search_locations or []:
+        package_files += Path(folder).rglob("*.py")
+    if package_files or not module_spec.has_location:
+        return sorted(package_files)
+    module_file = Path(str(module_spec.origin))
+    if "site-packages" in module_file.parts:
+        return [module_file]
+    # A module that is not installed may import the modules beside it.
+    return sorted(module_file.parent.glob("*.py"))

@@ -1,4 +1,4 @@
-"""What a step tells its user: plain lines in a pod's log, JSON events to a local run."""
+"""Reports a step's progress, as plain lines in a pod's log or as JSON events in a local run."""
 
 import json
 import os
@@ -14,17 +14,18 @@ _silent = False
 
 
 def silence() -> None:
-    """For a process that would only repeat what another says."""
+    """Turns off this process's events, for a worker that would only repeat the main one's."""
     global _silent
     _silent = True
 
 
 def is_local_run() -> bool:
-    """Whether a terminal on this machine shows the step's events, rather than a pod's log."""
+    """Returns whether the step's events go to a terminal on this machine, not to a pod's log."""
     return bool(os.environ.get(EVENTS_VARIABLE))
 
 
 def emit(kind: str, text: str, **details: Any) -> None:
+    """Prints one event. Only a local run receives the `details`."""
     if _silent:
         return
     if is_local_run():
@@ -42,13 +43,14 @@ class ProgressBar:
         self._total = max(total, 1)
         self._done = 0
         self._interval = 0.1 if is_local_run() else 10.0
-        self._due = 0.0
+        self._next_report_time = 0.0
         self._lock = threading.Lock()
 
     def advance(self, amount: int = 1) -> None:
         with self._lock:
             self._done += amount
-            if (now := time.monotonic()) >= self._due:
-                self._due = now + self._interval
+            now = time.monotonic()
+            if now >= self._next_report_time:
+                self._next_report_time = now + self._interval
                 share = min(self._done / self._total, 1.0)
                 emit("progress", f"{share:4.0%} {self.text}", share=share, label=self.text)

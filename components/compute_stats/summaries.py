@@ -1,4 +1,4 @@
-"""Summarises the training rows a file at a time, here or in other pods, and merges the files."""
+"""Summarises each file of training rows, in this pod or in others, and merges the summaries."""
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +17,7 @@ from .number_summary import NumberSummary
 
 
 class Summaries:
-    """Mergeable summaries of some rows."""
+    """Holds a mergeable summary of each feature and target column."""
 
     def __init__(self, spec: Spec, kinds: dict[str, Kind]) -> None:
         self.columns: dict[str, NumberSummary | LabelSummary] = {}
@@ -31,20 +31,26 @@ class Summaries:
                 self.columns[name] = LabelSummary(min_count=1, cap=MAX_CLASSES)
 
     def read(self, splits: Splits, file: str, bar: ProgressBar) -> "Summaries":
+        """Adds the rows of one file, and returns itself."""
         for table in splits.read(file, list(self.columns)):
             for name, summary in self.columns.items():
-                numbers = isinstance(summary, NumberSummary)
-                summary.add(as_numbers(table[name]) if numbers else table[name])
+                if isinstance(summary, NumberSummary):
+                    summary.add(as_numbers(table[name]))
+                else:
+                    summary.add(table[name])
             bar.advance(len(table))
         return self
 
     def to_bytes(self) -> bytes:
         states = {name: [summary.state()] for name, summary in self.columns.items()}
-        pq.write_table(pa.table(states), sink := pa.BufferOutputStream())
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table(states), sink)
         return sink.getvalue().to_pybytes()
 
     def restore(self, content: bytes) -> "Summaries":
-        for name, state in pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()[0].items():
+        """Loads the state that `to_bytes` wrote, and returns itself."""
+        [states] = pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()
+        for name, state in states.items():
             self.columns[name].restore(state)
         return self
 
@@ -52,32 +58,38 @@ class Summaries:
 def summarise(
     spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput | None = None
 ) -> dict[str, ColumnStats]:
-    """Files are merged in one order, whichever pod read them, so the result is the same."""
-    bar, files = ProgressBar(splits.rows("train"), "summarising"), splits.files("train")
-    ready = {entry.path for entry in shared.store.list(shared.folder)} if shared else set()
+    """Returns each column's statistics, reusing the summaries that other pods left in `shared`.
 
-    def of_file(number: int) -> Summaries:
-        if shared and (path := shared.path(f"{number}.parquet")) in ready:
-            return Summaries(spec, kinds).restore(shared.store.require(path))
-        return Summaries(spec, kinds).read(splits, files[number], bar)
+    Files are merged in the same order whichever pod read them, so the result is the same.
+    """
+    bar = ProgressBar(splits.rows("train"), "summarising")
+    files = splits.files("train")
+    stored_paths = {entry.path for entry in shared.store.list(shared.folder)} if shared else set()
 
-    whole = Summaries(spec, kinds).columns
-    for part in in_threads(of_file, range(len(files))):
-        for name, summary in part.columns.items():
-            whole[name].merge(summary)  # pyright: ignore[reportArgumentType]
-    return {name: summary.result() for name, summary in whole.items()}
+    def summarise_file(number: int) -> Summaries:
+        summaries = Summaries(spec, kinds)
+        if shared:
+            path = shared.path(f"{number}.parquet")
+            if path in stored_paths:
+                return summaries.restore(shared.store.require(path))
+        return summaries.read(splits, files[number], bar)
+
+    merged = Summaries(spec, kinds).columns
+    for file_summaries in in_threads(summarise_file, range(len(files))):
+        for name, summary in file_summaries.columns.items():
+            merged[name].merge(summary)  # pyright: ignore[reportArgumentType]
+    return {name: summary.result() for name, summary in merged.items()}
 
 
 def summarise_share(
     spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Share
 ) -> None:
-    bar, files = (
-        ProgressBar(splits.rows("train") // share.total, "summarising"),
-        splits.files("train"),
-    )
+    """Summarises this pod's share of the files, and stores the summaries for `summarise`."""
+    bar = ProgressBar(splits.rows("train") // share.total, "summarising")
+    files = splits.files("train")
 
-    def store(number: int) -> None:
+    def summarise_and_store(number: int) -> None:
         summaries = Summaries(spec, kinds).read(splits, files[number], bar)
         shared.write(f"{number}.parquet", summaries.to_bytes())
 
-    list(in_threads(store, share.among(len(files))))
+    list(in_threads(summarise_and_store, share.among(len(files))))

@@ -1,4 +1,4 @@
-"""From the fields of the run form to a spec."""
+"""Builds a run's spec from the fields of Kubeflow's run form."""
 
 import json
 from pathlib import Path
@@ -17,7 +17,20 @@ _UNNAMED = "unnamed"
 
 
 def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, more: str) -> Spec:
-    """`spec` is YAML, or the path or URI of a file of it. `more` wins over the other fields."""
+    """Loads the spec, and applies the form's other fields to it.
+
+    `spec` is YAML text, or the path or URI of a YAML file. `more` holds `key=value` overrides,
+    which take precedence over the other fields.
+    """
+    overrides = _form_overrides(data_path, epochs, learning_rate, more)
+    if _is_yaml(spec):
+        return parse_spec(spec, overrides)
+    if spec.startswith(S3):
+        return _load_from_bucket(spec, overrides)
+    return load_spec(Path(spec), overrides)
+
+
+def _form_overrides(data_path: str, epochs: int, learning_rate: float, more: str) -> list[str]:
     fields = {
         "data.path": data_path.strip(),
         "train.epochs": int(epochs),
@@ -35,22 +48,26 @@ def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, m
                 f"{override!r} is fixed when the pipeline is compiled. Change the spec, and "
                 "upload the pipeline again."
             )
-    if _is_yaml(spec):
-        return parse_spec(spec, overrides)
-    if not spec.startswith(S3):
-        return load_spec(Path(spec), overrides)
-    store, path = locate(spec)
-    if (content := store.read(path)) is None:
-        raise InputError(f"There is no spec at {spec}. Copy yours there, or give its URI.")
-    job = parse_spec(decode(content), overrides, source=spec, folder=spec.rpartition("/")[0])
-    asked = job.cluster.model_dump(exclude_defaults=True, exclude={"node_selector", "tolerations"})
-    if asked:
+    return overrides
+
+
+def _load_from_bucket(uri: str, overrides: list[str]) -> Spec:
+    store, path = locate(uri)
+    content = store.read(path)
+    if content is None:
+        raise InputError(f"There is no spec at {uri}. Copy yours there, or give its URI.")
+    spec = parse_spec(decode(content), overrides, source=uri, folder=uri.rpartition("/")[0])
+    ignored_settings = spec.cluster.model_dump(
+        exclude_defaults=True, exclude={"node_selector", "tolerations"}
+    )
+    if ignored_settings:
         emit(
             "warning",
-            f"This pipeline was compiled without the spec, so cluster settings {first_few(asked)} have "
-            "no effect. `userfold upload` bakes them in.",
+            "This pipeline was compiled without the spec, so the cluster settings "
+            f"{first_few(ignored_settings)} have no effect. To apply them, run `userfold upload` "
+            "with the spec.",
         )
-    return job
+    return spec
 
 
 def _is_yaml(spec: str) -> bool:
@@ -58,7 +75,7 @@ def _is_yaml(spec: str) -> bool:
 
 
 def model_name(spec: str) -> str:
-    """The name that a run is recorded under, even if the rest of its spec is invalid."""
+    """Returns the name that a run is recorded under, even if the rest of its spec is invalid."""
     try:
         if not _is_yaml(spec):
             store, path = locate(spec)
@@ -71,6 +88,7 @@ def model_name(spec: str) -> str:
 
 
 def gpu_count(text: str) -> int:
+    """Parses the form's `gpus` field."""
     if not text.isdecimal():
         raise InputError(f"gpus must be a whole number such as 0 or 1, not {text!r}.")
     return int(text)

@@ -1,8 +1,9 @@
-"""Writes the rows: as they come, or for windows by user and in time order."""
+"""Writes each split's rows, in input order or, for windows, sorted by user and time."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,33 +20,39 @@ from ...core.tables.routing import Router, partition_rows
 from ...core.tables.source import Source
 from .plan import SplitPlan
 
-_GAP = 1.5  # times the usual step
+_GAP_FACTOR = 1.5  # a time step this many times the median counts as a gap
 
 
 class _PartWriter(ExitStack):
-    """A file for each split, opened at its first row."""
+    """Writes one numbered Parquet file in each split, opening each at its first row."""
 
     def __init__(
         self, pending: PendingOutput, number: int, period: Period | None, windowed: bool
     ) -> None:
         super().__init__()
-        self._period, self._windowed = period, windowed
-        self._draft, self._number = pending, number
+        self._pending = pending
+        self._number = number
+        self._period = period
+        self._windowed = windowed
         self._writers: dict[str, pq.ParquetWriter] = {}
 
     def write(self, split: str, table: pa.Table) -> None:
-        if self._period and split != "test" and (late := self._period.held_out(table)).any():
-            if split == "train":
-                self._append(FUTURE, table if self._windowed else table.filter(late))
-            table = table.filter(~late)
+        """Appends rows to a split. Training users' held-out rows go to the future split."""
+        if self._period and split != "test":
+            is_held_out = self._period.held_out(table)
+            if is_held_out.any():
+                if split == "train":
+                    # A window in the held-out period also needs the rows before it.
+                    self._append(FUTURE, table if self._windowed else table.filter(is_held_out))
+                table = table.filter(~is_held_out)
         self._append(split, table)
 
     def _append(self, split: str, table: pa.Table) -> None:
         if not len(table):
             return
         if split not in self._writers:
-            path = self._draft.path(f"{split}/part-{self._number:06}.parquet")
-            stream = self.enter_context(self._draft.store.create(path))
+            path = self._pending.path(f"{split}/part-{self._number:06}.parquet")
+            stream = self.enter_context(self._pending.store.create(path))
             self._writers[split] = self.enter_context(_open_parquet(stream, table.schema))
         self._writers[split].write_table(table, row_group_size=len(table))
 
@@ -64,7 +71,7 @@ def _open_parquet(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
-def _tables(
+def _read_part(
     source: Source, number: int, period: Period | None, bar: ProgressBar
 ) -> Iterator[pa.Table]:
     for table in source.tables(source.parts[number]):
@@ -73,69 +80,102 @@ def _tables(
 
 
 def write_as_read(plan: SplitPlan, user: str, pending: PendingOutput, share: Share) -> None:
-    """A share is some of the files."""
+    """Copies rows to their splits in input order. Each pod copies a share of the input files."""
     source, users, splits, summary = plan
     period = summary.period
-    split_of = Router(users.ids, splits, source.schema.field(user).type)
+    split_router = Router(users.ids, splits, source.schema.field(user).type)
     bar = ProgressBar(sum(part.rows for part in source.parts) // share.total, "writing splits")
 
-    def copy(number: int) -> None:
+    def copy_part(number: int) -> None:
         with _PartWriter(pending, number, period, windowed=False) as writer:
-            for table in _tables(source, number, period, bar):
-                pieces = partition_rows(table, split_of(table[user]), len(SPLITS))
+            for table in _read_part(source, number, period, bar):
+                pieces = divide(table, split_router(table[user]), len(SPLITS))
                 for split, rows in zip(SPLITS, pieces, strict=True):
                     writer.write(split, rows)
 
-    list(in_threads(copy, share.among(len(source.parts))))
+    list(in_threads(copy_part, share.among(len(source.parts))))
+
+
+class _Buckets(NamedTuple):
+    """Groups the users into buckets that each fit in memory and belong to one split."""
+
+    user_order: np.ndarray  # indices into the plan's users
+    bucket_of_user: np.ndarray  # for each user in that order
+    split_of_bucket: list[str]
+
+
+def _assign_buckets(plan: SplitPlan) -> _Buckets:
+    # Users are ordered by hash within a split, so that each row group is a fair sample of them.
+    user_order = np.lexsort((plan.users.keys, plan.splits))
+    buckets_by_split = []
+    split_of_bucket: list[str] = []
+    for index, split in enumerate(SPLITS):
+        split_users = user_order[plan.splits[user_order] == index]
+        buckets = pack_users(plan.users.rows[split_users], len(plan.source.schema))
+        buckets_by_split.append(buckets + len(split_of_bucket))
+        bucket_count = buckets[-1] + 1
+        split_of_bucket += [split] * bucket_count
+    return _Buckets(user_order, np.concatenate(buckets_by_split), split_of_bucket)
 
 
 def write_in_order(
     plan: SplitPlan, windows: Windows, pending: PendingOutput, share: Share
 ) -> Counter[str]:
-    """A row group holds whole users, so later steps can window each by itself.
+    """Writes rows sorted by user and time, and returns counts of irregular time steps.
 
-    A share is some of the users, and so reads all files. Returns what was odd about the times.
+    A row group holds whole users, so later steps can cut each group into windows by itself.
+    Each pod writes a share of the users, and therefore reads all input files.
     """
-    source, users, splits, summary = plan
-    period = summary.period
-    # By hash within a split, so that each row group is a fair sample of its users.
-    order = np.lexsort((users.keys, splits))
-    buckets, split_of_bucket = [], []
-    for index, split in enumerate(SPLITS):
-        packed = pack_users(users.rows[order[splits[order] == index]], len(source.schema))
-        buckets.append(packed + len(split_of_bucket))
-        split_of_bucket += [split] * (packed[-1] + 1)
-    own, bucket_of_user = share.among(len(split_of_bucket)), np.concatenate(buckets)
-    if not (ours := np.isin(bucket_of_user, own)).any():
+    source = plan.source
+    period = plan.summary.period
+    user_order, bucket_of_user, split_of_bucket = _assign_buckets(plan)
+    own_buckets = share.among(len(split_of_bucket))
+    is_own_user = np.isin(bucket_of_user, own_buckets)
+    if not is_own_user.any():
         return Counter()
-    user, ids = source.schema.field(windows.user), users.ids.take(order[ours])
-    scratch = pending.path(f"_unordered-{share.number}")
-    ordering = ExternalSort(pending.store, scratch, user, ids, bucket_of_user[ours])
-    rows = sum(part.rows for part in source.parts) + int(users.rows[order[ours]].sum())
-    bar, parts = ProgressBar(rows, "ordering rows"), range(len(source.parts))
-    list(in_threads(lambda n: ordering.add_part(n, _tables(source, n, period, bar)), parts))
+    own_users = user_order[is_own_user]
+    sorter = ExternalSort(
+        pending.store,
+        pending.path(f"_unordered-{share.number}"),
+        source.schema.field(windows.user),
+        plan.users.ids.take(own_users),
+        bucket_of_user[is_own_user],
+    )
+    rows_to_read = sum(part.rows for part in source.parts)
+    rows_to_write = int(plan.users.rows[own_users].sum())
+    bar = ProgressBar(rows_to_read + rows_to_write, "ordering rows")
 
-    def write(bucket: int) -> Counter[str]:
+    def spill_part(number: int) -> None:
+        sorter.file(number, _read_part(source, number, period, bar))
+
+    def write_bucket(bucket: int) -> Counter[str]:
         counts: Counter[str] = Counter()
         with _PartWriter(pending, bucket, period, windowed=True) as writer:
-            for table in ordering.read_sorted(bucket, windows.sequence, windows.time):
+            for table in sorter.gather(bucket, windows.sequence, windows.time):
                 writer.write(split_of_bucket[bucket], table)
-                counts += _irregularities(windows, table)
+                counts += _count_irregular_steps(windows, table)
                 bar.advance(len(table))
         return counts
 
-    counts = sum(in_threads(write, own), Counter())
-    ordering.discard()
+    list(in_threads(spill_part, range(len(source.parts))))
+    counts = sum(in_threads(write_bucket, own_buckets), Counter())
+    sorter.discard()
     return counts
 
 
-def _irregularities(windows: Windows, table: pa.Table) -> Counter[str]:
-    pauses = windows.time_gaps(table)[windows.continues_sequence(table)]
-    moving = pauses[pauses > 0]
-    usual = np.quantile(moving[:10_000], 0.5, method="lower") if len(moving) else 0
-    counts = {
-        "rows with the same time as the row before": len(pauses) - len(moving),
-        f"gaps of over {_GAP} times the usual step": np.count_nonzero(moving > _GAP * usual),
-        "gaps that start a new series": np.count_nonzero(moving > (windows.max_gap or np.inf)),
-    }
-    return Counter({what: int(count) for what, count in counts.items()})
+def _count_irregular_steps(windows: Windows, table: pa.Table) -> Counter[str]:
+    """Counts repeated times and gaps between consecutive rows of the same series."""
+    steps = windows.pauses(table)[windows.continues(table)]
+    positive_steps = steps[steps > 0]
+    median_step = 0
+    if len(positive_steps):
+        median_step = np.quantile(positive_steps[:10_000], 0.5, method="lower")
+    gaps = np.count_nonzero(positive_steps > _GAP_FACTOR * median_step)
+    series_breaks = np.count_nonzero(positive_steps > (windows.max_gap or np.inf))
+    return Counter(
+        {
+            "rows with the same time as the row before": len(steps) - len(positive_steps),
+            f"gaps of over {_GAP_FACTOR} times the usual step": int(gaps),
+            "gaps that start a new series": int(series_breaks),
+        }
+    )

@@ -1,13 +1,13 @@
-"""A Triton model repository that holds one version."""
+"""Writes a Triton model repository that holds one version."""
 
 from ..bundles.bundle import Bundle
 from ..store import Store
 
-# The cores that KServe's manifest gives a replica. Left to itself, ONNX Runtime starts a thread
+# KServe's manifest gives a replica this many cores. By default ONNX Runtime starts a thread
 # for each core of the node, and the pod's CPU limit then throttles them all.
 THREADS = 1
 
-_TYPES = {
+_TRITON_TYPES = {
     "tensor(double)": "TYPE_FP64",
     "tensor(float)": "TYPE_FP32",
     "tensor(string)": "TYPE_STRING",
@@ -15,17 +15,20 @@ _TYPES = {
 
 
 def write_repository(store: Store, root: str, model: str, number: int, bundle: Bundle) -> None:
-    """The config names the version, so a server that polls switches to both at once."""
+    """Makes the repository at `root` hold this version and no other.
+
+    The config names the version, so a polling server switches to the model and its config at once.
+    """
     files = {
         f"{root}/{model}/{number}/model.onnx": bundle.read("model.onnx"),
-        f"{root}/{model}/config.pbtxt": _config(model, number, bundle).encode(),
+        f"{root}/{model}/config.pbtxt": _model_config(model, number, bundle).encode(),
     }
     for path, content in files.items():
         store.write(path, content)
     store.remove(entry.path for entry in store.list(root) if entry.path not in files)
 
 
-def _config(model: str, number: int, bundle: Bundle) -> str:
+def _model_config(model: str, number: int, bundle: Bundle) -> str:
     lines = [
         f'name: "{model}"',
         'platform: "onnxruntime_onnx"',
@@ -37,6 +40,7 @@ def _config(model: str, number: int, bundle: Bundle) -> str:
     session = bundle.session
     for role, tensors in (("input", session.get_inputs()), ("output", session.get_outputs())):
         for tensor in tensors:
-            kind, dims = _TYPES[tensor.type], [-1, *tensor.shape[1:]]
-            lines.append(f'{role} {{ name: "{tensor.name}" data_type: {kind} dims: {dims} }}')
+            data_type = _TRITON_TYPES[tensor.type]
+            dims = [-1, *tensor.shape[1:]]
+            lines.append(f'{role} {{ name: "{tensor.name}" data_type: {data_type} dims: {dims} }}')
     return "\n".join(lines) + "\n"

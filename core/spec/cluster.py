@@ -1,4 +1,4 @@
-"""The `cluster` section: what the steps' pods get. A local run ignores it."""
+"""Defines the `cluster` section, which configures the steps' pods. A local run ignores it."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -15,7 +15,7 @@ Variable = Annotated[str, AfterValidator(matching(r"[A-Za-z_]\w*", "a variable's
 
 CA_BUNDLE = "AWS_CA_BUNDLE"
 # Taking a key only if the secret has it would need Kubeflow Pipelines 2.15.
-_USUAL_SECRET_KEYS = [
+_DEFAULT_SECRET_KEYS = [
     "AWS_ENDPOINT_URL",
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
@@ -24,77 +24,116 @@ _USUAL_SECRET_KEYS = [
 
 
 class Toleration(Section):
-    key: str | None = Field(None, description="The taint's key; any, if left out.")
-    operator: Literal["Equal", "Exists"] | None = Field(
-        None, description="`Equal` if there is a value, or else `Exists`."
+    key: str | None = Field(
+        None, description="The key of the taint to tolerate. Leave it out to match any key."
     )
-    value: str | None = Field(None, description="The taint's value.")
+    operator: Literal["Equal", "Exists"] | None = Field(
+        None,
+        description="How the taint is matched. The default is `Equal` if `value` is set, and `Exists` otherwise.",
+    )
+    value: str | None = Field(None, description="The value that the taint must have.")
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = Field(
-        None, description="The taint's effect; any, if left out."
+        None, description="The effect of the taint to tolerate. Leave it out to match any effect."
     )
 
     @model_validator(mode="after")
     def _value_can_be_compared(self) -> Self:
         if self.value and (self.operator == "Exists" or not self.key):
-            raise ValueError("a toleration with a value needs a key, and operator Equal.")
+            raise ValueError("a toleration with a value needs a key and the operator Equal.")
         return self
 
     def for_pod(self) -> dict[str, Any]:
-        return {"operator": "Equal" if self.value else "Exists"} | self.model_dump(
-            exclude_none=True
-        )
+        """Returns the toleration as a pod's manifest spells it."""
+        default_operator = "Equal" if self.value else "Exists"
+        return {"operator": default_operator} | self.model_dump(exclude_none=True)
 
 
 class Cluster(Section):
-    image: str = Field(DEFAULT_IMAGE, description="The steps' container image.")
-    cpu_image: str | None = Field(None, description="A slimmer image for all steps but train.")
-    secret: Name = Field("userfold-store", description="The secret with the store's credentials.")
+    image: str = Field(DEFAULT_IMAGE, description="The container image that the steps run in.")
+    cpu_image: str | None = Field(
+        None, description="A smaller image to use for every step except train."
+    )
+    secret: Name = Field(
+        "userfold-store", description="The Kubernetes secret that holds the store's credentials."
+    )
     secret_keys: Annotated[list[Variable], OneOrMore] | None = Field(
         None,
         exclude_if=lambda keys: keys is None,  # so that older releases still read stored specs
-        description="The secret's keys that pods get. By default `AWS_ENDPOINT_URL`, "
+        description="The keys of the secret that pods get as environment variables. The default is "
+        "`AWS_ENDPOINT_URL`, "
         "`AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_REGION`.",
     )
     service_account: Name | None = Field(
-        None, description="Runs the pods. By default Kubeflow's own, or `userfold` on Argo."
+        None,
+        description="The service account that runs the pods. The default is Kubeflow's own, or "
+        "`userfold` on Argo.",
     )
-    gpus: int = Field(1, ge=0, description="GPUs for the train step, on each node.")
+    gpus: int = Field(
+        1, ge=0, description="The number of GPUs that the train step uses on each node."
+    )
     nodes: int = Field(
-        1, ge=1, description="With more than one, Kubeflow Trainer does the training."
+        1,
+        ge=1,
+        description="The number of nodes to train on. With more than one, Kubeflow Trainer runs "
+        "the training.",
     )
-    runtime: Name = Field("torch-distributed", description="The ClusterTrainingRuntime for that.")
-    data_pods: int = Field(1, ge=1, le=100, description="Pods that share splitting and statistics.")
-    gpu_resource: str = Field("nvidia.com/gpu", description="What the cluster calls a GPU.")
-    node_selector: dict[str, str] = Field({}, description="Labels of the GPU nodes to train on.")
+    runtime: Name = Field(
+        "torch-distributed",
+        description="The ClusterTrainingRuntime that Kubeflow Trainer uses for several nodes.",
+    )
+    data_pods: int = Field(
+        1,
+        ge=1,
+        le=100,
+        description="The number of pods that share the work of splitting and of statistics.",
+    )
+    gpu_resource: str = Field(
+        "nvidia.com/gpu", description="The name of the cluster's GPU resource."
+    )
+    node_selector: dict[str, str] = Field(
+        {}, description="The labels that a GPU node must have to run the train step."
+    )
     tolerations: Annotated[list[Toleration], OneOrMore] | None = Field(
-        None, description="Of the GPU nodes' taints. By default, the one named `gpu_resource`."
+        None,
+        description="The taints that the train step tolerates on GPU nodes. By default it "
+        "tolerates the taint whose key is `gpu_resource`.",
     )
     cpu: Cores | None = Field(
-        None, description="Cores for the train step. By default it reserves 0.5 and may use 2."
+        None,
+        description="The CPU cores for the train step. By default it reserves 0.5 and may use 2.",
     )
-    memory: Bytes = Field("8Gi", description="Memory for the train step, shared memory included.")
+    memory: Bytes = Field(
+        "8Gi", description="The memory for the train step, including shared memory."
+    )
     shared_memory: Bytes = Field("1Gi", description="The size of the train step's `/dev/shm`.")
     step_cpu: Cores | None = Field(
-        None, description="Cores for each other step. By default it reserves 0.25 and may use 2."
+        None,
+        description="The CPU cores for each step except train. By default a step reserves 0.25 "
+        "and may use 2.",
     )
-    step_memory: Bytes = Field("4Gi", description="Memory for each other step.")
+    step_memory: Bytes = Field("4Gi", description="The memory for each step except train.")
     retries: int = Field(
         2,
         ge=0,
-        description="Further attempts at a step whose pod was lost. A stock Kubeflow does not "
+        description="How many times a step is retried if its pod is lost. By default Kubeflow "
+        "does not "
         "retry a step that exits with an error.",
     )
     retry_policy: Literal["Always", "OnFailure", "OnError", "OnTransientError"] | None = Field(
-        None, description="Which failures Argo retries. Kubeflow Pipelines up to 2.17 refuses it."
+        None,
+        description="The kinds of failure that Argo retries. Kubeflow Pipelines 2.17 and earlier "
+        "refuse this setting.",
     )
 
     def placement(self, gpus: int) -> tuple[dict[str, str], list[dict[str, Any]]]:
-        """The train step's node selector and tolerations."""
+        """Returns the train step's node selector and tolerations."""
         if not gpus:
             return {}, []
-        usual = Toleration.model_validate({"key": self.gpu_resource, "effect": "NoSchedule"})
-        tolerations = [usual] if self.tolerations is None else self.tolerations
+        tolerations = self.tolerations
+        if tolerations is None:
+            gpu_taint = {"key": self.gpu_resource, "effect": "NoSchedule"}
+            tolerations = [Toleration.model_validate(gpu_taint)]
         return self.node_selector, [toleration.for_pod() for toleration in tolerations]
 
     def used_secret_keys(self) -> list[str]:
-        return _USUAL_SECRET_KEYS if self.secret_keys is None else self.secret_keys
+        return _DEFAULT_SECRET_KEYS if self.secret_keys is None else self.secret_keys

@@ -1,4 +1,4 @@
-"""Files in a folder or in a bucket, behind one interface."""
+"""Reads and writes files in a local folder or an S3 bucket, through one interface."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def open_store(location: str | Path) -> Store:
 
 
 def locate(location: str) -> tuple[Store, str]:
-    """The bucket or file system that holds a location, and the path inside it."""
+    """Returns the bucket or file system that holds a location, and the path inside it."""
     location = absolute(location)
     if location.startswith(S3):
         bucket, _, path = location.removeprefix(S3).partition("/")

@@ -1,4 +1,4 @@
-"""Profiles and cloud roles, through botocore's credential chain, which also renews them."""
+"""Gets and renews the credentials of AWS profiles and cloud roles, through botocore."""
 
 import os
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from .s3_settings import is_amazon
 
 
 class AwsIdentity(Provider):
-    """The credentials that botocore found, and the settings of their profile."""
+    """Holds the credentials that botocore found, and the settings of their profile."""
 
     def __init__(self, session: Any, credentials: Any, region: str | None) -> None:
         self._credentials = credentials
@@ -52,7 +52,7 @@ def find_aws_identity(endpoint: str | None, region: str | None) -> AwsIdentity |
 def _find_identity(
     endpoint: str | None, region: str | None, *_cache_key: Any
 ) -> AwsIdentity | None:
-    """Cached, because the store is opened for every file and a role should be assumed once."""
+    """This is cached, as the store is opened for every file and a role should be assumed once."""
     session = botocore.session.Session()
     if region:
         session.set_config_variable("region", region)  # botocore does not read AWS_REGION

@@ -1,3 +1,5 @@
+"""Defines the interface that every store implements."""
+
 import random
 import time
 from abc import ABC, abstractmethod
@@ -9,18 +11,20 @@ import pyarrow as pa
 from ..documents import Document
 from ..errors import Failure
 
-D = TypeVar("D", bound=Document)
+DocumentT = TypeVar("DocumentT", bound=Document)
 
-_MOST_SWAP_ATTEMPTS = 20
+_MAX_SWAP_ATTEMPTS = 20
 
 
 class Entry(NamedTuple):
+    """Describes one file in a listing."""
+
     path: str
     size: int
 
 
 class Store(ABC):
-    """Paths are relative to the root and use `/`."""
+    """A store holds files under a root. Paths are relative to the root and use `/`."""
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -32,72 +36,78 @@ class Store(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Create the root if it is missing."""
+        """Creates the root if it is missing."""
 
     @abstractmethod
     def list(self, folder: str, deep: bool = True) -> "list[Entry]":
-        """The files in a folder, and if `deep` in those below it, sorted by path."""
+        """Returns a folder's files sorted by path. With `deep`, it includes subfolders' files."""
 
     @abstractmethod
     def size(self, path: str) -> int | None:
-        """None if there is no such file."""
+        """Returns the size in bytes, or None if there is no such file."""
 
     @abstractmethod
     def version(self, path: str) -> str:
-        """Text that changes whenever the file's content does."""
+        """Returns text that changes whenever the file's content does."""
 
     @abstractmethod
     def read(self, path: str) -> bytes | None:
-        """None if there is no such file."""
+        """Returns the content, or None if there is no such file."""
 
     @abstractmethod
     def write(self, path: str, content: bytes) -> None:
-        """Atomically: a reader sees the old content or the new."""
+        """Writes a file atomically, so that a reader sees either the old content or the new."""
 
     @abstractmethod
     def swap(self, path: str, expected: bytes | None, content: bytes) -> bool:
-        """Write only if the file still holds `expected` (None: is absent). True if written."""
+        """Writes only if the file still holds `expected`, and returns whether it wrote.
+
+        This is a compare-and-swap. An `expected` of None means that the file must not exist.
+        """
 
     @abstractmethod
     def open(self, path: str) -> pa.NativeFile:
-        """A seekable stream over a large file."""
+        """Opens a large file for reading, as a seekable stream."""
 
     @abstractmethod
     def create(self, path: str) -> pa.NativeFile:
-        """A stream into a large file. Not atomic: commit it by writing a manifest after."""
+        """Opens a large file for writing. This is not atomic, so write a manifest afterwards."""
 
     @abstractmethod
     def delete(self, folder: str) -> None:
-        """Remove all that is below a folder."""
+        """Deletes a folder and everything in it."""
 
     @abstractmethod
     def remove(self, paths: Iterable[str]) -> None:
-        """Remove these files, where they exist, and no others."""
+        """Removes exactly these files, skipping any that do not exist."""
 
     @abstractmethod
     def folders(self, folder: str) -> "list[str]":
-        """The names of the folders in a folder, sorted."""
+        """Returns the sorted names of a folder's subfolders."""
 
     def swap_attempts(self, path: str) -> Iterator[int]:
         """Counts the rounds of a compare-and-swap loop, and fails if the loop is never left."""
-        for attempt in range(_MOST_SWAP_ATTEMPTS):
+        for attempt in range(_MAX_SWAP_ATTEMPTS):
             yield attempt
             time.sleep(random.uniform(0, 0.02 * attempt))  # so that racing writers fall out of step
         raise Failure(
-            f"Could not update {self.uri(path)} in {_MOST_SWAP_ATTEMPTS} attempts. Either other "
+            f"Could not update {self.uri(path)} in {_MAX_SWAP_ATTEMPTS} attempts. Either other "
             "runs keep changing it, or the server refuses conditional writes, which `userfold "
             "doctor` tests."
         )
 
     def require(self, path: str) -> bytes:
+        """Returns a file's content, and raises if it is missing."""
         content = self.read(path)
         if content is None:
             raise Failure(f"{self.uri(path)} is missing. Run the pipeline to make it again.")
         return content
 
-    def load(self, path: str, kind: type[D]) -> D:
-        return kind.from_bytes(self.require(path), self.uri(path))
+    def load(self, path: str, document_type: type[DocumentT]) -> DocumentT:
+        """Reads a document, and raises if it is missing."""
+        return document_type.from_bytes(self.require(path), self.uri(path))
 
-    def find(self, path: str, kind: type[D]) -> D | None:
+    def find(self, path: str, document_type: type[DocumentT]) -> DocumentT | None:
+        """Reads a document, or returns None if it is missing."""
         content = self.read(path)
-        return None if content is None else kind.from_bytes(content, self.uri(path))
+        return None if content is None else document_type.from_bytes(content, self.uri(path))

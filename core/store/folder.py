@@ -1,3 +1,5 @@
+"""Implements the store on a local folder."""
+
 import fcntl
 import hashlib
 import os
@@ -5,7 +7,6 @@ import shutil
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,15 +14,17 @@ import pyarrow as pa
 from ..errors import InputError
 from .base import Entry, Store
 
-# Up to this size a file's version is its content, so copying it afresh retrains nothing.
-_LARGEST_HASHED = 32 << 20
+# Up to this size a file's version is a hash of its content, so a fresh copy retrains nothing.
+_MAX_HASHED_BYTES = 32 << 20
 
 
 class FolderStore(Store):
+    """Keeps files in a local folder, with a file lock for compare-and-swap."""
+
     def _file(self, path: str) -> Path:
         return Path(self.uri(path))
 
-    def _new_file(self, path: str) -> Path:
+    def _file_for_writing(self, path: str) -> Path:
         file = self._file(path)
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
@@ -35,14 +38,16 @@ class FolderStore(Store):
             ) from None
 
     def list(self, folder: str, deep: bool = True) -> "list[Entry]":
-        walk = os.walk(self._file(folder), followlinks=True)
-        files = (
-            Path(parent, name)
-            for parent, _, names in islice(walk, None if deep else 1)
-            for name in names
-        )
-        paths = sorted(file.relative_to(self.root).as_posix() for file in files)
-        return [Entry(path, size) for path in paths if (size := self.size(path)) is not None]
+        entries = []
+        for parent, _, names in os.walk(self._file(folder), followlinks=True):
+            for name in names:
+                path = Path(parent, name).relative_to(self.root).as_posix()
+                size = self.size(path)
+                if size is not None:
+                    entries.append(Entry(path, size))
+            if not deep:
+                break
+        return sorted(entries)
 
     def size(self, path: str) -> int | None:
         file = self._file(path)
@@ -54,8 +59,8 @@ class FolderStore(Store):
     def version(self, path: str) -> str:
         file = self._file(path)
         status = file.stat()
-        if status.st_size > _LARGEST_HASHED:
-            # ctime too, because tools that copy files preserve mtime.
+        if status.st_size > _MAX_HASHED_BYTES:
+            # This includes ctime, because tools that copy files preserve mtime.
             return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
         with file.open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest()[:32]
@@ -67,19 +72,19 @@ class FolderStore(Store):
             return None
 
     def write(self, path: str, content: bytes) -> None:
-        file = self._new_file(path)
-        draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
+        file = self._file_for_writing(path)
+        temporary = file.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            with draft.open("wb") as stream:
+            with temporary.open("wb") as stream:
                 stream.write(content)
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.replace(file)
+            temporary.replace(file)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
     def swap(self, path: str, expected: bytes | None, content: bytes) -> bool:
-        file = self._new_file(path)
+        file = self._file_for_writing(path)
         with file.with_name(f".{file.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # the kernel frees it if we are killed
             if self.read(path) != expected:
@@ -91,7 +96,7 @@ class FolderStore(Store):
         return pa.OSFile(self.uri(path))
 
     def create(self, path: str) -> pa.NativeFile:
-        return pa.OSFile(str(self._new_file(path)), "wb")
+        return pa.OSFile(str(self._file_for_writing(path)), "wb")
 
     def delete(self, folder: str) -> None:
         if self._file(folder).exists():
@@ -100,9 +105,10 @@ class FolderStore(Store):
     def remove(self, paths: Iterable[str]) -> None:
         for path in paths:
             self._file(path).unlink(missing_ok=True)
-            with suppress(OSError):  # at the first folder that still holds something
+            with suppress(OSError):  # raised at the first parent that is not empty
                 for parent in Path(path).parents[:-1]:
                     self._file(parent.as_posix()).rmdir()
 
     def folders(self, folder: str) -> "list[str]":
-        return sorted(next(os.walk(self._file(folder)), ("", [], []))[1])
+        _, subfolders, _ = next(os.walk(self._file(folder)), ("", [], []))
+        return sorted(subfolders)

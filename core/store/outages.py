@@ -1,4 +1,4 @@
-"""How long a request waits for an S3 server that does not answer."""
+"""Retries requests while an S3 server does not answer, and decides for how long."""
 
 import math
 import os
@@ -20,7 +20,7 @@ WAIT_VARIABLE = "USERFOLD_STORE_WAIT_SECONDS"
 _STEP_WAIT_SECONDS = 600
 _COMMAND_WAIT_SECONDS = 15
 _BRIEF_WAIT_SECONDS = 3
-_FEWEST_ATTEMPTS = 3
+_MIN_ATTEMPTS = 3
 _LONGEST_PAUSE_SECONDS = 5
 _SECONDS_BETWEEN_NOTICES = 60
 
@@ -31,7 +31,7 @@ class NoAnswer(Exception):
 
 @dataclass
 class _Policy:
-    """Shared by all threads, because a step reads and writes in several."""
+    """Says how long to wait. All threads share it, because a step reads and writes in several."""
 
     seconds: float = _COMMAND_WAIT_SECONDS
     address_is_trusted: bool = False
@@ -88,14 +88,18 @@ def _allowed_seconds(server: str) -> float:
 
 def retry_through_outage(server: str, attempt: Callable[[], Result]) -> Result:
     """Repeats `attempt` while it raises NoAnswer, until the allowed time is used up."""
-    started, pause, attempts, has_announced = time.monotonic(), 0.25, 0, False
+    started = time.monotonic()
+    pause = 0.25
+    attempts = 0
+    has_announced = False
     while True:
         try:
             result = attempt()
         except NoAnswer as cause:
             attempts += 1
-            waited, allowed = time.monotonic() - started, _allowed_seconds(server)
-            if waited >= allowed and attempts >= _FEWEST_ATTEMPTS:
+            waited = time.monotonic() - started
+            allowed = _allowed_seconds(server)
+            if waited >= allowed and attempts >= _MIN_ATTEMPTS:
                 raise _give_up(server, str(cause), waited) from None
             if _BRIEF_WAIT_SECONDS <= waited < allowed:
                 has_announced |= _announce(server, str(cause), allowed - waited)
@@ -106,13 +110,13 @@ def retry_through_outage(server: str, attempt: Callable[[], Result]) -> Result:
         _policy.given_up.discard(server)
         if has_announced:
             _policy.last_notice = -math.inf
-            emit(
-                "waiting", f"The store is back after {format_duration(time.monotonic() - started)}."
-            )
+            outage = format_duration(time.monotonic() - started)
+            emit("waiting", f"The store is back after {outage}.")
         return result
 
 
 def _announce(server: str, cause: str, seconds_left: float) -> bool:
+    """Tells the user about the outage unless that was done recently, and returns whether it did."""
     now = time.monotonic()
     if not _policy.prints_notices or now - _policy.last_notice < _SECONDS_BETWEEN_NOTICES:
         return False

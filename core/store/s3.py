@@ -1,4 +1,4 @@
-"""A store on MinIO, SeaweedFS, Amazon S3 or another S3 server."""
+"""Implements the store on MinIO, SeaweedFS, Amazon S3 or another S3 server."""
 
 import io
 import os
@@ -20,6 +20,8 @@ from .s3_streams import ObjectReader, ObjectWriter, download
 
 
 class S3Store(Store):
+    """Keeps files under a prefix of a bucket, with conditional writes for compare-and-swap."""
+
     def __init__(self, root: str, environment: Mapping[str, str] = os.environ) -> None:
         super().__init__(root)
         self._bucket = root.removeprefix(S3).partition("/")[0]
@@ -28,11 +30,12 @@ class S3Store(Store):
             check_bucket_name(self._bucket, strict=True)
         except ValueError:
             raise InputError(
-                f"{self._bucket!r} cannot be a bucket. Use 3 to 63 lower-case letters, digits "
+                f"{self._bucket!r} is not a valid bucket name. Use 3 to 63 lower-case letters, digits "
                 "and dashes, as in s3://bucket/prefix."
             ) from None
         self._connection = S3Connection(settings, self._bucket)
-        self._client, self._send = self._connection.client, self._connection.send
+        self._client = self._connection.client
+        self._send = self._connection.send
 
     def _key(self, path: str) -> str:
         return self.uri(path).removeprefix(S3).partition("/")[2]
@@ -114,7 +117,7 @@ class S3Store(Store):
         return self.write_if(path, content, None if current is None else etag)
 
     def write_if(self, path: str, content: bytes, etag: str | None) -> bool:
-        """Asks the server to write only if the object has this ETag, or with None is absent."""
+        """Writes only if the object has this ETag, or is absent if `etag` is None."""
         if etag is None:
             return self._conditional_put(path, content, {"If-None-Match": "*"})
         # The standard quotes an ETag. Ceph and DigitalOcean match only the bare one.
@@ -125,7 +128,8 @@ class S3Store(Store):
         )
 
     def _conditional_put(self, path: str, content: bytes, condition: dict[str, str]) -> bool:
-        key, attempts = self._key(path), 0
+        key = self._key(path)
+        attempts = 0
 
         def request() -> bool:
             nonlocal attempts
@@ -148,8 +152,9 @@ class S3Store(Store):
         return attempts > 1 and self.read(path) == content
 
     def server_name(self) -> str:
-        """What the server calls itself, such as `SeaweedFS 30GB 4.18`."""
-        endpoint, http = self._connection.settings.endpoint, self._connection.http
+        """Returns what the server calls itself, such as `SeaweedFS 30GB 4.18`."""
+        endpoint = self._connection.settings.endpoint
+        http = self._connection.http
         response = self._send("", lambda: http.request("HEAD", f"{endpoint}/{self._bucket}"))
         return response.headers.get("Server", "")
 

@@ -23,8 +23,11 @@ _WRONG_REGION = ("AuthorizationHeaderMalformed", "InvalidRegion", "PermanentRedi
 
 
 class S3Connection:
+    """Holds the client for one bucket. Every request goes through `send`."""
+
     def __init__(self, settings: S3Settings, bucket: str) -> None:
-        self.settings, self.bucket = settings, bucket
+        self.settings = settings
+        self.bucket = bucket
         self.http = urllib3.PoolManager(
             maxsize=8,
             ca_certs=settings.ca_bundle,
@@ -84,7 +87,8 @@ class S3Connection:
             ) from None
 
     def _explain(self, error: S3Error, uri: str) -> Exception:
-        endpoint, code = self.settings.endpoint, error.code
+        endpoint = self.settings.endpoint
+        code = error.code
         if code == "NoSuchKey":
             return FileNotFoundError(f"{uri} does not exist.")
         if code == "NoSuchBucket":

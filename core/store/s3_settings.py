@@ -1,4 +1,4 @@
-"""The S3 server's address, region and credentials, from the usual AWS settings."""
+"""Reads the S3 server's address, region and credentials, from the usual AWS settings."""
 
 import re
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ _REGION_IN_HOST = re.compile(r"s3(?:-fips)?[.-](?:dualstack\.)?([a-z]{2}(?:-[a-z
 
 
 class S3Settings(NamedTuple):
+    """Holds all that is needed to connect to an S3 server."""
+
     endpoint: str  # as scheme://host:port
     region: str
     credentials: Provider
@@ -24,26 +26,29 @@ class S3Settings(NamedTuple):
 
 def read_s3_settings(root: str, environment: Mapping[str, str]) -> S3Settings:
     """Static keys come first. Without them, botocore looks for a profile or a role."""
-    given = {name: value.strip() for name, value in environment.items() if value.strip()}
-    endpoint = given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
-    region = given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION")
-    ca_bundle = given.get("AWS_CA_BUNDLE")
-    if any(name in given for name in _STATIC_KEYS):
+    variables = {name: value.strip() for name, value in environment.items() if value.strip()}
+    endpoint = variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL")
+    region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
+    ca_bundle = variables.get("AWS_CA_BUNDLE")
+    if any(name in variables for name in _STATIC_KEYS):
         # Keys alone are more likely MinIO's than Amazon's, so they are not sent to Amazon unasked.
-        if not endpoint or not all(name in given for name in _STATIC_KEYS):
-            raise _incomplete(root, given)
-        access_key, secret_key = (given[name] for name in _STATIC_KEYS)
+        if not endpoint or not all(name in variables for name in _STATIC_KEYS):
+            raise _missing_variables_error(root, variables)
+        access_key, secret_key = (variables[name] for name in _STATIC_KEYS)
         credentials: Provider = StaticProvider(
-            access_key, secret_key, given.get("AWS_SESSION_TOKEN")
+            access_key, secret_key, variables.get("AWS_SESSION_TOKEN")
         )
-        source, profile_region = ", ".join(_STATIC_KEYS), None
+        source = ", ".join(_STATIC_KEYS)
+        profile_region = None
     else:
         from .aws_credentials import find_aws_identity  # botocore is slow to import
 
         identity = find_aws_identity(endpoint, region)
         if identity is None:
-            raise _incomplete(root, given)
-        credentials, source, profile_region = identity, identity.source, identity.region
+            raise _missing_variables_error(root, variables)
+        credentials = identity
+        source = identity.source
+        profile_region = identity.region
         ca_bundle = ca_bundle or identity.ca_bundle
         endpoint = endpoint or identity.endpoint
     endpoint = _checked_endpoint(endpoint)
@@ -72,8 +77,8 @@ def _checked_endpoint(endpoint: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-def _incomplete(root: str, given: Mapping[str, str]) -> InputError:
-    unset = [name for name in ("AWS_ENDPOINT_URL", *_STATIC_KEYS) if name not in given]
+def _missing_variables_error(root: str, variables: Mapping[str, str]) -> InputError:
+    unset = [name for name in ("AWS_ENDPOINT_URL", *_STATIC_KEYS) if name not in variables]
     message = f"To reach {root}, set {', '.join(unset)} in the environment."
     if "AWS_ENDPOINT_URL" in unset:
         message += " Amazon's own endpoint is https://s3.REGION.amazonaws.com."

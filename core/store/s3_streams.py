@@ -1,4 +1,4 @@
-"""Large S3 objects as files for pyarrow.
+"""Presents large S3 objects to pyarrow as files.
 
 pyarrow's own S3 client cannot resume an upload after a long outage, or take credentials that
 are renewed, so these go through the same connection as every other request.
@@ -16,8 +16,8 @@ from .outages import without_waiting
 from .s3_connection import S3Connection
 
 PART_BYTES = 10 << 20  # S3 allows 10,000 parts, so a file may have about 100 GB
-_MOST_READ_AHEAD = 512 << 10
-_MOST_STRETCHES = 48
+_MAX_READ_AHEAD_BYTES = 512 << 10
+_MAX_SEQUENTIAL_READS = 48
 
 
 def download(
@@ -35,8 +35,8 @@ def download(
     return connection.send(key, request)
 
 
-class _Stretch(NamedTuple):
-    """Reads that followed one another, such as those of one Parquet column."""
+class _SequentialRead(NamedTuple):
+    """Tracks reads that followed one another, such as those of one Parquet column."""
 
     bytes_read: int
     read_ahead: memoryview
@@ -45,13 +45,15 @@ class _Stretch(NamedTuple):
 class ObjectReader:
     """Reads by ranged requests, and reads ahead where one read continues another.
 
-    It never fetches more ahead than the stretch has already used, so at most half is wasted.
+    It never reads further ahead than the sequence has already read, so at most half is wasted.
     """
 
     def __init__(self, connection: S3Connection, key: str, size: int) -> None:
-        self._connection, self._key, self._size = connection, key, size
+        self._connection = connection
+        self._key = key
+        self._size = size
         self._position = 0
-        self._stretches: dict[int, _Stretch] = {}  # by where their next read would start
+        self._sequential_reads: dict[int, _SequentialRead] = {}  # by their next offset
         self.closed = False
 
     def read(self, length: int = -1) -> bytes:
@@ -59,9 +61,9 @@ class ObjectReader:
         length = remaining if length < 0 else min(length, remaining)
         if length <= 0:
             return b""
-        bytes_read, available = self._stretches.pop(self._position, (0, memoryview(b"")))
+        bytes_read, available = self._sequential_reads.pop(self._position, (0, memoryview(b"")))
         if len(available) < length:
-            extra = min(bytes_read, _MOST_READ_AHEAD) if length < _MOST_READ_AHEAD else 0
+            extra = min(bytes_read, _MAX_READ_AHEAD_BYTES) if length < _MAX_READ_AHEAD_BYTES else 0
             end = self._position + min(length + extra, remaining)
             start = self._position + len(available)
             fetched, _ = download(self._connection, self._key, start, end - start)
@@ -70,9 +72,9 @@ class ObjectReader:
         self._position += len(content)
         # An empty view would keep the whole download in memory.
         ahead = available[length:] or memoryview(b"")
-        self._stretches[self._position] = _Stretch(bytes_read + length, ahead)
-        if len(self._stretches) > _MOST_STRETCHES:
-            del self._stretches[next(iter(self._stretches))]
+        self._sequential_reads[self._position] = _SequentialRead(bytes_read + length, ahead)
+        if len(self._sequential_reads) > _MAX_SEQUENTIAL_READS:
+            del self._sequential_reads[next(iter(self._sequential_reads))]
         return content
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
@@ -88,14 +90,16 @@ class ObjectReader:
 
 
 class ObjectWriter:
-    """Holds one part in memory. A file smaller than that is sent in one request.
+    """Uploads in parts, holding one in memory. A smaller file is sent in one request.
 
     The minio SDK has no public calls for single parts, which is why its version is bounded.
     """
 
     def __init__(self, connection: S3Connection, key: str) -> None:
-        self._connection, self._key = connection, key
-        self._client, self._bucket = connection.client, connection.bucket
+        self._connection = connection
+        self._key = key
+        self._client = connection.client
+        self._bucket = connection.bucket
         self._buffer = bytearray()
         self._parts: list[Part] = []
         self._upload_id: str | None = None
@@ -132,8 +136,12 @@ class ObjectWriter:
         self._connection.send(self._key, self._complete)
 
     def _upload_part(self) -> None:
-        client, bucket, key, send = self._client, self._bucket, self._key, self._connection.send
-        content, number = bytes(self._buffer[:PART_BYTES]), len(self._parts) + 1
+        client = self._client
+        bucket = self._bucket
+        key = self._key
+        send = self._connection.send
+        content = bytes(self._buffer[:PART_BYTES])
+        number = len(self._parts) + 1
         try:
             if self._upload_id is None:
                 self._upload_id = send(
@@ -165,7 +173,8 @@ class ObjectWriter:
     def _abort(self) -> None:
         """Frees the parts, which no listing shows and `gc` would never find."""
         self._has_failed = True
-        if upload_id := self._upload_id:
+        upload_id = self._upload_id
+        if upload_id:
             with suppress(Failure), without_waiting():
                 self._connection.send(
                     self._key,
