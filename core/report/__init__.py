@@ -1,4 +1,4 @@
-"""Self-contained HTML pages that explain a run."""
+"""Renders the self-contained HTML pages that explain a run."""
 
 from .page import render_loss_curves, render_report
 

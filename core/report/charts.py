@@ -1,5 +1,7 @@
-"""Where things go in the report's SVG. A plotting library would take longer to import than a
-reused run takes in all."""
+"""Lays out the report's SVG charts.
+
+A plotting library would take longer to import than a fully reused run takes in all.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,80 +9,117 @@ from typing import NamedTuple
 
 from ..evaluation.results import Estimate
 
+_CHARACTER_PIXELS = 7  # in a wide font
+_SUFFIXES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
+
 
 class Line(NamedTuple):
+    """Holds one series of a chart."""
+
     label: str
-    style: str
+    style: str  # a class of report.css
     points: Sequence[tuple[float, float]]
 
 
-def _tick_labels(ticks: list[float]) -> list[str]:
-    """Writes 1.2M for 1,200,000, where that is shorter."""
-    plain = [f"{tick:,.10g}" for tick in ticks]
-    largest = max(map(abs, ticks))
-    for unit, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if largest >= max(unit, 1e4):
-            short = [f"{tick / unit:.10g}{suffix}" if tick else "0" for tick in ticks]
-            return short if max(map(len, short)) < max(map(len, plain)) else plain
-    return plain
+class Tick(NamedTuple):
+    """Places a label on an axis."""
 
-
-def _label_width(scale: "Scale") -> int:
-    """The most pixels that a tick's label can take, in a wide font."""
-    return 7 * max(len(label) for label, _ in scale.ticks)
+    label: str
+    pixel: float
 
 
 class Scale:
-    """From values to pixels, between round numbers."""
+    """Maps values to pixels, on an axis that starts and ends at round numbers."""
 
     def __init__(
-        self, values: Iterable[float], start: float, end: float, whole: bool = False
+        self,
+        values: Iterable[float],
+        start_pixel: float,
+        end_pixel: float,
+        integer_ticks: bool = False,
     ) -> None:
-        low, *_, high = sorted([*values] * 2)
-        if low == high and not whole:  # a flat line has no range of its own
+        ordered = sorted(values)
+        low, high = ordered[0], ordered[-1]
+        if low == high and not integer_ticks:  # a flat line has no range of its own
             low, high = min(low, 0), max(high, 0)
-        rough = max((high - low) / 5, abs(high) * 1e-9) or 1
-        unit = 10 ** math.floor(math.log10(rough))
-        step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough * 0.999)
-        step = max(step, 1) if whole else step
+        step = _tick_step(low, high)
+        if integer_ticks:
+            step = max(step, 1)
         first = math.floor(low / step + 1e-9)
         last = max(math.ceil(high / step - 1e-9), first + 1)
-        self._low, self._start = first * step, start
-        self._pixels = (end - start) / ((last - first) * step)
-        ticks = [n * step for n in range(first, last + 1)]
-        self.ticks = list(zip(_tick_labels(ticks), map(self, ticks), strict=True))
+        self._start_value = first * step
+        self._start_pixel = start_pixel
+        self._pixels_per_unit = (end_pixel - start_pixel) / ((last - first) * step)
+        tick_values = [index * step for index in range(first, last + 1)]
+        self.ticks = [
+            Tick(label, self(value))
+            for label, value in zip(_tick_labels(tick_values), tick_values, strict=True)
+        ]
 
     def __call__(self, value: float) -> float:
-        return round(self._start + (value - self._low) * self._pixels, 1)
+        return round(self._start_pixel + (value - self._start_value) * self._pixels_per_unit, 1)
+
+    def label_width(self) -> int:
+        """Returns the most pixels that a tick's label can take."""
+        return _CHARACTER_PIXELS * max(len(tick.label) for tick in self.ticks)
+
+
+class IntervalScale(Scale):
+    """Puts a table column's confidence intervals on one scale that includes zero."""
+
+    width = 160
+
+    def __init__(self, estimates: Iterable[Estimate]) -> None:
+        values = [0.0]
+        for estimate in estimates:
+            values += [estimate.low, estimate.high]
+        super().__init__(values, 5, self.width - 5)
 
 
 class Chart:
-    width, top, bottom = 320, 8, 196
+    """Holds a line chart's series, axes and margins, in pixels."""
+
+    width = 320
+    top = 8
+    bottom = 196
 
     def __init__(
-        self, title: str, across: str, up: str, lines: list[Line], whole_x: bool = False
+        self, title: str, x_title: str, y_title: str, lines: list[Line], integer_x: bool = False
     ) -> None:
-        self.title, self.across, self.up, self.lines = title, across, up, lines
+        self.title = title
+        self.x_title = x_title
+        self.y_title = y_title
+        self.lines = lines
         points = [point for line in lines for point in line.points]
-        xs = [x for x, _ in points]
+        x_values = [x for x, _ in points]
         self.y = Scale((y for _, y in points), self.bottom, self.top)
         # The margins make room for the labels, which do not depend on the pixels.
-        x_label_width = _label_width(Scale(xs, 0, 1, whole_x))
-        self.left = max(56, 24 + _label_width(self.y))
+        x_label_width = Scale(x_values, 0, 1, integer_x).label_width()
+        self.left = max(56, 24 + self.y.label_width())
         self.right = self.width - max(12, x_label_width // 2 + 1)
-        self.x = Scale(xs, self.left, self.right, whole_x)
-        spacing = (self.right - self.left) / (len(self.x.ticks) - 1)
-        self.x_labels = self.x.ticks[:: math.ceil((x_label_width + 4) / spacing)]
+        self.x = Scale(x_values, self.left, self.right, integer_x)
+        tick_spacing = (self.right - self.left) / (len(self.x.ticks) - 1)
+        ticks_per_label = math.ceil((x_label_width + 4) / tick_spacing)
+        self.labelled_x_ticks = self.x.ticks[::ticks_per_label]
 
     def pixels(self, line: Line) -> list[tuple[float, float]]:
         return [(self.x(x), self.y(y)) for x, y in line.points]
 
 
-class Spans(Scale):
-    """One scale for a column of intervals, with zero on it."""
+def _tick_step(low: float, high: float) -> float:
+    """Returns 1, 2 or 5 times a power of ten, so that about five steps cover the range."""
+    rough_step = max((high - low) / 5, abs(high) * 1e-9) or 1
+    power_of_ten = 10 ** math.floor(math.log10(rough_step))
+    round_steps = [power_of_ten * factor for factor in (1, 2, 5, 10)]
+    return min(step for step in round_steps if step >= rough_step * 0.999)
 
-    width = 160
 
-    def __init__(self, estimates: Iterable[Estimate]) -> None:
-        ends = [end for estimate in estimates for end in (estimate.low, estimate.high)]
-        super().__init__([0, *ends], 5, self.width - 5)
+def _tick_labels(values: list[float]) -> list[str]:
+    """Formats the ticks' values, writing 1.2M for 1,200,000 where that is shorter."""
+    plain = [f"{value:,.10g}" for value in values]
+    largest = max(map(abs, values))
+    if largest < 1e4:
+        return plain
+    suffix = next(suffix for suffix, unit in _SUFFIXES.items() if largest >= unit)
+    short = [f"{value / _SUFFIXES[suffix]:.10g}{suffix}" if value else "0" for value in values]
+    return short if max(map(len, short)) < max(map(len, plain)) else plain

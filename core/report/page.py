@@ -7,14 +7,16 @@ import jinja2
 
 from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
 from ..formatting import METRIC_TITLES, VIEW_TITLES, format_number
-from ..outputs.model import TrainingSummary
+from ..outputs.model import RoundRecord, TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
 from ..runs.run import RunOutputs
 from ..spec.evaluation import LOSSES, LOWER_IS_BETTER
-from .charts import Chart, Line, Spans
+from .charts import Chart, IntervalScale, Line
 
 
 class ReportContents(NamedTuple):
+    """Holds what a run has produced so far, which is all that its report shows."""
+
     snapshot: Snapshot
     outputs: RunOutputs
     outcome: RunOutcome | None  # None while the run goes on
@@ -29,13 +31,13 @@ def render_report(contents: ReportContents) -> str:
         snapshot=contents.snapshot,
         outcome=contents.outcome,
         evaluation=contents.evaluation,
-        checked=contents.checks,
+        checks=contents.checks,
         split=outputs.splits.summary if outputs.splits else None,
         training=training,
-        learning=_training_charts(training) if training else [],
+        training_charts=_training_charts(training) if training else [],
         warnings=[warning for output in outputs.present() for warning in output.warnings],
-        charts_of=_charts,
-        spans_of=Spans,
+        target_charts=_target_charts,
+        interval_scale=IntervalScale,
         losses=LOSSES,
         lower_is_better=LOWER_IS_BETTER,
         titles=METRIC_TITLES | VIEW_TITLES,
@@ -45,7 +47,7 @@ def render_report(contents: ReportContents) -> str:
 def render_loss_curves(model_name: str, summary: TrainingSummary) -> str:
     """Returns the report's training section as a page of its own."""
     return _template("loss_curves.html").render(
-        name=model_name, training=summary, learning=_training_charts(summary)
+        name=model_name, training=summary, training_charts=_training_charts(summary)
     )
 
 
@@ -57,66 +59,100 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"number": _number, "count": "{:,}".format, "change": "{:+.1%}".format}
-    templates.filters["share"] = "{:.0%}".format
+    templates.filters |= {
+        "number": _format_cell,
+        "count": "{:,}".format,
+        "signed_percent": "{:+.1%}".format,
+        "percent": "{:.0%}".format,
+    }
     return templates.get_template(name)
 
 
-def _number(value: float | None) -> str:
-    """Five of these must fit side by side in the Kubeflow UI's frame."""
+def _format_cell(value: float | None) -> str:
+    """Formats a number so briefly that five fit side by side in the Kubeflow UI's frame."""
     return f"{value:.3e}" if value and abs(value) >= 1e8 else format_number(value)
 
 
 def _training_charts(summary: TrainingSummary) -> list[Chart]:
     training = [(epoch.number, epoch.train_loss) for epoch in summary.history]
     validation = [(epoch.number, epoch.validation["loss"]) for epoch in summary.history]
-    kept = [(number, loss) for number, loss in validation if number == summary.best_epoch]
+    best = [(number, loss) for number, loss in validation if number == summary.best_epoch]
     losses = [
         Line("training", "live", training),
         Line("validation", "candidate", validation),
-        Line("kept", "mark", kept),
+        Line(f"best {summary.unit}", "mark", best),
     ]
-    charts = [Chart("Learning curves", summary.unit, "loss", losses, whole_x=True)]
-    rounds = summary.rounds
-    if not rounds:
-        return charts
-    clients = [
-        Line("chosen", "guide", [(r.number, r.chosen) for r in rounds]),
-        Line("reported", "candidate", [(r.number, r.reported) for r in rounds]),
-    ]
-    time = Line("each round", "candidate", [(r.number, r.seconds) for r in rounds])
-    sent = Line("each round, both ways", "candidate", [(r.number, r.bytes / 1e6) for r in rounds])
-    charts.append(Chart("Clients", "round", "clients", clients, whole_x=True))
-    charts.append(Chart("Time", "round", "seconds", [time], whole_x=True))
-    charts.append(Chart("Weights sent", "round", "megabytes", [sent], whole_x=True))
+    charts = [Chart("Learning curves", summary.unit, "loss", losses, integer_x=True)]
+    if summary.rounds:
+        charts += _federated_charts(summary.rounds)
     return charts
 
 
-def _charts(found: TargetEvaluation) -> list[Chart]:
-    if not found.curves:  # they stay at federated sites
+def _federated_charts(rounds: list[RoundRecord]) -> list[Chart]:
+    chosen = [(record.number, record.chosen) for record in rounds]
+    reported = [(record.number, record.reported) for record in rounds]
+    seconds = [(record.number, record.seconds) for record in rounds]
+    megabytes = [(record.number, record.bytes / 1e6) for record in rounds]
+    clients = [Line("chosen", "guide", chosen), Line("answered in time", "candidate", reported)]
+    duration = [Line("per round", "candidate", seconds)]
+    traffic = [Line("per round, in both directions", "candidate", megabytes)]
+    return [
+        Chart("Clients", "round", "clients", clients, integer_x=True),
+        Chart("Time", "round", "seconds", duration, integer_x=True),
+        Chart("Weights sent", "round", "megabytes", traffic, integer_x=True),
+    ]
+
+
+def _target_charts(target: TargetEvaluation) -> list[Chart]:
+    if not target.curves:  # federated sites do not send their curves
         return []
-    drawn: list[tuple[str, Curves]] = [
-        (who, found.curves[who]) for who in ("live", "candidate") if who in found.curves
-    ]
-    ours, charts = found.curves["candidate"], []
-    if ours.roc:
-        roc = [Line(who, who, [point[:2] for point in curves.roc]) for who, curves in drawn]
-        chance = Line("chance", "guide", [(0, 0), (1, 1)])
-        charts.append(Chart("ROC", "false positive rate", "true positive rate", [chance, *roc]))
-        rate = ours.precision[-1][1]
-        precise = [Line(who, who, curves.precision) for who, curves in drawn]
-        chance = Line("chance", "guide", [(0, rate), (1, rate)])
-        charts.append(Chart("Precision and recall", "recall", "precision", [chance, *precise]))
-    ends = [ours.calibration[0][0], ours.calibration[-1][0]]
-    lines = [Line("ideal", "guide", [(end, end) for end in ends])]
-    lines += [Line(who, who, curves.calibration) for who, curves in drawn]
-    charts.append(Chart("Calibration, by tenths", "predicted", "actual", lines))
-    if ours.residuals:
-        low, middle, high = ([(p[0], p[index]) for p in ours.residuals] for index in (1, 2, 3))
-        lines = [
-            Line("middle 80%", "band", low + high[::-1]),
-            Line("none", "guide", [(end, 0) for end in ends]),
-            Line("median", "candidate", middle),
-        ]
-        charts.append(Chart("Residuals", "predicted", "actual less predicted", lines))
+    # The candidate comes last, so that it is drawn on top.
+    curves = {name: target.curves[name] for name in ("live", "candidate") if name in target.curves}
+    charts = []
+    if curves["candidate"].roc:
+        charts += [_roc_chart(curves), _precision_recall_chart(curves)]
+    charts.append(_calibration_chart(curves))
+    if curves["candidate"].residuals:
+        charts.append(_residuals_chart(curves["candidate"]))
     return charts
+
+
+def _roc_chart(curves_by_model: dict[str, Curves]) -> Chart:
+    lines = [Line("random", "guide", [(0, 0), (1, 1)])]
+    for model, curves in curves_by_model.items():
+        lines.append(Line(model, model, [(fpr, tpr) for fpr, tpr, _ in curves.roc]))
+    return Chart("ROC", "false positive rate", "true positive rate", lines)
+
+
+def _precision_recall_chart(curves_by_model: dict[str, Curves]) -> Chart:
+    _, positive_rate = curves_by_model["candidate"].precision[-1]  # the precision at full recall
+    lines = [Line("random", "guide", [(0, positive_rate), (1, positive_rate)])]
+    for model, curves in curves_by_model.items():
+        lines.append(Line(model, model, curves.precision))
+    return Chart("Precision and recall", "recall", "precision", lines)
+
+
+def _calibration_chart(curves_by_model: dict[str, Curves]) -> Chart:
+    low, high = _prediction_range(curves_by_model["candidate"])
+    lines = [Line("ideal", "guide", [(low, low), (high, high)])]
+    for model, curves in curves_by_model.items():
+        lines.append(Line(model, model, curves.calibration))
+    return Chart("Calibration by decile", "predicted", "actual", lines)
+
+
+def _residuals_chart(curves: Curves) -> Chart:
+    low, high = _prediction_range(curves)
+    lower_edge = [(predicted, p10) for predicted, p10, _, _ in curves.residuals]
+    median = [(predicted, p50) for predicted, _, p50, _ in curves.residuals]
+    upper_edge = [(predicted, p90) for predicted, _, _, p90 in curves.residuals]
+    lines = [
+        Line("middle 80%", "band", lower_edge + upper_edge[::-1]),
+        Line("zero", "guide", [(low, 0), (high, 0)]),
+        Line("median", "candidate", median),
+    ]
+    return Chart("Residuals", "predicted", "actual minus predicted", lines)
+
+
+def _prediction_range(curves: Curves) -> tuple[float, float]:
+    """Returns the mean predictions of the lowest and the highest bin."""
+    return curves.calibration[0][0], curves.calibration[-1][0]

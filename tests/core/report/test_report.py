@@ -1,4 +1,4 @@
-"""The report, in a real browser."""
+"""Tests the report in a real browser."""
 
 import json
 import re
@@ -62,7 +62,8 @@ def show():
 
         def open_report(file, width=1000):
             """Checks the layout at each width, and leaves the page at the given one."""
-            page, trouble = browser.new_page(viewport={"width": width, "height": 800}), []
+            page = browser.new_page(viewport={"width": width, "height": 800})
+            trouble = []
             page.on("console", lambda message: trouble.append(message.text))
             page.on("request", lambda r: r.is_navigation_request() or trouble.append(r.url))
             page.goto(Path(file).as_uri())
@@ -140,7 +141,7 @@ def test_slices_drift_and_long_names_fit_the_kubeflow_frame(job, show, task):
     text = page.inner_text("body")
     for words in ("Live, version 1", "95% interval", f"By colour_{LONG}", f"x_{LONG}", "Drift"):
         assert words in text
-    assert ("Actual, by predicted" in text) == (task != "regression")
+    assert ("Actual (rows) by predicted (columns)" in text) == (task != "regression")
     test = job.split("test")
     assert f"{test.user.nunique()} users, {len(test)} rows" in text
 
@@ -185,16 +186,17 @@ def test_only_a_confusion_matrix_of_many_classes_scrolls(job, show):
 )
 def test_loss_curves_are_a_page_of_their_own(job, show, train, charts):
     job.write(for_task("binary"), "binary", train=train).run(until="train")
-    summary, file = job.summary("train"), job.folder / "loss_curves.html"
+    summary = job.output("train").summary
+    file = job.folder / "loss_curves.html"
     file.write_text(render_loss_curves(MARKUP, summary))
     page = show(file, width=480)
     assert page.inner_text("h1") == f"Training {MARKUP}"
     assert page.locator("img, script, table").count() == 0
     assert page.locator("figcaption").all_inner_texts() == charts
-    assert f"{summary['best_epoch']} of {summary['epochs']} was kept" in page.inner_text("body")
+    assert f"{summary.best_epoch} of {summary.epochs}, were kept" in page.inner_text("body")
     for style in ("live", "candidate"):
         line = page.locator(f"polyline.{style}").first
-        assert len(line.get_attribute("points").split()) == len(summary["history"])
+        assert len(line.get_attribute("points").split()) == len(summary.history)
         assert line.bounding_box()["width"] > 150
     # Clients and bytes are the same in every round, and still get round numbers on their axes.
     for chart in page.locator("figure", has_text=re.compile("Clients|Weights sent")).all():
