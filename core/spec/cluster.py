@@ -29,7 +29,8 @@ class Toleration(Section):
     )
     operator: Literal["Equal", "Exists"] | None = Field(
         None,
-        description="How the taint is matched. The default is `Equal` if `value` is set, and `Exists` otherwise.",
+        description="How the taint is matched. The default is `Equal` if `value` is set, and "
+        "`Exists` otherwise.",
     )
     value: str | None = Field(None, description="The value that the taint must have.")
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = Field(

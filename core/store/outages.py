@@ -133,6 +133,6 @@ def _give_up(server: str, cause: str, waited: float) -> StoreUnreachable:
     if not _is_optional.get():
         _policy.given_up.add(server)
     return StoreUnreachable(
-        f"Cannot reach the store at {server}: {cause}. Gave up after {format_duration(waited)}. Check "
-        "AWS_ENDPOINT_URL and that the server is up, then run again: finished work is kept."
+        f"Cannot reach the store at {server}: {cause}. Gave up after {format_duration(waited)}. "
+        "Check AWS_ENDPOINT_URL and that the server is up, then run again: finished work is kept."
     )

@@ -30,8 +30,8 @@ class S3Store(Store):
             check_bucket_name(self._bucket, strict=True)
         except ValueError:
             raise InputError(
-                f"{self._bucket!r} is not a valid bucket name. Use 3 to 63 lower-case letters, digits "
-                "and dashes, as in s3://bucket/prefix."
+                f"{self._bucket!r} is not a valid bucket name. Use 3 to 63 lower-case letters, "
+                "digits and dashes, as in s3://bucket/prefix."
             ) from None
         self._connection = S3Connection(settings, self._bucket)
         self._client = self._connection.client

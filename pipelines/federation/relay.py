@@ -106,7 +106,8 @@ def _serving(app: Starlette, host: str, port: int, tls_files: TlsFiles | None) -
         listener = socket.create_server((host, port), family=family)
     except ssl.SSLError:
         raise InputError(
-            f"{certificate} and {key} are not a PEM certificate and its key. Check --cert and --key."
+            f"{certificate} and {key} are not a PEM certificate and its key. "
+            "Check --cert and --key."
         ) from None
     except OSError as error:
         raise InputError(
