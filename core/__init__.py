@@ -14,8 +14,8 @@ __all__ = ["InputError", "Inputs", "Scorer", "Shape", "Spec", "load_model", "loa
 
 # These are imported on first use, because their modules import torch or pandas.
 _LAZY_MODULES = {
-    "Inputs": "models",
-    "Shape": "models",
+    "Inputs": "networks.interface",
+    "Shape": "networks.interface",
     "Scorer": "serving.scorer",
     "load_model": "serving.scorer",
 }

@@ -89,7 +89,7 @@ def write_as_read(plan: SplitPlan, user: str, pending: PendingOutput, share: Sha
     def copy_part(number: int) -> None:
         with _PartWriter(pending, number, period, windowed=False) as writer:
             for table in _read_part(source, number, period, bar):
-                pieces = divide(table, split_router(table[user]), len(SPLITS))
+                pieces = partition_rows(table, split_router(table[user]), len(SPLITS))
                 for split, rows in zip(SPLITS, pieces, strict=True):
                     writer.write(split, rows)
 
@@ -146,12 +146,12 @@ def write_in_order(
     bar = ProgressBar(rows_to_read + rows_to_write, "ordering rows")
 
     def spill_part(number: int) -> None:
-        sorter.file(number, _read_part(source, number, period, bar))
+        sorter.add_part(number, _read_part(source, number, period, bar))
 
     def write_bucket(bucket: int) -> Counter[str]:
         counts: Counter[str] = Counter()
         with _PartWriter(pending, bucket, period, windowed=True) as writer:
-            for table in sorter.gather(bucket, windows.sequence, windows.time):
+            for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
                 writer.write(split_of_bucket[bucket], table)
                 counts += _count_irregular_steps(windows, table)
                 bar.advance(len(table))
@@ -165,7 +165,7 @@ def write_in_order(
 
 def _count_irregular_steps(windows: Windows, table: pa.Table) -> Counter[str]:
     """Counts repeated times and gaps between consecutive rows of the same series."""
-    steps = windows.pauses(table)[windows.continues(table)]
+    steps = windows.time_gaps(table)[windows.continues_sequence(table)]
     positive_steps = steps[steps > 0]
     median_step = 0
     if len(positive_steps):

@@ -145,7 +145,7 @@ class Registry:
 
     def promote(self, number: int) -> None:
         """Makes a version live because a person chose it, without asking the gate."""
-        self.bundle(number).check_whole()
+        self.bundle(number).check_loadable()
 
         def point_to_number(current: LivePointer | None) -> LivePointer:
             if current is None:
@@ -168,7 +168,7 @@ class Registry:
                     f"{self.name} has no earlier live version to go back to. Run `userfold models "
                     "list` to see the versions that you can promote."
                 )
-            self.bundle(previous).check_whole()
+            self.bundle(previous).check_loadable()
             return self._rolled_back_to(previous, current)
 
         self._update_pointer(point_to_previous)

@@ -97,7 +97,7 @@ class Site(Document):
         summary = self._splits.output.summary
         kinds, _ = select_features(self.spec, columns)
         stats = summarise(self.spec, kinds, self._splits)
-        readings = {name: columns[name].reading for name in stats}
+        readings = {name: columns[name].cell_format for name in stats}
         description = SiteDescription(
             name=self.name,
             code_version=code_version(),
@@ -138,7 +138,7 @@ class Site(Document):
         device = choose_device(settings.device, 0)
         client = Client(Predictor(request.model, request.feature_schema).to(device), spec)
         loader = ExampleLoader(self._splits, request.feature_schema, spec)
-        return client, loader.whole(split, device)
+        return client, loader.load_split(split, device)
 
     def _fit(self, request: Request, payload: Payload) -> Payload:
         from ...core.models.tensor_files import read_tensors, write_tensors
