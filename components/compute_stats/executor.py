@@ -52,7 +52,7 @@ def run_share(inputs: Artifact, splits: Artifact, share: int, shares: int) -> No
     """Summarises one pod's share of the files, for `run` to merge."""
     with running_step(StatsOutput.STEP, inputs) as step:
         rows = Splits(step.store, step.receive(splits, SplitsOutput))
-        key_folder = step.key_folder(_cache_key(step, rows.output))
+        key_folder = step.lease_key_folder(_cache_key(step, rows.output))
         if step.find_reusable(key_folder, StatsOutput) is None:
             kinds, _ = select_features(step.spec, rows.columns())
             own_share = Share(int(share), int(shares))  # KFP hands over a loop's items as floats
@@ -83,7 +83,7 @@ def fit_features(
     for name in [*kinds, spec.data.time]:
         column = columns.get(name or "")
         if column and column.cell_format:
-            schema.readings[column.name] = column.cell_format
+            schema.cell_formats[column.name] = column.cell_format
     if schema.has_derived_labels:
         apply_label_totals(schema, sum_labels(schema))
     return schema

@@ -3,7 +3,7 @@
 from ...core.outputs.splits import SplitsOutput
 from ...core.outputs.stats import StatsOutput
 from ...core.registry.versions import Registry, Version
-from ...core.report.writing import write_report
+from ...core.report.writing import end_unchanged_run, write_report
 from ...core.runs.artifacts import Artifact
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
@@ -18,18 +18,15 @@ def run_preflight(
 ) -> bool:
     """Runs the data checks, writes the report so far, and returns whether to train."""
     snapshot = step.snapshot
-    outputs = RunOutputs(splits, stats)
-    outcome, evaluation = None, None
-    if snapshot.previous_result:
-        # Our own pipeline has ended by now. Users' own, and `--until`, go on as far as here.
-        outcome = snapshot.previous_result.as_outcome()
-        outputs = step.run.last_outputs()._replace(splits=splits, stats=stats)
-        evaluation = step.run.evaluation()
-    elif snapshot.live_version:
+    if snapshot.previous_result:  # snapshot was not asked to end an unchanged run
+        end_unchanged_run(step, snapshot.previous_result, report)
+        return False
+    outcome = None
+    if snapshot.live_version:
         outcome = _check_data(step, snapshot.live_version, splits, stats)
     if outcome:
         step.conclude(outcome)
-    write_report(step, report, outputs, outcome, evaluation)
+    write_report(step, report, RunOutputs(splits, stats), outcome)
     return outcome is None
 
 

@@ -23,7 +23,7 @@ class TestScores(NamedTuple):
     """The metrics on test users, whether they were computed here or at federated sites."""
 
     targets: dict[str, TargetEvaluation]
-    incomparable: str  # why the live model could not be scored, or ""
+    why_incomparable: str  # is "" unless the live model could not be scored
     warnings: tuple[str, ...] = ()
     caveat: str = ""  # is added to the verdict
 
@@ -86,7 +86,7 @@ def _evaluate(
     pending.warnings += scores.warnings
     for column, target in scores.targets.items():
         pending.warnings += [f"{column}: {warning}" for warning in _target_warnings(target)]
-    verdict = apply_gate(scores.targets, spec.gate, scores.incomparable)
+    verdict = apply_gate(scores.targets, spec.gate, scores.why_incomparable)
     if scores.caveat:
         verdict.reason += f" {scores.caveat}"
     evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)

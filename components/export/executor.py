@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.errors import Failure, InputError
+from ...core.errors import Failure
 from ...core.evaluation.headlines import log_headlines
 from ...core.outputs.bundle import BundleOutput, ParityCheck
 from ...core.outputs.evaluation import EvaluationOutput
@@ -18,7 +18,7 @@ from ...core.runs.artifacts import Artifact
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext, running_step
-from ...core.serving.deployment import deploy, finish_deployment
+from ...core.serving.deployment import deploy
 from .promotion import promote_or_reject
 
 #: Compares ONNX with torch on test rows, for the bundle in a folder.
@@ -96,7 +96,8 @@ def decide_and_deploy(
     step.conclude(outcome)
     outputs = RunOutputs(*candidate, bundle)
     try:
-        _deploy(step, registry, outcome)
+        if outcome.kind == "promoted":
+            deploy(registry, step.spec.serving)
     except Failure as error:
         outcome.reason += f" {error}"
         step.run.write_outcome(outcome)
@@ -105,13 +106,3 @@ def decide_and_deploy(
         raise
     write_report(step, report, outputs, outcome, evaluation)
     return outcome
-
-
-def _deploy(step: StepContext, registry: Registry, outcome: RunOutcome) -> None:
-    if outcome.kind == "promoted":
-        deploy(registry, step.spec.serving)
-        return
-    try:
-        finish_deployment(registry, step.spec.serving)
-    except InputError as error:
-        step.warn(str(error))

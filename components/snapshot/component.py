@@ -21,8 +21,9 @@ def snapshot(
     overrides: str = "",
     gpus: str = "0",
     force: bool = False,
+    end_if_unchanged: bool = False,
 ) -> NamedTuple("Result", [("node_selector", dict), ("tolerations", list), ("Output", bool)]):  # pyright: ignore
-    """Validates the spec, freezes the list of input files, and says whether anything is new."""
+    """Validates the spec, freezes the list of input files, and says whether the run goes on."""
     from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
     return run_step(
@@ -38,4 +39,5 @@ def snapshot(
         overrides=overrides,
         gpus=gpus,
         force=force,
+        end_if_unchanged=end_if_unchanged,
     )

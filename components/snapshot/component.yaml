@@ -8,6 +8,10 @@ components:
           defaultValue: ''
           isOptional: true
           parameterType: STRING
+        end_if_unchanged:
+          defaultValue: false
+          isOptional: true
+          parameterType: BOOLEAN
         epochs:
           defaultValue: 0.0
           isOptional: true
@@ -77,15 +81,17 @@ deploymentSpec:
           \    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n   \
           \ data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
           \ = 0.0,\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
-          \ bool = False,\n) -> NamedTuple(\"Result\", [(\"node_selector\", dict),\
-          \ (\"tolerations\", list), (\"Output\", bool)]):  # pyright: ignore\n  \
-          \  \"\"\"Validates the spec, freezes the list of input files, and says whether\
-          \ anything is new.\"\"\"\n    from userfold.components import run_step \
-          \ # pyright: ignore[reportMissingImports]\n\n    return run_step(\n    \
-          \    \"snapshot\",\n        spec=spec,\n        store=store,\n        run_id=run_id,\n\
-          \        inputs=inputs,\n        report=snapshot_report,\n        data_path=data_path,\n\
-          \        epochs=epochs,\n        learning_rate=learning_rate,\n        overrides=overrides,\n\
-          \        gpus=gpus,\n        force=force,\n    )\n\n"
+          \ bool = False,\n    end_if_unchanged: bool = False,\n) -> NamedTuple(\"\
+          Result\", [(\"node_selector\", dict), (\"tolerations\", list), (\"Output\"\
+          , bool)]):  # pyright: ignore\n    \"\"\"Validates the spec, freezes the\
+          \ list of input files, and says whether the run goes on.\"\"\"\n    from\
+          \ userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    return run_step(\n        \"snapshot\",\n        spec=spec,\n    \
+          \    store=store,\n        run_id=run_id,\n        inputs=inputs,\n    \
+          \    report=snapshot_report,\n        data_path=data_path,\n        epochs=epochs,\n\
+          \        learning_rate=learning_rate,\n        overrides=overrides,\n  \
+          \      gpus=gpus,\n        force=force,\n        end_if_unchanged=end_if_unchanged,\n\
+          \    )\n\n"
         image: userfold:0.1.0
 pipelineInfo:
   name: snapshot
@@ -124,6 +130,8 @@ root:
           parameters:
             data_path:
               componentInputParameter: data_path
+            end_if_unchanged:
+              componentInputParameter: end_if_unchanged
             epochs:
               componentInputParameter: epochs
             force:
@@ -148,6 +156,10 @@ root:
         defaultValue: ''
         isOptional: true
         parameterType: STRING
+      end_if_unchanged:
+        defaultValue: false
+        isOptional: true
+        parameterType: BOOLEAN
       epochs:
         defaultValue: 0.0
         isOptional: true

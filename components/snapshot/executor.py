@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from ...core.bundles.bundle import Bundle
 from ...core.documents import fingerprint
 from ...core.errors import InputError
 from ...core.plugins import add_import_path, source_version
 from ...core.registry.versions import Registry
-from ...core.report.writing import write_report
+from ...core.report.writing import end_unchanged_run, write_report
 from ...core.runs.artifacts import Artifact
 from ...core.runs.checkpoint_paths import find_checkpoint
 from ...core.runs.code_version import code_version
@@ -45,6 +44,7 @@ def run(
     overrides: str = "",
     gpus: str = "0",
     force: bool = False,
+    end_if_unchanged: bool = False,
 ) -> SnapshotResult:
     with running_task("snapshot", is_first=True) as task:
         this_run = register_run(task, model_name(spec), store, run_id)
@@ -55,9 +55,9 @@ def run(
         step = take_snapshot(task, this_run, job, force, files, lookup_files)
         for warning in warnings:
             step.warn(warning)
-        has_work = end_if_unchanged(step, report)
+        goes_on = begin_run(step, report, end_if_unchanged)
         step.finish(None, inputs)
-    return SnapshotResult(node_selector, tolerations, has_work)
+    return SnapshotResult(node_selector, tolerations, goes_on)
 
 
 def register_run(task: RunningTask, name: str, location: str, run_id: str) -> Run:
@@ -114,21 +114,15 @@ def take_snapshot(
     return StepContext(task, this_run, snapshot, this_run.write_snapshot(snapshot))
 
 
-def end_if_unchanged(step: StepContext, report: Artifact | None) -> bool:
-    """Writes the report so far, and returns whether the run has work to do."""
-    previous = step.snapshot.previous_result
-    if previous is None:
-        write_report(step, report, RunOutputs(), outcome=None)
-        return True
-    registry = Registry(step.store, step.spec.name)
+def begin_run(step: StepContext, report: Artifact | None, end_if_unchanged: bool) -> bool:
+    """Writes the report so far, and returns whether the run goes on."""
     try:
-        finish_deployment(registry, step.spec.serving)
+        finish_deployment(Registry(step.store, step.spec.name), step.spec.serving)
     except InputError as error:
         step.warn(str(error))
-    evaluation = None
-    if previous.bundle:
-        evaluation = Bundle(step.store, previous.bundle).load_evaluation()
-        step.run.write_evaluation(evaluation)
-    step.conclude(previous.as_outcome())
-    write_report(step, report, step.run.last_outputs(), previous.as_outcome(), evaluation)
-    return False
+    previous = step.snapshot.previous_result
+    if previous and end_if_unchanged:
+        end_unchanged_run(step, previous, report)
+        return False
+    write_report(step, report, RunOutputs(), outcome=None)
+    return True

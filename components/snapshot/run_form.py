@@ -16,13 +16,15 @@ from ...core.store import locate
 _UNNAMED = "unnamed"
 
 
-def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, more: str) -> Spec:
+def resolve_spec(
+    spec: str, data_path: str, epochs: int, learning_rate: float, override_text: str
+) -> Spec:
     """Loads the spec, and applies the form's other fields to it.
 
-    `spec` is YAML text, or the path or URI of a YAML file. `more` holds `key=value` overrides,
-    which take precedence over the other fields.
+    `spec` is YAML text, or the path or URI of a YAML file. `override_text` holds `key=value`
+    overrides, which take precedence over the other fields.
     """
-    overrides = _form_overrides(data_path, epochs, learning_rate, more)
+    overrides = _form_overrides(data_path, epochs, learning_rate, override_text)
     if _is_yaml(spec):
         return parse_spec(spec, overrides)
     if spec.startswith(S3):
@@ -30,7 +32,9 @@ def resolve_spec(spec: str, data_path: str, epochs: int, learning_rate: float, m
     return load_spec(Path(spec), overrides)
 
 
-def _form_overrides(data_path: str, epochs: int, learning_rate: float, more: str) -> list[str]:
+def _form_overrides(
+    data_path: str, epochs: int, learning_rate: float, override_text: str
+) -> list[str]:
     fields = {
         "data.path": data_path.strip(),
         "train.epochs": int(epochs),
@@ -41,7 +45,7 @@ def _form_overrides(data_path: str, epochs: int, learning_rate: float, more: str
         for key, value in fields.items()
         if value not in ("", AS_IN_SPEC, 0)
     ]
-    overrides += split_overrides(more)
+    overrides += split_overrides(override_text)
     for override in overrides:
         if override.startswith(("cluster.", "cluster=", "name=")):
             raise InputError(

@@ -42,7 +42,7 @@ def run_planning(inputs: Artifact) -> None:
     """Stores the plan that the pods of `cluster.data_pods` then follow."""
     with running_step(SplitsOutput.STEP, inputs) as step:
         source = _open_source(step)
-        key_folder = step.key_folder(_cache_key(step, source))
+        key_folder = step.lease_key_folder(_cache_key(step, source))
         if step.find_reusable(key_folder, SplitsOutput) is None:
             pending = step.shared_output(key_folder)
             SharedPlan(pending).save(make_plan(step, source, pending))
@@ -52,7 +52,7 @@ def run_share(inputs: Artifact, share: int, shares: int) -> None:
     """Copies one pod's share of the rows. Without a stored plan, the step will reuse its output."""
     with running_step(SplitsOutput.STEP, inputs) as step:
         source = _open_source(step)
-        pending = step.shared_output(step.key_folder(_cache_key(step, source)))
+        pending = step.shared_output(step.lease_key_folder(_cache_key(step, source)))
         shared_plan = SharedPlan(pending)
         plan = shared_plan.load(source)
         if plan:

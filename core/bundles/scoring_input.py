@@ -35,7 +35,7 @@ def open_scoring_input(schema: FeatureSchema, data: Data, destination: str) -> S
     for name in schema.input_columns:
         source.require(name, "The model's inputs")
     user_column = data.user if data.user in source.names else None
-    source.infer_schema(names, ids=user_column, training_formats=schema.readings)
+    source.infer_schema(names, ids=user_column, training_formats=schema.cell_formats)
     if schema.windows and schema.windows.time:
         check_time(source.columns[schema.windows.time])
     for feature in schema.features:

@@ -142,7 +142,7 @@ class FeatureSchema(Document):
     windows: Windows | None = None
     samples: SampleInput | None = None
     #: Each column's decimal mark or date order in training, for files too small to infer it from.
-    readings: dict[str, str] = {}
+    cell_formats: Annotated[dict[str, str], stored_as("readings")] = {}
     veto: str | None = None  # the column that turns a row's binary labels negative
     weight: str | None = None  # the column of row weights
     mean_weight: float = 1.0

@@ -1,8 +1,9 @@
 """Stores a run's report, and shows it in the Kubeflow UI."""
 
+from ..bundles.bundle import Bundle
 from ..evaluation.results import Evaluation
 from ..runs.artifacts import Artifact, write_artifact
-from ..runs.records import RunOutcome
+from ..runs.records import PreviousResult, RunOutcome
 from ..runs.run import RunOutputs
 from ..runs.step_context import StepContext
 from .page import ReportContents, render_report
@@ -21,3 +22,16 @@ def write_report(
     step.store.write(step.run.report_path, page)
     if artifact is not None:
         write_artifact(artifact, page)
+
+
+def end_unchanged_run(
+    step: StepContext, previous: PreviousResult, artifact: Artifact | None
+) -> None:
+    """Ends the run with the evaluation and the outputs of the run that did the same job."""
+    evaluation = None
+    if previous.bundle:
+        evaluation = Bundle(step.store, previous.bundle).load_evaluation()
+        step.run.write_evaluation(evaluation)
+    outcome = previous.as_outcome()
+    step.conclude(outcome)
+    write_report(step, artifact, step.run.last_outputs(), outcome, evaluation)

@@ -56,9 +56,10 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
         for column, target in evaluation.targets.items():
             result.metrics[column] = target.metrics
             result.baselines[column] = target.baselines
-    if outcome and ("export" in steps or outcome.kind == "stopped"):
-        result.outcome = outcome.kind
+    if outcome:
         result.reason = outcome.reason
+    if outcome and "export" in steps:  # a run that `--until` cuts short counts as stopped
+        result.outcome = outcome.kind
         result.version = outcome.version
         if outcome.bundle:
             paths["bundle"] = outcome.bundle

@@ -118,7 +118,7 @@ class Run:
         if records:
             return records[-1]
         outcome = self.outcome()
-        if outcome is None or self.snapshot.previous_result is None:
+        if outcome is None or outcome.kind != "unchanged" or not self.snapshot.previous_result:
             return None
         previous_run = self.snapshot.previous_result.run
         records = (

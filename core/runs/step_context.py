@@ -68,7 +68,7 @@ class StepContext:
             )
         return load_output(self.store, reference.output, output_type)
 
-    def key_folder(self, cache_key: list[Any]) -> str:
+    def lease_key_folder(self, cache_key: list[Any]) -> str:
         """Returns where the output with this cache key belongs, and leases it from `gc`."""
         key = fingerprint(code_version(), *cache_key)
         self.renew_lease(key)
@@ -86,7 +86,7 @@ class StepContext:
         self, output_type: type[Output], cache_key: list[Any], write: OutputWriter
     ) -> Output:
         """Returns the stored output with this cache key, or else calls `write` to make one."""
-        key_folder = self.key_folder(cache_key)
+        key_folder = self.lease_key_folder(cache_key)
         output = self.find_reusable(key_folder, output_type)
         self._was_cached = output is not None
         if output is None:

@@ -71,8 +71,8 @@ def exiting_on_failure(task: RunningTask) -> Iterator[None]:
         if isinstance(error, MemoryError):
             setting = memory_setting(task.step)
             message = f"{task.step} ran out of memory. On a cluster, raise {setting}."
+        task.record_failure(message, status)  # first, because whoever reads the log may be gone
         emit("error", message, status=status)
-        task.record_failure(message, status)
         sys.exit(status)
     except Exception as error:
         task.record_failure(f"It crashed with {type(error).__name__}: {error}", 1)

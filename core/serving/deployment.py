@@ -51,11 +51,13 @@ def deploy(registry: Registry, settings: Serving | None = None) -> None:
 
 
 def finish_deployment(registry: Registry, settings: Serving) -> None:
-    """Completes a promotion or rollback that was interrupted, for a run that promotes nothing.
+    """Completes an interrupted promotion or rollback, and applies changed settings.
 
-    A spec that names a service may correct the settings. One that names none leaves them alone.
+    Only a promotion drops the service, so that a trial whose spec names none leaves it alone.
     """
-    deploy(registry, settings if settings.service else None)
+    deployment = registry.store.find(_record_path(registry), Deployment)
+    would_drop_service = deployment and deployment.settings.service and not settings.service
+    deploy(registry, None if would_drop_service else settings)
 
 
 def _deploy_version(registry: Registry, number: int, deployment: Deployment) -> str | None:

@@ -248,6 +248,8 @@ class Spec(Section):
             if key not in _KEYS_WITHOUT_A_ROLE
         }
 
+    spoken_for = reserved_columns  # its name in release 0.1.0
+
 
 def is_safe_name(name: str) -> bool:
     """Returns whether the name can be used as one part of a path in the store."""

@@ -47,7 +47,7 @@ class SiteDescription(Document):
     dropped: dict[str, int]
     kinds: dict[str, Kind]
     types: dict[str, ColumnType]
-    readings: dict[str, str]  # decimal marks and date orders
+    cell_formats: dict[str, str]  # decimal marks and date orders
     stats: dict[str, ColumnStats]
 
 

@@ -12,7 +12,7 @@ from ...components.compute_stats.executor import fit_features, reuse_or_compute
 from ...components.compute_stats.preflight import run_preflight
 from ...components.evaluate.executor import TestScores, reuse_or_evaluate
 from ...components.export.executor import Candidate, decide_and_deploy, reuse_or_bundle
-from ...components.snapshot.executor import end_if_unchanged, register_run, take_snapshot
+from ...components.snapshot.executor import begin_run, register_run, take_snapshot
 from ...components.split_by_user.executor import show_summary
 from ...components.train.executor import reuse_or_train
 from ...components.train.federated.rounds import FederatedTrainer
@@ -58,9 +58,9 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: 
             SourceFile(uri=f"site {d.name}", size=0, version=d.data_digest) for d in descriptions
         ]
         step = take_snapshot(task, run, spec, force, files, lookup_files=[])
-        has_work = end_if_unchanged(step, report=None)
+        goes_on = begin_run(step, report=None, end_if_unchanged=True)
         step.finish(None)
-    if not has_work:
+    if not goes_on:
         return
     inputs = step.reference()
     sites = Sites(transport, [description.name for description in descriptions], spec.train)
@@ -173,12 +173,12 @@ def _common_column(name: str, descriptions: list[SiteDescription]) -> Column:
     """Returns the column with the type that the other sites' cells also fit."""
     types = [site.types[name] for site in descriptions]
     filled_types = [column_type for column_type in types if column_type != "empty"] or types
-    readings = [site.readings[name] for site in descriptions if name in site.readings]
+    cell_formats = [site.cell_formats[name] for site in descriptions if name in site.cell_formats]
     return Column.model_validate(
         {
             "name": name,
             "type": "number" if "number" in filled_types else filled_types[0],
-            "reading": readings[-1] if readings else None,
+            "reading": cell_formats[-1] if cell_formats else None,
         }
     )
 
@@ -219,7 +219,7 @@ def _score(step: StepContext, model: ModelOutput, live: Bundle | None, sites: Si
     caveat = f"It was judged without {first_few(absent)}, which did not answer." if absent else ""
     return TestScores(
         targets,
-        incomparable=causes[0] if causes else "",
+        why_incomparable=causes[0] if causes else "",
         warnings=("AUCs, F1 and calibration error are means over sites, weighted by their rows.",),
         caveat=caveat,
     )

@@ -97,7 +97,7 @@ class Site(Document):
         summary = self._splits.output.summary
         kinds, _ = select_features(self.spec, columns)
         stats = summarise(self.spec, kinds, self._splits)
-        readings = {name: columns[name].cell_format for name in stats}
+        cell_formats = {name: columns[name].cell_format for name in stats}
         description = SiteDescription(
             name=self.name,
             code_version=code_version(),
@@ -107,7 +107,7 @@ class Site(Document):
             dropped=summary.dropped,
             kinds=kinds,
             types={name: columns[name].type for name in stats},
-            readings={name: reading for name, reading in readings.items() if reading},
+            cell_formats={name: text for name, text in cell_formats.items() if text},
             stats=coarsen_stats(stats, kinds, self.spec, self._splits),
         )
         return to_payload(description)

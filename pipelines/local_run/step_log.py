@@ -29,7 +29,7 @@ class StepLog:
         self._error_event: dict[str, Any] | None = None
         self._is_stopping = False
         self.process: int | None = None  # the id of the running step's process
-        self.has_ended = False
+        self.has_ended = False  # only the federation's server announces its end
 
     @property
     def has_failed(self) -> bool:

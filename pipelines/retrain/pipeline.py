@@ -3,7 +3,6 @@
 # KFP supplies the components' Output arguments, which a type checker would miss in each call.
 # pyright: reportCallIssue=false
 
-from contextlib import nullcontext
 from typing import Any
 
 from kfp import dsl
@@ -45,14 +44,15 @@ def retrain(
             overrides=overrides,
             gpus=gpus,
             force=force,
+            end_if_unchanged=until == "export",  # `until` asks for an earlier step's output
         )
     )
     inputs = snapshot_task.outputs["inputs"]
     if until == "snapshot":
         return
 
-    # An unchanged run ends here, unless an earlier step's output was asked for with `until`.
-    with _if_true(snapshot_task, "something-new") if until == "export" else nullcontext():
+    # An unchanged run ends here, before anything is split.
+    with _if_true(snapshot_task, "something-new"):
         split_shares = _share_splitting(pods, inputs, data_pods)
         split_task = pods.step(split_by_user(inputs=inputs)).after(*split_shares)
         splits = split_task.outputs["splits"]

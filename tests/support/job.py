@@ -70,13 +70,17 @@ class Job:
     def run(self, *overrides, until="export", force=False, gpus="0", before=None):
         spec, run = load_spec(self.spec_file, overrides), uuid.uuid4().hex[:8]
         known = {"spec": dump_spec(spec), "store": self.store, "run_id": run}
-        self.artifacts = known | {"force": force, "gpus": gpus}
+        self.artifacts = known | {
+            "force": force,
+            "gpus": gpus,
+            "end_if_unchanged": until == "export",
+        }
         steps = STEPS[: STEPS.index(until) + 1]
         for step in steps:
             if before and step in before:
                 before[step]()
             returned = self.call(step)
-            if step == "snapshot" and until == "export" and not returned.Output:
+            if step == "snapshot" and not returned.Output:
                 break
             if step == "compute-stats" and not returned:
                 break

@@ -59,3 +59,12 @@ def test_an_unchanged_run_splits_nothing_even_if_the_splits_are_gone(job):
     assert not Path(job.store, "job/steps").exists()
     assert json.loads(Path(again.artifacts["stats"]).read_text())["columns"]
     assert "Unchanged" in Path(again.artifacts["report"]).read_text()
+
+
+@pytest.mark.parametrize("until", ["snapshot", "split-by-user"])
+def test_an_unchanged_run_that_goes_on_has_not_ended_yet(job, until):
+    job.write(for_task("regression")).run()
+    run = Run(open_store(job.store), "job", job.run(until=until).run)
+    assert run.outcome() is None
+    result = job.run(until="compute-stats")
+    assert result.outcome == "stopped" and "live model came from this data" in result.reason

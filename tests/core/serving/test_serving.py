@@ -11,6 +11,7 @@ from support.data import for_task
 from tritonclient.grpc import model_config_pb2 as triton
 
 from userfold.core import InputError
+from userfold.core.errors import Failure
 from userfold.core.store import locate
 
 TABLE = for_task("multiclass")
@@ -91,3 +92,17 @@ def test_a_running_service_follows_promotion_and_rollback(
     with pytest.raises(InputError, match="not from this store"):
         job.run()
     assert running() == (1, ["colour", "x"])
+
+
+def test_any_next_run_finishes_a_deployment_and_applies_new_settings(job, monkeypatch):
+    def fail(*_):
+        raise Failure("The disk is full.")
+
+    job.write(TABLE, "multiclass")
+    with monkeypatch.context() as broken, pytest.raises(Failure, match="disk is full"):
+        broken.setattr("userfold.core.serving.deployment.write_repository", fail)
+        job.run()
+    job.run("train.seed=1", "serving.service_account=other", until="snapshot")
+    assert served(f"{job.store}/job/serving/triton")[0] == 1
+    manifest = yaml.safe_load(job.registry().store.read("job/serving/inferenceservice.yaml"))
+    assert manifest["spec"]["predictor"]["serviceAccountName"] == "other"
