@@ -116,8 +116,8 @@ def test_the_run_form_decides_where_kubeflow_trains(plane, namespace, job, gpus,
     spec = load_spec(job.spec_file)
     container, settings = compile_spec(spec, job.store).executor("train")
     artifact = type("Artifact", (), {"path": str(job.folder / "inputs")})
-    placement = snapshot.python_func(str(job.spec_file), job.store, "r", artifact, gpus=gpus)
-    outputs = dict(zip(["node_selector", "tolerations"], placement, strict=True))
+    placement = snapshot.python_func(str(job.spec_file), job.store, "r", artifact, None, gpus=gpus)
+    outputs = placement._asdict()
 
     # As Kubeflow's driver resolves them. Argo's pod supplies what its backend would add.
     def resolved(reference):

@@ -35,7 +35,9 @@ def assert_as_one_pod(job):
 
 def test_the_real_graph_in_three_pods_equals_one(job):
     spec, started = load_spec(in_files(job).spec_file), []
-    job.result = run_with_listener(spec, job.store, "compute-stats", False, started.append, pods=3)
+    job.result = run_with_listener(
+        spec, job.store, "compute-stats", False, started.append, data_pods=3
+    )
     steps = [event["text"] for event in started if event["kind"] == "start"]
     assert (steps.count("split-by-user"), steps.count("compute-stats")) == (5, 4)
     assert print.__module__ == "builtins"
@@ -57,7 +59,7 @@ def test_the_merging_steps_read_no_rows_and_a_retried_share_does_no_harm(
 
         def split():
             job.call("plan-split")
-            share_out("write-share", "userfold.components.split_by_user.executor._write")
+            share_out("write-share", "userfold.components.split_by_user.executor._write_rows")
 
         def stats():
             share_out("summarise-share", f"{Summaries.__module__}.Summaries.read")

@@ -67,8 +67,8 @@ def test_it_is_uploaded_and_scheduled(spec, backend):
     compiled = compile_with(spec, two_splits)
     assert uploading.upload(kubeflow, compiled).is_new
     assert uploading.find_uploaded(kubeflow, compiled)
-    schedules.put_schedule(kubeflow, compiled, "weekly-split", "0 2 * * 1", None)
-    assert [item.display_name for item in schedules.all_schedules(kubeflow)] == ["weekly-split"]
+    schedules.create_or_replace_schedule(kubeflow, compiled, "weekly-split", "0 2 * * 1", None)
+    assert [item.display_name for item in schedules.fetch_schedules(kubeflow)] == ["weekly-split"]
 
 
 @dsl.component(base_image="python:3.11")
