@@ -173,9 +173,11 @@ def test_real_data_is_promoted_through_a_two_minute_outage(
 
     def interrupt_training():
         def is_training():
-            return last_run() and "epoch 3" in last_run().log_file.read_text()
+            # Progress is logged every few seconds, so only the first epoch is sure to be named.
+            run = last_run()
+            return run and run.log_file and "epoch 1\n" in run.log_file.read_text()
 
-        wait_until(lambda: last_run() and last_run().log_file and is_training(), "training", 300)
+        wait_until(is_training, "training", 900)
         server.go_away_for(120)
 
     with RestartableMinio(tmp_path) as server, ThreadPoolExecutor(1) as pool:

@@ -239,6 +239,7 @@ class Execution:
                 stdout=log,
                 stderr=log,
                 env=inherited | environment,
+                cwd=folder,  # podman leaves a file here when a container runs out of memory
                 start_new_session=True,
             )
             self.running_step = task.name
