@@ -15,6 +15,7 @@ from ...core.registry.versions import Registry
 from ...core.runs.artifacts import Artifact
 from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
+from .earlier_versions import versions_to_compare
 from .gate import FEW_USERS, apply_gate
 from .ui_metrics import log_metrics
 
@@ -28,8 +29,8 @@ class TestScores(NamedTuple):
     caveat: str = ""  # is added to the verdict
 
 
-#: Scores the candidate beside the live model, if there is one.
-TestScorer = Callable[[Bundle | None], TestScores]
+#: Scores the candidate beside the live model and earlier versions, which it gets by name.
+TestScorer = Callable[[dict[str, Bundle]], TestScores]
 
 
 def spec_settings(spec: Spec) -> list[Any]:
@@ -49,11 +50,11 @@ def run(
         rows = Splits(step.store, step.receive(splits, SplitsOutput))
         candidate = step.receive(model, ModelOutput)
 
-        def score(live: Bundle | None) -> TestScores:
+        def score(versions: dict[str, Bundle]) -> TestScores:
             from .evaluator import score_targets  # a reused step must not import torch
 
             predictor = candidate.load_predictor(step.store)
-            return TestScores(*score_targets(rows, step.spec, predictor, live))
+            return TestScores(*score_targets(rows, step.spec, predictor, versions))
 
         output = reuse_or_evaluate(step, candidate, score)
         result = output.load(step.store)
@@ -76,13 +77,14 @@ def _evaluate(
     step: StepContext, model: ModelOutput, score: TestScorer, pending: PendingOutput
 ) -> NoSummary:
     spec, live_version = step.spec, step.snapshot.live_version
-    live = Registry(step.store, spec.name).bundle(live_version) if live_version else None
+    versions = versions_to_compare(Registry(step.store, spec.name), live_version, spec.gate)
+    live = versions.get("live")
     if live and model.summary.warm_started and spec.split.holdout and not live.spec().split.holdout:
         pending.warnings.append(
             "The model was warm-started from one without split.holdout, which may have seen the "
             "known users' later rows. Their scores may be too good."
         )
-    scores = score(live)
+    scores = score(versions)
     pending.warnings += scores.warnings
     for column, target in scores.targets.items():
         pending.warnings += [f"{column}: {warning}" for warning in _target_warnings(target)]

@@ -1,5 +1,8 @@
 """Checks that the live model can be compared with the candidate, and aligns their outputs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import pyarrow as pa
 
@@ -8,12 +11,26 @@ from ...core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ...core.features.selection import mixes_dates_and_numbers
 from ...core.tables.type_inference import Column
 
+_MAX_CLASS_TURNOVER = 0.2  # as a share of the training rows
+
 
 class Incomparable(Exception):
     """The live model cannot be scored on this data.
 
     The message is a clause that follows "The live model cannot be scored: ".
     """
+
+    model = "live"  # or the name of an earlier version
+
+
+@contextmanager
+def blame(model: str) -> Iterator[None]:
+    """Records which version an Incomparable error is about."""
+    try:
+        yield
+    except Incomparable as error:
+        error.model = model
+        raise
 
 
 def check_comparable(
@@ -52,29 +69,45 @@ def _check_feature_types(live: FeatureSchema, columns: dict[str, Column]) -> Non
 
 
 def _check_targets(live: FeatureSchema, candidate: FeatureSchema) -> None:
-    shares_a_target = False
+    live_targets = {target.column: target for target in live.targets}
+    columns = {target.column for target in candidate.targets}
+    removed = sorted(live_targets.keys() - columns)
+    added = sorted(columns - live_targets.keys())
+    if not columns & live_targets.keys():
+        raise Incomparable("it predicts none of the candidate's targets")
+    if removed and added:  # a renamed target would escape the comparison
+        raise Incomparable(
+            f"it predicts {first_few(removed)}, where the candidate predicts {first_few(added)}"
+        )
     for target in candidate.targets:
-        index = live_output_index(live, target)
-        if index is None:
+        live_target = live_targets.get(target.column)
+        if live_target is None:
             continue
-        shares_a_target = True
-        live_target = live.targets[index]
+        if live_target.task != target.task:
+            raise Incomparable(
+                f"the task of {target.column!r} has changed from {live_target.task} to "
+                f"{target.task}"
+            )
         if _labels_were_renamed(live_target, target):
             raise Incomparable(
                 f"the labels of {target.column!r} have changed from "
                 f"{first_few(live_target.classes)}"
             )
-    if not shares_a_target:
-        raise Incomparable("it predicts none of the candidate's targets")
 
 
 def _labels_were_renamed(live_target: FittedTarget, target: FittedTarget) -> bool:
     if target.task == "binary":
         return any(label.lower() not in live_target.label_map for label in target.classes)
-    # Classes may be added or removed, but both at once looks like a renaming.
-    added = set(target.classes) - set(live_target.classes)
-    removed = set(live_target.classes) - set(target.classes)
-    return bool(added and removed)
+    # Rare classes come and go, but common ones that swap places were probably renamed.
+    added_share = _share_of_own_classes(target, live_target)
+    removed_share = _share_of_own_classes(live_target, target)
+    return min(added_share, removed_share) > _MAX_CLASS_TURNOVER
+
+
+def _share_of_own_classes(target: FittedTarget, other: FittedTarget) -> float:
+    """Returns the share of a target's training rows whose class the other target lacks."""
+    is_own = ~np.isin(target.classes, other.classes)
+    return float(np.asarray(target.constant)[is_own].sum())
 
 
 def check_binary_labels(live: FeatureSchema, table: pa.Table) -> None:

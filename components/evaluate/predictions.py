@@ -18,7 +18,7 @@ from ...core.progress import ProgressBar
 from ...core.spec import Spec
 from ...core.tables.cells import Cells
 from .baselines import baseline_forecasts
-from .live_model import align_classes, check_binary_labels, live_output_index
+from .live_model import align_classes, blame, check_binary_labels, live_output_index
 
 
 class TargetPredictions(NamedTuple):
@@ -55,23 +55,23 @@ class TargetPredictions(NamedTuple):
 
 
 def predict_split(
-    splits: Splits, split: str, spec: Spec, predictor: Predictor, live: Bundle | None
+    splits: Splits, split: str, spec: Spec, predictor: Predictor, versions: dict[str, Bundle]
 ) -> dict[str, TargetPredictions]:
-    """Runs the candidate and the live model over a split, and returns the results by target."""
+    """Runs the candidate and the named versions over a split, and returns the results by target."""
     schema = predictor.schema
     user_column = spec.data.user
     period = splits.period()
     columns = [user_column, *schema.columns, *spec.evaluate.slices]
     if period:
         columns.append(period.column)
-    if live:
-        columns += live.schema.input_columns
+    for bundle in versions.values():
+        columns += bundle.schema.input_columns
 
     bar = ProgressBar(splits.rows(split), f"scoring {split} rows")
     chunks: dict[str, list[np.ndarray]] = defaultdict(list)
     grouping_chunks = []
     for table in splits.tables(split, columns):
-        for name, values in _predict_chunk(table, user_column, period, predictor, live).items():
+        for name, values in _predict_chunk(table, user_column, period, predictor, versions).items():
             chunks[name].append(values)
         grouping_chunks.append(table.select([user_column, *dict.fromkeys(spec.evaluate.slices)]))
         bar.advance(len(table))
@@ -85,7 +85,7 @@ def predict_split(
         all_rows = TargetPredictions(
             users=users,
             y_true=arrays["labels"][:, index],
-            y_pred=_predictions_by_model(arrays, index, target, live),
+            y_pred=_predictions_by_model(arrays, index, target, versions),
             weights=arrays.get("weights"),
             in_holdout=arrays["in_holdout"],
             slice_columns={name: grouping[name] for name in spec.evaluate.slices},
@@ -101,14 +101,12 @@ def _predict_chunk(
     user_column: str,
     period: Period | None,
     predictor: Predictor,
-    live: Bundle | None,
+    versions: dict[str, Bundle],
 ) -> dict[str, np.ndarray]:
     """Returns named arrays that each have one entry for every row of the table.
 
     A model's outputs are named by their index, as in `candidate/0` and `live/0`.
     """
-    if live:
-        check_binary_labels(live.schema, table)
     schema = predictor.schema
     labels = schema.labels(table)
     weights = schema.row_weights(table)
@@ -125,14 +123,16 @@ def _predict_chunk(
 
     for index, output in enumerate(predict_table(predictor, table)):
         arrays[f"candidate/{index}"] = output
-    if live:
-        for index, output in enumerate(live.score(table)):
-            arrays[f"live/{index}"] = output
+    for model, bundle in versions.items():
+        with blame(model):
+            check_binary_labels(bundle.schema, table)
+        for index, output in enumerate(bundle.score(table)):
+            arrays[f"{model}/{index}"] = output
     return arrays
 
 
 def _predictions_by_model(
-    arrays: dict[str, np.ndarray], index: int, target: FittedTarget, live: Bundle | None
+    arrays: dict[str, np.ndarray], index: int, target: FittedTarget, versions: dict[str, Bundle]
 ) -> dict[str, np.ndarray]:
     """Picks out the candidate's and each baseline's predictions for the target at `index`."""
     n_rows = len(arrays["labels"])
@@ -143,9 +143,10 @@ def _predictions_by_model(
     for baseline in ("last_value", "user_mean"):
         if baseline in arrays and target.task != "multiclass":
             y_pred[baseline] = arrays[baseline][:, [index]]
-    if live:
-        live_index = live_output_index(live.schema, target)
-        if live_index is not None:
-            live_target = live.schema.targets[live_index]
-            y_pred["live"] = align_classes(arrays[f"live/{live_index}"], live_target, target)
+    for model, bundle in versions.items():
+        output_index = live_output_index(bundle.schema, target)
+        if output_index is not None:
+            output = arrays[f"{model}/{output_index}"]
+            with blame(model):
+                y_pred[model] = align_classes(output, bundle.schema.targets[output_index], target)
     return y_pred

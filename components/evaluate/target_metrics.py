@@ -8,7 +8,7 @@ from ...core.evaluation.metrics import (
     metric_function,
     point_estimates,
 )
-from ...core.evaluation.results import Scores, TargetEvaluation
+from ...core.evaluation.results import Scores, TargetEvaluation, is_earlier_version
 from ...core.evaluation.weighting import RowWeights
 from ...core.features.schema import FittedTarget
 from ...core.spec.evaluation import LOSSES, METRICS, Task
@@ -78,17 +78,22 @@ def compute_scores(task: Task, predictions: TargetPredictions, rows: RowWeights)
     n_users = rows.n_users
     loss_name = LOSSES[task]
 
-    baseline_metrics = {
-        model: point_estimates(metric_function(task, y_true, y_pred[model], rows), rows)
-        for model in y_pred
-        if model != "candidate"
-    }
+    baseline_metrics = {}
+    for model in y_pred:
+        if is_earlier_version(model):  # only the gate looks at these, and only at their loss
+            losses = point_estimates(loss_function(task, y_true, y_pred[model], rows), rows)
+            baseline_metrics[model] = {loss_name: losses["loss"]} if losses else {}
+        elif model != "candidate":
+            compute_metrics = metric_function(task, y_true, y_pred[model], rows)
+            baseline_metrics[model] = point_estimates(compute_metrics, rows)
     compute_candidate_metrics = metric_function(task, y_true, y_pred["candidate"], rows)
     candidate_metrics = point_estimates(compute_candidate_metrics, rows)
 
-    # The gate needs intervals only against these two baselines, and only for the loss.
+    # The gate needs intervals only against these baselines, and only for the loss.
     gate_baselines = [
-        model for model in ("live", "constant") if loss_name in baseline_metrics.get(model, {})
+        model
+        for model in ("live", "constant", *filter(is_earlier_version, y_pred))
+        if loss_name in baseline_metrics.get(model, {})
     ]
     metric_functions = {"candidate": compute_candidate_metrics}
     for model in gate_baselines:

@@ -12,6 +12,15 @@ CheckName = Literal["columns", "volume", "missing", "drift"]
 Points = list[tuple[float, float]]
 
 
+def earlier_version_name(number: int) -> str:
+    """Returns the name under which a version that was live before counts as a baseline."""
+    return f"version {number}"
+
+
+def is_earlier_version(baseline: str) -> bool:
+    return baseline.startswith("version ")
+
+
 class Estimate(Record):
     """An estimate is a value with its 95% confidence interval."""
 
@@ -27,9 +36,9 @@ class Scores(Record):
     rows: int
     metrics: dict[str, Estimate]
     #: The metrics of each baseline: `constant`, `live` if there is a live model, and for
-    #: forecasts `last_value` and `user_mean`.
+    #: forecasts `last_value` and `user_mean`. An earlier version has only its loss.
     baselines: dict[str, dict[str, float]]
-    #: `candidate's loss / baseline's loss - 1` for `live` and `constant`, from a paired bootstrap.
+    #: `candidate's loss / baseline's loss - 1` for the constant and for each version.
     relative_loss: Annotated[dict[str, Estimate], stored_as("excess")]
 
 

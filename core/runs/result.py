@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
 
-from ..evaluation.results import Estimate
+from ..evaluation.results import Estimate, is_earlier_version
 from ..features.stats import STATS_FILE
 
 if TYPE_CHECKING:  # they import pyarrow, which `submit` does not need
@@ -55,7 +55,11 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
         paths["evaluation"] = run.evaluation_path
         for column, target in evaluation.targets.items():
             result.metrics[column] = target.metrics
-            result.baselines[column] = target.baselines
+            result.baselines[column] = {
+                name: metrics
+                for name, metrics in target.baselines.items()
+                if not is_earlier_version(name)
+            }
     if outcome:
         result.reason = outcome.reason
     if outcome and "export" in steps:  # a run that `--until` cuts short counts as stopped

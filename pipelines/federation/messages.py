@@ -33,6 +33,7 @@ class Request(Document):
     train: Train | None = None
     round_number: int = 0
     learning_rate: float = 0
+    versions: list[str] = []  # the bundles that are sent with `evaluate`
     run_failed: bool = False  # sent with `shut_down`
 
 

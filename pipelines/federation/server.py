@@ -48,6 +48,8 @@ from .messages import (
 from .pooling import pool_stats, pool_target
 from .remote_sites import RemoteClients, Sites, Transport
 
+_MAX_VERSIONS_SENT = 4  # the live model and the best earlier ones
+
 
 def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: Transport) -> None:
     with running_task("snapshot", is_first=True) as task:
@@ -87,7 +89,9 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: 
         step.finish(model)
 
     with running_step("evaluate", inputs) as step:
-        evaluation = reuse_or_evaluate(step, model, lambda live: _score(step, model, live, sites))
+        evaluation = reuse_or_evaluate(
+            step, model, lambda versions: _score(step, model, versions, sites)
+        )
         step.finish(evaluation)
 
     with running_step("export", inputs) as step:
@@ -205,11 +209,14 @@ def _files_as(label: str, store: Store, folder: str) -> Payload:
     return {path.replace(folder, label, 1): store.require(path) for path in paths}
 
 
-def _score(step: StepContext, model: ModelOutput, live: Bundle | None, sites: Sites) -> TestScores:
+def _score(
+    step: StepContext, model: ModelOutput, versions: dict[str, Bundle], sites: Sites
+) -> TestScores:
     files = _files_as("candidate", step.store, model.folder)
-    if live:
-        files |= _files_as("live", step.store, live.folder)
-    answers = sites.gather(Request(action="evaluate"), EvaluationResponse, files)
+    names = list(versions)[:_MAX_VERSIONS_SENT]
+    for name in names:
+        files |= _files_as(name, step.store, versions[name].folder)
+    answers = sites.gather(Request(action="evaluate", versions=names), EvaluationResponse, files)
     targets = {
         column: pool_target([answer.targets[column] for answer in answers.values()])
         for column in step.spec.tasks

@@ -73,7 +73,7 @@ class Site(Document):
             case "validate":
                 return self._validate(request, payload)
             case "evaluate":
-                return self._evaluate(payload)
+                return self._evaluate(request, payload)
             case "check_parity":
                 return self._check_parity(payload)
             case "shut_down":
@@ -159,14 +159,14 @@ class Site(Document):
         metrics = client.test(examples, weights)
         return to_payload(ValidationResponse(examples=examples.count, metrics=metrics))
 
-    def _evaluate(self, payload: Payload) -> Payload:
+    def _evaluate(self, request: Request, payload: Payload) -> Payload:
         from ...components.evaluate.evaluator import score_targets
         from ...core.models.predictor import Predictor
 
         with _temporary_store(payload) as files:
-            live = Bundle(files, "live") if files.list("live") else None
+            versions = {name: Bundle(files, name) for name in request.versions}
             candidate = Predictor.load(files, "candidate")
-            targets, incomparable = score_targets(self._splits, self.spec, candidate, live)
+            targets, incomparable = score_targets(self._splits, self.spec, candidate, versions)
         for evaluation in targets.values():
             _remove_private_details(evaluation)
         return to_payload(EvaluationResponse(targets=targets, incomparable=incomparable))
