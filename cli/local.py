@@ -81,10 +81,12 @@ def predict(
     bundle = find_bundle(model, store)
     spec = bundle.spec(overrides)
     add_import_path(spec.code)
-    row_count, skipped = score_files(bundle, spec.data, data, output)
-    print(f"Wrote {row_count:,} predictions to {output}.")
-    for description, count in skipped.items():
+    summary = score_files(bundle, spec.data if overrides else None, data, output)
+    print(f"Wrote {summary.rows:,} predictions to {output}.")
+    for description, count in summary.skipped.items():
         print(f"Skipped {count:,} {description}.")
+    for warning in summary.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
 
 
 def init(

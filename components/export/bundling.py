@@ -1,8 +1,10 @@
 """Writes the files of a bundle."""
 
+from ...core.features.reading import READING_FILE, Reading
 from ...core.features.stats import STATS_FILE
 from ...core.outputs.evaluation import EvaluationOutput
 from ...core.outputs.model import ModelOutput
+from ...core.outputs.splits import SplitsOutput
 from ...core.outputs.stats import StatsOutput
 from ...core.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
@@ -12,16 +14,23 @@ from .onnx_export import to_onnx
 
 def write_bundle(
     step: StepContext,
+    splits: SplitsOutput,
     stats: StatsOutput,
     model: ModelOutput,
     evaluation: EvaluationOutput,
     pending: PendingOutput,
 ) -> None:
     store = step.store
-    graph, signature = to_onnx(model.load_predictor(store))
+    predictor = model.load_predictor(store)
+    training_stats = stats.load_stats(store)
+    # A federation's server has no rows, so its splits have no files.
+    columns = splits.load_columns(store) if splits.parquet_files("train") else {}
+    reading = Reading.of_model(step.spec.data, predictor.schema, training_stats, columns)
+    graph, signature = to_onnx(predictor)
     pending.write("model.onnx", graph)
     pending.write("signature.json", signature.to_bytes())
     pending.write("spec.yaml", dump_spec(step.spec.without_ids()).encode())
-    pending.write(STATS_FILE, stats.load_stats(store).to_bytes())
+    pending.write(STATS_FILE, training_stats.to_bytes())
+    pending.write(READING_FILE, reading.to_bytes())
     model.copy_files(store, pending.folder)
     evaluation.copy_files(store, pending.folder)

@@ -75,7 +75,7 @@ def reuse_or_bundle(
         from .bundling import write_bundle  # a reused step must not import torch
         from .parity import require_parity
 
-        write_bundle(step, candidate.stats, candidate.model, candidate.evaluation, pending)
+        write_bundle(step, *candidate, pending)
         parity = check_parity(pending.folder)
         require_parity(parity)
         return parity

@@ -12,6 +12,7 @@ from ..documents import DamagedFile
 from ..evaluation.results import EVALUATION, Evaluation
 from ..features.label_encoding import MISSING_TEXT
 from ..features.padding import steps_in_series, window_rows
+from ..features.reading import READING_FILE, Reading
 from ..features.schema import SCHEMA_FILE, Feature, FeatureSchema
 from ..features.stats import STATS_FILE, Stats
 from ..parallel import available_cores
@@ -38,6 +39,12 @@ class Bundle:
 
     def spec(self, overrides: list[str] | None = None) -> Spec:
         return parse_spec(self.read("spec.yaml").decode(), overrides or [])
+
+    @cached_property
+    def reading(self) -> Reading:
+        """This says how the model's input is read. Release 0.1.0 did not store it."""
+        stored = self._store.find(f"{self.folder}/{READING_FILE}", Reading)
+        return stored or Reading.of_model(self.spec().data, self.schema, self.load_stats(), {})
 
     def load_stats(self) -> Stats:
         uri = self._store.uri(f"{self.folder}/{STATS_FILE}")

@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError, first_few
-from ..features.schema import FittedTarget
+from ..features.reading import Reading
+from ..features.schema import FeatureSchema, FittedTarget
+from ..locations import absolute
 from ..spec.data import Data
 from ..store import open_store
 from ..tables.external_sort import ExternalSort, pack_users
-from ..tables.source import Source
+from ..tables.source import InputFiles, Source, find_inputs
 from ..tables.writing import write_tables
 from .bundle import Bundle
-from .scoring_input import open_scoring_input
+from .scoring_input import needed_columns, open_model_input
 
 _ROW_NUMBER = " row"  # real column names are trimmed, so none can start with a space
 
@@ -26,18 +28,40 @@ class ScoringSummary(NamedTuple):
 
     rows: int  # the number of predictions written
     skipped: Counter[str]  # what the reader left out of the input, by reason
+    warnings: list[str]
 
 
-def score_files(bundle: Bundle, data: Data, location: str, destination: str) -> ScoringSummary:
-    """Reads `location` with the settings in `data`, and writes predictions to `destination`."""
-    if bundle.schema.samples and data.samples:
+def score_files(
+    bundle: Bundle, data: Data | None, location: str, destination: str
+) -> ScoringSummary:
+    """Scores the files at `location`, and writes predictions to `destination`.
+
+    `data` describes the files if they are formatted differently from the training data.
+    """
+    reading = bundle.reading.with_settings(data) if data else bundle.reading
+    if bundle.schema.samples and data and data.samples:
         bundle.schema.samples.source = data.samples
-    data = data.model_copy(update={"path": location})
-    source = open_scoring_input(bundle.schema, data, destination)
-    key_columns = [name for name in (data.user, data.time) if name and name in source.schema.names]
+    inputs = _find_scoring_files(bundle.schema, reading, location)
+    if any(file.uri == absolute(destination) for file in inputs.files):
+        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
+    source = open_model_input(bundle.schema, reading, inputs.files, inputs.lookup_files)
+    if not any(part.rows for part in source.parts):
+        raise InputError(f"{location} has a header but no rows to score.")
+    keys = [name for name in (reading.user, reading.time) if name and name in source.schema.names]
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        rows = write_tables(_prediction_tables(bundle, source, key_columns, scratch), destination)
-        return ScoringSummary(rows, source.skipped())
+        rows = write_tables(_prediction_tables(bundle, source, keys, scratch), destination)
+    return ScoringSummary(rows, source.skipped(), inputs.warnings)
+
+
+def _find_scoring_files(schema: FeatureSchema, reading: Reading, location: str) -> InputFiles:
+    """Lists the files, and the table of users only if they have its key but no user column."""
+    data = reading.data_settings(location)
+    inputs = find_inputs(data.model_copy(update={"users": None}))
+    if data.users:
+        names = Source(inputs.files, data, needed_columns(schema, reading)).names
+        if data.user not in names and data.users.key in names:
+            return find_inputs(data)
+    return inputs
 
 
 def _prediction_tables(

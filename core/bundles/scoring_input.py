@@ -1,6 +1,11 @@
-"""This module opens the files to score, and checks that they match the model's training data."""
+"""This module opens files as a model reads them, and checks that they fit the model."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import pyarrow as pa
 
 from ..errors import InputError
+from ..features.reading import Reading
 from ..features.schema import Feature, FeatureSchema
 from ..features.selection import (
     check_no_parse_problem,
@@ -8,40 +13,87 @@ from ..features.selection import (
     check_usable,
     mixes_dates_and_numbers,
 )
-from ..locations import absolute
-from ..spec.data import Data
-from ..tables.source import Source, open_source
+from ..tables.cells import by_label
+from ..tables.files import SourceFile
+from ..tables.part import Part
+from ..tables.source import Source
 
 
-def needed_columns(schema: FeatureSchema, data: Data) -> list[str]:
+def needed_columns(schema: FeatureSchema, reading: Reading) -> list[str]:
     """Returns the columns that scoring reads: the model's inputs, and the keys of each row."""
-    users_key = data.users.key if data.users else None
-    keys = [name for name in (data.user, data.time, users_key) if name]
+    users_key = reading.users.key if reading.users else None
+    keys = [name for name in (reading.user, reading.time, users_key) if name]
     return [*schema.input_columns, *keys]
 
 
-def open_scoring_input(schema: FeatureSchema, data: Data, destination: str) -> Source:
-    """Opens `data.path` with the column types of training. Raises InputError if it does not fit."""
-    # Postcodes must stay text even in a file where none happens to start with a zero.
-    text_columns = [feature.column for feature in schema.categorical if feature.source == "text"]
-    data = data.model_copy(update={"text": text_columns})
-    names = needed_columns(schema, data)
-    # The table of users is joined only if the files have its key but no user column.
-    source = open_source(data.model_copy(update={"users": None}), names)
-    if data.users and data.user not in source.names and data.users.key in source.names:
-        source = open_source(data, names)
-    if any(part.file.uri == absolute(destination) for part in source.parts):
-        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
+class ModelInput(Source):
+    """A source whose tables hold the cells that one model's reading gives."""
+
+    def __init__(
+        self,
+        files: list[SourceFile],
+        reading: Reading,
+        names: Collection[str],
+        lookup_files: Sequence[SourceFile] = (),
+    ) -> None:
+        super().__init__(files, reading.data_settings(files[0].uri), names, lookup_files)
+        self.reading = reading
+
+    def tables(self, part: Part, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """Yields the rows of one file. A feature that was empty in training is empty here too."""
+        inputs = self.reading.inputs
+        empty = [name for name in columns or inputs if self._was_empty(name)]
+        columns = [name for name in columns or self.schema.names if name not in empty]
+        for table in super().tables(part, columns):
+            cells = dict(zip(table.column_names, table.columns, strict=True))
+            for name in columns:
+                if name in inputs and inputs[name].is_label and self._is_mixed(name):
+                    cells[name] = self._read_each_label(name, table)
+            yield pa.table(cells | dict.fromkeys(empty, pa.nulls(len(table), pa.float64())))
+
+    def _was_empty(self, name: str) -> bool:
+        return name in self.reading.inputs and self.reading.inputs[name].type == "empty"
+
+    def _is_mixed(self, name: str) -> bool:
+        """Says whether some cells keep the column from having the type that it had in training."""
+        return self.columns[name].type == "text" and self.reading.inputs[name].type != "text"
+
+    def _read_each_label(self, name: str, table: pa.Table) -> pa.Array:
+        return by_label(table[name], lambda text: self.reading.read_labels(name, text))
+
+
+def open_model_input(
+    schema: FeatureSchema,
+    reading: Reading,
+    files: list[SourceFile],
+    lookup_files: Sequence[SourceFile] = (),
+    other_columns: Collection[str] = (),
+) -> ModelInput:
+    """Opens files as the model reads them. Raises InputError if they do not fit it.
+
+    The tables have the model's inputs, and the user, the time and `other_columns` where the files
+    have those. `lookup_files` are the files at `data.users.path`, if the users are to be looked up.
+    """
+    names = [*needed_columns(schema, reading), *other_columns]
+    source = ModelInput(files, reading, names, lookup_files)
+    inputs = reading.inputs
+    unused = {name for name, column in inputs.items() if column.type == "empty"}
     for name in schema.input_columns:
-        source.require(name, "The model's inputs")
-    user_column = data.user if data.user in source.names else None
-    source.infer_schema(names, ids=user_column, training_formats=schema.cell_formats)
+        if name not in unused:
+            source.require(name, "The model's inputs")
+    source.infer_schema(
+        names,
+        ids=reading.user if reading.user in source.names else None,
+        training_formats={
+            name: column.cell_format for name, column in inputs.items() if column.cell_format
+        },
+        numbers=[name for name, column in inputs.items() if column.is_number],
+    )
     if schema.windows and schema.windows.time:
         check_time(source.columns[schema.windows.time])
     for feature in schema.features:
-        _check_column_type(source, feature)
-    if not any(part.rows for part in source.parts):
-        raise InputError(f"{data.path} has a header but no rows to score.")
+        if feature.column not in unused:
+            _check_column_type(source, feature)
     return source
 
 

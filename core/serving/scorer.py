@@ -20,10 +20,9 @@ class Scorer:
     """A trained model, as `load_model` returns it."""
 
     def __init__(self, bundle: Bundle) -> None:
-        spec = bundle.spec()
         self._bundle = bundle
-        self._data = spec.data
-        add_import_path(spec.code)
+        self._needed_columns = needed_columns(bundle.schema, bundle.reading)
+        add_import_path(bundle.spec().code)
         bundle.check_loadable()  # after this, scoring no longer needs the store
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -35,7 +34,7 @@ class Scorer:
             output_file = Path(folder, "scores.parquet")
             try:
                 inputs.rename(columns=str).to_parquet(input_file, index=False)
-                score_files(self._bundle, self._data, str(input_file), str(output_file))
+                score_files(self._bundle, None, str(input_file), str(output_file))
             except (pa.ArrowException, ValueError) as error:
                 raise InputError(
                     f"Cannot read the DataFrame: {error}. Give each column a unique name and "
@@ -50,7 +49,7 @@ class Scorer:
 
         If no column is needed, all are kept, so that the error message can name them.
         """
-        needed = {name.casefold() for name in needed_columns(self._bundle.schema, self._data)}
+        needed = {name.casefold() for name in self._needed_columns}
         is_needed = [str(name).strip().casefold() in needed for name in rows.columns]
         return rows.loc[:, is_needed] if any(is_needed) else rows
 

@@ -5,9 +5,21 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import MISSING_UNLESS_TEXT, Cells, as_ids, as_labels, clean_text, replace_with_null
+from .cells import (
+    MISSING_UNLESS_TEXT,
+    Cells,
+    as_ids,
+    as_labels,
+    clean_text,
+    keep_matching,
+    parse_numbers,
+    replace_with_null,
+)
 from .text_profile import PARSERS
 from .type_inference import ColumnType
+
+# A marker with leading zeros is a code, so "000" does not stand for the number 0.
+_NUMBER_MARKER_PATTERN = r"^[-+]?(0|[1-9]\d*)?([.,]\d+)*([eE][-+]?\d+)?$"
 
 
 def convert_ids(cells: Cells, arrow_type: pa.DataType, missing: Sequence[str]) -> Cells:
@@ -33,10 +45,38 @@ def convert_cells(
             return pa.nulls(len(cells), arrow_type)
         elif column_type == "flag":
             cells = replace_with_null(cells, MISSING_UNLESS_TEXT)
-    if missing and cells.type != pa.string():
-        # Comparing canonical forms lets -999 in data.missing also match -999.0.
-        is_missing = pc.is_in(as_labels(cells), as_ids(pa.array(missing)).drop_null())
-        cells = pc.if_else(is_missing, pa.scalar(None, cells.type), cells)
+    if cells.type != pa.string():
+        cells = drop_markers(cells, missing, cell_format)
     if arrow_type == pa.string():
         return as_labels(cells)
     return cells.cast(arrow_type, safe=False)
+
+
+def drop_markers(cells: Cells, missing: Sequence[str], cell_format: str | None) -> Cells:
+    """Turns the typed cells that data.missing names into null, so -999 also matches -999.0."""
+    if not missing or pa.types.is_null(cells.type):
+        return cells
+    if pa.types.is_timestamp(cells.type):
+        is_missing = pc.is_in(cells, date_markers(missing, cell_format).cast(cells.type))
+    else:
+        # Labels are compared, because float64 holds neither a long integer nor a float32 exactly.
+        numbers = as_labels(number_markers(missing, cell_format))
+        labels = pa.concat_arrays([as_ids(pa.array(missing)), numbers]).drop_null()
+        is_missing = pc.is_in(as_labels(cells), labels)
+    return pc.if_else(is_missing, pa.scalar(None, cells.type), cells)
+
+
+def number_markers(missing: Sequence[str], cell_format: str | None) -> pa.Array:
+    """Returns the numbers in data.missing. `cell_format` decides what one like 9,999 means."""
+    text = keep_matching(clean_text(pa.array(missing, pa.string())), _NUMBER_MARKER_PATTERN)
+    with_point = parse_numbers(text, ".")
+    with_comma = parse_numbers(keep_matching(text, ","), ",")
+    if cell_format == ",":
+        return pc.coalesce(with_comma, with_point).drop_null()
+    return pc.coalesce(with_point, with_comma).drop_null()
+
+
+def date_markers(missing: Sequence[str], cell_format: str | None) -> pa.Array:
+    """Returns the dates in data.missing. `cell_format` decides what one like 01/02/1900 means."""
+    text = clean_text(pa.array(missing, pa.string()))
+    return PARSERS["mdy" if cell_format == "mdy" else "dmy"](text).drop_null()

@@ -94,10 +94,12 @@ class Source:
         columns: Collection[str] | None = None,
         ids: str | None = None,
         training_formats: dict[str, str] | None = None,
+        numbers: Collection[str] = (),
     ) -> None:
         """Infers the types of `columns`, or of all, and counts the rows per id in column `ids`.
 
         `training_formats` has the decimal mark or date order that each column had in training.
+        `numbers` are known to hold numbers, even if they are stored as text or padded with zeros.
         """
         names = [name for name in self.names if columns is None or name in columns]
         self._id_column = ids
@@ -107,7 +109,7 @@ class Source:
             for name, profile in part_profile.columns.items():
                 profiles[name].append(profile)
 
-        inferrer = TypeInferrer(self._data, profiles, training_formats or {})
+        inferrer = TypeInferrer(self._data, profiles, training_formats or {}, numbers)
         fields = []
         for name in names:
             if name == self._id_column:

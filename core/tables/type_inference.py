@@ -1,6 +1,7 @@
 """This module infers each column's type from what all the files hold."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
@@ -83,12 +84,17 @@ class TypeInferrer:
     """
 
     def __init__(
-        self, data: Data, profiles: dict[str, list[ColumnProfile]], training_formats: dict[str, str]
+        self,
+        data: Data,
+        profiles: dict[str, list[ColumnProfile]],
+        training_formats: dict[str, str],
+        numbers: Collection[str] = (),
     ) -> None:
         """Takes each column's profile in every file, and the cell format it had in training."""
         self._data = data
         self._profiles = profiles
         self._training_formats = training_formats
+        self._numbers = numbers
         self._proven_by_column: dict[str, set[str]] = defaultdict(set)
         self._proven_by_file: dict[str, set[str]] = defaultdict(set)
         for name, column_profiles in profiles.items():
@@ -130,6 +136,7 @@ class TypeInferrer:
             return InferredType("empty", pa.null())
         # In a typed file, digits in a text column are text on purpose.
         numbers_allowed = profile.declared_type is None and not text.looks_like_codes
+        numbers_allowed |= name in self._numbers
         if numbers_allowed and text.failure_count("integer") == 0:
             return InferredType("integer", pa.int64(), "integer")
         if text.failure_count("boolean") == 0:

@@ -1,0 +1,161 @@
+"""A reading says how a model's input is read. It is fixed in training, and stored in the bundle."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..documents import Document, Record
+from ..spec.data import Data
+from ..tables.cells import MISSING_UNLESS_TEXT, Cells, as_labels, clean_text, replace_with_null
+from ..tables.conversion import drop_markers
+from ..tables.text_profile import PARSERS
+from ..tables.type_inference import Column, ColumnType
+from .schema import FeatureSchema
+from .stats import Stats
+
+READING_FILE = "reading.json"
+
+_NUMBER_TYPES = ("integer", "number")
+#: These `data` settings change what every cell of a file is read as.
+_FILE_SETTINGS = {"user", "users", "columns", "delimiter", "encoding", "decimal", "date_order"}
+
+
+class ColumnReading(Record):
+    """What one column was read as in training."""
+
+    type: ColumnType
+    cell_format: str | None = None  # its decimal mark or date order
+    is_label: bool = False  # whether the model matches it to labels, and does not compute with it
+
+    @property
+    def is_text(self) -> bool:
+        """Text labels stay as written, even in a file where all of them look like numbers."""
+        return self.is_label and self.type == "text"
+
+    @property
+    def is_number(self) -> bool:
+        """Numbers are parsed even if a file stores them as text, or pads them with zeros."""
+        return self.type in _NUMBER_TYPES or (self.type == "text" and not self.is_label)
+
+
+class _UserLookup(Record):
+    path: str
+    key: str
+
+
+class Reading(Document):
+    """The content of `reading.json`. Apart from `inputs`, the fields are the spec's `data` keys."""
+
+    user: str
+    time: str | None = None
+    sequence: str | None = None
+    users: _UserLookup | None = None
+    missing: list[str] = []
+    text: list[str] = []
+    columns: list[str] | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    #: The features, and the time and sequence columns if their types are known.
+    inputs: dict[str, ColumnReading] = {}
+
+    @classmethod
+    def of_model(
+        cls, data: Data, schema: FeatureSchema, stats: Stats, columns: Mapping[str, Column]
+    ) -> "Reading":
+        """Returns a model's reading. `columns` is empty if the splits are not at hand."""
+        inputs = {}
+        for name in (data.time, data.sequence):
+            if name and name in columns:
+                inputs[name] = ColumnReading(
+                    type=columns[name].type,
+                    cell_format=columns[name].cell_format,
+                    is_label=name == data.sequence or columns[name].type == "text",
+                )
+            elif name and name in schema.cell_formats:
+                cell_format = schema.cell_formats[name]
+                column_type = "number" if cell_format in (".", ",") else "timestamp"
+                inputs[name] = ColumnReading(type=column_type, cell_format=cell_format)
+        for feature in schema.features:
+            name = feature.column
+            inputs[name] = ColumnReading(
+                type=feature.source if stats.columns[name].count else "empty",
+                cell_format=schema.cell_formats.get(name),
+                is_label=feature.label_encoder() is not None,
+            )
+        return cls.model_validate(data.model_dump() | {"inputs": inputs})
+
+    def with_settings(self, data: Data) -> "Reading":
+        """Returns the reading for files that are formatted as `data` says.
+
+        The model's own missing markers always apply, because its graph has them too.
+        """
+        missing = list(dict.fromkeys([*self.missing, *data.missing]))
+        own_fields = {"missing": missing, "inputs": self.inputs}
+        return Reading.model_validate(data.model_dump() | own_fields)
+
+    def data_settings(self, path: str) -> Data:
+        """Returns the settings with which the table readers open `path`."""
+        text = [name for name in self.text if name not in self.inputs]
+        text += [name for name, column in self.inputs.items() if column.is_text]
+        settings = self.model_dump(exclude={"format", "inputs"}, exclude_none=True)
+        return Data.model_validate(settings | {"path": path, "text": text})
+
+    def agrees_with(self, data: Data, columns: Mapping[str, Column], names: Iterable[str]) -> bool:
+        """Says whether a run that read its files with `data` has the cells that this would give.
+
+        `columns` are the types that the run inferred, and only `names` are compared. This reads no
+        rows, so it says False whenever the cells could differ.
+        """
+        if set(self.missing) != set(data.missing):
+            return False
+        if self.model_dump(include=_FILE_SETTINGS) != data.model_dump(include=_FILE_SETTINGS):
+            return False
+        for name in names:
+            if name not in columns:
+                return False
+            if name in self.inputs:
+                if not _is_read_alike(self.inputs[name], columns[name]):
+                    return False
+            elif (name in self.text) != (name in data.text):
+                return False
+        return True
+
+    def read_labels(self, name: str, text: Cells) -> Cells:
+        """Returns the label that training would have made of each text, whatever the others are.
+
+        In a column of numbers, "7.0" and "007" are the label 7, even beside a cell like "other".
+        """
+        column = self.inputs[name]
+        if column.type == "empty":
+            return pa.nulls(len(text), pa.string())
+        text = clean_text(text, self.missing)
+        if column.type == "text":
+            return text
+        text = replace_with_null(text, MISSING_UNLESS_TEXT)
+        labels = text
+        for cell_format in reversed(self._cell_formats(column)):
+            parsed = PARSERS[cell_format](text)
+            parsed_labels = as_labels(drop_markers(parsed, self.missing, cell_format))
+            labels = pc.if_else(parsed.is_valid(), parsed_labels, labels)
+        return labels
+
+    def _cell_formats(self, column: ColumnReading) -> list[str]:
+        """Returns the formats in which the column's text is parsed, with the preferred first."""
+        if column.type in _NUMBER_TYPES:
+            return ["integer", self.decimal or column.cell_format or "."]
+        if column.type == "timestamp":
+            return [self.date_order or column.cell_format or "dmy"]
+        return []
+
+
+def _is_read_alike(own: ColumnReading, other: Column) -> bool:
+    both_are_numbers = own.type in _NUMBER_TYPES and other.type in _NUMBER_TYPES
+    if own.type != other.type and not both_are_numbers:
+        return False
+    if own.type == "text":
+        return own.is_label  # The run's text was not parsed as numbers.
+    return own.cell_format in (None, other.cell_format) or other.type == "integer"
