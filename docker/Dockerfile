@@ -18,7 +18,8 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 RUN python3 -m venv /opt/venv && python3 -c 'import tomllib; \
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-print(*project["dependencies"], *project["optional-dependencies"]["federated"], sep="\n")' \
+extras = project["optional-dependencies"]; \
+print(*project["dependencies"], *extras["delta"], *extras["federated"], sep="\n")' \
     > requirements.txt
 
 FROM tools AS cpu-dependencies

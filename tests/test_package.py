@@ -106,7 +106,8 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
 
 def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    requirements = project["dependencies"] + project["optional-dependencies"]["federated"]
+    extras = project["optional-dependencies"]
+    requirements = project["dependencies"] + extras["delta"] + extras["federated"]
     declared = {canonicalize_name(Requirement(text).name) for text in requirements}
     owners = packages_distributions()
     for file, module in imports():

@@ -10,6 +10,7 @@ from ..documents import Record
 from ..errors import InputError, did_you_mean, first_few
 from ..parallel import in_threads
 from ..store import Entry, Store, locate
+from .table_formats import keep_live
 
 _TABLE_SUFFIXES = {
     *(".csv", ".tsv", ".jsonl", ".ndjson"),
@@ -41,6 +42,7 @@ class SearchResult(NamedTuple):
 
     folder: str
     entries: list[Entry]
+    listing: list[Entry]  # all files below the folder
 
 
 def find_files(location: str, outside: str | None = None) -> FileListing:
@@ -52,12 +54,13 @@ def find_files(location: str, outside: str | None = None) -> FileListing:
     if size is not None:
         return FileListing([_describe_file(store, path, Entry(path, size))], [])
 
-    folder, entries = search(store, path)
+    folder, entries, listing = search(store, path)
     # The store may lie among the data. But if the data lies in the store, nothing is ignored.
     if outside and not store.uri(folder).startswith(f"{outside}/"):
         entries = [
             entry for entry in entries if not store.uri(entry.path).startswith(f"{outside}/")
         ]
+    entries, logged_partitions = keep_live(store, folder, listing, entries)
     tables = _select_tables(entries)
     if not tables:
         raise InputError(
@@ -66,6 +69,8 @@ def find_files(location: str, outside: str | None = None) -> FileListing:
         )
 
     files = list(in_threads(lambda entry: _describe_file(store, folder, entry), tables))
+    for file, entry in zip(files, tables, strict=True):
+        file.partitions |= logged_partitions.get(entry.path, {})
     skipped_names = sorted(PurePosixPath(entry.path).name for entry in set(entries) - set(tables))
     warnings = []
     if skipped_names:
@@ -97,7 +102,7 @@ def search(store: Store, path: str) -> SearchResult:
         segments = entry.path.removeprefix(folder).strip("/").split("/")
         if entry.size and not any(map(_is_hidden, segments)) and _matches_glob(segments, pattern):
             matches.append(entry)
-    return SearchResult(folder, matches)
+    return SearchResult(folder, matches, entries)
 
 
 def _split_glob(path: str) -> tuple[str, list[str]]:

@@ -56,7 +56,7 @@ def _wheels():
         folder,
         "-c",
         pins,
-        f"{ROOT}[federated]",
+        f"{ROOT}[delta,federated]",
         "setuptools",
     )
     return folder
