@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from .column_names import normalize_names
-from .csv_rows import WHITESPACE, Row, split_rows
+from .csv_rows import WHITESPACE, Quoting, Row, split_rows
 
 # The first delimiter wins a tie. The comma is last because it also occurs inside numbers.
 _DELIMITERS = ("\t", ";", "|", ",")
@@ -33,19 +33,22 @@ def detect_dialect(
     expected_names: Collection[str],
     delimiter: str | None = None,
     column_names: list[str] | None = None,
+    quoting: Quoting | None = None,
 ) -> Dialect:
     """Returns the dialect of a file, given its first lines.
 
-    `expected_names` are columns that the header probably has. `delimiter` and `column_names` are
-    the settings data.delimiter and data.columns.
+    `expected_names` are columns that the header probably has. The other arguments are the settings
+    data.delimiter, data.columns and data.quoting.
     """
+    # A header may be quoted even if no cell is.
+    quoting = "backslash" if quoting == "backslash" else "standard"
     sep_line = _EXCEL_SEP_LINE.match(head)
     if delimiter == "tab":
         delimiter = "\t"
     elif not delimiter:
-        delimiter = str(sep_line[1]) if sep_line else _detect_delimiter(head)
+        delimiter = str(sep_line[1]) if sep_line else _detect_delimiter(head, quoting)
 
-    rows = _sample_rows(head, delimiter)
+    rows = _sample_rows(head, delimiter, quoting)
     if sep_line:
         rows = rows[1:]
     if not rows:
@@ -65,8 +68,8 @@ def detect_dialect(
     return Dialect(delimiter, names, first_data_line=header.next_line, title_lines=header_index)
 
 
-def _sample_rows(head: str, delimiter: str) -> list[Row]:
-    return list(islice(split_rows(head, delimiter), _SAMPLE_ROWS))
+def _sample_rows(head: str, delimiter: str, quoting: Quoting) -> list[Row]:
+    return list(islice(split_rows(head, delimiter, quoting=quoting), _SAMPLE_ROWS))
 
 
 def _filled_cells(row: Row) -> list[str]:
@@ -89,11 +92,11 @@ def _most_common_width(rows: list[Row]) -> int:
     return max(rows_by_width, key=lambda width: (rows_by_width[width], width), default=0)
 
 
-def _detect_delimiter(head: str) -> str:
+def _detect_delimiter(head: str, quoting: Quoting) -> str:
     """Returns the delimiter that splits the most rows into the same number of cells."""
     scores: dict[str, int] = {}
     for delimiter in _DELIMITERS:
-        rows = _sample_rows(head, delimiter)
+        rows = _sample_rows(head, delimiter, quoting)
         delimited_rows = [row for row in rows if len(row.cells) > 1]
         if len(delimited_rows) >= len(rows) / 2:
             width = _most_common_width(delimited_rows)

@@ -4,10 +4,16 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 #: The delimiter of a table whose cells are separated by any run of spaces or tabs.
 WHITESPACE = "whitespace"
+
+#: The values of data.quoting.
+Quoting = Literal["standard", "backslash", "none"]
+
+#: SQL clients rule off the header and count the rows. PostgreSQL and DOS mark the end of the data.
+RULE_OR_FOOTER = re.compile(r"[-+= ]{3,}|\(\d+ rows?( affected)?\)|\d+ rows? selected\.|\\\.|\x1a")
 
 _QUOTED_OR_BARE_CELL = re.compile(r'"(?:[^"]|"")*"|\S+')
 
@@ -29,12 +35,28 @@ def whitespace_to_tabs(text: str) -> str:
     return "\n".join("\t".join(split_cells(line)) for line in text.split("\n"))
 
 
-def split_rows(text: str, delimiter: str, first_line: int = 1) -> Iterator[Row]:
+def protect_backslashes(text: str, delimiter: str) -> str:
+    """Doubles each backslash that escapes nothing, so that a parser keeps the one in \\N."""
+    escape_or_backslash = rf'\\([\\"\n{re.escape(delimiter)}])?'
+    return re.sub(escape_or_backslash, lambda match: match[0] if match[1] else "\\\\", text)
+
+
+def split_rows(
+    text: str, delimiter: str, first_line: int = 1, quoting: Quoting = "standard"
+) -> Iterator[Row]:
     """Yields the rows that are not blank."""
     if delimiter == WHITESPACE:
         text = whitespace_to_tabs(text)
         delimiter = "\t"
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    if quoting == "backslash":
+        text = protect_backslashes(text, delimiter)
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_NONE if quoting == "none" else csv.QUOTE_MINIMAL,
+        escapechar="\\" if quoting == "backslash" else None,
+    )
     line = first_line
     for cells in reader:
         next_line = first_line + reader.line_num

@@ -4,7 +4,6 @@ They are UTF-8, UTF-16 with a byte-order mark, and Windows-1252.
 """
 
 import codecs
-import re
 
 from ..errors import InputError
 
@@ -14,8 +13,10 @@ def is_utf16(first_bytes: bytes) -> bool:
 
 
 def without_utf8_marks(content: bytes) -> bytes:
-    """Removes leading byte-order marks. A tool that overlooks one may add a second."""
-    return re.sub(rb"^(?:\xef\xbb\xbf)+", b"", content)
+    """Removes all byte-order marks. Joining files with `cat` leaves some in the middle."""
+    if b"\xef" not in content:  # A search for one byte is much faster.
+        return content
+    return content.replace(codecs.BOM_UTF8, b"")
 
 
 def to_utf8(lines: bytes) -> bytes:

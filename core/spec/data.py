@@ -97,6 +97,12 @@ class Data(Section):
     delimiter: Literal[",", ";", "|", "tab", "whitespace"] | None = Field(
         None, description="The delimiter between cells in text files. By default it is detected."
     )
+    quoting: Literal["standard", "backslash", "none"] | None = Field(
+        None,
+        description="How text files write a quote inside a cell: doubled as in RFC 4180 "
+        "(`standard`), after a `backslash`, or as it is, with no cell quoted (`none`). By default "
+        "it is detected.",
+    )
     encoding: str | None = Field(
         None,
         description="The encoding of text files, such as `cp1251`. UTF-8, UTF-16 and Windows-1252 "

@@ -1,16 +1,28 @@
 """This module reads CSV and other delimited files. Every cell is read as text."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from ..errors import InputError
+from ..sniffing.column_names import normalize_name, normalize_names
 from ..sniffing.csv_dialect import Dialect
-from ..sniffing.csv_rows import WHITESPACE, Row, split_rows, whitespace_to_tabs
+from ..sniffing.csv_rows import (
+    RULE_OR_FOOTER,
+    WHITESPACE,
+    Quoting,
+    Row,
+    protect_backslashes,
+    split_rows,
+    whitespace_to_tabs,
+)
+from .cells import Cells
+from .quoting import check_quotes_close, detect_quoting, unquote
 from .reader import Chunk, Reader
 from .text import Block, TextFile
 
@@ -18,11 +30,18 @@ from .text import Block, TextFile
 class DelimitedReader(Reader):
     """This reader parses with Arrow, and with Python's slower `csv` module where Arrow cannot."""
 
-    def __init__(self, file: TextFile, dialect: Dialect, has_padded_quotes: bool) -> None:
-        """`has_padded_quotes` says that a space comes between a delimiter and a quote."""
+    def __init__(
+        self, file: TextFile, dialect: Dialect, quoting: Quoting | None, has_padded_quotes: bool
+    ) -> None:
+        """`quoting` is the setting data.quoting.
+
+        `has_padded_quotes` says that a space comes between a delimiter and a quote.
+        """
         super().__init__(file.uri)
         self._file = file
         self._dialect = dialect
+        self._delimiter = "\t" if dialect.delimiter == WHITESPACE else dialect.delimiter
+        self._quoting: Quoting | None = quoting
         self._has_padded_quotes = has_padded_quotes
         self.names = self._clean_names(dialect.column_names)
         self.types = {}
@@ -32,10 +51,10 @@ class DelimitedReader(Reader):
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
         self.skipped.clear()
         self.skipped["lines above the header"] = self._dialect.title_lines
-        for block in self._file.blocks(quoted=True):
+        for block in self._file.blocks(quoted=self._quoting != "none"):
             block = self._drop_header(block)
             if self.names and block.content.strip():
-                yield Chunk(self._parse(block), partial(self._locate_row, block))
+                yield self._read_block(block)
 
     def _drop_header(self, block: Block) -> Block:
         """Returns the block without the header and the lines above it."""
@@ -45,74 +64,155 @@ class DelimitedReader(Reader):
         remainder = block.content.split(b"\n", line_count)[line_count:]
         return Block(self._dialect.first_data_line, b"".join(remainder))
 
-    def _parse(self, block: Block) -> pa.Table:
+    def _read_block(self, block: Block) -> Chunk:
+        if self._dialect.delimiter == WHITESPACE:
+            block = Block(block.first_line, whitespace_to_tabs(block.content.decode()).encode())
+        table, quoting = self._parse(block)
+        if quoting == "none":
+            table = pa.table([unquote(column) for column in table.columns], self.names)
+        is_blank = _rows_where_all(table, lambda cells: pc.equal(cells, ""))
+        if is_blank.any():
+            self.skipped["blank rows"] += int(is_blank.sum())
+            table = table.filter(~is_blank)
+        return self._drop_headers_and_rules(table, partial(self._locate_row, block, quoting))
+
+    def _parse(self, block: Block) -> tuple[pa.Table, Quoting]:
+        """Returns the block's rows, and the quoting with which they were read."""
+        quoting = self._quoting or "standard"
+        table = self._parse_with_arrow(block.content, quoting)
+        if b'"' in block.content and quoting == "standard":
+            if self._quoting:
+                check_quotes_close(self.uri, block, self._delimiter)
+            elif table is None or _may_have_misread_quotes(table, block.content):
+                quoting = detect_quoting(self.uri, block, self._delimiter, len(self.names))
+                if quoting != "standard":
+                    table = self._parse_with_arrow(block.content, quoting)
+        if table is None:
+            table = self._parse_with_python(block, quoting)
+        return table, quoting
+
+    def _parse_with_arrow(self, content: bytes, quoting: Quoting) -> pa.Table | None:
+        """Returns None if Arrow cannot parse the text."""
         if self._has_padded_quotes:  # Arrow does not recognise a quote that follows a space.
-            table = self._parse_with_python(block)
-        else:
-            try:
-                table = self._parse_with_arrow(block.content)
-            except pa.ArrowInvalid:
-                table = self._parse_with_python(block)
-        self._check_quotes_close(table, block)
-        return self._drop_blank_rows(table)
+            return None
+        if quoting == "backslash":
+            content = protect_backslashes(content.decode(), self._delimiter).encode()
+        try:
+            return csv.read_csv(
+                pa.BufferReader(content),
+                csv.ReadOptions(
+                    column_names=self.names, use_threads=False, block_size=len(content) + 1
+                ),
+                csv.ParseOptions(
+                    delimiter=self._delimiter,
+                    quote_char=False if quoting == "none" else '"',
+                    escape_char="\\" if quoting == "backslash" else False,
+                    newlines_in_values=True,
+                ),
+                csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
 
-    def _parse_with_arrow(self, content: bytes) -> pa.Table:
-        delimiter = self._dialect.delimiter
-        if delimiter == WHITESPACE:
-            delimiter = "\t"
-            content = whitespace_to_tabs(content.decode()).encode()
-        return csv.read_csv(
-            pa.BufferReader(content),
-            csv.ReadOptions(
-                column_names=self.names, use_threads=False, block_size=len(content) + 1
-            ),
-            csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-            csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string())),
-        )
-
-    def _parse_with_python(self, block: Block) -> pa.Table:
-        rows = [row.cells for row in self._data_rows(block, count_comments=True)]
+    def _parse_with_python(self, block: Block, quoting: Quoting) -> pa.Table:
+        rows = [row.cells for row in self._data_rows(block, quoting, count_skipped=True)]
         columns = zip(*rows, strict=True) if rows else [[] for _ in self.names]
         return pa.table([pa.array(cells, pa.string()) for cells in columns], self.names)
 
-    def _data_rows(self, block: Block, count_comments: bool = False) -> Iterator[Row]:
+    def _data_rows(
+        self, block: Block, quoting: Quoting, count_skipped: bool = False
+    ) -> Iterator[Row]:
         """Yields the rows with their line numbers, skipping comments and refusing ragged rows."""
-        for row in split_rows(block.content.decode(), self._dialect.delimiter, block.first_line):
+        for row in split_rows(block.content.decode(), self._delimiter, block.first_line, quoting):
             if len(row.cells) == len(self.names):
                 yield row
-            elif row.cells[0].startswith("#"):
-                if count_comments:
-                    self.skipped["comment lines"] += 1
+                continue
+            if row.cells[0].startswith("#"):
+                reason = "comment lines"
+            elif RULE_OR_FOOTER.fullmatch(" ".join(row.cells).strip()):
+                reason = "rules and footers"
             else:
                 raise InputError(
                     f"{self.uri}, line {row.line} has {len(row.cells)} cells where the header has "
-                    f"{len(self.names)}. Fix the line, and put quotes around any cell that "
-                    "contains the delimiter. If the wrong delimiter was detected, set "
-                    "data.delimiter."
+                    f"{len(self.names)}. {self._explain_ragged_row(row)}"
                 )
+            if count_skipped:
+                self.skipped[reason] += 1
 
-    def _check_quotes_close(self, table: pa.Table, block: Block) -> None:
-        # An open quote in the last column swallows the later rows without making a ragged row.
-        if not table.num_rows or block.content.count(b'"') % 2 == 0:
-            return
-        last_cell = table.column(table.num_columns - 1)[-1].as_py()
-        if "\n" in last_cell and not block.content.rstrip().endswith(b'"'):
-            raise InputError(
-                f"{self._locate_row(block, table.num_rows - 1)} opens a quote that never closes. "
-                "Close the quote, or remove it."
+    def _explain_ragged_row(self, row: Row) -> str:
+        """Returns the likely cause, and its fix."""
+        cells = normalize_names(row.cells)
+        names = normalize_names(self.names)
+        is_longer = len(cells) > len(names)
+        if is_longer and len(names) > 1 and cells[1 - len(names) :] == names[1:]:
+            return (
+                "It ends with the header, so a file without a final line break was joined to the "
+                "next. Put the files in a folder instead of joining them."
             )
+        if len(set(cells) & set(names)) > len(names) / 2:
+            return (
+                "It is the header of a file with other columns. Put the files in a folder instead "
+                "of joining them."
+            )
+        if self._quoting != "backslash" and any(cell.endswith("\\") for cell in cells):
+            return (
+                "If a backslash escapes delimiters and line breaks, as in MySQL's exports, set "
+                "data.quoting: backslash."
+            )
+        advice = (
+            "Fix the line, and put quotes around any cell that contains the delimiter. If the "
+            "wrong delimiter was detected, set data.delimiter."
+        )
+        if row.line == self._dialect.first_data_line and len(cells) == len(names) + 1:
+            advice += " If R wrote the file, write it with row.names = FALSE."
+        return advice
 
-    def _drop_blank_rows(self, table: pa.Table) -> pa.Table:
-        is_blank = None
-        for column in table.columns:
-            is_empty = pc.equal(pc.utf8_trim_whitespace(column), "")
-            is_blank = is_empty if is_blank is None else pc.and_(is_blank, is_empty)
-            if not pc.any(is_blank).as_py():
-                return table
-        self.skipped["blank rows"] += pc.sum(is_blank).as_py()
-        return table.filter(pc.invert(is_blank))
+    def _drop_headers_and_rules(self, table: pa.Table, locate_row: Callable[[int], str]) -> Chunk:
+        """Drops the headers that joining files leaves among the rows, and a rule of dashes."""
+        header = normalize_names(self._dialect.column_names)
+        spellings = {name.strip().lower() for name in self._dialect.column_names}
+        is_header = _rows_where_all(
+            table, lambda cells: pc.is_in(pc.utf8_lower(cells), pa.array(spellings, pa.string()))
+        )
+        for index in np.flatnonzero(is_header).tolist():
+            cells = [normalize_name(column[index].as_py()) for column in table.columns]
+            if sorted(cells) != sorted(header):
+                is_header[index] = False
+            elif cells != header:
+                raise InputError(
+                    f"{locate_row(index)} repeats the header with the columns in another order. "
+                    "Put the files in a folder instead of joining them."
+                )
+        is_rule = np.zeros(len(table), bool)
+        if len(table):  # A lone dash means a missing value, so a rule needs a longer run.
+            first_row = "\t".join(column[0].as_py() for column in table.columns)
+            is_rule[0] = "---" in first_row and not first_row.strip("-\t ")
+        if not is_header.any() and not is_rule.any():
+            return Chunk(table, locate_row)
+        self.skipped["repeated headers"] += int(is_header.sum())
+        self.skipped["rules and footers"] += int(is_rule.sum())
+        kept_rows = np.flatnonzero(~is_header & ~is_rule)
+        return Chunk(table.take(kept_rows), lambda index: locate_row(int(kept_rows[index])))
 
-    def _locate_row(self, block: Block, index: int) -> str:
-        row = next(islice(self._data_rows(block), index, None), None)
+    def _locate_row(self, block: Block, quoting: Quoting, index: int) -> str:
+        row = next(islice(self._data_rows(block, quoting), index, None), None)
         line = row.line if row else block.first_line + index
         return f"{self.uri}, line {line}"
+
+
+def _may_have_misread_quotes(table: pa.Table, content: bytes) -> bool:
+    """Returns False if each line gave one row, and no quote follows a backslash."""
+    line_count = content.count(b"\n") + (not content.endswith(b"\n"))
+    if len(table) != line_count or "\n" in table.columns[-1][-1].as_py():
+        return True
+    return b"\\" in content and b'\\"' in content
+
+
+def _rows_where_all(table: pa.Table, test: Callable[[Cells], Cells]) -> np.ndarray:
+    """Returns a mask of the rows in which every cell, without its padding, passes the test."""
+    passes = np.ones(len(table), bool)
+    for column in table.columns:
+        passes &= test(pc.utf8_trim_whitespace(column)).to_numpy(zero_copy_only=False)
+        if not passes.any():
+            break
+    return passes

@@ -26,5 +26,6 @@ def open_reader(uri: str, data: Data, expected_names: Collection[str]) -> Reader
     head = file.read_head()
     if detect_text_format(uri, head) == "json_lines":
         return JsonLinesReader(file)
-    dialect = detect_dialect(uri, head, expected_names, data.delimiter, data.columns)
-    return DelimitedReader(file, dialect, has_padded_quotes=f'{dialect.delimiter} "' in head)
+    dialect = detect_dialect(uri, head, expected_names, data.delimiter, data.columns, data.quoting)
+    has_padded_quotes = f'{dialect.delimiter} "' in head
+    return DelimitedReader(file, dialect, data.quoting, has_padded_quotes)

@@ -91,12 +91,10 @@ class TextFile:
             reader = io.TextIOWrapper(stream, file_encoding)
             try:
                 while text := reader.read(size):
-                    piece = text.encode(piece_encoding)
                     if is_first:
                         check_is_text(self.uri, text[:_HEAD_SIZE])
-                        piece = without_utf8_marks(piece)
                         is_first = False
-                    yield piece, len(text) < size
+                    yield text.encode(piece_encoding), len(text) < size
             except UnicodeError:
                 raise InputError(
                     f"{self.uri} is not valid {file_encoding} text. Set data.encoding to the "
@@ -104,6 +102,7 @@ class TextFile:
                 ) from None
 
     def _make_block(self, first_line: int, content: bytes) -> Block:
+        content = without_utf8_marks(content)
         if self._encoding:
             return Block(first_line, content)
         try:
