@@ -157,8 +157,7 @@ def submit(
     try:
         result = follower.wait(60 * timeout)
     except Failure as error:
-        if as_json:
-            print(json.dumps({"run": run_id, "error": str(error)}, indent=2))
+        error.run = run_id
         raise
     if result:
         print_result(job.name, result, as_json)

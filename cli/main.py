@@ -1,6 +1,7 @@
 """Assembles the `userfold` command, and turns failures into messages and exit statuses."""
 
 import io
+import json
 import sys
 
 import typer
@@ -33,7 +34,27 @@ def main() -> None:
         app()
     except (Failure, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        _print_json_error(str(error), error.run if isinstance(error, Failure) else None)
         sys.exit(_exit_status(error))
+    except SystemExit as stop:
+        if stop.code:
+            _print_json_error(_describe_exit(stop))
+        raise
+    except Exception as error:
+        _print_json_error(f"userfold crashed with {type(error).__name__}: {error}")
+        raise
+
+
+def _print_json_error(message: str, run: str | None = None) -> None:
+    # The flag is looked up here, because the arguments themselves may be what is wrong.
+    if "--json" in sys.argv[1:]:
+        print(json.dumps({"run": run, "error": message}, indent=2))
+
+
+def _describe_exit(stop: SystemExit) -> str:
+    """Returns the message of the usage error for which Typer exited, if there was one."""
+    format_message = getattr(stop.__context__, "format_message", None)
+    return format_message() if format_message else "The command was interrupted."
 
 
 def _exit_status(error: Failure | OSError) -> int:

@@ -4,9 +4,13 @@ import hashlib
 import json
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .errors import Failure
+
+#: The validation context for what userfold has stored. In it, the spec's sections skip unknown
+#: keys, which a later release may have added.
+STORED = {"is_stored": True}
 
 
 def stored_as(key: str) -> Any:
@@ -27,16 +31,6 @@ class Document(Record):
 
     format: int = 1
 
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_newer(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and fields.get("format", 1) > cls.FORMAT:
-            raise Failure(
-                f"This {cls.__name__} has format {fields['format']}, but this userfold reads "
-                f"only formats up to {cls.FORMAT}. Upgrade userfold."
-            )
-        return fields
-
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=1).encode()
 
@@ -44,13 +38,56 @@ class Document(Record):
     def from_bytes(cls, content: bytes, source: str) -> Self:
         """Parses a document. `source` names it in an error message."""
         try:
-            return cls.model_validate_json(content)
+            cls._check_header(content, source)
+            return cls.model_validate_json(content, context=STORED)
         except ValidationError as error:
             raise DamagedFile(f"{source} is damaged: {error.errors()[0]['msg']}.") from None
 
+    @classmethod
+    def _check_header(cls, content: bytes, source: str) -> None:
+        stored_format = _Header.model_validate_json(content).format
+        if stored_format > cls.FORMAT:
+            raise Failure(
+                f"{source} has format {stored_format}, but this userfold reads only formats up to "
+                f"{cls.FORMAT}. Upgrade userfold."
+            )
+
+
+class _Header(Record):
+    format: int = 1
+    checksum: str | None = None
+
+
+class ChecksummedDocument(Document):
+    """This document holds a checksum of its own content, which format 1 did not have."""
+
+    FORMAT = 2
+
+    format: int = 2
+
+    def to_bytes(self) -> bytes:
+        fields = json.loads(self.model_dump_json()) | {"format": self.FORMAT}
+        fields["checksum"] = fingerprint(fields)
+        return json.dumps(fields, indent=1).encode()
+
+    @classmethod
+    def _check_header(cls, content: bytes, source: str) -> None:
+        # The checksum comes first, so that a damaged format number does not ask for an upgrade.
+        header = _Header.model_validate_json(content)
+        if header.format != 1 or header.checksum is not None:
+            fields = json.loads(content)
+            fields.pop("checksum", None)
+            if header.checksum != fingerprint(fields):
+                raise DamagedFile(f"{source} is damaged: it does not match its checksum.")
+        super()._check_header(content, source)
+
 
 class DamagedFile(Failure):
-    """A stored file is there but cannot be understood."""
+    """A stored file is missing, or is not as it was written."""
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def fingerprint(*parts: Any) -> str:

@@ -8,6 +8,7 @@ class Failure(Exception):
     """Something failed for a known reason, which the message gives."""
 
     exit_status = 1
+    run: str | None = None  # the id of the run that failed, if one had started
 
 
 class InputError(Failure):

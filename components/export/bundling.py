@@ -1,5 +1,6 @@
 """Writes the files of a bundle."""
 
+from ...core.bundles.files import write_checksums
 from ...core.features.reading import READING_FILE, Reading
 from ...core.features.stats import STATS_FILE
 from ...core.outputs.evaluation import EvaluationOutput
@@ -34,3 +35,4 @@ def write_bundle(
     pending.write(READING_FILE, reading.to_bytes())
     model.copy_files(store, pending.folder)
     evaluation.copy_files(store, pending.folder)
+    write_checksums(store, pending.folder)

@@ -66,6 +66,7 @@ def _open_parquet(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
         use_dictionary=[field.name for field in schema if field.type == pa.string()],
         compression={name: "none" if name in floats else "snappy" for name in schema.names},
         write_statistics=False,
+        write_page_checksum=True,
         write_batch_size=1 << 16,
         max_rows_per_page=1 << 18,
     )

@@ -16,51 +16,52 @@ from ..features.reading import READING_FILE, Reading
 from ..features.schema import SCHEMA_FILE, Feature, FeatureSchema
 from ..features.stats import STATS_FILE, Stats
 from ..parallel import available_cores
-from ..spec import Spec, parse_spec
+from ..spec import Spec, dump_spec, parse_spec
+from ..spec.stored import parse_stored_spec
 from ..store import Store
 from ..tables.cells import Cells, as_numbers
-from .signature import Signature
+from .files import BundleFiles
+from .signature import SIGNATURE_FILE, Signature
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-_HOW_TO_FIX = "Restore it, or make another version live with `userfold models promote`."
+_HOW_TO_FIX = "Copy the whole bundle again from where it came, or run the pipeline again."
 _PADDING_ROW = -1  # `_input_array` appends a missing value to every column
 
 
 class Bundle:
-    """Reads a bundle's files, and runs its ONNX graph."""
+    """Reads a bundle's files, and runs its ONNX graph. Opening a damaged one raises DamagedFile."""
 
-    def __init__(self, store: Store, folder: str) -> None:
-        self._store = store
+    def __init__(self, store: Store, folder: str, how_to_fix: str = _HOW_TO_FIX) -> None:
         self.folder = folder
-        self.signature = store.load(f"{folder}/signature.json", Signature)
-        self.schema = store.load(f"{folder}/{SCHEMA_FILE}", FeatureSchema)
+        self.files = BundleFiles(store, folder, how_to_fix)
+        self.files.verify()
+        self.signature = self.files.load(SIGNATURE_FILE, Signature)
+        self.schema = self.files.load(SCHEMA_FILE, FeatureSchema)
 
     def spec(self, overrides: list[str] | None = None) -> Spec:
-        return parse_spec(self.read("spec.yaml").decode(), overrides or [])
+        """Returns the stored spec. The overrides are the user's own, so they are strict."""
+        text = self.read("spec.yaml").decode(errors="replace")
+        with self.files.explaining_damage():
+            spec = parse_stored_spec(text, self.files.uri("spec.yaml"))
+        return parse_spec(dump_spec(spec), overrides) if overrides else spec
 
     @cached_property
     def reading(self) -> Reading:
         """This says how the model's input is read. Release 0.1.0 did not store it."""
-        stored = self._store.find(f"{self.folder}/{READING_FILE}", Reading)
-        return stored or Reading.of_model(self.spec().data, self.schema, self.load_stats(), {})
+        if READING_FILE in self.files.checksums:
+            return self.files.load(READING_FILE, Reading)
+        return Reading.of_model(self.spec().data, self.schema, self.load_stats(), {})
 
     def load_stats(self) -> Stats:
-        uri = self._store.uri(f"{self.folder}/{STATS_FILE}")
-        return Stats.from_bytes(self.read(STATS_FILE), uri)
+        return self.files.load(STATS_FILE, Stats)
 
     def load_evaluation(self) -> Evaluation:
-        uri = self._store.uri(f"{self.folder}/{EVALUATION}")
-        return Evaluation.from_bytes(self.read(EVALUATION), uri)
+        return self.files.load(EVALUATION, Evaluation)
 
     def read(self, name: str) -> bytes:
-        content = self._store.read(f"{self.folder}/{name}")
-        if content is None:
-            raise DamagedFile(
-                f"{name} is missing from the bundle {self._store.uri(self.folder)}. {_HOW_TO_FIX}"
-            )
-        return content
+        return self.files.read(name)
 
     def check_loadable(self) -> None:
         """Loads the ONNX graph, and raises DamagedFile if it is missing or damaged."""
@@ -78,8 +79,9 @@ class Bundle:
         try:
             return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors have no narrower base class
-            uri = self._store.uri(f"{self.folder}/model.onnx")
-            raise DamagedFile(f"{uri} cannot be loaded: {error} {_HOW_TO_FIX}") from None
+            with self.files.explaining_damage():
+                uri = self.files.uri("model.onnx")
+                raise DamagedFile(f"{uri} cannot be loaded: {error}") from None
 
     def score(
         self, table: pa.Table, reduce: Callable[[np.ndarray], np.ndarray] = np.array

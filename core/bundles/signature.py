@@ -4,6 +4,8 @@ from typing import Literal
 
 from ..documents import Document, Record
 
+SIGNATURE_FILE = "signature.json"
+
 
 class InputSpec(Record):
     """An input tensor of the graph, and the column that it is filled from."""
@@ -25,5 +27,9 @@ class OutputSpec(Record):
 class Signature(Document):
     """The content of `signature.json`, in the order of the graph's inputs and outputs."""
 
+    #: This is the format of the whole bundle. Format 1 has no `checksums.json`.
+    FORMAT = 2
+
+    format: int = 2
     inputs: list[InputSpec]
     outputs: list[OutputSpec]

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ..documents import STORED
 from ..errors import InputError
 from ..features.padding import real_steps
 from ..features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
@@ -114,7 +115,7 @@ class Predictor(nn.Module):
         schema = store.load(f"{folder}/{SCHEMA_FILE}", FeatureSchema)
         path = f"{folder}/{WEIGHTS_FILE}"
         tensors, header = read_tensors(store.require(path), store.uri(path))
-        predictor = cls(Model.model_validate(header["model"]), schema)
+        predictor = cls(Model.model_validate(header["model"], context=STORED), schema)
         predictor.load_state_dict(tensors)
         return predictor.eval()
 

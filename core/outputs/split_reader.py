@@ -24,6 +24,13 @@ class Shard(NamedTuple):
     metadata: pq.FileMetaData  # of the file, so that its footer is parsed once
 
 
+def _is_damage(error: Exception) -> bool:
+    """Arrow reports a bad page or footer as an OSError, as it does a failure of the store."""
+    if isinstance(error, FileNotFoundError | pa.ArrowInvalid):
+        return True
+    return any(word in str(error).lower() for word in ("checksum", "thrift", "page", "corrupt"))
+
+
 class Splits(NamedTuple):
     store: Store
     output: SplitsOutput
@@ -48,7 +55,9 @@ class Splits(NamedTuple):
         try:
             with self.store.open(file) as stream:
                 yield stream
-        except (FileNotFoundError, pa.ArrowInvalid):
+        except (OSError, pa.ArrowInvalid) as error:
+            if not _is_damage(error):
+                raise
             raise DamagedFile(
                 f"{self.store.uri(file)} is missing or damaged. Run again, and add --force if the "
                 "error comes back."
@@ -70,13 +79,15 @@ class Splits(NamedTuple):
 
     def read_shard(self, shard: Shard, columns: list[str]) -> pa.Table:
         with self._open(shard.file) as stream:
-            parquet = pq.ParquetFile(stream, metadata=shard.metadata, pre_buffer=False)
+            parquet = pq.ParquetFile(
+                stream, metadata=shard.metadata, pre_buffer=False, page_checksum_verification=True
+            )
             return parquet.read_row_group(shard.group, columns, use_threads=False)
 
     def read(self, file: str, columns: list[str]) -> Iterator[pa.Table]:
         """Yields one file's row groups."""
         with self._open(file) as stream:
-            parquet = pq.ParquetFile(stream, pre_buffer=False)
+            parquet = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
             for group in range(parquet.num_row_groups):
                 yield parquet.read_row_group(group, columns, use_threads=False).select(columns)
 

@@ -6,20 +6,24 @@ moment never mixes files into an output that someone is reading.
 
 import contextlib
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ClassVar, TypeVar
 
-from ..documents import DamagedFile, Document, Record, fingerprint
+from ..documents import ChecksummedDocument, DamagedFile, Record, checksum, fingerprint
 from ..errors import StoreUnreachable
+from ..progress import emit
 from ..store import Store
 
 #: In a key's folder, it names the attempt that later runs reuse.
 MANIFEST_FILE = "manifest.json"
 #: In an attempt's folder, it describes that attempt, whichever one the key names by now.
 _OWN_MANIFEST_FILE = "_manifest.json"
+#: Larger splits are not read an extra time to hash them. Parquet's page checksums cover those.
+_MAX_HASHED_PARQUET_BYTES = 32 << 20
+_HOW_TO_FIX = "Run again, and the step that wrote it will make it again."
 
 
-class StepOutput(Document):
+class StepOutput(ChecksummedDocument):
     """The manifest of an output. Each step has a subclass, which adds a typed `summary`."""
 
     STEP: ClassVar[str]
@@ -28,6 +32,7 @@ class StepOutput(Document):
     #: Tells this output from any with other content. Later steps' cache keys include it.
     digest: str
     files: dict[str, int]  # sizes, by path below the folder
+    checksums: dict[str, str] = {}  # by the same paths
     warnings: list[str]
 
     def path(self, name: str) -> str:
@@ -41,9 +46,16 @@ class StepOutput(Document):
         """Returns whether all of its files are still there, with their sizes."""
         return self.files.items() <= _file_sizes(store, self.folder).items()
 
+    def verify(self, store: Store) -> None:
+        """Raises DamagedFile if a file that has a checksum is missing or has changed."""
+        for name, expected in self.checksums.items():
+            store.read_verified(self.path(name), expected)
+
     def copy_files(self, store: Store, destination: str) -> None:
         for name in self.files:
-            store.write(f"{destination}/{name}", store.require(self.path(name)))
+            with _explaining_damage():
+                content = store.read_verified(self.path(name), self.checksums.get(name))
+            store.write(f"{destination}/{name}", content)
 
 
 Output = TypeVar("Output", bound=StepOutput)
@@ -73,18 +85,29 @@ OutputWriter = Callable[[PendingOutput], Record]
 
 
 def load_output(store: Store, folder: str, output_type: type[Output]) -> Output:
-    return store.load(f"{folder}/{_OWN_MANIFEST_FILE}", output_type)
+    """Returns an output that an earlier step handed on, and raises DamagedFile if it changed."""
+    with _explaining_damage():
+        return _load_verified(store, folder, output_type)
 
 
 def find_output(store: Store, key_folder: str, output_type: type[Output]) -> Output | None:
-    """Returns the output that was committed under a key, if it is still complete."""
+    """Returns the output that was committed under a key, if it is still complete and intact."""
     try:
         output = store.find(f"{key_folder}/{MANIFEST_FILE}", output_type)
-    except DamagedFile:
+        if output is None:
+            return None
+        _load_verified(store, output.folder, output_type)
+    except DamagedFile as error:
+        emit("warning", f"{error} The step's output is made again.")
         return None
-    if output is None or not output.is_complete(store):
-        return None
-    return output if store.size(output.path(_OWN_MANIFEST_FILE)) else None
+    return output if output.is_complete(store) else None
+
+
+def _load_verified(store: Store, folder: str, output_type: type[Output]) -> Output:
+    path = f"{folder}/{_OWN_MANIFEST_FILE}"
+    output = output_type.from_bytes(store.read_verified(path, None), store.uri(path))
+    output.verify(store)
+    return output
 
 
 def make_output(
@@ -100,11 +123,13 @@ def make_output(
         with contextlib.suppress(Exception):  # the first failure is the one to report
             store.delete(pending.folder)
         raise
+    sizes = _file_sizes(store, pending.folder)
     output = output_type.model_validate(
         {
             "folder": pending.folder,
             "digest": fingerprint(key_folder, pending.content_hash),
-            "files": _file_sizes(store, pending.folder),
+            "files": sizes,
+            "checksums": _checksums(pending, sizes),
             "warnings": pending.warnings,
             "summary": summary,
         }
@@ -112,6 +137,21 @@ def make_output(
     store.write(output.path(_OWN_MANIFEST_FILE), output.to_bytes())
     store.write(f"{key_folder}/{MANIFEST_FILE}", output.to_bytes())
     return output
+
+
+def _checksums(pending: PendingOutput, sizes: dict[str, int]) -> dict[str, str]:
+    names = list(sizes)
+    if sum(sizes.values()) > _MAX_HASHED_PARQUET_BYTES:
+        names = [name for name in names if not name.endswith(".parquet")]
+    return {name: checksum(pending.store.require(pending.path(name))) for name in names}
+
+
+@contextlib.contextmanager
+def _explaining_damage() -> Iterator[None]:
+    try:
+        yield
+    except DamagedFile as error:
+        raise DamagedFile(f"{error} {_HOW_TO_FIX}") from None
 
 
 def _file_sizes(store: Store, folder: str) -> dict[str, int]:

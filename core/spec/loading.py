@@ -43,10 +43,10 @@ def parse_spec(
     except ValidationError as error:
         problems = [_describe_problem(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
         raise InputError("\n  ".join([f"{source} is not valid:", *problems])) from None
-    return _with_absolute_paths(spec, folder)
+    return with_absolute_paths(spec, folder)
 
 
-def _with_absolute_paths(spec: Spec, folder: str | Path) -> Spec:
+def with_absolute_paths(spec: Spec, folder: str | Path) -> Spec:
     """Returns a copy whose paths mean the same from any working directory."""
     fields = spec.model_dump(exclude_unset=True, exclude_none=True)
     data = fields["data"]

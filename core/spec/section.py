@@ -10,9 +10,11 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     StringConstraints,
+    ValidationInfo,
     model_validator,
 )
 
+from ..documents import STORED
 from ..errors import did_you_mean
 from .yaml_text import Unquoted
 
@@ -20,7 +22,7 @@ _CLASS_PATH = r"\w+(\.\w+)*:\w+"
 
 
 class Section(BaseModel):
-    """A section of the spec is immutable, and refuses keys that it does not know."""
+    """A section of the spec is immutable. It refuses unknown keys, except in a stored spec."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -32,9 +34,11 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, fields: Any) -> Any:
+    def _check_keys(cls, fields: Any, info: ValidationInfo) -> Any:
         if not isinstance(fields, dict):
             return fields
+        if info.context == STORED:
+            fields = {key: value for key, value in fields.items() if key in cls.model_fields}
         for key in fields:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), cls.model_fields)}")

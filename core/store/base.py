@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from ..documents import Document
+from ..documents import DamagedFile, Document, checksum
 from ..errors import Failure
 
 DocumentT = TypeVar("DocumentT", bound=Document)
@@ -101,6 +101,15 @@ class Store(ABC):
         content = self.read(path)
         if content is None:
             raise Failure(f"{self.uri(path)} is missing. Run the pipeline to make it again.")
+        return content
+
+    def read_verified(self, path: str, expected_checksum: str | None) -> bytes:
+        """Returns a file's content, and raises DamagedFile if it is missing or has changed."""
+        content = self.read(path)
+        if content is None:
+            raise DamagedFile(f"{self.uri(path)} is missing.")
+        if expected_checksum is not None and checksum(content) != expected_checksum:
+            raise DamagedFile(f"{self.uri(path)} is damaged: it does not match its checksum.")
         return content
 
     def load(self, path: str, document_type: type[DocumentT]) -> DocumentT:

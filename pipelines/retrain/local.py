@@ -9,6 +9,7 @@ from ...core.locations import DEFAULT_STORE, absolute
 from ...core.runs.result import RunResult, summarise_run
 from ...core.runs.step_names import STEPS
 from ...core.spec import Spec, dump_spec
+from ...core.spec.loading import with_absolute_paths
 from ..local_run.runner import new_run_id, run_locally
 from ..local_run.step_log import Listener
 
@@ -20,7 +21,10 @@ def run_pipeline(
     until: str | None = None,
     force: bool = False,
 ) -> RunResult:
-    """Run every step, or those up to `until`. `force` redoes steps whose output is stored."""
+    """Run every step, or those up to `until`. `force` redoes steps whose output is stored.
+
+    Relative paths in a spec that was built in Python start at the working directory.
+    """
     return run_with_listener(spec, store, until, force, lambda event: None)
 
 
@@ -40,7 +44,7 @@ def run_with_listener(
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
         # The spec goes in a file, because a long one would not fit a command line.
         spec_file = Path(scratch, "spec.yaml")
-        spec_file.write_text(dump_spec(spec), encoding="utf-8")
+        spec_file.write_text(dump_spec(with_absolute_paths(spec, ".")), encoding="utf-8")
         arguments = {
             "spec": str(spec_file),
             "store": location,
@@ -49,7 +53,11 @@ def run_with_listener(
             "data_pods": data_pods,
             "until": last_step,
         }
-        run_locally(f"{__package__}.pipeline:retrain", arguments, listener)
+        try:
+            run_locally(f"{__package__}.pipeline:retrain", arguments, listener)
+        except Failure as error:
+            error.run = run_id
+            raise
     return _end_run(location, spec.name, run_id, STEPS[: STEPS.index(last_step) + 1])
 
 

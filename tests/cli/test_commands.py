@@ -9,7 +9,7 @@ import pytest
 from support.data import for_task, visits
 from support.job import cli
 
-from userfold.core import load_spec
+from userfold.core import Spec, load_spec
 from userfold.pipelines import run_pipeline
 
 
@@ -67,7 +67,37 @@ def test_bad_input_is_a_message_and_status_2(job, arguments, message):
     job.write(for_task("regression"))
     done = cli("run", job.spec_file, "--store", job.store, "--json", *arguments, status=2)
     assert message in done.stderr
-    assert not done.stdout
+    assert message in json.loads(done.stdout)["error"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "nothing.yaml"], "Cannot read the spec"),
+        (["run", "spec.yaml", "--froce"], "--froce"),
+        (["run"], "SPEC"),
+        (["models", "show", "job"], "There is no model 'job'"),
+        (["runs", "list"], "There are no models"),
+    ],
+)
+def test_a_failed_command_prints_its_error_as_json(tmp_path, arguments, message):
+    done = cli(*arguments, "--json", cwd=tmp_path, status=2)
+    assert message in json.loads(done.stdout)["error"]
+
+
+def test_paths_in_a_spec_built_in_python_start_at_the_working_directory(job, monkeypatch):
+    table = for_task("regression").rename(columns={"user": "device"})
+    table.to_csv(job.folder / "rows.csv", index=False)
+    owners = pd.DataFrame({"device": range(60), "user": [device // 2 for device in range(60)]})
+    owners.to_csv(job.folder / "owners.csv", index=False)
+    (job.folder / "own.py").write_text("class Loss: ...")
+    monkeypatch.chdir(job.folder)
+    data = {"path": "rows.csv", "user": "user", "users": {"path": "owners.csv", "key": "device"}}
+    target = {"column": "y", "task": "regression", "loss": "own:Loss"}
+    result = run_pipeline(Spec(name="job", data=data, targets=[target]), until="snapshot")
+    ran = load_spec(result.artifacts["spec"])
+    assert (ran.data.path, ran.code) == (str(job.folder / "rows.csv"), str(job.folder))
+    assert ran.data.users.path == str(job.folder / "owners.csv")
 
 
 def test_help_compile_and_predict_never_import_torch(job):
