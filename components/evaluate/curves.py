@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.ranking import Ranking
 from ...core.evaluation.results import Curves
+from ...core.evaluation.weighting import RowWeights
 from ...core.features.schema import FittedTarget
 from ...core.spec.evaluation import Task
 
@@ -25,8 +27,9 @@ def compute_curves(task: Task, y_true: np.ndarray, y_pred: np.ndarray) -> Curves
     """Returns the calibration curve, and the residual or ROC and PR curves if the task has them."""
     if task == "multiclass":
         # Calibration compares the top class's probability with how often that class is right.
-        y_true = y_pred.argmax(1) == y_true
-        y_score = y_pred.max(1)
+        summary = summarise_classes(y_true, y_pred)
+        y_true = summary["top_class"] == y_true
+        y_score = summary["top_probability"]
     else:
         y_score = y_pred[:, 0]
 
@@ -45,26 +48,32 @@ def compute_curves(task: Task, y_true: np.ndarray, y_pred: np.ndarray) -> Curves
 
 def _add_roc_and_pr_curves(curves: Curves, y_true: np.ndarray, y_score: np.ndarray) -> None:
     ranking = Ranking(y_true, y_score)
-    false_positives, true_positives = ranking.histogram(np.ones(len(y_true))).cumsum(1)
-    fpr = false_positives / false_positives[-1]
-    tpr = true_positives / true_positives[-1]
-    precision = true_positives / (false_positives + true_positives)
+    histogram = ranking.histogram(RowWeights.plain(len(y_true)))
+    false_positives, true_positives = histogram.cumsum(1, out=histogram)
+    negatives, positives = histogram[:, -1]
 
     # The points are evenly spaced along the ROC curve, so that rare positives keep their detail.
-    points = np.unique(np.searchsorted(fpr + tpr, np.linspace(0, 2, _ROC_POINTS)))
+    distances = false_positives / negatives + true_positives / positives
+    points = np.unique(np.searchsorted(distances, np.linspace(0, 2, _ROC_POINTS)))
     curves.roc.append((0.0, 0.0, 1.0))
     for point in points:
-        curves.roc.append((float(fpr[point]), float(tpr[point]), float(ranking.thresholds[point])))
-        curves.precision.append((float(tpr[point]), float(precision[point])))
+        fpr = float(false_positives[point] / negatives)
+        tpr = float(true_positives[point] / positives)
+        precision = float(true_positives[point] / histogram[:, point].sum())
+        curves.roc.append((fpr, tpr, float(ranking.thresholds[point])))
+        curves.precision.append((tpr, precision))
 
 
 def confusion_matrix(
-    target: FittedTarget, y_true: np.ndarray, probabilities: np.ndarray
+    target: FittedTarget, y_true: np.ndarray, y_pred: np.ndarray
 ) -> ConfusionMatrix:
     y_true = y_true.astype(np.int64)
-    y_pred = probabilities[:, 0] > 0.5 if target.task == "binary" else probabilities.argmax(1)
+    if target.task == "binary":
+        top_class = y_pred[:, 0] > 0.5
+    else:
+        top_class = summarise_classes(y_true, y_pred)["top_class"]
     classes = list(target.classes)
     if y_true.max() >= len(classes):
         classes.append("(not seen in training)")
-    counts = np.bincount(y_true * len(classes) + y_pred, minlength=len(classes) ** 2)
+    counts = np.bincount(y_true * len(classes) + top_class, minlength=len(classes) ** 2)
     return ConfusionMatrix(classes, counts.reshape(len(classes), -1).tolist())

@@ -1,8 +1,5 @@
 """Checks that the live model can be compared with the candidate, and aligns their outputs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import pyarrow as pa
 
@@ -19,18 +16,6 @@ class Incomparable(Exception):
 
     The message is a clause that follows "The live model cannot be scored: ".
     """
-
-    model = "live"  # or the name of an earlier version
-
-
-@contextmanager
-def blame(model: str) -> Iterator[None]:
-    """Records which version an Incomparable error is about."""
-    try:
-        yield
-    except Incomparable as error:
-        error.model = model
-        raise
 
 
 def check_comparable(

@@ -1,6 +1,10 @@
-"""Collects a split's labels, and the predictions of the candidate and of its baselines."""
+"""Collects a split's labels, and the predictions of the candidate and of its baselines.
 
-from collections import defaultdict
+Rows are scored a piece at a time. Each piece's outputs are reduced at once to what the metrics
+need, and wait in a spool, from which the metrics load one model and target at a time.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
+from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.weighting import RowWeights
-from ...core.features.period import Period
-from ...core.features.schema import FittedTarget
+from ...core.features.schema import FeatureSchema
 from ...core.models.inference import predict_table
 from ...core.models.predictor import Predictor
 from ...core.outputs.split_reader import Splits
+from ...core.outputs.splits import FUTURE
 from ...core.progress import ProgressBar
 from ...core.spec import Spec
 from ...core.tables.cells import Cells
-from .baselines import baseline_forecasts
-from .live_model import align_classes, blame, check_binary_labels, live_output_index
+from .baselines import NaiveForecaster
+from .live_model import align_classes, check_binary_labels, check_comparable, live_output_index
+from .pieces import Piece, cut_into_pieces, rows_per_piece
+from .spool import LazyMapping, Spool
 
 
 class TargetPredictions(NamedTuple):
@@ -26,127 +33,166 @@ class TargetPredictions(NamedTuple):
 
     users: np.ndarray
     y_true: np.ndarray
-    y_pred: dict[str, np.ndarray]  # by model: `candidate` and each baseline
+    y_pred: Mapping[str, np.ndarray]  # by model: `candidate` and each baseline
     weights: np.ndarray | None
     in_holdout: np.ndarray  # whether each row is in the held-out period
-    slice_columns: dict[str, Cells]
+    slice_columns: Mapping[str, Cells]
     unlabelled_rows: int = 0  # how many rows were left out
 
     def row_weights(self, weighted: bool = True) -> RowWeights:
         """Returns the rows' weights, with the users renumbered to leave no gaps."""
-        user_numbers = np.cumsum(np.bincount(self.users) > 0) - 1
-        users = user_numbers[self.users]
+        users = self.users
+        has_rows = np.bincount(users) > 0
+        if not has_rows.all():
+            users = (has_rows.cumsum(dtype=np.int32) - 1)[users]
         if weighted and self.weights is not None:
             return RowWeights(users, self.weights)
-        return RowWeights(users, np.ones(len(users)))
+        return RowWeights(users, np.broadcast_to(1.0, len(users)))
 
     def filter(self, mask: np.ndarray) -> "TargetPredictions":
         """Returns the rows where `mask` is true."""
         if mask.all():
             return self
+        y_pred, slice_columns = self.y_pred, self.slice_columns  # so that `self` can be freed
         return TargetPredictions(
             users=self.users[mask],
             y_true=self.y_true[mask],
-            y_pred={model: values[mask] for model, values in self.y_pred.items()},
+            y_pred=LazyMapping(y_pred, lambda model: y_pred[model][mask]),
             weights=None if self.weights is None else self.weights[mask],
             in_holdout=self.in_holdout[mask],
-            slice_columns={name: cells.filter(mask) for name, cells in self.slice_columns.items()},
+            slice_columns=LazyMapping(slice_columns, lambda name: slice_columns[name].filter(mask)),
         )
 
 
-def predict_split(
-    splits: Splits, split: str, spec: Spec, predictor: Predictor, versions: dict[str, Bundle]
-) -> dict[str, TargetPredictions]:
-    """Runs the candidate and the named versions over a split, and returns the results by target."""
-    schema = predictor.schema
-    user_column = spec.data.user
-    period = splits.period()
-    columns = [user_column, *schema.columns, *spec.evaluate.slices]
-    if period:
-        columns.append(period.column)
-    for bundle in versions.values():
-        columns += bundle.schema.input_columns
+class SplitPredictions:
+    """Scores a split with the candidate when it is made, and with other versions on request."""
 
-    bar = ProgressBar(splits.rows(split), f"scoring {split} rows")
-    chunks: dict[str, list[np.ndarray]] = defaultdict(list)
-    grouping_chunks = []
-    for table in splits.tables(split, columns):
-        for name, values in _predict_chunk(table, user_column, period, predictor, versions).items():
-            chunks[name].append(values)
-        grouping_chunks.append(table.select([user_column, *dict.fromkeys(spec.evaluate.slices)]))
-        bar.advance(len(table))
-    # Popping frees each array's chunks as soon as they are concatenated.
-    arrays = {name: np.concatenate(chunks.pop(name)) for name in list(chunks)}
-    grouping = pa.concat_tables(grouping_chunks)
-    users = pc.dictionary_encode(grouping[user_column].combine_chunks()).indices.to_numpy()
+    def __init__(
+        self, splits: Splits, split: str, spec: Spec, predictor: Predictor, spool: Spool
+    ) -> None:
+        self._splits = splits
+        self._split = split
+        self._spool = spool
+        self._predictor = predictor
+        self._schema = predictor.schema
+        self._user_column = spec.data.user
+        self._slice_columns = list(dict.fromkeys(spec.evaluate.slices))
+        self._models: dict[str, list[str]] = {}  # those that have predicted each target
+        self._forecaster = NaiveForecaster(self._schema.targets)
+        self._user_ids = self._score_candidate()
 
-    predictions = {}
-    for index, target in enumerate(schema.targets):
+    def add_version(self, model: str, bundle: Bundle) -> None:
+        """Scores the split with a stored version. If that raises Incomparable, nothing is added."""
+        schema = bundle.schema
+        check_comparable(schema, self._schema, self._splits.columns())
+        pieces = self._pieces(schema, schema.input_columns, f"scoring test rows with {model}")
+        for column in self._score_version(model, bundle, pieces):
+            self._models[column].append(model)
+
+    def for_target(self, column: str) -> TargetPredictions:
+        spool = self._spool
         all_rows = TargetPredictions(
-            users=users,
-            y_true=arrays["labels"][:, index],
-            y_pred=_predictions_by_model(arrays, index, target, versions),
-            weights=arrays.get("weights"),
-            in_holdout=arrays["in_holdout"],
-            slice_columns={name: grouping[name] for name in spec.evaluate.slices},
+            users=spool.array("users"),
+            y_true=spool.array(("labels", column)),
+            y_pred=LazyMapping(self._models[column], lambda model: spool.array((model, column))),
+            weights=spool.array("weights") if self._schema.weight else None,
+            in_holdout=spool.array("in_holdout"),
+            slice_columns=LazyMapping(self._slice_columns, lambda name: spool.cells(("by", name))),
         )
         has_label = ~np.isnan(all_rows.y_true)
-        labelled = all_rows.filter(has_label)
-        predictions[target.column] = labelled._replace(unlabelled_rows=int((~has_label).sum()))
-    return predictions
+        return all_rows.filter(has_label)._replace(unlabelled_rows=int((~has_label).sum()))
 
+    def _pieces(self, schema: FeatureSchema, columns: list[str], task: str) -> Iterator[Piece]:
+        bar = ProgressBar(self._splits.rows(self._split), task)
+        tables = self._splits.batches(self._split, columns, rows_per_piece(schema))
+        for piece in cut_into_pieces(tables, schema):
+            yield piece
+            bar.advance(piece.size)
 
-def _predict_chunk(
-    table: pa.Table,
-    user_column: str,
-    period: Period | None,
-    predictor: Predictor,
-    versions: dict[str, Bundle],
-) -> dict[str, np.ndarray]:
-    """Returns named arrays that each have one entry for every row of the table.
+    def _score_candidate(self) -> pa.Array:
+        """Spools the labels and the candidate's predictions. Returns the users' ids, in order."""
+        spool = self._spool
+        period = self._splits.period()
+        columns = [self._user_column, *self._schema.columns, *self._slice_columns]
+        if period:
+            columns.append(period.column)
 
-    A model's outputs are named by their index, as in `candidate/0` and `live/0`.
-    """
-    schema = predictor.schema
-    labels = schema.labels(table)
-    weights = schema.row_weights(table)
-    arrays = {}
-    if schema.windows and schema.windows.horizon:
-        arrays |= baseline_forecasts(labels, table[user_column], schema.targets)
-        positions = schema.windows.positions(table)
-        labels = schema.windows.shift_by_horizon(labels, positions)
-        weights = schema.windows.shift_by_horizon(weights, positions)
-    arrays["labels"] = labels
-    if schema.weight:
-        arrays["weights"] = weights
-    arrays["in_holdout"] = period.held_out(table) if period else np.zeros(len(table), bool)
+        ids_by_piece = []
+        id_count = 0
+        for piece in self._pieces(self._schema, columns, f"scoring {self._split} rows"):
+            table = piece.table[piece.own_rows]
+            arrays = self._predict_piece(piece)
+            arrays["in_holdout"] = period.held_out(table) if period else np.zeros(len(table), bool)
+            if self._split == FUTURE:  # its earlier rows are only the history of windows
+                is_kept = arrays["in_holdout"]
+                table = table.filter(is_kept)
+                arrays = {name: values[is_kept] for name, values in arrays.items()}
+            users = pc.dictionary_encode(table[self._user_column].combine_chunks())
+            arrays["users by piece"] = id_count + users.indices.to_numpy()
+            ids_by_piece.append(users.dictionary)
+            id_count += len(users.dictionary)
+            for name, values in arrays.items():
+                spool.append_array(name, values)
+            for name in self._slice_columns:
+                spool.append_cells(("by", name), table[name])
 
-    for index, output in enumerate(predict_table(predictor, table)):
-        arrays[f"candidate/{index}"] = output
-    for model, bundle in versions.items():
-        with blame(model):
-            check_binary_labels(bundle.schema, table)
-        for index, output in enumerate(bundle.score(table)):
-            arrays[f"{model}/{index}"] = output
-    return arrays
+        # A user who has rows in several pieces gets one number.
+        users = pc.dictionary_encode(pa.concat_arrays(ids_by_piece))
+        spool.append_array("users", users.indices.to_numpy()[spool.array("users by piece")])
+        return users.dictionary
 
+    def _predict_piece(self, piece: Piece) -> dict[Hashable, np.ndarray]:
+        """Returns the labels, weights and predictions of the piece's own rows, by spool name."""
+        schema = self._schema
+        table, own_rows = piece
+        labels = schema.labels(table)
+        forecasts = {}
+        if schema.windows and schema.windows.horizon:
+            users = table[self._user_column][own_rows]
+            forecasts = self._forecaster.forecast(labels[own_rows], users)
+        labels = piece.at_horizon(labels, schema)
+        arrays: dict[Hashable, np.ndarray] = {}
+        if schema.weight:
+            arrays["weights"] = piece.at_horizon(schema.row_weights(table), schema)
 
-def _predictions_by_model(
-    arrays: dict[str, np.ndarray], index: int, target: FittedTarget, versions: dict[str, Bundle]
-) -> dict[str, np.ndarray]:
-    """Picks out the candidate's and each baseline's predictions for the target at `index`."""
-    n_rows = len(arrays["labels"])
-    y_pred = {
-        "candidate": arrays[f"candidate/{index}"],
-        "constant": np.broadcast_to(target.constant, (n_rows, target.width)),
-    }
-    for baseline in ("last_value", "user_mean"):
-        if baseline in arrays and target.task != "multiclass":
-            y_pred[baseline] = arrays[baseline][:, [index]]
-    for model, bundle in versions.items():
-        output_index = live_output_index(bundle.schema, target)
-        if output_index is not None:
-            output = arrays[f"{model}/{output_index}"]
-            with blame(model):
-                y_pred[model] = align_classes(output, bundle.schema.targets[output_index], target)
-    return y_pred
+        outputs = predict_table(self._predictor, table)
+        for index, target in enumerate(schema.targets):
+            y_true = labels[:, index]
+            y_pred = {
+                "candidate": outputs[index][own_rows],
+                "constant": np.broadcast_to(target.constant, (piece.size, target.width)),
+            }
+            if target.task == "multiclass":
+                y_pred = {name: summarise_classes(y_true, rows) for name, rows in y_pred.items()}
+            else:
+                y_pred |= {name: forecast[:, [index]] for name, forecast in forecasts.items()}
+            self._models[target.column] = list(y_pred)
+            arrays["labels", target.column] = y_true
+            arrays |= {(model, target.column): values for model, values in y_pred.items()}
+        return arrays
+
+    def _score_version(self, model: str, bundle: Bundle, pieces: Iterator[Piece]) -> list[str]:
+        """Spools a version's predictions, and returns the targets that it predicts."""
+        schema = bundle.schema
+        shared_targets = []
+        class_labels = {}
+        for target in self._schema.targets:
+            index = live_output_index(schema, target)
+            if index is not None:
+                shared_targets.append((target, index))
+                if target.task == "multiclass":
+                    class_labels[target.column] = self._spool.array(("labels", target.column))
+
+        start = 0
+        for piece in pieces:
+            check_binary_labels(schema, piece.table)
+            outputs = bundle.score(piece.table)
+            for target, index in shared_targets:
+                output = outputs[index][piece.own_rows]
+                y_pred = align_classes(output, schema.targets[index], target)
+                if target.task == "multiclass":
+                    y_true = class_labels[target.column][start : start + piece.size]
+                    y_pred = summarise_classes(y_true, y_pred)
+                self._spool.append_array((model, target.column), y_pred)
+            start += piece.size
+        return [target.column for target, _ in shared_targets]

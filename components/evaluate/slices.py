@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.tables.cells import Cells, as_labels, as_numbers
+from ...core.evaluation.weighting import row_blocks
+from ...core.tables.cells import Cells, as_labels, as_numbers, by_label
 
 _MAX_VALUE_SLICES = 20
 
@@ -23,38 +24,56 @@ class Slice(NamedTuple):
 
 def slice_rows(cells: Cells) -> Iterator[Slice]:
     """Yields the non-empty slices: by value, or by quartile for many distinct numbers or dates."""
-    has_many_values = pc.count_distinct(cells).as_py() > _MAX_VALUE_SLICES
-    if has_many_values and cells.type != pa.string():
-        slices = _slice_by_quartile(cells)
+    if cells.type != pa.string() and _has_many_values(cells):
+        labels, indices = _slice_by_quartile(cells)
     else:
-        slices = _slice_by_value(cells)
+        labels, indices = _slice_by_value(cells)
+    slices = (Slice(label, indices == index) for index, label in enumerate(labels))
     return (row_slice for row_slice in slices if row_slice.mask.any())
 
 
-def _slice_by_value(cells: Cells) -> Iterator[Slice]:
-    """Yields a slice for each of the most frequent values, then the other and the missing rows."""
-    labels = as_labels(cells)
-    value_counts = pc.value_counts(labels.drop_null())
+def _has_many_values(cells: Cells) -> bool:
+    """Stops counting early, because a hash table of millions of distinct values is large."""
+    distinct = pa.array([], cells.type)
+    for block in row_blocks(len(cells)):
+        distinct = pc.unique(pa.concat_arrays([distinct, pc.unique(cells[block])])).drop_null()
+        if len(distinct) > _MAX_VALUE_SLICES:
+            return True
+    return False
+
+
+def _slice_by_value(cells: Cells) -> tuple[list[str], np.ndarray]:
+    """Returns the most frequent values' labels, then the others', and each row's index in them."""
+    value_counts = pc.value_counts(cells.drop_null())
     by_frequency = np.argsort(-value_counts.field("counts").to_numpy(), kind="stable")
-    top_labels = value_counts.field("values").take(by_frequency[:_MAX_VALUE_SLICES])
-    label_indices = pc.index_in(labels, top_labels).fill_null(-1).to_numpy()
-    is_missing = labels.is_null().to_numpy(zero_copy_only=False)
-    for index, label in enumerate(top_labels.to_pylist()):
-        yield Slice(label, label_indices == index)
-    yield Slice("(others)", (label_indices < 0) & ~is_missing)
-    yield Slice("(missing)", is_missing)
+    frequent_labels = as_labels(value_counts.field("values").take(by_frequency))
+    top_labels = pc.unique(frequent_labels.drop_null())[:_MAX_VALUE_SLICES]
+    others, missing = len(top_labels), len(top_labels) + 1
+
+    def slice_indices(labels: Cells) -> Cells:
+        indices = pc.index_in(labels, top_labels).fill_null(others)
+        return pc.if_else(labels.is_null(), missing, indices).cast(pa.int8())
+
+    indices = [by_label(cells[block], slice_indices) for block in row_blocks(len(cells))]
+    return [*top_labels.to_pylist(), "(others)", "(missing)"], np.concatenate(indices)
 
 
-def _slice_by_quartile(cells: Cells) -> Iterator[Slice]:
+def _slice_by_quartile(cells: Cells) -> tuple[list[str], np.ndarray]:
+    """Returns the labels of the quartiles and the missing rows, and each row's index in them."""
+
     def format_value(value: float) -> str:
         if pa.types.is_timestamp(cells.type):
             return f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M:%S}"
         return f"{value:.7g}"
 
     values = as_numbers(cells)
-    is_finite = np.isfinite(values)
-    edges = np.quantile(values[is_finite], [0.25, 0.5, 0.75, 1], method="lower")
-    for low, high in pairwise([-np.inf, *np.unique(edges)]):
+    edges = np.unique(
+        np.quantile(values[np.isfinite(values)], [0.25, 0.5, 0.75, 1], method="lower")
+    )
+    labels = []
+    indices = np.full(len(values), len(edges), np.int8)
+    for index, (low, high) in enumerate(pairwise([-np.inf, *edges])):
         mask = (values > low) & (values <= high)
-        yield Slice(f"{format_value(values[mask].min())} to {format_value(high)}", mask)
-    yield Slice("(missing)", ~is_finite)
+        indices[mask] = index
+        labels.append(f"{format_value(values[mask].min())} to {format_value(high)}")
+    return [*labels, "(missing)"], indices

@@ -54,8 +54,8 @@ def _score_views(
     task: Task, test: TargetPredictions, future: TargetPredictions | None
 ) -> dict[str, Scores]:
     """Returns the scores under each other weighting of the rows, and in the held-out period."""
-    per_user = test.row_weights(weighted=False).normalized_per_user()
-    views = {"per_user": compute_scores(task, test, per_user)}
+    unweighted = test.row_weights(weighted=False)
+    views = {"per_user": compute_scores(task, test, unweighted.normalized_per_user())}
     if test.weights is not None:
         weighted = test.row_weights()
         views["weighted"] = compute_scores(task, test, weighted)

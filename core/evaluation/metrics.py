@@ -6,7 +6,7 @@ import numpy as np
 
 from ..spec.evaluation import Task
 from .ranking import Ranking, auc_function, roc_auc_per_user
-from .weighting import MetricFunction, RowWeights, mean_function, safe_divide
+from .weighting import MetricFunction, RowWeights, mean_function, row_blocks, safe_divide
 
 WHY_UNDEFINED = {
     "r2": "the target is the same in all test rows",
@@ -24,13 +24,14 @@ def metric_function(
 ) -> MetricFunction:
     """Returns the function that computes all of a task's metrics.
 
-    `y_pred` has shape [rows, 1], or [rows, classes] for a multiclass task.
+    `y_pred` has shape [rows, 1]. For a multiclass task, it is [rows, classes] or what
+    `summarise_classes` makes of that.
     """
     if task == "multiclass":
-        return _multiclass_metrics(y_true.astype(np.int64), y_pred, rows)
+        return _multiclass_metrics(y_true, summarise_classes(y_true, y_pred), rows)
     if task == "regression":
-        return _regression_metrics(y_true, y_pred[:, 0].astype(np.float64), rows)
-    return _binary_metrics(y_true, y_pred[:, 0].astype(np.float64), rows)
+        return _regression_metrics(y_true, y_pred[:, 0], rows)
+    return _binary_metrics(y_true, y_pred[:, 0], rows)
 
 
 def loss_function(
@@ -38,9 +39,37 @@ def loss_function(
 ) -> MetricFunction:
     """Returns a far cheaper function that computes only the gate's loss, under the key `loss`."""
     if task == "regression":
-        means = mean_function(rows, squared_error=(y_pred[:, 0] - y_true) ** 2)
-        return lambda counts: {"loss": means(counts)["squared_error"] ** 0.5}
-    return mean_function(rows, loss=_log_loss_per_row(y_true, y_pred))
+        means = mean_function(
+            rows, lambda y_true, y_pred: {"squared": (y_pred[:, 0] - y_true) ** 2}, y_true, y_pred
+        )
+        return lambda counts: {"loss": means(counts)["squared"] ** 0.5}
+    if task == "binary":
+        return mean_function(
+            rows, lambda *block: {"loss": _binary_log_loss(*block)}, y_true, y_pred[:, 0]
+        )
+    true_probability = summarise_classes(y_true, y_pred)["true_probability"]
+    return mean_function(rows, lambda block: {"loss": _log_loss(block)}, true_probability)
+
+
+def summarise_classes(y_true: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Reduces [rows, classes] to the three numbers a row that the metrics and curves need.
+
+    The result is a structured array. If `probabilities` is one already, it is returned as it is.
+    """
+    if probabilities.dtype.names:
+        return probabilities
+    dtype = probabilities.dtype
+    summary = np.zeros(
+        len(y_true),
+        [("top_class", np.int32), ("top_probability", dtype), ("true_probability", dtype)],
+    )
+    top_class = probabilities.argmax(1)
+    summary["top_class"] = top_class
+    summary["top_probability"] = probabilities[np.arange(len(y_true)), top_class]
+    # A class that training never saw comes after the last output, and has probability 0.
+    rows = np.flatnonzero(y_true < probabilities.shape[1])
+    summary["true_probability"][rows] = probabilities[rows, y_true[rows].astype(np.int64)]
+    return summary
 
 
 def point_estimates(compute_metrics: MetricFunction, rows: RowWeights) -> dict[str, float]:
@@ -68,31 +97,33 @@ def relative_cross_entropy(
     return 100 * (1 - log_loss / entropy)
 
 
-def _log_loss_per_row(y_true: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    n_outputs = probabilities.shape[1]
-    if n_outputs == 1:
-        true_class_probability = np.abs(1 - y_true - probabilities[:, 0].astype(np.float64))
-    else:
-        # A class that training never saw comes after the last output, and has probability 0.
-        outputs = y_true.astype(np.int64) % n_outputs
-        true_class_probability = np.where(
-            y_true < n_outputs, probabilities[np.arange(len(y_true)), outputs], 0
-        )
-    return -np.log(np.maximum(true_class_probability, _MIN_PROBABILITY), dtype=np.float64)
+def _log_loss(true_probability: np.ndarray) -> np.ndarray:
+    return -np.log(np.maximum(true_probability, _MIN_PROBABILITY), dtype=np.float64)
+
+
+def _binary_log_loss(y_true: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    return _log_loss(np.abs(1 - y_true - probability.astype(np.float64)))
 
 
 def _regression_metrics(y_true: np.ndarray, y_pred: np.ndarray, rows: RowWeights) -> MetricFunction:
-    errors = y_pred - y_true
-    shifted = y_true - y_true[0]  # keeps the variance accurate when the mean is large
-    row_values = {
-        "squared_error": errors**2,
-        "absolute_error": np.abs(errors),
-        "shifted": shifted,
-        "shifted_squared": shifted**2,
-    }
-    if y_true.min() >= 0:
-        row_values["squared_log_error"] = (np.log1p(y_pred.clip(min=0)) - np.log1p(y_true)) ** 2
-    compute_means = mean_function(rows, **row_values)
+    shift = y_true[0]  # keeps the variance accurate when the mean is large
+    has_negative_labels = y_true.min() < 0
+
+    def row_values(y_true: np.ndarray, y_pred: np.ndarray) -> dict[str, np.ndarray]:
+        y_pred = y_pred.astype(np.float64, copy=False)
+        errors = y_pred - y_true
+        shifted = y_true - shift
+        values = {
+            "squared_error": errors**2,
+            "absolute_error": np.abs(errors),
+            "shifted": shifted,
+            "shifted_squared": shifted**2,
+        }
+        if not has_negative_labels:
+            values["squared_log_error"] = (np.log1p(y_pred.clip(min=0)) - np.log1p(y_true)) ** 2
+        return values
+
+    compute_means = mean_function(rows, row_values, y_true, y_pred)
 
     def compute(counts: np.ndarray) -> dict[str, np.ndarray]:
         means = compute_means(counts)
@@ -113,15 +144,17 @@ def _regression_metrics(y_true: np.ndarray, y_pred: np.ndarray, rows: RowWeights
 def _binary_metrics(
     y_true: np.ndarray, probability: np.ndarray, rows: RowWeights
 ) -> MetricFunction:
+    def row_values(y_true: np.ndarray, probability: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            "log_loss": _binary_log_loss(y_true, probability),
+            "accuracy": (probability > 0.5) == y_true,
+            "predicted_rate": probability,
+            "actual_rate": y_true,
+        }
+
     ranking = Ranking(y_true, probability)
     compute_aucs = auc_function(ranking, rows)
-    compute_means = mean_function(
-        rows,
-        log_loss=_log_loss_per_row(y_true, probability[:, None]),
-        accuracy=(probability > 0.5) == y_true,
-        predicted_rate=probability,
-        actual_rate=y_true,
-    )
+    compute_means = mean_function(rows, row_values, y_true, probability)
     user_weights = rows.sum_by_user()
     calibration_gaps = _calibration_gaps(y_true, probability, rows)
     user_aucs = roc_auc_per_user(y_true, ranking, rows)
@@ -149,27 +182,35 @@ def _binary_metrics(
 
 def _calibration_gaps(y_true: np.ndarray, probability: np.ndarray, rows: RowWeights) -> np.ndarray:
     """Sums the weighted `probability - y_true` by user and quantile bin, as [users, bins]."""
-    n_users = rows.n_users
-    edges = np.quantile(probability, np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS)
-    indices = rows.users * _CALIBRATION_BINS + np.searchsorted(edges, probability)
-    gaps = np.bincount(indices, rows.weights * (probability - y_true), n_users * _CALIBRATION_BINS)
-    return gaps.reshape(n_users, _CALIBRATION_BINS)
+    levels = np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS
+    edges = np.quantile(probability.astype(np.float64), levels, overwrite_input=True)
+    gaps = np.zeros(rows.n_users * _CALIBRATION_BINS)
+    for block in row_blocks(len(y_true)):
+        indices = rows.users[block] * _CALIBRATION_BINS + np.searchsorted(edges, probability[block])
+        np.add.at(gaps, indices, rows.weights[block] * (probability[block] - y_true[block]))
+    return gaps.reshape(-1, _CALIBRATION_BINS)
 
 
 def _multiclass_metrics(
-    y_true: np.ndarray, probabilities: np.ndarray, rows: RowWeights
+    y_true: np.ndarray, summary: np.ndarray, rows: RowWeights
 ) -> MetricFunction:
-    n_classes = probabilities.shape[1] + 1  # the extra class is for labels unseen in training
-    y_pred = probabilities.argmax(1)
-    is_correct = y_pred == y_true
-    compute_means = mean_function(
-        rows, accuracy=is_correct, log_loss=_log_loss_per_row(y_true, probabilities)
-    )
+    def row_values(y_true: np.ndarray, summary: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            "accuracy": summary["top_class"] == y_true,
+            "log_loss": _log_loss(summary["true_probability"]),
+        }
+
+    compute_means = mean_function(rows, row_values, y_true, summary)
+    y_pred = summary["top_class"].copy()
+    n_classes = int(max(y_true.max(), y_pred.max())) + 1
+    outcomes = y_true.astype(np.int32)  # indices into [wrong or right, true class]
+    outcomes[y_pred == y_true] += n_classes
 
     def macro_f1(user_counts: np.ndarray) -> float:
-        weights = user_counts[rows.users] * rows.weights
-        true_positives = np.bincount(y_true, weights * is_correct, n_classes)
-        totals = np.bincount(y_true, weights, n_classes) + np.bincount(y_pred, weights, n_classes)
+        by_outcome = rows.sum_by_group(outcomes, 2 * n_classes, user_counts)
+        false_negatives, true_positives = by_outcome.reshape(2, -1)
+        predicted = rows.sum_by_group(y_pred, n_classes, user_counts)
+        totals = false_negatives + true_positives + predicted
         is_present = totals > 0
         if not is_present.any():
             return np.nan

@@ -22,6 +22,7 @@ SCHEMA_FILE = "features.json"
 
 _SCORING_BATCH_ROWS = 1024
 _SCORING_BATCH_STEPS = 1 << 14
+_SCORING_BATCH_OUTPUTS = 1 << 18  # an ensemble holds this many for each of its members
 _SCORING_BATCH_SAMPLES = 64
 
 
@@ -189,10 +190,14 @@ class FeatureSchema(Document):
 
     @property
     def scoring_batch_size(self) -> int:
-        """Scoring uses this batch size, at which memory does not grow with the window's length."""
+        """Scoring uses this batch size, at which memory grows with neither windows nor classes."""
         if self.samples:
             return _SCORING_BATCH_SAMPLES
-        return min(max(_SCORING_BATCH_STEPS // self.steps, 1), _SCORING_BATCH_ROWS)
+        outputs = sum(target.width for target in self.targets)
+        if self.windows and self.windows.every_step:
+            outputs *= self.steps
+        rows = min(_SCORING_BATCH_STEPS // self.steps, _SCORING_BATCH_OUTPUTS // outputs)
+        return min(max(rows, 1), _SCORING_BATCH_ROWS)
 
     def target_index(self, column: str) -> int:
         return [target.column for target in self.targets].index(column)

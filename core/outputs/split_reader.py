@@ -14,6 +14,8 @@ from ..store import Store
 from ..tables.type_inference import Column
 from .splits import SplitsOutput
 
+_READ_BUFFER_BYTES = 1 << 18  # for each column
+
 
 class Shard(NamedTuple):
     """One row group of one file. With windows, it holds whole users."""
@@ -96,3 +98,12 @@ class Splits(NamedTuple):
         distinct_columns = list(dict.fromkeys(columns))
         for file in self.files(split):
             yield from self.read(file, distinct_columns)
+
+    def batches(self, split: str, columns: list[str], max_rows: int) -> Iterator[pa.Table]:
+        """Yields a split's rows in order, without ever holding a whole row group."""
+        columns = list(dict.fromkeys(columns))
+        for file in self.files(split):
+            with self._open(file) as stream:
+                parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=_READ_BUFFER_BYTES)
+                for batch in parquet.iter_batches(max_rows, columns=columns, use_threads=False):
+                    yield pa.table(batch).select(columns)

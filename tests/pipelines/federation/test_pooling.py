@@ -128,7 +128,7 @@ def test_pooled_scores_match_the_concatenated_rows(task, loss, exact_metrics):
 def test_the_live_model_counts_only_if_every_site_scored_it():
     predictions = make_predictions("regression")
     north, south = predictions.filter(SITES[0]), predictions.filter(SITES[1])
-    del south.y_pred["live"]
+    south = south._replace(y_pred={name: south.y_pred[name] for name in ("candidate", "constant")})
     pooled = pool_target([evaluate("regression", north), evaluate("regression", south)])
     assert list(pooled.baselines) == list(pooled.relative_loss) == ["constant"]
 
