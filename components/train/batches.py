@@ -34,6 +34,7 @@ _CPU_EXAMPLE_BUDGET = 6_000_000  # the default model takes a few minutes for the
 _MAX_DEFAULT_STEPS_PER_EPOCH = 2000
 _MIN_DEFAULT_EPOCHS = 20
 _MAX_DEFAULT_EPOCHS = 100
+_MIN_DEFAULT_STEPS = 500  # with very few steps in an epoch, this allows more epochs
 
 
 @dataclass
@@ -96,7 +97,7 @@ class BatchStream:
         self.batch_size = max(min(batch_size, example_count), ranks.size)
         default_steps = min(example_count // self.batch_size, _MAX_DEFAULT_STEPS_PER_EPOCH)
         self.steps_per_epoch = settings.steps_per_epoch or default_steps
-        default_epochs = _default_epochs(self.steps_per_epoch * self.batch_size, device)
+        default_epochs = _default_epochs(self.steps_per_epoch, self.batch_size, device)
         self.epochs = settings.epochs or default_epochs
 
     def validation_examples(self) -> Examples:
@@ -221,8 +222,9 @@ def default_batch_size(example_count: int) -> int:
     return int(2 ** np.clip(np.round(np.log2(example_count / 200)), 6, 10))
 
 
-def _default_epochs(examples_per_epoch: int, device: torch.device) -> int:
+def _default_epochs(steps_per_epoch: int, batch_size: int, device: torch.device) -> int:
+    most_epochs = max(_MAX_DEFAULT_EPOCHS, _MIN_DEFAULT_STEPS // steps_per_epoch)
     if device != _CPU:
-        return _MAX_DEFAULT_EPOCHS
-    affordable_epochs = _CPU_EXAMPLE_BUDGET // examples_per_epoch
-    return min(max(affordable_epochs, _MIN_DEFAULT_EPOCHS), _MAX_DEFAULT_EPOCHS)
+        return most_epochs
+    affordable_epochs = _CPU_EXAMPLE_BUDGET // (steps_per_epoch * batch_size)
+    return min(max(affordable_epochs, _MIN_DEFAULT_EPOCHS), most_epochs)

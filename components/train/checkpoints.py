@@ -57,8 +57,11 @@ def select_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 class Checkpoints:
     """Manages one training's checkpoint folder. Every process reads it, and only one writes."""
 
-    def __init__(self, step: StepContext, cache_key: str, is_writer: bool) -> None:
+    def __init__(self, step: StepContext, cache_key: str, is_writer: bool, cold: bool) -> None:
+        """`cold` is for the cold start that a warm start is compared with."""
         self.folder = f"{step.spec.name}/checkpoints/{cache_key}"
+        if cold:
+            self.folder += "/cold-start"
         self._step = step
         self._store = step.store
         self._cache_key = cache_key
@@ -66,8 +69,12 @@ class Checkpoints:
         self._interval = step.spec.train.checkpoint_seconds
         self._due_at = time.monotonic() + self._interval
         self._writes = BackgroundWrites()
-        if is_writer:
-            record_checkpoint_folder(step.run, self.folder)
+        self.record_with_run()
+
+    def record_with_run(self) -> None:
+        """Makes this the folder that `train.resume` finds by the run's id."""
+        if self._is_writer:
+            record_checkpoint_folder(self._step.run, self.folder)
 
     def is_due(self) -> bool:
         return self._is_writer and time.monotonic() >= self._due_at

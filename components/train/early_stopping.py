@@ -6,6 +6,10 @@ from ...core.errors import InputError, did_you_mean
 from ...core.spec import Spec
 from ...core.spec.evaluation import LOWER_IS_BETTER, metric_names
 from .history import TrainingHistory
+from .lr_schedule import count_warmup_steps
+
+_DEFAULT_PATIENCE_EPOCHS = 5
+_MIN_DEFAULT_PATIENCE_STEPS = 50  # a few steps without improvement may be no more than noise
 
 
 class EarlyStopping:
@@ -17,8 +21,7 @@ class EarlyStopping:
     def __init__(self, spec: Spec) -> None:
         self.monitor = _resolve_monitor(spec)
         self._lower_is_better = self.monitor.rpartition("/")[2] in LOWER_IS_BETTER
-        self._patience = spec.train.patience
-        self._tolerance = spec.train.tolerance
+        self._settings = spec.train
 
     def monitor_value(self, metrics: dict[str, float]) -> float:
         """Returns the monitored metric, negated if necessary so that lower is always better."""
@@ -31,16 +34,30 @@ class EarlyStopping:
         return value if self._lower_is_better else -value
 
     def should_stop(self, history: TrainingHistory) -> bool:
+        if not history.epochs:
+            return False
+        steps_per_epoch = history.steps_in_last_epoch()
+        warmup_steps = count_warmup_steps(self._settings, steps_per_epoch)
         best_value = math.inf
         epochs_without_improvement = 0
         for epoch in history.epochs:
-            if epoch.monitor_value < best_value - self._tolerance:
+            if epoch.monitor_value < best_value - self._settings.tolerance:
                 best_value = epoch.monitor_value
                 epochs_without_improvement = 0
-            else:
+            elif epoch.step >= warmup_steps:  # earlier steps may be too small to improve anything
                 epochs_without_improvement += 1
         epochs_since_reset = len(history.epochs) - history.patience_reset_at
-        return min(epochs_without_improvement, epochs_since_reset) >= self._patience
+        return min(epochs_without_improvement, epochs_since_reset) >= self._patience(
+            steps_per_epoch
+        )
+
+    def _patience(self, steps_per_epoch: int) -> int:
+        if self._settings.patience:
+            return self._settings.patience
+        if self._settings.federated:
+            return _DEFAULT_PATIENCE_EPOCHS
+        epochs_for_min_steps = math.ceil(_MIN_DEFAULT_PATIENCE_STEPS / steps_per_epoch)
+        return max(_DEFAULT_PATIENCE_EPOCHS, epochs_for_min_steps)
 
 
 def _resolve_monitor(spec: Spec) -> str:

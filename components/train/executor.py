@@ -65,7 +65,9 @@ def run(
 def reuse_or_train(step: StepContext, stats: StatsOutput, write: OutputWriter) -> ModelOutput:
     snapshot = step.snapshot
     parent = choose_parent(step, stats)
-    cache_key = [stats.digest, snapshot.plugins, snapshot.resume, parent, spec_settings(step.spec)]
+    # The setting decides how much better a cold start must be to replace the warm one.
+    start = [parent, step.spec.train.warm_start] if parent else None
+    cache_key = [stats.digest, snapshot.plugins, snapshot.resume, start, spec_settings(step.spec)]
     output = step.reuse_or_make(ModelOutput, cache_key, write)
     summary = output.summary
     best = f"{summary.unit} {summary.best_epoch} of {summary.epochs}"

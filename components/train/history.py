@@ -19,6 +19,16 @@ class TrainingHistory(Record):
     rounds: list[RoundRecord] = []
     #: Early stopping does not count this many first epochs against the patience.
     patience_reset_at: Annotated[int, stored_as("patient_from")] = 0
+    #: After a warm start, this is the validation loss of the weights that training began with.
+    initial_loss: float | None = None
+
+    def steps_in_last_epoch(self) -> int:
+        previous_end = self.epochs[-2].step if len(self.epochs) > 1 else 0
+        return self.epochs[-1].step - previous_end
+
+    def best_loss(self) -> float:
+        """Returns the validation loss of the epoch whose weights are exported."""
+        return self.best_epochs(1)[0].validation["loss"]
 
     def best_epochs(self, count: int) -> list[EpochRecord]:
         """Returns the best epochs by the monitored metric, starting with the very best."""

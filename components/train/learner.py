@@ -54,7 +54,9 @@ class Learner:
         self.loss = loss
         self.device = predictor.prior.device
         self._clip_norm = settings.clip_norm
-        self._average = WeightAverage(predictor) if settings.average else None
+        self._average = None
+        if settings.average:
+            self._average = WeightAverage(predictor, settings.steps_per_epoch or 1)
         self._candidate = self._average.predictor if self._average else predictor
         parameters = trainable_parameters(predictor)
         self._optimizer = make_optimizer(parameters, settings, predictor.schema)

@@ -35,6 +35,8 @@ class Trainer:
     def fit(self) -> None:
         session, history, stream = self._session, self._history, self._stream
         validation = stream.validation_examples() if session.ranks.is_main else None
+        if session.is_warm_started and history.step == 0:
+            history.initial_loss = self._validate(validation)["loss"]
         total_steps = stream.epochs * stream.steps_per_epoch
         bar = ProgressBar(total_steps, f"epoch {len(history.epochs) + 1}")
         bar.advance(history.step)
@@ -64,21 +66,26 @@ class Trainer:
         return train_loss
 
     def _end_epoch(self, train_loss: float, validation: Examples | None, bar: ProgressBar) -> None:
-        """Validates the model in the main process, and records the epoch in every process."""
+        """Validates the model, and records the epoch in every process."""
         session, history, learner = self._session, self._history, self._learner
-        candidate = learner.candidate()
-        metrics = None
-        if validation is not None:
-            metrics = validate(candidate, learner.loss, validation, self._settings.val_seed)
-        metrics = session.ranks.broadcast(metrics, learner.device)  # so that all stop together
+        metrics = self._validate(validation)
         history.step_in_epoch = 0
         learner.loss_sum.zero_()
         epoch = len(history.epochs) + 1
         learning_rate = self._learning_rate(history.step - 1)
         state = learner.state_dict()
-        session.record_epoch(epoch, learning_rate, train_loss, metrics, candidate, state)
+        session.record_epoch(epoch, learning_rate, train_loss, metrics, learner.candidate(), state)
         monitor = session.early_stopping.monitor
         bar.text = f"epoch {epoch + 1}, validation {monitor} {metrics[monitor]:.4g}"
+
+    def _validate(self, validation: Examples | None) -> dict[str, float]:
+        """Validates in the main process, and shares the metrics so that all stop together."""
+        learner = self._learner
+        candidate = learner.candidate()
+        metrics = None
+        if validation is not None:
+            metrics = validate(candidate, learner.loss, validation, self._settings.val_seed)
+        return self._session.ranks.broadcast(metrics, learner.device)
 
     def _checkpoint_if_needed(self) -> None:
         """Saves a checkpoint when one is due. After a stop signal, saves one and ends the step."""

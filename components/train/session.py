@@ -11,7 +11,6 @@ from torch import Tensor
 from ...core.documents import fingerprint
 from ...core.errors import Failure, InputError
 from ...core.features.schema import SCHEMA_FILE, FeatureSchema
-from ...core.features.stats import Stats
 from ...core.models.defaults import with_defaults
 from ...core.models.predictor import WEIGHTS_FILE, Predictor
 from ...core.outputs.model import EpochRecord, TrainingSummary
@@ -41,7 +40,7 @@ class TrainingSession:
     """Builds the model, records each epoch with its checkpoints, and writes the best weights.
 
     The model starts from a checkpoint if there is one, else from the live model if a warm start
-    is possible, and else from random weights.
+    is possible and `cold` is not set, and else from random weights.
     """
 
     def __init__(
@@ -50,6 +49,7 @@ class TrainingSession:
         request: TrainRequest,
         pending: PendingOutput,
         ranks: Ranks = SINGLE_PROCESS,
+        cold: bool = False,
     ) -> None:
         settings = step.spec.train
         self._step = step
@@ -60,24 +60,24 @@ class TrainingSession:
         prepare_process()
         torch.manual_seed(settings.seed)
         schema = request.stats.load_schema(step.store)
-        stats = request.stats.load_stats(step.store)
-        for target in step.spec.tasks:
-            if missing := stats.columns[target].missing:
-                pending.warnings.append(f"{target}: {missing:,} train rows have no label.")
-
-        self.checkpoints = Checkpoints(step, request.key, is_writer=ranks.is_main)
+        self._stats = request.stats.load_stats(step.store)
+        self.checkpoints = Checkpoints(step, request.key, is_writer=ranks.is_main, cold=cold)
         self._header = self._new_header(request, schema)
         self._best_weights: dict[str, Tensor] = {}
         self.resumed_from = self._find_checkpoint()
         if self.resumed_from:
             self.predictor = self._resume(self.resumed_from, schema)
         else:
-            predictor = self._try_warm_start(request, schema, stats)
+            predictor = None if cold else self._try_warm_start(request, schema)
             self.predictor = predictor or Predictor(self._header.model, schema)
 
     @property
     def history(self) -> TrainingHistory:
         return self._header.history
+
+    @property
+    def is_warm_started(self) -> bool:
+        return self._header.feature_schema is not None
 
     def _new_header(self, request: TrainRequest, schema: FeatureSchema) -> CheckpointHeader:
         spec = self._step.spec
@@ -131,15 +131,14 @@ class TrainingSession:
         emit("note", f"resumed at {unit} {self.history.step:,}")
         return Predictor(saved.model, saved.feature_schema or schema)
 
-    def _try_warm_start(
-        self, request: TrainRequest, schema: FeatureSchema, stats: Stats
-    ) -> Predictor | None:
+    def _try_warm_start(self, request: TrainRequest, schema: FeatureSchema) -> Predictor | None:
         """Returns a model initialised from the live one, or None if training must start cold."""
         step = self._step
         if not choose_parent(step, request.stats):
             return None
+        on_gpu = self.device.type == "cuda"
         try:
-            predictor = warm_start_from_live(step, schema, stats, on_gpu=self.device.type == "cuda")
+            predictor = warm_start_from_live(step, schema, self._stats, on_gpu)
         except CannotWarmStart as cause:
             self._pending.warnings.append(
                 f"Training starts cold, because the weights of version "
@@ -211,6 +210,9 @@ class TrainingSession:
                 "to export. Resume from it with train.epochs above 0."
             )
         pending, history = self._pending, self.history
+        for target in self._step.spec.tasks:
+            if missing := self._stats.columns[target].missing:
+                pending.warnings.append(f"{target}: {missing:,} train rows have no label.")
         self.predictor.load_state_dict(self._best_weights)
         weights = self.predictor.to_bytes()
         pending.write(WEIGHTS_FILE, weights)
@@ -223,7 +225,7 @@ class TrainingSession:
             weights_hash=pending.content_hash,
             device=self.device.type,
             processes=self.ranks.size,
-            warm_started=self._header.feature_schema is not None,
+            warm_started=self.is_warm_started,
             unit="round" if history.rounds else "epoch",
             epochs=history.epochs[-1].number,
             best_epoch=history.best_epochs(1)[0].number,

@@ -7,6 +7,7 @@ from ...core.errors import Failure
 from ...core.outputs.model import TrainingSummary
 from ...core.outputs.split_reader import Splits
 from ...core.outputs.step_output import PendingOutput
+from ...core.progress import emit
 from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
 from .batches import BatchStream
@@ -19,18 +20,48 @@ from .loop import Trainer
 from .loss import Loss
 from .request import TrainRequest
 from .session import TrainingSession
+from .warm_start.comparison import is_cold_start_better, needs_cold_start_too
 
 
 def train_model(
     step: StepContext, request: TrainRequest, pending: PendingOutput, ranks: Ranks = SINGLE_PROCESS
 ) -> TrainingSummary:
     """Trains, and writes the best weights. With several processes, the main one calls this."""
-    session = TrainingSession(step, request, pending, ranks)
-    summary_fields = fit(step, request, session)
+    session, summary_fields = fit(step, request, pending, ranks)
     return session.finish().model_copy(update=summary_fields)
 
 
-def fit(step: StepContext, request: TrainRequest, session: TrainingSession) -> dict[str, object]:
+def fit(
+    step: StepContext, request: TrainRequest, pending: PendingOutput, ranks: Ranks
+) -> tuple[TrainingSession, dict[str, object]]:
+    """Trains once, or both warm and cold. Returns the session to keep, and its summary fields."""
+    session = TrainingSession(step, request, pending, ranks)
+    summary_fields = _fit_session(step, request, session)
+    if not needs_cold_start_too(step.spec.train, session):
+        return session, summary_fields
+
+    session.checkpoints.flush()
+    emit("note", "training from a cold start too, to compare")
+    cold_session = TrainingSession(step, request, pending, ranks, cold=True)
+    cold_summary_fields = _fit_session(step, request, cold_session)
+    warm_loss, cold_loss = session.history.best_loss(), cold_session.history.best_loss()
+    losses = f"validation loss {cold_loss:.4g} from a cold start, {warm_loss:.4g} from a warm one"
+    emit("note", losses)
+    if is_cold_start_better(step.spec.train, warm_loss, cold_loss):
+        if step.spec.train.warm_start is True:
+            pending.warnings.append(
+                "train.warm_start is true, but the cold start was kept, because it was clearly "
+                f"better: {losses}."
+            )
+        return cold_session, cold_summary_fields
+    cold_session.checkpoints.flush()
+    session.checkpoints.record_with_run()
+    return session, summary_fields
+
+
+def _fit_session(
+    step: StepContext, request: TrainRequest, session: TrainingSession
+) -> dict[str, object]:
     """Trains, and returns the fields of the summary that only centralised training has."""
     spec = step.spec
     splits = Splits(step.store, request.splits)
@@ -55,7 +86,8 @@ def _train_centrally(session: TrainingSession, splits: Splits, spec: Spec) -> di
     if spec.train.compile:
         require_compilers(device)
     stream = BatchStream(splits, session.predictor.schema, spec, device, ranks)
-    settings = spec.train.model_copy(update={"epochs": stream.epochs})
+    length = {"epochs": stream.epochs, "steps_per_epoch": stream.steps_per_epoch}
+    settings = spec.train.model_copy(update=length)
     loss = Loss(spec.targets).to(device)
     learner = Learner(session.predictor.to(device), loss, settings, stream.batch_size, ranks)
     if checkpoint := session.resumed_from:

@@ -7,7 +7,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ...core.models.predictor import Predictor
 
-_STEPS_BETWEEN_UPDATES = 4
+_STEPS_BETWEEN_UPDATES = 4  # in long epochs, where updating at each step would only cost time
+_SHORT_EPOCH_STEPS = 32
 _DECAY_OFFSET = 8  # the average reaches back over about the last eighth of the steps
 
 
@@ -18,7 +19,8 @@ class WeightAverage:
     every buffer on each update. That would noticeably slow the small built-in models.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, steps_per_epoch: int) -> None:
+        self._interval = 1 if steps_per_epoch < _SHORT_EPOCH_STEPS else _STEPS_BETWEEN_UPDATES
         self._source = predictor
         # `to` packs a copied recurrent layer's weights into the one block that cuDNN wants.
         self.predictor = copy.deepcopy(predictor).to(predictor.prior.device)
@@ -26,8 +28,8 @@ class WeightAverage:
         self._averages = tuple(trainable_parameters(self.predictor))
 
     def update(self, step: int) -> None:
-        if step % _STEPS_BETWEEN_UPDATES == 0:
-            updates = step // _STEPS_BETWEEN_UPDATES
+        if step % self._interval == 0:
+            updates = step // self._interval
             update_ema = get_ema_multi_avg_fn(decay=updates / (updates + _DECAY_OFFSET))
             update_ema(self._averages, self._current, updates)
 

@@ -13,9 +13,9 @@ class Train(Section):
 
     epochs: NonNegativeInt | None = Field(
         None,
-        description="The maximum number of epochs. The default is 100; on a CPU it is lowered to "
-        "as few as 20, so that training sees about 6 million examples. With 0, the "
-        "`resume` checkpoint is exported without training.",
+        description="The maximum number of epochs. The default is 100, or enough for 500 steps; "
+        "on a CPU it is lowered to as few as 20, so that training sees about 6 million examples. "
+        "With 0, the `resume` checkpoint is exported without training.",
     )
     steps_per_epoch: PositiveInt | None = Field(
         None,
@@ -39,9 +39,10 @@ class Train(Section):
         description="The optimizer's weight decay, which is an L2 penalty in Adam and SGD. The "
         "default is 0 for those two. For AdamW it is 0.1, and less on large data.",
     )
-    warmup_steps: NonNegativeInt = Field(
-        20,
-        description="The number of steps over which the learning rate rises linearly at the start.",
+    warmup_steps: NonNegativeInt | None = Field(
+        None,
+        description="The number of steps over which the learning rate rises linearly at the start. "
+        "The default is 20, or 5 epochs if that is shorter.",
     )
     schedule: Literal["constant", "cosine", "exponential"] = Field(
         "constant",
@@ -69,10 +70,10 @@ class Train(Section):
         description="The validation metric for early stopping and for choosing the best epoch: "
         "`loss`, a metric such as `roc_auc`, or `TARGET/METRIC`.",
     )
-    patience: PositiveInt = Field(
-        5,
-        description="Stop early after this many epochs in which the monitored metric does not "
-        "improve.",
+    patience: PositiveInt | None = Field(
+        None,
+        description="Stop early after this many epochs, past the warm-up, in which the monitored "
+        "metric does not improve. The default is 5, or enough epochs for 50 steps.",
     )
     tolerance: float = Field(
         0.0,
@@ -111,7 +112,9 @@ class Train(Section):
     warm_start: Literal["auto"] | bool = Field(
         "auto",
         description="Whether to start from the live model's weights: always (`true`), never "
-        "(`false`), or when the training rows differ from the live model's (`auto`).",
+        "(`false`), or when there are 1,000 training rows or more and they differ from the live "
+        "model's (`auto`). On small or drifted data a cold start is trained too, and is kept if it "
+        "is clearly better.",
     )
 
     device: Literal["auto", "cpu", "cuda"] = Field(

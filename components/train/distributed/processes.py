@@ -30,7 +30,6 @@ from ....core.signals import on_stop_signals
 from ....core.store.outages import waiting_for_store
 from ..device import choose_device, count_processes
 from ..request import TrainRequest, result_folder
-from ..session import TrainingSession
 from ..training import fit, train_model
 from .ranks import Ranks
 
@@ -138,6 +137,5 @@ def _train_as_rank(local_rank: int, request: TrainRequest, placement: NodePlacem
             lambda pending: train_model(step, request, pending, ranks),
         )
     else:
-        session = TrainingSession(step, request, PendingOutput(step.store, folder), ranks)
-        fit(step, request, session)
+        fit(step, request, PendingOutput(step.store, folder), ranks)
     distributed.destroy_process_group()

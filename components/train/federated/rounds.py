@@ -50,7 +50,7 @@ class FederatedTrainer:
         self._clients = clients
         self._federated = federated
         # The learning rate schedule treats each round as an epoch of one step.
-        self._settings = settings.model_copy(update={"epochs": federated.rounds, "warmup_steps": 0})
+        self._settings = settings.model_copy(update={"epochs": federated.rounds})
         self._aggregate: Any = FedAvg(federated.momentum)
         if federated.aggregation:
             self._aggregate = instantiate(federated.aggregation, **federated.aggregation_options)

@@ -7,6 +7,10 @@ from ....core.outputs.stats import StatsOutput
 from ....core.registry.versions import Registry
 from ....core.runs.step_context import StepContext
 
+# A model has nearly memorised so few rows, so training it on overfits. The validation users are
+# then too few to show that, and a cold start takes seconds.
+_MIN_ROWS_FOR_WARM_START = 1000
+
 
 def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
     live_version = step.snapshot.live_version
@@ -18,9 +22,12 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
         return None  # it was split by another column, so it may have seen our test users
     if setting is True:
         return live_version
+    old_stats = registry.bundle(live_version).load_stats()
+    new_stats = stats.load_stats(step.store)
+    if max(old_stats.rows, new_stats.rows) < _MIN_ROWS_FOR_WARM_START:
+        return None
     # On the same training rows a run is an experiment, which a head start would confound.
-    old = registry.bundle(live_version).load_stats().columns
-    new = stats.load_stats(step.store).columns
+    old, new = old_stats.columns, new_stats.columns
     has_same_rows = all(_look_alike(old[name], new[name]) for name in old.keys() & new.keys())
     return None if has_same_rows else live_version
 
