@@ -12,21 +12,23 @@ from .live_model import Incomparable
 from .predictions import SplitPredictions
 from .spool import Spool
 from .target_metrics import evaluate_target
+from .versions import VersionScorer
 
 _EARLIER_VERSIONS_PER_TARGET = 2  # each one takes about as long to score as the candidate
 
 
 def score_targets(
     splits: Splits, spec: Spec, predictor: Predictor, versions: dict[str, Bundle]
-) -> tuple[dict[str, TargetEvaluation], str]:
-    """Returns each target's metrics, and the reason if the live model cannot be scored.
+) -> tuple[dict[str, TargetEvaluation], str, tuple[str, ...]]:
+    """Returns each target's metrics, the reason if the live model cannot be scored, and warnings.
 
     `versions` has the live model under `live`, if there is one, and then earlier versions, the best
     first. Only the first few of those that can be scored are used.
     """
     with Spool() as test_spool, Spool() as future_spool:
         test = SplitPredictions(splits, "test", spec, predictor, test_spool)
-        incomparable = _add_versions(test, spec, versions)
+        scorer = VersionScorer(splits, spec, test)
+        incomparable = _add_versions(scorer, spec, versions)
         future = None
         if splits.files(FUTURE):  # without the versions, which may have trained on these very rows
             future = SplitPredictions(splits, FUTURE, spec, predictor, future_spool)
@@ -34,16 +36,16 @@ def score_targets(
             target.column: _evaluate_target(target, test, future)
             for target in predictor.schema.targets
         }
-    return targets, incomparable
+    return targets, incomparable, tuple(scorer.warnings)
 
 
-def _add_versions(test: SplitPredictions, spec: Spec, versions: dict[str, Bundle]) -> str:
+def _add_versions(scorer: VersionScorer, spec: Spec, versions: dict[str, Bundle]) -> str:
     """Scores the first few versions that can be scored. Returns why not, if the live one cannot."""
     remaining = 1 + _EARLIER_VERSIONS_PER_TARGET * len(spec.targets)
     for model, bundle in versions.items():
         try:
             _require_same_user_column(bundle, spec)
-            test.add_version(model, bundle)
+            scorer.score(model, bundle)
         except Incomparable as cause:
             if model == "live":
                 return str(cause)

@@ -18,15 +18,9 @@ class Incomparable(Exception):
     """
 
 
-def check_comparable(
-    live: FeatureSchema, candidate: FeatureSchema, columns: dict[str, Column]
-) -> None:
-    """Raises Incomparable unless the live model can read the data and shares a target."""
-    missing_columns = [name for name in live.input_columns if name not in columns]
-    if missing_columns:
-        raise Incomparable(f"the data no longer has {first_few(missing_columns)}")
+def check_comparable(live: FeatureSchema, candidate: FeatureSchema) -> None:
+    """Raises Incomparable unless the live model predicts what the candidate does."""
     _check_windows(live, candidate)
-    _check_feature_types(live, columns)
     _check_targets(live, candidate)
 
 
@@ -41,7 +35,11 @@ def _check_windows(live: FeatureSchema, candidate: FeatureSchema) -> None:
         raise Incomparable("its windows need the rows in a different order")
 
 
-def _check_feature_types(live: FeatureSchema, columns: dict[str, Column]) -> None:
+def check_columns(live: FeatureSchema, columns: dict[str, Column]) -> None:
+    """Raises Incomparable if one of the live model's inputs is gone or has changed type."""
+    missing_columns = [name for name in live.input_columns if name not in columns]
+    if missing_columns:
+        raise Incomparable(f"the data no longer has {first_few(missing_columns)}")
     for feature in live.features:
         column = columns[feature.column]
         needs_numbers = isinstance(feature, NumberFeature) and not feature.label_map

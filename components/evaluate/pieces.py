@@ -17,6 +17,12 @@ class Piece(NamedTuple):
 
     table: pa.Table
     own_rows: slice  # of `table`
+    rows_before: int  # how many rows the earlier pieces own
+
+    @property
+    def stream_rows(self) -> slice:
+        """These are the piece's own rows, counted from the start of the stream."""
+        return slice(self.rows_before, self.rows_before + self.size)
 
     @property
     def size(self) -> int:
@@ -43,12 +49,14 @@ def cut_into_pieces(tables: Iterable[pa.Table], schema: FeatureSchema) -> Iterat
     horizon = schema.windows.horizon if schema.windows else 0
     pending = None
     start = 0  # the first row of `pending` that no piece has owned yet
+    rows_before = 0
     for table in tables:
         pending = table if pending is None else pa.concat_tables([pending, table])
         while len(pending) >= start + size + horizon:
             stop = start + size
-            yield Piece(pending[: stop + horizon], slice(start, stop))
+            yield Piece(pending[: stop + horizon], slice(start, stop), rows_before)
+            rows_before += size
             start = min(history, stop)
             pending = pending[stop - start :]
     if pending is not None and len(pending) > start:
-        yield Piece(pending, slice(start, len(pending)))
+        yield Piece(pending, slice(start, len(pending)), rows_before)

@@ -1,20 +1,18 @@
-"""Collects a split's labels, and the predictions of the candidate and of its baselines.
+"""Collects a split's labels, and the predictions of the candidate and of the naive baselines.
 
 Rows are scored a piece at a time. Each piece's outputs are reduced at once to what the metrics
 need, and wait in a spool, from which the metrics load one model and target at a time.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.bundles.bundle import Bundle
 from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.weighting import RowWeights
-from ...core.features.schema import FeatureSchema
 from ...core.models.inference import predict_table
 from ...core.models.predictor import Predictor
 from ...core.outputs.split_reader import Splits
@@ -23,7 +21,6 @@ from ...core.progress import ProgressBar
 from ...core.spec import Spec
 from ...core.tables.cells import Cells
 from .baselines import NaiveForecaster
-from .live_model import align_classes, check_binary_labels, check_comparable, live_output_index
 from .pieces import Piece, cut_into_pieces, rows_per_piece
 from .spool import LazyMapping, Spool
 
@@ -65,7 +62,7 @@ class TargetPredictions(NamedTuple):
 
 
 class SplitPredictions:
-    """Scores a split with the candidate when it is made, and with other versions on request."""
+    """Scores a split with the candidate when it is made. Stored versions are added afterwards."""
 
     def __init__(
         self, splits: Splits, split: str, spec: Spec, predictor: Predictor, spool: Spool
@@ -74,52 +71,63 @@ class SplitPredictions:
         self._split = split
         self._spool = spool
         self._predictor = predictor
-        self._schema = predictor.schema
+        self.schema = predictor.schema
         self._user_column = spec.data.user
         self._slice_columns = list(dict.fromkeys(spec.evaluate.slices))
         self._models: dict[str, list[str]] = {}  # those that have predicted each target
-        self._forecaster = NaiveForecaster(self._schema.targets)
-        self._user_ids = self._score_candidate()
+        self._left_out: dict[str, np.ndarray] = {}  # by target, a mask of labelled rows
+        self._forecaster = NaiveForecaster(self.schema.targets)
+        self.user_ids = self._score_candidate()
 
-    def add_version(self, model: str, bundle: Bundle) -> None:
-        """Scores the split with a stored version. If that raises Incomparable, nothing is added."""
-        schema = bundle.schema
-        check_comparable(schema, self._schema, self._splits.columns())
-        pieces = self._pieces(schema, schema.input_columns, f"scoring test rows with {model}")
-        for column in self._score_version(model, bundle, pieces):
-            self._models[column].append(model)
+    def labels(self, column: str) -> np.ndarray:
+        """Returns a target's label for every row of the split, with NaN where it has none."""
+        return self._spool.array(("labels", column))
+
+    def append(self, model: str, column: str, y_pred: np.ndarray) -> None:
+        """Takes a model's next predictions. They count only once `finish` is called."""
+        self._spool.append_array((model, column), y_pred)
+
+    def finish(self, model: str, column: str, positions: np.ndarray | None) -> None:
+        """`positions` has the split's row for each prediction, if they came in another order."""
+        if positions is not None:
+            appended = self._spool.array((model, column))
+            y_pred = np.empty_like(appended)
+            y_pred[positions] = appended
+            self._spool.discard((model, column))
+            self.append(model, column, y_pred)
+        self._models[column].append(model)
+
+    def leave_out(self, column: str, mask: np.ndarray) -> None:
+        """Judges no model on these rows of a target."""
+        self._left_out[column] = mask
 
     def for_target(self, column: str) -> TargetPredictions:
         spool = self._spool
         all_rows = TargetPredictions(
             users=spool.array("users"),
-            y_true=spool.array(("labels", column)),
+            y_true=self.labels(column),
             y_pred=LazyMapping(self._models[column], lambda model: spool.array((model, column))),
-            weights=spool.array("weights") if self._schema.weight else None,
+            weights=spool.array("weights") if self.schema.weight else None,
             in_holdout=spool.array("in_holdout"),
             slice_columns=LazyMapping(self._slice_columns, lambda name: spool.cells(("by", name))),
         )
         has_label = ~np.isnan(all_rows.y_true)
-        return all_rows.filter(has_label)._replace(unlabelled_rows=int((~has_label).sum()))
-
-    def _pieces(self, schema: FeatureSchema, columns: list[str], task: str) -> Iterator[Piece]:
-        bar = ProgressBar(self._splits.rows(self._split), task)
-        tables = self._splits.batches(self._split, columns, rows_per_piece(schema))
-        for piece in cut_into_pieces(tables, schema):
-            yield piece
-            bar.advance(piece.size)
+        is_judged = has_label & ~self._left_out.get(column, np.False_)
+        return all_rows.filter(is_judged)._replace(unlabelled_rows=int((~has_label).sum()))
 
     def _score_candidate(self) -> pa.Array:
         """Spools the labels and the candidate's predictions. Returns the users' ids, in order."""
         spool = self._spool
         period = self._splits.period()
-        columns = [self._user_column, *self._schema.columns, *self._slice_columns]
+        columns = [self._user_column, *self.schema.columns, *self._slice_columns]
         if period:
             columns.append(period.column)
 
         ids_by_piece = []
         id_count = 0
-        for piece in self._pieces(self._schema, columns, f"scoring {self._split} rows"):
+        tables = self._splits.tables(self._split, columns, rows_per_piece(self.schema))
+        bar = ProgressBar(self._splits.rows(self._split), f"scoring {self._split} rows")
+        for piece in cut_into_pieces(tables, self.schema):
             table = piece.table[piece.own_rows]
             arrays = self._predict_piece(piece)
             arrays["in_holdout"] = period.held_out(table) if period else np.zeros(len(table), bool)
@@ -135,6 +143,7 @@ class SplitPredictions:
                 spool.append_array(name, values)
             for name in self._slice_columns:
                 spool.append_cells(("by", name), table[name])
+            bar.advance(piece.size)
 
         # A user who has rows in several pieces gets one number.
         users = pc.dictionary_encode(pa.concat_arrays(ids_by_piece))
@@ -143,8 +152,8 @@ class SplitPredictions:
 
     def _predict_piece(self, piece: Piece) -> dict[Hashable, np.ndarray]:
         """Returns the labels, weights and predictions of the piece's own rows, by spool name."""
-        schema = self._schema
-        table, own_rows = piece
+        schema = self.schema
+        table, own_rows = piece.table, piece.own_rows
         labels = schema.labels(table)
         forecasts = {}
         if schema.windows and schema.windows.horizon:
@@ -170,29 +179,3 @@ class SplitPredictions:
             arrays["labels", target.column] = y_true
             arrays |= {(model, target.column): values for model, values in y_pred.items()}
         return arrays
-
-    def _score_version(self, model: str, bundle: Bundle, pieces: Iterator[Piece]) -> list[str]:
-        """Spools a version's predictions, and returns the targets that it predicts."""
-        schema = bundle.schema
-        shared_targets = []
-        class_labels = {}
-        for target in self._schema.targets:
-            index = live_output_index(schema, target)
-            if index is not None:
-                shared_targets.append((target, index))
-                if target.task == "multiclass":
-                    class_labels[target.column] = self._spool.array(("labels", target.column))
-
-        start = 0
-        for piece in pieces:
-            check_binary_labels(schema, piece.table)
-            outputs = bundle.score(piece.table)
-            for target, index in shared_targets:
-                output = outputs[index][piece.own_rows]
-                y_pred = align_classes(output, schema.targets[index], target)
-                if target.task == "multiclass":
-                    y_true = class_labels[target.column][start : start + piece.size]
-                    y_pred = summarise_classes(y_true, y_pred)
-                self._spool.append_array((model, target.column), y_pred)
-            start += piece.size
-        return [target.column for target, _ in shared_targets]

@@ -38,7 +38,7 @@ class Spool:
 
     def append_array(self, name: Hashable, values: np.ndarray) -> None:
         self._empty_arrays[name] = values[:0].copy()
-        self._write(name, values.tobytes())
+        self._write(name, np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
 
     def array(self, name: Hashable) -> np.ndarray:
         content = np.empty(sum(chunk.size for chunk in self._chunks[name]), np.uint8)
@@ -68,7 +68,7 @@ class Spool:
         """Forgets what was appended under a name, so that the name can be used again."""
         del self._chunks[name]
 
-    def _write(self, name: Hashable, content: bytes | memoryview) -> None:
+    def _write(self, name: Hashable, content: memoryview) -> None:
         offset = self._file.seek(0, os.SEEK_END)
         self._chunks[name].append(_Chunk(offset, self._file.write(content)))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.errors import StoreUnreachable
 from ...core.features.windows import Windows
-from ...core.outputs.splits import SplitsOutput, SplitSummary
+from ...core.outputs.splits import SplitInput, SplitsOutput, SplitSummary
 from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share
 from ...core.progress import emit
@@ -107,6 +107,12 @@ def _split(step: StepContext, source: Source, pending: PendingOutput) -> SplitSu
         irregularities = _write_rows(step, plan, pending, Share())
     _require_unchanged_inputs(step)
     SplitsOutput.write_columns(pending, source.columns)
+    split_input = SplitInput(
+        files=step.snapshot.files,
+        lookup_files=step.snapshot.lookup_files,
+        inferred=source.inferred_schema(),
+    )
+    SplitsOutput.write_input(pending, split_input)
     return plan.summary.model_copy(update={"time_irregularities": dict(irregularities)})
 
 

@@ -25,10 +25,13 @@ class Period(Record):
             "rows too new for their labels, or dated in the future": times > self.end,
         }
 
+    def includes(self, table: pa.Table) -> np.ndarray:
+        """Returns a mask of the rows that lie in the period."""
+        return ~np.any(list(self.excluded_rows(table).values()), axis=0)
+
     def within(self, table: pa.Table) -> pa.Table:
         """Returns the rows of the table that lie in the period."""
-        is_excluded = np.any(list(self.excluded_rows(table).values()), axis=0)
-        return table.filter(~is_excluded)
+        return table.filter(self.includes(table))
 
     def held_out(self, table: pa.Table) -> np.ndarray:
         """Returns a mask of the rows after the cutoff."""

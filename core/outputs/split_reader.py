@@ -86,24 +86,35 @@ class Splits(NamedTuple):
             )
             return parquet.read_row_group(shard.group, columns, use_threads=False)
 
-    def read(self, file: str, columns: list[str]) -> Iterator[pa.Table]:
-        """Yields one file's row groups."""
+    def read(
+        self, file: str, columns: list[str], max_rows: int | None = None
+    ) -> Iterator[pa.Table]:
+        """Yields one file's row groups or, with `max_rows`, its rows in smaller tables."""
         with self._open(file) as stream:
-            parquet = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
-            for group in range(parquet.num_row_groups):
-                yield parquet.read_row_group(group, columns, use_threads=False).select(columns)
+            parquet = pq.ParquetFile(
+                stream,
+                pre_buffer=False,
+                buffer_size=_READ_BUFFER_BYTES if max_rows else 0,
+                page_checksum_verification=True,
+            )
+            for table in _read_tables(parquet, columns, max_rows):
+                yield table.select(columns)
 
-    def tables(self, split: str, columns: list[str]) -> Iterator[pa.Table]:
-        """Yields all row groups of a split."""
+    def tables(
+        self, split: str, columns: list[str], max_rows: int | None = None
+    ) -> Iterator[pa.Table]:
+        """Yields all row groups of a split. `max_rows` cuts them up, and so may cut a series."""
         distinct_columns = list(dict.fromkeys(columns))
         for file in self.files(split):
-            yield from self.read(file, distinct_columns)
+            yield from self.read(file, distinct_columns, max_rows)
 
-    def batches(self, split: str, columns: list[str], max_rows: int) -> Iterator[pa.Table]:
-        """Yields a split's rows in order, without ever holding a whole row group."""
-        columns = list(dict.fromkeys(columns))
-        for file in self.files(split):
-            with self._open(file) as stream:
-                parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=_READ_BUFFER_BYTES)
-                for batch in parquet.iter_batches(max_rows, columns=columns, use_threads=False):
-                    yield pa.table(batch).select(columns)
+
+def _read_tables(
+    parquet: pq.ParquetFile, columns: list[str], max_rows: int | None
+) -> Iterator[pa.Table]:
+    if max_rows:
+        for batch in parquet.iter_batches(max_rows, columns=columns, use_threads=False):
+            yield pa.Table.from_batches([batch])
+    else:
+        for group in range(parquet.num_row_groups):
+            yield parquet.read_row_group(group, columns, use_threads=False)

@@ -5,6 +5,8 @@ from typing import Annotated
 from ..documents import Document, Record, stored_as
 from ..features.period import Period
 from ..store import Store
+from ..tables.files import SourceFile
+from ..tables.source import InferredSchema
 from ..tables.type_inference import Column
 from .step_output import PendingOutput, StepOutput
 
@@ -12,6 +14,7 @@ SPLITS = ("train", "val", "test")
 #: Training users' rows in the held-out period. With windows, their history is there too.
 FUTURE = "future"
 _COLUMNS_FILE = "_columns.json"
+_INPUT_FILE = "_input.json"
 
 
 class SplitSize(Record):
@@ -50,6 +53,14 @@ class _SplitColumns(Document):
     columns: dict[str, Column]
 
 
+class SplitInput(Document):
+    """Lists the files that were split and how they were parsed, so that they can be read again."""
+
+    files: list[SourceFile]
+    lookup_files: list[SourceFile]
+    inferred: InferredSchema
+
+
 class SplitsOutput(StepOutput):
     STEP = "split-by-user"
 
@@ -61,6 +72,13 @@ class SplitsOutput(StepOutput):
 
     def load_columns(self, store: Store) -> dict[str, Column]:
         return store.load(self.path(_COLUMNS_FILE), _SplitColumns).columns
+
+    @staticmethod
+    def write_input(pending: PendingOutput, split_input: SplitInput) -> None:
+        pending.write(_INPUT_FILE, split_input.to_bytes())
+
+    def load_input(self, store: Store) -> SplitInput:
+        return store.load(self.path(_INPUT_FILE), SplitInput)
 
     def parquet_files(self, split: str) -> list[str]:
         return [self.path(name) for name in sorted(self.files) if name.startswith(f"{split}/")]

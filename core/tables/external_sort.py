@@ -82,7 +82,7 @@ class ExternalSort:
         """
         table = self._read_bucket(bucket)
         user_ranks = self._rank_of(table[self._user_column]).astype(np.uint16)
-        order = _sort_order(table, user_ranks, sequence, time)
+        order = sort_order(table, user_ranks, sequence, time)
         user_ends = np.bincount(user_ranks).cumsum()
         rows_in_group = max(CELLS_IN_GROUP // table.num_columns, 1)
         start = 0
@@ -109,7 +109,7 @@ class ExternalSort:
         return pa.Table.from_batches(batches, self._schema).combine_chunks()
 
 
-def _sort_order(
+def sort_order(
     table: pa.Table, user_ranks: np.ndarray, sequence: str | None, time: str | None
 ) -> np.ndarray:
     """Returns the row indices that stably sort the table by user, sequence and time."""

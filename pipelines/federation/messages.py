@@ -83,6 +83,7 @@ class EvaluationResponse(Document):
 
     targets: dict[str, TargetEvaluation]  # without curves, or slices of few users
     incomparable: str  # why the live model could not be scored, or empty
+    warnings: tuple[str, ...] = ()
 
 
 class ParityResponse(_NumericResponse):

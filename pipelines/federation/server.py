@@ -222,12 +222,15 @@ def _score(
         for column in step.spec.tasks
     }
     causes = [f"at {name}, {a.incomparable}" for name, a in answers.items() if a.incomparable]
+    warnings = ["AUCs, F1 and calibration error are means over sites, weighted by their rows."]
+    for name, answer in answers.items():
+        warnings += [f"At {name}: {warning}" for warning in answer.warnings]
     absent = sorted(set(sites.names) - answers.keys())
     caveat = f"It was judged without {first_few(absent)}, which did not answer." if absent else ""
     return TestScores(
         targets,
         why_incomparable=causes[0] if causes else "",
-        warnings=("AUCs, F1 and calibration error are means over sites, weighted by their rows.",),
+        warnings=tuple(warnings),
         caveat=caveat,
     )
 

@@ -42,6 +42,7 @@ from .messages import (
 )
 from .privacy import coarsen_stats
 from .settings import DONE_FILE
+from .site_readings import SiteReadings
 
 if TYPE_CHECKING:
     from ...components.train.federated.client import Client
@@ -161,15 +162,22 @@ class Site(Document):
 
     def _evaluate(self, request: Request, payload: Payload) -> Payload:
         from ...components.evaluate.evaluator import score_targets
-        from ...core.models.predictor import Predictor
+        from ...core.models.predictor import WEIGHTS_FILE, Predictor
 
         with _temporary_store(payload) as files:
             versions = {name: Bundle(files, name) for name in request.versions}
             candidate = Predictor.load(files, "candidate")
-            targets, incomparable = score_targets(self._splits, self.spec, candidate, versions)
+            readings = SiteReadings(self._splits.store, self.spec)
+            readings.remember(files.require(f"candidate/{WEIGHTS_FILE}"))
+            for bundle in versions.values():
+                bundle.reading = readings.recall(bundle.read(WEIGHTS_FILE), bundle.reading)
+            targets, incomparable, warnings = score_targets(
+                self._splits, self.spec, candidate, versions
+            )
         for evaluation in targets.values():
             _remove_private_details(evaluation)
-        return to_payload(EvaluationResponse(targets=targets, incomparable=incomparable))
+        response = EvaluationResponse(targets=targets, incomparable=incomparable, warnings=warnings)
+        return to_payload(response)
 
     def _check_parity(self, payload: Payload) -> Payload:
         from ...components.export.parity import check_parity

@@ -98,6 +98,18 @@ def test_sites_reach_the_simulations_verdict_and_tell_no_ids(job):
         serve(job, transport, "fourth", "features.exclude=x")
 
 
+@pytest.mark.slow
+def test_a_site_scores_the_live_model_with_the_settings_that_it_had_there(job):
+    table = TABLE.drop(columns=["email", "w"])
+    prepare(job, table.assign(x=table.x.mask(table.index % 10 == 0, -999)))
+    first = serve(job, InProcessTransport(job, "data.missing=-999"), "first")
+    second = serve(job, InProcessTransport(job), "second")
+    assert (first.outcome, second.outcome) == ("promoted", "rejected")
+    live_loss = second.baselines["y"]["live"]["log_loss"]
+    assert live_loss == pytest.approx(first.metrics["y"]["log_loss"].value, rel=1e-4)
+    assert any("At north: The spec has changed data.missing" in text for text in second.warnings)
+
+
 def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job):
     prepare(job, TABLE[:2000])
     transport = InProcessTransport(job)

@@ -1,0 +1,152 @@
+"""Scores the test rows with the live model and earlier versions, each as it would be served."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ...core.bundles.bundle import Bundle
+from ...core.evaluation.metrics import summarise_classes
+from ...core.features.schema import FeatureSchema, FittedTarget
+from ...core.outputs.split_reader import Splits
+from ...core.progress import ProgressBar
+from ...core.spec import Spec
+from .live_model import (
+    Incomparable,
+    align_classes,
+    check_binary_labels,
+    check_comparable,
+    live_output_index,
+)
+from .pieces import cut_into_pieces, rows_per_piece
+from .predictions import SplitPredictions
+from .rereading import Rereader, Rows, changed_settings
+
+
+class VersionScorer:
+    """Adds the predictions of stored versions to the candidate's, on the same rows and labels."""
+
+    def __init__(self, splits: Splits, spec: Spec, test: SplitPredictions) -> None:
+        self._splits = splits
+        self._spec = spec
+        self._test = test
+        self._rereader = Rereader(splits, spec, test.user_ids)
+        self.warnings: list[str] = []
+
+    def score(self, model: str, bundle: Bundle) -> None:
+        """Adds a version's predictions under the name `model`, or raises Incomparable."""
+        check_comparable(bundle.schema, self._test.schema)
+        outputs = [
+            (target, index)
+            for target in self._test.schema.targets
+            if (index := live_output_index(bundle.schema, target)) is not None
+        ]
+        with self._input_rows(bundle) as rows:
+            self._predict(model, bundle, rows, outputs)
+        if model == "live":
+            self._keep_agreed_labels(bundle, [target for target, _ in outputs])
+        for target, _ in outputs:
+            self._test.finish(model, target.column, rows.positions)
+
+    @contextmanager
+    def _input_rows(self, bundle: Bundle) -> Iterator[Rows]:
+        """Yields the test split, or reads the files again if the version reads them otherwise."""
+        schema, columns = bundle.schema, bundle.schema.input_columns
+        if bundle.reading.agrees_with(self._spec.data, self._splits.columns(), columns):
+            yield Rows(self._splits.tables("test", columns, rows_per_piece(schema)))
+        else:
+            with self._rereader.open(schema, bundle.reading, []) as source:
+                yield self._rereader.rows(source, columns, schema)
+
+    def _predict(
+        self, model: str, bundle: Bundle, rows: Rows, outputs: list[tuple[FittedTarget, int]]
+    ) -> None:
+        """`outputs` pairs the candidate's targets with the index of the version's output."""
+        schema = bundle.schema
+        class_labels = {
+            target.column: self._labels(target.column, rows)
+            for target, _ in outputs
+            if target.task == "multiclass"
+        }
+        bar = ProgressBar(self._splits.rows("test"), f"scoring test rows with {model}")
+        for piece in cut_into_pieces(rows.tables, schema):
+            check_binary_labels(schema, piece.table)
+            predictions = bundle.score(piece.table)
+            for target, index in outputs:
+                y_pred = predictions[index][piece.own_rows]
+                y_pred = align_classes(y_pred, schema.targets[index], target)
+                if target.task == "multiclass":
+                    y_true = class_labels[target.column][piece.stream_rows]
+                    y_pred = summarise_classes(y_true, y_pred)
+                self._test.append(model, target.column, y_pred)
+            bar.advance(piece.size)
+
+    def _labels(self, column: str, rows: Rows) -> np.ndarray:
+        labels = self._test.labels(column)
+        return labels if rows.positions is None else labels[rows.positions]
+
+    def _keep_agreed_labels(self, live: Bundle, targets: list[FittedTarget]) -> None:
+        """Leaves out the rows whose label is a missing value to the live model.
+
+        A spec that has lost a marker such as -999 takes it for a label. The candidate has learned
+        to predict it, and would beat a better live model on such rows.
+        """
+        changed = changed_settings(live.reading, self._spec)
+        has_no_label = self._compare_labels(live, targets) if changed else {}
+        for column, mask in has_no_label.items():
+            if mask.any():
+                self._test.leave_out(column, mask)
+                self.warnings.append(
+                    f"{column}: {mask.sum():,} test rows are left out, because the live model "
+                    f"reads their label as missing. Check {changed}."
+                )
+        if changed:
+            self.warnings.append(
+                f"The spec has changed {changed}. The live model was scored with its own "
+                "settings, as it is served."
+            )
+
+    def _compare_labels(self, live: Bundle, targets: list[FittedTarget]) -> dict[str, np.ndarray]:
+        """Returns each target's mask of the rows that have a label only by this run's reading.
+
+        It raises Incomparable if the readings give a row two labels, as either may be the true one.
+        """
+        data = self._spec.data
+        # A marker that the spec has added is no dispute: no model is judged on its rows.
+        missing = [*live.reading.missing, *data.missing]
+        reading = live.reading.model_copy(update={"missing": missing})
+        schema = _without_unused_windows(self._test.schema)
+        label_columns = [name for name in schema.label_columns if name != schema.weight]
+        columns = [*label_columns, *(schema.windows.columns if schema.windows else [])]
+        if reading.agrees_with(data, self._splits.columns(), columns):
+            return {}
+
+        with self._rereader.open(live.schema, reading, label_columns) as source:
+            rows = self._rereader.rows(source, list(dict.fromkeys(columns)), schema)
+            n_rows = self._splits.rows("test")
+            live_labels = np.empty((n_rows, len(schema.targets)))
+            for piece in cut_into_pieces(rows.tables, schema):
+                positions = piece.stream_rows
+                if rows.positions is not None:
+                    positions = rows.positions[positions]
+                live_labels[positions] = piece.at_horizon(schema.labels(piece.table), schema)
+
+        masks = {}
+        for target in targets:
+            labels = self._test.labels(target.column)
+            theirs = live_labels[:, schema.target_index(target.column)]
+            both_have_label = ~np.isnan(labels) & ~np.isnan(theirs)
+            masks[target.column] = ~np.isnan(labels) & np.isnan(theirs)
+            if not both_have_label.any() or (both_have_label & (labels != theirs)).any():
+                raise Incomparable(
+                    f"it reads other labels from {target.column!r}, because the spec has changed "
+                    f"{changed_settings(live.reading, self._spec)}"
+                )
+        return masks
+
+
+def _without_unused_windows(schema: FeatureSchema) -> FeatureSchema:
+    """Only a forecast's labels depend on the order of the rows."""
+    if schema.windows and schema.windows.horizon:
+        return schema
+    return schema.model_copy(update={"windows": None})
