@@ -16,7 +16,8 @@ from ..core.formatting import format_number
 from ..core.runs.result import RunResult
 
 if TYPE_CHECKING:
-    from ..core.registry.versions import Registry, Version
+    from ..core.registry.records import Version
+    from ..core.registry.versions import Registry
     from ..pipelines.local_run.step_log import Listener
 
 _COLOURS = {"promoted": "green", "rejected": "red", "failed": "red", "dead": "red"}

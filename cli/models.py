@@ -1,9 +1,10 @@
-"""Defines `userfold models`, which lists, promotes and rolls back versions."""
+"""Defines `userfold models`, which lists, promotes, rolls back and repairs versions."""
 
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Typer
 
+from ..core.documents import DamagedFile
 from ..core.errors import InputError
 from ..core.formatting import format_number
 from ..core.locations import DEFAULT_STORE
@@ -11,9 +12,10 @@ from .listing import open_registries, print_rows
 from .options import AsJson, Name, OptionalName, StoreUri
 
 if TYPE_CHECKING:
-    from ..core.registry.versions import Registry, Version
+    from ..core.registry.records import Version
+    from ..core.registry.versions import Registry
 
-app = Typer(help="List, promote and roll back versions.", no_args_is_help=True)
+app = Typer(help="List, promote, roll back and repair versions.", no_args_is_help=True)
 
 _MAIN_METRICS = ("roc_auc", "rmse", "accuracy")
 
@@ -34,7 +36,8 @@ def _version_states(registry: "Registry") -> dict[int, str]:
     if pointer is None:
         return {}
     states = dict.fromkeys(pointer.withdrawn, "withdrawn")
-    states[pointer.version] = "live"
+    if pointer.version:
+        states[pointer.version] = "live"
     return states
 
 
@@ -46,16 +49,14 @@ def list_models(
     rows = []
     for registry in open_registries(name, store):
         states = _version_states(registry)
-        rows += [
-            {
-                "name": registry.name,
-                "version": version.number,
-                "state": states.get(version.number, ""),
-                "created": version.created[:19],
-                "score": _main_scores(version),
-            }
-            for version in map(registry.version, registry.numbers())
-        ]
+        for number in registry.numbers():
+            row = {"name": registry.name, "version": number, "state": states.get(number, "")}
+            try:
+                version = registry.version(number)
+                row |= {"created": version.created[:19], "score": _main_scores(version)}
+            except DamagedFile as error:
+                row |= {"created": "", "score": str(error)}
+            rows.append(row)
     print_rows(rows, as_json, "Nothing has been promoted. `userfold runs list` says why.")
 
 
@@ -112,6 +113,69 @@ def rollback(name: Name, store: StoreUri = DEFAULT_STORE) -> None:
 def _deploy_live_version(registry: "Registry") -> None:
     from ..core.serving.deployment import deploy
 
-    deploy(registry)
-    print(f"{registry.name}@{registry.find(None).number} is live.")
+    number = registry.live_number()
+    if number is None:
+        print(
+            f"No version of {registry.name} is live, because none is intact. Servers keep the "
+            "model that they have until a run promotes one, which only has to beat a constant."
+        )
+        return
+    deployment = deploy(registry, print)
+    print(f"{registry.name}@{number} is live.")
     print(f"Model servers can load it from {registry.store.uri(f'{registry.name}/serving')}.")
+    if deployment.settings.service:
+        print(f"The service {deployment.settings.service} in {deployment.namespace} points at it.")
+    else:
+        print("No KServe service was changed, because serving.service is not set.")
+
+
+@app.command()
+def repair(name: Name, store: StoreUri = DEFAULT_STORE) -> None:
+    """Verify every version, and restore damaged files from intact copies in the store."""
+    from ..core.registry.repair import restore_version
+    from ..core.serving.deployment import restore_deployment
+
+    [registry] = open_registries(name, store)
+    for number in registry.numbers():
+        for path in restore_version(registry, number):
+            print(f"Restored {registry.store.uri(path)}.")
+    _repair_pointer(registry)
+    live_number = registry.live_number()
+    for number in registry.numbers():
+        damage = _lasting_damage(registry, number) if number != live_number else None
+        if damage:
+            print(f"{damage} Version {number} cannot be used until you restore it from a backup.")
+    if live_number is None:
+        print(f"No version of {name} is live.")
+        return
+    damage = _lasting_damage(registry, live_number)
+    if damage:
+        raise DamagedFile(
+            f"{damage} Restore it from a backup, or give up version {live_number} with "
+            f"`{registry.command('rollback')}`. The last intact version then goes live. If there "
+            "is none, the next run's model only has to beat a constant."
+        )
+    restore_deployment(registry, print)
+    print(f"{name}@{live_number} is live and intact.")
+
+
+def _lasting_damage(registry: "Registry", number: int) -> str | None:
+    damage = registry.find_damage(number)
+    return damage and damage.replace(registry.how_to_repair, "The store has no intact copy.")
+
+
+def _repair_pointer(registry: "Registry") -> None:
+    from ..core.serving.deployment import last_finished_version
+
+    try:
+        registry.pointer()
+    except DamagedFile:
+        number = last_finished_version(registry)
+        if number is None:
+            raise DamagedFile(
+                "live.json cannot be read, and no finished deployment tells which version was "
+                f"live. Choose one of {registry.numbers()}, and run "
+                f"`{registry.command('promote', 'VERSION')}`."
+            ) from None
+        registry.rebuild_pointer(number)
+        print(f"Restored live.json, with version {number}, which was the last to be deployed.")

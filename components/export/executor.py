@@ -18,7 +18,7 @@ from ...core.runs.artifacts import Artifact
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext, running_step
-from ...core.serving.deployment import deploy
+from ...core.serving.deployment import deploy_promotion
 from .promotion import promote_or_reject
 
 #: Compares ONNX with torch on test rows, for the bundle in a folder.
@@ -97,7 +97,7 @@ def decide_and_deploy(
     outputs = RunOutputs(*candidate, bundle)
     try:
         if outcome.kind == "promoted":
-            deploy(registry, step.spec.serving)
+            deploy_promotion(registry, step.spec.serving, step.warn)
     except Failure as error:
         outcome.reason += f" {error}"
         step.run.write_outcome(outcome)

@@ -3,7 +3,8 @@
 from ...core.evaluation.results import Evaluation
 from ...core.outputs.bundle import BundleOutput
 from ...core.outputs.model import TrainingSummary
-from ...core.registry.versions import Registry, Version
+from ...core.registry.records import Version
+from ...core.registry.versions import Registry
 from ...core.runs.records import Rejection, RunOutcome, now, rejection_path
 from ...core.runs.step_context import StepContext
 
@@ -27,8 +28,10 @@ def promote_or_reject(
         number=0,
         created=now(),
         bundle=f"{spec.name}/bundles/{snapshot.run}-{bundle.digest[:6]}",
+        checksums=bundle.checksums,
         run=snapshot.run,
         fingerprint=snapshot.fingerprint,
+        job=snapshot.job_key,
         code=snapshot.code,
         spec=spec.without_ids().model_dump(mode="json"),
         files=[*snapshot.files, *snapshot.lookup_files],

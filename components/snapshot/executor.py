@@ -14,7 +14,7 @@ from ...core.runs.records import Snapshot, now
 from ...core.runs.run import Run, RunOutputs
 from ...core.runs.step_context import StepContext
 from ...core.runs.task import RunningTask, running_task
-from ...core.serving.deployment import finish_deployment
+from ...core.serving.deployment import finish_deployment, warn_if_unfinished
 from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import open_store
@@ -45,6 +45,7 @@ def run(
     gpus: str = "0",
     force: bool = False,
     end_if_unchanged: bool = False,
+    runs_every_step: bool = False,
 ) -> SnapshotResult:
     with running_task("snapshot", is_first=True) as task:
         this_run = register_run(task, model_name(spec), store, run_id)
@@ -55,7 +56,7 @@ def run(
         step = take_snapshot(task, this_run, job, force, files, lookup_files)
         for warning in warnings:
             step.warn(warning)
-        goes_on = begin_run(step, report, end_if_unchanged)
+        goes_on = begin_run(step, report, end_if_unchanged, runs_every_step)
         step.finish(None, inputs)
     return SnapshotResult(node_selector, tolerations, goes_on)
 
@@ -97,6 +98,8 @@ def take_snapshot(
     job_fingerprint = fingerprint(settings, files, lookup_files, resume, code_version(), plugins)
     registry = Registry(this_run.store, spec.name)
     live = registry.live()
+    if live:  # the gate will need it, so damage stops the run before any work is done
+        registry.bundle(live.number)
     snapshot = Snapshot(
         run=this_run.id,
         started=now(),
@@ -109,17 +112,28 @@ def take_snapshot(
         plugins=plugins,
         fingerprint=job_fingerprint,
         live_version=live.number if live else None,
-        previous_result=None if force else find_previous_result(registry, live, job_fingerprint),
+        previous_result=None,
     )
+    if not force:
+        snapshot.previous_result = find_previous_result(registry, live, snapshot)
     return StepContext(task, this_run, snapshot, this_run.write_snapshot(snapshot))
 
 
-def begin_run(step: StepContext, report: Artifact | None, end_if_unchanged: bool) -> bool:
-    """Writes the report so far, and returns whether the run goes on."""
-    try:
-        finish_deployment(Registry(step.store, step.spec.name), step.spec.serving)
-    except InputError as error:
-        step.warn(str(error))
+def begin_run(
+    step: StepContext,
+    report: Artifact | None,
+    end_if_unchanged: bool,
+    runs_every_step: bool = False,
+) -> bool:
+    """Writes the report so far, and returns whether the run goes on.
+
+    `end_if_unchanged` implies `runs_every_step`. With `--until`, both are false.
+    """
+    registry = Registry(step.store, step.spec.name)
+    if (end_if_unchanged or runs_every_step) and not step.spec.data.limit:
+        finish_deployment(registry, step.spec.serving, step.warn)
+    else:  # a run that cannot promote never writes to what servers read
+        warn_if_unfinished(registry, step.warn)
     previous = step.snapshot.previous_result
     if previous and end_if_unchanged:
         end_unchanged_run(step, previous, report)

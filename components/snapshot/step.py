@@ -7,4 +7,4 @@ from .executor import run
 
 
 def take_snapshot(step: Any, spec: Spec, store: str, run_id: str, force: bool) -> None:
-    run(dump_spec(spec), store, run_id, step.output, force=force)
+    run(dump_spec(spec), store, run_id, step.output, force=force, runs_every_step=True)

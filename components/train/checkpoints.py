@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from torch import Tensor
 
-from ...core.documents import DamagedFile, Document, stored_as
+from ...core.documents import STORED, DamagedFile, Document, stored_as
 from ...core.errors import InputError
 from ...core.features.schema import FeatureSchema
 from ...core.models.tensor_files import read_tensors, write_tensors
@@ -149,4 +149,4 @@ def _parse(content: bytes, source: str) -> Checkpoint:
     tensors, header = read_tensors(content, source)
     if "progress" not in header:  # the stored name of `history`
         raise DamagedFile(f"{source} holds only weights, and is not a checkpoint.")
-    return Checkpoint(CheckpointHeader.model_validate(header), tensors)
+    return Checkpoint(CheckpointHeader.model_validate(header, context=STORED), tensors)

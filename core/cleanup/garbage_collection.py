@@ -74,7 +74,9 @@ class GarbageCollector:
             prefixes |= _needs_of_active_run(run)
         for number in self._needed_versions(active_runs):
             prefixes.add(f"{self.registry.folder(number)}/")
-            prefixes.add(f"{self.registry.version(number).bundle}/")
+            version = self.registry.readable_version(number)
+            # If its record is damaged, any of the bundles may be this version's.
+            prefixes.add(f"{version.bundle}/" if version else f"{self.registry.name}/bundles/")
         return prefixes
 
     def _needed_versions(self, active_runs: list[Run]) -> list[int]:

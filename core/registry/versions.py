@@ -1,56 +1,21 @@
 """Stores the numbered versions of a named model, and the pointer to the live one."""
 
-from collections.abc import Callable
-from pathlib import PurePosixPath
-from typing import Any
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from ..bundles.bundle import Bundle
-from ..documents import Document
+from ..bundles.files import CHECKSUMS_FILE
+from ..documents import DamagedFile
 from ..errors import InputError, did_you_mean, first_few
-from ..evaluation.results import Estimate
 from ..outputs.bundle import BundleOutput
 from ..spec.schema import is_safe_name
 from ..store import Store, locate, open_store
-from ..tables.files import SourceFile
+from .old_bundles import recover_checksums
+from .records import LivePointer, Version
 
 VERSION_FILE = "version.json"
 _RECENT_VERSIONS = 20  # how far back a retried run looks for the version that it added
-
-
-class Version(Document):
-    """Records a promoted model and its lineage. It never changes once it is written."""
-
-    number: int
-    created: str
-    bundle: str  # a folder of the store
-    run: str
-    fingerprint: str
-    code: str
-    spec: dict[str, Any]
-    files: list[SourceFile]
-    parent: int | None  # the live version that it was compared with
-    warm_started: bool  # whether training started from the parent's weights
-    metrics: dict[str, dict[str, Estimate]]
-
-
-class LivePointer(Document):
-    """Says which version is live, and is stored as `live.json`."""
-
-    version: int
-    earlier: list[int] = []  # the versions that were live before, the latest last
-    #: The fingerprints of versions that a person replaced, so that no schedule brings them back.
-    withdrawn: dict[int, str] = {}
-
-    def has_been_live(self, number: int) -> bool:
-        return number == self.version or number in self.earlier or number in self.withdrawn
-
-    def advanced_to(self, number: int) -> "LivePointer":
-        """Returns a pointer to a newer version, which remembers this one for a rollback."""
-        withdrawn = dict(self.withdrawn)
-        withdrawn.pop(number, None)
-        return LivePointer(
-            version=number, earlier=[*self.earlier, self.version], withdrawn=withdrawn
-        )
 
 
 class Registry:
@@ -73,16 +38,54 @@ class Registry:
     def folder(self, number: int) -> str:
         return f"{self.name}/versions/{number}"
 
-    def _version_path(self, number: int) -> str:
+    def version_path(self, number: int) -> str:
         return f"{self.folder(number)}/{VERSION_FILE}"
 
+    def backup_path(self, number: int) -> str:
+        return f"{self.folder(number)}/version.backup.json"
+
+    def command(self, action: str, number: int | str | None = None) -> str:
+        """Returns a `userfold models` command for this model, to quote in a message."""
+        model = f"{self.name}@{number}" if number else self.name
+        return shlex.join(["userfold", "models", action, model, "--store", self.store.root])
+
+    @property
+    def how_to_repair(self) -> str:
+        return f"To restore it from an intact copy, run `{self.command('repair')}`."
+
+    @contextmanager
+    def _explaining_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedFile as error:
+            raise DamagedFile(f"{error} {self.how_to_repair}") from None
+
+    def _version_files(self) -> list[tuple[int, str]]:
+        """Returns each file of the versions' folders, as a number and a name, without locks."""
+        files = []
+        for entry in self.store.list(f"{self.name}/versions"):
+            number, _, name = entry.path.removeprefix(f"{self.name}/versions/").partition("/")
+            if number.isdecimal() and not name.startswith("."):
+                files.append((int(number), name))
+        return files
+
     def numbers(self) -> list[int]:
-        """Returns the numbers of all stored versions, in ascending order."""
-        paths = (PurePosixPath(entry.path) for entry in self.store.list(f"{self.name}/versions"))
-        return sorted(int(path.parent.name) for path in paths if path.name == VERSION_FILE)
+        """Returns the numbers of all stored versions, damaged ones too, in ascending order."""
+        return sorted({number for number, _ in self._version_files()})
 
     def version(self, number: int) -> Version:
-        return self.store.load(self._version_path(number), Version)
+        path = self.version_path(number)
+        with self._explaining_damage():
+            return Version.from_bytes(self.store.read_verified(path, None), self.store.uri(path))
+
+    def readable_version(self, number: int) -> Version | None:
+        """Returns a version's record or else its backup, and None if neither can be read."""
+        for path in (self.version_path(number), self.backup_path(number)):
+            with suppress(DamagedFile):
+                version = self.store.find(path, Version)
+                if version:
+                    return version
+        return None
 
     def find(self, wanted: str | None) -> Version:
         """Returns the version whose number a user typed, or the live version for None."""
@@ -91,6 +94,8 @@ class Registry:
             if live:
                 return live
         numbers = self.numbers()
+        if wanted is None and numbers:
+            raise InputError(f"No version of {self.name} is live. Run the pipeline to make one.")
         if wanted is None or not numbers:
             raise InputError(
                 f"No version of {self.name} has been promoted. To use a rejected model, give the "
@@ -104,14 +109,53 @@ class Registry:
         return self.version(int(wanted))
 
     def pointer(self) -> LivePointer | None:
-        return self.store.find(self._pointer_path, LivePointer)
+        return self._read_pointer()[1]
+
+    def _read_pointer(self) -> tuple[bytes | None, LivePointer | None]:
+        path = self._pointer_path
+        stored = self.store.read(path)
+        with self._explaining_damage():
+            if stored is None:
+                # If a lost pointer meant that nothing is live, any model could go live next.
+                if not any(name.startswith("triton/") for _, name in self._version_files()):
+                    return None, None
+                stored = self.store.read_verified(path, None)  # it may be brand new
+            return stored, LivePointer.from_bytes(stored, self.store.uri(path))
+
+    def live_number(self) -> int | None:
+        pointer = self.pointer()
+        return pointer.version if pointer else None
 
     def live(self) -> Version | None:
-        pointer = self.pointer()
-        return self.version(pointer.version) if pointer else None
+        number = self.live_number()
+        return self.version(number) if number else None
 
     def bundle(self, number: int) -> Bundle:
-        return Bundle(self.store, self.version(number).bundle)
+        """Opens a version's bundle, and raises DamagedFile unless all of it is intact."""
+        version = self.version(number)
+        bundle = Bundle(self.store, version.bundle, self.how_to_repair)
+        with self._explaining_damage():
+            for name, expected in self.expected_checksums(version).items():
+                # The bundle has verified itself, but it may be another version's or of format 1.
+                if name == CHECKSUMS_FILE or not version.checksums:
+                    self.store.read_verified(f"{version.bundle}/{name}", expected)
+        return bundle
+
+    def expected_checksums(self, version: Version) -> dict[str, str]:
+        return version.checksums or recover_checksums(self.store, self.name, version)
+
+    def find_damage(self, number: int) -> str | None:
+        """Returns why a version cannot be used, or None if it is intact."""
+        try:
+            bundle = self.bundle(number)
+            bundle.check_loadable()
+            if not bundle.files.checksums:  # then only parsing shows damage
+                bundle.spec()
+                bundle.load_stats()
+                bundle.load_evaluation()
+        except DamagedFile as error:
+            return str(error)
+        return None
 
     def add(self, bundle: BundleOutput, version: Version) -> Version | None:
         """Registers a bundle as the next version, makes it live, and returns that version.
@@ -121,9 +165,7 @@ class Registry:
         # An earlier attempt of this run may have registered the bundle already.
         registered = self._find_by_bundle(version.bundle)
         if registered is None:
-            pointer = self.pointer()
-            live_number = pointer.version if pointer else None
-            if live_number != version.parent:
+            if self.live_number() != version.parent:
                 return None
             registered = self._register(bundle, version)
         number = registered.number
@@ -138,45 +180,82 @@ class Registry:
             return None
 
         if self._update_pointer(replace_parent):
+            self.store.write(self.backup_path(number), registered.to_bytes())
             return registered
-        self.store.remove([self._version_path(number)])
+        self.store.remove([self.version_path(number)])
         self.store.delete(registered.bundle)
         return None
 
     def promote(self, number: int) -> None:
         """Makes a version live because a person chose it, without asking the gate."""
-        self.bundle(number).check_loadable()
+        self._require_intact(number)
+        try:
+            self.pointer()
+        except DamagedFile:
+            self.rebuild_pointer(number)
 
         def point_to_number(current: LivePointer | None) -> LivePointer:
             if current is None:
                 return LivePointer(version=number)
             if number == current.version:
                 return current
-            if number > current.version:
+            if current.version is None or number > current.version:
                 return current.advanced_to(number)
-            return self._rolled_back_to(number, current)
+            return current.rolled_back_to(number, self._job_of(current.version))
 
         self._update_pointer(point_to_number)
 
     def rollback(self) -> None:
-        """Withdraws the live version, and restores the one that was live before it."""
+        """Withdraws the live version, and restores the one that was live before it.
+
+        A damaged live version can always be left: for the latest intact one, or else for none.
+        """
 
         def point_to_previous(current: LivePointer | None) -> LivePointer:
-            previous = self._previous_live_number(current) if current else None
-            if current is None or previous is None:
-                raise InputError(
-                    f"{self.name} has no earlier live version to go back to. Run `userfold models "
-                    "list` to see the versions that you can promote."
-                )
-            self.bundle(previous).check_loadable()
-            return self._rolled_back_to(previous, current)
+            if current and current.version:
+                earlier = self._earlier_numbers(current)
+                if self.find_damage(current.version):
+                    earlier = [number for number in earlier if not self.find_damage(number)]
+                    if not earlier:  # it is not withdrawn, so that the same job can replace it
+                        return LivePointer(version=None, withdrawn=current.withdrawn)
+                if earlier:
+                    self._require_intact(earlier[-1])
+                    return current.rolled_back_to(earlier[-1], self._job_of(current.version))
+            raise InputError(
+                f"{self.name} has no earlier live version to go back to. Run `userfold models "
+                "list` to see the versions that you can promote."
+            )
 
         self._update_pointer(point_to_previous)
+
+    def rebuild_pointer(self, number: int) -> None:
+        """Replaces a damaged pointer. Versions outside this one's lineage count as withdrawn."""
+        lineage = [number]
+        while (version := self.readable_version(lineage[0])) and version.parent:
+            if version.parent in lineage:  # format 1 has no checksum to rule this out
+                break
+            lineage.insert(0, version.parent)
+        withdrawn = {
+            other: self._job_of(other)
+            for other in self.numbers()
+            if other > lineage[0] and other not in lineage
+        }
+        pointer = LivePointer(version=number, earlier=lineage[:-1], withdrawn=withdrawn)
+        self.store.write(self._pointer_path, pointer.to_bytes())
+
+    def _require_intact(self, number: int) -> None:
+        damage = self.find_damage(number)
+        if damage:
+            raise DamagedFile(damage)
+
+    def _job_of(self, number: int) -> str:
+        version = self.readable_version(number)
+        return version.job if version else ""
 
     def _find_by_bundle(self, bundle: str) -> Version | None:
         for number in reversed(self.numbers()[-_RECENT_VERSIONS:]):
             # A run that loses the race to go live removes its version, so this may be gone.
-            version = self.store.find(self._version_path(number), Version)
+            version = self.readable_version(number)
             if version and version.bundle == bundle:
                 return version
         return None
@@ -187,7 +266,7 @@ class Registry:
         bundle.copy_files(self.store, version.bundle)
         for _ in self.store.swap_attempts(f"{self.name}/versions"):
             version = version.model_copy(update={"number": max(self.numbers(), default=0) + 1})
-            if self.store.swap(self._version_path(version.number), None, version.to_bytes()):
+            if self.store.swap(self.version_path(version.number), None, version.to_bytes()):
                 break
         return version
 
@@ -200,31 +279,17 @@ class Registry:
         """
         path = self._pointer_path
         for _ in self.store.swap_attempts(path):
-            stored = self.store.read(path)
-            current = (
-                None if stored is None else LivePointer.from_bytes(stored, self.store.uri(path))
-            )
+            stored, current = self._read_pointer()
             updated = update(current)
             if updated is None or updated == current:
                 return updated
             if self.store.swap(path, stored, updated.to_bytes()):
                 return updated
 
-    def _previous_live_number(self, current: LivePointer) -> int | None:
-        """Returns the most recently live version that still exists and was not withdrawn."""
+    def _earlier_numbers(self, current: LivePointer) -> list[int]:
+        """Returns the versions that were live before, still exist and were not withdrawn."""
         eligible = set(self.numbers()) - {current.version, *current.withdrawn}
-        for number in reversed(current.earlier):
-            if number in eligible:
-                return number
-        return None
-
-    def _rolled_back_to(self, number: int, current: LivePointer) -> LivePointer:
-        """Returns a pointer to an older version, in which the current one is withdrawn."""
-        withdrawn = dict(current.withdrawn)
-        withdrawn[current.version] = self.version(current.version).fingerprint
-        withdrawn.pop(number, None)
-        earlier = [previous for previous in current.earlier if previous < number]
-        return LivePointer(version=number, earlier=earlier, withdrawn=withdrawn)
+        return [number for number in current.earlier if number in eligible]
 
 
 def model_names(store: Store) -> list[str]:
@@ -247,4 +312,4 @@ def find_bundle(model: str, store: str) -> Bundle:
     if not is_safe_name(model.partition("@")[0]):
         raise InputError(f"{model} is not a bundle: it has no signature.json. Check the path.")
     registry, version = find_version(model, store)
-    return Bundle(registry.store, version.bundle)
+    return registry.bundle(version.number)

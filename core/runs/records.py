@@ -7,6 +7,7 @@ from ..documents import Document, Record, stored_as
 from ..outputs.step_output import Output
 from ..spec import Spec
 from ..tables.files import SourceFile
+from .job_key import job_key
 
 
 def now() -> str:
@@ -43,6 +44,11 @@ class Snapshot(Document):
     fingerprint: str
     live_version: Annotated[int | None, stored_as("rival")]
     previous_result: Annotated[PreviousResult | None, stored_as("precedent")]
+
+    @property
+    def job_key(self) -> str:
+        files = [*self.files, *self.lookup_files]
+        return job_key(self.spec, [*files, self.resume] if self.resume else files, self.plugins)
 
 
 class TaskNotes(Record):

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
+from ..documents import DamagedFile
 from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
 from ..outputs.bundle import BundleOutput
 from ..outputs.evaluation import EvaluationOutput
@@ -14,6 +15,7 @@ from ..outputs.stats import StatsOutput
 from ..outputs.step_output import Output, StepOutput
 from ..spec import dump_spec
 from ..store import Store
+from ..store.base import DocumentT
 from .records import FailureRecord, GcLease, Heartbeat, RunOutcome, Snapshot, TaskNotes, TaskRecord
 
 _OUTPUT_TYPES = {
@@ -59,6 +61,19 @@ class Run:
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
+    def _find(self, path: str, document_type: type[DocumentT]) -> DocumentT | None:
+        try:
+            return self.store.find(path, document_type)
+        except DamagedFile as error:
+            folder = self.store.uri(self.folder)
+            raise DamagedFile(
+                f"{error} Delete the folder {folder}, which no model needs."
+            ) from None
+
+    def _load(self, path: str, document_type: type[DocumentT]) -> DocumentT:
+        # A missing file is left to the store, which has a message for it.
+        return self._find(path, document_type) or self.store.load(path, document_type)
+
     def write_snapshot(self, snapshot: Snapshot) -> str:
         """Returns a path that holds this snapshot even if the run takes another."""
         own_path = self.path(f"snapshots/{snapshot.fingerprint}.json")
@@ -76,7 +91,7 @@ class Run:
         return self.load_snapshot()
 
     def load_snapshot(self, path: str | None = None) -> Snapshot:
-        return self.store.load(path or self.path(_SNAPSHOT_FILE), Snapshot)
+        return self._load(path or self.path(_SNAPSHOT_FILE), Snapshot)
 
     @cached_property
     def started(self) -> str:
@@ -110,7 +125,7 @@ class Run:
             if match:
                 paths_by_number[int(match[1] or 1)] = entry.path
         record_type = TaskRecord[_OUTPUT_TYPES.get(step, StepOutput)]
-        return [self.store.load(path, record_type) for _, path in sorted(paths_by_number.items())]
+        return [self._load(path, record_type) for _, path in sorted(paths_by_number.items())]
 
     def last_record(self, step: str) -> TaskRecord | None:
         """Returns the step's last record. An unchanged run reuses those of the previous run."""
@@ -141,39 +156,39 @@ class Run:
         )
 
     def evaluation(self) -> Evaluation | None:
-        return self.store.find(self.evaluation_path, Evaluation)
+        return self._find(self.evaluation_path, Evaluation)
 
     def write_evaluation(self, evaluation: Evaluation) -> None:
         """Keeps a copy with the run, where `gc` does not remove it."""
         self.store.write(self.evaluation_path, evaluation.to_bytes())
 
     def data_checks(self) -> DataChecks | None:
-        return self.store.find(self.path(CHECKS), DataChecks)
+        return self._find(self.path(CHECKS), DataChecks)
 
     def write_data_checks(self, checks: DataChecks) -> None:
         self.store.write(self.path(CHECKS), checks.to_bytes())
 
     def outcome(self) -> RunOutcome | None:
-        return self.store.find(self.path(_OUTCOME_FILE), RunOutcome)
+        return self._find(self.path(_OUTCOME_FILE), RunOutcome)
 
     def write_outcome(self, outcome: RunOutcome) -> None:
         self.store.write(self.path(_OUTCOME_FILE), outcome.to_bytes())
 
     def failure(self) -> FailureRecord | None:
-        return self.store.find(self.path(_FAILURE_FILE), FailureRecord)
+        return self._find(self.path(_FAILURE_FILE), FailureRecord)
 
     def write_failure(self, failure: FailureRecord) -> None:
         self.store.write(self.path(_FAILURE_FILE), failure.to_bytes())
 
     def heartbeat(self) -> Heartbeat | None:
-        return self.store.find(self.path(_HEARTBEAT_FILE), Heartbeat)
+        return self._find(self.path(_HEARTBEAT_FILE), Heartbeat)
 
     def write_heartbeat(self, heartbeat: Heartbeat) -> None:
         self.store.write(self.path(_HEARTBEAT_FILE), heartbeat.to_bytes())
 
     def leases(self) -> list[GcLease]:
         paths = [entry.path for entry in self.store.list(self.path(_LEASE_FOLDER))]
-        return [self.store.load(path, GcLease) for path in paths if path.endswith(".json")]
+        return [self._load(path, GcLease) for path in paths if path.endswith(".json")]
 
     def write_lease(self, lease: GcLease) -> None:
         path = self.path(f"{_LEASE_FOLDER}/{lease.step}-{lease.key}.json")

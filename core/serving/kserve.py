@@ -7,12 +7,18 @@ from ..errors import InputError
 from ..spec.serving import Serving
 from .triton import THREADS
 
-_VERSION_URI = re.compile(r"(?P<model_root>.*)/versions/\d+/triton")
+#: Two servers can both hold s3://userfold, so a URI alone does not tell their stores apart.
+_OWNER_ANNOTATION = "userfold/owner"
+_OWN_URI = re.compile(r"(?:file://)?(?P<model_root>.*)/(?:versions/\d+|serving)/triton/?")
 
 
-def manifest(model: str, repository: str, settings: Serving) -> dict[str, Any]:
+class NotOurService(InputError):
+    """The service does not exist, or does not serve this model from this store."""
+
+
+def manifest(model: str, repository: str, settings: Serving, owner: str) -> dict[str, Any]:
     """Returns an InferenceService that serves the Triton repository at the given URI."""
-    metadata = {"name": settings.service or model}
+    metadata = {"name": settings.service or model, "annotations": {_OWNER_ANNOTATION: owner}}
     if settings.namespace:
         metadata["namespace"] = settings.namespace
     model_spec = {
@@ -34,7 +40,7 @@ def manifest(model: str, repository: str, settings: Serving) -> dict[str, Any]:
     }
 
 
-def point_service(name: str, namespace: str | None, repository: str) -> str:
+def point_service(name: str, namespace: str | None, repository: str, owner: str) -> str:
     """Sets a service's storage URI, which makes KServe roll out, and returns its namespace."""
     from ..kubernetes_api import CustomObjects, ResourceKind  # the client is slow to import
 
@@ -45,17 +51,20 @@ def point_service(name: str, namespace: str | None, repository: str) -> str:
     service = services.get(name)
     # These messages start in lower case, because the caller puts them inside a sentence.
     if service is None:
-        raise InputError(
+        raise NotOurService(
             f"there is no InferenceService {name} in {services.namespace}. Apply the published "
             "inferenceservice.yaml, or fix serving.service."
         )
     predictor = service["spec"]["predictor"]
     section = _model_section(predictor)
-    current = predictor.get(section, {}).get("storageUri", "")
+    current = predictor.get(section, {}).get("storageUri") or ""
+    annotations = service.get("metadata", {}).get("annotations") or {}
+    has_other_owner = annotations.get(_OWNER_ANNOTATION, owner) != owner
     # A trial in a scratch store has only had to beat a constant, and must not reach production.
-    if _switches_store(current, repository):
-        raise InputError(
-            f"{name} serves {current}, which is not from this store. For a trial, remove "
+    if has_other_owner or _model_root(current) != _model_root(repository):
+        served = current or "a model without a storageUri"
+        raise NotOurService(
+            f"{name} serves {served}, which is not from this store. For a trial, remove "
             "serving.service. To switch, apply the published inferenceservice.yaml."
         )
     services.patch(name, {"spec": {"predictor": {section: {"storageUri": repository}}}})
@@ -71,13 +80,7 @@ def _model_section(predictor: dict[str, Any]) -> str:
     return "model"
 
 
-def _switches_store(current_uri: str, new_uri: str) -> bool:
-    """Returns whether the new URI belongs to another store or model than the current one.
-
-    A service that userfold did not set up may be pointed anywhere but at a local folder.
-    """
-    current = _VERSION_URI.fullmatch(current_uri)
-    new = _VERSION_URI.fullmatch(new_uri)
-    if current and new:
-        return current["model_root"] != new["model_root"]
-    return new_uri.startswith("file:")
+def _model_root(uri: str) -> str | None:
+    """Returns the store and model that a URI belongs to, or None if userfold did not publish it."""
+    match = _OWN_URI.fullmatch(uri)
+    return match["model_root"] if match else None

@@ -14,18 +14,25 @@ _TRITON_TYPES = {
 }
 
 
-def write_repository(store: Store, root: str, model: str, number: int, bundle: Bundle) -> None:
-    """Makes the repository at `root` hold this version and no other.
+def model_path(root: str, model: str, number: int) -> str:
+    return f"{root}/{model}/{number}/model.onnx"
+
+
+def write_repository(
+    store: Store, root: str, model: str, number: int, bundle: Bundle
+) -> dict[str, bytes]:
+    """Makes the repository at `root` hold this version and no other, and returns its files.
 
     The config names the version, so a polling server switches to the model and its config at once.
     """
     files = {
-        f"{root}/{model}/{number}/model.onnx": bundle.read("model.onnx"),
+        model_path(root, model, number): bundle.read("model.onnx"),
         f"{root}/{model}/config.pbtxt": _model_config(model, number, bundle).encode(),
     }
     for path, content in files.items():
         store.write(path, content)
     store.remove(entry.path for entry in store.list(root) if entry.path not in files)
+    return files
 
 
 def _model_config(model: str, number: int, bundle: Bundle) -> str:

@@ -7,6 +7,7 @@ child begins with the same predictions as its parent.
 import torch
 from torch import Tensor
 
+from ....core.documents import STORED
 from ....core.errors import InputError
 from ....core.features.schema import FeatureSchema
 from ....core.features.stats import Stats
@@ -32,17 +33,20 @@ def warm_start_from_live(
 ) -> Predictor:
     """Returns a model that starts from the live version, or raises CannotWarmStart."""
     assert step.snapshot.live_version
-    version = Registry(step.store, step.spec.name).version(step.snapshot.live_version)
+    registry = Registry(step.store, step.spec.name)
+    version = registry.version(step.snapshot.live_version)
+    bundle = registry.bundle(version.number)  # this verifies the weights
     model = with_defaults(step.spec.model, schema, on_gpu)
     if model.is_custom and version.spec["model"]["name"] != model.name:
         raise CannotWarmStart(f"it was not built with the class {model.name}")
     try:
-        parent = Predictor.load(step.store, version.bundle)
+        parent = Predictor.load(step.store, bundle.folder)
     except (RuntimeError, InputError):
         raise CannotWarmStart("its class has changed or can no longer be imported") from None
     # Default sizes follow the amount of data. While the spec's own sizes are unchanged, the
     # parent's are kept, so that more data alone does not throw its weights away.
-    if step.spec.model.structure() == Model.model_validate(version.spec["model"]).structure():
+    parent_settings = Model.model_validate(version.spec["model"], context=STORED)
+    if step.spec.model.structure() == parent_settings.structure():
         model = model.model_copy(update=parent.model.structure())
     return warm_start_from(parent, model, schema, stats)
 

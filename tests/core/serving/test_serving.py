@@ -71,7 +71,8 @@ def test_a_running_service_follows_promotion_and_rollback(
         job.run("features.exclude=flag")
     manifest = yaml.safe_load(job.registry().store.read("job/serving/inferenceservice.yaml"))
     plane.apply(namespace, manifest)
-    change = {"spec": {"predictor": {"minReplicas": 3, "model": {"storageUri": "s3://elsewhere"}}}}
+    own_folder = {"storageUri": f"{bucket}/job/serving/triton"}
+    change = {"spec": {"predictor": {"minReplicas": 3, "model": own_folder}}}
     plane.kubectl(
         "patch", "isvc", "shop", "-n", namespace, "--type=merge", "-p", json.dumps(change)
     )
@@ -94,15 +95,15 @@ def test_a_running_service_follows_promotion_and_rollback(
     assert running() == (1, ["colour", "x"])
 
 
-def test_any_next_run_finishes_a_deployment_and_applies_new_settings(job, monkeypatch):
+def test_the_next_whole_run_finishes_a_deployment(job, monkeypatch):
     def fail(*_):
         raise Failure("The disk is full.")
 
     job.write(TABLE, "multiclass")
     with monkeypatch.context() as broken, pytest.raises(Failure, match="disk is full"):
-        broken.setattr("userfold.core.serving.deployment.write_repository", fail)
+        broken.setattr("userfold.core.serving.published_files.write_repository", fail)
         job.run()
-    job.run("train.seed=1", "serving.service_account=other", until="snapshot")
+    assert "may not be served" in job.run(until="snapshot").warnings[0]
+    assert not job.registry().store.list("job/serving/triton")
+    assert job.run().outcome == "unchanged"
     assert served(f"{job.store}/job/serving/triton")[0] == 1
-    manifest = yaml.safe_load(job.registry().store.read("job/serving/inferenceservice.yaml"))
-    assert manifest["spec"]["predictor"]["serviceAccountName"] == "other"

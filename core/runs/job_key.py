@@ -1,0 +1,38 @@
+"""Identifies a training job by its data and spec, in a way that outlasts an upgrade."""
+
+from typing import Any
+
+from ..documents import fingerprint
+from ..spec import Spec
+from ..tables.files import SourceFile
+
+JOB_KEY_PREFIX = "job-"
+
+#: These change how a model is judged or where it runs, and not which model is trained.
+_OTHER_SECTIONS = {"checks", "evaluate", "gate", "serving", "cluster", "code"}
+#: The files are identified by their content, so a job stays the same when they move.
+_PATH_KEYS = {"data.path", "data.users.path"}
+#: Stored and compiled specs have every default filled in. Add a default here when it changes.
+_EARLIER_DEFAULTS = {"train.patience": 5, "train.warmup_steps": 20}
+
+
+def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str:
+    """Hashes what a model is made from, without userfold's code and without default settings."""
+    chosen = _flatten(spec.model_dump(mode="json", exclude=_OTHER_SECTIONS, exclude_defaults=True))
+    settings = {
+        key: value
+        for key, value in chosen.items()
+        if key not in _PATH_KEYS and value != _EARLIER_DEFAULTS.get(key)
+    }
+    contents = sorted(fingerprint(file.size, file.version, file.partitions) for file in files)
+    return JOB_KEY_PREFIX + fingerprint(settings, contents, plugins)
+
+
+def _flatten(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    settings = {}
+    for key, value in section.items():
+        if isinstance(value, dict):
+            settings |= _flatten(value, f"{prefix}{key}.")
+        else:
+            settings[f"{prefix}{key}"] = value
+    return settings
