@@ -9,7 +9,7 @@ from ...core.features.transforms import Operation
 from ...core.outputs.split_reader import Splits
 from ...core.spec.columns import Features, Target
 from ...core.tables.cells import FLAGS
-from ...core.tables.type_inference import Column
+from ...core.tables.type_inference import TEXT_QUANTITIES, Column
 from .transforms import affine, fit_chain
 
 MAX_CLASSES = 10_000
@@ -37,7 +37,8 @@ def fit_numeric(column: Column, stats: ColumnStats, settings: Features) -> Numbe
 def fit_binary(column: Column, stats: ColumnStats, label_map: dict[str, float]) -> NumberFeature:
     value_range = (stats.max or 0.0) - (stats.min or 0.0)
     feature = _number_feature(column, stats, [affine(stats.mean or 0.0, value_range / 2)])
-    if column.type in ("text", "flag"):
+    if column.type in ("text", "flag") or column.cell_format in TEXT_QUANTITIES:
+        feature.source = column.label_type
         feature.label_map = label_map
         feature.spellings = list(stats.vocabulary)
     return feature
@@ -99,8 +100,9 @@ def fit_target(
     name = target.column
     if not stats.count:
         raise InputError(f"No training row has a value for the target {name!r}. Check the column.")
+    source = column.type if target.task == "regression" else column.label_type
     fitted = FittedTarget(
-        column=name, task=target.task, source=column.type, constant=[], given=target.given
+        column=name, task=target.task, source=source, constant=[], given=target.given
     )
     if target.task == "regression":
         fitted.constant = [stats.mean or 0.0]

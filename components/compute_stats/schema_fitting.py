@@ -45,12 +45,12 @@ def fit_schema(
         if kind == "categorical":
             vocabulary = list(column_stats.vocabulary)
             schema.categorical.append(
-                CategoryFeature(column=name, source=column.type, vocabulary=vocabulary)
+                CategoryFeature(column=name, source=column.label_type, vocabulary=vocabulary)
             )
         elif kind == "binary":
             # This also refuses a numeric column that has more than two values.
             label_map = binary_label_map(name, column_stats, None, "List it as categorical.")
-            if column.type in ("integer", "number"):
+            if column.type in ("integer", "number") and column.cell_format != "duration":
                 label_map = {label: float(label) for label in column_stats.vocabulary}
             stats[name] = with_moments(column_stats, label_map)
             schema.binary.append(fit_binary(column, stats[name], label_map))

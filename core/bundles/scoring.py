@@ -50,7 +50,7 @@ def score_files(
     keys = [name for name in (reading.user, reading.time) if name and name in source.schema.names]
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
         rows = write_tables(_prediction_tables(bundle, source, keys, scratch), destination)
-    return ScoringSummary(rows, source.skipped(), inputs.warnings)
+    return ScoringSummary(rows, source.skipped(), inputs.warnings + source.placeholder_warnings())
 
 
 def _find_scoring_files(schema: FeatureSchema, reading: Reading, location: str) -> InputFiles:

@@ -16,7 +16,9 @@ from ..features.selection import (
 from ..tables.cells import by_label
 from ..tables.files import SourceFile
 from ..tables.part import Part
+from ..tables.placeholder_dates import PLACEHOLDERS
 from ..tables.source import Source
+from ..tables.type_inference import SECONDS
 
 
 def needed_columns(schema: FeatureSchema, reading: Reading) -> list[str]:
@@ -88,6 +90,7 @@ def open_model_input(
             name: column.cell_format for name, column in inputs.items() if column.cell_format
         },
         numbers=[name for name, column in inputs.items() if column.is_number],
+        real_dates=_real_dates(schema, reading),
     )
     if schema.windows and schema.windows.time:
         check_time(source.columns[schema.windows.time])
@@ -97,11 +100,30 @@ def open_model_input(
     return source
 
 
-def _check_column_type(source: Source, feature: Feature) -> None:
+def _real_dates(schema: FeatureSchema, reading: Reading) -> dict[str, list[str]]:
+    """Returns the placeholder dates that stay dates, for each column that had dates in training."""
+    real_dates = {
+        name: column.real_dates
+        for name, column in reading.inputs.items()
+        if column.type == "timestamp"
+    }
+    if reading.time and reading.time not in schema.input_columns:  # It is only written back.
+        real_dates[reading.time] = [placeholder.name for placeholder in PLACEHOLDERS]
+    return real_dates
+
+
+def _check_column_type(source: ModelInput, feature: Feature) -> None:
     column = source.columns[feature.column]
     check_usable(column, as_number=feature.label_encoder() is None)
     if feature.source in ("flag", "timestamp"):
         check_no_parse_problem(column)
+    training = source.reading.inputs[feature.column]
+    was_duration = training.cell_format in ("duration", SECONDS)
+    if column.cell_format == "duration" and not was_duration and not training.is_label:
+        raise InputError(
+            f"Column {column.name!r} holds durations here, but did not in training. Write it in "
+            "the same format as in the training data."
+        )
     if mixes_dates_and_numbers(feature.source, column.type):
         raise InputError(
             f"Column {column.name!r} was of type {feature.source} in training, but is of type "

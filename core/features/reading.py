@@ -10,24 +10,27 @@ from ..documents import Document, Record
 from ..spec.data import Data
 from ..tables.cells import MISSING_UNLESS_TEXT, Cells, as_labels, clean_text, replace_with_null
 from ..tables.conversion import drop_markers
+from ..tables.placeholder_dates import PLACEHOLDERS, drop_placeholders, placeholders_between
 from ..tables.text_profile import PARSERS
-from ..tables.type_inference import Column, ColumnType
+from ..tables.type_inference import SECONDS, TEXT_QUANTITIES, Column, ColumnType
 from .schema import FeatureSchema
-from .stats import Stats
+from .stats import ColumnStats, Stats
 
 READING_FILE = "reading.json"
 
 _NUMBER_TYPES = ("integer", "number")
 #: These `data` settings change what every cell of a file is read as.
-_FILE_SETTINGS = {"user", "users", "columns", "delimiter", "encoding", "decimal", "date_order"}
+_FILE_SETTINGS = {"user", "users", "columns", "delimiter", "quoting", "encoding"}
+_FILE_SETTINGS |= {"decimal", "date_order"}
 
 
 class ColumnReading(Record):
     """What one column was read as in training."""
 
     type: ColumnType
-    cell_format: str | None = None  # its decimal mark or date order
+    cell_format: str | None = None  # its decimal mark, date order, or form of period or duration
     is_label: bool = False  # whether the model matches it to labels, and does not compute with it
+    real_dates: list[str] = []  # the placeholder dates that are not read as missing
 
     @property
     def is_text(self) -> bool:
@@ -56,6 +59,7 @@ class Reading(Document):
     text: list[str] = []
     columns: list[str] | None = None
     delimiter: str | None = None
+    quoting: str | None = None
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
@@ -71,13 +75,14 @@ class Reading(Document):
         for name in (data.time, data.sequence):
             if name and name in columns:
                 inputs[name] = ColumnReading(
-                    type=columns[name].type,
+                    type=columns[name].label_type if name == data.sequence else columns[name].type,
                     cell_format=columns[name].cell_format,
+                    real_dates=columns[name].real_dates,
                     is_label=name == data.sequence or columns[name].type == "text",
                 )
             elif name and name in schema.cell_formats:
                 cell_format = schema.cell_formats[name]
-                column_type = "number" if cell_format in (".", ",") else "timestamp"
+                column_type = "timestamp" if cell_format in ("dmy", "mdy", "period") else "number"
                 inputs[name] = ColumnReading(type=column_type, cell_format=cell_format)
         for feature in schema.features:
             name = feature.column
@@ -86,6 +91,10 @@ class Reading(Document):
                 cell_format=schema.cell_formats.get(name),
                 is_label=feature.label_encoder() is not None,
             )
+            if name in columns:
+                inputs[name].real_dates = columns[name].real_dates
+            elif feature.source == "timestamp":
+                inputs[name].real_dates = _placeholders_trained_on(stats.columns[name])
         return cls.model_validate(data.model_dump() | {"inputs": inputs})
 
     def with_settings(self, data: Data) -> "Reading":
@@ -139,8 +148,10 @@ class Reading(Document):
         labels = text
         for cell_format in reversed(self._cell_formats(column)):
             parsed = PARSERS[cell_format](text)
-            parsed_labels = as_labels(drop_markers(parsed, self.missing, cell_format))
-            labels = pc.if_else(parsed.is_valid(), parsed_labels, labels)
+            values = drop_markers(parsed, self.missing, cell_format)
+            if column.type == "timestamp":
+                values = drop_placeholders(values, column.real_dates)
+            labels = pc.if_else(parsed.is_valid(), as_labels(values), labels)
         return labels
 
     def _cell_formats(self, column: ColumnReading) -> list[str]:
@@ -152,7 +163,20 @@ class Reading(Document):
         return []
 
 
+def _placeholders_trained_on(stats: ColumnStats) -> list[str]:
+    """Returns the placeholders within a feature's range, which release 0.1.0 took for dates."""
+    if stats.min is None or stats.max is None:  # The dates were labels.
+        return [placeholder.name for placeholder in PLACEHOLDERS]
+    return [placeholder.name for placeholder in placeholders_between(stats.min, stats.max)]
+
+
 def _is_read_alike(own: ColumnReading, other: Column) -> bool:
+    if own.is_text and other.cell_format in TEXT_QUANTITIES:
+        return True
+    if other.cell_format == "duration" and own.cell_format not in ("duration", SECONDS):
+        return False
+    if own.type == "timestamp" and set(own.real_dates) != set(other.real_dates):
+        return False
     both_are_numbers = own.type in _NUMBER_TYPES and other.type in _NUMBER_TYPES
     if own.type != other.type and not both_are_numbers:
         return False

@@ -6,7 +6,7 @@ from ..errors import InputError
 from ..spec import Spec
 from ..spec.columns import Kind
 from ..tables.reader import UNNAMED_PREFIX
-from ..tables.type_inference import Column, ColumnType
+from ..tables.type_inference import SECONDS, Column, ColumnType
 
 _KIND_BY_COLUMN_TYPE: dict[str, Kind] = {
     "boolean": "binary",
@@ -111,7 +111,9 @@ def _check_columns(spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind
 
 
 def _check_duration_units(spec: Spec, time: Column) -> None:
-    """Requires durations to have a unit if the time column holds dates, and none otherwise."""
+    """Requires durations to have a unit if the time column holds dates, and none for numbers."""
+    if time.cell_format in ("duration", SECONDS):
+        return  # Both are fine, since the column is in seconds.
     for key, duration in spec.spans().items():
         has_unit = isinstance(duration, str)
         if has_unit and time.type != "timestamp":
@@ -138,7 +140,7 @@ def _merged_label_warnings(
         f"Column {name!r} is read as numbers, so 1.10 and 1.1 are one label. To keep them apart, "
         "add the column to data.text."
         for name in label_columns
-        if columns[name].type == "number" and columns[name].has_trailing_zeros
+        if columns[name].label_type == "number" and columns[name].has_trailing_zeros
     ]
 
 
@@ -174,7 +176,7 @@ def check_time(column: Column) -> None:
         subject = column.not_number or f"Column {column.name!r}"
         raise InputError(
             f"{subject} is neither a number nor a date, so it cannot order rows. Write times as "
-            "numbers, or as dates such as 2025-03-04 09:30."
+            "numbers, or as dates such as 2025-03-04 09:30 or 2025-03."
         )
 
 

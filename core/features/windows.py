@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from ..documents import Record
 from ..spec import Spec
 from ..spec.durations import parse_duration
-from ..tables.cells import Cells
+from ..tables.cells import Cells, as_sortable
 
 
 class Windows(Record):
@@ -52,7 +52,7 @@ class Windows(Record):
 
     def time_gaps(self, table: pa.Table) -> np.ndarray:
         """Returns the time between consecutive rows. For dates it is in seconds."""
-        times = table[self.time].to_numpy() if self.time else np.arange(len(table))
+        times = as_sortable(table[self.time]) if self.time else np.arange(len(table))
         gaps = np.diff(times)  # before any cast to float, which would round large integers
         if gaps.dtype.kind == "m":
             return gaps / np.timedelta64(1, "s")

@@ -7,6 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .durations import parse_durations
+from .periods import parse_periods
+from .placeholder_dates import POSSIBLY_REAL_NAMES, drop_placeholders
+
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 #: These spellings mean a missing value in any column.
@@ -89,15 +93,33 @@ def look_up(cells: Cells, label_map: dict[str, float]) -> Cells:
 
 
 def as_numbers(cells: Cells) -> np.ndarray:
-    """Returns floats, with NaN for missing values. Dates become seconds since 1970, in UTC."""
+    """Returns floats, with NaN for missing values. Dates become seconds since 1970, in UTC.
+
+    So do periods such as 2024-01, and durations become seconds.
+    """
     if pa.types.is_timestamp(cells.type):
         return as_numbers(cells.cast(pa.int64())) / TICKS_PER_SECOND[cells.type.unit]
     if pa.types.is_string(cells.type):
-        cells = replace_with_null(cells, MISSING_UNLESS_TEXT)
-        cells = pc.coalesce(parse_numbers(cells), look_up(cells, FLAGS))
+        cells = by_label(cells, _parse_quantities)
+    elif pa.types.is_duration(cells.type):
+        return as_numbers(cells.cast(pa.int64())) / TICKS_PER_SECOND[cells.type.unit]
     elif not pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64(), safe=False)
     return cells.to_numpy(zero_copy_only=False)
+
+
+def _parse_quantities(labels: Cells) -> Cells:
+    labels = replace_with_null(labels, MISSING_UNLESS_TEXT)
+    numbers = pc.coalesce(parse_numbers(labels), look_up(labels, FLAGS))
+    if numbers.null_count == labels.null_count:
+        return numbers
+    starts = drop_placeholders(parse_periods(labels), POSSIBLY_REAL_NAMES)
+    return pc.coalesce(numbers, parse_durations(labels), pa.array(as_numbers(starts)))
+
+
+def as_sortable(times: Cells) -> np.ndarray:
+    """Returns a time column in a form that can be compared, without rounding large integers."""
+    return as_numbers(times) if times.type == pa.string() else times.to_numpy()
 
 
 def as_labels(cells: Cells) -> Cells:

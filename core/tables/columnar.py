@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -12,10 +13,13 @@ import pyarrow.parquet as pq
 from ..errors import InputError
 from ..store import locate
 from .cells import TICKS_PER_SECOND
+from .durations import SECONDS_IN_UNIT
 from .reader import Chunk, Reader
 
 _CELLS_IN_CHUNK = 5_000_000
 _MAX_INT64_DIGITS = 18
+# These are the first and the last second of the years 1 to 9999, counted from 1970.
+_FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799
 
 
 def rows_in_chunk(column_count: int) -> int:
@@ -99,7 +103,13 @@ class ParquetReader(_ColumnarReader):
         return {name for name in self.names if self._raw_names[name] not in may_have_nulls}
 
     def _read_schema(self, stream: pa.NativeFile) -> pa.Schema:
-        return _open_parquet(stream).schema_arrow
+        file = _open_parquet(stream)
+        # Arrow takes the intervals that DuckDB writes for plain bytes.
+        intervals = {column.path for column in file.schema if column.converted_type == "INTERVAL"}
+        return pa.schema(
+            field.with_type(pa.month_day_nano_interval()) if field.name in intervals else field
+            for field in file.schema_arrow
+        )
 
     def _read_batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
         return _open_parquet(stream).iter_batches(
@@ -129,7 +139,10 @@ class ArrowReader(_ColumnarReader):
 
 def _open_parquet(stream: pa.NativeFile) -> pq.ParquetFile:
     # A small buffer and no read-ahead keep memory independent of the size of the row groups.
-    return pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+    # In Arrow's default of nanoseconds, Spark's INT96 date 9999-12-31 would overflow to 1816.
+    return pq.ParquetFile(
+        stream, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
 
 
 def _is_ipc_file(stream: pa.NativeFile) -> bool:
@@ -168,8 +181,8 @@ def _simplify_type(dtype: pa.DataType) -> pa.DataType:
         if dtype.precision <= _MAX_INT64_DIGITS:
             return pa.int64()
         return pa.string()  # Long ids stay exact.
-    if pa.types.is_duration(dtype):
-        return pa.float64()  # in seconds
+    if pa.types.is_interval(dtype):
+        return pa.duration("us")
     if dtype == pa.float16():
         return pa.float32()
     return dtype
@@ -180,14 +193,48 @@ def _convert_array(array: pa.Array, simple_type: pa.DataType) -> pa.Array:
         return array
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
+    if pa.types.is_dictionary(array.type):
+        return _convert_array(array.dictionary, simple_type).take(array.indices)
+    if pa.types.is_timestamp(simple_type):
+        return _clamp_dates(array).cast(simple_type, safe=False)
+    if pa.types.is_duration(simple_type):
+        return _intervals_to_durations(array)
     if _is_bytes(array.type):
         return pa.array([_bytes_to_text(cell) for cell in array.to_pylist()], pa.string())
     if pa.types.is_decimal(array.type):
         array = array.cast(pa.string())  # A direct cast can be off in the last digit.
-    if pa.types.is_duration(array.type):
-        ticks = array.cast(pa.int64()).cast(simple_type, safe=False)
-        return pc.divide(ticks, TICKS_PER_SECOND[array.type.unit])
-    return array.cast(simple_type, safe=not pa.types.is_timestamp(simple_type))
+    return array.cast(simple_type)
+
+
+def _clamp_dates(array: pa.Array) -> pa.Array:
+    """Moves dates into the years 1 to 9999, since a database's infinity overflows microseconds."""
+    if pa.types.is_date32(array.type):
+        integer_type, ticks_per_day = pa.int32(), 1
+    elif pa.types.is_date64(array.type):
+        integer_type, ticks_per_day = pa.int64(), 86_400_000
+    elif array.type.unit in ("s", "ms"):
+        integer_type, ticks_per_day = pa.int64(), 86_400 * int(TICKS_PER_SECOND[array.type.unit])
+    else:
+        return array
+    lowest = pa.scalar(_FIRST_SECOND * ticks_per_day // 86_400, integer_type)
+    highest = pa.scalar(_LAST_SECOND * ticks_per_day // 86_400, integer_type)
+    ticks = pc.max_element_wise(array.cast(integer_type), lowest, skip_nulls=False)
+    return pc.min_element_wise(ticks, highest, skip_nulls=False).cast(array.type)
+
+
+def _intervals_to_durations(array: pa.Array) -> pa.Array:
+    """Converts Arrow's or Parquet's intervals, which count months and days separately."""
+    is_parquet = _is_bytes(array.type)
+    units = ("months", "days", "milliseconds" if is_parquet else "nanoseconds")
+    microseconds_in_units = [SECONDS_IN_UNIT[unit] * 1e6 for unit in units]
+    durations = []
+    for interval in array.to_pylist():
+        if interval is None:
+            durations.append(None)
+            continue
+        amounts = np.frombuffer(interval, "<i4") if is_parquet else interval
+        durations.append(round(np.dot(amounts, microseconds_in_units)))
+    return pa.array(durations, pa.duration("us"))
 
 
 def _bytes_to_text(cell: bytes | None) -> str | None:

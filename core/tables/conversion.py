@@ -10,13 +10,15 @@ from .cells import (
     Cells,
     as_ids,
     as_labels,
+    as_numbers,
     clean_text,
     keep_matching,
     parse_numbers,
     replace_with_null,
 )
+from .placeholder_dates import drop_placeholders
 from .text_profile import PARSERS
-from .type_inference import ColumnType
+from .type_inference import Column
 
 # A marker with leading zeros is a code, so "000" does not stand for the number 0.
 _NUMBER_MARKER_PATTERN = r"^[-+]?(0|[1-9]\d*)?([.,]\d+)*([eE][-+]?\d+)?$"
@@ -31,7 +33,7 @@ def convert_ids(cells: Cells, arrow_type: pa.DataType, missing: Sequence[str]) -
 
 def convert_cells(
     cells: Cells,
-    column_type: ColumnType,
+    column: Column,
     arrow_type: pa.DataType,
     cell_format: str | None,
     missing: Sequence[str],
@@ -43,8 +45,12 @@ def convert_cells(
             cells = PARSERS[cell_format](replace_with_null(cells, MISSING_UNLESS_TEXT))
         elif arrow_type != pa.string():  # The column has no values in this file.
             return pa.nulls(len(cells), arrow_type)
-        elif column_type == "flag":
+        elif column.type == "flag":
             cells = replace_with_null(cells, MISSING_UNLESS_TEXT)
+    if pa.types.is_duration(cells.type):
+        cells = pa.array(as_numbers(cells), from_pandas=True)
+    if column.placeholder_counts and pa.types.is_timestamp(cells.type):
+        cells = drop_placeholders(cells, column.real_dates)
     if cells.type != pa.string():
         cells = drop_markers(cells, missing, cell_format)
     if arrow_type == pa.string():

@@ -1,5 +1,6 @@
 """This module parses dates and times in the formats that people commonly write."""
 
+from datetime import datetime
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,8 @@ _YEAR_LAST_PATTERN = (
     r"^(\d\d?[-/]\d\d?[-/](\d\d|\d{4})|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ](\d\d|\d{4})|[A-Za-z]{3,9} \d\d?,? \d{4})(,? |T|$)"
 )
-_TIME_ZONE_PATTERN = r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
+_MAY_BE_DATE = r"\d.{4,}\d|(?i:infinity)"
+_TIME_ZONE_PATTERN = r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
 
 _DATE_FORMATS_BY_ORDER = {"dmy": ("%d/%m/%Y", "%d/%m/%y"), "mdy": ("%m/%d/%Y", "%m/%d/%y")}
 _UNAMBIGUOUS_DATE_FORMATS = (
@@ -29,6 +31,28 @@ _TIME_FORMATS = (
     *(" %H:%M:%S%z", " %H:%M:%S %z", " %H:%M:%S.%f%z", " %H:%M%z"),
 )
 _SAMPLE_SIZE = 50
+
+#: These replacements turn other programs' forms into those above.
+_REWRITES = (
+    (r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +", ""),
+    (r" GMT$", " UTC"),
+    (r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"),  # ISO 8601's basic form
+    (r"^(\d\d)([A-Za-z]{3})(\d{4})(?:[: ]|$)", r"\1 \2 \3 "),  # SAS and Stata
+    (r"^(\d\d)/([A-Za-z]{3})/(\d{4})(?:[: ]|$)", r"\1 \2 \3 "),  # web servers' logs
+    (r"^([A-Za-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d)(?: UTC)? (\d{4})$", r"\1 \2 \4 \3"),  # C's ctime
+    (r"( \d\d)\.(\d\d)\.(\d\d)(?:\.\d+)?( [AP]M)$", r"\1:\2:\3\4"),  # Oracle
+    (r"(:\d\d\.\d{6})\d+", r"\1"),  # In nanoseconds, years after 2262 would not fit.
+    (r" $", ""),
+)
+# No calendar has these placeholders, so they are read as the first and the last date.
+_BEFORE_ALL_DATES = (
+    r"(?i)^-infinity$|^(0000[-/.]00[-/.]00|00[-/.]00[-/.](00|0000))([T ]|$)"
+    r"|^(-\d{4,9}|000[01])-01-01|^\d{4}-\d\d-\d\d.* BC$"
+)
+_AFTER_ALL_DATES = (
+    r"(?i)^\+?infinity$|^(9999[-/.]99[-/.]99|99[-/.]99[-/.]9999|\+?\d{5,9}-12-31|\+?10000-01-01"
+    r"|9999-12-31)([T ]|$)"
+)
 
 
 def has_time_zone(cells: Cells) -> bool:
@@ -48,11 +72,24 @@ def parse_dates(cells: Cells, order: str) -> Cells:
         except pa.ArrowInvalid:
             pass
     distinct = pc.unique(cells)
-    is_date_like = pc.match_substring_regex(distinct, f"{_YEAR_FIRST_PATTERN}|{_YEAR_LAST_PATTERN}")
-    candidates = distinct.filter(is_date_like)
+    candidates = distinct.filter(pc.match_substring_regex(distinct, _MAY_BE_DATE))
     if not len(candidates):
         return pa.nulls(len(cells), pa.timestamp("us"))
-    return _parse_with_pandas(candidates, order).take(pc.index_in(cells, candidates))
+    return _parse_distinct(candidates, order).take(pc.index_in(cells, candidates))
+
+
+def _parse_distinct(text: pa.Array, order: str) -> pa.Array:
+    for pattern, replacement in _REWRITES:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    timestamps = pa.nulls(len(text), pa.timestamp("us"))
+    for pattern, date in ((_BEFORE_ALL_DATES, datetime.min), (_AFTER_ALL_DATES, datetime.max)):
+        timestamps = pc.if_else(pc.match_substring_regex(text, pattern), date, timestamps)
+    is_date_like = pc.match_substring_regex(text, f"{_YEAR_FIRST_PATTERN}|{_YEAR_LAST_PATTERN}")
+    is_unparsed = pc.and_(is_date_like, timestamps.is_null())
+    if not pc.any(is_unparsed).as_py():
+        return timestamps
+    parsed = _parse_with_pandas(text.filter(is_unparsed), order)
+    return pc.replace_with_mask(timestamps, is_unparsed, parsed)
 
 
 def _parse_with_pandas(cells: pa.Array, order: str) -> pa.Array:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..store import Store
+from .cells import as_sortable
 from .routing import Router, partition_rows, take_rows
 
 CELLS_IN_BUCKET = 25_000_000
@@ -115,12 +116,12 @@ def sort_order(
     """Returns the row indices that stably sort the table by user, sequence and time."""
     keys = []  # np.lexsort takes the least significant key first.
     if time:
-        if pc.any(table[time].is_null(nan_is_null=True)).as_py():
+        times = as_sortable(table[time])
+        if np.isnan(times).any():
             raise InputError(
-                f"Some rows have no value in the time column {time!r}, so they cannot be ordered "
-                "into windows. Fill in their times, or remove the rows."
+                f"Some rows have no value in the time column {time!r}, or only a placeholder date, "
+                "so they cannot be ordered into windows. Fill in their times, or remove the rows."
             )
-        times = table[time].to_numpy()
         already_in_order = (times[1:] >= times[:-1]).all()  # An event log usually is.
         if not already_in_order:
             keys.append(times)

@@ -2,11 +2,11 @@
 
 Text files are read twice. Schema inference looks at every cell, so that no type depends on a
 sample, and a second pass converts the rows. In typed files, such as Parquet, inference reads only
-the text columns and the id column.
+the text columns, the dates and the id column.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
@@ -19,11 +19,12 @@ from ..parallel import in_threads
 from ..spec.data import Data
 from .cells import Cells, as_ids, clean_text
 from .column_names import CanonicalNames
-from .conversion import convert_cells, convert_ids
+from .conversion import convert_cells, convert_ids, drop_markers
 from .counts import ValueCounts
 from .files import SourceFile, find_files
 from .formats import open_reader
 from .part import Part
+from .placeholder_dates import DateProfile
 from .reader import Chunk
 from .text_profile import TextProfile
 from .type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
@@ -95,11 +96,13 @@ class Source:
         ids: str | None = None,
         training_formats: dict[str, str] | None = None,
         numbers: Collection[str] = (),
+        real_dates: Mapping[str, list[str]] | None = None,
     ) -> None:
         """Infers the types of `columns`, or of all, and counts the rows per id in column `ids`.
 
         `training_formats` has the decimal mark or date order that each column had in training.
         `numbers` are known to hold numbers, even if they are stored as text or padded with zeros.
+        `real_dates` has the placeholder dates that training took for real ones, by column.
         """
         names = [name for name in self.names if columns is None or name in columns]
         self._id_column = ids
@@ -109,7 +112,7 @@ class Source:
             for name, profile in part_profile.columns.items():
                 profiles[name].append(profile)
 
-        inferrer = TypeInferrer(self._data, profiles, training_formats or {}, numbers)
+        inferrer = TypeInferrer(self._data, profiles, training_formats or {}, numbers, real_dates)
         fields = []
         for name in names:
             if name == self._id_column:
@@ -147,6 +150,18 @@ class Source:
         """Returns the number of lines that the readers skipped, by reason."""
         return sum((part.reader.skipped for part in self.parts), Counter())
 
+    def placeholder_warnings(self) -> list[str]:
+        """Returns a sentence for each column in which placeholder dates are read as missing."""
+        warnings = []
+        for name, column in self.columns.items():
+            counts = column.placeholder_counts
+            if counts:
+                warnings.append(
+                    f"Column {name!r} has a placeholder date ({', '.join(counts)}) in "
+                    f"{sum(counts.values()):,} of its cells. Those are read as missing."
+                )
+        return warnings
+
     def tables(self, part: Part, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """Yields the rows of one file in order, converted to the inferred schema."""
         schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
@@ -161,9 +176,9 @@ class Source:
             return pa.nulls(len(table), field.type)
         if name == self._id_column:
             return convert_ids(table[name], field.type, self._data.missing)
-        column_type = self.columns[name].type
+        column = self.columns[name]
         cell_format = part.cell_formats.get(name)
-        return convert_cells(table[name], column_type, field.type, cell_format, self._data.missing)
+        return convert_cells(table[name], column, field.type, cell_format, self._data.missing)
 
     def _chunks(self, part: Part, columns: list[str]) -> Iterator[Chunk]:
         """Yields a file's unconverted rows. With `data.users`, each row's user is looked up."""
@@ -207,16 +222,25 @@ class Source:
         types = {name: dtype for name, dtype in part.declared_types.items() if name in names}
         text_columns = [name for name, dtype in types.items() if dtype in (None, pa.string())]
         texts = {name: TextProfile() for name in text_columns if name != id_column}
-        # Text and ids may still turn into nulls, if they spell a missing value.
+        dates = {
+            name: DateProfile()
+            for name, dtype in types.items()
+            if dtype is not None and pa.types.is_timestamp(dtype)
+        }
+        # Text, dates and ids may still turn into nulls, if they spell a missing value.
         without_nulls = {part.renames[name] for name in part.reader.columns_without_nulls()}
-        part.columns_without_nulls = without_nulls - {*text_columns, id_column}
+        part.columns_without_nulls = without_nulls - {*text_columns, *dates, id_column}
 
         id_counts = ValueCounts()
-        columns_to_read = [name for name in types if name in texts or name == id_column]
+        columns_to_read = [
+            name for name in types if name in texts or name in dates or name == id_column
+        ]
         for table, locate_row in self._chunks(part, columns_to_read):
             part.rows += len(table)
             for name, text in texts.items():
                 text.add(clean_text(table[name], self._data.missing), locate_row)
+            for name, date_profile in dates.items():
+                date_profile.add(drop_markers(table[name], self._data.missing, None))
             if id_column in table.schema.names:
                 id_counts.add(table[id_column])
             elif id_column:
@@ -224,7 +248,11 @@ class Source:
 
         profiles = {
             name: ColumnProfile(
-                part.file.uri, dtype, texts.get(name), part.reader.points_are_decimal
+                part.file.uri,
+                dtype,
+                texts.get(name),
+                part.reader.points_are_decimal,
+                dates.get(name),
             )
             for name, dtype in types.items()
         }

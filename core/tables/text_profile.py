@@ -1,7 +1,8 @@
 """This module records which cell formats fit the text in one column of one file.
 
 A cell format is one way to parse text: as integers, as numbers with a decimal point or a decimal
-comma, as booleans, as flags, or as dates with the day or the month first.
+comma, as booleans, as flags, as dates with the day or the month first, as periods such as 2024-01,
+or as durations.
 """
 
 from collections.abc import Callable
@@ -18,17 +19,28 @@ from .cells import (
     MISSING_UNLESS_TEXT,
     Cells,
     any_match,
+    by_label,
     keep_matching,
     look_up,
     parse_numbers,
     replace_with_null,
 )
 from .dates import has_time_zone, parse_dates
+from .durations import parse_durations
+from .periods import parse_periods
+from .placeholder_dates import DateProfile
 
 # These first cells rule out most formats, which then need not be tried on the rest.
 _PROBE_SIZE = 256
 _TRAILING_ZERO_PATTERN = r"\.0*[1-9]\d*0$"
 _CODE_PATTERN = r"^(0\d+|\d{20,})$"
+# A clock with two parts has hours and minutes, unless the column looks like a stopwatch's times.
+_CLOCK_PATTERNS = {
+    "two parts": r"^\d+:\d\d$",
+    "stopwatch": r"^\d+:\d\d\.\d+$|^\d:\d\d:\d\d$",
+    "over a day": r"^(2[5-9]|[3-5]\d):\d\d$",
+    "three parts": r"^\d+:\d\d:\d\d",
+}
 
 
 def _parse_integers(cells: Cells) -> Cells:
@@ -47,6 +59,8 @@ PARSERS: dict[str, Callable[[Cells], Cells]] = {
     "flag": lambda cells: look_up(cells, FLAGS),
     "dmy": lambda cells: parse_dates(cells, "dmy"),
     "mdy": lambda cells: parse_dates(cells, "mdy"),
+    "period": lambda cells: by_label(cells, parse_periods),
+    "duration": lambda cells: by_label(cells, parse_durations),
 }
 #: Each of these `data` settings chooses between two formats that can fit the same cell.
 FORMATS_BY_SETTING = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
@@ -86,6 +100,12 @@ class TextProfile:
     has_time_zone: bool = False
     #: For each setting, the first cell that both of its formats parse, to different values.
     ambiguous_cells: dict[str, ExampleCell] = field(default_factory=dict)
+    #: The first cell that matches each of the clock patterns.
+    clocks: dict[str, ExampleCell] = field(default_factory=dict)
+    #: This has 1 if any cell spells yes, and 0 if any spells no.
+    flag_values: set[float] = field(default_factory=set)
+    #: The dates that each format of dates or periods gives.
+    dates: dict[str, DateProfile] = field(default_factory=dict)
     failures: dict[str, ParseFailures] = field(
         default_factory=lambda: {cell_format: ParseFailures() for cell_format in PARSERS}
     )
@@ -108,6 +128,14 @@ class TextProfile:
         failures = self.failures[cell_format]
         return self.value_count if failures.ruled_out else failures.count
 
+    def ambiguous_clock(self) -> ExampleCell | None:
+        """Returns a cell like 59:30, if other cells suggest that it has minutes and seconds."""
+        if "stopwatch" in self.clocks:
+            return self.clocks.get("two parts")
+        if "three parts" in self.clocks:
+            return self.clocks.get("over a day")
+        return None
+
     def _add_values(self, values: Cells, example_at: Callable[[int], ExampleCell]) -> None:
         if self.value_count == 0:
             self.has_time_zone = has_time_zone(values)
@@ -115,6 +143,15 @@ class TextProfile:
         self.value_count += len(values)
         parsed = self._try_formats(values, example_at)
         self._find_ambiguous_cells(parsed, example_at)
+        for cell_format, result in parsed.items():
+            if result.null_count == len(result):
+                continue
+            if pa.types.is_timestamp(result.type):
+                self.dates.setdefault(cell_format, DateProfile()).add(result)
+            elif cell_format == "flag":
+                self.flag_values.update(pc.unique(result.drop_null()).to_pylist())
+            elif cell_format == "duration":
+                self._find_clocks(values, example_at)
         if not self.looks_like_codes and not self.failures["."].ruled_out:
             self.looks_like_codes = any_match(values, _CODE_PATTERN)
 
@@ -140,6 +177,12 @@ class TextProfile:
             # One failure rules out integers and booleans, since numbers and flags include them.
             failures.ruled_out = mostly_fails or cell_format in ("integer", "boolean")
         return parsed
+
+    def _find_clocks(self, values: Cells, example_at: Callable[[int], ExampleCell]) -> None:
+        for name in _CLOCK_PATTERNS.keys() - self.clocks.keys():
+            index = pc.index(pc.match_substring_regex(values, _CLOCK_PATTERNS[name]), True).as_py()
+            if index >= 0:
+                self.clocks[name] = example_at(index)
 
     def _find_ambiguous_cells(
         self, parsed: dict[str, Cells], example_at: Callable[[int], ExampleCell]

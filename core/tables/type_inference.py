@@ -1,7 +1,7 @@
 """This module infers each column's type from what all the files hold."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ..documents import Record, stored_as
 from ..spec.data import Data
+from .placeholder_dates import POSSIBLY_REAL_NAMES, DateProfile
 from .text_profile import FORMATS_BY_SETTING, ExampleCell, TextProfile
 
 #: `flag` is yes/no text, kept as written. `nested` is a list or a record, which no model takes.
@@ -16,7 +17,13 @@ ColumnType = Literal["integer", "number", "boolean", "flag", "timestamp", "text"
 
 # With a larger share of unparsable cells, a column is text rather than numbers with typos.
 _MAX_BAD_CELL_SHARE = 0.1
-_TYPE_DESCRIPTIONS = {"number": "a number", "timestamp": "a date", "flag": "a yes or no"}
+_FORMAT_DESCRIPTIONS = {".": "a number", ",": "a number", "dmy": "a date", "mdy": "a date"}
+_FORMAT_DESCRIPTIONS |= {"flag": "a yes or no", "period": "a month, quarter or week"}
+_FORMAT_DESCRIPTIONS |= {"duration": "a duration or time of day"}
+#: Periods and durations stay as written, so they can also be labels. `as_numbers` parses them.
+TEXT_QUANTITIES = ("period", "duration")
+#: This stands for the cell format of a duration that a typed file declares.
+SECONDS = "seconds"
 _AMBIGUITY_MESSAGES = {
     "decimal": 'may have a decimal mark or a thousands separator. Set data.decimal to "." or ","',
     "date_order": "may have the day or the month first. Set data.date_order to dmy or mdy",
@@ -32,10 +39,19 @@ class Column(Record):
     problem: str | None = None
     #: The location and value of the first cell that stops a text column from being numbers.
     not_number: str | None = None
-    #: The decimal mark or the date order, if all files use the same one.
+    #: The decimal mark, the date order or the form of a period or duration, if all files share it.
     cell_format: Annotated[str | None, stored_as("reading")] = None
     #: Whether it has a number written like 1.10, which as a label is not 1.1.
     has_trailing_zeros: bool = False
+    #: The placeholder dates that are ordinary dates in this column, such as a birth on 1970-01-01.
+    real_dates: list[str] = []
+    #: The number of cells with each other placeholder date. These are read as missing.
+    placeholder_counts: dict[str, int] = {}
+
+    @property
+    def label_type(self) -> ColumnType:
+        """This is the column's type if its cells are used as labels."""
+        return "text" if self.cell_format in (*TEXT_QUANTITIES, SECONDS) else self.type
 
 
 @dataclass
@@ -46,6 +62,7 @@ class ColumnProfile:
     declared_type: pa.DataType | None  # None in formats without types, such as CSV
     text: TextProfile | None  # None unless the cells are text
     points_are_decimal: bool
+    dates: DateProfile | None = None  # set if the file declares timestamps
 
 
 class InferredColumn(NamedTuple):
@@ -74,6 +91,9 @@ class _Candidate(NamedTuple):
 
 
 _TEXT = InferredType("text", pa.string())
+_FLAG = InferredType("flag", pa.string(), "flag")
+_PERIOD = InferredType("timestamp", pa.string(), "period")
+_DURATION = InferredType("number", pa.string(), "duration")
 
 
 class TypeInferrer:
@@ -89,12 +109,14 @@ class TypeInferrer:
         profiles: dict[str, list[ColumnProfile]],
         training_formats: dict[str, str],
         numbers: Collection[str] = (),
+        real_dates: Mapping[str, list[str]] | None = None,
     ) -> None:
         """Takes each column's profile in every file, and the cell format it had in training."""
         self._data = data
         self._profiles = profiles
         self._training_formats = training_formats
         self._numbers = numbers
+        self._real_dates = real_dates or {}
         self._proven_by_column: dict[str, set[str]] = defaultdict(set)
         self._proven_by_file: dict[str, set[str]] = defaultdict(set)
         for name, column_profiles in profiles.items():
@@ -121,10 +143,29 @@ class TypeInferrer:
             column.not_number = _describe_first_non_number(name, texts)
 
         cell_formats: dict[str, str | None] = dict.fromkeys(by_file)
-        if unified.type not in ("text", "flag"):  # These two are kept as written.
+        if unified.arrow_type != pa.string():  # Otherwise the cells are kept as written.
             cell_formats = {uri: inferred.cell_format for uri, inferred in by_file.items()}
-        column.cell_format = _shared_format(set(cell_formats.values()))
+        column.cell_format = unified.cell_format or _shared_format(set(cell_formats.values()))
+        if unified.type == "timestamp":
+            self._count_placeholders(column, by_file)
         return InferredColumn(column, unified.arrow_type, cell_formats)
+
+    def _count_placeholders(self, column: Column, by_file: dict[str, InferredType]) -> None:
+        """Decides which of the column's dates are placeholders, unless training has decided."""
+        dates = DateProfile()
+        for profile in self._profiles[column.name]:
+            cell_format = by_file[profile.uri].cell_format
+            if profile.dates:
+                dates.merge(profile.dates)
+            elif profile.text and cell_format:
+                dates.merge(profile.text.dates[cell_format])
+        if column.cell_format == "period":
+            column.real_dates = POSSIBLY_REAL_NAMES  # as in `as_numbers`
+        else:
+            column.real_dates = self._real_dates.get(column.name, dates.real_dates())
+        column.placeholder_counts = {
+            name: count for name, count in dates.counts.items() if name not in column.real_dates
+        }
 
     def _infer_in_file(self, name: str, profile: ColumnProfile) -> InferredType:
         text = profile.text
@@ -142,22 +183,30 @@ class TypeInferrer:
         if text.failure_count("boolean") == 0:
             return InferredType("boolean", pa.bool_(), "boolean")
 
+        # A file's dates may all be "infinity", which is also a number.
+        all_dates = text.failure_count("dmy") == 0 and name not in self._numbers
         candidates = []  # The first one wins a tie.
-        if numbers_allowed:
+        if numbers_allowed and not all_dates:
             number = InferredType("number", pa.float64())
             candidates.append(self._choose_format(name, profile, "decimal", number))
         timestamp_type = pa.timestamp("us", "UTC" if text.has_time_zone else None)
         timestamp = InferredType("timestamp", timestamp_type)
         candidates.append(self._choose_format(name, profile, "date_order", timestamp))
-        flag = InferredType("flag", pa.string(), "flag")
-        candidates.append(_Candidate(flag, text.failure_count("flag")))
+        candidates.append(_Candidate(_FLAG, text.failure_count("flag")))
+        candidates.append(_Candidate(_PERIOD, text.failure_count("period")))
+        candidates.append(_Candidate(_DURATION, text.failure_count("duration")))
         best = min(candidates, key=lambda candidate: candidate.failure_count)
 
         if best.inferred.problem:
             return _TEXT._replace(problem=best.inferred.problem)
-        if best.failure_count == 0:
-            return best.inferred
-        return _TEXT._replace(problem=_describe_bad_cell(name, text, best))
+        if best.failure_count:
+            return _TEXT._replace(problem=_describe_bad_cell(name, text, best))
+        if clock := text.ambiguous_clock():
+            return _TEXT._replace(
+                problem=f"{clock.describe(name)} may be hours and minutes, or minutes and "
+                "seconds. Write every cell as H:MM:SS, or add the column to data.text."
+            )
+        return best.inferred
 
     def _choose_format(
         self, name: str, profile: ColumnProfile, setting: str, inferred: InferredType
@@ -228,6 +277,8 @@ def _from_declared_type(arrow_type: pa.DataType) -> InferredType:
         return InferredType("boolean", arrow_type)
     if pa.types.is_timestamp(arrow_type):
         return InferredType("timestamp", arrow_type)
+    if pa.types.is_duration(arrow_type):
+        return InferredType("number", pa.float64(), SECONDS)
     if pa.types.is_null(arrow_type):
         return InferredType("empty", arrow_type)
     return InferredType("nested", pa.null())
@@ -239,6 +290,13 @@ def _unify(file_types: list[InferredType]) -> InferredType:
         return InferredType("empty", pa.float64())
     types = {inferred.type for inferred in file_types}
     arrow_types = {inferred.arrow_type for inferred in file_types}
+    cell_formats = {inferred.cell_format for inferred in file_types}
+    if cell_formats in ({"period"}, {"duration"}, {SECONDS}):
+        return file_types[0]
+    if cell_formats == {"duration", SECONDS}:
+        return InferredType("number", pa.float64(), SECONDS)
+    if "duration" in cell_formats:  # Plain numbers need not be seconds.
+        return _TEXT
     if len(types) == 1 and len(arrow_types) == 1:
         return InferredType(file_types[0].type, file_types[0].arrow_type)
     if "nested" in types:
@@ -256,15 +314,18 @@ def _unify(file_types: list[InferredType]) -> InferredType:
 
 def _describe_bad_cell(name: str, text: TextProfile, best: _Candidate) -> str | None:
     """Returns a message if so few cells fail to fit the type that they are probably typos."""
-    assert best.inferred.cell_format is not None
-    cell = text.failures[best.inferred.cell_format].first
+    cell_format = best.inferred.cell_format
+    assert cell_format is not None
+    if cell_format == "flag" and len(text.flag_values) < 2:
+        return None  # Without a "t" beside it, "f" is a label like "m".
+    cell = text.failures[cell_format].first
     max_typos = _MAX_BAD_CELL_SHARE * text.value_count
     if text.value_count > 4:
         max_typos = max(max_typos, 1)
     if cell is None or best.failure_count > max_typos:
         return None
     return (
-        f"{cell.describe(name)} is not {_TYPE_DESCRIPTIONS[best.inferred.type]}, unlike the rest "
+        f"{cell.describe(name)} is not {_FORMAT_DESCRIPTIONS[cell_format]}, unlike the rest "
         "of the column. Fix the cell, add its value to data.missing if it means a missing value, "
         "or add the column to data.text if it holds labels."
     )
@@ -287,7 +348,10 @@ def _describe_conflict(
     for uri, inferred in by_file.items():
         # Labels may look like flags, and postcodes like integers where none starts with a zero.
         may_be_text = inferred.type == "flag" or (has_codes and inferred.type == "integer")
-        uri_by_type["text" if may_be_text else inferred.type] = uri
+        if inferred.cell_format in TEXT_QUANTITIES:
+            uri_by_type[inferred.cell_format] = uri
+        else:
+            uri_by_type["text" if may_be_text else inferred.type] = uri
     if len(uri_by_type) < 2:
         return None
     first, second = list(uri_by_type)[:2]
