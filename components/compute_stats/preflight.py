@@ -2,6 +2,7 @@
 
 from ...core.outputs.splits import SplitsOutput
 from ...core.outputs.stats import StatsOutput
+from ...core.registry.track_record import conclude_run
 from ...core.registry.versions import Registry, Version
 from ...core.report.writing import end_unchanged_run, write_report
 from ...core.runs.artifacts import Artifact
@@ -25,7 +26,7 @@ def run_preflight(
     if snapshot.live_version:
         outcome = _check_data(step, snapshot.live_version, splits, stats)
     if outcome:
-        step.conclude(outcome)
+        conclude_run(step, outcome)
     write_report(step, report, RunOutputs(splits, stats), outcome)
     return outcome is None
 

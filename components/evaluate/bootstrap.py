@@ -56,10 +56,19 @@ def _concatenate(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 def _tail_probability(n_users: int) -> float:
     """Returns the share of resamples to cut from each end, for the expanded percentile interval.
 
-    With few users it is under 2.5%, just as a t interval is wider than a normal one. The t
-    quantile comes from its Cornish-Fisher series.
+    With few users it is under 2.5%, just as a t interval is wider than a normal one.
     """
+    df = max(n_users - 1, 1)
+    return NormalDist().cdf(-t_quantile(df) * (n_users / df) ** 0.5)
+
+
+def t_quantile(df: float) -> float:
+    """Returns the 97.5th percentile of Student's t distribution, by its Cornish-Fisher series."""
     z = NormalDist().inv_cdf(0.975)
-    df = max(n_users - 1, 1)  # degrees of freedom
-    t = z + (z**3 + z) / (4 * df) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * df**2)
-    return NormalDist().cdf(-t * (n_users / df) ** 0.5)
+    return (
+        z
+        + (z**3 + z) / (4 * df)
+        + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * df**2)
+        + (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / (384 * df**3)
+        + (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / (92160 * df**4)
+    )

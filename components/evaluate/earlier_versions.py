@@ -10,6 +10,7 @@ from ...core.documents import DamagedFile
 from ...core.evaluation.results import Evaluation, Scores, earlier_version_name
 from ...core.progress import emit
 from ...core.registry.versions import Registry
+from ...core.runs.run import Run
 from ...core.spec.evaluation import Gate
 
 #: Each version's loss divided by the live model's, by target and then by version.
@@ -47,7 +48,7 @@ def _estimate_loss_ratios(registry: Registry, live_version: int, tolerance: floa
     number = live_version
     while number in stored_numbers:
         try:
-            evaluation = registry.bundle(number).load_evaluation()
+            evaluation = _load_evaluation(registry, number)
         except DamagedFile:
             break
         parent = evaluation.live_version
@@ -65,6 +66,12 @@ def _estimate_loss_ratios(registry: Registry, live_version: int, tolerance: floa
         column: {number: ratio for number, ratio in target_ratios.items() if number in usable}
         for column, target_ratios in ratios.items()
     }
+
+
+def _load_evaluation(registry: Registry, number: int) -> Evaluation:
+    """Prefers the run's copy, because opening a bundle reads and verifies all of it."""
+    run = Run(registry.store, registry.name, registry.version(number).run)
+    return run.evaluation() or registry.bundle(number).load_evaluation()
 
 
 def _add_baselines(ratios: dict[int, float], number: int, parent: int, scores: Scores) -> None:

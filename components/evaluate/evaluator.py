@@ -8,6 +8,7 @@ from ...core.models.predictor import Predictor
 from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import FUTURE
 from ...core.spec import Spec
+from .evidence import gather_evidence
 from .live_model import Incomparable
 from .predictions import SplitPredictions
 from .spool import Spool
@@ -62,9 +63,12 @@ def _evaluate_target(
     predictions = test.for_target(target.column)
     if not len(predictions.y_true):
         raise InputError(f"No test user has a value for {target.column!r}. Add labelled users.")
-    return evaluate_target(
+    evaluation = evaluate_target(
         target, predictions, future.for_target(target.column) if future else None
     )
+    baselines = list(evaluation.gate_scores.relative_loss)
+    evaluation.evidence = gather_evidence(target, predictions, baselines)
+    return evaluation
 
 
 def _require_same_user_column(live: Bundle, spec: Spec) -> None:

@@ -15,8 +15,9 @@ from ...core.registry.versions import Registry
 from ...core.runs.artifacts import Artifact
 from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
+from .comparison import FEW_USERS
 from .earlier_versions import versions_to_compare
-from .gate import FEW_USERS, apply_gate
+from .gate import apply_gate
 from .ui_metrics import log_metrics
 
 
@@ -88,7 +89,7 @@ def _evaluate(
     pending.warnings += scores.warnings
     for column, target in scores.targets.items():
         pending.warnings += [f"{column}: {warning}" for warning in _target_warnings(target)]
-    verdict = apply_gate(scores.targets, spec.gate, scores.why_incomparable)
+    verdict = apply_gate(scores.targets, spec.gate, scores.why_incomparable, spec.split.test)
     if scores.caveat:
         verdict.reason += f" {scores.caveat}"
     evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)
@@ -100,5 +101,7 @@ def _target_warnings(target: TargetEvaluation) -> list[str]:
     if target.unlabelled_rows:
         warnings.append(f"{target.unlabelled_rows:,} test rows have no label and are left out.")
     if target.users < FEW_USERS:
-        warnings.append(f"with only {target.users} test user(s), the intervals are too narrow.")
+        warnings.append(
+            f"with only {target.users} test user(s), the metrics' intervals are too narrow."
+        )
     return warnings

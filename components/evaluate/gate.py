@@ -1,96 +1,230 @@
-"""Decides whether the candidate may go live, and words the reason."""
+"""Decides whether the candidate may go live, and words the verdict."""
 
+import math
 from collections.abc import Iterator
 
-from ...core.evaluation.results import Estimate, Scores, TargetEvaluation, Verdict
-from ...core.spec.evaluation import LOSSES, LOWER_IS_BETTER, Gate, Task, metric_names
+from ...core.evaluation.results import (
+    TargetEvaluation,
+    Verdict,
+    VerdictKind,
+    is_earlier_version,
+)
+from ...core.spec.evaluation import LOWER_IS_BETTER, Gate, metric_names
+from .comparison import FEW_USERS, Comparison, round_up
 
-#: With fewer test users than this, bootstrap intervals are too narrow to trust.
-FEW_USERS = 10
-_MIN_USERS_TO_REPLACE_LIVE_MODEL = 3
-_LOSS_NAMES = {"rmse": "RMSE", "log_loss": "log loss"}
-_BASELINE_NAMES = {"live": "the live model", "constant": "a constant predictor"}
+#: It takes this many test users to replace a live model, and as many with a rare label.
+_MIN_USERS = 3
+_LARGEST_TOLERANCE_TO_OFFER = 0.5
+
+Targets = dict[str, TargetEvaluation]
 
 
-def apply_gate(targets: dict[str, TargetEvaluation], gate: Gate, incomparable: str) -> Verdict:
-    """Passes the candidate if no target breaks a rule, or else names the first broken rule.
+def apply_gate(targets: Targets, gate: Gate, incomparable: str, test_share: float) -> Verdict:
+    """Passes the candidate if no target breaks a rule, or else names a broken rule.
 
-    `incomparable` is the reason why the live model could not be scored, or is empty.
+    `incomparable` is the reason why the live model could not be scored, or is empty. `test_share`
+    is the share of new users that become test users.
     """
     caveat = f"The live model cannot be scored: {incomparable}. " if incomparable else ""
     if incomparable and gate.if_incomparable == "reject":
         advice = "To replace it anyway, set gate.if_incomparable: beat_constant."
-        return Verdict(passed=False, reason=caveat + advice)
+        return _reject("incomparable", caveat + advice)
 
-    failures = [
-        *_baseline_failures(targets, gate.tolerance),
-        *_floor_failures(targets, gate.floors),
-        *_slice_failures(targets, gate.slice_tolerance),
-    ]
-    if failures:
-        return Verdict(passed=False, reason=caveat + failures[0])
+    failures = []
+    for column, target in targets.items():
+        failures += _TargetRules(column, target, gate.tolerance, test_share).failures()
+    failures += _floor_failures(targets, gate.floors)
+    failures += _slice_failures(targets, gate.slice_tolerance)
+    # More users would not help a candidate that clearly fails another rule.
+    failures.sort(key=lambda failure: failure.kind == "too_few_users")
 
+    verdict = failures[0] if failures else _accept(targets, gate.tolerance)
+    verdict.reason = caveat + verdict.reason
+    return verdict
+
+
+def _reject(kind: VerdictKind, reason: str) -> Verdict:
+    return Verdict(passed=False, kind=kind, reason=reason)
+
+
+def _accept(targets: Targets, tolerance: float) -> Verdict:
     comparisons = []
     for column, target in targets.items():
-        baseline = "live" if "live" in target.gate_scores.relative_loss else "constant"
-        comparisons.append(_describe_loss(column, target.task, target.gate_scores, baseline))
-    return Verdict(passed=True, reason=f"{caveat}The candidate's {'; its '.join(comparisons)}.")
-
-
-def _baseline_failures(targets: dict[str, TargetEvaluation], tolerance: float) -> Iterator[str]:
-    """Yields a reason for each comparison that fails, with the live model or with the constant."""
-    for column, target in targets.items():
         scores = target.gate_scores
-        if "constant" not in scores.relative_loss:
-            yield (
-                f"The candidate's loss on {column} cannot be measured. Check the test users' "
-                "weights."
-            )
-            continue
-
         if "live" in scores.relative_loss:
-            if target.users < _MIN_USERS_TO_REPLACE_LIVE_MODEL:
-                yield (
-                    f"{target.users} test user(s) are too few to replace a live model, which "
-                    f"takes at least {_MIN_USERS_TO_REPLACE_LIVE_MODEL}. Add users."
-                )
-            if scores.relative_loss["live"].high > tolerance:
-                comparison = _describe_loss(column, target.task, scores, "live")
-                yield (
-                    f"The candidate may be more than {tolerance:.1%} worse than the live model: "
-                    f"its {comparison}."
-                )
+            comparisons.append(Comparison.cautious(column, target, "live"))
+        else:
+            comparisons.append(Comparison.by_bootstrap(column, target.task, scores, "constant"))
+    details = "; its ".join(comparison.describe() for comparison in comparisons)
+    versus_live = [comparison for comparison in comparisons if comparison.baseline == "live"]
+    if any(comparison.relative_loss.high >= 0 for comparison in versus_live):
+        headline = f"no worse than the live model, within the tolerance of {tolerance:.1%}"
+        kind = "no_worse"
+    else:
+        headline = f"better than {(versus_live or comparisons)[0].baseline_name}"
+        kind = "better"
+    return Verdict(passed=True, kind=kind, reason=f"The candidate is {headline}: its {details}.")
 
+
+class _TargetRules:
+    """Compares one target's loss with the live model's, earlier versions' and a constant's."""
+
+    def __init__(
+        self, column: str, target: TargetEvaluation, tolerance: float, test_share: float
+    ) -> None:
+        self._column = column
+        self._target = target
+        self._tolerance = tolerance
+        self._test_share = test_share
+
+    def failures(self) -> Iterator[Verdict]:
+        baselines = self._target.gate_scores.relative_loss
+        if "constant" not in baselines:
+            yield _reject(
+                "incomparable",
+                f"The candidate's loss on {self._column} cannot be measured. Check the test "
+                "users' weights.",
+            )
+            return
+        lack_of_labels = self._check_labels_vary()
+        if lack_of_labels:  # no comparison on such labels means anything
+            yield lack_of_labels
+            return
+        if "live" in baselines:
+            yield from self._version_failures()
         # Beating the live model is not enough, because on changed labels it may be far worse
         # than the constant.
-        versus_constant = scores.relative_loss["constant"]
-        if versus_constant.high >= 0:
-            judgement = "worse" if versus_constant.low > 0 else "not clearly better"
-            comparison = _describe_loss(column, target.task, scores, "constant")
-            yield f"The candidate is {judgement} than a constant predictor: its {comparison}."
+        yield from self._constant_failures()
+
+    def _check_labels_vary(self) -> Verdict | None:
+        """Refuses test rows on which always predicting the usual label would win."""
+        evidence, users = self._target.evidence, self._target.users
+        required = min(_MIN_USERS, max(users - 1, 1))
+        if evidence is None or evidence.users_with_other_labels >= required:
+            return None
+        count = evidence.users_with_other_labels
+        usual = repr(evidence.usual_class) if evidence.usual_class else "the most frequent one"
+        needed = round_up(users * FEW_USERS / max(count, 1))
+        return self._too_few_users(
+            f"has learned anything about {self._column}: {count or 'none'} of the {users:,} test "
+            f"users {'have' if count > 1 else 'has'} a label other than {usual}, and at least "
+            f"{required} must.",
+            needed,
+            "Add users or rows with the other labels",
+        )
+
+    def _version_failures(self) -> Iterator[Verdict]:
+        versus_live = Comparison.cautious(self._column, self._target, "live")
+        if versus_live.users < _MIN_USERS:
+            yield self._too_few_users(
+                f"is as good as the live model: {versus_live.users} test user(s) are too few to "
+                f"replace a live model, which takes at least {_MIN_USERS}.",
+                FEW_USERS,
+                "Add users",
+            )
+            return
+        yield from self._tolerance_failures(versus_live)
+        if versus_live.relative_loss.high < 0:
+            return  # a clear gain adds nothing to the loss against earlier versions
+        for baseline in filter(is_earlier_version, self._target.gate_scores.relative_loss):
+            yield from self._tolerance_failures(
+                Comparison.cautious(self._column, self._target, baseline)
+            )
+
+    def _tolerance_failures(self, comparison: Comparison) -> Iterator[Verdict]:
+        """Yields a verdict unless the whole interval is within the tolerance."""
+        estimate, name = comparison.relative_loss, comparison.baseline_name
+        if estimate.high <= self._tolerance:
+            return
+        passing_tolerance = math.ceil(estimate.high * 1000) / 1000
+        override = f"run once with gate.tolerance: {passing_tolerance:g}"
+        if estimate.low > 0:
+            reason = f"The candidate is worse than {name}: its {comparison.describe()}."
+            if is_earlier_version(comparison.baseline):
+                reason += (
+                    f" The tolerance of {self._tolerance:.1%} limits the total loss over all "
+                    f"promotions. Undo what has changed since {name}, or to accept the loss, "
+                    f"{override}."
+                )
+            yield _reject("worse", reason)
+            return
+        advice = "Add users"
+        if passing_tolerance <= _LARGEST_TOLERANCE_TO_OFFER:
+            advice += f", or to accept the risk, {override}"
+        # The interval has to clear either the tolerance or zero.
+        gap = max(self._tolerance - estimate.value, estimate.value)
+        yield self._too_few_users(
+            f"is within {self._tolerance:.1%} of {name}: its {comparison.describe()}.",
+            comparison.users_needed(gap),
+            advice,
+        )
+
+    def _constant_failures(self) -> Iterator[Verdict]:
+        target = self._target
+        if self._beats_constant():
+            return
+        comparison = Comparison.cautious(self._column, target, "constant")
+        estimate = comparison.relative_loss
+        if estimate.low > 0:
+            reason = f"worse than a constant predictor: its {comparison.describe()}."
+            yield _reject("worse", f"The candidate is {reason}")
+        elif estimate.value < 0 and estimate.low < -self._tolerance:
+            yield self._too_few_users(
+                f"beats a constant predictor: its {comparison.describe()}.",
+                comparison.users_needed(-estimate.value),
+                "Add users, or features that say more about the target",
+            )
+        else:
+            yield _reject(
+                "no_better_than_constant",
+                "The candidate is not clearly better than a constant predictor: its "
+                f"{comparison.describe()}. Add features that say more about the target.",
+            )
+
+    def _beats_constant(self) -> bool:
+        target = self._target
+        # Noise beats the constant on a few users by luck, but it does not follow their labels.
+        if target.evidence and target.evidence.follows_labels:
+            return target.gate_scores.relative_loss["constant"].high < 0
+        comparison = Comparison.cautious(self._column, target, "constant")
+        return comparison.users > 1 and comparison.relative_loss.high < 0
+
+    def _too_few_users(self, question: str, needed: int, advice: str) -> Verdict:
+        """Returns a rejection whose `question` follows "whether the candidate"."""
+        reason = (
+            f"There are too few users to tell whether the candidate {question} It would take "
+            f"about {needed:,} test users ({round_up(needed / self._test_share):,} users in all), "
+            f"not {self._target.users:,}. {advice}."
+        )
+        return Verdict(passed=False, kind="too_few_users", reason=reason, test_users_needed=needed)
 
 
-def _floor_failures(
-    targets: dict[str, TargetEvaluation], floors: dict[str, float]
-) -> Iterator[str]:
-    """Yields a reason for each metric in `gate.floors` that is too poor or is undefined."""
+def _floor_failures(targets: Targets, floors: dict[str, float]) -> Iterator[Verdict]:
+    """Yields a verdict for each metric in `gate.floors` that is too poor or is undefined."""
     names = metric_names({column: target.task for column, target in targets.items()})
     for name, floor in floors.items():
         column, metric = names[name]
         estimate = targets[column].gate_scores.metrics.get(metric)
         if estimate is None:
-            yield f"gate.floors needs {metric} on {column}, which is undefined on these test users."
+            yield _reject(
+                "below_floor",
+                f"gate.floors needs {metric} on {column}, which is undefined on these test users.",
+            )
             continue
         measured = f"The candidate's {metric} on {column} is {estimate.value:.4g}"
         if metric in LOWER_IS_BETTER:
             if estimate.value > floor:
-                yield f"{measured}, but gate.floors requires at most {floor:g}."
+                yield _reject(
+                    "below_floor", f"{measured}, but gate.floors requires at most {floor:g}."
+                )
         elif estimate.value < floor:
-            yield f"{measured}, but gate.floors requires at least {floor:g}."
+            yield _reject(
+                "below_floor", f"{measured}, but gate.floors requires at least {floor:g}."
+            )
 
 
-def _slice_failures(targets: dict[str, TargetEvaluation], tolerance: float | None) -> Iterator[str]:
-    """Yields a reason for each slice in which the candidate is clearly worse than the live model.
+def _slice_failures(targets: Targets, tolerance: float | None) -> Iterator[Verdict]:
+    """Yields a verdict for each slice in which the candidate is clearly worse than the live model.
 
     Only clear harm counts, because small slices have wide intervals and would block every model.
     """
@@ -101,35 +235,9 @@ def _slice_failures(targets: dict[str, TargetEvaluation], tolerance: float | Non
             for label, scores in slices.items():
                 versus_live = scores.relative_loss.get("live")
                 if versus_live and scores.users >= FEW_USERS and versus_live.low > tolerance:
-                    comparison = _describe_loss(column, target.task, scores, "live")
-                    yield (
+                    comparison = Comparison.by_bootstrap(column, target.task, scores, "live")
+                    yield _reject(
+                        "worse",
                         f"The candidate is clearly worse where {slice_column} is {label}: "
-                        f"its {comparison}."
+                        f"its {comparison.describe()}.",
                     )
-
-
-def _describe_loss(column: str, task: Task, scores: Scores, baseline: str) -> str:
-    """Returns a clause such as "RMSE on y is 5.0% lower than the live model's (95% ...)"."""
-    relative_loss = scores.relative_loss[baseline]
-    if scores.users > 1:
-        interval = f"95% interval: {_describe_interval(relative_loss)}"
-    else:
-        interval = "there is no interval with only one test user"
-    return (
-        f"{_LOSS_NAMES[LOSSES[task]]} on {column} is {_describe_change(relative_loss.value)} "
-        f"than {_BASELINE_NAMES[baseline]}'s ({interval})"
-    )
-
-
-def _describe_interval(relative_loss: Estimate) -> str:
-    low, high = relative_loss.low, relative_loss.high
-    if high <= 0:
-        return f"{abs(high):.1%} to {abs(low):.1%} lower"
-    if low >= 0:
-        return f"{abs(low):.1%} to {high:.1%} higher"
-    return f"{_describe_change(low)} to {_describe_change(high)}"
-
-
-def _describe_change(change: float) -> str:
-    direction = "higher" if change > 0 else "lower"
-    return f"{abs(change):.1%} {direction}"

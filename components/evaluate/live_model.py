@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.errors import first_few
+from ...core.evaluation.metrics import summarise_classes
 from ...core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ...core.features.selection import mixes_dates_and_numbers
 from ...core.tables.type_inference import Column
@@ -129,3 +130,26 @@ def align_classes(
     # An extra last column holds the classes that the candidate no longer has.
     removed_classes = y_pred[:, ~np.isin(live_target.classes, target.classes)].sum(1)
     return np.c_[aligned, removed_classes]
+
+
+def summarise_allowing_for_new_classes(
+    y_true: np.ndarray, aligned: np.ndarray, live_target: FittedTarget, target: FittedTarget
+) -> np.ndarray:
+    """Summarises aligned class probabilities, with a fair log loss for classes that are new.
+
+    A probability of 0 would cost so much that any candidate would win. A new class gets its share
+    of the training rows or, if that is more, its part of what the removed classes got, since it may
+    be one of them by another name. The predicted class stays as it would be served.
+    """
+    summary = summarise_classes(y_true, aligned)
+    added_share = _share_of_own_classes(target, live_target)
+    if not added_share:
+        return summary
+    is_new_class = ~np.isin(target.classes, live_target.classes)
+    rows = np.flatnonzero(np.isin(y_true, np.flatnonzero(is_new_class)))
+    class_shares = np.asarray(target.constant)[y_true[rows].astype(np.int64)]
+    removed_share = _share_of_own_classes(live_target, target)
+    probabilities = summary["true_probability"]
+    probabilities *= 1 - max(added_share - removed_share, 0)
+    probabilities[rows] = class_shares * np.maximum(aligned[rows, -1] / added_share, 1)
+    return summary

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from ...core.bundles.bundle import Bundle
-from ...core.evaluation.metrics import summarise_classes
 from ...core.features.schema import FeatureSchema, FittedTarget
 from ...core.outputs.split_reader import Splits
 from ...core.progress import ProgressBar
@@ -17,6 +16,7 @@ from .live_model import (
     check_binary_labels,
     check_comparable,
     live_output_index,
+    summarise_allowing_for_new_classes,
 )
 from .pieces import cut_into_pieces, rows_per_piece
 from .predictions import SplitPredictions
@@ -74,10 +74,11 @@ class VersionScorer:
             predictions = bundle.score(piece.table)
             for target, index in outputs:
                 y_pred = predictions[index][piece.own_rows]
-                y_pred = align_classes(y_pred, schema.targets[index], target)
+                own_target = schema.targets[index]
+                y_pred = align_classes(y_pred, own_target, target)
                 if target.task == "multiclass":
                     y_true = class_labels[target.column][piece.stream_rows]
-                    y_pred = summarise_classes(y_true, y_pred)
+                    y_pred = summarise_allowing_for_new_classes(y_true, y_pred, own_target, target)
                 self._test.append(model, target.column, y_pred)
             bar.advance(piece.size)
 

@@ -12,6 +12,7 @@ from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import SplitsOutput
 from ...core.outputs.stats import StatsOutput
 from ...core.outputs.step_output import PendingOutput
+from ...core.registry.track_record import conclude_run
 from ...core.registry.versions import Registry
 from ...core.report.writing import write_report
 from ...core.runs.artifacts import Artifact
@@ -93,7 +94,7 @@ def decide_and_deploy(
     evaluation = candidate.evaluation.load(step.store)
     outcome = promote_or_reject(step, registry, bundle, evaluation, candidate.model.summary)
     step.run.write_evaluation(evaluation)
-    step.conclude(outcome)
+    conclude_run(step, outcome)
     outputs = RunOutputs(*candidate, bundle)
     try:
         if outcome.kind == "promoted":

@@ -83,5 +83,6 @@ def _find_rejected(registry: Registry, snapshot: Snapshot) -> PreviousResult | N
     if bundle is None or not store.list(bundle.folder):  # `gc` has removed it
         return None
     bundle.verify(store)
-    reason = f"This candidate was rejected before. {outcome.reason}"
+    verdict = outcome.reason.removesuffix(outcome.track_record)
+    reason = f"This candidate was rejected before. {verdict}"
     return PreviousResult(run=run.id, reason=reason, bundle=bundle.folder)

@@ -38,17 +38,29 @@ def loss_function(
     task: Task, y_true: np.ndarray, y_pred: np.ndarray, rows: RowWeights
 ) -> MetricFunction:
     """Returns a far cheaper function that computes only the gate's loss, under the key `loss`."""
-    if task == "regression":
-        means = mean_function(
-            rows, lambda y_true, y_pred: {"squared": (y_pred[:, 0] - y_true) ** 2}, y_true, y_pred
-        )
-        return lambda counts: {"loss": means(counts)["squared"] ** 0.5}
-    if task == "binary":
-        return mean_function(
-            rows, lambda *block: {"loss": _binary_log_loss(*block)}, y_true, y_pred[:, 0]
-        )
-    true_probability = summarise_classes(y_true, y_pred)["true_probability"]
-    return mean_function(rows, lambda block: {"loss": _log_loss(block)}, true_probability)
+    user_losses = loss_per_user(task, y_true, y_pred, rows)
+    user_weights = rows.sum_by_user()
+    power = 0.5 if task == "regression" else 1
+    return lambda counts: {
+        "loss": safe_divide(counts @ user_losses, counts @ user_weights) ** power
+    }
+
+
+def loss_per_user(
+    task: Task, y_true: np.ndarray, y_pred: np.ndarray, rows: RowWeights
+) -> np.ndarray:
+    """Returns the weighted sum of each user's squared errors or log losses."""
+    sums = np.zeros(rows.n_users)
+    for block in row_blocks(len(y_true)):
+        labels, outputs = y_true[block], y_pred[block]
+        if task == "regression":
+            losses = (outputs[:, 0] - labels) ** 2
+        elif task == "binary":
+            losses = _binary_log_loss(labels, outputs[:, 0])
+        else:
+            losses = _log_loss(summarise_classes(labels, outputs)["true_probability"])
+        np.add.at(sums, rows.users[block], rows.weights[block] * losses)
+    return sums
 
 
 def summarise_classes(y_true: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -9,6 +9,15 @@ EVALUATION = "evaluation.json"
 CHECKS = "checks.json"
 
 CheckName = Literal["columns", "volume", "missing", "drift"]
+VerdictKind = Literal[
+    "better",
+    "no_worse",
+    "worse",
+    "too_few_users",
+    "no_better_than_constant",
+    "below_floor",
+    "incomparable",
+]
 Points = list[tuple[float, float]]
 
 
@@ -55,6 +64,29 @@ class Curves(Record):
     residuals: list[tuple[float, float, float, float]] = []
 
 
+class LossSums(Record):
+    """Holds sums over users of each user's total loss, under the candidate and under a baseline.
+
+    They give the standard error of the relative loss, and federated sites can add them up.
+    """
+
+    candidate: float
+    baseline: float
+    candidate_squared: float
+    baseline_squared: float
+    product: float
+
+
+class Evidence(Record):
+    """Says how much the test users can show about one target."""
+
+    loss_sums: dict[str, LossSums]  # by baseline
+    usual_class: str  # the most frequent class of the test rows, or "" for regression
+    users_with_other_labels: int  # than the most frequent one
+    #: Whether the predictions clearly rise and fall with the labels within each user's rows.
+    follows_labels: bool
+
+
 class TargetEvaluation(Scores):
     """Holds all results for one target. In the inherited scores, every test row has weight 1."""
 
@@ -69,6 +101,7 @@ class TargetEvaluation(Scores):
     curves: dict[str, Curves] = {}  # for `candidate` and `live`
     classes: list[str] = []
     confusion: list[list[int]] = []
+    evidence: Evidence | None = None  # is absent from evaluations of release 0.1.0
 
     @property
     def gate_scores(self) -> Scores:
@@ -81,6 +114,8 @@ class Verdict(Record):
 
     passed: bool
     reason: str
+    kind: VerdictKind | None = None  # is absent from evaluations of release 0.1.0
+    test_users_needed: int | None = None  # roughly, if there are too few to tell
 
 
 class Evaluation(Document):

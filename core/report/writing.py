@@ -2,6 +2,7 @@
 
 from ..bundles.bundle import Bundle
 from ..evaluation.results import Evaluation
+from ..registry.track_record import conclude_run
 from ..runs.artifacts import Artifact, write_artifact
 from ..runs.records import PreviousResult, RunOutcome
 from ..runs.run import RunOutputs
@@ -33,5 +34,5 @@ def end_unchanged_run(
         evaluation = Bundle(step.store, previous.bundle).load_evaluation()
         step.run.write_evaluation(evaluation)
     outcome = previous.as_outcome()
-    step.conclude(outcome)
+    conclude_run(step, outcome)
     write_report(step, artifact, step.run.last_outputs(), outcome, evaluation)

@@ -86,6 +86,9 @@ class RunOutcome(Document):
     reason: str
     version: int | None = None
     bundle: str | None = None  # a folder of the store
+    rejections_in_a_row: int = 0
+    #: The end of `reason`, about earlier rejections and the live model's age. It goes out of date.
+    track_record: str = ""
 
 
 class FailureRecord(Document):

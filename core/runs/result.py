@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
 
-from ..evaluation.results import Estimate, is_earlier_version
+from ..evaluation.results import Estimate, VerdictKind, is_earlier_version
 from ..features.stats import STATS_FILE
 
 if TYPE_CHECKING:  # they import pyarrow, which `submit` does not need
@@ -25,6 +25,9 @@ class RunResult(BaseModel):
     run: str
     outcome: Literal["promoted", "rejected", "unchanged", "stopped"] = "stopped"
     reason: str = ""
+    #: What the gate found, if the run got that far.
+    verdict: VerdictKind | None = None
+    rejections_in_a_row: int = 0
     version: int | None = None
     steps: dict[str, StepResult] = Field(default_factory=dict)
     artifacts: dict[str, str] = Field(default_factory=dict)
@@ -53,6 +56,7 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
     evaluation = run.evaluation() if "evaluate" in steps else None
     if evaluation:
         paths["evaluation"] = run.evaluation_path
+        result.verdict = evaluation.verdict.kind
         for column, target in evaluation.targets.items():
             result.metrics[column] = target.metrics
             result.baselines[column] = {
@@ -62,6 +66,7 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
             }
     if outcome:
         result.reason = outcome.reason
+        result.rejections_in_a_row = outcome.rejections_in_a_row
     if outcome and "export" in steps:  # a run that `--until` cuts short counts as stopped
         result.outcome = outcome.kind
         result.version = outcome.version

@@ -97,8 +97,9 @@ class Gate(Section):
     tolerance: float = Field(
         0.02,
         ge=0,
-        description="How much higher the candidate's loss may be than the live model's, where "
-        "0.02 means 2%. The whole 95% interval must be within this limit.",
+        description="How much higher the candidate's loss may be than the live model's, and than "
+        "the best earlier versions', where 0.02 means 2%. The whole 95% interval must be within "
+        "this limit.",
     )
     floors: dict[Column, float] = Field(
         {},

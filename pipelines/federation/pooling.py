@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from ...core.evaluation.metrics import pool_metric, relative_cross_entropy
-from ...core.evaluation.results import Estimate, Scores, TargetEvaluation
+from ...core.evaluation.results import Estimate, Evidence, LossSums, Scores, TargetEvaluation
 from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
 from ...core.spec.evaluation import LOSSES
 
@@ -68,6 +68,34 @@ def pool_target(sites: Sequence[TargetEvaluation]) -> TargetEvaluation:
         undefined={name: why for name, why in undefined.items() if name not in pooled.metrics},
         views=_pool_named_scores([site.views for site in sites], loss_name),
         slices=slices,
+        evidence=_pool_evidence(sites),
+    )
+
+
+def _pool_evidence(sites: Sequence[TargetEvaluation]) -> Evidence | None:
+    largest_first = sorted(sites, key=lambda site: -site.users)
+    evidence = [site.evidence for site in largest_first if site.evidence]
+    if len(evidence) < len(sites):
+        return None
+    loss_sums = {}
+    for baseline in _shared_keys([site.loss_sums for site in evidence]):
+        totals = {
+            field: sum(getattr(site.loss_sums[baseline], field) for site in evidence)
+            for field in LossSums.model_fields
+        }
+        loss_sums[baseline] = LossSums(**totals)
+    usual_class = evidence[0].usual_class
+    users_with_other_labels = 0
+    for scores, site in zip(largest_first, evidence, strict=True):
+        if site.usual_class == usual_class:
+            users_with_other_labels += site.users_with_other_labels
+        else:  # most of this site's rows have another class
+            users_with_other_labels += scores.users
+    return Evidence(
+        loss_sums=loss_sums,
+        usual_class=usual_class,
+        users_with_other_labels=users_with_other_labels,
+        follows_labels=any(site.follows_labels for site in evidence),
     )
 
 

@@ -198,7 +198,7 @@ class Site(Document):
 
 def _remove_private_details(evaluation: TargetEvaluation) -> None:
     """Removes the curves, the confusion matrix and the slices that have few users."""
-    from ...components.evaluate.gate import FEW_USERS
+    from ...components.evaluate.comparison import FEW_USERS
 
     evaluation.curves = {}
     evaluation.classes = []

@@ -1,10 +1,12 @@
 """Runs whole pipelines to test which model goes live."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from support.data import for_task
+from support.data import for_task, visits
 from support.job import redone
 
 from userfold.core import InputError
@@ -122,3 +124,81 @@ def test_nothing_is_compared_once_the_record_of_splits_is_gone(job):
     Path(job.store, "job/assignments.parquet").unlink()
     with pytest.raises(Failure, match="may have trained on today's test users"):
         job.run("split.seed=5")
+
+
+@pytest.mark.parametrize(
+    ("task", "usual", "rare"),
+    [("binary", 0, 1), ("multiclass", "ok", "odd"), ("regression", 0, 50)],
+)
+def test_noise_is_not_promoted_on_test_users_who_all_have_the_usual_label(job, task, usual, rare):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"user": np.arange(2000) % 100, "x": random.normal(size=2000)})
+    table["y"] = np.where((random.random(2000) < 0.05) & (table.user < 85), rare, usual)
+    result = job.write(table, task, split={"users": {"test": list(range(85, 100))}}).run()
+    assert (result.outcome, result.verdict) == ("rejected", "too_few_users")
+    assert "none of the 15 test users has a label other than" in result.reason
+
+
+def test_a_target_cannot_escape_the_comparison_by_changing_its_task_or_name(job):
+    table = visits().rename(columns={"amount": "y"}).drop(columns="size")
+    y = {"column": "y", "task": "regression"}
+    job.write(table, targets=[y, {"column": "bought", "task": "binary"}]).run()
+    result = job.write(table, targets=[y, {"column": "bought", "task": "multiclass"}]).run()
+    assert (result.outcome, result.verdict) == ("rejected", "incomparable")
+    assert "the task of 'bought' has changed from binary to multiclass" in result.reason
+    renamed = table.rename(columns={"bought": "sold"})
+    result = job.write(renamed, targets=[y, {"column": "sold", "task": "binary"}]).run()
+    assert "it predicts 'bought', where the candidate predicts 'sold'" in result.reason
+
+
+def test_a_rare_class_may_leave_while_another_arrives(job):
+    table = for_task("multiclass", users=300, rows=6000)
+
+    def with_rare_class(label, is_rare):
+        return table.assign(y=table.y.mask(is_rare, label))
+
+    job.write(with_rare_class("old", table.x > 1.5), "multiclass").run("features.exclude=flag")
+    job.write(with_rare_class("new", table.x > 1.5), "multiclass")
+    # The live model cannot name the new class, which must not excuse losses on all the others.
+    worse = job.run("features.exclude=[flag, colour]")
+    assert (worse.outcome, worse.verdict) == ("rejected", "worse")
+    assert (job.run().outcome, job.result.verdict) == ("promoted", "better")
+
+
+def test_small_losses_do_not_add_up_beyond_the_tolerance(job):
+    random = np.random.default_rng(0)
+    columns = list("abcde")
+    table = pd.DataFrame(random.normal(size=(60_000, 5)), columns=columns)
+    table["y"] = 0.23 * table.sum(axis=1) + random.normal(size=60_000)  # 2.5% of RMSE for each
+    job.write(
+        table.assign(user=np.arange(60_000) % 2000),
+        model={"name": "linear"},
+        gate={"tolerance": 0.04},
+    ).run()
+
+    def run_without(count, *overrides):
+        return job.run(f"features.exclude={columns[:count]}", *overrides)
+
+    assert run_without(1).verdict == "no_worse"
+    assert "worse than version 1" in run_without(2).reason
+    assert job.result.baselines["y"].keys() == {"constant", "live"}
+    # Once a person has accepted the loss, the total counts from there.
+    assert run_without(2, "gate.tolerance=0.1").version == 3
+    assert run_without(3).version == 4
+    assert "worse than version 3" in run_without(4).reason
+
+
+def test_the_outcome_counts_rejections_in_a_row_and_gives_the_live_models_age(job, monkeypatch):
+    three_weeks_ago = (datetime.now(UTC) - timedelta(days=21)).isoformat()
+    with monkeypatch.context() as patch:
+        patch.setattr("userfold.components.export.promotion.now", lambda: three_weeks_ago)
+        job.write(for_task("regression")).run("features.exclude=flag")
+    age = "The live model, version 1, is 21 days old."
+    assert job.run("features.exclude=x").reason.endswith(f"1 run in a row has been rejected. {age}")
+    ending = f"2 runs in a row have been rejected. {age}"
+    assert job.run("features.exclude=x", "train.seed=1").reason.endswith(ending)
+    again = job.run("features.exclude=x")
+    assert (again.outcome, again.rejections_in_a_row) == ("unchanged", 2)
+    assert again.reason.endswith(ending) and again.reason.count("in a row") == 1
+    assert job.run().reason.endswith("It replaces version 1, which was 21 days old.")
+    assert job.run("features.exclude=x").rejections_in_a_row == 1

@@ -1,9 +1,12 @@
 """Tests each rule of the gate, and its boundary, on scores that are written out here."""
 
+import numpy as np
 import pytest
+from scipy import stats
 
+from userfold.components.evaluate.bootstrap import t_quantile
 from userfold.components.evaluate.gate import apply_gate
-from userfold.core.evaluation.results import Estimate, Scores, TargetEvaluation
+from userfold.core.evaluation.results import Estimate, Evidence, LossSums, Scores, TargetEvaluation
 from userfold.core.spec.evaluation import Gate
 
 
@@ -15,8 +18,8 @@ CLEARLY_BETTER = interval(-0.232, -0.186)
 CLEARLY_WORSE = interval(0.6, 0.84)
 
 
-def scores(constant=CLEARLY_BETTER, live=None, users=50):
-    relative_loss = {"live": live, "constant": constant}
+def scores(constant=CLEARLY_BETTER, live=None, first=None, users=50):
+    relative_loss = {"live": live, "constant": constant, "version 1": first}
     return Scores(
         users=users,
         rows=10 * users,
@@ -26,7 +29,7 @@ def scores(constant=CLEARLY_BETTER, live=None, users=50):
     )
 
 
-def target(views=None, slices=None, task="regression", **arguments):
+def target(views=None, slices=None, task="regression", evidence=None, **arguments):
     return TargetEvaluation(
         **dict(scores(**arguments)),
         task=task,
@@ -34,26 +37,46 @@ def target(views=None, slices=None, task="regression", **arguments):
         undefined={},
         views=views or {},
         slices=slices or {},
+        evidence=evidence,
+    )
+
+
+def evidence(candidate=(1, 1), baseline=(2, 2), other_labels=50, follows_labels=False):
+    """Takes each user's summed squared error, under the candidate and under both baselines."""
+    candidate, baseline = np.array(candidate), np.array(baseline)
+    sums = LossSums(
+        candidate=candidate.sum(),
+        baseline=baseline.sum(),
+        candidate_squared=candidate @ candidate,
+        baseline_squared=baseline @ baseline,
+        product=candidate @ baseline,
+    )
+    return Evidence(
+        loss_sums={"live": sums, "constant": sums},
+        usual_class="no",
+        users_with_other_labels=other_labels,
+        follows_labels=follows_labels,
     )
 
 
 def judge(evaluation, incomparable="", **settings):
-    return apply_gate({"y": evaluation}, Gate(**settings), incomparable)
+    return apply_gate({"y": evaluation}, Gate(**settings), incomparable, test_share=0.15)
 
 
 def test_a_first_model_is_described_against_the_constant():
     verdict = judge(target())
     assert verdict.passed
     assert verdict.reason == (
-        "The candidate's RMSE on y is 20.9% lower than a constant predictor's "
-        "(95% interval: 18.6% to 23.2% lower)."
+        "The candidate is better than a constant predictor: its RMSE on y is 20.9% lower than a "
+        "constant predictor's (95% interval: 18.6% to 23.2% lower)."
     )
 
 
 def test_every_target_is_described_against_the_live_model_if_it_has_one():
     targets = {"y": target(live=interval(-0.03, 0.01)), "z": target(task="binary")}
-    assert apply_gate(targets, Gate(), "").reason == (
-        "The candidate's RMSE on y is 1.0% lower than the live model's (95% interval: 3.0% lower "
+    assert apply_gate(targets, Gate(), "", 0.15).reason == (
+        "The candidate is no worse than the live model, within the tolerance of 2.0%: "
+        "its RMSE on y is 1.0% lower than the live model's (95% interval: 3.0% lower "
         "to 1.0% higher); its log loss on z is 20.9% lower than a constant predictor's "
         "(95% interval: 18.6% to 23.2% lower)."
     )
@@ -86,7 +109,66 @@ def test_beating_the_live_model_does_not_excuse_losing_to_the_constant():
 def test_the_whole_interval_must_be_within_the_tolerance_of_the_live_model(high, passed):
     verdict = judge(target(live=interval(-0.2, high)), tolerance=0.05)
     assert verdict.passed == passed
-    assert ("may be more than 5.0% worse than the live model" in verdict.reason) != passed
+    assert verdict.kind == ("no_worse" if passed else "too_few_users")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "kind", "words"),
+    [
+        (-0.09, -0.01, "better", "is better than the live model"),
+        (-0.03, 0.02, "no_worse", "is no worse than the live model"),
+        (0.005, 0.015, "no_worse", "is no worse than the live model"),
+        (0.005, 0.06, "worse", "is worse than the live model"),
+        (-0.005, 0.06, "too_few_users", "too few users to tell"),
+    ],
+)
+def test_the_verdict_says_which_of_four_it_is(low, high, kind, words):
+    verdict = judge(target(live=interval(low, high)))
+    assert (verdict.kind, verdict.passed) == (kind, kind in ("better", "no_worse"))
+    assert words in verdict.reason
+
+
+def test_too_few_users_are_told_how_many_it_takes_and_the_way_out():
+    undecided = target(live=interval(-0.0304, 0.0304), users=351)
+    verdict = judge(undecided)
+    # An equal model passes four times in five once the margin is 2% / 1.43.
+    assert verdict.test_users_needed == 1600
+    assert verdict.reason.endswith(
+        "It would take about 1,600 test users (11,000 users in all), not 351. Add users, or to "
+        "accept the risk, run once with gate.tolerance: 0.031."
+    )
+    assert judge(undecided, tolerance=0.031).passed
+
+
+def test_a_clear_failure_is_named_before_a_lack_of_users():
+    verdict = judge(target(live=interval(-0.1, 0.1)), floors={"r2": 0.9})
+    assert verdict.kind == "below_floor"
+
+
+def test_an_earlier_version_bounds_the_total_loss_but_does_not_block_a_clear_gain():
+    verdict = judge(target(live=interval(0.009, 0.011), first=interval(0.028, 0.032)))
+    assert verdict.kind == "worse" and "worse than version 1" in verdict.reason
+    assert judge(target(live=interval(-0.02, -0.01), first=interval(0.028, 0.032))).passed
+
+
+def test_three_lucky_users_do_not_replace_a_live_model():
+    lucky = evidence(candidate=(98, 90, 70), baseline=(100, 100, 100), follows_labels=True)
+    verdict = judge(target(live=interval(-0.163, -0.01), users=3, evidence=lucky))
+    assert verdict.kind == "too_few_users"
+    steady = evidence(candidate=(81, 80, 79), baseline=(100, 100, 100))
+    assert judge(target(live=interval(-0.111, -0.1), users=3, evidence=steady)).kind == "better"
+
+
+@pytest.mark.parametrize(("other_labels", "passed"), [(0, False), (2, False), (3, True)])
+def test_three_test_users_must_have_the_rare_label(other_labels, passed):
+    verdict = judge(target(task="binary", evidence=evidence(other_labels=other_labels)))
+    assert verdict.passed == passed
+    assert ("a label other than 'no', and at least 3 must" in verdict.reason) != passed
+
+
+@pytest.mark.parametrize(("df", "error"), [(1, 0.12), (2, 0.01), (5, 1e-3), (100, 1e-6)])
+def test_the_t_quantile_is_near_scipys(df, error):
+    assert t_quantile(df) == pytest.approx(stats.t.ppf(0.975, df), rel=error)
 
 
 @pytest.mark.parametrize(("users", "passed"), [(3, True), (2, False)])
@@ -96,9 +178,10 @@ def test_replacing_a_live_model_takes_three_test_users(users, passed):
     assert ("too few to replace" in verdict.reason) != passed
 
 
-def test_a_first_model_can_pass_on_one_test_user_without_an_interval():
-    verdict = judge(target(users=1))
-    assert verdict.passed
+@pytest.mark.parametrize("follows_labels", [True, False])
+def test_a_first_model_passes_on_one_test_user_only_if_it_follows_the_labels(follows_labels):
+    verdict = judge(target(users=1, evidence=evidence([1], [2], 1, follows_labels)))
+    assert verdict.passed == follows_labels
     assert "no interval" in verdict.reason
 
 
@@ -115,7 +198,7 @@ def test_the_weighted_scores_decide_if_there_are_any():
 
 
 def test_one_failing_target_rejects_the_candidate():
-    verdict = apply_gate({"y": target(), "z": target(constant=CLEARLY_WORSE)}, Gate(), "")
+    verdict = apply_gate({"y": target(), "z": target(constant=CLEARLY_WORSE)}, Gate(), "", 0.15)
     assert not verdict.passed
     assert "RMSE on z" in verdict.reason
 

@@ -1,0 +1,173 @@
+"""Simulates how often the gate promotes a candidate that is truly worse, equal or better.
+
+Labels and both models' predictions are drawn at random, with the true ratio of the losses known.
+They then go through the evaluate step's own bootstrap and rules, with default settings.
+"""
+
+import argparse
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from userfold.components.evaluate.bootstrap import bootstrap, confidence_interval
+from userfold.components.evaluate.evidence import gather_evidence
+from userfold.components.evaluate.gate import apply_gate
+from userfold.components.evaluate.predictions import TargetPredictions
+from userfold.core.evaluation.metrics import loss_function, point_estimates
+from userfold.core.evaluation.results import TargetEvaluation, Verdict
+from userfold.core.features.schema import FittedTarget
+from userfold.core.spec.evaluation import Gate
+
+TEST_SHARE = 0.15
+TRUE_CHANGES = {"5% worse": 0.05, "equal": 0.0, "5% better": -0.05}
+#: The live model's loss is this much above that of a perfect model.
+ROOM_TO_IMPROVE = 0.07
+#: This share of the variance of each signal, noise and model error is common to a user's rows.
+USER_SHARE = 0.3
+SIGNAL = 1.5  # the standard deviation of the true value or logit
+
+
+class Scenario(NamedTuple):
+    """Describes the test users. The number of rows of a user is log-normal."""
+
+    task: str
+    median_rows: int
+    base_logit: float = 0
+    noise_spread: float = 0  # how much users differ in the logarithm of their noise
+
+
+SCENARIOS = {
+    "regression": Scenario("regression", median_rows=12),
+    "regression, some users far noisier": Scenario("regression", 12, noise_spread=0.5),
+    "binary, 33% positive": Scenario("binary", 12, base_logit=-1),
+    "binary, 3% positive": Scenario("binary", 12, base_logit=-4.5),
+    "regression, one row a user": Scenario("regression", median_rows=1),
+}
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-logits))
+
+
+@cache
+def normal_grid() -> tuple[np.ndarray, np.ndarray]:
+    """Returns points and weights that integrate over a standard normal distribution."""
+    points, weights = np.polynomial.hermite_e.hermegauss(80)
+    return points, weights / weights.sum()
+
+
+def true_loss(scenario: Scenario, error: float) -> float:
+    """Returns the expected loss of a model whose error has this standard deviation."""
+    if scenario.task == "regression":
+        return (1 + error**2) ** 0.5
+    points, weights = normal_grid()
+    logits = scenario.base_logit + SIGNAL * points[:, None]
+    predicted = logits + error * points
+    losses = np.logaddexp(0, predicted) - sigmoid(logits) * predicted
+    return weights @ losses @ weights
+
+
+@cache
+def model_error(scenario: Scenario, change: float) -> float:
+    """Returns the error that makes a model's true loss `change` above the live model's."""
+    errors = np.linspace(0, 2, 1001)
+    losses = [true_loss(scenario, error) for error in errors]
+    return float(np.interp(losses[0] * (1 + ROOM_TO_IMPROVE) * (1 + change), losses, errors))
+
+
+def draw(
+    scenario: Scenario, n_users: int, change: float, random: np.random.Generator
+) -> tuple[FittedTarget, TargetPredictions]:
+    """Draws the test rows. The two models' errors are independent, which is the hard case."""
+    rows_per_user = np.ones(n_users, int)
+    if scenario.median_rows > 1:
+        rows_per_user = np.ceil(scenario.median_rows * random.lognormal(size=n_users)).astype(int)
+    users = np.repeat(np.arange(n_users), rows_per_user)
+
+    def noise() -> np.ndarray:
+        of_user = random.normal(0, USER_SHARE**0.5, n_users)
+        return of_user[users] + random.normal(0, (1 - USER_SHARE) ** 0.5, len(users))
+
+    truth = scenario.base_logit + SIGNAL * noise()
+    outputs = {
+        "candidate": truth + model_error(scenario, change) * noise(),
+        "live": truth + model_error(scenario, 0) * noise(),
+    }
+    if scenario.task == "regression":
+        spread = scenario.noise_spread
+        y_true = truth + noise() * random.lognormal(-(spread**2), spread, n_users)[users]
+        constant, classes = 0.0, []
+    else:
+        y_true = (random.random(len(users)) < sigmoid(truth)).astype(float)
+        outputs = {model: sigmoid(logits) for model, logits in outputs.items()}
+        points, weights = normal_grid()
+        constant, classes = sigmoid(scenario.base_logit + SIGNAL * points) @ weights, ["0", "1"]
+    outputs["constant"] = np.full(len(users), constant)
+    y_pred = {model: values[:, None] for model, values in outputs.items()}
+    target = FittedTarget(
+        column="y", task=scenario.task, source="number", constant=[constant], classes=classes
+    )
+    return target, TargetPredictions(users, y_true, y_pred, None, np.zeros(len(users), bool), {})
+
+
+def judge(target: FittedTarget, test: TargetPredictions) -> Verdict:
+    """Applies the gate, without computing the metrics that it does not look at."""
+    rows = test.row_weights()
+    functions = {
+        model: loss_function(target.task, test.y_true, y_pred, rows)
+        for model, y_pred in test.y_pred.items()
+    }
+    losses = {model: point_estimates(compute, rows)["loss"] for model, compute in functions.items()}
+    resampled = bootstrap(functions, rows)
+    baselines = ["live", "constant"]
+    relative_loss = {
+        model: confidence_interval(
+            losses["candidate"] / losses[model] - 1,
+            resampled["candidate"]["loss"] / resampled[model]["loss"] - 1,
+            rows.n_users,
+        )
+        for model in baselines
+    }
+    evaluation = TargetEvaluation(
+        users=rows.n_users,
+        rows=len(test.y_true),
+        metrics={},
+        baselines={},
+        relative_loss=relative_loss,
+        task=target.task,
+        unlabelled_rows=0,
+        undefined={},
+        evidence=gather_evidence(target, test, baselines),
+    )
+    return apply_gate({"y": evaluation}, Gate(), "", TEST_SHARE)
+
+
+def promotion_rate(scenario: Scenario, users: int, change: float, trials: int) -> float:
+    random = np.random.default_rng([users, round(100 + 100 * change)])
+    test_users = round(users * TEST_SHARE)
+    verdicts = [judge(*draw(scenario, test_users, change, random)) for _ in range(trials)]
+    return float(np.mean([verdict.passed for verdict in verdicts]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--users", type=int, nargs="+", default=[20, 60, 200, 1000, 10_000])
+    parser.add_argument("--trials", type=int, default=1000)
+    options = parser.parse_args()
+    print(f"Each cell is the share of promotions, for: {', '.join(TRUE_CHANGES)}.\n")
+    print("| Users |", " | ".join(f"{users:,}" for users in options.users), "|")
+    print("|---" * (1 + len(options.users)) + "|")
+    for name, scenario in SCENARIOS.items():
+        cells = []
+        for users in options.users:
+            rates = [
+                promotion_rate(scenario, users, change, options.trials)
+                for change in TRUE_CHANGES.values()
+            ]
+            cells.append(f"{rates[0]:.1%}, {rates[1]:.0%}, {rates[2]:.0%}")
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
