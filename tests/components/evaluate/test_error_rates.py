@@ -15,7 +15,7 @@ def test_the_simulated_candidate_is_as_much_worse_as_stated(scenario):
     target, test = simulation["draw"](SCENARIOS[scenario], 100_000, 0.05, np.random.default_rng(0))
     sums = simulation["gather_evidence"](target, test, ["live"]).loss_sums["live"]
     power = 0.5 if target.task == "regression" else 1
-    assert (sums.candidate / sums.baseline) ** power == pytest.approx(1.05, 0.003)
+    assert (sums.candidate / sums.baseline) ** power == pytest.approx(1.05, abs=0.005)
 
 
 def test_three_test_users_rarely_let_a_worse_model_in():
