@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from ..core.spec import Spec, parse_spec
 from ..core.spec.columns import Kind
 from ..core.spec.evaluation import Task
 from ..core.tables.cells import FLAGS, as_labels
-from ..core.tables.source import Source, open_source
+from ..core.tables.source import Source, find_inputs
 from ..core.tables.type_inference import Column
 
 _SAMPLE_ROWS = 200_000
@@ -40,7 +41,10 @@ def draft_spec(
 ) -> str:
     """Returns the text of a spec for the table at `data`, to be saved in `folder`."""
     spec = _minimal_spec(data, user, targets, time, overrides)
-    source = open_source(spec.data, spec.named_columns())
+    inputs = find_inputs(spec.data)
+    for warning in inputs.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    source = Source(inputs.files, spec.data, spec.named_columns(), inputs.lookup_files)
     for column, key in spec.named_columns().items():
         source.require(column, _FLAG_BY_SPEC_KEY.get(key, key))
     source.infer_schema(ids=spec.data.user)

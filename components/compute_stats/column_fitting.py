@@ -8,7 +8,8 @@ from ...core.features.stats import ColumnStats
 from ...core.features.transforms import Operation
 from ...core.outputs.split_reader import Splits
 from ...core.spec.columns import Features, Target
-from ...core.tables.cells import FLAGS
+from ...core.tables.cells import FLAGS, as_numbers
+from ...core.tables.conversion import date_markers, number_markers
 from ...core.tables.type_inference import TEXT_QUANTITIES, Column
 from .transforms import affine, fit_chain
 
@@ -41,6 +42,8 @@ def fit_binary(column: Column, stats: ColumnStats, label_map: dict[str, float]) 
         feature.source = column.label_type
         feature.label_map = label_map
         feature.spellings = list(stats.vocabulary)
+    elif value_range:
+        feature.values = [stats.min or 0.0, stats.max or 0.0]
     return feature
 
 
@@ -52,6 +55,17 @@ def _number_feature(column: Column, stats: ColumnStats, chain: list[Operation]) 
         chain=chain,
         flag_missing=stats.missing > 0 and stats.count > 0,
     )
+
+
+def fit_missing_values(column: Column, missing: list[str]) -> list[float]:
+    """Returns the numbers that the markers in data.missing stand for in the column."""
+    if column.type == "timestamp":
+        markers = date_markers(missing, column.cell_format)
+    elif column.type in ("integer", "number", "text"):
+        markers = number_markers(missing, column.cell_format)
+    else:
+        return []
+    return [value for value in as_numbers(markers).tolist() if np.isfinite(value)]
 
 
 def binary_label_map(

@@ -9,6 +9,7 @@ from ...core.tables.type_inference import Column
 from .column_fitting import (
     binary_label_map,
     fit_binary,
+    fit_missing_values,
     fit_numeric,
     fit_target,
     with_moments,
@@ -58,6 +59,12 @@ def fit_schema(
             schema.binary.append(fit_binary(column, column_stats, {}))
         else:
             schema.numeric.append(fit_numeric(column, column_stats, spec.features))
+
+    for feature in schema.features:
+        feature.was_empty = not stats[feature.column].count
+    for feature in schema.numbers:
+        if spec.data.missing and not feature.label_map:
+            feature.missing_values = fit_missing_values(columns[feature.column], spec.data.missing)
 
     for target in spec.targets:
         name = target.column

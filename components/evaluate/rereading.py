@@ -28,7 +28,7 @@ from .live_model import Incomparable, check_columns
 from .pieces import rows_per_piece
 from .spool import Spool
 
-_FILE_SETTINGS = ("columns", "delimiter", "encoding", "decimal", "date_order")
+_FILE_SETTINGS = ("columns", "delimiter", "quoting", "encoding", "decimal", "date_order")
 
 
 class Rows(NamedTuple):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ...core.bundles.bundle import Bundle
+from ...core.features.monitoring import InputMonitor
 from ...core.features.schema import FeatureSchema, FittedTarget
 from ...core.outputs.split_reader import Splits
 from ...core.progress import ProgressBar
@@ -69,8 +70,11 @@ class VersionScorer:
             if target.task == "multiclass"
         }
         bar = ProgressBar(self._splits.rows("test"), f"scoring test rows with {model}")
+        monitor = InputMonitor(schema, bundle.stats)
         for piece in cut_into_pieces(rows.tables, schema):
             check_binary_labels(schema, piece.table)
+            if model == "live":
+                monitor.add(piece.table[piece.own_rows])
             predictions = bundle.score(piece.table)
             for target, index in outputs:
                 y_pred = predictions[index][piece.own_rows]
@@ -81,6 +85,7 @@ class VersionScorer:
                     y_pred = summarise_allowing_for_new_classes(y_true, y_pred, own_target, target)
                 self._test.append(model, target.column, y_pred)
             bar.advance(piece.size)
+        self.warnings += [f"For the live model, {warning}" for warning in monitor.warnings()]
 
     def _labels(self, column: str, rows: Rows) -> np.ndarray:
         labels = self._test.labels(column)

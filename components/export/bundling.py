@@ -27,7 +27,7 @@ def write_bundle(
     # A federation's server has no rows, so its splits have no files.
     columns = splits.load_columns(store) if splits.parquet_files("train") else {}
     reading = Reading.of_model(step.spec.data, predictor.schema, training_stats, columns)
-    graph, signature = to_onnx(predictor)
+    graph, signature = to_onnx(predictor, reading, training_stats)
     pending.write("model.onnx", graph)
     pending.write("signature.json", signature.to_bytes())
     pending.write("spec.yaml", dump_spec(step.spec.without_ids()).encode())

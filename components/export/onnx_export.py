@@ -5,8 +5,8 @@ that do that encoding are then added in front of the traced graph.
 """
 
 import io
-import re
 import warnings
+from typing import Any
 
 import onnx
 import torch
@@ -15,8 +15,12 @@ from torch import Tensor, nn
 
 from ...core.bundles.signature import InputSpec, OutputSpec, Signature
 from ...core.features.label_encoding import LabelEncoder
+from ...core.features.reading import Reading
 from ...core.features.schema import CategoryFeature, Feature, FeatureSchema
+from ...core.features.stats import Stats
 from ...core.models.predictor import Predictor
+from .signature import make_signature
+from .spellings import lookup_table
 
 # These are kept low, because older Triton servers refuse IR version 10.
 _IR_VERSION = 8
@@ -30,16 +34,16 @@ _ONNX_TYPES = {
 }
 
 
-def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
+def to_onnx(predictor: Predictor, reading: Reading, stats: Stats) -> tuple[bytes, Signature]:
     """Returns the serialised ONNX model and its signature."""
     schema = predictor.schema
-    signature = _signature(schema)
-    traced = _trace(predictor).graph
+    signature = make_signature(schema, reading, stats)
+    traced = _trace(predictor, signature).graph
 
     input_nodes = []
     inputs = []
     for index, spec in enumerate(signature.inputs):
-        input_nodes.append(_input_node(schema, index, spec))
+        input_nodes.append(_input_node(schema, reading, index, spec))
         shape = ["batch", *(spec.shape or [schema.steps])]
         inputs.append(helper.make_tensor_value_info(spec.name, _ONNX_TYPES[spec.dtype], shape))
 
@@ -61,35 +65,6 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, Signature]:
     return model.SerializeToString(), signature
 
 
-def _signature(schema: FeatureSchema) -> Signature:
-    inputs = []
-    for feature in schema.features:
-        dtype = "string" if feature.label_encoder() else "float64"
-        inputs.append(InputSpec(name=feature.column, column=feature.column, dtype=dtype))
-    if schema.samples:
-        column = schema.samples.source.column
-        shape = schema.samples.shape
-        inputs.append(InputSpec(name=column, column=column, dtype="float32", shape=shape))
-    outputs = [
-        OutputSpec(name=f"{target.column}_pred", target=target.column, classes=target.classes)
-        for target in schema.targets
-    ]
-    if schema.score:
-        outputs.append(OutputSpec(name="score", target=None))
-    _rename_to_identifiers([*inputs, *outputs])
-    return Signature(inputs=inputs, outputs=outputs)
-
-
-def _rename_to_identifiers(specs: list[InputSpec | OutputSpec]) -> None:
-    """Makes each tensor's name a distinct ASCII identifier, as model servers require."""
-    used_names = set()
-    for spec in specs:
-        spec.name = re.sub(r"^(?=\d)|\W", "_", spec.name, flags=re.ASCII)
-        while spec.name in used_names:
-            spec.name += "_"
-        used_names.add(spec.name)
-
-
 def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
     width = schema.targets[schema.target_index(spec.target)].width if spec.target else 1
     if not (schema.windows and schema.windows.every_step):
@@ -99,17 +74,21 @@ def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
     return ["batch", schema.steps, width]
 
 
-def _input_node(schema: FeatureSchema, index: int, spec: InputSpec) -> onnx.NodeProto:
+def _input_node(
+    schema: FeatureSchema, reading: Reading, index: int, spec: InputSpec
+) -> onnx.NodeProto:
     """Returns the node that connects one of the model's inputs to the traced graph."""
     is_sample = index == len(schema.features)
     encoder = None if is_sample else schema.features[index].label_encoder()
     if encoder:
-        return _label_encoder_node(encoder, spec.name, _traced_input_name(index))
+        table = lookup_table(schema.features[index], encoder, reading)
+        return _label_encoder_node(encoder, table, spec.name, _traced_input_name(index))
     return helper.make_node("Identity", [spec.name], [_traced_input_name(index)])
 
 
-def _label_encoder_node(encoder: LabelEncoder, source: str, destination: str) -> onnx.NodeProto:
-    table = encoder.onnx_table()
+def _label_encoder_node(
+    encoder: LabelEncoder, table: dict[str, float], source: str, destination: str
+) -> onnx.NodeProto:
     if encoder.codes.dtype.kind == "f":
         codes = {"values_floats": list(table.values()), "default_float": encoder.unknown_code}
     else:
@@ -135,7 +114,7 @@ def _traced_dtype(feature: Feature) -> torch.dtype:
     return torch.float32 if feature.label_map else torch.float64
 
 
-def _trace(predictor: Predictor) -> onnx.ModelProto:
+def _trace(predictor: Predictor, signature: Signature) -> onnx.ModelProto:
     schema = predictor.schema
     example_inputs = [
         torch.zeros(2, schema.steps, dtype=_traced_dtype(feature)) for feature in schema.features
@@ -150,7 +129,7 @@ def _trace(predictor: Predictor) -> onnx.ModelProto:
         # If tracing gets something wrong, the export step's comparison with torch finds it.
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            _ColumnPredictor(predictor).eval(),
+            _ColumnPredictor(predictor, signature).eval(),
             tuple(example_inputs),
             buffer,  # pyright: ignore[reportArgumentType]
             input_names=input_names,
@@ -162,12 +141,24 @@ def _trace(predictor: Predictor) -> onnx.ModelProto:
     return onnx.load_from_string(buffer.getvalue())
 
 
+def mask_ranges(numbers: Any, ranges: list[tuple[float, float]], library: Any) -> Any:
+    """Turns the numbers in any [start, end) into NaN. `library` is numpy or torch."""
+    if not ranges:
+        return numbers
+    starts, ends = (
+        library.asarray(side, dtype=library.float64) for side in zip(*ranges, strict=True)
+    )
+    is_inside = (numbers[..., None] >= starts) & (numbers[..., None] < ends)
+    return library.where(is_inside.any(-1), library.nan, numbers)
+
+
 class _ColumnPredictor(nn.Module):
     """Wraps a predictor so that it takes one tensor for each feature, and then any samples."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, signature: Signature) -> None:
         super().__init__()
         self.predictor = predictor
+        self._inputs = signature.inputs
 
     def forward(self, *columns: Tensor) -> tuple[Tensor, ...]:
         schema = self.predictor.schema
@@ -181,7 +172,10 @@ class _ColumnPredictor(nn.Module):
         else:
             samples = None
             empty = columns[-1][..., :0]
-        number_columns = [column.double() for column in columns[: len(schema.numbers)]]
+        number_columns = [
+            mask_ranges(feature.mask(column.double(), torch), spec.missing_ranges, torch)
+            for feature, spec, column in zip(schema.numbers, self._inputs, columns, strict=False)
+        ]
         category_columns = columns[len(schema.numbers) : len(schema.features)]
         numbers = torch.cat(number_columns, -1) if number_columns else empty.double()
         categories = torch.cat(category_columns, -1) if category_columns else empty.long()

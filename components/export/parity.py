@@ -1,19 +1,26 @@
 """Proves that a bundle's ONNX graph is the torch model that was evaluated."""
 
 import numpy as np
+import pyarrow as pa
 
 from ...core.bundles.bundle import Bundle
+from ...core.bundles.signature import InputSpec
 from ...core.errors import Failure
+from ...core.features.reading import ColumnReading
 from ...core.features.schema import FeatureSchema
 from ...core.models.inference import predict_table
 from ...core.models.predictor import Predictor
 from ...core.outputs.bundle import ParityCheck
 from ...core.outputs.split_reader import Splits
 from ...core.store import Store
+from .onnx_export import mask_ranges
+from .spellings import padded, spellings_of
 
 TOLERANCE = 1e-4
 _ROWS_CHECKED = 4096
 _ROWS_CHECKED_WITH_SAMPLES = 256
+_RAW_SHARE = 0.1  # of each feature's cells
+_LABELS_RESPELLED = 10
 
 
 def check_parity(splits: Splits, store: Store, folder: str) -> ParityCheck:
@@ -22,14 +29,54 @@ def check_parity(splits: Splits, store: Store, folder: str) -> ParityCheck:
     schema = predictor.schema
     rows = _ROWS_CHECKED_WITH_SAMPLES if schema.samples else _ROWS_CHECKED
     table = next(splits.tables("test", schema.columns))[:rows]
+    bundle = Bundle(store, folder)
+    raw_inputs, table = _with_raw_values(bundle, table)
     torch_outputs = predict_table(predictor, table)
-    onnx_outputs = Bundle(store, folder).score(table)
+    onnx_outputs = bundle.score(table, inputs=raw_inputs)
     differences = []
     for expected, actual, scale in zip(torch_outputs, onnx_outputs, _scales(schema), strict=True):
         magnitude = np.maximum(np.abs(expected), max(scale, 1))
         differences.append(np.max(np.abs(expected - actual) / magnitude))
     largest = float(np.nan_to_num(np.max(differences), nan=1e30))
     return ParityCheck(rows_checked=len(table), largest_difference=largest)
+
+
+def _with_raw_values(bundle: Bundle, table: pa.Table) -> tuple[dict[str, np.ndarray], pa.Table]:
+    """Puts raw values, which the splits no longer have, into some cells of each feature.
+
+    Returns the graph's inputs with those values as they are, and the table as Python reads them.
+    """
+    schema, reading = bundle.schema, bundle.reading
+    random = np.random.default_rng(0)
+    inputs = bundle.graph_inputs(table)
+    other_roles = {*schema.label_columns, *(schema.windows.columns if schema.windows else [])}
+    for spec in bundle.signature.inputs[: len(schema.features)]:
+        name = spec.column
+        raw_values = _raw_values(spec, reading.inputs[name])
+        if name in other_roles or not raw_values:
+            continue
+        cells = inputs[name].copy()
+        rows = np.flatnonzero(random.random(len(cells)) < _RAW_SHARE)
+        cells[rows] = random.choice(np.array(raw_values, cells.dtype), len(rows))
+        inputs[name] = cells
+        if spec.dtype == "string":
+            read_cells = reading.read_labels(name, pa.array(cells))
+        else:
+            read_cells = pa.array(mask_ranges(cells, spec.missing_ranges, np))
+        table = table.set_column(table.schema.get_field_index(name), name, read_cells)
+    return inputs, table
+
+
+def _raw_values(spec: InputSpec, column: ColumnReading) -> list[str] | list[float]:
+    """Returns unclean values of the kinds that the signature says the graph takes."""
+    if spec.dtype == "float64":
+        third_values = [spec.values[1] + 8] if spec.values else []
+        placeholder_dates = [start for start, _ in spec.missing_ranges]
+        return [np.inf, -np.inf, *spec.missing_values, *third_values, *placeholder_dates]
+    spellings = list(spec.missing_text)
+    for label in spec.labels[:_LABELS_RESPELLED]:
+        spellings += padded(spellings_of(label, column))
+    return spellings
 
 
 def _scales(schema: FeatureSchema) -> list[float]:

@@ -84,7 +84,9 @@ class TrainingSession:
         settings = spec.train
         return CheckpointHeader(
             run=self._step.snapshot.run,
-            model_fingerprint=fingerprint(spec.name, spec.model, schema, bool(settings.federated)),
+            model_fingerprint=fingerprint(
+                spec.name, spec.model, schema.without_missing_rules(), bool(settings.federated)
+            ),
             model=with_defaults(spec.model, schema, on_gpu=self.device.type == "cuda"),
             optimizer=settings.optimizer,
             monitor=self.early_stopping.monitor,
@@ -122,6 +124,8 @@ class TrainingSession:
             )
         header.model = saved.model
         header.feature_schema = saved.feature_schema
+        if header.feature_schema:
+            header.feature_schema.copy_missing_rules(schema)
         header.history = saved.history
         if saved.stream_fingerprint != header.stream_fingerprint:
             # The saved position refers to other batches, so the next pass over the data begins.

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 _HOW_TO_FIX = "Copy the whole bundle again from where it came, or run the pipeline again."
-_PADDING_ROW = -1  # `_input_array` appends a missing value to every column
+_PADDING_ROW = -1  # the row that `_with_padding_row` appends
 
 
 class Bundle:
@@ -52,7 +52,11 @@ class Bundle:
         """This says how the model's input is read. Release 0.1.0 did not store it."""
         if READING_FILE in self.files.checksums:
             return self.files.load(READING_FILE, Reading)
-        return Reading.of_model(self.spec().data, self.schema, self.load_stats(), {})
+        return Reading.of_model(self.spec().data, self.schema, self.stats, {})
+
+    @cached_property
+    def stats(self) -> Stats:
+        return self.load_stats()
 
     def load_stats(self) -> Stats:
         return self.files.load(STATS_FILE, Stats)
@@ -84,28 +88,41 @@ class Bundle:
                 raise DamagedFile(f"{uri} cannot be loaded: {error}") from None
 
     def score(
-        self, table: pa.Table, reduce: Callable[[np.ndarray], np.ndarray] = np.array
+        self,
+        table: pa.Table,
+        reduce: Callable[[np.ndarray], np.ndarray] = np.array,
+        inputs: dict[str, np.ndarray] | None = None,
     ) -> list[np.ndarray]:
         """Returns the model's outputs for every row of a typed table.
 
         `reduce` is applied to each output a batch at a time, so that wide outputs are never held
         whole. With windows, the table must hold whole users in order, and each row ends a window.
+        `inputs` replaces the result of `graph_inputs`.
         """
         windows = self.schema.windows
         batch_outputs = []
-        for feed in self._input_feeds(table):
+        for feed in self._input_feeds(table, inputs or self.graph_inputs(table)):
             outputs = self.session.run(None, feed)
             if windows and windows.every_step:
                 outputs = [output[:, -1].reshape(len(output), -1) for output in outputs]
             batch_outputs.append([reduce(output) for output in outputs])
         return [np.concatenate(pieces) for pieces in zip(*batch_outputs, strict=True)]
 
-    def _input_feeds(self, table: pa.Table) -> Iterator[dict[str, np.ndarray]]:
+    def graph_inputs(self, table: pa.Table) -> dict[str, np.ndarray]:
+        """Returns each feature's cells as the graph takes them, by column."""
+        return {
+            feature.column: _input_array(feature, table[feature.column])
+            for feature in self.schema.features
+        }
+
+    def _input_feeds(
+        self, table: pa.Table, inputs: dict[str, np.ndarray]
+    ) -> Iterator[dict[str, np.ndarray]]:
         """Yields the graph's inputs by name, for one batch of rows at a time."""
         schema = self.schema
         input_names = [spec.name for spec in self.signature.inputs]
         columns = {
-            name: _input_array(feature, table[feature.column])
+            name: _with_padding_row(inputs[feature.column])
             for name, feature in zip(input_names, schema.features, strict=False)
         }
         all_rows = range(len(table))
@@ -132,8 +149,12 @@ class Bundle:
 
 
 def _input_array(feature: Feature, cells: Cells) -> np.ndarray:
-    """Returns a column as the graph takes it, followed by one missing value to pad windows with."""
     encoder = feature.label_encoder()
     if encoder:
-        return np.append(encoder.onnx_input(cells), MISSING_TEXT)
-    return np.append(as_numbers(cells).astype(np.float64, copy=False), np.nan)
+        return encoder.onnx_input(cells)
+    return as_numbers(cells).astype(np.float64, copy=False)
+
+
+def _with_padding_row(cells: np.ndarray) -> np.ndarray:
+    """Appends one missing value, to pad windows with."""
+    return np.append(cells, MISSING_TEXT if cells.dtype == object else np.nan)

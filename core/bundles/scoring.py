@@ -9,16 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError, first_few
+from ..features.monitoring import Expected, InputMonitor, is_third_value
 from ..features.reading import Reading
 from ..features.schema import FeatureSchema, FittedTarget
 from ..locations import absolute
 from ..spec.data import Data
 from ..store import open_store
+from ..tables.cells import as_labels, as_numbers
 from ..tables.external_sort import ExternalSort, pack_users
 from ..tables.source import InputFiles, Source, find_inputs
 from ..tables.writing import write_tables
 from .bundle import Bundle
-from .scoring_input import needed_columns, open_model_input
+from .scoring_input import needed_columns, open_model_input, reading_warnings
 
 _ROW_NUMBER = " row"  # real column names are trimmed, so none can start with a space
 
@@ -48,9 +50,11 @@ def score_files(
     if not any(part.rows for part in source.parts):
         raise InputError(f"{location} has a header but no rows to score.")
     keys = [name for name in (reading.user, reading.time) if name and name in source.schema.names]
+    monitor = InputMonitor(bundle.schema, bundle.stats)
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        rows = write_tables(_prediction_tables(bundle, source, keys, scratch), destination)
-    return ScoringSummary(rows, source.skipped(), inputs.warnings + source.placeholder_warnings())
+        rows = write_tables(_prediction_tables(bundle, source, keys, monitor, scratch), destination)
+    warnings = [*inputs.warnings, *reading_warnings(bundle.schema, source), *monitor.warnings()]
+    return ScoringSummary(rows, source.skipped(), warnings)
 
 
 def _find_scoring_files(schema: FeatureSchema, reading: Reading, location: str) -> InputFiles:
@@ -65,12 +69,14 @@ def _find_scoring_files(schema: FeatureSchema, reading: Reading, location: str) 
 
 
 def _prediction_tables(
-    bundle: Bundle, source: Source, key_columns: list[str], scratch: str
+    bundle: Bundle, source: Source, key_columns: list[str], monitor: InputMonitor, scratch: str
 ) -> Iterator[pa.Table]:
     """Yields the key columns and the predictions for each table of the input."""
     schema = bundle.schema
     window_outputs = _score_windows(bundle, source, scratch) if schema.windows else None
     for rows, table in _read_tables(source):
+        _check_binary_features(schema, monitor.expected, table)
+        monitor.add(table)
         if window_outputs:
             outputs = [output[rows] for output in window_outputs]
         else:
@@ -92,16 +98,29 @@ def _read_tables(source: Source) -> Iterator[tuple[slice, pa.Table]]:
             start += len(table)
 
 
-def _score_table(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
-    """Returns one number a row for each output: a value, a probability or a class's index."""
-    for feature in bundle.schema.binary:
-        unknown_labels = feature.unknown_labels(table[feature.column])
+def _check_binary_features(
+    schema: FeatureSchema, expected: dict[str, Expected], table: pa.Table
+) -> None:
+    """Refuses a third value in a binary feature, which the graph would take as missing."""
+    for feature in schema.binary:
+        cells = table[feature.column]
+        known_labels = feature.spellings
+        unknown_labels = feature.unknown_labels(cells)
+        values = expected[feature.column].values
+        if values:
+            known_labels = as_labels(pa.array(values)).to_pylist()
+            third_values = cells.filter(is_third_value(as_numbers(cells), values))
+            unknown_labels = as_labels(third_values.unique()).to_pylist()
         if unknown_labels:
             raise InputError(
-                f"The binary feature {feature.column!r} was {first_few(feature.spellings)} in "
+                f"The binary feature {feature.column!r} was {first_few(known_labels)} in "
                 f"training, but has {first_few(unknown_labels)} here. Use the same labels as in "
-                "the training data."
+                "the training data. If a value means missing, empty it or add it to data.missing."
             )
+
+
+def _score_table(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
+    """Returns one number a row for each output: a value, a probability or a class's index."""
     return bundle.score(table, reduce=_one_number_per_row)
 
 

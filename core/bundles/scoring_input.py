@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
-from ..errors import InputError
+from ..errors import InputError, first_few
+from ..features.label_matching import labels_equal_as_numbers
 from ..features.reading import Reading
 from ..features.schema import Feature, FeatureSchema
 from ..features.selection import (
@@ -110,6 +111,38 @@ def _real_dates(schema: FeatureSchema, reading: Reading) -> dict[str, list[str]]
     if reading.time and reading.time not in schema.input_columns:  # It is only written back.
         real_dates[reading.time] = [placeholder.name for placeholder in PLACEHOLDERS]
     return real_dates
+
+
+def reading_warnings(schema: FeatureSchema, source: ModelInput) -> list[str]:
+    """Returns warnings about values that the model ignores, and labels that the files merged."""
+    warnings = source.placeholder_warnings()
+    for feature in schema.features:
+        name = feature.column
+        reading = source.reading.inputs[name]
+        column_type = source.columns[name].type if name in source.columns else "empty"
+        if reading.type == "empty" and column_type != "empty":
+            warnings.append(
+                f"{name!r} was empty in training, so it has no effect. Retrain to use its values."
+            )
+        if reading.is_text and column_type in ("integer", "number"):
+            merged_labels = labels_equal_as_numbers(feature.labels)
+            if merged_labels:
+                warnings.append(_describe_merging(name, f"labels {first_few(merged_labels)}"))
+    sequence = schema.windows.sequence if schema.windows else None
+    if (
+        sequence
+        and source.columns[sequence].type == "number"
+        and sequence in source.reading.text_columns
+    ):
+        warnings.append(_describe_merging(sequence, "series such as '1.1' and '1.10'"))
+    return warnings
+
+
+def _describe_merging(name: str, labels: str) -> str:
+    return (
+        f"{name!r} was text in training but holds numbers here, so {labels} cannot be told apart. "
+        "Keep the column as text, for example with dtype=str in pandas."
+    )
 
 
 def _check_column_type(source: ModelInput, feature: Feature) -> None:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from ..documents import Document, Record
+from ..features.monitoring import Shares
 
 SIGNATURE_FILE = "signature.json"
 
@@ -14,6 +15,20 @@ class InputSpec(Record):
     column: str
     dtype: Literal["float64", "string", "float32"]
     shape: list[int] = []  # set only for a sample, which is the only float32 input
+    # The other fields describe a feature. Release 0.1.0 did not write them.
+    type: str | None = None  # the column's type in training
+    unit: str | None = None
+    text_format: str | None = None  # the decimal mark or date order of the column's text
+    #: Text that means a missing value. A string input takes it as it is; a float64 one needs NaN.
+    missing_text: list[str] = []
+    #: What a client does to text first, because the graph has only the common spellings.
+    normalize: list[str] = []
+    labels: list[str] = []  # all that a string input knows
+    missing_values: list[float] = []  # numbers that the graph takes as missing
+    missing_ranges: list[tuple[float, float]] = []  # likewise, for placeholder dates: [start, end)
+    values: list[float] = []  # a binary feature's two numbers; the graph takes others as missing
+    range: tuple[float, float] | None = None  # Numbers beyond it are far out of range.
+    training_shares: Shares | None = None
 
 
 class OutputSpec(Record):

@@ -1,7 +1,7 @@
 """Label encoders map text to numbers: a category to its slot, or a binary label to 0 or 1.
 
-Training and evaluation call `encode`. Export writes `onnx_table` into the graph, and a bundle
-feeds that graph with `onnx_input`.
+Training and evaluation call `encode`. Export writes its results for common spellings into the
+graph, and a bundle feeds that graph with `onnx_input`.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..networks.interface import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT
-from ..tables.cells import MISSING, Cells, as_labels, by_label
+from ..tables.cells import FLAGS, Cells, by_label
 from ..tables.type_inference import ColumnType
+from .label_matching import fold_case, other_spellings
 
 #: The text that stands for a missing value in the exported model's inputs.
 MISSING_TEXT = ""
@@ -27,7 +28,6 @@ class LabelEncoder:
     codes: np.ndarray  # one for each label
     unknown_code: float
     missing_code: float
-    ignores_case: bool = False  # if so, `labels` are in lower case
 
     def encode(self, cells: Cells) -> np.ndarray:
         """Returns the code of each cell in a column of any type."""
@@ -35,59 +35,53 @@ class LabelEncoder:
 
     def encode_labels(self, labels: Cells) -> Cells:
         """Returns the code of each label in an array of text."""
-        positions = pc.index_in(self._fold_case(labels), pa.array(self.labels, pa.string()))
-        codes = pa.array(self.codes).take(positions).fill_null(self.unknown_code)
+        codes = pa.array(self.codes).take(self.positions(labels)).fill_null(self.unknown_code)
         return pc.if_else(labels.is_null(), self.missing_code, codes)
 
-    def onnx_table(self) -> dict[str, float]:
-        """Returns the code of every accepted spelling, because ONNX can only match exact text."""
-        codes = dict(zip(self.labels, self.codes.tolist(), strict=True))
-        alias_codes = {alias: codes[label] for alias, label in self._aliases().items()}
-        return dict.fromkeys(MISSING, self.missing_code) | codes | alias_codes
-
     def onnx_input(self, cells: Cells) -> np.ndarray:
-        """Returns the cells as text, spelled as in `onnx_table`."""
-        labels = self._fold_case(as_labels(cells))
-        return labels.fill_null(MISSING_TEXT).to_numpy(zero_copy_only=False)
+        """Returns the cells as text. Each label that is known has its spelling from training."""
 
-    def _fold_case(self, labels: Cells) -> Cells:
-        return pc.utf8_lower(labels) if self.ignores_case else labels
+        def respell(labels: Cells) -> Cells:
+            known = pa.array(self.labels, pa.string()).take(self.positions(labels))
+            return pc.coalesce(known, labels).fill_null(MISSING_TEXT)
 
-    def _aliases(self) -> dict[str, str]:
-        """Maps other spellings that a server's clients may send to the labels that they mean."""
+        return by_label(cells, respell).to_numpy(zero_copy_only=False)
+
+    def positions(self, labels: Cells) -> Cells:
+        """Returns where each label is in `self.labels`, or null if it is unknown or missing."""
+        exact = pc.index_in(labels, pa.array(self.labels, pa.string()))
+        spellings = self.other_spellings() if exact.null_count > labels.null_count else {}
+        if not spellings:
+            return exact
+        matches = pc.index_in(fold_case(labels), pa.array(spellings.keys(), pa.string()))
+        return pc.coalesce(exact, pa.array(spellings.values(), pa.int32()).take(matches))
+
+    def other_spellings(self) -> dict[str, int]:
+        """Maps other spellings, with their case folded, to the positions of their labels."""
         return {}
 
 
 class CategoryEncoder(LabelEncoder):
     """Maps a categorical feature's labels to the slots of its embedding."""
 
-    def __init__(self, vocabulary: list[str], source: ColumnType) -> None:
+    def __init__(self, vocabulary: list[str], source: ColumnType, was_empty: bool = False) -> None:
         slots = FIRST_SLOT + np.arange(len(vocabulary))
-        super().__init__(vocabulary, slots, unknown_code=UNKNOWN_SLOT, missing_code=MISSING_SLOT)
+        # A column that was empty in training must have no effect, whatever it holds later.
+        unknown_slot = MISSING_SLOT if was_empty else UNKNOWN_SLOT
+        super().__init__(vocabulary, slots, unknown_code=unknown_slot, missing_code=MISSING_SLOT)
         self._source = source
 
-    def _aliases(self) -> dict[str, str]:
-        # A client's programming language may print 7 as "7.0", or true as "True".
-        if self._source in ("integer", "number"):
-            return {f"{label}.0": label for label in self.labels if label.lstrip("-").isdigit()}
-        if self._source == "boolean":
-            return {label.title(): label for label in self.labels}
-        return {}
+    def other_spellings(self) -> dict[str, int]:
+        are_flags = self._source != "text" and all(label.lower() in FLAGS for label in self.labels)
+        return other_spellings(tuple(self.labels), tuple(self.codes.tolist()), are_flags)
 
 
 class BinaryEncoder(LabelEncoder):
     """Maps labels to 0 or 1, whatever their case. Unknown and missing labels become NaN."""
 
-    def __init__(self, label_map: dict[str, float], spellings: Sequence[str] = ()) -> None:
+    def __init__(self, label_map: dict[str, float]) -> None:
         codes = np.array(list(label_map.values()), np.float64)
-        super().__init__(
-            list(label_map), codes, unknown_code=np.nan, missing_code=np.nan, ignores_case=True
-        )
-        self._training_spellings = spellings
+        super().__init__(list(label_map), codes, unknown_code=np.nan, missing_code=np.nan)
 
-    def _aliases(self) -> dict[str, str]:
-        aliases = {}
-        for label in self.labels:
-            for spelling in (label.upper(), label.title(), label.capitalize()):
-                aliases[spelling] = label
-        return aliases | {spelling: spelling.lower() for spelling in self._training_spellings}
+    def other_spellings(self) -> dict[str, int]:
+        return other_spellings(tuple(self.labels), tuple(self.codes.tolist()), are_flags=False)

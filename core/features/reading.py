@@ -1,5 +1,6 @@
 """A reading says how a model's input is read. It is fixed in training, and stored in the bundle."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -19,9 +20,6 @@ from .stats import ColumnStats, Stats
 READING_FILE = "reading.json"
 
 _NUMBER_TYPES = ("integer", "number")
-#: These `data` settings change what every cell of a file is read as.
-_FILE_SETTINGS = {"user", "users", "columns", "delimiter", "quoting", "encoding"}
-_FILE_SETTINGS |= {"decimal", "date_order"}
 
 
 class ColumnReading(Record):
@@ -31,6 +29,18 @@ class ColumnReading(Record):
     cell_format: str | None = None  # its decimal mark, date order, or form of period or duration
     is_label: bool = False  # whether the model matches it to labels, and does not compute with it
     real_dates: list[str] = []  # the placeholder dates that are not read as missing
+
+    @property
+    def missing_ranges(self) -> list[tuple[float, float]]:
+        """These are the placeholder dates that are read as missing, as [start, end) in seconds."""
+        if self.type != "timestamp":
+            return []
+        # JSON has no infinity.
+        return [
+            (max(start, -sys.float_info.max), min(end, sys.float_info.max))
+            for name, start, end in PLACEHOLDERS
+            if name not in self.real_dates
+        ]
 
     @property
     def is_text(self) -> bool:
@@ -73,7 +83,7 @@ class Reading(Document):
         """Returns a model's reading. `columns` is empty if the splits are not at hand."""
         inputs = {}
         for name in (data.time, data.sequence):
-            if name and name in columns:
+            if name and name in columns and columns[name].type != "empty":
                 inputs[name] = ColumnReading(
                     type=columns[name].label_type if name == data.sequence else columns[name].type,
                     cell_format=columns[name].cell_format,
@@ -86,15 +96,21 @@ class Reading(Document):
                 inputs[name] = ColumnReading(type=column_type, cell_format=cell_format)
         for feature in schema.features:
             name = feature.column
-            inputs[name] = ColumnReading(
+            column = ColumnReading(
                 type=feature.source if stats.columns[name].count else "empty",
                 cell_format=schema.cell_formats.get(name),
                 is_label=feature.label_encoder() is not None,
             )
             if name in columns:
-                inputs[name].real_dates = columns[name].real_dates
+                column.real_dates = columns[name].real_dates
             elif feature.source == "timestamp":
-                inputs[name].real_dates = _placeholders_trained_on(stats.columns[name])
+                column.real_dates = _placeholders_trained_on(stats.columns[name])
+            if column.type == "text" and column.is_number:
+                column.cell_format = "."  # as `as_numbers` parsed it in training
+            inputs[name] = column
+        for name, column in inputs.items():
+            if name in columns and columns[name].fits_either_order:
+                column.cell_format = None
         return cls.model_validate(data.model_dump() | {"inputs": inputs})
 
     def with_settings(self, data: Data) -> "Reading":
@@ -106,12 +122,16 @@ class Reading(Document):
         own_fields = {"missing": missing, "inputs": self.inputs}
         return Reading.model_validate(data.model_dump() | own_fields)
 
+    @property
+    def text_columns(self) -> list[str]:
+        """These columns are kept as they are written."""
+        listed = [name for name in self.text if name not in self.inputs]
+        return listed + [name for name, column in self.inputs.items() if column.is_text]
+
     def data_settings(self, path: str) -> Data:
         """Returns the settings with which the table readers open `path`."""
-        text = [name for name in self.text if name not in self.inputs]
-        text += [name for name, column in self.inputs.items() if column.is_text]
         settings = self.model_dump(exclude={"format", "inputs"}, exclude_none=True)
-        return Data.model_validate(settings | {"path": path, "text": text})
+        return Data.model_validate(settings | {"path": path, "text": self.text_columns})
 
     def agrees_with(self, data: Data, columns: Mapping[str, Column], names: Iterable[str]) -> bool:
         """Says whether a run that read its files with `data` has the cells that this would give.
@@ -121,7 +141,11 @@ class Reading(Document):
         """
         if set(self.missing) != set(data.missing):
             return False
-        if self.model_dump(include=_FILE_SETTINGS) != data.model_dump(include=_FILE_SETTINGS):
+        # The settings that are left change how every cell of a file is read.
+        settings = self.model_dump(
+            exclude={"format", "inputs", "missing", "text", "time", "sequence"}
+        )
+        if settings != data.model_dump(include=set(settings)):
             return False
         for name in names:
             if name not in columns:
@@ -132,6 +156,13 @@ class Reading(Document):
             elif (name in self.text) != (name in data.text):
                 return False
         return True
+
+    def decimal_mark(self, name: str) -> str:
+        """Returns the mark with which text in the column writes a fraction."""
+        column = self.inputs.get(name)
+        if column is None or not column.is_number:
+            return "."
+        return self.decimal or ("," if column.cell_format == "," else ".")
 
     def read_labels(self, name: str, text: Cells) -> Cells:
         """Returns the label that training would have made of each text, whatever the others are.
@@ -146,7 +177,7 @@ class Reading(Document):
             return text
         text = replace_with_null(text, MISSING_UNLESS_TEXT)
         labels = text
-        for cell_format in reversed(self._cell_formats(column)):
+        for cell_format in reversed(self._cell_formats(name)):
             parsed = PARSERS[cell_format](text)
             values = drop_markers(parsed, self.missing, cell_format)
             if column.type == "timestamp":
@@ -154,10 +185,11 @@ class Reading(Document):
             labels = pc.if_else(parsed.is_valid(), as_labels(values), labels)
         return labels
 
-    def _cell_formats(self, column: ColumnReading) -> list[str]:
+    def _cell_formats(self, name: str) -> list[str]:
         """Returns the formats in which the column's text is parsed, with the preferred first."""
+        column = self.inputs[name]
         if column.type in _NUMBER_TYPES:
-            return ["integer", self.decimal or column.cell_format or "."]
+            return ["integer", self.decimal_mark(name), ".", ","]
         if column.type == "timestamp":
             return [self.date_order or column.cell_format or "dmy"]
         return []

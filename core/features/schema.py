@@ -1,7 +1,7 @@
 """The feature schema describes a model's features and targets, as fitted on the training users."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,8 @@ from .windows import Windows
 
 SCHEMA_FILE = "features.json"
 
+#: These fields of a feature say what counts as missing. Checkpoints of release 0.1.0 lack them.
+_MISSING_RULES = {"missing_values", "values", "was_empty"}
 _SCORING_BATCH_ROWS = 1024
 _SCORING_BATCH_STEPS = 1 << 14
 _SCORING_BATCH_OUTPUTS = 1 << 18  # an ensemble holds this many for each of its members
@@ -42,22 +44,42 @@ class NumberFeature(Record):
     label_map: Annotated[dict[str, float], stored_as("meanings")] = {}
     #: The labels as they were written in training. ONNX needs them, because it cannot ignore case.
     spellings: list[str] = []
+    #: The numbers that data.missing names. Dates among them are in seconds since 1970.
+    missing_values: list[float] = []
+    #: For a binary feature that is written as numbers, any number but these counts as missing.
+    values: list[float] = []
+    was_empty: bool = False  # in training; if so, every value counts as missing
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys([*self.spellings, *self.label_map]))
 
     def label_encoder(self) -> LabelEncoder | None:
         """Returns None unless this is a binary feature that is written as text."""
-        return BinaryEncoder(self.label_map, self.spellings) if self.label_map else None
+        return BinaryEncoder(self.label_map) if self.label_map else None
 
     def unknown_labels(self, cells: Cells) -> list[str]:
         """Returns the labels that are not in `label_map`, if the feature has one."""
-        if not self.label_map:
+        encoder = self.label_encoder()
+        if not encoder:
             return []
-        labels = as_labels(pc.unique(cells)).drop_null().to_pylist()
-        return [label for label in labels if label.lower() not in self.label_map]
+        labels = as_labels(pc.unique(cells)).drop_null()
+        return labels.filter(encoder.positions(labels).is_null()).to_pylist()
 
     def encode(self, cells: Cells) -> np.ndarray:
         """Returns the untransformed values, with NaN where they are missing."""
         encoder = self.label_encoder()
-        return encoder.encode(cells) if encoder else as_numbers(cells)
+        return encoder.encode(cells) if encoder else self.mask(as_numbers(cells), np)
+
+    def mask(self, numbers: Any, library: Any) -> Any:
+        """Turns the numbers that count as missing into NaN. `library` is numpy or torch."""
+        if self.was_empty:
+            return numbers * np.nan
+        if self.missing_values:
+            numbers = library.where(_is_in(numbers, self.missing_values, library), np.nan, numbers)
+        if self.values:
+            numbers = library.where(_is_in(numbers, self.values, library), numbers, np.nan)
+        return numbers
 
 
 class CategoryFeature(Record):
@@ -66,6 +88,11 @@ class CategoryFeature(Record):
     column: str
     source: ColumnType
     vocabulary: list[str]
+    was_empty: bool = False  # in training; if so, every value counts as missing
+
+    @property
+    def labels(self) -> list[str]:
+        return self.vocabulary
 
     @property
     def slots(self) -> int:
@@ -73,7 +100,7 @@ class CategoryFeature(Record):
         return FIRST_SLOT + len(self.vocabulary)
 
     def label_encoder(self) -> LabelEncoder:
-        return CategoryEncoder(self.vocabulary, self.source)
+        return CategoryEncoder(self.vocabulary, self.source, self.was_empty)
 
     def encode(self, cells: Cells) -> np.ndarray:
         """Returns each cell's slot."""
@@ -199,6 +226,17 @@ class FeatureSchema(Document):
         rows = min(_SCORING_BATCH_STEPS // self.steps, _SCORING_BATCH_OUTPUTS // outputs)
         return min(max(rows, 1), _SCORING_BATCH_ROWS)
 
+    def without_missing_rules(self) -> dict[str, Any]:
+        """Returns the fields by which a checkpoint is matched to its data."""
+        rules = {kind: {"__all__": _MISSING_RULES} for kind in ("numeric", "binary", "categorical")}
+        return self.model_dump(mode="json", exclude=rules)
+
+    def copy_missing_rules(self, fitted: "FeatureSchema") -> None:
+        """Takes over what counts as missing from a schema with the same features."""
+        for feature, other in zip(self.features, fitted.features, strict=True):
+            for field in _MISSING_RULES & type(feature).model_fields.keys():
+                setattr(feature, field, getattr(other, field))
+
     def target_index(self, column: str) -> int:
         return [target.column for target in self.targets].index(column)
 
@@ -230,6 +268,20 @@ class FeatureSchema(Document):
                 "row a weight of 0 or more."
             )
         return weights / self.mean_weight
+
+
+def _is_in(numbers: Any, values: list[float], library: Any) -> Any:
+    """Compares with each value in turn, because ONNX has no set membership."""
+    # A value such as -999.9 is another number once it has been in a float32 column.
+    with np.errstate(over="ignore"):
+        rounded = [float(np.float32(v)) for v in values if float(str(np.float32(v))) == v]
+    first, *others = (
+        numbers == library.asarray([value], dtype=library.float64)
+        for value in dict.fromkeys([*values, *rounded])
+    )
+    for is_equal in others:
+        first = first | is_equal
+    return first
 
 
 def _encode_columns(

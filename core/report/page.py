@@ -1,5 +1,6 @@
 """Fills the report's templates, which escape all text."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,11 +23,13 @@ class ReportContents(NamedTuple):
     outcome: RunOutcome | None  # None while the run goes on
     evaluation: Evaluation | None
     checks: DataChecks | None
+    snapshot_warnings: Sequence[str] = ()  # such as of skipped files; the step has no output
 
 
 def render_report(contents: ReportContents) -> str:
     outputs = contents.outputs
     training = outputs.model.summary if outputs.model else None
+    output_warnings = [warning for output in outputs.present() for warning in output.warnings]
     return _template("report.html").render(
         snapshot=contents.snapshot,
         outcome=contents.outcome,
@@ -35,7 +38,7 @@ def render_report(contents: ReportContents) -> str:
         split=outputs.splits.summary if outputs.splits else None,
         training=training,
         training_charts=_training_charts(training) if training else [],
-        warnings=[warning for output in outputs.present() for warning in output.warnings],
+        warnings=[*contents.snapshot_warnings, *output_warnings],
         target_charts=_target_charts,
         interval_scale=IntervalScale,
         losses=LOSSES,

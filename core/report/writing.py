@@ -18,7 +18,14 @@ def write_report(
     evaluation: Evaluation | None = None,
 ) -> None:
     """Reports on the outputs that this very task was given or has made."""
-    contents = ReportContents(step.snapshot, outputs, outcome, evaluation, step.run.data_checks())
+    contents = ReportContents(
+        step.snapshot,
+        outputs,
+        outcome,
+        evaluation,
+        step.run.data_checks(),
+        step.snapshot_warnings(),
+    )
     page = render_report(contents).encode()
     step.store.write(step.run.report_path, page)
     if artifact is not None:

@@ -104,6 +104,13 @@ class StepContext:
         self._notes.warnings.append(text)
         emit("warning", text)
 
+    def snapshot_warnings(self) -> list[str]:
+        """Returns what the run's first step warned of, even while that step is still running."""
+        if self.name == "snapshot":
+            return self._notes.warnings
+        records = self.run.task_records("snapshot")
+        return records[-1].notes.warnings if records else []
+
     def conclude(self, outcome: RunOutcome) -> None:
         """Records how the run ends. The step that calls this is the run's last."""
         self.run.write_outcome(outcome)

@@ -2,10 +2,12 @@
 
 import os
 import tempfile
+import warnings
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ..bundles.bundle import Bundle
 from ..bundles.scoring import score_files
@@ -14,6 +16,7 @@ from ..errors import InputError
 from ..locations import DEFAULT_STORE
 from ..plugins import add_import_path
 from ..registry.versions import find_bundle
+from .frames import frame_to_table
 
 
 class Scorer:
@@ -23,18 +26,23 @@ class Scorer:
         self._bundle = bundle
         self._needed_columns = needed_columns(bundle.schema, bundle.reading)
         add_import_path(bundle.spec().code)
-        bundle.check_loadable()  # after this, scoring no longer needs the store
+        # After these, scoring no longer needs the store.
+        _ = bundle.stats
+        bundle.check_loadable()
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Returns what `userfold predict` would write for these rows, with the same index."""
+        """Returns what `userfold predict` would write for these rows, with the same index.
+
+        What the command would warn of, such as many unknown labels, is issued as a `UserWarning`.
+        """
         inputs = self._select_columns(rows)
         # The rows go through a file, so that their cells are parsed exactly as in training.
         with tempfile.TemporaryDirectory(prefix="userfold-") as folder:
             input_file = Path(folder, "frame.parquet")
             output_file = Path(folder, "scores.parquet")
             try:
-                inputs.rename(columns=str).to_parquet(input_file, index=False)
-                score_files(self._bundle, None, str(input_file), str(output_file))
+                pq.write_table(frame_to_table(inputs, self._bundle.reading), input_file)
+                summary = score_files(self._bundle, None, str(input_file), str(output_file))
             except (pa.ArrowException, ValueError) as error:
                 raise InputError(
                     f"Cannot read the DataFrame: {error}. Give each column a unique name and "
@@ -42,6 +50,8 @@ class Scorer:
                 ) from None
             except InputError as error:
                 raise InputError(str(error).replace(str(input_file), "the DataFrame")) from None
+            for message in summary.warnings:
+                warnings.warn(message, stacklevel=2)
             return pd.read_parquet(output_file).set_axis(rows.index)
 
     def _select_columns(self, rows: pd.DataFrame) -> pd.DataFrame:

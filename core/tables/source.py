@@ -45,7 +45,7 @@ class InferredSchema(Record):
 
 
 class InputFiles(NamedTuple):
-    """These are the files at `data.path` and `data.users.path`, with warnings about the former."""
+    """These are the files at `data.path` and `data.users.path`, with warnings about any skipped."""
 
     files: list[SourceFile]
     lookup_files: list[SourceFile]
@@ -298,7 +298,10 @@ def _all_column_names(parts: list[Part]) -> list[str]:
 def find_inputs(data: Data, outside: str | None = None) -> InputFiles:
     """Lists the files that the spec's `data` section refers to, ignoring any below `outside`."""
     files, warnings = find_files(data.path, outside)
-    lookup_files = find_files(data.users.path, outside).files if data.users else []
+    lookup_files = []
+    if data.users:
+        lookup_files, lookup_warnings = find_files(data.users.path, outside)
+        warnings = list(dict.fromkeys([*warnings, *lookup_warnings]))
     # The lookup table may lie in the records' folder, or even be the only file of records.
     lookup_uris = {file.uri for file in lookup_files}
     record_files = [file for file in files if file.uri not in lookup_uris]

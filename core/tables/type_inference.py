@@ -41,6 +41,8 @@ class Column(Record):
     not_number: str | None = None
     #: The decimal mark, the date order or the form of a period or duration, if all files share it.
     cell_format: Annotated[str | None, stored_as("reading")] = None
+    #: Whether its dates say nothing of the order of day and month, despite `cell_format`.
+    fits_either_order: bool = False
     #: Whether it has a number written like 1.10, which as a label is not 1.1.
     has_trailing_zeros: bool = False
     #: The placeholder dates that are ordinary dates in this column, such as a birth on 1970-01-01.
@@ -100,7 +102,7 @@ class TypeInferrer:
     """An inferrer chooses the type and the cell format of each column.
 
     When a cell such as 03/04/2025 can be parsed in two ways, the same column in other files
-    decides. Failing that, other columns or the format that was used in training do.
+    decides. Failing that, the format that was used in training or other columns do.
     """
 
     def __init__(
@@ -119,11 +121,15 @@ class TypeInferrer:
         self._real_dates = real_dates or {}
         self._proven_by_column: dict[str, set[str]] = defaultdict(set)
         self._proven_by_file: dict[str, set[str]] = defaultdict(set)
+        #: The formats that columns of each file have changed to since training.
+        self._changed_by_file: dict[str, set[str]] = defaultdict(set)
         for name, column_profiles in profiles.items():
             for profile in column_profiles:
                 proven = _proven_formats(profile)
                 self._proven_by_column[name] |= proven
                 self._proven_by_file[profile.uri] |= proven
+                if name in training_formats:
+                    self._changed_by_file[profile.uri] |= proven - {training_formats[name]}
 
     def infer_column(self, name: str) -> InferredColumn:
         profiles = self._profiles[name]
@@ -148,6 +154,8 @@ class TypeInferrer:
         column.cell_format = unified.cell_format or _shared_format(set(cell_formats.values()))
         if unified.type == "timestamp":
             self._count_placeholders(column, by_file)
+        if column.cell_format in FORMATS_BY_SETTING["date_order"]:
+            column.fits_either_order = not any(map(_has_dates_in_order, texts))
         return InferredColumn(column, unified.arrow_type, cell_formats)
 
     def _count_placeholders(self, column: Column, by_file: dict[str, InferredType]) -> None:
@@ -177,7 +185,7 @@ class TypeInferrer:
             return InferredType("empty", pa.null())
         # In a typed file, digits in a text column are text on purpose.
         numbers_allowed = profile.declared_type is None and not text.looks_like_codes
-        numbers_allowed |= name in self._numbers
+        numbers_allowed |= name in self._numbers or self._has_decimal_commas(text)
         if numbers_allowed and text.failure_count("integer") == 0:
             return InferredType("integer", pa.int64(), "integer")
         if text.failure_count("boolean") == 0:
@@ -207,6 +215,12 @@ class TypeInferrer:
                 "seconds. Write every cell as H:MM:SS, or add the column to data.text."
             )
         return best.inferred
+
+    def _has_decimal_commas(self, text: TextProfile) -> bool:
+        """Says whether data.decimal explains why a typed file has the column as text."""
+        if self._data.decimal != "," or text.looks_like_codes:
+            return False
+        return text.failure_count(",") == 0 and text.failure_count("integer") > 0
 
     def _choose_format(
         self, name: str, profile: ColumnProfile, setting: str, inferred: InferredType
@@ -242,7 +256,8 @@ class TypeInferrer:
             evidence = [in_column, in_training, in_file | {"."}]
         else:
             in_any_file = set().union(*self._proven_by_file.values())
-            evidence = [in_column, in_file, in_training, in_any_file]
+            changed = self._changed_by_file[profile.uri]
+            evidence = [in_column, changed, in_training, in_file, in_any_file]
         for formats in evidence:
             supported = formats.intersection(FORMATS_BY_SETTING[setting])
             if len(supported) == 1:
@@ -260,6 +275,12 @@ def _proven_formats(profile: ColumnProfile) -> set[str]:
         if len(fitting) == 1:
             proven.add(fitting[0])
     return proven
+
+
+def _has_dates_in_order(text: TextProfile) -> bool:
+    """Says whether the order of day and month matters to any cell. In ISO 8601, it does not."""
+    is_ambiguous = "date_order" in text.ambiguous_cells
+    return is_ambiguous or text.failure_count("dmy") != text.failure_count("mdy")
 
 
 def _shared_format(cell_formats: set[str | None]) -> str | None:

@@ -56,9 +56,9 @@ def test_values_near_1_4e9_keep_their_detail(job):
 def test_a_graph_that_differs_from_torch_fails_the_step(job, monkeypatch):
     real_to_onnx = bundling.to_onnx
 
-    def faulty(predictor):
+    def faulty(predictor, *arguments):
         predictor.prior += 0.01
-        graph = real_to_onnx(predictor)
+        graph = real_to_onnx(predictor, *arguments)
         predictor.prior -= 0.01
         return graph
 
