@@ -1,6 +1,7 @@
 """Summarises the training users' rows, fits the features to them, and checks them for drift."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from ...core.features.samples import SampleInput
 from ...core.features.schema import FeatureSchema
-from ...core.features.selection import select_features
+from ...core.features.selection import default_kind, select_features
 from ...core.features.stats import ColumnStats, Stats
 from ...core.features.windows import Windows
 from ...core.outputs.split_reader import Splits
@@ -25,7 +26,7 @@ from ...core.tables.type_inference import Column
 from .column_fitting import apply_label_totals, label_totals
 from .leakage import ROWS_SAMPLED, leakage_warnings
 from .preflight import run_preflight
-from .schema_fitting import fit_schema
+from .schema_fitting import fit_schema, kinds_to_keep
 from .summaries import summarise, summarise_share
 
 
@@ -42,7 +43,7 @@ def run(inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact | 
     """Returns whether to train."""
     with running_step(StatsOutput.STEP, inputs) as step:
         rows = Splits(step.store, step.receive(splits, SplitsOutput))
-        output = reuse_or_compute(step, rows.output, lambda pending: _compute(step, rows, pending))
+        output = _fit_with_earlier_kinds(step, rows)
         should_train = run_preflight(step, rows.output, output, report)
         step.finish(output, stats)
     return should_train
@@ -52,21 +53,57 @@ def run_share(inputs: Artifact, splits: Artifact, share: int, shares: int) -> No
     """Summarises one pod's share of the files, for `run` to merge."""
     with running_step(StatsOutput.STEP, inputs) as step:
         rows = Splits(step.store, step.receive(splits, SplitsOutput))
-        key_folder = step.lease_key_folder(_cache_key(step, rows.output))
+        kinds, kept_kinds = _select(step, rows.columns())
+        key_folder = step.lease_key_folder(_cache_key(step, rows.output, kept_kinds))
         if step.find_reusable(key_folder, StatsOutput) is None:
-            kinds, _ = select_features(step.spec, rows.columns())
             own_share = Share(int(share), int(shares))  # KFP hands over a loop's items as floats
             summarise_share(step.spec, kinds, rows, step.shared_output(key_folder), own_share)
 
 
 def reuse_or_compute(step: StepContext, splits: SplitsOutput, write: OutputWriter) -> StatsOutput:
-    return step.reuse_or_make(StatsOutput, _cache_key(step, splits), write)
+    return step.reuse_or_make(StatsOutput, _cache_key(step, splits, {}), write)
 
 
-def _cache_key(step: StepContext, splits: SplitsOutput) -> list[Any]:
+def _fit_with_earlier_kinds(step: StepContext, rows: Splits) -> StatsOutput:
+    """Fits the features, and fits them again if one has needlessly changed its kind.
+
+    Only the kinds that differ from the inferred ones are in the cache key. Otherwise a second run
+    could not reuse the output of the first, which had no earlier kinds.
+    """
+
+    def fit(kept_kinds: dict[str, Kind]) -> StatsOutput:
+        cache_key = _cache_key(step, rows.output, kept_kinds)
+        return step.reuse_or_make(StatsOutput, cache_key, partial(_compute, step, rows, kept_kinds))
+
+    _, kept_kinds = _select(step, rows.columns())
+    output = fit(kept_kinds)
+    earlier_kinds = step.snapshot.earlier_kinds
+    if not earlier_kinds:
+        return output
+    changed = kinds_to_keep(
+        earlier_kinds, output.load_schema(step.store), output.load_stats(step.store)
+    )
+    return fit(kept_kinds | changed) if changed else output
+
+
+def _select(
+    step: StepContext, columns: dict[str, Column]
+) -> tuple[dict[str, Kind], dict[str, Kind]]:
+    """Returns the kind of each feature, and those of them that only earlier runs explain."""
+    earlier_kinds = step.snapshot.earlier_kinds
+    kinds, _ = select_features(step.spec, columns, earlier_kinds)
+    kept_kinds: dict[str, Kind] = {
+        name: kind
+        for name, kind in kinds.items()
+        if name in earlier_kinds and kind != default_kind(columns[name])
+    }
+    return kinds, kept_kinds
+
+
+def _cache_key(step: StepContext, splits: SplitsOutput, kept_kinds: dict[str, Kind]) -> list[Any]:
     samples = step.spec.data.samples
     dataset_source = step.snapshot.plugins.get(samples.dataset) if samples else None
-    return [splits.digest, dataset_source, spec_settings(step.spec)]
+    return [splits.digest, dataset_source, spec_settings(step.spec), kept_kinds]
 
 
 def fit_features(
@@ -77,9 +114,11 @@ def fit_features(
     train_size: SplitSize,
     sum_labels: Callable[[FeatureSchema], np.ndarray],
     warnings: list[str],
+    kept_kinds: dict[str, Kind] | None = None,
 ) -> FeatureSchema:
     """Fits the schema to statistics from any source. Only `sum_labels` needs the rows."""
-    schema = fit_schema(spec, kinds, columns, stats, (train_size.users, train_size.rows), warnings)
+    size = (train_size.users, train_size.rows)
+    schema = fit_schema(spec, kinds, columns, stats, size, warnings, kept_kinds or {})
     for name in [*kinds, spec.data.time]:
         column = columns.get(name or "")
         if column and column.cell_format:
@@ -89,10 +128,17 @@ def fit_features(
     return schema
 
 
-def _compute(step: StepContext, splits: Splits, pending: PendingOutput) -> NoSummary:
+def _compute(
+    step: StepContext, splits: Splits, kept_kinds: dict[str, Kind], pending: PendingOutput
+) -> NoSummary:
     spec = step.spec
     columns = splits.columns()
-    kinds, pending.warnings = select_features(spec, columns)
+    kinds, pending.warnings = select_features(spec, columns, step.snapshot.earlier_kinds)
+    for name, kind in kept_kinds.items():
+        pending.warnings.append(
+            f"Column {name!r} stays {kind}, as in earlier runs, although this data alone would "
+            "give it another kind. To change that, list the features by kind in the spec."
+        )
     shared_output = step.shared_output(pending.key_folder)
     stats = summarise(spec, kinds, splits, shared_output)
     step.store.delete(shared_output.folder)
@@ -105,6 +151,7 @@ def _compute(step: StepContext, splits: Splits, pending: PendingOutput) -> NoSum
         train_size,
         lambda schema: label_totals(schema, splits),
         pending.warnings,
+        kept_kinds,
     )
     if spec.data.samples:
         schema.samples = _measure_samples(spec.data.samples, splits)

@@ -1,7 +1,11 @@
 """Builds the feature schema by fitting every feature and target to its column's statistics."""
 
+import math
+from collections.abc import Mapping
+
 from ...core.features.schema import CategoryFeature, FeatureSchema
-from ...core.features.stats import ColumnStats
+from ...core.features.selection import EarlierKind, has_kind_from_spec
+from ...core.features.stats import ColumnStats, Stats
 from ...core.features.windows import Windows
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
@@ -23,9 +27,11 @@ def fit_schema(
     stats: dict[str, ColumnStats],
     size: tuple[int, int],
     warnings: list[str],
+    kept_kinds: Mapping[str, Kind],
 ) -> FeatureSchema:
     """Returns the fitted schema. `size` is the number of training users and of training rows.
 
+    `kept_kinds` overrule what the statistics suggest for features that may be binary.
     This also adds moments to the binary columns' entries in `stats`, and may append to `warnings`.
     """
     n_users, n_rows = size
@@ -43,7 +49,8 @@ def fit_schema(
     )
     for name, kind in kinds.items():
         column, column_stats = columns[name], stats[name]
-        if kind == "categorical":
+        fitted_kind = kept_kinds.get(name) or _kind_from_stats(spec, kind, column, column_stats)
+        if fitted_kind == "categorical":
             vocabulary = list(column_stats.vocabulary)
             schema.categorical.append(
                 CategoryFeature(column=name, source=column.label_type, vocabulary=vocabulary)
@@ -55,7 +62,7 @@ def fit_schema(
                 label_map = {label: float(label) for label in column_stats.vocabulary}
             stats[name] = with_moments(column_stats, label_map)
             schema.binary.append(fit_binary(column, stats[name], label_map))
-        elif _is_inferred_as_binary(spec, column, column_stats):
+        elif fitted_kind == "binary":
             schema.binary.append(fit_binary(column, column_stats, {}))
         else:
             schema.numeric.append(fit_numeric(column, column_stats, spec.features))
@@ -75,10 +82,42 @@ def fit_schema(
     return schema
 
 
-def _is_inferred_as_binary(spec: Spec, column: Column, stats: ColumnStats) -> bool:
-    """Returns whether a column holds only 0 and 1, and the spec does not treat it as numeric."""
-    features = spec.features
-    configured_columns = {*features.transforms, *(features.calendar or []), *spec.tasks}
-    if features.listed() or column.name in configured_columns:
-        return False
-    return column.type == "integer" and {stats.min, stats.max} <= {0, 1}
+def _kind_from_stats(spec: Spec, kind: Kind, column: Column, stats: ColumnStats) -> Kind:
+    """Refines an inferred kind with the values that the column holds."""
+    if has_kind_from_spec(spec, column.name):
+        return kind
+    if kind == "numeric" and column.type == "integer" and {stats.min, stats.max} <= {0, 1}:
+        return "binary"
+    if column.type == "flag" and len(stats.vocabulary) == 1:
+        return "categorical"  # The next value after "f" may be "t", but it may also be "m".
+    return kind
+
+
+def kinds_to_keep(
+    earlier_kinds: Mapping[str, EarlierKind], schema: FeatureSchema, stats: Stats
+) -> dict[str, Kind]:
+    """Returns the features that became or stopped being binary, although they need not have."""
+    kept: dict[str, Kind] = {}
+    for feature in schema.binary:
+        earlier_kind = earlier_kinds.get(feature.column)
+        if earlier_kind == "numeric" and feature.source == "integer":
+            kept[feature.column] = "numeric"
+        elif earlier_kind == "categorical":
+            kept[feature.column] = "categorical"
+    for feature in schema.numeric:
+        column_stats = stats.columns[feature.column]
+        if earlier_kinds.get(feature.column) == "binary" and _holds_zeros_and_ones(column_stats):
+            kept[feature.column] = "binary"
+    for feature in schema.categorical:
+        if earlier_kinds.get(feature.column) == "binary" and feature.source == "flag":
+            kept[feature.column] = "binary"
+    return kept
+
+
+def _holds_zeros_and_ones(stats: ColumnStats) -> bool:
+    if not stats.count:
+        return True
+    # Any value between 0 and 1 would make the variance smaller than this.
+    mean = stats.mean or 0.0
+    variance = (stats.std or 0.0) ** 2 * (stats.count - 1) / stats.count
+    return {stats.min, stats.max} <= {0, 1} and math.isclose(variance, mean * (1 - mean))

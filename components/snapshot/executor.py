@@ -20,6 +20,7 @@ from ...core.spec.schema import is_safe_name
 from ...core.store import open_store
 from ...core.tables.files import SourceFile
 from ...core.tables.source import Source, find_inputs
+from .earlier_kinds import find_earlier_kinds
 from .previous_result import find_previous_result
 from .run_form import gpu_count, model_name, resolve_spec
 
@@ -98,8 +99,8 @@ def take_snapshot(
     job_fingerprint = fingerprint(settings, files, lookup_files, resume, code_version(), plugins)
     registry = Registry(this_run.store, spec.name)
     live = registry.live()
-    if live:  # the gate will need it, so damage stops the run before any work is done
-        registry.bundle(live.number)
+    # The gate will need the bundle, so damage stops the run before any work is done.
+    live_bundle = registry.bundle(live.number) if live else None
     snapshot = Snapshot(
         run=this_run.id,
         started=now(),
@@ -113,6 +114,7 @@ def take_snapshot(
         fingerprint=job_fingerprint,
         live_version=live.number if live else None,
         previous_result=None,
+        earlier_kinds=find_earlier_kinds(spec, live_bundle, this_run),
     )
     if not force:
         snapshot.previous_result = find_previous_result(registry, live, snapshot)

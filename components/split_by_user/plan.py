@@ -30,7 +30,8 @@ def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> Spli
     source.infer_schema(ids=spec.data.user)
     dropped = dict(source.skipped())
     pending.warnings += source.placeholder_warnings()
-    select_features(spec, source.columns)  # a bad cell should fail before the rows are copied
+    # A bad cell should fail before the rows are copied.
+    select_features(spec, source.columns, step.snapshot.earlier_kinds)
     period = find_period(source, spec)
     users = choose_users(source, spec, period, dropped, pending.warnings)
 

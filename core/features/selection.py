@@ -1,12 +1,16 @@
 """This module chooses the feature columns, and checks that every column suits its role."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from ..errors import InputError
 from ..spec import Spec
 from ..spec.columns import Kind
 from ..tables.reader import UNNAMED_PREFIX
 from ..tables.type_inference import SECONDS, Column, ColumnType
+
+#: This is what an inferred feature was in an earlier run. A date is a numeric feature.
+EarlierKind = Literal["numeric", "date", "binary", "categorical"]
 
 _KIND_BY_COLUMN_TYPE: dict[str, Kind] = {
     "boolean": "binary",
@@ -28,13 +32,15 @@ class FeatureSelection(NamedTuple):
     warnings: list[str]
 
 
-def select_features(spec: Spec, columns: dict[str, Column]) -> FeatureSelection:
+def select_features(
+    spec: Spec, columns: dict[str, Column], earlier_kinds: Mapping[str, EarlierKind] | None = None
+) -> FeatureSelection:
     """Chooses the features, and fails if any column that the spec uses does not suit its role."""
     if spec.features.listed():
         kinds = _listed_features(spec)
         warnings = []
     else:
-        kinds, warnings = _infer_features(spec, columns)
+        kinds, warnings = _infer_features(spec, columns, earlier_kinds or {})
     if spec.forecasts:
         kinds |= _past_target_features(spec, kinds)
     _check_numeric_settings(spec, kinds)
@@ -56,7 +62,9 @@ def _listed_features(spec: Spec) -> dict[str, Kind]:
     return kinds
 
 
-def _infer_features(spec: Spec, columns: dict[str, Column]) -> FeatureSelection:
+def _infer_features(
+    spec: Spec, columns: dict[str, Column], earlier_kinds: Mapping[str, EarlierKind]
+) -> FeatureSelection:
     """Makes a feature of every suitable column that has no other role in the spec."""
     kinds: dict[str, Kind] = {}
     warnings = []
@@ -68,9 +76,42 @@ def _infer_features(spec: Spec, columns: dict[str, Column]) -> FeatureSelection:
         if reason:
             warnings.append(f"Column {name!r} is not a feature, because {reason}.")
         else:
-            check_no_parse_problem(column)
-            kinds[name] = default_kind(column)
+            kinds[name] = _infer_kind(column, earlier_kinds.get(name))
     return FeatureSelection(kinds, warnings)
+
+
+def _infer_kind(column: Column, earlier_kind: EarlierKind | None) -> Kind:
+    """Returns the kind that suits the column's type, unless it can keep its earlier kind.
+
+    Whether a column is binary also depends on its statistics, so compute-stats decides that.
+    """
+    if earlier_kind == "categorical" and column.type not in ("flag", "boolean"):
+        return "categorical"
+    check_no_parse_problem(column)
+    if column.type != "text" or earlier_kind not in ("numeric", "date"):
+        return default_kind(column)
+    advice = (
+        "Fix the cells, add their values to data.missing if they mean a missing value, or add the "
+        "column to data.text if it holds labels."
+    )
+    if earlier_kind == "date":
+        raise InputError(
+            f"Column {column.name!r} held dates in earlier runs, but many of its cells are not "
+            f"dates. {advice}"
+        )
+    if column.not_number:
+        raise InputError(
+            f"{column.not_number} is not a number, but the column held numbers in earlier runs. "
+            f"{advice}"
+        )
+    return "numeric"
+
+
+def has_kind_from_spec(spec: Spec, name: str) -> bool:
+    """Returns whether the spec, and not the data, decides what kind of feature a column is."""
+    features = spec.features
+    configured_columns = {*features.transforms, *(features.calendar or []), *spec.tasks}
+    return bool(features.listed()) or name in configured_columns
 
 
 def _past_target_features(spec: Spec, kinds: dict[str, Kind]) -> dict[str, Kind]:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Generic, Literal
 
 from ..documents import Document, Record, stored_as
+from ..features.selection import EarlierKind
 from ..outputs.step_output import Output
 from ..spec import Spec
 from ..tables.files import SourceFile
@@ -44,6 +45,8 @@ class Snapshot(Document):
     fingerprint: str
     live_version: Annotated[int | None, stored_as("rival")]
     previous_result: Annotated[PreviousResult | None, stored_as("precedent")]
+    #: The kind of each inferred feature in the live model, or else in the last run.
+    earlier_kinds: dict[str, EarlierKind] = {}
 
     @property
     def job_key(self) -> str:
