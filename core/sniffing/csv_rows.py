@@ -1,7 +1,6 @@
 """This module splits delimited text into rows that know their line numbers."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -15,6 +14,7 @@ Quoting = Literal["standard", "backslash", "none"]
 #: SQL clients rule off the header and count the rows. PostgreSQL and DOS mark the end of the data.
 RULE_OR_FOOTER = re.compile(r"[-+= ]{3,}|\(\d+ rows?( affected)?\)|\d+ rows? selected\.|\\\.|\x1a")
 
+_LINE = re.compile(r".*\n|.+")
 _QUOTED_OR_BARE_CELL = re.compile(r'"(?:[^"]|"")*"|\S+')
 
 # A quote that never closes makes one cell of a whole block, and must not fail in `csv` itself.
@@ -50,8 +50,9 @@ def split_rows(
         delimiter = "\t"
     if quoting == "backslash":
         text = protect_backslashes(text, delimiter)
+    lines = (match[0] for match in _LINE.finditer(text))  # Callers often want only the first few.
     reader = csv.reader(
-        io.StringIO(text),
+        lines,
         delimiter=delimiter,
         skipinitialspace=True,
         quoting=csv.QUOTE_NONE if quoting == "none" else csv.QUOTE_MINIMAL,

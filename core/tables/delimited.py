@@ -84,7 +84,10 @@ class DelimitedReader(Reader):
             if self._quoting:
                 check_quotes_close(self.uri, block, self._delimiter)
             elif table is None or _may_have_misread_quotes(table, block.content):
-                quoting = detect_quoting(self.uri, block, self._delimiter, len(self.names))
+                is_ragged = table is None and not self._has_padded_quotes
+                quoting = detect_quoting(
+                    self.uri, block, self._delimiter, len(self.names), is_ragged
+                )
                 if quoting != "standard":
                     table = self._parse_with_arrow(block.content, quoting)
         if table is None:

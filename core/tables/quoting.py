@@ -15,16 +15,20 @@ _QUOTED_TEXT = {"standard": r'(?:[^"]|"")*', "backslash": r'(?:[^"\\]|\\[\s\S])*
 _QUOTED_TEXT_ON_ONE_LINE = r'(?:[^"\n]|"")*'
 
 
-def detect_quoting(uri: str, block: Block, delimiter: str, width: int) -> Quoting:
+def detect_quoting(uri: str, block: Block, delimiter: str, width: int, is_ragged: bool) -> Quoting:
     """Returns the quoting under which no row is lost, and fails if that is not clear.
 
-    `width` is the number of cells in a row.
+    `width` is the number of cells in a row. `is_ragged` says that standard quoting gave rows of
+    other widths.
     """
     content = block.content
     may_be_escaped = b'\\"' in content and not _is_well_formed(content, delimiter, "standard")
     if may_be_escaped and _is_well_formed(content, delimiter, "backslash"):
         return "backslash"
     if _all_cells_match(content, delimiter, _cell_on_one_line(delimiter)):
+        # Two stray quotes on one line join its cells.
+        if is_ragged and delimiter == "\t" and _lines_are_rows(content, delimiter, width):
+            return "none"
         return "standard"
 
     # A quote runs over the end of a line. That is a line break in a cell, or a stray quote.

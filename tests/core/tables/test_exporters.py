@@ -69,6 +69,11 @@ def test_stray_quotes_between_tabs_are_text(tmp_path, notes, layout):
     assert read_rows(tmp_path, "".join(lines)) == rows
 
 
+def test_two_stray_quotes_on_one_line_of_tabs(tmp_path):
+    rows = read_rows(tmp_path, 'user\ta\tb\n1\t"Best\t24"\n2\tdesk\t"wide"\n')
+    assert [(row["a"], row["b"]) for row in rows] == [('"Best', '24"'), ("desk", "wide")]
+
+
 def test_stray_quotes_between_commas_need_the_setting(tmp_path):
     text = HEADER + '1,a,1\n2,"Best,2\n3,b,3\n4,24",4\n'
     with pytest.raises(InputError, match=r"line 3 opens a quote.* data.quoting: none"):
