@@ -2,17 +2,19 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
 from ...core.bundles.signature import InputSpec
 from ...core.errors import Failure
-from ...core.features.reading import ColumnReading
+from ...core.features.reading import ColumnReading, Reading
 from ...core.features.schema import FeatureSchema
 from ...core.models.inference import predict_table
 from ...core.models.predictor import Predictor
 from ...core.outputs.bundle import ParityCheck
 from ...core.outputs.split_reader import Splits
 from ...core.store import Store
+from ...core.tables.cells import Cells, as_labels
 from .onnx_export import mask_ranges
 from .spellings import padded, spellings_of
 
@@ -55,16 +57,22 @@ def _with_raw_values(bundle: Bundle, table: pa.Table) -> tuple[dict[str, np.ndar
         raw_values = _raw_values(spec, reading.inputs[name])
         if name in other_roles or not raw_values:
             continue
-        cells = inputs[name].copy()
-        rows = np.flatnonzero(random.random(len(cells)) < _RAW_SHARE)
-        cells[rows] = random.choice(np.array(raw_values, cells.dtype), len(rows))
-        inputs[name] = cells
+        is_raw = random.random(len(table)) < _RAW_SHARE
+        raw = random.choice(np.array(raw_values, inputs[name].dtype), len(table))
+        inputs[name] = np.where(is_raw, raw, inputs[name])
         if spec.dtype == "string":
-            read_cells = reading.read_labels(name, pa.array(cells))
+            cells = pc.if_else(is_raw, _read_labels(spec, reading, raw), as_labels(table[name]))
         else:
-            read_cells = pa.array(mask_ranges(cells, spec.missing_ranges, np))
-        table = table.set_column(table.schema.get_field_index(name), name, read_cells)
+            cells = pa.array(mask_ranges(inputs[name], spec.missing_ranges, np))
+        table = table.set_column(table.schema.get_field_index(name), name, cells)
     return inputs, table
+
+
+def _read_labels(spec: InputSpec, reading: Reading, raw: np.ndarray) -> Cells:
+    """Reads raw text. A label of the signature stands for itself, whatever the decimal mark is."""
+    text = pa.array(raw, pa.string())
+    is_label = pc.is_in(text, pa.array(spec.labels, pa.string()))
+    return pc.if_else(is_label, text, reading.read_labels(spec.column, text))
 
 
 def _raw_values(spec: InputSpec, column: ColumnReading) -> list[str] | list[float]:

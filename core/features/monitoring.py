@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..documents import Record
+from ..errors import first_few
 from ..formatting import format_number
 from ..tables.cells import Cells, as_numbers, by_label
 from .schema import CategoryFeature, Feature, FeatureSchema
 from .stats import ColumnStats, Stats
 
+_MISSING_IN_PANDAS = ("NA", "None")  # To userfold, these can be labels.
 _MIN_RISE = 0.01  # A few new values are normal in any fresh data.
 _STANDARD_ERRORS = 5  # With few rows, a share can be far above training's by chance.
 _MAX_SHRINK = 4  # how many times smaller than its 1st percentile a positive quantity may get
@@ -136,7 +138,11 @@ def _describe(feature: Feature, kind: str, share: float, expected: Expected) -> 
     usual = getattr(expected.shares, kind)
     shares = f"in {share:.0%} of the rows, against {usual:.0%} in training"
     if kind == "missing":
-        return f"{feature.column!r} is missing {shares}. Check how the column is exported and read."
+        advice = "Check how the column is exported and read."
+        lost_labels = [label for label in _MISSING_IN_PANDAS if label in feature.labels]
+        if lost_labels:
+            advice += f" pandas reads {first_few(lost_labels)} as NaN unless keep_default_na=False."
+        return f"{feature.column!r} is missing {shares}. {advice}"
     if kind == "unknown":
         return (
             f"{feature.column!r} has an unknown label {shares}. Check the spelling of its labels, "

@@ -9,7 +9,14 @@ import pyarrow.compute as pc
 
 from ..documents import Document, Record
 from ..spec.data import Data
-from ..tables.cells import MISSING_UNLESS_TEXT, Cells, as_labels, clean_text, replace_with_null
+from ..tables.cells import (
+    MISSING_UNLESS_TEXT,
+    Cells,
+    as_labels,
+    clean_text,
+    keep_matching,
+    replace_with_null,
+)
 from ..tables.conversion import drop_markers
 from ..tables.placeholder_dates import PLACEHOLDERS, drop_placeholders, placeholders_between
 from ..tables.text_profile import PARSERS
@@ -20,6 +27,7 @@ from .stats import ColumnStats, Stats
 READING_FILE = "reading.json"
 
 _NUMBER_TYPES = ("integer", "number")
+_LONG_INTEGER_PATTERN = r"^-?[1-9]\d{15,}$"  # A float would round it.
 
 
 class ColumnReading(Record):
@@ -183,13 +191,13 @@ class Reading(Document):
             if column.type == "timestamp":
                 values = drop_placeholders(values, column.real_dates)
             labels = pc.if_else(parsed.is_valid(), as_labels(values), labels)
-        return labels
+        return pc.coalesce(keep_matching(text, _LONG_INTEGER_PATTERN), labels)
 
     def _cell_formats(self, name: str) -> list[str]:
         """Returns the formats in which the column's text is parsed, with the preferred first."""
         column = self.inputs[name]
         if column.type in _NUMBER_TYPES:
-            return ["integer", self.decimal_mark(name), ".", ","]
+            return [self.decimal_mark(name), ".", ","]
         if column.type == "timestamp":
             return [self.date_order or column.cell_format or "dmy"]
         return []

@@ -99,6 +99,27 @@ def test_iso_dates_in_training_do_not_decide_the_order_of_day_and_month(job):
     pd.testing.assert_frame_equal(scores, job.predict("day\n2025-03-04\n"))
 
 
+def test_labels_that_pandas_takes_for_missing_are_named(job):
+    table = for_task("regression", rows=600).assign(country=np.resize(["NA", "DE"], 600))
+    job.write(table, train=QUICK).run()
+    with pytest.warns(UserWarning, match="'country' is missing in 50% .* pandas reads 'NA' as NaN"):
+        load_model(job.result.artifacts["bundle"]).predict(pd.read_csv(job.folder / "data.csv"))
+
+
+def test_numbers_that_are_categories_keep_every_digit(job):
+    hashes = np.resize(np.array([2**64 - 1, 2**64 - 2], np.uint64), 600)
+    table = for_task("regression", rows=600).assign(
+        hash=hashes, dose=np.resize([1.125, 2.5, 7], 600)
+    )
+    sections = {"data": {"decimal": ","}, "features": {"categorical": ["hash", "dose"]}}
+    job.write(table, file="data.parquet", train=QUICK, **sections).run()
+    expected = job.predict(job.folder / "data.parquet").y_pred[:6]
+    assert expected.nunique() == 6
+    np.testing.assert_allclose(job.onnx(table[:6])[0][:, 0], expected, rtol=1e-6)
+    text = table[:6].to_csv(sep=";", decimal=",", index=False)
+    np.testing.assert_allclose(job.predict(text).y_pred, expected, rtol=1e-6)
+
+
 def test_skipped_files_are_always_named(job, command):
     job.write(for_task("regression", rows=600), file="data/a.csv", data={"path": "data"})
     (job.folder / "data/b.json").write_text('{"user": 1, "x": 0}\n')
