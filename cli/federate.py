@@ -110,6 +110,9 @@ def client(
         Option(exists=True, help="The private CA that signed the server's certificate, as PEM."),
     ] = None,
     insecure: Insecure = False,
+    wait: Annotated[
+        float, Option(min=1, help="How many seconds to wait for a server that does not answer.")
+    ] = 86_400,
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
 ) -> None:
@@ -121,7 +124,7 @@ def client(
     from ..pipelines.federation.site_host import host_site
 
     find_inputs(job.data)  # reports a wrong path before waiting for the server
-    print(f"{name} is waiting for {server}.", flush=True)
+    print(f"{name} is waiting for {server}, for up to {wait:,.0f} seconds.", flush=True)
     scheme = "http" if insecure else "https"
-    host_site(name, job, store, f"{scheme}://{server}", ca_file, token)
+    host_site(name, job, store, f"{scheme}://{server}", ca_file, token, wait)
     print("The run is over.")

@@ -22,12 +22,14 @@ from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.spec.data import Samples
+from ...core.spec.unused import no_effect
 from ...core.tables.type_inference import Column
 from .column_fitting import apply_label_totals, label_totals
 from .leakage import ROWS_SAMPLED, leakage_warnings
 from .preflight import run_preflight
 from .schema_fitting import fit_schema, kinds_to_keep
 from .summaries import summarise, summarise_share
+from .trainability import require_trainable_data
 
 
 def spec_settings(spec: Spec) -> list[Any]:
@@ -45,6 +47,8 @@ def run(inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact | 
         rows = Splits(step.store, step.receive(splits, SplitsOutput))
         output = _fit_with_earlier_kinds(step, rows)
         should_train = run_preflight(step, rows.output, output, report)
+        if should_train:
+            require_trainable_data(step, rows, output)
         step.finish(output, stats)
     return should_train
 
@@ -119,6 +123,7 @@ def fit_features(
     """Fits the schema to statistics from any source. Only `sum_labels` needs the rows."""
     size = (train_size.users, train_size.rows)
     schema = fit_schema(spec, kinds, columns, stats, size, warnings, kept_kinds or {})
+    warnings += _unused_feature_settings(spec, schema)
     for name in [*kinds, spec.data.time]:
         column = columns.get(name or "")
         if column and column.cell_format:
@@ -126,6 +131,17 @@ def fit_features(
     if schema.has_derived_labels:
         apply_label_totals(schema, sum_labels(schema))
     return schema
+
+
+def _unused_feature_settings(spec: Spec, schema: FeatureSchema) -> list[str]:
+    warnings = []
+    if all(feature.column in spec.features.transforms for feature in schema.numeric):
+        reason = "there is no numeric feature that it would apply to"
+        warnings += no_effect(spec.features, "features", ["transform"], reason)
+    if not schema.categorical:
+        reason = "there is no categorical feature"
+        warnings += no_effect(spec.features, "features", ["min_count", "max_categories"], reason)
+    return warnings
 
 
 def _compute(

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ...core.documents import fingerprint
-from ...core.errors import InputError
+from ...core.errors import InputError, did_you_mean
 from ...core.plugins import add_import_path, source_version
 from ...core.registry.versions import Registry
 from ...core.report.writing import end_unchanged_run, write_report
@@ -16,8 +16,11 @@ from ...core.runs.step_context import StepContext
 from ...core.runs.task import RunningTask, running_task
 from ...core.serving.deployment import finish_deployment, warn_if_unfinished
 from ...core.spec import Spec
+from ...core.spec.feasibility import require_compilers, require_gpus_are_used
 from ...core.spec.schema import is_safe_name
+from ...core.spec.unused import no_effect, unused_settings
 from ...core.store import open_store
+from ...core.tables.delimited import DelimitedReader
 from ...core.tables.files import SourceFile
 from ...core.tables.source import Source, find_inputs
 from .earlier_kinds import find_earlier_kinds
@@ -52,8 +55,11 @@ def run(
         this_run = register_run(task, model_name(spec), store, run_id)
         job = resolve_spec(spec, data_path, epochs, learning_rate, overrides)
         node_selector, tolerations = job.cluster.placement(gpu_count(gpus))
+        require_gpus_are_used(job.train, gpu_count(gpus))
+        if job.train.compile and job.train.trains_centrally and not job.cluster.cpu_image:
+            require_compilers(on_gpu=gpu_count(gpus) > 0)  # the train step has this same image
         files, lookup_files, warnings = find_inputs(job.data, outside=this_run.store.root)
-        _require_named_columns(job, files, lookup_files)
+        warnings += _check_against_headers(job, files, lookup_files)
         step = take_snapshot(task, this_run, job, force, files, lookup_files)
         for warning in warnings:
             step.warn(warning)
@@ -73,13 +79,25 @@ def register_run(task: RunningTask, name: str, location: str, run_id: str) -> Ru
     return this_run
 
 
-def _require_named_columns(
+def _check_against_headers(
     spec: Spec, files: list[SourceFile], lookup_files: list[SourceFile]
-) -> None:
+) -> list[str]:
+    """Requires the columns that the spec uses, and warns of settings that fit none of the data."""
     settings_by_column = spec.named_columns()
     source = Source(files, spec.data, settings_by_column, lookup_files)
     for column, setting in settings_by_column.items():
         source.require(column, setting)
+    warnings = [
+        f"checks.ignore names {column!r}, which is not a column. "
+        f"{did_you_mean(column, source.names)}"
+        for column in spec.checks.ignore
+        if column not in source.names
+    ]
+    has_delimited_file = any(isinstance(part.reader, DelimitedReader) for part in source.parts)
+    if not has_delimited_file and not lookup_files:
+        keys = ["columns", "delimiter", "quoting"]
+        warnings += no_effect(spec.data, "data", keys, "no input is a delimited text file")
+    return warnings
 
 
 def take_snapshot(
@@ -131,6 +149,8 @@ def begin_run(
 
     `end_if_unchanged` implies `runs_every_step`. With `--until`, both are false.
     """
+    for warning in unused_settings(step.spec):
+        step.warn(warning)
     registry = Registry(step.store, step.spec.name)
     if (end_if_unchanged or runs_every_step) and not step.spec.data.limit:
         finish_deployment(registry, step.spec.serving, step.warn)

@@ -6,7 +6,6 @@ from typing import Annotated, NamedTuple
 from torch import Tensor
 
 from ...core.documents import STORED, DamagedFile, Document, stored_as
-from ...core.errors import InputError
 from ...core.features.schema import FeatureSchema
 from ...core.models.tensor_files import read_tensors, write_tensors
 from ...core.progress import emit
@@ -139,10 +138,7 @@ class Checkpoints:
 def read_checkpoint(file: SourceFile) -> Checkpoint:
     """Reads the checkpoint that `train.resume` names."""
     store, path = locate(file.uri)
-    try:
-        return _parse(store.require(path), file.uri)
-    except DamagedFile as error:
-        raise InputError(f"train.resume: {error} Choose another checkpoint.") from None
+    return _parse(store.require(path), file.uri)
 
 
 def _parse(content: bytes, source: str) -> Checkpoint:

@@ -1,10 +1,7 @@
 """This module chooses the device and the number of processes, and prepares each process."""
 
 import ctypes
-import os
 import platform
-import shutil
-import sys
 
 import torch
 
@@ -19,12 +16,7 @@ _M_MMAP_THRESHOLD = -3
 
 
 def choose_device(setting: str, gpus_requested: int) -> torch.device:
-    """Resolves `train.device`, and fails rather than leave a requested GPU unused."""
-    if setting == "cpu" and gpus_requested:
-        raise InputError(
-            f"The step requested {gpus_requested} GPU(s), but train.device is cpu. Request no "
-            "GPUs, or set train.device: auto."
-        )
+    """Resolves `train.device`, and fails if a requested GPU is missing."""
     if setting != "cpu" and torch.cuda.is_available():
         require_supported_card()
         return torch.device("cuda")
@@ -61,21 +53,3 @@ def prepare_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
-
-
-def require_compilers(device: torch.device) -> None:
-    """Checks for the compilers of torch.compile and Triton, which fail only at the first step."""
-    cpp_compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-    if not shutil.which(cpp_compiler):
-        raise InputError(
-            f"train.compile needs a C++ compiler, and {cpp_compiler} was not found. Install one "
-            "(for an image, see docker/Dockerfile.custom), name one in CXX, or set "
-            "train.compile: false."
-        )
-    c_compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
-    if device.type == "cuda" and not any(map(shutil.which, c_compilers)):
-        raise InputError(
-            f"train.compile on a GPU needs a C compiler for Triton, and {c_compilers[0]} was not "
-            "found. Install one (for an image, see docker/Dockerfile.custom), name one in CC, or "
-            "set train.compile: false."
-        )

@@ -2,9 +2,10 @@
 
 import math
 
-from ...core.errors import InputError, did_you_mean
+from ...core.errors import InputError
 from ...core.spec import Spec
-from ...core.spec.evaluation import LOWER_IS_BETTER, metric_names
+from ...core.spec.evaluation import LOWER_IS_BETTER
+from ...core.spec.feasibility import resolve_monitor
 from .history import TrainingHistory
 from .lr_schedule import count_warmup_steps
 
@@ -19,7 +20,7 @@ class EarlyStopping:
     """
 
     def __init__(self, spec: Spec) -> None:
-        self.monitor = _resolve_monitor(spec)
+        self.monitor = resolve_monitor(spec)
         self._lower_is_better = self.monitor.rpartition("/")[2] in LOWER_IS_BETTER
         self._settings = spec.train
 
@@ -58,18 +59,3 @@ class EarlyStopping:
             return _DEFAULT_PATIENCE_EPOCHS
         epochs_for_min_steps = math.ceil(_MIN_DEFAULT_PATIENCE_STEPS / steps_per_epoch)
         return max(_DEFAULT_PATIENCE_EPOCHS, epochs_for_min_steps)
-
-
-def _resolve_monitor(spec: Spec) -> str:
-    """Returns the key that `train.monitor` has among the validation metrics."""
-    keys = {}
-    for name, (column, metric) in metric_names(spec.tasks).items():
-        if metric != "user_auc":  # validation does not compute it
-            keys[name] = f"{column}/{metric}"
-    keys["loss"] = "loss"
-    monitor = spec.train.monitor
-    if monitor not in keys:
-        raise InputError(
-            f"train.monitor: there is no metric {monitor!r}. {did_you_mean(monitor, keys)}"
-        )
-    return keys[monitor]

@@ -15,6 +15,7 @@ from ...core.report import render_loss_curves
 from ...core.runs.artifacts import Artifact, write_artifact
 from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
+from ...core.spec.feasibility import require_gpus_are_used
 from .request import TrainRequest, collect_result
 from .warm_start.parent import choose_parent
 
@@ -42,6 +43,7 @@ def run(
         stats_output = step.receive(stats, StatsOutput)
 
         def write(pending: PendingOutput) -> TrainingSummary:
+            require_gpus_are_used(step.spec.train, int(gpus))
             request = TrainRequest(
                 inputs=step.reference(),
                 splits=splits_output,

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ...core.models.examples import Batch
+from ...core.models.loss import Loss
 from ...core.models.predictor import Predictor
 from ...core.spec.train import Train
 from .checkpoints import add_prefix, select_prefix
 from .distributed.ranks import SINGLE_PROCESS, Ranks
-from .loss import Loss
 from .optimizer import make_optimizer, optimizer_step, set_learning_rate
 from .precision import allow_tf32, choose_precision, keep_recurrent_layers_in_fp32, trains_with_tf32
 from .weight_averaging import WeightAverage, trainable_parameters
@@ -55,7 +55,7 @@ class Learner:
         self.device = predictor.prior.device
         self._clip_norm = settings.clip_norm
         self._average = None
-        if settings.average:
+        if settings.average is not False:
             self._average = WeightAverage(predictor, settings.steps_per_epoch or 1)
         self._candidate = self._average.predictor if self._average else predictor
         parameters = trainable_parameters(predictor)
@@ -75,7 +75,7 @@ class Learner:
         if ranks.size > 1:
             is_custom = predictor.model.is_custom
             model = DistributedDataParallel(
-                model, broadcast_buffers=is_custom, find_unused_parameters=is_custom
+                model, forward_sync_buffers=is_custom, find_unused_parameters=is_custom
             )
         self._compute_loss = torch.compile(model) if settings.compile else model
         #: The sum stays on the device, because reading a number from a GPU waits for all its work.

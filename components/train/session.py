@@ -11,11 +11,12 @@ from torch import Tensor
 from ...core.documents import fingerprint
 from ...core.errors import Failure, InputError
 from ...core.features.schema import SCHEMA_FILE, FeatureSchema
-from ...core.models.defaults import with_defaults
+from ...core.models.defaults import unused_model_settings, with_defaults
 from ...core.models.predictor import WEIGHTS_FILE, Predictor
 from ...core.outputs.model import EpochRecord, TrainingSummary
 from ...core.outputs.step_output import PendingOutput
 from ...core.progress import emit
+from ...core.runs.checkpoint_paths import model_fingerprint, require_resumable
 from ...core.runs.step_context import StepContext
 from .batches import StreamPosition
 from .checkpoints import (
@@ -64,7 +65,7 @@ class TrainingSession:
         self.checkpoints = Checkpoints(step, request.key, is_writer=ranks.is_main, cold=cold)
         self._header = self._new_header(request, schema)
         self._best_weights: dict[str, Tensor] = {}
-        self.resumed_from = self._find_checkpoint()
+        self.resumed_from = self._find_checkpoint(schema)
         if self.resumed_from:
             self.predictor = self._resume(self.resumed_from, schema)
         else:
@@ -84,9 +85,7 @@ class TrainingSession:
         settings = spec.train
         return CheckpointHeader(
             run=self._step.snapshot.run,
-            model_fingerprint=fingerprint(
-                spec.name, spec.model, schema.without_missing_rules(), bool(settings.federated)
-            ),
+            model_fingerprint=model_fingerprint(spec, schema),
             model=with_defaults(spec.model, schema, on_gpu=self.device.type == "cuda"),
             optimizer=settings.optimizer,
             monitor=self.early_stopping.monitor,
@@ -96,12 +95,13 @@ class TrainingSession:
             history=TrainingHistory(),
         )
 
-    def _find_checkpoint(self) -> Checkpoint | None:
+    def _find_checkpoint(self, schema: FeatureSchema) -> Checkpoint | None:
         """Returns an earlier attempt's checkpoint, or else the one that `train.resume` names."""
         if checkpoint := self.checkpoints.load_latest():
             return checkpoint
         if self._step.snapshot.resume is None:
             return None
+        require_resumable(self._step.snapshot.resume, self._step.spec, schema)
         checkpoint = read_checkpoint(self._step.snapshot.resume)
         # That run may have stopped early, and would otherwise stop again at once.
         history = checkpoint.header.history
@@ -111,17 +111,6 @@ class TrainingSession:
     def _resume(self, checkpoint: Checkpoint, schema: FeatureSchema) -> Predictor:
         """Takes over a checkpoint's history, and builds its model for the trainer to restore."""
         header, saved = self._header, checkpoint.header
-        if saved.model_fingerprint != header.model_fingerprint:
-            raise InputError(
-                "train.resume: that checkpoint was made with another name, model, data or "
-                "features. Resume with the spec and data that made it; only `train` settings may "
-                "differ."
-            )
-        if saved.monitor != header.monitor:
-            raise InputError(
-                "train.resume: that checkpoint was made with another monitored metric. Set "
-                f"train.monitor: {saved.monitor}."
-            )
         header.model = saved.model
         header.feature_schema = saved.feature_schema
         if header.feature_schema:
@@ -153,6 +142,10 @@ class TrainingSession:
         self._header.model = predictor.model
         self._header.feature_schema = predictor.schema
         return predictor
+
+    def warn(self, text: str) -> None:
+        if text not in self._pending.warnings:  # a warm and a cold start share their output
+            self._pending.warnings.append(text)
 
     def should_stop_early(self) -> bool:
         return self.early_stopping.should_stop(self.history)
@@ -210,13 +203,14 @@ class TrainingSession:
         """Writes the best epoch's weights to the step's output, and returns the summary."""
         if not self._best_weights:
             raise InputError(
-                "That checkpoint was saved before the first validation, so it has no best weights "
-                "to export. Resume from it with train.epochs above 0."
+                "The checkpoint has no validated weights, and no rounds are left to train. Raise "
+                "train.federated.rounds."
             )
         pending, history = self._pending, self.history
         for target in self._step.spec.tasks:
             if missing := self._stats.columns[target].missing:
                 pending.warnings.append(f"{target}: {missing:,} train rows have no label.")
+        pending.warnings += unused_model_settings(self._step.spec.model, self.predictor.schema)
         self.predictor.load_state_dict(self._best_weights)
         weights = self.predictor.to_bytes()
         pending.write(WEIGHTS_FILE, weights)
@@ -231,7 +225,7 @@ class TrainingSession:
             processes=self.ranks.size,
             warm_started=self.is_warm_started,
             unit="round" if history.rounds else "epoch",
-            epochs=history.epochs[-1].number,
+            epochs=(history.rounds or history.epochs)[-1].number,
             best_epoch=history.best_epochs(1)[0].number,
             history=history.epochs,
             rounds=history.rounds,

@@ -4,20 +4,20 @@ import torch
 
 from ...core.documents import seed_from
 from ...core.errors import Failure
+from ...core.models.loss import Loss
 from ...core.outputs.model import TrainingSummary
 from ...core.outputs.split_reader import Splits
 from ...core.outputs.step_output import PendingOutput
 from ...core.progress import emit
 from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
+from ...core.spec.feasibility import require_compilers
 from .batches import BatchStream
-from .device import require_compilers
 from .distributed.ranks import SINGLE_PROCESS, Ranks
 from .federated.rounds import FederatedTrainer
 from .federated.simulation import SimulatedClients
 from .learner import Learner
 from .loop import Trainer
-from .loss import Loss
 from .request import TrainRequest
 from .session import TrainingSession
 from .warm_start.comparison import is_cold_start_better, needs_cold_start_too
@@ -84,10 +84,16 @@ def _fit_session(
 def _train_centrally(session: TrainingSession, splits: Splits, spec: Spec) -> dict[str, object]:
     device, ranks = session.device, session.ranks
     if spec.train.compile:
-        require_compilers(device)
+        require_compilers(on_gpu=device.type == "cuda")
     stream = BatchStream(splits, session.predictor.schema, spec, device, ranks)
     length = {"epochs": stream.epochs, "steps_per_epoch": stream.steps_per_epoch}
     settings = spec.train.model_copy(update=length)
+    total_steps = stream.epochs * stream.steps_per_epoch
+    if (settings.warmup_steps or 0) > total_steps:
+        session.warn(
+            f"Training has at most {total_steps:,} steps, so it ends within the warm-up and never "
+            "reaches train.learning_rate. Lower train.warmup_steps."
+        )
     loss = Loss(spec.targets).to(device)
     learner = Learner(session.predictor.to(device), loss, settings, stream.batch_size, ranks)
     if checkpoint := session.resumed_from:

@@ -8,9 +8,9 @@ import torch
 from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.evaluation.weighting import RowWeights
 from ...core.models.examples import Examples
+from ...core.models.loss import Loss
 from ...core.models.predictor import Predictor
 from ...core.spec.evaluation import METRICS
-from .loss import Loss
 from .precision import allow_tf32
 
 
@@ -44,6 +44,8 @@ def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) ->
         y_true = labels[has_label, index]
         if target.task == "regression":  # these labels are standardised, unlike the predictions
             y_true = y_true * target.std + target.constant[0]
+            # Rounding in float32 may leave a 0 slightly negative, which has no RMSLE.
+            y_true[np.abs(y_true) < 1e-6 * abs(target.constant[0])] = 0
         y_pred = torch.cat([outputs[index] for outputs in prediction_batches]).cpu().numpy()
         if not len(y_true):
             continue

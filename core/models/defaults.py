@@ -1,8 +1,9 @@
-"""This module fills in the model settings that a spec leaves out."""
+"""This module fills in the model settings that a spec leaves out, and finds unused ones."""
 
 from ..features.schema import FeatureSchema
 from ..networks.architecture import TrainingFacts
 from ..spec.model import Model
+from ..spec.unused import no_effect
 
 
 def with_defaults(model: Model, schema: FeatureSchema, on_gpu: bool) -> Model:
@@ -17,3 +18,13 @@ def with_defaults(model: Model, schema: FeatureSchema, on_gpu: bool) -> Model:
     )
     settings = architecture.defaults(facts) | model.model_dump(exclude_none=True)
     return Model.model_validate(settings | {"name": architecture.name})
+
+
+def unused_model_settings(model: Model, schema: FeatureSchema) -> list[str]:
+    """Returns a warning for each setting of a kind of feature that the data does not have."""
+    warnings = []
+    if not schema.numeric:
+        warnings += no_effect(model, "model", ["bins", "jitter"], "there is no numeric feature")
+    if not schema.categorical:
+        warnings += no_effect(model, "model", ["blur"], "there is no categorical feature")
+    return warnings

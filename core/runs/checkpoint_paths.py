@@ -1,7 +1,11 @@
-"""Finds checkpoints, for steps that must do so without importing torch."""
+"""Finds and checks checkpoints, for steps that must do so without importing torch."""
 
-from ..documents import Document
+from ..documents import DamagedFile, Document, fingerprint
 from ..errors import InputError
+from ..features.schema import FeatureSchema
+from ..models.tensor_header import read_header
+from ..spec import Spec
+from ..spec.feasibility import resolve_monitor
 from ..spec.schema import is_safe_name
 from ..store import Store, locate
 from ..tables.files import SourceFile
@@ -40,3 +44,41 @@ def find_checkpoint(store: Store, model_name: str, resume: str) -> SourceFile:
     return SourceFile(
         uri=checkpoint_store.uri(path), size=size, version=checkpoint_store.version(path)
     )
+
+
+def model_fingerprint(spec: Spec, schema: FeatureSchema) -> str:
+    """Identifies all that must stay the same for training to continue from a checkpoint."""
+    return fingerprint(
+        spec.name, spec.model, schema.without_missing_rules(), bool(spec.train.federated)
+    )
+
+
+def require_resumable(file: SourceFile, spec: Spec, schema: FeatureSchema) -> None:
+    """Fails unless this job can continue from the checkpoint that `train.resume` names."""
+    store, path = locate(file.uri)
+    try:
+        header = read_header(store.require(path), file.uri)
+    except DamagedFile as error:
+        raise InputError(f"train.resume: {error} Choose another checkpoint.") from None
+    # These keys are the stored names of the fields of the train step's `CheckpointHeader`.
+    if "progress" not in header:
+        raise InputError(
+            f"train.resume: {file.uri} holds only weights, and is not a checkpoint. Choose another "
+            "checkpoint."
+        )
+    if header["fits"] != model_fingerprint(spec, schema):
+        raise InputError(
+            "train.resume: that checkpoint was made with another name, model, data or "
+            "features. Resume with the spec and data that made it; only `train` settings may "
+            "differ."
+        )
+    if header["monitor"] != resolve_monitor(spec):
+        raise InputError(
+            "train.resume: that checkpoint was made with another monitored metric. Set "
+            f"train.monitor: {header['monitor']}."
+        )
+    if spec.train.epochs == 0 and not header["progress"]["epochs"]:
+        raise InputError(
+            "That checkpoint was saved before the first validation, so it has no best weights "
+            "to export. Resume from it with train.epochs above 0."
+        )

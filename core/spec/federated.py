@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from ..errors import InputError
 from .section import ClassPath, Column, Options, Section
 
 
@@ -24,6 +25,13 @@ class Partition(Section):
     classes: PositiveInt = Field(
         2, description="The number of classes that each client has, with `by: classes`."
     )
+
+    def require_room_for(self, class_count: int) -> None:
+        if self.by == "classes" and self.clients * self.classes < class_count:
+            raise InputError(
+                f"{self.clients} clients with {self.classes} classes each cannot hold all "
+                f"{class_count} classes. Raise train.federated.partition.classes."
+            )
 
 
 class Clock(Section):

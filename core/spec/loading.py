@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from ..errors import InputError
 from ..locations import absolute
 from ..sniffing.encoding import decode
+from .feasibility import require_trainable
 from .overrides import apply_override
 from .schema import Spec, is_safe_name
 from .yaml_text import MAX_BYTES, parse_yaml, write_yaml
@@ -43,6 +44,7 @@ def parse_spec(
     except ValidationError as error:
         problems = [_describe_problem(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
         raise InputError("\n  ".join([f"{source} is not valid:", *problems])) from None
+    require_trainable(spec)
     return with_absolute_paths(spec, folder)
 
 

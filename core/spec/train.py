@@ -59,10 +59,10 @@ class Train(Section):
     clip_norm: PositiveFloat | None = Field(
         None, description="Clip gradients to this norm. By default they are not clipped."
     )
-    average: bool = Field(
-        True,
+    average: bool | None = Field(
+        None,
         description="Whether to validate and export a running average of the weights, instead of "
-        "the latest weights.",
+        "the latest weights. The default is true. Federated training has no such average.",
     )
 
     monitor: str = Field(
@@ -146,6 +146,11 @@ class Train(Section):
     federated: Federated | None = Field(
         None, description="Train in federated rounds, in which each client uses only its own rows."
     )
+
+    @property
+    def trains_centrally(self) -> bool:
+        """Is false for federated training, and when a checkpoint is only exported."""
+        return not self.federated and self.epochs != 0
 
     @model_validator(mode="after")
     def _check_length_of_training(self) -> Self:

@@ -52,11 +52,13 @@ def running_relay(
     required_token: str = "",
     upstream_token: str = "",
     on_error: Callable[[Exception], None] = lambda error: None,
+    on_reply: Callable[[], None] = lambda: None,
 ) -> Iterator[int]:
     """Forwards requests to `upstream` for the length of the block, and yields the bound port.
 
     Callers must send `required_token`. The relay itself sends `upstream_token`, and checks the
-    upstream's certificate with `verify`. `on_error` is called when forwarding fails.
+    upstream's certificate with `verify`. `on_error` is called when forwarding fails, and
+    `on_reply` when the upstream answers.
     """
     client = httpx.AsyncClient(base_url=upstream, verify=verify, timeout=120, trust_env=False)
 
@@ -78,6 +80,8 @@ def running_relay(
             return Response(status_code=503)
         if reply.status_code == _BAD_TOKEN_STATUS:
             on_error(TokenRefused())
+        elif not reply.is_server_error:
+            on_reply()
         return Response(reply.content, reply.status_code, _forwarded_headers(reply.headers))
 
     app = Starlette(routes=[Route("/v1/fleet/{action}", forward, methods=["POST"])])

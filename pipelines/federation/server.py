@@ -31,6 +31,7 @@ from ...core.runs.code_version import code_version
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.task import running_task
 from ...core.spec import Spec
+from ...core.spec.unused import unused_at_real_sites
 from ...core.store import Store
 from ...core.tables.files import SourceFile
 from ...core.tables.type_inference import Column
@@ -60,6 +61,8 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: 
             SourceFile(uri=f"site {d.name}", size=0, version=d.data_digest) for d in descriptions
         ]
         step = take_snapshot(task, run, spec, force, files, lookup_files=[])
+        for warning in unused_at_real_sites(spec):
+            step.warn(warning)
         goes_on = begin_run(step, report=None, end_if_unchanged=True)
         step.finish(None)
     if not goes_on:

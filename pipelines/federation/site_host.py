@@ -17,10 +17,16 @@ _REPLY_SECONDS = 5  # for a SuperNode to pass on its app's last answer
 
 
 def host_site(
-    name: str, spec: Spec, store: str, server: str, ca_file: Path | None, token: str
+    name: str, spec: Spec, store: str, server: str, ca_file: Path | None, token: str, wait: float
 ) -> None:
-    """Answers the server until its run is over. It waits for a server that is not up yet."""
+    """Answers the server until its run is over. It gives up after `wait` seconds of silence."""
     relay_errors: list[Exception] = []
+    deadline = time.monotonic() + wait
+
+    def extend_deadline() -> None:
+        nonlocal deadline
+        deadline = time.monotonic() + wait
+
     with (
         tempfile.TemporaryDirectory(prefix="userfold-", ignore_cleanup_errors=True) as folder,
         running_relay(
@@ -30,6 +36,7 @@ def host_site(
             verify=ssl.create_default_context(cafile=ca_file),
             upstream_token=token,
             on_error=relay_errors.append,
+            on_reply=extend_deadline,
         ) as relay_port,
     ):
         scratch = Path(folder)
@@ -43,6 +50,11 @@ def host_site(
                 if (scratch / ERRORS_FILE).exists():
                     time.sleep(_REPLY_SECONDS)
                     raise Failure((scratch / ERRORS_FILE).read_text().strip())
+                if time.monotonic() > deadline:
+                    raise Failure(
+                        f"{server} has not answered for {wait:,.0f} seconds. Check --server and "
+                        "that the server is running, or raise --wait."
+                    )
                 poll()
             time.sleep(_REPLY_SECONDS)
 

@@ -9,6 +9,7 @@ from ...core.images import kubernetes_name
 from ...core.locations import DEFAULT_CLUSTER_STORE, absolute
 from ...core.spec import Spec, dump_spec
 from ...core.spec.cluster import Cluster
+from ...core.spec.feasibility import require_runnable_on_cluster
 from ...core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
 from ..compiler.compiled import CompiledPipeline
 from ..compiler.pods import ClusterPods
@@ -35,6 +36,8 @@ def compile_pipeline(
 
 def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> CompiledPipeline:
     """Without a spec to bake in, the run form asks where one is."""
+    if spec:
+        require_runnable_on_cluster(spec)
     cluster = spec.cluster if spec else Cluster.model_validate({})
 
     def add_tasks(form: dict[str, Any]) -> None:

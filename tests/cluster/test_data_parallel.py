@@ -198,11 +198,11 @@ def test_a_job_that_kubernetes_fails_fails_the_step(cluster, job, plane, namespa
 
 
 def test_a_failed_job_gives_its_own_reason(cluster, job):
-    job.write(TABLE, train={"monitor": "nothing"}).run(until="compute-stats")
+    job.write(TABLE, train={"learning_rate": 1e30}).run(until="compute-stats")
     step = cluster.start_step()
     assert [node.wait(120) for node in cluster.start_nodes()] == [2, 2]
     assert (step.wait(30), cluster.jobs()) == (2, [])
-    assert "failed: train.monitor: there is no" in cluster.step_log()
+    assert "failed: The loss diverged" in cluster.step_log()
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])

@@ -1,6 +1,7 @@
 """Tests real sites, first with their messages passed within one process and then on Flower."""
 
 import json
+import socket
 import ssl
 import subprocess
 import sys
@@ -121,6 +122,31 @@ def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job)
         "summary"
     ]
     assert summary["warm_started"]
+
+
+def test_sites_that_miss_every_round_fail_the_run(job):
+    prepare(job, rounds=12)
+    transport = InProcessTransport(job)
+    ask = transport.ask
+
+    def ask_all_but_fit(names, payload, seconds):
+        is_fit = json.loads(payload["document"])["action"] == "fit"
+        return {} if is_fit else ask(names, payload, seconds)
+
+    transport.ask = ask_all_but_fit
+    with pytest.raises(InputError, match="No client has reported in 12 round"):
+        serve(job, transport, "first")
+
+
+@pytest.mark.slow
+def test_a_site_gives_up_on_a_server_that_does_not_answer(job):
+    prepare(job)
+    with socket.socket() as closed_port:  # it is bound, so nothing else can listen there
+        closed_port.bind(("127.0.0.1", 0))
+        server = f"--server=127.0.0.1:{closed_port.getsockname()[1]}"
+        arguments = [job.spec_file, "--name=north", server, "--insecure", "--wait=2"]
+        done = cli("federate", "client", *arguments, f"--store={job.store}", status=1)
+    assert "has not answered for 2 seconds" in " ".join(done.stderr.split())
 
 
 def test_a_server_that_sees_a_gpu_resumes_its_momentum_on_one_device(job, monkeypatch):

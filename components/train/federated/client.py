@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from ....core.documents import seed_from
 from ....core.models.examples import Batch, Examples
+from ....core.models.loss import Loss
 from ....core.models.predictor import Predictor
 from ....core.plugins import instantiate
 from ....core.spec import Spec
 from ..batches import default_batch_size
-from ..loss import Loss
 from ..optimizer import make_optimizer, optimizer_step, set_learning_rate
 from ..precision import allow_tf32, trains_with_tf32
 from ..validation import validate

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ....core.errors import InputError
 from ....core.spec.federated import Partition
 
 
@@ -28,11 +27,7 @@ def _client_shares(partition: Partition, group_count: int, rng: np.random.Genera
         return np.ones((1, clients))
     if partition.by != "classes":
         return rng.dirichlet([partition.alpha] * clients, group_count)
-    if clients * partition.classes < group_count:
-        raise InputError(
-            f"{clients} clients with {partition.classes} classes each cannot hold all "
-            f"{group_count} classes. Raise train.federated.partition.classes."
-        )
+    partition.require_room_for(group_count)
     # Each client has `partition.classes` slots, and the shuffled classes fill them in turn.
     slots = np.arange(clients * partition.classes)
     slot_classes = rng.permutation(group_count)[slots % group_count]

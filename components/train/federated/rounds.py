@@ -80,7 +80,8 @@ class FederatedTrainer:
                 history.step += 1
                 record = self._run_round(history.step, learning_rate)
                 history.rounds.append(record)
-                if record.number % federated.test_every == 0 or record.number == federated.rounds:
+                self._fail_if_no_client_reports()
+                if self._is_validation_due(record):
                     self._validate(record, learning_rate)
                 else:
                     session.save_checkpoint(self._state_dict())
@@ -92,11 +93,7 @@ class FederatedTrainer:
     def _run_round(self, number: int, learning_rate: float) -> RoundRecord:
         chosen = self._choose_clients(number)
         updates, seconds = self._clients.fit(chosen, self._weights, number, learning_rate)
-        loss = None
-        if updates:
-            loss = self._apply_updates(updates)
-        else:
-            self._fail_if_no_client_reports()
+        loss = self._apply_updates(updates) if updates else None
         return RoundRecord(
             number=number,
             chosen=len(chosen),
@@ -130,13 +127,22 @@ class FederatedTrainer:
 
     def _fail_if_no_client_reports(self) -> None:
         """Gives up after many empty rounds in a row, or when all rounds of a run are empty."""
-        recent_rounds = self._session.history.rounds[-_MAX_EMPTY_ROUNDS:]
-        waited_enough = len(recent_rounds) >= min(_MAX_EMPTY_ROUNDS, self._federated.rounds - 1)
+        rounds = self._session.history.rounds
+        recent_rounds = rounds[-_MAX_EMPTY_ROUNDS:]
+        waited_enough = len(rounds) >= min(_MAX_EMPTY_ROUNDS, self._federated.rounds)
         if waited_enough and not any(record.reported for record in recent_rounds):
             raise InputError(
-                f"No client has reported in {len(recent_rounds) + 1} rounds. Lengthen "
+                f"No client has reported in {len(recent_rounds)} round(s). Lengthen "
                 "train.federated.deadline, or raise train.federated.clients_per_round."
             )
+
+    def _is_validation_due(self, record: RoundRecord) -> bool:
+        """Weights that no client has changed are neither a candidate nor a test of patience."""
+        history, federated = self._session.history, self._federated
+        if record.number % federated.test_every and record.number != federated.rounds:
+            return False
+        last_validated = history.epochs[-1].number if history.epochs else 0
+        return any(done.reported for done in history.rounds[last_validated:])
 
     def _validate(self, record: RoundRecord, learning_rate: float) -> None:
         session = self._session

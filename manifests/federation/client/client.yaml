@@ -18,7 +18,8 @@ spec:
         - name: client
           image: userfold
           command: [userfold, federate, client, /etc/userfold/spec.yaml, --store=s3://userfold]
-          args: [--name=first-site, "--server=federation.example.com:9092"]
+          # It waits for eight days, because the server runs weekly.
+          args: [--name=first-site, "--server=federation.example.com:9092", --wait=691200]
           envFrom:
             - secretRef: {name: userfold-store}
             - secretRef: {name: userfold-federation}

@@ -162,3 +162,22 @@ def test_partitions_have_their_shapes():
     assert skewed.sum(1).max() > 2500 and np.ptp(skewed[skewed.sum(1).argmax()]) < 150
     with pytest.raises(InputError, match="cannot hold all 5"):
         counts(by="classes", clients=2, classes=2)
+
+
+@pytest.mark.parametrize("rounds", [1, 12, 50])
+def test_a_run_in_which_no_client_reports_is_an_error_even_after_a_warm_start(job, rounds):
+    assert job.write(TABLE, "binary").run().outcome == "promoted"
+    federate(job, {"warm_start": True}, rounds=rounds, deadline=1e-9)
+    for _ in range(2):  # the second attempt resumes from the first one's checkpoint
+        with pytest.raises(InputError, match="No client has reported"):
+            job.run()
+    assert job.live() == 1
+
+
+def test_empty_rounds_are_not_validated_and_use_up_no_patience(job):
+    sparse = {"clients_per_round": 1, "clock": {"drop_rate": 0.8}}
+    federate(job, {"patience": 2}, rounds=30, site="site", **sparse).run(until="train")
+    summary = job.summary("train")
+    with_updates = [done["number"] for done in summary["rounds"] if done["reported"]]
+    assert [epoch["number"] for epoch in summary["history"]] == with_updates
+    assert len(with_updates) > 2

@@ -15,11 +15,12 @@ from support.data import for_task
 from support.job import ROOT
 
 from userfold.components.train import cuda_support, learner
-from userfold.components.train.device import choose_device, count_processes, require_compilers
+from userfold.components.train.device import choose_device, count_processes
 from userfold.components.train.distributed import processes
 from userfold.components.train.distributed.ranks import Ranks
 from userfold.components.train.precision import choose_precision
 from userfold.core.errors import Failure, InputError
+from userfold.core.spec.feasibility import require_compilers
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS, Model
 from userfold.core.spec.train import Train
 
@@ -80,9 +81,9 @@ def test_compile_without_a_compiler_is_refused_before_any_step(job, monkeypatch)
 def test_only_a_gpu_needs_a_c_compiler_too(monkeypatch):
     monkeypatch.setenv("CXX", sys.executable)
     monkeypatch.setenv("CC", "missing-cc")
-    require_compilers(torch.device("cpu"))
+    require_compilers(on_gpu=False)
     with pytest.raises(InputError, match="C compiler for Triton, and missing-cc was not found"):
-        require_compilers(CUDA)
+        require_compilers(on_gpu=True)
 
 
 @pytest.mark.parametrize(

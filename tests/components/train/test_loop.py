@@ -18,11 +18,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from userfold.components.train import learner
 from userfold.components.train.batches import BatchStream, StreamPosition
-from userfold.components.train.loss import Loss
 from userfold.components.train.lr_schedule import learning_rate_at
 from userfold.core import InputError, load_spec
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.models.defaults import with_defaults
+from userfold.core.models.loss import Loss
 from userfold.core.models.predictor import Predictor
 from userfold.core.outputs.split_reader import Splits
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS

@@ -75,7 +75,7 @@ def test_runs_say_how_they_ended(two_versions, command, tmp_path):
     job, store = two_versions, f"--store={two_versions.store}"
     second = job.result
     with pytest.raises(InputError):
-        job.run("train.device=cuda", "train.monitor=nothing")
+        job.run("train.learning_rate=1e30")
     job.run("train.seed=2", until="split-by-user")
     listed = json.loads(command("runs", "list", store, "--json"))
     assert [row["outcome"] for row in listed] == ["promoted", "promoted", "failed", "unfinished"]

@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...core.errors import InputError
-from ...core.models.examples import Batch
-from ...core.plugins import instantiate
-from ...core.spec.columns import Target
+from ..errors import InputError
+from ..plugins import instantiate
+from ..spec.columns import Target
+from .examples import Batch
 
 
 class Loss(nn.Module):

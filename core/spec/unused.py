@@ -1,0 +1,91 @@
+"""Finds settings that have no effect beside the spec's other settings.
+
+They get a warning rather than an error, because a spec that an earlier release ran must still run.
+A setting counts as given if it differs from its default: a compiled spec spells out every key.
+"""
+
+from collections.abc import Iterator
+
+from .federated import Federated
+from .schema import Spec
+from .section import Section
+
+
+def unused_settings(spec: Spec) -> list[str]:
+    """Returns a warning for each setting that is given, and is not used."""
+    return [*_unused_in_data(spec), *_unused_in_training(spec), *_unused_after_training(spec)]
+
+
+def unused_at_real_sites(spec: Spec) -> list[str]:
+    assert spec.train.federated
+    reason = "it applies only to simulated clients"
+    return no_effect(spec.train.federated, "train.federated", ["site", "test_on", "clock"], reason)
+
+
+def no_effect(section: Section, path: str, keys: list[str], reason: str) -> list[str]:
+    """Returns a warning for each of the section's `keys` that differs from its default."""
+    warnings = []
+    for key in keys:
+        default = type(section).model_fields[key].get_default(call_default_factory=True)
+        if getattr(section, key) != default:
+            warnings.append(f"{path}.{key} has no effect, because {reason}.")
+    return warnings
+
+
+def _unused_in_data(spec: Spec) -> Iterator[str]:
+    if spec.code and not spec.classes():
+        yield "code has no effect, because the spec names no class of your own."
+    if spec.data.sequence and not spec.window:
+        yield "data.sequence only keeps its column out of the features, because there is no window."
+    if not spec.split.open_shares():
+        reason = "split.users lists the users of every split"
+        yield from no_effect(spec.split, "split", ["train", "val", "test", "seed"], reason)
+    for index, target in enumerate(spec.targets):
+        if not target.loss:
+            reason = "the target has no `loss`"
+            yield from no_effect(target, f"targets.{index}", ["loss_options"], reason)
+
+
+def _unused_in_training(spec: Spec) -> Iterator[str]:
+    train = spec.train
+    if spec.window and spec.model.bins:
+        yield "model.bins has no effect, because the numbers in a window are not binned."
+    if train.schedule != "exponential":
+        yield from no_effect(train, "train", ["decay"], "train.schedule is not exponential")
+    if train.resume and train.warm_start is True:
+        yield "train.warm_start has no effect, because training continues from train.resume."
+    if train.federated:
+        keys = ["average", "warmup_steps", "compile", "val_rows", "checkpoint_seconds"]
+        if train.precision != "fp32":  # which turns TF32 off for clients too
+            keys.append("precision")
+        yield from no_effect(train, "train", keys, "federated training does not use it")
+        yield from _unused_in_federation(train.federated)
+
+
+def _unused_in_federation(federated: Federated) -> Iterator[str]:
+    path = "train.federated"
+    if not federated.clients_per_round:
+        yield from no_effect(federated, path, ["selection"], "clients_per_round is not set")
+    if not federated.update:
+        yield from no_effect(federated, path, ["update_options"], "`update` names no class")
+    if not federated.aggregation:
+        reason = "`aggregation` names no class"
+        yield from no_effect(federated, path, ["aggregation_options"], reason)
+    if partition := federated.partition:
+        reason = f"the partition is by {partition.by}"
+        if partition.by not in ("dirichlet", "sizes"):
+            yield from no_effect(partition, f"{path}.partition", ["alpha"], reason)
+        if partition.by != "classes":
+            yield from no_effect(partition, f"{path}.partition", ["classes"], reason)
+
+
+def _unused_after_training(spec: Spec) -> Iterator[str]:
+    for check in ("volume", "missing", "drift"):
+        if getattr(spec.checks, check) == "off":
+            yield from no_effect(spec.checks, "checks", [f"max_{check}"], f"checks.{check} is off")
+    cluster = spec.cluster
+    if not cluster.gpus:
+        keys = ["gpu_resource", "node_selector", "tolerations"]
+        yield from no_effect(cluster, "cluster", keys, "cluster.gpus is 0")
+    if cluster.nodes == 1:
+        yield from no_effect(cluster, "cluster", ["runtime"], "cluster.nodes is 1")
