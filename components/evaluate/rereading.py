@@ -28,7 +28,8 @@ from .live_model import Incomparable, check_columns
 from .pieces import rows_per_piece
 from .spool import Spool
 
-_FILE_SETTINGS = ("columns", "delimiter", "quoting", "encoding", "decimal", "date_order")
+#: The fields of a reading that are not settings by which cells are parsed.
+_NOT_PARSING = {"format", "inputs", "user", "users", "time", "sequence"}
 
 
 class Rows(NamedTuple):
@@ -151,13 +152,14 @@ class Rereader:
 
 def changed_settings(reading: Reading, spec: Spec) -> str:
     """Names the `data` settings by which the spec reads files differently. It may be empty."""
-    data = spec.data
-    names = [name for name in _FILE_SETTINGS if getattr(reading, name) != getattr(data, name)]
-    if set(reading.missing) != set(data.missing):
-        names.append("missing")
-    if set(reading.text) != set(data.text):
-        names.append("text")
-    return " and ".join(f"data.{name}" for name in names)
+    changed = []
+    for name, own in reading.model_dump(exclude=_NOT_PARSING).items():
+        other = getattr(spec.data, name)
+        if name in ("missing", "text"):  # their order does not matter
+            own, other = set(own), set(other)
+        if own != other:
+            changed.append(f"data.{name}")
+    return " and ".join(changed)
 
 
 def _rows_by_file(source: Source) -> dict[str, int]:
