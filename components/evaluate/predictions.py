@@ -87,13 +87,16 @@ class SplitPredictions:
         """Takes a model's next predictions. They count only once `finish` is called."""
         self._spool.append_array((model, column), y_pred)
 
+    def discard(self, model: str, column: str) -> None:
+        self._spool.discard((model, column))
+
     def finish(self, model: str, column: str, positions: np.ndarray | None) -> None:
         """`positions` has the split's row for each prediction, if they came in another order."""
         if positions is not None:
             appended = self._spool.array((model, column))
             y_pred = np.empty_like(appended)
             y_pred[positions] = appended
-            self._spool.discard((model, column))
+            self.discard(model, column)
             self.append(model, column, y_pred)
         self._models[column].append(model)
 

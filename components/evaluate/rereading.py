@@ -72,15 +72,12 @@ class Rereader:
             for name in other_columns:
                 source.require(name, "The model's labels")
             if _rows_by_file(source) != self._test_rows.rows_by_file:
-                raise Incomparable(f"it finds other rows in the files{self._cause(reading)}")
+                raise Incomparable("it finds other rows in the files")
             yield source
         except InputError:
             # The error quotes a cell and a path, which must reach neither a report nor a server.
             check_columns(schema, self._splits.columns())
-            raise Incomparable(
-                f"it cannot read the files{self._cause(reading)}; `userfold predict` with it shows "
-                "where"
-            ) from None
+            raise Incomparable("`userfold predict` with it refuses these files") from None
         finally:
             for file in (*files, *lookup_files):  # a file that was replaced explains any failure
                 check_unchanged(file)
@@ -101,10 +98,6 @@ class Rereader:
         order = _series_order(spool, test_rows.users, windows)
         tables = _in_order(spool, [windows.user, *columns], order, rows_per_piece(schema))
         return Rows(tables, order if test_rows.positions is None else test_rows.positions[order])
-
-    def _cause(self, reading: Reading) -> str:
-        changed = changed_settings(reading, self._spec)
-        return f" with its own {changed}, which the spec has changed" if changed else ""
 
     def _test_tables(self, source: Source, columns: list[str]) -> Iterator[pa.Table]:
         row_numbers = self._test_rows.row_numbers

@@ -66,7 +66,7 @@ class Spool:
 
     def discard(self, name: Hashable) -> None:
         """Forgets what was appended under a name, so that the name can be used again."""
-        del self._chunks[name]
+        self._chunks.pop(name, None)
 
     def _write(self, name: Hashable, content: memoryview) -> None:
         offset = self._file.seek(0, os.SEEK_END)

@@ -1,12 +1,10 @@
 """Scores the test rows with the live model and earlier versions, each as it would be served."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 
 from ...core.bundles.bundle import Bundle
 from ...core.features.monitoring import InputMonitor
+from ...core.features.reading import Reading
 from ...core.features.schema import FeatureSchema, FittedTarget
 from ...core.outputs.split_reader import Splits
 from ...core.progress import ProgressBar
@@ -37,33 +35,58 @@ class VersionScorer:
     def score(self, model: str, bundle: Bundle) -> None:
         """Adds a version's predictions under the name `model`, or raises Incomparable."""
         check_comparable(bundle.schema, self._test.schema)
-        outputs = [
-            (target, index)
-            for target in self._test.schema.targets
-            if (index := live_output_index(bundle.schema, target)) is not None
-        ]
-        with self._input_rows(bundle) as rows:
-            self._predict(model, bundle, rows, outputs)
-        if model == "live":
-            self._keep_agreed_labels(bundle, [target for target, _ in outputs])
-        for target, _ in outputs:
-            self._test.finish(model, target.column, rows.positions)
+        reading = bundle.reading
+        changed = changed_settings(reading, self._spec)
+        warning = f"The live model was scored with its own {changed}, which the spec has changed."
+        try:
+            positions = self._predict(model, bundle, reading)
+        except Incomparable:
+            if not changed:
+                raise
+            # The files have changed with the spec, so the version can be served only with --set.
+            reading = reading.with_settings(self._spec.data)
+            positions = self._predict(model, bundle, reading)
+            warning = (
+                f"The live model cannot read these files, so it was scored with the spec's "
+                f"{changed}. Until it is replaced, `userfold predict` needs that through --set."
+            )
 
-    @contextmanager
-    def _input_rows(self, bundle: Bundle) -> Iterator[Rows]:
-        """Yields the test split, or reads the files again if the version reads them otherwise."""
+        targets = [target for target, _ in self._shared_targets(bundle)]
+        if model == "live" and changed:
+            self._keep_agreed_labels(bundle.schema, reading, targets)
+            self.warnings.append(warning)
+        for target in targets:
+            self._test.finish(model, target.column, positions)
+
+    def _shared_targets(self, bundle: Bundle) -> list[tuple[FittedTarget, int]]:
+        """Pairs the candidate's targets that a version predicts with the index of its output."""
+        shared = []
+        for target in self._test.schema.targets:
+            index = live_output_index(bundle.schema, target)
+            if index is not None:
+                shared.append((target, index))
+        return shared
+
+    def _predict(self, model: str, bundle: Bundle, reading: Reading) -> np.ndarray | None:
+        """Scores the test split or, if the readings differ, its rows in the input files.
+
+        It returns the rows' positions in the split, if they were scored in another order.
+        """
         schema, columns = bundle.schema, bundle.schema.input_columns
-        if bundle.reading.agrees_with(self._spec.data, self._splits.columns(), columns):
-            yield Rows(self._splits.tables("test", columns, rows_per_piece(schema)))
+        if reading.agrees_with(self._spec.data, self._splits.columns(), columns):
+            rows = Rows(self._splits.tables("test", columns, rows_per_piece(schema)))
+            self._predict_rows(model, bundle, rows)
         else:
-            with self._rereader.open(schema, bundle.reading, []) as source:
-                yield self._rereader.rows(source, columns, schema)
+            with self._rereader.open(schema, reading, []) as source:
+                rows = self._rereader.rows(source, columns, schema)
+                self._predict_rows(model, bundle, rows)
+        return rows.positions
 
-    def _predict(
-        self, model: str, bundle: Bundle, rows: Rows, outputs: list[tuple[FittedTarget, int]]
-    ) -> None:
-        """`outputs` pairs the candidate's targets with the index of the version's output."""
+    def _predict_rows(self, model: str, bundle: Bundle, rows: Rows) -> None:
         schema = bundle.schema
+        outputs = self._shared_targets(bundle)
+        for target, _ in outputs:
+            self._test.discard(model, target.column)  # an earlier attempt may have stopped halfway
         class_labels = {
             target.column: self._labels(target.column, rows)
             for target, _ in outputs
@@ -91,43 +114,39 @@ class VersionScorer:
         labels = self._test.labels(column)
         return labels if rows.positions is None else labels[rows.positions]
 
-    def _keep_agreed_labels(self, live: Bundle, targets: list[FittedTarget]) -> None:
+    def _keep_agreed_labels(
+        self, live: FeatureSchema, reading: Reading, targets: list[FittedTarget]
+    ) -> None:
         """Leaves out the rows whose label is a missing value to the live model.
 
         A spec that has lost a marker such as -999 takes it for a label. The candidate has learned
         to predict it, and would beat a better live model on such rows.
         """
-        changed = changed_settings(live.reading, self._spec)
-        has_no_label = self._compare_labels(live, targets) if changed else {}
-        for column, mask in has_no_label.items():
+        for column, mask in self._compare_labels(live, reading, targets).items():
             if mask.any():
                 self._test.leave_out(column, mask)
                 self.warnings.append(
                     f"{column}: {mask.sum():,} test rows are left out, because the live model "
-                    f"reads their label as missing. Check {changed}."
+                    f"reads their label as missing. Check {changed_settings(reading, self._spec)}."
                 )
-        if changed:
-            self.warnings.append(
-                f"The spec has changed {changed}. The live model was scored with its own "
-                "settings, as it is served."
-            )
 
-    def _compare_labels(self, live: Bundle, targets: list[FittedTarget]) -> dict[str, np.ndarray]:
+    def _compare_labels(
+        self, live: FeatureSchema, reading: Reading, targets: list[FittedTarget]
+    ) -> dict[str, np.ndarray]:
         """Returns each target's mask of the rows that have a label only by this run's reading.
 
         It raises Incomparable if the readings give a row two labels, as either may be the true one.
         """
         data = self._spec.data
         # A marker that the spec has added is no dispute: no model is judged on its rows.
-        missing = [*live.reading.missing, *data.missing]
-        reading = live.reading.model_copy(update={"missing": missing})
+        reading = reading.model_copy(update={"missing": [*reading.missing, *data.missing]})
         schema = _without_unused_windows(self._test.schema)
         label_columns = [name for name in schema.label_columns if name != schema.weight]
         columns = [*label_columns, *(schema.windows.columns if schema.windows else [])]
         if reading.agrees_with(data, self._splits.columns(), columns):
             return {}
 
-        with self._rereader.open(live.schema, reading, label_columns) as source:
+        with self._rereader.open(live, reading, label_columns) as source:
             rows = self._rereader.rows(source, list(dict.fromkeys(columns)), schema)
             n_rows = self._splits.rows("test")
             live_labels = np.empty((n_rows, len(schema.targets)))
@@ -146,7 +165,7 @@ class VersionScorer:
             if not both_have_label.any() or (both_have_label & (labels != theirs)).any():
                 raise Incomparable(
                     f"it reads other labels from {target.column!r}, because the spec has changed "
-                    f"{changed_settings(live.reading, self._spec)}"
+                    f"{changed_settings(reading, self._spec)}"
                 )
         return masks
 

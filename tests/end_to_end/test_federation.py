@@ -108,7 +108,9 @@ def test_a_site_scores_the_live_model_with_the_settings_that_it_had_there(job):
     assert (first.outcome, second.outcome) == ("promoted", "rejected")
     live_loss = second.baselines["y"]["live"]["log_loss"]
     assert live_loss == pytest.approx(first.metrics["y"]["log_loss"].value, rel=1e-4)
-    assert any("At north: The spec has changed data.missing" in text for text in second.warnings)
+    assert any(
+        "At north: The live model was scored with its own" in text for text in second.warnings
+    )
 
 
 def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job):

@@ -81,7 +81,7 @@ def test_the_live_model_keeps_its_own_reading(job, respell, before, after):
     assert write(job, respell(table), data=before).run().outcome == "promoted"
     result = write(job, None, data=after).run(until="evaluate")
     assert gate_rmse(job) == pytest.approx(served_rmse(job, table.y, table.user), rel=1e-6)
-    assert any("scored with its own settings" in warning for warning in result.warnings)
+    assert any("was scored with its own data." in warning for warning in result.warnings)
 
 
 def test_a_lost_marker_does_not_promote_a_worse_model(job):
@@ -115,13 +115,24 @@ def test_an_earlier_version_keeps_its_own_reading(job):
         assert gate_rmse(job, model) == pytest.approx(expected, rel=1e-6)
 
 
-def test_a_live_model_that_predict_refuses_is_incomparable(job):
+def test_files_that_need_the_new_settings_are_scored_with_them(job):
     table = signal_table()
     write(job, table).run()
-    table = table.assign(x=table.x.astype(str).mask(every(20), "unknown"))
-    result = write(job, table, data={"missing": ["unknown"]}).run()
+    table["x"] = table.x.mask(every(20))
+    write(job, table.fillna("unknown"), data={"missing": ["unknown"]}).run(until="evaluate")
+    assert any("scored with the spec's data.missing" in text for text in job.result.warnings)
+    write(job, table)
+    assert gate_rmse(job) == pytest.approx(served_rmse(job, table.y, table.user), rel=1e-6)
+
+
+def test_a_live_model_that_no_setting_helps_is_incomparable(job):
+    table = signal_table()
+    write(job, table).run()
+    result = write(
+        job, table.assign(x=np.where(table.x > 0, "high", "low")), data={"text": ["x"]}
+    ).run()
     assert result.outcome == "rejected"
-    assert "cannot read the files with its own data.missing" in result.reason
+    assert "the column 'x' has changed type" in result.reason
 
 
 @pytest.mark.parametrize("task", ["regression", "multiclass"])
