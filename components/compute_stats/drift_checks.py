@@ -1,6 +1,6 @@
 """Checks this run's training rows for changed columns, volume, missing values and drift."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +13,17 @@ from ...core.spec import Spec
 from ...core.spec.evaluation import Checks
 
 # Rarer labels are pooled into one, or sampling noise alone would look like drift.
-_MAX_LABELS_COMPARED = 50
+MAX_LABELS_COMPARED = 50
 # A change is not attributed to the new rows if they are a smaller share of all rows than this.
 _MIN_NEW_ROW_SHARE = 0.02
 
 
-class _Problem(NamedTuple):
+class Problem(NamedTuple):
     """Describes a failed check, before the spec's action for that check is applied."""
 
     check: CheckName
     text: str
+    column: str | None = None
 
 
 class _NewRowScaling(NamedTuple):
@@ -55,10 +56,12 @@ def check_for_drift(
     old: tuple[FeatureSchema, Stats],
     new: tuple[FeatureSchema, Stats],
     from_new_files: float,
+    in_new_rows: Sequence[Problem] = (),
 ) -> DataChecks:
     """Compares the live model's training data (`old`) with this run's (`new`).
 
     `from_new_files` is the share of this run's rows that come from files added or changed since.
+    `in_new_rows` are problems that were measured in the new rows, and so replace any estimates.
     """
     old_schema, old_stats = old
     new_schema, new_stats = new
@@ -68,7 +71,7 @@ def check_for_drift(
     growth = new_stats.rows / old_stats.rows
     if max(growth, 1 / growth) > checks.max_volume and not spec.data.limit:
         text = f"The number of training rows went from {old_stats.rows:,} to {new_stats.rows:,}."
-        problems.append(_Problem("volume", text))
+        problems.append(Problem("volume", text))
 
     # Dates always move on, so they are exempt from the drift check.
     time_columns = {
@@ -82,37 +85,43 @@ def check_for_drift(
         if name not in checks.ignore:
             problems += _column_problems(name, change, scaling, checks)
 
-    findings = []
-    for problem in problems:
-        action = getattr(checks, problem.check)
-        if action != "off":
-            findings.append(CheckFinding(check=problem.check, action=action, text=problem.text))
+    measured = {(problem.check, problem.column) for problem in in_new_rows}
+    problems = [problem for problem in problems if (problem.check, problem.column) not in measured]
     return DataChecks(
         live_version=live_version,
         rows_before=old_stats.rows,
         rows_now=new_stats.rows,
         changes=changes,
-        findings=findings,
+        findings=apply_actions([*problems, *in_new_rows], checks),
     )
+
+
+def apply_actions(problems: Sequence[Problem], checks: Checks) -> list[CheckFinding]:
+    findings = []
+    for problem in problems:
+        action = getattr(checks, problem.check)
+        if action != "off":
+            findings.append(CheckFinding(check=problem.check, action=action, text=problem.text))
+    return findings
 
 
 def _schema_problems(
     old: FeatureSchema, new: FeatureSchema, ignored: list[str]
-) -> Iterator[_Problem]:
+) -> Iterator[Problem]:
     """Yields the features and targets that were removed, were added or changed their kind."""
     old_roles = _column_roles(old, ignored)
     new_roles = _column_roles(new, ignored)
     removed = [name for name in old_roles if name not in new_roles]
     if removed:
         text = f"The live model uses {first_few(removed)}, but the candidate would not."
-        yield _Problem("columns", text)
+        yield Problem("columns", text)
     added = [name for name in new_roles if name not in old_roles]
     if added:
         text = f"The candidate would use {first_few(added)}, but the live model does not."
-        yield _Problem("columns", text)
+        yield Problem("columns", text)
     for name, role in new_roles.items():
         if name in old_roles and old_roles[name] != role:
-            yield _Problem("columns", f"{name!r} was {old_roles[name]}, and is now {role}.")
+            yield Problem("columns", f"{name!r} was {old_roles[name]}, and is now {role}.")
 
 
 def _column_roles(schema: FeatureSchema, ignored: list[str]) -> dict[str, str]:
@@ -137,7 +146,7 @@ def _measure_changes(old: Stats, new: Stats, time_columns: set[str]) -> dict[str
             continue
         old_column = old.columns[name]
         changes[name] = ColumnChange(
-            drift=None if name in time_columns else _drift(old_column, new_column),
+            drift=None if name in time_columns else measure_drift(old_column, new_column),
             missing_before=old_column.missing / old.rows,
             missing_now=new_column.missing / new.rows,
         )
@@ -146,7 +155,7 @@ def _measure_changes(old: Stats, new: Stats, time_columns: set[str]) -> dict[str
 
 def _column_problems(
     name: str, change: ColumnChange, scaling: _NewRowScaling, checks: Checks
-) -> Iterator[_Problem]:
+) -> Iterator[Problem]:
     """Yields a problem if a column's missing share rose too much, and one if it drifted too far."""
     missing_rise = change.missing_now - change.missing_before
     if scaling.exceeds(missing_rise, checks.max_missing):
@@ -159,7 +168,7 @@ def _column_problems(
             text += (
                 f" That suggests it is missing in about {missing_in_new_rows:.0%} of the new rows."
             )
-        yield _Problem("missing", text)
+        yield Problem("missing", text, name)
 
     drift = change.drift or 0
     if scaling.exceeds(drift, checks.max_drift):
@@ -167,10 +176,10 @@ def _column_problems(
         if scaling.factor > 1:
             drift_in_new_rows = min(drift * scaling.factor, 1)
             text += f" That suggests a drift of about {drift_in_new_rows:.2f} in the new rows."
-        yield _Problem("drift", text)
+        yield Problem("drift", text, name)
 
 
-def _drift(old: ColumnStats, new: ColumnStats) -> float | None:
+def measure_drift(old: ColumnStats, new: ColumnStats) -> float | None:
     """Returns the distance between two distributions, or None if they cannot be compared."""
     if old.quantiles and new.quantiles:
         return _kolmogorov_smirnov_distance(old.quantiles, new.quantiles)
@@ -187,7 +196,7 @@ def _kolmogorov_smirnov_distance(old_quantiles: list[float], new_quantiles: list
 
 
 def _total_variation_distance(old: ColumnStats, new: ColumnStats) -> float:
-    labels = list(old.vocabulary)[:_MAX_LABELS_COMPARED]
+    labels = list(old.vocabulary)[:MAX_LABELS_COMPARED]
     differences = [
         old.vocabulary[label] / old.count - new.vocabulary.get(label, 0) / new.count
         for label in labels

@@ -3,10 +3,13 @@
 from ...core.evaluation.results import Evaluation
 from ...core.outputs.bundle import BundleOutput
 from ...core.outputs.model import TrainingSummary
+from ...core.outputs.splits import SplitsOutput
 from ...core.registry.records import Version
 from ...core.registry.versions import Registry
 from ...core.runs.records import Rejection, RunOutcome, now, rejection_path
 from ...core.runs.step_context import StepContext
+from ...core.tables.file_names import without_names
+from ...core.tables.files import SourceFile
 
 
 def promote_or_reject(
@@ -34,7 +37,7 @@ def promote_or_reject(
         job=snapshot.job_key,
         code=snapshot.code,
         spec=spec.without_ids().model_dump(mode="json"),
-        files=[*snapshot.files, *snapshot.lookup_files],
+        files=[*_input_files(step), *snapshot.lookup_files],
         parent=snapshot.live_version,
         warm_started=training.warm_started,
         metrics={column: target.metrics for column, target in evaluation.targets.items()},
@@ -44,3 +47,10 @@ def promote_or_reject(
         reason = "Another version went live during this run. Run again to compare with that one."
         return RunOutcome(kind="rejected", reason=reason, bundle=bundle.folder)
     return RunOutcome(kind="promoted", reason=reason, version=version.number, bundle=version.bundle)
+
+
+def _input_files(step: StepContext) -> list[SourceFile]:
+    splits = step.run.last_output(SplitsOutput)
+    if splits and splits.summary.paths_hold_ids:
+        return without_names(step.snapshot.files)
+    return step.snapshot.files

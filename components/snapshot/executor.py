@@ -21,6 +21,7 @@ from ...core.spec.schema import is_safe_name
 from ...core.spec.unused import no_effect, unused_settings
 from ...core.store import open_store
 from ...core.tables.delimited import DelimitedReader
+from ...core.tables.file_names import hiding_ids
 from ...core.tables.files import SourceFile
 from ...core.tables.source import Source, find_inputs
 from .earlier_kinds import find_earlier_kinds
@@ -59,7 +60,8 @@ def run(
         if job.train.compile and job.train.trains_centrally and not job.cluster.cpu_image:
             require_compilers(on_gpu=gpu_count(gpus) > 0)  # the train step has this same image
         files, lookup_files, warnings = find_inputs(job.data, outside=this_run.store.root)
-        warnings += _check_against_headers(job, files, lookup_files)
+        with hiding_ids(files, job.data):
+            warnings += _check_against_headers(job, files, lookup_files)
         step = take_snapshot(task, this_run, job, force, files, lookup_files)
         for warning in warnings:
             step.warn(warning)

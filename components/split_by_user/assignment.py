@@ -1,163 +1,117 @@
 """Assigns each user to a split. For one model name, an assignment never changes."""
 
-import hashlib
-import json
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ...core.errors import Failure, InputError
+from ...core.errors import InputError
 from ...core.outputs.splits import SPLITS
 from ...core.spec.data import Split
 from ...core.store import Store
-
-_FORMAT = 1
-UNASSIGNED = -1
-
-
-class Assignments(NamedTuple):
-    """Records the split of every user who has been assigned so far."""
-
-    keys: np.ndarray  # hashed user ids, in ascending order
-    splits: np.ndarray  # for each key, an index into SPLITS
-    rules: list[list[float]]  # every [seed, train share, val share] that has assigned a user
-
-    @classmethod
-    def from_bytes(cls, content: bytes | None, source: str) -> "Assignments":
-        """Parses the stored file. If there is none yet, no user is assigned."""
-        if content is None:
-            return cls(np.zeros(0, np.uint64), np.zeros(0, np.int8), [])
-        try:
-            table = pq.ParquetFile(pa.BufferReader(content)).read()
-        except (pa.ArrowInvalid, OSError):
-            raise Failure(
-                f"{source} is damaged. Restore it, because without it known users may change split."
-            ) from None
-        header = json.loads(table.schema.metadata[b"userfold"])
-        if header["format"] > _FORMAT:
-            raise Failure(f"{source} was written by a newer userfold. Upgrade userfold.")
-        return cls(table["key"].to_numpy(), table["split"].to_numpy(), header["rules"])
-
-    def to_bytes(self) -> bytes:
-        header = {"userfold": json.dumps({"format": _FORMAT, "rules": self.rules})}
-        sink = pa.BufferOutputStream()
-        pq.write_table(pa.table({"key": self.keys, "split": self.splits}, metadata=header), sink)
-        return sink.getvalue().to_pybytes()
-
-    def look_up(self, keys: np.ndarray) -> np.ndarray:
-        """Returns the split of each key, or UNASSIGNED for a new user."""
-        if not len(self.keys):
-            return np.full(len(keys), UNASSIGNED, np.int8)
-        indices = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[indices] == keys, self.splits[indices], UNASSIGNED)
-
-    def extended(self, keys: np.ndarray, splits: np.ndarray, rule: list[float]) -> "Assignments":
-        """Returns a copy that also has these users, who were assigned by `rule`."""
-        all_keys, indices = np.unique(np.concatenate([self.keys, keys]), return_index=True)
-        all_splits = np.concatenate([self.splits, splits])[indices]
-        rules = self.rules if rule in self.rules else [*self.rules, rule]
-        return Assignments(all_keys, all_splits, rules)
+from .assignment_file import UNASSIGNED, Assignments, assignments_path, back_up, earliest
+from .id_forms import Flag, describe_ids, positions
+from .users import Users
 
 
-class _AssignmentUpdate(NamedTuple):
-    """Holds the splits of this run's users, and the assignments that were stored before."""
+class Proposal(NamedTuple):
+    """Holds the splits that this run's users would have, given the assignments so far."""
 
-    previous: Assignments
-    splits: np.ndarray
+    splits: np.ndarray  # for each user, an index into SPLITS
     is_new: np.ndarray
 
 
-def user_keys(ids: pa.Array) -> np.ndarray:
-    """Hashes user ids to 64 bits. BLAKE2b is a standard, so no library upgrade can change them."""
-    digests = (hashlib.blake2b(user.encode(), digest_size=8).digest() for user in ids.to_pylist())
-    return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
-
-
-def positions(keys: np.ndarray, seed: int) -> np.ndarray:
-    """Maps each key to a repeatable pseudo-random number in [0, 1), with SplitMix64's finaliser."""
-    mixed = keys + np.uint64(seed * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
-
-
-def require_assignments(store: Store, name: str) -> None:
-    """Fails if the stored assignments are missing. A model with a live version must have them."""
-    path = _assignments_path(name)
-    if store.size(path) is None:
-        raise Failure(
-            f"{store.uri(path)} is missing, so the live model may have trained on today's test "
-            "users. Restore it, or use another model name."
-        )
-
-
 def assign_splits(
-    store: Store, name: str, keys: np.ndarray, split: Split, listed_in: np.ndarray
+    store: Store, name: str, users: Users, split: Split, inherited: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
     """Stores the splits of new users, then returns every user's index into SPLITS and warnings.
 
-    `listed_in` holds the split in which `split.users` lists each user, or UNASSIGNED.
+    `inherited` holds the split that each user had under another spelling, or UNASSIGNED.
     """
-    if len(keys) < len(SPLITS):
-        noun = "user" if len(keys) == 1 else "users"
+    path = assignments_path(name)
+    for _ in store.swap_attempts(path):
+        stored = store.read(path)
+        known = Assignments.from_bytes(stored, store.uri(path))
+        proposal = propose_splits(known, name, users, split, inherited)
+        updated = _record(known, users, proposal, split)
+        # If another run writes first, its assignments stand and this loop starts again from them.
+        if updated is known or store.swap(path, stored, updated.to_bytes()):
+            back_up(store, name)
+            return proposal.splits, _warnings(known, name, users, proposal, split)
+    raise AssertionError("swap_attempts raises when it runs out")
+
+
+def propose_splits(
+    known: Assignments, name: str, users: Users, split: Split, inherited: np.ndarray
+) -> Proposal:
+    """Gives known users their splits, and new users theirs by list or by hash."""
+    if len(users.keys) < len(SPLITS):
+        noun = "user" if len(users.keys) == 1 else "users"
         raise InputError(
-            f"The data has {len(keys)} {noun}, and at least 3 are needed: one each to train, "
+            f"The data has {len(users.keys)} {noun}, and at least 3 are needed: one each to train, "
             "validate and test. Check data.user, or add users."
         )
-    previous, splits, is_new = _record_new_users(store, name, keys, split, listed_in)
+    splits = earliest(known.look_up(users.keys), inherited).astype(np.int8)
+    is_new = splits == UNASSIGNED
+    is_listed = users.listed_in != UNASSIGNED
+    n_moved = np.count_nonzero(is_listed & ~is_new & (splits != users.listed_in))
+    if n_moved:
+        raise InputError(
+            f"split.users would move {n_moved:,} known users of {name} to another split, so "
+            "models would be tested on users that they have seen. Use another model name."
+        )
+    hash_positions = positions(users.keys, split.seed)
+    first_choices = np.where(is_listed, users.listed_in, _splits_by_hash(hash_positions, split))
+    splits[is_new] = first_choices[is_new]
+    _fill_empty_splits(splits, is_new & ~is_listed, hash_positions, split, name)
+    return Proposal(splits, is_new)
+
+
+def describe_merged_users(count: int) -> str:
+    return (
+        f"{count:,} ids had another split than a second spelling of the same id. Each such user "
+        "now has one split, train before val and val before test, so that no model is tested on "
+        "a user that it has seen."
+    )
+
+
+def _record(known: Assignments, users: Users, proposal: Proposal, split: Split) -> Assignments:
+    """Returns the assignments with this run's users, or `known` itself if it has them already."""
+    is_confirmed = (known.flags_of(users.keys) & Flag.CONFIRMED) > 0
+    changed = ~is_confirmed | (known.look_up(users.keys) != proposal.splits)
+    if not changed.any():
+        return known
+    keys = users.keys[changed]
+    forms, flags = describe_ids(users.ids.filter(changed), keys)
+    updated = known.updated(keys, proposal.splits[changed], forms, flags | Flag.CONFIRMED)
+    if proposal.is_new.any() and _assignment_rule(split) not in known.rules:
+        return updated._replace(rules=[*known.rules, _assignment_rule(split)])
+    return updated
+
+
+def _warnings(
+    known: Assignments, name: str, users: Users, proposal: Proposal, split: Split
+) -> list[str]:
+    is_new = proposal.is_new
     warnings = []
-    if is_new.all() and len(previous.keys):
+    if is_new.all() and len(known.keys):
         warnings.append(
             f"None of these users is known from earlier runs of {name}. If the ids have changed, "
             "the live model may have trained on today's test users, so use another model name."
         )
-    elif any(rule != _assignment_rule(split) for rule in previous.rules):
+    elif any(rule != _assignment_rule(split) for rule in known.rules):
         warnings.append(
             f"{(~is_new).sum():,} known users keep the split that they were first assigned. The "
             f"current seed and shares apply to new users only ({is_new.sum():,} in this run). To "
             "reassign all users, use another model name."
         )
-    return splits, warnings
-
-
-def _assignments_path(name: str) -> str:
-    return f"{name}/assignments.parquet"
+    n_merged = np.count_nonzero(known.look_up(users.keys) > proposal.splits)
+    if n_merged:
+        warnings.append(describe_merged_users(int(n_merged)))
+    return warnings
 
 
 def _assignment_rule(split: Split) -> list[float]:
     return [split.seed, split.train, split.val]
-
-
-def _record_new_users(
-    store: Store, name: str, keys: np.ndarray, split: Split, listed_in: np.ndarray
-) -> _AssignmentUpdate:
-    """Assigns the users who have no split yet, and stores them with a compare-and-swap."""
-    path = _assignments_path(name)
-    is_listed = listed_in != UNASSIGNED
-    hash_positions = positions(keys, split.seed)
-    proposed_splits = np.where(is_listed, listed_in, _splits_by_hash(hash_positions, split))
-    for _ in store.swap_attempts(path):
-        stored = store.read(path)
-        previous = Assignments.from_bytes(stored, store.uri(path))
-        splits = previous.look_up(keys)
-        is_new = splits == UNASSIGNED
-        n_moved = np.count_nonzero(is_listed & ~is_new & (splits != listed_in))
-        if n_moved:
-            raise InputError(
-                f"split.users would move {n_moved:,} known users of {name} to another split, so "
-                "models would be tested on users that they have seen. Use another model name."
-            )
-        splits[is_new] = proposed_splits[is_new]
-        _fill_empty_splits(splits, is_new & ~is_listed, hash_positions, split, name)
-        if not is_new.any():
-            return _AssignmentUpdate(previous, splits, is_new)
-        # If another run writes first, its assignments stand and this loop starts again from them.
-        extended = previous.extended(keys[is_new], splits[is_new], _assignment_rule(split))
-        if store.swap(path, stored, extended.to_bytes()):
-            return _AssignmentUpdate(previous, splits, is_new)
-    raise AssertionError("swap_attempts raises when it runs out")
 
 
 def _splits_by_hash(hash_positions: np.ndarray, split: Split) -> np.ndarray:

@@ -15,6 +15,7 @@ from ...core.spec import Spec
 from ...core.tables.files import check_unchanged
 from ...core.tables.source import Source
 from .plan import SplitPlan, make_plan
+from .recovery import prepare_assignments
 from .shared_plan import SharedPlan
 from .writing import write_as_read, write_in_order
 
@@ -29,6 +30,7 @@ def spec_settings(spec: Spec) -> list[Any]:
 
 def run(inputs: Artifact, splits: Artifact, sizes: Artifact | None = None) -> SplitsOutput:
     with running_step(SplitsOutput.STEP, inputs) as step:
+        prepare_assignments(step)
         output = _reuse_or_split(step)
         show_summary(output.summary)
         if sizes is not None:
@@ -41,6 +43,7 @@ def run(inputs: Artifact, splits: Artifact, sizes: Artifact | None = None) -> Sp
 def run_planning(inputs: Artifact) -> None:
     """Stores the plan that the pods of `cluster.data_pods` then follow."""
     with running_step(SplitsOutput.STEP, inputs) as step:
+        prepare_assignments(step)
         source = _open_source(step)
         key_folder = step.lease_key_folder(_cache_key(step, source))
         if step.find_reusable(key_folder, SplitsOutput) is None:
@@ -76,7 +79,9 @@ def _open_source(step: StepContext) -> Source:
 
 
 def _cache_key(step: StepContext, source: Source) -> list[Any]:
-    return [step.snapshot.files, step.snapshot.lookup_files, source.names, spec_settings(step.spec)]
+    files = [step.snapshot.files, step.snapshot.lookup_files]
+    # Unlike the other checks, the check of ids decides what this step stores.
+    return [*files, source.names, spec_settings(step.spec), step.spec.checks.ids]
 
 
 def _reuse_or_split(step: StepContext) -> SplitsOutput:

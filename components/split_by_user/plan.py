@@ -9,9 +9,15 @@ from ...core.errors import InputError
 from ...core.features.selection import select_features
 from ...core.outputs.splits import FUTURE, SPLITS, SplitSize, SplitSummary, split_sizes
 from ...core.outputs.step_output import PendingOutput
+from ...core.registry.versions import Registry
 from ...core.runs.step_context import StepContext
+from ...core.tables.file_names import parts_name_users
 from ...core.tables.source import Source
-from .assignment import assign_splits, require_assignments
+from .assignment import assign_splits, propose_splits
+from .assignment_file import UNASSIGNED, earliest, load_assignments
+from .migration import splits_under_old_spellings
+from .respelling import find_respelling
+from .rounding import find_rounding
 from .time_range import find_period
 from .users import Users, choose_users
 
@@ -35,10 +41,7 @@ def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> Spli
     period = find_period(source, spec)
     users = choose_users(source, spec, period, dropped, pending.warnings)
 
-    if step.snapshot.live_version:
-        require_assignments(step.store, spec.name)
-    splits, warnings = assign_splits(step.store, spec.name, users.keys, spec.split, users.listed_in)
-    pending.warnings += warnings
+    splits, respelling = _choose_splits(step, source, users, pending.warnings)
     pending.content_hash = fingerprint(splits[np.argsort(users.keys)].tobytes().hex(), period)
 
     has_usable_rows = (splits == _TEST) | (users.early_rows > 0)
@@ -47,8 +50,43 @@ def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> Spli
     late_validation_rows = int((users.rows - users.early_rows)[splits == _VAL].sum())
     if late_validation_rows:
         dropped["rows of validation users within split.holdout"] = late_validation_rows
-    summary = SplitSummary(splits=_split_sizes(users, splits), dropped=dropped, period=period)
+    summary = SplitSummary(
+        splits=_split_sizes(users, splits),
+        dropped=dropped,
+        period=period,
+        respelling=respelling,
+        paths_hold_ids=parts_name_users(source.parts, spec.data),
+    )
     return SplitPlan(source, users, splits, summary)
+
+
+def _choose_splits(
+    step: StepContext, source: Source, users: Users, warnings: list[str]
+) -> tuple[np.ndarray, str | None]:
+    """Returns each user's split, and the reason to stop the run if ids have been respelled."""
+    spec = step.spec
+    known = load_assignments(step.store, spec.name)
+    inherited = splits_under_old_spellings(known, users, source)
+    is_new = earliest(known.look_up(users.keys), inherited) == UNASSIGNED
+    respelling = None
+    if spec.checks.ids != "off":
+        live = Registry(step.store, spec.name).readable_version(step.snapshot.live_version or 0)
+        live_files = live.files if live else []
+        rounding = find_rounding(known, source, live_files, len(is_new), spec.data.user)
+        respelling = rounding or find_respelling(known, users, is_new, source, spec)
+    if respelling:
+        inherited = earliest(inherited, respelling.splits)
+        if respelling.is_certain and spec.checks.ids == "stop":
+            # Nothing is stored, so the same ids stop the next run too, and mended ids pass.
+            reason = f"{respelling.finding} {respelling.advice}"
+            try:
+                return propose_splits(known, spec.name, users, spec.split, inherited).splits, reason
+            except InputError:  # Rounding may leave too few users to fill the splits.
+                raise InputError(reason) from None
+        warnings.append(f"{respelling.finding} {respelling.consequence}")
+    splits, assignment_warnings = assign_splits(step.store, spec.name, users, spec.split, inherited)
+    warnings += assignment_warnings
+    return splits, None
 
 
 def _split_sizes(users: Users, splits: np.ndarray) -> dict[str, SplitSize]:

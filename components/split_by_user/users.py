@@ -14,10 +14,12 @@ from ...core.spec.data import Data
 from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
 from ...core.tables.counts import ValueCounts
 from ...core.tables.source import Source
-from .assignment import UNASSIGNED, positions, user_keys
+from .assignment_file import UNASSIGNED
+from .id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags, positions, user_keys
 from .time_range import count_within
 
 _SAMPLE_SEED = 7_654_321_987  # any seed that a split is unlikely to have
+_IDS_CHECKED_FOR_ROUNDING = 1000
 
 
 class Users(NamedTuple):
@@ -81,11 +83,19 @@ def _drop_missing_ids(
 
 def _suspicious_id_warnings(ids: pa.Array, column: str) -> list[str]:
     suspicious = ids.filter(pc.is_in(ids, pa.array(MISSING_UNLESS_TEXT))).to_pylist()
-    return [
+    warnings = [
         f"{spelling!r} in column {column!r} is taken as one user. If it means no value, set "
         f"data.missing: [{spelling!r}]."
         for spelling in suspicious
     ]
+    long_numbers = ids.filter(pc.greater_equal(pc.binary_length(ids), SCIENTIFIC_FROM_DIGITS))
+    flags = number_flags(long_numbers[:_IDS_CHECKED_FOR_ROUNDING])
+    if len(flags) > 1 and (flags & Flag.LOOKS_ROUNDED).all():
+        warnings.append(
+            f"The long ids in column {column!r} look rounded, as by a float or a spreadsheet, so "
+            "several users may share one. If so, export the ids as text, with all their digits."
+        )
+    return warnings
 
 
 def _listed_splits(ids: pa.Array, spec: Spec, warnings: list[str]) -> np.ndarray:

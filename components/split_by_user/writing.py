@@ -18,6 +18,7 @@ from ...core.progress import ProgressBar
 from ...core.tables.external_sort import ExternalSort, pack_users
 from ...core.tables.routing import Router, partition_rows
 from ...core.tables.source import Source
+from ...core.tables.written_ids import restore_written_ids
 from .plan import SplitPlan
 
 _GAP_FACTOR = 1.5  # a time step this many times the median counts as a gap
@@ -27,11 +28,12 @@ class _PartWriter(ExitStack):
     """Writes one numbered Parquet file in each split, opening each at its first row."""
 
     def __init__(
-        self, pending: PendingOutput, number: int, period: Period | None, windowed: bool
+        self, pending: PendingOutput, number: int, user: str, period: Period | None, windowed: bool
     ) -> None:
         super().__init__()
         self._pending = pending
         self._number = number
+        self._user = user
         self._period = period
         self._windowed = windowed
         self._writers: dict[str, pq.ParquetWriter] = {}
@@ -50,6 +52,7 @@ class _PartWriter(ExitStack):
     def _append(self, split: str, table: pa.Table) -> None:
         if not len(table):
             return
+        table = restore_written_ids(table, self._user)
         if split not in self._writers:
             path = self._pending.path(f"{split}/part-{self._number:06}.parquet")
             stream = self.enter_context(self._pending.store.create(path))
@@ -75,7 +78,7 @@ def _open_parquet(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
 def _read_part(
     source: Source, number: int, period: Period | None, bar: ProgressBar
 ) -> Iterator[pa.Table]:
-    for table in source.tables(source.parts[number]):
+    for table in source.tables(source.parts[number], written_ids=True):
         yield period.within(table) if period else table
         bar.advance(len(table))
 
@@ -88,7 +91,7 @@ def write_as_read(plan: SplitPlan, user: str, pending: PendingOutput, share: Sha
     bar = ProgressBar(sum(part.rows for part in source.parts) // share.total, "writing splits")
 
     def copy_part(number: int) -> None:
-        with _PartWriter(pending, number, period, windowed=False) as writer:
+        with _PartWriter(pending, number, user, period, windowed=False) as writer:
             for table in _read_part(source, number, period, bar):
                 pieces = partition_rows(table, split_router(table[user]), len(SPLITS))
                 for split, rows in zip(SPLITS, pieces, strict=True):
@@ -151,7 +154,7 @@ def write_in_order(
 
     def write_bucket(bucket: int) -> Counter[str]:
         counts: Counter[str] = Counter()
-        with _PartWriter(pending, bucket, period, windowed=True) as writer:
+        with _PartWriter(pending, bucket, windows.user, period, windowed=True) as writer:
             for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
                 writer.write(split_of_bucket[bucket], table)
                 counts += _count_irregular_steps(windows, table)

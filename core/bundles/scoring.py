@@ -19,6 +19,7 @@ from ..tables.cells import as_labels, as_numbers
 from ..tables.external_sort import ExternalSort, pack_users
 from ..tables.source import InputFiles, Source, find_inputs
 from ..tables.writing import write_tables
+from ..tables.written_ids import restore_written_ids
 from .bundle import Bundle
 from .scoring_input import needed_columns, open_model_input, reading_warnings
 
@@ -74,14 +75,15 @@ def _prediction_tables(
     """Yields the key columns and the predictions for each table of the input."""
     schema = bundle.schema
     window_outputs = _score_windows(bundle, source, scratch) if schema.windows else None
-    for rows, table in _read_tables(source):
+    for rows, table in _read_tables(source, written_ids=True):
         _check_binary_features(schema, monitor.expected, table)
         monitor.add(table)
         if window_outputs:
             outputs = [output[rows] for output in window_outputs]
         else:
             outputs = _score_table(bundle, table)
-        columns = {name: table[name] for name in key_columns}
+        keys = restore_written_ids(table, bundle.reading.user)
+        columns = {name: keys[name] for name in key_columns}
         for target, y_pred in zip(schema.targets, outputs, strict=False):
             columns[f"{target.column}_pred"] = _prediction_column(target, y_pred)
         if schema.score:
@@ -89,11 +91,11 @@ def _prediction_tables(
         yield pa.table(columns)
 
 
-def _read_tables(source: Source) -> Iterator[tuple[slice, pa.Table]]:
+def _read_tables(source: Source, written_ids: bool = False) -> Iterator[tuple[slice, pa.Table]]:
     """Yields each table of the input, with the range of input rows that it holds."""
     start = 0
     for part in source.parts:
-        for table in source.tables(part):
+        for table in source.tables(part, written_ids=written_ids):
             yield slice(start, start + len(table)), table
             start += len(table)
 

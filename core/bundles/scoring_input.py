@@ -42,12 +42,14 @@ class ModelInput(Source):
         super().__init__(files, reading.data_settings(files[0].uri), names, lookup_files)
         self.reading = reading
 
-    def tables(self, part: Part, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    def tables(
+        self, part: Part, columns: list[str] | None = None, written_ids: bool = False
+    ) -> Iterator[pa.Table]:
         """Yields the rows of one file. A feature that was empty in training is empty here too."""
         inputs = self.reading.inputs
         empty = [name for name in columns or inputs if self._was_empty(name)]
         columns = [name for name in columns or self.schema.names if name not in empty]
-        for table in super().tables(part, columns):
+        for table in super().tables(part, columns, written_ids):
             cells = dict(zip(table.column_names, table.columns, strict=True))
             for name in columns:
                 if name in inputs and inputs[name].is_label and self._is_mixed(name):

@@ -8,7 +8,7 @@ from ..spec.evaluation import Task
 EVALUATION = "evaluation.json"
 CHECKS = "checks.json"
 
-CheckName = Literal["columns", "volume", "missing", "drift"]
+CheckName = Literal["columns", "volume", "missing", "constant", "units", "drift"]
 VerdictKind = Literal[
     "better",
     "no_worse",
@@ -150,7 +150,11 @@ class ColumnChange(Record):
 class DataChecks(Document):
     """Holds the results of the data checks, and is stored as `checks.json`."""
 
-    live_version: Annotated[int, stored_as("rival")]
+    FORMAT = 2
+
+    format: int = 2
+    #: None if only the new rows were checked, because no model is live.
+    live_version: Annotated[int | None, stored_as("rival")]
     rows_before: int
     rows_now: int
     changes: dict[str, ColumnChange]

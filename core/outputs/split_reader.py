@@ -1,4 +1,4 @@
-"""Reads the rows that split-by-user wrote, a row group at a time."""
+"""Reads the rows that split-by-user wrote, a row group at a time, with canonical ids."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from ..features.period import Period
 from ..parallel import in_threads
 from ..store import Store
 from ..tables.type_inference import Column
+from ..tables.written_ids import restore_canonical_ids
 from .splits import SplitsOutput
 
 _READ_BUFFER_BYTES = 1 << 18  # for each column
@@ -84,7 +85,8 @@ class Splits(NamedTuple):
             parquet = pq.ParquetFile(
                 stream, metadata=shard.metadata, pre_buffer=False, page_checksum_verification=True
             )
-            return parquet.read_row_group(shard.group, columns, use_threads=False)
+            table = parquet.read_row_group(shard.group, columns, use_threads=False)
+        return restore_canonical_ids(table)
 
     def read(
         self, file: str, columns: list[str], max_rows: int | None = None
@@ -97,8 +99,10 @@ class Splits(NamedTuple):
                 buffer_size=_READ_BUFFER_BYTES if max_rows else 0,
                 page_checksum_verification=True,
             )
+            metadata = parquet.schema_arrow.metadata
             for table in _read_tables(parquet, columns, max_rows):
-                yield table.select(columns)
+                table = table.replace_schema_metadata(metadata)
+                yield restore_canonical_ids(table).select(columns)
 
     def tables(
         self, split: str, columns: list[str], max_rows: int | None = None

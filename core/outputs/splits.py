@@ -30,6 +30,10 @@ class SplitSummary(Record):
     period: Period | None = None
     #: With windows: how often times repeat or jump, by a description of what happens.
     time_irregularities: Annotated[dict[str, int], stored_as("times")] = {}
+    #: Why nothing may be trained on these splits, if known users' ids have been respelled.
+    respelling: str | None = None
+    #: Whether the input's folders or files are named after users.
+    paths_hold_ids: bool = False
 
     @property
     def share_of_rows_used(self) -> float:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ..documents import fingerprint
@@ -19,6 +20,7 @@ from ..outputs.step_output import (
 from ..plugins import add_import_path
 from ..progress import emit, is_local_run
 from ..store import open_store
+from ..tables.file_names import hide_ids
 from .artifacts import Artifact, ArtifactRef, write_artifact
 from .code_version import code_version
 from .records import GcLease, RunOutcome, Snapshot, TaskNotes, TaskRecord, now
@@ -44,6 +46,7 @@ class StepContext:
         self._notes = TaskNotes()
         self._was_cached = False
         self._has_concluded = False
+        task.hide_ids = partial(hide_ids, files=snapshot.files, data=self.spec.data)
 
     @classmethod
     def open(cls, task: RunningTask, inputs: ArtifactRef) -> "StepContext":

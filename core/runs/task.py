@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..errors import Failure
@@ -19,6 +19,8 @@ class RunningTask:
     def __init__(self, step: str) -> None:
         self.step = step
         self.started = time.perf_counter()
+        #: Removes from a message the user ids that the paths of input files hold.
+        self.hide_ids: Callable[[str], str] = lambda message: message
         self._run: Run | None = None
         self._heartbeat: HeartbeatWriter | None = None
 
@@ -67,7 +69,7 @@ def exiting_on_failure(task: RunningTask) -> Iterator[None]:
         yield
     except (Failure, OSError, MemoryError) as error:
         status = error.exit_status if isinstance(error, Failure) else 1
-        message = str(error)
+        message = task.hide_ids(str(error))
         if isinstance(error, MemoryError):
             setting = memory_setting(task.step)
             message = f"{task.step} ran out of memory. On a cluster, raise {setting}."
@@ -75,5 +77,5 @@ def exiting_on_failure(task: RunningTask) -> Iterator[None]:
         emit("error", message, status=status)
         sys.exit(status)
     except Exception as error:
-        task.record_failure(f"It crashed with {type(error).__name__}: {error}", 1)
+        task.record_failure(task.hide_ids(f"It crashed with {type(error).__name__}: {error}"), 1)
         raise

@@ -35,7 +35,7 @@ def metric_names(tasks: Mapping[str, Task]) -> dict[str, tuple[str, str]]:
 
 
 class Checks(Section):
-    """The data checks compare this run's training rows with the live model's."""
+    """The data checks compare this run's training rows with those of earlier runs."""
 
     columns: Action = Field(
         "warn",
@@ -51,9 +51,24 @@ class Checks(Section):
         description="What to do when a column's share of missing values rises by more than "
         "`max_missing`.",
     )
+    constant: Action = Field(
+        "stop",
+        description="What to do when a feature or target that used to vary has one value in all "
+        "the new rows.",
+    )
+    units: Action = Field(
+        "stop",
+        description="What to do when a column's size and spread jump together in the new rows, as "
+        "they do in other units.",
+    )
     drift: Action = Field(
         "warn",
         description="What to do when a column's distribution drifts by more than `max_drift`.",
+    )
+    ids: Action = Field(
+        "stop",
+        description="What to do when new user ids look like known ids in another spelling. With "
+        "`warn`, each gets the split of the user that it resembles.",
     )
     max_volume: float = Field(
         3.0,

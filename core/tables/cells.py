@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .durations import parse_durations
+from .ids import canonical_ids, needs_spelling, spell
 from .periods import parse_periods
 from .placeholder_dates import POSSIBLY_REAL_NAMES, drop_placeholders
 
@@ -124,6 +125,8 @@ def as_sortable(times: Cells) -> np.ndarray:
 
 def as_labels(cells: Cells) -> Cells:
     """Returns the cells as text, with null for missing values. Both 42 and 42.0 become "42"."""
+    if needs_spelling(cells.type):
+        return spell(cells)
     if not pa.types.is_floating(cells.type):
         return cells.cast(pa.string())
     floats = cells.cast(pa.float64())
@@ -134,8 +137,7 @@ def as_labels(cells: Cells) -> Cells:
 
 def as_ids(cells: Cells, missing: Sequence[str] = ()) -> Cells:
     """Returns canonical ids as text: 42, 42.0 and "42" are one id, but "007" is not 7."""
-    text = clean_text(as_labels(cells), missing)
-    return pc.replace_substring_regex(text, r"^(-?\d+)(?:\.00?|,0)$", r"\1")
+    return canonical_ids(clean_text(as_labels(cells), missing))
 
 
 def by_label(cells: Cells, convert: Callable[[Cells], Cells]) -> Cells:

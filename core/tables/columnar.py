@@ -12,12 +12,14 @@ import pyarrow.parquet as pq
 
 from ..errors import InputError
 from ..store import locate
-from .cells import TICKS_PER_SECOND
+from .cells import TICKS_PER_SECOND, any_match
 from .durations import SECONDS_IN_UNIT
+from .ids import is_bytes, needs_spelling, spell
 from .reader import Chunk, Reader
 
 _CELLS_IN_CHUNK = 5_000_000
 _MAX_INT64_DIGITS = 18
+_MAX_FLOAT64_DIGITS = 15
 # These are the first and the last second of the years 1 to 9999, counted from 1970.
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799
 
@@ -36,14 +38,40 @@ class _ColumnarReader(Reader):
         self.names = self._clean_names(schema.names)
         self._raw_names = dict(zip(self.names, schema.names, strict=True))
         self._simple_types: dict[str, pa.DataType] = {}
+        self._raw_types = dict(zip(self.names, schema.types, strict=True))
         self.types = {}
         for name, raw_type in zip(self.names, schema.types, strict=True):
             simple_type = _simplify_type(raw_type)
+            if self._holds_long_integers(name):
+                simple_type = pa.string()
             self._simple_types[name] = simple_type
             # Some warehouses write every integer as a long decimal, so its type is inferred.
             is_long_decimal = pa.types.is_decimal(raw_type) and simple_type == pa.string()
             if not is_long_decimal:
                 self.types[name] = simple_type
+
+    def keep_exact(self, name: str) -> pa.DataType | None:
+        dtype = self._raw_types.get(name, pa.null())
+        if pa.types.is_dictionary(dtype):
+            dtype = dtype.value_type
+        if not needs_spelling(dtype):
+            return self.types.get(name)
+        # Arrow cannot select rows of a view.
+        self._simple_types[name] = pa.binary() if pa.types.is_binary_view(dtype) else dtype
+        return self._simple_types[name]
+
+    def _holds_long_integers(self, name: str) -> bool:
+        """Returns whether a decimal with a scale starts with codes that floats would merge."""
+        dtype = self._raw_types[name]
+        if not pa.types.is_decimal(dtype) or dtype.scale <= 0:
+            return False
+        if dtype.precision - dtype.scale <= _MAX_FLOAT64_DIGITS:
+            return False
+        with self._open() as stream:
+            batch = next(self._read_batches(stream, [self._raw_names[name]]), None)
+            text = batch[self._raw_names[name]].cast(pa.string()) if batch else pa.array([""])
+        has_fractions = any_match(text, r"\.\d*[1-9]\d*$")
+        return not has_fractions and any_match(text, rf"^-?\d{{{_MAX_FLOAT64_DIGITS + 1}}}")
 
     @abstractmethod
     def _read_schema(self, stream: pa.NativeFile) -> pa.Schema: ...
@@ -152,15 +180,6 @@ def _is_ipc_file(stream: pa.NativeFile) -> bool:
     return magic == b"ARROW1"
 
 
-def _is_bytes(dtype: pa.DataType) -> bool:
-    return (
-        pa.types.is_binary(dtype)
-        or pa.types.is_large_binary(dtype)
-        or pa.types.is_binary_view(dtype)
-        or pa.types.is_fixed_size_binary(dtype)
-    )
-
-
 def _simplify_type(dtype: pa.DataType) -> pa.DataType:
     """Returns the simplest type that holds the same values."""
     if isinstance(dtype, pa.BaseExtensionType):
@@ -169,7 +188,7 @@ def _simplify_type(dtype: pa.DataType) -> pa.DataType:
         return _simplify_type(dtype.value_type)
     if dtype in (pa.large_string(), pa.string_view()):
         return pa.string()
-    if _is_bytes(dtype) or pa.types.is_time(dtype):
+    if is_bytes(dtype) or pa.types.is_time(dtype):
         return pa.string()
     if pa.types.is_timestamp(dtype):
         return pa.timestamp("us", "UTC" if dtype.tz else None)
@@ -191,16 +210,16 @@ def _simplify_type(dtype: pa.DataType) -> pa.DataType:
 def _convert_array(array: pa.Array, simple_type: pa.DataType) -> pa.Array:
     if array.type == simple_type:
         return array
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
     if pa.types.is_dictionary(array.type):
         return _convert_array(array.dictionary, simple_type).take(array.indices)
+    if needs_spelling(array.type) and simple_type == pa.string():
+        return spell(array)
+    if isinstance(array, pa.ExtensionArray):
+        return _convert_array(array.storage, simple_type)
     if pa.types.is_timestamp(simple_type):
         return _clamp_dates(array).cast(simple_type, safe=False)
     if pa.types.is_duration(simple_type):
         return _intervals_to_durations(array)
-    if _is_bytes(array.type):
-        return pa.array([_bytes_to_text(cell) for cell in array.to_pylist()], pa.string())
     if pa.types.is_decimal(array.type):
         array = array.cast(pa.string())  # A direct cast can be off in the last digit.
     return array.cast(simple_type)
@@ -224,7 +243,7 @@ def _clamp_dates(array: pa.Array) -> pa.Array:
 
 def _intervals_to_durations(array: pa.Array) -> pa.Array:
     """Converts Arrow's or Parquet's intervals, which count months and days separately."""
-    is_parquet = _is_bytes(array.type)
+    is_parquet = is_bytes(array.type)
     units = ("months", "days", "milliseconds" if is_parquet else "nanoseconds")
     microseconds_in_units = [SECONDS_IN_UNIT[unit] * 1e6 for unit in units]
     durations = []
@@ -235,13 +254,3 @@ def _intervals_to_durations(array: pa.Array) -> pa.Array:
         amounts = np.frombuffer(interval, "<i4") if is_parquet else interval
         durations.append(round(np.dot(amounts, microseconds_in_units)))
     return pa.array(durations, pa.duration("us"))
-
-
-def _bytes_to_text(cell: bytes | None) -> str | None:
-    """Decodes UTF-8, and writes any other bytes in hexadecimal."""
-    if cell is None:
-        return None
-    try:
-        return cell.decode()
-    except UnicodeDecodeError:
-        return cell.hex()

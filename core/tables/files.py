@@ -163,4 +163,6 @@ def _suggest_sibling(store: Store, path: str) -> str:
     """Returns a sentence that suggests a similar name from the same folder."""
     parent = PurePosixPath(path).parent.as_posix().removeprefix(".")
     siblings = [PurePosixPath(entry.path).name for entry in store.list(parent, deep=False)]
-    return did_you_mean(PurePosixPath(path).name, siblings)
+    # Files may be named after users, so they are never listed, nor offered for a glob.
+    suggestion = did_you_mean(PurePosixPath(path).name, siblings)
+    return suggestion if suggestion.endswith("?") and not _WILDCARD.search(path) else ""

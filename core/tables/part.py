@@ -19,6 +19,8 @@ class Part:
     renames: dict[str, str]
     # Schema inference fills in the remaining fields.
     rows: int = 0
+    #: Some of the distinct canonical ids in the file.
+    id_sample: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
     cell_formats: dict[str, str | None] = field(default_factory=dict)
     columns_without_nulls: set[str] = field(default_factory=set)
 
@@ -28,6 +30,13 @@ class Part:
         return {
             name: self.reader.types.get(name_in_file) for name_in_file, name in self.renames.items()
         }
+
+    def keep_exact(self, name: str) -> pa.DataType | None:
+        """Stops converting a column of ids, and returns its type, or None if the file lacks it."""
+        for name_in_file, table_name in self.renames.items():
+            if table_name == name:
+                return self.reader.keep_exact(name_in_file) or pa.string()
+        return None
 
     def chunks(self, columns: Collection[str]) -> Iterator[Chunk]:
         """Yields the unconverted rows, with those of `columns` that this file has."""

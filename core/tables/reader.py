@@ -40,6 +40,10 @@ class Reader(ABC):
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
         """Yields the rows in order, with at least those of `columns` that the file has."""
 
+    def keep_exact(self, name: str) -> pa.DataType | None:
+        """Stops converting a column of ids, and returns its type if the file declares one."""
+        return self.types.get(name)
+
     def columns_without_nulls(self) -> set[str]:
         """Returns the columns that the file's metadata shows to have no nulls."""
         return set()

@@ -17,21 +17,25 @@ from ..documents import Record, stored_as
 from ..errors import InputError, did_you_mean
 from ..parallel import in_threads
 from ..spec.data import Data
-from .cells import Cells, as_ids, clean_text
+from .cells import Cells, as_labels, clean_text
 from .column_names import CanonicalNames
 from .conversion import convert_cells, convert_ids, drop_markers
 from .counts import ValueCounts
+from .file_names import hide_ids_in_listing
 from .files import SourceFile, find_files
 from .formats import open_reader
+from .ids import canonical_ids, needs_spelling
 from .part import Part
 from .placeholder_dates import DateProfile
 from .reader import Chunk
 from .text_profile import TextProfile
 from .type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
 from .user_lookup import UserIndex
+from .written_ids import WRITTEN_ID, as_written, choose_written_type
 
 # These ids fit in int64, and are written the same way after a round trip through it.
 _INTEGER_ID_PATTERN = r"^(0|-?[1-9]\d{0,17})$"
+_IDS_SAMPLED = 100  # from each file
 
 
 class InferredSchema(Record):
@@ -40,6 +44,7 @@ class InferredSchema(Record):
     columns: dict[str, Column]
     arrow_schema_hex: Annotated[str, stored_as("stored_as")]
     id_column: str | None
+    has_other_id_spellings: bool = False
     #: The row count and the cell formats of each part.
     parts: list[tuple[int, dict[str, str | None]]]
 
@@ -57,6 +62,7 @@ class _PartProfile(NamedTuple):
 
     columns: dict[str, ColumnProfile]
     id_counts: ValueCounts
+    other_id_spellings: ValueCounts
 
 
 class Source:
@@ -80,7 +86,12 @@ class Source:
         self.schema = pa.schema([])
         #: The number of rows with each canonical id, including null.
         self.ids = ValueCounts()
+        #: The number of rows with each spelling of an id that is not the canonical one.
+        self.other_id_spellings = ValueCounts()
+        #: The type of the ids in each file that has them.
+        self.id_file_types: list[pa.DataType] = []
         self._id_column: str | None = None
+        self._written_id_type: pa.DataType | None = None
 
     def require(self, name: str, wanted_by: str) -> None:
         """Fails if there is no such column. The message starts with `wanted_by`."""
@@ -105,10 +116,11 @@ class Source:
         `real_dates` has the placeholder dates that training took for real ones, by column.
         """
         names = [name for name in self.names if columns is None or name in columns]
-        self._id_column = ids
+        self._set_id_column(ids)
         profiles: dict[str, list[ColumnProfile]] = {name: [] for name in names}
         for part_profile in in_threads(lambda part: self._profile_part(part, names), self.parts):
             self.ids.merge(part_profile.id_counts)
+            self.other_id_spellings.merge(part_profile.other_id_spellings)
             for name, profile in part_profile.columns.items():
                 profiles[name].append(profile)
 
@@ -127,6 +139,7 @@ class Source:
                 nullable = self._may_have_nulls(name)
                 fields.append(pa.field(name, inferred.arrow_type, nullable=nullable))
         self.schema = pa.schema(fields)
+        self._choose_written_id_type(has_other_spellings=bool(self.other_id_spellings.counts.any()))
 
     def inferred_schema(self) -> InferredSchema:
         """Returns the result of `infer_schema`, in a form that can be stored."""
@@ -134,14 +147,16 @@ class Source:
             columns=self.columns,
             arrow_schema_hex=self.schema.serialize().to_pybytes().hex(),
             id_column=self._id_column,
+            has_other_id_spellings=bool(self.other_id_spellings.counts.any()),
             parts=[(part.rows, part.cell_formats) for part in self.parts],
         )
 
     def restore_schema(self, inferred: InferredSchema) -> None:
         """Uses a schema that another process inferred from the same files."""
         self.columns = inferred.columns
-        self._id_column = inferred.id_column
+        self._set_id_column(inferred.id_column)
         self.schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(inferred.arrow_schema_hex)))
+        self._choose_written_id_type(inferred.has_other_id_spellings)
         for part, (rows, cell_formats) in zip(self.parts, inferred.parts, strict=True):
             part.rows = rows
             part.cell_formats = cell_formats
@@ -162,13 +177,40 @@ class Source:
                 )
         return warnings
 
-    def tables(self, part: Part, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """Yields the rows of one file in order, converted to the inferred schema."""
+    def tables(
+        self, part: Part, columns: list[str] | None = None, written_ids: bool = False
+    ) -> Iterator[pa.Table]:
+        """Yields the rows of one file in order, converted to the inferred schema.
+
+        With `written_ids`, the tables have what `restore_written_ids` needs.
+        """
         schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
         for table, _ in self._chunks(part, schema.names):
             if len(table):
                 arrays = [self._convert_column(part, table, field) for field in schema]
-                yield pa.Table.from_arrays(arrays, schema=schema)
+                rows = pa.Table.from_arrays(arrays, schema=schema)
+                if written_ids and self._written_id_type:
+                    ids = self._written_ids(table, self._written_id_type)
+                    rows = rows.append_column(WRITTEN_ID, ids)
+                yield rows
+
+    def _set_id_column(self, name: str | None) -> None:
+        self._id_column = name
+        if name and not self._lookup_files:
+            file_types = (part.keep_exact(name) for part in self.parts)
+            self.id_file_types = [dtype for dtype in file_types if dtype is not None]
+
+    def _choose_written_id_type(self, has_other_spellings: bool) -> None:
+        if self._id_column:
+            id_type = self.schema.field(self._id_column).type
+            self._written_id_type = choose_written_type(
+                self.id_file_types, id_type, has_other_spellings
+            )
+
+    def _written_ids(self, table: pa.Table, written_type: pa.DataType) -> Cells:
+        if self._id_column not in table.schema.names:
+            return pa.nulls(len(table), written_type)
+        return as_written(table[self._id_column], written_type)
 
     def _convert_column(self, part: Part, table: pa.Table, field: pa.Field) -> Cells:
         name = field.name
@@ -242,7 +284,8 @@ class Source:
             for name, date_profile in dates.items():
                 date_profile.add(drop_markers(table[name], self._data.missing, None))
             if id_column in table.schema.names:
-                id_counts.add(table[id_column])
+                ids = table[id_column]
+                id_counts.add(as_labels(ids) if needs_spelling(ids.type) else ids)
             elif id_column:
                 id_counts.add(pa.nulls(len(table), pa.string()))
 
@@ -256,8 +299,15 @@ class Source:
             )
             for name, dtype in types.items()
         }
-        canonical_counts = id_counts.relabelled(lambda ids: as_ids(ids, self._data.missing))
-        return _PartProfile(profiles, canonical_counts)
+        spellings = clean_text(as_labels(id_counts.values), self._data.missing)
+        ids = canonical_ids(spellings)
+        step = max(len(ids) // _IDS_SAMPLED, 1)
+        part.id_sample = pc.unique(ids[::step].drop_null())
+        differs = pc.not_equal(ids, spellings).fill_null(False).to_numpy(zero_copy_only=False)
+        counts = _PartProfile(profiles, ValueCounts(), ValueCounts())
+        counts.id_counts.append(ids, id_counts.counts)
+        counts.other_id_spellings.append(spellings.filter(differs), id_counts.counts[differs])
+        return counts
 
     def _infer_id_column(self, name: str, profiles: list[ColumnProfile]) -> InferredColumn:
         """Makes ids integers if all of them are plain integers and no file declares them text."""
@@ -305,7 +355,8 @@ def find_inputs(data: Data, outside: str | None = None) -> InputFiles:
     # The lookup table may lie in the records' folder, or even be the only file of records.
     lookup_uris = {file.uri for file in lookup_files}
     record_files = [file for file in files if file.uri not in lookup_uris]
-    return InputFiles(record_files or files, lookup_files, warnings)
+    files = record_files or files
+    return InputFiles(files, lookup_files, hide_ids_in_listing(warnings, files, data))
 
 
 def open_source(data: Data, spec_names: Collection[str]) -> Source:

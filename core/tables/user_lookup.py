@@ -5,18 +5,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from .cells import Cells, as_ids, by_label
+from .cells import Cells, as_ids, as_labels, by_label
 
 
 class UserIndex:
     """An index maps each key in the `data.users` table to its one user."""
 
     def __init__(self, keys: Cells, users: Cells, location: str) -> None:
-        pairs = pa.table({"key": as_ids(keys), "user": as_ids(users)}).drop_null()
+        pairs = pa.table({"key": as_ids(keys), "user": as_labels(users)}).drop_null()
         self._keys = pc.unique(pairs["key"])
         first_rows = pc.index_in(self._keys, pairs["key"])
         self._users = pairs["user"].take(first_rows).combine_chunks()
-        conflicts = np.count_nonzero(pc.not_equal(self._find(pairs["key"]), pairs["user"]))
+        first_users = self._find(pairs["key"])
+        conflicts = np.count_nonzero(pc.not_equal(as_ids(first_users), as_ids(pairs["user"])))
         if conflicts:
             raise InputError(
                 f"In {location}, {conflicts:,} rows give a key a second user. Keep one user for "

@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..locations import S3, absolute
 from ..store import locate
 from .cells import Cells
+from .ids import needs_spelling, spell
 
 _DELIMITER_BY_SUFFIX = {".csv": ",", ".tsv": "\t"}
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -49,7 +50,7 @@ def _write_file(tables: Iterator[pa.Table], file: Path, suffix: str) -> int:
         first_table = next(tables)
         writer = pq.ParquetWriter(file, first_table.schema)
     else:
-        tables = map(_escape_formulas, tables)
+        tables = (_escape_formulas(_spell_ids(table)) for table in tables)
         first_table = next(tables)
         options = csv.WriteOptions(delimiter=_DELIMITER_BY_SUFFIX[suffix])
         writer = csv.CSVWriter(file, first_table.schema, write_options=options)
@@ -65,6 +66,12 @@ def _upload(file: Path, uri: str) -> None:
     store, path = locate(uri)
     with file.open("rb") as local, store.create(path) as remote:
         shutil.copyfileobj(local, remote)
+
+
+def _spell_ids(table: pa.Table) -> pa.Table:
+    """Writes the ids that text files have no type for, such as UUIDs, as text."""
+    columns = [spell(cells) if needs_spelling(cells.type) else cells for cells in table.columns]
+    return pa.table(columns, table.column_names)
 
 
 def _escape_formulas(table: pa.Table) -> pa.Table:

@@ -96,6 +96,8 @@ class Site(Document):
         Path(self.scratch, _RUN_ID_FILE).write_text(run_id)
         columns = self._splits.columns()
         summary = self._splits.output.summary
+        if summary.respelling:
+            raise InputError(summary.respelling)
         kinds, _ = select_features(self.spec, columns)
         stats = summarise(self.spec, kinds, self._splits)
         cell_formats = {name: columns[name].cell_format for name in stats}

@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.data import for_task
 
-from userfold.components.split_by_user.assignment import assign_splits, positions, user_keys
+from userfold.components.split_by_user.assignment import assign_splits
+from userfold.components.split_by_user.id_forms import positions, user_keys
+from userfold.components.split_by_user.users import Users
 from userfold.core import InputError
 from userfold.core.spec.data import Split
 from userfold.core.store import open_store
@@ -42,15 +44,17 @@ def test_the_hash_is_pinned():
 @given(st.lists(st.text(min_size=1), min_size=3, unique=True), st.lists(st.text()), st.integers())
 def test_growth_order_and_seed_never_move_a_known_user(tmp_path_factory, first, later, seed):
     store = open_store(tmp_path_factory.mktemp("store"))
-    before, _ = assign_splits(
-        store, "m", user_keys(pa.array(first)), Split(), np.full(len(first), -1)
-    )
+
+    def assign(names, rule):
+        ids, ones, nowhere = pa.array(names), np.ones(len(names), int), np.full(len(names), -1)
+        users = Users(ids, user_keys(ids), ones, ones, nowhere)
+        return assign_splits(store, "m", users, rule, nowhere)[0]
+
+    before = assign(first, Split())
     assert set(before) == {0, 1, 2}
     everyone = sorted({*first, *later})
     other_rule = Split(train=0.2, val=0.4, test=0.4, seed=seed)
-    after, _ = assign_splits(
-        store, "m", user_keys(pa.array(everyone)), other_rule, np.full(len(everyone), -1)
-    )
+    after = assign(everyone, other_rule)
     assert [after[everyone.index(user)] for user in first] == list(before)
 
 

@@ -1,0 +1,132 @@
+"""Finds the rows that have not passed the data checks yet, and checks them a batch at a time.
+
+A batch is the rows that first came in one run. It stays a batch for as long as runs are stopped,
+so neither earlier nor later weeks dilute a broken one, and it never becomes the reference.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.documents import DamagedFile
+from ...core.features.selection import select_features
+from ...core.features.stats import ColumnStats, Stats
+from ...core.outputs.split_reader import Splits
+from ...core.runs.step_context import StepContext
+from .drift_checks import Problem
+from .new_row_checks import ColumnBatch, find_problems, missing_share, summarise_cells
+from .seen_rows import PASSED, SeenRows, columns_to_hash, sample_rows
+
+_MIN_PASSED_ROWS = 30
+#: If fewer of the rows have passed before, the data was replaced, and they are no fair reference.
+_MIN_PASSED_SHARE = 0.2
+
+
+class NewRows:
+    """Call `check`, and then `record` with the run's decision."""
+
+    def __init__(self, step: StepContext, splits: Splits, stats: Stats) -> None:
+        self._step = step
+        self._splits = splits
+        self._stats = stats
+        self._path = f"{step.spec.name}/seen_rows.parquet"
+        self._columns = splits.columns()
+        features, _ = select_features(step.spec, self._columns)
+        self._kinds = features | step.spec.tasks
+        self._hashed = columns_to_hash(step.spec, list(features), stats.rows)
+        self._seen = self._load() or SeenRows.empty(self._hashed)
+        self._sample = sample_rows(splits, step.spec, self._seen.columns, len(self._kinds))
+
+    def check(self, live_stats: Stats | None) -> list[Problem]:
+        """Compares each batch with the rows that have passed, or else with the live model's."""
+        spec = self._step.spec
+        is_known = self._sample.keys < self._seen.limit
+        batches = self._seen.batches_of(self._sample.keys[is_known])
+        passed_count = np.count_nonzero(batches == PASSED)
+        if passed_count >= max(_MIN_PASSED_ROWS, _MIN_PASSED_SHARE * len(batches)):
+            live_stats = None
+        if passed_count == len(batches) or (not live_stats and passed_count < _MIN_PASSED_ROWS):
+            return []
+
+        names = [name for name in (*self._kinds, spec.data.user, spec.data.time) if name]
+        rows = self._sample.read(self._splits, list(dict.fromkeys(names))).filter(is_known)
+        if spec.data.time:
+            order = pc.sort_indices(rows[spec.data.time]).to_numpy()
+            rows, batches = rows.take(order), batches[order]
+        problems = []
+        for name in self._kinds:
+            if name not in spec.checks.ignore:
+                problems += self._check_column(name, rows, batches, live_stats)
+        if len(np.unique(batches)) == 1:  # The checks of all rows have compared these already.
+            return [problem for problem in problems if problem.check in ("constant", "units")]
+        return problems
+
+    def record(self, has_passed: bool) -> None:
+        sample, columns = self._sample, self._seen.columns
+        if not has_passed:
+            seen = self._seen.after_stop(sample.keys, self._step.run.id)
+        else:
+            if len(columns) > 2 * len(self._hashed):  # The data has outgrown hashing so many.
+                columns = self._hashed
+                sample = sample_rows(self._splits, self._step.spec, columns, len(self._kinds))
+            keys = np.unique(sample.keys)
+            missing = {name: missing_share(stats) for name, stats in self._stats.columns.items()}
+            seen = SeenRows(keys, np.full(len(keys), PASSED), columns, sample.limit, missing, [])
+        self._step.store.write(self._path, seen.to_bytes())
+
+    def _load(self) -> SeenRows | None:
+        """Returns None if there is no record, or none that this data can be matched to."""
+        store = self._step.store
+        content = store.read(self._path)
+        try:
+            seen = SeenRows.from_bytes(content, store.uri(self._path)) if content else None
+        except DamagedFile as damage:
+            self._step.warn(f"{damage} This run takes all rows as new, and writes the file again.")
+            return None
+        usable = {name for name, column in self._columns.items() if column.type != "nested"}
+        return seen if seen and usable.issuperset(seen.columns) else None
+
+    def _check_column(
+        self, name: str, rows: pa.Table, batches: np.ndarray, live_stats: Stats | None
+    ) -> Iterator[Problem]:
+        """Yields each kind of problem once, for the newest batch that has it."""
+        spec = self._step.spec
+        is_numeric = self._kinds[name] in ("numeric", "regression")
+        pairs = pa.table({"value": rows[name], "user": rows[spec.data.user]})
+        passed = pairs.filter(batches == PASSED)
+        before = summarise_cells(passed["value"], is_numeric)
+        if live_stats:
+            before = live_stats.columns.get(name)
+            if before is None or (before.count and bool(before.quantiles) != is_numeric):
+                return  # The `columns` check reports this.
+        reported = {"missing"} if self._only_fills_in_late(name, before, batches) else set()
+        for number in np.unique(batches[batches != PASSED])[::-1]:
+            batch = pairs.filter(batches == number)
+            column = ColumnBatch(
+                name=name,
+                cells=batch["value"],
+                users=batch["user"],
+                is_numeric=is_numeric,
+                is_target=name in spec.tasks,
+                is_time=name == spec.data.time or self._columns[name].type == "timestamp",
+                before=before,
+                passed=passed,
+            )
+            for problem in find_problems(column, spec.checks):
+                if problem.check not in reported:
+                    reported.add(problem.check)
+                    yield problem._replace(text=problem.text + self._origin(number))
+
+    def _only_fills_in_late(self, name: str, before: ColumnStats, batches: np.ndarray) -> bool:
+        """Returns whether earlier gaps were filled as new ones came, as late labels do."""
+        share_then = self._seen.missing.get(name, 0)
+        share_now = missing_share(self._stats.columns[name])
+        new_share = np.mean(batches != PASSED)
+        were_filled = share_then - missing_share(before) > new_share / 4
+        return bool(were_filled and share_now - share_then < new_share / 2)
+
+    def _origin(self, batch: int) -> str:
+        runs = self._seen.stopped_runs
+        return f" Those rows first came in run {runs[batch - 1]}." if batch <= len(runs) else ""
