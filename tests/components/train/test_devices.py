@@ -13,6 +13,7 @@ from userfold.components.train import learner
 from userfold.components.train.federated.simulation import SimulatedClients
 from userfold.components.train.precision import keep_recurrent_layers_in_fp32
 from userfold.core.models.predictor import Predictor
+from userfold.core.spec import feasibility
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.tables import columnar
 
@@ -34,6 +35,7 @@ def device(request, monkeypatch):
 
     if request.param == "cpu":
         monkeypatch.setattr(learner, "choose_precision", choose_with_fp16)
+        monkeypatch.setattr(feasibility, "_uses_fp16", lambda settings: False)
     return request.param
 
 
