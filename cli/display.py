@@ -29,7 +29,7 @@ def _console(stderr: bool) -> Console:
 
 
 @contextmanager
-def progress_display() -> Iterator["Listener"]:
+def progress_display(notes: bool = True) -> Iterator["Listener"]:
     """Yields a listener that shows the steps' events as a progress bar and lines of text."""
     console = _console(stderr=True)
     progress = Progress(
@@ -58,7 +58,9 @@ def progress_display() -> Iterator["Listener"]:
         elif kind == "progress" and progress.task_ids:
             bar = progress.task_ids[-1]
             progress.update(bar, total=1, completed=event["share"], label=event["label"])
-        elif kind == "note":
+        elif kind == "heading":
+            console.print(Text(text, "bold underline"))
+        elif kind == "note" and notes:
             pending_notes.append(Text(f"  {text}", "dim"))
         elif kind == "warning":
             pending_notes.append(Text(f"  warning: {text}", "yellow"))

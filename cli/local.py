@@ -69,19 +69,22 @@ def predict(
     ],
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
+    as_of: Annotated[
+        str | None,
+        Option(
+            metavar="TIME",
+            help="With cut-offs, score users at this time. By default, just after the newest row.",
+        ),
+    ] = None,
 ) -> None:
-    """Score rows with a trained model."""
-    from ..core.bundles.scoring import score_files
+    """Score rows with a trained model or, if it has cut-offs, each user of a log."""
+    from ..core.bundles.scoring import score_files, spec_for_scoring
     from ..core.registry.versions import find_bundle
 
-    if any(not override.strip().startswith("data.") for override in overrides or []):
-        raise InputError(
-            "`predict` accepts only data.* keys in --set, because the model is already trained."
-        )
     bundle = find_bundle(model, store)
-    spec = bundle.spec(overrides)
+    spec = spec_for_scoring(bundle, overrides or [])
     add_import_path(spec.code)
-    summary = score_files(bundle, spec.data if overrides else None, data, output)
+    summary = score_files(bundle, spec, data, output, as_of)
     print(f"Wrote {summary.rows:,} predictions to {output}.")
     for description, count in summary.skipped.items():
         print(f"Skipped {count:,} {description}.")
@@ -93,11 +96,27 @@ def init(
     data: Data,
     user: Annotated[str, Option(metavar="COLUMN", help="The column of user ids.")],
     target: Annotated[
-        list[str], Option(metavar="COLUMN", help="A column to predict. Repeat this for several.")
-    ],
+        list[str] | None,
+        Option(metavar="COLUMN", help="A column to predict. Repeat this for several."),
+    ] = None,
     time: Annotated[
         str | None,
         Option(metavar="COLUMN", help="The column that orders each user's rows in time."),
+    ] = None,
+    churn: Annotated[
+        str | None,
+        Option(
+            metavar="SPAN", help="From a log, predict who has no row in this span, such as 90d."
+        ),
+    ] = None,
+    sums: Annotated[
+        list[str] | None,
+        Option(
+            "--sum", metavar="COLUMN", help="From a log, predict each user's sum of this column."
+        ),
+    ] = None,
+    within: Annotated[
+        str | None, Option(metavar="SPAN", help="The span of --sum. By default, that of --churn.")
     ] = None,
     output: Annotated[Path, Option("--output", "-o", help="The spec to write.")] = Path(
         "spec.yaml"
@@ -105,11 +124,21 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Write a commented spec for your data, with inferred types."""
+    from .log_draft import LabelFlags, draft_log_spec
     from .spec_draft import draft_spec
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or choose another file with -o.")
-    text = draft_spec(data, user, target, time, output.parent, overrides or [])
+    if bool(target) == bool(churn or sums or within):
+        raise InputError(
+            "Say what to predict in one way: --target COLUMN for a table that has its labels, or "
+            "--churn 90d or --sum COLUMN --within 90d for a log."
+        )
+    if target:
+        text = draft_spec(data, user, target, time, output.parent, overrides or [])
+    else:
+        flags = LabelFlags(churn, sums or [], within)
+        text = draft_log_spec(data, user, time, flags, output.parent, overrides or [])
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")
     print(f"Wrote {output}. Review it, then run: userfold run {shlex.quote(str(output))}")

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..core.errors import Failure, InputError
-from . import cluster, federate, local, models, runs, schedule, verify
+from . import backtest, cluster, federate, local, models, runs, schedule, verify
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, secrets among them
 )
-for command in (local.demo, local.init, local.run, local.predict):
+for command in (local.demo, local.init, local.run, local.predict, backtest.backtest):
     app.command(rich_help_panel="On this machine")(command)
 app.add_typer(models.app, name="models", rich_help_panel="In the store")
 app.add_typer(runs.app, name="runs", rich_help_panel="In the store")

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,7 +26,12 @@ _MAX_INTEGER_CLASSES = 10
 _OPTIONAL_SECTIONS = ("window", "split", "model", "train")
 #: The draft shows the defaults of these keys, as comments.
 _DEFAULTS_TO_SHOW = {"train", "val", "test", "seed", "epochs", "learning_rate", "device"}
-_FLAG_BY_SPEC_KEY = {"data.user": "--user", "targets": "--target"}
+_FLAG_BY_SPEC_KEY = {
+    "data.user": "--user",
+    "data.time": "--time",
+    "targets": "--target",
+    "targets.label": "--sum",
+}
 
 
 class _TaskGuess(NamedTuple):
@@ -40,33 +45,24 @@ def draft_spec(
     data: str, user: str, targets: list[str], time: str | None, folder: Path, overrides: list[str]
 ) -> str:
     """Returns the text of a spec for the table at `data`, to be saved in `folder`."""
-    spec = _minimal_spec(data, user, targets, time, overrides)
-    inputs = find_inputs(spec.data)
-    for warning in inputs.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
-    source = Source(inputs.files, spec.data, spec.named_columns(), inputs.lookup_files)
-    for column, key in spec.named_columns().items():
-        source.require(column, _FLAG_BY_SPEC_KEY.get(key, key))
-    source.infer_schema(ids=spec.data.user)
+    placeholders = [{"column": column, "task": "regression"} for column in targets]
+    spec = minimal_spec(data, user, time, {"targets": placeholders}, overrides)
+    source = open_source(spec)
     sample = _read_sample(source)
-    header = [
-        "# Every key is described in userfold's docs/spec.md.",
-        f"name: {_yaml_string(spec.name)}",
-    ]
-    sections = [
-        header,
-        _data_section(spec, source, folder),
-        _targets_section(spec, source, sample),
-        _features_section(spec, source, sample),
-        _optional_sections(spec),
-    ]
-    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+    return join_sections(
+        [
+            *opening_sections(spec, source, folder),
+            _targets_section(spec, source, sample),
+            _features_section(spec, source, sample),
+            optional_sections(spec),
+        ]
+    )
 
 
-def _minimal_spec(
-    data: str, user: str, targets: list[str], time: str | None, overrides: list[str]
+def minimal_spec(
+    data: str, user: str, time: str | None, sections: dict[str, Any], overrides: list[str]
 ) -> Spec:
-    """Builds a spec from the command's arguments. Its tasks are placeholders."""
+    """Builds a spec from the command's arguments."""
     for override in overrides:
         section = re.split("[.=]", override)[0]
         if section not in ("name", "data", *_OPTIONAL_SECTIONS):
@@ -74,9 +70,31 @@ def _minimal_spec(
     document = {
         "name": _default_model_name(data),
         "data": {"path": data, "user": user, "time": time},
-        "targets": [{"column": column, "task": "regression"} for column in targets],
     }
-    return parse_spec(yaml.safe_dump(document), overrides, source="The command")
+    return parse_spec(yaml.safe_dump(document | sections), overrides, source="The command")
+
+
+def open_source(spec: Spec) -> Source:
+    inputs = find_inputs(spec.data)
+    for warning in inputs.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    source = Source(inputs.files, spec.data, spec.named_columns(), inputs.lookup_files)
+    for column, key in spec.input_columns().items():
+        source.require(column, _FLAG_BY_SPEC_KEY.get(key, key))
+    source.infer_schema(ids=spec.data.user)
+    return source
+
+
+def opening_sections(spec: Spec, source: Source, folder: Path) -> list[list[str]]:
+    header = [
+        "# Every key is described in userfold's docs/spec.md.",
+        f"name: {yaml_string(spec.name)}",
+    ]
+    return [header, _data_section(spec, source, folder)]
+
+
+def join_sections(sections: list[list[str]]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
 def _default_model_name(data: str) -> str:
@@ -87,7 +105,7 @@ def _default_model_name(data: str) -> str:
     return name or "model"
 
 
-def _yaml_string(text: str) -> str:
+def yaml_string(text: str) -> str:
     """Returns the text as a YAML scalar, with quotes only if it needs them."""
     if re.fullmatch(r"[A-Za-z_.][\w./-]*", text) and yaml.safe_load(text) == text:
         return text
@@ -124,8 +142,8 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
     path = _path_from_spec(spec.data.path, folder)
     lines = [
         "data:",
-        f"  path: {_yaml_string(path)}  # {rows_per_id.sum():,} rows",
-        f"  user: {_yaml_string(spec.data.user)}  # {user_count:,} users, each in one split",
+        f"  path: {yaml_string(path)}  # {rows_per_id.sum():,} rows",
+        f"  user: {yaml_string(spec.data.user)}  # {user_count:,} users, each in one split",
     ]
     settings = spec.data.model_dump(exclude={"path", "user"}, exclude_defaults=True)
     for key, value in settings.items():
@@ -142,7 +160,7 @@ def _targets_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]:
         column = source.columns[target.column]
         check_no_parse_problem(column)
         task, comment = _guess_task(column, sample)
-        lines.append(f"  - {{column: {_yaml_string(column.name)}, task: {task}}}  # {comment}")
+        lines.append(f"  - {{column: {yaml_string(column.name)}, task: {task}}}  # {comment}")
     return lines
 
 
@@ -165,7 +183,7 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
     for name, column in source.columns.items():
         if name in reserved:
             continue
-        scalar = _yaml_string(name)
+        scalar = yaml_string(name)
         reason = reason_to_exclude(column)
         if reason:
             exclusions.append(f"  # Left out {scalar}: {reason}.")
@@ -192,13 +210,14 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
     return lines + exclusions
 
 
-def _optional_sections(spec: Spec) -> list[str]:
+def optional_sections(spec: Spec) -> list[str]:
     """Writes the settings that the command overrode, and the main defaults as comments."""
     lines = ["# The commented lines show defaults. Uncomment a line to change them."]
     for name in _OPTIONAL_SECTIONS:
         section = getattr(spec, name)
         if section is None:
-            lines.append("# window: {length: 30}  # for time series; off by default")
+            if not spec.cutoffs:
+                lines.append("# window: {length: 30}  # for time series; off by default")
             continue
         overridden_keys = section.model_fields_set
         values = section.model_dump(exclude_none=True, include=overridden_keys or _DEFAULTS_TO_SHOW)

@@ -1,5 +1,7 @@
 """Formats metric names, numbers and durations for the terminal and the report."""
 
+from datetime import UTC, datetime
+
 METRIC_TITLES = {
     "roc_auc": "ROC AUC",
     "pr_auc": "PR AUC",
@@ -20,6 +22,7 @@ VIEW_TITLES = {
     "per_user": "Users weighted equally",
     "weighted": "Weighted rows",
     "weighted_per_user": "Weighted rows, users weighted equally",
+    "all_cutoffs": "All cut-offs, not only the newest",
     "known_users_later": "Held-out period: known users",
     "new_users_later": "Held-out period: new users",
 }
@@ -42,3 +45,10 @@ def format_duration(seconds: float) -> str:
     if seconds < 48 * 3600:
         return f"{seconds / 3600:.0f} hours"
     return f"{seconds / 86_400:.0f} days"
+
+
+def format_time(time: float, is_date: bool) -> str:
+    """Writes a value of a time column, which for dates is in seconds since 1970."""
+    if not is_date:
+        return f"{time:.12g}"
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")

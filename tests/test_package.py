@@ -23,6 +23,7 @@ CORE_PACKAGES = [
     "store",
     "tables",
     "features",
+    "history",
     "models",
     "evaluation",
     "bundles",

@@ -9,6 +9,7 @@ from ...core.errors import first_few
 from ...core.evaluation.results import CheckFinding, CheckName, ColumnChange, DataChecks
 from ...core.features.schema import FeatureSchema
 from ...core.features.stats import ColumnStats, Stats
+from ...core.history.definitions import Derivation
 from ...core.spec import Spec
 from ...core.spec.evaluation import Checks
 
@@ -57,6 +58,7 @@ def check_for_drift(
     new: tuple[FeatureSchema, Stats],
     from_new_files: float,
     in_new_rows: Sequence[Problem] = (),
+    derivations: Sequence[Derivation | None] = (),
 ) -> DataChecks:
     """Compares the live model's training data (`old`) with this run's (`new`).
 
@@ -67,7 +69,14 @@ def check_for_drift(
     new_schema, new_stats = new
     checks = spec.checks
 
-    problems = list(_schema_problems(old_schema, new_schema, checks.ignore))
+    # History features come and go, and are missing for inactive users. Their logs are checked.
+    from_history, growing = set(), set()
+    for derivation in filter(None, derivations):
+        from_history |= {f.name for f in derivation.features if f.aggregate != "newest"}
+        growing |= derivation.growing_features()
+    ignored = [*checks.ignore, *from_history]
+
+    problems = list(_schema_problems(old_schema, new_schema, ignored))
     growth = new_stats.rows / old_stats.rows
     if max(growth, 1 / growth) > checks.max_volume and not spec.data.limit:
         text = f"The number of training rows went from {old_stats.rows:,} to {new_stats.rows:,}."
@@ -79,11 +88,19 @@ def check_for_drift(
     }
     if spec.data.time:
         time_columns.add(spec.data.time)
-    changes = _measure_changes(old_stats, new_stats, time_columns)
+    changes = _measure_changes(old_stats, new_stats, time_columns | growing)
     scaling = _NewRowScaling.estimate(old_stats.rows, new_stats.rows, from_new_files)
     for name, change in changes.items():
-        if name not in checks.ignore:
+        if name not in ignored:
             problems += _column_problems(name, change, scaling, checks)
+    drifted = [
+        name
+        for name, change in changes.items()
+        if name in from_history - set(checks.ignore) and (change.drift or 0) > checks.max_drift
+    ]
+    if drifted:
+        text = f"The history features {first_few(drifted)} have drifted by over {checks.max_drift}."
+        problems.append(Problem("drift", text))
 
     measured = {(problem.check, problem.column) for problem in in_new_rows}
     problems = [problem for problem in problems if (problem.check, problem.column) not in measured]

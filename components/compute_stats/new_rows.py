@@ -34,6 +34,11 @@ class NewRows:
         self._path = f"{step.spec.name}/seen_rows.parquet"
         self._columns = splits.columns()
         features, _ = select_features(step.spec, self._columns)
+        features = {
+            name: kind
+            for name, kind in features.items()
+            if self._columns[name].derived_by != "history"  # see log_checks.py
+        }
         self._kinds = features | step.spec.tasks
         self._hashed = columns_to_hash(step.spec, list(features), stats.rows)
         self._seen = self._load() or SeenRows.empty(self._hashed)

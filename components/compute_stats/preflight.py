@@ -12,6 +12,7 @@ from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext
 from .drift_checks import apply_actions, check_for_drift
+from .log_checks import NewLogRows
 from .new_rows import NewRows
 
 _MOST_FINDINGS_QUOTED = 3
@@ -43,7 +44,11 @@ def _check_data(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> 
     # A federation's server has no rows, and a trial has only some users.
     if splits.parquet_files("train") and not step.spec.data.limit:
         new_rows = NewRows(step, Splits(step.store, splits), stats.load_stats(step.store))
+    derivation = splits.load_derivation(step.store)
+    new_log_rows = NewLogRows(step, splits, derivation) if derivation and new_rows else None
     checks = _run_checks(step, splits, stats, new_rows)
+    if new_log_rows:
+        checks.findings += apply_actions(new_log_rows.check(), step.spec.checks)
     if checks.live_version or checks.findings:
         step.run.write_data_checks(checks)
     for finding in checks.findings:
@@ -52,6 +57,8 @@ def _check_data(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> 
     stops = [finding for finding in checks.findings if finding.action == "stop"]
     if new_rows:
         new_rows.record(has_passed=not stops)
+    if new_log_rows:
+        new_log_rows.record(has_passed=not stops)
     if not stops:
         return None
     causes = " ".join(finding.text for finding in stops[:_MOST_FINDINGS_QUOTED])
@@ -84,6 +91,7 @@ def _run_checks(
         (stats.load_schema(step.store), stats.load_stats(step.store)),
         _share_from_new_files(step, registry.version(live_version), splits),
         new_rows.check(live_stats) if new_rows else [],
+        [live_bundle.derivation, splits.load_derivation(step.store)],
     )
 
 

@@ -70,8 +70,10 @@ def fit_schema(
     for feature in schema.features:
         feature.was_empty = not stats[feature.column].count
     for feature in schema.numbers:
-        if spec.data.missing and not feature.label_map:
-            feature.missing_values = fit_missing_values(columns[feature.column], spec.data.missing)
+        column = columns[feature.column]
+        # A sum that happens to equal a marker is still a sum.
+        if spec.data.missing and not feature.label_map and column.derived_by != "history":
+            feature.missing_values = fit_missing_values(column, spec.data.missing)
 
     for target in spec.targets:
         name = target.column

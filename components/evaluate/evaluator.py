@@ -1,5 +1,9 @@
 """Computes the candidate's metrics on test users, whom no version of the model has trained on."""
 
+import math
+
+import numpy as np
+
 from ...core.bundles.bundle import Bundle
 from ...core.errors import InputError
 from ...core.evaluation.results import TargetEvaluation
@@ -10,12 +14,13 @@ from ...core.outputs.splits import FUTURE
 from ...core.spec import Spec
 from .evidence import gather_evidence
 from .live_model import Incomparable
-from .predictions import SplitPredictions
+from .predictions import SplitPredictions, TargetPredictions
 from .spool import Spool
-from .target_metrics import evaluate_target
+from .target_metrics import compute_scores, evaluate_target
 from .versions import VersionScorer
 
 _EARLIER_VERSIONS_PER_TARGET = 2  # each one takes about as long to score as the candidate
+_SHARE_OF_CUTOFFS_JUDGED = 0.25
 
 
 def score_targets(
@@ -34,7 +39,7 @@ def score_targets(
         if splits.files(FUTURE):  # without the versions, which may have trained on these very rows
             future = SplitPredictions(splits, FUTURE, spec, predictor, future_spool)
         targets = {
-            target.column: _evaluate_target(target, test, future)
+            target.column: _evaluate_target(spec, target, test, future)
             for target in predictor.schema.targets
         }
     return targets, incomparable, tuple(scorer.warnings)
@@ -58,17 +63,35 @@ def _add_versions(scorer: VersionScorer, spec: Spec, versions: dict[str, Bundle]
 
 
 def _evaluate_target(
-    target: FittedTarget, test: SplitPredictions, future: SplitPredictions | None
+    spec: Spec, target: FittedTarget, test: SplitPredictions, future: SplitPredictions | None
 ) -> TargetEvaluation:
     predictions = test.for_target(target.column)
     if not len(predictions.y_true):
         raise InputError(f"No test user has a value for {target.column!r}. Add labelled users.")
+    all_cutoffs = predictions
+    if spec.cutoffs:
+        predictions = _at_newest_cutoffs(predictions, spec.cutoffs.newest)
     evaluation = evaluate_target(
         target, predictions, future.for_target(target.column) if future else None
     )
+    if predictions.cutoffs is not None:
+        evaluation.cutoffs = np.unique(predictions.cutoffs).tolist()
+        if predictions is not all_cutoffs:
+            scores = compute_scores(target.task, all_cutoffs, all_cutoffs.row_weights())
+            evaluation.views["all_cutoffs"] = scores
     baselines = list(evaluation.gate_scores.relative_loss)
     evaluation.evidence = gather_evidence(target, predictions, baselines)
     return evaluation
+
+
+def _at_newest_cutoffs(predictions: TargetPredictions, count: int | None) -> TargetPredictions:
+    """A model is used after the newest cut-off, so how it did long ago says little."""
+    assert predictions.cutoffs is not None
+    if count is None and predictions.in_holdout.any():
+        return predictions.filter(predictions.in_holdout)
+    cutoffs = np.unique(predictions.cutoffs)
+    newest = cutoffs[-(count or math.ceil(len(cutoffs) * _SHARE_OF_CUTOFFS_JUDGED)) :]
+    return predictions.filter(predictions.cutoffs >= newest[0])
 
 
 def _require_same_user_column(live: Bundle, spec: Spec) -> None:

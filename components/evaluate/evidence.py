@@ -23,9 +23,9 @@ def gather_evidence(
         loss_sums[model] = LossSums(
             candidate=candidate.sum(),
             baseline=baseline.sum(),
-            candidate_squared=candidate @ candidate,
-            baseline_squared=baseline @ baseline,
-            product=candidate @ baseline,
+            candidate_squared=float(candidate @ candidate),
+            baseline_squared=float(baseline @ baseline),
+            product=float(candidate @ baseline),
         )
     labels, counts = np.unique(test.y_true[_sample(len(test.y_true))], return_counts=True)
     usual_label = labels[counts.argmax()]

@@ -19,8 +19,9 @@ from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import FUTURE
 from ...core.progress import ProgressBar
 from ...core.spec import Spec
-from ...core.tables.cells import Cells
+from ...core.tables.cells import Cells, as_numbers
 from .baselines import NaiveForecaster
+from .cutoff_baselines import CutoffBaselines
 from .pieces import Piece, cut_into_pieces, rows_per_piece
 from .spool import LazyMapping, Spool
 
@@ -35,6 +36,7 @@ class TargetPredictions(NamedTuple):
     in_holdout: np.ndarray  # whether each row is in the held-out period
     slice_columns: Mapping[str, Cells]
     unlabelled_rows: int = 0  # how many rows were left out
+    cutoffs: np.ndarray | None = None  # each row's, if the examples are made at cut-offs
 
     def row_weights(self, weighted: bool = True) -> RowWeights:
         """Returns the rows' weights, with the users renumbered to leave no gaps."""
@@ -58,6 +60,7 @@ class TargetPredictions(NamedTuple):
             weights=None if self.weights is None else self.weights[mask],
             in_holdout=self.in_holdout[mask],
             slice_columns=LazyMapping(slice_columns, lambda name: slice_columns[name].filter(mask)),
+            cutoffs=None if self.cutoffs is None else self.cutoffs[mask],
         )
 
 
@@ -77,6 +80,8 @@ class SplitPredictions:
         self._models: dict[str, list[str]] = {}  # those that have predicted each target
         self._left_out: dict[str, np.ndarray] = {}  # by target, a mask of labelled rows
         self._forecaster = NaiveForecaster(self.schema.targets)
+        self._cutoff_column = spec.data.time if spec.cutoffs else None
+        self._cutoff_baselines = CutoffBaselines(splits, self.schema)
         self.user_ids = self._score_candidate()
 
     def labels(self, column: str) -> np.ndarray:
@@ -113,6 +118,7 @@ class SplitPredictions:
             weights=spool.array("weights") if self.schema.weight else None,
             in_holdout=spool.array("in_holdout"),
             slice_columns=LazyMapping(self._slice_columns, lambda name: spool.cells(("by", name))),
+            cutoffs=spool.array("cutoffs") if self._cutoff_column else None,
         )
         has_label = ~np.isnan(all_rows.y_true)
         is_judged = has_label & ~self._left_out.get(column, np.False_)
@@ -125,6 +131,8 @@ class SplitPredictions:
         columns = [self._user_column, *self.schema.columns, *self._slice_columns]
         if period:
             columns.append(period.column)
+        if self._cutoff_column:
+            columns += [self._cutoff_column, *self._cutoff_baselines.columns]
 
         ids_by_piece = []
         id_count = 0
@@ -134,6 +142,8 @@ class SplitPredictions:
             table = piece.table[piece.own_rows]
             arrays = self._predict_piece(piece)
             arrays["in_holdout"] = period.held_out(table) if period else np.zeros(len(table), bool)
+            if self._cutoff_column:
+                arrays["cutoffs"] = as_numbers(table[self._cutoff_column])
             if self._split == FUTURE:  # its earlier rows are only the history of windows
                 is_kept = arrays["in_holdout"]
                 table = table.filter(is_kept)
@@ -178,6 +188,7 @@ class SplitPredictions:
                 y_pred = {name: summarise_classes(y_true, rows) for name, rows in y_pred.items()}
             else:
                 y_pred |= {name: forecast[:, [index]] for name, forecast in forecasts.items()}
+                y_pred |= self._cutoff_baselines.predict(target.column, table[own_rows])
             self._models[target.column] = list(y_pred)
             arrays["labels", target.column] = y_true
             arrays |= {(model, target.column): values for model, values in y_pred.items()}

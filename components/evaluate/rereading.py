@@ -20,6 +20,7 @@ from ...core.features.windows import Windows
 from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import SplitInput
 from ...core.spec import Spec
+from ...core.tables.cells import as_numbers
 from ...core.tables.external_sort import sort_order
 from ...core.tables.files import check_unchanged
 from ...core.tables.routing import NOWHERE, Router
@@ -71,8 +72,7 @@ class Rereader:
             source = open_model_input(schema, reading, files, lookup_files, other_columns)
             for name in other_columns:
                 source.require(name, "The model's labels")
-            if _rows_by_file(source) != self._test_rows.rows_by_file:
-                raise Incomparable("it finds other rows in the files")
+            self.locate_test_rows(source)
             yield source
         except InputError:
             # The error quotes a cell and a path, which must reach neither a report nor a server.
@@ -81,6 +81,12 @@ class Rereader:
         finally:
             for file in (*files, *lookup_files):  # a file that was replaced explains any failure
                 check_unchanged(file)
+
+    def locate_test_rows(self, source: Source) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns the test rows' numbers in the files, and their positions in the split."""
+        if _rows_by_file(source) != self._test_rows.rows_by_file:
+            raise Incomparable("it finds other rows in the files")
+        return self._test_rows.row_numbers, self._test_rows.positions
 
     def rows(self, source: Source, columns: list[str], schema: FeatureSchema) -> Rows:
         """Returns the test rows. With windows, they are ordered by their times in `source`."""
@@ -118,8 +124,10 @@ class Rereader:
         source.restore_schema(self._input.inferred)
         windows = Windows.from_spec(spec)
         columns = windows.columns if windows else [spec.data.user]
-        if period and period.column not in columns:
-            columns.append(period.column)
+        history_time = spec.data.time if spec.derives_examples else None
+        for name in (history_time, period.column if period else None):
+            if name and name not in columns:
+                columns.append(name)
         user_numbers = np.arange(len(self._user_ids), dtype=np.int32)
         number_of = Router(self._user_ids, user_numbers, self._user_ids.type)
 
@@ -131,13 +139,20 @@ class Rereader:
                     is_test_row = users != NOWHERE
                     if period:
                         is_test_row &= period.includes(table)
+                    if history_time:
+                        is_test_row &= np.isfinite(as_numbers(table[history_time]))
                     spool.append_array(("row", "numbers"), start + np.flatnonzero(is_test_row))
                     spool.append_array(("row", "users"), users[is_test_row])
                     for name in columns[1:]:
                         spool.append_cells(name, table[name].filter(is_test_row))
                     start += len(table)
             users = spool.array(("row", "users"))
-            positions = np.argsort(_series_order(spool, users, windows)) if windows else None
+            positions = None
+            if windows:
+                positions = np.argsort(_series_order(spool, users, windows))
+            elif spec.derives_examples:
+                times = [as_numbers(spool.cells(history_time))] if history_time else []
+                positions = np.argsort(np.lexsort([*times, users]))
             return _TestRows(
                 _rows_by_file(source), spool.array(("row", "numbers")), users, positions
             )

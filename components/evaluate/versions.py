@@ -3,7 +3,6 @@
 import numpy as np
 
 from ...core.bundles.bundle import Bundle
-from ...core.features.monitoring import InputMonitor
 from ...core.features.reading import Reading
 from ...core.features.schema import FeatureSchema, FittedTarget
 from ...core.outputs.split_reader import Splits
@@ -19,6 +18,7 @@ from .live_model import (
 )
 from .pieces import cut_into_pieces, rows_per_piece
 from .predictions import SplitPredictions
+from .rederiving import Rederiver, check_same_examples
 from .rereading import Rereader, Rows, changed_settings
 
 
@@ -30,10 +30,12 @@ class VersionScorer:
         self._spec = spec
         self._test = test
         self._rereader = Rereader(splits, spec, test.user_ids)
+        self._rederiver = Rederiver(splits, spec, test.user_ids, self._rereader)
         self.warnings: list[str] = []
 
     def score(self, model: str, bundle: Bundle) -> None:
         """Adds a version's predictions under the name `model`, or raises Incomparable."""
+        check_same_examples(bundle.spec(), self._spec)
         check_comparable(bundle.schema, self._test.schema)
         reading = bundle.reading
         changed = changed_settings(reading, self._spec)
@@ -53,7 +55,7 @@ class VersionScorer:
 
         targets = [target for target, _ in self._shared_targets(bundle)]
         if model == "live" and changed:
-            self._keep_agreed_labels(bundle.schema, reading, targets)
+            self._keep_agreed_labels(bundle, reading, targets)
             self.warnings.append(warning)
         for target in targets:
             self._test.finish(model, target.column, positions)
@@ -73,7 +75,10 @@ class VersionScorer:
         It returns the rows' positions in the split, if they were scored in another order.
         """
         schema, columns = bundle.schema, bundle.schema.input_columns
-        if reading.agrees_with(self._spec.data, self._splits.columns(), columns):
+        if bundle.derivation:
+            rows = self._rederiver.rows(bundle, bundle.derivation, reading)
+            self._predict_rows(model, bundle, rows)
+        elif reading.agrees_with(self._spec.data, self._splits.columns(), columns):
             rows = Rows(self._splits.tables("test", columns, rows_per_piece(schema)))
             self._predict_rows(model, bundle, rows)
         else:
@@ -93,7 +98,7 @@ class VersionScorer:
             if target.task == "multiclass"
         }
         bar = ProgressBar(self._splits.rows("test"), f"scoring test rows with {model}")
-        monitor = InputMonitor(schema, bundle.stats)
+        monitor = bundle.input_monitor()
         for piece in cut_into_pieces(rows.tables, schema):
             check_binary_labels(schema, piece.table)
             if model == "live":
@@ -115,7 +120,7 @@ class VersionScorer:
         return labels if rows.positions is None else labels[rows.positions]
 
     def _keep_agreed_labels(
-        self, live: FeatureSchema, reading: Reading, targets: list[FittedTarget]
+        self, live: Bundle, reading: Reading, targets: list[FittedTarget]
     ) -> None:
         """Leaves out the rows whose label is a missing value to the live model.
 
@@ -131,7 +136,7 @@ class VersionScorer:
                 )
 
     def _compare_labels(
-        self, live: FeatureSchema, reading: Reading, targets: list[FittedTarget]
+        self, live: Bundle, reading: Reading, targets: list[FittedTarget]
     ) -> dict[str, np.ndarray]:
         """Returns each target's mask of the rows that have a label only by this run's reading.
 
@@ -145,8 +150,15 @@ class VersionScorer:
         columns = [*label_columns, *(schema.windows.columns if schema.windows else [])]
         if reading.agrees_with(data, self._splits.columns(), columns):
             return {}
+        if self._spec.cutoffs and not self._spec.label_inputs():
+            return {}  # these labels only count rows
+        if live.derivation:
+            raise Incomparable(
+                "it may read other labels, because the spec has changed "
+                f"{changed_settings(reading, self._spec)}"
+            )
 
-        with self._rereader.open(live, reading, label_columns) as source:
+        with self._rereader.open(live.schema, reading, label_columns) as source:
             rows = self._rereader.rows(source, list(dict.fromkeys(columns)), schema)
             n_rows = self._splits.rows("test")
             live_labels = np.empty((n_rows, len(schema.targets)))

@@ -3,6 +3,7 @@
 from ...core.bundles.files import write_checksums
 from ...core.features.reading import READING_FILE, Reading
 from ...core.features.stats import STATS_FILE
+from ...core.history.definitions import DERIVATION_FILE
 from ...core.outputs.evaluation import EvaluationOutput
 from ...core.outputs.model import ModelOutput
 from ...core.outputs.splits import SplitsOutput
@@ -28,6 +29,12 @@ def write_bundle(
     columns = splits.load_columns(store) if splits.parquet_files("train") else {}
     reading = Reading.of_model(step.spec.data, predictor.schema, training_stats, columns)
     graph, signature = to_onnx(predictor, reading, training_stats)
+    derivation = splits.load_derivation(store)
+    if derivation:
+        derivation = derivation.restricted_to(predictor.schema.input_columns)
+        pending.write(DERIVATION_FILE, derivation.to_bytes())
+        for graph_input in signature.inputs:
+            graph_input.derived = graph_input.column in derivation.feature_names
     pending.write("model.onnx", graph)
     pending.write("signature.json", signature.to_bytes())
     pending.write("spec.yaml", dump_spec(step.spec.without_ids()).encode())

@@ -37,7 +37,7 @@ def promote_or_reject(
         job=snapshot.job_key,
         code=snapshot.code,
         spec=spec.without_ids().model_dump(mode="json"),
-        files=[*_input_files(step), *snapshot.lookup_files],
+        files=[*_input_files(step), *snapshot.all_files[len(snapshot.files) :]],
         parent=snapshot.live_version,
         warm_started=training.warm_started,
         metrics={column: target.metrics for column, target in evaluation.targets.items()},

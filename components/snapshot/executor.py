@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from ...core.documents import fingerprint
 from ...core.errors import InputError, did_you_mean
+from ...core.history.tables import find_other_files, open_other_table, without_other_tables
 from ...core.plugins import add_import_path, source_version
 from ...core.registry.versions import Registry
 from ...core.report.writing import end_unchanged_run, write_report
@@ -60,9 +61,13 @@ def run(
         if job.train.compile and job.train.trains_centrally and not job.cluster.cpu_image:
             require_compilers(on_gpu=gpu_count(gpus) > 0)  # the train step has this same image
         files, lookup_files, warnings = find_inputs(job.data, outside=this_run.store.root)
+        other_files = find_other_files(job, warnings, outside=this_run.store.root)
+        files = without_other_tables(files, other_files)
+        for name, table_files in other_files.items():
+            open_other_table(job, name, table_files)  # checks the columns that the spec names
         with hiding_ids(files, job.data):
             warnings += _check_against_headers(job, files, lookup_files)
-        step = take_snapshot(task, this_run, job, force, files, lookup_files)
+        step = take_snapshot(task, this_run, job, force, files, lookup_files, other_files)
         for warning in warnings:
             step.warn(warning)
         goes_on = begin_run(step, report, end_if_unchanged, runs_every_step)
@@ -85,15 +90,14 @@ def _check_against_headers(
     spec: Spec, files: list[SourceFile], lookup_files: list[SourceFile]
 ) -> list[str]:
     """Requires the columns that the spec uses, and warns of settings that fit none of the data."""
-    settings_by_column = spec.named_columns()
-    source = Source(files, spec.data, settings_by_column, lookup_files)
-    for column, setting in settings_by_column.items():
+    source = Source(files, spec.data, spec.named_columns(), lookup_files)
+    for column, setting in spec.input_columns().items():
         source.require(column, setting)
     warnings = [
         f"checks.ignore names {column!r}, which is not a column. "
         f"{did_you_mean(column, source.names)}"
         for column in spec.checks.ignore
-        if column not in source.names
+        if column not in source.names and not spec.derives_examples
     ]
     has_delimited_file = any(isinstance(part.reader, DelimitedReader) for part in source.parts)
     if not has_delimited_file and not lookup_files:
@@ -109,6 +113,7 @@ def take_snapshot(
     force: bool,
     files: list[SourceFile],
     lookup_files: list[SourceFile],
+    other_files: dict[str, list[SourceFile]],
 ) -> StepContext:
     add_import_path(spec.code)
     plugins = {path: source_version(path) for path in spec.classes()}
@@ -116,7 +121,9 @@ def take_snapshot(
     if spec.train.resume:
         resume = find_checkpoint(this_run.store, spec.name, spec.train.resume)
     settings = spec.model_dump(exclude={"cluster", "serving"})
-    job_fingerprint = fingerprint(settings, files, lookup_files, resume, code_version(), plugins)
+    job_fingerprint = fingerprint(
+        settings, files, lookup_files, other_files, resume, code_version(), plugins
+    )
     registry = Registry(this_run.store, spec.name)
     live = registry.live()
     # The gate will need the bundle, so damage stops the run before any work is done.
@@ -127,6 +134,7 @@ def take_snapshot(
         spec=spec,
         files=files,
         lookup_files=lookup_files,
+        other_files=other_files,
         resume=resume,
         force=force,
         code=code_version(),

@@ -14,6 +14,7 @@ from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
 from ...core.tables.files import check_unchanged
 from ...core.tables.source import Source
+from .history.writing import count_examples, write_examples
 from .plan import SplitPlan, make_plan
 from .recovery import prepare_assignments
 from .shared_plan import SharedPlan
@@ -25,7 +26,13 @@ def spec_settings(spec: Spec) -> list[Any]:
     # All columns are kept, so that other features, targets or window lengths reuse the split.
     reading = spec.data.model_dump(exclude={"samples", "weight", "veto"})
     row_order = {"max_gap": spec.window.max_gap} if spec.window else None
-    return [reading, spec.split, row_order]
+    derivation = None
+    if spec.derives_examples:  # but the columns' roles decide what is derived from them
+        cutoffs = spec.cutoffs.model_dump(exclude={"newest"}) if spec.cutoffs else None
+        labels = [target.model_dump(include={"column", "task", "label"}) for target in spec.targets]
+        roles = [spec.features.listed(), spec.features.exclude, spec.data.weight, spec.data.veto]
+        derivation = [spec.history, spec.attributes, cutoffs, labels, roles]
+    return [reading, spec.split, row_order, derivation]
 
 
 def run(inputs: Artifact, splits: Artifact, sizes: Artifact | None = None) -> SplitsOutput:
@@ -79,7 +86,7 @@ def _open_source(step: StepContext) -> Source:
 
 
 def _cache_key(step: StepContext, source: Source) -> list[Any]:
-    files = [step.snapshot.files, step.snapshot.lookup_files]
+    files = [step.snapshot.files, step.snapshot.lookup_files, step.snapshot.other_files]
     # Unlike the other checks, the check of ids decides what this step stores.
     return [*files, source.names, spec_settings(step.spec), step.spec.checks.ids]
 
@@ -100,36 +107,44 @@ def _reuse_or_split(step: StepContext) -> SplitsOutput:
 def _split(step: StepContext, source: Source, pending: PendingOutput) -> SplitSummary:
     shared_output = step.shared_output(pending.key_folder)
     shared_plan = SharedPlan(shared_output)
-    irregularities = shared_plan.results_of_all_shares()
-    plan = shared_plan.load(source) if irregularities is not None else None
-    if plan and irregularities is not None:  # other pods have copied the rows
+    row_counts = shared_plan.results_of_all_shares()
+    plan = shared_plan.load(source) if row_counts is not None else None
+    if plan and row_counts is not None:  # other pods have copied the rows
         pending.folder = shared_output.folder
         pending.warnings = shared_output.warnings
         pending.content_hash = shared_output.content_hash
         shared_plan.delete()
     else:
         plan = make_plan(step, source, pending)
-        irregularities = _write_rows(step, plan, pending, Share())
+        row_counts = _write_rows(step, plan, pending, Share())
     _require_unchanged_inputs(step)
-    SplitsOutput.write_columns(pending, source.columns)
+    SplitsOutput.write_columns(pending, plan.history.columns if plan.history else source.columns)
     split_input = SplitInput(
         files=step.snapshot.files,
         lookup_files=step.snapshot.lookup_files,
+        other_files=step.snapshot.other_files,
         inferred=source.inferred_schema(),
     )
     SplitsOutput.write_input(pending, split_input)
-    return plan.summary.model_copy(update={"time_irregularities": dict(irregularities)})
+    if plan.history is None:
+        return plan.summary.model_copy(update={"time_irregularities": dict(row_counts)})
+    SplitsOutput.write_derivation(pending, plan.history.derivation)
+    sizes = count_examples(step.spec, pending)
+    dropped = plan.summary.dropped | row_counts
+    return plan.summary.model_copy(update={"splits": sizes, "dropped": dropped})
 
 
 def _require_unchanged_inputs(step: StepContext) -> None:
-    for file in (*step.snapshot.files, *step.snapshot.lookup_files):
+    for file in step.snapshot.all_files:
         check_unchanged(file)
 
 
 def _write_rows(
     step: StepContext, plan: SplitPlan, pending: PendingOutput, share: Share
 ) -> Counter[str]:
-    """Returns the irregularities of the rows' times, which only windows care about."""
+    """Returns the counts of irregular times for windows, or of what was left out for history."""
+    if plan.history:
+        return write_examples(step.snapshot, plan, pending, share)
     windows = Windows.from_spec(step.spec)
     if windows:
         return write_in_order(plan, windows, pending, share)

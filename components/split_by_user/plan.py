@@ -7,6 +7,8 @@ import numpy as np
 from ...core.documents import fingerprint
 from ...core.errors import InputError
 from ...core.features.selection import select_features
+from ...core.history.definitions import MAIN
+from ...core.history.descriptions import describe_features
 from ...core.outputs.splits import FUTURE, SPLITS, SplitSize, SplitSummary, split_sizes
 from ...core.outputs.step_output import PendingOutput
 from ...core.registry.versions import Registry
@@ -15,6 +17,7 @@ from ...core.tables.file_names import parts_name_users
 from ...core.tables.source import Source
 from .assignment import assign_splits, propose_splits
 from .assignment_file import UNASSIGNED, earliest, load_assignments
+from .history.planning import HistoryPlan, check_main_table, plan_history
 from .migration import splits_under_old_spellings
 from .respelling import find_respelling
 from .rounding import find_rounding
@@ -29,6 +32,7 @@ class SplitPlan(NamedTuple):
     users: Users
     splits: np.ndarray  # for each user, an index into SPLITS
     summary: SplitSummary
+    history: HistoryPlan | None = None
 
 
 def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> SplitPlan:
@@ -36,9 +40,13 @@ def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> Spli
     source.infer_schema(ids=spec.data.user)
     dropped = dict(source.skipped())
     pending.warnings += source.placeholder_warnings()
+    period = None
     # A bad cell should fail before the rows are copied.
-    select_features(spec, source.columns, step.snapshot.earlier_kinds)
-    period = find_period(source, spec)
+    if spec.derives_examples:  # every row is history, so the period applies only to the examples
+        check_main_table(spec, source)
+    else:
+        select_features(spec, source.columns, step.snapshot.earlier_kinds)
+        period = find_period(source, spec)
     users = choose_users(source, spec, period, dropped, pending.warnings)
 
     splits, respelling = _choose_splits(step, source, users, pending.warnings)
@@ -57,7 +65,17 @@ def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> Spli
         respelling=respelling,
         paths_hold_ids=parts_name_users(source.parts, spec.data),
     )
-    return SplitPlan(source, users, splits, summary)
+    if not spec.derives_examples:
+        return SplitPlan(source, users, splits, summary)
+
+    history = plan_history(step.snapshot, source, users, splits == _TRAIN, summary.dropped, pending)
+    select_features(spec, history.columns, step.snapshot.earlier_kinds)
+    pending.content_hash = fingerprint(pending.content_hash, history.derivation, history.times)
+    summary.period = history.times.period
+    summary.cutoffs = history.times.cutoffs
+    summary.derived_features = describe_features(history.derivation)
+    summary.has_dates = history.derivation.has_dates[MAIN]
+    return SplitPlan(source, users, splits, summary, history)
 
 
 def _choose_splits(

@@ -96,7 +96,7 @@ def _matches(known: Assignments, ids: pa.Array, forms: IdForms) -> Iterator[_Mat
 
 
 def _is_evidence(match: _Match, known: Assignments) -> bool:
-    count = np.count_nonzero(match.known >= 0)
+    count = int(np.count_nonzero(match.known >= 0))
     if match.is_close:
         return count > 0
     smaller_group = min(len(match.known), len(known.keys))
@@ -125,7 +125,7 @@ def _name_difference(known: Assignments, matches: np.ndarray, forms: IdForms) ->
     before, now = known.flags[matches[matches >= 0]], forms.flags[matches >= 0]
 
     def mostly(flags: np.ndarray, flag: int) -> bool:
-        return np.count_nonzero(flags & flag) > len(flags) / 2
+        return int(np.count_nonzero(flags & flag)) > len(flags) / 2
 
     differences = []
     if mostly(before & ~now, Flag.ZERO_PADDED):

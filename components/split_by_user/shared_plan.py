@@ -1,15 +1,17 @@
 """Keeps a plan in the store, so that several pods can share the copying of rows."""
 
 from collections import Counter
+from typing import Annotated
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.documents import Document
+from ...core.documents import Document, stored_as
 from ...core.outputs.splits import SplitSummary
 from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share
 from ...core.tables.source import InferredSchema, Source
+from .history.planning import HistoryPlan
 from .plan import SplitPlan
 from .users import Users
 
@@ -19,11 +21,12 @@ class _StoredPlan(Document):
     summary: SplitSummary
     warnings: list[str]
     content_hash: str
+    history: HistoryPlan | None = None
 
 
 class _FinishedShare(Document):
     shares: int
-    time_irregularities: dict[str, int]
+    row_counts: Annotated[dict[str, int], stored_as("time_irregularities")]
 
 
 class SharedPlan:
@@ -40,6 +43,7 @@ class SharedPlan:
             summary=plan.summary,
             warnings=self._pending.warnings,
             content_hash=self._pending.content_hash,
+            history=plan.history,
         )
         self._store.write(f"{self._folder}/plan.json", stored.to_bytes())
 
@@ -54,21 +58,21 @@ class SharedPlan:
         with self._store.open(f"{self._folder}/users.parquet") as stream:
             ids, *other_columns, splits = pq.ParquetFile(stream).read().columns
         users = Users(ids.combine_chunks(), *(column.to_numpy() for column in other_columns))
-        return SplitPlan(source, users, splits.to_numpy(), stored.summary)
+        return SplitPlan(source, users, splits.to_numpy(), stored.summary, stored.history)
 
-    def mark_done(self, share: Share, time_irregularities: Counter[str]) -> None:
-        finished = _FinishedShare(shares=share.total, time_irregularities=time_irregularities)
+    def mark_done(self, share: Share, row_counts: Counter[str]) -> None:
+        finished = _FinishedShare(shares=share.total, row_counts=row_counts)
         self._store.write(f"{self._folder}/done/{share.number}.json", finished.to_bytes())
 
     def results_of_all_shares(self) -> Counter[str] | None:
-        """Returns the irregularities that the pods found, or None unless every pod has finished."""
+        """Returns the sum of the pods' counts, or None unless every pod has finished."""
         paths = [entry.path for entry in self._store.list(f"{self._folder}/done")]
         finished = [
             self._store.load(path, _FinishedShare) for path in paths if path.endswith(".json")
         ]
         if not finished or len(finished) != finished[0].shares:
             return None
-        return sum((Counter(share.time_irregularities) for share in finished), Counter())
+        return sum((Counter(share.row_counts) for share in finished), Counter())
 
     def delete(self) -> None:
         self._store.delete(self._folder)

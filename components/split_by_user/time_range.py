@@ -9,15 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.errors import InputError
-from ...core.features.period import Period
+from ...core.features.period import TIME_ZONE_ALLOWANCE, Period, two_largest
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration
 from ...core.tables.cells import as_ids, as_numbers
 from ...core.tables.counts import ValueCounts
 from ...core.tables.source import Source
-
-# Because of time zones, a valid date may be this many seconds ahead of this machine's clock.
-_TIME_ZONE_ALLOWANCE = 86_400
 
 
 class PeriodCounts(NamedTuple):
@@ -65,7 +62,7 @@ def _scan_times(source: Source, column: str) -> _TimeExtent:
     Otherwise one date mistyped as 2099 would push all the others out of the lookback.
     """
     is_date = source.columns[column].type == "timestamp"
-    now = time.time() + _TIME_ZONE_ALLOWANCE if is_date else np.inf
+    now = time.time() + TIME_ZONE_ALLOWANCE if is_date else np.inf
     oldest = np.inf
     newest_overall = np.zeros(0)
     newest_in_past = np.zeros(0)
@@ -73,8 +70,8 @@ def _scan_times(source: Source, column: str) -> _TimeExtent:
         times = as_numbers(table[column]).astype(np.float64, copy=False)
         times = times[np.isfinite(times)]
         oldest = times.min(initial=oldest)
-        newest_overall = _two_largest(np.r_[newest_overall, times])
-        newest_in_past = _two_largest(np.r_[newest_in_past, times[times < now]])
+        newest_overall = two_largest(np.r_[newest_overall, times])
+        newest_in_past = two_largest(np.r_[newest_in_past, times[times < now]])
 
     newest_times = newest_in_past.tolist() or newest_overall.tolist()
     return _TimeExtent(
@@ -82,14 +79,6 @@ def _scan_times(source: Source, column: str) -> _TimeExtent:
         second_newest=newest_times[0] if len(newest_times) == 2 else None,
         newest=newest_times[-1] if newest_times else 0.0,
     )
-
-
-def _two_largest(times: np.ndarray) -> np.ndarray:
-    """Returns up to two of the largest distinct values, in ascending order."""
-    largest = times.max(initial=-np.inf)
-    second_largest = times.max(initial=-np.inf, where=times < largest)
-    both = np.array([second_largest, largest])
-    return both[np.isfinite(both)]
 
 
 def count_within(source: Source, user: str, period: Period) -> PeriodCounts:

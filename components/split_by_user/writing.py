@@ -24,7 +24,7 @@ from .plan import SplitPlan
 _GAP_FACTOR = 1.5  # a time step this many times the median counts as a gap
 
 
-class _PartWriter(ExitStack):
+class PartWriter(ExitStack):
     """Writes one numbered Parquet file in each split, opening each at its first row."""
 
     def __init__(
@@ -85,13 +85,13 @@ def _read_part(
 
 def write_as_read(plan: SplitPlan, user: str, pending: PendingOutput, share: Share) -> None:
     """Copies rows to their splits in input order. Each pod copies a share of the input files."""
-    source, users, splits, summary = plan
+    source, users, splits, summary, _ = plan
     period = summary.period
     split_router = Router(users.ids, splits, source.schema.field(user).type)
     bar = ProgressBar(sum(part.rows for part in source.parts) // share.total, "writing splits")
 
     def copy_part(number: int) -> None:
-        with _PartWriter(pending, number, user, period, windowed=False) as writer:
+        with PartWriter(pending, number, user, period, windowed=False) as writer:
             for table in _read_part(source, number, period, bar):
                 pieces = partition_rows(table, split_router(table[user]), len(SPLITS))
                 for split, rows in zip(SPLITS, pieces, strict=True):
@@ -108,14 +108,14 @@ class _Buckets(NamedTuple):
     split_of_bucket: list[str]
 
 
-def _assign_buckets(plan: SplitPlan) -> _Buckets:
+def assign_buckets(plan: SplitPlan, cells_per_user: np.ndarray) -> _Buckets:
     # Users are ordered by hash within a split, so that each row group is a fair sample of them.
     user_order = np.lexsort((plan.users.keys, plan.splits))
     buckets_by_split = []
     split_of_bucket: list[str] = []
     for index, split in enumerate(SPLITS):
         split_users = user_order[plan.splits[user_order] == index]
-        buckets = pack_users(plan.users.rows[split_users], len(plan.source.schema))
+        buckets = pack_users(cells_per_user[split_users], column_count=1)
         buckets_by_split.append(buckets + len(split_of_bucket))
         bucket_count = buckets[-1] + 1
         split_of_bucket += [split] * bucket_count
@@ -132,7 +132,9 @@ def write_in_order(
     """
     source = plan.source
     period = plan.summary.period
-    user_order, bucket_of_user, split_of_bucket = _assign_buckets(plan)
+    user_order, bucket_of_user, split_of_bucket = assign_buckets(
+        plan, plan.users.rows * len(source.schema)
+    )
     own_buckets = share.among(len(split_of_bucket))
     is_own_user = np.isin(bucket_of_user, own_buckets)
     if not is_own_user.any():
@@ -154,7 +156,7 @@ def write_in_order(
 
     def write_bucket(bucket: int) -> Counter[str]:
         counts: Counter[str] = Counter()
-        with _PartWriter(pending, bucket, windows.user, period, windowed=True) as writer:
+        with PartWriter(pending, bucket, windows.user, period, windowed=True) as writer:
             for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
                 writer.write(split_of_bucket[bucket], table)
                 counts += _count_irregular_steps(windows, table)

@@ -11,10 +11,12 @@ import pyarrow as pa
 from ..documents import DamagedFile
 from ..evaluation.results import EVALUATION, Evaluation
 from ..features.label_encoding import MISSING_TEXT
+from ..features.monitoring import InputMonitor
 from ..features.padding import steps_in_series, window_rows
 from ..features.reading import READING_FILE, Reading
 from ..features.schema import SCHEMA_FILE, Feature, FeatureSchema
 from ..features.stats import STATS_FILE, Stats
+from ..history.definitions import DERIVATION_FILE, Derivation
 from ..parallel import available_cores
 from ..spec import Spec, dump_spec, parse_spec
 from ..spec.stored import parse_stored_spec
@@ -55,8 +57,23 @@ class Bundle:
         return Reading.of_model(self.spec().data, self.schema, self.stats, {})
 
     @cached_property
+    def derivation(self) -> Derivation | None:
+        """This says how the model's inputs are derived from logs, if they are."""
+        if DERIVATION_FILE in self.files.checksums:
+            return self.files.load(DERIVATION_FILE, Derivation)
+        return None
+
+    @cached_property
     def stats(self) -> Stats:
         return self.load_stats()
+
+    def input_monitor(self) -> InputMonitor:
+        derivation = self.derivation
+        if derivation is None:
+            return InputMonitor(self.schema, self.stats)
+        return InputMonitor(
+            self.schema, self.stats, derivation.growing_features(), derivation.activity_features()
+        )
 
     def load_stats(self) -> Stats:
         return self.files.load(STATS_FILE, Stats)

@@ -1,5 +1,6 @@
-"""This module scores files with a bundle. It writes one row for each input row, in order."""
+"""This module scores files with a bundle. It writes a row for each input row, or user."""
 
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -8,22 +9,24 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..errors import InputError, first_few
-from ..features.monitoring import Expected, InputMonitor, is_third_value
+from ..errors import InputError
+from ..features.monitoring import InputMonitor
 from ..features.reading import Reading
-from ..features.schema import FeatureSchema, FittedTarget
+from ..history.tables import ROW_NUMBER
 from ..locations import absolute
-from ..spec.data import Data
+from ..spec import Spec
 from ..store import open_store
-from ..tables.cells import as_labels, as_numbers
 from ..tables.external_sort import ExternalSort, pack_users
+from ..tables.files import SourceFile
 from ..tables.source import InputFiles, Source, find_inputs
 from ..tables.writing import write_tables
-from ..tables.written_ids import restore_written_ids
 from .bundle import Bundle
+from .history_input import main_columns
+from .history_scoring import HistoryScorer
+from .predictions import OutputsByRow, check_inputs, prediction_table, run_model
 from .scoring_input import needed_columns, open_model_input, reading_warnings
 
-_ROW_NUMBER = " row"  # real column names are trimmed, so none can start with a space
+_KEYS_ABOUT_FILES = r"data\.|(attributes|history\.logs)(\.\d+|\[\d+\])?(\.path)? *="
 
 
 class ScoringSummary(NamedTuple):
@@ -35,35 +38,70 @@ class ScoringSummary(NamedTuple):
 
 
 def score_files(
-    bundle: Bundle, data: Data | None, location: str, destination: str
+    bundle: Bundle, spec: Spec, location: str, destination: str, as_of: str | None = None
 ) -> ScoringSummary:
     """Scores the files at `location`, and writes predictions to `destination`.
 
-    `data` describes the files if they are formatted differently from the training data.
+    `spec` is the bundle's own, with any changes to how the files are formatted or where they are.
     """
-    reading = bundle.reading.with_settings(data) if data else bundle.reading
-    if bundle.schema.samples and data and data.samples:
+    data = spec.data
+    if as_of is not None and not spec.cutoffs:
+        raise InputError(
+            "--as-of is only for a model with `cutoffs`. This one scores each row at its own time."
+        )
+    reading = bundle.reading.with_settings(data)
+    if bundle.schema.samples and data.samples:
         bundle.schema.samples.source = data.samples
-    inputs = _find_scoring_files(bundle.schema, reading, location)
-    if any(file.uri == absolute(destination) for file in inputs.files):
-        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
+    inputs = _find_scoring_files(bundle, reading, location)
+    if bundle.derivation:
+        scorer = HistoryScorer(bundle, spec, reading, inputs)
+        _check_files(scorer.source, scorer.files, location, destination)
+        tables = scorer.score_users(as_of) if spec.cutoffs else scorer.score_rows()
+        rows = write_tables(tables, destination)
+        return ScoringSummary(rows, scorer.skipped, [*inputs.warnings, *scorer.warnings()])
+
     source = open_model_input(bundle.schema, reading, inputs.files, inputs.lookup_files)
-    if not any(part.rows for part in source.parts):
-        raise InputError(f"{location} has a header but no rows to score.")
+    _check_files(source, inputs.files, location, destination)
     keys = [name for name in (reading.user, reading.time) if name and name in source.schema.names]
-    monitor = InputMonitor(bundle.schema, bundle.stats)
+    monitor = bundle.input_monitor()
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
         rows = write_tables(_prediction_tables(bundle, source, keys, monitor, scratch), destination)
     warnings = [*inputs.warnings, *reading_warnings(bundle.schema, source), *monitor.warnings()]
     return ScoringSummary(rows, source.skipped(), warnings)
 
 
-def _find_scoring_files(schema: FeatureSchema, reading: Reading, location: str) -> InputFiles:
+def spec_for_scoring(bundle: Bundle, overrides: list[str]) -> Spec:
+    """Returns the bundle's spec with overrides, which may only say where and how data is stored."""
+    for override in overrides:
+        if not re.match(_KEYS_ABOUT_FILES, override.strip()):
+            raise InputError(
+                "`predict` accepts only data.* keys and the paths of other logs and attributes in "
+                "--set, because the model is already trained."
+            )
+    return bundle.spec(overrides)
+
+
+def columns_read(bundle: Bundle) -> list[str]:
+    """Returns the columns that scoring reads from the files or the frame that it is given."""
+    columns = needed_columns(bundle.schema, bundle.reading)
+    if bundle.derivation:
+        columns += main_columns(bundle.schema, bundle.derivation)
+    return columns
+
+
+def _check_files(source: Source, files: list[SourceFile], location: str, destination: str) -> None:
+    if any(file.uri == absolute(destination) for file in files):
+        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
+    if not any(part.rows for part in source.parts):
+        raise InputError(f"{location} has a header but no rows to score.")
+
+
+def _find_scoring_files(bundle: Bundle, reading: Reading, location: str) -> InputFiles:
     """Lists the files, and the table of users only if they have its key but no user column."""
     data = reading.data_settings(location)
     inputs = find_inputs(data.model_copy(update={"users": None}))
     if data.users:
-        names = Source(inputs.files, data, needed_columns(schema, reading)).names
+        names = Source(inputs.files, data, columns_read(bundle)).names
         if data.user not in names and data.users.key in names:
             return find_inputs(data)
     return inputs
@@ -73,22 +111,11 @@ def _prediction_tables(
     bundle: Bundle, source: Source, key_columns: list[str], monitor: InputMonitor, scratch: str
 ) -> Iterator[pa.Table]:
     """Yields the key columns and the predictions for each table of the input."""
-    schema = bundle.schema
-    window_outputs = _score_windows(bundle, source, scratch) if schema.windows else None
+    window_outputs = _score_windows(bundle, source, scratch) if bundle.schema.windows else None
     for rows, table in _read_tables(source, written_ids=True):
-        _check_binary_features(schema, monitor.expected, table)
-        monitor.add(table)
-        if window_outputs:
-            outputs = [output[rows] for output in window_outputs]
-        else:
-            outputs = _score_table(bundle, table)
-        keys = restore_written_ids(table, bundle.reading.user)
-        columns = {name: keys[name] for name in key_columns}
-        for target, y_pred in zip(schema.targets, outputs, strict=False):
-            columns[f"{target.column}_pred"] = _prediction_column(target, y_pred)
-        if schema.score:
-            columns["score"] = pa.array(np.asarray(outputs[-1]))
-        yield pa.table(columns)
+        check_inputs(bundle, monitor, table)
+        outputs = window_outputs.get(rows) if window_outputs else run_model(bundle, table)
+        yield prediction_table(bundle, table, key_columns, outputs)
 
 
 def _read_tables(source: Source, written_ids: bool = False) -> Iterator[tuple[slice, pa.Table]]:
@@ -100,38 +127,8 @@ def _read_tables(source: Source, written_ids: bool = False) -> Iterator[tuple[sl
             start += len(table)
 
 
-def _check_binary_features(
-    schema: FeatureSchema, expected: dict[str, Expected], table: pa.Table
-) -> None:
-    """Refuses a third value in a binary feature, which the graph would take as missing."""
-    for feature in schema.binary:
-        cells = table[feature.column]
-        known_labels = feature.spellings
-        unknown_labels = feature.unknown_labels(cells)
-        values = expected[feature.column].values
-        if values:
-            known_labels = as_labels(pa.array(values)).to_pylist()
-            third_values = cells.filter(is_third_value(as_numbers(cells), values))
-            unknown_labels = as_labels(third_values.unique()).to_pylist()
-        if unknown_labels:
-            raise InputError(
-                f"The binary feature {feature.column!r} was {first_few(known_labels)} in "
-                f"training, but has {first_few(unknown_labels)} here. Use the same labels as in "
-                "the training data. If a value means missing, empty it or add it to data.missing."
-            )
-
-
-def _score_table(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
-    """Returns one number a row for each output: a value, a probability or a class's index."""
-    return bundle.score(table, reduce=_one_number_per_row)
-
-
-def _one_number_per_row(output: np.ndarray) -> np.ndarray:
-    return output.argmax(1) if output.shape[1] > 1 else output[:, 0]
-
-
-def _score_windows(bundle: Bundle, source: Source, scratch: str) -> list[np.ndarray]:
-    """Sorts the rows by user on disk and scores them. Returns on-disk arrays in input order."""
+def _score_windows(bundle: Bundle, source: Source, scratch: str) -> OutputsByRow:
+    """Sorts the rows by user on disk and scores them."""
     windows = bundle.schema.windows
     assert windows
     user_ids = source.ids.values
@@ -145,28 +142,13 @@ def _score_windows(bundle: Bundle, source: Source, scratch: str) -> list[np.ndar
     user_field = source.schema.field(windows.user)
     sorter = ExternalSort(open_store(scratch), "rows", user_field, user_ids, buckets)
     numbered_tables = (
-        table.append_column(_ROW_NUMBER, [np.arange(rows.start, rows.stop)])
+        table.append_column(ROW_NUMBER, [np.arange(rows.start, rows.stop)])
         for rows, table in _read_tables(source)
     )
     sorter.add_part(0, numbered_tables)
 
-    outputs: list[np.ndarray] = []
+    outputs = OutputsByRow(scratch, rows_per_user.sum())
     for bucket in range(sorter.bucket_count):
         for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
-            table_outputs = _score_table(bundle, table)
-            if not outputs:
-                outputs = [
-                    np.memmap(f"{scratch}/{index}", values.dtype, "w+", shape=rows_per_user.sum())
-                    for index, values in enumerate(table_outputs)
-                ]
-            for output, values in zip(outputs, table_outputs, strict=True):
-                output[table[_ROW_NUMBER].to_numpy()] = values
+            outputs.put(table[ROW_NUMBER].to_numpy(), run_model(bundle, table))
     return outputs
-
-
-def _prediction_column(target: FittedTarget, y_pred: np.ndarray) -> pa.Array:
-    """Converts predictions to Arrow. A class's index becomes its label, in the target's type."""
-    if target.task != "multiclass":
-        return pa.array(np.asarray(y_pred))
-    label_type = {"integer": pa.int64(), "number": pa.float64()}.get(target.source, pa.string())
-    return pa.array(target.classes).cast(label_type).take(np.asarray(y_pred))

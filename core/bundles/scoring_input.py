@@ -7,7 +7,7 @@ import pyarrow as pa
 from ..errors import InputError, first_few
 from ..features.label_matching import labels_equal_as_numbers
 from ..features.reading import Reading
-from ..features.schema import Feature, FeatureSchema
+from ..features.schema import FeatureSchema
 from ..features.selection import (
     check_no_parse_problem,
     check_time,
@@ -42,12 +42,24 @@ class ModelInput(Source):
         super().__init__(files, reading.data_settings(files[0].uri), names, lookup_files)
         self.reading = reading
 
+    def infer_as_in_training(self, names: list[str], real_dates: dict[str, list[str]]) -> None:
+        inputs = self.reading.inputs
+        self.infer_schema(
+            names,
+            ids=self.reading.user if self.reading.user in self.names else None,
+            training_formats={
+                name: column.cell_format for name, column in inputs.items() if column.cell_format
+            },
+            numbers=[name for name, column in inputs.items() if column.is_number],
+            real_dates=real_dates,
+        )
+
     def tables(
         self, part: Part, columns: list[str] | None = None, written_ids: bool = False
     ) -> Iterator[pa.Table]:
         """Yields the rows of one file. A feature that was empty in training is empty here too."""
         inputs = self.reading.inputs
-        empty = [name for name in columns or inputs if self._was_empty(name)]
+        empty = [name for name in columns or inputs if self.was_empty(name)]
         columns = [name for name in columns or self.schema.names if name not in empty]
         for table in super().tables(part, columns, written_ids):
             cells = dict(zip(table.column_names, table.columns, strict=True))
@@ -56,7 +68,7 @@ class ModelInput(Source):
                     cells[name] = self._read_each_label(name, table)
             yield pa.table(cells | dict.fromkeys(empty, pa.nulls(len(table), pa.float64())))
 
-    def _was_empty(self, name: str) -> bool:
+    def was_empty(self, name: str) -> bool:
         return name in self.reading.inputs and self.reading.inputs[name].type == "empty"
 
     def _is_mixed(self, name: str) -> bool:
@@ -86,20 +98,12 @@ def open_model_input(
     for name in schema.input_columns:
         if name not in unused:
             source.require(name, "The model's inputs")
-    source.infer_schema(
-        names,
-        ids=reading.user if reading.user in source.names else None,
-        training_formats={
-            name: column.cell_format for name, column in inputs.items() if column.cell_format
-        },
-        numbers=[name for name, column in inputs.items() if column.is_number],
-        real_dates=_real_dates(schema, reading),
-    )
+    source.infer_as_in_training(names, _real_dates(schema, reading))
     if schema.windows and schema.windows.time:
         check_time(source.columns[schema.windows.time])
     for feature in schema.features:
         if feature.column not in unused:
-            _check_column_type(source, feature)
+            check_column_type(source, feature.column, as_number=feature.label_encoder() is None)
     return source
 
 
@@ -147,20 +151,20 @@ def _describe_merging(name: str, labels: str) -> str:
     )
 
 
-def _check_column_type(source: ModelInput, feature: Feature) -> None:
-    column = source.columns[feature.column]
-    check_usable(column, as_number=feature.label_encoder() is None)
-    if feature.source in ("flag", "timestamp"):
+def check_column_type(source: ModelInput, name: str, as_number: bool) -> None:
+    """Fails if a column cannot mean what it meant in training."""
+    column, training = source.columns[name], source.reading.inputs[name]
+    check_usable(column, as_number)
+    if training.type in ("flag", "timestamp"):
         check_no_parse_problem(column)
-    training = source.reading.inputs[feature.column]
     was_duration = training.cell_format in ("duration", SECONDS)
     if column.cell_format == "duration" and not was_duration and not training.is_label:
         raise InputError(
             f"Column {column.name!r} holds durations here, but did not in training. Write it in "
             "the same format as in the training data."
         )
-    if mixes_dates_and_numbers(feature.source, column.type):
+    if mixes_dates_and_numbers(training.type, column.type):
         raise InputError(
-            f"Column {column.name!r} was of type {feature.source} in training, but is of type "
+            f"Column {column.name!r} was of type {training.type} in training, but is of type "
             f"{column.type} here. Write it in the same format as in the training data."
         )

@@ -16,6 +16,8 @@ class InputSpec(Record):
     dtype: Literal["float64", "string", "float32"]
     shape: list[int] = []  # set only for a sample, which is the only float32 input
     # The other fields describe a feature. Release 0.1.0 did not write them.
+    #: Whether it is computed from logs or joined from attributes, as `history.json` defines.
+    derived: bool = False
     type: str | None = None  # the column's type in training
     unit: str | None = None
     text_format: str | None = None  # the decimal mark or date order of the column's text

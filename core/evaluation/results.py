@@ -44,8 +44,9 @@ class Scores(Record):
     users: int
     rows: int
     metrics: dict[str, Estimate]
-    #: The metrics of each baseline: `constant`, `live` if there is a live model, and for
-    #: forecasts `last_value` and `user_mean`. An earlier version has only its loss.
+    #: The metrics of each baseline: `constant`, `live` if there is a live model, for
+    #: forecasts `last_value` and `user_mean`, and with cut-offs `recency` and `last_span`. An
+    #: earlier version has only its loss.
     baselines: dict[str, dict[str, float]]
     #: `candidate's loss / baseline's loss - 1` for the constant and for each version.
     relative_loss: Annotated[dict[str, Estimate], stored_as("excess")]
@@ -99,6 +100,8 @@ class TargetEvaluation(Scores):
     views: dict[str, Scores] = {}
     slices: dict[str, dict[str, Scores]] = {}  # by column and value
     curves: dict[str, Curves] = {}  # for `candidate` and `live`
+    #: With cut-offs, all scores but the view `all_cutoffs` are from these, which are the newest.
+    cutoffs: list[float] = []
     classes: list[str] = []
     confusion: list[list[int]] = []
     evidence: Evidence | None = None  # is absent from evaluations of release 0.1.0

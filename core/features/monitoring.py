@@ -1,6 +1,7 @@
 """This module finds the features that have far more unusable values than they had in training."""
 
 from collections import Counter
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -79,14 +80,25 @@ def is_third_value(numbers: np.ndarray, values: list[float]) -> np.ndarray:
     """Says for each number whether it is present, but is neither of a binary feature's values."""
     # The values may have been float32 in training, or may be now.
     with np.errstate(over="ignore"):
-        return np.isfinite(numbers) & ~np.isin(numbers.astype(np.float32), np.float32(values))
+        is_known = np.isin(numbers.astype(np.float32), np.array(values, np.float32))
+    return np.isfinite(numbers) & ~is_known
 
 
 class InputMonitor:
     """Counts the missing, unknown and far-out-of-range values in the tables that a model scores."""
 
-    def __init__(self, schema: FeatureSchema, stats: Stats) -> None:
+    def __init__(
+        self,
+        schema: FeatureSchema,
+        stats: Stats,
+        growing: Collection[str] = (),
+        may_be_missing: Collection[str] = (),
+    ) -> None:
+        """The features in `growing` are expected to leave their range."""
+        self._may_be_missing = may_be_missing
         self.expected = expected_inputs(schema, stats)
+        for name in growing:
+            self.expected[name] = self.expected[name]._replace(range=None)
         # A feature that was empty in training has no effect.
         self._features = [f for f in schema.features if stats.columns[f.column].count]
         self._rows = 0
@@ -118,7 +130,9 @@ class InputMonitor:
             return {"missing": missing_count, "unknown": unmatched - missing_count}
         numbers = as_numbers(cells)
         numbers = numbers[np.isfinite(numbers)]
-        counts = {"missing": len(cells) - len(numbers)}
+        counts = {}
+        if feature.column not in self._may_be_missing:
+            counts["missing"] = len(cells) - len(numbers)
         expected = self.expected[feature.column]
         if expected.values:
             counts["unknown"] = int(is_third_value(numbers, expected.values).sum())

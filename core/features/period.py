@@ -6,6 +6,9 @@ import pyarrow as pa
 from ..documents import Record
 from ..tables.cells import as_numbers
 
+# Because of time zones, a valid date may be this many seconds ahead of this machine's clock.
+TIME_ZONE_ALLOWANCE = 86_400
+
 
 class Period(Record):
     """A run uses the rows after `start` and up to `end`, but does not train after `cutoff`."""
@@ -40,3 +43,11 @@ class Period(Record):
 
     def _times(self, table: pa.Table) -> np.ndarray:
         return as_numbers(table[self.column]).astype(np.float64, copy=False)
+
+
+def two_largest(times: np.ndarray) -> np.ndarray:
+    """Returns up to two of the largest distinct values, in ascending order."""
+    largest = times.max(initial=-np.inf)
+    second_largest = times.max(initial=-np.inf, where=times < largest)
+    both = np.array([second_largest, largest])
+    return both[np.isfinite(both)]

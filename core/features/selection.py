@@ -39,6 +39,8 @@ def select_features(
     if spec.features.listed():
         kinds = _listed_features(spec)
         warnings = []
+        if spec.derives_examples:
+            kinds = _with_derived_features(spec, kinds, columns)
     else:
         kinds, warnings = _infer_features(spec, columns, earlier_kinds or {})
     if spec.forecasts:
@@ -59,6 +61,18 @@ def _listed_features(spec: Spec) -> dict[str, Kind]:
         for name in names:
             if name not in spec.features.exclude:
                 kinds[name] = kind
+    return kinds
+
+
+def _with_derived_features(
+    spec: Spec, listed: dict[str, Kind], columns: dict[str, Column]
+) -> dict[str, Kind]:
+    """Adds all history features, unless the lists name one of them, and likewise all attributes."""
+    kinds: dict[str, Kind] = {name: kind for name, kind in listed.items() if name in columns}
+    for section in ("attributes", "history"):
+        derived = {name: column for name, column in columns.items() if column.derived_by == section}
+        if not kinds.keys() & derived.keys():
+            kinds |= _infer_features(spec, derived, {}).kinds
     return kinds
 
 
@@ -139,7 +153,7 @@ def _check_numeric_settings(spec: Spec, kinds: dict[str, Kind]) -> None:
 def _check_columns(spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind]) -> None:
     if spec.data.time and (spec.window or spec.spans()):
         check_time(columns[spec.data.time])
-        _check_duration_units(spec, columns[spec.data.time])
+        check_duration_units(spec.spans(), columns[spec.data.time])
     for name in spec.evaluate.slices:
         check_usable(columns[name], as_number=False)
     for name, kind in kinds.items():
@@ -151,11 +165,11 @@ def _check_columns(spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind
             check_usable(columns[name], as_number=True)
 
 
-def _check_duration_units(spec: Spec, time: Column) -> None:
+def check_duration_units(durations: dict[str, float | str], time: Column) -> None:
     """Requires durations to have a unit if the time column holds dates, and none for numbers."""
     if time.cell_format in ("duration", SECONDS):
         return  # Both are fine, since the column is in seconds.
-    for key, duration in spec.spans().items():
+    for key, duration in durations.items():
         has_unit = isinstance(duration, str)
         if has_unit and time.type != "timestamp":
             raise InputError(

@@ -1,9 +1,14 @@
 """The output of split-by-user: Parquet files in a folder for each split."""
 
+from itertools import chain
 from typing import Annotated
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ..documents import Document, Record, stored_as
 from ..features.period import Period
+from ..history.definitions import Derivation
 from ..store import Store
 from ..tables.files import SourceFile
 from ..tables.source import InferredSchema
@@ -15,6 +20,7 @@ SPLITS = ("train", "val", "test")
 FUTURE = "future"
 _COLUMNS_FILE = "_columns.json"
 _INPUT_FILE = "_input.json"
+_DERIVATION_FILE = "_history.json"
 
 
 class SplitSize(Record):
@@ -28,6 +34,11 @@ class SplitSummary(Record):
     splits: dict[str, SplitSize]
     dropped: dict[str, int]  # rows, by the reason why they were left out
     period: Period | None = None
+    #: The times of the examples, with `cutoffs`. Dates are seconds since 1970.
+    cutoffs: list[float] = []
+    has_dates: bool = False  # in `cutoffs`
+    #: What each feature that was derived from logs or attributes means, by its name.
+    derived_features: dict[str, str] = {}
     #: With windows: how often times repeat or jump, by a description of what happens.
     time_irregularities: Annotated[dict[str, int], stored_as("times")] = {}
     #: Why nothing may be trained on these splits, if known users' ids have been respelled.
@@ -62,7 +73,12 @@ class SplitInput(Document):
 
     files: list[SourceFile]
     lookup_files: list[SourceFile]
+    other_files: dict[str, list[SourceFile]] = {}
     inferred: InferredSchema
+
+    @property
+    def all_files(self) -> list[SourceFile]:
+        return [*self.files, *self.lookup_files, *chain(*self.other_files.values())]
 
 
 class SplitsOutput(StepOutput):
@@ -84,5 +100,34 @@ class SplitsOutput(StepOutput):
     def load_input(self, store: Store) -> SplitInput:
         return store.load(self.path(_INPUT_FILE), SplitInput)
 
+    @staticmethod
+    def write_derivation(pending: PendingOutput, derivation: Derivation) -> None:
+        pending.write(_DERIVATION_FILE, derivation.to_bytes())
+
+    def load_derivation(self, store: Store) -> Derivation | None:
+        """Returns None unless the splits hold examples that were derived from logs."""
+        if _DERIVATION_FILE not in self.files:
+            return None
+        return store.load(self.path(_DERIVATION_FILE), Derivation)
+
+    @staticmethod
+    def write_log_sample(
+        pending: PendingOutput, derivation: Derivation, table: str, rows: pa.Table
+    ) -> None:
+        content = pa.BufferOutputStream()
+        pq.write_table(rows, content)
+        pending.write(_log_sample_file(derivation, table), content.getvalue().to_pybytes())
+
+    def load_log_sample(self, store: Store, derivation: Derivation, table: str) -> pa.Table | None:
+        """Returns some training users' rows of a log. Its users and times are plain numbers."""
+        name = _log_sample_file(derivation, table)
+        if name not in self.files:
+            return None
+        return pq.ParquetFile(pa.BufferReader(store.require(self.path(name)))).read()
+
     def parquet_files(self, split: str) -> list[str]:
         return [self.path(name) for name in sorted(self.files) if name.startswith(f"{split}/")]
+
+
+def _log_sample_file(derivation: Derivation, table: str) -> str:
+    return f"_log_sample_{list(derivation.tables).index(table)}"

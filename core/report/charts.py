@@ -84,8 +84,15 @@ class Chart:
     bottom = 196
 
     def __init__(
-        self, title: str, x_title: str, y_title: str, lines: list[Line], integer_x: bool = False
+        self,
+        title: str,
+        x_title: str,
+        y_title: str,
+        lines: list[Line],
+        integer_x: bool = False,
+        x_names: Sequence[str] = (),
     ) -> None:
+        """With `x_names`, such as dates, each x is a position in that list."""
         self.title = title
         self.x_title = x_title
         self.y_title = y_title
@@ -94,13 +101,20 @@ class Chart:
         x_values = [x for x, _ in points]
         self.y = Scale((y for _, y in points), self.bottom, self.top)
         # The margins make room for the labels, which do not depend on the pixels.
+        integer_x = integer_x or bool(x_names)
         x_label_width = Scale(x_values, 0, 1, integer_x).label_width()
+        if x_names:
+            x_label_width = _CHARACTER_PIXELS * max(map(len, x_names))
         self.left = max(56, 24 + self.y.label_width())
         self.right = self.width - max(12, x_label_width // 2 + 1)
         self.x = Scale(x_values, self.left, self.right, integer_x)
-        tick_spacing = (self.right - self.left) / (len(self.x.ticks) - 1)
+        x_ticks = self.x.ticks
+        tick_spacing = (self.right - self.left) / (len(x_ticks) - 1)
+        if x_names:
+            x_ticks = [Tick(name, self.x(position)) for position, name in enumerate(x_names)]
+            tick_spacing = self.x(1) - self.x(0)
         ticks_per_label = math.ceil((x_label_width + 4) / tick_spacing)
-        self.labelled_x_ticks = self.x.ticks[::ticks_per_label]
+        self.labelled_x_ticks = x_ticks[::ticks_per_label]
 
     def pixels(self, line: Line) -> list[tuple[float, float]]:
         return [(self.x(x), self.y(y)) for x, y in line.points]

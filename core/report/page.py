@@ -7,12 +7,13 @@ from typing import NamedTuple
 import jinja2
 
 from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
-from ..formatting import METRIC_TITLES, VIEW_TITLES, format_number
+from ..formatting import METRIC_TITLES, VIEW_TITLES, format_number, format_time
 from ..outputs.model import RoundRecord, TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
 from ..runs.run import RunOutputs
 from ..spec.evaluation import LOSSES, LOWER_IS_BETTER
 from .charts import Chart, IntervalScale, Line
+from .lift import lift_by_decile
 
 
 class ReportContents(NamedTuple):
@@ -30,7 +31,7 @@ def render_report(contents: ReportContents) -> str:
     outputs = contents.outputs
     training = outputs.model.summary if outputs.model else None
     output_warnings = [warning for output in outputs.present() for warning in output.warnings]
-    return _template("report.html").render(
+    return load_template("report.html").render(
         snapshot=contents.snapshot,
         outcome=contents.outcome,
         evaluation=contents.evaluation,
@@ -40,6 +41,8 @@ def render_report(contents: ReportContents) -> str:
         training_charts=_training_charts(training) if training else [],
         warnings=[*contents.snapshot_warnings, *output_warnings],
         target_charts=_target_charts,
+        lift_by_decile=lift_by_decile,
+        time_range=_time_range,
         interval_scale=IntervalScale,
         losses=LOSSES,
         lower_is_better=LOWER_IS_BETTER,
@@ -49,12 +52,12 @@ def render_report(contents: ReportContents) -> str:
 
 def render_loss_curves(model_name: str, summary: TrainingSummary) -> str:
     """Returns the report's training section as a page of its own."""
-    return _template("loss_curves.html").render(
+    return load_template("loss_curves.html").render(
         name=model_name, training=summary, training_charts=_training_charts(summary)
     )
 
 
-def _template(name: str) -> jinja2.Template:
+def load_template(name: str) -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -74,6 +77,10 @@ def _template(name: str) -> jinja2.Template:
 def _format_cell(value: float | None) -> str:
     """Formats a number so briefly that five fit side by side in the Kubeflow UI's frame."""
     return f"{value:.3e}" if value and abs(value) >= 1e8 else format_number(value)
+
+
+def _time_range(times: list[float], has_dates: bool) -> str:
+    return " to ".join(format_time(time, has_dates) for time in sorted({times[0], times[-1]}))
 
 
 def _training_charts(summary: TrainingSummary) -> list[Chart]:

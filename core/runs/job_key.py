@@ -18,7 +18,10 @@ _EARLIER_DEFAULTS = {"train.patience": 5, "train.warmup_steps": 20}
 
 def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str:
     """Hashes what a model is made from, without userfold's code and without default settings."""
-    chosen = _flatten(spec.model_dump(mode="json", exclude=_OTHER_SECTIONS, exclude_defaults=True))
+    fields = spec.model_dump(mode="json", exclude=_OTHER_SECTIONS, exclude_defaults=True)
+    for table in (*fields.get("attributes", []), *fields.get("history", {}).get("logs", [])):
+        del table["path"]
+    chosen = _flatten(fields)
     settings = {
         key: value
         for key, value in chosen.items()

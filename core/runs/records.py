@@ -1,6 +1,7 @@
 """The documents that a run leaves in its folder of the store."""
 
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Annotated, Generic, Literal
 
 from ..documents import Document, Record, stored_as
@@ -37,6 +38,7 @@ class Snapshot(Document):
     spec: Spec
     files: list[SourceFile]
     lookup_files: list[SourceFile]  # those of `data.users`
+    other_files: dict[str, list[SourceFile]] = {}  # of other logs and attribute tables, by name
     resume: SourceFile | None
     force: bool
     code: str
@@ -49,8 +51,12 @@ class Snapshot(Document):
     earlier_kinds: dict[str, EarlierKind] = {}
 
     @property
+    def all_files(self) -> list[SourceFile]:
+        return [*self.files, *self.lookup_files, *chain(*self.other_files.values())]
+
+    @property
     def job_key(self) -> str:
-        files = [*self.files, *self.lookup_files]
+        files = self.all_files
         return job_key(self.spec, [*files, self.resume] if self.resume else files, self.plugins)
 
 

@@ -3,6 +3,8 @@
 import os
 import tempfile
 import warnings
+from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 import pandas as pd
@@ -10,8 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..bundles.bundle import Bundle
-from ..bundles.scoring import score_files
-from ..bundles.scoring_input import needed_columns
+from ..bundles.scoring import columns_read, score_files, spec_for_scoring
 from ..errors import InputError
 from ..locations import DEFAULT_STORE
 from ..plugins import add_import_path
@@ -22,17 +23,19 @@ from .frames import frame_to_table
 class Scorer:
     """A trained model, as `load_model` returns it."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, overrides: Sequence[str] = ()) -> None:
         self._bundle = bundle
-        self._needed_columns = needed_columns(bundle.schema, bundle.reading)
-        add_import_path(bundle.spec().code)
+        self._needed_columns = columns_read(bundle)
+        self._spec = spec_for_scoring(bundle, list(overrides))
+        add_import_path(self._spec.code)
         # After these, scoring no longer needs the store.
         _ = bundle.stats
         bundle.check_loadable()
 
-    def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, rows: pd.DataFrame, as_of: str | float | date | None = None) -> pd.DataFrame:
         """Returns what `userfold predict` would write for these rows, with the same index.
 
+        For a model with cut-offs, the rows are a log, and the result has a row for each user.
         What the command would warn of, such as many unknown labels, is issued as a `UserWarning`.
         """
         inputs = self._select_columns(rows)
@@ -42,7 +45,13 @@ class Scorer:
             output_file = Path(folder, "scores.parquet")
             try:
                 pq.write_table(frame_to_table(inputs, self._bundle.reading), input_file)
-                summary = score_files(self._bundle, None, str(input_file), str(output_file))
+                summary = score_files(
+                    self._bundle,
+                    self._spec,
+                    str(input_file),
+                    str(output_file),
+                    None if as_of is None else str(as_of),
+                )
             except (pa.ArrowException, ValueError) as error:
                 raise InputError(
                     f"Cannot read the DataFrame: {error}. Give each column a unique name and "
@@ -52,7 +61,8 @@ class Scorer:
                 raise InputError(str(error).replace(str(input_file), "the DataFrame")) from None
             for message in summary.warnings:
                 warnings.warn(message, stacklevel=2)
-            return pd.read_parquet(output_file).set_axis(rows.index)
+            scores = pd.read_parquet(output_file)
+        return scores if self._spec.cutoffs else scores.set_axis(rows.index)
 
     def _select_columns(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Drops the columns that scoring does not read, since Arrow may be unable to store them.
@@ -64,7 +74,12 @@ class Scorer:
         return rows.loc[:, is_needed] if any(is_needed) else rows
 
 
-def load_model(model: str | Path, store: str | Path | None = None) -> Scorer:
-    """Loads a model, given as NAME for the live version, NAME@VERSION, or a bundle's path."""
+def load_model(
+    model: str | Path, store: str | Path | None = None, overrides: Sequence[str] = ()
+) -> Scorer:
+    """Loads a model, given as NAME for the live version, NAME@VERSION, or a bundle's path.
+
+    `overrides` are those that `userfold predict` takes in `--set`.
+    """
     store = store or os.environ.get("USERFOLD_STORE") or DEFAULT_STORE
-    return Scorer(find_bundle(str(model), str(store)))
+    return Scorer(find_bundle(str(model), str(store)), overrides)

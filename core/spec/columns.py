@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, PositiveInt, model_validator
 
 from .evaluation import Task
+from .history import Label
 from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
 
 Kind = Literal["numeric", "binary", "categorical"]
@@ -65,6 +66,11 @@ class Target(Section):
 
     column: Column = Field(description="The column to predict.")
     task: Task = Field(description="The kind of prediction to make.")
+    label: Label | None = Field(
+        None,
+        description="How to compute the label from the log at each of the `cutoffs`. `column` is "
+        "then the name that the label gets.",
+    )
     positive: str | None = Field(
         None,
         description="The positive label of a binary target. Set it if that label is not 1, true "
@@ -88,4 +94,10 @@ class Target(Section):
         for key in ("positive", "given"):
             if getattr(self, key) is not None and self.task != "binary":
                 raise ValueError(f"`{key}` applies only to task: binary. Remove it.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_label_suits_task(self) -> Self:
+        if self.label and self.label.is_yes_or_no and self.task != "binary":
+            raise ValueError(f"aggregate: {self.label.aggregate} gives 0 or 1. Use task: binary.")
         return self

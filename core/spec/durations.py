@@ -1,7 +1,9 @@
 """A duration is a number in the time column's own units or, for dates, text such as `7d`."""
 
+import math
 import re
-from typing import Annotated, Any
+from datetime import UTC, datetime
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
@@ -21,6 +23,28 @@ def parse_duration(duration: float | str) -> float:
         return float(str(duration))
     except ValueError:
         raise ValueError(f"{duration!r} is not a length of time. Write it as 30 or 7d.") from None
+
+
+class Time(NamedTuple):
+    value: float  # for a date, in seconds since 1970
+    is_date: bool
+
+
+def parse_time(text: str) -> Time:
+    """Reads a point in time, which is a plain number or an ISO date. The default zone is UTC."""
+    try:
+        if math.isfinite(float(text)):
+            return Time(float(text), is_date=False)
+    except ValueError:
+        pass
+    try:
+        date = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not a time. Write it as 2025-03-01 or 2025-03-01 09:30, or as a number "
+            "if the time column holds numbers."
+        ) from None
+    return Time(date.replace(tzinfo=date.tzinfo or UTC).timestamp(), is_date=True)
 
 
 def _validate_duration(value: Any) -> float | str:

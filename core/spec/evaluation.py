@@ -18,6 +18,12 @@ METRICS: dict[Task, tuple[str, ...]] = {
 }
 #: The metric by which the gate compares models.
 LOSSES: dict[Task, str] = {"regression": "rmse", "binary": "log_loss", "multiclass": "log_loss"}
+#: The metrics that short summaries show, the most telling first.
+HEADLINE_METRICS: dict[Task, tuple[str, ...]] = {
+    "regression": ("rmse", "mae"),
+    "binary": ("roc_auc", "log_loss"),
+    "multiclass": ("accuracy", "log_loss"),
+}
 LOWER_IS_BETTER = ("loss", "rmse", "mae", "rmsle", "log_loss", "calibration_error")
 
 

@@ -22,7 +22,9 @@ def apply_override(document: dict[str, Any], override: str) -> None:
         )
     parent: Any = document
     for depth, key in enumerate(keys):
-        subscript = _subscript(parent, key, ".".join(keys[:depth]), override)
+        if isinstance(parent, list) and len(parent) == 1 and not key.isdigit():
+            parent = parent[0]  # a list of one section may be written as that section alone
+        subscript: Any = _subscript(parent, key, ".".join(keys[:depth]), override)
         if depth == len(keys) - 1:
             parent[subscript] = _parse_value(text.strip(), override)
         else:

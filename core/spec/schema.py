@@ -11,6 +11,8 @@ from .cluster import Cluster
 from .columns import Features, Target
 from .data import Data, ListedUsers, Split
 from .evaluation import Checks, Evaluate, Gate, Task, metric_names
+from .history import Attributes, Cutoffs, History, Log
+from .history_rules import check_history_settings
 from .model import Model
 from .section import Column, OneOrMore, Section
 from .serving import Serving
@@ -22,9 +24,13 @@ _KEYS_WITHOUT_A_ROLE = (
     "evaluate.slices",
     "train.federated.site",
     "data.text",
+    "history.columns",
+    "history.by",
+    "targets.label",
     "features.transforms",
     "features.calendar",
 )
+_KEYS_THAT_MAY_NAME_DERIVED_COLUMNS = ("features.", "evaluate.slices", "data.text")
 
 
 class Spec(Section):
@@ -45,6 +51,9 @@ class Spec(Section):
         "spec file's folder.",
     )
     window: Window | None = None
+    history: History | None = None
+    cutoffs: Cutoffs | None = None
+    attributes: Annotated[list[Attributes], OneOrMore] = []
     split: Split = Field(default_factory=lambda: Split.model_validate({}))
     model: Model = Field(default_factory=lambda: Model.model_validate({}))
     train: Train = Field(default_factory=lambda: Train.model_validate({}))
@@ -90,6 +99,11 @@ class Spec(Section):
                     "may use a target's past values."
                 )
             raise ValueError(f"column {name!r} is listed twice. List it once.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_history(self) -> Self:
+        check_history_settings(self)
         return self
 
     @model_validator(mode="after")
@@ -171,7 +185,39 @@ class Spec(Section):
             locations["data.users.path"] = self.data.users.path
         if self.data.samples and self.data.samples.root:
             locations["data.samples.root"] = self.data.samples.root
+        for setting, table in self.other_tables().values():
+            locations[f"{setting}.path"] = table.path
         return locations
+
+    @property
+    def derives_examples(self) -> bool:
+        """Is true if the model's inputs are made from logs or joined tables."""
+        return bool(self.history or self.cutoffs or self.attributes)
+
+    @property
+    def history_settings(self) -> History | None:
+        """With cut-offs, history is on by default."""
+        return self.history or (History.model_validate({}) if self.cutoffs else None)
+
+    def other_tables(self) -> dict[str, tuple[str, Log | Attributes]]:
+        """Returns each other log and attribute table by its name, with its key in the spec."""
+        tables: dict[str, tuple[str, Log | Attributes]] = {}
+        for index, attributes in enumerate(self.attributes):
+            name = f"attributes.{index}" if index else "attributes"
+            tables[name] = (name, attributes)
+        for index, log in enumerate(self.history.logs if self.history else []):
+            if log.prefix in tables:
+                raise ValueError(f"two tables are called {log.prefix!r}. Give the log a `name`.")
+            tables[log.prefix] = (f"history.logs.{index}", log)
+        return tables
+
+    def label_inputs(self) -> list[str]:
+        """Returns the columns of the log that declared labels are computed from."""
+        columns = []
+        for target in self.targets:
+            if target.label:
+                columns += [target.label.of, *target.label.where]
+        return [column for column in columns if column]
 
     def classes(self) -> list[str]:
         """Returns every custom class that the spec names, as `package.module:Class`."""
@@ -192,7 +238,14 @@ class Spec(Section):
             "data.lookback": self.data.lookback,
             "data.label_delay": self.data.label_delay,
             "split.holdout": self.split.holdout,
+            "cutoffs.every": self.cutoffs.every if self.cutoffs else None,
+            "cutoffs.active": self.cutoffs.active if self.cutoffs else None,
         }
+        for index, target in enumerate(self.targets):
+            durations[f"targets.{index}.label.within"] = target.label and target.label.within
+        if self.history and self.data.time:
+            for index, span in enumerate(self.history.spans or []):
+                durations[f"history.spans.{index}"] = span
         return {key: duration for key, duration in durations.items() if duration}
 
     @property
@@ -218,6 +271,9 @@ class Spec(Section):
             "evaluate.slices": self.evaluate.slices,
             "train.federated.site": [federated.site] if federated else [],
             "data.text": data.text,
+            "history.columns": self.history.columns or [] if self.history else [],
+            "history.by": [self.history.by] if self.history else [],
+            "targets.label": self.label_inputs(),
             "features.transforms": list(features.transforms),
             "features.calendar": features.calendar or [],
             "features.exclude": features.exclude,
@@ -239,6 +295,19 @@ class Spec(Section):
                 if column:
                     key_by_column[column] = key
         return key_by_column
+
+    def input_columns(self) -> dict[str, str]:
+        """Returns those of `named_columns` that the files at `data.path` must have."""
+        if not self.derives_examples:
+            return self.named_columns()
+        declared_labels = [target.column for target in self.targets if target.label]
+        columns = {
+            column: key
+            for column, key in self.named_columns().items()
+            if not key.startswith(_KEYS_THAT_MAY_NAME_DERIVED_COLUMNS)
+            and column not in declared_labels
+        }
+        return columns | dict.fromkeys(self.label_inputs(), "targets.label")
 
     def reserved_columns(self) -> set[str]:
         """Returns the columns that already have a role, and so are not inferred as features."""

@@ -81,7 +81,7 @@ class ExternalSort:
 
         Each table holds whole users, and about `CELLS_IN_GROUP` cells.
         """
-        table = self._read_bucket(bucket)
+        table = self.read_bucket(bucket)
         user_ranks = self._rank_of(table[self._user_column]).astype(np.uint16)
         order = sort_order(table, user_ranks, sequence, time)
         user_ends = np.bincount(user_ranks).cumsum()
@@ -97,7 +97,7 @@ class ExternalSort:
         """Deletes the temporary files from the store."""
         self._store.delete(self._folder)
 
-    def _read_bucket(self, bucket: int) -> pa.Table:
+    def read_bucket(self, bucket: int) -> pa.Table:
         """Returns a bucket's rows in input order."""
         batches = []
         locations = sorted(self._locations[bucket])

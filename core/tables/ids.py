@@ -8,6 +8,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +23,7 @@ _SCIENTIFIC_PATTERN = r"^-?\d(?:\.\d+[eE]\+?|[eE]\+)\d\d?$"
 _FLOAT64_DIGITS = 17
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
-_Cells = pa.Array | pa.ChunkedArray
+_Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def canonical_ids(text: _Cells) -> _Cells:

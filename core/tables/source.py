@@ -7,6 +7,7 @@ the text columns, the dates and the id column.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
@@ -160,6 +161,15 @@ class Source:
         for part, (rows, cell_formats) in zip(self.parts, inferred.parts, strict=True):
             part.rows = rows
             part.cell_formats = cell_formats
+
+    def count_ids(self) -> None:
+        """Fills `ids` after `restore_schema`, which does not, by reading the column of ids."""
+        if len(self.ids.values) or self._id_column is None:
+            return
+        names = [self._id_column]
+        # Profiling changes a part's row count, which is known already.
+        for profile in in_threads(lambda part: self._profile_part(copy(part), names), self.parts):
+            self.ids.merge(profile.id_counts)
 
     def skipped(self) -> Counter[str]:
         """Returns the number of lines that the readers skipped, by reason."""

@@ -49,6 +49,8 @@ class Column(Record):
     real_dates: list[str] = []
     #: The number of cells with each other placeholder date. These are read as missing.
     placeholder_counts: dict[str, int] = {}
+    #: The spec's section that made the column, unless it was read from `data.path`.
+    derived_by: Literal["history", "attributes"] | None = None
 
     @property
     def label_type(self) -> ColumnType:

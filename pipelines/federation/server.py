@@ -60,7 +60,7 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: 
         files = [
             SourceFile(uri=f"site {d.name}", size=0, version=d.data_digest) for d in descriptions
         ]
-        step = take_snapshot(task, run, spec, force, files, lookup_files=[])
+        step = take_snapshot(task, run, spec, force, files, lookup_files=[], other_files={})
         for warning in unused_at_real_sites(spec):
             step.warn(warning)
         goes_on = begin_run(step, report=None, end_if_unchanged=True)

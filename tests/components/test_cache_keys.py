@@ -12,6 +12,7 @@ from userfold.components.split_by_user import executor as split_by_user
 from userfold.components.train import executor as train
 from userfold.core import Spec
 from userfold.core.documents import fingerprint
+from userfold.core.spec.history import Cutoffs
 
 #: The keys and sections that are deliberately in no step's `spec_settings`, and why.
 EXEMPT = {
@@ -52,6 +53,8 @@ def spec_with(key, value):
             "window": {"length": 4},
         }
     ).model_copy(deep=True)
+    if key.startswith("targets.label."):  # which counts only with cut-offs
+        vars(spec)["cutoffs"] = Cutoffs(every=1)
     section = spec
     *parents, name = key.split(".")
     for parent in parents:

@@ -58,3 +58,15 @@ def test_flights_on_minio_beat_a_linear_model(bucket, tmp_path):
 
     cli("predict", "flights", data, "-o", f"{bucket}/scores.parquet", "--store", f"{bucket}/store")
     assert pq.read_table(store.open("scores.parquet")).num_rows == 336_776
+
+
+@pytest.mark.slow
+def test_a_purchase_log_gives_every_customer_a_churn_score_in_three_commands(public, tmp_path):
+    log = public / "data/cdnow/transactions.csv"
+    cli("init", log, "--user=customer_id", "--time=date", "--churn=90d", cwd=tmp_path)
+    done = cli("run", "spec.yaml", "--set=train.epochs=1", "--json", cwd=tmp_path)
+    result = json.loads(done.stdout)
+    recency = result["baselines"]["churned"]["recency"]["roc_auc"]
+    assert result["metrics"]["churned"]["roc_auc"]["value"] > recency > 0.7
+    cli("predict", "transactions", log, "-o", "scores.csv", cwd=tmp_path)
+    assert pd.read_csv(tmp_path / "scores.csv").churned_pred.count() == 23_570

@@ -148,14 +148,14 @@ class Job:
     def bundle_file(self, name):
         return Path(self.result.artifacts["bundle"], name)
 
-    def predict(self, table, *overrides):
+    def predict(self, table, *overrides, as_of=None):
         file, output = self.folder / "new.csv", self.folder / "scores.parquet"
         if isinstance(table, Path):
             file = table
         else:
             file.write_text(table if isinstance(table, str) else table.to_csv(index=False))
         bundle = find_bundle(self.result.artifacts["bundle"], self.store)
-        score_files(bundle, bundle.spec(list(overrides)).data, str(file), str(output))
+        score_files(bundle, bundle.spec(list(overrides)), str(file), str(output), as_of)
         return pd.read_parquet(output)
 
     def onnx(self, table, length=1):

@@ -35,7 +35,8 @@ def write(job, table, task="regression", **sections):
 def served_rmse(job, labels, users, version=1):
     """Returns the RMSE of what `predict` gives, on the test rows that have one of `labels`."""
     output = job.folder / "served.parquet"
-    score_files(job.registry().bundle(version), None, str(job.folder / "data.csv"), str(output))
+    bundle = job.registry().bundle(version)
+    score_files(bundle, bundle.spec(), str(job.folder / "data.csv"), str(output))
     rows = users.isin(job.users()["test"]) & labels.notna()
     return root_mean_squared_error(labels[rows], pd.read_parquet(output).y_pred[rows])
 

@@ -83,10 +83,10 @@ def test_csv_output_holds_no_formula_and_never_replaces_the_input(job, tmp_path)
     job.write(for_task("regression")).run()
     bundle, data, output = find_bundle("job", job.store), tmp_path / "in.csv", tmp_path / "out.csv"
     data.write_text("user,x,colour,flag\n=1+1,0,red,true\n-5,0,red,true\n")
-    score_files(bundle, bundle.spec().data, str(data), str(output))
+    score_files(bundle, bundle.spec(), str(data), str(output))
     assert list(pd.read_csv(output).user) == ["'=1+1", "-5"]
     with pytest.raises(InputError, match="one of the inputs"):
-        score_files(bundle, bundle.spec().data, str(data), str(data))
+        score_files(bundle, bundle.spec(), str(data), str(data))
 
 
 def test_a_large_target_that_is_often_near_zero_exports(job):

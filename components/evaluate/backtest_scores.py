@@ -1,0 +1,83 @@
+"""Scores a model at a cut-off that came after all of its training labels."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ...core.bundles.bundle import Bundle
+from ...core.bundles.history_input import HistoryInput
+from ...core.evaluation.metrics import summarise_classes
+from ...core.evaluation.results import Scores
+from ...core.features.schema import FittedTarget
+from ...core.history.definitions import MAIN, previous_label_column
+from ...core.history.examples import cutoff_examples
+from ...core.history.labels import compute_label, compute_previous_label
+from ...core.outputs.split_reader import Splits
+from ...core.spec import Spec
+from .cutoff_baselines import CutoffBaselines
+from .predictions import TargetPredictions
+from .target_metrics import compute_scores
+
+
+def score_at_cutoff(
+    spec: Spec, bundle: Bundle, splits: Splits, cutoff: float, log_end: float
+) -> dict[str, Scores]:
+    """Returns each target's scores on all eligible users. The bundle was trained on `splits`."""
+    assert spec.cutoffs
+    derivation = splits.output.load_derivation(splits.store)
+    assert derivation
+    split_input = splits.output.load_input(splits.store)
+    files = {MAIN: split_input.files, **split_input.other_files}
+    logs = HistoryInput(
+        bundle.schema,
+        derivation,
+        bundle.reading,
+        files,
+        split_input.lookup_files,
+        spec.label_inputs(),
+    )
+    main, active = logs.tables[MAIN], spec.cutoffs.active_length
+    baselines = CutoffBaselines(splits, bundle.schema)
+
+    pieces: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    for examples, log in logs.derive(
+        main.source.ids.values.drop_null(),
+        lambda rows: cutoff_examples(main.keys, rows, np.array([cutoff]), active),
+    ):
+        outputs = bundle.score(examples.table)
+        for target, fitted, output in zip(
+            spec.targets, bundle.schema.targets, outputs, strict=False
+        ):
+            assert target.label
+            y_true = fitted.encode(compute_label(target.label, log, examples.timeline, log_end))
+            previous = compute_previous_label(target.label, log, examples.timeline)
+            table = examples.table.append_column(previous_label_column(target.column), previous)
+            y_pred = {
+                "candidate": output,
+                "constant": np.broadcast_to(fitted.constant, output.shape),
+            }
+            if fitted.task == "multiclass":
+                y_pred = {name: summarise_classes(y_true, rows) for name, rows in y_pred.items()}
+            arrays = {"y_true": y_true, **y_pred, **baselines.predict(target.column, table)}
+            for name, values in arrays.items():
+                pieces[target.column][name].append(values[~np.isnan(y_true)])
+
+    return {
+        target.column: _score_target(target, pieces[target.column])
+        for target in bundle.schema.targets
+        if any(map(len, pieces[target.column]["y_true"]))
+    }
+
+
+def _score_target(target: FittedTarget, pieces: dict[str, list[np.ndarray]]) -> Scores:
+    y_pred = {name: np.concatenate(arrays) for name, arrays in pieces.items()}
+    y_true = y_pred.pop("y_true")
+    predictions = TargetPredictions(
+        users=np.arange(len(y_true)),  # a user has one example at a cut-off
+        y_true=y_true,
+        y_pred=y_pred,
+        weights=None,
+        in_holdout=np.zeros(len(y_true), bool),
+        slice_columns={},
+    )
+    return compute_scores(target.task, predictions, predictions.row_weights())

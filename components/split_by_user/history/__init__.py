@@ -1,0 +1,1 @@
+"""With history or cut-offs, split-by-user writes examples that it derives from the logs."""

@@ -1,0 +1,207 @@
+"""Fits the definitions of the derived features, on rows of training users alone."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import pyarrow as pa
+
+from ....core.features.reading import ColumnReading
+from ....core.features.selection import check_no_parse_problem, reason_to_exclude
+from ....core.history.definitions import MAIN, Derivation, DerivedFeature, Span
+from ....core.history.events import Events, Timeline
+from ....core.history.features import example_times
+from ....core.history.tables import InputTable
+from ....core.spec import Spec
+from ....core.spec.durations import parse_duration
+from ....core.spec.history import Attributes, History, Log
+from ....core.tables.cells import as_ids
+from ....core.tables.type_inference import Column
+from .column_roles import ColumnRoles, find_measurement_column, find_roles
+from .feature_choice import FeatureProposer, LogDescription, Proposal
+from .spans import choose_spans
+
+
+class DerivationFitter:
+    """`samples` holds some training users' rows by table, and `examples` those users' examples."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        tables: Mapping[str, InputTable],
+        samples: Mapping[str, Events],
+        examples: Events,
+        warnings: list[str],
+    ) -> None:
+        self._spec = spec
+        self._tables = tables
+        self._samples = samples
+        self._examples = examples
+        self._warnings = warnings
+
+    def fit(self) -> Derivation:
+        spec, history = self._spec, self._spec.history_settings
+        attributes: list[DerivedFeature] = []
+        proposals: list[Proposal] = []
+        if history and spec.data.time:
+            proposals += FeatureProposer(self._describe_log(MAIN, history, history)).proposals()
+        for name, (_, settings) in spec.other_tables().items():
+            if isinstance(settings, Attributes):
+                attributes += self._attribute_features(name, settings)
+            elif history:
+                proposals += FeatureProposer(
+                    self._describe_log(name, history, settings)
+                ).proposals()
+        chosen = self._choose(proposals, history.max_features) if history else []
+        taken = {*self._examples.table.schema.names, *spec.tasks}
+        derivation = Derivation(
+            tables={name: table.keys for name, table in self._tables.items()},
+            features=_with_unique_names([*attributes, *chosen], taken),
+            has_dates={name: self._has_dates(name) for name in self._tables},
+        )
+        for name, table in self._tables.items():
+            derivation.readings[name] = {
+                column: _reading_of(table.source.columns[column])
+                for column in derivation.columns_of(name)
+                if column != table.keys.user
+            }
+        return derivation
+
+    def _has_dates(self, name: str) -> bool:
+        return self._tables[name if self._tables[name].keys.time else MAIN].has_dates
+
+    def _choose(self, proposals: list[Proposal], limit: int) -> list[DerivedFeature]:
+        unique: dict[str, Proposal] = {}
+        for proposal in sorted(proposals, key=lambda proposal: proposal.priority):
+            unique.setdefault(proposal.feature.model_dump_json(), proposal)
+        if len(unique) > limit:
+            self._warnings.append(
+                f"Of {len(unique):,} possible history features, the {limit:,} most basic ones are "
+                "used. For more, raise history.max_features."
+            )
+        kept = {id(proposal) for proposal in list(unique.values())[:limit]}
+        return [proposal.feature for proposal in proposals if id(proposal) in kept]
+
+    def _usable_columns(self, name: str, settings: History | Log | Attributes) -> list[Column]:
+        """Returns the columns of a table that features may be made from."""
+        spec, table = self._spec, self._tables[name]
+        skipped = {table.keys.user, table.keys.time, *spec.features.exclude}
+        wanted = settings.columns
+        if not isinstance(settings, History):
+            skipped |= set(settings.exclude)
+        else:
+            data = spec.data
+            skipped |= {
+                data.weight,
+                data.veto,
+                data.sequence,
+                data.users.key if data.users else None,
+            }
+            listed = [
+                column for names in (spec.features.listed() or {}).values() for column in names
+            ]
+            if wanted is None and set(listed) & set(table.source.columns):
+                wanted = [*listed, *spec.tasks]
+        columns = []
+        for column in table.source.columns.values():
+            if column.name in skipped or (wanted is not None and column.name not in wanted):
+                continue
+            if reason_to_exclude(column):
+                continue
+            # A log often has codes such as "R" among its numbers, and is too large to correct.
+            if column.problem and isinstance(settings, Log) and wanted is None:
+                self._warnings.append(f"{column.problem} Until then, it gives no features.")
+                continue
+            check_no_parse_problem(column)
+            columns.append(column)
+        return columns
+
+    def _attribute_features(self, name: str, settings: Attributes) -> Iterator[DerivedFeature]:
+        has_dated_examples = self._has_dates(MAIN)
+        for column in self._usable_columns(name, settings):
+            # A birth date means the same at every cut-off only as an age.
+            if column.type == "timestamp" and has_dated_examples:
+                feature_name, aggregate = f"{column.name}_days_ago", "age"
+            else:
+                feature_name, aggregate = column.name, "newest"
+            yield DerivedFeature(
+                name=feature_name, table=name, aggregate=aggregate, column=column.name
+            )
+
+    def _describe_log(self, name: str, history: History, settings: History | Log) -> LogDescription:
+        spec, table, sample = self._spec, self._tables[name], self._samples[name]
+        labels = [target.label for target in spec.targets if target.label and name == MAIN]
+        roles = self._roles(name, settings)
+        label_delays = {}
+        if name == MAIN and not spec.cutoffs:
+            label_delays = dict.fromkeys(spec.tasks, parse_duration(spec.data.label_delay or 0))
+        example_columns = set() if spec.cutoffs else set(self._examples.table.schema.names)
+        return LogDescription(
+            table=name,
+            sample=sample,
+            roles=roles,
+            spans=self._spans(name, history) if table.keys.time else [],
+            has_times=table.keys.time is not None,
+            measurement_column=settings.by
+            or (None if label_delays else find_measurement_column(sample, roles)),
+            label_delays=label_delays,
+            label_columns=[label.of for label in labels if label.of and label.of in roles.numbers],
+            label_filters=[
+                (column, value)
+                for label in labels
+                for column, values in label.where.items()
+                for value in as_ids(pa.array(values)).drop_null().to_pylist()
+            ],
+            example_categories=[
+                column
+                for column in roles.categories
+                if column in example_columns and column not in spec.tasks and spec.data.time
+            ],
+        )
+
+    def _roles(self, name: str, settings: History | Log) -> ColumnRoles:
+        spec = self._spec
+        columns = self._usable_columns(name, settings)
+        categories = {*(spec.features.categorical or []), settings.by}
+        numbers: set[str | None] = {*(spec.features.numeric or [])}
+        if name == MAIN:
+            categories |= {column for column, task in spec.tasks.items() if task == "multiclass"}
+            numbers |= {target.label.of for target in spec.targets if target.label}
+        roles = find_roles(self._samples[name], columns, categories, numbers)
+        for column, reason in roles.unused.items():
+            self._warnings.append(f"Column {column!r} gives no history features, because {reason}.")
+        return roles
+
+    def _spans(self, name: str, history: History) -> list[Span]:
+        if history.spans is not None:
+            return [Span(duration=duration) for duration in history.spans]
+        log, examples = self._samples[name].timeline, self._examples.timeline
+        times = example_times(log, examples, have_times=bool(self._spec.data.time))
+        spans = choose_spans(log, Timeline(examples.groups, times), self._has_dates(name))
+        for target in self._spec.targets:  # the label's own span is what "last time" looked like
+            if target.label and name == MAIN:
+                span = Span(duration=target.label.within)
+                if span.length not in [other.length for other in spans]:
+                    spans.append(span)
+        return sorted(spans, key=lambda span: span.length)
+
+
+def _reading_of(column: Column) -> ColumnReading:
+    return ColumnReading(
+        type=column.type,
+        cell_format=None if column.fits_either_order else column.cell_format,
+        is_label=column.type == "text",
+        real_dates=column.real_dates,
+    )
+
+
+def _with_unique_names(features: Iterable[DerivedFeature], taken: set[str]) -> list[DerivedFeature]:
+    """Numbers a name that a column or another feature has already."""
+    taken = set(taken)
+    renamed = []
+    for feature in features:
+        name, number = feature.name, 1
+        while name in taken:
+            number += 1
+            name = f"{feature.name}_{number}"
+        taken.add(name)
+        renamed.append(feature.model_copy(update={"name": name}))
+    return renamed

@@ -1,0 +1,121 @@
+"""Derives each user's examples, and writes them to the user's split."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ....core.errors import InputError
+from ....core.history.definitions import MAIN, previous_label_column
+from ....core.history.events import Events
+from ....core.history.examples import keep, with_features
+from ....core.history.grouping import UserGroups
+from ....core.history.labels import compute_label, compute_previous_label
+from ....core.history.tables import rows_per_user
+from ....core.outputs.splits import FUTURE, SPLITS, SplitSize, split_sizes
+from ....core.outputs.step_output import PendingOutput
+from ....core.parallel import Share, in_threads
+from ....core.progress import ProgressBar
+from ....core.runs.records import Snapshot
+from ....core.spec import Spec
+from ....core.tables.written_ids import restore_canonical_ids
+from ..plan import SplitPlan
+from ..writing import PartWriter, assign_buckets
+from .planning import HistoryPlan
+
+
+def write_examples(
+    snapshot: Snapshot, plan: SplitPlan, pending: PendingOutput, share: Share
+) -> Counter[str]:
+    """Returns what was left out, by reason. Each pod writes a share of the users."""
+    spec, history = snapshot.spec, plan.history
+    assert history
+    tables = history.open_tables(snapshot, plan.source)
+    cells_per_user = np.sum(
+        [rows_per_user(table, plan.users.ids) * len(table.columns) for table in tables.values()],
+        axis=0,
+    )
+    user_order, bucket_of_user, split_of_bucket = assign_buckets(plan, cells_per_user)
+    own_buckets = share.among(len(split_of_bucket))
+    is_own_user = np.isin(bucket_of_user, own_buckets)
+    if not is_own_user.any():
+        return Counter()
+    own_users = user_order[is_own_user]
+    groups = UserGroups(
+        pending.store,
+        pending.path(f"_unordered-{share.number}"),
+        tables,
+        plan.users.ids.take(own_users),
+        bucket_of_user[is_own_user],
+    )
+    rows_to_read = sum(part.rows for table in tables.values() for part in table.source.parts)
+    bar = ProgressBar(rows_to_read + int(plan.users.rows[own_users].sum()), "deriving examples")
+
+    def write_bucket(bucket: int) -> Counter[str]:
+        split = split_of_bucket[bucket]
+        dropped: Counter[str] = Counter()
+        period = history.times.period
+        with PartWriter(pending, bucket, spec.data.user, period, windowed=False) as writer:
+            for events in groups.read(bucket):
+                for table in _derive(spec, history, events, split, dropped):
+                    writer.write(split, table)
+                bar.advance(len(events[MAIN]))
+        return dropped
+
+    groups.spill(bar.advance)
+    dropped = sum(in_threads(write_bucket, own_buckets), Counter())
+    groups.discard()
+    return dropped
+
+
+def _derive(
+    spec: Spec, history: HistoryPlan, events: dict[str, Events], split: str, dropped: Counter[str]
+) -> Iterator[pa.Table]:
+    times = history.times
+    examples = times.examples(spec, events)
+    if not spec.cutoffs:
+        reason = (
+            "rows outside data.lookback or within data.label_delay, which count only as history"
+        )
+        dropped[reason] += len(events[MAIN]) - len(examples)
+    if split != "test":
+        overlaps = times.overlaps_holdout(spec, examples.timeline.times)
+        dropped["examples whose labels reach into split.holdout"] += int(overlaps.sum())
+        examples = keep(examples, ~overlaps)
+    if split == "val" and times.period:
+        is_late = times.period.held_out(examples.table)
+        dropped["examples of validation users within split.holdout"] += int(is_late.sum())
+        examples = keep(examples, ~is_late)
+
+    for piece in with_features(history.derivation, examples, events):
+        table = piece.table
+        log = events[MAIN].of_users(*piece.timeline.groups[[0, -1]])
+        for target in spec.targets:
+            if target.label:
+                labels = compute_label(target.label, log, piece.timeline, times.log_end)
+                previous = compute_previous_label(target.label, log, piece.timeline)
+                table = table.append_column(target.column, labels)
+                table = table.append_column(previous_label_column(target.column), previous)
+        yield table
+
+
+def count_examples(spec: Spec, pending: PendingOutput) -> dict[str, SplitSize]:
+    """Counts the users and examples that were written, and fails if a split has none."""
+    counts = {}
+    for split in (*SPLITS, FUTURE):
+        users = rows = 0
+        for entry in pending.store.list(pending.path(split)):  # no user is in two files
+            with pending.store.open(entry.path) as stream:
+                table = restore_canonical_ids(pq.ParquetFile(stream).read([spec.data.user]))
+            users += pc.count_distinct(table[spec.data.user]).as_py()
+            rows += len(table)
+        if rows:
+            counts[split] = (users, rows)
+        elif split != FUTURE:
+            settings = [*spec.spans()] if spec.spans() else ["data.time"]
+            raise InputError(f"No {split} user gives an example. Check {', '.join(settings)}.")
+    all_users = sum(counts[split][0] for split in SPLITS)
+    return split_sizes(counts, all_users, sum(rows for _, rows in counts.values()))

@@ -1,0 +1,156 @@
+"""Scores logs with a model whose inputs are derived from them."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InputError
+from ..features.reading import Reading
+from ..formatting import format_time
+from ..history.cutoffs import just_after, time_like_log
+from ..history.definitions import MAIN, Derivation
+from ..history.examples import cutoff_examples
+from ..history.scanning import require_plausible_end, scan_times
+from ..history.tables import ROW_NUMBER, InputTable, require_one_row_per_user, without_other_tables
+from ..spec import Spec
+from ..spec.durations import parse_duration
+from ..spec.history import Attributes
+from ..tables.files import SourceFile, find_files
+from ..tables.source import InputFiles
+from .bundle import Bundle
+from .history_input import HistoryInput
+from .predictions import OutputsByRow, prediction_table, score_table
+
+
+class HistoryScorer:
+    """`spec` is the bundle's own, with any changes that the user made to where the tables are."""
+
+    def __init__(self, bundle: Bundle, spec: Spec, reading: Reading, inputs: InputFiles) -> None:
+        derivation = bundle.derivation
+        assert derivation
+        self._bundle = bundle
+        self._spec = spec
+        self._monitor = bundle.input_monitor()
+        self._warnings: list[str] = []
+        other_files = _find_other_files(spec, derivation, self._warnings)
+        files = {MAIN: without_other_tables(inputs.files, other_files), **other_files}
+        self._input = HistoryInput(bundle.schema, derivation, reading, files, inputs.lookup_files)
+        self._main = self._input.tables[MAIN]
+        self._ids = _sorted_ids(self._main)
+        self._keys = [name for name in (self._main.keys.user, self._main.keys.time) if name]
+        self.files = [file for table_files in files.values() for file in table_files]
+        self.source = self._main.source
+        self.skipped: Counter[str] = self._main.source.skipped()
+        other_tables = spec.other_tables().values()
+        for name, (setting, settings) in zip(other_files, other_tables, strict=True):
+            if isinstance(settings, Attributes) and not settings.time:
+                require_one_row_per_user(self._input.tables[name], self._ids, setting)
+
+    def warnings(self) -> list[str]:
+        return [*self._warnings, *self._input.warnings(), *self._monitor.warnings()]
+
+    def score_users(self, as_of: str | None) -> Iterator[pa.Table]:
+        """Yields a prediction for each eligible user, from their rows before the time."""
+        cutoffs = self._spec.cutoffs
+        assert cutoffs
+        time = self._choose_time(as_of)
+        active = cutoffs.active_length
+        self._input.tables[MAIN] = self._main._replace(written_ids=True)
+        scored_users = 0
+        for examples, _ in self._input.derive(
+            self._ids, lambda log: cutoff_examples(self._main.keys, log, np.array([time]), active)
+        ):
+            outputs = score_table(self._bundle, self._monitor, examples.table)
+            yield prediction_table(self._bundle, examples.table, self._keys, outputs)
+            scored_users += len(examples)
+
+        when = f"within {cutoffs.active} before" if cutoffs.active else "before"
+        when += f" {format_time(time, self._main.has_dates)}"
+        if not scored_users:
+            raise InputError(f"No user has a row {when}. Give a later log, or another --as-of.")
+        self.skipped += Counter({f"users with no row {when}": len(self._ids) - scored_users})
+
+    def _choose_time(self, as_of: str | None) -> float:
+        assert self._spec.cutoffs
+        has_dates, source = self._main.has_dates, self._main.source
+        log = scan_times(self._main)
+        has_no_user = source.ids.values.is_null().to_numpy(zero_copy_only=False)
+        self.skipped += Counter(
+            {
+                "rows without a user": int(source.ids.counts[has_no_user].sum()),
+                "rows without a time": log.rows_without_time,
+            }
+        )
+        if as_of is None:
+            require_plausible_end(log, self._main.keys.time)
+            return just_after(log.newest, has_dates)
+        time = time_like_log(as_of, "--as-of", has_dates)
+        if time - log.newest > parse_duration(self._spec.cutoffs.every):
+            self._warnings.append(
+                f"The log ends at {format_time(log.newest, has_dates)}, long before {as_of}, so "
+                "every user seems to have been inactive since. Give a newer log if there is one."
+            )
+        return time
+
+    def score_rows(self) -> Iterator[pa.Table]:
+        """Yields a prediction for each input row, in input order."""
+        table = self._main._replace(row_numbers=True)
+        self._input.tables[MAIN] = table
+        unplaced_rows = 0
+        with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+            outputs = OutputsByRow(scratch, sum(part.rows for part in table.source.parts))
+
+            def score(examples: pa.Table) -> None:
+                values = score_table(self._bundle, self._monitor, examples)
+                outputs.put(examples[ROW_NUMBER].to_numpy(), values)
+
+            for examples, _ in self._input.derive(self._ids, lambda rows: rows):
+                score(examples.table)
+            for part in table.source.parts:
+                for rows in table._replace(written_ids=True).read(part):
+                    has_no_user = rows[table.keys.user].is_null().to_numpy()
+                    unplaced = rows.filter(has_no_user | np.isnan(table.times(rows)))
+                    unplaced_rows += len(unplaced)
+                    for examples in self._input.without_history(unplaced):
+                        score(examples)
+                    values = outputs.get(rows[ROW_NUMBER].to_numpy())
+                    yield prediction_table(self._bundle, rows, self._keys, values)
+        if unplaced_rows:
+            self._warnings.append(
+                f"{unplaced_rows:,} rows have no user or no time, so they were scored as if they "
+                "had no history."
+            )
+
+
+def _sorted_ids(table: InputTable) -> pa.Array:
+    ids = table.source.ids.values.drop_null()
+    id_type = table.source.schema.field(table.keys.user).type
+    return ids.take(pc.sort_indices(ids.cast(id_type)))
+
+
+def _find_other_files(
+    spec: Spec, derivation: Derivation, warnings: list[str]
+) -> dict[str, list[SourceFile]]:
+    """Pairs the tables by position, because a log's name changes with its path."""
+    names = [name for name in derivation.tables if name != MAIN]
+    tables = spec.other_tables().values()
+    if len(tables) != len(names):
+        raise InputError(
+            f"The model reads {len(names)} other table(s), and not {len(tables)}. Change only "
+            "their paths, as in --set history.logs.0.path=events.parquet."
+        )
+    files = {}
+    for name, (setting, table) in zip(names, tables, strict=True):
+        try:
+            files[name], table_warnings = find_files(table.path)
+        except InputError as error:
+            raise InputError(
+                f"{error} The model reads that table too. If it has moved, add --set "
+                f"{setting}.path=PATH."
+            ) from None
+        warnings += table_warnings
+    return files

@@ -1,0 +1,125 @@
+"""Defines what is derived from the logs. It is fitted on training users and kept in the bundle."""
+
+from functools import cached_property
+from typing import Literal
+
+from ..documents import Document, Record
+from ..features.reading import ColumnReading
+from ..spec.durations import parse_duration
+
+DERIVATION_FILE = "history.json"
+#: Among the tables that features come from, this name stands for the one at `data.path`.
+MAIN = ""
+
+_OfTimes = Literal["count", "recency", "tenure", "active_days", "gap_mean", "gap_max", "gap_last"]
+_OfNumbers = Literal["sum", "mean", "min", "max", "std", "first", "last", "trend"]
+_OfCategories = Literal["distinct", "share"]
+#: These take a cell of the newest row: as it is, or as the time that has passed since a date.
+_OfNewestRow = Literal["newest", "age"]
+Aggregate = Literal[_OfTimes, _OfNumbers, _OfCategories, _OfNewestRow]
+_GROWING = ("count", "recency", "tenure", "active_days", "gap_max", "sum", "distinct", "age")
+_NEED_TWO_ROWS = ("gap_mean", "gap_max", "gap_last", "std", "trend")
+
+
+def previous_label_column(target: str) -> str:
+    """Names the column of the splits that has the label of the span before the cut-off."""
+    return f"{target}_previous"
+
+
+class Span(Record):
+    """A span is the last part of an example's past. Without a limit, it is all of the past."""
+
+    duration: float | str | None = None
+    rows: int | None = None
+
+    @property
+    def length(self) -> float:
+        return parse_duration(self.duration) if self.duration else float("inf")
+
+    @property
+    def name(self) -> str:
+        """Is such as `30d` or `last10`, and is empty for the whole past."""
+        if self.rows:
+            return f"last{self.rows}"
+        if isinstance(self.duration, int | float):
+            return f"{self.duration:g}"
+        return self.duration or ""
+
+
+class DerivedFeature(Record):
+    """A derived feature is one aggregate of some of the user's rows from before the example."""
+
+    name: str
+    table: str = MAIN
+    aggregate: Aggregate
+    column: str | None = None  # rows in which it is missing are left out
+    span: Span = Span()
+    category: str | None = None  # the one whose share is taken
+    #: Only rows with this value in this column count.
+    where: tuple[str, str] | None = None
+    #: Only rows that have the example's own value in this column count.
+    same: str | None = None
+    #: Rows count only after this long, because they hold a label that takes time to settle.
+    delay: float = 0
+
+
+class TableColumns(Record):
+    """Names the columns that place a table's rows."""
+
+    user: str
+    time: str | None
+
+
+class Derivation(Document):
+    """The content of `history.json`."""
+
+    tables: dict[str, TableColumns]
+    features: list[DerivedFeature]
+    #: Whether times are dates. Lengths of time are then given in days, and else in their own unit.
+    has_dates: dict[str, bool]
+    #: What each column that the features read was read as in training, by table.
+    readings: dict[str, dict[str, ColumnReading]] = {}
+
+    @cached_property
+    def feature_names(self) -> set[str]:
+        return {feature.name for feature in self.features}
+
+    def growing_features(self) -> set[str]:
+        """Returns the features whose range grows with time, however sound the data is."""
+        return {
+            feature.name
+            for feature in self.features
+            if feature.aggregate in _GROWING and not feature.span.name
+        }
+
+    def activity_features(self) -> set[str]:
+        """Returns the features that are missing when a user has too few rows of some kind."""
+        return {
+            feature.name
+            for feature in self.features
+            if feature.span.duration or feature.same or feature.aggregate in _NEED_TWO_ROWS
+        }
+
+    def recency_feature(self) -> str | None:
+        """Names the feature that has the time since the user's last row in the main table."""
+        for feature in self.features:
+            is_of_all_rows = feature.table == MAIN and not feature.where and not feature.same
+            if feature.aggregate == "recency" and is_of_all_rows:
+                return feature.name
+        return None
+
+    def restricted_to(self, names: list[str]) -> "Derivation":
+        features = [feature for feature in self.features if feature.name in names]
+        return Derivation(
+            tables=self.tables, features=features, has_dates=self.has_dates, readings=self.readings
+        )
+
+    def columns_of(self, table: str) -> list[str]:
+        """Returns the columns of a table that the features read."""
+        names: list[str | None] = [self.tables[table].user, self.tables[table].time]
+        for feature in self.features:
+            if feature.table == table:
+                names += [feature.column, feature.same, feature.where[0] if feature.where else None]
+            elif table == MAIN:
+                names.append(feature.same)
+        return [name for name in dict.fromkeys(names) if name]

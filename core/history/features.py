@@ -1,0 +1,191 @@
+"""Computes derived features. Training, the gate and `predict` all call `compute_features`."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..tables.cells import Cells, as_labels, as_numbers
+from .aggregates import SECONDS_PER_DAY, CategoryAggregates, NumberAggregates, TimeAggregates
+from .definitions import MAIN, Derivation, DerivedFeature, Span
+from .events import Events, Timeline
+from .ranges import Ranges
+
+OF_NUMBERS = ("sum", "mean", "min", "max", "std", "first", "last", "trend")
+_OF_CATEGORIES = ("distinct", "share")
+_OF_NEWEST_ROW = ("newest", "age")
+
+
+class _Selection(NamedTuple):
+    """Features that have these in common look at the same rows, and share their work."""
+
+    table: str
+    where: tuple[str, str] | None
+    same: str | None
+    delay: float
+    incomplete_column: str | None  # rows in which it is missing are left out
+
+
+def compute_features(
+    derivation: Derivation, examples: Events, tables: Mapping[str, Events]
+) -> dict[str, Cells]:
+    """Returns each feature by name. `tables` has all the rows of the examples' users."""
+    features_by_selection = defaultdict(list)
+    has_value_masks = _HasValueMasks(tables)
+    for feature in derivation.features:
+        incomplete_column = None if has_value_masks.of(feature) is None else feature.column
+        key = _Selection(
+            feature.table, feature.where, feature.same, feature.delay, incomplete_column
+        )
+        features_by_selection[key].append(feature)
+
+    have_times = derivation.tables[MAIN].time is not None
+    columns: dict[str, Cells] = {}
+    for selection, features in features_by_selection.items():
+        events = tables[selection.table]
+        now = example_times(events.timeline, examples.timeline, have_times)
+        past = _Past(
+            events,
+            examples,
+            now,
+            selection,
+            has_value_masks.of(features[0]),
+            spans=list({feature.span.name: feature.span for feature in features}.values()),
+            unit=SECONDS_PER_DAY if derivation.has_dates[selection.table] else 1,
+        )
+        columns |= {feature.name: past.compute(feature) for feature in features}
+    return {feature.name: columns[feature.name] for feature in derivation.features}
+
+
+def example_times(rows: Timeline, examples: Timeline, have_times: bool) -> np.ndarray:
+    """An example without a time comes just after its user's last row, so all of them are past."""
+    if have_times:
+        return examples.times
+    if not len(rows):
+        return np.zeros(len(examples))
+    last_rows = rows.rows_before(examples.groups, np.inf) - 1
+    return np.nextafter(rows.times[last_rows], np.inf)
+
+
+class _HasValueMasks:
+    """Finds the rows in which a feature's column has a value, once for each column."""
+
+    def __init__(self, tables: Mapping[str, Events]) -> None:
+        self._tables = tables
+        self._masks: dict[tuple[str, str], np.ndarray | None] = {}
+
+    def of(self, feature: DerivedFeature) -> np.ndarray | None:
+        """Returns None if the feature uses every row."""
+        if feature.column is None or feature.aggregate in _OF_NEWEST_ROW:
+            return None
+        key = (feature.table, feature.column)
+        if key not in self._masks:
+            events = self._tables[feature.table]
+            if feature.aggregate in _OF_CATEGORIES:
+                has_value = events.categories(feature.column).codes > 0
+            else:
+                has_value = np.isfinite(events.numbers(feature.column))
+            self._masks[key] = None if has_value.all() else has_value
+        return self._masks[key]
+
+
+class _Past:
+    """Holds, for each example and span, the range of selected rows from before the example."""
+
+    def __init__(
+        self,
+        events: Events,
+        examples: Events,
+        now: np.ndarray,
+        selection: _Selection,
+        has_value: np.ndarray | None,
+        spans: list[Span],
+        unit: float,
+    ) -> None:
+        self._events = events
+        self._now = now
+        self._unit = unit
+        self._span_names = [span.name for span in spans]
+        self._rows = _select_rows(events, selection.where, has_value)
+        timeline = events.timeline
+        if isinstance(self._rows, np.ndarray):
+            timeline = timeline[self._rows]
+        groups = examples.timeline.groups
+        if selection.same:
+            timeline, groups = self._group_by_category(timeline, examples, selection.same)
+        self._timeline = timeline
+
+        stop = timeline.rows_before(groups, now - selection.delay)
+        starts = []
+        for span in spans:
+            start = timeline.rows_before(groups, now - span.length if span.duration else -np.inf)
+            if span.rows:
+                start = np.maximum(start, stop - span.rows)
+            starts.append(np.minimum(start, stop))
+        self._ranges = Ranges(np.array(starts), stop, len(timeline))
+        self._times = TimeAggregates(self._ranges, timeline, now, unit)
+        self._numbers: dict[str, NumberAggregates] = {}
+        self._categories: dict[str, CategoryAggregates] = {}
+
+    def _group_by_category(
+        self, timeline: Timeline, examples: Events, column: str
+    ) -> tuple[Timeline, np.ndarray]:
+        """Makes each user's rows of one category a group. Returns the examples' groups too."""
+        categories = self._events.categories(column)
+        slots = len(categories.labels) + 2  # an example whose code is -1 gets an empty group
+        groups = timeline.groups.astype(np.int64) * slots + categories.codes[self._rows]
+        order = np.argsort(groups, kind="stable")
+        self._rows = np.arange(len(self._events))[self._rows][order]
+        example_codes = categories.codes_of(as_labels(examples.table[column]))
+        example_groups = examples.timeline.groups.astype(np.int64) * slots + example_codes
+        return Timeline(groups, timeline.times)[order], example_groups
+
+    def compute(self, feature: DerivedFeature) -> Cells:
+        column = feature.column or ""
+        if feature.aggregate == "newest":
+            return self._newest(column)
+        if feature.aggregate == "age":
+            return _with_nulls((self._now - as_numbers(self._newest(column))) / self._unit)
+        if feature.aggregate == "share":
+            label = pa.array([feature.category], pa.string())
+            code = self._events.categories(column).codes_of(label)[0]
+            by_span = self._of_categories(column).share(int(code))
+        elif feature.aggregate == "distinct":
+            by_span = self._of_categories(column).distinct
+        elif feature.aggregate in OF_NUMBERS:
+            by_span = getattr(self._of_numbers(column), feature.aggregate)
+        else:
+            by_span = getattr(self._times, feature.aggregate)
+        return _with_nulls(by_span[self._span_names.index(feature.span.name)])
+
+    def _newest(self, column: str) -> Cells:
+        has_no_row = self._ranges.count[self._span_names.index("")] == 0
+        return self._events.table[column].take(pa.array(self._ranges.stop - 1, mask=has_no_row))
+
+    def _of_numbers(self, column: str) -> NumberAggregates:
+        if column not in self._numbers:
+            values = self._events.numbers(column)[self._rows]
+            self._numbers[column] = NumberAggregates(self._ranges, self._timeline, values)
+        return self._numbers[column]
+
+    def _of_categories(self, column: str) -> CategoryAggregates:
+        if column not in self._categories:
+            codes = self._events.categories(column).codes[self._rows]
+            self._categories[column] = CategoryAggregates(self._ranges, codes)
+        return self._categories[column]
+
+
+def _select_rows(
+    events: Events, where: tuple[str, str] | None, has_value: np.ndarray | None
+) -> np.ndarray | slice:
+    if where is None:
+        return slice(None) if has_value is None else np.flatnonzero(has_value)
+    column, label = where
+    rows = np.flatnonzero(events.categories(column).is_among([label]))
+    return rows if has_value is None else rows[has_value[rows]]
+
+
+def _with_nulls(values: np.ndarray) -> pa.Array:
+    return pa.array(values, from_pandas=True)  # which turns NaN into null

@@ -1,0 +1,151 @@
+"""The `history`, `cutoffs` and `attributes` sections turn event logs into examples."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
+
+from .durations import Duration, parse_duration, parse_time
+from .section import Column, Columns, OneOrMore, Section
+
+LabelAggregate = Literal["none", "any", "count", "sum", "mean", "min", "max"]
+_AGGREGATES_OF_A_COLUMN = ("sum", "mean", "min", "max")
+
+
+def _check_time(text: str) -> str:
+    parse_time(text)
+    return text
+
+
+class Label(Section):
+    """A label is computed from the user's rows from the cut-off onwards."""
+
+    aggregate: LabelAggregate = Field(
+        description="What to compute from the rows: whether there are `none` or `any`, their "
+        "`count`, or the `sum`, `mean`, `min` or `max` of a column."
+    )
+    within: Duration = Field(
+        description="The length of time that the label covers, such as `90d`. It includes the "
+        "cut-off, and not its own end."
+    )
+    of: Column | None = Field(None, description="The column to aggregate.")
+    where: dict[Column, Annotated[list[str], OneOrMore]] = Field(
+        {}, description="Use only the rows that have one of these values in each of these columns."
+    )
+
+    @model_validator(mode="after")
+    def _check_column(self) -> Self:
+        if self.aggregate in _AGGREGATES_OF_A_COLUMN and not self.of:
+            raise ValueError(f"aggregate: {self.aggregate} needs a column. Name it with `of`.")
+        if self.aggregate not in _AGGREGATES_OF_A_COLUMN and self.of:
+            raise ValueError(f"aggregate: {self.aggregate} counts rows, so remove `of`.")
+        return self
+
+    def means_the_same(self, other: "Label") -> bool:
+        def meaning(label: Label) -> tuple[object, ...]:
+            filters = {column: set(values) for column, values in label.where.items()}
+            return label.aggregate, parse_duration(label.within), label.of, filters
+
+        return meaning(self) == meaning(other)
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        return self.aggregate in ("none", "any")
+
+
+class Cutoffs(Section):
+    """With cut-offs, `data.path` is a log, and each user gives an example at each cut-off."""
+
+    every: Duration = Field(
+        description="The time between cut-offs, such as `30d`. They are its multiples since 1970, "
+        "or since 0 for plain numbers, so they stay in place as the log grows."
+    )
+    active: Duration | None = Field(
+        None,
+        description="Make an example only for users who have a row within this length of time "
+        "before the cut-off. By default, any earlier row is enough.",
+    )
+    newest: PositiveInt | None = Field(
+        None,
+        description="The number of newest cut-offs on which the gate compares models. By default, "
+        "they are those within `split.holdout`, or else a quarter of them.",
+    )
+    until: Annotated[str, AfterValidator(_check_time)] | None = Field(
+        None,
+        description="Train as if the log ended at this time, such as `2025-03-01`. By default, it "
+        "ends at its newest row.",
+    )
+
+    @property
+    def active_length(self) -> float:
+        return parse_duration(self.active) if self.active else float("inf")
+
+
+class UserTable(Section):
+    """These settings are common to all the other tables that are joined by user."""
+
+    path: str = Field(min_length=1, description="The table, given in the same way as `data.path`.")
+    user: Column | None = Field(
+        None, description="The column of user ids, if its name is not that of `data.user`."
+    )
+    columns: Columns | None = Field(
+        None, description="The columns to make features from. By default, all suitable ones."
+    )
+    exclude: Columns = Field([], description="The columns that no feature is made from.")
+
+
+class Log(UserTable):
+    """A log has any number of rows for a user."""
+
+    time: Column | None = Field(
+        None, description="The column that holds each row's time. It is required with `data.time`."
+    )
+    name: Column | None = Field(
+        None, description="The start of its features' names. By default, it is the file's name."
+    )
+    by: Column | None = Field(
+        None,
+        description="The column that says what a row measures, so that each kind of measurement "
+        "gets features of its own. By default it is detected.",
+    )
+
+    @property
+    def prefix(self) -> str:
+        names = [part for part in PurePosixPath(self.path).parts if not set(part) & set("*?[")]
+        return self.name or (names[-1].partition(".")[0] if names else "") or "log"
+
+
+class Attributes(UserTable):
+    """An attribute table describes each user, and its columns become features."""
+
+    time: Column | None = Field(
+        None,
+        description="The column that says when each row became true. An example gets the newest "
+        "row before its own time. Without it, a user may have only one row.",
+    )
+
+
+class History(Section):
+    """These settings choose the features that are computed from each example's past."""
+
+    spans: Annotated[list[Duration], OneOrMore] | None = Field(
+        None,
+        description="The lengths of time to aggregate over, such as `[7d, 30d]`, besides the whole "
+        "past. By default, they are chosen from the training users' rows.",
+    )
+    columns: Columns | None = Field(
+        None,
+        description="The columns of `data.path` to make features from. By default, all suitable "
+        "ones.",
+    )
+    by: Column | None = Field(
+        None,
+        description="The column of `data.path` that says what a row measures, so that each kind "
+        "of measurement gets features of its own. By default it is detected.",
+    )
+    logs: Annotated[list[Log], OneOrMore] = Field(
+        [], description="Other logs to compute features from."
+    )
+    max_features: PositiveInt = Field(
+        400, description="The largest number of features that are computed from history."
+    )

@@ -1,0 +1,117 @@
+"""Trains as of each of several past cut-offs, and scores each model on what happened next.
+
+Each training is a run of the retraining pipeline in a temporary store, so nothing is promoted and
+no model starts from another's weights.
+"""
+
+import tempfile
+from typing import NamedTuple
+
+from ..components.evaluate.backtest_scores import score_at_cutoff
+from ..components.split_by_user.history.example_times import choose_example_times
+from ..components.split_by_user.history.planning import check_main_table
+from ..core.errors import InputError
+from ..core.evaluation.backtest import BacktestDate, BacktestResult
+from ..core.formatting import format_time
+from ..core.history.definitions import TableColumns
+from ..core.history.scanning import require_plausible_end, scan_times
+from ..core.history.tables import InputTable, find_other_files, without_other_tables
+from ..core.outputs.split_reader import Splits
+from ..core.registry.versions import find_bundle
+from ..core.report.backtest_page import render_backtest
+from ..core.runs.run import Run
+from ..core.spec import Spec
+from ..core.spec.durations import parse_duration
+from ..core.spec.serving import Serving
+from ..core.store import open_store
+from ..core.tables.source import Source, find_inputs
+from .local_run.runner import new_run_id
+from .local_run.step_log import Listener
+from .retrain.local import run_with_listener
+
+
+class _Plan(NamedTuple):
+    cutoffs: list[float]  # at which there are labels both to train on and to score
+    log_end: float
+    has_dates: bool
+
+
+def run_backtest(spec: Spec, store: str, count: int, listener: Listener) -> BacktestResult:
+    """Tries the newest `count` cut-offs that have finished labels, and stores only the report."""
+    plan = _plan(spec)
+    result = BacktestResult(name=spec.name)
+    for cutoff in plan.cutoffs[-count:]:
+        as_of = format_time(cutoff, plan.has_dates)
+        listener({"kind": "heading", "text": f"As of {as_of}"})
+        try:
+            result.dates.append(_train_and_score(spec, plan, cutoff, listener))
+        except InputError as error:  # early in a log, there may be too few users or labels
+            result.skipped[as_of] = str(error)
+    if not result.dates:
+        as_of, reason = result.skipped.popitem()
+        raise InputError(f"No model could be tested at any date. As of {as_of}: {reason}")
+
+    report_store, path = open_store(store), f"{spec.name}/backtests/{new_run_id()}.html"
+    report_store.write(path, render_backtest(result, spec.tasks).encode())
+    result.artifacts["report"] = report_store.uri(path)
+    return result
+
+
+def _plan(spec: Spec) -> _Plan:
+    if not spec.cutoffs:
+        raise InputError(
+            "backtest needs a spec with `cutoffs`, which give it dates to train and score at. To "
+            "test other models on a later period, set split.holdout and use `userfold run`."
+        )
+    inputs = find_inputs(spec.data)
+    files = without_other_tables(inputs.files, find_other_files(spec, []))
+    source = Source(files, spec.data, spec.named_columns(), inputs.lookup_files)
+    for column, key in spec.input_columns().items():
+        source.require(column, key)
+    source.infer_schema(ids=spec.data.user)
+    check_main_table(spec, source)
+    table = InputTable(source, TableColumns(user=spec.data.user, time=spec.data.time), [])
+    log = scan_times(table)
+    require_plausible_end(log, spec.data.time)
+
+    # `lookback` limits what each model trains on, and not how far back the backtest goes.
+    unlimited = spec.model_copy(update={"data": spec.data.model_copy(update={"lookback": None})})
+    times = choose_example_times(unlimited, log.oldest, log.newest, table.has_dates)
+    longest = max(parse_duration(target.label.within) for target in spec.targets if target.label)
+    earliest = times.cutoffs[0] + longest + parse_duration(spec.data.label_delay or 0)
+    cutoffs = [time for time in times.cutoffs if earliest <= time <= times.log_end - longest]
+    if not cutoffs:
+        raise InputError(
+            "The log is too short to backtest: it must cover one label to train on, and then "
+            "another to score. Shorten the label's `within`, or add more of the log."
+        )
+    return _Plan(cutoffs, times.log_end, table.has_dates)
+
+
+def _train_and_score(spec: Spec, plan: _Plan, cutoff: float, listener: Listener) -> BacktestDate:
+    assert spec.cutoffs
+    as_of = format_time(cutoff, plan.has_dates)
+    changes = {
+        "cutoffs": spec.cutoffs.model_copy(update={"until": as_of}),
+        "serving": Serving.model_validate({}),
+        "train": spec.train.model_copy(update={"resume": None}),  # it may know later labels
+    }
+    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+        run = run_with_listener(spec.model_copy(update=changes), scratch, None, False, listener)
+        if "bundle" not in run.artifacts:
+            raise InputError(run.reason)
+        store = open_store(scratch)
+        splits_output = Run(store, spec.name, run.run).last_outputs().splits
+        assert splits_output
+        splits = Splits(store, splits_output)
+        bundle = find_bundle(run.artifacts["bundle"], scratch)
+        scores = score_at_cutoff(spec, bundle, splits, cutoff, plan.log_end)
+    if not scores:
+        raise InputError("No user has a label at that cut-off.")
+    return BacktestDate(
+        as_of=as_of,
+        training_rows=splits.rows("train"),
+        users=max(target.users for target in scores.values()),
+        metrics={column: target.metrics for column, target in scores.items()},
+        baselines={column: target.baselines for column, target in scores.items()},
+    )
