@@ -62,6 +62,8 @@ $(SERVICES)/.installed: Makefile
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES) --channel conda-forge $(SERVERS)
 	@# Its faults are what `doctor` must find.
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES)/old-seaweedfs --channel conda-forge seaweedfs=4.09
+	@# The server needs older libraries than userfold does.
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES)/mlflow --channel conda-forge mlflow=3.10
 	touch $@
 
 # Pins whatever .venv holds now. Upgrade there, run the tests, then run this.

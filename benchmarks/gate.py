@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from userfold.components.evaluate.bootstrap import bootstrap, confidence_interval
 from userfold.components.evaluate.evidence import gather_evidence
 from userfold.components.evaluate.gate import apply_gate
 from userfold.components.evaluate.predictions import TargetPredictions
+from userfold.core.evaluation.bootstrap import bootstrap, confidence_interval
 from userfold.core.evaluation.metrics import loss_function, point_estimates
 from userfold.core.evaluation.results import TargetEvaluation, Verdict
 from userfold.core.features.schema import FittedTarget

@@ -26,7 +26,7 @@ def backtest(
     """Train as of past cut-offs, and score each model on what came next. Nothing is promoted."""
     job = load_spec(spec, overrides or [])
     from ..pipelines.backtest import run_backtest
-    from .display import progress_display
+    from ..pipelines.local_run.progress_display import progress_display
 
     with progress_display(notes=False) as listen:
         result = run_backtest(job, store, dates, listen)

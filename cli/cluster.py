@@ -13,15 +13,19 @@ from ..core.locations import DEFAULT_CLUSTER_STORE, S3
 from ..core.spec import Spec, load_spec
 from .options import (
     CaFile,
+    FailOn,
     Force,
     Gpus,
     Host,
     Image,
     Namespace,
+    NoPromote,
     Overrides,
+    Pipeline,
     SpecFile,
     StoreUri,
     UiUrl,
+    outcome_overrides,
 )
 
 if TYPE_CHECKING:
@@ -73,6 +77,7 @@ def warn_if_links_have_no_ui(kubeflow: "Kubeflow") -> None:
 def compile_command(
     spec: SpecFile,
     output: Annotated[Path, Option("--output", "-o", help="The YAML file to write.")],
+    pipeline: Pipeline = "retrain",
     image: Image = None,
     gpus: Gpus = None,
     store: StoreUri = DEFAULT_CLUSTER_STORE,
@@ -90,12 +95,13 @@ def compile_command(
     if output.resolve() == spec.resolve():
         raise InputError(f"{output} is the spec itself. Choose another file with -o.")
     job = load_cluster_spec(spec, overrides, image, gpus, store)
-    compile_pipeline(job, output, store=store, target=target, cron=cron)
+    compile_pipeline(job, output, store=store, target=target, cron=cron, pipeline=pipeline)
     print(f"Wrote {output}.")
 
 
 def upload(
     spec: SpecFile,
+    pipeline: Pipeline = "retrain",
     image: Image = None,
     gpus: Gpus = None,
     store: StoreUri = DEFAULT_CLUSTER_STORE,
@@ -106,12 +112,12 @@ def upload(
     ca_file: CaFile = None,
 ) -> None:
     """Upload the pipeline, so that Kubeflow's run form offers this spec."""
+    from ..pipelines.catalog import compile_named
     from ..pipelines.kubeflow import uploading
-    from ..pipelines.retrain.definition import compile_spec
 
     job = load_cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = connect(host, namespace, ca_file, ui_url)
-    compiled = compile_spec(job, store)
+    compiled = compile_named(pipeline, job, store)
     uploaded = uploading.upload(kubeflow, compiled)
     link = kubeflow.link(f"pipelines/details/{uploaded.pipeline_id}/version/{uploaded.version_id}")
     action = "Uploaded" if uploaded.is_new else "Already uploaded"
@@ -121,6 +127,7 @@ def upload(
 
 def submit(
     spec: SpecFile,
+    pipeline: Pipeline = "retrain",
     wait: Annotated[bool, Option("--wait", help="Follow the run, and print its result.")] = False,
     as_json: Annotated[
         bool, Option("--json", help="Wait, and print the result as JSON, as `run` does.")
@@ -130,6 +137,8 @@ def submit(
         Option(min=0, metavar="MINUTES", help="Stop waiting after this long. The run continues."),
     ] = 30 * 24 * 60,
     force: Force = False,
+    no_promote: NoPromote = False,
+    fail_on: FailOn = None,
     image: Image = None,
     gpus: Gpus = None,
     store: StoreUri = DEFAULT_CLUSTER_STORE,
@@ -140,14 +149,18 @@ def submit(
     ca_file: CaFile = None,
 ) -> None:
     """Start one run on Kubeflow, without changing the uploaded pipeline."""
+    from ..core.runs.exit_status import check_outcome
+    from ..pipelines.catalog import compile_named
     from ..pipelines.kubeflow.following import RunFollower
     from ..pipelines.kubeflow.runs import start_run
-    from ..pipelines.retrain.definition import compile_spec
     from .display import print_result
 
+    if pipeline == "score" and (force or no_promote):
+        raise InputError("--force and --no-promote are for the retraining pipeline.")
+    overrides = [*(overrides or []), *outcome_overrides(fail_on, no_promote)]
     job = load_cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = connect(host, namespace, ca_file, ui_url)
-    compiled = compile_spec(job, store)
+    compiled = compile_named(pipeline, job, store)
     run_id = start_run(kubeflow, compiled, job.cluster.service_account, force)
     follower = RunFollower(kubeflow, run_id, compiled.tasks, print_to_stderr)
     print(f"Started {follower.link}", file=sys.stderr if as_json else sys.stdout, flush=True)
@@ -161,6 +174,7 @@ def submit(
         raise
     if result:
         print_result(job.name, result, as_json)
+        check_outcome(job, result)
         return
     reason = (
         "The run succeeded, but the server gave no log, so its outcome is not known here. See the "

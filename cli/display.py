@@ -1,120 +1,126 @@
-"""Prints progress to standard error, and results to standard output."""
+"""Prints results to standard output, with the verdict first and within 80 columns."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import textwrap
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from ..core.evaluation.performance import Performance
+from ..core.evaluation.results import Estimate
 from ..core.formatting import format_number
-from ..core.runs.result import RunResult
+from ..core.runs.result import RunResult, ScoringResult
 
 if TYPE_CHECKING:
     from ..core.registry.records import Version
     from ..core.registry.versions import Registry
-    from ..pipelines.local_run.step_log import Listener
 
-_COLOURS = {"promoted": "green", "rejected": "red", "failed": "red", "dead": "red"}
+_WIDTH = 80
+_COLOURS = {"promoted": "green", "scored": "green"}
+_COLOURS |= dict.fromkeys(["rejected", "failed", "dead"], "red")
+_MAIN_ARTIFACTS = ("report", "local_report", "bundle", "scores")
+_NEWEST_SETS_SHOWN = 4
 
 
-def _console(stderr: bool) -> Console:
+def _console() -> Console:
     # No markup, because column names and labels are the user's text.
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, width=_WIDTH)
 
 
-@contextmanager
-def progress_display(notes: bool = True) -> Iterator["Listener"]:
-    """Yields a listener that shows the steps' events as a progress bar and lines of text."""
-    console = _console(stderr=True)
-    progress = Progress(
-        SpinnerColumn(),
-        TextColumn("{task.description}"),
-        BarColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.fields[label]}", markup=False),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    )
-    pending_notes: list[Text] = []  # these are printed below the step's own line, once it ends
-
-    def remove_bars() -> None:
-        for bar in progress.task_ids:
-            progress.remove_task(bar)
-
-    def listen(event: dict[str, Any]) -> None:
-        kind = event["kind"]
-        text = event["text"]
-        if kind == "start":
-            remove_bars()
-            progress.add_task(text, total=None, label="")
-        elif kind == "progress" and progress.task_ids:
-            bar = progress.task_ids[-1]
-            progress.update(bar, total=1, completed=event["share"], label=event["label"])
-        elif kind == "heading":
-            console.print(Text(text, "bold underline"))
-        elif kind == "note" and notes:
-            pending_notes.append(Text(f"  {text}", "dim"))
-        elif kind == "warning":
-            pending_notes.append(Text(f"  warning: {text}", "yellow"))
-        elif kind == "waiting":
-            console.print(Text(text, "yellow"))
-        elif kind in ("done", "error"):
-            remove_bars()
-            if kind == "done":
-                console.print(Text.assemble((f"{event['step']:<14}", "bold"), event["how"]))
-            while pending_notes:
-                console.print(pending_notes.pop(0))
-
-    with progress:
-        yield listen
-
-
-def print_result(name: str, result: RunResult, as_json: bool) -> None:
-    """Prints a run's metrics, outcome and artifacts."""
+def print_result(
+    name: str, result: RunResult | ScoringResult, as_json: bool, in_full: bool = False
+) -> None:
+    """Prints the verdict, and the main metrics and artifacts or, `in_full`, all of them."""
     if as_json:
         print(json.dumps(result.model_dump(warnings=False), indent=2))
         return
-    console = _console(stderr=False)
-    if result.metrics:
-        console.print(_metrics_table(result))
     print_verdict(name, result)
-    console.print()
+    if isinstance(result, RunResult) and result.metrics:
+        _print_metrics(result, in_full)
+    scoring = result.scoring if isinstance(result, RunResult) else result
+    if scoring:
+        if scoring is not result:
+            print_verdict(name, scoring)
+        print_performance(scoring.performance[0 if in_full else -_NEWEST_SETS_SHOWN :])
+    print()
+    # A run that `--until` cuts short is for the outputs of its steps.
+    shows_all = in_full or (isinstance(result, RunResult) and not result.metrics)
     for label, uri in result.artifacts.items():
-        console.print(f"{label:<14}{uri}")
+        if shows_all or label in _MAIN_ARTIFACTS:
+            print(f"{label:<14}{uri}")  # whole, so that it can be copied
 
 
-def print_verdict(name: str, result: RunResult) -> None:
-    version = f" {name}@{result.version}" if result.version else ""
-    style = f"bold {_COLOURS.get(result.outcome, '')}"
-    heading = Text(f"{result.outcome.capitalize()}{version}.", style)
-    _console(stderr=False).print(Text.assemble(heading, f" {result.reason}"))
+def print_verdict(name: str, result: RunResult | ScoringResult) -> None:
+    heading = result.outcome.capitalize()
+    if isinstance(result, ScoringResult):
+        heading = "Scoring stopped" if result.outcome == "stopped" else heading
+    elif result.version:
+        heading += f" {name}@{result.version}"
+    text = Text(wrap(f"{heading}. {result.reason}"))
+    text.stylize(f"bold {_COLOURS.get(result.outcome, '')}", 0, len(heading) + 1)
+    _console().print(text)
 
 
-def _metrics_table(result: RunResult) -> Table:
-    baseline_names = list(dict.fromkeys(chain.from_iterable(result.baselines.values())))
-    table = Table("target", "on test users", box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("model", "95% interval", *baseline_names):
-        table.add_column(heading, justify="right")
+def wrap(text: str, indent: str = "") -> str:
+    """Never breaks a path or a setting's name."""
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, indent, indent, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(map(wrapper.fill, text.splitlines()))
+
+
+def _new_table(first_heading: str, *headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column(first_heading, overflow="fold")
+    for heading in headings:
+        table.add_column(heading, justify="right", overflow="fold")
+    return table
+
+
+def _interval(estimate: Estimate) -> str:
+    return f"{format_number(estimate.low)} to {format_number(estimate.high)}"
+
+
+def _print_metrics(result: RunResult, in_full: bool) -> None:
     for target, metrics in result.metrics.items():
         baselines = result.baselines.get(target, {})
-        for position, (metric, estimate) in enumerate(metrics.items()):
-            baseline_values = [baselines.get(name, {}).get(metric) for name in baseline_names]
+        table = _new_table(target, "on test users", "95% interval", *baselines)
+        for metric in metrics if in_full else result.headline_metrics(target):
             table.add_row(
-                target if position == 0 else "",
                 metric,
-                format_number(estimate.value),
-                f"{format_number(estimate.low)} to {format_number(estimate.high)}",
-                *map(format_number, baseline_values),
+                format_number(metrics[metric].value),
+                _interval(metrics[metric]),
+                *(format_number(values.get(metric)) for values in baselines.values()),
             )
-    return table
+        print()
+        _console().print(table)
+    print()
+
+
+def print_performance(records: list[Performance]) -> None:
+    """Prints how well each set of scores did, beside what its version's test promised."""
+    for column in dict.fromkeys(chain.from_iterable(record.targets for record in records)):
+        own_records = [record for record in records if column in record.targets]
+        metric = own_records[-1].targets[column].main_metric
+        table = _new_table("scores of", "version", "users", metric, "95% interval", "promised", "")
+        for record in own_records:
+            target = record.targets[column]
+            real, promised = target.metrics.get(metric), target.promised.get(metric)
+            table.add_row(
+                record.date,
+                str(record.version),
+                f"{target.users:,}",
+                format_number(real.value if real else None),
+                _interval(real) if real else "",
+                format_number(promised.value if promised else None),
+                "decayed" if target.has_decayed else "",
+            )
+        print(f"\nReal performance on {column}, measured once the labels were in:")
+        _console().print(table)
 
 
 def _describe_parent(version: "Version") -> str:
@@ -127,10 +133,9 @@ def _describe_parent(version: "Version") -> str:
 
 def print_version(registry: "Registry", version: "Version") -> None:
     """Prints a version's lineage and metrics."""
-    console = _console(stderr=False)
     pointer = registry.pointer()
     live = ", live" if pointer and pointer.version == version.number else ""
-    console.print(Text(f"{registry.name}@{version.number}{live}", "bold"))
+    _console().print(Text(f"{registry.name}@{version.number}{live}", "bold"))
     facts = {
         "created": version.created,
         "run": version.run,
@@ -141,5 +146,5 @@ def print_version(registry: "Registry", version: "Version") -> None:
     }
     inputs = [("input", f"{file.uri} ({file.version})") for file in version.files]
     for label, text in (*facts.items(), *inputs):
-        console.print(f"{label:<12}{text}")
-    console.print(_metrics_table(RunResult(run=version.run, metrics=version.metrics)))
+        print(f"{label:<12}{text}")
+    _print_metrics(RunResult(run=version.run, metrics=version.metrics), in_full=True)

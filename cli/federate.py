@@ -89,8 +89,9 @@ def server(
         raise InputError("Give either --cert and --key for TLS, or --insecure, but not both.")
     from ..pipelines.federation.server_host import host_server
     from ..pipelines.federation.settings import ServerSettings
+    from ..pipelines.local_run.progress_display import progress_display
     from ..pipelines.local_run.runner import new_run_id
-    from .display import print_result, progress_display
+    from .display import print_result
 
     settings = ServerSettings(
         spec=job, store=absolute(store), run=new_run_id(), force=force, sites=sites, wait=wait

@@ -1,6 +1,5 @@
-"""Defines the commands `run`, `predict`, `init` and `demo`, which work on this machine."""
+"""Defines the commands `run`, `predict` and `init`, which work on this machine."""
 
-import json
 import shlex
 import sys
 from contextlib import suppress
@@ -13,7 +12,17 @@ from ..core.errors import InputError
 from ..core.locations import DEFAULT_STORE, S3
 from ..core.plugins import add_import_path
 from ..core.spec import Spec, load_spec
-from .options import AsJson, Force, Overrides, SpecFile, StoreUri
+from .options import (
+    AsJson,
+    AsOf,
+    FailOn,
+    Force,
+    NoPromote,
+    Overrides,
+    SpecFile,
+    StoreUri,
+    outcome_overrides,
+)
 
 if TYPE_CHECKING:
     from ..pipelines import RunResult
@@ -27,23 +36,29 @@ def run(
     overrides: Overrides = None,
     until: Annotated[str | None, Option(metavar="STEP", help="Stop after this step.")] = None,
     force: Force = False,
+    no_promote: NoPromote = False,
+    fail_on: FailOn = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline: split, compute statistics, train, evaluate and export."""
-    job = load_spec(spec, overrides or [])
+    job = load_spec(spec, [*(overrides or []), *outcome_overrides(fail_on, no_promote)])
+    from ..core.runs.exit_status import check_outcome
     from .display import print_result
 
-    print_result(job.name, _run_with_progress(job, store, until, force), as_json)
+    result = run_with_progress(job, store, until, force)
+    print_result(job.name, result, as_json)
+    if until is None:
+        check_outcome(job, result)
 
 
-def _run_with_progress(
-    job: Spec, store: str, until: str | None = None, force: bool = False
+def run_with_progress(
+    job: Spec, store: str, until: str | None = None, force: bool = False, announces: bool = True
 ) -> "RunResult":
+    from ..pipelines.local_run.progress_display import progress_display
     from ..pipelines.retrain.local import run_with_listener
-    from .display import progress_display
 
     with progress_display() as listen:
-        result = run_with_listener(job, store, until, force, listen)
+        result = run_with_listener(job, store, until, force, listen, announces=announces)
     if result.artifacts.get("report", "").startswith(S3):
         _download_report(job.name, result)
     return result
@@ -69,13 +84,7 @@ def predict(
     ],
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
-    as_of: Annotated[
-        str | None,
-        Option(
-            metavar="TIME",
-            help="With cut-offs, score users at this time. By default, just after the newest row.",
-        ),
-    ] = None,
+    as_of: AsOf = None,
 ) -> None:
     """Score rows with a trained model or, if it has cut-offs, each user of a log."""
     from ..core.bundles.scoring import score_files, spec_for_scoring
@@ -142,47 +151,3 @@ def init(
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")
     print(f"Wrote {output}. Review it, then run: userfold run {shlex.quote(str(output))}")
-
-
-def demo(
-    folder: Annotated[
-        Path | None, Argument(help="The folder for the demo's data, spec and store.")
-    ] = None,
-    story: Annotated[bool, Option("--story", help="Simulate four weeks of retraining.")] = False,
-    store: Annotated[
-        str | None, Option(metavar="URI", help="Use this store instead of one inside the folder.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Run the pipeline on generated user events."""
-    from .demo_data import write_demo
-
-    folder = folder or Path("userfold-story" if story else "userfold-demo")
-    store = store or str(folder / "store")
-    if story:
-        _run_story(folder, store, as_json)
-        return
-    spec, events = write_demo(folder)
-    run(spec, store, as_json=as_json)
-    if not as_json:
-        command = ["userfold", "predict", "demo", str(events), "-o", "scores.csv", "--store", store]
-        print(f"\nNext: {shlex.join(command)}")
-
-
-def _run_story(folder: Path, store: str, as_json: bool) -> None:
-    from .demo_story import story_weeks
-    from .display import print_verdict
-
-    results = []
-    for week in story_weeks(folder):
-        print(f"\n{week.description}", file=sys.stderr if as_json else sys.stdout, flush=True)
-        job = load_spec(week.spec)
-        result = _run_with_progress(job, store)
-        results.append(result)
-        if not as_json:
-            print_verdict(job.name, result)
-            print(f"Report: {result.artifacts.get('local_report', result.artifacts['report'])}")
-    if as_json:
-        print(json.dumps([result.model_dump() for result in results], indent=2))
-    else:
-        print(f"\nNext: {shlex.join(['userfold', 'runs', 'list', '--store', store])}")

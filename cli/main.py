@@ -3,11 +3,13 @@
 import io
 import json
 import sys
+from importlib.metadata import version as installed_version
+from typing import Annotated
 
 import typer
 
-from ..core.errors import Failure, InputError
-from . import backtest, cluster, federate, local, models, runs, schedule, verify
+from ..core.errors import Failure, InputError, UnwantedOutcome
+from . import backtest, cluster, demo, federate, local, models, runs, schedule, score, verify
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -15,7 +17,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, secrets among them
 )
-for command in (local.demo, local.init, local.run, local.predict, backtest.backtest):
+for command in (
+    demo.demo,
+    local.init,
+    local.run,
+    local.predict,
+    score.score,
+    score.serve,
+    backtest.backtest,
+):
     app.command(rich_help_panel="On this machine")(command)
 app.add_typer(models.app, name="models", rich_help_panel="In the store")
 app.add_typer(runs.app, name="runs", rich_help_panel="In the store")
@@ -27,11 +37,30 @@ app.add_typer(schedule.app, name="schedule", rich_help_panel="On a cluster")
 app.add_typer(federate.app, name="federate", rich_help_panel="Across sites")
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"userfold {installed_version('userfold')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack some characters
     try:
         app()
+    except UnwantedOutcome as error:  # the result has been printed
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)
     except (Failure, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         _print_json_error(str(error), error.run if isinstance(error, Failure) else None)

@@ -1,5 +1,7 @@
 """Defines `userfold models`, which lists, promotes, rolls back and repairs versions."""
 
+import json
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Typer
@@ -71,16 +73,22 @@ def show_model(
     store: StoreUri = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Show a version's lineage and metrics."""
+    """Show a version's lineage and metrics, and how well the model's scores really did."""
+    from ..core.registry.score_sets import ScoreSets
     from ..core.registry.versions import find_version
-    from .display import print_version
+    from .display import print_performance, print_version
 
     registry, version = find_version(model, store)
+    performance = ScoreSets(registry.store, registry.name).performance()
+    if "@" in model:
+        performance = [record for record in performance if record.version == version.number]
     if as_json:
         version.bundle = registry.store.uri(version.bundle)
-        print(version.model_dump_json(indent=2, ensure_ascii=True))
+        records = [record.model_dump(mode="json") for record in performance]
+        print(json.dumps(version.model_dump(mode="json") | {"performance": records}, indent=2))
     else:
         print_version(registry, version)
+        print_performance(performance)
 
 
 @app.command()
@@ -112,6 +120,7 @@ def rollback(name: Name, store: StoreUri = DEFAULT_STORE) -> None:
 
 def _deploy_live_version(registry: "Registry") -> None:
     from ..core.serving.deployment import deploy
+    from ..core.tracking.mirror import mirror_live_version
 
     number = registry.live_number()
     if number is None:
@@ -127,6 +136,8 @@ def _deploy_live_version(registry: "Registry") -> None:
         print(f"The service {deployment.settings.service} in {deployment.namespace} points at it.")
     else:
         print("No KServe service was changed, because serving.service is not set.")
+    for warning in mirror_live_version(registry):
+        print(f"Warning: {warning}", file=sys.stderr)
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """Declares the arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -28,6 +28,27 @@ Force = Annotated[
     bool, Option("--force", help="Run every step again, even if its output is cached.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
+AsOf = Annotated[
+    str | None,
+    Option(
+        metavar="TIME",
+        help="With cut-offs, score users at this time. By default, just after the newest row.",
+    ),
+]
+NoPromote = Annotated[
+    bool,
+    Option("--no-promote", help="Run every step, but change nothing live. Sets gate.promote."),
+]
+FailOn = Annotated[
+    str | None,
+    Option(
+        metavar="OUTCOMES",
+        help="Fail with exit status 3 on these outcomes, as in rejected,stopped. Sets fail_on.",
+    ),
+]
+Pipeline = Annotated[
+    Literal["retrain", "score"], Option(help="Which of the two pipelines is meant.")
+]
 
 Image = Annotated[str | None, Option(help="The container image for the steps. Sets cluster.image.")]
 Gpus = Annotated[
@@ -62,3 +83,11 @@ CaFile = Annotated[
         help="A PEM file with the private CA that signed the certificate of --host.",
     ),
 ]
+
+
+def outcome_overrides(fail_on: str | None, no_promote: bool = False) -> list[str]:
+    """Returns the spec overrides that --fail-on and --no-promote stand for."""
+    overrides = [] if fail_on is None else [f"fail_on=[{fail_on}]"]
+    if no_promote:
+        overrides.append("gate.promote=false")
+    return overrides

@@ -10,22 +10,26 @@ from ..core.errors import InputError, did_you_mean
 from ..core.locations import DEFAULT_STORE
 from ..core.runs.step_names import STEPS
 from .listing import open_registries, print_rows
-from .options import AsJson, OptionalName, StoreUri
+from .options import AsJson, OptionalName, Pipeline, StoreUri
 
 app = Typer(help="See what runs did, and why.", no_args_is_help=True)
 
 
 @app.command("list")
 def list_runs(
-    name: OptionalName = None, store: StoreUri = DEFAULT_STORE, as_json: AsJson = False
+    name: OptionalName = None,
+    pipeline: Pipeline = "retrain",
+    store: StoreUri = DEFAULT_STORE,
+    as_json: AsJson = False,
 ) -> None:
     """List the runs, oldest first."""
-    from ..core.runs.run import Run
+    from ..core.runs.run import Run, ScoringRun
     from ..core.runs.state import run_state
 
+    run_type = ScoringRun if pipeline == "score" else Run
     rows = []
     for registry in open_registries(name, store):
-        for run in Run.all_of(registry.store, registry.name):
+        for run in run_type.all_of(registry.store, registry.name):
             row = {"name": run.name, "run": run.id, "started": run.started[:19]}
             rows.append(row | run_state(run)._asdict())
     print_rows(rows, as_json, "There are no runs.")
@@ -44,12 +48,14 @@ def show_run(
 ) -> None:
     """Show a run's outcome, metrics and outputs."""
     from ..core.runs.result import summarise_run
-    from ..core.runs.run import Run
+    from ..core.runs.run import Run, ScoringRun
     from ..core.runs.state import run_state
     from .display import print_result
 
     runs_by_key = {}
     for registry in open_registries(None, store):
+        for run in ScoringRun.all_of(registry.store, registry.name):
+            runs_by_key[run.id] = run
         for run in Run.all_of(registry.store, registry.name):
             runs_by_key[run.id] = run
             runs_by_key[run.name] = run  # the latest run comes last
@@ -57,15 +63,16 @@ def show_run(
     if run is None:
         hint = did_you_mean(run_id, runs_by_key)
         raise InputError(f"There is no run {run_id!r} in {store}. {hint}")
-    result = summarise_run(run, STEPS)
-    result = result.model_copy(update=run_state(run)._asdict())
+    result = run.scoring_result() if isinstance(run, ScoringRun) else None
+    if result is None:
+        result = summarise_run(run, STEPS).model_copy(update=run_state(run)._asdict())
     if report:
         page = run.store.read(run.report_path)
         if page is None:
             raise InputError(f"The run {run.id} has not written a report. {result.reason}")
         report.write_bytes(page)
         result.artifacts["local_report"] = str(report.absolute())
-    print_result(run.name, result, as_json)
+    print_result(run.name, result, as_json, in_full=True)
 
 
 def gc(
@@ -80,6 +87,9 @@ def gc(
         int | None,
         Option(min=1, help="Keep this many of the newest versions. By default, keep all."),
     ] = None,
+    keep_scores: Annotated[
+        int, Option(min=1, help="Keep this many of the newest sets of scores.")
+    ] = 8,
     stale_days: Annotated[
         float,
         Option(
@@ -90,15 +100,20 @@ def gc(
     ] = 7,
     store: StoreUri = DEFAULT_STORE,
 ) -> None:
-    """Remove splits, checkpoints and versions that are no longer needed."""
+    """Remove splits, checkpoints, versions and scores that are no longer needed."""
     from rich.filesize import decimal
 
     from ..core.cleanup.garbage_collection import GarbageCollector
+    from ..core.cleanup.old_scores import collect_scores
 
     total_bytes = 0
+    stale_after = timedelta(days=stale_days)
     for registry in open_registries(name, store):
-        collector = GarbageCollector(registry, keep_runs, keep_versions, timedelta(days=stale_days))
-        for folder, size in collector.collect(dry_run).items():
+        sizes = GarbageCollector(registry, keep_runs, keep_versions, stale_after).collect(dry_run)
+        sizes.update(
+            collect_scores(registry.store, registry.name, keep_scores, stale_after, dry_run)
+        )
+        for folder, size in sizes.items():
             print(f"{decimal(size):>10}  {folder}")
             total_bytes += size
     print(f"{'Would free' if dry_run else 'Freed'} {decimal(total_bytes)}.")

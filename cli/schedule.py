@@ -6,9 +6,20 @@ from typer import Argument, Option, Typer
 
 from ..core.locations import DEFAULT_CLUSTER_STORE
 from .cluster import connect, load_cluster_spec, warn_if_links_have_no_ui
-from .options import CaFile, Gpus, Host, Image, Namespace, Overrides, SpecFile, StoreUri, UiUrl
+from .options import (
+    CaFile,
+    Gpus,
+    Host,
+    Image,
+    Namespace,
+    Overrides,
+    Pipeline,
+    SpecFile,
+    StoreUri,
+    UiUrl,
+)
 
-app = Typer(help="Retrain at set times.", no_args_is_help=True)
+app = Typer(help="Retrain or score at set times.", no_args_is_help=True)
 
 ScheduleName = Annotated[str, Argument(help="The schedule's name.")]
 
@@ -20,8 +31,9 @@ def create(
         str, Option(help='A five-field cron expression, such as "0 2 * * 1" for Mondays at 02:00.')
     ],
     name: Annotated[
-        str | None, Option(help="The schedule's name. By default, the model's name.")
+        str | None, Option(help="The schedule's name. By default, NAME, or NAME-score.")
     ] = None,
+    pipeline: Pipeline = "retrain",
     image: Image = None,
     gpus: Gpus = None,
     store: StoreUri = DEFAULT_CLUSTER_STORE,
@@ -32,15 +44,15 @@ def create(
     ca_file: CaFile = None,
 ) -> None:
     """Create or replace a schedule, without changing the uploaded pipeline."""
+    from ..pipelines.catalog import compile_named
     from ..pipelines.cron import next_times, normalise_cron
     from ..pipelines.kubeflow.schedules import create_or_replace_schedule, is_paused
-    from ..pipelines.retrain.definition import compile_spec
 
     times = next_times(normalise_cron(cron))
     job = load_cluster_spec(spec, overrides, image, gpus, store)
-    name = name or job.name
+    name = name or (f"{job.name}-score" if pipeline == "score" else job.name)
     kubeflow = connect(host, namespace, ca_file, ui_url)
-    compiled = compile_spec(job, store)
+    compiled = compile_named(pipeline, job, store)
     schedule, replaced = create_or_replace_schedule(
         kubeflow, compiled, name, cron, job.cluster.service_account
     )

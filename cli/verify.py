@@ -93,7 +93,8 @@ def _throwaway_spec(file: Path | None, overrides: list[str], store: str) -> Spec
             "give it in --image."
         )
     name = f"verify-{uuid.uuid4().hex[:10]}"
-    demo = parse_spec(DEMO_SPEC, [f"name={name}", f"data.path={store}/{name}/data/events.csv"])
+    own_settings = [f"name={name}", f"data.path={store}/{name}/data/events.csv"]
+    demo = parse_spec(DEMO_SPEC, [*own_settings, "notify.events=[]", "mlflow.enabled=false"])
     return demo.model_copy(update={"cluster": cluster})
 
 

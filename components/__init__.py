@@ -18,6 +18,9 @@ EXECUTORS = {
     "train": ("train", "run"),
     "evaluate": ("evaluate", "run"),
     "export": ("export", "run"),
+    "score": ("score", "run"),
+    "check-outcome": ("conclude", "run_outcome_check"),
+    "conclude": ("conclude", "run"),
 }
 
 

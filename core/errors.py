@@ -17,6 +17,12 @@ class InputError(Failure):
     exit_status = 2
 
 
+class UnwantedOutcome(Failure):
+    """The run has ended properly, but with an outcome that is listed in `fail_on`."""
+
+    exit_status = 3
+
+
 class StoreUnreachable(Failure):
     """The store does not answer, so error handlers should not try to write to it."""
 

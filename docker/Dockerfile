@@ -19,8 +19,8 @@ COPY pyproject.toml constraints.txt ./
 RUN python3 -m venv /opt/venv && python3 -c 'import tomllib; \
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 extras = project["optional-dependencies"]; \
-print(*project["dependencies"], *extras["delta"], *extras["federated"], sep="\n")' \
-    > requirements.txt
+print(*project["dependencies"], *extras["delta"], *extras["federated"], *extras["mlflow"], \
+sep="\n")' > requirements.txt
 
 FROM tools AS cpu-dependencies
 ARG PIP_EXTRA_INDEX_URL

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..core.runs.result import RunResult
-    from .retrain.definition import compile_pipeline
+    from .catalog import compile_pipeline
     from .retrain.local import run_pipeline
 
 __all__ = ["RunResult", "compile_pipeline", "run_pipeline"]
@@ -13,7 +13,7 @@ __all__ = ["RunResult", "compile_pipeline", "run_pipeline"]
 # They are imported on demand, because compiling imports kfp, which takes a second.
 _MODULES = {
     "RunResult": "..core.runs.result",
-    "compile_pipeline": ".retrain.definition",
+    "compile_pipeline": ".catalog",
     "run_pipeline": ".retrain.local",
 }
 

@@ -13,18 +13,19 @@ from ..components.split_by_user.history.planning import check_main_table
 from ..core.errors import InputError
 from ..core.evaluation.backtest import BacktestDate, BacktestResult
 from ..core.formatting import format_time
-from ..core.history.definitions import TableColumns
 from ..core.history.scanning import require_plausible_end, scan_times
-from ..core.history.tables import InputTable, find_other_files, without_other_tables
+from ..core.history.tables import (
+    open_main_table,
+)
 from ..core.outputs.split_reader import Splits
 from ..core.registry.versions import find_bundle
 from ..core.report.backtest_page import render_backtest
 from ..core.runs.run import Run
 from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
+from ..core.spec.operations import Scoring
 from ..core.spec.serving import Serving
 from ..core.store import open_store
-from ..core.tables.source import Source, find_inputs
 from .local_run.runner import new_run_id
 from .local_run.step_log import Listener
 from .retrain.local import run_with_listener
@@ -63,14 +64,8 @@ def _plan(spec: Spec) -> _Plan:
             "backtest needs a spec with `cutoffs`, which give it dates to train and score at. To "
             "test other models on a later period, set split.holdout and use `userfold run`."
         )
-    inputs = find_inputs(spec.data)
-    files = without_other_tables(inputs.files, find_other_files(spec, []))
-    source = Source(files, spec.data, spec.named_columns(), inputs.lookup_files)
-    for column, key in spec.input_columns().items():
-        source.require(column, key)
-    source.infer_schema(ids=spec.data.user)
-    check_main_table(spec, source)
-    table = InputTable(source, TableColumns(user=spec.data.user, time=spec.data.time), [])
+    table = open_main_table(spec, spec.label_inputs())
+    check_main_table(spec, table.source)
     log = scan_times(table)
     require_plausible_end(log, spec.data.time)
 
@@ -93,11 +88,14 @@ def _train_and_score(spec: Spec, plan: _Plan, cutoff: float, listener: Listener)
     as_of = format_time(cutoff, plan.has_dates)
     changes = {
         "cutoffs": spec.cutoffs.model_copy(update={"until": as_of}),
+        "scoring": Scoring.model_validate({}),
         "serving": Serving.model_validate({}),
         "train": spec.train.model_copy(update={"resume": None}),  # it may know later labels
     }
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        run = run_with_listener(spec.model_copy(update=changes), scratch, None, False, listener)
+        run = run_with_listener(
+            spec.model_copy(update=changes), scratch, None, False, listener, announces=False
+        )
         if "bundle" not in run.artifacts:
             raise InputError(run.reason)
         store = open_store(scratch)

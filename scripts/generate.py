@@ -16,6 +16,7 @@ from userfold.core.runs.step_names import STEPS
 from userfold.pipelines.compiler.compiled import CompiledPipeline
 from userfold.pipelines.retrain import pipeline as graph
 from userfold.pipelines.retrain.definition import compile_spec
+from userfold.pipelines.score.definition import compile_scoring
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "Written by `make generated`; edit the code instead."
@@ -70,6 +71,7 @@ def reference(model: type[BaseModel], path: str = "") -> Iterator[str]:
 
 def generated() -> dict[str, str]:
     compiled = {"pipelines/userfold.yaml": compile_spec(None, DEFAULT_CLUSTER_STORE)}
+    compiled["pipelines/userfold-score.yaml"] = compile_scoring(None, DEFAULT_CLUSTER_STORE)
     for step in (name.replace("-", "_") for name in STEPS):
         component = standalone_component() if step == "compute_stats" else getattr(graph, step)
         compiled[f"components/{step}/component.yaml"] = CompiledPipeline.compile(component)

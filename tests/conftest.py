@@ -14,6 +14,7 @@ from support.kubeflow import Backend, serving
 from support.kubernetes import GPU, control_plane
 from support.seaweedfs import seaweedfs_server
 from support.servers import minio_server, unavailable
+from support.webhook import webhook_server
 
 from userfold.cli.main import main
 from userfold.components.train.cuda_support import explain_missing_gpu
@@ -26,7 +27,7 @@ for name in list(os.environ):
         "USERFOLD_TEST_DATA",
         "USERFOLD_REQUIRE_SERVICES",
     )
-    if ours or name.startswith(("AWS_", "KF_", "KUBE")):
+    if ours or name.startswith(("AWS_", "KF_", "KUBE", "MLFLOW_")):
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
@@ -64,6 +65,7 @@ def pytest_collection_modifyitems(items):
         "test_faults",
         "test_kubeflow_runs",
         "test_outages",
+        "test_weekly_loop",
         "test_federation",
         "test_data_parallel",
         "test_report",
@@ -166,6 +168,14 @@ def cluster_spec(tmp_path):
         "targets: [{column: y, task: binary}]\ncluster: {image: 'team/userfold:1'}\n"
     )
     return file
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    """A receiver of notifications, with its address in the environment."""
+    with webhook_server() as server:
+        monkeypatch.setenv("USERFOLD_NOTIFY_URL", server.address)
+        yield server
 
 
 @pytest.fixture

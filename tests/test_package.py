@@ -32,6 +32,8 @@ CORE_PACKAGES = [
     "registry",
     "report",
     "serving",
+    "server",
+    "tracking",
     "cleanup",
 ]
 
@@ -75,7 +77,7 @@ def test_the_source_uses_no_mocks():
 
 
 def test_compiled_yaml_freezes_only_the_entry_point():
-    files = [ROOT / "pipelines/userfold.yaml", *ROOT.glob("components/*/component.yaml")]
+    files = [*ROOT.glob("pipelines/*.yaml"), *ROOT.glob("components/*/component.yaml")]
     texts = [file.read_text() for file in (*files, *ROOT.glob("components/*/component.py"))]
     named = {name for text in texts for name in re.findall(r"from (userfold[\w.]*)", text)}
     assert named == {"userfold.components"}
@@ -109,6 +111,7 @@ def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     requirements = project["dependencies"] + extras["delta"] + extras["federated"]
+    requirements += extras["mlflow"]
     declared = {canonicalize_name(Requirement(text).name) for text in requirements}
     owners = packages_distributions()
     for file, module in imports():

@@ -3,28 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from ...core.errors import first_few
-from ...core.evaluation.results import CheckFinding, CheckName, ColumnChange, DataChecks
+from ...core.evaluation.findings import Problem, apply_actions
+from ...core.evaluation.results import ColumnChange, DataChecks
+from ...core.features.drift import measure_drift
 from ...core.features.schema import FeatureSchema
-from ...core.features.stats import ColumnStats, Stats
+from ...core.features.stats import Stats
 from ...core.history.definitions import Derivation
 from ...core.spec import Spec
 from ...core.spec.evaluation import Checks
 
-# Rarer labels are pooled into one, or sampling noise alone would look like drift.
-MAX_LABELS_COMPARED = 50
 # A change is not attributed to the new rows if they are a smaller share of all rows than this.
 _MIN_NEW_ROW_SHARE = 0.02
-
-
-class Problem(NamedTuple):
-    """Describes a failed check, before the spec's action for that check is applied."""
-
-    check: CheckName
-    text: str
-    column: str | None = None
 
 
 class _NewRowScaling(NamedTuple):
@@ -113,15 +103,6 @@ def check_for_drift(
     )
 
 
-def apply_actions(problems: Sequence[Problem], checks: Checks) -> list[CheckFinding]:
-    findings = []
-    for problem in problems:
-        action = getattr(checks, problem.check)
-        if action != "off":
-            findings.append(CheckFinding(check=problem.check, action=action, text=problem.text))
-    return findings
-
-
 def _schema_problems(
     old: FeatureSchema, new: FeatureSchema, ignored: list[str]
 ) -> Iterator[Problem]:
@@ -194,30 +175,3 @@ def _column_problems(
             drift_in_new_rows = min(drift * scaling.factor, 1)
             text += f" That suggests a drift of about {drift_in_new_rows:.2f} in the new rows."
         yield Problem("drift", text, name)
-
-
-def measure_drift(old: ColumnStats, new: ColumnStats) -> float | None:
-    """Returns the distance between two distributions, or None if they cannot be compared."""
-    if old.quantiles and new.quantiles:
-        return _kolmogorov_smirnov_distance(old.quantiles, new.quantiles)
-    if old.vocabulary and new.count and not new.quantiles:
-        return _total_variation_distance(old, new)
-    return None
-
-
-def _kolmogorov_smirnov_distance(old_quantiles: list[float], new_quantiles: list[float]) -> float:
-    points = np.array(old_quantiles + new_quantiles)
-    old_ranks = np.searchsorted(old_quantiles, points, "right")
-    new_ranks = np.searchsorted(new_quantiles, points, "right")
-    return float(np.abs(old_ranks - new_ranks).max() / len(old_quantiles))
-
-
-def _total_variation_distance(old: ColumnStats, new: ColumnStats) -> float:
-    labels = list(old.vocabulary)[:MAX_LABELS_COMPARED]
-    differences = [
-        old.vocabulary[label] / old.count - new.vocabulary.get(label, 0) / new.count
-        for label in labels
-    ]
-    # Shares sum to 1, so the pooled rest differs by as much as these labels do in total.
-    difference_of_rest = abs(sum(differences))
-    return (sum(abs(difference) for difference in differences) + difference_of_rest) / 2

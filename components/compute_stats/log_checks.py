@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.documents import DamagedFile, Document
+from ...core.evaluation.findings import Problem
 from ...core.history.definitions import MAIN, Derivation
 from ...core.history.features import OF_NUMBERS
 from ...core.outputs.splits import SplitsOutput
 from ...core.runs.step_context import StepContext
-from .drift_checks import Problem
 from .new_row_checks import ColumnBatch, find_problems, summarise_cells
 
 _MIN_ROWS = 30

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.evaluation.findings import Problem
+from ...core.features.drift import MAX_LABELS_COMPARED, measure_drift
 from ...core.features.stats import ColumnStats
 from ...core.spec.evaluation import Checks
 from ...core.tables.cells import Cells, as_numbers
 from .column_fitting import MAX_CLASSES
-from .drift_checks import MAX_LABELS_COMPARED, Problem, measure_drift
 from .label_summary import LabelSummary
 from .number_summary import NumberSummary
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.documents import DamagedFile
+from ...core.evaluation.findings import Problem
 from ...core.features.selection import select_features
 from ...core.features.stats import ColumnStats, Stats
 from ...core.outputs.split_reader import Splits
 from ...core.runs.step_context import StepContext
-from .drift_checks import Problem
 from .new_row_checks import ColumnBatch, find_problems, missing_share, summarise_cells
 from .seen_rows import PASSED, SeenRows, columns_to_hash, sample_rows
 

@@ -1,5 +1,6 @@
 """Ends the run before a GPU is requested, if the data fails a check."""
 
+from ...core.evaluation.findings import apply_actions
 from ...core.evaluation.results import DataChecks
 from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import SplitsOutput
@@ -11,7 +12,7 @@ from ...core.runs.artifacts import Artifact
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext
-from .drift_checks import apply_actions, check_for_drift
+from .drift_checks import check_for_drift
 from .log_checks import NewLogRows
 from .new_rows import NewRows
 
@@ -55,10 +56,9 @@ def _check_data(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> 
         if finding.action == "warn":
             step.warn(finding.text)
     stops = [finding for finding in checks.findings if finding.action == "stop"]
-    if new_rows:
-        new_rows.record(has_passed=not stops)
-    if new_log_rows:
-        new_log_rows.record(has_passed=not stops)
+    for checked in (new_rows, new_log_rows):
+        if checked and not step.spec.is_trial:  # a trial must not change what later runs check
+            checked.record(has_passed=not stops)
     if not stops:
         return None
     causes = " ".join(finding.text for finding in stops[:_MOST_FINDINGS_QUOTED])

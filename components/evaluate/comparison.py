@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from ...core.evaluation.bootstrap import t_quantile
 from ...core.evaluation.results import Estimate, LossSums, Scores, TargetEvaluation
 from ...core.spec.evaluation import LOSSES, Task
-from .bootstrap import t_quantile
 
 #: With fewer test users than this, bootstrap intervals are too narrow to trust.
 FEW_USERS = 10

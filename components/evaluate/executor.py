@@ -36,7 +36,8 @@ TestScorer = Callable[[dict[str, Bundle]], TestScores]
 
 def spec_settings(spec: Spec) -> list[Any]:
     """Returns the parts of the spec that belong in the step's cache key."""
-    return [spec.gate, spec.evaluate, spec.cutoffs.newest if spec.cutoffs else None]
+    gate = spec.gate.model_dump(exclude={"promote"})
+    return [gate, spec.evaluate, spec.cutoffs.newest if spec.cutoffs else None]
 
 
 def run(

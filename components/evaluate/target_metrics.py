@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...core.evaluation.bootstrap import bootstrap, confidence_interval
 from ...core.evaluation.metrics import (
     WHY_UNDEFINED,
     loss_function,
@@ -12,7 +13,6 @@ from ...core.evaluation.results import Scores, TargetEvaluation, is_earlier_vers
 from ...core.evaluation.weighting import RowWeights
 from ...core.features.schema import FittedTarget
 from ...core.spec.evaluation import LOSSES, METRICS, Task
-from .bootstrap import bootstrap, confidence_interval
 from .curves import MAX_CONFUSION_CLASSES, compute_curves, confusion_matrix
 from .predictions import TargetPredictions
 from .slices import slice_rows

@@ -21,6 +21,11 @@ def promote_or_reject(
 ) -> RunOutcome:
     spec, snapshot = step.spec, step.snapshot
     reason = evaluation.verdict.reason
+    if not spec.gate.promote and not spec.data.limit:
+        if evaluation.verdict.passed:
+            reason = f"It passed the gate, but was not to be promoted. {reason}"
+        kind = "stopped" if evaluation.verdict.passed else "rejected"
+        return RunOutcome(kind=kind, reason=reason, bundle=bundle.folder)
     if spec.data.limit:
         reason = f"A trial with data.limit is never promoted. {reason}"
     if spec.data.limit or not evaluation.verdict.passed:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ...core.documents import fingerprint
-from ...core.errors import InputError, did_you_mean
+from ...core.errors import did_you_mean
 from ...core.history.tables import find_other_files, open_other_table, without_other_tables
 from ...core.plugins import add_import_path, source_version
 from ...core.registry.versions import Registry
@@ -13,21 +13,20 @@ from ...core.runs.checkpoint_paths import find_checkpoint
 from ...core.runs.code_version import code_version
 from ...core.runs.records import Snapshot, now
 from ...core.runs.run import Run, RunOutputs
+from ...core.runs.run_form import gpu_count, model_name, resolve_spec
 from ...core.runs.step_context import StepContext
 from ...core.runs.task import RunningTask, running_task
 from ...core.serving.deployment import finish_deployment, warn_if_unfinished
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_compilers, require_gpus_are_used
-from ...core.spec.schema import is_safe_name
+from ...core.spec.schema import OPERATING_SECTIONS
 from ...core.spec.unused import no_effect, unused_settings
-from ...core.store import open_store
 from ...core.tables.delimited import DelimitedReader
 from ...core.tables.file_names import hiding_ids
 from ...core.tables.files import SourceFile
 from ...core.tables.source import Source, find_inputs
 from .earlier_kinds import find_earlier_kinds
 from .previous_result import find_previous_result
-from .run_form import gpu_count, model_name, resolve_spec
 
 
 class SnapshotResult(NamedTuple):
@@ -77,11 +76,7 @@ def run(
 
 def register_run(task: RunningTask, name: str, location: str, run_id: str) -> Run:
     """Gives the run a record, before anything about its spec or data can fail."""
-    if not is_safe_name(run_id):
-        raise InputError(f"{run_id!r} cannot name a run. Use letters, digits and dashes.")
-    store = open_store(location)
-    store.prepare()
-    this_run = Run(store, name, run_id)
+    this_run = Run.prepare(location, name, run_id)
     task.join(this_run)
     return this_run
 
@@ -120,7 +115,7 @@ def take_snapshot(
     resume = None
     if spec.train.resume:
         resume = find_checkpoint(this_run.store, spec.name, spec.train.resume)
-    settings = spec.model_dump(exclude={"cluster", "serving"})
+    settings = spec.model_dump(exclude=OPERATING_SECTIONS)
     job_fingerprint = fingerprint(
         settings, files, lookup_files, other_files, resume, code_version(), plugins
     )
@@ -162,7 +157,7 @@ def begin_run(
     for warning in unused_settings(step.spec):
         step.warn(warning)
     registry = Registry(step.store, step.spec.name)
-    if (end_if_unchanged or runs_every_step) and not step.spec.data.limit:
+    if (end_if_unchanged or runs_every_step) and not step.spec.is_trial:
         finish_deployment(registry, step.spec.serving, step.warn)
     else:  # a run that cannot promote never writes to what servers read
         warn_if_unfinished(registry, step.warn)

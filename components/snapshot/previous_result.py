@@ -18,6 +18,8 @@ from ...core.spec import Spec
 def find_previous_result(
     registry: Registry, live: Version | None, snapshot: Snapshot
 ) -> PreviousResult | None:
+    if not snapshot.spec.gate.promote:  # such a run is for its report
+        return None
     if live and live.fingerprint == snapshot.fingerprint:
         reason = "The live model came from this data, spec and code."
         return PreviousResult(run=live.run, reason=reason, version=live.number, bundle=live.bundle)

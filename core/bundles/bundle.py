@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..documents import DamagedFile
 from ..evaluation.results import EVALUATION, Evaluation
 from ..features.label_encoding import MISSING_TEXT
-from ..features.monitoring import InputMonitor
+from ..features.monitoring import Exemptions, InputMonitor
 from ..features.padding import steps_in_series, window_rows
 from ..features.reading import READING_FILE, Reading
 from ..features.schema import SCHEMA_FILE, Feature, FeatureSchema
@@ -68,12 +68,13 @@ class Bundle:
         return self.load_stats()
 
     def input_monitor(self) -> InputMonitor:
+        return InputMonitor(self.schema, self.stats, self.derivation_exemptions())
+
+    def derivation_exemptions(self) -> Exemptions:
         derivation = self.derivation
         if derivation is None:
-            return InputMonitor(self.schema, self.stats)
-        return InputMonitor(
-            self.schema, self.stats, derivation.growing_features(), derivation.activity_features()
-        )
+            return Exemptions()
+        return Exemptions(derivation.growing_features(), derivation.activity_features())
 
     def load_stats(self) -> Stats:
         return self.files.load(STATS_FILE, Stats)

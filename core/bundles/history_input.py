@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -56,6 +57,7 @@ class HistoryInput:
         main_reading = reading.model_copy(update={"inputs": inputs})
         columns = list(dict.fromkeys([*main_columns(schema, derivation), *other_columns]))
         self.tables = {MAIN: self._open(MAIN, main_reading, columns, files[MAIN], lookup_files)}
+        self.main_source = cast(ModelInput, self.tables[MAIN].source)
         for name, keys in derivation.tables.items():
             if name != MAIN:
                 settings = reading.model_dump(include=SHARED_SETTINGS) | keys.model_dump()

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..features.monitoring import InputMonitor
 from ..features.reading import Reading
 from ..formatting import format_time
 from ..history.cutoffs import just_after, time_like_log
@@ -29,12 +30,19 @@ from .predictions import OutputsByRow, prediction_table, score_table
 class HistoryScorer:
     """`spec` is the bundle's own, with any changes that the user made to where the tables are."""
 
-    def __init__(self, bundle: Bundle, spec: Spec, reading: Reading, inputs: InputFiles) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        spec: Spec,
+        reading: Reading,
+        inputs: InputFiles,
+        monitor: InputMonitor,
+    ) -> None:
         derivation = bundle.derivation
         assert derivation
         self._bundle = bundle
         self._spec = spec
-        self._monitor = bundle.input_monitor()
+        self._monitor = monitor
         self._warnings: list[str] = []
         other_files = _find_other_files(spec, derivation, self._warnings)
         files = {MAIN: without_other_tables(inputs.files, other_files), **other_files}
@@ -43,7 +51,7 @@ class HistoryScorer:
         self._ids = _sorted_ids(self._main)
         self._keys = [name for name in (self._main.keys.user, self._main.keys.time) if name]
         self.files = [file for table_files in files.values() for file in table_files]
-        self.source = self._main.source
+        self.source = self._input.main_source
         self.skipped: Counter[str] = self._main.source.skipped()
         other_tables = spec.other_tables().values()
         for name, (setting, settings) in zip(other_files, other_tables, strict=True):
@@ -51,7 +59,7 @@ class HistoryScorer:
                 require_one_row_per_user(self._input.tables[name], self._ids, setting)
 
     def warnings(self) -> list[str]:
-        return [*self._warnings, *self._input.warnings(), *self._monitor.warnings()]
+        return [*self._warnings, *self._input.warnings()]
 
     def score_users(self, as_of: str | None) -> Iterator[pa.Table]:
         """Yields a prediction for each eligible user, from their rows before the time."""

@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from ..errors import InputError, first_few
 from ..features.monitoring import Expected, InputMonitor, is_third_value
-from ..features.schema import FeatureSchema, FittedTarget
-from ..tables.cells import as_labels, as_numbers
+from ..features.schema import FittedTarget, NumberFeature
+from ..tables.cells import Cells, as_labels, as_numbers
 from ..tables.written_ids import restore_written_ids
 from .bundle import Bundle
 
@@ -33,7 +33,8 @@ class OutputsByRow:
 
 
 def check_inputs(bundle: Bundle, monitor: InputMonitor, table: pa.Table) -> None:
-    _check_binary_features(bundle.schema, monitor.expected, table)
+    for feature in bundle.schema.binary:
+        check_binary_feature(feature, monitor.expected[feature.column], table[feature.column])
     monitor.add(table)
 
 
@@ -60,25 +61,20 @@ def prediction_table(
     return pa.table(columns)
 
 
-def _check_binary_features(
-    schema: FeatureSchema, expected: dict[str, Expected], table: pa.Table
-) -> None:
+def check_binary_feature(feature: NumberFeature, expected: Expected, cells: Cells) -> None:
     """Refuses a third value in a binary feature, which the graph would take as missing."""
-    for feature in schema.binary:
-        cells = table[feature.column]
-        known_labels = feature.spellings
-        unknown_labels = feature.unknown_labels(cells)
-        values = expected[feature.column].values
-        if values:
-            known_labels = as_labels(pa.array(values)).to_pylist()
-            third_values = cells.filter(is_third_value(as_numbers(cells), values))
-            unknown_labels = as_labels(third_values.unique()).to_pylist()
-        if unknown_labels:
-            raise InputError(
-                f"The binary feature {feature.column!r} was {first_few(known_labels)} in "
-                f"training, but has {first_few(unknown_labels)} here. Use the same labels as in "
-                "the training data. If a value means missing, empty it or add it to data.missing."
-            )
+    known_labels = feature.spellings
+    unknown_labels = feature.unknown_labels(cells)
+    if expected.values:
+        known_labels = as_labels(pa.array(expected.values)).to_pylist()
+        third_values = cells.filter(is_third_value(as_numbers(cells), expected.values))
+        unknown_labels = as_labels(third_values.unique()).to_pylist()
+    if unknown_labels:
+        raise InputError(
+            f"The binary feature {feature.column!r} was {first_few(known_labels)} in "
+            f"training, but has {first_few(unknown_labels)} here. Use the same labels as in "
+            "the training data. If a value means missing, empty it or add it to data.missing."
+        )
 
 
 def _one_number_per_row(output: np.ndarray) -> np.ndarray:

@@ -17,7 +17,6 @@ from ..locations import absolute
 from ..spec import Spec
 from ..store import open_store
 from ..tables.external_sort import ExternalSort, pack_users
-from ..tables.files import SourceFile
 from ..tables.source import InputFiles, Source, find_inputs
 from ..tables.writing import write_tables
 from .bundle import Bundle
@@ -37,37 +36,85 @@ class ScoringSummary(NamedTuple):
     warnings: list[str]
 
 
+class FileScorer:
+    """Opens the files at `location` for a model, and raises InputError if they do not fit it.
+
+    `spec` is the bundle's own, with any changes to how the files are formatted or where they are.
+    Files below the folder `outside` are ignored.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        spec: Spec,
+        location: str,
+        as_of: str | None,
+        monitor: InputMonitor,
+        outside: str | None = None,
+    ) -> None:
+        if as_of is not None and not spec.cutoffs:
+            raise InputError(
+                "--as-of is only for a model with `cutoffs`. This one scores each row at its "
+                "own time."
+            )
+        self._bundle = bundle
+        self._has_cutoffs = spec.cutoffs is not None
+        self._as_of = as_of
+        self._monitor = monitor
+        reading = bundle.reading.with_settings(spec.data)
+        if bundle.schema.samples and spec.data.samples:
+            bundle.schema.samples.source = spec.data.samples
+        inputs = _find_scoring_files(bundle, reading, location, outside)
+        self._listing_warnings = inputs.warnings
+        self._history = None
+        if bundle.derivation:
+            self._history = HistoryScorer(bundle, spec, reading, inputs, monitor)
+            self._source, self.files = self._history.source, self._history.files
+        else:
+            self.files = inputs.files
+            self._source = open_model_input(bundle.schema, reading, self.files, inputs.lookup_files)
+        if not any(part.rows for part in self._source.parts):
+            raise InputError(f"{location} has a header but no rows to score.")
+
+    @property
+    def expected_rows(self) -> int:
+        if self._has_cutoffs:
+            return len(self._source.ids.values)
+        return sum(part.rows for part in self._source.parts)
+
+    def tables(self) -> Iterator[pa.Table]:
+        """Yields the key columns and the predictions, a piece at a time."""
+        history, source = self._history, self._source
+        if history:
+            yield from (
+                history.score_users(self._as_of) if self._has_cutoffs else history.score_rows()
+            )
+            return
+        keys = [source.reading.user, source.reading.time]
+        keys = [name for name in keys if name and name in source.schema.names]
+        with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+            yield from _prediction_tables(self._bundle, source, keys, self._monitor, scratch)
+
+    def summary(self, rows: int) -> ScoringSummary:
+        """Call this after `tables` has ended."""
+        if self._history:
+            skipped, warnings = self._history.skipped, self._history.warnings()
+        else:
+            skipped = self._source.skipped()
+            warnings = reading_warnings(self._bundle.schema, self._source)
+        return ScoringSummary(
+            rows, skipped, [*self._listing_warnings, *warnings, *self._monitor.warnings()]
+        )
+
+
 def score_files(
     bundle: Bundle, spec: Spec, location: str, destination: str, as_of: str | None = None
 ) -> ScoringSummary:
-    """Scores the files at `location`, and writes predictions to `destination`.
-
-    `spec` is the bundle's own, with any changes to how the files are formatted or where they are.
-    """
-    data = spec.data
-    if as_of is not None and not spec.cutoffs:
-        raise InputError(
-            "--as-of is only for a model with `cutoffs`. This one scores each row at its own time."
-        )
-    reading = bundle.reading.with_settings(data)
-    if bundle.schema.samples and data.samples:
-        bundle.schema.samples.source = data.samples
-    inputs = _find_scoring_files(bundle, reading, location)
-    if bundle.derivation:
-        scorer = HistoryScorer(bundle, spec, reading, inputs)
-        _check_files(scorer.source, scorer.files, location, destination)
-        tables = scorer.score_users(as_of) if spec.cutoffs else scorer.score_rows()
-        rows = write_tables(tables, destination)
-        return ScoringSummary(rows, scorer.skipped, [*inputs.warnings, *scorer.warnings()])
-
-    source = open_model_input(bundle.schema, reading, inputs.files, inputs.lookup_files)
-    _check_files(source, inputs.files, location, destination)
-    keys = [name for name in (reading.user, reading.time) if name and name in source.schema.names]
-    monitor = bundle.input_monitor()
-    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        rows = write_tables(_prediction_tables(bundle, source, keys, monitor, scratch), destination)
-    warnings = [*inputs.warnings, *reading_warnings(bundle.schema, source), *monitor.warnings()]
-    return ScoringSummary(rows, source.skipped(), warnings)
+    """Scores the files at `location`, and writes predictions to `destination`."""
+    scorer = FileScorer(bundle, spec, location, as_of, bundle.input_monitor())
+    if any(file.uri == absolute(destination) for file in scorer.files):
+        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
+    return scorer.summary(write_tables(scorer.tables(), destination))
 
 
 def spec_for_scoring(bundle: Bundle, overrides: list[str]) -> Spec:
@@ -89,21 +136,16 @@ def columns_read(bundle: Bundle) -> list[str]:
     return columns
 
 
-def _check_files(source: Source, files: list[SourceFile], location: str, destination: str) -> None:
-    if any(file.uri == absolute(destination) for file in files):
-        raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
-    if not any(part.rows for part in source.parts):
-        raise InputError(f"{location} has a header but no rows to score.")
-
-
-def _find_scoring_files(bundle: Bundle, reading: Reading, location: str) -> InputFiles:
+def _find_scoring_files(
+    bundle: Bundle, reading: Reading, location: str, outside: str | None
+) -> InputFiles:
     """Lists the files, and the table of users only if they have its key but no user column."""
     data = reading.data_settings(location)
-    inputs = find_inputs(data.model_copy(update={"users": None}))
+    inputs = find_inputs(data.model_copy(update={"users": None}), outside)
     if data.users:
         names = Source(inputs.files, data, columns_read(bundle)).names
         if data.user not in names and data.users.key in names:
-            return find_inputs(data)
+            return find_inputs(data, outside)
     return inputs
 
 

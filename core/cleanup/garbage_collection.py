@@ -12,7 +12,7 @@ from ..runs.step_names import STEPS
 from ..serving.deployment import deployed_version
 from ..store import Entry
 
-_COLLECTED_FOLDERS = ("steps", "checkpoints", "bundles", "versions")
+_COLLECTED_FOLDERS = ("steps", "checkpoints", "bundles", "versions", "frames")
 
 
 @dataclass
@@ -69,9 +69,9 @@ class GarbageCollector:
                 active_runs.append(run)
         prefixes = set[str]()
         for run in ended_runs[max(len(ended_runs) - self.keep_runs, 0) :]:
-            prefixes |= _needs_of_ended_run(run)
+            prefixes |= _needs_of_ended_run(run) | _input_files(run)
         for run in active_runs:
-            prefixes |= _needs_of_active_run(run)
+            prefixes |= _needs_of_active_run(run) | _input_files(run)
         for number in self._needed_versions(active_runs):
             prefixes.add(f"{self.registry.folder(number)}/")
             version = self.registry.readable_version(number)
@@ -88,6 +88,11 @@ class GarbageCollector:
         if pointer:
             needed.update([pointer.version, *pointer.earlier[-1:]])
         return [number for number in numbers if number in needed]
+
+
+def _input_files(run: Run) -> set[str]:
+    """A DataFrame that was given to `run_pipeline` lies in the store."""
+    return {file.uri.removeprefix(f"{run.store.root}/") for file in run.snapshot.files[:1]}
 
 
 def _needs_of_ended_run(run: Run) -> set[str]:

@@ -8,10 +8,10 @@ from .results import Evaluation
 _ROWS_PER_PAGE = 10
 
 
-def log_headlines(metrics: Any, verdict: dict[str, str], evaluation: Evaluation) -> None:
+def log_headlines(metrics: Any, verdict: dict[str, str], evaluation: Evaluation | None) -> None:
     """Logs the verdict and the main metrics, numbered because the UI sorts metrics by name."""
     rows: dict[str, str | float] = dict(verdict)
-    for column, scores in evaluation.targets.items():
+    for column, scores in evaluation.targets.items() if evaluation else []:
         main_metric = METRICS[scores.task][0]
         for name in (main_metric, LOSSES[scores.task]):
             if name in scores.metrics:

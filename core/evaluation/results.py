@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from ..documents import Document, Record, stored_as
+from ..formatting import format_number
 from ..spec.evaluation import Task
 
 EVALUATION = "evaluation.json"
@@ -36,6 +37,10 @@ class Estimate(Record):
     value: float
     low: float
     high: float
+
+    def describe(self) -> str:
+        low, high = format_number(self.low), format_number(self.high)
+        return f"{format_number(self.value)} ({low} to {high})"
 
 
 class Scores(Record):

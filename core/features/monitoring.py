@@ -84,18 +84,20 @@ def is_third_value(numbers: np.ndarray, values: list[float]) -> np.ndarray:
     return np.isfinite(numbers) & ~is_known
 
 
+class Exemptions(NamedTuple):
+    """Names the derived features for which a change is no sign of broken data."""
+
+    growing: Collection[str] = ()  # they leave their range as time passes
+    may_be_missing: Collection[str] = ()  # they are missing for inactive users
+
+
 class InputMonitor:
     """Counts the missing, unknown and far-out-of-range values in the tables that a model scores."""
 
     def __init__(
-        self,
-        schema: FeatureSchema,
-        stats: Stats,
-        growing: Collection[str] = (),
-        may_be_missing: Collection[str] = (),
+        self, schema: FeatureSchema, stats: Stats, exemptions: Exemptions | None = None
     ) -> None:
-        """The features in `growing` are expected to leave their range."""
-        self._may_be_missing = may_be_missing
+        growing, self._may_be_missing = exemptions or Exemptions()
         self.expected = expected_inputs(schema, stats)
         for name in growing:
             self.expected[name] = self.expected[name]._replace(range=None)
@@ -109,6 +111,12 @@ class InputMonitor:
         self._rows += len(table)
         for feature in self._features:
             self._counts[feature.column].update(self._count(feature, table[feature.column]))
+
+    def shares(self, column: str) -> Shares:
+        return Shares(**{kind: count / self._rows for kind, count in self._counts[column].items()})
+
+    def all_shares(self) -> dict[str, Shares]:
+        return {column: self.shares(column) for column in self._counts}
 
     def warnings(self) -> list[str]:
         """Returns a message for each share that is well above training's. None quotes a cell."""

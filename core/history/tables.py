@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..features.selection import check_time
 from ..spec import Spec
 from ..spec.data import Data
 from ..spec.history import Attributes, Log
 from ..tables.cells import as_numbers
 from ..tables.files import SourceFile, find_files
 from ..tables.part import Part
-from ..tables.source import Source
+from ..tables.source import Source, find_inputs
 from .definitions import TableColumns
 
 #: Counts the rows through all files. No real column's name starts with a space.
@@ -86,6 +87,21 @@ def without_other_tables(
     """Another table may lie in the folder at `data.path`, or even be the same file."""
     other_uris = {file.uri for table_files in other_files.values() for file in table_files}
     return [file for file in files if file.uri not in other_uris] or files
+
+
+def open_main_table(spec: Spec, columns: list[str], outside: str | None = None) -> InputTable:
+    """Opens the files at `data.path` for the user, the time and some other columns."""
+    data = spec.data
+    inputs = find_inputs(data, outside)
+    files = without_other_tables(inputs.files, find_other_files(spec, [], outside))
+    names = list(dict.fromkeys(name for name in (data.user, data.time, *columns) if name))
+    source = Source(files, data, [*spec.named_columns(), *names], inputs.lookup_files)
+    for name in names:
+        source.require(name, spec.named_columns().get(name, "data.path"))
+    source.infer_schema([*names, data.users.key] if data.users else names, ids=data.user)
+    if data.time:
+        check_time(source.columns[data.time])
+    return InputTable(source, TableColumns(user=data.user, time=data.time), names)
 
 
 def open_other_table(spec: Spec, name: str, files: list[SourceFile]) -> Source:

@@ -12,7 +12,7 @@ from .versions import Registry
 def conclude_run(step: StepContext, outcome: RunOutcome) -> None:
     """Adds the track record to the outcome and its reason, and records the outcome."""
     rejections = _earlier_rejections_in_a_row(step.run)
-    if outcome.kind == "rejected" and not step.spec.data.limit:
+    if outcome.kind == "rejected" and not step.spec.is_trial:
         rejections += 1
     sentences = []
     if rejections:
@@ -37,7 +37,7 @@ def conclude_run(step: StepContext, outcome: RunOutcome) -> None:
 
 
 def _earlier_rejections_in_a_row(this_run: Run) -> int:
-    """Counts the rejected runs since the last promoted one, without trials with `data.limit`."""
+    """Counts the rejected runs since the last promoted one, without trials."""
     ended_runs = []
     for run_id in this_run.store.folders(f"{this_run.name}/runs"):
         run = Run(this_run.store, this_run.name, run_id)
@@ -45,7 +45,7 @@ def _earlier_rejections_in_a_row(this_run: Run) -> int:
             outcome = run.outcome()
             if not outcome or run.id == this_run.id or not run.has_snapshot():
                 continue
-            if not run.snapshot.spec.data.limit:
+            if not run.snapshot.spec.is_trial:
                 ended_runs.append((run.started, outcome.kind))
         except DamagedFile:  # an old record must not stop this run
             continue

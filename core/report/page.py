@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jinja2
 
+from ..evaluation.performance import Performance
 from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
 from ..formatting import METRIC_TITLES, VIEW_TITLES, format_number, format_time
 from ..outputs.model import RoundRecord, TrainingSummary
@@ -14,6 +15,7 @@ from ..runs.run import RunOutputs
 from ..spec.evaluation import LOSSES, LOWER_IS_BETTER
 from .charts import Chart, IntervalScale, Line
 from .lift import lift_by_decile
+from .performance_chart import performance_chart
 
 
 class ReportContents(NamedTuple):
@@ -25,6 +27,7 @@ class ReportContents(NamedTuple):
     evaluation: Evaluation | None
     checks: DataChecks | None
     snapshot_warnings: Sequence[str] = ()  # such as of skipped files; the step has no output
+    performance: Sequence[Performance] = ()
 
 
 def render_report(contents: ReportContents) -> str:
@@ -40,6 +43,8 @@ def render_report(contents: ReportContents) -> str:
         training=training,
         training_charts=_training_charts(training) if training else [],
         warnings=[*contents.snapshot_warnings, *output_warnings],
+        performance=contents.performance,
+        performance_chart=performance_chart,
         target_charts=_target_charts,
         lift_by_decile=lift_by_decile,
         time_range=_time_range,

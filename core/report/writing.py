@@ -2,6 +2,7 @@
 
 from ..bundles.bundle import Bundle
 from ..evaluation.results import Evaluation
+from ..registry.score_sets import ScoreSets
 from ..registry.track_record import conclude_run
 from ..runs.artifacts import Artifact, write_artifact
 from ..runs.records import PreviousResult, RunOutcome
@@ -25,6 +26,7 @@ def write_report(
         evaluation,
         step.run.data_checks(),
         step.snapshot_warnings(),
+        ScoreSets(step.store, step.spec.name).performance(),
     )
     page = render_report(contents).encode()
     step.store.write(step.run.report_path, page)

@@ -4,12 +4,13 @@ from typing import Any
 
 from ..documents import fingerprint
 from ..spec import Spec
+from ..spec.schema import OPERATING_SECTIONS
 from ..tables.files import SourceFile
 
 JOB_KEY_PREFIX = "job-"
 
 #: These change how a model is judged or where it runs, and not which model is trained.
-_OTHER_SECTIONS = {"checks", "evaluate", "gate", "serving", "cluster", "code"}
+_OTHER_SECTIONS = {"checks", "evaluate", "gate", "code", *OPERATING_SECTIONS}
 #: The files are identified by their content, so a job stays the same when they move.
 _PATH_KEYS = {"data.path", "data.users.path"}
 #: Stored and compiled specs have every default filled in. Add a default here when it changes.
@@ -21,7 +22,7 @@ def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str
     fields = spec.model_dump(mode="json", exclude=_OTHER_SECTIONS, exclude_defaults=True)
     for table in (*fields.get("attributes", []), *fields.get("history", {}).get("logs", [])):
         del table["path"]
-    chosen = _flatten(fields)
+    chosen = flatten_settings(fields)
     settings = {
         key: value
         for key, value in chosen.items()
@@ -31,11 +32,11 @@ def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str
     return JOB_KEY_PREFIX + fingerprint(settings, contents, plugins)
 
 
-def _flatten(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten_settings(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     settings = {}
     for key, value in section.items():
         if isinstance(value, dict):
-            settings |= _flatten(value, f"{prefix}{key}.")
+            settings |= flatten_settings(value, f"{prefix}{key}.")
         else:
             settings[f"{prefix}{key}"] = value
     return settings

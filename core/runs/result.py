@@ -1,12 +1,15 @@
 """Summarises a run from its records in the store."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from ..evaluation.results import Estimate, VerdictKind, is_earlier_version
+from ..documents import Document
+from ..evaluation.performance import Performance
+from ..evaluation.results import CheckFinding, Estimate, VerdictKind, is_earlier_version
 from ..features.stats import STATS_FILE
+from ..spec.evaluation import HEADLINE_METRICS
 
 if TYPE_CHECKING:  # they import pyarrow, which `submit` does not need
     from ..outputs.step_output import StepOutput
@@ -17,6 +20,24 @@ if TYPE_CHECKING:  # they import pyarrow, which `submit` does not need
 class StepResult(BaseModel):
     seconds: float
     cached: bool
+
+
+class ScoringResult(Document):
+    """The result of a scoring run. As JSON, this is what `userfold score --json` prints."""
+
+    run: str
+    pipeline: Literal["score"] = "score"
+    outcome: Literal["scored", "stopped"]
+    reason: str
+    version: int
+    rows: int = 0
+    as_of: str | None = None  # only with cut-offs
+    artifacts: dict[str, str] = {}
+    findings: list[CheckFinding] = []
+    #: The real metrics of every earlier set of scores whose labels have come in.
+    performance: list[Performance] = []
+    decay: list[str] = []  # a sentence for each target on which the live version has decayed
+    warnings: list[str] = []
 
 
 class RunResult(BaseModel):
@@ -35,6 +56,21 @@ class RunResult(BaseModel):
     #: The baselines' metrics: by target, then `constant` or `live`, then metric.
     baselines: dict[str, dict[str, dict[str, float]]] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
+    scoring: ScoringResult | None = None  # with `scoring.after_retraining`
+
+    def headline_metrics(self, column: str) -> list[str]:
+        """Names the few metrics of a target that a short summary shows."""
+        metrics = self.metrics[column]
+        for names in HEADLINE_METRICS.values():
+            if names[0] in metrics:
+                return [name for name in names if name in metrics]
+        return list(metrics)[:2]
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        yield from (("run", self.run), ("outcome", self.outcome), ("version", self.version))
+        for column, metrics in self.metrics.items():
+            for name in self.headline_metrics(column)[:1]:
+                yield f"{column}_{name}", float(f"{metrics[name].value:.4g}")
 
 
 def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
@@ -73,6 +109,9 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
         if outcome.bundle:
             paths["bundle"] = outcome.bundle
     result.artifacts = {label: run.store.uri(path) for label, path in paths.items()}
+    result.scoring = run.scoring_result()
+    if result.scoring and "scores" in result.scoring.artifacts:
+        result.artifacts["scores"] = result.scoring.artifacts["scores"]
     return result
 
 

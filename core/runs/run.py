@@ -3,9 +3,10 @@
 import re
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ..documents import DamagedFile
+from ..errors import InputError
 from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
 from ..outputs.bundle import BundleOutput
 from ..outputs.evaluation import EvaluationOutput
@@ -14,9 +15,11 @@ from ..outputs.splits import SplitsOutput
 from ..outputs.stats import StatsOutput
 from ..outputs.step_output import Output, StepOutput
 from ..spec import dump_spec
-from ..store import Store
+from ..spec.schema import is_safe_name
+from ..store import Store, open_store
 from ..store.base import DocumentT
 from .records import FailureRecord, GcLease, Heartbeat, RunOutcome, Snapshot, TaskNotes, TaskRecord
+from .result import ScoringResult
 
 _OUTPUT_TYPES = {
     output_type.STEP: output_type
@@ -43,19 +46,30 @@ class RunOutputs(NamedTuple):
 
 
 class Run:
+    AREA = "runs"  # the folder that holds runs of this kind
+
     def __init__(self, store: Store, name: str, run_id: str) -> None:
         self.store = store
         self.name = name  # the model's
         self.id = run_id
-        self.folder = f"{name}/runs/{run_id}"
+        self.folder = f"{name}/{self.AREA}/{run_id}"
         self.spec_path = self.path("spec.yaml")
         self.report_path = self.path("report.html")
         self.evaluation_path = self.path(EVALUATION)
 
     @classmethod
-    def all_of(cls, store: Store, name: str) -> "list[Run]":
+    def prepare(cls, location: str, name: str, run_id: str) -> Self:
+        """Opens a new run's folder, and creates the store if it is missing."""
+        if not is_safe_name(run_id):
+            raise InputError(f"{run_id!r} cannot name a run. Use letters, digits and dashes.")
+        store = open_store(location)
+        store.prepare()
+        return cls(store, name, run_id)
+
+    @classmethod
+    def all_of(cls, store: Store, name: str) -> list[Self]:
         """Returns a model's runs, the oldest first."""
-        runs = (cls(store, name, run_id) for run_id in store.folders(f"{name}/runs"))
+        runs = (cls(store, name, run_id) for run_id in store.folders(f"{name}/{cls.AREA}"))
         return sorted((run for run in runs if run.started), key=lambda run: run.started)
 
     def path(self, name: str) -> str:
@@ -174,6 +188,14 @@ class Run:
     def write_outcome(self, outcome: RunOutcome) -> None:
         self.store.write(self.path(_OUTCOME_FILE), outcome.to_bytes())
 
+    def scoring_result(self) -> ScoringResult | None:
+        """Returns the result of the scoring that has this run's id."""
+        return self._find(self._scoring_result_path, ScoringResult)
+
+    @property
+    def _scoring_result_path(self) -> str:
+        return f"{self.name}/{ScoringRun.AREA}/{self.id}/result.json"
+
     def failure(self) -> FailureRecord | None:
         return self._find(self.path(_FAILURE_FILE), FailureRecord)
 
@@ -197,3 +219,12 @@ class Run:
     def last_lease_time(self) -> str:
         """Returns when the run last looked for an output or saved a checkpoint."""
         return max([self.started, *(lease.at for lease in self.leases())])
+
+
+class ScoringRun(Run):
+    """It has a heartbeat, a failure and a report, but no snapshot. `gc` does not count it."""
+
+    AREA = "scoring"
+
+    def write_scoring_result(self, result: ScoringResult) -> None:
+        self.store.write(self._scoring_result_path, result.to_bytes())

@@ -21,6 +21,9 @@ def run_state(run: Run) -> RunState:
     outcome = run.outcome()
     if outcome:
         return RunState(outcome.kind, outcome.reason)
+    scoring = run.scoring_result()
+    if scoring:
+        return RunState(scoring.outcome, scoring.reason)
     heartbeat = run.heartbeat()
     if heartbeat and heartbeat.is_working:
         return _state_by_silence(heartbeat.at, DEAD_AFTER, f"running {heartbeat.step}")

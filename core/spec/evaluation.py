@@ -138,3 +138,8 @@ class Gate(Section):
         description="What to do when the live model cannot be scored on the new data: reject the "
         "candidate, or only require it to beat a constant predictor.",
     )
+    promote: bool = Field(
+        True,
+        description="Set this to false to run every step, but change nothing that is live. "
+        "`--no-promote` sets it.",
+    )

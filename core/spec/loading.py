@@ -59,6 +59,8 @@ def with_absolute_paths(spec: Spec, folder: str | Path) -> Spec:
         data["samples"]["root"] = absolute(spec.data.samples.root, folder)
     for table in (*fields.get("attributes", []), *fields.get("history", {}).get("logs", [])):
         table["path"] = absolute(table["path"], folder)
+    if spec.scoring.path:
+        fields["scoring"]["path"] = absolute(spec.scoring.path, folder)
     if spec.classes():
         fields["code"] = absolute(spec.code or ".", folder)
     if spec.train.resume and not is_safe_name(spec.train.resume):

@@ -3,15 +3,17 @@
 from typing import Any, Literal, NamedTuple
 
 from .cluster import CA_BUNDLE, Cluster
+from .operations import NOTIFY_URL, NOTIFY_URL_FILE
 from .section import parse_size
 
-#: `light` is for a pod that only looks things up, or watches a TrainJob.
-PodKind = Literal["train", "step", "light"]
+#: `light` is for a pod that only looks things up, or watches a TrainJob. `closing` is a light pod
+#: that also sends notifications.
+PodKind = Literal["train", "step", "light", "closing"]
 
 _SECRET_FOLDER = "/etc/userfold/store"
 _SECRET_VOLUME = "userfold-secret"
 _DEFAULT_CPU_LIMIT = "2"
-_DEFAULT_CPU_REQUESTS = {"train": "500m", "step": "250m", "light": "100m"}
+_DEFAULT_CPU_REQUESTS = {"train": "500m", "step": "250m", "light": "100m", "closing": "100m"}
 _LIGHT_MEMORY_REQUEST = "512Mi"
 
 
@@ -71,7 +73,7 @@ def pod_settings(cluster: Cluster, kind: PodKind) -> PodSettings:
     memory = cluster.memory if kind == "train" else cluster.step_memory
     limits = {"cpu": cpu or _DEFAULT_CPU_LIMIT, "memory": memory}
     requests = {"cpu": cpu or _DEFAULT_CPU_REQUESTS[kind], "memory": memory}
-    if kind == "light":
+    if kind in ("light", "closing"):
         requests["cpu"] = min(_DEFAULT_CPU_REQUESTS[kind], limits["cpu"], key=_parse_cores)
         requests["memory"] = min(_LIGHT_MEMORY_REQUEST, memory, key=parse_size)
     scratch_volumes = [ScratchVolume("userfold-tmp", "/tmp")]
@@ -80,14 +82,17 @@ def pod_settings(cluster: Cluster, kind: PodKind) -> PodSettings:
         scratch_volumes.append(shared)
     # Libraries read certificates only from a file, so that key is mounted.
     keys = cluster.used_secret_keys()
-    has_ca = CA_BUNDLE in keys
+    variables = {CA_BUNDLE: f"{_SECRET_FOLDER}/{CA_BUNDLE}"} if CA_BUNDLE in keys else {}
+    # The secret may lack this key, and a pod that takes it as a variable would then not start.
+    if kind == "closing" and keys:
+        variables[NOTIFY_URL_FILE] = f"{_SECRET_FOLDER}/{NOTIFY_URL}"
     return PodSettings(
         requests=requests,
         limits=limits,
         secret=cluster.secret,
         secret_variables={key: key for key in keys if key != CA_BUNDLE},
-        secret_folder=_SECRET_FOLDER if has_ca else None,
-        variables={CA_BUNDLE: f"{_SECRET_FOLDER}/{CA_BUNDLE}"} if has_ca else {},
+        secret_folder=_SECRET_FOLDER if variables else None,
+        variables=variables,
         scratch_volumes=scratch_volumes,
     )
 

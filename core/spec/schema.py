@@ -14,6 +14,7 @@ from .evaluation import Checks, Evaluate, Gate, Task, metric_names
 from .history import Attributes, Cutoffs, History, Log
 from .history_rules import check_history_settings
 from .model import Model
+from .operations import FailOn, Mlflow, Notify, Scoring
 from .section import Column, OneOrMore, Section
 from .serving import Serving
 from .train import Train
@@ -30,6 +31,8 @@ _KEYS_WITHOUT_A_ROLE = (
     "features.transforms",
     "features.calendar",
 )
+#: These say where a job runs and what follows it, and change neither its model nor its verdict.
+OPERATING_SECTIONS = {"fail_on", "scoring", "notify", "mlflow", "serving", "cluster"}
 _KEYS_THAT_MAY_NAME_DERIVED_COLUMNS = ("features.", "evaluate.slices", "data.text")
 
 
@@ -60,6 +63,14 @@ class Spec(Section):
     checks: Checks = Field(default_factory=lambda: Checks.model_validate({}))
     evaluate: Evaluate = Field(default_factory=lambda: Evaluate.model_validate({}))
     gate: Gate = Field(default_factory=lambda: Gate.model_validate({}))
+    fail_on: Annotated[list[FailOn], OneOrMore] = Field(
+        [],
+        description="The outcomes that make a run fail, with exit status 3. Its report is still "
+        "stored.",
+    )
+    scoring: Scoring = Field(default_factory=lambda: Scoring.model_validate({}))
+    notify: Notify = Field(default_factory=lambda: Notify.model_validate({}))
+    mlflow: Mlflow = Field(default_factory=lambda: Mlflow.model_validate({}))
     serving: Serving = Field(default_factory=lambda: Serving.model_validate({}))
     cluster: Cluster = Field(default_factory=lambda: Cluster.model_validate({}))
 
@@ -185,9 +196,16 @@ class Spec(Section):
             locations["data.users.path"] = self.data.users.path
         if self.data.samples and self.data.samples.root:
             locations["data.samples.root"] = self.data.samples.root
+        if self.scoring.path:
+            locations["scoring.path"] = self.scoring.path
         for setting, table in self.other_tables().values():
             locations[f"{setting}.path"] = table.path
         return locations
+
+    @property
+    def is_trial(self) -> bool:
+        """A trial changes nothing that is live, and tells nobody."""
+        return bool(self.data.limit) or not self.gate.promote
 
     @property
     def derives_examples(self) -> bool:

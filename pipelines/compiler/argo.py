@@ -33,7 +33,8 @@ _KNOWN_POD_SETTINGS = {
 def workflow_template(compiled: CompiledPipeline, spec: Spec) -> dict[str, Any]:
     tasks = flatten(compiled)
     deciding_tasks = {output["producerTask"] for task in tasks for output in task.conditions}
-    templates = [{"name": "pipeline", "dag": {"tasks": [_dag_task(task) for task in tasks]}}]
+    dag_tasks = [_dag_task(task) for task in tasks if not task.is_exit_task]
+    templates = [{"name": "pipeline", "dag": {"tasks": dag_tasks}}]
     for task in tasks:
         templates.append(_template(compiled, task, spec, is_deciding=task.name in deciding_tasks))
     parameters = [
@@ -46,6 +47,8 @@ def workflow_template(compiled: CompiledPipeline, spec: Spec) -> dict[str, Any]:
         "arguments": {"parameters": parameters},
         "templates": templates,
     }
+    if tasks[-1].is_exit_task:
+        workflow["onExit"] = tasks[-1].name
     return _argo_object("WorkflowTemplate", compiled.name, workflow)
 
 
@@ -75,7 +78,12 @@ def _dag_task(task: FlatTask) -> dict[str, Any]:
     if task.after:
         # Plain `dependencies` count a skipped task as done, and `when` would then read an
         # output that does not exist.
-        node["depends"] = " && ".join(f"{name}.Succeeded" for name in task.after)
+        node["depends"] = " && ".join(
+            f"({name}.Succeeded || {name}.Skipped || {name}.Omitted)"
+            if name in task.optional_after
+            else f"{name}.Succeeded"
+            for name in task.after
+        )
     if task.conditions:
         node["when"] = " && ".join(
             f"{{{{tasks.{output['producerTask']}.outputs.parameters.Output}}}} == true"
@@ -107,7 +115,7 @@ def _template(
         "metadata": pod.get("podMetadata"),
         "nodeSelector": pod.get("nodeSelector", {}).get("labels"),
         "tolerations": pod.get("tolerations"),
-        "retryStrategy": _retry_strategy(compiled.tasks[task.name]["retryPolicy"], spec),
+        "retryStrategy": _retry_strategy(compiled.tasks[task.name].get("retryPolicy", {}), spec),
         "volumes": settings.pod_volumes(),
         "container": {
             "image": _FORM_FIELD.sub(r"{{workflow.parameters.\1}}", container["image"]),
@@ -123,8 +131,10 @@ def _template(
 
 
 def _retry_strategy(retry: dict[str, Any], spec: Spec) -> dict[str, Any]:
+    if not retry.get("maxRetryCount"):
+        return {}
     return {
-        "limit": str(retry.get("maxRetryCount", 0)),
+        "limit": str(retry["maxRetryCount"]),
         "retryPolicy": spec.cluster.retry_policy or "Always",
         "expression": "lastRetry.exitCode != '2'",  # bad input stays bad
         "backoff": {

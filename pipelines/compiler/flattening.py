@@ -40,6 +40,9 @@ class FlatTask(NamedTuple):
     #: The outputs of other tasks that must all be true for this one to run, the outermost first.
     conditions: list[dict[str, str]]
     items: list[Any] | None  # those of the loop that it is in
+    #: Those of `after` that may have been skipped, without this task being skipped too.
+    optional_after: tuple[str, ...] = ()
+    is_exit_task: bool = False  # it runs at the end, whether or not the others have succeeded
 
 
 def flatten(compiled: CompiledPipeline) -> list[FlatTask]:
@@ -47,7 +50,7 @@ def flatten(compiled: CompiledPipeline) -> list[FlatTask]:
     root = FlatTask("", after=[], inputs={}, conditions=[], items=None)
     tasks = {task.name: task for task in _walk(compiled, compiled.pipeline["root"], root)}
     order = TopologicalSorter({name: task.after for name, task in tasks.items()}).static_order()
-    return [tasks[name] for name in order]
+    return sorted((tasks[name] for name in order), key=lambda task: task.is_exit_task)
 
 
 def _walk(
@@ -60,11 +63,15 @@ def _walk(
         if unknown_fields:
             raise Untranslatable(name, f"`{unknown_fields[0]}`")
         inputs = _trace_inputs(definition, group)
-        after = list(group.after)
+        if not group.name and _is_exit_task(compiled, definition):
+            yield group._replace(name=name, inputs=inputs, is_exit_task=True)
+            continue
+        may_be_skipped = {other: other in group.optional_after for other in group.after}
         for dependency in definition.get("dependentTasks", []):
-            after += _tasks_to_wait_for(compiled, name, dependency, siblings[dependency])
+            may_be_skipped |= _tasks_to_wait_for(compiled, dependency, siblings[dependency])
         conditions = group.conditions + _conditions(name, definition, inputs)
-        task = FlatTask(name, list(dict.fromkeys(after)), inputs, conditions, group.items)
+        optional_after = tuple(filter(may_be_skipped.get, may_be_skipped))
+        task = FlatTask(name, list(may_be_skipped), inputs, conditions, group.items, optional_after)
         if "parameterIterator" in definition:
             task = _as_loop(task, definition["parameterIterator"])
         inner = compiled.component(definition)
@@ -88,18 +95,29 @@ def _trace_inputs(definition: dict[str, Any], group: FlatTask) -> dict[str, dict
     return inputs
 
 
+def _is_exit_task(compiled: CompiledPipeline, definition: dict[str, Any]) -> bool:
+    """Is true for a container that follows an exit handler's block of all other tasks."""
+    top_level = compiled.pipeline["root"]["dag"]["tasks"]
+    return (
+        "strategy" in definition.get("triggerPolicy", {})
+        and definition.get("dependentTasks") == ["exit-handler-1"]
+        and len(top_level) == 2
+        and "dag" not in compiled.component(definition)
+    )
+
+
 def _tasks_to_wait_for(
-    compiled: CompiledPipeline, waiting_task: str, name: str, definition: dict[str, Any]
-) -> list[str]:
+    compiled: CompiledPipeline, name: str, definition: dict[str, Any], is_conditional: bool = False
+) -> dict[str, bool]:
+    """Returns the container tasks in a task or group, and for each whether it may be skipped."""
     component = compiled.component(definition)
-    if "triggerPolicy" in definition:
-        raise Untranslatable(waiting_task, "waiting for a branch that may be skipped")
+    is_conditional = is_conditional or "triggerPolicy" in definition
     if "dag" not in component:
-        return [name]
-    names = []
+        return {name: is_conditional}
+    tasks = {}
     for inner_name, inner_definition in component["dag"]["tasks"].items():
-        names += _tasks_to_wait_for(compiled, waiting_task, inner_name, inner_definition)
-    return names
+        tasks |= _tasks_to_wait_for(compiled, inner_name, inner_definition, is_conditional)
+    return tasks
 
 
 def _conditions(
@@ -107,7 +125,7 @@ def _conditions(
 ) -> list[dict[str, str]]:
     policy = definition.get("triggerPolicy", {})
     if "strategy" in policy:
-        raise Untranslatable(name, "an exit handler, or ignoring an upstream failure")
+        raise Untranslatable(name, "a partial exit handler, or ignoring an upstream failure")
     if "condition" not in policy:
         return []
     match = _IS_TRUE.fullmatch(policy["condition"])

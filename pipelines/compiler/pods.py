@@ -17,11 +17,15 @@ _RETRY_WINDOW = "720h"
 
 
 class Pods:
-    """A pipeline function passes each of its tasks through one of these three methods."""
+    """A pipeline function passes each of its tasks through one of these methods."""
 
     def light(self, task: Any) -> dsl.PipelineTask:
         """Configures a task that only looks things up."""
         return self._configure(task, "light")
+
+    def closing(self, task: Any) -> dsl.PipelineTask:
+        """Configures the exit task, which alone may read the address for notifications."""
+        return self._configure(task, "closing")
 
     def step(self, task: Any) -> dsl.PipelineTask:
         return self._configure(task, "step")

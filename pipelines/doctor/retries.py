@@ -22,11 +22,11 @@ def check_retry_settings(
             f"{product} refuses a pipeline with cluster.retry_policy. Remove it, unless you "
             "compile with --target argo.",
         )
-    # 2.5 drops the retries of tasks inside a condition, where all steps after snapshot are.
+    # 2.5 drops the retries of tasks inside an exit handler's block, where all our steps are.
     if cluster.retries and kubeflow_version == (2, 5):
         return Finding(
             "warning",
-            f"{product} does not apply cluster.retries to any step after snapshot. Upgrade it, "
+            f"{product} does not apply cluster.retries to any step. Upgrade it, "
             "or choose Retry in the UI after a failure.",
         )
     return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.errors import Failure
 from ...core.formatting import format_duration
-from ...core.runs.result import RunResult, StepResult
+from ...core.runs.result import RunResult, ScoringResult, StepResult
 from ...core.runs.step_names import memory_setting
 from .connection import Kubeflow, KubeflowError
 from .pod_logs import PodLog, fetch_log
@@ -48,10 +48,11 @@ class RunFollower:
         self._pending_since: dict[str, float] = {}
         self._was_terminated = False
 
-    def wait(self, timeout_seconds: float) -> RunResult | None:
+    def wait(self, timeout_seconds: float) -> RunResult | ScoringResult | None:
         """Returns the run's result, or None if it succeeds but the server gives no log.
 
-        Raises Failure if the run fails, is terminated or outlasts the timeout.
+        Raises Failure if the run is terminated, outlasts the timeout, or fails for any reason but
+        the spec's `fail_on`.
         """
         deadline = time.monotonic() + timeout_seconds
         pause = _FIRST_PAUSE_SECONDS
@@ -65,6 +66,8 @@ class RunFollower:
             # A terminated run passes through CANCELING and ends as FAILED.
             self._was_terminated |= "CANCELING" in states or "CANCELED" in states
             if run.state in ("FAILED", "CANCELED"):
+                if unwanted_result := self._unwanted_result(steps):
+                    return unwanted_result
                 raise Failure(f"{self._explain_failure(run, steps)}\nThe run is at {self.link}")
             if run.state in ENDED_STATES:
                 return self._result(steps)
@@ -145,19 +148,26 @@ class RunFollower:
                 self.logs[node_id] = log
         return self.logs.get(node_id)
 
-    def _result(self, steps: list[StepState]) -> RunResult | None:
-        """Reads the result from the log of the last step that ran.
-
-        That is snapshot if nothing has changed, compute-stats if a data check stopped the run,
-        and export otherwise.
-        """
-        log = self._fetch_log(steps[-1]) if steps else None
-        result = log.result(self._run_id) if log else None
-        if result and not result.steps:  # an image of release 0.1.0 does not log them
+    def _result(self, steps: list[StepState]) -> RunResult | ScoringResult | None:
+        """Reads the result from the exit task's log or, failing that, from the last step's."""
+        result = None
+        for step in reversed(steps[-2:]):
+            log = None if result else self._fetch_log(step)
+            if log:
+                result = log.result(self._run_id)
+        if isinstance(result, RunResult) and not result.steps:  # release 0.1.0 does not log them
             result.steps = {
                 step.name: StepResult(seconds=step.seconds, cached=False) for step in steps
             }
         return result
+
+    def _unwanted_result(self, steps: list[StepState]) -> RunResult | ScoringResult | None:
+        """Returns the result of a run that has failed only because `fail_on` lists its outcome."""
+        failed = [step for step in steps if step.state == "FAILED"]
+        if self._was_terminated or [step.name for step in failed] != ["check-outcome"]:
+            return None
+        log = self._fetch_log(failed[0])
+        return log.result(self._run_id) if log else None
 
     def _explain_failure(self, run: Any, steps: list[StepState]) -> str:
         if self._was_terminated:

@@ -1,10 +1,11 @@
 """Fetches a pod's log, and separates the step's own lines from those of KFP's launcher."""
 
+import json
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...core.runs.result import RunResult
+from ...core.runs.result import RunResult, ScoringResult
 from ...core.runs.step_names import memory_setting
 from .connection import Kubeflow
 
@@ -52,12 +53,14 @@ class PodLog:
         matches = filter(None, map(_EVENT.fullmatch, self.text.splitlines()))
         return [LogEvent(match[1], match[2]) for match in matches if match[1] in kinds]
 
-    def result(self, run_id: str) -> RunResult | None:
+    def result(self, run_id: str) -> RunResult | ScoringResult | None:
         """Returns the run's result, if it ended in this step."""
         if results := self.events("result"):
-            return RunResult.model_validate_json(results[-1].text)
+            fields = json.loads(results[-1].text)
+            result_type = ScoringResult if fields.get("pipeline") == "score" else RunResult
+            return result_type.model_validate(fields)
         outcomes = self.events("outcome")
-        if not outcomes:
+        if not outcomes or outcomes[-1].text.startswith("failed"):
             return None
         # An image of release 0.1.0 logs only the outcome, and the launcher logs the version.
         outcome, _, reason = outcomes[-1].text.partition(". ")

@@ -53,4 +53,5 @@ def start_run(
         run_settings(kubeflow, compiled, service_account) as settings,
         kubeflow.request("start the run") as client,
     ):
-        return client.run_pipeline(job_name=name, params={"force": force}, **settings).run_id
+        parameters = {"force": force} if "force" in compiled.defaults else {}
+        return client.run_pipeline(job_name=name, params=parameters, **settings).run_id

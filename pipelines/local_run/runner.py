@@ -8,15 +8,29 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from ...core.signals import on_stop_signals
+from ...core.spec import Spec, dump_spec
+from ...core.spec.loading import with_absolute_paths
 from .step_log import Listener, StepLog
 
 
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+
+
+@contextmanager
+def spec_in_file(spec: Spec) -> Iterator[str]:
+    """Yields the path of a temporary copy, because a long spec would not fit a command line."""
+    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+        spec_file = Path(scratch, "spec.yaml")
+        spec_file.write_text(dump_spec(with_absolute_paths(spec, ".")), encoding="utf-8")
+        yield str(spec_file)
 
 
 def run_locally(pipeline_function: str, arguments: dict[str, Any], listener: Listener) -> None:
@@ -44,4 +58,6 @@ def run_locally(pipeline_function: str, arguments: dict[str, Any], listener: Lis
                 process.kill()
                 raise
     if process.returncode:
-        raise log.failure()
+        failure = log.failure()
+        failure.run = arguments.get("run_id")
+        raise failure

@@ -1,37 +1,23 @@
 """The retraining pipeline as a cluster needs it: with a run form, and settings for its pods."""
 
-from pathlib import Path
 from typing import Any
 
 from kfp import dsl
 
 from ...core.images import kubernetes_name
-from ...core.locations import DEFAULT_CLUSTER_STORE, absolute
+from ...core.locations import absolute
 from ...core.spec import Spec, dump_spec
 from ...core.spec.cluster import Cluster
 from ...core.spec.feasibility import require_runnable_on_cluster
 from ...core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
 from ..compiler.compiled import CompiledPipeline
+from ..compiler.ending import add_outcome_check, concluding
 from ..compiler.pods import ClusterPods
 from ..compiler.run_form import pipeline_with_form
-from ..compiler.targets import write_pipeline
+from ..score.pipeline import score_users
 from .pipeline import retrain
 
 _DESCRIPTION = "Retrains a model on per-user data, and makes it live if it passes the gate."
-
-
-def compile_pipeline(
-    spec: Spec,
-    output: str | Path,
-    *,
-    store: str = DEFAULT_CLUSTER_STORE,
-    target: str = "kfp",
-    cron: str | None = None,
-) -> None:
-    """Write YAML with the spec baked in. `cron` adds a CronWorkflow to the `argo` target."""
-    # Argo takes no resource limit from a parameter.
-    compiled = compile_spec(spec, store, fixed_gpus=target == "argo")
-    write_pipeline(compiled, spec, output, target, cron)
 
 
 def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> CompiledPipeline:
@@ -39,17 +25,28 @@ def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Com
     if spec:
         require_runnable_on_cluster(spec)
     cluster = spec.cluster if spec else Cluster.model_validate({})
+    defaults = _form_defaults(spec, cluster, absolute(store), fixed_gpus)
+    scores_afterwards = spec is None or spec.scoring.after_retraining
+    checks_outcome = spec is None or bool(spec.fail_on)
 
-    def add_tasks(form: dict[str, Any]) -> None:
+    def pods_for(form: dict[str, Any]) -> ClusterPods:
+        return ClusterPods(cluster, form["image"], form.get("cpu_image", form["image"]))
+
+    def run_arguments(form: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "spec": dump_spec(spec) if spec else form["spec"],
+            "store": form["store"],
+            "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER,
+            "overrides": form["overrides"],
+        }
+
+    def add_steps(form: dict[str, Any]) -> None:
         retrain(
-            ClusterPods(cluster, form["image"], form.get("cpu_image", form["image"])),
-            spec=dump_spec(spec) if spec else form["spec"],
-            store=form["store"],
-            run_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER,
+            pods_for(form),
+            **run_arguments(form),
             data_path=form["data_path"],
             epochs=form["epochs"],
             learning_rate=form["learning_rate"],
-            overrides=form["overrides"],
             force=form["force"],
             gpus=form.get("gpus", str(cluster.gpus)),
             nodes=cluster.nodes,
@@ -57,8 +54,22 @@ def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Com
             data_pods=cluster.data_pods,
         )
 
+    # A task cannot come after one that is inside a condition, but it can come after a pipeline.
+    nested_steps = pipeline_with_form("retrain", _DESCRIPTION, defaults, add_steps)
+
+    def add_tasks(form: dict[str, Any]) -> None:
+        pods, run = pods_for(form), run_arguments(form)
+        with concluding(pods, "retrain", run):
+            if not scores_afterwards and not checks_outcome:
+                add_steps(form)
+                return
+            last_task = nested_steps(**form).set_caching_options(False)
+            if scores_afterwards:
+                last_task = score_users(pods, **run, after_retraining=True).after(last_task)
+            if checks_outcome:
+                add_outcome_check(pods, "retrain", run).after(last_task)
+
     name = kubernetes_name(spec.name) if spec else "userfold"
-    defaults = _form_defaults(spec, cluster, absolute(store), fixed_gpus)
     return CompiledPipeline.compile(pipeline_with_form(name, _DESCRIPTION, defaults, add_tasks))
 
 

@@ -16,7 +16,8 @@ from support.argo import run_workflow
 from support.containers import IMAGE, podman_with_image
 from support.data import for_task
 from support.job import ROOT, read_result
-from support.servers import RestartableMinio, wait_until
+from support.model_server import ModelServer
+from support.servers import RestartableMinio, free_port, wait_until
 from support.workflows import Execution
 
 import docker
@@ -119,6 +120,7 @@ def test_the_argo_commands_run_in_order(engine, spec, bucket, minio, tmp_path):
         secrets = [
             f"-e{item['name']}={minio[item['valueFrom']['secretKeyRef']['key']]}"
             for item in container["env"]
+            if "valueFrom" in item
         ]
         command = [*container["command"], *container["args"]]
         if decision_file:
@@ -127,8 +129,8 @@ def test_the_argo_commands_run_in_order(engine, spec, bucket, minio, tmp_path):
 
     template = yaml.safe_load((tmp_path / "argo.yaml").read_text())
     done = run_workflow(template, "0a1b-2c3d", run_container)
-    assert tuple(done) == STEPS
-    assert read_result(f"{bucket}/store", "job", "0a1b-2c3d", done).outcome == "promoted"
+    assert tuple(done) == (*STEPS, "conclude")
+    assert read_result(f"{bucket}/store", "job", "0a1b-2c3d", STEPS).outcome == "promoted"
 
 
 @pytest.fixture
@@ -148,6 +150,22 @@ def kubeflow_with_containers(engine, backend, monkeypatch):
         return lambda: list(backend.workflows.values())[-1] if backend.workflows else None
 
     return use
+
+
+def test_the_image_serves_the_live_model(engine, spec, job, bucket, minio):
+    podman, _ = engine
+    job.store = f"{bucket}/store"
+    job.run()
+    port, variables = free_port(), [f"--env={name}={value}" for name, value in minio.items()]
+    serve = ["userfold", "serve", "job", f"--store={job.store}", f"--port={port}"]
+    container = confined(podman, "--detach", *variables, IMAGE, *serve).strip()
+    try:
+        server = ModelServer(f"127.0.0.1:{port}")
+        wait_until(server.is_ready, "the server", 120)
+        rows = for_task("binary").head(5)
+        assert server.scores(rows) == pytest.approx(job.predict(rows).y_pred, abs=1e-6)
+    finally:
+        podman("rm", "--force", "--time=0", container)
 
 
 def test_a_step_that_passes_its_memory_limit_names_the_setting(

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -172,9 +173,10 @@ def test_an_executed_run_prints_what_a_local_run_does(submit, cluster, job, comm
 
     def node_names(reply):
         names = [node["display_name"] for node in reply["run_details"]["task_details"]]
-        return sorted(name for name in names if name.startswith((*STEPS, "executor")))
+        return Counter(name for name in names if name.startswith((*STEPS, "executor")))
 
-    assert node_names(run.status()) == node_names(recorded("run-succeeded.json"))
+    of_exit_task = Counter(["executor", "executor(0)"])  # the recorded run had none
+    assert node_names(run.status()) == node_names(recorded("run-succeeded.json")) + of_exit_task
 
     def first_page(step, output):  # as the UI sorts and pages metrics
         metadata = run.outputs[step]["artifacts"][output]["artifacts"][0]["metadata"]
@@ -188,10 +190,13 @@ def test_an_executed_run_prints_what_a_local_run_does(submit, cluster, job, comm
     assert (metrics[0], metrics[2]) == (("01. verdict", "passed the gate"), main)
     assert "<polyline" in run.artifact_path("train", "loss_curves").read_text()
 
+    assert first_page("conclude", "verdict")[:3] == [("01. outcome", "promoted"), reason, main]
+    assert "ROC AUC" in run.artifact_path("conclude", "run_report").read_text()
+
     again = submit("--wait")
     assert "Unchanged job@1" in again and "roc_auc" in again
-    assert re.findall(r"(?m)^(\S+) +done in", again) == ["snapshot"]
-    assert list(cluster().outputs) == ["snapshot"]
+    assert re.findall(r"(?m)^(\S+) +done in", again) == ["snapshot", "conclude"]
+    assert list(cluster().outputs) == ["snapshot", "conclude"]
     assert "<html" in cluster().artifact_path("snapshot", "snapshot_report").read_text()
 
 
@@ -238,7 +243,7 @@ def shared_cluster(cluster, backend, bucket, command, cluster_spec):
 def test_verify_proves_an_installation_and_removes_only_its_own(shared_cluster, cluster):
     printed = shared_cluster()
     assert re.search(r"The installation works. .* ROC AUC of 0\.[78]", printed)
-    assert tuple(cluster().outputs) == STEPS and "cannot be removed" not in printed
+    assert tuple(cluster().outputs) == (*STEPS, "conclude") and "cannot be removed" not in printed
 
 
 def test_verify_names_a_fault_of_the_installation_and_cleans_up(

@@ -45,6 +45,18 @@ def test_federation_manifests_apply_and_their_commands_parse(plane, namespace, r
     assert {word.split("=")[0] for word in container["command"][4:] + container["args"]} <= flags
 
 
+@pytest.mark.parametrize("kind", ["deployment", "kserve"])
+def test_serving_manifests_apply_and_their_commands_parse(plane, namespace, public, kind):
+    plane.install(public / "contracts/inferenceservices.crd.yaml")
+    plane.apply(namespace, *(objects := plane.rendered(f"serve/{kind}")))
+    [spec] = [item["spec"] for item in objects if item["kind"] != "Service"]
+    [container] = (spec.get("predictor") or spec["template"]["spec"])["containers"]
+    command = typer.main.get_command(app).commands["serve"]
+    arguments = command.make_context("serve", container["command"][2:]).params
+    assert arguments["port"] == container["ports"][0]["containerPort"]
+    assert container["image"] == "userfold:0.1.0"
+
+
 def test_the_pod_security_check_can_fail(plane, namespace):
     [job] = [item for item in plane.rendered("overlays/minio") if item["kind"] == "Job"]
     del job["spec"]["template"]["spec"]["securityContext"]
@@ -252,7 +264,7 @@ def test_doctor_knows_that_a_role_leaves_the_launcher_without_keys(doctor, plane
         ("Always", "2.17.0", "retries=2", "ok", "Any failure is retried 2 times"),
         (None, "2.17.0", "retries=2", "warning", "a deleted pod fails the run"),
         ("Always", "2.17.0", "retries=0", "warning", "cluster.retries: 0"),
-        ("Always", "2.5.0", "retries=2", "warning", "to any step after snapshot"),
+        ("Always", "2.5.0", "retries=2", "warning", "to any step."),
         ("Always", "2.17.0", "retry_policy=Always", "problem", "refuses a pipeline"),
     ],
 )

@@ -22,6 +22,11 @@ EXEMPT = {
     "train.warm_start": "The key holds the version that is chosen as the parent.",
     "train.checkpoint_seconds": "Checkpoints do not change the weights.",
     "train.processes": "Any number of processes trains on the same batches.",
+    "gate.promote": "It is applied after the gate has judged.",
+    "fail_on": "It changes only the exit status.",
+    "scoring": "Scoring follows a run, and is never cached.",
+    "notify": "It changes who is told.",
+    "mlflow": "It changes where a run is mirrored.",
     "serving": "It changes where a version is served, and not the version.",
     "cluster": "It changes where steps run, and not what they compute.",
 }

@@ -52,5 +52,5 @@ def test_on_argo_an_unchanged_run_ends_after_snapshot(job, data_path):
     compile_pipeline(spec, job.folder / "argo.yaml", store=job.store, target="argo")
     template = yaml.safe_load((job.folder / "argo.yaml").read_text())
     run_container = partial(on_this_machine, folder=job.folder)
-    assert run_workflow(template, "again", run_container) == ["snapshot"]
+    assert run_workflow(template, "again", run_container) == ["snapshot", "conclude"]
     assert read_result(job.store, "job", "again", STEPS).outcome == "unchanged"

@@ -24,14 +24,14 @@ def run_workflow(template, uid, run_container, **parameters):
     values = {f"workflow.parameters.{k}": v for k, v in (defaults | parameters).items()}
     values["workflow.uid"] = uid
     templates = {item["name"]: item for item in workflow["templates"]}
-    seen, succeeded = set(), []
+    states, succeeded = {}, []
     for task in templates[workflow["entrypoint"]]["dag"]["tasks"]:
-        must_succeed = re.findall(r"([\w-]+)\.Succeeded", task.get("depends", ""))
-        assert {*must_succeed, *task.get("dependencies", [])} <= seen
-        seen.add(task["name"])
-        if not set(must_succeed) <= set(succeeded):
+        assert set(task.get("dependencies", [])) <= states.keys()
+        if not _holds(task.get("depends", ""), states):
+            states[task["name"]] = "Omitted"
             continue
         if "false ==" in _fill(task.get("when", ""), values):
+            states[task["name"]] = "Skipped"
             continue
         step = templates[task["template"]]
         outputs = step.get("outputs", {}).get("parameters")
@@ -42,8 +42,20 @@ def run_workflow(template, uid, run_container, **parameters):
         if outputs:
             assert decision in ("true", "false")
             values[f"tasks.{task['name']}.outputs.parameters.Output"] = decision
+        states[task["name"]] = "Succeeded"
         succeeded.append(task["name"])
+    if "onExit" in workflow:
+        run_container(_fill(templates[workflow["onExit"]]["container"], values), None)
+        succeeded.append(workflow["onExit"])
     return succeeded
+
+
+def _holds(depends, states):
+    """Evaluates an expression such as `a.Succeeded && (b.Succeeded || b.Skipped)`."""
+    return all(
+        any(states[name] == state for name, state in re.findall(r"([\w-]+)\.(\w+)", term))
+        for term in filter(None, depends.split(" && "))
+    )
 
 
 def _fill(document, values):

@@ -56,7 +56,7 @@ def _wheels():
         folder,
         "-c",
         pins,
-        f"{ROOT}[delta,federated]",
+        f"{ROOT}[delta,federated,mlflow]",
         "setuptools",
     )
     return folder

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import safetensors.torch
 import yaml
 
+from userfold.components import run_step
 from userfold.core import load_spec
 from userfold.core.bundles.scoring import score_files
 from userfold.core.registry.versions import Registry, find_bundle
@@ -103,6 +104,16 @@ class Job:
             arguments[name] = self.artifacts.get(name, parameter.default)
         try:
             return function(**arguments)
+        except SystemExit as stop:
+            raise stop.__context__ from None
+
+    def score(self, *overrides, **arguments):
+        """Runs the scoring pipeline's step."""
+        spec = dump_spec(load_spec(self.spec_file, overrides))
+        try:
+            return run_step(
+                "score", spec=spec, store=self.store, run_id=uuid.uuid4().hex[:8], **arguments
+            )
         except SystemExit as stop:
             raise stop.__context__ from None
 

@@ -135,7 +135,10 @@ class Execution:
         self._enter("RUNNING")
         succeeded = False
         try:
-            succeeded = all(self._run_task(task) for task in flatten(self.compiled))
+            tasks = flatten(self.compiled)
+            succeeded = all(self._run_task(task) for task in tasks if not task.is_exit_task)
+            if tasks[-1].is_exit_task and self.state == "RUNNING":  # not after Terminate
+                succeeded &= self._run_task(tasks[-1])
         finally:
             self._enter("SUCCEEDED" if succeeded and self.state == "RUNNING" else "FAILED")
 
@@ -153,7 +156,7 @@ class Execution:
             inner = self._add_node(f"{task.name}(0)", step, step["start_time"])
             executor = self._add_node("executor", inner, step["start_time"])
             attempt = self._add_node("executor(0)", executor, step["start_time"])
-        retries = self.compiled.tasks[task.name]["retryPolicy"].get("maxRetryCount", 0)
+        retries = self.compiled.tasks[task.name].get("retryPolicy", {}).get("maxRetryCount", 0)
         for number in range(1, retries + 2):
             self._pod_was_deleted = False
             succeeded = self.state == "RUNNING" and self._run_pod(task, item, attempt["id"])
@@ -228,6 +231,7 @@ class Execution:
             for secret in pod.get("secretAsEnv", [])
             for pair in secret["keyToEnv"]
         }
+        environment |= self._mount_secret(container, pod, self.folder / "secret")
         image = self.parameters[re.search(r"pipelinechannel--(\w+)", container["image"])[1]]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "KF_"))}
         log_file = self.folder / f"{node_id}.log"
@@ -255,6 +259,17 @@ class Execution:
             text += _launcher_line("F", f"failed to execute component: exit status {status}")
         self.logs[node_id] = text
         return status == 0
+
+    def _mount_secret(self, container, pod, folder):
+        """Returns the container's own variables, with the mount's path replaced by `folder`."""
+        variables = {item["name"]: item["value"] for item in container.get("env", [])}
+        for volume in pod.get("secretAsVolume", []):
+            folder.mkdir(exist_ok=True)
+            for key, value in self.secret.items():
+                (folder / key).write_text(value)
+            for name, value in variables.items():
+                variables[name] = value.replace(volume["mountPath"], str(folder))
+        return variables
 
     def _publish_outputs(self, step):
         metadata = self.artifact_path(step, "output_metadata.json")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from userfold.components.evaluate.bootstrap import t_quantile
 from userfold.components.evaluate.gate import apply_gate
+from userfold.core.evaluation.bootstrap import t_quantile
 from userfold.core.evaluation.results import Estimate, Evidence, LossSums, Scores, TargetEvaluation
 from userfold.core.spec.evaluation import Gate
 

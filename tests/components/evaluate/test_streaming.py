@@ -61,7 +61,7 @@ def test_series_that_are_cut_into_pieces_get_the_same_scores(job, monkeypatch):
         train={"epochs": 12},
     )
     assert job.run().outcome == "promoted"
-    monkeypatch.setattr("userfold.components.evaluate.bootstrap._MAX_RESAMPLES", 10)
+    monkeypatch.setattr("userfold.core.evaluation.bootstrap._MAX_RESAMPLES", 10)
     score = scorer(job)
     whole = score()
 

@@ -101,7 +101,7 @@ def test_a_draw_of_users_equals_repeating_their_rows():
 
 
 def test_intervals_cover_the_truth_where_resampling_rows_would_not(monkeypatch):
-    monkeypatch.setattr("userfold.components.evaluate.bootstrap._MAX_RESAMPLES", 300)
+    monkeypatch.setattr("userfold.core.evaluation.bootstrap._MAX_RESAMPLES", 300)
     random = np.random.default_rng(0)
     trials = 400
     users = np.repeat(np.arange(40), 15)

@@ -81,6 +81,10 @@ def test_the_story_of_four_weeks_explains_itself(tmp_path, show):
     weeks = json.loads(cli("demo", "--story", "--json", cwd=tmp_path).stdout)
     assert [week["outcome"] for week in weeks] == ["promoted", "promoted", "stopped", "unchanged"]
     assert "train" not in weeks[2]["steps"] and weeks[3]["steps"]["train"]["seconds"] == 0
+    scorings = [week["scoring"] for week in weeks]
+    assert [scoring["outcome"] for scoring in scorings] == ["scored", "scored", "stopped", "scored"]
+    assert [record["version"] for record in scorings[-1]["performance"]] == [1, 2]
+    assert "Real performance" in show(scorings[-1]["artifacts"]["report"]).inner_text("body")
     pages = [show(week["artifacts"]["report"]) for week in weeks]
     for week, page in zip(weeks, pages, strict=True):
         top = page.inner_text("body").splitlines()

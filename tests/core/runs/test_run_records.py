@@ -8,12 +8,12 @@ import torch
 from support.data import for_task
 from support.servers import wait_until
 
-from userfold.components.snapshot.run_form import model_name
 from userfold.core import InputError
 from userfold.core.errors import Failure
 from userfold.core.runs import heartbeat
 from userfold.core.runs.records import Heartbeat
 from userfold.core.runs.run import Run
+from userfold.core.runs.run_form import model_name
 from userfold.core.store import open_store
 
 TABLE = for_task("regression")

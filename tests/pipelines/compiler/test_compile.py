@@ -12,12 +12,14 @@ from kfp import components, dsl
 from support.job import ROOT
 from support.kubeflow import parse_strictly
 
-from userfold.components.snapshot.run_form import resolve_spec
 from userfold.core import InputError
+from userfold.core.runs.run_form import resolve_spec
 from userfold.core.runs.step_names import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines.compiler.compiled import CompiledPipeline
 from userfold.pipelines.compiler.flattening import flatten
+
+FOLLOWED = ["--set=scoring.after_retraining=true", "--set=fail_on=rejected"]
 
 
 @pytest.fixture
@@ -74,7 +76,7 @@ def test_only_the_train_step_gets_gpus_and_shared_memory(compile_with):
     [train] = [task for task in flatten(compiled) if task.name == "train"]
     assert train.inputs[channel] == {"componentInputParameter": "gpus"}
     assert [output["producerTask"] for output in train.conditions] == ["snapshot", "compute-stats"]
-    passed = compiled.pipeline["components"]["comp-condition-2"]["inputDefinitions"]["parameters"]
+    passed = compiled.pipeline["components"]["comp-condition-3"]["inputDefinitions"]["parameters"]
     assert pod["nodeSelector"]["nodeSelectorJson"]["componentInputParameter"] in passed
     assert pod["tolerations"][0]["tolerationJson"]["componentInputParameter"] in passed
     shared = {"mountPath": "/dev/shm", "medium": "Memory", "sizeLimit": "2Gi"}
@@ -103,6 +105,7 @@ def test_every_step_is_bounded_retried_uncached_and_has_the_secret(compile_with,
         retry = task["retryPolicy"]
         assert retry["maxRetryCount"] == 2 and "policy" not in retry
         assert int(retry["backoffMaxDuration"].removesuffix("s")) > 7 * 86_400
+        assert ("secretAsVolume" in pod) == (step == "conclude")  # for the address to notify
         [secret] = pod["secretAsEnv"]
         assert secret["secretName"] == "userfold-store" and "optional" not in secret
         assert pod["emptyDirMounts"][0]["mountPath"] == "/tmp"
@@ -161,7 +164,10 @@ def test_argo_objects_fit_their_schema_and_the_graph(compile_with, public):
         if "properties" in definition:
             definition.setdefault("additionalProperties", False)
     template, cron = yaml.safe_load_all(compile_with("--target", "argo", "--cron", "0 2 * * 7"))
-    for item in (template, cron):
+    scoring = yaml.safe_load(compile_with("--target=argo", "--pipeline=score"))
+    longest = yaml.safe_load(compile_with("--target=argo", *FOLLOWED))
+    for item in (template, cron, scoring, longest):
+        assert item is cron or item["spec"]["onExit"] == "conclude"
         kind = {"$ref": f"#/definitions/io.argoproj.workflow.v1alpha1.{item['kind']}"}
         jsonschema.Draft7Validator(kind | {"definitions": schema["definitions"]}).validate(item)
     assert (cron["spec"]["schedules"], cron["spec"]["concurrencyPolicy"]) == (
@@ -184,7 +190,7 @@ def test_several_nodes_and_pods_change_only_what_they_must(compile_with):
         "accelerator" in compiled.executor(task)[0]["resources"] for task in compiled.tasks
     )
     tasks = {task.name: task for task in flatten(compiled)}
-    assert tasks.keys() - set(STEPS) == {"plan-split", "write-share", "summarise-share"}
+    assert tasks.keys() - {*STEPS, "conclude"} == {"plan-split", "write-share", "summarise-share"}
     assert tasks["write-share"].items == tasks["summarise-share"].items == [0, 1, 2]
     assert (
         "plan-split" in tasks["write-share"].after and "write-share" in tasks["split-by-user"].after
@@ -214,3 +220,43 @@ def test_one_output_is_called_report_and_released_components_keep_their_outputs(
         *(outputs(CompiledPipeline.from_yaml(file.read_text()).pipeline) for file in files)
     )
     assert outputs(released.pipeline) <= today
+
+
+def test_the_scoring_pipeline_needs_no_gpu(compile_with):
+    text = compile_with("--pipeline=score", "--gpus=2", "--set=cluster.cpu_image=small")
+    compiled = CompiledPipeline.from_yaml(text)
+    parse_strictly(*compiled)
+    assert (compiled.name, compiled.tasks.keys()) == ("churn-v2-score", {"score", "conclude"})
+    assert compiled.defaults == {
+        "data_path": "s3://data/events",
+        "store": "s3://userfold",
+        "as_of": "newest",
+        "image": "small",
+        "overrides": "none",
+    }
+    assert "accelerator" not in compiled.executor("score")[0]["resources"]
+
+
+@pytest.mark.parametrize("flags", [[], FOLLOWED, ["--pipeline=score"]])
+def test_the_exit_task_is_at_the_top_and_avoids_kubeflows_traps(compile_with, monkeypatch, flags):
+    monkeypatch.setenv("USERFOLD_NOTIFY_URL", "json://never-in-yaml")
+    text = compile_with(*flags)
+    assert "never-in-yaml" not in text and "FinalStatus" not in text
+    compiled = CompiledPipeline.from_yaml(text)
+    parse_strictly(*compiled)
+    exit_task = compiled.pipeline["root"]["dag"]["tasks"]["conclude"]
+    assert exit_task["triggerPolicy"] == {"strategy": "ALL_UPSTREAM_TASKS_COMPLETED"}
+    assert not any(task["cachingOptions"].get("enableCache") for task in compiled.tasks.values())
+    for task in flatten(compiled):  # each image must be passed down through every group
+        channel = compiled.executor(task.name)[0]["image"].split("'")[1]
+        assert task.inputs[channel] == {"componentInputParameter": "image"}
+
+
+def test_scoring_follows_steps_that_may_have_been_skipped(compile_with):
+    compiled = CompiledPipeline.from_yaml(compile_with(*FOLLOWED))
+    tasks = {task.name: task for task in flatten(compiled)}
+    assert set(tasks["score"].after) == set(STEPS) and not tasks["score"].conditions
+    assert set(tasks["score"].optional_after) == set(STEPS[1:])
+    assert tasks["check-outcome"].after == ["score"]
+    channel = compiled.executor("train")[0]["resources"]["accelerator"]["resourceCount"]
+    assert tasks["train"].inputs[channel.split("'")[1]] == {"componentInputParameter": "gpus"}

@@ -104,6 +104,11 @@ def ignored_failure(first, split):
     greet().after(first).ignore_upstream_failure()
 
 
+def partial_exit_handler(first, split):
+    with dsl.ExitHandler(greet()):
+        split()
+
+
 def volume_claim(first, split):
     kubernetes.mount_pvc(split(), "data", "/data")
 
@@ -121,6 +126,7 @@ def second_secret(first, split):
         (nested_loops, "a loop inside a loop"),
         (limited_loop, "iteratorPolicy"),
         (ignored_failure, "ignoring an upstream failure"),
+        (partial_exit_handler, "a partial exit handler"),
         (volume_claim, "pvcMount"),
         (second_secret, "more than one secret"),
     ],

@@ -89,7 +89,7 @@ def evaluate(task, predictions):
 
 @pytest.fixture(autouse=True)
 def fewer_resamples(monkeypatch):
-    monkeypatch.setattr("userfold.components.evaluate.bootstrap._MAX_RESAMPLES", 300)
+    monkeypatch.setattr("userfold.core.evaluation.bootstrap._MAX_RESAMPLES", 300)
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,20 @@
 import json
 from pathlib import Path
 
-from ...core.errors import InputError, first_few
-from ...core.locations import S3
-from ...core.progress import emit
-from ...core.sniffing.encoding import decode
-from ...core.spec import Spec, load_spec, parse_spec
-from ...core.spec.overrides import AS_IN_SPEC, split_overrides
-from ...core.spec.schema import is_safe_name
-from ...core.spec.yaml_text import parse_yaml
-from ...core.store import locate
+from ..errors import InputError, first_few
+from ..locations import S3, absolute
+from ..progress import emit
+from ..sniffing.encoding import decode
+from ..spec import Spec, load_spec, parse_spec
+from ..spec.overrides import AS_IN_SPEC, split_overrides
+from ..spec.schema import is_safe_name
+from ..spec.yaml_text import parse_yaml
+from ..store import locate
 
+#: The scoring form's default for `as_of`.
+NEWEST = "newest"
 _UNNAMED = "unnamed"
+_FIXED_KEYS = ("cluster.", "cluster=", "name=", "fail_on", "scoring.after_retraining", "scoring=")
 
 
 def resolve_spec(
@@ -32,6 +35,15 @@ def resolve_spec(
     return load_spec(Path(spec), overrides)
 
 
+def resolve_scoring_spec(spec: str, data_path: str, override_text: str) -> Spec:
+    """In the scoring form, `data_path` is what to score."""
+    job = resolve_spec(spec, "", 0, 0, override_text)
+    if data_path.strip() in ("", AS_IN_SPEC):
+        return job
+    scoring = job.scoring.model_copy(update={"path": absolute(data_path.strip())})
+    return job.model_copy(update={"scoring": scoring})
+
+
 def _form_overrides(
     data_path: str, epochs: int, learning_rate: float, override_text: str
 ) -> list[str]:
@@ -47,7 +59,7 @@ def _form_overrides(
     ]
     overrides += split_overrides(override_text)
     for override in overrides:
-        if override.startswith(("cluster.", "cluster=", "name=")):
+        if override.startswith(_FIXED_KEYS):
             raise InputError(
                 f"{override!r} is fixed when the pipeline is compiled. Change the spec, and "
                 "upload the pipeline again."

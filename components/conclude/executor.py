@@ -1,0 +1,87 @@
+"""Ends a run on a cluster. KFP's own status cannot be trusted here, so all comes from the store."""
+
+import traceback
+from typing import Any
+
+from ...core.errors import Failure
+from ...core.evaluation.headlines import log_headlines
+from ...core.progress import emit
+from ...core.report.scoring_page import render_notice
+from ...core.runs.artifacts import Artifact, write_artifact
+from ...core.runs.exit_status import check_outcome
+from ...core.runs.run import Run
+from ...core.runs.run_form import model_name, resolve_spec
+from ...core.runs.task import running_task
+from ...core.spec import Spec
+from ...core.store import open_store
+from ...core.store.outages import waiting_for_store
+from .announcing import announce
+from .ending import Ending, read_ending
+
+
+def run(
+    spec: str,
+    store: str,
+    run_id: str,
+    report: Artifact,
+    verdict: Any,
+    pipeline: str = "retrain",
+    overrides: str = "",
+) -> None:
+    """Never raises, because a failure of this task would change the run's result."""
+    emit("start", "conclude")
+    name, job = "unnamed", None
+    try:
+        with waiting_for_store():
+            name = model_name(spec)
+            job = _parse_if_valid(spec, overrides)
+            ending = read_ending(open_store(store), name, run_id, pipeline)
+    except Exception as error:  # someone must hear of this run, above all if the store is down
+        if not isinstance(error, Failure | OSError):
+            traceback.print_exc()
+        ending = Ending(
+            name, run_id, "failed", f"How the run ended is not known. {error}", pipeline=pipeline
+        )
+    try:
+        for warning in announce(ending.spec or job, ending):
+            emit("warning", warning)
+        _show(ending, report, verdict)
+    except Exception:
+        traceback.print_exc()
+        write_artifact(report, render_notice(ending.title, ending.reason).encode())
+    emit("done", "conclude")
+
+
+def run_outcome_check(
+    spec: str, store: str, run_id: str, pipeline: str = "retrain", overrides: str = ""
+) -> None:
+    with running_task("check-outcome"):
+        ending = read_ending(open_store(store), model_name(spec), run_id, pipeline)
+        assert ending.result, "this task runs only after all the others have succeeded"
+        emit("result", ending.result.model_dump_json())
+        check_outcome(ending.spec or resolve_spec(spec, "", 0, 0, overrides), ending.result)
+        emit("done", "check-outcome")
+
+
+def _parse_if_valid(spec: str, overrides: str) -> Spec | None:
+    """A run that failed on its overrides is still reported as its spec says."""
+    for text in (overrides, ""):
+        try:
+            return resolve_spec(spec, "", 0, 0, text)
+        except Failure:
+            continue
+    return None
+
+
+def _show(ending: Ending, report: Artifact, verdict: Any) -> None:
+    """Puts the verdict and the report at the top level of the run in the UI."""
+    run: Run | None = ending.run
+    page = run.store.read(run.report_path) if run and ending.kind != "failed" else None
+    write_artifact(report, page or render_notice(ending.title, ending.reason).encode())
+    rows = {"outcome": ending.kind, "reason": ending.reason}
+    for event, text in ending.alerts.items():
+        rows[event] = text
+    log_headlines(verdict, rows, run.evaluation() if run else None)
+    emit("outcome", f"{ending.kind}. {ending.reason}")
+    if ending.result and ending.kind != "failed":
+        emit("result", ending.result.model_dump_json())

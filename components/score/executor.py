@@ -1,0 +1,99 @@
+"""Scores with the live model, and publishes the scores unless a data check stops them."""
+
+import time
+
+from ...core.errors import InputError
+from ...core.plugins import add_import_path
+from ...core.progress import emit, is_local_run
+from ...core.registry.score_sets import ScoreSets
+from ...core.registry.versions import Registry
+from ...core.report.scoring_page import render_scoring_report
+from ...core.runs.artifacts import Artifact, write_artifact
+from ...core.runs.result import ScoringResult, summarise_run
+from ...core.runs.run import Run, ScoringRun
+from ...core.runs.run_form import NEWEST, model_name, resolve_scoring_spec
+from ...core.runs.step_names import STEPS
+from ...core.runs.task import running_task
+from ...core.spec import Spec
+from .performance import measure_performance
+from .publishing import publish_scores
+
+
+def run(
+    spec: str,
+    store: str,
+    run_id: str,
+    report: Artifact | None = None,
+    data_path: str = "",
+    as_of: str = "",
+    overrides: str = "",
+    after_retraining: bool = False,
+) -> ScoringResult | None:
+    """With `after_retraining`, the spec is that of the retraining run that has the same id."""
+    with running_task("score", is_first=not after_retraining) as task:
+        this_run = ScoringRun.prepare(store, model_name(spec), run_id)
+        retraining = Run(this_run.store, this_run.name, run_id)
+        if after_retraining:
+            job = retraining.snapshot.spec
+            reason = _why_not_after_retraining(job, Registry(this_run.store, job.name))
+            if reason:
+                _show_skipped(reason, report)
+                return None
+            task.join(this_run)
+        else:
+            task.join(this_run)
+            job = resolve_scoring_spec(spec, data_path, overrides)
+        result = _score(job, this_run, None if as_of.strip() in ("", NEWEST) else as_of)
+
+        page = render_scoring_report(job.name, result).encode()
+        this_run.store.write(this_run.report_path, page)
+        if report is not None:
+            write_artifact(report, page)
+        this_run.write_scoring_result(result)
+        for warning in result.warnings:
+            emit("warning", warning)
+        how = f"{time.perf_counter() - task.started:.1f} s"
+        emit("outcome", f"{result.outcome}. {result.reason}")
+        emit("done", f"score ({how})", step="score", how=how)
+        if not is_local_run():  # for `userfold submit --wait`
+            whole_result = summarise_run(retraining, STEPS) if after_retraining else result
+            emit("result", whole_result.model_dump_json())
+    return result
+
+
+def _why_not_after_retraining(spec: Spec, registry: Registry) -> str | None:
+    if not spec.scoring.after_retraining:
+        return "scoring.after_retraining is not set"
+    if spec.is_trial:
+        return "this run is a trial"
+    return None if registry.live_number() else "no version is live"
+
+
+def _show_skipped(reason: str, report: Artifact | None) -> None:
+    text = f"Nothing was scored, because {reason}."
+    emit("note", text)
+    emit("done", "score (skipped)", step="score", how="skipped")
+    if report is not None:
+        write_artifact(report, text.encode())
+
+
+def _score(spec: Spec, this_run: ScoringRun, as_of: str | None) -> ScoringResult:
+    registry = Registry(this_run.store, spec.name)
+    version = registry.live()
+    if version is None:
+        raise InputError(
+            f"No version of {spec.name} is live in {registry.store.root}. Run the retraining "
+            "pipeline until it promotes one, or check the store."
+        )
+    add_import_path(spec.code)
+    sets = ScoreSets(this_run.store, spec.name)
+    result = publish_scores(spec, registry, version, this_run.id, as_of)
+    try:
+        result.warnings += measure_performance(spec, sets)
+    except InputError as error:  # the scores are good without it
+        result.warnings.append(f"Earlier scores were not compared with their labels: {error}")
+    result.performance = sets.performance()
+    own_records = [record for record in result.performance if record.version == version.number]
+    result.decay = own_records[-1].describe_decay() if own_records else []
+    result.artifacts["report"] = this_run.store.uri(this_run.report_path)
+    return result

@@ -1,0 +1,133 @@
+"""Looks up the labels of scored rows in today's training data."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.errors import InputError
+from ...core.features.schema import FeatureSchema
+from ...core.history.events import Timeline
+from ...core.history.grouping import as_events, user_router
+from ...core.history.labels import compute_label
+from ...core.history.scanning import scan_times
+from ...core.history.tables import InputTable, open_main_table
+from ...core.registry.score_sets import PendingLabels
+from ...core.spec import Spec
+from ...core.spec.durations import parse_duration
+from ...core.tables.cells import as_numbers
+from .sampling import TIME, USER
+
+_MAX_ROWS_AT_ONCE = 15_000_000
+
+
+class LabelLookup:
+    """Raises InputError if `data.path` cannot give the labels that a model predicts."""
+
+    def __init__(self, spec: Spec, store: str) -> None:
+        self._spec = spec
+        self._store = store
+        self._tables: dict[tuple[str, ...], InputTable] = {}
+
+    def labels(self, pending: PendingLabels, scores: pa.Table) -> np.ndarray:
+        """Returns [rows, targets] labels, with NaN where there is none yet."""
+        ids = pc.unique(scores[USER])
+        users = pc.index_in(scores[USER], ids).to_numpy()
+        examples = Timeline(users, scores[TIME].to_numpy())
+        if pending.labels:
+            return self._from_log(pending, ids, examples)
+        return self._from_rows(pending.label_schema, ids, examples)
+
+    @cached_property
+    def _known_until(self) -> float:
+        """Later labels may still change."""
+        if not self._spec.data.time:
+            return np.inf
+        newest = scan_times(self._open([])).newest
+        return newest - parse_duration(self._spec.data.label_delay or 0)
+
+    def _open(self, columns: list[str]) -> InputTable:
+        key = tuple(columns)
+        if key not in self._tables:
+            self._tables[key] = open_main_table(self._spec, columns, self._store)
+        return self._tables[key]
+
+    def _from_log(self, pending: PendingLabels, ids: pa.Array, examples: Timeline) -> np.ndarray:
+        targets = pending.label_schema.targets
+        labels = [pending.labels[target.column] for target in targets]
+        cutoff, spans = examples.times[0], [parse_duration(label.within) for label in labels]
+        if cutoff + min(spans) > self._known_until:
+            return np.full((len(examples), len(targets)), np.nan)
+        columns = [name for label in labels for name in (label.of, *label.where) if name]
+        table = self._open(columns)
+        router = user_router(table, ids)
+        # A label's span can hold much of a large log, so its users are taken a share at a time.
+        shares = 1 + sum(part.rows for part in table.source.parts) // _MAX_ROWS_AT_ONCE
+        y_true = np.full((len(examples), len(targets)), np.nan)
+        for share in range(shares):
+            rows = _read(table, ids, cutoff, cutoff + max(spans), share, shares)
+            log = as_events(table, rows, router(rows[table.keys.user]))
+            own = np.flatnonzero(examples.groups % shares == share)
+            own = own[np.argsort(examples.groups[own])]
+            for index, (target, label) in enumerate(zip(targets, labels, strict=True)):
+                cells = compute_label(label, log, examples[own], self._known_until)
+                y_true[own, index] = target.encode(cells)
+        return y_true
+
+    def _from_rows(self, schema: FeatureSchema, ids: pa.Array, examples: Timeline) -> np.ndarray:
+        windows, has_times = schema.windows, bool(self._spec.data.time)
+        horizon = windows.horizon if windows else 0
+        if horizon and windows and (windows.sequence or not has_times):
+            raise InputError("a forecast is matched to its label only by user and data.time.")
+        table = self._open(schema.label_columns)
+        end = np.inf if horizon else np.nextafter(examples.times.max(), np.inf)
+        rows = _read(table, ids, examples.times.min(), end) if has_times else _read(table, ids)
+        events = as_events(table, rows, user_router(table, ids)(rows[table.keys.user]))
+        labels = schema.labels(events.table) if len(events) else np.zeros((0, len(schema.targets)))
+        labels[events.timeline.times > self._known_until] = np.nan
+        if windows and horizon and len(events):
+            labels = windows.shift_by_horizon(labels, windows.positions(events.table))
+        times = events.timeline.times if has_times else np.zeros(len(events))
+        known = pd.DataFrame(labels, pd.MultiIndex.from_arrays([events.timeline.groups, times]))
+        wanted = pd.MultiIndex.from_arrays([examples.groups, examples.times])
+        # Rows that share a user and a time cannot be told apart.
+        y_true = known[~known.index.duplicated(keep=False)].reindex(wanted).to_numpy(copy=True)
+        y_true[wanted.duplicated(keep=False)] = np.nan
+        return y_true
+
+
+def _read(
+    table: InputTable,
+    ids: pa.Array,
+    start: float = -np.inf,
+    end: float = np.inf,
+    share: int = 0,
+    shares: int = 1,
+) -> pa.Table:
+    """Returns the rows with `start <= time < end` of one share of the users."""
+    router, pieces = user_router(table, ids), [table.empty()]
+    for part in table.source.parts:
+        for rows in table.read(part):
+            users, times = router(rows[table.keys.user]), table.times(rows)
+            is_wanted = (users >= 0) & (users % shares == share) & (times >= start) & (times < end)
+            pieces.append(rows.filter(is_wanted))
+    return pa.concat_tables(pieces).combine_chunks()
+
+
+def without_known_labels(
+    spec: Spec, pending: PendingLabels, scores: pa.Table | None, store: str
+) -> pa.Table:
+    """Keeps the scores that are real predictions: a model may have trained on a known label."""
+    if scores is None:
+        return pa.table({})
+    labels = LabelLookup(spec, store).labels(pending, scores)
+    is_pending = np.isnan(labels).all(axis=1)
+    if pending.labels:
+        return scores.filter(is_pending)
+    keys = pd.MultiIndex.from_arrays([scores[USER].to_numpy(), as_numbers(scores[TIME])])
+    is_unique = ~keys.duplicated(keep=False)
+    if not is_unique.any():
+        raise InputError("no row has a user and a time of its own. Set data.time.")
+    return scores.filter(is_pending & is_unique)

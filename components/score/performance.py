@@ -1,0 +1,97 @@
+"""Joins kept scores to the labels that have come in since, and measures how well they did."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ...core.documents import DamagedFile
+from ...core.evaluation.bootstrap import bootstrap, confidence_interval
+from ...core.evaluation.metrics import metric_function, point_estimates
+from ...core.evaluation.performance import Performance, TargetPerformance
+from ...core.evaluation.results import Estimate
+from ...core.evaluation.weighting import RowWeights, mean_function
+from ...core.features.schema import FittedTarget
+from ...core.registry.score_sets import PendingLabels, ScoreSet, ScoreSets
+from ...core.spec import Spec
+from ...core.tables.cells import as_numbers
+from .labels import LabelLookup
+from .sampling import USER
+
+_MIN_USERS = 10
+#: Each set that is looked at costs a pass over the labels, so late labels have only so long.
+_SETS_REVISITED = 4
+
+
+def measure_performance(spec: Spec, sets: ScoreSets) -> list[str]:
+    """Stores the performance of each set that has new labels, and returns warnings."""
+    measured = {record.scores: record for record in sets.performance()}
+    revisited = list(measured)[-_SETS_REVISITED:]
+    lookup, warnings = LabelLookup(spec, sets.store.root), []
+    for score_set in sets.all():
+        if score_set.id in measured and score_set.id not in revisited:
+            continue
+        try:
+            performance = _measure(sets, score_set, lookup, measured.get(score_set.id))
+        except (DamagedFile, pa.ArrowException):
+            folder = sets.store.uri(f"{sets.folder}/{score_set.id}")
+            warnings.append(f"The sample in {folder} is damaged, so those scores are not judged.")
+            continue
+        if performance:
+            sets.write_performance(performance)
+    return warnings
+
+
+def _measure(
+    sets: ScoreSets, score_set: ScoreSet, lookup: LabelLookup, earlier: Performance | None
+) -> Performance | None:
+    pending = sets.store.find(sets.pending_labels_path(score_set.id), PendingLabels)
+    if pending is None:
+        return None
+    content = sets.store.read_verified(sets.pending_rows_path(score_set.id), None)
+    scores = pq.read_table(pa.BufferReader(content))
+    fitted_targets = pending.label_schema.targets
+    labelled_before = [target.rows for target in earlier.targets.values()] if earlier else []
+    if labelled_before == [len(scores)] * len(fitted_targets):
+        return None
+    labels = lookup.labels(pending, scores)
+    users = pc.dictionary_encode(scores[USER].combine_chunks()).indices.to_numpy()
+
+    targets = {}
+    for target, y_true in zip(fitted_targets, labels.T, strict=True):
+        has_label = ~np.isnan(y_true)
+        _, numbers = np.unique(users[has_label], return_inverse=True)
+        if len(numbers) and numbers.max() + 1 >= _MIN_USERS:
+            rows = RowWeights(numbers, np.broadcast_to(1.0, len(numbers)))
+            y_pred = scores[f"{target.column}_pred"].filter(has_label)
+            targets[target.column] = TargetPerformance(
+                task=target.task,
+                users=rows.n_users,
+                rows=len(numbers),
+                metrics=_estimate(target, y_true[has_label], y_pred, rows),
+                promised=pending.promised.get(target.column, {}),
+            )
+    if not targets:
+        return None
+    return Performance(
+        scores=score_set.id,
+        scored_at=score_set.scored_at,
+        as_of=score_set.as_of,
+        version=score_set.version,
+        targets=targets,
+    )
+
+
+def _estimate(
+    target: FittedTarget, y_true: np.ndarray, predictions: pa.ChunkedArray, rows: RowWeights
+) -> dict[str, Estimate]:
+    if target.task == "multiclass":  # scores have only the class, and so give no log loss
+        is_right = (target.encode(predictions) == y_true).astype(np.float64)
+        compute = mean_function(rows, lambda values: {"accuracy": values}, is_right)
+    else:
+        compute = metric_function(target.task, y_true, as_numbers(predictions)[:, None], rows)
+    resampled = bootstrap({"live": compute}, rows)["live"]
+    return {
+        name: confidence_interval(value, resampled[name], rows.n_users)
+        for name, value in point_estimates(compute, rows).items()
+    }

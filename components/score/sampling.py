@@ -1,0 +1,106 @@
+"""Keeps bounded samples of what is scored, for the checks and for the labels that come later."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.bundles.bundle import Bundle
+from ...core.features.monitoring import InputMonitor
+from ...core.tables.cells import as_ids, as_numbers, by_label
+
+#: The names of the key columns in a sample of users. No real column's name starts with a space.
+USER, TIME = " user", " time"
+
+_ROWS_FOR_CHECKS = 20_000
+_ROWS_FOR_LABELS = 400_000
+
+
+class Sample:
+    """Keeps the rows whose key is below a threshold, which it halves when they are too many."""
+
+    def __init__(self, max_rows: int) -> None:
+        self._max_rows = max_rows
+        self._threshold = 1.0
+        self._tables: list[pa.Table] = []
+        self._keys = np.zeros(0)
+        self._random = np.random.default_rng(0)
+
+    def add(self, table: pa.Table, keys: np.ndarray | None = None) -> None:
+        """`keys` lie between 0 and 1, and are random by default."""
+        keys = self._random.random(len(table)) if keys is None else keys
+        is_kept = keys < self._threshold
+        if not is_kept.any():
+            return
+        self._tables.append(table.filter(is_kept))
+        self._keys = np.r_[self._keys, keys[is_kept]]
+        while len(self._keys) > self._max_rows:
+            self._threshold /= 2
+            is_kept = self._keys < self._threshold
+            self._tables = [pa.concat_tables(self._tables).filter(is_kept).combine_chunks()]
+            self._keys = self._keys[is_kept]
+
+    def table(self) -> pa.Table | None:
+        return pa.concat_tables(self._tables) if len(self._keys) else None
+
+
+class SamplingMonitor(InputMonitor):
+    """Also samples the model's inputs: from all rows, and from those after the time `new_after`."""
+
+    def __init__(self, bundle: Bundle, new_after: float | None) -> None:
+        super().__init__(bundle.schema, bundle.stats, bundle.derivation_exemptions())
+        self._columns = [feature.column for feature in bundle.schema.features]
+        self._time = bundle.reading.time
+        self._new_after = new_after
+        self.all_rows = Sample(_ROWS_FOR_CHECKS)
+        self.new_rows = Sample(_ROWS_FOR_CHECKS)
+
+    def add(self, table: pa.Table) -> None:
+        super().add(table)
+        inputs = table.select(self._columns)
+        self.all_rows.add(inputs)
+        if self._new_after is not None and self._time in table.schema.names:
+            self.new_rows.add(inputs.filter(as_numbers(table[self._time]) > self._new_after))
+
+
+class ScoreSamples:
+    """Samples the predictions by row for the checks, and by user for the labels."""
+
+    def __init__(self, bundle: Bundle, new_after: float | None) -> None:
+        self._user, self._time = bundle.reading.user, bundle.reading.time
+        self._columns = [f"{target.column}_pred" for target in bundle.schema.targets]
+        self._new_after = new_after
+        self._by_user = Sample(_ROWS_FOR_LABELS)
+        self.by_row = Sample(_ROWS_FOR_CHECKS)
+        self.rows = 0
+        self.newest_time: float | None = None
+
+    def add(self, scores: pa.Table) -> None:
+        self.rows += len(scores)
+        predictions = scores.select(self._columns)
+        self.by_row.add(predictions)
+        times = np.zeros(len(scores))
+        if self._time in scores.schema.names:
+            times = as_numbers(scores[self._time]).astype(np.float64)
+            if np.isfinite(times).any():
+                newest = float(times[np.isfinite(times)].max())
+                earlier = newest if self.newest_time is None else self.newest_time
+                self.newest_time = max(newest, earlier)
+        if self._user not in scores.schema.names:
+            return
+        is_usable = np.isfinite(times) & scores[self._user].is_valid().to_numpy()
+        if self._new_after is not None:
+            is_usable &= times > self._new_after
+        users = by_label(scores[self._user], as_ids)
+        rows = predictions.append_column(USER, users).append_column(TIME, [times])
+        rows = rows.filter(is_usable)
+        self._by_user.add(rows, _hash_to_unit(rows[USER]))
+
+    def of_users(self) -> pa.Table | None:
+        return self._by_user.table()
+
+
+def _hash_to_unit(ids: pa.ChunkedArray) -> np.ndarray:
+    encoded = pc.dictionary_encode(ids.combine_chunks())
+    hashes = pd.util.hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+    return (hashes / 2.0**64)[encoded.indices.to_numpy()]

@@ -1,0 +1,52 @@
+"""Records how well published scores did, once their labels were known."""
+
+from ..documents import Document, Record
+from ..formatting import METRIC_TITLES
+from ..spec.evaluation import HEADLINE_METRICS, LOWER_IS_BETTER, Task
+from .results import Estimate
+
+
+class TargetPerformance(Record):
+    task: Task
+    users: int
+    rows: int
+    metrics: dict[str, Estimate]
+    promised: dict[str, Estimate]  # the version's metrics on its test users
+
+    @property
+    def main_metric(self) -> str:
+        return HEADLINE_METRICS[self.task][0]
+
+    @property
+    def has_decayed(self) -> bool:
+        """Is true if the whole interval of the main metric is worse than the promised one."""
+        real, promised = self.metrics.get(self.main_metric), self.promised.get(self.main_metric)
+        if real is None or promised is None:
+            return False
+        if self.main_metric in LOWER_IS_BETTER:
+            return real.low > promised.high
+        return real.high < promised.low
+
+
+class Performance(Document):
+    """Holds the real metrics of one set of scores."""
+
+    scores: str  # the set's id
+    scored_at: str
+    as_of: str | None  # only with cut-offs
+    version: int
+    targets: dict[str, TargetPerformance]
+
+    @property
+    def date(self) -> str:
+        return self.as_of or self.scored_at[:10]
+
+    def describe_decay(self) -> list[str]:
+        return [
+            f"Version {self.version} has decayed: its {METRIC_TITLES[target.main_metric]} on "
+            f"{column} was {target.metrics[target.main_metric].describe()} for the scores of "
+            f"{self.date}, where its test promised "
+            f"{target.promised[target.main_metric].describe()}."
+            for column, target in self.targets.items()
+            if target.has_decayed
+        ]

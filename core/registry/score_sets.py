@@ -1,0 +1,99 @@
+"""Stores the scores that the live model has given, and how well they turned out to do."""
+
+from contextlib import suppress
+
+from ..documents import DamagedFile, Document
+from ..evaluation.performance import Performance
+from ..evaluation.results import Estimate
+from ..features.schema import FeatureSchema
+from ..spec.history import Label
+from ..store import Store
+
+_MANIFEST_FILE = "manifest.json"
+
+
+class ScoreSet(Document):
+    """Describes one complete set of scores. `latest.json` is a copy of the newest."""
+
+    id: str  # that of its run
+    uri: str  # of the Parquet file
+    version: int
+    scored_at: str
+    as_of: str | None  # only with cut-offs
+    rows: int
+    source: str  # the path that was scored
+    newest_time: float | None  # of the scored rows; with cut-offs, the time that they are for
+
+
+class PendingLabels(Document):
+    """Holds what it takes to judge a set's scores later, even once its version is removed."""
+
+    label_schema: FeatureSchema  # without its features
+    labels: dict[str, Label]  # only with cut-offs
+    promised: dict[str, dict[str, Estimate]]
+
+
+class ScoreSets:
+    def __init__(self, store: Store, name: str) -> None:
+        self.store = store
+        self.folder = f"{name}/scores"
+        self._latest_path = f"{self.folder}/latest.json"
+        self._performance_folder = f"{name}/performance"
+
+    def scores_path(self, set_id: str) -> str:
+        return f"{self.folder}/{set_id}/scores.parquet"
+
+    def pending_rows_path(self, set_id: str) -> str:
+        """This is a sample of the scores that had no label yet, with canonical ids."""
+        return f"{self.folder}/{set_id}/_pending.parquet"
+
+    def pending_labels_path(self, set_id: str) -> str:
+        return f"{self.folder}/{set_id}/_pending.json"
+
+    def latest(self) -> ScoreSet | None:
+        try:
+            return self.store.find(self._latest_path, ScoreSet)
+        except DamagedFile:  # the next set replaces it
+            sets = self.all()
+            return sets[-1] if sets else None
+
+    def find(self, set_id: str) -> ScoreSet | None:
+        """Returns None unless the set is complete."""
+        with suppress(DamagedFile):
+            return self.store.find(f"{self.folder}/{set_id}/{_MANIFEST_FILE}", ScoreSet)
+        return None
+
+    def all(self) -> list[ScoreSet]:
+        """Returns the complete sets, in the order in which they were made."""
+        sets = filter(None, map(self.find, self.store.folders(self.folder)))
+        return sorted(sets, key=lambda score_set: score_set.scored_at)
+
+    def publish(self, score_set: ScoreSet) -> None:
+        """Completes a set, and points `latest.json` at it unless that names a newer one."""
+        self.store.write(f"{self.folder}/{score_set.id}/{_MANIFEST_FILE}", score_set.to_bytes())
+        for _ in self.store.swap_attempts(self._latest_path):
+            stored, latest = self.store.read(self._latest_path), self.latest()
+            if latest and _is_newer(latest, score_set):
+                return
+            if self.store.swap(self._latest_path, stored, score_set.to_bytes()):
+                return
+
+    def write_performance(self, performance: Performance) -> None:
+        path = f"{self._performance_folder}/{performance.scores}.json"
+        self.store.write(path, performance.to_bytes())
+
+    def performance(self) -> list[Performance]:
+        """Returns the real metrics of every set whose labels have come in, the oldest first."""
+        records = []
+        for entry in self.store.list(self._performance_folder):
+            if entry.path.endswith(".json"):
+                with suppress(DamagedFile):  # it is computed again while its scores are kept
+                    records.append(self.store.load(entry.path, Performance))
+        return sorted(records, key=lambda record: (record.date, record.scored_at))
+
+
+def _is_newer(one: ScoreSet, other: ScoreSet) -> bool:
+    """Scores that are made now for a past cut-off are not the newest."""
+    if one.as_of and other.as_of and one.newest_time != other.newest_time:
+        return (one.newest_time or 0) > (other.newest_time or 0)
+    return one.scored_at > other.scored_at

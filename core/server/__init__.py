@@ -1,0 +1,1 @@
+"""The model server behind `userfold serve`. It never imports torch."""

@@ -1,0 +1,74 @@
+"""These sections say what follows a run: scoring, notifications and MLflow."""
+
+from typing import Annotated, Literal, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, PositiveInt
+
+from .durations import Duration
+from .section import OneOrMore, Section, matching
+
+Event = Literal["failed", "stopped", "rejected", "promoted", "stale", "rejections", "decayed"]
+FailOn = Literal["rejected", "stopped", "unchanged"]
+
+NOTIFY_URL = "USERFOLD_NOTIFY_URL"
+NOTIFY_URL_FILE = "USERFOLD_NOTIFY_URL_FILE"
+
+
+def _require_unit(duration: float | str) -> float | str:
+    if not isinstance(duration, str):
+        raise ValueError(f"{duration:g} needs a unit. Write it as {duration:g}d.")
+    return duration
+
+
+def _check_tracking_uri(uri: str) -> str:
+    if "@" in urlsplit(uri).netloc:
+        raise ValueError(
+            "a spec must not hold a password. Remove it from the address, and set "
+            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+        )
+    return uri
+
+
+class Scoring(Section):
+    """These settings are for the scoring pipeline, which scores with the live model."""
+
+    path: str | None = Field(
+        None,
+        min_length=1,
+        description="The rows to score or, with `cutoffs`, the log. By default, it is `data.path`.",
+    )
+    after_retraining: bool = Field(
+        False, description="Whether each retraining run ends by scoring, whatever its outcome."
+    )
+
+
+class Notify(Section):
+    """Messages go to the addresses in `USERFOLD_NOTIFY_URL`, which never appear in a spec."""
+
+    events: Annotated[list[Event], OneOrMore] = Field(
+        list(get_args(Event)), description="The events that send a message."
+    )
+    max_data_age: Annotated[Duration, AfterValidator(_require_unit)] | None = Field(
+        None,
+        description="The data is `stale` if its newest row is older than this, such as `8d`. "
+        "Without dates in `data.time`, the time since its files last changed counts.",
+    )
+    max_rejections: PositiveInt = Field(
+        3, description="This many rejected runs in a row are the event `rejections`."
+    )
+
+
+class Mlflow(Section):
+    """With a tracking URI, runs and the live version are mirrored to MLflow."""
+
+    uri: Annotated[str, AfterValidator(_check_tracking_uri)] | None = Field(
+        None, description="The tracking server's address. By default, `MLFLOW_TRACKING_URI`."
+    )
+    enabled: bool = Field(True, description="Set this to false to leave MLflow alone.")
+    experiment: str | None = Field(
+        None, description="The experiment that runs are logged to. By default, the model's name."
+    )
+    alias: Annotated[str, AfterValidator(matching(r"[\w-]+", "one word"))] = Field(
+        "live", description="The alias that follows the live version in MLflow's registry."
+    )

@@ -1,0 +1,1 @@
+"""Mirrors runs and the live version to MLflow."""

@@ -1,0 +1,72 @@
+"""Turns the dict and the DataFrame that `run_pipeline` may be given into a spec and a file."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from ...core.errors import InputError
+from ...core.spec import Spec, parse_spec
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def spec_from_python(
+    spec: Spec | Mapping[str, Any], frame: "pd.DataFrame | None", store: str
+) -> Spec:
+    if not isinstance(spec, Spec):
+        spec = _parse_dict(spec, has_frame=frame is not None)
+    if frame is None:
+        return spec
+    data = spec.data.model_copy(update={"path": _store_frame(frame, spec, store)})
+    return spec.model_copy(update={"data": data})
+
+
+def _parse_dict(fields: Mapping[str, Any], has_frame: bool) -> Spec:
+    if not isinstance(fields, Mapping):
+        raise InputError(
+            f"The spec must be a Spec or a dict, and not a {type(fields).__name__}. Read a file "
+            "with load_spec, and give a DataFrame as `data=`."
+        )
+    try:
+        text = yaml.safe_dump(dict(fields))
+    except yaml.YAMLError as error:
+        raise InputError(
+            f"The spec holds a {type(error.args[-1]).__name__}. Use only text, numbers, lists and "
+            "dicts in it, and give a DataFrame as `data=`."
+        ) from None
+    return parse_spec(text, ["data.path=DataFrame"] if has_frame else [])
+
+
+def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
+    """Names the file by its content, so that the same frame again gives an unchanged run."""
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from ...core.features.reading import Reading
+    from ...core.serving.frames import frame_to_table
+    from ...core.store import open_store
+
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"`data` must be a pandas DataFrame, and not a {type(frame).__name__}.")
+    # A named index, such as the user after `set_index`, is a column like the others.
+    index_names = [name for name in frame.index.names if name and name not in frame.columns]
+    frame = frame.reset_index(index_names) if index_names else frame
+    stream = pa.BufferOutputStream()
+    try:
+        pq.write_table(frame_to_table(frame, Reading(user=spec.data.user)), stream)
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"Cannot read the DataFrame: {error}. Give each column a unique name and values of "
+            "one type."
+        ) from None
+    content = stream.getvalue().to_pybytes()
+    store = open_store(location)
+    store.prepare()
+    path = f"{spec.name}/frames/{hashlib.sha256(content).hexdigest()[:16]}.parquet"
+    if store.size(path) != len(content):
+        store.write(path, content)
+    return store.uri(path)

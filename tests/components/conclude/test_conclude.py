@@ -1,0 +1,100 @@
+"""The exit task, on runs of every ending, with real Apprise and a webhook on loopback."""
+
+import pandas as pd
+import pytest
+from kfp import dsl
+from support.data import for_task
+from support.logs import day
+from support.servers import free_port
+from support.webhook import SECRET
+
+from userfold.components import run_step
+from userfold.core import InputError, load_spec
+from userfold.core.spec import dump_spec
+
+TABLE = for_task("binary")
+
+
+@pytest.fixture
+def conclude(job, webhook, capsys):
+    """Concludes the job's last run, and returns the messages that this sent."""
+
+    def run(*overrides):
+        webhook.messages.clear()
+        run.report = dsl.HTML(uri=str(job.folder / "top.html"))
+        run.verdict = dsl.Metrics()
+        spec = dump_spec(load_spec(job.spec_file, overrides))
+        identity = {"spec": spec, "store": job.store, "run_id": job.artifacts["run_id"]}
+        run_step("conclude", **identity, report=run.report, verdict=run.verdict)
+        run.log = "".join(capsys.readouterr())
+        assert SECRET not in run.log
+        return webhook.messages
+
+    return run
+
+
+def test_each_outcome_is_shown_and_all_but_unchanged_are_told(job, conclude):
+    def check(outcome, title, *overrides):
+        result = job.run(*overrides)
+        assert result.outcome == outcome
+        messages = conclude()
+        assert conclude.verdict.metadata["01. outcome"] == outcome
+        assert outcome.capitalize() in (job.folder / "top.html").read_text()
+        assert [message["title"] for message in messages] == ([title] if title else [])
+        for message in messages:
+            assert result.reason in message["message"]
+            assert result.artifacts["report"] in message["message"]
+
+    job.write(TABLE, "binary", notify={"max_rejections": 2})
+    check("promoted", "job: version 1 is live")
+    check("unchanged", None)
+    check("rejected", "job: retraining rejected", "gate.floors.roc_auc=1")
+    several = "job: retraining rejected; several rejections in a row"
+    check("rejected", several, "gate.floors.roc_auc=1", "train.seed=5")
+    job.write(TABLE.assign(x=None), "binary")
+    check("stopped", "job: retraining stopped")
+
+
+def test_a_failure_is_told_with_its_cause(job, conclude):
+    with pytest.raises(InputError):
+        job.write(TABLE, "binary").run("data.user=usr")
+    [message] = conclude()
+    assert message["type"] == "failure"
+    assert "snapshot failed: data.user: there is no column 'usr'" in message["message"]
+    assert "no column" in (job.folder / "top.html").read_text()
+
+
+def test_an_unreachable_store_is_told_too(job, conclude, monkeypatch):
+    job.write(TABLE, "binary").run(until="snapshot")
+    job.store = "s3://away"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "a")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "b")
+    monkeypatch.setenv("USERFOLD_STORE_WAIT_SECONDS", "1")
+    [message] = conclude()
+    assert message["title"] == "job: retraining failed" and "127.0.0.1" in message["message"]
+
+
+@pytest.mark.parametrize(("start", "is_stale"), [(day(0), True), (pd.Timestamp.now(), False)])
+def test_old_data_is_told_even_if_nothing_has_changed(job, conclude, start, is_stale):
+    table = TABLE.assign(at=start - pd.to_timedelta(TABLE.index, "min"))
+    job.write(table, "binary", data={"time": "at"}, notify={"max_data_age": "8d"}).run()
+    assert job.run().outcome == "unchanged"
+    titles = [message["title"] for message in conclude()]
+    assert titles == (["job: retraining unchanged; the data is stale"] if is_stale else [])
+
+
+def test_a_failed_notification_only_warns(job, conclude, webhook, monkeypatch):
+    job.write(TABLE, "binary").run()
+    webhook.status = 403
+    dead = f"json://127.0.0.1:{free_port()}/{SECRET}"
+    monkeypatch.setenv("USERFOLD_NOTIFY_URL", f"{dead} nonsense-{SECRET} {webhook.address}")
+    assert len(conclude()) == 1
+    assert conclude.log.count("warning: Address") == 3 and "outcome: promoted" in conclude.log
+
+
+def test_trials_and_unlisted_events_tell_nobody(job, conclude):
+    job.write(TABLE, "binary").run("gate.promote=false")
+    assert conclude() == []
+    assert job.run("notify.events=failed").outcome == "promoted"
+    assert conclude() == []
