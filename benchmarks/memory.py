@@ -26,7 +26,7 @@ def report(name: str, usage: Measurement) -> None:
 
 
 def measure_steps(folder: Path, scratch: Path) -> None:
-    """Runs the pipeline and `predict` on a 50-million-row event log."""
+    """Runs both pipelines and `predict` on a 50-million-row event log."""
     events = event_log(folder, 50_000_000)
     # Eight epochs make the streaming loader refill its buffer several times.
     spec = write_spec(scratch, events, model={"name": "mlp"}, train={"epochs": 8})
@@ -34,6 +34,7 @@ def measure_steps(folder: Path, scratch: Path) -> None:
     steps = ("compute-stats", "train", "evaluate", "export")
     commands = {step: ["run", spec, f"--until={step}"] for step in steps}
     commands["predict"] = ["predict", "events", events, "-o", scratch / "scores.parquet"]
+    commands["score"] = ["score", spec]
     for name, command in commands.items():
         report(name, measure(USERFOLD, *command, "--store", scratch / "store"))
 

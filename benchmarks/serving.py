@@ -3,7 +3,6 @@
 import http.client
 import json
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -80,9 +79,8 @@ def measure(registry: Registry, connection: http.client.HTTPConnection) -> None:
         for name, call in calls.items():
             times[name] += [milliseconds(call) for _ in range(REQUESTS_A_ROUND)]
     for name, values in times.items():
-        print(
-            f"{name:<16} median {statistics.median(values):.2f} ms, 99th percentile {np.percentile(values, 99):.2f} ms"
-        )
+        median, slowest = np.percentile(values, [50, 99])
+        print(f"{name:<16} median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
 
     answers = Counter[tuple[int, str | None]]()
     for number in range(REQUESTS_ACROSS_PROMOTION):

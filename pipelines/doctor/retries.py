@@ -6,7 +6,7 @@ from ...core.spec.cluster import Cluster
 from .finding import Finding
 
 _NEWEST_WITHOUT_POLICY = (2, 17)
-_RETRY_HINT = 'To retry those too, see "Retries" in docs/kubeflow.md.'
+_RETRY_HINT = 'To retry those too, see "Retries" in docs/clusters.md.'
 
 
 def check_retry_settings(
