@@ -35,6 +35,7 @@ class Scenario(NamedTuple):
     median_rows: int
     base_logit: float = 0
     noise_spread: float = 0  # how much users differ in the logarithm of their noise
+    test_share: float = TEST_SHARE
 
 
 SCENARIOS = {
@@ -43,6 +44,10 @@ SCENARIOS = {
     "binary, 33% positive": Scenario("binary", 12, base_logit=-1),
     "binary, 3% positive": Scenario("binary", 12, base_logit=-4.5),
     "regression, one row a user": Scenario("regression", median_rows=1),
+}
+# With folds, every user has an out-of-fold prediction.
+SCENARIOS |= {
+    f"{name}, in folds": scenario._replace(test_share=1) for name, scenario in SCENARIOS.items()
 }
 
 
@@ -111,7 +116,7 @@ def draw(
     return target, TargetPredictions(users, y_true, y_pred, None, np.zeros(len(users), bool), {})
 
 
-def judge(target: FittedTarget, test: TargetPredictions) -> Verdict:
+def judge(target: FittedTarget, test: TargetPredictions, test_share: float = TEST_SHARE) -> Verdict:
     """Applies the gate, without computing the metrics that it does not look at."""
     rows = test.row_weights()
     functions = {
@@ -140,13 +145,16 @@ def judge(target: FittedTarget, test: TargetPredictions) -> Verdict:
         undefined={},
         evidence=gather_evidence(target, test, baselines),
     )
-    return apply_gate({"y": evaluation}, Gate(), "", TEST_SHARE)
+    return apply_gate({"y": evaluation}, Gate(), "", test_share)
 
 
 def promotion_rate(scenario: Scenario, users: int, change: float, trials: int) -> float:
     random = np.random.default_rng([users, round(100 + 100 * change)])
-    test_users = round(users * TEST_SHARE)
-    verdicts = [judge(*draw(scenario, test_users, change, random)) for _ in range(trials)]
+    test_users = round(users * scenario.test_share)
+    verdicts = [
+        judge(*draw(scenario, test_users, change, random), scenario.test_share)
+        for _ in range(trials)
+    ]
     return float(np.mean([verdict.passed for verdict in verdicts]))
 
 
@@ -154,11 +162,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, nargs="+", default=[20, 60, 200, 1000, 10_000])
     parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--only", default="", help="Run the scenarios with this in their name.")
     options = parser.parse_args()
     print(f"Each cell is the share of promotions, for: {', '.join(TRUE_CHANGES)}.\n")
     print("| Users |", " | ".join(f"{users:,}" for users in options.users), "|")
     print("|---" * (1 + len(options.users)) + "|")
     for name, scenario in SCENARIOS.items():
+        if options.only not in name:
+            continue
         cells = []
         for users in options.users:
             rates = [

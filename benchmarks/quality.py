@@ -1,71 +1,102 @@
-"""Compares userfold's default settings with LightGBM, on the same split by user."""
+"""Compares userfold's default settings with LightGBM, CatBoost and AutoGluon, on the same users.
+
+The loss is RMSE or log loss. Each peer gets userfold's training and validation users, and at most
+as much time as userfold's whole run took.
+"""
 
 import argparse
 import json
-import shutil
-import time
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
-import lightgbm
+import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 from measuring import USERFOLD, measure
-from sklearn.metrics import roc_auc_score, root_mean_squared_error
-from tables import TABLES, Table, load_table
+from tables import HELD_OUT, TABLES, Table, load_table
+
+from userfold.core.registry.versions import find_bundle
+
+PEERS = Path(__file__).with_name("quality_peers.py")
 
 
-def write_job(name: str, folder: Path) -> Path:
-    """Writes a table, and a spec that names only its columns. Returns the spec's path."""
-    table = TABLES[name]
-    folder.mkdir(parents=True, exist_ok=True)
-    load_table(name).to_parquet(folder / f"{name}.parquet", index=False)
+def run(table: Table, rows: pd.DataFrame, folder: Path, *overrides: str) -> dict[str, Any]:
+    """Runs a spec that names only the columns."""
+    folder.mkdir()
+    rows.to_parquet(folder / "rows.parquet", index=False)
     spec = {
-        "name": name,
-        "data": {"path": f"{name}.parquet", "user": table.user},
+        "name": "job",
+        "data": {"path": "rows.parquet", "user": table.user},
         "targets": [{"column": table.target, "task": table.task}],
     }
-    (folder / f"{name}.yaml").write_text(json.dumps(spec))
-    return folder / f"{name}.yaml"
-
-
-def lightgbm_score(table: Table, splits: str, scored_split: str = "test") -> float:
-    """Trains LightGBM on userfold's splits, and returns its ROC AUC or RMSE on one of them."""
-    parts = {name: pd.read_parquet(f"{splits}/{name}") for name in ("train", "val", "test")}
-    rows = pd.concat(parts).drop(columns=table.user)
-    y = rows.pop(table.target).astype(float)
-    text_columns = rows.select_dtypes(exclude=["number", "bool"])
-    x = rows.astype(dict.fromkeys(text_columns, "category"))
-    booster = lightgbm.train(
-        {"objective": table.task, "learning_rate": 0.05, "verbose": -1},
-        lightgbm.Dataset(x.loc["train"], y.loc["train"]),
-        num_boost_round=10_000,
-        valid_sets=[lightgbm.Dataset(x.loc["val"], y.loc["val"])],
-        callbacks=[lightgbm.early_stopping(50, verbose=False)],
+    (folder / "spec.yaml").write_text(json.dumps(spec))
+    flags = [f"--set={override}" for override in overrides]
+    usage = measure(
+        USERFOLD, "run", folder / "spec.yaml", "--store", folder / "store", "--json", *flags
     )
-    metric = roc_auc_score if table.task == "binary" else root_mean_squared_error
-    return float(metric(y.loc[scored_split], booster.predict(x.loc[scored_split])))
+    return json.loads(usage.output) | {"seconds": usage.seconds}
+
+
+def loss_of_bundle(table: Table, bundle_path: str, test_split: str) -> float:
+    bundle, rows = find_bundle(bundle_path, "."), pq.read_table(test_split)
+    y_true, y_pred = bundle.schema.labels(rows)[:, 0], bundle.score(rows)[0]
+    if table.task == "regression":
+        return float(np.mean((y_pred[:, 0] - y_true) ** 2) ** 0.5)
+    probabilities = np.c_[1 - y_pred, y_pred] if table.task == "binary" else y_pred
+    return float(-np.log(probabilities[np.arange(len(y_true)), y_true.astype(int)]).mean())
+
+
+def peer_loss(python: str, peer: str, table: Table, splits: str, seconds: float) -> float:
+    arguments = [peer, splits, table.user, table.target, table.task, seconds]
+    return float(measure(python, PEERS, *arguments).output.split()[-1])
+
+
+def compare(
+    name: str, folder: Path, autogluon: str | None, overrides: list[str]
+) -> dict[str, float]:
+    table = TABLES[name]
+    result = run(table, load_table(name), folder / "one-split", *overrides)
+    splits = result["artifacts"]["splits"]
+    losses = {"userfold": loss_of_bundle(table, result["artifacts"]["bundle"], f"{splits}/test")}
+    for peer in ("lightgbm", "catboost"):
+        losses[peer] = peer_loss(sys.executable, peer, table, splits, result["seconds"])
+    times = f"{result['seconds']:.0f} s"
+    if autogluon:  # The folds get no test user either, so that their average can be tested.
+        rows = pd.concat(pd.read_parquet(f"{splits}/{split}") for split in ("train", "val"))
+        folds = run(table, rows, folder / "folds", "split.folds=5", *overrides)
+        losses["folds"] = loss_of_bundle(table, folds["artifacts"]["bundle"], f"{splits}/test")
+        losses["autogluon"] = peer_loss(autogluon, "autogluon", table, splits, folds["seconds"])
+        times += f", {folds['seconds']:.0f} s in folds"
+    listed = "  ".join(f"{model} {loss:.5g}" for model, loss in losses.items())
+    print(f"{name:<14}{listed}  ({times})", flush=True)
+    return losses
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
     parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=list(TABLES))
+    parser.add_argument("--autogluon", metavar="PYTHON", help="A Python that has AutoGluon.")
+    parser.add_argument("--set", action="append", default=[], help="Change a default.")
     options = parser.parse_args()
-    store = options.folder / "quality-store"
-    print("table       metric   userfold  seconds  LightGBM  seconds")
+    changes = defaultdict(list)
     for name in options.tables:
-        table = TABLES[name]
-        shutil.rmtree(store, ignore_errors=True)
-        run = measure(USERFOLD, "run", write_job(name, options.folder), "--store", store, "--json")
-        result = json.loads(run.output)
-        metric = "roc_auc" if table.task == "binary" else "rmse"
-        score = result["metrics"][table.target][metric]["value"]
-        started = time.perf_counter()
-        baseline = lightgbm_score(table, result["artifacts"]["splits"])
-        seconds = time.perf_counter() - started
-        print(
-            f"{name:<12}{metric:<8}{score:9.4f}{run.seconds:9.0f}{baseline:10.4f}{seconds:9.0f}",
-            flush=True,
+        with tempfile.TemporaryDirectory() as folder:
+            losses = compare(name, Path(folder), options.autogluon, options.set)
+        group = "held-out tables" if name in HELD_OUT else "tables to choose on"
+        best_trees = min(losses["lightgbm"], losses["catboost"])
+        changes[group, "userfold against the better trees"].append(
+            losses["userfold"] / best_trees - 1
         )
+        if options.autogluon:
+            changes[group, "folds against AutoGluon"].append(
+                losses["folds"] / losses["autogluon"] - 1
+            )
+    for (group, pair), values in changes.items():
+        print(f"{group}, {pair}: {statistics.fmean(values):+.2%}, at worst {max(values):+.2%}")
 
 
 if __name__ == "__main__":

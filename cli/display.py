@@ -1,6 +1,7 @@
 """Prints results to standard output, with the verdict first and within 80 columns."""
 
 import json
+import math
 import textwrap
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -18,12 +19,14 @@ from ..core.runs.result import RunResult, ScoringResult
 if TYPE_CHECKING:
     from ..core.registry.records import Version
     from ..core.registry.versions import Registry
+    from ..core.runs.comparison import RunComparison
 
 _WIDTH = 80
 _COLOURS = {"promoted": "green", "scored": "green"}
 _COLOURS |= dict.fromkeys(["rejected", "failed", "dead"], "red")
 _MAIN_ARTIFACTS = ("report", "local_report", "bundle", "scores")
 _NEWEST_SETS_SHOWN = 4
+_BASELINES_SHOWN = 3
 
 
 def _console() -> Console:
@@ -41,6 +44,10 @@ def print_result(
     print_verdict(name, result)
     if isinstance(result, RunResult) and result.metrics:
         _print_metrics(result, in_full)
+    elif isinstance(result, RunResult) and result.validation:
+        scores = result.headline_validation().items()
+        listed = ", ".join(f"{name} {format_number(value)}" for name, value in scores)
+        print(f"\n{wrap(f'On validation users: {listed}.')}")
     scoring = result.scoring if isinstance(result, RunResult) else result
     if scoring:
         if scoring is not result:
@@ -85,9 +92,34 @@ def _interval(estimate: Estimate) -> str:
     return f"{format_number(estimate.low)} to {format_number(estimate.high)}"
 
 
+def _strongest(baselines: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    """Keeps the baselines that fit on a line: the live model, and those with the lowest loss."""
+
+    def rank(name: str) -> tuple[bool, float]:
+        metrics = baselines[name]
+        return name != "live", metrics.get("rmse", metrics.get("log_loss", math.inf))
+
+    kept = sorted(baselines, key=rank)[:_BASELINES_SHOWN]
+    return {name: metrics for name, metrics in baselines.items() if name in kept}
+
+
+def print_comparison(comparison: "RunComparison") -> None:
+    table = _new_table("run", *comparison.runs)
+    table.add_row("outcome", *comparison.outcomes)
+    for key, values in comparison.differences.items():
+        table.add_row(key, *("default" if value is None else str(value) for value in values))
+    table.add_section()
+    for users, scores in (("validation", comparison.validation), ("test", comparison.test)):
+        for metric, values in scores.items():
+            table.add_row(f"{users} {metric}", *map(format_number, values))
+    _console().print(table)
+    if not comparison.differences:
+        print("These runs have the same spec, data and code.")
+
+
 def _print_metrics(result: RunResult, in_full: bool) -> None:
     for target, metrics in result.metrics.items():
-        baselines = result.baselines.get(target, {})
+        baselines = _strongest(result.baselines.get(target, {}))
         table = _new_table(target, "on test users", "95% interval", *baselines)
         for metric in metrics if in_full else result.headline_metrics(target):
             table.add_row(

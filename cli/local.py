@@ -85,6 +85,9 @@ def predict(
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
     as_of: AsOf = None,
+    explain: Annotated[
+        int, Option(metavar="K", min=0, help="Add the K features that move each prediction most.")
+    ] = 0,
 ) -> None:
     """Score rows with a trained model or, if it has cut-offs, each user of a log."""
     from ..core.bundles.scoring import score_files, spec_for_scoring
@@ -93,7 +96,7 @@ def predict(
     bundle = find_bundle(model, store)
     spec = spec_for_scoring(bundle, overrides or [])
     add_import_path(spec.code)
-    summary = score_files(bundle, spec, data, output, as_of)
+    summary = score_files(bundle, spec, data, output, as_of, explain)
     print(f"Wrote {summary.rows:,} predictions to {output}.")
     for description, count in summary.skipped.items():
         print(f"Skipped {count:,} {description}.")

@@ -73,7 +73,7 @@ def draft_log_spec(
             example_lines,
             _targets_section(spec),
             feature_lines,
-            optional_sections(spec),
+            optional_sections(spec, source),
         ]
     )
 

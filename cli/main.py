@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import Failure, InputError, UnwantedOutcome
-from . import backtest, cluster, demo, federate, local, models, runs, schedule, score, verify
+from . import backtest, cluster, demo, federate, local, models, runs, schedule, score, tune, verify
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -25,6 +25,7 @@ for command in (
     score.score,
     score.serve,
     backtest.backtest,
+    tune.tune,
 ):
     app.command(rich_help_panel="On this machine")(command)
 app.add_typer(models.app, name="models", rich_help_panel="In the store")

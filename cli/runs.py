@@ -1,5 +1,6 @@
 """Defines `userfold runs`, and `userfold gc`, which removes what old runs have left."""
 
+import json
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -73,6 +74,32 @@ def show_run(
         report.write_bytes(page)
         result.artifacts["local_report"] = str(report.absolute())
     print_result(run.name, result, as_json, in_full=True)
+
+
+@app.command("compare")
+def compare(
+    name: Annotated[str, Argument(metavar="NAME", help="The model's name.")],
+    run_ids: Annotated[list[str], Argument(metavar="RUN RUN…", help="The ids of its runs.")],
+    store: StoreUri = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Show what differs between runs, beside their scores."""
+    from ..core.runs.comparison import compare_runs
+    from ..core.runs.run import Run
+    from .display import print_comparison
+
+    if len(run_ids) < 2:
+        raise InputError(f"Give at least two runs. To find them, run: userfold runs list {name}")
+    [registry] = open_registries(name, store)
+    runs = {run.id: run for run in Run.all_of(registry.store, registry.name)}
+    for run_id in run_ids:
+        if run_id not in runs:
+            raise InputError(f"{name} has no run {run_id!r}. {did_you_mean(run_id, runs)}")
+    comparison = compare_runs([runs[run_id] for run_id in run_ids])
+    if as_json:
+        print(json.dumps(comparison._asdict(), indent=2))
+    else:
+        print_comparison(comparison)
 
 
 def gc(

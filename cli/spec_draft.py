@@ -23,6 +23,8 @@ from ..core.tables.type_inference import Column
 
 _SAMPLE_ROWS = 200_000
 _MAX_INTEGER_CLASSES = 10
+#: From 1,000 users, one split lets the gate see a gain of 5%. Below 10, folds would be empty.
+_USERS_FOR_FOLDS = range(10, 1000)
 _OPTIONAL_SECTIONS = ("window", "split", "model", "train")
 #: The draft shows the defaults of these keys, as comments.
 _DEFAULTS_TO_SHOW = {"train", "val", "test", "seed", "epochs", "learning_rate", "device"}
@@ -54,7 +56,7 @@ def draft_spec(
             *opening_sections(spec, source, folder),
             _targets_section(spec, source, sample),
             _features_section(spec, source, sample),
-            optional_sections(spec),
+            optional_sections(spec, source),
         ]
     )
 
@@ -127,7 +129,7 @@ def _distinct_labels(sample: pa.Table, name: str) -> list[str]:
     return as_labels(pc.unique(sample[name])).drop_null().to_pylist()
 
 
-def _path_from_spec(data_path: str, folder: Path) -> str:
+def path_from_spec(data_path: str, folder: Path) -> str:
     """Returns the path relative to the spec's folder if the data is nearby, or else unchanged."""
     if data_path.startswith(S3):
         return data_path
@@ -139,7 +141,7 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
     ids = source.ids.values
     rows_per_id = source.ids.counts
     user_count = len(ids) - ids.null_count
-    path = _path_from_spec(spec.data.path, folder)
+    path = path_from_spec(spec.data.path, folder)
     lines = [
         "data:",
         f"  path: {yaml_string(path)}  # {rows_per_id.sum():,} rows",
@@ -210,7 +212,7 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
     return lines + exclusions
 
 
-def optional_sections(spec: Spec) -> list[str]:
+def optional_sections(spec: Spec, source: Source) -> list[str]:
     """Writes the settings that the command overrode, and the main defaults as comments."""
     lines = ["# The commented lines show defaults. Uncomment a line to change them."]
     for name in _OPTIONAL_SECTIONS:
@@ -220,9 +222,18 @@ def optional_sections(spec: Spec) -> list[str]:
                 lines.append("# window: {length: 30}  # for time series; off by default")
             continue
         overridden_keys = section.model_fields_set
+        if name == "split" and not overridden_keys and _has_few_users(spec, source):
+            lines.append("split: {folds: 5}  # With so few users, test every one of them once.")
+            continue
         values = section.model_dump(exclude_none=True, include=overridden_keys or _DEFAULTS_TO_SHOW)
         if not values:
             continue
         text = yaml.safe_dump(values, default_flow_style=True, sort_keys=False, width=1000).strip()
         lines.append(f"{name}: {text}" if overridden_keys else f"# {name}: {text}")
     return lines
+
+
+def _has_few_users(spec: Spec, source: Source) -> bool:
+    ids = source.ids.values
+    is_central = not spec.train.federated and not spec.train.resume
+    return is_central and len(ids) - ids.null_count in _USERS_FOR_FOLDS

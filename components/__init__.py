@@ -15,6 +15,7 @@ EXECUTORS = {
     "split-by-user": ("split_by_user", "run"),
     "summarise-share": ("compute_stats", "run_share"),
     "compute-stats": ("compute_stats", "run"),
+    "train-fold": ("train", "run_folds"),
     "train": ("train", "run"),
     "evaluate": ("evaluate", "run"),
     "export": ("export", "run"),

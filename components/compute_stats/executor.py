@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...core.features.forecast_times import fit_time_step
 from ...core.features.samples import SampleInput
 from ...core.features.schema import FeatureSchema
 from ...core.features.selection import default_kind, select_features
@@ -25,6 +26,7 @@ from ...core.spec.data import Samples
 from ...core.spec.unused import no_effect
 from ...core.tables.type_inference import Column
 from .column_fitting import apply_label_totals, label_totals
+from .folds import write_fold_stats
 from .leakage import ROWS_SAMPLED, leakage_warnings
 from .preflight import run_preflight
 from .schema_fitting import fit_schema, kinds_to_keep
@@ -44,7 +46,7 @@ def spec_settings(spec: Spec) -> list[Any]:
 def run(inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact | None) -> bool:
     """Returns whether to train."""
     with running_step(StatsOutput.STEP, inputs) as step:
-        rows = Splits(step.store, step.receive(splits, SplitsOutput))
+        rows = _receive_rows(step, splits)
         output = _fit_with_earlier_kinds(step, rows)
         should_train = run_preflight(step, rows.output, output, report)
         if should_train:
@@ -56,12 +58,17 @@ def run(inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact | 
 def run_share(inputs: Artifact, splits: Artifact, share: int, shares: int) -> None:
     """Summarises one pod's share of the files, for `run` to merge."""
     with running_step(StatsOutput.STEP, inputs) as step:
-        rows = Splits(step.store, step.receive(splits, SplitsOutput))
+        rows = _receive_rows(step, splits)
         kinds, kept_kinds = _select(step, rows.columns())
         key_folder = step.lease_key_folder(_cache_key(step, rows.output, kept_kinds))
         if step.find_reusable(key_folder, StatsOutput) is None:
             own_share = Share(int(share), int(shares))  # KFP hands over a loop's items as floats
             summarise_share(step.spec, kinds, rows, step.shared_output(key_folder), own_share)
+
+
+def _receive_rows(step: StepContext, splits: Artifact) -> Splits:
+    output = step.receive(splits, SplitsOutput)
+    return Splits(step.store, output.with_all_users_in_train() if output.summary.folds else output)
 
 
 def reuse_or_compute(step: StepContext, splits: SplitsOutput, write: OutputWriter) -> StatsOutput:
@@ -173,6 +180,11 @@ def _compute(
         schema.samples = _measure_samples(spec.data.samples, splits)
     sample = _sample_training_rows(splits, [spec.data.user, *schema.columns])
     pending.warnings += leakage_warnings(schema, stats, sample, spec.data.user)
+    windows = schema.windows
+    if windows and windows.horizons and windows.time:
+        windows.step = fit_time_step(windows, next(splits.tables("train", windows.columns)))
+    for fold in splits.output.summary.folds:
+        write_fold_stats(spec, kinds, schema, splits, fold, pending)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)
 
 

@@ -71,8 +71,9 @@ class NewLogRows:
             if feature.table == table and feature.aggregate in OF_NUMBERS
         }
         names: list[str] = batch.schema.names
+        skipped = {keys.time, keys.user, *spec.checks.ignore}
         for name in names:
-            if name == keys.time or name in (keys.user, *spec.checks.ignore):
+            if name in skipped:
                 continue
             is_numeric = name in numbers or pa.types.is_floating(batch[name].type)
             column = ColumnBatch(

@@ -78,7 +78,10 @@ def fit_schema(
     for target in spec.targets:
         name = target.column
         fitted = fit_target(target, columns[name], stats[name], warnings)
-        schema.targets.append(fitted)
+        fitted.interval = target.interval
+        horizons = spec.window.listed_horizons if spec.window else []
+        for horizon in horizons or [None]:
+            schema.targets.append(fitted.model_copy(update={"horizon": horizon}))
         if target.task == "binary":
             stats[name] = with_moments(stats[name], fitted.label_map)
     return schema

@@ -23,10 +23,13 @@ def require_trainable_data(step: StepContext, splits: Splits, stats: StatsOutput
     schema = stats.load_schema(step.store)
     if step.snapshot.resume:
         require_resumable(step.snapshot.resume, spec, schema)
+    folds = splits.output.summary.folds
     if spec.train.epochs != 0:
-        _require_training_labels(spec, schema, splits)
-        _require_validation_labels(spec, schema, splits)
-    _require_test_labels(spec, schema, splits)
+        for own_splits in [splits.for_fold(fold) for fold in folds] or [splits]:
+            _require_training_labels(spec, schema, own_splits)
+            _require_validation_labels(spec, schema, own_splits)
+    # With folds, "train" holds all users, and each of them is tested.
+    _require_test_labels(spec, schema, splits, "train" if folds else "test")
     if spec.train.federated:
         _require_clients(spec, schema, splits, stats.load_stats(step.store))
     if spec.classes():
@@ -99,19 +102,19 @@ def _why_undefined(metric: str, lowest_label: float, highest_label: float) -> st
     return None
 
 
-def _require_test_labels(spec: Spec, schema: FeatureSchema, splits: Splits) -> None:
+def _require_test_labels(spec: Spec, schema: FeatureSchema, splits: Splits, split: str) -> None:
     has_label = np.zeros(len(schema.targets), bool)
-    for labels in _labels(schema, splits, "test", stride=1):
+    for labels in _labels(schema, splits, split, stride=1):
         has_label |= ~np.isnan(labels).all(0)
     if not has_label.all():
-        column = schema.targets[has_label.argmin()].column
+        column = schema.targets[has_label.argmin()].name
         raise InputError(f"No test user has a value for {column!r}. {_label_advice(spec)}")
 
 
 def _label_advice(spec: Spec) -> str:
     advice = "Add labelled users"
     if spec.window and spec.window.horizon:
-        horizon = spec.window.horizon
+        horizon = spec.window.longest_horizon
         advice = f"A series needs more than {horizon:,} rows to have one. Shorten window.horizon"
         advice += ", or raise window.max_gap" if spec.window.max_gap else ""
     return f"{advice}, or lower window.stride." if _stride(spec) > 1 else f"{advice}."

@@ -4,7 +4,13 @@ import math
 from typing import NamedTuple
 
 from ...core.evaluation.bootstrap import t_quantile
-from ...core.evaluation.results import Estimate, LossSums, Scores, TargetEvaluation
+from ...core.evaluation.results import (
+    Estimate,
+    LossSums,
+    Scores,
+    TargetEvaluation,
+    is_earlier_version,
+)
 from ...core.spec.evaluation import LOSSES, Task
 
 #: With fewer test users than this, bootstrap intervals are too narrow to trust.
@@ -27,7 +33,8 @@ class Comparison(NamedTuple):
 
     @classmethod
     def by_bootstrap(cls, column: str, task: Task, scores: Scores, baseline: str) -> "Comparison":
-        return cls(column, task, baseline, scores.users, scores.relative_loss[baseline])
+        users = scores.users_compared.get(baseline, scores.users)
+        return cls(column, task, baseline, users, scores.relative_loss[baseline])
 
     @classmethod
     def cautious(cls, column: str, target: TargetEvaluation, baseline: str) -> "Comparison":
@@ -67,6 +74,25 @@ class Comparison(NamedTuple):
             f"{_LOSS_NAMES[LOSSES[self.task]]} on {self.column} is "
             f"{_describe_change(self.relative_loss.value)} than {self.baseline_name}'s ({interval})"
         )
+
+
+def describe_strongest_baselines(targets: dict[str, TargetEvaluation]) -> str:
+    """Returns a sentence about the best simple rule, if there is any but the constant."""
+    clauses = []
+    for name, target in targets.items():
+        scores, loss = target.gate_scores, LOSSES[target.task]
+        rules = {
+            rule: metrics[loss]
+            for rule, metrics in scores.baselines.items()
+            if rule != "live" and not is_earlier_version(rule) and metrics.get(loss)
+        }
+        if len(rules) > 1 and loss in scores.metrics:
+            best = min(rules, key=rules.__getitem__)
+            change = _describe_change(scores.metrics[loss].value / rules[best] - 1)
+            clauses.append(f"{_LOSS_NAMES[loss]} on {name} is {change} than that of `{best}`")
+    if not clauses:
+        return ""
+    return f"Against the strongest simple baseline, its {'; its '.join(clauses)}."
 
 
 def round_up(count: float) -> int:

@@ -1,18 +1,24 @@
-"""Computes the candidate's metrics on test users, whom no version of the model has trained on."""
+"""Computes the candidate's metrics on test users. No model is judged on a user that it has seen."""
 
 import math
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
 from ...core.errors import InputError
 from ...core.evaluation.results import TargetEvaluation
 from ...core.features.schema import FittedTarget
+from ...core.models.fold_ensemble import FoldEnsemble
 from ...core.models.predictor import Predictor
 from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import FUTURE
 from ...core.spec import Spec
 from .evidence import gather_evidence
+from .folds import add_version_comparisons, pool_folds, without_models
 from .live_model import Incomparable
 from .predictions import SplitPredictions, TargetPredictions
 from .spool import Spool
@@ -23,26 +29,73 @@ _EARLIER_VERSIONS_PER_TARGET = 2  # each one takes about as long to score as the
 _SHARE_OF_CUTOFFS_JUDGED = 0.25
 
 
-def score_targets(
-    splits: Splits, spec: Spec, predictor: Predictor, versions: dict[str, Bundle]
+class TrainedModel(NamedTuple):
+    """The candidate, or one of its folds' models, with the splits that are its own."""
+
+    splits: Splits
+    predictor: Predictor
+
+
+def trained_models(splits: Splits, candidate: Predictor | FoldEnsemble) -> list[TrainedModel]:
+    if isinstance(candidate, Predictor):
+        return [TrainedModel(splits, candidate)]
+    pairs = zip(splits.output.summary.folds, candidate.members, strict=True)
+    return [TrainedModel(splits.for_fold(fold), member) for fold, member in pairs]
+
+
+def score_models(
+    splits: Splits, spec: Spec, models: list[TrainedModel], versions: dict[str, Bundle]
 ) -> tuple[dict[str, TargetEvaluation], str, tuple[str, ...]]:
     """Returns each target's metrics, the reason if the live model cannot be scored, and warnings.
 
     `versions` has the live model under `live`, if there is one, and then earlier versions, the best
     first. Only the first few of those that can be scored are used.
     """
-    with Spool() as test_spool, Spool() as future_spool:
-        test = SplitPredictions(splits, "test", spec, predictor, test_spool)
-        scorer = VersionScorer(splits, spec, test)
-        incomparable = _add_versions(scorer, spec, versions)
+    live_had_one_split = "live" in versions and versions["live"].fold_rule is None
+    if spec.split.folds and not live_had_one_split:
+        # An earlier version with one split has too few unseen users to be told apart.
+        versions = {name: bundle for name, bundle in versions.items() if bundle.fold_rule}
+    with ExitStack() as spools:
+        tests, incomparable, warnings = [], "", []
+        for own_splits, predictor in models:
+            if not own_splits.rows("test"):  # with very few users, a fold may get none
+                continue
+            spool = spools.enter_context(Spool())
+            tests.append(SplitPredictions(own_splits, "test", spec, predictor, spool))
+            scorer = VersionScorer(own_splits, spec, tests[-1])
+            incomparable = incomparable or _add_versions(scorer, spec, versions)
+            warnings = max(warnings, scorer.warnings, key=len)  # the folds' say much the same
         future = None
         if splits.files(FUTURE):  # without the versions, which may have trained on these very rows
-            future = SplitPredictions(splits, FUTURE, spec, predictor, future_spool)
-        targets = {
-            target.column: _evaluate_target(spec, target, test, future)
-            for target in predictor.schema.targets
-        }
-    return targets, incomparable, tuple(scorer.warnings)
+            spool = spools.enter_context(Spool())
+            future = SplitPredictions(splits, FUTURE, spec, models[0].predictor, spool)
+        is_unseen = None
+        if spec.split.folds and live_had_one_split and not incomparable:
+            is_unseen = _is_in_test_split(splits, spec, tests)
+
+        targets = {}
+        user_counts = [len(test.user_ids) for test in tests]
+        for target in models[0].predictor.schema.targets:
+            pooled = pool_folds([test.for_target(target.name) for test in tests], user_counts)
+            if is_unseen is None:
+                targets[target.name] = _evaluate_target(spec, target, pooled, future)
+                continue
+            evaluation = _evaluate_target(spec, target, without_models(pooled, versions), None)
+            unseen = pooled.filter(is_unseen[pooled.users])
+            add_version_comparisons(evaluation, _evaluate_target(spec, target, unseen, None))
+            targets[target.name] = evaluation
+    if is_unseen is not None:
+        warnings.append(
+            f"The live model was trained without folds, so it is compared only on its "
+            f"{is_unseen.sum():,} test users. Once a model with folds is live, every user counts."
+        )
+    return targets, incomparable, tuple(warnings)
+
+
+def _is_in_test_split(splits: Splits, spec: Spec, tests: list[SplitPredictions]) -> np.ndarray:
+    """Says for each user of the folds whether a version with one split was kept from seeing it."""
+    ids = pa.concat_arrays([test.user_ids for test in tests])
+    return pc.is_in(ids, splits.user_ids("test", spec.data.user)).to_numpy(zero_copy_only=False)
 
 
 def _add_versions(scorer: VersionScorer, spec: Spec, versions: dict[str, Bundle]) -> str:
@@ -63,16 +116,18 @@ def _add_versions(scorer: VersionScorer, spec: Spec, versions: dict[str, Bundle]
 
 
 def _evaluate_target(
-    spec: Spec, target: FittedTarget, test: SplitPredictions, future: SplitPredictions | None
+    spec: Spec,
+    target: FittedTarget,
+    predictions: TargetPredictions,
+    future: SplitPredictions | None,
 ) -> TargetEvaluation:
-    predictions = test.for_target(target.column)
     if not len(predictions.y_true):
-        raise InputError(f"No test user has a value for {target.column!r}. Add labelled users.")
+        raise InputError(f"No test user has a value for {target.name!r}. Add labelled users.")
     all_cutoffs = predictions
     if spec.cutoffs:
         predictions = _at_newest_cutoffs(predictions, spec.cutoffs.newest)
     evaluation = evaluate_target(
-        target, predictions, future.for_target(target.column) if future else None
+        target, predictions, future.for_target(target.name) if future else None
     )
     if predictions.cutoffs is not None:
         evaluation.cutoffs = np.unique(predictions.cutoffs).tolist()

@@ -15,7 +15,7 @@ from ...core.registry.versions import Registry
 from ...core.runs.artifacts import Artifact
 from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
-from .comparison import FEW_USERS
+from .comparison import FEW_USERS, describe_strongest_baselines
 from .earlier_versions import versions_to_compare
 from .gate import apply_gate
 from .ui_metrics import log_metrics
@@ -53,10 +53,16 @@ def run(
         candidate = step.receive(model, ModelOutput)
 
         def score(versions: dict[str, Bundle]) -> TestScores:
-            from .evaluator import score_targets  # a reused step must not import torch
+            # A reused step must not import torch.
+            from .evaluator import score_models, trained_models
+            from .importance import permutation_importance
 
-            predictor = candidate.load_predictor(step.store)
-            return TestScores(*score_targets(rows, step.spec, predictor, versions))
+            models = trained_models(rows, candidate.load_predictor(step.store))
+            scores = TestScores(*score_models(rows, step.spec, models, versions))
+            importance = permutation_importance(models, candidate.summary, step.spec.data.user)
+            for name, rises in importance.items():
+                scores.targets[name].importance = rises
+            return scores
 
         output = reuse_or_evaluate(step, candidate, score)
         result = output.load(step.store)
@@ -90,9 +96,11 @@ def _evaluate(
     pending.warnings += scores.warnings
     for column, target in scores.targets.items():
         pending.warnings += [f"{column}: {warning}" for warning in _target_warnings(target)]
-    verdict = apply_gate(scores.targets, spec.gate, scores.why_incomparable, spec.split.test)
-    if scores.caveat:
-        verdict.reason += f" {scores.caveat}"
+    test_share = 1 if spec.split.folds else spec.split.test
+    verdict = apply_gate(scores.targets, spec.gate, scores.why_incomparable, test_share)
+    for sentence in (describe_strongest_baselines(scores.targets), scores.caveat):
+        if sentence:
+            verdict.reason += f" {sentence}"
     evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)
     return EvaluationOutput.write(pending, evaluation)
 

@@ -121,6 +121,7 @@ class _TargetRules:
                 f"replace a live model, which takes at least {_MIN_USERS}.",
                 FEW_USERS,
                 "Add users",
+                "live",
             )
             return
         yield from self._tolerance_failures(versus_live)
@@ -157,6 +158,7 @@ class _TargetRules:
             f"is within {self._tolerance:.1%} of {name}: its {comparison.describe()}.",
             comparison.users_needed(gap),
             advice,
+            comparison.baseline,
         )
 
     def _constant_failures(self) -> Iterator[Verdict]:
@@ -189,12 +191,15 @@ class _TargetRules:
         comparison = Comparison.cautious(self._column, target, "constant")
         return comparison.users > 1 and comparison.relative_loss.high < 0
 
-    def _too_few_users(self, question: str, needed: int, advice: str) -> Verdict:
+    def _too_few_users(
+        self, question: str, needed: int, advice: str, baseline: str = ""
+    ) -> Verdict:
         """Returns a rejection whose `question` follows "whether the candidate"."""
+        users = self._target.users_compared.get(baseline, self._target.users)
+        in_all = round_up(needed / (self._test_share * users / self._target.users))
         reason = (
             f"There are too few users to tell whether the candidate {question} It would take "
-            f"about {needed:,} test users ({round_up(needed / self._test_share):,} users in all), "
-            f"not {self._target.users:,}. {advice}."
+            f"about {needed:,} test users ({in_all:,} users in all), not {users:,}. {advice}."
         )
         return Verdict(passed=False, kind="too_few_users", reason=reason, test_users_needed=needed)
 
@@ -234,7 +239,8 @@ def _slice_failures(targets: Targets, tolerance: float | None) -> Iterator[Verdi
         for slice_column, slices in target.slices.items():
             for label, scores in slices.items():
                 versus_live = scores.relative_loss.get("live")
-                if versus_live and scores.users >= FEW_USERS and versus_live.low > tolerance:
+                users = scores.users_compared.get("live", scores.users)
+                if versus_live and users >= FEW_USERS and versus_live.low > tolerance:
                     comparison = Comparison.by_bootstrap(column, target.task, scores, "live")
                     yield _reject(
                         "worse",

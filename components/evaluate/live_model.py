@@ -26,14 +26,19 @@ def check_comparable(live: FeatureSchema, candidate: FeatureSchema) -> None:
 
 
 def _check_windows(live: FeatureSchema, candidate: FeatureSchema) -> None:
-    live_horizon = live.windows.horizon if live.windows else 0
-    candidate_horizon = candidate.windows.horizon if candidate.windows else 0
-    if live_horizon != candidate_horizon:
+    if _single_horizon(live) != _single_horizon(candidate):
         raise Incomparable("it predicts another horizon than the candidate")
     if live.windows is None:
         return
     if candidate.windows is None or live.windows.columns != candidate.windows.columns:
         raise Incomparable("its windows need the rows in a different order")
+
+
+def _single_horizon(schema: FeatureSchema) -> int | None:
+    """Returns None for listed horizons, which are compared as targets of their own."""
+    if schema.windows is None:
+        return 0
+    return None if schema.windows.horizons else schema.windows.horizon
 
 
 def check_columns(live: FeatureSchema, columns: dict[str, Column]) -> None:
@@ -53,8 +58,8 @@ def check_columns(live: FeatureSchema, columns: dict[str, Column]) -> None:
 
 
 def _check_targets(live: FeatureSchema, candidate: FeatureSchema) -> None:
-    live_targets = {target.column: target for target in live.targets}
-    columns = {target.column for target in candidate.targets}
+    live_targets = {target.name: target for target in live.targets}
+    columns = {target.name for target in candidate.targets}
     removed = sorted(live_targets.keys() - columns)
     added = sorted(columns - live_targets.keys())
     if not columns & live_targets.keys():
@@ -64,18 +69,16 @@ def _check_targets(live: FeatureSchema, candidate: FeatureSchema) -> None:
             f"it predicts {first_few(removed)}, where the candidate predicts {first_few(added)}"
         )
     for target in candidate.targets:
-        live_target = live_targets.get(target.column)
+        live_target = live_targets.get(target.name)
         if live_target is None:
             continue
         if live_target.task != target.task:
             raise Incomparable(
-                f"the task of {target.column!r} has changed from {live_target.task} to "
-                f"{target.task}"
+                f"the task of {target.name!r} has changed from {live_target.task} to {target.task}"
             )
         if _labels_were_renamed(live_target, target):
             raise Incomparable(
-                f"the labels of {target.column!r} have changed from "
-                f"{first_few(live_target.classes)}"
+                f"the labels of {target.name!r} have changed from {first_few(live_target.classes)}"
             )
 
 
@@ -107,7 +110,7 @@ def check_binary_labels(live: FeatureSchema, table: pa.Table) -> None:
 def live_output_index(live: FeatureSchema, target: FittedTarget) -> int | None:
     """Returns the index of the live model's output with the same column and task, if it has one."""
     for index, live_target in enumerate(live.targets):
-        if live_target.column == target.column and live_target.task == target.task:
+        if live_target.name == target.name and live_target.task == target.task:
             return index
     return None
 
@@ -117,7 +120,7 @@ def align_classes(
 ) -> np.ndarray:
     """Rearranges the live model's predictions to match the classes of the candidate's target."""
     if not np.isfinite(y_pred).all():
-        raise Incomparable(f"some of its predictions of {target.column!r} are NaN or infinite")
+        raise Incomparable(f"some of its predictions of {target.name!r} are NaN or infinite")
     if target.task == "regression":
         return y_pred
     if target.task == "binary":

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from ...core.features.schema import FeatureSchema
@@ -27,13 +26,6 @@ class Piece(NamedTuple):
     @property
     def size(self) -> int:
         return self.own_rows.stop - self.own_rows.start
-
-    def at_horizon(self, values: np.ndarray, schema: FeatureSchema) -> np.ndarray:
-        """Takes a value for each row of `table`, and returns the one that each own row predicts."""
-        windows = schema.windows
-        if windows and windows.horizon:
-            values = windows.shift_by_horizon(values, windows.positions(self.table))
-        return values[self.own_rows]
 
 
 def rows_per_piece(schema: FeatureSchema) -> int:

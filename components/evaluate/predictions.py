@@ -24,6 +24,7 @@ from .baselines import NaiveForecaster
 from .cutoff_baselines import CutoffBaselines
 from .pieces import Piece, cut_into_pieces, rows_per_piece
 from .spool import LazyMapping, Spool
+from .window_baselines import WindowBaselines
 
 
 class TargetPredictions(NamedTuple):
@@ -37,6 +38,7 @@ class TargetPredictions(NamedTuple):
     slice_columns: Mapping[str, Cells]
     unlabelled_rows: int = 0  # how many rows were left out
     cutoffs: np.ndarray | None = None  # each row's, if the examples are made at cut-offs
+    bounds: np.ndarray | None = None  # of the candidate's prediction intervals, as [rows, 2]
 
     def row_weights(self, weighted: bool = True) -> RowWeights:
         """Returns the rows' weights, with the users renumbered to leave no gaps."""
@@ -61,6 +63,7 @@ class TargetPredictions(NamedTuple):
             in_holdout=self.in_holdout[mask],
             slice_columns=LazyMapping(slice_columns, lambda name: slice_columns[name].filter(mask)),
             cutoffs=None if self.cutoffs is None else self.cutoffs[mask],
+            bounds=None if self.bounds is None else self.bounds[mask],
         )
 
 
@@ -80,9 +83,17 @@ class SplitPredictions:
         self._models: dict[str, list[str]] = {}  # those that have predicted each target
         self._left_out: dict[str, np.ndarray] = {}  # by target, a mask of labelled rows
         self._forecaster = NaiveForecaster(self.schema.targets)
+        windows = self.schema.windows
+        self._window_baselines = None
+        if windows and windows.horizon:
+            self._window_baselines = WindowBaselines(splits, self.schema, windows)
         self._cutoff_column = spec.data.time if spec.cutoffs else None
         self._cutoff_baselines = CutoffBaselines(splits, self.schema)
         self.user_ids = self._score_candidate()
+
+    def users(self) -> np.ndarray:
+        """Returns each row's index into `user_ids`."""
+        return self._spool.array("users")
 
     def labels(self, column: str) -> np.ndarray:
         """Returns a target's label for every row of the split, with NaN where it has none."""
@@ -111,14 +122,16 @@ class SplitPredictions:
 
     def for_target(self, column: str) -> TargetPredictions:
         spool = self._spool
+        has_interval = self.schema.targets[self.schema.target_index(column)].interval
         all_rows = TargetPredictions(
-            users=spool.array("users"),
+            users=self.users(),
             y_true=self.labels(column),
             y_pred=LazyMapping(self._models[column], lambda model: spool.array((model, column))),
-            weights=spool.array("weights") if self.schema.weight else None,
+            weights=spool.array(("weights", column)) if self.schema.weight else None,
             in_holdout=spool.array("in_holdout"),
             slice_columns=LazyMapping(self._slice_columns, lambda name: spool.cells(("by", name))),
             cutoffs=spool.array("cutoffs") if self._cutoff_column else None,
+            bounds=spool.array(("bounds", column)) if has_interval else None,
         )
         has_label = ~np.isnan(all_rows.y_true)
         is_judged = has_label & ~self._left_out.get(column, np.False_)
@@ -167,21 +180,15 @@ class SplitPredictions:
         """Returns the labels, weights and predictions of the piece's own rows, by spool name."""
         schema = self.schema
         table, own_rows = piece.table, piece.own_rows
-        labels = schema.labels(table)
-        forecasts = {}
-        if schema.windows and schema.windows.horizon:
-            users = table[self._user_column][own_rows]
-            forecasts = self._forecaster.forecast(labels[own_rows], users)
-        labels = piece.at_horizon(labels, schema)
+        forecasts = self._naive_forecasts(piece)
+        labels = schema.example_labels(table)[own_rows]
+        weights = schema.example_weights(table)[own_rows] if schema.weight else None
+        outputs = dict(zip(schema.output_names, predict_table(self._predictor, table), strict=True))
         arrays: dict[Hashable, np.ndarray] = {}
-        if schema.weight:
-            arrays["weights"] = piece.at_horizon(schema.row_weights(table), schema)
-
-        outputs = predict_table(self._predictor, table)
         for index, target in enumerate(schema.targets):
             y_true = labels[:, index]
             y_pred = {
-                "candidate": outputs[index][own_rows],
+                "candidate": outputs[target.output_name()][own_rows],
                 "constant": np.broadcast_to(target.constant, (piece.size, target.width)),
             }
             if target.task == "multiclass":
@@ -189,7 +196,26 @@ class SplitPredictions:
             else:
                 y_pred |= {name: forecast[:, [index]] for name, forecast in forecasts.items()}
                 y_pred |= self._cutoff_baselines.predict(target.column, table[own_rows])
-            self._models[target.column] = list(y_pred)
-            arrays["labels", target.column] = y_true
-            arrays |= {(model, target.column): values for model, values in y_pred.items()}
+            self._models[target.name] = list(y_pred)
+            arrays["labels", target.name] = y_true
+            arrays |= {(model, target.name): values for model, values in y_pred.items()}
+            if weights is not None:
+                arrays["weights", target.name] = weights[:, index]
+            if target.interval:
+                bounds = [outputs[target.output_name(side)] for side in ("low", "high")]
+                arrays["bounds", target.name] = np.hstack(bounds)[own_rows]
         return arrays
+
+    def _naive_forecasts(self, piece: Piece) -> dict[str, np.ndarray]:
+        """Returns each baseline's forecasts for the piece's own rows, as [rows, targets]."""
+        if self._window_baselines is None:
+            return {}
+        assert self.schema.windows
+        table, own_rows = piece.table, piece.own_rows
+        labels = self.schema.labels(table)
+        forecasts = self._forecaster.forecast(labels[own_rows], table[self._user_column][own_rows])
+        positions = self.schema.windows.positions(table)
+        for name, values in self._window_baselines.forecast(labels, positions).items():
+            values = values[own_rows]
+            forecasts[name] = np.where(np.isnan(values), forecasts["last_value"], values)
+        return forecasts

@@ -153,6 +153,13 @@ class Rereader:
             elif spec.derives_examples:
                 times = [as_numbers(spool.cells(history_time))] if history_time else []
                 positions = np.argsort(np.lexsort([*times, users]))
+            elif (
+                spec.split.folds
+            ):  # a fold keeps the order of each user's rows, but not of all rows
+                tables = self._splits.tables("test", [spec.data.user])
+                in_split = np.concatenate([number_of(table[spec.data.user]) for table in tables])
+                positions = np.empty(len(users), np.int64)
+                positions[np.argsort(users, kind="stable")] = np.argsort(in_split, kind="stable")
             return _TestRows(
                 _rows_by_file(source), spool.array(("row", "numbers")), users, positions
             )

@@ -8,6 +8,7 @@ from ...core.evaluation.metrics import (
     loss_function,
     metric_function,
     point_estimates,
+    with_interval_metrics,
 )
 from ...core.evaluation.results import Scores, TargetEvaluation, is_earlier_version
 from ...core.evaluation.weighting import RowWeights
@@ -87,6 +88,10 @@ def compute_scores(task: Task, predictions: TargetPredictions, rows: RowWeights)
             compute_metrics = metric_function(task, y_true, y_pred[model], rows)
             baseline_metrics[model] = point_estimates(compute_metrics, rows)
     compute_candidate_metrics = metric_function(task, y_true, y_pred["candidate"], rows)
+    if predictions.bounds is not None:
+        compute_candidate_metrics = with_interval_metrics(
+            compute_candidate_metrics, y_true, predictions.bounds, rows
+        )
     candidate_metrics = point_estimates(compute_candidate_metrics, rows)
 
     # The gate needs intervals only against these baselines, and only for the loss.

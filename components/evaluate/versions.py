@@ -16,7 +16,7 @@ from .live_model import (
     live_output_index,
     summarise_allowing_for_new_classes,
 )
-from .pieces import cut_into_pieces, rows_per_piece
+from .pieces import Piece, cut_into_pieces, rows_per_piece
 from .predictions import SplitPredictions
 from .rederiving import Rederiver, check_same_examples
 from .rereading import Rereader, Rows, changed_settings
@@ -58,7 +58,7 @@ class VersionScorer:
             self._keep_agreed_labels(bundle, reading, targets)
             self.warnings.append(warning)
         for target in targets:
-            self._test.finish(model, target.column, positions)
+            self._test.finish(model, target.name, positions)
 
     def _shared_targets(self, bundle: Bundle) -> list[tuple[FittedTarget, int]]:
         """Pairs the candidate's targets that a version predicts with the index of its output."""
@@ -91,29 +91,37 @@ class VersionScorer:
         schema = bundle.schema
         outputs = self._shared_targets(bundle)
         for target, _ in outputs:
-            self._test.discard(model, target.column)  # an earlier attempt may have stopped halfway
+            self._test.discard(model, target.name)  # an earlier attempt may have stopped halfway
         class_labels = {
-            target.column: self._labels(target.column, rows)
+            target.name: self._labels(target.name, rows)
             for target, _ in outputs
             if target.task == "multiclass"
         }
         bar = ProgressBar(self._splits.rows("test"), f"scoring test rows with {model}")
         monitor = bundle.input_monitor()
+        folds = self._folds_of_rows(bundle, rows)
         for piece in cut_into_pieces(rows.tables, schema):
             check_binary_labels(schema, piece.table)
             if model == "live":
                 monitor.add(piece.table[piece.own_rows])
-            predictions = bundle.score(piece.table)
+            predictions = _score_unseen(bundle, piece, folds)
             for target, index in outputs:
-                y_pred = predictions[index][piece.own_rows]
+                y_pred = predictions[index]
                 own_target = schema.targets[index]
                 y_pred = align_classes(y_pred, own_target, target)
                 if target.task == "multiclass":
-                    y_true = class_labels[target.column][piece.stream_rows]
+                    y_true = class_labels[target.name][piece.stream_rows]
                     y_pred = summarise_allowing_for_new_classes(y_true, y_pred, own_target, target)
-                self._test.append(model, target.column, y_pred)
+                self._test.append(model, target.name, y_pred)
             bar.advance(piece.size)
         self.warnings += [f"For the live model, {warning}" for warning in monitor.warnings()]
+
+    def _folds_of_rows(self, bundle: Bundle, rows: Rows) -> np.ndarray | None:
+        """Returns the fold in which a version tested each row's user, if the version has folds."""
+        if bundle.fold_rule is None:
+            return None
+        folds = bundle.fold_rule.fold_numbers(self._test.user_ids)[self._test.users()]
+        return folds if rows.positions is None else folds[rows.positions]
 
     def _labels(self, column: str, rows: Rows) -> np.ndarray:
         labels = self._test.labels(column)
@@ -166,20 +174,36 @@ class VersionScorer:
                 positions = piece.stream_rows
                 if rows.positions is not None:
                     positions = rows.positions[positions]
-                live_labels[positions] = piece.at_horizon(schema.labels(piece.table), schema)
+                live_labels[positions] = schema.example_labels(piece.table)[piece.own_rows]
 
         masks = {}
         for target in targets:
-            labels = self._test.labels(target.column)
-            theirs = live_labels[:, schema.target_index(target.column)]
+            labels = self._test.labels(target.name)
+            theirs = live_labels[:, schema.target_index(target.name)]
             both_have_label = ~np.isnan(labels) & ~np.isnan(theirs)
-            masks[target.column] = ~np.isnan(labels) & np.isnan(theirs)
+            masks[target.name] = ~np.isnan(labels) & np.isnan(theirs)
             if not both_have_label.any() or (both_have_label & (labels != theirs)).any():
                 raise Incomparable(
-                    f"it reads other labels from {target.column!r}, because the spec has changed "
+                    f"it reads other labels from {target.name!r}, because the spec has changed "
                     f"{changed_settings(reading, self._spec)}"
                 )
         return masks
+
+
+def _score_unseen(bundle: Bundle, piece: Piece, folds: np.ndarray | None) -> list[np.ndarray]:
+    """Scores each of the piece's own rows with the version's model that has not seen its user."""
+    if bundle.fold_rule is None or folds is None:
+        return [output[piece.own_rows] for output in bundle.score(piece.table)]
+    predictions: list[np.ndarray] = []
+    for fold in bundle.fold_rule.folds:
+        in_fold = folds[piece.stream_rows] == fold.number
+        if not in_fold.any():
+            continue
+        outputs = [output[piece.own_rows] for output in bundle.score(piece.table, fold=fold)]
+        predictions = predictions or outputs
+        for prediction, output in zip(predictions, outputs, strict=True):
+            prediction[in_fold] = output[in_fold]
+    return predictions
 
 
 def _without_unused_windows(schema: FeatureSchema) -> FeatureSchema:

@@ -4,6 +4,7 @@ from ...core.bundles.files import write_checksums
 from ...core.features.reading import READING_FILE, Reading
 from ...core.features.stats import STATS_FILE
 from ...core.history.definitions import DERIVATION_FILE
+from ...core.models.fold_ensemble import FoldEnsemble
 from ...core.outputs.evaluation import EvaluationOutput
 from ...core.outputs.model import ModelOutput
 from ...core.outputs.splits import SplitsOutput
@@ -36,6 +37,12 @@ def write_bundle(
         for graph_input in signature.inputs:
             graph_input.derived = graph_input.column in derivation.feature_names
     pending.write("model.onnx", graph)
+    if isinstance(predictor, FoldEnsemble):  # for the gate and the warm starts of later runs
+        for fold, member in zip(splits.summary.folds, predictor.members, strict=True):
+            alone = FoldEnsemble(predictor.schema, [member])
+            pending.write(f"{fold.folder}/model.onnx", to_onnx(alone, reading, training_stats)[0])
+            own_stats = stats.for_fold(fold).load_stats(store)
+            pending.write(f"{fold.folder}/{STATS_FILE}", own_stats.to_bytes())
     pending.write("signature.json", signature.to_bytes())
     pending.write("spec.yaml", dump_spec(step.spec.without_ids()).encode())
     pending.write(STATS_FILE, training_stats.to_bytes())

@@ -18,6 +18,7 @@ from ...core.features.label_encoding import LabelEncoder
 from ...core.features.reading import Reading
 from ...core.features.schema import CategoryFeature, Feature, FeatureSchema
 from ...core.features.stats import Stats
+from ...core.models.fold_ensemble import FoldEnsemble
 from ...core.models.predictor import Predictor
 from .signature import make_signature
 from .spellings import lookup_table
@@ -34,16 +35,19 @@ _ONNX_TYPES = {
 }
 
 
-def to_onnx(predictor: Predictor, reading: Reading, stats: Stats) -> tuple[bytes, Signature]:
+def to_onnx(
+    predictor: Predictor | FoldEnsemble, reading: Reading, stats: Stats
+) -> tuple[bytes, Signature]:
     """Returns the serialised ONNX model and its signature."""
     schema = predictor.schema
     signature = make_signature(schema, reading, stats)
     traced = _trace(predictor, signature).graph
 
+    features = schema.with_leads().features
     input_nodes = []
     inputs = []
     for index, spec in enumerate(signature.inputs):
-        input_nodes.append(_input_node(schema, reading, index, spec))
+        input_nodes.append(_input_node(features, reading, index, spec))
         shape = ["batch", *(spec.shape or [schema.steps])]
         inputs.append(helper.make_tensor_value_info(spec.name, _ONNX_TYPES[spec.dtype], shape))
 
@@ -66,7 +70,7 @@ def to_onnx(predictor: Predictor, reading: Reading, stats: Stats) -> tuple[bytes
 
 
 def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
-    width = schema.targets[schema.target_index(spec.target)].width if spec.target else 1
+    width = next((target.width for target in schema.targets if target.column == spec.target), 1)
     if not (schema.windows and schema.windows.every_step):
         return ["batch", width]
     if width == 1:
@@ -75,13 +79,14 @@ def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
 
 
 def _input_node(
-    schema: FeatureSchema, reading: Reading, index: int, spec: InputSpec
+    features: list[Feature], reading: Reading, index: int, spec: InputSpec
 ) -> onnx.NodeProto:
     """Returns the node that connects one of the model's inputs to the traced graph."""
-    is_sample = index == len(schema.features)
-    encoder = None if is_sample else schema.features[index].label_encoder()
+    is_sample = index == len(features)
+    encoder = None if is_sample else features[index].label_encoder()
     if encoder:
-        table = lookup_table(schema.features[index], encoder, reading)
+        feature = features[index].model_copy(update={"column": spec.column})  # a lead has its own
+        table = lookup_table(feature, encoder, reading)
         return _label_encoder_node(encoder, table, spec.name, _traced_input_name(index))
     return helper.make_node("Identity", [spec.name], [_traced_input_name(index)])
 
@@ -114,16 +119,15 @@ def _traced_dtype(feature: Feature) -> torch.dtype:
     return torch.float32 if feature.label_map else torch.float64
 
 
-def _trace(predictor: Predictor, signature: Signature) -> onnx.ModelProto:
-    schema = predictor.schema
+def _trace(predictor: Predictor | FoldEnsemble, signature: Signature) -> onnx.ModelProto:
+    schema = predictor.schema.with_leads()
     example_inputs = [
         torch.zeros(2, schema.steps, dtype=_traced_dtype(feature)) for feature in schema.features
     ]
     if schema.samples:
         example_inputs.append(torch.zeros(2, *schema.samples.shape))
-    output_count = len(schema.targets) + (1 if schema.score else 0)
     input_names = [_traced_input_name(index) for index in range(len(example_inputs))]
-    output_names = [f"/output/{index}" for index in range(output_count)]
+    output_names = [f"/output/{index}" for index in range(len(signature.outputs))]
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         # If tracing gets something wrong, the export step's comparison with torch finds it.
@@ -155,13 +159,13 @@ def mask_ranges(numbers: Any, ranges: list[tuple[float, float]], library: Any) -
 class _ColumnPredictor(nn.Module):
     """Wraps a predictor so that it takes one tensor for each feature, and then any samples."""
 
-    def __init__(self, predictor: Predictor, signature: Signature) -> None:
+    def __init__(self, predictor: Predictor | FoldEnsemble, signature: Signature) -> None:
         super().__init__()
         self.predictor = predictor
         self._inputs = signature.inputs
 
     def forward(self, *columns: Tensor) -> tuple[Tensor, ...]:
-        schema = self.predictor.schema
+        schema = self.predictor.schema.with_leads()
         if schema.windows:
             columns = tuple(column[..., None] for column in columns)
         # `empty` stands in for a kind of feature that the model lacks. It is sliced from an input,

@@ -9,8 +9,8 @@ from ...core.bundles.signature import InputSpec
 from ...core.errors import Failure
 from ...core.features.reading import ColumnReading, Reading
 from ...core.features.schema import FeatureSchema
+from ...core.models.fold_ensemble import load_trained
 from ...core.models.inference import predict_table
-from ...core.models.predictor import Predictor
 from ...core.outputs.bundle import ParityCheck
 from ...core.outputs.split_reader import Splits
 from ...core.store import Store
@@ -27,7 +27,7 @@ _LABELS_RESPELLED = 10
 
 def check_parity(splits: Splits, store: Store, folder: str) -> ParityCheck:
     """Scores test rows both ways. The difference is relative where values are large."""
-    predictor = Predictor.load(store, folder)
+    predictor = load_trained(store, folder)
     schema = predictor.schema
     rows = _ROWS_CHECKED_WITH_SAMPLES if schema.samples else _ROWS_CHECKED
     table = next(splits.tables("test", schema.columns))[:rows]
@@ -51,8 +51,10 @@ def _with_raw_values(bundle: Bundle, table: pa.Table) -> tuple[dict[str, np.ndar
     schema, reading = bundle.schema, bundle.reading
     random = np.random.default_rng(0)
     inputs = bundle.graph_inputs(table)
-    other_roles = {*schema.label_columns, *(schema.windows.columns if schema.windows else [])}
-    for spec in bundle.signature.inputs[: len(schema.features)]:
+    other_roles = set(schema.label_columns)
+    if schema.windows:
+        other_roles |= {*schema.windows.columns, *schema.windows.known}
+    for spec in bundle.signature.inputs[: len(inputs)]:
         name = spec.column
         raw_values = _raw_values(spec, reading.inputs[name])
         if name in other_roles or not raw_values:
@@ -88,12 +90,16 @@ def _raw_values(spec: InputSpec, column: ColumnReading) -> list[str] | list[floa
 
 
 def _scales(schema: FeatureSchema) -> list[float]:
-    """Returns the typical size of each output: the targets, and then the weighted score."""
-    scales = {target.column: target.std for target in schema.targets}
-    if not schema.score:
-        return list(scales.values())
-    score_scale = sum(abs(weight) * scales[column] for column, weight in schema.score.items())
-    return [*scales.values(), score_scale]
+    """Returns the typical size of each output."""
+    scales = [target.std for target in schema.targets]
+    for target in schema.interval_targets:
+        scales += [target.std, target.std]
+    if schema.score:
+        terms = schema.score.items()
+        scales.append(
+            sum(abs(weight) * scales[schema.target_index(name)] for name, weight in terms)
+        )
+    return scales
 
 
 def require_parity(check: ParityCheck) -> None:

@@ -1,11 +1,12 @@
 """This module writes a model's signature, which is all that a client of the ONNX graph needs."""
 
 import re
+from typing import Literal
 
 from ...core.bundles.signature import InputSpec, OutputSpec, Signature
 from ...core.features.monitoring import Expected, expected_inputs
 from ...core.features.reading import Reading
-from ...core.features.schema import CategoryFeature, Feature, FeatureSchema
+from ...core.features.schema import CategoryFeature, Feature, FeatureSchema, FittedTarget
 from ...core.features.stats import Stats
 from ...core.tables.type_inference import SECONDS
 from .spellings import missing_spellings
@@ -13,19 +14,35 @@ from .spellings import missing_spellings
 
 def make_signature(schema: FeatureSchema, reading: Reading, stats: Stats) -> Signature:
     expected = expected_inputs(schema, stats)
-    inputs = [_input(feature, reading, expected[feature.column]) for feature in schema.features]
+    by_name = {
+        feature.column: _input(feature, reading, expected[feature.column])
+        for feature in schema.features
+    }
+    for lead in schema.leads:
+        changes = {"name": lead.name, "ahead": lead.rows}
+        by_name[lead.name] = by_name[lead.column].model_copy(update=changes)
+    inputs = [by_name[feature.column] for feature in schema.with_leads().features]
     if schema.samples:
         column = schema.samples.source.column
         shape = schema.samples.shape
         inputs.append(InputSpec(name=column, column=column, dtype="float32", shape=shape))
-    outputs = [
-        OutputSpec(name=f"{target.column}_pred", target=target.column, classes=target.classes)
-        for target in schema.targets
-    ]
+    outputs = [_output(target, "pred") for target in schema.targets]
+    for target in schema.interval_targets:
+        outputs += [_output(target, "low"), _output(target, "high")]
     if schema.score:
         outputs.append(OutputSpec(name="score", target=None))
     _rename_to_identifiers([*inputs, *outputs])
     return Signature(inputs=inputs, outputs=outputs)
+
+
+def _output(target: FittedTarget, kind: Literal["pred", "low", "high"]) -> OutputSpec:
+    return OutputSpec(
+        name=target.output_name(kind),
+        target=target.column,
+        classes=target.classes,
+        kind=kind,
+        horizon=target.horizon,
+    )
 
 
 def _input(feature: Feature, reading: Reading, expected: Expected) -> InputSpec:

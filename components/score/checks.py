@@ -109,10 +109,10 @@ class ScoringChecks:
             return
         tested = self._bundle.load_evaluation().targets
         for target in self._bundle.schema.targets:
-            name = f"{target.column}_pred"
+            name = target.output_name()
             if name in self._checks.ignore:
                 continue
-            drift = _score_drift(target, tested[target.column], scores[name])
+            drift = _score_drift(target, tested[target.name], scores[name])
             is_constant = pc.count_distinct(scores[name]).as_py() == 1
             if is_constant and target.task != "multiclass" and drift > self._checks.max_drift:
                 yield Problem("constant", f"Every row has the same {name}.", name)

@@ -63,13 +63,13 @@ def _measure(
         _, numbers = np.unique(users[has_label], return_inverse=True)
         if len(numbers) and numbers.max() + 1 >= _MIN_USERS:
             rows = RowWeights(numbers, np.broadcast_to(1.0, len(numbers)))
-            y_pred = scores[f"{target.column}_pred"].filter(has_label)
-            targets[target.column] = TargetPerformance(
+            y_pred = scores[target.output_name()].filter(has_label)
+            targets[target.name] = TargetPerformance(
                 task=target.task,
                 users=rows.n_users,
                 rows=len(numbers),
                 metrics=_estimate(target, y_true[has_label], y_pred, rows),
-                promised=pending.promised.get(target.column, {}),
+                promised=pending.promised.get(target.name, {}),
             )
     if not targets:
         return None

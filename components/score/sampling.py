@@ -68,7 +68,7 @@ class ScoreSamples:
 
     def __init__(self, bundle: Bundle, new_after: float | None) -> None:
         self._user, self._time = bundle.reading.user, bundle.reading.time
-        self._columns = [f"{target.column}_pred" for target in bundle.schema.targets]
+        self._columns = [target.output_name() for target in bundle.schema.targets]
         self._new_after = new_after
         self._by_user = Sample(_ROWS_FOR_LABELS)
         self.by_row = Sample(_ROWS_FOR_CHECKS)

@@ -14,6 +14,7 @@ from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
 from ...core.tables.files import check_unchanged
 from ...core.tables.source import Source
+from .folds import write_folds
 from .history.writing import count_examples, write_examples
 from .plan import SplitPlan, make_plan
 from .recovery import prepare_assignments
@@ -71,7 +72,7 @@ def run_share(inputs: Artifact, share: int, shares: int) -> None:
 
 
 def show_summary(summary: SplitSummary) -> None:
-    for split, size in summary.splits.items():
+    for split, size in summary.shown_sizes().items():
         users = f"{size.users:,} users ({size.share_of_users:.0%})"
         emit("note", f"{split}: {users}, {size.rows:,} rows ({size.share_of_rows:.0%})")
     for reason, count in summary.dropped.items():
@@ -127,11 +128,13 @@ def _split(step: StepContext, source: Source, pending: PendingOutput) -> SplitSu
     )
     SplitsOutput.write_input(pending, split_input)
     if plan.history is None:
-        return plan.summary.model_copy(update={"time_irregularities": dict(row_counts)})
-    SplitsOutput.write_derivation(pending, plan.history.derivation)
-    sizes = count_examples(step.spec, pending)
-    dropped = plan.summary.dropped | row_counts
-    return plan.summary.model_copy(update={"splits": sizes, "dropped": dropped})
+        summary = plan.summary.model_copy(update={"time_irregularities": dict(row_counts)})
+    else:
+        SplitsOutput.write_derivation(pending, plan.history.derivation)
+        sizes = count_examples(step.spec, pending)
+        dropped = plan.summary.dropped | row_counts
+        summary = plan.summary.model_copy(update={"splits": sizes, "dropped": dropped})
+    return write_folds(step, pending, summary) if step.spec.split.folds else summary
 
 
 def _require_unchanged_inputs(step: StepContext) -> None:

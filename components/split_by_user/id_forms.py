@@ -1,6 +1,5 @@
-"""Hashes user ids, and the looser forms by which a respelled id is recognised later."""
+"""Hashes the looser forms of user ids, by which a respelled id is recognised later."""
 
-import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.tables.cells import as_ids
+from ...core.tables.user_hashes import user_keys
 
 #: `plain` ignores case, padding zeros and the kind of punctuation. `stem` also leaves out a
 #: namespace such as "eu1:" and a mail domain. `number` runs from the first digit to the last.
@@ -35,20 +35,6 @@ class Flag:
 class IdForms(NamedTuple):
     hashes: np.ndarray  # for each id, a hash of each of FORMS, or 0 if that form is empty
     flags: np.ndarray
-
-
-def user_keys(ids: pa.Array) -> np.ndarray:
-    """Hashes user ids to 64 bits. BLAKE2b is a standard, so no library upgrade can change them."""
-    digests = (hashlib.blake2b(user.encode(), digest_size=8).digest() for user in ids.to_pylist())
-    return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
-
-
-def positions(keys: np.ndarray, seed: int) -> np.ndarray:
-    """Maps each key to a repeatable pseudo-random number in [0, 1), with SplitMix64's finaliser."""
-    mixed = keys + np.uint64(seed * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
 def describe_ids(ids: pa.Array, keys: np.ndarray) -> IdForms:

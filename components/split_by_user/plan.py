@@ -94,9 +94,12 @@ def _choose_splits(
         respelling = rounding or find_respelling(known, users, is_new, source, spec)
     if respelling:
         inherited = earliest(inherited, respelling.splits)
-        if respelling.is_certain and spec.checks.ids == "stop":
+        # A fold follows from the id as it is spelled, and so cannot be inherited.
+        if respelling.is_certain and (spec.checks.ids == "stop" or spec.split.folds):
             # Nothing is stored, so the same ids stop the next run too, and mended ids pass.
             reason = f"{respelling.finding} {respelling.advice}"
+            if spec.split.folds:
+                reason += " With split.folds, checks.ids: warn does not let such ids pass."
             try:
                 return propose_splits(known, spec.name, users, spec.split, inherited).splits, reason
             except InputError:  # Rounding may leave too few users to fill the splits.

@@ -15,6 +15,7 @@ from ...core.registry.versions import Registry
 from ...core.runs.run import Run
 from ...core.runs.step_context import StepContext
 from ...core.tables.cells import as_ids, as_labels
+from ...core.tables.user_hashes import user_keys
 from .assignment import describe_merged_users
 from .assignment_file import (
     FORMAT,
@@ -24,7 +25,7 @@ from .assignment_file import (
     backup_path,
     earliest,
 )
-from .id_forms import Flag, describe_ids, user_keys
+from .id_forms import Flag, describe_ids
 
 
 def prepare_assignments(step: StepContext) -> None:

@@ -14,8 +14,9 @@ from ...core.spec import Spec
 from ...core.tables.cells import as_numbers
 from ...core.tables.routing import Router
 from ...core.tables.source import Source
+from ...core.tables.user_hashes import user_keys
 from .assignment_file import UNASSIGNED, Assignments
-from .id_forms import Flag, IdForms, describe_ids, user_keys
+from .id_forms import Flag, IdForms, describe_ids
 from .users import Users
 
 _MIN_USERS = 3

@@ -14,8 +14,9 @@ from ...core.spec.data import Data
 from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
 from ...core.tables.counts import ValueCounts
 from ...core.tables.source import Source
+from ...core.tables.user_hashes import positions, user_keys
 from .assignment_file import UNASSIGNED
-from .id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags, positions, user_keys
+from .id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
 from .time_range import count_within
 
 _SAMPLE_SEED = 7_654_321_987  # any seed that a split is unlikely to have

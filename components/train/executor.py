@@ -4,9 +4,10 @@ Torch is imported only once training is needed, because the import alone takes s
 """
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...core.outputs.model import ModelOutput, TrainingSummary
+from ...core.features.folds import Fold
+from ...core.outputs.model import FOLD_RECORDS, ModelOutput, TrainingSummary
 from ...core.outputs.splits import SplitsOutput
 from ...core.outputs.stats import StatsOutput
 from ...core.outputs.step_output import OutputWriter, PendingOutput
@@ -16,8 +17,15 @@ from ...core.runs.artifacts import Artifact, write_artifact
 from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_gpus_are_used
+from .folds import join_folds
 from .request import TrainRequest, collect_result
 from .warm_start.parent import choose_parent
+
+
+class _Resources(NamedTuple):
+    gpus: int  # on each node
+    nodes: int
+    image: str  # of the other nodes' pods
 
 
 def spec_settings(spec: Spec) -> list[Any]:
@@ -41,19 +49,13 @@ def run(
     with running_step(ModelOutput.STEP, inputs) as step:
         splits_output = step.receive(splits, SplitsOutput)
         stats_output = step.receive(stats, StatsOutput)
-
-        def write(pending: PendingOutput) -> TrainingSummary:
-            require_gpus_are_used(step.spec.train, int(gpus))
-            request = TrainRequest(
-                inputs=step.reference(),
-                splits=splits_output,
-                stats=stats_output,
-                key=pending.key,
-                gpus=int(gpus),
-            )
-            return _train(step, request, pending, int(nodes), image)
-
-        output = reuse_or_train(step, stats_output, write)
+        resources = _Resources(int(gpus), int(nodes), image)
+        models = [
+            _reuse_or_train_fold(step, splits_output, stats_output, fold, resources)
+            for fold in splits_output.summary.folds or [None]
+        ]
+        rule = splits_output.summary.fold_rule
+        output = join_folds(step, rule, stats_output, models) if rule else models[0]
         logs = step.store.uri(f"{output.summary.checkpoints}/tensorboard")
         viewer = {"outputs": [{"type": "tensorboard", "source": logs}]}
         if tensorboard is not None:
@@ -64,17 +66,83 @@ def run(
     return viewer
 
 
-def reuse_or_train(step: StepContext, stats: StatsOutput, write: OutputWriter) -> ModelOutput:
+def run_folds(
+    inputs: Artifact,
+    splits: Artifact,
+    stats: Artifact,
+    share: int,
+    shares: int,
+    gpus: str = "0",
+    nodes: int = 1,
+    image: str = "",
+) -> None:
+    """Trains one pod's share of the folds, for `run` to join.
+
+    The run form's overrides can change the number of folds, or remove them, after compiling.
+    """
+    with running_step(ModelOutput.STEP, inputs) as step:
+        splits_output = step.receive(splits, SplitsOutput)
+        stats_output = step.receive(stats, StatsOutput)
+        resources = _Resources(int(gpus), int(nodes), image)
+        folds = splits_output.summary.folds or [None]
+        for fold in folds[int(share) :: int(shares)]:
+            output = _reuse_or_train_fold(step, splits_output, stats_output, fold, resources)
+            if fold is None:
+                step.record(output, under=FOLD_RECORDS)
+
+
+def _reuse_or_train_fold(
+    step: StepContext,
+    splits: SplitsOutput,
+    stats: StatsOutput,
+    fold: Fold | None,
+    resources: _Resources,
+) -> ModelOutput:
+    """Without a fold, this is the run's only model."""
+    if fold:
+        splits, stats = splits.for_fold(fold), stats.for_fold(fold)
+    # Even a forced run takes what its own pods have trained.
+    records = step.run.task_records(FOLD_RECORDS)
+    if records:
+        key_folder = step.lease_key_folder(_cache_key(step, stats))
+        for record in records:
+            if record.output and record.output.key_folder == key_folder:
+                return record.output
+
+    def write(pending: PendingOutput) -> TrainingSummary:
+        require_gpus_are_used(step.spec.train, resources.gpus)
+        request = TrainRequest(
+            inputs=step.reference(),
+            splits=splits,
+            stats=stats,
+            key=pending.key,
+            gpus=resources.gpus,
+        )
+        return _train(step, request, pending, resources.nodes, resources.image)
+
+    if fold:
+        emit("note", f"fold {fold.number} of {fold.rule.count}")
+    output = reuse_or_train(step, stats, write)
+    if fold:
+        step.record(output, under=FOLD_RECORDS)
+    return output
+
+
+def _cache_key(step: StepContext, stats: StatsOutput) -> list[Any]:
     snapshot = step.snapshot
     parent = choose_parent(step, stats)
     # The setting decides how much better a cold start must be to replace the warm one.
     start = [parent, step.spec.train.warm_start] if parent else None
-    cache_key = [stats.digest, snapshot.plugins, snapshot.resume, start, spec_settings(step.spec)]
-    output = step.reuse_or_make(ModelOutput, cache_key, write)
+    return [stats.digest, snapshot.plugins, snapshot.resume, start, spec_settings(step.spec)]
+
+
+def reuse_or_train(step: StepContext, stats: StatsOutput, write: OutputWriter) -> ModelOutput:
+    output = step.reuse_or_make(ModelOutput, _cache_key(step, stats), write)
     summary = output.summary
     best = f"{summary.unit} {summary.best_epoch} of {summary.epochs}"
     emit("note", f"{summary.model.name} on {summary.device}: kept {best}")
     if summary.warm_started:
+        parent = None if step.snapshot.resume else step.snapshot.live_version
         emit("note", f"warm-started from version {parent}" if parent else "warm-started")
     return output
 

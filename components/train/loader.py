@@ -20,7 +20,7 @@ class ExampleLoader:
         self._splits = splits
         self._schema = schema
         self._memory_limit = parse_size(spec.train.memory)
-        self._preprocess = Preprocess(schema.numbers)
+        self._preprocess = Preprocess(schema.with_leads().numbers)
         self.stride = spec.window.stride if spec.window else 1
         first_row = next(splits.tables("train", schema.columns))[:1]
         self.bytes_per_row = self._encode(first_row).bytes_per_row

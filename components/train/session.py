@@ -14,11 +14,13 @@ from ...core.features.schema import SCHEMA_FILE, FeatureSchema
 from ...core.models.defaults import unused_model_settings, with_defaults
 from ...core.models.predictor import WEIGHTS_FILE, Predictor
 from ...core.outputs.model import EpochRecord, TrainingSummary
+from ...core.outputs.split_reader import Splits
 from ...core.outputs.step_output import PendingOutput
 from ...core.progress import emit
 from ...core.runs.checkpoint_paths import model_fingerprint, require_resumable
 from ...core.runs.step_context import StepContext
 from .batches import StreamPosition
+from .calibration import calibrate_intervals
 from .checkpoints import (
     Checkpoint,
     CheckpointHeader,
@@ -59,7 +61,10 @@ class TrainingSession:
         self.device = choose_device(settings.device, request.gpus)
         self.early_stopping = EarlyStopping(step.spec)
         prepare_process()
-        torch.manual_seed(settings.seed)
+        self._splits = Splits(step.store, request.splits)
+        # Models that start from other weights make a better average.
+        self._seed = settings.seed + (request.stats.fold.number if request.stats.fold else 0)
+        torch.manual_seed(self._seed)
         schema = request.stats.load_schema(step.store)
         self._stats = request.stats.load_stats(step.store)
         self.checkpoints = Checkpoints(step, request.key, is_writer=ranks.is_main, cold=cold)
@@ -131,13 +136,13 @@ class TrainingSession:
             return None
         on_gpu = self.device.type == "cuda"
         try:
-            predictor = warm_start_from_live(step, schema, self._stats, on_gpu)
+            predictor = warm_start_from_live(step, schema, self._stats, on_gpu, request.stats.fold)
         except CannotWarmStart as cause:
             self._pending.warnings.append(
                 f"Training starts cold, because the weights of version "
                 f"{step.snapshot.live_version} cannot be reused: {cause}."
             )
-            torch.manual_seed(step.spec.train.seed)  # the attempt may have drawn random numbers
+            torch.manual_seed(self._seed)  # the attempt may have drawn random numbers
             return None
         self._header.model = predictor.model
         self._header.feature_schema = predictor.schema
@@ -212,6 +217,8 @@ class TrainingSession:
                 pending.warnings.append(f"{target}: {missing:,} train rows have no label.")
         pending.warnings += unused_model_settings(self._step.spec.model, self.predictor.schema)
         self.predictor.load_state_dict(self._best_weights)
+        if self.predictor.schema.interval_targets:
+            calibrate_intervals(self.predictor.cpu().eval(), self._splits, self._step.spec)
         weights = self.predictor.to_bytes()
         pending.write(WEIGHTS_FILE, weights)
         pending.write(SCHEMA_FILE, self.predictor.schema.to_bytes())

@@ -94,7 +94,7 @@ def _train_centrally(session: TrainingSession, splits: Splits, spec: Spec) -> di
             f"Training has at most {total_steps:,} steps, so it ends within the warm-up and never "
             "reaches train.learning_rate. Lower train.warmup_steps."
         )
-    loss = Loss(spec.targets).to(device)
+    loss = Loss(list(spec.output_targets.values())).to(device)
     learner = Learner(session.predictor.to(device), loss, settings, stream.batch_size, ranks)
     if checkpoint := session.resumed_from:
         same_optimizer = checkpoint.header.optimizer == settings.optimizer

@@ -53,5 +53,5 @@ def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) ->
         compute_metrics = metric_function(target.task, y_true, y_pred[has_label], weights)
         for name, value in point_estimates(compute_metrics, weights).items():
             if name in METRICS[target.task] and name != "user_auc":  # examples have no user ids
-                metrics[f"{target.column}/{name}"] = value
+                metrics[f"{target.name}/{name}"] = value
     return metrics

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..documents import DamagedFile
 from ..evaluation.results import EVALUATION, Evaluation
+from ..features.folds import FOLDS_FILE, Fold, FoldRule
 from ..features.label_encoding import MISSING_TEXT
 from ..features.monitoring import Exemptions, InputMonitor
 from ..features.padding import steps_in_series, window_rows
@@ -41,6 +42,7 @@ class Bundle:
         self.files.verify()
         self.signature = self.files.load(SIGNATURE_FILE, Signature)
         self.schema = self.files.load(SCHEMA_FILE, FeatureSchema)
+        self._fold_sessions: dict[int, InferenceSession] = {}
 
     def spec(self, overrides: list[str] | None = None) -> Spec:
         """Returns the stored spec. The overrides are the user's own, so they are strict."""
@@ -64,6 +66,11 @@ class Bundle:
         return None
 
     @cached_property
+    def fold_rule(self) -> FoldRule | None:
+        """This says which fold's model has not trained on a user, if the model has folds."""
+        return self.files.load(FOLDS_FILE, FoldRule) if FOLDS_FILE in self.files.checksums else None
+
+    @cached_property
     def stats(self) -> Stats:
         return self.load_stats()
 
@@ -76,8 +83,8 @@ class Bundle:
             return Exemptions()
         return Exemptions(derivation.growing_features(), derivation.activity_features())
 
-    def load_stats(self) -> Stats:
-        return self.files.load(STATS_FILE, Stats)
+    def load_stats(self, fold: Fold | None = None) -> Stats:
+        return self.files.load(f"{fold.folder}/{STATS_FILE}" if fold else STATS_FILE, Stats)
 
     def load_evaluation(self) -> Evaluation:
         return self.files.load(EVALUATION, Evaluation)
@@ -91,18 +98,26 @@ class Bundle:
 
     @cached_property
     def session(self) -> "InferenceSession":
+        return self._open_session("model.onnx")
+
+    def _fold_session(self, fold: Fold) -> "InferenceSession":
+        if fold.number not in self._fold_sessions:
+            self._fold_sessions[fold.number] = self._open_session(f"{fold.folder}/model.onnx")
+        return self._fold_sessions[fold.number]
+
+    def _open_session(self, name: str) -> "InferenceSession":
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = available_cores()
         options.log_severity_level = 3  # errors only
-        model = self.read("model.onnx")
+        model = self.read(name)
         try:
             return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors have no narrower base class
             with self.files.explaining_damage():
-                uri = self.files.uri("model.onnx")
+                uri = self.files.uri(name)
                 raise DamagedFile(f"{uri} cannot be loaded: {error}") from None
 
     def score(
@@ -110,17 +125,19 @@ class Bundle:
         table: pa.Table,
         reduce: Callable[[np.ndarray], np.ndarray] = np.array,
         inputs: dict[str, np.ndarray] | None = None,
+        fold: Fold | None = None,
     ) -> list[np.ndarray]:
         """Returns the model's outputs for every row of a typed table.
 
         `reduce` is applied to each output a batch at a time, so that wide outputs are never held
         whole. With windows, the table must hold whole users in order, and each row ends a window.
-        `inputs` replaces the result of `graph_inputs`.
+        `inputs` replaces the result of `graph_inputs`. With `fold`, only that fold's model scores.
         """
         windows = self.schema.windows
+        session = self._fold_session(fold) if fold else self.session
         batch_outputs = []
         for feed in self._input_feeds(table, inputs or self.graph_inputs(table)):
-            outputs = self.session.run(None, feed)
+            outputs = session.run(None, feed)
             if windows and windows.every_step:
                 outputs = [output[:, -1].reshape(len(output), -1) for output in outputs]
             batch_outputs.append([reduce(output) for output in outputs])
@@ -128,16 +145,17 @@ class Bundle:
 
     def graph_inputs(self, table: pa.Table) -> dict[str, np.ndarray]:
         """Returns each feature's cells as the graph takes them, by column."""
+        table = self.schema.add_leads(table)
         return {
             feature.column: _input_array(feature, table[feature.column])
-            for feature in self.schema.features
+            for feature in self.schema.with_leads().features
         }
 
     def _input_feeds(
         self, table: pa.Table, inputs: dict[str, np.ndarray]
     ) -> Iterator[dict[str, np.ndarray]]:
         """Yields the graph's inputs by name, for one batch of rows at a time."""
-        schema = self.schema
+        schema = self.schema.with_leads()
         input_names = [spec.name for spec in self.signature.inputs]
         columns = {
             name: _with_padding_row(inputs[feature.column])

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from ..features.monitoring import InputMonitor
 from ..features.reading import Reading
 from ..formatting import format_time
 from ..history.cutoffs import just_after, time_like_log
@@ -22,9 +21,8 @@ from ..spec.durations import parse_duration
 from ..spec.history import Attributes
 from ..tables.files import SourceFile, find_files
 from ..tables.source import InputFiles
-from .bundle import Bundle
 from .history_input import HistoryInput
-from .predictions import OutputsByRow, prediction_table, score_table
+from .predictions import OutputsByRow, TableScorer
 
 
 class HistoryScorer:
@@ -32,17 +30,16 @@ class HistoryScorer:
 
     def __init__(
         self,
-        bundle: Bundle,
+        scorer: TableScorer,
         spec: Spec,
         reading: Reading,
         inputs: InputFiles,
-        monitor: InputMonitor,
     ) -> None:
+        bundle = scorer.bundle
         derivation = bundle.derivation
         assert derivation
-        self._bundle = bundle
+        self._scorer = scorer
         self._spec = spec
-        self._monitor = monitor
         self._warnings: list[str] = []
         other_files = _find_other_files(spec, derivation, self._warnings)
         files = {MAIN: without_other_tables(inputs.files, other_files), **other_files}
@@ -72,8 +69,8 @@ class HistoryScorer:
         for examples, _ in self._input.derive(
             self._ids, lambda log: cutoff_examples(self._main.keys, log, np.array([time]), active)
         ):
-            outputs = score_table(self._bundle, self._monitor, examples.table)
-            yield prediction_table(self._bundle, examples.table, self._keys, outputs)
+            outputs = self._scorer.check_and_run(examples.table)
+            yield self._scorer.lay_out(examples.table, self._keys, outputs)
             scored_users += len(examples)
 
         when = f"within {cutoffs.active} before" if cutoffs.active else "before"
@@ -113,7 +110,7 @@ class HistoryScorer:
             outputs = OutputsByRow(scratch, sum(part.rows for part in table.source.parts))
 
             def score(examples: pa.Table) -> None:
-                values = score_table(self._bundle, self._monitor, examples)
+                values = self._scorer.check_and_run(examples)
                 outputs.put(examples[ROW_NUMBER].to_numpy(), values)
 
             for examples, _ in self._input.derive(self._ids, lambda rows: rows):
@@ -126,7 +123,7 @@ class HistoryScorer:
                     for examples in self._input.without_history(unplaced):
                         score(examples)
                     values = outputs.get(rows[ROW_NUMBER].to_numpy())
-                    yield prediction_table(self._bundle, rows, self._keys, values)
+                    yield self._scorer.lay_out(rows, self._keys, values)
         if unplaced_rows:
             self._warnings.append(
                 f"{unplaced_rows:,} rows have no user or no time, so they were scored as if they "

@@ -2,13 +2,17 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import InputError, first_few
+from ..features.forecast_times import forecast_times
 from ..features.monitoring import Expected, InputMonitor, is_third_value
-from ..features.schema import FittedTarget, NumberFeature
+from ..features.schema import FeatureSchema, FittedTarget, NumberFeature
+from ..features.windows import rows_to_end
 from ..tables.cells import Cells, as_labels, as_numbers
 from ..tables.written_ids import restore_written_ids
 from .bundle import Bundle
+from .reasons import check_reason_count, main_reasons
 
 
 class OutputsByRow:
@@ -32,33 +36,84 @@ class OutputsByRow:
         return [stored[rows] for stored in self._outputs]
 
 
-def check_inputs(bundle: Bundle, monitor: InputMonitor, table: pa.Table) -> None:
-    for feature in bundle.schema.binary:
-        check_binary_feature(feature, monitor.expected[feature.column], table[feature.column])
-    monitor.add(table)
+class TableScorer:
+    """Scores typed tables with a bundle, and gives each row this many `reasons`."""
+
+    def __init__(self, bundle: Bundle, monitor: InputMonitor, reasons: int = 0) -> None:
+        check_reason_count(bundle, reasons)
+        self.bundle = bundle
+        self._monitor = monitor
+        self._reasons = reasons
+        self._series_without_future = 0
+        windows = bundle.schema.windows
+        self._dated_windows = windows if windows and windows.horizons and windows.time else None
+
+    def check_inputs(self, table: pa.Table) -> None:
+        for feature in self.bundle.schema.binary:
+            expected = self._monitor.expected[feature.column]
+            check_binary_feature(feature, expected, table[feature.column])
+        self._monitor.add(table)
+
+    def run(self, table: pa.Table) -> list[np.ndarray]:
+        """Returns a number a row for each column that `lay_out` adds. A label is an index."""
+        outputs = self.bundle.score(table, reduce=_one_number_per_row)
+        self._series_without_future += _count_series_without_future(self.bundle.schema, table)
+        if self._dated_windows:
+            outputs += forecast_times(self._dated_windows, table)
+        if self._reasons:
+            outputs += main_reasons(self.bundle, table, self._reasons)
+        return outputs
+
+    def warnings(self) -> list[str]:
+        if not self._series_without_future:
+            return []
+        return [
+            f"{self._series_without_future:,} series end with a row that has a target, so their "
+            "last forecasts lack the future values of window.known. Append the coming rows, with "
+            "those columns filled and the target empty."
+        ]
+
+    def check_and_run(self, table: pa.Table) -> list[np.ndarray]:
+        self.check_inputs(table)
+        return self.run(table)
+
+    def lay_out(
+        self, rows: pa.Table, key_columns: list[str], outputs: list[np.ndarray]
+    ) -> pa.Table:
+        """Returns the rows' key columns, with ids as the input wrote them, and the predictions."""
+        schema = self.bundle.schema
+        keys = restore_written_ids(rows, self.bundle.reading.user)
+        columns = {name: keys[name] for name in key_columns}
+        remaining = map(np.asarray, outputs)
+        for target in schema.targets:
+            columns[target.output_name()] = _prediction_column(target, next(remaining))
+        for name in schema.output_names[len(schema.targets) :]:
+            columns[name] = pa.array(next(remaining))
+        if windows := self._dated_windows:
+            time_type = rows[windows.time].type
+            for horizon in windows.horizons:
+                columns[f"{windows.time}_{horizon}"] = _time_column(next(remaining), time_type)
+        feature_names = pa.array([feature.column for feature in schema.features], pa.string())
+        for rank in range(1, self._reasons + 1):
+            columns[f"reason_{rank}"] = feature_names.take(next(remaining))
+        return pa.table(columns)
 
 
-def run_model(bundle: Bundle, table: pa.Table) -> list[np.ndarray]:
-    """Returns one number a row for each output: a value, a probability or a class's index."""
-    return bundle.score(table, reduce=_one_number_per_row)
+def _count_series_without_future(schema: FeatureSchema, table: pa.Table) -> int:
+    column = schema.targets[0].column
+    if not schema.windows or not schema.leads or column not in table.schema.names:
+        return 0
+    last_cells = table[column].filter(rows_to_end(schema.windows.positions(table)) == 0)
+    return len(last_cells) - last_cells.null_count
 
 
-def score_table(bundle: Bundle, monitor: InputMonitor, table: pa.Table) -> list[np.ndarray]:
-    check_inputs(bundle, monitor, table)
-    return run_model(bundle, table)
-
-
-def prediction_table(
-    bundle: Bundle, rows: pa.Table, key_columns: list[str], outputs: list[np.ndarray]
-) -> pa.Table:
-    """Returns the rows' key columns, with ids as the input wrote them, and the predictions."""
-    keys = restore_written_ids(rows, bundle.reading.user)
-    columns = {name: keys[name] for name in key_columns}
-    for target, y_pred in zip(bundle.schema.targets, outputs, strict=False):
-        columns[f"{target.column}_pred"] = _prediction_column(target, y_pred)
-    if bundle.schema.score:
-        columns["score"] = pa.array(np.asarray(outputs[-1]))
-    return pa.table(columns)
+def _time_column(times: np.ndarray, time_type: pa.DataType) -> pa.Array:
+    if pa.types.is_timestamp(time_type):
+        microseconds = pa.array(np.round(times * 1e6), from_pandas=True).cast(pa.int64())
+        return microseconds.cast(pa.timestamp("us", time_type.tz))
+    numbers = pa.array(times, from_pandas=True)
+    is_whole = pa.types.is_integer(time_type)
+    return pc.round(numbers).cast(pa.int64(), safe=False) if is_whole else numbers
 
 
 def check_binary_feature(feature: NumberFeature, expected: Expected, cells: Cells) -> None:

@@ -22,7 +22,7 @@ from ..tables.writing import write_tables
 from .bundle import Bundle
 from .history_input import main_columns
 from .history_scoring import HistoryScorer
-from .predictions import OutputsByRow, check_inputs, prediction_table, run_model
+from .predictions import OutputsByRow, TableScorer
 from .scoring_input import needed_columns, open_model_input, reading_warnings
 
 _KEYS_ABOUT_FILES = r"data\.|(attributes|history\.logs)(\.\d+|\[\d+\])?(\.path)? *="
@@ -51,6 +51,7 @@ class FileScorer:
         as_of: str | None,
         monitor: InputMonitor,
         outside: str | None = None,
+        reasons: int = 0,
     ) -> None:
         if as_of is not None and not spec.cutoffs:
             raise InputError(
@@ -61,6 +62,7 @@ class FileScorer:
         self._has_cutoffs = spec.cutoffs is not None
         self._as_of = as_of
         self._monitor = monitor
+        self._scorer = TableScorer(bundle, monitor, reasons)
         reading = bundle.reading.with_settings(spec.data)
         if bundle.schema.samples and spec.data.samples:
             bundle.schema.samples.source = spec.data.samples
@@ -68,7 +70,7 @@ class FileScorer:
         self._listing_warnings = inputs.warnings
         self._history = None
         if bundle.derivation:
-            self._history = HistoryScorer(bundle, spec, reading, inputs, monitor)
+            self._history = HistoryScorer(self._scorer, spec, reading, inputs)
             self._source, self.files = self._history.source, self._history.files
         else:
             self.files = inputs.files
@@ -93,7 +95,7 @@ class FileScorer:
         keys = [source.reading.user, source.reading.time]
         keys = [name for name in keys if name and name in source.schema.names]
         with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-            yield from _prediction_tables(self._bundle, source, keys, self._monitor, scratch)
+            yield from _prediction_tables(self._scorer, source, keys, scratch)
 
     def summary(self, rows: int) -> ScoringSummary:
         """Call this after `tables` has ended."""
@@ -101,17 +103,22 @@ class FileScorer:
             skipped, warnings = self._history.skipped, self._history.warnings()
         else:
             skipped = self._source.skipped()
-            warnings = reading_warnings(self._bundle.schema, self._source)
+            warnings = reading_warnings(self._bundle.schema, self._source) + self._scorer.warnings()
         return ScoringSummary(
             rows, skipped, [*self._listing_warnings, *warnings, *self._monitor.warnings()]
         )
 
 
 def score_files(
-    bundle: Bundle, spec: Spec, location: str, destination: str, as_of: str | None = None
+    bundle: Bundle,
+    spec: Spec,
+    location: str,
+    destination: str,
+    as_of: str | None = None,
+    reasons: int = 0,
 ) -> ScoringSummary:
     """Scores the files at `location`, and writes predictions to `destination`."""
-    scorer = FileScorer(bundle, spec, location, as_of, bundle.input_monitor())
+    scorer = FileScorer(bundle, spec, location, as_of, bundle.input_monitor(), reasons=reasons)
     if any(file.uri == absolute(destination) for file in scorer.files):
         raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
     return scorer.summary(write_tables(scorer.tables(), destination))
@@ -150,14 +157,16 @@ def _find_scoring_files(
 
 
 def _prediction_tables(
-    bundle: Bundle, source: Source, key_columns: list[str], monitor: InputMonitor, scratch: str
+    scorer: TableScorer, source: Source, key_columns: list[str], scratch: str
 ) -> Iterator[pa.Table]:
     """Yields the key columns and the predictions for each table of the input."""
-    window_outputs = _score_windows(bundle, source, scratch) if bundle.schema.windows else None
+    window_outputs = (
+        _score_windows(scorer, source, scratch) if scorer.bundle.schema.windows else None
+    )
     for rows, table in _read_tables(source, written_ids=True):
-        check_inputs(bundle, monitor, table)
-        outputs = window_outputs.get(rows) if window_outputs else run_model(bundle, table)
-        yield prediction_table(bundle, table, key_columns, outputs)
+        scorer.check_inputs(table)
+        outputs = window_outputs.get(rows) if window_outputs else scorer.run(table)
+        yield scorer.lay_out(table, key_columns, outputs)
 
 
 def _read_tables(source: Source, written_ids: bool = False) -> Iterator[tuple[slice, pa.Table]]:
@@ -169,9 +178,9 @@ def _read_tables(source: Source, written_ids: bool = False) -> Iterator[tuple[sl
             start += len(table)
 
 
-def _score_windows(bundle: Bundle, source: Source, scratch: str) -> OutputsByRow:
+def _score_windows(scorer: TableScorer, source: Source, scratch: str) -> OutputsByRow:
     """Sorts the rows by user on disk and scores them."""
-    windows = bundle.schema.windows
+    windows = scorer.bundle.schema.windows
     assert windows
     user_ids = source.ids.values
     rows_per_user = source.ids.counts
@@ -192,5 +201,5 @@ def _score_windows(bundle: Bundle, source: Source, scratch: str) -> OutputsByRow
     outputs = OutputsByRow(scratch, rows_per_user.sum())
     for bucket in range(sorter.bucket_count):
         for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
-            outputs.put(table[ROW_NUMBER].to_numpy(), run_model(bundle, table))
+            outputs.put(table[ROW_NUMBER].to_numpy(), scorer.run(table))
     return outputs

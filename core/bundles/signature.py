@@ -18,6 +18,7 @@ class InputSpec(Record):
     # The other fields describe a feature. Release 0.1.0 did not write them.
     #: Whether it is computed from logs or joined from attributes, as `history.json` defines.
     derived: bool = False
+    ahead: int = 0  # if not 0, each step holds the column's value from this many rows later
     type: str | None = None  # the column's type in training
     unit: str | None = None
     text_format: str | None = None  # the decimal mark or date order of the column's text
@@ -39,6 +40,8 @@ class OutputSpec(Record):
     name: str
     target: str | None  # None for the weighted score
     classes: list[str] = []  # for a binary target, the output is the last class's probability
+    kind: Literal["pred", "low", "high"] = "pred"  # the prediction, or a bound of its interval
+    horizon: int | None = None  # if the spec lists horizons
 
 
 class Signature(Document):

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from ..outputs.model import ModelOutput
+from ..outputs.model import FOLD_RECORDS, ModelOutput
 from ..outputs.step_output import MANIFEST_FILE
 from ..registry.versions import VERSION_FILE, Registry
 from ..runs.run import Run
@@ -97,7 +97,7 @@ def _input_files(run: Run) -> set[str]:
 
 def _needs_of_ended_run(run: Run) -> set[str]:
     outputs = run.last_outputs().present()
-    for step in STEPS:
+    for step in (*STEPS, FOLD_RECORDS):
         outputs += [record.output for record in run.task_records(step) if record.output]
     prefixes = set()
     for output in outputs:

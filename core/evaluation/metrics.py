@@ -34,6 +34,19 @@ def metric_function(
     return _binary_metrics(y_true, y_pred[:, 0], rows)
 
 
+def with_interval_metrics(
+    compute_metrics: MetricFunction, y_true: np.ndarray, bounds: np.ndarray, rows: RowWeights
+) -> MetricFunction:
+    """Adds the coverage and the mean width of prediction intervals, given as [rows, 2]."""
+
+    def row_values(y_true: np.ndarray, bounds: np.ndarray) -> dict[str, np.ndarray]:
+        low, high = bounds.T
+        return {"coverage": (low <= y_true) & (y_true <= high), "interval_width": high - low}
+
+    compute_means = mean_function(rows, row_values, y_true, bounds)
+    return lambda counts: compute_metrics(counts) | compute_means(counts)
+
+
 def loss_function(
     task: Task, y_true: np.ndarray, y_pred: np.ndarray, rows: RowWeights
 ) -> MetricFunction:

@@ -50,11 +50,13 @@ class Scores(Record):
     rows: int
     metrics: dict[str, Estimate]
     #: The metrics of each baseline: `constant`, `live` if there is a live model, for
-    #: forecasts `last_value` and `user_mean`, and with cut-offs `recency` and `last_span`. An
-    #: earlier version has only its loss.
+    #: forecasts `last_value`, `user_mean`, `seasonal` and `moving_average`, and with cut-offs
+    #: `recency` and `last_span`. An earlier version has only its loss.
     baselines: dict[str, dict[str, float]]
     #: `candidate's loss / baseline's loss - 1` for the constant and for each version.
     relative_loss: Annotated[dict[str, Estimate], stored_as("excess")]
+    #: For a version that has trained on some of these users: on how many others it was compared.
+    users_compared: dict[str, int] = {}
 
 
 class Curves(Record):
@@ -110,6 +112,8 @@ class TargetEvaluation(Scores):
     classes: list[str] = []
     confusion: list[list[int]] = []
     evidence: Evidence | None = None  # is absent from evaluations of release 0.1.0
+    #: The relative rise of the loss on validation users when a feature is shuffled, largest first.
+    importance: dict[str, Estimate] = {}
 
     @property
     def gate_scores(self) -> Scores:

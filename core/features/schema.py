@@ -1,7 +1,7 @@
 """The feature schema describes a model's features and targets, as fitted on the training users."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from ..tables.type_inference import ColumnType
 from .label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
 from .samples import SampleInput
 from .transforms import Operation
-from .windows import Windows
+from .windows import Windows, left_out_if_empty, rows_to_end
 
 SCHEMA_FILE = "features.json"
 
@@ -122,6 +122,18 @@ class FittedTarget(Record):
     classes: list[str] = []  # negative then positive, if binary
     label_map: Annotated[dict[str, float], stored_as("meanings")] = {}
     given: str | None = None  # the binary target that this one is conditional on
+    interval: float | None = left_out_if_empty(None)  # the share of labels that it should hold
+    horizon: int | None = left_out_if_empty(None)  # if the spec lists horizons, each is a target
+
+    @property
+    def name(self) -> str:
+        """Metrics are reported under this name."""
+        return f"{self.column}_{self.horizon}" if self.horizon else self.column
+
+    def output_name(self, kind: str = "pred") -> str:
+        """Returns a name such as `sales_pred`, `sales_low` or `sales_pred_7`."""
+        name = f"{self.column}_{kind}"
+        return f"{name}_{self.horizon}" if self.horizon else name
 
     @property
     def width(self) -> int:
@@ -156,6 +168,17 @@ class FittedTarget(Record):
                 "label, or use task: multiclass."
             )
         return codes
+
+
+class Lead(NamedTuple):
+    """An extra input of a forecast: the value that a known feature has some rows later."""
+
+    column: str
+    rows: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.column} ahead {self.rows}"
 
 
 class FeatureSchema(Document):
@@ -206,6 +229,55 @@ class FeatureSchema(Document):
         return list(dict.fromkeys(names))
 
     @property
+    def interval_targets(self) -> list[FittedTarget]:
+        return [target for target in self.targets if target.interval]
+
+    @property
+    def output_names(self) -> list[str]:
+        """The model's outputs are the targets, the bounds of their intervals, and the score."""
+        names = [target.output_name() for target in self.targets]
+        for target in self.interval_targets:
+            names += [target.output_name("low"), target.output_name("high")]
+        return [*names, "score"] if self.score else names
+
+    @property
+    def leads(self) -> list[Lead]:
+        windows = self.windows
+        if windows is None:
+            return []
+        horizons = windows.horizons or [windows.horizon]
+        return [Lead(column, rows) for column in windows.known for rows in horizons]
+
+    def input_names_of(self, column: str) -> list[str]:
+        """Returns the names that a feature and its leads have in `with_leads`."""
+        return [column, *(lead.name for lead in self.leads if lead.column == column)]
+
+    def with_leads(self) -> "FeatureSchema":
+        """Returns the schema of the model's own inputs, in which each lead is a feature."""
+        if not self.leads:
+            return self
+        assert self.windows
+        changes: dict[str, Any] = {"windows": self.windows.model_copy(update={"known": []})}
+        for kind in ("numeric", "binary", "categorical"):
+            changes[kind] = [
+                feature.model_copy(update={"column": name})
+                for feature in getattr(self, kind)
+                for name in self.input_names_of(feature.column)
+            ]
+        return self.model_copy(update=changes)
+
+    def add_leads(self, table: pa.Table) -> pa.Table:
+        """Appends the leads to a table that holds whole series in order."""
+        if not self.leads:
+            return table
+        assert self.windows
+        rows_left = rows_to_end(self.windows.positions(table))
+        for lead in self.leads:
+            later_rows = pa.array(np.arange(len(table)) + lead.rows, mask=rows_left < lead.rows)
+            table = table.append_column(lead.name, table[lead.column].take(later_rows))
+        return table
+
+    @property
     def has_derived_labels(self) -> bool:
         """Vetoes, conditions and weights span columns, so no column's statistics show them."""
         return bool(self.veto or self.weight or any(target.given for target in self.targets))
@@ -237,13 +309,14 @@ class FeatureSchema(Document):
             for field in _MISSING_RULES & type(feature).model_fields.keys():
                 setattr(feature, field, getattr(other, field))
 
-    def target_index(self, column: str) -> int:
-        return [target.column for target in self.targets].index(column)
+    def target_index(self, name: str) -> int:
+        return [target.name for target in self.targets].index(name)
 
     def raw_arrays(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Returns the table's untransformed numbers as float64, and its categories as slots."""
-        numbers = _encode_columns(table, self.numbers, np.float64)
-        categories = _encode_columns(table, self.categorical, np.int64)
+        inputs, table = self.with_leads(), self.add_leads(table)
+        numbers = _encode_columns(table, inputs.numbers, np.float64)
+        categories = _encode_columns(table, inputs.categorical, np.int64)
         return numbers, categories
 
     def labels(self, table: pa.Table) -> np.ndarray:
@@ -256,6 +329,20 @@ class FeatureSchema(Document):
             if target.given:
                 column[labels[:, self.target_index(target.given)] == 0] = 0
         return labels
+
+    def example_labels(self, table: pa.Table) -> np.ndarray:
+        """Returns the labels that each row predicts, which for a forecast are of later rows."""
+        return self._at_horizon(self.labels(table), table)
+
+    def example_weights(self, table: pa.Table) -> np.ndarray:
+        """Returns the weights of `example_labels`, in the same shape."""
+        weights = np.repeat(self.row_weights(table)[:, None], len(self.targets), axis=1)
+        return self._at_horizon(weights, table)
+
+    def _at_horizon(self, values: np.ndarray, table: pa.Table) -> np.ndarray:
+        if self.windows and self.windows.horizon:
+            return self.windows.shift_by_horizon(values, self.windows.positions(table))
+        return values
 
     def row_weights(self, table: pa.Table) -> np.ndarray:
         """Returns each row's weight, scaled so that the training rows' weights average 1."""

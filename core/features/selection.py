@@ -154,6 +154,12 @@ def _check_columns(spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind
     if spec.data.time and (spec.window or spec.spans()):
         check_time(columns[spec.data.time])
         check_duration_units(spec.spans(), columns[spec.data.time])
+    for name in spec.window.known if spec.window else []:
+        if name not in kinds:
+            raise InputError(
+                f"Column {name!r} is in window.known, but is not a feature. List it among the "
+                "features, or remove it from window.known."
+            )
     for name in spec.evaluate.slices:
         check_usable(columns[name], as_number=False)
     for name, kind in kinds.items():

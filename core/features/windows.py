@@ -1,13 +1,32 @@
 """This module finds each user's series in a table that is sorted by user, sequence and time."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import Field
 
 from ..documents import Record
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from ..tables.cells import Cells, as_sortable
+
+
+class TimeStep(Record):
+    """The usual time between two rows of a series."""
+
+    length: float  # in seconds, for dates
+    months: int = 0  # if the step is a whole number of calendar months
+    at_month_end: bool = False
+
+
+def left_out_if_empty(default: Any) -> Any:
+    """Declares a field that is not stored while it is empty.
+
+    Checkpoints are matched to their data by a hash of the stored schema, which must stay the same.
+    """
+    return Field(default, exclude_if=lambda value: not value)
 
 
 class Windows(Record):
@@ -21,8 +40,11 @@ class Windows(Record):
     time: str | None
     length: int
     every_step: bool
-    horizon: int
+    horizon: int  # the longest
     max_gap: float | None
+    horizons: list[int] = left_out_if_empty([])  # if the spec lists them
+    known: list[str] = left_out_if_empty([])
+    step: TimeStep | None = left_out_if_empty(None)  # is fitted only for listed horizons
 
     @classmethod
     def from_spec(cls, spec: Spec) -> "Windows | None":
@@ -35,7 +57,9 @@ class Windows(Record):
             time=spec.data.time,
             length=window.length,
             every_step=window.predict == "every",
-            horizon=window.horizon,
+            horizon=window.longest_horizon,
+            horizons=window.listed_horizons,
+            known=window.known,
             max_gap=parse_duration(window.max_gap) if window.max_gap else None,
         )
 
@@ -68,12 +92,18 @@ class Windows(Record):
         return rows - series_starts
 
     def shift_by_horizon(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """Gives each row the values from `horizon` rows later in its series, or NaN at its end."""
+        """Gives each row the values from `horizon` rows later in its series, or NaN at its end.
+
+        `values` is [rows, targets]. Listed horizons repeat along the targets.
+        """
         if not self.horizon:
             return values
+        horizons = self.horizons or [self.horizon]
         shifted = np.full_like(values, np.nan)
-        source_rows = np.flatnonzero(positions >= self.horizon)
-        shifted[source_rows - self.horizon] = values[source_rows]
+        for index, horizon in enumerate(horizons):
+            targets = slice(index, None, len(horizons))
+            source_rows = np.flatnonzero(positions >= horizon)
+            shifted[source_rows - horizon, targets] = values[source_rows, targets]
         return shifted
 
 

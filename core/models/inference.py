@@ -5,12 +5,16 @@ import pyarrow as pa
 import torch
 
 from .examples import Examples
+from .fold_ensemble import FoldEnsemble
 from .predictor import Predictor
 
 
 @torch.inference_mode()
-def predict_table(predictor: Predictor, table: pa.Table) -> list[np.ndarray]:
+def predict_table(predictor: Predictor | FoldEnsemble, table: pa.Table) -> list[np.ndarray]:
     """Returns the model's outputs for every row. With windows, each row is a window's last step."""
+    if isinstance(predictor, FoldEnsemble):
+        by_member = [predict_table(member, table) for member in predictor.members]
+        return [np.mean(outputs, axis=0) for outputs in zip(*by_member, strict=True)]
     examples = Examples.encode(table, predictor.schema, predictor.preprocess)
     batch_outputs = []
     for batch in examples.batches(predictor.schema.scoring_batch_size, examples.indices):

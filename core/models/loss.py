@@ -7,6 +7,7 @@ from ..errors import InputError
 from ..plugins import instantiate
 from ..spec.columns import Target
 from .examples import Batch
+from .intervals import pinball_loss
 
 
 class Loss(nn.Module):
@@ -31,8 +32,14 @@ class Loss(nn.Module):
         else:
             labels, weights = all_labels.split(1, -1), batch.weights.split(1, -1)
         terms = []
+        interval_scores = iter(scores[len(self._targets) :])
         for index, target in enumerate(self._targets):
             losses = self._per_example(index, scores[index].float(), labels[index])
+            if target.interval:  # the bounds follow the prediction, and must not pull it along
+                errors = labels[index] - scores[index].detach().float()
+                losses = losses + pinball_loss(
+                    errors, next(interval_scores).float(), target.interval
+                )
             term = (losses * weights[index]).mean()
             terms.append(term if target.weight == 1 else term * target.weight)
         return sum(terms[1:], start=terms[0])

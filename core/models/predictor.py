@@ -11,6 +11,7 @@ from ..networks.interface import Inputs, Shape
 from ..spec.model import Model
 from ..store import Store
 from .building import build_network
+from .intervals import half_widths
 from .masking import has_any_value, mask_padding
 from .preprocess import Preprocess
 from .tensor_files import read_tensors, write_tensors
@@ -27,32 +28,38 @@ class Predictor(nn.Module):
     #: The constant predictor's scores. The network adds to them, so training starts at their loss.
     prior: Tensor
     has_prior: bool
+    #: The factor by which calibration widens each interval. It exists only with intervals.
+    interval_scales: Tensor
 
     def __init__(self, model: Model, schema: FeatureSchema) -> None:
         super().__init__()
         self.model = model
         self.schema = schema
-        self.preprocess = Preprocess(schema.numbers)
+        inputs = schema.with_leads()
+        self.preprocess = Preprocess(inputs.numbers)
         priors = [_constant_scores(schema, target) for target in schema.targets]
+        priors += [torch.zeros(2) for _ in schema.interval_targets]
+        if schema.interval_targets:
+            self.register_buffer("interval_scales", torch.ones(len(schema.interval_targets)))
         self.register_buffer("prior", torch.cat(priors))
         _update_has_prior(self)
         self.register_load_state_dict_post_hook(_update_has_prior)
-        self._target_widths = [target.width for target in schema.targets]
+        self._target_widths = [len(prior) for prior in priors]
         windows = schema.windows
         self.shape = Shape(
             numbers=self.preprocess.width,
-            categories=[feature.slots for feature in schema.categorical],
+            categories=[feature.slots for feature in inputs.categorical],
             outputs=len(self.prior),
             length=windows.length if windows else None,
             every_step=windows.every_step if windows else False,
             sample=tuple(schema.samples.shape) if schema.samples else None,
-            percentiles=[feature.percentiles for feature in schema.numeric],
+            percentiles=[feature.percentiles for feature in inputs.numeric],
         )
         self.network = build_network(model, self.shape)
         self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
 
     def scores(self, inputs: Inputs) -> list[Tensor]:
-        """Returns each target's standardised value or logits.
+        """Returns each target's standardised value or logits, then two scores for each interval.
 
         An ensemble's scores have an extra first axis for its members.
         """
@@ -75,9 +82,9 @@ class Predictor(nn.Module):
         return values.mean(0) if values.dim() > self._member_dims else values
 
     def to_predictions(self, scores: list[Tensor]) -> list[Tensor]:
-        """Returns each target's value or probabilities, then the weighted score if there is one."""
+        """Returns the outputs that the schema's `output_names` lists."""
         predictions: dict[str, Tensor] = {}
-        for target, score in zip(self.schema.targets, scores, strict=True):
+        for target, score in zip(self.schema.targets, scores, strict=False):
             if target.task == "regression":
                 prediction = _unstandardise(target, self.average_members(score))
             else:
@@ -85,8 +92,14 @@ class Predictor(nn.Module):
                 prediction = self.average_members(probabilities)
                 if target.given:
                     prediction = prediction * predictions[target.given]
-            predictions[target.column] = prediction
+            predictions[target.name] = prediction
         outputs = list(predictions.values())
+        for index, target in enumerate(self.schema.interval_targets):
+            distances = half_widths(self.average_members(scores[len(predictions) + index]))
+            distances = (distances * self.interval_scales[index]).double()
+            distances = distances * _float64_constant(target.std, like=distances)
+            centre = predictions[target.name]
+            outputs += [centre - distances[..., :1], centre + distances[..., 1:]]
         if self.schema.score:
             terms = [
                 predictions[name].double() * _float64_constant(weight, like=scores[0])

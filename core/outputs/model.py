@@ -1,5 +1,6 @@
 """The output of train: the best weights, their feature schema, and how training went."""
 
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from ..documents import Record, stored_as
@@ -8,7 +9,11 @@ from ..store import Store
 from .step_output import StepOutput
 
 if TYPE_CHECKING:
+    from ..models.fold_ensemble import FoldEnsemble
     from ..models.predictor import Predictor
+
+#: A run keeps its records of the folds' models under this name.
+FOLD_RECORDS = "train-fold"
 
 
 class EpochRecord(Record):
@@ -53,6 +58,23 @@ class TrainingSummary(Record):
     streamed: bool | None = None
     batch_size: int | None = None
     examples_per_second: int | None = None
+    #: With folds, the summary of each. The fields above are then the first fold's.
+    folds: list["TrainingSummary"] = []
+
+    def best_validation(self) -> dict[str, float]:
+        """Returns the validation metrics of the kept weights, or their means over the folds."""
+        by_fold = [epoch.validation for epoch in self._best_epochs()]
+        names = [name for name in by_fold[0] if all(name in metrics for metrics in by_fold)]
+        return {name: fmean(metrics[name] for metrics in by_fold) for name in names}
+
+    def best_monitor_value(self) -> float:
+        return fmean(epoch.monitor_value for epoch in self._best_epochs())
+
+    def _best_epochs(self) -> list[EpochRecord]:
+        return [
+            next(epoch for epoch in summary.history if epoch.number == summary.best_epoch)
+            for summary in self.folds or [self]
+        ]
 
 
 class ModelOutput(StepOutput):
@@ -60,7 +82,7 @@ class ModelOutput(StepOutput):
 
     summary: TrainingSummary
 
-    def load_predictor(self, store: Store) -> "Predictor":
-        from ..models.predictor import Predictor  # a reused step must not import torch
+    def load_predictor(self, store: Store) -> "Predictor | FoldEnsemble":
+        from ..models.fold_ensemble import load_trained  # a reused step must not import torch
 
-        return Predictor.load(store, self.folder)
+        return load_trained(store, self.folder)

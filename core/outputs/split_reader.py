@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..documents import DamagedFile
+from ..features.folds import Fold
 from ..features.period import Period
 from ..parallel import in_threads
 from ..store import Store
@@ -37,6 +40,24 @@ def _is_damage(error: Exception) -> bool:
 class Splits(NamedTuple):
     store: Store
     output: SplitsOutput
+
+    def for_fold(self, fold: Fold) -> "Splits":
+        return Splits(self.store, self.output.for_fold(fold))
+
+    def user_ids(self, split: str, user: str) -> pa.Array:
+        """Returns the distinct values of the column `user`."""
+        pieces = [pc.unique(table[user]) for table in self.tables(split, [user])]
+        return pc.unique(pa.concat_arrays(pieces))
+
+    def sample(self, split: str, columns: list[str], max_rows: int) -> Iterator[pa.Table]:
+        """Yields row groups in a repeatable random order, up to `max_rows` rows in all."""
+        shards = self.shards(split)
+        for index in np.random.default_rng(0).permutation(len(shards)):
+            table = self.read_shard(shards[index], list(dict.fromkeys(columns)))[:max_rows]
+            yield table
+            max_rows -= len(table)
+            if not max_rows:
+                return
 
     def columns(self) -> dict[str, Column]:
         return self.output.load_columns(self.store)

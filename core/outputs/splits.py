@@ -6,7 +6,8 @@ from typing import Annotated
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..documents import Document, Record, stored_as
+from ..documents import Document, Record, fingerprint, stored_as
+from ..features.folds import Fold, FoldRule
 from ..features.period import Period
 from ..history.definitions import Derivation
 from ..store import Store
@@ -45,6 +46,19 @@ class SplitSummary(Record):
     respelling: str | None = None
     #: Whether the input's folders or files are named after users.
     paths_hold_ids: bool = False
+    fold_rule: FoldRule | None = None
+    fold_sizes: list[dict[str, SplitSize]] = []  # each fold's own three splits
+
+    @property
+    def folds(self) -> list[Fold]:
+        return self.fold_rule.folds if self.fold_rule else []
+
+    def shown_sizes(self) -> dict[str, SplitSize]:
+        """Returns the size of each split or, with folds, of the users that each fold tests."""
+        by_fold = {
+            f"fold {number}": sizes["test"] for number, sizes in enumerate(self.fold_sizes, 1)
+        }
+        return by_fold or self.splits
 
     @property
     def share_of_rows_used(self) -> float:
@@ -85,6 +99,29 @@ class SplitsOutput(StepOutput):
     STEP = "split-by-user"
 
     summary: SplitSummary
+    #: The folders that hold each split, if this is a view of the stored output.
+    split_folders: dict[str, list[str]] = {}
+
+    def for_fold(self, fold: Fold) -> "SplitsOutput":
+        """Returns a view whose splits are the fold's own."""
+        sizes = self.summary.fold_sizes[fold.number - 1]
+        changes = {
+            "digest": fingerprint(self.digest, fold.number),
+            "summary": self.summary.model_copy(update={"splits": sizes}),
+            "split_folders": {split: [f"{fold.folder}/{split}"] for split in SPLITS},
+        }
+        return self.model_copy(update=changes)
+
+    def with_all_users_in_train(self) -> "SplitsOutput":
+        """Returns a view of what the folds' models together are trained on."""
+        sizes = [self.summary.splits[split] for split in SPLITS]
+        users, rows = sum(size.users for size in sizes), sum(size.rows for size in sizes)
+        only_train = split_sizes({"train": (users, rows)}, users, rows)
+        changes = {
+            "summary": self.summary.model_copy(update={"splits": only_train}),
+            "split_folders": {"train": list(SPLITS), "val": [], "test": []},
+        }
+        return self.model_copy(update=changes)
 
     @staticmethod
     def write_columns(pending: PendingOutput, columns: dict[str, Column]) -> None:
@@ -126,7 +163,8 @@ class SplitsOutput(StepOutput):
         return pq.ParquetFile(pa.BufferReader(store.require(self.path(name)))).read()
 
     def parquet_files(self, split: str) -> list[str]:
-        return [self.path(name) for name in sorted(self.files) if name.startswith(f"{split}/")]
+        prefixes = tuple(f"{folder}/" for folder in self.split_folders.get(split, [split]))
+        return [self.path(name) for name in sorted(self.files) if name.startswith(prefixes)]
 
 
 def _log_sample_file(derivation: Derivation, table: str) -> str:

@@ -1,6 +1,7 @@
 """The output of compute-stats: the training users' statistics, and the schema fitted to them."""
 
-from ..documents import Record
+from ..documents import Record, fingerprint
+from ..features.folds import Fold
 from ..features.schema import SCHEMA_FILE, FeatureSchema
 from ..features.stats import STATS_FILE, Stats
 from ..store import Store
@@ -15,6 +16,14 @@ class StatsOutput(StepOutput):
     STEP = "compute-stats"
 
     summary: NoSummary
+    fold: Fold | None = None  # if this is a view of the stored output
+
+    def for_fold(self, fold: Fold) -> "StatsOutput":
+        """Returns a view of the statistics of the fold's own training users."""
+        digest = fingerprint(self.digest, fold.number)
+        return self.model_copy(
+            update={"folder": self.path(fold.folder), "digest": digest, "fold": fold}
+        )
 
     @staticmethod
     def write(pending: PendingOutput, stats: Stats, schema: FeatureSchema) -> NoSummary:

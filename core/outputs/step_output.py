@@ -79,6 +79,9 @@ class PendingOutput:
     def write(self, name: str, content: bytes) -> None:
         self.store.write(self.path(name), content)
 
+    def file_sizes(self) -> dict[str, int]:
+        return _file_sizes(self.store, self.folder)
+
 
 #: Writes an output's files, and returns its summary.
 OutputWriter = Callable[[PendingOutput], Record]
@@ -123,7 +126,7 @@ def make_output(
         with contextlib.suppress(Exception):  # the first failure is the one to report
             store.delete(pending.folder)
         raise
-    sizes = _file_sizes(store, pending.folder)
+    sizes = pending.file_sizes()
     output = output_type.model_validate(
         {
             "folder": pending.folder,

@@ -8,7 +8,7 @@ import jinja2
 
 from ..evaluation.performance import Performance
 from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
-from ..formatting import METRIC_TITLES, VIEW_TITLES, format_number, format_time
+from ..formatting import METRIC_EXPLANATIONS, METRIC_TITLES, VIEW_TITLES, format_number, format_time
 from ..outputs.model import RoundRecord, TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
 from ..runs.run import RunOutputs
@@ -52,6 +52,7 @@ def render_report(contents: ReportContents) -> str:
         losses=LOSSES,
         lower_is_better=LOWER_IS_BETTER,
         titles=METRIC_TITLES | VIEW_TITLES,
+        explanations=METRIC_EXPLANATIONS,
     )
 
 

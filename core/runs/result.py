@@ -55,6 +55,11 @@ class RunResult(BaseModel):
     metrics: dict[str, dict[str, Estimate]] = Field(default_factory=dict)
     #: The baselines' metrics: by target, then `constant` or `live`, then metric.
     baselines: dict[str, dict[str, dict[str, float]]] = Field(default_factory=dict)
+    #: The kept weights' metrics on validation users: `loss`, and each `TARGET/METRIC`.
+    validation: dict[str, float] = Field(default_factory=dict)
+    #: By target and feature: the relative rise of the loss when the feature is shuffled.
+    importance: dict[str, dict[str, float]] = Field(default_factory=dict)
+    importance_intervals: dict[str, dict[str, Estimate]] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
     scoring: ScoringResult | None = None  # with `scoring.after_retraining`
 
@@ -63,8 +68,14 @@ class RunResult(BaseModel):
         metrics = self.metrics[column]
         for names in HEADLINE_METRICS.values():
             if names[0] in metrics:
-                return [name for name in names if name in metrics]
+                return [name for name in (*names, "coverage") if name in metrics]
         return list(metrics)[:2]
+
+    def headline_validation(self) -> dict[str, float]:
+        shown = {"loss", *(names[0] for names in HEADLINE_METRICS.values())}
+        return {
+            key: value for key, value in self.validation.items() if key.rpartition("/")[2] in shown
+        }
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         yield from (("run", self.run), ("outcome", self.outcome), ("version", self.version))
@@ -86,6 +97,8 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
         if record.output:
             result.warnings += record.output.warnings
             paths |= _output_paths(run, record.output, outcome)
+            if step == "train":
+                result.validation = record.output.summary.best_validation()
         result.warnings += record.notes.warnings
     if "compute-stats" in result.steps:
         paths["report"] = run.report_path
@@ -95,6 +108,11 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
         result.verdict = evaluation.verdict.kind
         for column, target in evaluation.targets.items():
             result.metrics[column] = target.metrics
+            if target.importance:
+                result.importance_intervals[column] = target.importance
+                result.importance[column] = {
+                    feature: rise.value for feature, rise in target.importance.items()
+                }
             result.baselines[column] = {
                 name: metrics
                 for name, metrics in target.baselines.items()

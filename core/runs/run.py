@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
 from ..outputs.bundle import BundleOutput
 from ..outputs.evaluation import EvaluationOutput
-from ..outputs.model import ModelOutput
+from ..outputs.model import FOLD_RECORDS, ModelOutput
 from ..outputs.splits import SplitsOutput
 from ..outputs.stats import StatsOutput
 from ..outputs.step_output import Output, StepOutput
@@ -24,7 +24,7 @@ from .result import ScoringResult
 _OUTPUT_TYPES = {
     output_type.STEP: output_type
     for output_type in (SplitsOutput, StatsOutput, ModelOutput, EvaluationOutput, BundleOutput)
-}
+} | {FOLD_RECORDS: ModelOutput}
 _SNAPSHOT_FILE = "inputs.json"
 _HEARTBEAT_FILE = "heartbeat.json"
 _OUTCOME_FILE = "ending.json"

@@ -130,14 +130,14 @@ class StepContext:
             uri=self.store.uri(output.folder if output else self.run.folder),
         )
 
-    def record(self, output: StepOutput | None) -> TaskRecord:
-        """Adds this task's record to the run."""
+    def record(self, output: StepOutput | None, under: str | None = None) -> TaskRecord:
+        """Adds this task's record to the run, under the step's name by default."""
         seconds = round(time.perf_counter() - self._started, 3)
         record_type = TaskRecord[type(output) if output else StepOutput]
         record = record_type(
             seconds=seconds, cached=self._was_cached, output=output, notes=self._notes
         )
-        self.run.add_task_record(self.name, record)
+        self.run.add_task_record(under or self.name, record)
         return record
 
     def finish(self, output: StepOutput | None, artifact: Artifact | None = None) -> None:

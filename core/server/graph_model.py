@@ -55,13 +55,10 @@ class GraphModel:
         return {"inputs": inputs, "outputs": outputs}
 
     def find_missing(self, inputs: Tensors) -> list[str]:
-        """An input may go by its name in the signature, or by its column's."""
         return [
-            spec.column
+            spec.name if spec.ahead else spec.column
             for spec in self._bundle.signature.inputs
-            if spec.name not in inputs
-            and spec.column not in inputs
-            and not self._is_optional.get(spec.column)
+            if _find_input(spec, inputs) is None and not self._is_optional.get(spec.column)
         ]
 
     def infer(self, inputs: Tensors) -> Tensors:
@@ -72,7 +69,7 @@ class GraphModel:
                 "metadata lists, with null, NaN or an empty text for a missing value."
             )
         specs = self._bundle.signature.inputs
-        given = {spec.name: inputs.get(spec.column, inputs.get(spec.name)) for spec in specs}
+        given = {spec.name: _find_input(spec, inputs) for spec in specs}
         rows = max((len(values) for values in given.values() if values is not None), default=0)
         if not rows:
             raise InputError("The request has no rows. Send at least one.")
@@ -102,9 +99,10 @@ class GraphModel:
             )
         read = self._read_labels if spec.dtype == "string" else self._read_numbers
         cells = read(spec.column, values.ravel()).reshape(values.shape)
-        if cells.shape[1] == self._steps:
+        steps_sent = cells.size // rows
+        if steps_sent == self._steps:
             return cells
-        padding = np.full((rows, self._steps - cells.shape[1]), missing)  # before a short history
+        padding = np.full((rows, self._steps - steps_sent), missing)  # before a short history
         return np.concatenate([padding, cells], axis=1)
 
     def _read_labels(self, column: str, values: np.ndarray) -> np.ndarray:
@@ -158,7 +156,9 @@ class GraphModel:
         feeds = [self._unmonitored.popleft() for _ in range(len(self._unmonitored))]
         if feeds:
             columns = {}
-            for spec in self._bundle.signature.inputs[: len(self._features)]:
+            for spec in self._bundle.signature.inputs:
+                if spec.shape or spec.ahead:
+                    continue
                 values = np.concatenate([feed[spec.name] for feed in feeds])
                 if spec.dtype == "string":
                     is_missing = values == MISSING_TEXT
@@ -169,3 +169,10 @@ class GraphModel:
                     )
             self._monitor.add(pa.table(columns))
         return self._monitor.all_shares()
+
+
+def _find_input(spec: InputSpec, inputs: Tensors) -> np.ndarray | None:
+    """An input may go by its name in the signature or, unless it looks ahead, by its column's."""
+    if spec.ahead:
+        return inputs.get(spec.name)
+    return inputs.get(spec.column, inputs.get(spec.name))

@@ -37,6 +37,9 @@ class HistoryModel:
         other_names = [name for name in derivation.tables if name != MAIN]
         settings = [setting for setting, _ in self._spec.other_tables().values()]
         self._settings = dict(zip(other_names, settings, strict=True))
+        schema = bundle.schema
+        labels = {target.output_name() for target in schema.targets if target.task == "multiclass"}
+        self._numbers = set(schema.output_names) - labels
 
     def metadata(self) -> dict[str, Any]:
         inputs = []
@@ -54,11 +57,8 @@ class HistoryModel:
                 )
         keys = self._derivation.tables[MAIN]
         outputs = [describe_tensor(name, "BYTES", [1]) for name in (keys.user, keys.time) if name]
-        for target in self._bundle.schema.targets:
-            datatype = "BYTES" if target.task == "multiclass" else "FP64"
-            outputs.append(describe_tensor(f"{target.column}_pred", datatype, [1]))
-        if self._bundle.schema.score:
-            outputs.append(describe_tensor("score", "FP64", [1]))
+        for name in self._bundle.schema.output_names:
+            outputs.append(describe_tensor(name, "FP64" if name in self._numbers else "BYTES", [1]))
         return {"inputs": inputs, "outputs": outputs}
 
     def infer(self, inputs: Tensors, as_of: Any) -> tuple[Tensors, list[str]]:
@@ -90,14 +90,9 @@ class HistoryModel:
         if spec.cutoffs and as_of is None:
             warnings.append(_NO_TIME_GIVEN)
 
-        numbers = {
-            f"{t.column}_pred" for t in self._bundle.schema.targets if t.task != "multiclass"
-        }
-        if self._bundle.schema.score:
-            numbers.add("score")
         outputs = {}
         for name in scores.column_names:
-            if name in numbers:
+            if name in self._numbers:
                 values = scores[name].to_numpy().astype(np.float64)
             else:
                 values = as_labels(scores[name]).fill_null("").to_numpy()

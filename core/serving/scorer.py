@@ -32,10 +32,13 @@ class Scorer:
         _ = bundle.stats
         bundle.check_loadable()
 
-    def predict(self, rows: pd.DataFrame, as_of: str | float | date | None = None) -> pd.DataFrame:
+    def predict(
+        self, rows: pd.DataFrame, as_of: str | float | date | None = None, explain: int = 0
+    ) -> pd.DataFrame:
         """Returns what `userfold predict` would write for these rows, with the same index.
 
         For a model with cut-offs, the rows are a log, and the result has a row for each user.
+        `explain` adds that many main reasons to each row, as `--explain` does.
         What the command would warn of, such as many unknown labels, is issued as a `UserWarning`.
         """
         inputs = self._select_columns(rows)
@@ -51,6 +54,7 @@ class Scorer:
                     str(input_file),
                     str(output_file),
                     None if as_of is None else str(as_of),
+                    explain,
                 )
             except (pa.ArrowException, ValueError) as error:
                 raise InputError(

@@ -88,6 +88,11 @@ class Cluster(Section):
         le=100,
         description="The number of pods that share the work of splitting and of statistics.",
     )
+    parallel_folds: bool = Field(
+        True,
+        description="Whether each of `split.folds` trains in a pod of its own, with its own GPUs. "
+        "Otherwise one pod trains the folds one after another.",
+    )
     gpu_resource: str = Field(
         "nvidia.com/gpu", description="The name of the cluster's GPU resource."
     )

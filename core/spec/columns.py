@@ -83,6 +83,13 @@ class Target(Section):
         "target is trained on the rows where that one is positive, and the two "
         "probabilities are multiplied.",
     )
+    interval: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Also predict a range that holds this share of a regression target's labels, "
+        "such as 0.9. `predict` then adds `TARGET_low` and `TARGET_high`.",
+    )
     weight: float = Field(1.0, gt=0, description="The weight of this target in the training loss.")
     loss: ClassPath | None = Field(
         None, description="Your own loss class for this target, as `package.module:Class`."
@@ -94,6 +101,12 @@ class Target(Section):
         for key in ("positive", "given"):
             if getattr(self, key) is not None and self.task != "binary":
                 raise ValueError(f"`{key}` applies only to task: binary. Remove it.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_interval(self) -> Self:
+        if self.interval and self.task != "regression":
+            raise ValueError("`interval` applies only to task: regression. Remove it.")
         return self
 
     @model_validator(mode="after")

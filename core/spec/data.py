@@ -148,6 +148,14 @@ class Split(Section):
         0.15, gt=0, lt=1, description="The share of users that the trained model is evaluated on."
     )
     seed: int = Field(1312, description="The seed of the hash that assigns new users to splits.")
+    folds: int | None = Field(
+        None,
+        ge=2,
+        le=20,
+        description="Cross-validate in this many folds by user. Every user is tested once, and the "
+        "exported model is the average of the folds' models. `val` is then the share of a fold's "
+        "other users that it validates on.",
+    )
     holdout: Duration | None = Field(
         None,
         description="Keep the rows from this last length of time, such as `14d`, out of training "

@@ -26,7 +26,7 @@ def require_trainable(spec: Spec) -> None:
 def resolve_monitor(spec: Spec) -> str:
     """Returns the key that `train.monitor` has among the validation metrics."""
     keys = {}
-    for name, (column, metric) in metric_names(spec.tasks).items():
+    for name, (column, metric) in metric_names(spec.output_tasks).items():
         if metric != "user_auc":  # validation does not compute it
             keys[name] = f"{column}/{metric}"
     keys["loss"] = "loss"

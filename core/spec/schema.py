@@ -15,6 +15,7 @@ from .history import Attributes, Cutoffs, History, Log
 from .history_rules import check_history_settings
 from .model import Model
 from .operations import FailOn, Mlflow, Notify, Scoring
+from .prediction_rules import check_prediction_settings
 from .section import Column, OneOrMore, Section
 from .serving import Serving
 from .train import Train
@@ -30,6 +31,7 @@ _KEYS_WITHOUT_A_ROLE = (
     "targets.label",
     "features.transforms",
     "features.calendar",
+    "window.known",
 )
 #: These say where a job runs and what follows it, and change neither its model nor its verdict.
 OPERATING_SECTIONS = {"fail_on", "scoring", "notify", "mlflow", "serving", "cluster"}
@@ -118,6 +120,11 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_predictions(self) -> Self:
+        check_prediction_settings(self)
+        return self
+
+    @model_validator(mode="after")
     def _window_fits(self) -> Self:
         self.model.check_usable_with(self.window)
         return self
@@ -149,7 +156,7 @@ class Spec(Section):
             raise ValueError(
                 "gate.slice_tolerance is set, but there are no slices. Set evaluate.slices."
             )
-        metrics = metric_names(self.tasks)
+        metrics = metric_names(self.output_tasks)
         for name in self.gate.floors:
             if name not in metrics:
                 raise ValueError(
@@ -272,9 +279,23 @@ class Spec(Section):
         return {target.column: target.task for target in self.targets}
 
     @property
+    def output_targets(self) -> dict[str, Target]:
+        """Maps each predicted quantity to its target. Listed horizons give `sales_1` and so on."""
+        horizons = self.window.listed_horizons if self.window else []
+        if not horizons:
+            return {target.column: target for target in self.targets}
+        return {
+            f"{target.column}_{horizon}": target for target in self.targets for horizon in horizons
+        }
+
+    @property
+    def output_tasks(self) -> dict[str, Task]:
+        return {name: target.task for name, target in self.output_targets.items()}
+
+    @property
     def forecasts(self) -> bool:
         """Is true if the model predicts the targets of later rows."""
-        return self.window is not None and self.window.horizon > 0
+        return self.window is not None and self.window.longest_horizon > 0
 
     def without_ids(self) -> Self:
         """Returns a copy without the user ids that `split.users` lists."""
@@ -288,6 +309,7 @@ class Spec(Section):
         columns_by_key = {
             "evaluate.slices": self.evaluate.slices,
             "train.federated.site": [federated.site] if federated else [],
+            "window.known": self.window.known if self.window else [],
             "data.text": data.text,
             "history.columns": self.history.columns or [] if self.history else [],
             "history.by": [self.history.by] if self.history else [],

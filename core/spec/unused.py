@@ -87,5 +87,7 @@ def _unused_after_training(spec: Spec) -> Iterator[str]:
     if not cluster.gpus:
         keys = ["gpu_resource", "node_selector", "tolerations"]
         yield from no_effect(cluster, "cluster", keys, "cluster.gpus is 0")
+    if not spec.split.folds:
+        yield from no_effect(cluster, "cluster", ["parallel_folds"], "split.folds is not set")
     if cluster.nodes == 1:
         yield from no_effect(cluster, "cluster", ["runtime"], "cluster.nodes is 1")

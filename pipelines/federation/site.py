@@ -163,7 +163,7 @@ class Site(Document):
         return to_payload(ValidationResponse(examples=examples.count, metrics=metrics))
 
     def _evaluate(self, request: Request, payload: Payload) -> Payload:
-        from ...components.evaluate.evaluator import score_targets
+        from ...components.evaluate.evaluator import TrainedModel, score_models
         from ...core.models.predictor import WEIGHTS_FILE, Predictor
 
         with _temporary_store(payload) as files:
@@ -173,8 +173,8 @@ class Site(Document):
             readings.remember(files.require(f"candidate/{WEIGHTS_FILE}"))
             for bundle in versions.values():
                 bundle.reading = readings.recall(bundle.read(WEIGHTS_FILE), bundle.reading)
-            targets, incomparable, warnings = score_targets(
-                self._splits, self.spec, candidate, versions
+            targets, incomparable, warnings = score_models(
+                self._splits, self.spec, [TrainedModel(self._splits, candidate)], versions
             )
         for evaluation in targets.values():
             _remove_private_details(evaluation)

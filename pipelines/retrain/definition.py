@@ -27,6 +27,7 @@ def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Com
     cluster = spec.cluster if spec else Cluster.model_validate({})
     defaults = _form_defaults(spec, cluster, absolute(store), fixed_gpus)
     scores_afterwards = spec is None or spec.scoring.after_retraining
+    folds = spec.split.folds if spec else None
     checks_outcome = spec is None or bool(spec.fail_on)
 
     def pods_for(form: dict[str, Any]) -> ClusterPods:
@@ -52,6 +53,7 @@ def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Com
             nodes=cluster.nodes,
             image=form["image"] if cluster.nodes > 1 else "",  # for the TrainJob's pods
             data_pods=cluster.data_pods,
+            fold_pods=folds if folds and cluster.parallel_folds else 1,
         )
 
     # A task cannot come after one that is inside a condition, but it can come after a pipeline.

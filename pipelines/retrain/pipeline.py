@@ -12,7 +12,7 @@ from ...components.evaluate.component import evaluate
 from ...components.export.component import export
 from ...components.snapshot.component import snapshot
 from ...components.split_by_user.component import plan_split, split_by_user, write_share
-from ...components.train.component import train
+from ...components.train.component import train, train_fold
 from ..compiler.pods import Pods
 
 
@@ -30,6 +30,7 @@ def retrain(
     nodes: int = 1,
     image: str = "",
     data_pods: int = 1,
+    fold_pods: int = 1,
     until: str = "export",
 ) -> None:
     """Adds the tasks to the pipeline being defined. `until` names the last step to add."""
@@ -67,14 +68,16 @@ def retrain(
 
         # A run that a data check stops ends here, before any pod asks for a GPU.
         with _if_true(stats_task, "worth-training"):
-            train_task = pods.train(
-                train(
-                    inputs=inputs, splits=splits, stats=stats, gpus=gpus, nodes=nodes, image=image
-                ),
-                gpus=gpus,
-                node_selector=snapshot_task.outputs["node_selector"],
-                tolerations=snapshot_task.outputs["tolerations"],
-            )
+            data = {"inputs": inputs, "splits": splits, "stats": stats}
+            resources = {"gpus": gpus, "nodes": nodes, "image": image}
+            if fold_pods == 1:
+                train_task = _on_gpus(pods, train(**data, **resources), gpus, snapshot_task)
+            else:
+                fold_tasks = []
+                for share in range(fold_pods):
+                    fold_task = train_fold(**data, **resources, share=share, shares=fold_pods)
+                    fold_tasks.append(_on_gpus(pods, fold_task, gpus, snapshot_task))
+                train_task = pods.step(train(**data)).after(*fold_tasks)  # it only joins them
             model = train_task.outputs["model"]
             if until == "train":
                 return
@@ -93,6 +96,11 @@ def retrain(
 
 def _if_true(task: dsl.PipelineTask, name: str) -> dsl.If:
     return dsl.If(task.outputs["Output"] == True, name=name)  # noqa: E712
+
+
+def _on_gpus(pods: Pods, task: Any, gpus: Any, snapshot_task: dsl.PipelineTask) -> dsl.PipelineTask:
+    outputs = snapshot_task.outputs
+    return pods.train(task, gpus, outputs["node_selector"], outputs["tolerations"])
 
 
 def _share_splitting(pods: Pods, inputs: Any, data_pods: int) -> list[dsl.PipelineTask]:

@@ -70,7 +70,7 @@ def spec_with(key, value):
             child = section_type(type(section).model_fields[parent].annotation).model_construct()
             vars(section)[parent] = child
         section = child
-    vars(section)[name] = value
+    vars(section)[name] = int(value) if key == "window.horizon" else value
     return spec
 
 

@@ -14,6 +14,9 @@ _MIN_SHARE = 0.02
 #: A label that fewer users have says little about new users, and may be a user's own name.
 _MIN_USERS_WITH_LABEL = 3
 
+#: A priority, and the aggregates that have it over each of the spans.
+_Group = tuple[int, list[Aggregate], list[Span]]
+
 
 class Proposal(NamedTuple):
     priority: int  # the lowest are kept first
@@ -69,13 +72,14 @@ class FeatureProposer:
         is_about_label = column in log.label_delays or column in log.label_columns
         # In a long log, these mix different measurements.
         shift = -2 if is_about_label else 3 if log.measurement_column else 0
-        for priority, aggregates, spans in (
+        groups: list[_Group] = [
             (1, ["mean", "sum", "last"], _WHOLE_PAST),
             (1, ["mean"], _LAST_ROWS),
             (2, ["min", "max", "std", "first", "trend"], _WHOLE_PAST),
             (2, ["mean", "sum"], log.spans),
             (4, ["min", "max", "std", "trend"], log.spans[1::2]),
-        ):
+        ]
+        for priority, aggregates, spans in groups:
             yield from self._propose(priority + shift, aggregates, spans, column=column)
 
     def _of_categories(self, column: str) -> Iterator[Proposal]:
@@ -102,18 +106,19 @@ class FeatureProposer:
 
     def _of_measurements(self, by: str) -> Iterator[Proposal]:
         log = self._log
+        groups: list[_Group] = [
+            (1, ["mean", "last", "min", "max"], _WHOLE_PAST),
+            (2, ["first", "std", "trend"], _WHOLE_PAST),
+            (2, ["mean"], log.spans[-1:]),
+            (4, ["mean"], log.spans[:-1]),
+        ]
         for label in self._labels(by, min_share=0):
             where = (by, label)
             yield from self._propose(1, ["count"], _WHOLE_PAST, where=where)
             if log.has_times:
                 yield from self._propose(3, ["recency"], _WHOLE_PAST, where=where)
             for column in log.roles.numbers:
-                for priority, aggregates, spans in (
-                    (1, ["mean", "last", "min", "max"], _WHOLE_PAST),
-                    (2, ["first", "std", "trend"], _WHOLE_PAST),
-                    (2, ["mean"], log.spans[-1:]),
-                    (4, ["mean"], log.spans[:-1]),
-                ):
+                for priority, aggregates, spans in groups:
                     yield from self._propose(
                         priority, aggregates, spans, column=column, where=where
                     )

@@ -13,21 +13,24 @@ class OutputName(NamedTuple):
     """Identifies one output of a network."""
 
     target: str
-    label: str | None = None  # the class, for a multiclass target
+    label: str | None = None  # the class of a multiclass target, or the side of an interval
 
 
 def output_names(schema: FeatureSchema) -> list[OutputName]:
     names = []
     for target in schema.targets:
         if target.task == "multiclass":
-            names += [OutputName(target.column, label) for label in target.classes]
+            names += [OutputName(target.name, label) for label in target.classes]
         else:
-            names.append(OutputName(target.column))
+            names.append(OutputName(target.name))
+    for target in schema.interval_targets:
+        names += [OutputName(target.name, "low"), OutputName(target.name, "high")]
     return names
 
 
 def network_names(schema: FeatureSchema) -> NetworkNames:
     """Names the network's inputs and outputs. The numbers are in the order of `Preprocess`."""
+    schema = schema.with_leads()
     numbers: Names = [("numeric", feature.column) for feature in schema.numeric]
     numbers += [("binary", feature.column) for feature in schema.binary]
     numbers += [("missing", feature.column) for feature in schema.numbers if feature.flag_missing]

@@ -34,7 +34,7 @@ def inherit_schema(fitted: FeatureSchema, parent: FeatureSchema, stats: Stats) -
 
 def matching_target(parent: FeatureSchema, target: FittedTarget) -> FittedTarget | None:
     """Returns the parent's target with the same column and the same meaning, if it has one."""
-    old = next((old for old in parent.targets if old.column == target.column), None)
+    old = next((old for old in parent.targets if old.name == target.name), None)
     if old is None or old.task != target.task or old.given != target.given:
         return None
     if target.task == "binary" and not target.has_same_positive(old):

@@ -20,9 +20,12 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
     registry = Registry(step.store, step.spec.name)
     if registry.version(live_version).spec["data"]["user"] != step.spec.data.user:
         return None  # it was split by another column, so it may have seen our test users
+    live = registry.bundle(live_version)
+    if live.fold_rule != (stats.fold.rule if stats.fold else None):
+        return None  # it has trained on some of our test users
     if setting is True:
         return live_version
-    old_stats = registry.bundle(live_version).load_stats()
+    old_stats = live.load_stats(stats.fold)
     new_stats = stats.load_stats(step.store)
     if max(old_stats.rows, new_stats.rows) < _MIN_ROWS_FOR_WARM_START:
         return None

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ....core.documents import STORED
 from ....core.errors import InputError
+from ....core.features.folds import Fold
 from ....core.features.schema import FeatureSchema
 from ....core.features.stats import Stats
 from ....core.models.defaults import with_defaults
@@ -29,9 +30,12 @@ class CannotWarmStart(Exception):
 
 
 def warm_start_from_live(
-    step: StepContext, schema: FeatureSchema, stats: Stats, on_gpu: bool
+    step: StepContext, schema: FeatureSchema, stats: Stats, on_gpu: bool, fold: Fold | None
 ) -> Predictor:
-    """Returns a model that starts from the live version, or raises CannotWarmStart."""
+    """Returns a model that starts from the live version, or from its model of the same fold.
+
+    It raises CannotWarmStart if it cannot.
+    """
     assert step.snapshot.live_version
     registry = Registry(step.store, step.spec.name)
     version = registry.version(step.snapshot.live_version)
@@ -39,8 +43,9 @@ def warm_start_from_live(
     model = with_defaults(step.spec.model, schema, on_gpu)
     if model.is_custom and version.spec["model"]["name"] != model.name:
         raise CannotWarmStart(f"it was not built with the class {model.name}")
+    folder = f"{bundle.folder}/{fold.folder}" if fold else bundle.folder
     try:
-        parent = Predictor.load(step.store, bundle.folder)
+        parent = Predictor.load(step.store, folder)
     except (RuntimeError, InputError):
         raise CannotWarmStart("its class has changed or can no longer be imported") from None
     # Default sizes follow the amount of data. While the spec's own sizes are unchanged, the
@@ -121,7 +126,7 @@ def _have_same_names(child: NetworkNames, parent: NetworkNames) -> bool:
 def _reusable_outputs(parent: Predictor, child: Predictor) -> Names:
     """Names the parent's outputs, with None for any target that is gone or has a new meaning."""
     shared_targets = {
-        target.column for target in child.schema.targets if matching_target(parent.schema, target)
+        target.name for target in child.schema.targets if matching_target(parent.schema, target)
     }
     return [name if name.target in shared_targets else None for name in output_names(parent.schema)]
 
@@ -146,7 +151,7 @@ def _converted_prior(parent: Predictor, child: Predictor) -> Tensor:
         old = matching_target(parent.schema, target)
         if old and target.task == "regression" and old.std == target.std:
             mean_shift = (old.constant[0] - target.constant[0]) / old.std
-            prior[outputs.index(OutputName(old.column))] += mean_shift
+            prior[outputs.index(OutputName(old.name))] += mean_shift
     return prior
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.data import visits
 
 from userfold.components.evaluate import pieces, spool
-from userfold.components.evaluate.evaluator import score_targets
+from userfold.components.evaluate.evaluator import score_models, trained_models
 from userfold.core import load_spec
 from userfold.core.outputs.split_reader import Splits
 from userfold.core.store import open_store
@@ -20,7 +20,8 @@ def scorer(job):
     splits = Splits(store, job.output("split-by-user"))
     predictor = job.output("train").load_predictor(store)
     versions = {"live": job.registry().bundle(1)}
-    return lambda: score_targets(splits, load_spec(job.spec_file), predictor, versions)[0]
+    models = trained_models(splits, predictor)
+    return lambda: score_models(splits, load_spec(job.spec_file), models, versions)[0]
 
 
 def flatten(value, path=""):

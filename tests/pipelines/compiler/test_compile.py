@@ -260,3 +260,17 @@ def test_scoring_follows_steps_that_may_have_been_skipped(compile_with):
     assert tasks["check-outcome"].after == ["score"]
     channel = compiled.executor("train")[0]["resources"]["accelerator"]["resourceCount"]
     assert tasks["train"].inputs[channel.split("'")[1]] == {"componentInputParameter": "gpus"}
+
+
+@pytest.mark.parametrize("target", ["kfp", "argo"])
+@pytest.mark.parametrize(("parallel", "gpu_tasks"), [("true", 3), ("false", 1)])
+def test_folds_get_a_gpu_pod_each_or_share_one(compile_with, target, parallel, gpu_tasks):
+    def mentions_of_gpus(*overrides):
+        return compile_with(f"--target={target}", "--gpus=1", *overrides).count("nvidia.com/gpu")
+
+    in_folds = mentions_of_gpus("--set=split.folds=3", f"--set=cluster.parallel_folds={parallel}")
+    in_pairs = mentions_of_gpus("--set=split.folds=2")
+    for_one_model = mentions_of_gpus()
+    for_each_pod = in_pairs - for_one_model
+    assert for_each_pod > 0
+    assert in_folds == for_one_model + (gpu_tasks - 1) * for_each_pod

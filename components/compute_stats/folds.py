@@ -1,0 +1,80 @@
+"""Fits each fold's statistics and preprocessing to that fold's own training users.
+
+The folds' models share one ONNX signature. So each column keeps the kind, and each target the
+classes, that it has among all users.
+"""
+
+from ...core.errors import InputError
+from ...core.features.folds import Fold
+from ...core.features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
+from ...core.features.stats import STATS_FILE, ColumnStats, Stats
+from ...core.outputs.split_reader import Splits
+from ...core.outputs.step_output import PendingOutput
+from ...core.spec import Spec
+from ...core.spec.columns import Kind
+from ...core.tables.cells import FLAGS
+from .column_fitting import apply_label_totals, fit_binary, fit_numeric, label_totals, with_moments
+from .summaries import summarise
+
+
+def write_fold_stats(
+    spec: Spec,
+    kinds: dict[str, Kind],
+    shared_schema: FeatureSchema,
+    all_rows: Splits,
+    fold: Fold,
+    pending: PendingOutput,
+) -> None:
+    rows = all_rows.for_fold(fold)
+    stats = summarise(spec, kinds, rows)
+    schema = shared_schema.model_copy(deep=True)
+    schema.users, schema.rows, schema.mean_weight = rows.users("train"), rows.rows("train"), 1.0
+    _refit_features(spec, schema, rows, stats)
+    schema.copy_missing_rules(shared_schema)
+    for target in schema.targets:
+        _refit_target(target, stats[target.column], fold)
+    if schema.has_derived_labels:
+        apply_label_totals(schema, label_totals(schema, rows))
+    pending.write(f"{fold.folder}/{STATS_FILE}", Stats(rows=schema.rows, columns=stats).to_bytes())
+    pending.write(f"{fold.folder}/{SCHEMA_FILE}", schema.to_bytes())
+
+
+def _refit_features(
+    spec: Spec, schema: FeatureSchema, rows: Splits, stats: dict[str, ColumnStats]
+) -> None:
+    columns = rows.columns()
+    schema.numeric = [
+        fit_numeric(columns[feature.column], stats[feature.column], spec.features)
+        for feature in schema.numeric
+    ]
+    for feature in schema.binary:
+        name = feature.column
+        label_map = feature.label_map or _values_of_labels(stats[name])
+        stats[name] = with_moments(stats[name], label_map)
+        fitted = fit_binary(columns[name], stats[name], label_map)
+        feature.chain, feature.fill = fitted.chain, fitted.fill
+        feature.flag_missing = fitted.flag_missing
+    for category in schema.categorical:
+        shared_labels = set(category.vocabulary)
+        own_labels = stats[category.column].vocabulary
+        category.vocabulary = [label for label in own_labels if label in shared_labels]
+
+
+def _values_of_labels(stats: ColumnStats) -> dict[str, float]:
+    """Maps the labels of a binary column that holds booleans or numbers to their values."""
+    labels = [label.lower() for label in stats.vocabulary]
+    return {label: float(FLAGS.get(label, label)) for label in labels}
+
+
+def _refit_target(target: FittedTarget, stats: ColumnStats, fold: Fold) -> None:
+    if not stats.count:
+        raise InputError(
+            f"No training row of fold {fold.number} has a value for the target {target.column!r}. "
+            "Add labelled users, or remove split.folds."
+        )
+    if target.task == "regression":
+        target.constant, target.std = [stats.mean or 0.0], stats.std or 1.0
+    elif target.task == "binary":
+        target.constant = [with_moments(stats, target.label_map).mean or 0.0]
+    else:
+        target.constant = [stats.vocabulary.get(label, 0) / stats.count for label in target.classes]

@@ -1,0 +1,113 @@
+"""Runs the trials. Each is a run of the retraining pipeline that ends after training.
+
+So the split and the statistics are reused, no test user is scored, and nothing is promoted. A
+trial's settings follow from the trials before it, so a killed one resumes from its checkpoint.
+"""
+
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+
+from ...core.documents import Document, Record, fingerprint
+from ...core.errors import InputError
+from ...core.locations import absolute
+from ...core.outputs.model import ModelOutput
+from ...core.outputs.stats import StatsOutput
+from ...core.runs.run import Run
+from ...core.spec import Spec, dump_spec, parse_spec
+from ...core.spec.feasibility import resolve_monitor
+from ...core.store import open_store
+from ..local_run.step_log import Listener
+from ..retrain.local import run_with_listener
+from .search_space import as_settings, search_space
+
+#: A warm start would favour the settings that the live model has.
+_TRIAL_OVERRIDES = ["train.warm_start=false", "gate.promote=false"]
+_RANDOM_TRIALS = 6  # after these, Optuna's TPE sampler proposes the settings
+
+
+class Trial(Record):
+    parameters: dict[str, Any]  # empty for the first trial, which is the spec as it is
+    run: str | None = None
+    #: The monitored validation metric, and the same with a sign that makes lower better.
+    score: float | None = None
+    monitor_value: float | None = None
+    failure: str | None = None
+
+    @property
+    def overrides(self) -> list[str]:
+        return [f"{key}={value}" for key, value in as_settings(self.parameters).items()]
+
+
+class Study(Document):
+    monitor: str
+    trials: list[Trial] = []
+
+    @property
+    def best(self) -> Trial:
+        scored = [trial for trial in self.trials if trial.monitor_value is not None]
+        return min(scored, key=lambda trial: trial.monitor_value or 0)
+
+
+def run_search(spec: Spec, location: str, trial_count: int, listener: Listener) -> Study:
+    """Adds trials to the stored study of this spec and data, until it has `trial_count`."""
+    if spec.train.federated or spec.train.resume:
+        raise InputError(
+            "tune trains each trial centrally and from scratch. Remove train.federated and "
+            "train.resume."
+        )
+    store = open_store(absolute(location))
+    prepared = _run(spec, [], store.root, "compute-stats", listener)
+    stats = prepared.last_output(StatsOutput)
+    assert stats
+    space = search_space(spec, stats.load_schema(store))
+    key = fingerprint(prepared.snapshot.job_key, prepared.snapshot.code)
+    path = f"{spec.name}/tuning/{key}.json"
+    study = store.find(path, Study) or Study(monitor=resolve_monitor(spec))
+    if study.trials:
+        listener({"kind": "heading", "text": f"Resuming after trial {len(study.trials)}"})
+
+    while len(study.trials) < trial_count:
+        listener({"kind": "heading", "text": f"Trial {len(study.trials) + 1} of {trial_count}"})
+        trial = Trial(parameters=_propose(study, space, spec.train.seed) if study.trials else {})
+        try:
+            _train(spec, trial, store.root, study.monitor, listener)
+        except InputError as error:  # such as a loss that diverged
+            if not study.trials:
+                raise
+            trial.failure = str(error)
+        study.trials.append(trial)
+        store.write(path, study.to_bytes())
+    return study
+
+
+def _propose(study: Study, space: dict[str, BaseDistribution], seed: int) -> dict[str, Any]:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(
+        seed=(seed + len(study.trials)) % 2**32, n_startup_trials=_RANDOM_TRIALS
+    )
+    search = optuna.create_study(sampler=sampler)
+    for trial in study.trials[1:]:
+        value = float("inf") if trial.monitor_value is None else trial.monitor_value
+        search.add_trial(
+            optuna.create_trial(params=trial.parameters, distributions=space, value=value)
+        )
+    return search.ask(space).params
+
+
+def _train(spec: Spec, trial: Trial, location: str, monitor: str, listener: Listener) -> None:
+    run = _run(spec, trial.overrides, location, "train", listener)
+    model = run.last_output(ModelOutput)
+    if model is None:  # a data check stopped the run
+        outcome = run.outcome()
+        raise InputError(outcome.reason if outcome else "The run ended before training.")
+    trial.run = run.id
+    trial.score = model.summary.best_validation()[monitor]
+    trial.monitor_value = model.summary.best_monitor_value()
+
+
+def _run(spec: Spec, overrides: list[str], location: str, until: str, listener: Listener) -> Run:
+    trial_spec = parse_spec(dump_spec(spec), [*overrides, *_TRIAL_OVERRIDES])
+    result = run_with_listener(trial_spec, location, until, False, listener)
+    return Run(open_store(location), spec.name, result.run)
