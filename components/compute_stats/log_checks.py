@@ -70,11 +70,8 @@ class NewLogRows:
             for feature in self._derivation.features
             if feature.table == table and feature.aggregate in OF_NUMBERS
         }
-        names: list[str] = batch.schema.names
         skipped = {keys.time, keys.user, *spec.checks.ignore}
-        for name in names:
-            if name in skipped:
-                continue
+        for name in [str(name) for name in batch.schema.names if name not in skipped]:
             is_numeric = name in numbers or pa.types.is_floating(batch[name].type)
             column = ColumnBatch(
                 name=name if table == MAIN else f"{table}.{name}",

@@ -71,10 +71,10 @@ def permutation_importance(
     if not ids:
         return {}
     users = pc.dictionary_encode(pa.array(np.concatenate(ids))).indices.to_numpy()
-    has_labels = np.concatenate(weights).any(0)
+    total_weights = np.concatenate(weights).sum(0)
     importance = {}
     for index, target in enumerate(schema.targets):
-        if has_labels[index]:
+        if total_weights[index] > 0:
             user_losses = {
                 column: np.bincount(users, np.concatenate([piece[index] for piece in pieces]))
                 for column, pieces in losses.items()
