@@ -84,7 +84,8 @@ def test_the_story_of_four_weeks_explains_itself(tmp_path, show):
     scorings = [week["scoring"] for week in weeks]
     assert [scoring["outcome"] for scoring in scorings] == ["scored", "scored", "stopped", "scored"]
     assert [record["version"] for record in scorings[-1]["performance"]] == [1, 2]
-    assert "Real performance" in show(scorings[-1]["artifacts"]["report"]).inner_text("body")
+    scoring_page = show(scorings[-1]["artifacts"]["report"])
+    assert "How the live model really did on purchased" in scoring_page.inner_text("body")
     pages = [show(week["artifacts"]["report"]) for week in weeks]
     for week, page in zip(weeks, pages, strict=True):
         top = page.inner_text("body").splitlines()
@@ -151,7 +152,7 @@ def test_slices_drift_and_long_names_fit_the_kubeflow_frame(job, show, task):
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1, 1_234_567), (3e6, 0), (1e12, 0)])
-def test_a_forecast_with_four_baselines_fits_the_kubeflow_frame(job, show, scale, offset):
+def test_a_forecast_with_six_baselines_fits_the_kubeflow_frame(job, show, scale, offset):
     table = for_task("regression")
     users = table.groupby("user")
     table = table.assign(t=users.cumcount(), y=users.y.shift(1) * scale + offset)
@@ -163,12 +164,14 @@ def test_a_forecast_with_four_baselines_fits_the_kubeflow_frame(job, show, scale
         "Constant",
         "Last value",
         "User mean",
+        "Seasonal",
+        "Moving average",
     ]
     cells = page.locator(".metrics tr", has_text="RMSE").locator("td:visible")
     for heading, cell in zip(headings.all(), cells.all(), strict=True):
         assert cell.bounding_box()["x"] == pytest.approx(heading.bounding_box()["x"], abs=1)
     shown = float(cells.last.inner_text().replace(",", ""))
-    assert shown == pytest.approx(job.result.baselines["y"]["user_mean"]["rmse"], rel=1e-3)
+    assert shown == pytest.approx(job.result.baselines["y"]["moving_average"]["rmse"], rel=1e-3)
 
 
 def test_only_a_confusion_matrix_of_many_classes_scrolls(job, show):
