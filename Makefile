@@ -11,6 +11,8 @@ demo: $(VENV)/.installed
 	$(BIN)/userfold demo
 
 test: $(VENV)/.dev services
+	@# The tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile it all.
+	$(BIN)/python -m compileall -q cli components core pipelines
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
 
 test-slow:

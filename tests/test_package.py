@@ -111,7 +111,7 @@ def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     requirements = project["dependencies"] + extras["delta"] + extras["federated"]
-    requirements += extras["mlflow"]
+    requirements += extras["mlflow"] + extras["tune"]
     declared = {canonicalize_name(Requirement(text).name) for text in requirements}
     owners = packages_distributions()
     for file, module in imports():

@@ -122,7 +122,8 @@ def _has_become_constant(column: ColumnBatch, now: ColumnStats, observations: in
     if min(share_before, 1) ** observations > _MAX_CHANCE:
         return False
     # A feature such as the month or a holiday flag is constant in every short stretch of time.
-    were_constant = [pc.count_distinct(cells).as_py() <= 1 for cells in _stretches(column)]
+    stretches = _stretches(column, share_of_batch=0.1)  # the batch may be unusually large
+    were_constant = [pc.count_distinct(cells).as_py() <= 1 for cells in stretches]
     return column.is_target or not _is_usual(were_constant)
 
 
@@ -163,10 +164,10 @@ def _size_and_spread(stats: ColumnStats) -> np.ndarray | None:
     return np.array([np.median(np.abs(values)), high - low]) if high > low else None
 
 
-def _stretches(column: ColumnBatch) -> list[Cells]:
+def _stretches(column: ColumnBatch, share_of_batch: float = 0.5) -> list[Cells]:
     """Cuts the rows that passed earlier into consecutive pieces, each shorter than the batch."""
     cells = column.passed["value"]
-    length = max(min(len(column.cells) // 2, len(cells) // 4), _MIN_OBSERVATIONS)
+    length = max(min(int(len(column.cells) * share_of_batch), len(cells) // 4), _MIN_OBSERVATIONS)
     step = max(length, len(cells) // _MAX_STRETCHES)
     return [cells[start : start + length] for start in range(0, len(cells) - length + 1, step)]
 

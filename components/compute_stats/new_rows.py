@@ -33,7 +33,7 @@ class NewRows:
         self._stats = stats
         self._path = f"{step.spec.name}/seen_rows.parquet"
         self._columns = splits.columns()
-        features, _ = select_features(step.spec, self._columns)
+        features, _ = select_features(step.spec, self._columns, step.snapshot.earlier_kinds)
         features = {
             name: kind
             for name, kind in features.items()
@@ -66,6 +66,9 @@ class NewRows:
                 problems += self._check_column(name, rows, batches, live_stats)
         if len(np.unique(batches)) == 1:  # The checks of all rows have compared these already.
             return [problem for problem in problems if problem.check in ("constant", "units")]
+        if self._sample.identity == self._seen.identity:
+            # No row was added. Where one value was replaced, just the rows that had it look new.
+            return [problem for problem in problems if problem.check not in ("constant", "drift")]
         return problems
 
     def record(self, has_passed: bool) -> None:
@@ -78,7 +81,8 @@ class NewRows:
                 sample = sample_rows(self._splits, self._step.spec, columns, len(self._kinds))
             keys = np.unique(sample.keys)
             missing = {name: missing_share(stats) for name, stats in self._stats.columns.items()}
-            seen = SeenRows(keys, np.full(len(keys), PASSED), columns, sample.limit, missing, [])
+            batches = np.full(len(keys), PASSED)
+            seen = SeenRows(keys, batches, columns, sample.limit, missing, [], sample.identity)
         self._step.store.write(self._path, seen.to_bytes())
 
     def _load(self) -> SeenRows | None:

@@ -42,6 +42,7 @@ class SeenRows(NamedTuple):
     limit: int  # Nothing is known about rows with higher hashes.
     missing: dict[str, float]  # each column's missing share, when the rows last passed
     stopped_runs: list[str]  # their ids, by number from 1
+    identity: int | None = None  # the sample's, when the rows last passed
 
     @classmethod
     def empty(cls, columns: list[str]) -> "SeenRows":
@@ -90,6 +91,8 @@ class RowSample(NamedTuple):
     rows: np.ndarray  # within their shards
     shards: list[Shard]
     limit: int
+    #: A hash of all rows' users and times. It stays the same if cells are only edited.
+    identity: int
 
     def read(self, splits: Splits, columns: list[str]) -> pa.Table:
         def read_shard(number: int) -> pa.Table:
@@ -113,6 +116,7 @@ def sample_rows(splits: Splits, spec: Spec, hashed: list[str], column_count: int
     shards = train_shards + splits.shards(FUTURE)
     period = splits.period()
     limit = _NO_LIMIT
+    identities = np.zeros(len(shards), np.uint64)
 
     def hash_shard(number: int) -> np.ndarray:
         """Returns a column for each row below the limit: its hash, shard and position."""
@@ -121,6 +125,8 @@ def sample_rows(splits: Splits, spec: Spec, hashed: list[str], column_count: int
         for name in hashed:
             is_exact = name in (spec.data.user, spec.data.time)
             hashes = hashes * _HASH_MULTIPLIER + _hash_cells(table[name], is_exact)
+            if is_exact:  # The user and the time come first.
+                identities[number] = hashes.sum()
         is_candidate = hashes < limit
         if period and number >= len(train_shards):  # With windows, it repeats earlier rows.
             is_candidate &= period.held_out(splits.read_shard(shards[number], [period.column]))
@@ -133,7 +139,8 @@ def sample_rows(splits: Splits, spec: Spec, hashed: list[str], column_count: int
         if sample.shape[1] > size:
             limit = min(limit, int(np.partition(sample[0], size)[size]))
         sample = sample[:, sample[0] < limit]
-    return RowSample(_number_repeats(sample[0]), sample[1], sample[2], shards, limit)
+    keys = _number_repeats(sample[0])
+    return RowSample(keys, sample[1], sample[2], shards, limit, int(identities.sum()))
 
 
 def _hash_cells(cells: Cells, is_exact: bool) -> np.ndarray:

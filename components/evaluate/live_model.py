@@ -7,6 +7,7 @@ from ...core.errors import first_few
 from ...core.evaluation.metrics import summarise_classes
 from ...core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ...core.features.selection import mixes_dates_and_numbers
+from ...core.tables.cells import as_ids
 from ...core.tables.type_inference import Column
 
 _MAX_CLASS_TURNOVER = 0.2  # as a share of the training rows
@@ -133,6 +134,13 @@ def align_classes(
     # An extra last column holds the classes that the candidate no longer has.
     removed_classes = y_pred[:, ~np.isin(live_target.classes, target.classes)].sum(1)
     return np.c_[aligned, removed_classes]
+
+
+def without_marker_classes(target: FittedTarget, markers: list[str]) -> FittedTarget:
+    """Takes the share from classes that a version reads as missing, as no row of them is judged."""
+    spellings = set(as_ids(pa.array(markers, pa.string())).to_pylist())  # -999.0 is -999
+    is_marker = [label in spellings for label in as_ids(pa.array(target.classes)).to_pylist()]
+    return target.model_copy(update={"constant": np.where(is_marker, 0, target.constant).tolist()})
 
 
 def summarise_allowing_for_new_classes(

@@ -15,6 +15,7 @@ from .live_model import (
     check_comparable,
     live_output_index,
     summarise_allowing_for_new_classes,
+    without_marker_classes,
 )
 from .pieces import Piece, cut_into_pieces, rows_per_piece
 from .predictions import SplitPredictions
@@ -111,7 +112,8 @@ class VersionScorer:
                 y_pred = align_classes(y_pred, own_target, target)
                 if target.task == "multiclass":
                     y_true = class_labels[target.name][piece.stream_rows]
-                    y_pred = summarise_allowing_for_new_classes(y_true, y_pred, own_target, target)
+                    judged = without_marker_classes(target, bundle.reading.missing)
+                    y_pred = summarise_allowing_for_new_classes(y_true, y_pred, own_target, judged)
                 self._test.append(model, target.name, y_pred)
             bar.advance(piece.size)
         self.warnings += [f"For the live model, {warning}" for warning in monitor.warnings()]

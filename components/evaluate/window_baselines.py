@@ -9,6 +9,7 @@ from ...core.outputs.split_reader import Splits
 
 _TRAINING_ROWS = 50_000
 _LONGEST_SEASON = 400  # rows
+_NEAR_THE_BEST = 1.1
 
 
 class WindowBaselines:
@@ -21,10 +22,7 @@ class WindowBaselines:
         table = pa.concat_tables(splits.sample("train", columns, _TRAINING_ROWS))
         positions = windows.positions(table)
         lags = range(2, min(windows.length, _LONGEST_SEASON) + 1)
-        self._seasons = [
-            min(lags, key=lambda lag: _mean_change(labels, positions, lag), default=1)
-            for labels in schema.labels(table).T
-        ]
+        self._seasons = [_find_season(labels, positions, lags) for labels in schema.labels(table).T]
 
     def forecast(self, labels: np.ndarray, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Returns each forecast as [rows, targets], with NaN where the window cannot give one."""
@@ -45,6 +43,13 @@ class WindowBaselines:
 
         counts = window_sums(~np.isnan(labels))
         return window_sums(np.nan_to_num(labels)) / np.where(counts > 0, counts, np.nan)
+
+
+def _find_season(labels: np.ndarray, positions: np.ndarray, lags: range) -> int:
+    """Multiples of the season fit as well as it does, so the shortest lag near the best wins."""
+    changes = {lag: _mean_change(labels, positions, lag) for lag in lags}
+    limit = _NEAR_THE_BEST * min(changes.values(), default=0)
+    return next((lag for lag, change in changes.items() if change <= limit), 1)
 
 
 def _lagged(values: np.ndarray, positions: np.ndarray, lag: int) -> np.ndarray:

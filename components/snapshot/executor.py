@@ -115,7 +115,7 @@ def take_snapshot(
     resume = None
     if spec.train.resume:
         resume = find_checkpoint(this_run.store, spec.name, spec.train.resume)
-    settings = spec.model_dump(exclude=OPERATING_SECTIONS)
+    settings = spec.model_dump(mode="json", exclude=OPERATING_SECTIONS)  # where 60 is 60.0
     job_fingerprint = fingerprint(
         settings, files, lookup_files, other_files, resume, code_version(), plugins
     )

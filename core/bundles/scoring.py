@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..locations import absolute
 from ..spec import Spec
 from ..store import open_store
 from ..tables.external_sort import ExternalSort, pack_users
+from ..tables.file_names import hiding_ids
 from ..tables.source import InputFiles, Source, find_inputs
 from ..tables.writing import write_tables
 from .bundle import Bundle
@@ -69,12 +71,15 @@ class FileScorer:
         inputs = _find_scoring_files(bundle, reading, location, outside)
         self._listing_warnings = inputs.warnings
         self._history = None
-        if bundle.derivation:
-            self._history = HistoryScorer(self._scorer, spec, reading, inputs)
-            self._source, self.files = self._history.source, self._history.files
-        else:
-            self.files = inputs.files
-            self._source = open_model_input(bundle.schema, reading, self.files, inputs.lookup_files)
+        self.files = inputs.files
+        self._hiding_ids = partial(hiding_ids, inputs.files, reading.data_settings(location))
+        with self._hiding_ids():
+            if bundle.derivation:
+                self._history = HistoryScorer(self._scorer, spec, reading, inputs)
+                self._source, self.files = self._history.source, self._history.files
+            else:
+                lookup_files = inputs.lookup_files
+                self._source = open_model_input(bundle.schema, reading, self.files, lookup_files)
         if not any(part.rows for part in self._source.parts):
             raise InputError(f"{location} has a header but no rows to score.")
 
@@ -86,6 +91,10 @@ class FileScorer:
 
     def tables(self) -> Iterator[pa.Table]:
         """Yields the key columns and the predictions, a piece at a time."""
+        with self._hiding_ids():
+            yield from self._tables()
+
+    def _tables(self) -> Iterator[pa.Table]:
         history, source = self._history, self._source
         if history:
             yield from (

@@ -50,7 +50,10 @@ class ModelInput(Source):
             training_formats={
                 name: column.cell_format for name, column in inputs.items() if column.cell_format
             },
-            numbers=[name for name, column in inputs.items() if column.is_number],
+            # Labels may have more digits than a number holds. `tables` reads those one by one.
+            numbers=[
+                name for name, column in inputs.items() if column.is_number and not column.is_label
+            ],
             real_dates=real_dates,
         )
 

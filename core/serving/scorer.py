@@ -66,7 +66,12 @@ class Scorer:
             for message in summary.warnings:
                 warnings.warn(message, stacklevel=2)
             scores = pd.read_parquet(output_file)
-        return scores if self._spec.cutoffs else scores.set_axis(rows.index)
+        if self._spec.cutoffs:
+            return scores
+        user = self._bundle.reading.user
+        if user in scores and list(rows.columns).count(user) == 1:
+            scores[user] = rows[user].array  # Parquet has no type for ids such as UUID objects
+        return scores.set_axis(rows.index)
 
     def _select_columns(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Drops the columns that scoring does not read, since Arrow may be unable to store them.

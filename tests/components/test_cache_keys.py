@@ -70,7 +70,7 @@ def spec_with(key, value):
             child = section_type(type(section).model_fields[parent].annotation).model_construct()
             vars(section)[parent] = child
         section = child
-    vars(section)[name] = int(value) if key == "window.horizon" else value
+    vars(section)[name] = {"window.horizon": int(value), "window.known": [value]}.get(key, value)
     return spec
 
 

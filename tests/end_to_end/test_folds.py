@@ -27,7 +27,7 @@ def fold_of_each_user(job):
     return {user: fold for fold in NUMBERS for user in users_of(job, fold, "test")}
 
 
-def memorable(rows_each=40, users=90):
+def memorable(rows_each=20, users=300):
     """Half of the variance belongs to the user, so only a model that has seen them can get it."""
     random = np.random.default_rng(0)
     own_level = random.normal(size=users)
@@ -77,7 +77,7 @@ def test_the_graph_is_the_average_of_the_folds(job, task):
 def test_no_model_is_judged_on_a_user_that_it_has_seen(job, first, second):
     table = memorable()
     train = {"epochs": 12, "warm_start": True, "monitor": "loss", "patience": 12}
-    job.write(table[:-90], split={"folds": first}, train=train).run()
+    job.write(table[:-300], split={"folds": first}, train=train).run()
     seen = job.predict(table).y_pred - table.y
     assert (seen**2).mean() ** 0.5 < 0.75, "the live model must remember users, or nothing is shown"
 
@@ -92,7 +92,7 @@ def test_no_model_is_judged_on_a_user_that_it_has_seen(job, first, second):
     assert unseen.baselines["live"]["rmse"] > 0.95 * best_without_memory
     assert unseen.metrics["rmse"].value > 0.95 * best_without_memory
     assert evaluation.relative_loss["live"] == unseen.relative_loss["live"]
-    assert evaluation.users == (90 if second else len(judged))
+    assert evaluation.users == (300 if second else len(judged))
 
 
 def test_a_live_model_that_reads_differently_is_scored_on_the_right_rows(job):

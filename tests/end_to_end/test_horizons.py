@@ -53,13 +53,9 @@ def test_each_horizon_has_its_output_its_time_and_its_metrics(job):
             "seasonal": by_user.shift(-horizon % 7).fillna(test.y),
             "moving_average": by_user.transform(lambda y: y.rolling(14, 1).mean()),
         }
-        if horizon == 7:  # where a season of 7 or of 14 rows reaches back differently
-            del expected["seasonal"]
         for name, y_pred in expected.items():
             rmse = ((y_pred - y_true) ** 2).mean() ** 0.5
-            assert baselines[name]["rmse"] == pytest.approx(
-                rmse, rel=0.25 * (name == "seasonal") + 1e-6
-            )
+            assert baselines[name]["rmse"] == pytest.approx(rmse)
         # Without the future prices and holidays, no model could get below 1.7.
         assert result.metrics[f"y_{horizon}"]["rmse"].value < 1.4
     assert "strongest simple baseline" in result.reason and "`seasonal`" in result.reason

@@ -21,7 +21,7 @@ from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline, run_pipeline
 from userfold.pipelines.kubeflow import following
 
-TABLE = for_task("binary")
+TABLE = for_task("binary", users=200)
 FOLLOWED = ["scoring.after_retraining=true", "fail_on=unchanged"]
 
 

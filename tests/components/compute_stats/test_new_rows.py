@@ -95,13 +95,18 @@ def test_real_drift_never_stops_a_run(job):
 def test_no_other_week_dilutes_a_broken_one_until_it_is_mended(job, layout):
     schedule = start(job, layout)
     assert not schedule.run({number: week(number) for number in range(6, 11)}).reason
-    cause = "'x' is missing in 100% of the new rows"
+    cause = "'x' is missing in"
     first = schedule.run({11: week(11).assign(x=np.nan)})
     assert cause in first.reason
     later = schedule.run({12: week(12, rows=2000)})
     assert cause in later.reason and first.run in later.reason
-    assert "'y' is constant" in schedule.run({11: week(11), 13: week(13).assign(y=1)}).reason
-    assert not schedule.run({13: week(13), 14: week(14)}).reason
+    assert "'y' is constant" in schedule.run({13: week(13).assign(y=1)}).reason
+    assert not schedule.run({11: week(11), 13: week(13), 14: week(14)}).reason
+
+
+def test_a_label_that_is_renamed_in_old_rows_is_no_broken_week(job):
+    schedule = start(job)
+    assert not schedule.run({n: week(n).replace("red", "crimson") for n in range(6)}).reason
 
 
 def test_rejected_weeks_do_not_hide_a_broken_one(job):

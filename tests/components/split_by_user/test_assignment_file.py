@@ -105,5 +105,8 @@ def test_the_releases_splits_show_damage_that_its_assignments_cannot(job):
     job.write(None, targets=[{"column": "amount", "task": "regression"}])
     with pytest.raises(DamagedFile, match="contradicts the splits"):
         job.run(**UNTIL)
-    job.run("split.seed=5", force=True, **UNTIL)
+    with pytest.raises(DamagedFile, match="Put back your own copy"):  # `gc` took the first splits
+        job.run(force=True, **UNTIL)
+    pq.write_table(sound, file)
+    job.run("split.seed=5", **UNTIL)
     assert pq.read_table(file, columns=["key", "split"]).to_pydict() == sound.to_pydict()

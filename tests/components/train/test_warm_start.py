@@ -79,7 +79,8 @@ def test_new_data_starts_warm_and_learns_what_is_new(job):
 def test_a_removed_feature_and_a_changed_unit_still_start_ahead(job):
     table = for_task("regression")
     job.write(table.assign(noise=np.arange(len(table)) % 7)).run()
-    job.write(table.assign(x=table.x * 1000 + 5e4), train={"epochs": 1, "learning_rate": 1e-4})
+    train = {"epochs": 1, "learning_rate": 1e-4}
+    job.write(table.assign(x=table.x * 1000 + 5e4), train=train, checks={"units": "warn"})
     warm = job.run().metrics["y"]["rmse"].value
     assert warm < 0.5 * job.run("train.warm_start=false").metrics["y"]["rmse"].value
 

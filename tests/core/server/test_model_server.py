@@ -146,7 +146,7 @@ def test_it_follows_the_live_version_and_outlasts_the_store(job, tmp_path, monke
             monkeypatch.setenv(name, value)
         job.store = "s3://served"
         open_store(job.store).prepare()
-        job.write(for_task("binary"), "binary").run(until="snapshot")
+        job.write(for_task("binary", users=200), "binary").run(until="snapshot")
         with model_server(job) as server:
             assert not server.is_ready() and server.request(INFER, one_input())[0] == 503
             job.run("features.exclude=x")

@@ -24,7 +24,7 @@ TABLE = for_task("regression", users=30, rows=300).assign(
 OTHER_VALUES = {
     Train: {
         "epochs": 4,
-        "steps_per_epoch": 2,
+        "steps_per_epoch": 7,
         "batch_size": 20,
         "optimizer": "sgd",
         "learning_rate": 0.1,

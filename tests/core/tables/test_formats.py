@@ -33,6 +33,7 @@ def read(tmp_path, content, **settings):
     file = tmp_path / "table.data"
     file.write_bytes(content.encode() if isinstance(content, str) else content)
     source = open_source(Data(path=str(file), user="user", **settings), NAMES)
+    source.require("user", "data.user")
     source.infer_schema(ids="user")
     for column in source.columns.values():
         check_no_parse_problem(column)

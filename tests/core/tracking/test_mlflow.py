@@ -13,7 +13,7 @@ from userfold.components.conclude.ending import read_ending
 from userfold.core import InputError, load_spec
 from userfold.core.store import open_store
 
-TABLE = for_task("binary")
+TABLE = for_task("binary", users=200)
 
 
 @pytest.fixture
