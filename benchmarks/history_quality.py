@@ -126,7 +126,8 @@ def formula1(data: Path, folder: Path) -> None:
     data = data / "formula1"
     logs = ("results", "qualifying", "driver_standings")
     results, qualifying = (
-        pd.read_csv(data / f"{name}.csv", parse_dates=["date"]) for name in logs[:2]
+        pd.read_csv(data / f"{name}.csv", parse_dates=["date"], date_format="ISO8601")
+        for name in logs[:2]
     )
     past_values = {
         "dnf": results.assign(value=results.statusId != 1),

@@ -18,6 +18,7 @@ from .federated.rounds import FederatedTrainer
 from .federated.simulation import SimulatedClients
 from .learner import Learner
 from .loop import Trainer
+from .lr_schedule import count_warmup_steps
 from .request import TrainRequest
 from .session import TrainingSession
 from .warm_start.comparison import is_cold_start_better, needs_cold_start_too
@@ -94,6 +95,9 @@ def _train_centrally(session: TrainingSession, splits: Splits, spec: Spec) -> di
             f"Training has at most {total_steps:,} steps, so it ends within the warm-up and never "
             "reaches train.learning_rate. Lower train.warmup_steps."
         )
+    warmup_steps = count_warmup_steps(settings, stream.steps_per_epoch)
+    if settings.schedule != "constant" and warmup_steps >= total_steps:
+        session.warn("train.schedule has no effect, because training ends within the warm-up.")
     loss = Loss(list(spec.output_targets.values())).to(device)
     learner = Learner(session.predictor.to(device), loss, settings, stream.batch_size, ranks)
     if checkpoint := session.resumed_from:

@@ -100,7 +100,7 @@ def test_no_other_week_dilutes_a_broken_one_until_it_is_mended(job, layout):
     assert cause in first.reason
     later = schedule.run({12: week(12, rows=2000)})
     assert cause in later.reason and first.run in later.reason
-    assert "'y' is constant" in schedule.run({13: week(13).assign(y=1)}).reason
+    assert "'price' is missing" in schedule.run({13: week(13).assign(price=np.nan)}).reason
     assert not schedule.run({11: week(11), 13: week(13), 14: week(14)}).reason
 
 

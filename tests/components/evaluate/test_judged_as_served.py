@@ -12,7 +12,7 @@ from userfold.core.bundles.scoring import score_files
 ROWS = 2000
 LINEAR = {"name": "linear"}
 # The data checks would stop some of these runs before the gate.
-NO_CHECKS = {"missing": "off"}
+NO_CHECKS = {"missing": "off", "constant": "off"}
 
 
 def signal_table():

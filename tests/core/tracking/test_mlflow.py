@@ -52,7 +52,9 @@ def test_runs_are_logged_and_the_alias_follows_the_live_version(job, tracking_ur
     assert run.data.metrics["y/roc_auc"] == job.result.metrics["y"]["roc_auc"].value
     assert "report.html" in {file.path for file in client.list_artifacts(run.info.run_id)}
 
-    [warning] = run_and_announce(job, f"mlflow.uri=http://127.0.0.1:{free_port()}")
+    with pytest.MonkeyPatch.context() as outage:
+        outage.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+        [warning] = run_and_announce(job)
     assert "MLflow was not updated" in warning and (job.live(), aliased_version()) == (2, 1)
     assert run_and_announce(job) == [] and aliased_version() == 2
     loaded = mlflow.pyfunc.load_model("models:/job@live")
