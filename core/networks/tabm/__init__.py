@@ -17,15 +17,17 @@ class TabMArchitecture(Architecture):
     settings = ("hidden", "dropout", "members", "bins", "blur")
 
     def defaults(self, facts: TrainingFacts) -> dict[str, Any]:
+        is_tiny = facts.rows < 4_000
         is_small = facts.rows < 15_000
         is_large = facts.rows >= 100_000
         members_on_cpu = 16 if is_small else 8
+        dropout_if_small = 0.2 if is_tiny else 0.1
         return {
             "hidden": [256, 256] if facts.on_gpu and is_large else [128, 128],
             "members": 32 if facts.on_gpu else members_on_cpu,
-            "bins": 64 if is_large else 24,
+            "bins": 64 if is_large or is_tiny else 24,
             "blur": round(0.1 * small_data_factor(facts.rows), 4),
-            "dropout": 0.1 if is_small else 0.0,
+            "dropout": dropout_if_small if is_small else 0.0,
         }
 
     def build(self, shape: Shape, /, **settings: Any) -> "TabM":
