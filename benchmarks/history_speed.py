@@ -67,7 +67,7 @@ def check_same_examples(splits: str, peer_output: Path) -> None:
     print(f"{ours.time.nunique()} cut-offs; all {len(ours.columns) - 4} features agree with Polars")
 
 
-def compare(folder: Path, log: Path, peers: list[str], rounds: int) -> None:
+def compare(folder: Path, log: Path, peers: list[str], rounds: int, python: str) -> None:
     store, peer_output = folder / "output", folder / "peer.parquet"
     run = [USERFOLD, "run", write_spec(folder, log), "--until=split-by-user", "--json"]
     results = defaultdict(list)
@@ -77,7 +77,7 @@ def compare(folder: Path, log: Path, peers: list[str], rounds: int) -> None:
         splits = json.loads(results["userfold"][-1].output)["artifacts"]["splits"]
         for peer in peers:
             script = Path(__file__).with_name("history_peers.py")
-            results[peer].append(measure(sys.executable, script, peer, log, splits, peer_output))
+            results[peer].append(measure(python, script, peer, log, splits, peer_output))
             if peer == "polars" and len(results[peer]) == 1:
                 check_same_examples(splits, peer_output)
     shutil.rmtree(store)
@@ -95,11 +95,13 @@ def main() -> None:
     parser.add_argument("--users", type=int, default=100_000)
     parser.add_argument("--peers", nargs="*", default=["polars"], help="polars or featuretools")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--python", default=sys.executable, help="The Python that has the peers.")
     options = parser.parse_args()
     folder = options.folder.absolute()
     for rows in options.rows:
         print(f"\n{rows:,} rows of {options.users:,} users: median seconds (each), and peak memory")
-        compare(folder, purchase_log(folder, rows, options.users), options.peers, options.rounds)
+        log = purchase_log(folder, rows, options.users)
+        compare(folder, log, options.peers, options.rounds, options.python)
 
 
 if __name__ == "__main__":

@@ -78,9 +78,9 @@ class Soak:
         command = [USERFOLD, *map(str, arguments), "--store", self.store]
         return subprocess.run(command, capture_output=True, text=True).stdout
 
-    def run(self, week: int) -> dict[str, Any]:
+    def run(self, week: int, *flags: str) -> dict[str, Any]:
         settings = [f"--set={setting}" for setting in SPEC_CHANGES.get(week, [])]
-        return json.loads(self.userfold("run", self.spec_file, "--json", *settings))
+        return json.loads(self.userfold("run", self.spec_file, "--json", *settings, *flags))
 
     def require(self, condition: bool, week: int, promise: str) -> None:
         if not condition:
@@ -143,6 +143,8 @@ class Soak:
         if "models repair" in message(result):
             self.userfold("models", "repair", "soak")
             result = self.run(week)
+        elif "--force" in message(result):
+            result = self.run(week, "--force")
         self.require("outcome" in result, week, "the way out must work")
         return result
 

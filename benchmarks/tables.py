@@ -37,7 +37,7 @@ TABLES = {
     "guImmun": Table("mlmRev", "mom", "immun", "binary", "comm", "kid"),
     "wagepan": Table("wooldridge", "nr", "lwage", "regression", ""),
     "movielens": Table("dslabs", "userId", "rating", "regression", "movieId", "title"),
-    "Tuna": Table("Ecdat", "Hid", "Tuna.choice", "multiclass", "", "Id"),
+    "Tuna": Table("Ecdat", "Tuna.hid", "Tuna.choice", "multiclass", "", "Tuna.id"),
     "Hsb82": Table("mlmRev", "school", "mAch", "regression", ""),
     "PSID7682": Table("AER", "id", "wage", "regression", ""),
 }
