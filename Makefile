@@ -66,6 +66,7 @@ $(SERVICES)/.installed: Makefile
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES)/old-seaweedfs --channel conda-forge seaweedfs=4.09
 	@# The server needs older libraries than userfold does.
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES)/mlflow --channel conda-forge mlflow=3.10
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(SERVICES)/databases --channel conda-forge postgresql=18 mongodb=8
 	touch $@
 
 # Pins whatever .venv holds now. Upgrade there, run the tests, then run this.

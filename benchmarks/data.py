@@ -9,12 +9,13 @@ import shutil
 import statistics
 import sys
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
-from event_log import event_log
-from measuring import USERFOLD, measure
+from event_log import event_log, later_events
+from measuring import USERFOLD, Measurement, measure
 
-from userfold.core.store import open_store
+from userfold.core.store import locate, open_store
 
 
 def write_spec(folder: Path, data: object, **sections: object) -> Path:
@@ -28,53 +29,88 @@ def write_spec(folder: Path, data: object, **sections: object) -> Path:
     return folder / "spec.yaml"
 
 
-def upload(events: Path, bucket: str) -> str:
-    """Copies the files that the bucket lacks, and returns their folder's URI."""
-    store = open_store(bucket)
+def upload(file: Path, uri: str) -> None:
+    """Copies a file, unless it is there already."""
+    store, path = locate(uri)
     store.prepare()
-    for file in events.iterdir():
-        if store.size(f"{events.name}/{file.name}") != file.stat().st_size:
-            with file.open("rb") as local, store.create(f"{events.name}/{file.name}") as remote:
-                shutil.copyfileobj(local, remote, 1 << 22)
-    return store.uri(events.name)
+    if store.size(path) != file.stat().st_size:
+        with file.open("rb") as local, store.create(path) as remote:
+            shutil.copyfileobj(local, remote, 1 << 22)
+
+
+def stored_bytes(location: str) -> int:
+    """Counts a file with several hard links once."""
+    store = open_store(location)
+    return sum(store.bytes_freed(store.list("")).values())
+
+
+class Timings:
+    def __init__(self) -> None:
+        self._results: dict[str, list[tuple[Measurement, int]]] = defaultdict(list)
+
+    def run(self, name: str, command: list[object], output: str) -> None:
+        bytes_before = stored_bytes(output)
+        usage = measure(*command)
+        self._results[name].append((usage, stored_bytes(output) - bytes_before))
+
+    def print(self) -> None:
+        for name, results in self._results.items():
+            seconds = [usage.seconds for usage, _ in results]
+            rounds = ", ".join(f"{value:.1f}" for value in seconds)
+            memory = max(usage.gibibytes for usage, _ in results)
+            figures = f"{statistics.median(seconds):6.1f} s ({rounds})  {memory:.2f} GiB"
+            print(f"{name:<36}{figures}  {results[-1][1] / 1e9:.2f} GB", flush=True)
+
+
+def time_userfold(
+    timings: Timings, name: str, events: str, later_file: Path, output: str, *flags: str
+) -> None:
+    """Times a first run, and a second one after 5% more rows have come."""
+    command = [USERFOLD, "run", write_spec(later_file.parent, events), "--until=compute-stats"]
+    command += [f"--store={output}", *flags]
+    data_store, later_path = locate(f"{events}/part-later.parquet")
+    try:
+        timings.run(name, command, output)
+        upload(later_file, data_store.uri(later_path))
+        timings.run(f"{name}, 5% appended", command, output)
+    finally:
+        data_store.remove([later_path])
+        open_store(output).delete("events")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
     parser.add_argument("--rows", type=int, nargs="+", default=[5_000_000, 50_000_000])
-    parser.add_argument("--peers", nargs="*", default=["polars", "duckdb", "pandas"])
+    parser.add_argument("--peers", nargs="*", default=["polars", "duckdb"], help="or pandas")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--windows", action="store_true", help="also sort the rows for windows")
     parser.add_argument("--bucket", help="such as s3://benchmarks")
     options = parser.parse_args()
     folder = options.folder.absolute()
+    output, peers_script = str(folder / "output"), Path(__file__).with_name("data_peers.py")
 
     for rows in options.rows:
-        events = event_log(folder, rows)
-        output = folder / "output"
-        run = [USERFOLD, "run", write_spec(folder, events), "--until=compute-stats"]
-        peers = [sys.executable, Path(__file__).with_name("data_peers.py")]
-        commands = {peer: [*peers, peer, events, output] for peer in options.peers}
-        flags_by_name = {"userfold": [f"--store={output}"]}
-        if options.bucket:
-            remote = f"--set=data.path={upload(events, options.bucket)}"
-            flags_by_name["userfold on S3"] = [f"--store={options.bucket}/output", remote]
-        for name, flags in flags_by_name.items():
-            commands[name] = [*run, *flags]
-            commands[f"{name}, window"] = [*run, *flags, "--set=window.length=30"]
-        results = defaultdict(list)
+        events, later_file = event_log(folder, rows), later_events(folder, rows)
+        remote_events = f"{options.bucket}/{events.name}"
+        for file in events.iterdir() if options.bucket else []:
+            upload(file, f"{remote_events}/{file.name}")
+        timings = Timings()
         for _ in range(options.rounds):
-            for name, command in commands.items():
-                try:
-                    results[name].append(measure(*command))
-                finally:
-                    open_store(options.bucket if "S3" in name else folder).delete("output")
-        print(f"\n{rows:,} rows: median seconds (each round), and peak memory")
-        for name, measurements in results.items():
-            median = statistics.median(result.seconds for result in measurements)
-            rounds = ", ".join(f"{result.seconds:.1f}" for result in measurements)
-            memory = max(result.gibibytes for result in measurements)
-            print(f"{name:<24}{median:6.1f} s ({rounds})  {memory:.2f} GiB", flush=True)
+            for peer, compression in product(options.peers, ("snappy", "uncompressed")):
+                shutil.rmtree(output, ignore_errors=True)
+                command = [sys.executable, peers_script, peer, events, output, compression]
+                timings.run(f"{peer}, {compression}", command, output)
+            shutil.rmtree(output, ignore_errors=True)
+            time_userfold(timings, "userfold", str(events), later_file, output)
+            if options.windows:
+                window = "--set=window.length=30"
+                time_userfold(timings, "windows", str(events), later_file, output, window)
+            if options.bucket:
+                remote_output = f"{options.bucket}/output"
+                time_userfold(timings, "userfold on S3", remote_events, later_file, remote_output)
+        print(f"\n{rows:,} rows: median seconds (each round), peak memory, and size written")
+        timings.print()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Splits by user, writes the splits, and computes mean, std, min and max, in other tools.
 
-python benchmarks/data_peers.py polars|duckdb|pandas INPUT OUTPUT
+python benchmarks/data_peers.py polars|duckdb|pandas INPUT OUTPUT snappy|uncompressed
 """
 
 import sys
@@ -10,7 +10,7 @@ COLUMNS = [*(f"f{index:02}" for index in range(18)), "y"]
 BOUNDS = {"train": (0, 69), "val": (70, 84), "test": (85, 99)}
 
 
-def with_polars(source: str, output: Path) -> None:
+def with_polars(source: str, output: Path, compression: str) -> None:
     import polars as pl
 
     events = pl.scan_parquet(f"{source}/*.parquet")
@@ -23,26 +23,35 @@ def with_polars(source: str, output: Path) -> None:
         getattr(pl.col(COLUMNS), function)().name.suffix(function) for function in aggregates
     )
     sinks = [
-        rows.sink_parquet(output / f"{name}.parquet", lazy=True) for name, rows in splits.items()
+        rows.sink_parquet(
+            output / f"{name}.parquet",
+            compression=compression,
+            statistics=False,
+            maintain_order=False,
+            lazy=True,
+        )
+        for name, rows in splits.items()
     ]
     pl.collect_all([*sinks, stats], engine="streaming")  # one pass for all four
 
 
-def with_duckdb(source: str, output: Path) -> None:
+def with_duckdb(source: str, output: Path, compression: str) -> None:
     import duckdb
 
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    database = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "preserve_insertion_order": False}
+    )
     events = database.read_parquet(f"{source}/*.parquet")
     for name, (low, high) in BOUNDS.items():
         rows = events.filter(f'hash("user") % 100 between {low} and {high}')
-        rows.write_parquet(str(output / f"{name}.parquet"))
+        rows.write_parquet(str(output / f"{name}.parquet"), compression=compression)
     aggregates = [
         f"{function}({name})" for function in ("avg", "stddev", "min", "max") for name in COLUMNS
     ]
     database.read_parquet(str(output / "train.parquet")).aggregate(", ".join(aggregates)).fetchall()
 
 
-def with_pandas(source: str, output: Path) -> None:
+def with_pandas(source: str, output: Path, compression: str) -> None:
     import pandas as pd
     from sklearn.model_selection import GroupShuffleSplit
 
@@ -52,12 +61,14 @@ def with_pandas(source: str, output: Path) -> None:
 
     train, rest = split_by_user(pd.read_parquet(source), 0.7)
     for name, rows in zip(BOUNDS, [train, *split_by_user(rest, 0.5)], strict=True):
-        rows.to_parquet(output / f"{name}.parquet")
+        rows.to_parquet(
+            output / f"{name}.parquet", compression=compression.replace("uncompressed", "none")
+        )
     train[COLUMNS].agg(["mean", "std", "min", "max"])
 
 
 if __name__ == "__main__":
-    peer, source, output = sys.argv[1:]
+    peer, source, output, compression = sys.argv[1:]
     Path(output).mkdir(parents=True)
     peers = {"polars": with_polars, "duckdb": with_duckdb, "pandas": with_pandas}
-    peers[peer](source, Path(output))
+    peers[peer](source, Path(output), compression)

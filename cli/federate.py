@@ -124,7 +124,8 @@ def client(
     from ..core.tables.source import find_inputs
     from ..pipelines.federation.site_host import host_site
 
-    find_inputs(job.data)  # reports a wrong path before waiting for the server
+    if not job.sources():
+        find_inputs(job.data)  # reports a wrong path before waiting for the server
     print(f"{name} is waiting for {server}, for up to {wait:,.0f} seconds.", flush=True)
     scheme = "http" if insecure else "https"
     host_site(name, job, store, f"{scheme}://{server}", ca_file, token, wait)

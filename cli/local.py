@@ -105,8 +105,14 @@ def predict(
 
 
 def init(
-    data: Data,
     user: Annotated[str, Option(metavar="COLUMN", help="The column of user ids.")],
+    data: Annotated[
+        str,
+        Argument(
+            metavar="[DATA]",
+            help="A file, folder, glob or s3:// URI. For a database, use --set data.source=….",
+        ),
+    ] = "",
     target: Annotated[
         list[str] | None,
         Option(metavar="COLUMN", help="A column to predict. Repeat this for several."),

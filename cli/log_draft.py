@@ -43,11 +43,11 @@ def draft_log_spec(
     labels = [target["label"]["within"] for target in targets]
     placeholder = {"every": labels[0]}
     spec = minimal_spec(data, user, time, {"targets": targets, "cutoffs": placeholder}, overrides)
-    source = open_source(spec)
-    _check_span_units(flags, has_dates=source.columns[time].type == "timestamp")
-    check_main_table(spec, source)
-    table = InputTable(source, TableColumns(user=spec.data.user, time=spec.data.time), [])
-    log = scan_times(table)
+    with open_source(spec) as source:
+        _check_span_units(flags, has_dates=source.columns[time].type == "timestamp")
+        check_main_table(spec, source)
+        table = InputTable(source, TableColumns(user=spec.data.user, time=spec.data.time), [])
+        log = scan_times(table)
     require_plausible_end(log, time)
 
     every = _choose_step(

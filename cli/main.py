@@ -9,7 +9,20 @@ from typing import Annotated
 import typer
 
 from ..core.errors import Failure, InputError, UnwantedOutcome
-from . import backtest, cluster, demo, federate, local, models, runs, schedule, score, tune, verify
+from . import (
+    backtest,
+    cluster,
+    demo,
+    federate,
+    forget,
+    local,
+    models,
+    runs,
+    schedule,
+    score,
+    tune,
+    verify,
+)
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -31,6 +44,7 @@ for command in (
 app.add_typer(models.app, name="models", rich_help_panel="In the store")
 app.add_typer(runs.app, name="runs", rich_help_panel="In the store")
 app.command(rich_help_panel="In the store")(runs.gc)
+app.command(rich_help_panel="In the store")(forget.forget)
 app.command("compile", rich_help_panel="On a cluster")(cluster.compile_command)
 for command in (cluster.doctor, verify.verify, cluster.upload, cluster.submit):
     app.command(rich_help_panel="On a cluster")(command)

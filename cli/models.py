@@ -136,6 +136,8 @@ def _deploy_live_version(registry: "Registry") -> None:
         print(f"The service {deployment.settings.service} in {deployment.namespace} points at it.")
     else:
         print("No KServe service was changed, because serving.service is not set.")
+    if number in registry.versions_to_replace():
+        print(f"Warning: version {number} has learned from a forgotten user.", file=sys.stderr)
     for warning in mirror_live_version(registry):
         print(f"Warning: {warning}", file=sys.stderr)
 

@@ -4,6 +4,9 @@ import json
 import os
 import re
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -14,9 +17,12 @@ import yaml
 from ..core.errors import InputError
 from ..core.features.selection import check_no_parse_problem, default_kind, reason_to_exclude
 from ..core.locations import S3
+from ..core.sources.fetching import fetch_for_training
 from ..core.spec import Spec, parse_spec
 from ..core.spec.columns import Kind
 from ..core.spec.evaluation import Task
+from ..core.spec.overrides import set_value
+from ..core.store import open_store
 from ..core.tables.cells import FLAGS, as_labels
 from ..core.tables.source import Source, find_inputs
 from ..core.tables.type_inference import Column
@@ -49,8 +55,8 @@ def draft_spec(
     """Returns the text of a spec for the table at `data`, to be saved in `folder`."""
     placeholders = [{"column": column, "task": "regression"} for column in targets]
     spec = minimal_spec(data, user, time, {"targets": placeholders}, overrides)
-    source = open_source(spec)
-    sample = _read_sample(source)
+    with open_source(spec) as source:
+        sample = _read_sample(source)
     return join_sections(
         [
             *opening_sections(spec, source, folder),
@@ -69,6 +75,8 @@ def minimal_spec(
         section = re.split("[.=]", override)[0]
         if section not in ("name", "data", *_OPTIONAL_SECTIONS):
             raise InputError(f"init cannot write {override!r}. Add it to the spec afterwards.")
+    if not data and not any(override.startswith(("data.", "data=")) for override in overrides):
+        raise InputError("Give the data's path, or a database with --set data.source=….")
     document = {
         "name": _default_model_name(data),
         "data": {"path": data, "user": user, "time": time},
@@ -76,7 +84,14 @@ def minimal_spec(
     return parse_spec(yaml.safe_dump(document | sections), overrides, source="The command")
 
 
-def open_source(spec: Spec) -> Source:
+@contextmanager
+def open_source(spec: Spec) -> Iterator[Source]:
+    """A database's rows are fetched into a temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+        yield _open_files(fetch_for_training(spec, open_store(scratch)))
+
+
+def _open_files(spec: Spec) -> Source:
     inputs = find_inputs(spec.data)
     for warning in inputs.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
@@ -141,13 +156,19 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
     ids = source.ids.values
     rows_per_id = source.ids.counts
     user_count = len(ids) - ids.null_count
-    path = path_from_spec(spec.data.path, folder)
+    document = {"data": spec.data.model_dump(exclude={"user"}, exclude_defaults=True)}
+    for key, path in spec.locations().items():
+        set_value(document, key, path_from_spec(path, folder))
+    settings = document["data"]
+    if spec.data.path:
+        origin = f"path: {yaml_string(settings.pop('path'))}"
+    else:
+        origin = f"source: {json.dumps(settings.pop('source'), ensure_ascii=False)}"
     lines = [
         "data:",
-        f"  path: {yaml_string(path)}  # {rows_per_id.sum():,} rows",
+        f"  {origin}  # {rows_per_id.sum():,} rows",
         f"  user: {yaml_string(spec.data.user)}  # {user_count:,} users, each in one split",
     ]
-    settings = spec.data.model_dump(exclude={"path", "user"}, exclude_defaults=True)
     for key, value in settings.items():
         lines.append(f"  {key}: {json.dumps(value, ensure_ascii=False)}")
     if ids.null_count and "missing_user" not in settings:

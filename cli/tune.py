@@ -12,7 +12,7 @@ from ..core.errors import InputError
 from ..core.formatting import format_number
 from ..core.locations import DEFAULT_STORE
 from ..core.spec import Spec, load_spec
-from ..core.spec.overrides import apply_override
+from ..core.spec.overrides import set_value
 from ..core.spec.yaml_text import write_yaml
 from .listing import print_rows
 from .options import AsJson, Overrides, SpecFile, StoreUri
@@ -55,7 +55,7 @@ def _portable_yaml(spec: Spec, folder: Path) -> str:
     document = spec.model_dump(mode="json", exclude_unset=True)
     paths = spec.locations() | ({"code": spec.code} if spec.code else {})
     for key, path in paths.items():
-        apply_override(document, f"{key}={json.dumps(path_from_spec(path, folder))}")
+        set_value(document, key, path_from_spec(path, folder))
     return write_yaml(json.loads(json.dumps(document)))
 
 

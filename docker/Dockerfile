@@ -19,7 +19,8 @@ COPY pyproject.toml constraints.txt ./
 RUN python3 -m venv /opt/venv && python3 -c 'import tomllib; \
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 extras = project["optional-dependencies"]; \
-print(*project["dependencies"], *extras["delta"], *extras["federated"], *extras["mlflow"], \
+names = ["delta", "federated", "lmdb", "mlflow", "mongodb", "sql"]; \
+print(*project["dependencies"], *(line for name in names for line in extras[name]), \
 sep="\n")' > requirements.txt
 
 FROM tools AS cpu-dependencies

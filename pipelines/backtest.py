@@ -21,11 +21,13 @@ from ..core.outputs.split_reader import Splits
 from ..core.registry.versions import find_bundle
 from ..core.report.backtest_page import render_backtest
 from ..core.runs.run import Run
+from ..core.sources.fetching import fetch_for_training, without_sources
 from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
 from ..core.spec.operations import Scoring
 from ..core.spec.serving import Serving
 from ..core.store import open_store
+from ..core.tables.forgotten_users import ForgottenUsers
 from .local_run.runner import new_run_id
 from .local_run.step_log import Listener
 from .retrain.local import run_with_listener
@@ -39,20 +41,24 @@ class _Plan(NamedTuple):
 
 def run_backtest(spec: Spec, store: str, count: int, listener: Listener) -> BacktestResult:
     """Tries the newest `count` cut-offs that have finished labels, and stores only the report."""
+    report_store = open_store(store)
+    report_store.prepare()
+    spec = without_sources(fetch_for_training(spec, report_store))
+    forgotten = ForgottenUsers.load(report_store, spec.name).model_copy(update={"erasures": []})
     plan = _plan(spec)
     result = BacktestResult(name=spec.name)
     for cutoff in plan.cutoffs[-count:]:
         as_of = format_time(cutoff, plan.has_dates)
         listener({"kind": "heading", "text": f"As of {as_of}"})
         try:
-            result.dates.append(_train_and_score(spec, plan, cutoff, listener))
+            result.dates.append(_train_and_score(spec, plan, cutoff, forgotten, listener))
         except InputError as error:  # early in a log, there may be too few users or labels
             result.skipped[as_of] = str(error)
     if not result.dates:
         as_of, reason = result.skipped.popitem()
         raise InputError(f"No model could be tested at any date. As of {as_of}: {reason}")
 
-    report_store, path = open_store(store), f"{spec.name}/backtests/{new_run_id()}.html"
+    path = f"{spec.name}/backtests/{new_run_id()}.html"
     report_store.write(path, render_backtest(result, spec.tasks).encode())
     result.artifacts["report"] = report_store.uri(path)
     return result
@@ -83,7 +89,9 @@ def _plan(spec: Spec) -> _Plan:
     return _Plan(cutoffs, times.log_end, table.has_dates)
 
 
-def _train_and_score(spec: Spec, plan: _Plan, cutoff: float, listener: Listener) -> BacktestDate:
+def _train_and_score(
+    spec: Spec, plan: _Plan, cutoff: float, forgotten: ForgottenUsers, listener: Listener
+) -> BacktestDate:
     assert spec.cutoffs
     as_of = format_time(cutoff, plan.has_dates)
     changes = {
@@ -93,12 +101,13 @@ def _train_and_score(spec: Spec, plan: _Plan, cutoff: float, listener: Listener)
         "train": spec.train.model_copy(update={"resume": None}),  # it may know later labels
     }
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+        store = open_store(scratch)
+        store.write(forgotten.path(spec.name), forgotten.to_bytes())
         run = run_with_listener(
             spec.model_copy(update=changes), scratch, None, False, listener, announces=False
         )
         if "bundle" not in run.artifacts:
             raise InputError(run.reason)
-        store = open_store(scratch)
         splits_output = Run(store, spec.name, run.run).last_outputs().splits
         assert splits_output
         splits = Splits(store, splits_output)

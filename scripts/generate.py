@@ -24,9 +24,9 @@ INTRODUCTION = f"""\
 <!-- {NOTICE} -->
 # The spec
 
-Only `name`, `data.path`, `data.user` and `targets` are required. Any key can be changed for one
-command with `--set`, as in `--set train.epochs=10`, `--set model.hidden=[64,64]` or
-`--set targets.0.task=binary`. Each run saves its spec, with all defaults, in the store.
+Only `name`, `data.path` or `data.source`, `data.user` and `targets` are required. Any key can be
+changed for one command with `--set`, as in `--set train.epochs=10`, `--set model.hidden=[64,64]`
+or `--set targets.0.task=binary`. Each run saves its spec, with all defaults, in the store.
 """
 
 
@@ -49,7 +49,7 @@ def row(name: str, field: FieldInfo) -> str:
     else:
         default = (
             ""
-            if field.default_factory or field.default in (None, [], {})
+            if field.default_factory or field.default in (None, [], {}, "")
             else f"`{json.dumps(field.default)}`"
         )
     text = f"{field.description} One of {choices}." if choices else field.description or ""
@@ -64,7 +64,8 @@ def reference(model: type[BaseModel], path: str = "") -> Iterator[str]:
     yield "| Key | Default | Meaning |\n|---|---|---|"
     yield from (row(name, field) for name, field in fields.items() if path or not section_of(field))
     for name, field in fields.items():
-        if section := section_of(field):
+        section = section_of(field)
+        if section and (name != "source" or path == "data"):  # The other sources link to it.
             many = any(get_origin(kind) is list for kind in nested(field.annotation))
             yield from reference(section, f"{path}.{name}".lstrip(".") + "[]" * many)
 

@@ -22,6 +22,7 @@ CORE_PACKAGES = [
     "spec",
     "store",
     "tables",
+    "sources",
     "features",
     "history",
     "models",
@@ -112,6 +113,7 @@ def test_every_imported_package_is_declared():
     extras = project["optional-dependencies"]
     requirements = project["dependencies"] + extras["delta"] + extras["federated"]
     requirements += extras["mlflow"] + extras["tune"]
+    requirements += extras["sql"] + extras["mongodb"] + extras["lmdb"]
     declared = {canonicalize_name(Requirement(text).name) for text in requirements}
     owners = packages_distributions()
     for file, module in imports():

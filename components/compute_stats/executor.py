@@ -30,7 +30,7 @@ from .folds import write_fold_stats
 from .leakage import ROWS_SAMPLED, leakage_warnings
 from .preflight import run_preflight
 from .schema_fitting import fit_schema, kinds_to_keep
-from .summaries import summarise, summarise_share
+from .summaries import SummaryCache, summarise, summarise_share
 from .trainability import require_trainable_data
 
 
@@ -63,7 +63,7 @@ def run_share(inputs: Artifact, splits: Artifact, share: int, shares: int) -> No
         key_folder = step.lease_key_folder(_cache_key(step, rows.output, kept_kinds))
         if step.find_reusable(key_folder, StatsOutput) is None:
             own_share = Share(int(share), int(shares))  # KFP hands over a loop's items as floats
-            summarise_share(step.spec, kinds, rows, step.shared_output(key_folder), own_share)
+            summarise_share(step, kinds, rows, step.shared_output(key_folder), own_share)
 
 
 def _receive_rows(step: StepContext, splits: Artifact) -> Splits:
@@ -163,7 +163,8 @@ def _compute(
             "give it another kind. To change that, list the features by kind in the spec."
         )
     shared_output = step.shared_output(pending.key_folder)
-    stats = summarise(spec, kinds, splits, shared_output)
+    cache = SummaryCache(step, kinds, splits, pending)
+    stats = summarise(spec, kinds, splits, shared_output, cache)
     step.store.delete(shared_output.folder)
     train_size = splits.output.summary.splits["train"]
     schema = fit_features(

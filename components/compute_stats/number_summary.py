@@ -63,14 +63,19 @@ class NumberSummary:
             self._extend_sketch(other._points, other._weights)
 
     def state(self) -> dict[str, Any]:
-        """Returns the values from which `restore` rebuilds this summary in another pod."""
-        return dict(vars(self))
+        """Returns the values from which `restore` rebuilds this summary in another pod or run."""
+        sketch = {"_points": self._points, "_weights": self._weights}
+        return vars(self) | {name: np.concatenate([[], *arrays]) for name, arrays in sketch.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Loads the result of `state`, whose arrays may have been stored as lists."""
         vars(self).update(state)
-        self._points = [np.array(points) for points in state["_points"]]
-        self._weights = [np.array(weights) for weights in state["_weights"]]
+        self._points, self._weights = [state["_points"]], [state["_weights"]]
+
+    def compress(self, max_points: int = _SKETCH_SIZE) -> None:
+        """Replaces a sketch of more than `max_points` with one of evenly spaced quantiles."""
+        if sum(map(len, self._points)) > max_points:
+            self._points = [self._quantiles((np.arange(_SKETCH_SIZE) + 0.5) / _SKETCH_SIZE)]
+            self._weights = [np.full(_SKETCH_SIZE, self.count / _SKETCH_SIZE)]
 
     def result(self) -> ColumnStats:
         if not self.count:
@@ -109,9 +114,7 @@ class NumberSummary:
         """Adds weighted points, and compresses the sketch once it has grown too large."""
         self._points += points
         self._weights += weights
-        if sum(map(len, self._points)) > 16 * _SKETCH_SIZE:
-            self._points = [self._quantiles((np.arange(_SKETCH_SIZE) + 0.5) / _SKETCH_SIZE)]
-            self._weights = [np.full(_SKETCH_SIZE, self.count / _SKETCH_SIZE)]
+        self.compress(max_points=16 * _SKETCH_SIZE)
 
     def _quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Returns, for each level, the smallest point with at least that share at or below it."""

@@ -1,13 +1,18 @@
-"""Summarises each file of training rows, in this pod or in others, and merges the summaries."""
+"""Summarises each file of training rows, unless a pod or a run has, and merges the summaries."""
+
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...core.documents import fingerprint
 from ...core.features.stats import ColumnStats
 from ...core.outputs.split_reader import Splits
+from ...core.outputs.stats import StatsOutput
 from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share, in_threads
 from ...core.progress import ProgressBar
+from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.tables.cells import as_numbers
@@ -39,6 +44,9 @@ class Summaries:
                 else:
                     summary.add(table[name])
             bar.advance(len(table))
+        for summary in self.columns.values():
+            if isinstance(summary, NumberSummary):
+                summary.compress()  # to keep the stored summary small
         return self
 
     def to_bytes(self) -> bytes:
@@ -49,30 +57,77 @@ class Summaries:
 
     def restore(self, content: bytes) -> "Summaries":
         """Loads the state that `to_bytes` wrote, and returns itself."""
-        [states] = pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()
-        for name, state in states.items():
-            self.columns[name].restore(state)
+        states = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        for name, summary in self.columns.items():
+            summary.restore({key: _from_arrow(value) for key, value in states[name][0].items()})
         return self
 
 
+def _from_arrow(value: pa.Scalar) -> Any:
+    if isinstance(value, pa.ListScalar):
+        return value.values.to_numpy(zero_copy_only=False)
+    return value.as_py()
+
+
+class SummaryCache:
+    """Keeps each part's summary in the output, for later runs whose splits share that part."""
+
+    def __init__(
+        self, step: StepContext, kinds: dict[str, Kind], splits: Splits, pending: PendingOutput
+    ) -> None:
+        self._pending = pending
+        features = step.spec.features
+        columns = kinds | step.spec.tasks
+        self._names = {
+            file: "summaries/"
+            + fingerprint(key, columns, features.min_count, features.max_categories)
+            for file, key in splits.output.content_keys(step.store).items()
+        }
+        outputs = step.recent_outputs(StatsOutput) if self._names else []
+        self._earlier_paths = {
+            name: output.path(name) for output in outputs for name in output.files
+        }
+
+    def has(self, file: str) -> bool:
+        return self._names.get(file) in self._earlier_paths
+
+    def take(self, file: str) -> bytes:
+        """Adds an earlier run's summary to the output, and returns it."""
+        store, name = self._pending.store, self._names[file]
+        store.copy(self._earlier_paths[name], self._pending.path(name))
+        return store.require(self._earlier_paths[name])
+
+    def add(self, file: str, summaries: Summaries) -> None:
+        if file in self._names:
+            self._pending.write(self._names[file], summaries.to_bytes())
+
+
 def summarise(
-    spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput | None = None
+    spec: Spec,
+    kinds: dict[str, Kind],
+    splits: Splits,
+    shared: PendingOutput | None = None,
+    cache: SummaryCache | None = None,
 ) -> dict[str, ColumnStats]:
     """Returns each column's statistics, reusing the summaries that other pods left in `shared`.
 
-    Files are merged in the same order whichever pod read them, so the result is the same.
+    Files are merged in the same order whichever pod or run read them, so the result is the same.
     """
     bar = ProgressBar(splits.rows("train"), "summarising")
     files = splits.files("train")
     stored_paths = {entry.path for entry in shared.store.list(shared.folder)} if shared else set()
 
     def summarise_file(number: int) -> Summaries:
-        summaries = Summaries(spec, kinds)
-        if shared:
-            path = shared.path(f"{number}.parquet")
-            if path in stored_paths:
-                return summaries.restore(shared.store.require(path))
-        return summaries.read(splits, files[number], bar)
+        file, summaries = files[number], Summaries(spec, kinds)
+        if cache and cache.has(file):
+            return summaries.restore(cache.take(file))
+        if shared and shared.path(f"{number}.parquet") in stored_paths:
+            summaries.restore(shared.store.require(shared.path(f"{number}.parquet")))
+        else:
+            summaries.read(splits, file, bar)
+        if cache:
+            cache.add(file, summaries)
+        return summaries
 
     merged = Summaries(spec, kinds).columns
     for file_summaries in in_threads(summarise_file, range(len(files))):
@@ -82,14 +137,16 @@ def summarise(
 
 
 def summarise_share(
-    spec: Spec, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Share
+    step: StepContext, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Share
 ) -> None:
-    """Summarises this pod's share of the files, and stores the summaries for `summarise`."""
+    """Summarises this pod's share of the new files, and stores the summaries for `summarise`."""
     bar = ProgressBar(splits.rows("train") // share.total, "summarising")
     files = splits.files("train")
+    cache = SummaryCache(step, kinds, splits, shared)
 
     def summarise_and_store(number: int) -> None:
-        summaries = Summaries(spec, kinds).read(splits, files[number], bar)
-        shared.write(f"{number}.parquet", summaries.to_bytes())
+        if not cache.has(files[number]):
+            summaries = Summaries(step.spec, kinds).read(splits, files[number], bar)
+            shared.write(f"{number}.parquet", summaries.to_bytes())
 
     list(in_threads(summarise_and_store, share.among(len(files))))

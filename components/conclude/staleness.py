@@ -7,8 +7,10 @@ from ...core.formatting import format_duration, format_time
 from ...core.history.scanning import scan_times
 from ...core.history.tables import open_main_table
 from ...core.runs.run import Run, ScoringRun
+from ...core.sources.fetching import with_stored_extracts
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration
+from ...core.spec.source import EXTRACT_SUFFIX
 from ...core.tables.files import SourceFile
 from ...core.tables.source import find_inputs
 
@@ -17,6 +19,7 @@ def describe_staleness(spec: Spec, run: Run) -> str | None:
     """Returns a message if the data that the run read is older than `notify.max_data_age`."""
     limit = spec.notify.max_data_age
     assert limit
+    spec = with_stored_extracts(spec, run.store)
     if isinstance(run, ScoringRun) and spec.scoring.path:
         data = spec.data.model_copy(update={"path": spec.scoring.path})
         spec = spec.model_copy(update={"data": data})
@@ -30,9 +33,11 @@ def describe_staleness(spec: Spec, run: Run) -> str | None:
     age = time.time() - since
     if age <= parse_duration(limit):
         return None
+    is_extract = spec.data.path.endswith(EXTRACT_SUFFIX)
+    origin = "what writes to the database" if is_extract else f"the export to {spec.data.path}"
     return (
         f"{fact}, which is {format_duration(age)} ago, and notify.max_data_age is {limit}. Check "
-        f"the export to {spec.data.path}."
+        f"{origin}."
     )
 
 

@@ -10,24 +10,23 @@ from ...core.documents import DamagedFile
 from ...core.evaluation.results import Evaluation, Scores, earlier_version_name
 from ...core.progress import emit
 from ...core.registry.versions import Registry
+from ...core.runs.records import Snapshot
 from ...core.runs.run import Run
-from ...core.spec.evaluation import Gate
 
 #: Each version's loss divided by the live model's, by target and then by version.
 LossRatios = dict[str, dict[int, float]]
 _MAX_VERSIONS = 12  # this limits the memory; only the first few that fit the data are scored
 
 
-def versions_to_compare(
-    registry: Registry, live_version: int | None, gate: Gate
-) -> dict[str, Bundle]:
+def versions_to_compare(registry: Registry, snapshot: Snapshot) -> dict[str, Bundle]:
     """Returns the live model under `live`, and then the earlier versions, the best first."""
+    live_version, gate = snapshot.usable_live_version, snapshot.spec.gate
     if live_version is None:
         return {}
     versions = {"live": registry.bundle(live_version)}
     ratios = _estimate_loss_ratios(registry, live_version, gate.tolerance)
     for number in _best_first(ratios, gate.tolerance):
-        if number == live_version:
+        if number == live_version or number in snapshot.versions_to_replace:
             continue
         try:
             bundle = registry.bundle(number)

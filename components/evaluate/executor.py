@@ -73,7 +73,8 @@ def run(
 
 
 def reuse_or_evaluate(step: StepContext, model: ModelOutput, score: TestScorer) -> EvaluationOutput:
-    cache_key = [model.digest, step.snapshot.live_version, spec_settings(step.spec)]
+    versions = [step.snapshot.live_version, step.snapshot.versions_to_replace]
+    cache_key = [model.digest, versions, spec_settings(step.spec)]
     output = step.reuse_or_make(
         EvaluationOutput, cache_key, lambda pending: _evaluate(step, model, score, pending)
     )
@@ -85,7 +86,7 @@ def _evaluate(
     step: StepContext, model: ModelOutput, score: TestScorer, pending: PendingOutput
 ) -> NoSummary:
     spec, live_version = step.spec, step.snapshot.live_version
-    versions = versions_to_compare(Registry(step.store, spec.name), live_version, spec.gate)
+    versions = versions_to_compare(Registry(step.store, spec.name), step.snapshot)
     live = versions.get("live")
     if live and model.summary.warm_started and spec.split.holdout and not live.spec().split.holdout:
         pending.warnings.append(
@@ -101,6 +102,11 @@ def _evaluate(
     for sentence in (describe_strongest_baselines(scores.targets), scores.caveat):
         if sentence:
             verdict.reason += f" {sentence}"
+    if live_version != step.snapshot.usable_live_version:
+        verdict.reason += (
+            f" It was not compared with version {live_version}, which has learned from a "
+            "forgotten user."
+        )
     evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)
     return EvaluationOutput.write(pending, evaluation)
 

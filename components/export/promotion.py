@@ -1,10 +1,13 @@
 """Makes a bundle the live version, or records why it was rejected."""
 
+import numpy as np
+
 from ...core.evaluation.results import Evaluation
 from ...core.outputs.bundle import BundleOutput
 from ...core.outputs.model import TrainingSummary
 from ...core.outputs.splits import SplitsOutput
 from ...core.registry.records import Version
+from ...core.registry.training_users import load_training_users, write_training_users
 from ...core.registry.versions import Registry
 from ...core.runs.records import Rejection, RunOutcome, now, rejection_path
 from ...core.runs.step_context import StepContext
@@ -47,11 +50,24 @@ def promote_or_reject(
         warm_started=training.warm_started,
         metrics={column: target.metrics for column, target in evaluation.targets.items()},
     )
+    _record_training_users(step, registry, unnumbered)
+    step.forgotten_users()  # fails if one was forgotten during the run
     version = registry.add(bundle, unnumbered)
     if version is None:
         reason = "Another version went live during this run. Run again to compare with that one."
         return RunOutcome(kind="rejected", reason=reason, bundle=bundle.folder)
     return RunOutcome(kind="promoted", reason=reason, version=version.number, bundle=version.bundle)
+
+
+def _record_training_users(step: StepContext, registry: Registry, version: Version) -> None:
+    """Records nothing if some of the users are not known. `forget` then assumes the worst."""
+    splits = step.run.last_output(SplitsOutput)
+    groups = [splits.load_training_users(step.store) if splits else None]
+    if version.warm_started and version.parent:
+        groups.append(load_training_users(step.store, registry.version(version.parent)))
+    known_groups = [group for group in groups if group is not None]
+    if len(known_groups) == len(groups) and not step.snapshot.resume:
+        write_training_users(step.store, version, np.concatenate(known_groups))
 
 
 def _input_files(step: StepContext) -> list[SourceFile]:

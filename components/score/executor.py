@@ -14,6 +14,7 @@ from ...core.runs.run import Run, ScoringRun
 from ...core.runs.run_form import NEWEST, model_name, resolve_scoring_spec
 from ...core.runs.step_names import STEPS
 from ...core.runs.task import running_task
+from ...core.sources.fetching import fetch_sources
 from ...core.spec import Spec
 from .performance import measure_performance
 from .publishing import publish_scores
@@ -43,6 +44,8 @@ def run(
         else:
             task.join(this_run)
             job = resolve_scoring_spec(spec, data_path, overrides)
+        # A retraining run has just fetched the other sources.
+        job = fetch_sources(job, this_run.store, ["scoring"] if after_retraining else job.sources())
         result = _score(job, this_run, None if as_of.strip() in ("", NEWEST) else as_of)
 
         page = render_scoring_report(job.name, result).encode()

@@ -14,11 +14,10 @@ from ...core.history.grouping import as_events, user_router
 from ...core.history.labels import compute_label
 from ...core.history.scanning import scan_times
 from ...core.history.tables import InputTable, open_main_table
-from ...core.registry.score_sets import PendingLabels
+from ...core.registry.score_sets import PENDING_TIME, PENDING_USER, PendingLabels
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration
 from ...core.tables.cells import as_numbers
-from .sampling import TIME, USER
 
 _MAX_ROWS_AT_ONCE = 15_000_000
 
@@ -33,9 +32,9 @@ class LabelLookup:
 
     def labels(self, pending: PendingLabels, scores: pa.Table) -> np.ndarray:
         """Returns [rows, targets] labels, with NaN where there is none yet."""
-        ids = pc.unique(scores[USER])
-        users = pc.index_in(scores[USER], ids).to_numpy()
-        examples = Timeline(users, scores[TIME].to_numpy())
+        ids = pc.unique(scores[PENDING_USER])
+        users = pc.index_in(scores[PENDING_USER], ids).to_numpy()
+        examples = Timeline(users, scores[PENDING_TIME].to_numpy())
         if pending.labels:
             return self._from_log(pending, ids, examples)
         return self._from_rows(pending.label_schema, ids, examples)
@@ -126,7 +125,9 @@ def without_known_labels(
     is_pending = np.isnan(labels).all(axis=1)
     if pending.labels:
         return scores.filter(is_pending)
-    keys = pd.MultiIndex.from_arrays([scores[USER].to_numpy(), as_numbers(scores[TIME])])
+    keys = pd.MultiIndex.from_arrays(
+        [scores[PENDING_USER].to_numpy(), as_numbers(scores[PENDING_TIME])]
+    )
     is_unique = ~keys.duplicated(keep=False)
     if not is_unique.any():
         raise InputError("no row has a user and a time of its own. Set data.time.")

@@ -12,11 +12,15 @@ from ...core.evaluation.performance import Performance, TargetPerformance
 from ...core.evaluation.results import Estimate
 from ...core.evaluation.weighting import RowWeights, mean_function
 from ...core.features.schema import FittedTarget
-from ...core.registry.score_sets import PendingLabels, ScoreSet, ScoreSets
+from ...core.registry.score_sets import (
+    PENDING_USER,
+    PendingLabels,
+    ScoreSet,
+    ScoreSets,
+)
 from ...core.spec import Spec
 from ...core.tables.cells import as_numbers
 from .labels import LabelLookup
-from .sampling import USER
 
 _MIN_USERS = 10
 #: Each set that is looked at costs a pass over the labels, so late labels have only so long.
@@ -55,7 +59,7 @@ def _measure(
     if labelled_before == [len(scores)] * len(fitted_targets):
         return None
     labels = lookup.labels(pending, scores)
-    users = pc.dictionary_encode(scores[USER].combine_chunks()).indices.to_numpy()
+    users = pc.dictionary_encode(scores[PENDING_USER].combine_chunks()).indices.to_numpy()
 
     targets = {}
     for target, y_true in zip(fitted_targets, labels.T, strict=True):

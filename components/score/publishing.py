@@ -19,6 +19,7 @@ from ...core.registry.score_sets import PendingLabels, ScoreSet, ScoreSets
 from ...core.registry.versions import Registry
 from ...core.runs.result import ScoringResult
 from ...core.spec import Spec
+from ...core.tables.forgotten_users import ForgottenUsers
 from ...core.tables.writing import write_tables
 from .checks import ScoringChecks
 from .labels import without_known_labels
@@ -45,12 +46,14 @@ def publish_scores(
     samples = ScoreSamples(bundle, new_after if source == spec.data.path else None)
     scored_at = datetime.now(UTC)
     findings: list[CheckFinding] = []
+    forgotten = ForgottenUsers.load(registry.store, spec.name)
 
     def stamped_tables() -> Iterator[pa.Table]:
         bar = ProgressBar(scorer.expected_rows, "scoring")
         for table in scorer.tables():
-            samples.add(table)
             bar.advance(len(table))
+            table = forgotten.drop_rows(table, bundle.reading.user)
+            samples.add(table)
             yield _stamp(table, version.number, scored_at)
         checks = ScoringChecks(bundle, spec.checks)
         findings.extend(checks.run(monitor, samples, previous.rows if previous else None))

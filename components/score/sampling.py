@@ -7,10 +7,8 @@ import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
 from ...core.features.monitoring import InputMonitor
+from ...core.registry.score_sets import PENDING_TIME, PENDING_USER
 from ...core.tables.cells import as_ids, as_numbers, by_label
-
-#: The names of the key columns in a sample of users. No real column's name starts with a space.
-USER, TIME = " user", " time"
 
 _ROWS_FOR_CHECKS = 20_000
 _ROWS_FOR_LABELS = 400_000
@@ -92,9 +90,9 @@ class ScoreSamples:
         if self._new_after is not None:
             is_usable &= times > self._new_after
         users = by_label(scores[self._user], as_ids)
-        rows = predictions.append_column(USER, users).append_column(TIME, [times])
+        rows = predictions.append_column(PENDING_USER, users).append_column(PENDING_TIME, [times])
         rows = rows.filter(is_usable)
-        self._by_user.add(rows, _hash_to_unit(rows[USER]))
+        self._by_user.add(rows, _hash_to_unit(rows[PENDING_USER]))
 
     def of_users(self) -> pa.Table | None:
         return self._by_user.table()

@@ -17,13 +17,15 @@ from ...core.runs.run_form import gpu_count, model_name, resolve_spec
 from ...core.runs.step_context import StepContext
 from ...core.runs.task import RunningTask, running_task
 from ...core.serving.deployment import finish_deployment, warn_if_unfinished
+from ...core.sources.fetching import fetch_for_training
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_compilers, require_gpus_are_used
 from ...core.spec.schema import OPERATING_SECTIONS
 from ...core.spec.unused import no_effect, unused_settings
 from ...core.tables.delimited import DelimitedReader
-from ...core.tables.file_names import hiding_ids
+from ...core.tables.file_names import hiding_ids, without_files_of
 from ...core.tables.files import SourceFile
+from ...core.tables.forgotten_users import ForgottenUsers
 from ...core.tables.source import Source, find_inputs
 from .earlier_kinds import find_earlier_kinds
 from .previous_result import find_previous_result
@@ -59,9 +61,11 @@ def run(
         require_gpus_are_used(job.train, gpu_count(gpus))
         if job.train.compile and job.train.trains_centrally and not job.cluster.cpu_image:
             require_compilers(on_gpu=gpu_count(gpus) > 0)  # the train step has this same image
+        forgotten = ForgottenUsers.load(this_run.store, job.name)
+        job = fetch_for_training(forgotten.hide_in(job), this_run.store, force)
         files, lookup_files, warnings = find_inputs(job.data, outside=this_run.store.root)
         other_files = find_other_files(job, warnings, outside=this_run.store.root)
-        files = without_other_tables(files, other_files)
+        files = without_files_of(forgotten, without_other_tables(files, other_files), job.data)
         for name, table_files in other_files.items():
             open_other_table(job, name, table_files)  # checks the columns that the spec names
         with hiding_ids(files, job.data):
@@ -85,7 +89,8 @@ def _check_against_headers(
     spec: Spec, files: list[SourceFile], lookup_files: list[SourceFile]
 ) -> list[str]:
     """Requires the columns that the spec uses, and warns of settings that fit none of the data."""
-    source = Source(files, spec.data, spec.named_columns(), lookup_files)
+    wanted = [*spec.input_columns(), *spec.checks.ignore]
+    source = Source(files, spec.data, spec.named_columns(), lookup_files, enough_names=wanted)
     for column, setting in spec.input_columns().items():
         source.require(column, setting)
     warnings = [
@@ -116,8 +121,10 @@ def take_snapshot(
     if spec.train.resume:
         resume = find_checkpoint(this_run.store, spec.name, spec.train.resume)
     settings = spec.model_dump(mode="json", exclude=OPERATING_SECTIONS)  # where 60 is 60.0
+    forgotten = ForgottenUsers.load(this_run.store, spec.name)
+    all_files = [files, lookup_files, other_files, resume]
     job_fingerprint = fingerprint(
-        settings, files, lookup_files, other_files, resume, code_version(), plugins
+        settings, all_files, code_version(), plugins, forgotten.digest, sorted(forgotten.versions)
     )
     registry = Registry(this_run.store, spec.name)
     live = registry.live()
@@ -138,6 +145,8 @@ def take_snapshot(
         live_version=live.number if live else None,
         previous_result=None,
         earlier_kinds=find_earlier_kinds(spec, live_bundle, this_run),
+        forgotten=forgotten.digest,
+        versions_to_replace=sorted(forgotten.versions),
     )
     if not force:
         snapshot.previous_result = find_previous_result(registry, live, snapshot)

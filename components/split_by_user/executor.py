@@ -1,11 +1,12 @@
 """Streams the input into train/, val/ and test/, with all of a user's rows in the same one."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from ...core.errors import StoreUnreachable
 from ...core.features.windows import Windows
-from ...core.outputs.splits import SplitInput, SplitsOutput, SplitSummary
+from ...core.outputs.splits import SPLITS, SplitInput, SplitsOutput, SplitSummary
 from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share
 from ...core.progress import emit
@@ -18,6 +19,7 @@ from .folds import write_folds
 from .history.writing import count_examples, write_examples
 from .plan import SplitPlan, make_plan
 from .recovery import prepare_assignments
+from .reuse import EarlierSplits
 from .shared_plan import SharedPlan
 from .writing import write_as_read, write_in_order
 
@@ -52,23 +54,25 @@ def run_planning(inputs: Artifact) -> None:
     """Stores the plan that the pods of `cluster.data_pods` then follow."""
     with running_step(SplitsOutput.STEP, inputs) as step:
         prepare_assignments(step)
-        source = _open_source(step)
+        earlier = EarlierSplits(step)
+        source = _open_source(step, earlier)
         key_folder = step.lease_key_folder(_cache_key(step, source))
         if step.find_reusable(key_folder, SplitsOutput) is None:
             pending = step.shared_output(key_folder)
-            SharedPlan(pending).save(make_plan(step, source, pending))
+            SharedPlan(pending).save(make_plan(step, source, earlier, pending))
 
 
 def run_share(inputs: Artifact, share: int, shares: int) -> None:
     """Copies one pod's share of the rows. Without a stored plan, the step will reuse its output."""
     with running_step(SplitsOutput.STEP, inputs) as step:
-        source = _open_source(step)
+        earlier = EarlierSplits(step)
+        source = _open_source(step, earlier)
         pending = step.shared_output(step.lease_key_folder(_cache_key(step, source)))
         shared_plan = SharedPlan(pending)
         plan = shared_plan.load(source)
         if plan:
             own_share = Share(int(share), int(shares))  # KFP hands over a loop's items as floats
-            shared_plan.mark_done(own_share, _write_rows(step, plan, pending, own_share))
+            shared_plan.mark_done(own_share, _write_rows(step, plan, earlier, pending, own_share))
 
 
 def show_summary(summary: SplitSummary) -> None:
@@ -81,22 +85,29 @@ def show_summary(summary: SplitSummary) -> None:
         emit("note", f"kept: {count:,} {description}")
 
 
-def _open_source(step: StepContext) -> Source:
-    snapshot, spec = step.snapshot, step.spec
-    return Source(snapshot.files, spec.data, spec.named_columns(), snapshot.lookup_files)
+def _open_source(step: StepContext, earlier: EarlierSplits) -> Source:
+    snapshot, spec, json_keys = step.snapshot, step.spec, earlier.known_json_keys()
+    return Source(snapshot.files, spec.data, spec.named_columns(), snapshot.lookup_files, json_keys)
 
 
 def _cache_key(step: StepContext, source: Source) -> list[Any]:
     files = [step.snapshot.files, step.snapshot.lookup_files, step.snapshot.other_files]
     # Unlike the other checks, the check of ids decides what this step stores.
-    return [*files, source.names, spec_settings(step.spec), step.spec.checks.ids]
+    return [
+        *files,
+        source.names,
+        spec_settings(step.spec),
+        step.spec.checks.ids,
+        step.snapshot.forgotten,
+    ]
 
 
 def _reuse_or_split(step: StepContext) -> SplitsOutput:
     try:
-        source = _open_source(step)
+        earlier = EarlierSplits(step)
+        source = _open_source(step, earlier)
         return step.reuse_or_make(
-            SplitsOutput, _cache_key(step, source), lambda pending: _split(step, source, pending)
+            SplitsOutput, _cache_key(step, source), partial(_split, step, source, earlier)
         )
     except StoreUnreachable:
         raise
@@ -105,7 +116,9 @@ def _reuse_or_split(step: StepContext) -> SplitsOutput:
         raise
 
 
-def _split(step: StepContext, source: Source, pending: PendingOutput) -> SplitSummary:
+def _split(
+    step: StepContext, source: Source, earlier: EarlierSplits, pending: PendingOutput
+) -> SplitSummary:
     shared_output = step.shared_output(pending.key_folder)
     shared_plan = SharedPlan(shared_output)
     row_counts = shared_plan.results_of_all_shares()
@@ -116,8 +129,8 @@ def _split(step: StepContext, source: Source, pending: PendingOutput) -> SplitSu
         pending.content_hash = shared_output.content_hash
         shared_plan.delete()
     else:
-        plan = make_plan(step, source, pending)
-        row_counts = _write_rows(step, plan, pending, Share())
+        plan = make_plan(step, source, earlier, pending)
+        row_counts = _write_rows(step, plan, earlier, pending, Share())
     _require_unchanged_inputs(step)
     SplitsOutput.write_columns(pending, plan.history.columns if plan.history else source.columns)
     split_input = SplitInput(
@@ -127,6 +140,10 @@ def _split(step: StepContext, source: Source, pending: PendingOutput) -> SplitSu
         inferred=source.inferred_schema(),
     )
     SplitsOutput.write_input(pending, split_input)
+    SplitsOutput.write_part_index(pending, plan.part_index)
+    # Validation users choose the weights that are kept. With folds, every user is trained on.
+    is_learned_from = (plan.splits != SPLITS.index("test")) | bool(step.spec.split.folds)
+    SplitsOutput.write_training_users(pending, plan.users.keys[is_learned_from])
     if plan.history is None:
         summary = plan.summary.model_copy(update={"time_irregularities": dict(row_counts)})
     else:
@@ -143,7 +160,7 @@ def _require_unchanged_inputs(step: StepContext) -> None:
 
 
 def _write_rows(
-    step: StepContext, plan: SplitPlan, pending: PendingOutput, share: Share
+    step: StepContext, plan: SplitPlan, earlier: EarlierSplits, pending: PendingOutput, share: Share
 ) -> Counter[str]:
     """Returns the counts of irregular times for windows, or of what was left out for history."""
     if plan.history:
@@ -151,5 +168,5 @@ def _write_rows(
     windows = Windows.from_spec(step.spec)
     if windows:
         return write_in_order(plan, windows, pending, share)
-    write_as_read(plan, step.spec.data.user, pending, share)
+    write_as_read(plan, step.spec.data.user, earlier, pending, share)
     return Counter()

@@ -1,5 +1,6 @@
 """Decides the columns' types and each user's split, before any row is copied."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from ...core.errors import InputError
 from ...core.features.selection import select_features
 from ...core.history.definitions import MAIN
 from ...core.history.descriptions import describe_features
-from ...core.outputs.splits import FUTURE, SPLITS, SplitSize, SplitSummary, split_sizes
+from ...core.outputs.splits import FUTURE, SPLITS, PartIndex, SplitSize, SplitSummary, split_sizes
 from ...core.outputs.step_output import PendingOutput
 from ...core.registry.versions import Registry
 from ...core.runs.step_context import StepContext
@@ -19,9 +20,11 @@ from .assignment import assign_splits, propose_splits
 from .assignment_file import UNASSIGNED, earliest, load_assignments
 from .history.planning import HistoryPlan, check_main_table, plan_history
 from .migration import splits_under_old_spellings
+from .parts import InputParts
 from .respelling import find_respelling
+from .reuse import EarlierSplits
 from .rounding import find_rounding
-from .time_range import find_period
+from .time_range import PeriodCounts
 from .users import Users, choose_users
 
 _TRAIN, _VAL, _TEST = range(len(SPLITS))
@@ -32,12 +35,15 @@ class SplitPlan(NamedTuple):
     users: Users
     splits: np.ndarray  # for each user, an index into SPLITS
     summary: SplitSummary
+    part_index: PartIndex
     history: HistoryPlan | None = None
 
 
-def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> SplitPlan:
+def make_plan(
+    step: StepContext, source: Source, earlier: EarlierSplits, pending: PendingOutput
+) -> SplitPlan:
     spec = step.spec
-    source.infer_schema(ids=spec.data.user)
+    parts = InputParts(step, source, earlier, pending)
     dropped = dict(source.skipped())
     pending.warnings += source.placeholder_warnings()
     period = None
@@ -46,8 +52,13 @@ def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> Spli
         check_main_table(spec, source)
     else:
         select_features(spec, source.columns, step.snapshot.earlier_kinds)
-        period = find_period(source, spec)
-    users = choose_users(source, spec, period, dropped, pending.warnings)
+        period = parts.find_period()
+    if not source.ids.counts.sum():
+        raise InputError(f"{spec.data.path} has a header but no rows.")
+    counts = PeriodCounts(source.ids, source.ids, Counter())
+    if period:
+        counts = parts.count_within(period)
+    users = choose_users(counts, spec, step.forgotten_users(), dropped, pending.warnings)
 
     splits, respelling = _choose_splits(step, source, users, pending.warnings)
     pending.content_hash = fingerprint(splits[np.argsort(users.keys)].tobytes().hex(), period)
@@ -66,7 +77,9 @@ def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> Spli
         paths_hold_ids=parts_name_users(source.parts, spec.data),
     )
     if not spec.derives_examples:
-        return SplitPlan(source, users, splits, summary)
+        if not spec.window:
+            parts.add_part_keys(users.ids, splits, period)
+        return SplitPlan(source, users, splits, summary, parts.index)
 
     history = plan_history(step.snapshot, source, users, splits == _TRAIN, summary.dropped, pending)
     select_features(spec, history.columns, step.snapshot.earlier_kinds)
@@ -75,7 +88,7 @@ def make_plan(step: StepContext, source: Source, pending: PendingOutput) -> Spli
     summary.cutoffs = history.times.cutoffs
     summary.derived_features = describe_features(history.derivation)
     summary.has_dates = history.derivation.has_dates[MAIN]
-    return SplitPlan(source, users, splits, summary, history)
+    return SplitPlan(source, users, splits, summary, parts.index, history)
 
 
 def _choose_splits(

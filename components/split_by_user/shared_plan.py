@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.documents import Document, stored_as
-from ...core.outputs.splits import SplitSummary
+from ...core.outputs.splits import PartIndex, SplitSummary
 from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share
 from ...core.tables.source import InferredSchema, Source
@@ -19,6 +19,7 @@ from .users import Users
 class _StoredPlan(Document):
     inferred_schema: InferredSchema
     summary: SplitSummary
+    part_index: PartIndex
     warnings: list[str]
     content_hash: str
     history: HistoryPlan | None = None
@@ -41,6 +42,7 @@ class SharedPlan:
         stored = _StoredPlan(
             inferred_schema=plan.source.inferred_schema(),
             summary=plan.summary,
+            part_index=plan.part_index,
             warnings=self._pending.warnings,
             content_hash=self._pending.content_hash,
             history=plan.history,
@@ -58,7 +60,9 @@ class SharedPlan:
         with self._store.open(f"{self._folder}/users.parquet") as stream:
             ids, *other_columns, splits = pq.ParquetFile(stream).read().columns
         users = Users(ids.combine_chunks(), *(column.to_numpy() for column in other_columns))
-        return SplitPlan(source, users, splits.to_numpy(), stored.summary, stored.history)
+        return SplitPlan(
+            source, users, splits.to_numpy(), stored.summary, stored.part_index, stored.history
+        )
 
     def mark_done(self, share: Share, row_counts: Counter[str]) -> None:
         finished = _FinishedShare(shares=share.total, row_counts=row_counts)

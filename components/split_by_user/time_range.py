@@ -2,18 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from ...core.errors import InputError
-from ...core.features.period import TIME_ZONE_ALLOWANCE, Period, two_largest
+from ...core.features.period import TIME_ZONE_ALLOWANCE, TOO_NEW, TOO_OLD, Period, two_largest
+from ...core.outputs.splits import TimeExtent
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration
 from ...core.tables.cells import as_ids, as_numbers
 from ...core.tables.counts import ValueCounts
+from ...core.tables.file_groups import FileGroup
 from ...core.tables.source import Source
 
 
@@ -25,24 +26,45 @@ class PeriodCounts(NamedTuple):
     dropped: Counter[str]  # by reason
 
 
-class _TimeExtent(NamedTuple):
-    """Holds the oldest time in a column and its two newest distinct times."""
-
-    oldest: float
-    second_newest: float | None
-    newest: float
+def selects_by_time(spec: Spec) -> bool:
+    data = spec.data
+    return bool(data.time and (data.lookback or data.label_delay or spec.split.holdout))
 
 
-def find_period(source: Source, spec: Spec) -> Period | None:
-    """Returns the period whose rows the run uses, or None if the spec does not select by time."""
+def scan_times(source: Source, group: FileGroup, column: str) -> TimeExtent:
+    is_date = source.columns[column].type == "timestamp"
+    now = time.time() + TIME_ZONE_ALLOWANCE if is_date else np.inf
+    oldest, has_missing_times = np.inf, False
+    newest, newest_in_past = np.zeros(0), np.zeros(0)
+    for table in source.group_tables(group, [column]):
+        times = as_numbers(table[column]).astype(np.float64, copy=False)
+        times = times[np.isfinite(times)]
+        has_missing_times |= len(times) < len(table)
+        oldest = times.min(initial=oldest)
+        newest = two_largest(np.r_[newest, times])
+        newest_in_past = two_largest(np.r_[newest_in_past, times[times < now]])
+    return TimeExtent(
+        oldest=oldest if len(newest) else None,
+        newest=newest.tolist(),
+        newest_in_past=newest_in_past.tolist(),
+        has_missing_times=has_missing_times,
+    )
+
+
+def find_period(spec: Spec, extents: list[TimeExtent]) -> Period:
+    """A future date counts as newest only if all dates are in the future.
+
+    Otherwise one date mistyped as 2099 would push all the others out of the lookback.
+    """
     data, holdout = spec.data, spec.split.holdout
-    if not data.time or not (data.lookback or data.label_delay or holdout):
-        return None
-    oldest, second_newest, newest = _scan_times(source, data.time)
-    longest_duration = max(parse_duration(duration) for duration in spec.spans().values())
-    if second_newest is not None:
-        plausible_gap = 10 * max(second_newest - oldest, longest_duration)
-        if newest - second_newest > plausible_gap:
+    assert data.time
+    times = [time for extent in extents for time in extent.newest_in_past]
+    times = times or [time for extent in extents for time in extent.newest]
+    *earlier, newest = two_largest(np.array(times)).tolist() or [0.0]
+    if earlier:
+        oldest = min(extent.oldest for extent in extents if extent.oldest is not None)
+        longest_duration = max(parse_duration(duration) for duration in spec.spans().values())
+        if newest - earlier[0] > 10 * max(earlier[0] - oldest, longest_duration):
             raise InputError(
                 f"The newest value of {data.time!r} lies far beyond all the others, and periods "
                 "count back from it. Fix that value, or add it to data.missing."
@@ -56,50 +78,66 @@ def find_period(source: Source, spec: Spec) -> Period | None:
     )
 
 
-def _scan_times(source: Source, column: str) -> _TimeExtent:
-    """Reads the time column. A future date counts as newest only if all dates are in the future.
+def effect_on(period: Period, extent: TimeExtent) -> list[float | str | None]:
+    """Returns the period's limits as far as they matter to a group, so a moving one may not."""
 
-    Otherwise one date mistyped as 2099 would push all the others out of the lookback.
-    """
-    is_date = source.columns[column].type == "timestamp"
-    now = time.time() + TIME_ZONE_ALLOWANCE if is_date else np.inf
-    oldest = np.inf
-    newest_overall = np.zeros(0)
-    newest_in_past = np.zeros(0)
-    for table in _read_columns(source, [column]):
-        times = as_numbers(table[column]).astype(np.float64, copy=False)
-        times = times[np.isfinite(times)]
-        oldest = times.min(initial=oldest)
-        newest_overall = two_largest(np.r_[newest_overall, times])
-        newest_in_past = two_largest(np.r_[newest_in_past, times[times < now]])
+    def position(limit: float | None, if_unset: str) -> float | str | None:
+        if limit is None:
+            return if_unset
+        if extent.oldest is None or limit >= extent.newest[-1]:
+            return "after"
+        return "before" if limit < extent.oldest else limit
 
-    newest_times = newest_in_past.tolist() or newest_overall.tolist()
-    return _TimeExtent(
-        oldest=oldest,
-        second_newest=newest_times[0] if len(newest_times) == 2 else None,
-        newest=newest_times[-1] if newest_times else 0.0,
-    )
+    return [
+        position(period.start, if_unset="before"),
+        position(period.cutoff, if_unset="after"),
+        position(period.end, if_unset="after"),
+    ]
 
 
-def count_within(source: Source, user: str, period: Period) -> PeriodCounts:
-    """Counts each user's rows in the period, and fails if no row is left to train on."""
-    rows = ValueCounts()
-    rows_before_holdout = ValueCounts()
-    dropped = Counter[str]()
-    for table in _read_columns(source, [user, period.column]):
-        masks_by_reason = period.excluded_rows(table)
-        dropped += Counter({reason: int(mask.sum()) for reason, mask in masks_by_reason.items()})
-        in_period = period.within(table)
-        rows.add(in_period[user])
-        rows_before_holdout.add(in_period[user].filter(~period.held_out(in_period)))
-    if not rows_before_holdout.counts.sum():
+def is_outside(period: Period, extent: TimeExtent) -> bool:
+    start, _, end = effect_on(period, extent)
+    return start == "after" or end == "before"
+
+
+def count_within(
+    source: Source,
+    user: str,
+    period: Period,
+    extents: list[TimeExtent],
+    id_counts: Callable[[FileGroup], ValueCounts],
+) -> PeriodCounts:
+    """Counts each user's rows in the period. It reads only the groups that a limit cuts through."""
+    counts = PeriodCounts(ValueCounts(), ValueCounts(), Counter())
+    for group, extent in zip(source.groups, extents, strict=True):
+        start, cutoff, end = effect = effect_on(period, extent)
+        if extent.has_missing_times or any(isinstance(limit, float) for limit in effect):
+            _count_by_reading(source, group, user, period, counts)
+        elif start == "after" or end == "before":
+            reason = TOO_OLD if start == "after" else TOO_NEW
+            counts.dropped[reason] += sum(part.rows for part in group)
+        else:
+            rows = id_counts(group)
+            counts.rows.merge(rows)
+            if cutoff == "after":
+                counts.rows_before_holdout.merge(rows)
+    if not counts.rows_before_holdout.counts.sum():
         raise InputError(
             "No rows are left to train on. Shorten data.label_delay or split.holdout, or lengthen "
             "data.lookback."
         )
-    return PeriodCounts(rows.relabelled(as_ids), rows_before_holdout.relabelled(as_ids), dropped)
+    return counts._replace(dropped=+counts.dropped)
 
 
-def _read_columns(source: Source, columns: list[str]) -> Iterator[pa.Table]:
-    for part in source.parts:
-        yield from source.tables(part, columns)
+def _count_by_reading(
+    source: Source, group: FileGroup, user: str, period: Period, counts: PeriodCounts
+) -> None:
+    rows, rows_before_holdout = ValueCounts(), ValueCounts()
+    for table in source.group_tables(group, [user, period.column]):
+        for reason, mask in period.excluded_rows(table).items():
+            counts.dropped[reason] += int(mask.sum())
+        in_period = period.within(table)
+        rows.add(in_period[user])
+        rows_before_holdout.add(in_period[user].filter(~period.held_out(in_period)))
+    counts.rows.merge(rows.relabelled(as_ids))
+    counts.rows_before_holdout.merge(rows_before_holdout.relabelled(as_ids))

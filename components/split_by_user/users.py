@@ -7,17 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import InputError
-from ...core.features.period import Period
 from ...core.outputs.splits import SPLITS
 from ...core.spec import Spec
 from ...core.spec.data import Data
 from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
 from ...core.tables.counts import ValueCounts
-from ...core.tables.source import Source
+from ...core.tables.forgotten_users import ForgottenUsers
 from ...core.tables.user_hashes import positions, user_keys
 from .assignment_file import UNASSIGNED
 from .id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
-from .time_range import count_within
+from .time_range import PeriodCounts
 
 _SAMPLE_SEED = 7_654_321_987  # any seed that a split is unlikely to have
 _IDS_CHECKED_FOR_ROUNDING = 1000
@@ -40,21 +39,23 @@ class Users(NamedTuple):
 
 
 def choose_users(
-    source: Source, spec: Spec, period: Period | None, dropped: dict[str, int], warnings: list[str]
+    counts: PeriodCounts,
+    spec: Spec,
+    forgotten: ForgottenUsers,
+    dropped: dict[str, int],
+    warnings: list[str],
 ) -> Users:
     """Returns the users to split, and adds to `dropped` and `warnings`."""
-    if not source.ids.counts.sum():
-        raise InputError(f"{spec.data.path} has a header but no rows.")
-    row_counts = early_counts = source.ids
-    if period:
-        row_counts, early_counts, outside_period = count_within(source, spec.data.user, period)
-        dropped |= outside_period
+    row_counts, early_counts, outside_period = counts
+    dropped |= outside_period
     ids, rows = _drop_missing_ids(row_counts, spec.data, dropped)
     warnings += _suspicious_id_warnings(ids, spec.data.user)
     # A user with no early rows has the position -1, where a zero is appended.
     early_positions = pc.index_in(ids, early_counts.values).fill_null(-1).to_numpy()
     early_rows = np.append(early_counts.counts, 0)[early_positions]
     users = Users(ids, user_keys(ids), rows, early_rows, _listed_splits(ids, spec, warnings))
+    if forgotten.keys:
+        users = users.keep(~forgotten.includes(ids), dropped, "who were forgotten")
     if not spec.split.open_shares():
         users = users.keep(users.listed_in != UNASSIGNED, dropped, "in no list of split.users")
     if spec.data.limit:

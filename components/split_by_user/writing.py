@@ -11,15 +11,17 @@ import pyarrow.parquet as pq
 
 from ...core.features.period import Period
 from ...core.features.windows import Windows
-from ...core.outputs.splits import FUTURE, SPLITS
+from ...core.outputs.splits import FUTURE, SPLITS, part_name
 from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import Share, in_threads
-from ...core.progress import ProgressBar
+from ...core.progress import ProgressBar, emit
 from ...core.tables.external_sort import ExternalSort, pack_users
 from ...core.tables.routing import Router, partition_rows
 from ...core.tables.source import Source
 from ...core.tables.written_ids import restore_written_ids
+from .parts import EMPTY_PART
 from .plan import SplitPlan
+from .reuse import EarlierSplits
 
 _GAP_FACTOR = 1.5  # a time step this many times the median counts as a gap
 
@@ -54,7 +56,7 @@ class PartWriter(ExitStack):
             return
         table = restore_written_ids(table, self._user)
         if split not in self._writers:
-            path = self._pending.path(f"{split}/part-{self._number:06}.parquet")
+            path = self._pending.path(part_name(split, self._number))
             stream = self.enter_context(self._pending.store.create(path))
             self._writers[split] = self.enter_context(_open_parquet(stream, table.schema))
         self._writers[split].write_table(table, row_group_size=len(table))
@@ -78,26 +80,35 @@ def _open_parquet(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
 def _read_part(
     source: Source, number: int, period: Period | None, bar: ProgressBar
 ) -> Iterator[pa.Table]:
-    for table in source.tables(source.parts[number], written_ids=True):
+    for table in source.group_tables(source.groups[number], written_ids=True):
         yield period.within(table) if period else table
         bar.advance(len(table))
 
 
-def write_as_read(plan: SplitPlan, user: str, pending: PendingOutput, share: Share) -> None:
+def write_as_read(
+    plan: SplitPlan, user: str, earlier: EarlierSplits, pending: PendingOutput, share: Share
+) -> None:
     """Copies rows to their splits in input order. Each pod copies a share of the input files."""
-    source, users, splits, summary, _ = plan
-    period = summary.period
-    split_router = Router(users.ids, splits, source.schema.field(user).type)
+    source, period = plan.source, plan.summary.period
+    split_router = Router(plan.users.ids, plan.splits, source.schema.field(user).type)
     bar = ProgressBar(sum(part.rows for part in source.parts) // share.total, "writing splits")
 
-    def copy_part(number: int) -> None:
+    def write_part(number: int) -> int:
+        """Returns the number of input files that an earlier run has split already."""
+        key, group = plan.part_index.part_keys[number], source.groups[number]
+        if key == EMPTY_PART or earlier.copy_part(key, pending, number):
+            bar.advance(sum(part.rows for part in group))
+            return 0 if key == EMPTY_PART else len(group)
         with PartWriter(pending, number, user, period, windowed=False) as writer:
             for table in _read_part(source, number, period, bar):
                 pieces = partition_rows(table, split_router(table[user]), len(SPLITS))
                 for split, rows in zip(SPLITS, pieces, strict=True):
                     writer.write(split, rows)
+        return 0
 
-    list(in_threads(copy_part, share.among(len(source.parts))))
+    reused_files = sum(in_threads(write_part, share.among(len(source.groups))))
+    if reused_files:
+        emit("note", f"reused the splits of {reused_files:,} of {len(source.parts):,} input files")
 
 
 class _Buckets(NamedTuple):
@@ -163,7 +174,7 @@ def write_in_order(
                 bar.advance(len(table))
         return counts
 
-    list(in_threads(spill_part, range(len(source.parts))))
+    list(in_threads(spill_part, range(len(source.groups))))
     counts = sum(in_threads(write_bucket, own_buckets), Counter())
     sorter.discard()
     return counts

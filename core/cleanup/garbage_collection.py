@@ -6,13 +6,24 @@ from datetime import UTC, datetime, timedelta
 
 from ..outputs.model import FOLD_RECORDS, ModelOutput
 from ..outputs.step_output import MANIFEST_FILE
+from ..registry.training_users import training_users_path
 from ..registry.versions import VERSION_FILE, Registry
-from ..runs.run import Run
+from ..runs.run import Run, ScoringRun
+from ..runs.state import run_state
 from ..runs.step_names import STEPS
 from ..serving.deployment import deployed_version
+from ..sources.extracts import ExtractFolder
 from ..store import Entry
 
-_COLLECTED_FOLDERS = ("steps", "checkpoints", "bundles", "versions", "frames")
+_COLLECTED_FOLDERS = (
+    "steps",
+    "checkpoints",
+    "bundles",
+    "versions",
+    "training-users",
+    "frames",
+    "sources",
+)
 
 
 @dataclass
@@ -29,13 +40,14 @@ class GarbageCollector:
         for folder in _COLLECTED_FOLDERS:
             files += self.registry.store.list(f"{self.registry.name}/{folder}")
         garbage = self._unneeded(files)
+        bytes_freed = self.registry.store.bytes_freed(garbage)
         if not dry_run:
             garbage = self._remove(garbage)
         sizes = Counter[str]()
         for entry in garbage:
             parts = entry.path.split("/")
             depth = 4 if parts[1] == "steps" else 3
-            sizes["/".join(parts[:depth])] += entry.size
+            sizes["/".join(parts[:depth])] += bytes_freed[entry.path]
         return sizes
 
     def _remove(self, garbage: list[Entry]) -> list[Entry]:
@@ -57,8 +69,9 @@ class GarbageCollector:
 
     def _needed_prefixes(self) -> set[str]:
         # Runs are read before versions, because a run that ends meanwhile leaves a version.
+        name = self.registry.name
         ended_runs, active_runs = [], []
-        for run in Run.all_of(self.registry.store, self.registry.name):
+        for run in Run.all_of(self.registry.store, name):
             if not run.has_snapshot():
                 continue
             if run.outcome():
@@ -76,23 +89,49 @@ class GarbageCollector:
             prefixes.add(f"{self.registry.folder(number)}/")
             version = self.registry.readable_version(number)
             # If its record is damaged, any of the bundles may be this version's.
-            prefixes.add(f"{version.bundle}/" if version else f"{self.registry.name}/bundles/")
+            if version:
+                prefixes |= {f"{version.bundle}/", training_users_path(version)}
+            else:
+                prefixes |= {f"{name}/bundles/", f"{name}/training-users/"}
+        return prefixes | self._needed_extracts()
+
+    def _needed_extracts(self) -> set[str]:
+        """Keeps each source's latest rows, which the next fetch adds to and models may read."""
+        store, name = self.registry.store, self.registry.name
+        folders = ExtractFolder.all_of(store, name)
+        runs = [*Run.all_of(store, name), *ScoringRun.all_of(store, name)] if folders else []
+        if any(_may_be_fetching(run) for run in runs):
+            return {f"{name}/sources/"}
+        prefixes = set[str]()
+        for folder in folders:
+            extract = folder.latest()
+            if extract:
+                prefixes |= {folder.listing_path, *map(folder.path_of, extract.files)}
         return prefixes
 
     def _needed_versions(self, active_runs: list[Run]) -> list[int]:
         numbers = self.registry.numbers()
-        needed = {deployed_version(self.registry)}
-        needed.update(run.snapshot.live_version for run in active_runs)
-        needed.update(numbers[-self.keep_versions :] if self.keep_versions else numbers)
+        in_use = {deployed_version(self.registry)}
+        in_use.update(run.snapshot.live_version for run in active_runs)
+        kept = set(numbers[-self.keep_versions :] if self.keep_versions else numbers)
         pointer = self.registry.pointer()
         if pointer:
-            needed.update([pointer.version, *pointer.earlier[-1:]])
-        return [number for number in numbers if number in needed]
+            in_use.add(pointer.version)
+            kept.update(pointer.earlier[-1:])
+        kept -= self.registry.versions_to_replace()
+        return [number for number in numbers if number in in_use or number in kept]
 
 
 def _input_files(run: Run) -> set[str]:
-    """A DataFrame that was given to `run_pipeline` lies in the store."""
-    return {file.uri.removeprefix(f"{run.store.root}/") for file in run.snapshot.files[:1]}
+    """A database's rows, and a DataFrame that was given to `run_pipeline`, lie in the store."""
+    root = f"{run.store.root}/"
+    uris = (file.uri for file in run.snapshot.all_files)
+    return {uri.removeprefix(root) for uri in uris if uri.startswith(root)}
+
+
+def _may_be_fetching(run: Run) -> bool:
+    """Such a run has no snapshot to say which parts it needs."""
+    return not run.has_snapshot() and run_state(run).outcome == "unfinished"
 
 
 def _needs_of_ended_run(run: Run) -> set[str]:
@@ -109,7 +148,7 @@ def _needs_of_ended_run(run: Run) -> set[str]:
 
 
 def _needs_of_active_run(run: Run) -> set[str]:
-    prefixes = {f"{run.name}/bundles/{run.id}-"}
+    prefixes = {f"{run.name}/bundles/{run.id}-", f"{run.name}/training-users/{run.id}-"}
     for lease in run.leases():
         prefixes.add(f"{run.name}/steps/{lease.step}/{lease.key}/")
         prefixes.add(f"{run.name}/checkpoints/{lease.key}/")

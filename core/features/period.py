@@ -8,6 +8,8 @@ from ..tables.cells import as_numbers
 
 # Because of time zones, a valid date may be this many seconds ahead of this machine's clock.
 TIME_ZONE_ALLOWANCE = 86_400
+TOO_OLD = "rows older than data.lookback"
+TOO_NEW = "rows too new for their labels, or dated in the future"
 
 
 class Period(Record):
@@ -24,8 +26,8 @@ class Period(Record):
         start = -np.inf if self.start is None else self.start
         return {
             "rows without a time": np.isnan(times),
-            "rows older than data.lookback": times <= start,
-            "rows too new for their labels, or dated in the future": times > self.end,
+            TOO_OLD: times <= start,
+            TOO_NEW: times > self.end,
         }
 
     def includes(self, table: pa.Table) -> np.ndarray:

@@ -153,7 +153,7 @@ class Reading(Document):
         settings = self.model_dump(
             exclude={"format", "inputs", "missing", "text", "time", "sequence"}
         )
-        if settings != data.model_dump(include=set(settings)):
+        if settings != data.model_dump(include=set(settings), exclude={"users": {"source"}}):
             return False
         for name in names:
             if name not in columns:

@@ -3,6 +3,7 @@
 from itertools import chain
 from typing import Annotated
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -14,6 +15,7 @@ from ..store import Store
 from ..tables.files import SourceFile
 from ..tables.source import InferredSchema
 from ..tables.type_inference import Column
+from ..tables.user_hashes import keys_from_bytes, keys_to_bytes
 from .step_output import PendingOutput, StepOutput
 
 SPLITS = ("train", "val", "test")
@@ -22,6 +24,10 @@ FUTURE = "future"
 _COLUMNS_FILE = "_columns.json"
 _INPUT_FILE = "_input.json"
 _DERIVATION_FILE = "_history.json"
+_PART_INDEX_FILE = "_parts.json"
+# These two are Parquet. Their suffix keeps them out of a search for the splits' *.parquet.
+PROFILES_FILE = "_profiles.pq"
+_TRAINING_USERS_FILE = "_training_users.pq"
 
 
 class SplitSize(Record):
@@ -95,6 +101,28 @@ class SplitInput(Document):
         return [*self.files, *self.lookup_files, *chain(*self.other_files.values())]
 
 
+class TimeExtent(Record):
+    """The range of the time column in a group of input files."""
+
+    oldest: float | None
+    newest: list[float]  # up to two distinct times, in ascending order
+    newest_in_past: list[float]  # the same, without the dates in the future
+    has_missing_times: bool
+
+
+class PartIndex(Document):
+    """Tells a later run what it can reuse. Each key hashes all that its content depends on."""
+
+    #: For each part number, unless the parts hold groups of users rather than of input files.
+    part_keys: list[str] = []
+    time_extents: dict[str, TimeExtent] = {}
+    json_keys: dict[str, list[str]] = {}
+
+
+def part_name(split: str, number: int) -> str:
+    return f"{split}/part-{number:06}.parquet"
+
+
 class SplitsOutput(StepOutput):
     STEP = "split-by-user"
 
@@ -136,6 +164,33 @@ class SplitsOutput(StepOutput):
 
     def load_input(self, store: Store) -> SplitInput:
         return store.load(self.path(_INPUT_FILE), SplitInput)
+
+    @staticmethod
+    def write_part_index(pending: PendingOutput, index: PartIndex) -> None:
+        pending.write(_PART_INDEX_FILE, index.to_bytes())
+
+    def load_part_index(self, store: Store) -> PartIndex:
+        if _PART_INDEX_FILE not in self.files:
+            return PartIndex()
+        return store.load(self.path(_PART_INDEX_FILE), PartIndex)
+
+    def content_keys(self, store: Store) -> dict[str, str]:
+        """Returns, by path, a key for each part whose content is known by one."""
+        return {
+            self.path(part_name(split, number)): f"{key}-{split}"
+            for number, key in enumerate(self.load_part_index(store).part_keys)
+            for split in SPLITS
+        }
+
+    @staticmethod
+    def write_training_users(pending: PendingOutput, hashed_ids: np.ndarray) -> None:
+        pending.write(_TRAINING_USERS_FILE, keys_to_bytes(hashed_ids))
+
+    def load_training_users(self, store: Store) -> np.ndarray | None:
+        """Returns the hashed ids of the users that a model learns from, if they are known."""
+        if _TRAINING_USERS_FILE not in self.files:
+            return None
+        return keys_from_bytes(store.read(self.path(_TRAINING_USERS_FILE)))
 
     @staticmethod
     def write_derivation(pending: PendingOutput, derivation: Derivation) -> None:

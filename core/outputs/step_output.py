@@ -96,13 +96,24 @@ def load_output(store: Store, folder: str, output_type: type[Output]) -> Output:
 def find_output(store: Store, key_folder: str, output_type: type[Output]) -> Output | None:
     """Returns the output that was committed under a key, if it is still complete and intact."""
     try:
-        output = store.find(f"{key_folder}/{MANIFEST_FILE}", output_type)
-        if output is None:
-            return None
-        _load_verified(store, output.folder, output_type)
+        return _find_committed(store, key_folder, output_type)
     except DamagedFile as error:
         emit("warning", f"{error} The step's output is made again.")
         return None
+
+
+def find_intact_output(store: Store, key_folder: str, output_type: type[Output]) -> Output | None:
+    """Works like `find_output`, but does not warn of damage."""
+    with contextlib.suppress(DamagedFile):
+        return _find_committed(store, key_folder, output_type)
+    return None
+
+
+def _find_committed(store: Store, key_folder: str, output_type: type[Output]) -> Output | None:
+    output = store.find(f"{key_folder}/{MANIFEST_FILE}", output_type)
+    if output is None:
+        return None
+    _load_verified(store, output.folder, output_type)
     return output if output.is_complete(store) else None
 
 
@@ -145,7 +156,7 @@ def make_output(
 def _checksums(pending: PendingOutput, sizes: dict[str, int]) -> dict[str, str]:
     names = list(sizes)
     if sum(sizes.values()) > _MAX_HASHED_PARQUET_BYTES:
-        names = [name for name in names if not name.endswith(".parquet")]
+        names = [name for name in names if not name.endswith((".parquet", ".pq"))]
     return {name: checksum(pending.store.require(pending.path(name))) for name in names}
 
 

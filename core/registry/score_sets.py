@@ -9,6 +9,8 @@ from ..features.schema import FeatureSchema
 from ..spec.history import Label
 from ..store import Store
 
+#: The key columns of the scores that wait for labels. No real column's name starts with a space.
+PENDING_USER, PENDING_TIME = " user", " time"
 _MANIFEST_FILE = "manifest.json"
 
 
@@ -77,6 +79,14 @@ class ScoreSets:
                 return
             if self.store.swap(self._latest_path, stored, score_set.to_bytes()):
                 return
+
+    def correct_row_count(self, score_set: ScoreSet, rows: int) -> None:
+        corrected = score_set.model_copy(update={"rows": rows}).to_bytes()
+        stored, latest = self.store.read(self._latest_path), self.latest()
+        if latest and latest.id == score_set.id and latest.rows != rows:
+            self.store.swap(self._latest_path, stored, corrected)
+        if score_set.rows != rows:
+            self.store.write(f"{self.folder}/{score_set.id}/{_MANIFEST_FILE}", corrected)
 
     def write_performance(self, performance: Performance) -> None:
         path = f"{self._performance_folder}/{performance.scores}.json"

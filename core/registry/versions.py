@@ -11,6 +11,7 @@ from ..errors import InputError, did_you_mean, first_few
 from ..outputs.bundle import BundleOutput
 from ..spec.schema import is_safe_name
 from ..store import Store, locate, open_store
+from ..tables.forgotten_users import ForgottenUsers
 from .old_bundles import recover_checksums
 from .records import LivePointer, Version
 
@@ -72,6 +73,10 @@ class Registry:
     def numbers(self) -> list[int]:
         """Returns the numbers of all stored versions, damaged ones too, in ascending order."""
         return sorted({number for number, _ in self._version_files()})
+
+    def versions_to_replace(self) -> set[int]:
+        """Returns the versions that have learned from forgotten users, even if they are removed."""
+        return ForgottenUsers.load(self.store, self.name).versions
 
     def version(self, number: int) -> Version:
         path = self.version_path(number)
@@ -265,7 +270,8 @@ class Registry:
         # The bundle is copied, so that a step's output can be deleted or remade safely.
         bundle.copy_files(self.store, version.bundle)
         for _ in self.store.swap_attempts(f"{self.name}/versions"):
-            version = version.model_copy(update={"number": max(self.numbers(), default=0) + 1})
+            used_numbers = [0, *self.numbers(), *self.versions_to_replace()]
+            version = version.model_copy(update={"number": max(used_numbers) + 1})
             if self.store.swap(self.version_path(version.number), None, version.to_bytes()):
                 break
         return version

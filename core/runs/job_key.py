@@ -21,7 +21,7 @@ def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str
     """Hashes what a model is made from, without userfold's code and without default settings."""
     fields = spec.model_dump(mode="json", exclude=_OTHER_SECTIONS, exclude_defaults=True)
     for table in (*fields.get("attributes", []), *fields.get("history", {}).get("logs", [])):
-        del table["path"]
+        table.pop("path", None)
     chosen = flatten_settings(fields)
     settings = {
         key: value

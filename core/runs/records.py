@@ -49,6 +49,13 @@ class Snapshot(Document):
     previous_result: Annotated[PreviousResult | None, stored_as("precedent")]
     #: The kind of each inferred feature in the live model, or else in the last run.
     earlier_kinds: dict[str, EarlierKind] = {}
+    forgotten: str = ""  # a hash of the erased users, if there are any
+    versions_to_replace: list[int] = []  # They have learned from erased users.
+
+    @property
+    def usable_live_version(self) -> int | None:
+        """This is the version to start from and to compare with."""
+        return None if self.live_version in self.versions_to_replace else self.live_version
 
     @property
     def all_files(self) -> list[SourceFile]:
@@ -57,7 +64,8 @@ class Snapshot(Document):
     @property
     def job_key(self) -> str:
         files = self.all_files
-        return job_key(self.spec, [*files, self.resume] if self.resume else files, self.plugins)
+        hashes = self.plugins | ({"forgotten": self.forgotten} if self.forgotten else {})
+        return job_key(self.spec, [*files, self.resume] if self.resume else files, hashes)
 
 
 class TaskNotes(Record):

@@ -96,6 +96,13 @@ class Run:
         self.store.write(self.path(_SNAPSHOT_FILE), snapshot.to_bytes())
         return own_path
 
+    def all_snapshots(self) -> list[Snapshot]:
+        """Returns those that a retried first step has left, and last the one that counts."""
+        paths = [entry.path for entry in self.store.list(self.path("snapshots"))]
+        snapshots = [self.load_snapshot(path) for path in paths if path.endswith(".json")]
+        replaced = [other for other in snapshots if other.fingerprint != self.snapshot.fingerprint]
+        return [*replaced, self.snapshot]
+
     def has_snapshot(self) -> bool:
         """Returns False for a run that has not got past its first step."""
         return self.store.size(self.path(_SNAPSHOT_FILE)) is not None

@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from ..documents import fingerprint
+from ..documents import DamagedFile, fingerprint
 from ..errors import InputError
 from ..outputs.step_output import (
     Output,
     OutputWriter,
     PendingOutput,
     StepOutput,
+    find_intact_output,
     find_output,
     load_output,
     make_output,
@@ -21,6 +22,7 @@ from ..plugins import add_import_path
 from ..progress import emit, is_local_run
 from ..store import open_store
 from ..tables.file_names import hide_ids
+from ..tables.forgotten_users import ForgottenUsers
 from .artifacts import Artifact, ArtifactRef, write_artifact
 from .code_version import code_version
 from .records import GcLease, RunOutcome, Snapshot, TaskNotes, TaskRecord, now
@@ -28,6 +30,9 @@ from .result import summarise_run
 from .run import Run
 from .step_names import STEPS
 from .task import RunningTask, running_task
+
+#: The very last run may have been a trial on other data, so one output is not enough.
+_RECENT_OUTPUTS = 3
 
 
 class StepContext:
@@ -97,6 +102,32 @@ class StepContext:
         for warning in output.warnings:
             emit("warning", warning)
         return output
+
+    def recent_outputs(self, output_type: type[Output]) -> list[Output]:
+        """Returns the newest intact outputs of earlier runs, leased, to take parts from."""
+        outputs: dict[str, Output | None] = {}
+        with suppress(DamagedFile):  # then more is computed, which is all that it costs
+            for run in [] if self.snapshot.force else Run.all_of(self.store, self.spec.name)[::-1]:
+                if not run.has_snapshot() or run.snapshot.code != code_version():
+                    continue
+                records = run.task_records(output_type.STEP)
+                key_folder = records[-1].output.key_folder if records else None
+                if key_folder and key_folder not in outputs:
+                    self.renew_lease(key_folder.rpartition("/")[2])
+                    outputs[key_folder] = find_intact_output(self.store, key_folder, output_type)
+                if len(outputs) == _RECENT_OUTPUTS:
+                    break
+        return [output for output in outputs.values() if output]
+
+    def forgotten_users(self) -> ForgottenUsers:
+        """Fails if users were erased after the snapshot, because this run may hold their rows."""
+        forgotten = ForgottenUsers.load(self.store, self.spec.name)
+        if forgotten.digest != self.snapshot.forgotten:
+            raise InputError(
+                "`userfold forget` has erased users since this run started. Run that command once "
+                "more, to remove what this run has written, and start a new run."
+            )
+        return forgotten
 
     def shared_output(self, key_folder: str) -> PendingOutput:
         """Returns a pending output that is the same for all pods of this run."""

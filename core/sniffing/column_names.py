@@ -11,3 +11,8 @@ def normalize_name(name: str) -> str:
 
 def normalize_names(names: Iterable[str]) -> list[str]:
     return [normalize_name(name) for name in names]
+
+
+def find_name(wanted: str, names: Iterable[str]) -> str | None:
+    """Returns a name as it is spelled among `names`, or None if it is not there."""
+    return next((name for name in names if normalize_name(name) == normalize_name(wanted)), None)

@@ -96,6 +96,8 @@ def _detect_delimiter(head: str, quoting: Quoting) -> str:
     """Returns the delimiter that splits the most rows into the same number of cells."""
     scores: dict[str, int] = {}
     for delimiter in _DELIMITERS:
+        if delimiter not in head:
+            continue
         rows = _sample_rows(head, delimiter, quoting)
         delimited_rows = [row for row in rows if len(row.cells) > 1]
         if len(delimited_rows) >= len(rows) / 2:

@@ -7,13 +7,15 @@ from pydantic import Field, model_validator
 
 from .durations import Duration
 from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
+from .source import OptionalSource, PathUnlessSource
 
 
 class UserLookup(Section):
     """A lookup table gives the user of records that hold only a key, such as a session id."""
 
-    path: str = Field(
-        min_length=1,
+    source: OptionalSource = None
+    path: PathUnlessSource = Field(
+        "",
         description="The path of the lookup table, which has the `key` column and the `data.user` "
         "column.",
     )
@@ -39,8 +41,9 @@ class Samples(Section):
 class Data(Section):
     """These settings say where the data is, what its special columns are and how to parse it."""
 
-    path: str = Field(
-        min_length=1,
+    source: OptionalSource = None
+    path: PathUnlessSource = Field(
+        "",
         description="The data, as a file, folder, glob or `s3://` URI. A relative path is "
         "relative to the spec file.",
     )

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from .durations import Duration, parse_duration, parse_time
 from .section import Column, Columns, OneOrMore, Section
+from .source import OptionalSource, PathUnlessSource
 
 LabelAggregate = Literal["none", "any", "count", "sum", "mean", "min", "max"]
 _AGGREGATES_OF_A_COLUMN = ("sum", "mean", "min", "max")
@@ -84,7 +85,10 @@ class Cutoffs(Section):
 class UserTable(Section):
     """These settings are common to all the other tables that are joined by user."""
 
-    path: str = Field(min_length=1, description="The table, given in the same way as `data.path`.")
+    source: OptionalSource = None
+    path: PathUnlessSource = Field(
+        "", description="The table, given in the same way as `data.path`."
+    )
     user: Column | None = Field(
         None, description="The column of user ids, if its name is not that of `data.user`."
     )
@@ -101,7 +105,9 @@ class Log(UserTable):
         None, description="The column that holds each row's time. It is required with `data.time`."
     )
     name: Column | None = Field(
-        None, description="The start of its features' names. By default, it is the file's name."
+        None,
+        description="The start of its features' names. By default, it is the name of the file or "
+        "the collection.",
     )
     by: Column | None = Field(
         None,
@@ -111,6 +117,8 @@ class Log(UserTable):
 
     @property
     def prefix(self) -> str:
+        if self.source:
+            return self.name or self.source.collection or "log"
         names = [part for part in PurePosixPath(self.path).parts if not set(part) & set("*?[")]
         return self.name or (names[-1].partition(".")[0] if names else "") or "log"
 

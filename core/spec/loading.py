@@ -1,6 +1,6 @@
 """Loads and validates a spec from YAML, and writes it back as YAML."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..locations import absolute
 from ..sniffing.encoding import decode
 from .feasibility import require_trainable
-from .overrides import apply_override
+from .overrides import apply_override, set_value
 from .schema import Spec, is_safe_name
 from .yaml_text import MAX_BYTES, parse_yaml, write_yaml
 
@@ -50,22 +50,20 @@ def parse_spec(
 
 def with_absolute_paths(spec: Spec, folder: str | Path) -> Spec:
     """Returns a copy whose paths mean the same from any working directory."""
-    fields = spec.model_dump(exclude_unset=True, exclude_none=True)
-    data = fields["data"]
-    data["path"] = absolute(spec.data.path, folder)
-    if spec.data.users:
-        data["users"]["path"] = absolute(spec.data.users.path, folder)
-    if spec.data.samples:
-        data["samples"]["root"] = absolute(spec.data.samples.root, folder)
-    for table in (*fields.get("attributes", []), *fields.get("history", {}).get("logs", [])):
-        table["path"] = absolute(table["path"], folder)
-    if spec.scoring.path:
-        fields["scoring"]["path"] = absolute(spec.scoring.path, folder)
+    paths = {key: absolute(path, folder) for key, path in spec.locations().items()}
     if spec.classes():
-        fields["code"] = absolute(spec.code or ".", folder)
+        paths["code"] = absolute(spec.code or ".", folder)
     if spec.train.resume and not is_safe_name(spec.train.resume):
         # A checkpoint's path is copied from a run's output, so it is not relative to the spec.
-        fields["train"]["resume"] = absolute(spec.train.resume)
+        paths["train.resume"] = absolute(spec.train.resume)
+    return with_settings(spec, paths)
+
+
+def with_settings(spec: Spec, settings: Mapping[str, Any]) -> Spec:
+    """Returns a copy in which keys such as `data.path` have other values."""
+    fields = spec.model_dump(exclude_unset=True, exclude_none=True)
+    for key, value in settings.items():
+        set_value(fields, key, value)
     return Spec.model_validate(fields)
 
 
@@ -81,6 +79,8 @@ def _describe_problem(problem: Any) -> str:
         return f"{key} is required. Add it."
     if problem["type"] == "value_error":
         text = str(problem["ctx"]["error"])
+    elif key.endswith("source"):  # The input may be an address with a password.
+        text = "expected keys such as `kind` below it. The address belongs in a variable."
     elif problem["type"] == "model_type":
         text = f"expected keys and values below it, not {problem['input']!r:.60}."
     else:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, PositiveInt
 
 from .durations import Duration
 from .section import OneOrMore, Section, matching
+from .source import OptionalSource
 
 Event = Literal["failed", "stopped", "rejected", "promoted", "stale", "rejections", "decayed"]
 FailOn = Literal["rejected", "stopped", "unchanged"]
@@ -33,6 +34,7 @@ def _check_tracking_uri(uri: str) -> str:
 class Scoring(Section):
     """These settings are for the scoring pipeline, which scores with the live model."""
 
+    source: OptionalSource = None
     path: str | None = Field(
         None,
         min_length=1,

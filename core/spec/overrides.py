@@ -20,13 +20,22 @@ def apply_override(document: dict[str, Any], override: str) -> None:
             f"Cannot read the override {override!r}. Write it as KEY=VALUE, such as "
             "train.epochs=10."
         )
+    _set_by_keys(document, keys, _parse_value(text.strip(), override), override)
+
+
+def set_value(document: dict[str, Any], key: str, value: Any) -> None:
+    """Works like `apply_override`, for a value that is parsed already."""
+    _set_by_keys(document, key.split("."), value, key)
+
+
+def _set_by_keys(document: dict[str, Any], keys: list[str], value: Any, override: str) -> None:
     parent: Any = document
     for depth, key in enumerate(keys):
         if isinstance(parent, list) and len(parent) == 1 and not key.isdigit():
             parent = parent[0]  # a list of one section may be written as that section alone
         subscript: Any = _subscript(parent, key, ".".join(keys[:depth]), override)
         if depth == len(keys) - 1:
-            parent[subscript] = _parse_value(text.strip(), override)
+            parent[subscript] = value
         else:
             if isinstance(parent, dict) and parent.get(subscript) is None:
                 parent[subscript] = {}

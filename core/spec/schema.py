@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from ..errors import did_you_mean
 from .cluster import Cluster
 from .columns import Features, Target
-from .data import Data, ListedUsers, Split
+from .data import Data, ListedUsers, Split, UserLookup
 from .evaluation import Checks, Evaluate, Gate, Task, metric_names
 from .history import Attributes, Cutoffs, History, Log
 from .history_rules import check_history_settings
@@ -18,6 +18,7 @@ from .operations import FailOn, Mlflow, Notify, Scoring
 from .prediction_rules import check_prediction_settings
 from .section import Column, OneOrMore, Section
 from .serving import Serving
+from .source import EXTRACT_SUFFIX, DataSource
 from .train import Train
 from .window import Window
 
@@ -196,18 +197,32 @@ class Spec(Section):
             )
         return self
 
+    def tables(self) -> dict[str, Data | UserLookup | Scoring | Log | Attributes]:
+        """Returns each section that may have a `path` or a `source`, by its key."""
+        tables = {"data": self.data, "scoring": self.scoring, **dict(self.other_tables().values())}
+        if self.data.users:
+            tables["data.users"] = self.data.users
+        return tables
+
+    def sources(self) -> dict[str, DataSource]:
+        """Returns the sources to fetch, by their sections' keys. A path overrides a source."""
+        return {
+            key: table.source
+            for key, table in self.tables().items()
+            if table.source and (not table.path or table.path.endswith(EXTRACT_SUFFIX))
+        }
+
+    def url_variables(self) -> list[str]:
+        """Returns the environment variables that hold the sources' addresses."""
+        return sorted({source.url_variable or "" for source in self.sources().values()} - {""})
+
     def locations(self) -> dict[str, str]:
         """Returns the paths and URIs that data is read from, by spec key."""
-        locations = {"data.path": self.data.path}
-        if self.data.users:
-            locations["data.users.path"] = self.data.users.path
-        if self.data.samples and self.data.samples.root:
-            locations["data.samples.root"] = self.data.samples.root
-        if self.scoring.path:
-            locations["scoring.path"] = self.scoring.path
-        for setting, table in self.other_tables().values():
-            locations[f"{setting}.path"] = table.path
-        return locations
+        paths = {f"{key}.path": table.path for key, table in self.tables().items()}
+        paths |= {f"{key}.source.path": source.path for key, source in self.sources().items()}
+        if self.data.samples:
+            paths["data.samples.root"] = self.data.samples.root
+        return {key: path for key, path in paths.items() if path}
 
     @property
     def is_trial(self) -> bool:
@@ -229,7 +244,8 @@ class Spec(Section):
         tables: dict[str, tuple[str, Log | Attributes]] = {}
         for index, attributes in enumerate(self.attributes):
             name = f"attributes.{index}" if index else "attributes"
-            tables[name] = (name, attributes)
+            key = f"attributes.{index}" if len(self.attributes) > 1 else name
+            tables[name] = (key, attributes)
         for index, log in enumerate(self.history.logs if self.history else []):
             if log.prefix in tables:
                 raise ValueError(f"two tables are called {log.prefix!r}. Give the log a `name`.")
@@ -254,6 +270,7 @@ class Spec(Section):
         if self.train.federated:
             class_paths += [self.train.federated.update, self.train.federated.aggregation]
         class_paths += [target.loss for target in self.targets]
+        class_paths += [source.decoder for source in self.sources().values()]
         return [path for path in class_paths if path]
 
     def spans(self) -> dict[str, float | str]:

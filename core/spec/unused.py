@@ -35,6 +35,9 @@ def no_effect(section: Section, path: str, keys: list[str], reason: str) -> list
 def _unused_in_data(spec: Spec) -> Iterator[str]:
     if spec.code and not spec.classes():
         yield "code has no effect, because the spec names no class of your own."
+    for key, table in spec.tables().items():
+        if table.source and key not in spec.sources():
+            yield f"{key}.source has no effect, because {key}.path is set."
     if spec.data.sequence and not spec.window:
         yield "data.sequence only keeps its column out of the features, because there is no window."
     if not spec.split.open_shares():

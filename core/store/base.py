@@ -74,6 +74,10 @@ class Store(ABC):
         """Opens a large file for writing. This is not atomic, so write a manifest afterwards."""
 
     @abstractmethod
+    def copy(self, source: str, destination: str) -> None:
+        """Copies a file without reading it here. Removing either file leaves the other whole."""
+
+    @abstractmethod
     def delete(self, folder: str) -> None:
         """Deletes a folder and everything in it."""
 
@@ -84,6 +88,10 @@ class Store(ABC):
     @abstractmethod
     def folders(self, folder: str) -> "list[str]":
         """Returns the sorted names of a folder's subfolders."""
+
+    def bytes_freed(self, entries: "list[Entry]") -> dict[str, int]:
+        """Returns how much room each file gives back, by path, if all of them are removed."""
+        return dict(entries)
 
     def swap_attempts(self, path: str) -> Iterator[int]:
         """Counts the rounds of a compare-and-swap loop, and fails if the loop is never left."""

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -96,7 +97,29 @@ class FolderStore(Store):
         return pa.OSFile(self.uri(path))
 
     def create(self, path: str) -> pa.NativeFile:
-        return pa.OSFile(str(self._file_for_writing(path)), "wb")
+        file = self._file_for_writing(path)
+        file.unlink(missing_ok=True)  # writing in place would change its hard links too
+        return pa.OSFile(str(file), "wb")
+
+    def copy(self, source: str, destination: str) -> None:
+        file = self._file_for_writing(destination)
+        file.unlink(missing_ok=True)
+        try:
+            file.hardlink_to(self._file(source))
+        except OSError:  # some file systems have no hard links
+            shutil.copyfile(self._file(source), file)
+
+    def bytes_freed(self, entries: "list[Entry]") -> dict[str, int]:
+        """A file with several hard links gives its room back with the last of them."""
+        freed = {entry.path: 0 for entry in entries}
+        links_removed = Counter[int]()
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                status = self._file(entry.path).stat()
+                links_removed[status.st_ino] += 1
+                if links_removed[status.st_ino] == status.st_nlink:
+                    freed[entry.path] = entry.size
+        return freed
 
     def delete(self, folder: str) -> None:
         if self._file(folder).exists():

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import pyarrow as pa
+from minio.commonconfig import CopySource
 from minio.datatypes import Object
 from minio.deleteobjects import DeleteObject
 from minio.error import S3Error
@@ -164,6 +165,10 @@ class S3Store(Store):
 
     def create(self, path: str) -> pa.NativeFile:
         return pa.PythonFile(ObjectWriter(self._connection, self._key(path)), "w")
+
+    def copy(self, source: str, destination: str) -> None:
+        original, key = CopySource(self._bucket, self._key(source)), self._key(destination)
+        self._send(key, lambda: self._client.copy_object(self._bucket, key, original))
 
     def delete(self, folder: str) -> None:
         self.remove(entry.path for entry in self.list(folder))

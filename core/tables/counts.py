@@ -30,6 +30,12 @@ class ValueCounts:
         self._tallies: list[_Tally] = []
         self._is_combined = True
 
+    @classmethod
+    def of_distinct(cls, values: pa.Array, counts: np.ndarray) -> "ValueCounts":
+        result = cls()
+        result._tallies = [_Tally(values, counts)]
+        return result
+
     @property
     def values(self) -> pa.Array:
         return self._combine().values

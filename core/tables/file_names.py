@@ -3,21 +3,25 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, combinations_with_replacement
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import Failure
-from ..sniffing.column_names import normalize_name
+from ..sniffing.column_names import find_name, normalize_name
 from ..spec.data import Data
 from .cells import as_ids
 from .files import SourceFile
+from .forgotten_users import ForgottenUsers
 from .formats import open_reader
 from .part import Part
 
 _MAX_USERS_IN_A_NAMED_FILE = 3
 _FILES_PEEKED = 4
+_NUMBERED = "sorted by path"
 
 
 def parts_name_users(parts: Sequence[Part], data: Data) -> bool:
@@ -32,7 +36,7 @@ def without_names(files: Sequence[SourceFile]) -> list[SourceFile]:
     numbers = {uri: index + 1 for index, uri in enumerate(sorted(file.uri for file in files))}
     return [
         SourceFile(
-            uri=f"{folder}/(file {numbers[file.uri]:,} of {len(files):,}, sorted by path)",
+            uri=f"{folder}/(file {numbers[file.uri]:,} of {len(files):,}, {_NUMBERED})",
             size=file.size,
             version=file.version,
         )
@@ -112,3 +116,51 @@ def _shared_folder(files: Sequence[SourceFile]) -> str:
     while folder and not last.startswith(f"{folder}/"):
         folder = folder.rpartition("/")[0]
     return folder
+
+
+def without_files_of(
+    forgotten: ForgottenUsers, files: list[SourceFile], data: Data
+) -> list[SourceFile]:
+    """Leaves out the files that are named after forgotten users, because paths are stored."""
+    if not forgotten.keys or data.users:
+        return files
+    suspects = zip(files, may_name_users(files, forgotten), strict=True)
+    others = [
+        file for file, is_suspect in suspects if not (is_suspect and _is_of(forgotten, file, data))
+    ]
+    return others or files
+
+
+def may_name_users(files: Sequence[SourceFile], forgotten: ForgottenUsers) -> np.ndarray:
+    """Returns a mask of the files that have a forgotten id among the words of their path."""
+    folder = _shared_folder(files) if files else ""
+    paths = [unquote(file.uri.removeprefix(folder)) for file in files]
+    paths = ["" if _NUMBERED in path else path for path in paths]
+    words = [
+        [*_runs_of_words(path), *file.partitions.values()]
+        for path, file in zip(paths, files, strict=True)
+    ]
+    is_id = forgotten.includes(pa.array(chain.from_iterable(words), pa.string()))
+    file_numbers = np.repeat(np.arange(len(files)), list(map(len, words)))
+    return np.isin(np.arange(len(files)), file_numbers[is_id])
+
+
+def _runs_of_words(path: str) -> set[str]:
+    """Returns each piece of a file's or a folder's name that starts and ends with a word."""
+    pieces = set()
+    for name in path.split("/"):
+        words = [match.span() for match in re.finditer(r"[^\W\d_]+|\d+", name)]
+        for (start, _), (_, end) in combinations_with_replacement(words, 2):
+            pieces.add(name[start:end])
+    return pieces | {piece.lstrip("0") or "0" for piece in pieces}
+
+
+def _is_of(forgotten: ForgottenUsers, file: SourceFile, data: Data) -> bool:
+    partition = find_name(data.user, file.partitions)
+    if partition:
+        return bool(forgotten.includes(pa.array([file.partitions[partition]]))[0])
+    reader = open_reader(file.uri, data, [data.user])
+    name = find_name(data.user, reader.names)
+    if name is None:
+        return False
+    return all(forgotten.includes(chunk.table[name]).all() for chunk in reader.chunks([name]))

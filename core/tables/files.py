@@ -6,9 +6,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ..documents import Record
+from ..documents import Document, Record
 from ..errors import InputError, did_you_mean, first_few
 from ..parallel import in_threads
+from ..spec.source import EXTRACT_SUFFIX
 from ..store import Entry, Store, locate
 from .table_formats import keep_live
 
@@ -28,6 +29,12 @@ class SourceFile(Record):
     size: int
     version: str
     partitions: dict[str, str] = {}  # from Hive's `column=value` folders
+
+
+class ExtractListing(Document):
+    """Lists the files that hold the rows last fetched from a database."""
+
+    files: list[SourceFile]
 
 
 class FileListing(NamedTuple):
@@ -51,8 +58,10 @@ def find_files(location: str, outside: str | None = None) -> FileListing:
     size = store.size(path)
     if size == 0:
         raise InputError(f"{location} is empty. Point to a file with a header and rows.")
+    if size is not None and path.endswith(EXTRACT_SUFFIX):
+        return FileListing(store.load(path, ExtractListing).files, [])
     if size is not None:
-        return FileListing([_describe_file(store, path, Entry(path, size))], [])
+        return FileListing([describe_file(store, path, Entry(path, size))], [])
 
     folder, entries, listing = search(store, path)
     # The store may lie among the data. But if the data lies in the store, nothing is ignored.
@@ -68,7 +77,7 @@ def find_files(location: str, outside: str | None = None) -> FileListing:
             f"{_suggest_sibling(store, path)}".strip()
         )
 
-    files = list(in_threads(lambda entry: _describe_file(store, folder, entry), tables))
+    files = list(in_threads(lambda entry: describe_file(store, folder, entry), tables))
     for file, entry in zip(files, tables, strict=True):
         file.partitions |= logged_partitions.get(entry.path, {})
     skipped_names = sorted(PurePosixPath(entry.path).name for entry in set(entries) - set(tables))
@@ -145,7 +154,7 @@ def _format_suffix(entry: Entry) -> str:
     return path.suffix
 
 
-def _describe_file(store: Store, folder: str, entry: Entry) -> SourceFile:
+def describe_file(store: Store, folder: str, entry: Entry) -> SourceFile:
     partitions = {}
     for segment in PurePosixPath(entry.path.removeprefix(folder)).parent.parts:
         if "=" in segment:

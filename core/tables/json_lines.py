@@ -5,106 +5,129 @@ Nested objects become `outer.inner` columns.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ..errors import InputError
 from .reader import Chunk, Reader
-from .text import TextFile
-
-_FlatRecord: TypeAlias = dict[str, str | None]
+from .records import to_columns
+from .text import Block, TextFile
 
 _BLOCK_SIZE = 4 << 20
 _MONGO_SCALARS = {"$oid", "$numberLong", "$numberInt", "$numberDouble", "$numberDecimal", "$uuid"}
 _BLANK_OR_COMMENT = re.compile(r"\s*(#|//|$)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PARSE_ERRORS = (ValueError, RecursionError, OverflowError)
 # Numbers stay text, so that long ids are exact and all text formats share one type inference.
 _decode_json = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
+
+
+class _ParsedBlock(NamedTuple):
+    line_numbers: Sequence[int]
+    columns: dict[str, list[Any]]
 
 
 class JsonLinesReader(Reader):
     """This reader makes a text column of every key that occurs in the file."""
 
-    def __init__(self, file: TextFile) -> None:
+    def __init__(
+        self, file: TextFile, keys: list[str] | None = None, enough_keys: Collection[str] = ()
+    ) -> None:
+        """Reads the whole file for its `keys`, unless they are given, or it meets `enough_keys`."""
         super().__init__(file.uri)
         self._file = file
-        self._keys = self._collect_keys()
-        self.names = self._clean_names(self._keys)
+        self.keys = self._collect_keys(set(enough_keys)) if keys is None else keys
+        self.names = self._clean_names(self.keys)
         self.types = {}
 
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
-        for records_by_line in self._parse_blocks():
-            records = records_by_line.values()
-            arrays = {}
-            for name, key in zip(self.names, self._keys, strict=True):
-                arrays[name] = pa.array([record.get(key) for record in records], pa.string())
-            yield Chunk(pa.table(arrays), partial(self._locate_row, list(records_by_line)))
+        for line_numbers, values_by_key in self._parse_blocks():
+            arrays = {
+                name: _as_text(values_by_key.get(key, [None] * len(line_numbers)))
+                for name, key in zip(self.names, self.keys, strict=True)
+            }
+            yield Chunk(pa.table(arrays), partial(self._locate_row, line_numbers))
 
-    def _locate_row(self, line_numbers: list[int], index: int) -> str:
+    def _locate_row(self, line_numbers: Sequence[int], index: int) -> str:
         return f"{self.uri}, line {line_numbers[index]}"
 
-    def _collect_keys(self) -> list[str]:
-        """Reads the whole file, because a key may first appear on any line."""
-        keys: _FlatRecord = {}  # A dict keeps the order in which they appear.
-        for records_by_line in self._parse_blocks():
-            for record in records_by_line.values():
-                keys.update(record)
+    def _collect_keys(self, enough_keys: set[str]) -> list[str]:
+        keys: dict[str, None] = {}  # A dict keeps the order in which they appear.
+        for block in self._parse_blocks():
+            keys |= dict.fromkeys(block.columns)
+            if enough_keys and enough_keys <= keys.keys():
+                break
         return list(keys)
 
-    def _parse_blocks(self) -> Iterator[dict[int, _FlatRecord]]:
-        """Yields the records of each block, by line number."""
+    def _parse_blocks(self) -> Iterator[_ParsedBlock]:
         for block in self._file.blocks(size=_BLOCK_SIZE):
-            lines = block.content.decode().split("\n")
-            yield {
-                number: self._parse_line(number, line)
-                for number, line in enumerate(lines, block.first_line)
-                if not _BLANK_OR_COMMENT.match(line)
-            }
+            numbers, columns = _parse_at_once(block) or self._parse_line_by_line(block)
+            yield _ParsedBlock(numbers, {_escape(key): cells for key, cells in columns.items()})
 
-    def _parse_line(self, number: int, line: str) -> _FlatRecord:
+    def _parse_line_by_line(self, block: Block) -> _ParsedBlock:
+        """Skips blank lines and comments, and names the first line that is at fault."""
+        lines = block.content.decode().split("\n")
+        records = {
+            number: self._parse_line(number, line)
+            for number, line in enumerate(lines, block.first_line)
+            if not _BLANK_OR_COMMENT.match(line)
+        }
+        return _ParsedBlock(list(records), to_columns(list(records.values()), _unwrap_mongo))
+
+    def _parse_line(self, number: int, line: str) -> dict[str, Any]:
         try:
-            document = _decode_json(line.strip().removesuffix(","))
-            if not isinstance(document, dict):
+            record = _decode_json(line.strip().removesuffix(","))
+            if not isinstance(record, dict):
                 raise ValueError("it holds a single value or a list")
-            record = dict(_flatten(document, prefix=""))
-        except (ValueError, RecursionError, OverflowError) as error:
+            if line.count("{") > 1:  # A nested object may be too deep, or an impossible date.
+                to_columns([record], _unwrap_mongo)
+        except _PARSE_ERRORS as error:
             reason = error.msg if isinstance(error, json.JSONDecodeError) else error
             raise InputError(
                 f"{self.uri}, line {number} is not one JSON object: {reason}. Write each record "
                 "on a single line of its own."
             ) from None
-        if "\\ud" in line or "\\uD" in line:
-            return _escape_lone_surrogates(record)
         return record
 
 
-def _escape_lone_surrogates(record: _FlatRecord) -> _FlatRecord:
+def _parse_at_once(block: Block) -> _ParsedBlock | None:
+    """Parses the lines as one array, which is faster. Returns None unless each is one object."""
+    text = block.content.decode().rstrip()
+    line_numbers = range(block.first_line, block.first_line + text.count("\n") + 1)
+    with suppress(*_PARSE_ERRORS):
+        records = _decode_json("[" + text.replace("\n", ",\n") + "]")
+        if len(records) == len(line_numbers) and set(map(type, records)) == {dict}:
+            return _ParsedBlock(line_numbers, to_columns(records, _unwrap_mongo))
+    return None
+
+
+def _as_text(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values, pa.string())
+    except (pa.ArrowTypeError, UnicodeEncodeError):
+        return pa.array(map(_spell, values), pa.string())
+
+
+def _spell(value: Any) -> str | None:
+    """Lists and booleans stay JSON text."""
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return _escape(value) if isinstance(value, str) else json.dumps(value)
+
+
+def _escape(text: str) -> str:
     """Keeps half of a surrogate pair, such as a truncated emoji, as it was written in the file.
 
     UTF-8 cannot encode it.
     """
-
-    def escape(text: str) -> str:
-        return text.encode(errors="backslashreplace").decode()
-
-    return {escape(key): None if cell is None else escape(cell) for key, cell in record.items()}
-
-
-def _flatten(document: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | None]]:
-    """Yields the column name and the text of each value. Lists and booleans stay JSON text."""
-    for key, value in document.items():
-        if isinstance(value, dict):
-            value = _unwrap_mongo(value)
-        if value is None or isinstance(value, str):
-            yield prefix + key, value
-        elif isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, json.dumps(value)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _unwrap_mongo(wrapper: dict[str, Any]) -> Any:

@@ -31,12 +31,14 @@ class Part:
             name: self.reader.types.get(name_in_file) for name_in_file, name in self.renames.items()
         }
 
+    def name_in_file(self, name: str) -> str:
+        return next(own for own, table_name in self.renames.items() if table_name == name)
+
     def keep_exact(self, name: str) -> pa.DataType | None:
         """Stops converting a column of ids, and returns its type, or None if the file lacks it."""
-        for name_in_file, table_name in self.renames.items():
-            if table_name == name:
-                return self.reader.keep_exact(name_in_file) or pa.string()
-        return None
+        if name not in self.renames.values():
+            return None
+        return self.reader.keep_exact(self.name_in_file(name)) or pa.string()
 
     def chunks(self, columns: Collection[str]) -> Iterator[Chunk]:
         """Yields the unconverted rows, with those of `columns` that this file has."""

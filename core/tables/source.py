@@ -6,37 +6,31 @@ the text columns, the dates and the id column.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from copy import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, islice
 from typing import Annotated, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..documents import Record, stored_as
 from ..errors import InputError, did_you_mean
 from ..parallel import in_threads
 from ..spec.data import Data
-from .cells import Cells, as_labels, clean_text
+from .cells import Cells
 from .column_names import CanonicalNames
-from .conversion import convert_cells, convert_ids, drop_markers
+from .conversion import convert_cells, convert_ids
 from .counts import ValueCounts
+from .file_groups import FileGroup, group_small_files, join_chunks
 from .file_names import hide_ids_in_listing
 from .files import SourceFile, find_files
 from .formats import open_reader
-from .ids import canonical_ids, needs_spelling
 from .part import Part
-from .placeholder_dates import DateProfile
-from .reader import Chunk
-from .text_profile import TextProfile
+from .profiling import CellProfile, GroupProfile, ProfileCache, profile_group
+from .reader import Chunk, Reader
 from .type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
 from .user_lookup import UserIndex
 from .written_ids import WRITTEN_ID, as_written, choose_written_type
-
-# These ids fit in int64, and are written the same way after a round trip through it.
-_INTEGER_ID_PATTERN = r"^(0|-?[1-9]\d{0,17})$"
-_IDS_SAMPLED = 100  # from each file
 
 
 class InferredSchema(Record):
@@ -48,6 +42,7 @@ class InferredSchema(Record):
     has_other_id_spellings: bool = False
     #: The row count and the cell formats of each part.
     parts: list[tuple[int, dict[str, str | None]]]
+    group_sizes: list[int] = []  # the number of parts in each group
 
 
 class InputFiles(NamedTuple):
@@ -56,14 +51,6 @@ class InputFiles(NamedTuple):
     files: list[SourceFile]
     lookup_files: list[SourceFile]
     warnings: list[str]
-
-
-class _PartProfile(NamedTuple):
-    """This is what schema inference learns from one file."""
-
-    columns: dict[str, ColumnProfile]
-    id_counts: ValueCounts
-    other_id_spellings: ValueCounts
 
 
 class Source:
@@ -75,11 +62,22 @@ class Source:
         data: Data,
         spec_names: Collection[str],
         lookup_files: Sequence[SourceFile] = (),
+        json_keys: Mapping[str, list[str]] | None = None,
+        enough_names: Collection[str] = (),
     ) -> None:
-        """Reads the headers. `spec_names` are the columns that the spec names, in its spelling."""
+        """Reads the headers. `spec_names` are the columns that the spec names, in its spelling.
+
+        `json_keys`, by URI, and `enough_names` are as in `open_reader`.
+        """
+
+        def open_file(file: SourceFile) -> Reader:
+            keys = (json_keys or {}).get(file.uri)
+            return open_reader(file.uri, data, spec_names, keys, enough_names)
+
         self._data = data
         self._lookup_files = list(lookup_files)
-        self.parts = _open_parts(files, data, spec_names)
+        self.parts = _open_parts(files, open_file, spec_names)
+        self.groups = group_small_files(self.parts)
         self.names = _all_column_names(self.parts)
         if lookup_files and data.user not in self.names:
             self.names.insert(0, data.user)
@@ -92,7 +90,7 @@ class Source:
         #: The type of the ids in each file that has them.
         self.id_file_types: list[pa.DataType] = []
         self._id_column: str | None = None
-        self._written_id_type: pa.DataType | None = None
+        self.written_id_type: pa.DataType | None = None
 
     def require(self, name: str, wanted_by: str) -> None:
         """Fails if there is no such column. The message starts with `wanted_by`."""
@@ -109,6 +107,7 @@ class Source:
         training_formats: dict[str, str] | None = None,
         numbers: Collection[str] = (),
         real_dates: Mapping[str, list[str]] | None = None,
+        cache: ProfileCache | None = None,
     ) -> None:
         """Infers the types of `columns`, or of all, and counts the rows per id in column `ids`.
 
@@ -119,21 +118,25 @@ class Source:
         names = [name for name in self.names if columns is None or name in columns]
         self._set_id_column(ids)
         profiles: dict[str, list[ColumnProfile]] = {name: [] for name in names}
-        for part_profile in in_threads(lambda part: self._profile_part(part, names), self.parts):
-            self.ids.merge(part_profile.id_counts)
-            self.other_id_spellings.merge(part_profile.other_id_spellings)
-            for name, profile in part_profile.columns.items():
-                profiles[name].append(profile)
+        groups, has_text_ids = [], False
+        for group, profile in self._profile_groups(names, cache):
+            groups.append(group)
+            self._take_in(group, profile)
+            has_text_ids |= profile.cells.has_text_ids
+            for name in profiles.keys() & group[0].declared_types.keys():
+                profiles[name].append(_column_profile(group[0], name, profile.cells))
+        self.groups = groups
 
         inferrer = TypeInferrer(self._data, profiles, training_formats or {}, numbers, real_dates)
         fields = []
         for name in names:
             if name == self._id_column:
-                inferred = self._infer_id_column(name, profiles[name])
+                inferred = self._infer_id_column(name, profiles[name], has_text_ids)
             else:
                 inferred = inferrer.infer_column(name)
-                for part in self.parts:
-                    part.cell_formats[name] = inferred.cell_formats.get(part.file.uri)
+                for group in groups:
+                    for part in group:
+                        part.cell_formats[name] = inferred.cell_formats.get(group[0].file.uri)
             self.columns[name] = inferred.column
             if inferred.column.type != "nested":
                 # Parquet writes a column several times faster if it is declared free of nulls.
@@ -150,6 +153,7 @@ class Source:
             id_column=self._id_column,
             has_other_id_spellings=bool(self.other_id_spellings.counts.any()),
             parts=[(part.rows, part.cell_formats) for part in self.parts],
+            group_sizes=[len(group) for group in self.groups],
         )
 
     def restore_schema(self, inferred: InferredSchema) -> None:
@@ -161,14 +165,16 @@ class Source:
         for part, (rows, cell_formats) in zip(self.parts, inferred.parts, strict=True):
             part.rows = rows
             part.cell_formats = cell_formats
+        parts = iter(self.parts)
+        sizes = inferred.group_sizes or [1] * len(self.parts)
+        self.groups = [list(islice(parts, size)) for size in sizes]
 
     def count_ids(self) -> None:
         """Fills `ids` after `restore_schema`, which does not, by reading the column of ids."""
         if len(self.ids.values) or self._id_column is None:
             return
         names = [self._id_column]
-        # Profiling changes a part's row count, which is known already.
-        for profile in in_threads(lambda part: self._profile_part(copy(part), names), self.parts):
+        for profile in in_threads(lambda group: self._profile(group, names), self.groups):
             self.ids.merge(profile.id_counts)
 
     def skipped(self) -> Counter[str]:
@@ -194,13 +200,20 @@ class Source:
 
         With `written_ids`, the tables have what `restore_written_ids` needs.
         """
+        return self.group_tables([part], columns, written_ids)
+
+    def group_tables(
+        self, group: FileGroup, columns: list[str] | None = None, written_ids: bool = False
+    ) -> Iterator[pa.Table]:
+        """Works like `tables`, for one of `groups`."""
         schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
-        for table, _ in self._chunks(part, schema.names):
+        chunks = chain.from_iterable(self._chunks(part, schema.names) for part in group)
+        for table, _ in join_chunks(chunks) if len(group) > 1 else chunks:
             if len(table):
-                arrays = [self._convert_column(part, table, field) for field in schema]
+                arrays = [self._convert_column(group[0], table, field) for field in schema]
                 rows = pa.Table.from_arrays(arrays, schema=schema)
-                if written_ids and self._written_id_type:
-                    ids = self._written_ids(table, self._written_id_type)
+                if written_ids and self.written_id_type:
+                    ids = self._written_ids(table, self.written_id_type)
                     rows = rows.append_column(WRITTEN_ID, ids)
                 yield rows
 
@@ -213,7 +226,7 @@ class Source:
     def _choose_written_id_type(self, has_other_spellings: bool) -> None:
         if self._id_column:
             id_type = self.schema.field(self._id_column).type
-            self._written_id_type = choose_written_type(
+            self.written_id_type = choose_written_type(
                 self.id_file_types, id_type, has_other_spellings
             )
 
@@ -252,78 +265,50 @@ class Source:
 
     @cached_property
     def _user_index(self) -> UserIndex:
-        assert self._data.users
-        key = self._data.users.key
-        user = self._data.user
-        # The lookup table is a separate file, so settings about the records' layout do not apply.
-        settings = self._data.model_dump(include={"path", "user", "missing", "encoding"})
-        data = Data.model_validate(settings).model_copy(update={"text": [key, user]})
-        source = Source(self._lookup_files, data, [key, user])
-        source.require(key, "data.users.key")
-        source.require(user, "data.user")
-        source.infer_schema([key, user])
-        tables = [source.schema.empty_table()]
-        for part in source.parts:
-            tables.extend(source.tables(part))
-        pairs = pa.concat_tables(tables)
-        return UserIndex(pairs[key], pairs[user], self._data.users.path)
+        lookup = self._data.users
+        assert lookup
+        pairs = read_lookup_table(self._data, self._lookup_files)
+        return UserIndex(pairs[lookup.key], pairs[self._data.user], lookup.path)
 
-    def _profile_part(self, part: Part, names: list[str]) -> _PartProfile:
-        """Reads a file's text columns and ids. Also fills in the part's row count."""
-        id_column = self._id_column
-        types = {name: dtype for name, dtype in part.declared_types.items() if name in names}
-        text_columns = [name for name, dtype in types.items() if dtype in (None, pa.string())]
-        texts = {name: TextProfile() for name in text_columns if name != id_column}
-        dates = {
-            name: DateProfile()
-            for name, dtype in types.items()
-            if dtype is not None and pa.types.is_timestamp(dtype)
-        }
-        # Text, dates and ids may still turn into nulls, if they spell a missing value.
-        without_nulls = {part.renames[name] for name in part.reader.columns_without_nulls()}
-        part.columns_without_nulls = without_nulls - {*text_columns, *dates, id_column}
+    def _profile_groups(
+        self, names: list[str], cache: ProfileCache | None
+    ) -> Iterator[tuple[FileGroup, GroupProfile]]:
+        """Takes a group apart if its files may differ in their decimal mark or date order."""
 
-        id_counts = ValueCounts()
-        columns_to_read = [
-            name for name in types if name in texts or name in dates or name == id_column
-        ]
-        for table, locate_row in self._chunks(part, columns_to_read):
-            part.rows += len(table)
-            for name, text in texts.items():
-                text.add(clean_text(table[name], self._data.missing), locate_row)
-            for name, date_profile in dates.items():
-                date_profile.add(drop_markers(table[name], self._data.missing, None))
-            if id_column in table.schema.names:
-                ids = table[id_column]
-                id_counts.add(as_labels(ids) if needs_spelling(ids.type) else ids)
-            elif id_column:
-                id_counts.add(pa.nulls(len(table), pa.string()))
+        def profile(group: FileGroup) -> list[tuple[FileGroup, GroupProfile]]:
+            result = cache.find(group) if cache else None
+            result = result or self._profile(group, names, cache)
+            texts = result.cells.texts.values()
+            if len(group) > 1 and any(text.has_mixed_formats() for text in texts):
+                return [profile([part])[0] for part in group]
+            return [(group, result)]
 
-        profiles = {
-            name: ColumnProfile(
-                part.file.uri,
-                dtype,
-                texts.get(name),
-                part.reader.points_are_decimal,
-                dates.get(name),
-            )
-            for name, dtype in types.items()
-        }
-        spellings = clean_text(as_labels(id_counts.values), self._data.missing)
-        ids = canonical_ids(spellings)
-        step = max(len(ids) // _IDS_SAMPLED, 1)
-        part.id_sample = pc.unique(ids[::step].drop_null())
-        differs = pc.not_equal(ids, spellings).fill_null(False).to_numpy(zero_copy_only=False)
-        counts = _PartProfile(profiles, ValueCounts(), ValueCounts())
-        counts.id_counts.append(ids, id_counts.counts)
-        counts.other_id_spellings.append(spellings.filter(differs), id_counts.counts[differs])
-        return counts
+        for results in in_threads(profile, self.groups):
+            for group, result in results:
+                yield group, cache.add(group, result) if cache else result
 
-    def _infer_id_column(self, name: str, profiles: list[ColumnProfile]) -> InferredColumn:
+    def _profile(
+        self, group: FileGroup, names: list[str], cache: ProfileCache | None = None
+    ) -> GroupProfile:
+        missing = self._data.missing
+        return profile_group(group, self._chunks, names, self._id_column, missing, cache)
+
+    def _take_in(self, group: FileGroup, profile: GroupProfile) -> None:
+        self.ids.merge(profile.id_counts)
+        self.other_id_spellings.merge(profile.other_id_spellings)
+        for index, part in enumerate(group):
+            part.rows = profile.cells.rows[index]
+            part.reader.skipped = Counter(profile.cells.skipped[index])
+            part.columns_without_nulls = profile.cells.columns_without_nulls
+            part.id_sample = profile.id_samples[index]
+
+    def _infer_id_column(
+        self, name: str, profiles: list[ColumnProfile], has_text_ids: bool
+    ) -> InferredColumn:
         """Makes ids integers if all of them are plain integers and no file declares them text."""
-        all_integers = pc.all(pc.match_substring_regex(self.ids.values, _INTEGER_ID_PATTERN))
+        has_ids = self.ids.values.null_count < len(self.ids.values)
         declared_text = any(profile.declared_type == pa.string() for profile in profiles)
-        if all_integers.as_py() and not declared_text:
+        if has_ids and not has_text_ids and not declared_text:
             return InferredColumn(Column(name=name, type="integer"), pa.int64(), {})
         return InferredColumn(Column(name=name, type="text"), pa.string(), {})
 
@@ -333,12 +318,24 @@ class Source:
         return any(name not in part.columns_without_nulls for part in self.parts)
 
 
-def _open_parts(files: list[SourceFile], data: Data, spec_names: Collection[str]) -> list[Part]:
+def _column_profile(part: Part, name: str, cells: CellProfile) -> ColumnProfile:
+    """A group goes by the name of its first file."""
+    return ColumnProfile(
+        part.file.uri,
+        part.reader.types.get(part.name_in_file(name)),
+        cells.texts.get(name),
+        part.reader.points_are_decimal,
+        cells.dates.get(name),
+    )
+
+
+def _open_parts(
+    files: list[SourceFile], open_file: Callable[[SourceFile], Reader], spec_names: Collection[str]
+) -> list[Part]:
     """Opens every file that is not blank."""
     canonical_names = CanonicalNames(spec_names)
-    readers = in_threads(lambda file: open_reader(file.uri, data, spec_names), files)
     parts = []
-    for file, reader in zip(files, readers, strict=True):
+    for file, reader in zip(files, in_threads(open_file, files), strict=True):
         if reader.names:
             names_in_file = list(dict.fromkeys([*reader.names, *file.partitions]))
             parts.append(Part(file, reader, canonical_names.match(names_in_file)))
@@ -353,6 +350,23 @@ def _all_column_names(parts: list[Part]) -> list[str]:
     for part in parts:
         names.extend(part.renames.values())
     return list(dict.fromkeys(names))
+
+
+def read_lookup_table(data: Data, lookup_files: list[SourceFile]) -> pa.Table:
+    """Returns the key column and the user column of `data.users`."""
+    assert data.users
+    key, user = data.users.key, data.user
+    # The lookup table is a separate file, so settings about the records' layout do not apply.
+    settings = data.model_dump(include={"user", "missing", "encoding"})
+    own_data = Data.model_validate(settings | {"path": data.users.path, "text": [key, user]})
+    source = Source(lookup_files, own_data, [key, user])
+    source.require(key, "data.users.key")
+    source.require(user, "data.user")
+    source.infer_schema([key, user])
+    tables = [source.schema.empty_table()]
+    for part in source.parts:
+        tables.extend(source.tables(part))
+    return pa.concat_tables(tables)
 
 
 def find_inputs(data: Data, outside: str | None = None) -> InputFiles:

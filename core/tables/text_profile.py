@@ -33,7 +33,7 @@ from .placeholder_dates import DateProfile
 # These first cells rule out most formats, which then need not be tried on the rest.
 _PROBE_SIZE = 256
 _TRAILING_ZERO_PATTERN = r"\.0*[1-9]\d*0$"
-_CODE_PATTERN = r"^(0\d+|\d{20,})$"
+CODE_PATTERN = r"^(0\d+|\d{20,})$"
 # A clock with two parts has hours and minutes, unless the column looks like a stopwatch's times.
 _CLOCK_PATTERNS = {
     "two parts": r"^\d+:\d\d$",
@@ -64,6 +64,7 @@ PARSERS: dict[str, Callable[[Cells], Cells]] = {
 }
 #: Each of these `data` settings chooses between two formats that can fit the same cell.
 FORMATS_BY_SETTING = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
+_NUMBER_AND_DATE_FORMATS = ("integer", ".", ",", "dmy", "mdy")
 
 
 class ExampleCell(NamedTuple):
@@ -98,6 +99,8 @@ class TextProfile:
     has_trailing_zeros: bool = False
     #: Whether one of the first cells has a time zone.
     has_time_zone: bool = False
+    #: Whether a cell was parsed as a number or a date.
+    has_numbers_or_dates: bool = False
     #: For each setting, the first cell that both of its formats parse, to different values.
     ambiguous_cells: dict[str, ExampleCell] = field(default_factory=dict)
     #: The first cell that matches each of the clock patterns.
@@ -128,6 +131,10 @@ class TextProfile:
         failures = self.failures[cell_format]
         return self.value_count if failures.ruled_out else failures.count
 
+    def has_mixed_formats(self) -> bool:
+        """Says whether it has numbers or dates, and yet no format of those fits every cell."""
+        return self.has_numbers_or_dates and all(map(self.failure_count, _NUMBER_AND_DATE_FORMATS))
+
     def ambiguous_clock(self) -> ExampleCell | None:
         """Returns a cell like 59:30, if other cells suggest that it has minutes and seconds."""
         if "stopwatch" in self.clocks:
@@ -146,6 +153,7 @@ class TextProfile:
         for cell_format, result in parsed.items():
             if result.null_count == len(result):
                 continue
+            self.has_numbers_or_dates |= cell_format in _NUMBER_AND_DATE_FORMATS
             if pa.types.is_timestamp(result.type):
                 self.dates.setdefault(cell_format, DateProfile()).add(result)
             elif cell_format == "flag":
@@ -153,7 +161,7 @@ class TextProfile:
             elif cell_format == "duration":
                 self._find_clocks(values, example_at)
         if not self.looks_like_codes and not self.failures["."].ruled_out:
-            self.looks_like_codes = any_match(values, _CODE_PATTERN)
+            self.looks_like_codes = any_match(values, CODE_PATTERN)
 
     def _try_formats(
         self, values: Cells, example_at: Callable[[int], ExampleCell]

@@ -1,6 +1,7 @@
 """Gives each task of a pipeline its settings, for a cluster or for a run on this machine."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from kfp import dsl, kubernetes
@@ -30,6 +31,10 @@ class Pods:
     def step(self, task: Any) -> dsl.PipelineTask:
         return self._configure(task, "step")
 
+    def with_databases(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
+        """Also gives a task the sources' addresses, which the other tasks do not need."""
+        return task
+
     def train(self, task: Any, gpus: Any, node_selector: Any, tolerations: Any) -> dsl.PipelineTask:
         """The selector and tolerations are used if `gpus` is a field of the run form."""
         return self._configure(task, "train")
@@ -45,10 +50,24 @@ class LocalPods(Pods):
 
 
 class ClusterPods(Pods):
-    def __init__(self, cluster: Cluster, train_image: Any, other_image: Any) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        train_image: Any,
+        other_image: Any,
+        url_variables: Sequence[str] = (),
+    ) -> None:
         self._cluster = cluster
         self._train_image = train_image
         self._other_image = other_image
+        self._url_variables = url_variables
+
+    def with_databases(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
+        given_to_all = self._cluster.used_secret_keys()
+        variables = {name: name for name in self._url_variables if name not in given_to_all}
+        if variables:
+            kubernetes.use_secret_as_env(task, self._cluster.secret, variables)
+        return task
 
     def train(self, task: Any, gpus: Any, node_selector: Any, tolerations: Any) -> dsl.PipelineTask:
         cluster = self._cluster

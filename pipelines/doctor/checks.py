@@ -24,6 +24,7 @@ from .capacity import check_nodes, check_quotas
 from .finding import Finding
 from .retries import check_argo_policy, check_retry_settings
 from .secret import check_secret
+from .sources import check_sources
 from .store import check_access, check_conditional_writes
 from .trainer import check_trainer
 
@@ -71,6 +72,10 @@ class Doctor:
             "Kubeflow": self._check_version,
             "retries": self._check_retries,
         }
+        if self._spec.url_variables():
+            checks["sources"] = lambda: check_sources(
+                self._spec, self._read_secret(cluster.secret) or {}, self._namespace
+            )
         if cluster.nodes > 1:
             checks["Trainer"] = lambda: check_trainer(self._api, cluster, self._namespace)
         for name, check in checks.items():

@@ -31,7 +31,8 @@ def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Com
     checks_outcome = spec is None or bool(spec.fail_on)
 
     def pods_for(form: dict[str, Any]) -> ClusterPods:
-        return ClusterPods(cluster, form["image"], form.get("cpu_image", form["image"]))
+        images = form["image"], form.get("cpu_image", form["image"])
+        return ClusterPods(cluster, *images, spec.url_variables() if spec else [])
 
     def run_arguments(form: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -82,7 +83,7 @@ def _form_defaults(
     defaults: dict[str, Any] = {}
     if spec is None:
         defaults["spec"] = f"{store}/spec.yaml"
-    defaults["data_path"] = spec.data.path if spec else AS_IN_SPEC
+    defaults["data_path"] = (spec.data.path if spec else "") or AS_IN_SPEC
     defaults["store"] = store
     defaults["epochs"] = (spec.train.epochs or 0) if spec else 0
     defaults["learning_rate"] = spec.train.learning_rate if spec else 0.0

@@ -48,6 +48,7 @@ def retrain(
             end_if_unchanged=until == "export",  # `until` asks for an earlier step's output
         )
     )
+    pods.with_databases(snapshot_task)
     inputs = snapshot_task.outputs["inputs"]
     if until == "snapshot":
         return

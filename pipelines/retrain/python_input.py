@@ -49,23 +49,26 @@ def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
     from ...core.features.reading import Reading
     from ...core.serving.frames import frame_to_table
     from ...core.store import open_store
+    from ...core.tables.forgotten_users import ForgottenUsers
 
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"`data` must be a pandas DataFrame, and not a {type(frame).__name__}.")
     # A named index, such as the user after `set_index`, is a column like the others.
     index_names = [name for name in frame.index.names if name and name not in frame.columns]
     frame = frame.reset_index(index_names) if index_names else frame
+    store = open_store(location)
+    store.prepare()
+    forgotten = ForgottenUsers.load(store, spec.name)
     stream = pa.BufferOutputStream()
     try:
-        pq.write_table(frame_to_table(frame, Reading(user=spec.data.user)), stream)
+        table = frame_to_table(frame, Reading(user=spec.data.user))
+        pq.write_table(forgotten.drop_rows(table, spec.data.user), stream)
     except (pa.ArrowException, ValueError) as error:
         raise InputError(
             f"Cannot read the DataFrame: {error}. Give each column a unique name and values of "
             "one type."
         ) from None
     content = stream.getvalue().to_pybytes()
-    store = open_store(location)
-    store.prepare()
     path = f"{spec.name}/frames/{hashlib.sha256(content).hexdigest()[:16]}.parquet"
     if store.size(path) != len(content):
         store.write(path, content)

@@ -24,7 +24,9 @@ def compile_scoring(spec: Spec | None, store: str) -> CompiledPipeline:
     cluster = spec.cluster if spec else Cluster.model_validate({})
 
     def add_tasks(form: dict[str, Any]) -> None:
-        pods = ClusterPods(cluster, form["image"], form["image"])
+        pods = ClusterPods(
+            cluster, form["image"], form["image"], spec.url_variables() if spec else []
+        )
         run = {
             "spec": dump_spec(spec) if spec else form["spec"],
             "store": form["store"],
@@ -38,7 +40,9 @@ def compile_scoring(spec: Spec | None, store: str) -> CompiledPipeline:
 
     store = absolute(store)
     defaults: dict[str, Any] = {} if spec else {"spec": f"{store}/spec.yaml"}
-    defaults["data_path"] = (spec.scoring.path or spec.data.path) if spec else AS_IN_SPEC
+    defaults["data_path"] = AS_IN_SPEC
+    if spec and "scoring" not in spec.sources():
+        defaults["data_path"] = spec.scoring.path or spec.data.path or AS_IN_SPEC
     defaults["store"] = store
     defaults["as_of"] = NEWEST
     defaults["image"] = cluster.cpu_image or cluster.image

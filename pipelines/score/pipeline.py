@@ -20,7 +20,7 @@ def score_users(
     after_retraining: bool = False,
 ) -> dsl.PipelineTask:
     """Adds the task to the pipeline being defined."""
-    return pods.step(
+    task = pods.step(
         score(
             spec=spec,
             store=store,
@@ -31,3 +31,4 @@ def score_users(
             after_retraining=after_retraining,
         )
     )
+    return pods.with_databases(task)

@@ -15,6 +15,7 @@ from ...core.locations import absolute
 from ...core.outputs.model import ModelOutput
 from ...core.outputs.stats import StatsOutput
 from ...core.runs.run import Run
+from ...core.sources.fetching import fetch_for_training, without_sources
 from ...core.spec import Spec, dump_spec, parse_spec
 from ...core.spec.feasibility import resolve_monitor
 from ...core.store import open_store
@@ -58,6 +59,8 @@ def run_search(spec: Spec, location: str, trial_count: int, listener: Listener) 
             "train.resume."
         )
     store = open_store(absolute(location))
+    store.prepare()
+    spec = without_sources(fetch_for_training(spec, store))
     prepared = _run(spec, [], store.root, "compute-stats", listener)
     stats = prepared.last_output(StatsOutput)
     assert stats

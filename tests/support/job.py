@@ -185,3 +185,15 @@ class Job:
 
 def redone(result):
     return [name for name, step in result.steps.items() if not step.cached and name != "snapshot"]
+
+
+def files_holding(location, text):
+    """Returns the files of a store that have the text in their path, their bytes or their cells."""
+    store, paths = open_store(location), []
+    for entry in store.list(""):
+        content = store.read(entry.path)
+        if content.startswith(b"PAR1"):
+            content += str(pq.ParquetFile(pa.BufferReader(content)).read().to_pydict()).encode()
+        if text.encode() in content or text in entry.path:
+            paths.append(entry.path)
+    return paths

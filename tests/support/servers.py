@@ -43,10 +43,10 @@ def wait_until(ready, what, seconds=60):
 
 
 @contextmanager
-def background(command, log, environment=None):
+def background(command, log, environment=None, **options):
     with log.open("w") as output:
         process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=os.environ | (environment or {})
+            command, stdout=output, stderr=output, env=os.environ | (environment or {}), **options
         )
     try:
         yield process

@@ -1,0 +1,82 @@
+"""Erases users from a model's store, and records that they must stay out of later runs."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..components.split_by_user.assignment_file import UNASSIGNED, Assignments, load_assignments
+from ..core.cleanup.erasure import Eraser
+from ..core.errors import InputError
+from ..core.outputs.splits import SPLITS
+from ..core.registry.training_users import load_training_users
+from ..core.registry.versions import Registry
+from ..core.runs.records import now
+from ..core.runs.run import Run, ScoringRun
+from ..core.runs.state import run_state
+from ..core.tables.cells import as_ids
+from ..core.tables.forgotten_users import Erasure, ForgottenUsers
+from ..core.tables.user_hashes import user_keys
+
+
+class ForgettingResult(NamedTuple):
+    users: int
+    unknown_users: int  # who have never been in a split
+    removed: list[str]
+    versions: list[int]  # the stored ones that have learned from any forgotten user
+    live_version: int | None
+    unfinished_runs: list[str]
+
+
+def forget_users(registry: Registry, ids: list[str], dry_run: bool) -> ForgettingResult:
+    keys = np.unique(user_keys(as_ids(pa.array(ids, pa.string())).drop_null()))
+    if not len(keys):
+        raise InputError("Give the ids of the users to forget, or a file of them in --users.")
+    store, name = registry.store, registry.name
+    assignments = load_assignments(store, name)
+    # The record comes first, so that no run takes these users in again while they are removed.
+    forgotten = _record(registry, keys, assignments, dry_run)
+    removed = list(Eraser(registry, forgotten, dry_run).erase())
+    runs = [*Run.all_of(store, name), *ScoringRun.all_of(store, name)]
+    return ForgettingResult(
+        users=len(keys),
+        unknown_users=int(np.count_nonzero(assignments.look_up(keys) == UNASSIGNED)),
+        removed=removed,
+        versions=sorted(forgotten.versions.intersection(registry.numbers())),
+        live_version=registry.live_number(),
+        unfinished_runs=[run.id for run in runs if run_state(run).outcome == "unfinished"],
+    )
+
+
+def _record(
+    registry: Registry, keys: np.ndarray, assignments: Assignments, dry_run: bool
+) -> ForgottenUsers:
+    store, path = registry.store, ForgottenUsers.path(registry.name)
+    versions = [
+        number for number in registry.numbers() if _has_learned(registry, number, keys, assignments)
+    ]
+    forgotten = ForgottenUsers()
+    for _ in store.swap_attempts(path):
+        stored, forgotten = store.read(path), ForgottenUsers.load(store, registry.name)
+        new_keys = np.setdiff1d(keys, forgotten.hashed_ids)
+        if not len(new_keys) and forgotten.versions.issuperset(versions):
+            break
+        forgotten.keys = np.union1d(forgotten.hashed_ids, new_keys).tolist()
+        forgotten.erasures.append(Erasure(at=now(), users=len(new_keys), versions=versions))
+        if dry_run or store.swap(path, stored, forgotten.to_bytes()):
+            break
+    return forgotten
+
+
+def _has_learned(
+    registry: Registry, number: int, keys: np.ndarray, assignments: Assignments
+) -> bool:
+    """Without a record of its own, a version may have learned from anybody but test users."""
+    version = registry.readable_version(number)
+    training_users = load_training_users(registry.store, version) if version else None
+    if training_users is not None:
+        return bool(np.isin(keys, training_users).any())
+    splits = assignments.look_up(keys)
+    if version and not version.spec.get("split", {}).get("folds"):
+        splits = splits[splits != SPLITS.index("test")]
+    return bool((splits != UNASSIGNED).any())

@@ -1,0 +1,460 @@
+"""Rows from real databases give the same runs as rows from files."""
+
+import io
+import json
+import pickle
+import re
+import sys
+import uuid
+from datetime import datetime
+from pathlib import Path
+
+import bson
+import msgpack
+import numpy as np
+import pandas as pd
+import pymongo
+import pytest
+import yaml
+from support.data import for_task
+from support.databases import (
+    LmdbTable,
+    MongoTable,
+    PostgresTable,
+    SqliteTable,
+    mongodb_server,
+    postgresql_server,
+)
+from support.job import files_holding
+from support.servers import free_port
+
+from userfold.core import InputError, load_spec
+from userfold.core.errors import Failure
+from userfold.core.sources import database, extracts, mongodb, postgresql
+from userfold.core.sources.fetching import fetch_for_training
+from userfold.core.store import open_store
+from userfold.core.tables.files import find_files
+from userfold.core.tables.source import open_source
+from userfold.pipelines import compile_pipeline
+from userfold.pipelines.doctor.sources import check_sources
+
+ROWS = for_task("regression", users=60, rows=900).assign(
+    id=range(900), user=lambda rows: [f"customer-{user:03}" for user in rows.user]
+)
+
+
+@pytest.fixture(scope="module")
+def postgres_address():
+    with postgresql_server() as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def mongo_address(tmp_path_factory):
+    with mongodb_server(tmp_path_factory.mktemp("mongodb")) as address:
+        yield address
+
+
+@pytest.fixture
+def postgres(postgres_address, monkeypatch):
+    monkeypatch.setenv("POSTGRES_URL", postgres_address)
+    return PostgresTable(postgres_address)
+
+
+@pytest.fixture
+def mongo(mongo_address, monkeypatch):
+    monkeypatch.setenv("MONGO_URL", mongo_address)
+    with pymongo.MongoClient(mongo_address, uuidRepresentation="standard") as client:
+        yield MongoTable(client)
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return SqliteTable(tmp_path / "my shop.db")
+
+
+@pytest.fixture
+def lmdb_table(tmp_path):
+    return LmdbTable(tmp_path / "records")
+
+
+@pytest.fixture(params=["postgres", "sqlite", "mongo", "lmdb_table"])
+def table(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["postgres", "mongo"])
+def server(request):
+    """A table on a server, and the server's address."""
+    return request.getfixturevalue(request.param), request.getfixturevalue(
+        f"{request.param}_address"
+    )
+
+
+def use(job, source, data=None, **sections):
+    sections.setdefault("features", {"exclude": ["id"]})
+    return job.write(None, data={"path": None, "source": source, **(data or {})}, **sections)
+
+
+def fetch(job, source, force=False):
+    """Returns the rows as the steps read them."""
+    store = open_store(use(job, source).store)
+    data = fetch_for_training(load_spec(job.spec_file), store, force).data
+    rows = open_source(data, ["user"])
+    rows.infer_schema()
+    tables = [table.to_pandas() for part in rows.parts for table in rows.tables(part)]
+    return pd.concat(tables, ignore_index=True)
+
+
+def assert_same_rows(actual, expected):
+    actual = actual.sort_values("id", ignore_index=True)[expected.columns]
+    pd.testing.assert_frame_equal(actual, expected.reset_index(drop=True), check_dtype=False)
+
+
+def stored_parts(job):
+    return sorted(Path(job.store).glob("job/sources/*/*.parquet"))
+
+
+def test_a_database_is_trained_on_scored_and_then_unchanged(job, table):
+    table.add(ROWS)
+    assert use(job, table.source).run().outcome == "promoted"
+    assert_same_rows(job.rows(), ROWS)
+    assert job.run().outcome == "unchanged"
+    table.add(ROWS[:100].assign(id=range(900, 1000)))
+    assert job.score().rows == 1000
+    assert job.run(until="split-by-user") and len(job.rows()) == 1000
+
+
+def test_the_same_rows_in_another_order_are_unchanged(job, postgres, monkeypatch):
+    monkeypatch.setattr(postgresql, "BYTES_IN_BATCH", 4000)
+    postgres.add(ROWS)
+    first = fetch(job, postgres.source)
+    parts = stored_parts(job)
+    postgres.execute(f"update {postgres.name} set x = x where id % 2 = 0")  # which moves them
+    pd.testing.assert_frame_equal(fetch(job, postgres.source), first)
+    assert stored_parts(job) == parts and len(parts) > 1
+    postgres.execute(f"update {postgres.name} set id = 7 - id where id in (3, 4)")
+    assert not fetch(job, postgres.source).equals(first)
+
+
+def test_a_growing_column_fetches_only_new_rows(job, table, capsys):
+    def rows_fetched(expected, force=False):
+        assert_same_rows(fetch(job, table.source | {"growing": "id"}, force), expected)
+        return int(re.search(r"fetched (\d+) rows", capsys.readouterr().out)[1])
+
+    table.add(ROWS[:800])
+    assert rows_fetched(ROWS[:800]) == 800
+    assert rows_fetched(ROWS[:800]) == 1
+    table.add(ROWS[800:])
+    assert rows_fetched(ROWS) == 101
+    assert rows_fetched(ROWS, force=True) == 900
+    table.delete(5)
+    assert rows_fetched(ROWS.drop(5)) == 899
+    table.delete(899)
+    assert rows_fetched(ROWS.drop([5, 899])) == 898
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite", "mongo"])
+def test_ties_missing_values_and_quotes_in_a_growing_column(job, request, kind):
+    table = request.getfixturevalue(kind)
+    days = ["a", None, "b'); drop table visits; --", "b'); drop table visits; --", "c", None]
+    rows = ROWS[:6].assign(day=pd.Series(days, dtype=object))
+    for start, end in ((0, 3), (3, 4), (4, 6)):
+        table.add(rows[start:end].astype({"day": object if kind == "mongo" else "string"}))
+        assert sorted(fetch(job, table.source | {"growing": "day"}).id) == list(range(end))
+
+
+def test_postgresql_types_keep_their_values(job, postgres):
+    query = """
+        select '12345678-1234-1234-1234-123456789abc'::uuid as "user", 12.50::numeric as price,
+        1234567890123456789::numeric as code, interval '1 day 2 hours' as wait, true as paid,
+        '2025-01-02 03:04:05+01'::timestamptz as at, '{"a": 1}'::jsonb as extra, array[1] as tags,
+        '10.0.0.1'::inet as address, null::int as nothing, '100%'::text as "odd ""name"
+    """
+    row = fetch(job, postgres.source | {"query": query, "growing": "at"}).iloc[0]
+    assert row.user == "12345678-1234-1234-1234-123456789abc" and row.paid
+    assert (row.price, row.code, row.extra) == (12.5, 1234567890123456789, '{"a": 1}')
+    assert row["at"] == pd.Timestamp("2025-01-02 02:04:05Z")
+    assert row.wait in (26 * 3600, pd.Timedelta(hours=26)) and row.address.startswith("10.0.0.1")
+
+
+def test_sqlite_columns_may_change_their_type(job, sqlite, monkeypatch):
+    monkeypatch.setattr(database, "BYTES_IN_BATCH", 1)
+    values = [None] * 100 + [1] * 100 + [2.5, "3", ""]
+    sqlite.execute("create table visits (id, user, x, day)")
+    days = "2025-01-31 10:00:00"
+    sqlite.add(
+        pd.DataFrame(
+            {"id": range(203), "user": 1, "x": pd.Series(values, dtype=object), "day": days}
+        )
+    )
+    rows = fetch(job, sqlite.source)
+    assert (rows.x.count(), rows.x.sum()) == (102, 105.5)
+    assert (rows.day == pd.Timestamp(days)).all()
+
+
+def test_mongodb_filters_and_flattens_documents(job, mongo):
+    owner, token = bson.ObjectId(), uuid.uuid4()
+    common = {"user": owner, "token": token, "secret": "hidden"}
+    mongo.collection.insert_many(
+        [
+            common | {"at": datetime(2024, 1, 1), "cart": {"total": 1}},
+            common | {"at": datetime(2025, 2, 1), "cart": {"total": bson.Decimal128("2.5")}},
+            common | {"at": datetime(2025, 3, 1), "cart": {"total": bson.Int64(3), "items": [1]}},
+        ]
+    )
+    newer = {"at": {"$gte": {"$date": "2025-01-01T00:00:00Z"}}}
+    fields = ["user", "token", "at", "cart"]
+    rows = fetch(job, mongo.source | {"filter": newer, "fields": fields, "growing": "_id"})
+    assert rows["cart.total"].tolist() == [2.5, 3] and "secret" not in rows
+    assert {*rows.user, *rows.token} == {str(owner), str(token)}
+
+
+def npy(array):
+    np.save(stream := io.BytesIO(), array)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("settings", "record", "columns"),
+    [
+        ({}, b'[{"a": {"b": 1}}, {"a": {"b": 2}}]', {"a.b": [1, 2]}),
+        ({"format": "msgpack"}, msgpack.packb({"a": 1.5}), {"a": [1.5]}),
+        ({"format": "npy"}, npy(np.array([1.0, 2.0])), {"value_0": [1], "value_1": [2]}),
+        ({"format": "npy"}, npy(np.array([[1], [2]])), {"value_0": [1, 2]}),
+        ({"format": "npy"}, npy(np.array([(1, 2)], "i4,f4")), {"f0": [1], "f1": [2]}),
+        ({"decoder": "own_decoder:Scaled", "options": {"factor": 2}}, b"21", {"a": [42]}),
+    ],
+)
+def test_lmdb_records_are_decoded(job, lmdb_table, settings, record, columns):
+    (job.folder / "own_decoder.py").write_text(
+        "class Scaled:\n"
+        "    def __init__(self, factor): self.factor = factor\n"
+        "    def __call__(self, content): return {'a': int(content) * self.factor}\n"
+    )
+    lmdb_table.put({b"ann": record})
+    source = {"kind": "lmdb", "path": "records", "key_column": "user", **settings}
+    rows = fetch(job, source)
+    sys.modules.pop("own_decoder", None)
+    assert set(rows.pop("user")) == {"ann"} and rows.to_dict("list") == columns
+
+
+class LeavesAFile:
+    def __init__(self, file):
+        self.file = file
+
+    def __reduce__(self):
+        return Path.touch, (self.file,)
+
+
+@pytest.mark.parametrize("record_format", ["json", "msgpack", "npy", "npy of objects"])
+def test_nothing_is_unpickled(job, lmdb_table, record_format):
+    trap = LeavesAFile(job.folder / "unpickled")
+    record = npy(np.array([trap])) if " " in record_format else pickle.dumps(trap)
+    lmdb_table.put({b"1": record})
+    with pytest.raises(InputError, match="pickle"):
+        fetch(job, lmdb_table.source | {"format": record_format.split()[0]})
+    assert not trap.file.exists()
+
+
+def test_lmdb_records_find_their_user_in_mongodb_and_can_be_forgotten(
+    job, lmdb_table, mongo, command
+):
+    lmdb_table.add(ROWS.drop(columns="user"))
+    mongo.add(ROWS[["id", "user"]].assign(email=ROWS.user + "@example.com"))
+    use(job, lmdb_table.source, {"users": {"source": mongo.source, "key": "id"}})
+    assert job.run().outcome == "promoted"
+    assert_same_rows(job.rows(), ROWS)
+    command("forget", "job", "customer-007", "--store", job.store)
+    job.run(until="split-by-user")
+    others = ROWS[ROWS.user != "customer-007"]
+    assert_same_rows(job.rows(), others)
+    assert job.score().rows == len(others)
+    assert not files_holding(job.store, "customer-007")
+
+
+def test_logs_and_attributes_come_from_databases(job, postgres, sqlite, mongo, command):
+    users = pd.DataFrame({"user": sorted(set(ROWS.user)), "age": range(60)})
+    postgres.add(ROWS.assign(t=ROWS.id + 1000))
+    sqlite.add(users)
+    mongo.add(ROWS[["user", "x"]].assign(t=ROWS.id))
+    logs = [{"source": mongo.source, "name": "calls", "time": "t"}]
+    attributes = {"source": sqlite.source}
+    use(job, postgres.source, {"time": "t"}, history={"logs": logs}, attributes=attributes)
+    assert job.run().outcome == "promoted"
+    rows = job.rows()
+    assert any(name.startswith("calls_") for name in rows)
+    assert rows.groupby("user").age.first().tolist() == list(range(60))
+    before = job.predict(ROWS.assign(t=ROWS.id + 1000))
+
+    command("forget", "job", "customer-007", "--store", job.store)
+    command("gc", "--store", job.store)
+    assert not files_holding(job.store, "customer-007")
+    after, is_other = job.predict(ROWS.assign(t=ROWS.id + 1000)), before.user != "customer-007"
+    pd.testing.assert_frame_equal(after[is_other], before[is_other])
+    assert job.score().rows == is_other.sum() and not files_holding(job.store, "customer-007")
+
+
+def test_the_store_and_the_files_may_be_on_minio(job, sqlite, lmdb_table, bucket):
+    job.store = f"{bucket}/store"
+    for table, file in ((sqlite, sqlite.file), (lmdb_table, f"{lmdb_table.folder}/data.mdb")):
+        table.add(ROWS)
+        open_store(bucket).write(Path(file).name, Path(file).read_bytes())
+        path = f"{bucket}/my shop.db" if table is sqlite else bucket
+        assert_same_rows(fetch(job, table.source | {"path": path}), ROWS)
+    listing = job.run(until="snapshot") and job.registry().store.list("job/sources")
+    assert job.run(until="snapshot") and job.registry().store.list("job/sources") == listing
+
+
+def test_gc_removes_only_the_parts_that_nothing_lists(job, sqlite, command):
+    sqlite.add(ROWS)
+    use(job, sqlite.source).run()
+    sqlite.delete(5)
+    job.run()
+    command("gc", "--store", job.store)
+    assert len(stored_parts(job)) == 2
+    command("gc", "--keep-runs=0", "--store", job.store)
+    [listing] = Path(job.store).glob("job/sources/*/*.json")
+    assert [Path(file.uri) for file in find_files(str(listing)).files] == stored_parts(job)
+
+
+def test_a_damaged_part_is_fetched_again(job, sqlite):
+    sqlite.add(ROWS)
+    source = sqlite.source | {"growing": "id"}
+    fetch(job, source)
+    for part in stored_parts(job):
+        part.write_bytes(bytes(part.stat().st_size))
+    assert_same_rows(fetch(job, source), ROWS)
+
+
+def test_a_password_appears_nowhere(job, server, monkeypatch, capsys):
+    table, address = server
+    table.add(ROWS)
+    password = re.search(r"tester:(\w+)@", address)[1]
+    use(job, table.source).run()
+    monkeypatch.setattr(mongodb, "CONNECT_SECONDS", 1)
+    faults = {
+        address.replace(password, f"x{password}"): "refused the user or the password",
+        re.sub(r":\d+/", f":{free_port()}/", address): "Cannot connect",
+        address.replace(password, f"%zz{password}"): "%40",
+        address.replace(password, f"a/{password}"): "%2F",
+        password: "must have the form",
+        "": "is not set",
+    }
+    for wrong_address, cause in faults.items():
+        monkeypatch.setenv(table.source["url_variable"], wrong_address)
+        with pytest.raises(Failure, match=rf"data\.source: .*{cause}"):
+            job.run()
+    assert password not in "".join(capsys.readouterr())
+    assert not files_holding(job.store, password)
+    for source in (address, table.source | {"url_variable": address}, {"url": address}):
+        with pytest.raises(InputError) as error:
+            load_spec(use(job, source).spec_file)
+        assert password[:8] not in str(error.value)
+
+
+def test_a_lost_connection_leaves_the_last_rows_as_they_were(job, server, monkeypatch):
+    table, _ = server
+    table.add(ROWS)
+    fetch(job, table.source)
+    files = {file: file.read_bytes() for file in Path(job.store).glob("job/sources/*/*")}
+    table.add(pd.concat([ROWS.assign(colour="x" * 2000)] * 20))
+    monkeypatch.setattr(database, "BYTES_IN_BATCH", 1)
+    monkeypatch.setattr(postgresql, "BYTES_IN_BATCH", 10_000)
+    digest_rows = extracts.digest_rows
+
+    def digest_and_disconnect(rows):
+        if isinstance(table, PostgresTable):
+            others = "pg_stat_activity where usename = 'tester' and pid <> pg_backend_pid()"
+            table.execute(f"select pg_terminate_backend(pid) from {others}")
+        else:
+            table.collection.database.client.admin.command("killAllSessions", [])
+        return digest_rows(rows)
+
+    monkeypatch.setattr(extracts, "digest_rows", digest_and_disconnect)
+    with pytest.raises(Failure, match=r"connection to \w+ was lost"):
+        fetch(job, table.source)
+    assert {file: file.read_bytes() for file in Path(job.store).glob("job/sources/*/*")} == files
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+def test_a_query_cannot_write(job, request, kind):
+    table = request.getfixturevalue(kind)
+    table.add(ROWS)
+    name = getattr(table, "name", "visits")
+    queries = [f"delete from {name} returning *", f"select 1) as a; delete from {name}; select (1"]
+    if kind == "postgres":
+        body = f"delete from {name} returning 1"
+        table.execute(f"create function empty_{name}() returns int language sql as '{body}'")
+        queries.append(f"select empty_{name}()")
+    for query in queries:
+        with pytest.raises(InputError, match="refused the query"):
+            fetch(job, table.source | {"query": query})
+    assert len(fetch(job, table.source)) == len(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        ("postgres", {"query": "select * from nowhere"}, '"nowhere" does not exist'),
+        ("postgres", {"query": "select 1 as a, 2 as a"}, "two columns 'a'"),
+        ("postgres", {"query": "select 1 where false"}, "no rows"),
+        ("postgres", {"growing": "idd"}, "Did you mean 'id'"),
+        ("sqlite", {"path": "missing.db"}, "no database at"),
+        ("sqlite", {"path": "spec.yaml"}, "not a database"),
+        ("sqlite", {"collection": "a"}, "has no `collection`"),
+        ("sqlite", {"url_variable": "URL"}, "either"),
+        ("mongo", {"collection": "missing"}, "no collection 'missing'"),
+        ("mongo", {"filter": {"x": {"$gtt": 1}}}, "unknown operator"),
+        ("mongo", {"filter": {"x": {"$date": "soon"}}}, "Extended JSON"),
+        ("mongo", {"growing": "idd"}, "No document has the field"),
+        ("lmdb_table", {"database": "missing"}, "no database 'missing'"),
+        ("lmdb_table", {"path": "spec.yaml"}, "as LMDB"),
+        ("lmdb_table", {"format": "npy"}, "cannot be read as npy"),
+        ("lmdb_table", {"key_format": "text"}, "key_format"),
+        ("lmdb_table", {"key_column": "user"}, "key_column"),
+        ("lmdb_table", {"growing": "x"}, "only by key"),
+    ],
+)
+def test_a_mistake_is_named(job, request, kind, settings, message):
+    table = request.getfixturevalue(kind)
+    table.add(ROWS)
+    with pytest.raises(InputError, match=message):
+        fetch(job, table.source | settings)
+    assert not stored_parts(job)
+
+
+def test_init_writes_a_spec_that_runs(job, sqlite, command, monkeypatch):
+    monkeypatch.chdir(job.folder)
+    sqlite.add(ROWS)
+    source = json.dumps(sqlite.source)
+    command("init", "--user=user", "--target=y", f"--set=data.source={source}", "--set=name=job")
+    assert yaml.safe_load(job.spec_file.read_text())["data"]["source"]["path"] == "my shop.db"
+    job.run(until="split-by-user")
+    assert_same_rows(job.rows(), ROWS)
+    ROWS[:500].to_csv("sample.csv", index=False)
+    result = job.run("data.path=sample.csv", until="split-by-user")
+    assert len(job.rows()) == 500 and "data.source has no effect" in str(result.warnings)
+
+
+@pytest.mark.parametrize("target", ["kfp", "argo"])
+def test_only_the_pods_that_fetch_get_the_address(job, target):
+    source = {"kind": "sql", "url_variable": "WAREHOUSE_URL", "query": "select 1"}
+    spec = load_spec(use(job, source, scoring={"after_retraining": True}).spec_file)
+    compile_pipeline(spec, job.folder / "pipeline.yaml", target=target)
+    text = (job.folder / "pipeline.yaml").read_text()
+    assert len(re.findall(r"(?:secretKey|key): WAREHOUSE_URL", text)) == 2
+
+
+def test_doctor_tries_each_database(job, server, monkeypatch):
+    table, address = server
+    table.add(ROWS)
+    spec, variable = load_spec(use(job, table.source).spec_file), table.source["url_variable"]
+    monkeypatch.delenv(variable)
+    monkeypatch.setattr(mongodb, "CONNECT_SECONDS", 1)
+    assert check_sources(spec, {variable: address}, "team").state == "ok"
+    assert check_sources(spec, {}, "team").state == "problem"
+    closed_port = re.sub(r":\d+/", f":{free_port()}/", address)
+    assert check_sources(spec, {variable: closed_port}, "team").state == "unknown"
+    with pytest.raises(InputError, match="password"):
+        check_sources(spec, {variable: address.replace("tester:", "tester:x")}, "team")
