@@ -17,7 +17,8 @@ from ...core.features.stats import ColumnStats, Stats
 from ...core.outputs.split_reader import Splits
 from ...core.runs.step_context import StepContext
 from .new_row_checks import ColumnBatch, find_problems, missing_share, summarise_cells
-from .seen_rows import PASSED, SeenRows, columns_to_hash, sample_rows
+from .row_sample import columns_to_hash, sample_rows
+from .seen_rows import PASSED, SeenRows
 
 _MIN_PASSED_ROWS = 30
 #: If fewer of the rows have passed before, the data was replaced, and they are no fair reference.
@@ -48,7 +49,8 @@ class NewRows:
         """Compares each batch with the rows that have passed, or else with the live model's."""
         spec = self._step.spec
         is_known = self._sample.keys < self._seen.limit
-        batches = self._seen.batches_of(self._sample.keys[is_known])
+        all_batches = self._seen.batches_of(self._sample.keys)
+        batches = all_batches[is_known]
         passed_count = np.count_nonzero(batches == PASSED)
         if passed_count >= max(_MIN_PASSED_ROWS, _MIN_PASSED_SHARE * len(batches)):
             live_stats = None
@@ -56,14 +58,17 @@ class NewRows:
             return []
 
         names = [name for name in (*self._kinds, spec.data.user, spec.data.time) if name]
-        rows = self._sample.read(self._splits, list(dict.fromkeys(names))).filter(is_known)
+        new_share = 1 - passed_count / len(batches)
+        is_read = is_known & self._sample.worth_reading(is_known & (all_batches != PASSED))
+        rows = self._sample.read(self._splits, list(dict.fromkeys(names)), is_read)
+        batches = all_batches[is_read]
         if spec.data.time:
             order = pc.sort_indices(rows[spec.data.time]).to_numpy()
             rows, batches = rows.take(order), batches[order]
         problems = []
         for name in self._kinds:
             if name not in spec.checks.ignore:
-                problems += self._check_column(name, rows, batches, live_stats)
+                problems += self._check_column(name, rows, batches, new_share, live_stats)
         if len(np.unique(batches)) == 1:  # The checks of all rows have compared these already.
             return [problem for problem in problems if problem.check in ("constant", "units")]
         if self._sample.identity == self._seen.identity:
@@ -98,7 +103,12 @@ class NewRows:
         return seen if seen and usable.issuperset(seen.columns) else None
 
     def _check_column(
-        self, name: str, rows: pa.Table, batches: np.ndarray, live_stats: Stats | None
+        self,
+        name: str,
+        rows: pa.Table,
+        batches: np.ndarray,
+        new_share: float,
+        live_stats: Stats | None,
     ) -> Iterator[Problem]:
         """Yields each kind of problem once, for the newest batch that has it."""
         spec = self._step.spec
@@ -110,7 +120,7 @@ class NewRows:
             before = live_stats.columns.get(name)
             if before is None or (before.count and bool(before.quantiles) != is_numeric):
                 return  # The `columns` check reports this.
-        reported = {"missing"} if self._only_fills_in_late(name, before, batches) else set()
+        reported = {"missing"} if self._only_fills_in_late(name, before, new_share) else set()
         for number in np.unique(batches[batches != PASSED])[::-1]:
             batch = pairs.filter(batches == number)
             column = ColumnBatch(
@@ -128,11 +138,10 @@ class NewRows:
                     reported.add(problem.check)
                     yield problem._replace(text=problem.text + self._origin(number))
 
-    def _only_fills_in_late(self, name: str, before: ColumnStats, batches: np.ndarray) -> bool:
+    def _only_fills_in_late(self, name: str, before: ColumnStats, new_share: float) -> bool:
         """Returns whether earlier gaps were filled as new ones came, as late labels do."""
         share_then = self._seen.missing.get(name, 0)
         share_now = missing_share(self._stats.columns[name])
-        new_share = np.mean(batches != PASSED)
         were_filled = share_then - missing_share(before) > new_share / 4
         return bool(were_filled and share_now - share_then < new_share / 2)
 

@@ -179,7 +179,7 @@ class SplitsOutput(StepOutput):
         return {
             self.path(part_name(split, number)): f"{key}-{split}"
             for number, key in enumerate(self.load_part_index(store).part_keys)
-            for split in SPLITS
+            for split in (*SPLITS, FUTURE)
         }
 
     @staticmethod

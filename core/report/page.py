@@ -1,6 +1,7 @@
 """Fills the report's templates, which escape all text."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +64,7 @@ def render_loss_curves(model_name: str, summary: TrainingSummary) -> str:
     )
 
 
+@cache
 def load_template(name: str) -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),

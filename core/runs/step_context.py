@@ -111,7 +111,8 @@ class StepContext:
                 if not run.has_snapshot() or run.snapshot.code != code_version():
                     continue
                 records = run.task_records(output_type.STEP)
-                key_folder = records[-1].output.key_folder if records else None
+                last_output = records[-1].output if records else None
+                key_folder = last_output.key_folder if last_output else None
                 if key_folder and key_folder not in outputs:
                     self.renew_lease(key_folder.rpartition("/")[2])
                     outputs[key_folder] = find_intact_output(self.store, key_folder, output_type)

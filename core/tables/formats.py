@@ -9,6 +9,7 @@ from .columnar import ArrowReader, ParquetReader
 from .delimited import DelimitedReader
 from .json_lines import JsonLinesReader
 from .reader import Reader
+from .scratch_tables import ScratchTables
 from .text import TextFile, open_decompressed
 
 
@@ -18,6 +19,7 @@ def open_reader(
     expected_names: Collection[str],
     json_keys: list[str] | None = None,
     enough_names: Collection[str] = (),
+    scratch: ScratchTables | None = None,
 ) -> Reader:
     """Returns a reader for the file. `expected_names` are columns that help to find a header.
 
@@ -35,7 +37,7 @@ def open_reader(
     file = TextFile(uri, first_bytes, data.encoding)
     head = file.read_head()
     if detect_text_format(uri, head) == "json_lines":
-        return JsonLinesReader(file, json_keys, enough_names)
+        return JsonLinesReader(file, scratch or ScratchTables(), json_keys, enough_names)
     dialect = detect_dialect(uri, head, expected_names, data.delimiter, data.columns, data.quoting)
     has_padded_quotes = f'{dialect.delimiter} "' in head
     return DelimitedReader(file, dialect, data.quoting, has_padded_quotes)

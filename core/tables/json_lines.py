@@ -5,6 +5,7 @@ Nested objects become `outer.inner` columns.
 
 import json
 import re
+from array import array
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -16,6 +17,7 @@ import pyarrow as pa
 from ..errors import InputError
 from .reader import Chunk, Reader
 from .records import to_columns
+from .scratch_tables import ScratchTables, StoredTable
 from .text import Block, TextFile
 
 _BLOCK_SIZE = 4 << 20
@@ -36,38 +38,51 @@ class JsonLinesReader(Reader):
     """This reader makes a text column of every key that occurs in the file."""
 
     def __init__(
-        self, file: TextFile, keys: list[str] | None = None, enough_keys: Collection[str] = ()
+        self,
+        file: TextFile,
+        scratch: ScratchTables,
+        keys: list[str] | None = None,
+        enough_keys: Collection[str] = (),
     ) -> None:
-        """Reads the whole file for its `keys`, unless they are given, or it meets `enough_keys`."""
+        """Reads the whole file for its `keys`, unless they are given, or it meets `enough_keys`.
+
+        What it parses for that goes to `scratch`, so that no line is parsed twice.
+        """
         super().__init__(file.uri)
         self._file = file
+        self._scratch = scratch
+        self._stored_blocks: list[tuple[Sequence[int], StoredTable]] = []
         self.keys = self._collect_keys(set(enough_keys)) if keys is None else keys
         self.names = self._clean_names(self.keys)
         self.types = {}
 
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
-        for line_numbers, values_by_key in self._parse_blocks():
-            arrays = {
-                name: _as_text(values_by_key.get(key, [None] * len(line_numbers)))
-                for name, key in zip(self.names, self.keys, strict=True)
-            }
-            yield Chunk(pa.table(arrays), partial(self._locate_row, line_numbers))
+        stored = ((numbers, self._scratch.get(table)) for numbers, table in self._stored_blocks)
+        for line_numbers, table in stored if self._stored_blocks else self._parse_blocks():
+            own_keys, no_values = set(table.column_names), pa.nulls(len(line_numbers), pa.string())
+            arrays = [table[key] if key in own_keys else no_values for key in self.keys]
+            yield Chunk(pa.table(arrays, self.names), partial(self._locate_row, line_numbers))
 
     def _locate_row(self, line_numbers: Sequence[int], index: int) -> str:
         return f"{self.uri}, line {line_numbers[index]}"
 
     def _collect_keys(self, enough_keys: set[str]) -> list[str]:
         keys: dict[str, None] = {}  # A dict keeps the order in which they appear.
-        for block in self._parse_blocks():
-            keys |= dict.fromkeys(block.columns)
-            if enough_keys and enough_keys <= keys.keys():
+        for line_numbers, table in self._parse_blocks():
+            keys |= dict.fromkeys(table.column_names)
+            if not enough_keys:
+                self._stored_blocks.append((line_numbers, self._scratch.put(table)))
+            elif enough_keys <= keys.keys():
                 break
         return list(keys)
 
-    def _parse_blocks(self) -> Iterator[_ParsedBlock]:
+    def _parse_blocks(self) -> Iterator[tuple[Sequence[int], pa.Table]]:
         for block in self._file.blocks(size=_BLOCK_SIZE):
             numbers, columns = _parse_at_once(block) or self._parse_line_by_line(block)
-            yield _ParsedBlock(numbers, {_escape(key): cells for key, cells in columns.items()})
+            yield (
+                numbers,
+                pa.table({_escape(key): _as_text(cells) for key, cells in columns.items()}),
+            )
 
     def _parse_line_by_line(self, block: Block) -> _ParsedBlock:
         """Skips blank lines and comments, and names the first line that is at fault."""
@@ -77,7 +92,7 @@ class JsonLinesReader(Reader):
             for number, line in enumerate(lines, block.first_line)
             if not _BLANK_OR_COMMENT.match(line)
         }
-        return _ParsedBlock(list(records), to_columns(list(records.values()), _unwrap_mongo))
+        return _ParsedBlock(array("q", records), to_columns(list(records.values()), _unwrap_mongo))
 
     def _parse_line(self, number: int, line: str) -> dict[str, Any]:
         try:

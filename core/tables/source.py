@@ -28,6 +28,7 @@ from .formats import open_reader
 from .part import Part
 from .profiling import CellProfile, GroupProfile, ProfileCache, profile_group
 from .reader import Chunk, Reader
+from .scratch_tables import ScratchTables
 from .type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
 from .user_lookup import UserIndex
 from .written_ids import WRITTEN_ID, as_written, choose_written_type
@@ -72,8 +73,9 @@ class Source:
 
         def open_file(file: SourceFile) -> Reader:
             keys = (json_keys or {}).get(file.uri)
-            return open_reader(file.uri, data, spec_names, keys, enough_names)
+            return open_reader(file.uri, data, spec_names, keys, enough_names, scratch)
 
+        scratch = ScratchTables()
         self._data = data
         self._lookup_files = list(lookup_files)
         self.parts = _open_parts(files, open_file, spec_names)

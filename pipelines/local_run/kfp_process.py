@@ -8,19 +8,23 @@ import sys
 import warnings
 from typing import Any
 
-from kfp import dsl, local
-
-from ..compiler.pods import LocalPods
-from ..kfp_patches import patch_local_runner
+from .forked_steps import run_forked, start_fork_server
 
 
 def main(pipeline_function: str, arguments: dict[str, Any], scratch: str) -> None:
     # The running step decides how to stop. An ignored signal would be ignored by the steps too.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+    start_fork_server()
+    # Each forked step imports this module too, and needs none of these.
+    from kfp import dsl, local
+
+    from ..compiler.pods import LocalPods
+    from ..kfp_patches import patch_local_runner
+
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
-    patch_local_runner()
+    patch_local_runner(run_forked)
     add_tasks = pkgutil.resolve_name(pipeline_function)
 
     @dsl.pipeline(name="userfold")

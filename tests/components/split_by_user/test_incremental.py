@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 from support.job import Job
 
+from userfold.components.compute_stats import row_sample
+from userfold.core import load_spec
+from userfold.core.outputs.split_reader import Splits
 from userfold.core.tables import file_groups
 from userfold.core.tables.part import Part
 
@@ -135,3 +138,33 @@ def test_a_damaged_part_is_not_handed_on(job):
     save(week_of_rows(random, 2), job.folder / "weeks/2.csv")
     job.run(until="compute-stats")
     assert_same_as_fresh(job)
+
+
+def test_a_broken_week_is_found_without_reading_all_old_rows(job, monkeypatch):
+    monkeypatch.setattr(row_sample, "_MAX_ROWS_SAMPLED", 900)
+    monkeypatch.setattr(row_sample, "_MAX_OLD_ROWS_READ", 500)
+    random = np.random.default_rng(0)
+    for week in range(12):
+        save(week_of_rows(random, week).assign(colour="red"), job.folder / f"weeks/{week:02}.csv")
+    job.write(None, file="weeks", data={"time": "t"}).run(until="compute-stats")
+    save(week_of_rows(random, 12).assign(colour="red", count=None), job.folder / "weeks/12.csv")
+    files_read, read_shard = set(), Splits.read_shard
+
+    def recording(splits, shard, columns):
+        files_read.add(shard.file)
+        return read_shard(splits, shard, columns)
+
+    monkeypatch.setattr(Splits, "read_shard", recording)
+    result = job.run(until="train")
+    assert result.outcome == "stopped" and "count" in result.reason
+    assert len(files_read) == 5
+
+    splits, spec = (
+        Splits(job.registry().store, job.output("split-by-user")),
+        load_spec(job.spec_file),
+    )
+    reused = row_sample.sample_rows(splits, spec, ["user", "t", "count", "colour"], 3)
+    Path(job.store, "job/row_hashes.parquet").write_text("damaged")
+    fresh = row_sample.sample_rows(splits, spec, ["user", "t", "count", "colour"], 3)
+    for field in ("keys", "shard_numbers", "rows", "limit", "identity"):
+        np.testing.assert_array_equal(getattr(reused, field), getattr(fresh, field))
