@@ -2,7 +2,7 @@
 
 import re
 
-DEFAULT_IMAGE = "userfold:0.1.0"
+DEFAULT_IMAGE = "userfold:0.2.0"
 
 #: Every step is declared to KFP with these options. Nothing is installed as a pod starts.
 #: Artifact previews are off: their hooks import torch into every step, which takes over a second.

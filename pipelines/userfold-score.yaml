@@ -352,7 +352,7 @@ root:
         isOptional: true
         parameterType: STRING
       image:
-        defaultValue: userfold:0.1.0
+        defaultValue: userfold:0.2.0
         isOptional: true
         parameterType: STRING
       overrides:

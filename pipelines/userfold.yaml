@@ -591,7 +591,7 @@ components:
           isOptional: true
           parameterType: STRING
         image:
-          defaultValue: userfold:0.1.0
+          defaultValue: userfold:0.2.0
           isOptional: true
           parameterType: STRING
         learning_rate:
@@ -1204,7 +1204,7 @@ root:
         isOptional: true
         parameterType: STRING
       image:
-        defaultValue: userfold:0.1.0
+        defaultValue: userfold:0.2.0
         isOptional: true
         parameterType: STRING
       learning_rate:

@@ -53,7 +53,7 @@ deploymentSpec:
           \ to train.\"\"\"\n    from userfold.components import run_step  # pyright:\
           \ ignore[reportMissingImports]\n\n    return run_step(\"compute-stats\"\
           , inputs=inputs, splits=splits, stats=stats, report=report)\n\n"
-        image: userfold:0.1.0
+        image: userfold:0.2.0
 pipelineInfo:
   name: compute-stats
 root:

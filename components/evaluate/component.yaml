@@ -61,7 +61,7 @@ deploymentSpec:
           ,\n        inputs=inputs,\n        splits=splits,\n        model=model,\n\
           \        evaluation=evaluation,\n        metrics=metrics,\n        curves=curves,\n\
           \    )\n\n"
-        image: userfold:0.1.0
+        image: userfold:0.2.0
 pipelineInfo:
   name: evaluate
 root:

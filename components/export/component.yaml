@@ -70,7 +70,7 @@ deploymentSpec:
           \       stats=stats,\n        model=model,\n        evaluation=evaluation,\n\
           \        bundle=bundle,\n        report=report,\n        outcome=outcome,\n\
           \    )\n\n"
-        image: userfold:0.1.0
+        image: userfold:0.2.0
 pipelineInfo:
   name: export
 root:

@@ -92,7 +92,7 @@ deploymentSpec:
           \        learning_rate=learning_rate,\n        overrides=overrides,\n  \
           \      gpus=gpus,\n        force=force,\n        end_if_unchanged=end_if_unchanged,\n\
           \    )\n\n"
-        image: userfold:0.1.0
+        image: userfold:0.2.0
 pipelineInfo:
   name: snapshot
 root:

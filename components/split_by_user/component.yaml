@@ -45,7 +45,7 @@ deploymentSpec:
           \ to one of train, val and test.\"\"\"\n    from userfold.components import\
           \ run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\"split-by-user\"\
           , inputs=inputs, splits=splits, sizes=sizes)\n\n"
-        image: userfold:0.1.0
+        image: userfold:0.2.0
 pipelineInfo:
   name: split-by-user
 root:

@@ -76,7 +76,7 @@ deploymentSpec:
           \        model=model,\n        loss_curves=loss_curves,\n        tensorboard=mlpipeline_ui_metadata,\n\
           \        gpus=gpus,\n        nodes=nodes,\n        image=image,\n    )\n\
           \n"
-        image: userfold:0.1.0
+        image: userfold:0.2.0
 pipelineInfo:
   name: train
 root:

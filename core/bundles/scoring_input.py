@@ -71,6 +71,10 @@ class ModelInput(Source):
                     cells[name] = self._read_each_label(name, table)
             yield pa.table(cells | dict.fromkeys(empty, pa.nulls(len(table), pa.float64())))
 
+    def _may_have_nulls(self, name: str) -> bool:
+        """`tables` builds its tables anew, and the schema must be theirs."""
+        return True
+
     def was_empty(self, name: str) -> bool:
         return name in self.reading.inputs and self.reading.inputs[name].type == "empty"
 

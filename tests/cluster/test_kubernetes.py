@@ -54,7 +54,7 @@ def test_serving_manifests_apply_and_their_commands_parse(plane, namespace, publ
     command = typer.main.get_command(app).commands["serve"]
     arguments = command.make_context("serve", container["command"][2:]).params
     assert arguments["port"] == container["ports"][0]["containerPort"]
-    assert container["image"] == "userfold:0.1.0"
+    assert container["image"] == "userfold:0.2.0"
 
 
 def test_the_pod_security_check_can_fail(plane, namespace):

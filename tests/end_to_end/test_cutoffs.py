@@ -65,6 +65,12 @@ def test_by_default_every_user_is_scored_just_after_the_newest_row(trained):
     pd.testing.assert_frame_equal(from_python, scores)
 
 
+def test_a_parquet_log_is_scored_like_a_csv_file(trained):
+    orders().to_parquet(trained.folder / "log.parquet")
+    scores = trained.predict(trained.folder / "log.parquet")
+    np.testing.assert_allclose(scores.y_pred, trained.predict(orders()).y_pred, atol=1e-6)
+
+
 def test_the_newest_cutoffs_are_judged_beside_hard_baselines(trained):
     evaluation, test = trained.evaluation(), trained.split("test")
     newest = test[test["at"] >= pd.Timestamp(evaluation.cutoffs[0], unit="s")]

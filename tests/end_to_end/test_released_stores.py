@@ -12,9 +12,14 @@ from userfold.core import load_model
 from userfold.core.outputs.model import ModelOutput
 from userfold.core.outputs.split_reader import Splits
 from userfold.core.outputs.splits import SplitsOutput
+from userfold.core.registry.score_sets import ScoreSets
+from userfold.core.registry.versions import Registry
 from userfold.core.report.page import ReportContents, render_report
 from userfold.core.runs.run import Run
 from userfold.core.runs.state import run_state
+from userfold.core.sources.extracts import Extract
+from userfold.core.store import open_store
+from userfold.pipelines.forgetting import forget_users
 
 ARCHIVES = sorted((ROOT / "tests/stores").glob("*.tar.xz"))
 
@@ -70,3 +75,24 @@ def test_training_goes_on_from_its_live_model_and_from_its_checkpoint(released):
         released.output("train").summary.history[:2]
         == last.last_output(ModelOutput).summary.history
     )
+
+
+@pytest.mark.parametrize("archive", ARCHIVES[1:], ids=lambda archive: archive.name)
+def test_its_weekly_model_scores_and_keeps_a_forgotten_user_out(job, archive, command):
+    shutil.unpack_archive(archive, job.folder)
+    store, log = open_store(job.store), pd.read_csv(job.folder / "log.csv")
+    scores = load_model("weekly", job.store).predict(log)
+    expected = pd.read_csv(job.folder / "weekly.csv")
+    pd.testing.assert_frame_equal(scores, expected, check_dtype=False, rtol=1e-4)
+    [listing] = Path(job.store).glob("weekly/sources/*/*.json")
+    assert Extract.from_bytes(listing.read_bytes(), "").rows == (log.user != 7).sum()
+    assert ScoreSets(store, "weekly").latest().rows == len(expected) - 1
+
+    registry = Registry(store, "weekly")
+    shutil.copy(Path(job.store, registry.live().bundle, "spec.yaml"), job.spec_file)
+    result = job.run("data.path=", "data.source.path=log.db", "train.epochs=2")
+    assert "live" in result.baselines["y"] and set(log.user) - set(job.rows().user) >= {7}
+    assert job.score("data.path=", "data.source.path=log.db").rows == len(expected) - 1
+    assert forget_users(registry, ["7"], dry_run=True).versions == [1]
+    command("gc", "--store", job.store)
+    assert 1 not in registry.numbers()
