@@ -2,7 +2,7 @@
 
 import time
 
-from ...core.errors import InputError
+from ...core.errors import Failure, InputError
 from ...core.plugins import add_import_path
 from ...core.progress import emit, is_local_run
 from ...core.registry.score_sets import ScoreSets
@@ -14,7 +14,7 @@ from ...core.runs.run import Run, ScoringRun
 from ...core.runs.run_form import NEWEST, model_name, resolve_scoring_spec
 from ...core.runs.step_names import STEPS
 from ...core.runs.task import running_task
-from ...core.sources.fetching import fetch_sources
+from ...core.sources.fetching import fetch_sources, with_stored_extracts
 from ...core.spec import Spec
 from .performance import measure_performance
 from .publishing import publish_scores
@@ -44,9 +44,9 @@ def run(
         else:
             task.join(this_run)
             job = resolve_scoring_spec(spec, data_path, overrides)
-        # A retraining run has just fetched the other sources.
-        job = fetch_sources(job, this_run.store, ["scoring"] if after_retraining else job.sources())
+        job, warnings = _fetch(job, this_run, after_retraining)
         result = _score(job, this_run, None if as_of.strip() in ("", NEWEST) else as_of)
+        result.warnings += warnings
 
         page = render_scoring_report(job.name, result).encode()
         this_run.store.write(this_run.report_path, page)
@@ -78,6 +78,20 @@ def _show_skipped(reason: str, report: Artifact | None) -> None:
     emit("done", "score (skipped)", step="score", how="skipped")
     if report is not None:
         write_artifact(report, text.encode())
+
+
+def _fetch(spec: Spec, this_run: ScoringRun, after_retraining: bool) -> tuple[Spec, list[str]]:
+    """A retraining run has just fetched all but `scoring`. `data` may be needed only for labels."""
+    store = this_run.store
+    if after_retraining:
+        return fetch_sources(spec, store, ["scoring"]), []
+    spec = fetch_sources(spec, store, spec.sources().keys() - {"data"})
+    try:
+        return fetch_sources(spec, store, ["data"]), []
+    except Failure as error:
+        if not spec.scoring.path:
+            raise
+        return with_stored_extracts(spec, store), [f"No new labels were fetched. {error}"]
 
 
 def _score(spec: Spec, this_run: ScoringRun, as_of: str | None) -> ScoringResult:

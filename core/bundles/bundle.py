@@ -20,6 +20,8 @@ from ..features.stats import STATS_FILE, Stats
 from ..history.definitions import DERIVATION_FILE, Derivation
 from ..parallel import available_cores
 from ..spec import Spec, dump_spec, parse_spec
+from ..spec.loading import with_settings
+from ..spec.source import EXTRACT_SUFFIX
 from ..spec.stored import parse_stored_spec
 from ..store import Store
 from ..tables.cells import Cells, as_numbers
@@ -49,7 +51,18 @@ class Bundle:
         text = self.read("spec.yaml").decode(errors="replace")
         with self.files.explaining_damage():
             spec = parse_stored_spec(text, self.files.uri("spec.yaml"))
+        spec = self._with_extracts_beside(spec)
         return parse_spec(dump_spec(spec), overrides) if overrides else spec
+
+    def _with_extracts_beside(self, spec: Spec) -> Spec:
+        """A database's rows lie in the bundle's own store, which may have been moved or copied."""
+        store_root, separator, _ = self.files.uri("").rpartition(f"/{spec.name}/bundles/")
+        paths = {
+            key: f"{store_root}/{spec.name}/sources/{path.rpartition('/sources/')[2]}"
+            for key, path in spec.locations().items()
+            if path.endswith(EXTRACT_SUFFIX)
+        }
+        return with_settings(spec, paths) if separator and paths else spec
 
     @cached_property
     def reading(self) -> Reading:

@@ -58,10 +58,11 @@ class Eraser:
         if row_count == extract.rows:
             yield from self._delete(folder.folder)
             return
-        if row_count and not self._dry_run:
+        if (row_count or extract.mark) and not self._dry_run:  # The mark may be an id too.
             tables = (self._other_rows(_read_whole(self._store, path), [user]) for path in paths)
             with folder.writing():
-                extract = Extract(files=list(folder.write_parts(tables, extract)), user_column=user)
+                parts = list(folder.write_parts(tables, extract))
+                extract = Extract(files=parts, user_column=user, fetched_at=extract.fetched_at)
                 folder.commit(extract)
         if row_count:
             yield f"{folder.folder}: {row_count:,} rows"

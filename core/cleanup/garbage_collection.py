@@ -1,5 +1,7 @@
 """Finds and removes what no kept version and no recent or unfinished run needs."""
 
+import json
+import time
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -85,7 +87,8 @@ class GarbageCollector:
             prefixes |= _needs_of_ended_run(run) | _input_files(run)
         for run in active_runs:
             prefixes |= _needs_of_active_run(run) | _input_files(run)
-        for number in self._needed_versions(active_runs):
+        version_numbers = self._needed_versions(active_runs)
+        for number in version_numbers:
             prefixes.add(f"{self.registry.folder(number)}/")
             version = self.registry.readable_version(number)
             # If its record is damaged, any of the bundles may be this version's.
@@ -93,19 +96,24 @@ class GarbageCollector:
                 prefixes |= {f"{version.bundle}/", training_users_path(version)}
             else:
                 prefixes |= {f"{name}/bundles/", f"{name}/training-users/"}
-        return prefixes | self._needed_extracts()
+        return prefixes | self._needed_extracts(version_numbers)
 
-    def _needed_extracts(self) -> set[str]:
-        """Keeps each source's latest rows, which the next fetch adds to and models may read."""
+    def _needed_extracts(self, version_numbers: list[int]) -> set[str]:
+        """Keeps a source's latest rows if a version may read them, or they are still fetched."""
         store, name = self.registry.store, self.registry.name
         folders = ExtractFolder.all_of(store, name)
         runs = [*Run.all_of(store, name), *ScoringRun.all_of(store, name)] if folders else []
         if any(_may_be_fetching(run) for run in runs):
             return {f"{name}/sources/"}
         prefixes = set[str]()
+        versions = filter(None, map(self.registry.readable_version, version_numbers))
+        specs_text = json.dumps([version.spec for version in versions] if folders else [])
         for folder in folders:
             extract = folder.latest()
-            if extract:
+            if extract is None:
+                continue
+            is_recent = time.time() - extract.fetched_at < self.stale_after.total_seconds()
+            if is_recent or folder.listing_path in specs_text:
                 prefixes |= {folder.listing_path, *map(folder.path_of, extract.files)}
         return prefixes
 

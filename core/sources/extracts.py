@@ -34,6 +34,7 @@ class Extract(ExtractListing):
     mark: str | None = None  # the highest value of the growing column
     records_below_mark: int = 0
     user_column: str | None = None
+    fetched_at: float = 0  # in seconds since 1970
 
     @property
     def rows(self) -> int:
@@ -61,18 +62,17 @@ class ExtractFolder:
         return f"{self.folder}/{part.uri.rpartition('/')[2]}"
 
     def latest(self) -> Extract | None:
-        """Returns None unless there is an extract with all of its parts unchanged."""
+        """Returns None unless there is an extract, and all of its parts are there."""
         try:
             extract = self.store.find(self.listing_path, Extract)
         except DamagedFile:
             return None
-        return extract if extract and all(map(self._is_intact, extract.files)) else None
+        parts = extract.files if extract else []
+        is_complete = all(self.store.size(self.path_of(part)) == part.size for part in parts)
+        return extract if is_complete else None
 
-    def _is_intact(self, part: ExtractPart) -> bool:
-        path = self.path_of(part)
-        if self.store.uri(path) != part.uri or self.store.size(path) != part.size:
-            return False
-        return self.store.version(path) == part.version
+    def is_unchanged(self, extract: Extract) -> bool:
+        return all(self.store.version(self.path_of(part)) == part.version for part in extract.files)
 
     def write_parts(
         self, tables: Iterable[pa.Table], earlier: Extract | None, is_settled: bool = False

@@ -1,6 +1,7 @@
 """Fetches the rows of a spec's sources into the store, and points the spec's paths at them."""
 
 import os
+import time
 from collections.abc import Collection, Iterator
 
 import pyarrow as pa
@@ -18,7 +19,7 @@ from ..tables.forgotten_users import ForgottenUsers
 from .connecting import connect
 from .database import Database
 from .extracts import Extract, ExtractFolder
-from .forgotten_rows import ForgottenRows
+from .forgotten_rows import ForgottenRows, user_column_of
 
 
 def fetch_sources(spec: Spec, store: Store, keys: Collection[str], force: bool = False) -> Spec:
@@ -64,8 +65,10 @@ def without_sources(fetched: Spec) -> Spec:
 
 
 def _extract_folder(spec: Spec, key: str, store: Store) -> ExtractFolder:
-    lookup = [spec.data.user, spec.data.users.key] if spec.data.users else None
-    name = fingerprint(spec.sources()[key], lookup if key == "data.users" else None)
+    """The columns that find a row's user count too, because they decide which rows are kept."""
+    lookup_key = spec.data.users.key if spec.data.users else None
+    source = spec.sources()[key].model_dump(exclude_defaults=True)
+    name = fingerprint(source, user_column_of(spec, key), lookup_key, key if lookup_key else None)
     return ExtractFolder(store, f"{spec.name}/sources/{name}")
 
 
@@ -93,11 +96,15 @@ class _Fetch:
     def run(self, force: bool) -> None:
         source, database, folder = self._source, self._database, self._folder
         earlier = folder.latest()
+        if earlier and not folder.is_unchanged(earlier):
+            earlier = None
         decoder_code = source_version(source.decoder) if source.decoder else None
+        is_growing = source.growing and not self._forgotten_rows.may_hold_their_ids(source.growing)
         extract = Extract(
             files=[],
+            fetched_at=time.time(),
             origin=fingerprint(database.identity, decoder_code, self._forgotten_rows.digest),
-            mark=database.newest_mark() if source.growing else None,
+            mark=database.newest_mark() if is_growing else None,
         )
         if extract.mark is not None:
             extract.records_below_mark = database.count_below(extract.mark)

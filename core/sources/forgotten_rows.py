@@ -17,19 +17,26 @@ from ..tables.source import read_lookup_table
 from ..tables.user_hashes import user_keys
 
 
+def user_column_of(spec: Spec, key: str) -> str:
+    table = spec.tables()[key]
+    return (table.user if isinstance(table, UserTable) else None) or spec.data.user
+
+
 class ForgottenRows:
     """Removes those users from the tables of one section of the spec."""
 
     def __init__(self, spec: Spec, key: str, forgotten: ForgottenUsers) -> None:
-        table = spec.tables()[key]
         self.digest = forgotten.digest
         self._forgotten = forgotten
         self._data = spec.data
         self._is_lookup_table = key == "data.users"
-        self._user = (table.user if isinstance(table, UserTable) else None) or spec.data.user
+        self._user = user_column_of(spec, key)
         self._lookup = spec.data.users if key in ("data", "scoring") else None
         #: The column by which `forget` can remove rows from the extract, if there is one.
         self.user_column = None if self._lookup or self._is_lookup_table else self._user
+
+    def may_hold_their_ids(self, column: str) -> bool:
+        return bool(self._forgotten.keys and find_name(self._user, [column]))
 
     def remove(self, table: pa.Table) -> pa.Table:
         if self._is_lookup_table:

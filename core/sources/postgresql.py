@@ -12,6 +12,7 @@ from adbc_driver_postgresql import StatementOptions, dbapi
 from ..documents import fingerprint
 from ..errors import Failure, InputError
 from ..spec.source import DataSource
+from ..tables.columnar import with_untyped_text
 from .database import BYTES_IN_BATCH, CONNECT_SECONDS, DatabaseUnreachable, sign_in_refused
 from .sql import Statements, query_failed, quote
 
@@ -25,6 +26,8 @@ _CONNECTION_DEFAULTS = {
 }
 #: ADBC hands over a type that Arrow lacks as raw bytes, and names it in the field's metadata.
 _UNKNOWN_TYPE = b"ADBC:postgresql:typname"
+_DECIMAL_TYPES = ("numeric", "money")
+_DATE_TYPES = ("date", "timestamp without time zone", "timestamp with time zone")
 
 
 @contextmanager
@@ -68,7 +71,11 @@ def _reading_error(message: str, variable: str | None) -> Failure:
     refusal = re.search(r"ERROR: +(.*)", message)
     if refusal:
         return query_failed(_SERVER, refusal[1])
-    return DatabaseUnreachable(_SERVER, variable, was_connected=True)
+    if re.search("connection|server|SSL|EOF", message):
+        return DatabaseUnreachable(_SERVER, variable, was_connected=True)
+    return InputError(
+        f"The driver cannot read a value: {message.strip()}. Cast its column to text."
+    )
 
 
 class PostgreSql:
@@ -76,6 +83,7 @@ class PostgreSql:
 
     def __init__(self, connection: dbapi.Connection, source: DataSource) -> None:
         self._statements = Statements(source)
+        self._variable = source.url_variable
         self._cursor = connection.cursor()
         batch_size = {StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(2 * BYTES_IN_BATCH)}
         self._cursor.adbc_statement.set_options(**batch_size)
@@ -115,39 +123,53 @@ class PostgreSql:
         statement = self._statements.between("count(*)", None, self._bind("end", mark))
         return int(self._first_value(statement) or 0)
 
-    def read(self, start: str | None, end: str | None) -> Iterator[pa.Table]:
-        selected = ", ".join(
-            f"{_expression(field)} AS {quote(field.name)}" for field in self._schema
+    def _type_names(self) -> dict[str, str]:
+        """Returns each column's type by PostgreSQL's own name, which Arrow's type may not tell."""
+        names = self._schema.names
+        selected = ", ".join(f"pg_typeof(source.{quote(n)})::text AS {quote(n)}" for n in names)
+        one_empty_row = (
+            f"({self._statements.no_rows()}) AS source RIGHT JOIN (SELECT) AS one ON true"
         )
+        return self._fetch(f"SELECT {selected} FROM {one_empty_row}").to_pylist()[0]
+
+    def read(self, start: str | None, end: str | None) -> Iterator[pa.Table]:
+        types = self._type_names()
+        selected = ", ".join(_expression(field, types[field.name]) for field in self._schema)
+        decimals = [name for name in types if types[name] in _DECIMAL_TYPES]
         bounds = self._bind("start", start), self._bind("end", end)
         self._cursor.execute(self._statements.between(selected, *bounds))
         try:
             for batch in self._cursor.fetch_record_batch():
-                columns = map(_convert, batch.columns, self._schema)
-                yield pa.table(list(columns), self._schema.names)
+                columns = list(map(_convert, batch.columns, types.values()))
+                yield with_untyped_text(pa.table(columns, list(types)), decimals)
         except (OSError, pa.ArrowException) as error:
-            raise dbapi.OperationalError(str(error), status_code=10) from None
+            raise _reading_error(str(error), self._variable) from None
 
 
-def _type_name(field: pa.Field) -> str | None:
-    name = (field.metadata or {}).get(_UNKNOWN_TYPE)
-    return name.decode() if name else None
-
-
-def _expression(field: pa.Field) -> str:
-    """Has the server convert what Parquet cannot hold."""
+def _expression(field: pa.Field, type_name: str) -> str:
+    """Has the server convert what Arrow or Parquet cannot hold."""
     column = f"source.{quote(field.name)}"
-    if pa.types.is_interval(field.type):
-        return f"(extract(epoch FROM {column}) * 1000000)::bigint"
-    if _type_name(field) or isinstance(field.type, pa.BaseExtensionType):
+    if type_name == "interval":
+        return f"(extract(epoch FROM {_finite(column)}) * 1000000)::bigint"
+    if type_name in _DATE_TYPES:
+        return _finite(column)
+    if type_name in _DECIMAL_TYPES:
+        return f"{column}::numeric::text"
+    if pa.types.is_nested(field.type) or type_name == "record":
+        return f"to_json({column})::text"
+    if _UNKNOWN_TYPE in (field.metadata or {}) or isinstance(field.type, pa.BaseExtensionType):
         return f"{column}::text"
     return column
 
 
-def _convert(cells: pa.Array, field: pa.Field) -> pa.Array:
-    if pa.types.is_interval(field.type):
+def _finite(column: str) -> str:
+    return f"CASE WHEN isfinite({column}) THEN {column} END"
+
+
+def _convert(cells: pa.Array, type_name: str) -> pa.Array:
+    if type_name == "interval":
         return cells.cast(pa.duration("us"))
-    if _type_name(field) != "numeric":
+    if type_name not in _DECIMAL_TYPES:
         return cells
     if not pc.all(pc.match_substring_regex(cells, r"^-?\d+$"), min_count=0).as_py():
         return cells.cast(pa.float64())

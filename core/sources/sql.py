@@ -1,5 +1,7 @@
 """Builds statements around the user's query. Values are never written into them."""
 
+import re
+
 from ..errors import InputError, did_you_mean
 from ..spec.source import DataSource
 
@@ -10,7 +12,7 @@ def quote(name: str) -> str:
 
 class Statements:
     def __init__(self, source: DataSource) -> None:
-        query = (source.query or "").strip().rstrip("; \n")
+        query = re.sub(r";(\s|;|--[^\n']*+)*+$", "", source.query or "")
         self._rows = f"(\n{query}\n) AS source"  # A line break ends any comment.
         self._growing_name = source.growing
         self.growing = "source." + quote(source.growing or "")

@@ -1,7 +1,7 @@
 """This module reads Parquet and Arrow files, whose columns declare their types."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -18,6 +18,7 @@ from .ids import is_bytes, needs_spelling, spell
 from .reader import Chunk, Reader
 
 _CELLS_IN_CHUNK = 5_000_000
+_UNTYPED = {b"userfold": b"untyped"}
 _MAX_INT64_DIGITS = 18
 _MAX_FLOAT64_DIGITS = 15
 # These are the first and the last second of the years 1 to 9999, counted from 1970.
@@ -26,6 +27,17 @@ _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799
 
 def rows_in_chunk(column_count: int) -> int:
     return max(_CELLS_IN_CHUNK // max(column_count, 5), 1000)
+
+
+def with_untyped_text(table: pa.Table, names: Collection[str]) -> pa.Table:
+    """Marks those of the columns that hold text, so that a reader infers their types."""
+    fields = [
+        field.with_metadata(_UNTYPED)
+        if field.name in names and field.type == pa.string()
+        else field
+        for field in table.schema
+    ]
+    return pa.table(table.columns, schema=pa.schema(fields))
 
 
 class _ColumnarReader(Reader):
@@ -40,14 +52,15 @@ class _ColumnarReader(Reader):
         self._simple_types: dict[str, pa.DataType] = {}
         self._raw_types = dict(zip(self.names, schema.types, strict=True))
         self.types = {}
-        for name, raw_type in zip(self.names, schema.types, strict=True):
+        for name, field in zip(self.names, schema, strict=True):
+            raw_type = field.type
             simple_type = _simplify_type(raw_type)
             if self._holds_long_integers(name):
                 simple_type = pa.string()
             self._simple_types[name] = simple_type
             # Some warehouses write every integer as a long decimal, so its type is inferred.
             is_long_decimal = pa.types.is_decimal(raw_type) and simple_type == pa.string()
-            if not is_long_decimal:
+            if not is_long_decimal and field.metadata != _UNTYPED:
                 self.types[name] = simple_type
 
     def keep_exact(self, name: str) -> pa.DataType | None:

@@ -58,8 +58,8 @@ def find_files(location: str, outside: str | None = None) -> FileListing:
     size = store.size(path)
     if size == 0:
         raise InputError(f"{location} is empty. Point to a file with a header and rows.")
-    if size is not None and path.endswith(EXTRACT_SUFFIX):
-        return FileListing(store.load(path, ExtractListing).files, [])
+    if path.endswith(EXTRACT_SUFFIX):
+        return FileListing(_files_of_extract(store, path), [])
     if size is not None:
         return FileListing([describe_file(store, path, Entry(path, size))], [])
 
@@ -88,6 +88,19 @@ def find_files(location: str, outside: str | None = None) -> FileListing:
             "extension such as .csv or .parquet are read there."
         )
     return FileListing(files, warnings)
+
+
+def _files_of_extract(store: Store, path: str) -> list[SourceFile]:
+    """Looks for the files beside their listing, because the store may have been moved."""
+    listing, folder = store.find(path, ExtractListing), path.rpartition("/")[0]
+    files = listing.files if listing else []
+    entries = [Entry(f"{folder}/{PurePosixPath(file.uri).name}", file.size) for file in files]
+    if not entries or any(store.size(entry.path) != entry.size for entry in entries):
+        raise InputError(
+            f"The rows of a database are missing from {store.uri(folder)}. To fetch them, run "
+            "`userfold score` or `userfold run`."
+        )
+    return list(in_threads(lambda entry: describe_file(store, folder, entry), entries))
 
 
 def check_unchanged(file: SourceFile) -> None:

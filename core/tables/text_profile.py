@@ -33,7 +33,7 @@ from .placeholder_dates import DateProfile
 # These first cells rule out most formats, which then need not be tried on the rest.
 _PROBE_SIZE = 256
 _TRAILING_ZERO_PATTERN = r"\.0*[1-9]\d*0$"
-CODE_PATTERN = r"^(0\d+|\d{20,})$"
+_CODE_PATTERN = r"^(0\d+|\d{20,})$"
 # A clock with two parts has hours and minutes, unless the column looks like a stopwatch's times.
 _CLOCK_PATTERNS = {
     "two parts": r"^\d+:\d\d$",
@@ -161,7 +161,7 @@ class TextProfile:
             elif cell_format == "duration":
                 self._find_clocks(values, example_at)
         if not self.looks_like_codes and not self.failures["."].ruled_out:
-            self.looks_like_codes = any_match(values, CODE_PATTERN)
+            self.looks_like_codes = any_match(values, _CODE_PATTERN)
 
     def _try_formats(
         self, values: Cells, example_at: Callable[[int], ExampleCell]

@@ -12,13 +12,18 @@ from pathlib import Path
 
 #: Training starts processes of its own, and sets variables that torch reads when it is loaded.
 _NOT_FORKED = {"train", "train_fold"}
-#: On macOS, system libraries that NumPy loads do not survive a fork.
-_CAN_FORK = sys.platform == "linux"
+#: The server's socket lies in the temporary folder, and its path may have only 107 bytes.
+_MAX_TEMPORARY_FOLDER_BYTES = 70
+
+
+def _can_fork() -> bool:
+    # On macOS, system libraries that NumPy loads do not survive a fork.
+    return sys.platform == "linux" and len(tempfile.gettempdirb()) <= _MAX_TEMPORARY_FOLDER_BYTES
 
 
 def start_fork_server() -> None:
     """Returns at once, so that the server's imports run beside this process's own."""
-    if not _CAN_FORK:
+    if not _can_fork():
         return
     os.environ["PYTHONUNBUFFERED"] = "1"
     os.environ["_KFP_RUNTIME"] = "true"  # as in a pod, where kfp imports only its executor
@@ -31,7 +36,7 @@ def run_forked(command: list[str], variables: dict[str, str]) -> int | None:
     """Runs a task's command, and returns its exit status, or None if it needs a new process."""
     _shell, _flags, _script, source, *arguments = command
     function = arguments[arguments.index("--function_to_execute") + 1]
-    if not _CAN_FORK or function in _NOT_FORKED:
+    if not _can_fork() or function in _NOT_FORKED:
         return None
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
         module = Path(scratch, "ephemeral_component.py")

@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import re
+import shutil
 import sys
 import uuid
 from datetime import datetime
@@ -28,7 +29,7 @@ from support.databases import (
 from support.job import files_holding
 from support.servers import free_port
 
-from userfold.core import InputError, load_spec
+from userfold.core import InputError, load_model, load_spec
 from userfold.core.errors import Failure
 from userfold.core.sources import database, extracts, mongodb, postgresql
 from userfold.core.sources.fetching import fetch_for_training
@@ -169,12 +170,15 @@ def test_postgresql_types_keep_their_values(job, postgres):
         select '12345678-1234-1234-1234-123456789abc'::uuid as "user", 12.50::numeric as price,
         1234567890123456789::numeric as code, interval '1 day 2 hours' as wait, true as paid,
         '2025-01-02 03:04:05+01'::timestamptz as at, '{"a": 1}'::jsonb as extra, array[1] as tags,
-        '10.0.0.1'::inet as address, null::int as nothing, '100%'::text as "odd ""name"
+        '10.0.0.1'::inet as address, null::int as nothing, '100%'::text as "odd ""name",
+        12.5::money as fee, 'infinity'::timestamp as until, row(1, 'a') as pair,
+        array[interval '1 day'] as waits; -- all types
     """
     row = fetch(job, postgres.source | {"query": query, "growing": "at"}).iloc[0]
     assert row.user == "12345678-1234-1234-1234-123456789abc" and row.paid
     assert (row.price, row.code, row.extra) == (12.5, 1234567890123456789, '{"a": 1}')
     assert row["at"] == pd.Timestamp("2025-01-02 02:04:05Z")
+    assert (row.fee, row.tags) == (12.5, "[1]") and pd.isna(row.until)
     assert row.wait in (26 * 3600, pd.Timedelta(hours=26)) and row.address.startswith("10.0.0.1")
 
 
@@ -191,6 +195,64 @@ def test_sqlite_columns_may_change_their_type(job, sqlite, monkeypatch):
     rows = fetch(job, sqlite.source)
     assert (rows.x.count(), rows.x.sum()) == (102, 105.5)
     assert (rows.day == pd.Timestamp(days)).all()
+
+
+@pytest.mark.parametrize("growing", [None, "id"])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([1.5, 2, "3"], [1.5, 2, 3]),
+        ([datetime(2025, 1, 1), float("nan"), None], [pd.Timestamp("2025-01-01")]),
+    ],
+)
+def test_mixed_values_are_read_alike_in_any_batches(job, mongo, growing, values, expected):
+    mongo.collection.insert_many({"id": n, "user": 1, "x": x} for n, x in enumerate(values))
+    cells = fetch(job, mongo.source | {"growing": growing}).x.dropna().tolist()
+    assert cells == expected
+
+
+def test_long_ids_of_mixed_types_stay_apart(job, mongo):
+    ids = [7.0, "12345678901234567", 12345678901234569]
+    mongo.collection.insert_many({"id": n, "user": user, "y": n} for n, user in enumerate(ids))
+    use(job, mongo.source, features={"numeric": "id"}).run(until="split-by-user")
+    assert sorted(map(str, job.rows().user)) == ["12345678901234567", "12345678901234569", "7"]
+
+
+def test_one_table_may_be_read_by_two_user_columns(job, sqlite, command):
+    rows = ROWS.assign(payee=ROWS.user[::-1].to_numpy(), t=ROWS.id)
+    sqlite.add(rows)
+    log = {"source": sqlite.source, "user": "payee", "time": "t", "columns": "x"}
+    features = {"exclude": ["id", "payee"]}
+    use(job, sqlite.source, {"time": "t"}, history={"logs": log}, features=features)
+    job.run(until="split-by-user")
+    command("forget", "job", "customer-007", "--store", job.store)
+    job.run(until="split-by-user")
+    assert sorted(job.rows().t) == rows.t[rows.user != "customer-007"].tolist()
+
+
+def test_attributes_follow_a_moved_store_and_never_name_a_forgotten_user(job, sqlite, command):
+    sqlite.add(pd.DataFrame({"user": sorted(set(ROWS.user)), "age": range(60)}))
+    attributes = {"source": sqlite.source | {"growing": "user"}}
+    job.write(ROWS.drop(columns="id"), attributes=attributes).run()
+    before = load_model("job", job.store).predict(ROWS)
+    job.store = shutil.move(job.store, f"{job.store} moved")
+    command("gc", "--stale-days=0", "--store", job.store)
+    pd.testing.assert_frame_equal(load_model("job", job.store).predict(ROWS), before)
+    command("forget", "job", "customer-059", "--store", job.store)
+    assert not files_holding(job.store, "customer-059")
+    job.run(until="snapshot")
+    assert not files_holding(job.store, "customer-059")
+
+
+def test_a_file_is_scored_even_if_the_training_database_is_away(job, sqlite):
+    sqlite.add(ROWS)
+    use(job, sqlite.source).run()
+    sqlite.file.unlink()
+    ROWS.to_csv(job.folder / "new.csv", index=False)
+    result = job.score("scoring.path=new.csv")
+    assert result.rows == 900 and "No new labels were fetched" in str(result.warnings)
+    with pytest.raises(InputError, match="no database"):
+        job.score()
 
 
 def test_mongodb_filters_and_flattens_documents(job, mongo):
@@ -302,8 +364,7 @@ def test_the_store_and_the_files_may_be_on_minio(job, sqlite, lmdb_table, bucket
         open_store(bucket).write(Path(file).name, Path(file).read_bytes())
         path = f"{bucket}/my shop.db" if table is sqlite else bucket
         assert_same_rows(fetch(job, table.source | {"path": path}), ROWS)
-    listing = job.run(until="snapshot") and job.registry().store.list("job/sources")
-    assert job.run(until="snapshot") and job.registry().store.list("job/sources") == listing
+    assert job.run().outcome == "promoted" and job.run().outcome == "unchanged"
 
 
 def test_gc_removes_only_the_parts_that_nothing_lists(job, sqlite, command):

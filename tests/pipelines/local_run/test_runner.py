@@ -22,3 +22,11 @@ def test_print_and_logging_are_left_alone_during_and_after_a_run(job):
     result = run_with_listener(spec, job.store, "snapshot", False, lambda _: during.append(state()))
     assert result.outcome == "stopped" and during
     assert all(seen == before for seen in [*during, state()])
+
+
+def test_a_temporary_folder_with_a_long_path_is_no_obstacle(job, monkeypatch):
+    folder = job.folder / ("long" * 25)
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    spec = load_spec(job.write(for_task("regression")).spec_file)
+    assert run_with_listener(spec, job.store, "snapshot", False, lambda _: None).steps
