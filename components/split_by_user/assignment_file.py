@@ -18,7 +18,7 @@ from .id_forms import FORMS, Flag
 FORMAT = 2
 UNASSIGNED = -1
 # The checksum is that of the whole file, with zeros in its own place.
-_CHECKSUM = re.compile(rb'(?<="sha256": ")[0-9a-f]{64}')
+_CHECKSUM = re.compile(rb'"sha256": "([0-9a-f]{64})')
 _BLANK_CHECKSUM = "0" * 64
 
 
@@ -45,7 +45,7 @@ class Assignments(NamedTuple):
         if content is None:
             return cls.empty()
         checksum = _CHECKSUM.search(content)
-        if checksum and checksum[0] != _sha256(_with_checksum(content, _BLANK_CHECKSUM)).encode():
+        if checksum and checksum[1] != _sha256(_with_checksum(content, _BLANK_CHECKSUM)).encode():
             raise DamagedFile(f"{source} is damaged: its checksum does not match.")
         try:
             file = pq.ParquetFile(pa.BufferReader(content))
@@ -150,4 +150,4 @@ def _sha256(content: bytes) -> str:
 
 
 def _with_checksum(content: bytes, checksum: str) -> bytes:
-    return _CHECKSUM.sub(checksum.encode(), content)
+    return _CHECKSUM.sub(f'"sha256": "{checksum}'.encode(), content)
