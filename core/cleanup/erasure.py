@@ -65,7 +65,7 @@ class Eraser:
                 extract = Extract(files=parts, user_column=user, fetched_at=extract.fetched_at)
                 folder.commit(extract)
         if row_count:
-            yield f"{folder.folder}: {row_count:,} rows"
+            yield f"{folder.folder}: {row_count:,} row(s)"
         listed = {folder.listing_path, *map(folder.path_of, extract.files)}
         older = [
             entry.path for entry in self._store.list(folder.folder) if entry.path not in listed
@@ -99,7 +99,7 @@ class Eraser:
         if not self._dry_run:
             tables = (self._other_rows(table, user_columns) for table in _read(self._store, path))
             write_tables(tables, self._store.uri(path))
-        yield f"{path}: {row_count:,} rows"
+        yield f"{path}: {row_count:,} row(s)"
 
     def _count_rows(self, path: str, user_columns: list[str]) -> int:
         tables = _read(self._store, path)
