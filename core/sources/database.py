@@ -13,8 +13,8 @@ from ..errors import Failure, InputError
 from ..locations import S3
 from ..store import locate
 
-#: Records are read in batches of about this size. As Python objects they take ten times as much.
-BYTES_IN_BATCH = 16 << 20
+#: Records are read in batches of about this size. As Python objects they take far more.
+BYTES_IN_BATCH = 8 << 20
 CONNECT_SECONDS = 15
 _MIN_BYTES_IN_ITEM = 100
 

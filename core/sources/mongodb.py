@@ -32,6 +32,7 @@ _AUTHENTICATION_FAILED = 18
 #: The server is shutting down, has stepped down, or has dropped the cursor or the operation.
 _INTERRUPTED = {43, 91, 175, 189, 237, 11600, 11601, 11602}
 _SILENCE_SECONDS = 1800
+_DOCUMENTS_IN_REPLY = 10_000
 _EXACT_JSON = json_util.CANONICAL_JSON_OPTIONS.with_options(
     uuid_representation=bson.UuidRepresentation.STANDARD
 )
@@ -138,7 +139,9 @@ class MongoDb:
         return self._collection.count_documents(self._between(None, mark))
 
     def read(self, start: str | None, end: str | None) -> Iterator[pa.Table]:
-        replies = self._collection.find_raw_batches(self._between(start, end), self._projection)
+        replies = self._collection.find_raw_batches(
+            self._between(start, end), self._projection, batch_size=_DOCUMENTS_IN_REPLY
+        )
         for batch in in_batches(replies, len):
             columns = to_columns(bson.decode_all(b"".join(batch), _DECODING))
             yield columns_to_table({name: _plain(values) for name, values in columns.items()})

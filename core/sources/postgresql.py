@@ -85,7 +85,7 @@ class PostgreSql:
         self._statements = Statements(source)
         self._variable = source.url_variable
         self._cursor = connection.cursor()
-        batch_size = {StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(2 * BYTES_IN_BATCH)}
+        batch_size = {StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(4 * BYTES_IN_BATCH)}
         self._cursor.adbc_statement.set_options(**batch_size)
         self._cursor.executescript(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL DateStyle = ISO"

@@ -127,7 +127,7 @@ def test_a_database_is_trained_on_scored_and_then_unchanged(job, table):
 
 
 def test_the_same_rows_in_another_order_are_unchanged(job, postgres, monkeypatch):
-    monkeypatch.setattr(postgresql, "BYTES_IN_BATCH", 4000)
+    monkeypatch.setattr(postgresql, "BYTES_IN_BATCH", 2000)
     postgres.add(ROWS)
     first = fetch(job, postgres.source)
     parts = stored_parts(job)
