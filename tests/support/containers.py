@@ -56,7 +56,7 @@ def _wheels():
         folder,
         "-c",
         pins,
-        f"{ROOT}[delta,federated,mlflow]",
+        f"{ROOT}[delta,federated,lmdb,mlflow,mongodb,sql]",
         "setuptools",
     )
     return folder
