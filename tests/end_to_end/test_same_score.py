@@ -176,7 +176,7 @@ def test_training_learns_from_labels_in_any_alphabet(trained):
 
 def test_the_reading_has_every_setting_that_changes_cells():
     about_training_only = {"samples", "weight", "veto", "lookback", "label_delay", "limit"}
-    others = {"path", "missing_user", *about_training_only}
+    others = {"path", "source", "missing_user", *about_training_only}
     assert set(Data.model_fields) - others <= set(Reading.model_fields)
 
 
