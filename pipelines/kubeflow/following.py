@@ -75,6 +75,14 @@ class RunFollower:
             f"The run has not ended after {format_duration(timeout_seconds)}: {self.link}"
         )
 
+    def fetch_remaining_logs(self) -> None:
+        """Adds to `logs` the steps that have succeeded since the last poll."""
+        with self._kubeflow.request("show the run") as client:
+            run = client.get_run(self._run_id)
+        for step in step_states(run, self._step_names):
+            if step.state == "SUCCEEDED":
+                self._fetch_log(step, max_tries=1)
+
     def _fetch_run(self) -> Any:
         """Fetches the run, and retries while the server is unavailable."""
         deadline = time.monotonic() + _SERVER_WAIT_SECONDS

@@ -101,6 +101,9 @@ class Verification:
         for run in kubeflow.list_all("runs", experiment_id=experiment.experiment_id):
             if run.state not in ENDED_STATES:
                 self._terminate(run.run_id, is_already_stopping=run.state == "CANCELING")
+            if self._follower:
+                # The logs say where the artifacts are, and are deleted with the run.
+                self._follower.fetch_remaining_logs()
             with kubeflow.request("delete the run") as client:
                 client.delete_run(run.run_id)
         with kubeflow.request("delete the experiment") as client:

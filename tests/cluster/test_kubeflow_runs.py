@@ -260,6 +260,18 @@ def test_verify_terminates_a_run_that_takes_too_long(shared_cluster, cluster):
     assert [entry["state"] for entry in cluster().history][-2:] == ["CANCELING", "FAILED"]
 
 
+def test_verify_removes_the_artifacts_of_a_step_that_ends_after_the_timeout(
+    shared_cluster, cluster, backend
+):
+    def terminate_after_snapshot(terminate):
+        wait_until(lambda: cluster().logs, "the end of snapshot", 120)
+        return terminate()
+
+    backend.faults["POST {run_id}:terminate"] = terminate_after_snapshot
+    printed = shared_cluster("--timeout=0.001", status=1)
+    assert "has not ended after" in printed and "cannot be removed" not in printed
+
+
 def test_verify_does_not_take_success_on_trust(shared_cluster, backend):
     backend.start = lambda run, pipeline: Replay("SUCCEEDED")
     assert "left no result in" in shared_cluster(status=1)
