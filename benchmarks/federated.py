@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch
 from measuring import USERFOLD
-from quality import write_job
+from tables import load_table, write_job
 
 from userfold.components.train.federated.client import get_weights
 from userfold.components.train.federated.simulation import SimulatedClients
@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     options = parser.parse_args()
-    spec = write_job("flights", options.folder)
+    spec = write_job("flights", load_table("flights"), options.folder)
     store = options.folder.absolute() / "federated-store"
     for name in options.parts:
         shutil.rmtree(store, ignore_errors=True)

@@ -17,27 +17,17 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 from measuring import USERFOLD, measure
-from tables import HELD_OUT, TABLES, Table, load_table
+from tables import HELD_OUT, TABLES, Table, load_table, write_job
 
 from userfold.core.registry.versions import find_bundle
 
 PEERS = Path(__file__).with_name("quality_peers.py")
 
 
-def run(table: Table, rows: pd.DataFrame, folder: Path, *overrides: str) -> dict[str, Any]:
-    """Runs a spec that names only the columns."""
-    folder.mkdir()
-    rows.to_parquet(folder / "rows.parquet", index=False)
-    spec = {
-        "name": "job",
-        "data": {"path": "rows.parquet", "user": table.user},
-        "targets": [{"column": table.target, "task": table.task}],
-    }
-    (folder / "spec.yaml").write_text(json.dumps(spec))
+def run(name: str, rows: pd.DataFrame, folder: Path, *overrides: str) -> dict[str, Any]:
+    spec = write_job(name, rows, folder)
     flags = [f"--set={override}" for override in overrides]
-    usage = measure(
-        USERFOLD, "run", folder / "spec.yaml", "--store", folder / "store", "--json", *flags
-    )
+    usage = measure(USERFOLD, "run", spec, "--store", folder / "store", "--json", *flags)
     return json.loads(usage.output) | {"seconds": usage.seconds}
 
 
@@ -59,7 +49,7 @@ def compare(
     name: str, folder: Path, autogluon: str | None, overrides: list[str]
 ) -> dict[str, float]:
     table = TABLES[name]
-    result = run(table, load_table(name), folder / "one-split", *overrides)
+    result = run(name, load_table(name), folder / "one-split", *overrides)
     splits = result["artifacts"]["splits"]
     losses = {"userfold": loss_of_bundle(table, result["artifacts"]["bundle"], f"{splits}/test")}
     for peer in ("lightgbm", "catboost"):
@@ -67,7 +57,7 @@ def compare(
     times = f"{result['seconds']:.0f} s"
     if autogluon:  # The folds get no test user either, so that their average can be tested.
         rows = pd.concat(pd.read_parquet(f"{splits}/{split}") for split in ("train", "val"))
-        folds = run(table, rows, folder / "folds", "split.folds=5", *overrides)
+        folds = run(name, rows, folder / "folds", "split.folds=5", *overrides)
         losses["folds"] = loss_of_bundle(table, folds["artifacts"]["bundle"], f"{splits}/test")
         losses["autogluon"] = peer_loss(autogluon, "autogluon", table, splits, folds["seconds"])
         times += f", {folds['seconds']:.0f} s in folds"

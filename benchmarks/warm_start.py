@@ -5,9 +5,8 @@ import json
 import shutil
 from pathlib import Path
 
-import pandas as pd
 from measuring import USERFOLD, measure
-from quality import write_job
+from tables import load_table, write_job
 
 
 def train(spec: Path, store: Path, *settings: str) -> list[float]:
@@ -25,10 +24,10 @@ def main() -> None:
     options = parser.parse_args()
     print("table      start  epochs run  best  its loss  first within 0.5% of cold's best")
     for name in options.tables:
-        spec = write_job(name, options.folder)
+        rows = load_table(name)
+        spec = write_job(name, rows, options.folder)
         store = options.folder / "warm-store"
         earlier = spec.with_name("earlier.parquet").absolute()
-        rows = pd.read_parquet(spec.with_suffix(".parquet"))
         rows.sample(frac=0.8, random_state=0).to_parquet(earlier, index=False)
         shutil.rmtree(store, ignore_errors=True)
         train(spec, store, f"data.path={earlier}")
