@@ -1,4 +1,4 @@
-"""Times the derivation of features and labels at 12 cut-offs, beside Polars and Featuretools."""
+"""Times the derivation of features and labels at 12 cut-offs, beside other tools."""
 
 import argparse
 import json
@@ -19,6 +19,12 @@ DAY = 86_400
 FIRST_DAY = 660 * 30  # a multiple of the time between cut-offs
 DAYS = 391  # which is 12 cut-offs, with a month before them and a label's month after
 KINDS = np.array(["view", "cart", "buy", "return"])
+HERE = Path(__file__).parent
+PEERS = {
+    "polars": [HERE / "history_peers.py", "polars"],
+    "duckdb": [HERE / "history_duckdb.py"],
+    "featuretools": [HERE / "history_peers.py", "featuretools"],
+}
 
 
 def purchase_log(folder: Path, rows: int, users: int) -> Path:
@@ -57,14 +63,14 @@ def write_spec(folder: Path, log: Path) -> Path:
     return folder / "spec.yaml"
 
 
-def check_same_examples(splits: str, peer_output: Path) -> None:
-    """Fails unless Polars computed the same values for the test users."""
+def check_same_examples(splits: str, peer: str, peer_output: Path) -> None:
+    """Fails unless the peer computed the same values for the test users."""
     ours = pd.read_parquet(f"{splits}/test").sort_values(["user", "time"])
     theirs = pd.read_parquet(peer_output, filters=[("user", "in", ours.user.unique())])
     theirs = theirs.sort_values(["user", "cutoff"])
     for name in ours.columns.drop(["user", "time"]):
         np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=1e-5, err_msg=name)
-    print(f"{ours.time.nunique()} cut-offs; all {len(ours.columns) - 4} features agree with Polars")
+    print(f"{ours.time.nunique()} cut-offs; all {len(ours.columns) - 4} features agree with {peer}")
 
 
 def compare(folder: Path, log: Path, peers: list[str], rounds: int, python: str) -> None:
@@ -76,10 +82,9 @@ def compare(folder: Path, log: Path, peers: list[str], rounds: int, python: str)
         results["userfold"].append(measure(*run, "--store", store))
         splits = json.loads(results["userfold"][-1].output)["artifacts"]["splits"]
         for peer in peers:
-            script = Path(__file__).with_name("history_peers.py")
-            results[peer].append(measure(python, script, peer, log, splits, peer_output))
-            if peer == "polars" and len(results[peer]) == 1:
-                check_same_examples(splits, peer_output)
+            results[peer].append(measure(python, *PEERS[peer], log, splits, peer_output))
+            if peer != "featuretools" and len(results[peer]) == 1:
+                check_same_examples(splits, peer, peer_output)
     shutil.rmtree(store)
     for name, measurements in results.items():
         median = statistics.median(result.seconds for result in measurements)
@@ -93,7 +98,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path(".benchmarks"))
     parser.add_argument("--rows", type=int, nargs="+", default=[5_000_000, 50_000_000])
     parser.add_argument("--users", type=int, default=100_000)
-    parser.add_argument("--peers", nargs="*", default=["polars"], help="polars or featuretools")
+    parser.add_argument("--peers", nargs="*", default=["polars", "duckdb"], choices=list(PEERS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--python", default=sys.executable, help="The Python that has the peers.")
     options = parser.parse_args()
