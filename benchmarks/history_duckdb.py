@@ -9,7 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-from history_peers import CUTOFFS, DAY, KINDS, NUMBERS, SPAN_DAYS, USER_GROUPS
+from history_peers import (
+    CUTOFFS,
+    DAY,
+    KINDS,
+    NUMBERS,
+    SEGMENT_ENDS,
+    SPAN_DAYS,
+    USER_GROUPS,
+    zero_if_empty,
+)
 
 #: What each row contributes to the aggregates: its numbers, and a 0 or 1 for each kind.
 VALUES = {name: name for name in NUMBERS} | {kind: f"(kind = '{kind}')::int" for kind in KINDS}
@@ -25,10 +34,8 @@ def ordered_rows_query(group: int) -> str:
 
 def segments_query() -> str:
     """Reduces each user's rows between two ends of spans."""
-    ends = sorted({time - days * DAY for time in CUTOFFS for days in (-30, 0, *SPAN_DAYS)})
-    segment_of_day = [
-        sum(end <= day * DAY for end in ends) for day in range(ends[0] // DAY, ends[-1] // DAY + 1)
-    ]
+    days = range(SEGMENT_ENDS[0] // DAY, SEGMENT_ENDS[-1] // DAY + 1)
+    segment_of_day = [sum(end <= day * DAY for end in SEGMENT_ENDS) for day in days]
     aggregates = [f"sum({value})::double as {name}_sum" for name, value in VALUES.items()]
     aggregates += [f"max(time) filter (kind = '{kind}') as {kind}_time" for kind in KINDS]
     for name in NUMBERS:
@@ -45,7 +52,7 @@ def segments_query() -> str:
             max(gap) as gap_max, arg_max(gap, position) filter (gap > 0) as gap_last,
             {", ".join(aggregates)}
         from ordered
-        group by user, {segment_of_day}[time // {DAY} - {ends[0] // DAY} + 1]
+        group by user, {segment_of_day}[time // {DAY} - {days[0]} + 1]
     """
 
 
@@ -106,10 +113,7 @@ def examples_query(features: list[dict[str, Any]]) -> str:
     for days in SPAN_DAYS:
         span = segments_between(f"cutoff - {days * DAY}", "cutoff")
         parts.append(per_example(columns[f"{days}d"], span))
-    totals = ("count", "active_days", "sum", "distinct")
-    zero_if_empty = [feature["name"] for feature in features if feature["aggregate"] in totals]
-    zeros = [f'coalesce("{name}", 0) as "{name}"' for name in zero_if_empty]
-    zeros += ["coalesce(spend, 0) as spend", "coalesce(spend_previous, 0) as spend_previous"]
+    zeros = [f'coalesce("{name}", 0) as "{name}"' for name in zero_if_empty(features)]
     joins = " ".join(f"left join {part} using (user, cutoff)" for part in parts)
     return f"""
         with past as materialized {per_example(columns[None], segments_between("0", "cutoff"))}

@@ -11,9 +11,17 @@ from typing import Any
 DAY = 86_400
 CUTOFFS = [(660 + month) * 30 * DAY for month in range(1, 13)]
 SPAN_DAYS = (7, 30, 90)
+SEGMENT_ENDS = sorted({time - days * DAY for time in CUTOFFS for days in (-30, 0, *SPAN_DAYS)})
 NUMBERS = ("amount", "quantity", "discount")
 KINDS = ("view", "cart", "buy", "return")
 USER_GROUPS = 20  # sorting a share of the users at a time is quicker, and takes less memory
+
+
+def zero_if_empty(features: list[dict[str, Any]]) -> list[str]:
+    """Returns the columns that are 0, and not missing, for a span with no rows."""
+    totals = ("count", "active_days", "sum", "distinct")
+    names = [feature["name"] for feature in features if feature["aggregate"] in totals]
+    return [*names, "spend", "spend_previous"]
 
 
 def with_polars(log: str, features: list[dict[str, Any]], output: str) -> None:
@@ -24,7 +32,6 @@ def with_polars(log: str, features: list[dict[str, Any]], output: str) -> None:
     import polars as pl
 
     col = pl.col
-    ends = sorted({time - days * DAY for time in CUTOFFS for days in (-30, 0, *SPAN_DAYS)})
     rows = pl.scan_parquet(f"{log}/*.parquet").with_columns(
         col("user").cast(pl.Int32),
         col("time").dt.epoch("s"),
@@ -35,7 +42,7 @@ def with_polars(log: str, features: list[dict[str, Any]], output: str) -> None:
     examples = []
     while groups:
         ordered = groups.pop().lazy().sort("user", maintain_order=True)
-        segments = reduce_segments(ordered, pl.Series(ends)).collect().lazy()
+        segments = reduce_segments(ordered, pl.Series(SEGMENT_ENDS)).collect().lazy()
         examples += pl.collect_all(combine_segments(segments, time, features) for time in CUTOFFS)
     pl.concat(examples).write_parquet(output, compression="snappy")
 
@@ -111,10 +118,8 @@ def combine_segments(segments: Any, cutoff: int, features: list[dict[str, Any]])
         in_span = segments.filter(col("first_time").is_between(start, cutoff, "left"))
         values = in_span.group_by(col("user").set_sorted()).agg(expressions)
         examples = values if examples is None else examples.join(values, "user", "left")
-    totals = ("count", "active_days", "sum", "distinct")
-    zero_if_empty = [feature["name"] for feature in features if feature["aggregate"] in totals]
     return examples.join(labels, "user", "left").with_columns(
-        col(*zero_if_empty, "spend", "spend_previous").fill_null(0), cutoff=cutoff
+        col(zero_if_empty(features)).fill_null(0), cutoff=cutoff
     )
 
 
