@@ -20,13 +20,13 @@ _MAX_VERSIONS = 12  # this limits the memory; only the first few that fit the da
 
 def versions_to_compare(registry: Registry, snapshot: Snapshot) -> dict[str, Bundle]:
     """Returns the live model under `live`, and then the earlier versions, the best first."""
-    live_version, gate = snapshot.usable_live_version, snapshot.spec.gate
+    live_version, gate = snapshot.live_version, snapshot.spec.gate
     if live_version is None:
         return {}
     versions = {"live": registry.bundle(live_version)}
     ratios = _estimate_loss_ratios(registry, live_version, gate.tolerance)
     for number in _best_first(ratios, gate.tolerance):
-        if number == live_version or number in snapshot.versions_to_replace:
+        if number == live_version:
             continue
         try:
             bundle = registry.bundle(number)

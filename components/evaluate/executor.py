@@ -73,8 +73,7 @@ def run(
 
 
 def reuse_or_evaluate(step: StepContext, model: ModelOutput, score: TestScorer) -> EvaluationOutput:
-    versions = [step.snapshot.live_version, step.snapshot.versions_to_replace]
-    cache_key = [model.digest, versions, spec_settings(step.spec)]
+    cache_key = [model.digest, step.snapshot.live_version, spec_settings(step.spec)]
     output = step.reuse_or_make(
         EvaluationOutput, cache_key, lambda pending: _evaluate(step, model, score, pending)
     )
@@ -102,11 +101,6 @@ def _evaluate(
     for sentence in (describe_strongest_baselines(scores.targets), scores.caveat):
         if sentence:
             verdict.reason += f" {sentence}"
-    if live_version != step.snapshot.usable_live_version:
-        verdict.reason += (
-            f" It was not compared with version {live_version}, which has learned from a "
-            "forgotten user."
-        )
     evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)
     return EvaluationOutput.write(pending, evaluation)
 

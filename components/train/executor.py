@@ -142,7 +142,7 @@ def reuse_or_train(step: StepContext, stats: StatsOutput, write: OutputWriter) -
     best = f"{summary.unit} {summary.best_epoch} of {summary.epochs}"
     emit("note", f"{summary.model.name} on {summary.device}: kept {best}")
     if summary.warm_started:
-        parent = None if step.snapshot.resume else step.snapshot.usable_live_version
+        parent = None if step.snapshot.resume else step.snapshot.warm_start_version
         emit("note", f"warm-started from version {parent}" if parent else "warm-started")
     return output
 

@@ -1,4 +1,4 @@
-"""Ends a run, and says how many runs in a row were rejected and how old the live model is."""
+"""Ends a run, and says how many runs in a row were rejected and how the live model stands."""
 
 from datetime import UTC, datetime
 
@@ -23,12 +23,15 @@ def conclude_run(step: StepContext, outcome: RunOutcome) -> None:
             sentences.append(
                 f"{runs} in a row {'has' if rejections == 1 else 'have'} been rejected."
             )
-    number = step.snapshot.live_version
-    age = _describe_age(Registry(step.store, step.spec.name), number) if number else None
+    registry, number = Registry(step.store, step.spec.name), step.snapshot.live_version
+    age = _describe_age(registry, number) if number else None
     if age and outcome.kind == "promoted":
         sentences.append(f"It replaces version {number}, which was {age} old.")
     elif age:
         sentences.append(f"The live model, version {number}, is {age} old.")
+    if alert := registry.erasure_alert():
+        sentences.append("The live model has learned from a forgotten user, and must be replaced.")
+        step.warn(alert)
 
     outcome.rejections_in_a_row = 0 if outcome.kind == "promoted" else rejections
     outcome.track_record = "".join(f" {sentence}" for sentence in sentences)

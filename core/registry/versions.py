@@ -78,6 +78,25 @@ class Registry:
         """Returns the versions that have learned from forgotten users, even if they are removed."""
         return ForgottenUsers.load(self.store, self.name).versions
 
+    def erasure_alert(self) -> str | None:
+        """Returns a warning if the live version has learned from a forgotten user."""
+        number = self.live_number()
+        if number not in self.versions_to_replace():
+            return None
+        return (
+            f"Version {number} is still live, and has learned from a forgotten user. The erasure "
+            "is complete only once a new model has passed the gate and `userfold gc` has run. If "
+            "the gate keeps rejecting, run once with the gate.tolerance that its verdict names."
+        )
+
+    def fallback_version(self) -> int | None:
+        """Returns the version to go back to if no intact one is live, and otherwise None."""
+        pointer = self.pointer()
+        if pointer is None or (pointer.version and not self.find_damage(pointer.version)):
+            return None
+        latest_first = [*reversed(self._earlier_numbers(pointer)), *reversed(self.numbers())]
+        return next((number for number in latest_first if not self.find_damage(number)), None)
+
     def version(self, number: int) -> Version:
         path = self.version_path(number)
         with self._explaining_damage():

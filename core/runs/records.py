@@ -53,8 +53,8 @@ class Snapshot(Document):
     versions_to_replace: list[int] = []  # They have learned from erased users.
 
     @property
-    def usable_live_version(self) -> int | None:
-        """This is the version to start from and to compare with."""
+    def warm_start_version(self) -> int | None:
+        """This is the live version, unless its weights would carry an erased user along."""
         return None if self.live_version in self.versions_to_replace else self.live_version
 
     @property

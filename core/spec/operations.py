@@ -9,7 +9,9 @@ from .durations import Duration
 from .section import OneOrMore, Section, matching
 from .source import OptionalSource
 
-Event = Literal["failed", "stopped", "rejected", "promoted", "stale", "rejections", "decayed"]
+Event = Literal[
+    "failed", "stopped", "rejected", "promoted", "stale", "rejections", "decayed", "forgotten"
+]
 FailOn = Literal["rejected", "stopped", "unchanged"]
 
 NOTIFY_URL = "USERFOLD_NOTIFY_URL"

@@ -13,7 +13,7 @@ _MIN_ROWS_FOR_WARM_START = 1000
 
 
 def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
-    live_version = step.snapshot.usable_live_version
+    live_version = step.snapshot.warm_start_version
     setting = step.spec.train.warm_start
     if live_version is None or step.snapshot.resume or setting is False:
         return None
