@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from ..locations import S3, absolute
-from .base import Entry, Store
+from .base import Entry, Store, UnfinishedWrite
 from .folder import FolderStore
 
-__all__ = ["Entry", "Store", "locate", "open_store"]
+__all__ = ["Entry", "Store", "UnfinishedWrite", "locate", "open_store"]
 
 
 def open_store(location: str | Path) -> Store:

@@ -1,7 +1,9 @@
 """Defines the interface that every store implements."""
 
 import random
+import re
 import time
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
@@ -14,6 +16,7 @@ from ..errors import Failure
 DocumentT = TypeVar("DocumentT", bound=Document)
 
 _MAX_SWAP_ATTEMPTS = 20
+_TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
 class Entry(NamedTuple):
@@ -21,6 +24,22 @@ class Entry(NamedTuple):
 
     path: str
     size: int
+
+
+class UnfinishedWrite(NamedTuple):
+    """Describes a temporary file or a multipart upload, which is under way or was abandoned."""
+
+    path: str
+    started_at: float  # in seconds since 1970
+    upload_id: str | None = None
+
+
+def temporary_name() -> str:
+    return f".{uuid.uuid4().hex}.tmp"
+
+
+def is_temporary(path: str) -> bool:
+    return _TEMPORARY_NAME.fullmatch(path.rpartition("/")[2]) is not None
 
 
 class Store(ABC):
@@ -88,6 +107,14 @@ class Store(ABC):
     @abstractmethod
     def folders(self, folder: str) -> "list[str]":
         """Returns the sorted names of a folder's subfolders."""
+
+    @abstractmethod
+    def unfinished_writes(self, folder: str) -> "list[UnfinishedWrite]":
+        """Returns the writes below a folder that have begun and not ended, as after a kill."""
+
+    @abstractmethod
+    def discard(self, writes: Iterable[UnfinishedWrite]) -> None:
+        """Removes what these writes have stored so far. One that is still under way then fails."""
 
     def bytes_freed(self, entries: "list[Entry]") -> dict[str, int]:
         """Returns how much room each file gives back, by path, if all of them are removed."""

@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import os
 import shutil
-import uuid
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..errors import InputError
-from .base import Entry, Store
+from .base import Entry, Store, UnfinishedWrite, is_temporary, temporary_name
 
 # Up to this size a file's version is a hash of its content, so a fresh copy retrains nothing.
 _MAX_HASHED_BYTES = 32 << 20
@@ -74,7 +73,7 @@ class FolderStore(Store):
 
     def write(self, path: str, content: bytes) -> None:
         file = self._file_for_writing(path)
-        temporary = file.with_name(f".{uuid.uuid4().hex}.tmp")
+        temporary = file.with_name(temporary_name())
         try:
             with temporary.open("wb") as stream:
                 stream.write(content)
@@ -135,3 +134,15 @@ class FolderStore(Store):
     def folders(self, folder: str) -> "list[str]":
         _, subfolders, _ = next(os.walk(self._file(folder)), ("", [], []))
         return sorted(subfolders)
+
+    def unfinished_writes(self, folder: str) -> "list[UnfinishedWrite]":
+        writes = []
+        for entry in self.list(folder):
+            if is_temporary(entry.path):
+                with suppress(FileNotFoundError):  # it has just ended
+                    modified = self._file(entry.path).stat().st_mtime
+                    writes.append(UnfinishedWrite(entry.path, modified))
+        return writes
+
+    def discard(self, writes: Iterable[UnfinishedWrite]) -> None:
+        self.remove(write.path for write in writes)

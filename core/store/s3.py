@@ -1,23 +1,25 @@
 """Implements the store on MinIO, SeaweedFS, Amazon S3 or another S3 server."""
 
-import io
 import os
+import posixpath
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 from minio.commonconfig import CopySource
-from minio.datatypes import Object
+from minio.datatypes import ListMultipartUploadsResult, Object, Upload
 from minio.deleteobjects import DeleteObject
 from minio.error import S3Error
 from minio.helpers import check_bucket_name
 
 from ..errors import Failure, InputError, StoreUnreachable
 from ..locations import S3
-from .base import Entry, Store
-from .s3_connection import NoSuchBucket, S3Connection
+from .base import Entry, Store, UnfinishedWrite, is_temporary
+from .s3_connection import AccessDenied, NoSuchBucket, S3Connection
 from .s3_settings import read_s3_settings
-from .s3_streams import ObjectReader, ObjectWriter, download
+from .s3_streams import ObjectReader, ObjectWriter, abort_upload, download
 
 
 class S3Store(Store):
@@ -45,6 +47,9 @@ class S3Store(Store):
         key = self._key(folder).rstrip("/")
         return f"{key}/" if key else ""
 
+    def _path(self, key: str | None) -> str:
+        return str(key).removeprefix(self._folder_key(""))
+
     def prepare(self) -> None:
         # Asks only about our own prefix, which may be all that the account can see.
         prefix = self._folder_key("")
@@ -66,11 +71,10 @@ class S3Store(Store):
         )
 
     def list(self, folder: str, deep: bool = True) -> "list[Entry]":
-        root = self._folder_key("")
         return sorted(
-            Entry(str(item.object_name).removeprefix(root), item.size or 0)
+            Entry(self._path(item.object_name), item.size or 0)
             for item in self._list_objects(folder, deep)
-            if not item.is_dir
+            if not item.is_dir and not is_temporary(str(item.object_name))
         )
 
     def folders(self, folder: str) -> "list[str]":
@@ -105,11 +109,9 @@ class S3Store(Store):
         return self._read_with_etag(path)[0]
 
     def write(self, path: str, content: bytes) -> None:
-        key = self._key(path)
-        self._send(
-            key,
-            lambda: self._client.put_object(self._bucket, key, io.BytesIO(content), len(content)),
-        )
+        writer = ObjectWriter(self._connection, self._key(path))
+        writer.write(content)
+        writer.close()
 
     def swap(self, path: str, expected: bytes | None, content: bytes) -> bool:
         current, etag = self._read_with_etag(path)
@@ -171,10 +173,76 @@ class S3Store(Store):
         self._send(key, lambda: self._client.copy_object(self._bucket, key, original))
 
     def delete(self, folder: str) -> None:
-        self.remove(entry.path for entry in self.list(folder))
+        items = self._list_objects(folder, deep=True)
+        self.discard(self._marked_uploads(items))
+        self.remove(self._path(item.object_name) for item in items if not item.is_dir)
 
     def remove(self, paths: Iterable[str]) -> None:
         objects = [DeleteObject(self._key(path)) for path in paths]
         errors = self._send("", lambda: [*self._client.remove_objects(self._bucket, objects)])
         if errors:
             raise Failure(f"Cannot delete {errors[0].name}: {errors[0].message}")
+
+    def unfinished_writes(self, folder: str) -> "list[UnfinishedWrite]":
+        writes = self._marked_uploads(self._list_objects(folder, deep=True))
+        marked = {write.upload_id for write in writes}
+        for upload in self._uploads_below(self._folder_key(folder)):
+            if upload.upload_id not in marked:
+                started_at = upload.initiated_time.timestamp() if upload.initiated_time else 0
+                path = self._path(upload.object_name)
+                writes.append(UnfinishedWrite(path, started_at, upload.upload_id))
+        return writes
+
+    def _marked_uploads(self, items: "list[Object]") -> "list[UnfinishedWrite]":
+        """Returns the uploads that `ObjectWriter` has marked, each followed by its marker."""
+        writes = []
+        for item in items:
+            marker = self._path(item.object_name)
+            content = self.read(marker) if is_temporary(marker) else None
+            if content is None:
+                continue
+            started_at = item.last_modified.timestamp() if item.last_modified else 0
+            # A folder store's own temporary file may have been copied into the bucket.
+            if match := re.fullmatch(rb"([!-~]+)\n([^/\n]+)", content):
+                path = posixpath.join(posixpath.dirname(marker), match[2].decode())
+                writes.append(UnfinishedWrite(path, started_at, match[1].decode()))
+            writes.append(UnfinishedWrite(marker, started_at))
+        return writes
+
+    def _uploads_below(self, prefix: str) -> "list[Upload]":
+        """Also finds uploads without a marker, if the account may list them."""
+        if prefix and (uploads := self._listed_uploads(prefix)):
+            return uploads
+        # MinIO lists the uploads of one exact key, or else those of all buckets together.
+        keys = {upload.object_name for upload in self._listed_uploads("")}
+        return [
+            upload
+            for key in sorted(keys)
+            if key.startswith(prefix)
+            for upload in self._listed_uploads(key)
+            if upload.object_name == key
+        ]
+
+    def _listed_uploads(self, prefix: str) -> "list[Upload]":
+        uploads: dict[str | None, Upload] = {}
+        after: dict[str, Any] = {}
+
+        def next_page() -> ListMultipartUploadsResult:
+            return self._client._list_multipart_uploads(self._bucket, prefix=prefix, **after)
+
+        with suppress(AccessDenied):
+            while True:
+                page = self._send(prefix, next_page)
+                new = [upload for upload in page.uploads if upload.upload_id not in uploads]
+                uploads |= {upload.upload_id: upload for upload in new}
+                if not new or not page.is_truncated:
+                    break
+                after = {"key_marker": new[-1].object_name, "upload_id_marker": new[-1].upload_id}
+        return [*uploads.values()]
+
+    def discard(self, writes: Iterable[UnfinishedWrite]) -> None:
+        for write in writes:
+            if write.upload_id:
+                abort_upload(self._connection, self._key(write.path), write.upload_id)
+            else:
+                self.remove([write.path])

@@ -1,7 +1,8 @@
 """Sends requests to one S3 server: waits out outages, and explains refusals."""
 
+import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 from xml.etree.ElementTree import ParseError
 
 import urllib3
@@ -17,9 +18,21 @@ Result = TypeVar("Result")
 _CONNECT_SECONDS = 5
 _READ_SECONDS = 60
 _BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
+_BUSY_CODES = ("InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown")
 _REFUSED_CREDENTIALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch")
 _REFUSED_TOKEN = ("ExpiredToken", "InvalidToken", "InvalidTokenId")
 _WRONG_REGION = ("AuthorizationHeaderMalformed", "InvalidRegion", "PermanentRedirect")
+_ERROR_DOCUMENT = re.compile(rb"\s*(<\?xml[^>]*>)?\s*<Error[\s>]")
+
+
+class _Client(Minio):
+    """S3 may send status 200 before it has copied or assembled a file, and then an error."""
+
+    def _execute(self, method: str, *arguments: Any, **options: Any) -> urllib3.BaseHTTPResponse:
+        response = super()._execute(method, *arguments, **options)
+        if method in ("PUT", "POST") and _ERROR_DOCUMENT.match(response.data):
+            raise S3Error.fromxml(response)
+        return response
 
 
 class S3Connection:
@@ -46,7 +59,7 @@ class S3Connection:
         )
         scheme, _, host = settings.endpoint.partition("://")
         try:
-            self.client = Minio(
+            self.client = _Client(
                 host,
                 secure=scheme == "https",
                 region=settings.region,
@@ -69,8 +82,8 @@ class S3Connection:
         try:
             return request()
         except S3Error as error:
-            if error.code == "RequestTimeout":
-                raise NoAnswer("the upload timed out") from None
+            if error.code in _BUSY_CODES:
+                raise NoAnswer(f"it answers {error.code}") from None
             return error
         except urllib3.exceptions.HTTPError as error:
             cause = network_cause(error)
@@ -91,12 +104,17 @@ class S3Connection:
         code = error.code
         if code == "NoSuchKey":
             return FileNotFoundError(f"{uri} does not exist.")
+        if code == "NoSuchUpload":
+            return NoSuchUpload(
+                f"The upload of {uri} was aborted, perhaps by `userfold forget` or `userfold gc`. "
+                "Run again."
+            )
         if code == "NoSuchBucket":
             return NoSuchBucket(
                 f"There is no bucket {self.bucket!r} at {endpoint}. Create it or correct the URI."
             )
         if code in _REFUSED_CREDENTIALS:
-            return InputError(
+            return AccessDenied(
                 f"{endpoint} refused access to {uri} ({code}). Check "
                 f"{self.settings.credentials_source} and the account's rights."
             )
@@ -115,5 +133,13 @@ class S3Connection:
         return Failure(f"{endpoint} refused a request for {uri}: {code}: {error.message}")
 
 
+class AccessDenied(InputError):
+    """The server refuses the credentials, or the account lacks a right."""
+
+
 class NoSuchBucket(InputError):
     """The store's bucket does not exist."""
+
+
+class NoSuchUpload(Failure):
+    """A multipart upload has been completed or aborted."""

@@ -5,19 +5,25 @@ are renewed, so these go through the same connection as every other request.
 """
 
 import os
-from contextlib import suppress
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
+from xml.etree.ElementTree import ParseError
 
 from minio.datatypes import Part
-from minio.error import S3Error
+from minio.helpers import DictType
 
 from ..errors import Failure
-from .outages import without_waiting
-from .s3_connection import S3Connection
+from .base import temporary_name
+from .outages import NoAnswer, without_waiting
+from .s3_connection import NoSuchUpload, S3Connection
 
 PART_BYTES = 10 << 20  # S3 allows 10,000 parts, so a file may have about 100 GB
 _MAX_READ_AHEAD_BYTES = 512 << 10
 _MAX_SEQUENTIAL_READS = 48
+#: Tells the object that an upload has made from an older one of the same name and size.
+_UPLOAD_HEADER = "x-amz-meta-userfold-upload"
 
 
 def download(
@@ -33,6 +39,19 @@ def download(
             response.release_conn()
 
     return connection.send(key, request)
+
+
+def abort_upload(connection: S3Connection, key: str, upload_id: str) -> None:
+    client, bucket = connection.client, connection.bucket
+    with suppress(NoSuchUpload):
+        connection.send(key, lambda: client._abort_multipart_upload(bucket, key, upload_id))
+
+
+def _confirmed(etag: str | None) -> str:
+    """Only an ETag shows that a write has succeeded. Status 200 does not."""
+    if not etag:
+        raise NoAnswer("it did not confirm a write")
+    return etag
 
 
 class _SequentialRead(NamedTuple):
@@ -92,6 +111,9 @@ class ObjectReader:
 class ObjectWriter:
     """Uploads in parts, holding one in memory. A smaller file is sent in one request.
 
+    While an upload lasts, a temporary file beside it holds its id and name. That is how an
+    abandoned one is found: MinIO cannot list uploads by prefix, and not every account may ask.
+
     The minio SDK has no public calls for single parts, which is why its version is bounded.
     """
 
@@ -103,17 +125,19 @@ class ObjectWriter:
         self._buffer = bytearray()
         self._parts: list[Part] = []
         self._upload_id: str | None = None
-        self._size = 0
+        self._marker_name = temporary_name()
+        self._marker_key = posixpath.join(posixpath.dirname(key), self._marker_name)
         self._has_failed = False
         self.closed = False
 
     def write(self, content: bytes) -> int:
         if self._has_failed:  # a Parquet writer still adds its footer as it is closed
             return len(content)
-        self._buffer += content
-        self._size += len(content)
-        while len(self._buffer) >= PART_BYTES:
-            self._upload_part()
+        with self._aborting_on_failure():
+            for start in range(0, len(content), PART_BYTES):
+                self._buffer += content[start : start + PART_BYTES]
+                if len(self._buffer) >= PART_BYTES:
+                    self._upload_part()
         return len(content)
 
     def flush(self) -> None:
@@ -126,59 +150,81 @@ class ObjectWriter:
         if self._has_failed:
             return
         if self._upload_id is None:
-            content = bytes(self._buffer)
-            self._connection.send(
-                self._key, lambda: self._client._put_object(self._bucket, self._key, content, {})
-            )
+            self._put(self._key, bytes(self._buffer))
             return
-        if self._buffer:
-            self._upload_part()
-        self._connection.send(self._key, self._complete)
+        with self._aborting_on_failure():
+            if self._buffer:
+                self._upload_part()
+            self._complete()
+        self._remove_marker()
+
+    def _put(self, key: str, content: bytes) -> None:
+        def request() -> None:
+            headers: DictType = {"Content-Type": "application/octet-stream"}
+            _confirmed(self._client._put_object(self._bucket, key, content, headers).etag)
+
+        self._connection.send(key, request)
+
+    def _begin(self) -> str:
+        headers: DictType = {_UPLOAD_HEADER: self._marker_name}
+        self._upload_id = self._connection.send(
+            self._key,
+            lambda: self._client._create_multipart_upload(self._bucket, self._key, headers),
+        )
+        self._put(self._marker_key, f"{self._upload_id}\n{posixpath.basename(self._key)}".encode())
+        return self._upload_id
 
     def _upload_part(self) -> None:
-        client = self._client
-        bucket = self._bucket
-        key = self._key
-        send = self._connection.send
+        client, bucket, key = self._client, self._bucket, self._key
+        upload_id = self._upload_id or self._begin()
         content = bytes(self._buffer[:PART_BYTES])
         number = len(self._parts) + 1
-        try:
-            if self._upload_id is None:
-                self._upload_id = send(
-                    key, lambda: client._create_multipart_upload(bucket, key, {})
-                )
-            upload_id = self._upload_id
-            etag = send(
-                key, lambda: client._upload_part(bucket, key, content, None, upload_id, number)
-            )
-        except Failure:
-            self._abort()
-            raise
-        self._parts.append(Part(number, etag))
+
+        def request() -> str:
+            return _confirmed(client._upload_part(bucket, key, content, None, upload_id, number))
+
+        self._parts.append(Part(number, self._connection.send(key, request)))
         del self._buffer[:PART_BYTES]
 
     def _complete(self) -> None:
-        assert self._upload_id
+        client, bucket, key = self._client, self._bucket, self._key
+
+        def request() -> None:
+            assert self._upload_id
+            etag = None
+            with suppress(ParseError):  # the reply broke off after its status
+                etag = client._complete_multipart_upload(
+                    bucket, key, self._upload_id, self._parts
+                ).etag
+            _confirmed(etag)
+
         try:
-            self._client._complete_multipart_upload(
-                self._bucket, self._key, self._upload_id, self._parts
-            )
-        except S3Error as error:
+            self._connection.send(key, request)
+        except NoSuchUpload:
             # An earlier attempt may have succeeded, and only its reply been lost.
-            if error.code != "NoSuchUpload":
-                raise
-            if self._client.stat_object(self._bucket, self._key).size != self._size:
+            if not self._is_stored():
                 raise
 
-    def _abort(self) -> None:
-        """Frees the parts, which no listing shows and `gc` would never find."""
-        self._has_failed = True
-        upload_id = self._upload_id
-        if upload_id:
-            with suppress(Failure), without_waiting():
-                self._connection.send(
-                    self._key,
-                    lambda: self._client._abort_multipart_upload(
-                        self._bucket, self._key, upload_id
-                    ),
-                )
+    def _is_stored(self) -> bool:
+        with suppress(FileNotFoundError):
+            status = self._connection.send(
+                self._key, lambda: self._client.stat_object(self._bucket, self._key)
+            )
+            return (status.metadata or {}).get(_UPLOAD_HEADER) == self._marker_name
+        return False
+
+    def _remove_marker(self) -> None:
+        key = self._marker_key
+        self._connection.send(key, lambda: self._client.remove_object(self._bucket, key))
+
+    @contextmanager
+    def _aborting_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._has_failed = True
+            if self._upload_id:
+                with suppress(Failure), without_waiting():
+                    abort_upload(self._connection, self._key, self._upload_id)
+                    self._remove_marker()
+            raise

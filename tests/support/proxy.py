@@ -18,6 +18,7 @@ class Proxy:
         self.upstream, self.fault, self.every = upstream, None, 1
         self.requests, self.struck = [], 0
         self.rewrite = lambda request: request  # is given a request's first bytes
+        self.answer = lambda request: None  # may return a reply, in place of the server's
         self._numbers = count(1)
 
     def _strikes(self, data):
@@ -30,6 +31,9 @@ class Proxy:
         with suppress(OSError), client, socket.create_connection(self.upstream) as server:
             threading.Thread(target=_copy, args=(server, client), daemon=True).start()
             while (data := client.recv(1 << 16)) and not self._strikes(data):
+                if _REQUEST.match(data) and (reply := self.answer(data)):
+                    client.sendall(reply)
+                    return _drain(client)
                 server.sendall(self.rewrite(data) if _REQUEST.match(data) else data)
             server.shutdown(socket.SHUT_RDWR)
             self.struck += bool(data)
@@ -38,8 +42,17 @@ class Proxy:
                 return
             if self.fault == "503":
                 client.sendall(_BUSY)
-            while client.recv(1 << 16):  # until the client gives up
-                pass
+            _drain(client)
+
+
+def reply_with(body, status=200):
+    head = f"HTTP/1.1 {status} X\r\nContent-Type: application/xml\r\nConnection: close\r\n"
+    return f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+def _drain(client):
+    while client.recv(1 << 16):  # until the client gives up
+        pass
 
 
 def _copy(source, target):
