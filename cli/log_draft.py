@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from ..components.split_by_user.history.example_times import choose_example_times
 from ..components.split_by_user.history.planning import check_main_table
-from ..core.errors import InputError
+from ..core.errors import InputError, Problems
+from ..core.features.selection import check_no_parse_problems
 from ..core.formatting import format_time
 from ..core.history.definitions import TableColumns
 from ..core.history.scanning import require_plausible_end, scan_times
@@ -19,6 +20,7 @@ from .spec_draft import (
     open_source,
     opening_sections,
     optional_sections,
+    usable_columns,
     yaml_string,
 )
 
@@ -44,8 +46,13 @@ def draft_log_spec(
     placeholder = {"every": labels[0]}
     spec = minimal_spec(data, user, time, {"targets": targets, "cutoffs": placeholder}, overrides)
     with open_source(spec) as source:
-        _check_span_units(flags, has_dates=source.columns[time].type == "timestamp")
-        check_main_table(spec, source)
+        problems = Problems()
+        with problems.collect():
+            _check_span_units(flags, has_dates=source.columns[time].type == "timestamp")
+            check_main_table(spec, source)
+        with problems.collect():
+            check_no_parse_problems(usable_columns(spec, source))
+        problems.raise_if_any()
         table = InputTable(source, TableColumns(user=spec.data.user, time=spec.data.time), [])
         log = scan_times(table)
     require_plausible_end(log, time)

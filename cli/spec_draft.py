@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import yaml
 
 from ..core.errors import InputError
-from ..core.features.selection import check_no_parse_problem, default_kind, reason_to_exclude
+from ..core.features.selection import check_no_parse_problems, default_kind, reason_to_exclude
 from ..core.locations import S3
 from ..core.sources.fetching import fetch_for_training
 from ..core.spec import Spec, parse_spec
@@ -24,6 +24,7 @@ from ..core.spec.evaluation import Task
 from ..core.spec.overrides import set_value
 from ..core.store import open_store
 from ..core.tables.cells import FLAGS, as_labels
+from ..core.tables.column_names import names_codes
 from ..core.tables.source import Source, find_inputs
 from ..core.tables.type_inference import Column
 
@@ -56,6 +57,7 @@ def draft_spec(
     placeholders = [{"column": column, "task": "regression"} for column in targets]
     spec = minimal_spec(data, user, time, {"targets": placeholders}, overrides)
     with open_source(spec) as source:
+        check_no_parse_problems(usable_columns(spec, source))
         sample = _read_sample(source)
     return join_sections(
         [
@@ -96,10 +98,22 @@ def _open_files(spec: Spec) -> Source:
     for warning in inputs.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     source = Source(inputs.files, spec.data, spec.named_columns(), inputs.lookup_files)
-    for column, key in spec.input_columns().items():
-        source.require(column, _FLAG_BY_SPEC_KEY.get(key, key))
+    source.require_all(
+        {column: _FLAG_BY_SPEC_KEY.get(key, key) for column, key in spec.input_columns().items()}
+    )
     source.infer_schema(ids=spec.data.user)
+    source.require_rows()
     return source
+
+
+def usable_columns(spec: Spec, source: Source) -> list[Column]:
+    """Returns the columns that a run of the draft would read."""
+    unused = {spec.data.users.key if spec.data.users else None}
+    return [
+        column
+        for column in source.columns.values()
+        if column.name not in unused and not reason_to_exclude(column)
+    ]
 
 
 def opening_sections(spec: Spec, source: Source, folder: Path) -> list[list[str]]:
@@ -169,8 +183,13 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
         f"  {origin}  # {rows_per_id.sum():,} rows",
         f"  user: {yaml_string(spec.data.user)}  # {user_count:,} users, each in one split",
     ]
+    comments = {}
+    codes = [name for name, column in source.columns.items() if column.lettered_codes]
+    if codes:
+        settings["text"] = list(dict.fromkeys([*spec.data.text, *codes]))
+        comments["text"] = "  # codes, of which some have letters"
     for key, value in settings.items():
-        lines.append(f"  {key}: {json.dumps(value, ensure_ascii=False)}")
+        lines.append(f"  {key}: {json.dumps(value, ensure_ascii=False)}{comments.get(key, '')}")
     if ids.null_count and "missing_user" not in settings:
         rows_without_user = rows_per_id[ids.is_null().to_numpy(zero_copy_only=False)].sum()
         lines.append(f"  missing_user: drop  # {rows_without_user:,} rows have no user")
@@ -181,7 +200,6 @@ def _targets_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]:
     lines = ["targets:  # The task is regression, binary or multiclass."]
     for target in spec.targets:
         column = source.columns[target.column]
-        check_no_parse_problem(column)
         task, comment = _guess_task(column, sample)
         lines.append(f"  - {{column: {yaml_string(column.name)}, task: {task}}}  # {comment}")
     return lines
@@ -211,17 +229,16 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
         if reason:
             exclusions.append(f"  # Left out {scalar}: {reason}.")
             continue
-        check_no_parse_problem(column)
         kind = default_kind(column)
         labels = _distinct_labels(sample, name)
         if kind == "numeric" and set(labels) == {"0", "1"}:
             entries_by_kind["binary"].append(f"    - {scalar}")
-        elif kind != "categorical":
+        elif kind != "categorical" and not (column.type == "integer" and names_codes(name)):
             entries_by_kind[kind].append(f"    - {scalar}")
         elif len(labels) > max(0.9 * len(sample), 50):
             exclusions.append(f"  # Left out {scalar}: it differs in nearly every row.")
         else:
-            entries_by_kind[kind].append(f"    - {scalar}  # {len(labels):,} categories")
+            entries_by_kind["categorical"].append(f"    - {scalar}  # {len(labels):,} categories")
 
     lines = [
         "# Only these columns are used. Remove any that will not be known at prediction time.",

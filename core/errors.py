@@ -1,7 +1,10 @@
 """Defines the errors that users see as a message rather than a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+_MAX_PROBLEMS_SHOWN = 20
 
 
 class Failure(Exception):
@@ -15,6 +18,7 @@ class InputError(Failure):
     """The spec, the data or an argument is at fault; the message says how to fix it."""
 
     exit_status = 2
+    problems: Sequence[str] = ()  # the messages that it lists, if there are several
 
 
 class UnwantedOutcome(Failure):
@@ -27,13 +31,39 @@ class StoreUnreachable(Failure):
     """The store does not answer, so error handlers should not try to write to it."""
 
 
+class Problems:
+    """Collects the errors of checks that do not depend on each other, to tell them at once."""
+
+    def __init__(self) -> None:
+        self._messages: list[str] = []
+
+    @contextmanager
+    def collect(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self._messages += error.problems or [str(error)]
+
+    def raise_if_any(self) -> None:
+        messages = list(dict.fromkeys(self._messages))
+        if len(messages) == 1:
+            raise InputError(messages[0])
+        if messages:
+            lines = [f"- {message}" for message in messages[:_MAX_PROBLEMS_SHOWN]]
+            if len(messages) > len(lines):
+                lines.append(f"- and {len(messages) - len(lines):,} more.")
+            error = InputError("\n".join([f"Found {len(messages):,} problems.", *lines]))
+            error.problems = messages
+            raise error
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Returns a sentence that suggests the closest known name, or lists them if none is close."""
     by_casefolded = {option.casefold(): option for option in known}
     if not by_casefolded:
         return ""
-    matches = get_close_matches(name.casefold(), by_casefolded, n=1, cutoff=0.5)
-    if matches:
+    matches = get_close_matches(name.casefold(), by_casefolded, n=1, cutoff=0.6)
+    if matches and any(map(str.isalpha, name)):  # A number is no misspelling of another.
         return f"Did you mean {by_casefolded[matches[0]]!r}?"
     return f"Choose from {first_few(by_casefolded.values(), 20)}."
 

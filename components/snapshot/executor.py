@@ -91,8 +91,7 @@ def _check_against_headers(
     """Requires the columns that the spec uses, and warns of settings that fit none of the data."""
     wanted = [*spec.input_columns(), *spec.checks.ignore]
     source = Source(files, spec.data, spec.named_columns(), lookup_files, enough_names=wanted)
-    for column, setting in spec.input_columns().items():
-        source.require(column, setting)
+    source.require_all(spec.input_columns())
     warnings = [
         f"checks.ignore names {column!r}, which is not a column. "
         f"{did_you_mean(column, source.names)}"

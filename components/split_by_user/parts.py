@@ -42,6 +42,7 @@ class InputParts:
         self._profiles = StoredProfiles(earlier, pending, step.forgotten_users())
         with self._profiles:
             source.infer_schema(ids=step.spec.data.user, cache=self._profiles)
+        source.require_rows()
 
     def find_period(self) -> Period | None:
         """Returns the period whose rows the run uses, or None if it does not select by time."""

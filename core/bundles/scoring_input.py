@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
-from ..errors import InputError, first_few
+from ..errors import InputError, Problems, first_few
 from ..features.label_matching import labels_equal_as_numbers
 from ..features.reading import Reading
 from ..features.schema import FeatureSchema
@@ -14,7 +14,7 @@ from ..features.selection import (
     check_usable,
     mixes_dates_and_numbers,
 )
-from ..tables.cells import by_label
+from ..tables.cells import by_label, keep_matching
 from ..tables.files import SourceFile
 from ..tables.part import Part
 from ..tables.placeholder_dates import PLACEHOLDERS
@@ -41,6 +41,7 @@ class ModelInput(Source):
     ) -> None:
         super().__init__(files, reading.data_settings(files[0].uri), names, lookup_files)
         self.reading = reading
+        self._codes_used_as_numbers: list[str] = []
 
     def infer_as_in_training(self, names: list[str], real_dates: dict[str, list[str]]) -> None:
         inputs = self.reading.inputs
@@ -69,7 +70,21 @@ class ModelInput(Source):
             for name in columns:
                 if name in inputs and inputs[name].is_label and self._is_mixed(name):
                     cells[name] = self._read_each_label(name, table)
+                elif name in self._codes_used_as_numbers:
+                    cells[name] = keep_matching(table[name], r"^\d+(\.0*)?$")
             yield pa.table(cells | dict.fromkeys(empty, pa.nulls(len(table), pa.float64())))
+
+    def ignore_lettered_codes(self, name: str) -> None:
+        """Reads a code such as C5362 as missing, for a model that took its column for numbers."""
+        self._codes_used_as_numbers.append(name)
+
+    def placeholder_warnings(self) -> list[str]:
+        return super().placeholder_warnings() + [
+            f"Column {name!r} had only digits in training, and the model uses it as numbers. Its "
+            f"{self.columns[name].lettered_codes:,} codes with letters are read as missing. The "
+            "next model will use the column as categories, unless it is in features.numeric."
+            for name in self._codes_used_as_numbers
+        ]
 
     def _may_have_nulls(self, name: str) -> bool:
         """`tables` builds its tables anew, and the schema must be theirs."""
@@ -102,15 +117,19 @@ def open_model_input(
     source = ModelInput(files, reading, names, lookup_files)
     inputs = reading.inputs
     unused = {name for name, column in inputs.items() if column.type == "empty"}
-    for name in schema.input_columns:
-        if name not in unused:
-            source.require(name, "The model's inputs")
+    source.require_all(
+        {name: "The model's inputs" for name in schema.input_columns if name not in unused}
+    )
     source.infer_as_in_training(names, _real_dates(schema, reading))
+    problems = Problems()
     if schema.windows and schema.windows.time:
-        check_time(source.columns[schema.windows.time])
+        with problems.collect():
+            check_time(source.columns[schema.windows.time])
     for feature in schema.features:
         if feature.column not in unused:
-            check_column_type(source, feature.column, as_number=feature.label_encoder() is None)
+            with problems.collect():
+                check_column_type(source, feature.column, feature.label_encoder() is None)
+    problems.raise_if_any()
     return source
 
 
@@ -161,6 +180,9 @@ def _describe_merging(name: str, labels: str) -> str:
 def check_column_type(source: ModelInput, name: str, as_number: bool) -> None:
     """Fails if a column cannot mean what it meant in training."""
     column, training = source.columns[name], source.reading.inputs[name]
+    if as_number and training.type == "integer" and column.lettered_codes:
+        source.ignore_lettered_codes(name)
+        return
     check_usable(column, as_number)
     if training.type in ("flag", "timestamp"):
         check_no_parse_problem(column)

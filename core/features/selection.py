@@ -1,9 +1,9 @@
 """This module chooses the feature columns, and checks that every column suits its role."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from ..errors import InputError
+from ..errors import InputError, Problems
 from ..spec import Spec
 from ..spec.columns import Kind
 from ..tables.reader import UNNAMED_PREFIX
@@ -36,17 +36,19 @@ def select_features(
     spec: Spec, columns: dict[str, Column], earlier_kinds: Mapping[str, EarlierKind] | None = None
 ) -> FeatureSelection:
     """Chooses the features, and fails if any column that the spec uses does not suit its role."""
+    problems = Problems()
     if spec.features.listed():
         kinds = _listed_features(spec)
         warnings = []
         if spec.derives_examples:
-            kinds = _with_derived_features(spec, kinds, columns)
+            kinds = _with_derived_features(spec, kinds, columns, problems)
     else:
-        kinds, warnings = _infer_features(spec, columns, earlier_kinds or {})
+        kinds, warnings = _infer_features(spec, columns, earlier_kinds or {}, problems)
     if spec.forecasts:
         kinds |= _past_target_features(spec, kinds)
-    _check_numeric_settings(spec, kinds)
-    _check_columns(spec, columns, kinds)
+    _check_columns(spec, columns, kinds, problems)
+    problems.raise_if_any()
+    _check_feature_settings(spec, kinds)
     warnings += _merged_label_warnings(spec, columns, kinds)
     if not kinds and not spec.data.samples:
         raise InputError(
@@ -65,19 +67,22 @@ def _listed_features(spec: Spec) -> dict[str, Kind]:
 
 
 def _with_derived_features(
-    spec: Spec, listed: dict[str, Kind], columns: dict[str, Column]
+    spec: Spec, listed: dict[str, Kind], columns: dict[str, Column], problems: Problems
 ) -> dict[str, Kind]:
     """Adds all history features, unless the lists name one of them, and likewise all attributes."""
     kinds: dict[str, Kind] = {name: kind for name, kind in listed.items() if name in columns}
     for section in ("attributes", "history"):
         derived = {name: column for name, column in columns.items() if column.derived_by == section}
         if not kinds.keys() & derived.keys():
-            kinds |= _infer_features(spec, derived, {}).kinds
+            kinds |= _infer_features(spec, derived, {}, problems).kinds
     return kinds
 
 
 def _infer_features(
-    spec: Spec, columns: dict[str, Column], earlier_kinds: Mapping[str, EarlierKind]
+    spec: Spec,
+    columns: dict[str, Column],
+    earlier_kinds: Mapping[str, EarlierKind],
+    problems: Problems,
 ) -> FeatureSelection:
     """Makes a feature of every suitable column that has no other role in the spec."""
     kinds: dict[str, Kind] = {}
@@ -89,7 +94,8 @@ def _infer_features(
         reason = reason_to_exclude(column)
         if reason:
             warnings.append(f"Column {name!r} is not a feature, because {reason}.")
-        else:
+            continue
+        with problems.collect():
             kinds[name] = _infer_kind(column, earlier_kinds.get(name))
     return FeatureSelection(kinds, warnings)
 
@@ -102,7 +108,7 @@ def _infer_kind(column: Column, earlier_kind: EarlierKind | None) -> Kind:
     if earlier_kind == "categorical" and column.type not in ("flag", "boolean"):
         return "categorical"
     check_no_parse_problem(column)
-    if column.type != "text" or earlier_kind not in ("numeric", "date"):
+    if column.type != "text" or column.lettered_codes or earlier_kind not in ("numeric", "date"):
         return default_kind(column)
     advice = (
         "Fix the cells, add their values to data.missing if they mean a missing value, or add the "
@@ -141,34 +147,35 @@ def _past_target_features(spec: Spec, kinds: dict[str, Kind]) -> dict[str, Kind]
     return past_targets
 
 
-def _check_numeric_settings(spec: Spec, kinds: dict[str, Kind]) -> None:
+def _check_feature_settings(spec: Spec, kinds: dict[str, Kind]) -> None:
     for name in (*spec.features.transforms, *(spec.features.calendar or [])):
         if kinds.get(name) != "numeric":
             raise InputError(
                 f"Column {name!r} is in features.transforms or features.calendar, but is not a "
                 "numeric feature. List it in features.numeric, or remove it from that setting."
             )
-
-
-def _check_columns(spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind]) -> None:
-    if spec.data.time and (spec.window or spec.spans()):
-        check_time(columns[spec.data.time])
-        check_duration_units(spec.spans(), columns[spec.data.time])
     for name in spec.window.known if spec.window else []:
         if name not in kinds:
             raise InputError(
                 f"Column {name!r} is in window.known, but is not a feature. List it among the "
                 "features, or remove it from window.known."
             )
-    for name in spec.evaluate.slices:
-        check_usable(columns[name], as_number=False)
-    for name, kind in kinds.items():
-        check_usable(columns[name], as_number=kind == "numeric")
-    for target in spec.targets:
-        check_usable(columns[target.column], as_number=target.task == "regression")
-    for name in (spec.data.weight, spec.data.veto):
-        if name:
-            check_usable(columns[name], as_number=True)
+
+
+def _check_columns(
+    spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind], problems: Problems
+) -> None:
+    if spec.data.time and (spec.window or spec.spans()):
+        with problems.collect():
+            check_time(columns[spec.data.time])
+            check_duration_units(spec.spans(), columns[spec.data.time])
+    uses = [(name, False) for name in spec.evaluate.slices]
+    uses += [(name, kind == "numeric") for name, kind in kinds.items()]
+    uses += [(target.column, target.task == "regression") for target in spec.targets]
+    uses += [(name, True) for name in (spec.data.weight, spec.data.veto) if name]
+    for name, as_number in uses:
+        with problems.collect():
+            check_usable(columns[name], as_number)
 
 
 def check_duration_units(durations: dict[str, float | str], time: Column) -> None:
@@ -230,9 +237,19 @@ def check_no_parse_problem(column: Column) -> None:
         raise InputError(column.problem)
 
 
+def check_no_parse_problems(columns: Iterable[Column]) -> None:
+    problems = Problems()
+    for column in columns:
+        with problems.collect():
+            check_no_parse_problem(column)
+    problems.raise_if_any()
+
+
 def check_time(column: Column) -> None:
     """Fails unless the column holds numbers or dates, which can order rows."""
     check_no_parse_problem(column)
+    if column.type == "empty":
+        raise InputError(f"Column {column.name!r} has no values, so it cannot order rows.")
     if column.type not in ("integer", "number", "timestamp"):
         subject = column.not_number or f"Column {column.name!r}"
         raise InputError(

@@ -1,8 +1,23 @@
-"""This module gives a column one name, even if files differ in its case or padding."""
+"""This module gives a column one name across files, and says what a name suggests it holds."""
 
+import re
 from collections.abc import Collection
 
 from ..sniffing.column_names import normalize_name
+
+_CODE_WORDS = ("id", "no", "key", "sku", "zip", "ean", "upc", "isbn")
+
+
+def names_codes(name: str) -> bool:
+    """Says whether a name such as `InvoiceNo` or `store_id` is that of codes, not quantities."""
+    last_word = _words(name)[-1]
+    return last_word in _CODE_WORDS or last_word.endswith("code")
+
+
+def _words(name: str) -> list[str]:
+    """Splits a name in snake case or camel case into words in lower case."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[a-z]+|\d+", spaced.lower()) or [""]
 
 
 class CanonicalNames:

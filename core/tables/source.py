@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 import pyarrow as pa
 
 from ..documents import Record, stored_as
-from ..errors import InputError, did_you_mean
+from ..errors import InputError, Problems, did_you_mean
 from ..parallel import in_threads
 from ..spec.data import Data
 from .cells import Cells
@@ -101,6 +101,19 @@ class Source:
                 f"{wanted_by}: there is no column {name!r} in {self.parts[0].file.uri}. "
                 f"{did_you_mean(name, self.names)}"
             )
+
+    def require_all(self, wanted_by: Mapping[str, str]) -> None:
+        """Works like `require` for each column, and names all that are missing."""
+        problems = Problems()
+        for name, setting in wanted_by.items():
+            with problems.collect():
+                self.require(name, setting)
+        problems.raise_if_any()
+
+    def require_rows(self) -> None:
+        """Call this after `infer_schema`, before any check of the columns' types."""
+        if not any(part.rows for part in self.parts):
+            raise InputError(f"{self._data.path} has a header but no rows.")
 
     def infer_schema(
         self,

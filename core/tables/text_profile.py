@@ -6,7 +6,7 @@ or as durations.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -34,6 +34,11 @@ from .placeholder_dates import DateProfile
 _PROBE_SIZE = 256
 _TRAILING_ZERO_PATTERN = r"\.0*[1-9]\d*0$"
 _CODE_PATTERN = r"^(0\d+|\d{20,})$"
+_LONG_INTEGER_PATTERN = r"^[-+]?\d{16,}(\.0*)?$"
+_LARGEST_EXACT_FLOAT = 2**53
+# I, l and O are left out, because beside digits they are more often a mistyped 1 or 0.
+_PREFIXED_CODE_PATTERN = r"^([A-HJ-NP-Za-km-np-z]|[A-Z]{2})-?\d{3,}$"
+_SUFFIXED_CODE_PATTERN = r"^\d{4,}-?([A-HJ-NP-Z]|[A-Z]{2})$"
 # A clock with two parts has hours and minutes, unless the column looks like a stopwatch's times.
 _CLOCK_PATTERNS = {
     "two parts": r"^\d+:\d\d$",
@@ -88,6 +93,43 @@ class ParseFailures:
 
 
 @dataclass
+class NumberShapes:
+    """These facts about a column's numbers tell codes from quantities."""
+
+    has_fractions: bool = False
+    has_negatives: bool = False
+    has_short_numbers: bool = False  # below 1,000
+    has_long_integers: bool = False  # that a float would round
+    has_prefixed_codes: bool = False  # such as C536379
+    has_suffixed_codes: bool = False  # such as 85123A
+
+    def add(self, text: Cells, numbers: Cells) -> None:
+        """`numbers` has null for each text that is not a number."""
+        lowest, highest = (value.as_py() or 0 for value in pc.min_max(numbers).values())
+        self.has_negatives |= lowest < 0
+        self.has_short_numbers |= lowest < 1000 and numbers.null_count < len(numbers)
+        if pa.types.is_floating(numbers.type) and not self.has_fractions:
+            self.has_fractions = bool(pc.any(pc.not_equal(pc.floor(numbers), numbers)).as_py())
+        if max(highest, -lowest) >= _LARGEST_EXACT_FLOAT and not self.has_long_integers:
+            self.has_long_integers = any_match(text, _LONG_INTEGER_PATTERN)
+        if numbers.null_count:
+            others = text.filter(numbers.is_null())
+            self.has_prefixed_codes |= any_match(others, _PREFIXED_CODE_PATTERN)
+            self.has_suffixed_codes |= any_match(others, _SUFFIXED_CODE_PATTERN)
+
+    @classmethod
+    def of_all(cls, files: "list[NumberShapes]") -> "NumberShapes":
+        return cls(*map(any, zip(*map(astuple, files), strict=True)))
+
+    @property
+    def are_lettered_codes(self) -> bool:
+        """Says whether the numbers are codes, of which some have a letter. 12V is a quantity."""
+        if self.has_fractions or self.has_negatives:
+            return False
+        return self.has_prefixed_codes or (self.has_suffixed_codes and not self.has_short_numbers)
+
+
+@dataclass
 class TextProfile:
     """A profile summarises a column of text, a chunk at a time, for type inference."""
 
@@ -101,6 +143,7 @@ class TextProfile:
     has_time_zone: bool = False
     #: Whether a cell was parsed as a number or a date.
     has_numbers_or_dates: bool = False
+    shapes: NumberShapes = field(default_factory=NumberShapes)
     #: For each setting, the first cell that both of its formats parse, to different values.
     ambiguous_cells: dict[str, ExampleCell] = field(default_factory=dict)
     #: The first cell that matches each of the clock patterns.
@@ -160,6 +203,9 @@ class TextProfile:
                 self.flag_values.update(pc.unique(result.drop_null()).to_pylist())
             elif cell_format == "duration":
                 self._find_clocks(values, example_at)
+        numbers = parsed.get(".", parsed.get("integer"))
+        if numbers is not None:
+            self.shapes.add(values, numbers)
         if not self.looks_like_codes and not self.failures["."].ruled_out:
             self.looks_like_codes = any_match(values, _CODE_PATTERN)
 

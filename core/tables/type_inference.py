@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from ..documents import Record, stored_as
 from ..spec.data import Data
+from .column_names import names_codes
 from .placeholder_dates import POSSIBLY_REAL_NAMES, DateProfile
-from .text_profile import FORMATS_BY_SETTING, ExampleCell, TextProfile
+from .text_profile import FORMATS_BY_SETTING, ExampleCell, NumberShapes, TextProfile
 
 #: `flag` is yes/no text, kept as written. `nested` is a list or a record, which no model takes.
 ColumnType = Literal["integer", "number", "boolean", "flag", "timestamp", "text", "empty", "nested"]
@@ -39,6 +40,8 @@ class Column(Record):
     problem: str | None = None
     #: The location and value of the first cell that stops a text column from being numbers.
     not_number: str | None = None
+    #: The number of cells that are not numbers, if the column holds codes such as 5361 and C5362.
+    lettered_codes: int = 0
     #: The decimal mark, the date order or the form of a period or duration, if all files share it.
     cell_format: Annotated[str | None, stored_as("reading")] = None
     #: Whether its dates say nothing of the order of day and month, despite `cell_format`.
@@ -136,9 +139,15 @@ class TypeInferrer:
     def infer_column(self, name: str) -> InferredColumn:
         profiles = self._profiles[name]
         texts = [profile.text for profile in profiles if profile.text]
-        by_file = {profile.uri: self._infer_in_file(name, profile) for profile in profiles}
+        shapes = NumberShapes.of_all([text.shapes for text in texts])
+        holds_codes = names_codes(name) or shapes.are_lettered_codes
+        by_file = {
+            profile.uri: self._infer_in_file(name, profile, holds_codes) for profile in profiles
+        }
         non_empty = {uri: inferred for uri, inferred in by_file.items() if inferred.type != "empty"}
         unified = _unify(list(non_empty.values()))
+        if self._would_round_codes(name, unified, shapes):
+            unified, non_empty = _TEXT, {}
 
         column = Column(name=name, type=unified.type)
         column.has_trailing_zeros = any(text.has_trailing_zeros for text in texts)
@@ -146,9 +155,12 @@ class TypeInferrer:
         if problems:
             column.problem = problems[0]
         elif unified.type == "text" and name not in self._data.text:
-            column.problem = _describe_conflict(name, non_empty, texts)
+            holds_codes |= any(text.looks_like_codes for text in texts)
+            column.problem = _describe_conflict(name, non_empty, holds_codes)
         if unified.type == "text":
             column.not_number = _describe_first_non_number(name, texts)
+            if shapes.are_lettered_codes:
+                column.lettered_codes = sum(text.failure_count(".") for text in texts)
 
         cell_formats: dict[str, str | None] = dict.fromkeys(by_file)
         if unified.arrow_type != pa.string():  # Otherwise the cells are kept as written.
@@ -159,6 +171,12 @@ class TypeInferrer:
         if column.cell_format in FORMATS_BY_SETTING["date_order"]:
             column.fits_either_order = not any(map(_has_dates_in_order, texts))
         return InferredColumn(column, unified.arrow_type, cell_formats)
+
+    def _would_round_codes(self, name: str, unified: InferredType, shapes: NumberShapes) -> bool:
+        """Says whether the column has only whole numbers, some too long for its type."""
+        if unified.type != "number" or name in self._numbers:
+            return False
+        return shapes.has_long_integers and not shapes.has_fractions
 
     def _count_placeholders(self, column: Column, by_file: dict[str, InferredType]) -> None:
         """Decides which of the column's dates are placeholders, unless training has decided."""
@@ -177,7 +195,7 @@ class TypeInferrer:
             name: count for name, count in dates.counts.items() if name not in column.real_dates
         }
 
-    def _infer_in_file(self, name: str, profile: ColumnProfile) -> InferredType:
+    def _infer_in_file(self, name: str, profile: ColumnProfile, holds_codes: bool) -> InferredType:
         text = profile.text
         if text is None:
             return _from_declared_type(profile.declared_type or pa.null())
@@ -209,6 +227,8 @@ class TypeInferrer:
 
         if best.inferred.problem:
             return _TEXT._replace(problem=best.inferred.problem)
+        if best.failure_count and holds_codes and best.inferred.cell_format in (".", ","):
+            return _TEXT
         if best.failure_count:
             return _TEXT._replace(problem=_describe_bad_cell(name, text, best))
         if clock := text.ambiguous_clock():
@@ -324,6 +344,8 @@ def _unify(file_types: list[InferredType]) -> InferredType:
         return InferredType(file_types[0].type, file_types[0].arrow_type)
     if "nested" in types:
         return InferredType("nested", pa.null())
+    if pa.uint64() in arrow_types and types == {"integer"}:  # No integer type holds both.
+        return _TEXT
     if types <= {"boolean", "integer"}:
         return InferredType("integer", pa.int64())
     if types <= {"boolean", "integer", "number"}:
@@ -362,11 +384,8 @@ def _describe_first_non_number(name: str, texts: list[TextProfile]) -> str | Non
     return None
 
 
-def _describe_conflict(
-    name: str, by_file: dict[str, InferredType], texts: list[TextProfile]
-) -> str | None:
+def _describe_conflict(name: str, by_file: dict[str, InferredType], has_codes: bool) -> str | None:
     """Returns a message that names two files, if the files disagree about a column's type."""
-    has_codes = any(text.looks_like_codes for text in texts)
     uri_by_type: dict[str, str] = {}
     for uri, inferred in by_file.items():
         # Labels may look like flags, and postcodes like integers where none starts with a zero.
