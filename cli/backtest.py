@@ -26,9 +26,9 @@ def backtest(
     """Train as of past cut-offs, and score each model on what came next. Nothing is promoted."""
     job = load_spec(spec, overrides or [])
     from ..pipelines.backtest import run_backtest
-    from ..pipelines.local_run.progress_display import progress_display
+    from ..pipelines.local_run.progress_display import command_progress
 
-    with progress_display(notes=False) as listen:
+    with command_progress(notes=False) as listen:
         result = run_backtest(job, store, dates, listen)
     if as_json:
         print(json.dumps(result.model_dump(), indent=2))

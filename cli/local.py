@@ -54,10 +54,10 @@ def run(
 def run_with_progress(
     job: Spec, store: str, until: str | None = None, force: bool = False, announces: bool = True
 ) -> "RunResult":
-    from ..pipelines.local_run.progress_display import progress_display
+    from ..pipelines.local_run.progress_display import command_progress
     from ..pipelines.retrain.local import run_with_listener
 
-    with progress_display() as listen:
+    with command_progress() as listen:
         result = run_with_listener(job, store, until, force, listen, announces=announces)
     if result.artifacts.get("report", "").startswith(S3):
         _download_report(job.name, result)

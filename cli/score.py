@@ -26,11 +26,11 @@ def score(
         scoring = job.scoring.model_copy(update={"path": absolute(data)})
         job = job.model_copy(update={"scoring": scoring})
     from ..core.runs.exit_status import check_outcome
-    from ..pipelines.local_run.progress_display import progress_display
+    from ..pipelines.local_run.progress_display import command_progress
     from ..pipelines.score.local import run_scoring
     from .display import print_result
 
-    with progress_display() as listen:
+    with command_progress() as listen:
         result = run_scoring(job, store, as_of, listen)
     print_result(job.name, result, as_json)
     check_outcome(job, result)

@@ -37,10 +37,10 @@ def tune(
         raise InputError(f"{output} is a folder or the spec itself. Give -o a new file's name.")
     if find_spec("optuna") is None:
         raise InputError("tune needs Optuna. Install it with: pip install 'userfold[tune]'")
-    from ..pipelines.local_run.progress_display import progress_display
+    from ..pipelines.local_run.progress_display import command_progress
     from ..pipelines.tuning.search import run_search
 
-    with progress_display(notes=False) as listen:
+    with command_progress(notes=False) as listen:
         study = run_search(job, store, trials, listen)
     output.parent.mkdir(parents=True, exist_ok=True)
     best = load_spec(spec, [*(overrides or []), *study.best.overrides])

@@ -1,37 +1,46 @@
-"""Reports a step's progress, as plain lines in a pod's log or as JSON events in a local run."""
+"""Reports a step's progress, as plain lines in a pod's log or as events in a local run."""
 
 import json
 import os
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+#: With this variable set, events are printed as JSON, for another process to follow.
 EVENTS_VARIABLE = "USERFOLD_EVENTS"
 EVENT_PREFIX = "userfold-event "
 
+#: Is called with each event that a step emits, from any of the step's threads.
+Listener = Callable[[dict[str, Any]], None]
 
-_silent = False
+_listener: Listener | None = None
 
 
-def silence() -> None:
-    """Turns off this process's events, for a worker that would only repeat the main one's."""
-    global _silent
-    _silent = True
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Sends this process's events to `listener` instead of printing them."""
+    global _listener
+    previous, _listener = _listener, listener
+    try:
+        yield
+    finally:
+        _listener = previous
 
 
 def is_local_run() -> bool:
     """Returns whether the step's events go to a terminal on this machine, not to a pod's log."""
-    return bool(os.environ.get(EVENTS_VARIABLE))
+    return _listener is not None or bool(os.environ.get(EVENTS_VARIABLE))
 
 
 def emit(kind: str, text: str, **details: Any) -> None:
-    """Prints one event. Only a local run receives the `details`."""
-    if _silent:
+    """Reports one event. Only a local run receives the `details`."""
+    event = {"kind": kind, "text": text, **details}
+    if _listener:
+        _listener(event)
         return
-    if is_local_run():
-        line = EVENT_PREFIX + json.dumps({"kind": kind, "text": text, **details})
-    else:
-        line = f"{kind}: {text}"
+    line = EVENT_PREFIX + json.dumps(event) if is_local_run() else f"{kind}: {text}"
     print(line + "\n", end="", flush=True)
 
 

@@ -5,8 +5,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-#: This is set from a stop signal until its handler is removed, so that long waits can end early.
+#: This is set from a stop signal until the outermost handler is removed, so that long waits can end
+#: early, and a signal that came too late for training still ends the run.
 stop_requested = threading.Event()
+_handlers: list[Callable[..., None]] = []
 
 
 @contextmanager
@@ -17,13 +19,16 @@ def on_stop_signals(callback: Callable[[], None]) -> Iterator[None]:
         stop_requested.set()
         callback()
 
-    previous_handlers = {}
-    if threading.current_thread() is threading.main_thread():  # no other may set handlers
-        for number in (signal.SIGTERM, signal.SIGINT):
-            previous_handlers[number] = signal.signal(number, handle)
+    if threading.current_thread() is not threading.main_thread():  # no other may set handlers
+        yield
+        return
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    _handlers.append(handle)
     try:
         yield
     finally:
-        for number, handler in previous_handlers.items():
+        _handlers.pop()
+        for number, handler in previous.items():
             signal.signal(number, handler)
-        stop_requested.clear()
+        if not _handlers:
+            stop_requested.clear()

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 __all__ = ["RunResult", "compile_pipeline", "run_pipeline"]
 
-# They are imported on demand, because compiling imports kfp, which takes a second.
+# They are imported on demand, because each takes about a second, and only compiling needs kfp.
 _MODULES = {
     "RunResult": "..core.runs.result",
     "compile_pipeline": ".catalog",

@@ -18,6 +18,7 @@ from ..core.history.tables import (
     open_main_table,
 )
 from ..core.outputs.split_reader import Splits
+from ..core.progress import Listener
 from ..core.registry.versions import find_bundle
 from ..core.report.backtest_page import render_backtest
 from ..core.runs.run import Run
@@ -29,7 +30,6 @@ from ..core.spec.serving import Serving
 from ..core.store import open_store
 from ..core.tables.forgotten_users import ForgottenUsers
 from .local_run.runner import new_run_id
-from .local_run.step_log import Listener
 from .retrain.local import run_with_listener
 
 

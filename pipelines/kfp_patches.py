@@ -1,36 +1,11 @@
 """Everything that changes kfp's behaviour or uses its internals. Check this on a kfp upgrade."""
 
-import shlex
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import kfp
-from kfp.local import subprocess_task_handler
 
 _REQUEST_SECONDS = (10, 120)  # to connect, and to answer
-
-
-def patch_local_runner(run_task: Callable[[list[str], dict[str, str]], int | None]) -> None:
-    """Changes how `kfp.local` starts Python, for the rest of this process.
-
-    `run_task` gets each command and its variables first, and returns None to leave it to KFP.
-    """
-    run_in_new_process = subprocess_task_handler.run_local_subprocess
-
-    def run(full_command: list[str], env_vars: dict[str, str]) -> int:
-        status = run_task(full_command, env_vars)
-        return run_in_new_process(full_command, env_vars) if status is None else status
-
-    subprocess_task_handler.run_local_subprocess = run
-    subprocess_task_handler.replace_python_executable = _use_python
-
-
-def _use_python(full_command: list[str], new_executable: str) -> list[str]:
-    """KFP's own version rewrites "python3" in arguments too, and breaks on a path with a space."""
-    # -P keeps a numpy.py or a userfold/ in the working directory from shadowing the real one.
-    start = f"{shlex.quote(new_executable)} -P -m kfp."
-    return [part.replace("python3 -m kfp.", start) for part in full_command]
 
 
 def remove_optional_secret_fields(pod: dict[str, Any]) -> None:

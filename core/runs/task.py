@@ -1,4 +1,4 @@
-"""The life of one task's process: its heartbeat, its patience with the store, and its failure."""
+"""The life of one task: its heartbeat, its patience with the store, and its failure."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from ..errors import Failure
 from ..progress import emit, is_local_run
+from ..signals import stop_requested
 from ..store.outages import waiting_for_store, without_waiting
 from .heartbeat import HeartbeatWriter
 from .records import FailureRecord
@@ -30,6 +31,8 @@ class RunningTask:
         heartbeat.start()
         self._run = run
         self._heartbeat = heartbeat
+        if stop_requested.is_set():  # in a local run, the signal came too late for the step before
+            raise KeyboardInterrupt
 
     def record_failure(self, message: str, status: int) -> None:
         if self._run:
@@ -76,6 +79,9 @@ def exiting_on_failure(task: RunningTask) -> Iterator[None]:
         task.record_failure(message, status)  # first, because whoever reads the log may be gone
         emit("error", message, status=status)
         sys.exit(status)
+    except KeyboardInterrupt:
+        task.record_failure("It was stopped by a signal. The steps before it are kept.", 1)
+        raise
     except Exception as error:
         task.record_failure(task.hide_ids(f"It crashed with {type(error).__name__}: {error}"), 1)
         raise

@@ -1,1 +1,1 @@
-"""Runs a pipeline on this machine, through `kfp.local`."""
+"""Runs a pipeline on this machine, by calling its steps in this process."""

@@ -1,14 +1,16 @@
 """Shows the progress of a run on this machine, on standard error."""
 
+import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from .step_log import Listener
+from ...core.progress import Listener
 
 
 @contextmanager
@@ -60,3 +62,17 @@ def progress_display(notes: bool = True) -> Iterator[Listener]:
 
     with progress:
         yield listen
+
+
+@contextmanager
+def command_progress(notes: bool = True) -> Iterator[Listener]:
+    """Also sends what users' classes print to standard error, away from the command's result."""
+    sys.stdout.flush()
+    standard_output = os.dup(1)
+    os.dup2(2, 1)  # for compiled libraries and worker processes
+    try:
+        with redirect_stdout(sys.stderr), progress_display(notes) as listener:
+            yield listener
+    finally:
+        os.dup2(standard_output, 1)
+        os.close(standard_output)

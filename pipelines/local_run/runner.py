@@ -1,63 +1,91 @@
-"""Runs a pipeline on this machine, and follows its steps.
+"""Calls a pipeline's steps in this process, and turns whatever ends one early into a Failure."""
 
-`kfp.local` replaces `print` and reconfigures logging, so it gets a process of its own.
-"""
-
-import json
-import subprocess
-import sys
 import tempfile
+import threading
+import traceback
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
-from ...core.signals import on_stop_signals
+import pyarrow as pa
+
+from ...core.errors import Failure
+from ...core.progress import Listener, listening
+from ...core.signals import on_stop_signals, stop_requested
 from ...core.spec import Spec, dump_spec
 from ...core.spec.loading import with_absolute_paths
-from .step_log import Listener, StepLog
+from .isolation import default_torch_settings, isolated_from_caller
+from .step_log import StepLog
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+#: Steps use what a process has only one of, such as torch's random generator.
+_one_run_at_a_time = threading.Lock()
 
 
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
 
 
+@dataclass
+class FileArtifact:
+    """Stands in for a KFP artifact."""
+
+    path: str
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class LocalRun:
+    id: str
+    spec_text: str
+    scratch: str
+
+    def artifact(self, name: str) -> FileArtifact:
+        return FileArtifact(str(Path(self.scratch, name)))
+
+    def call(
+        self,
+        step: Callable[Arguments, Result],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> Result:
+        with default_torch_settings():
+            result = step(*arguments, **options)
+        pa.default_memory_pool().release_unused()  # the next step may need it for tensors
+        return result
+
+
 @contextmanager
-def spec_in_file(spec: Spec) -> Iterator[str]:
-    """Yields the path of a temporary copy, because a long spec would not fit a command line."""
-    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        spec_file = Path(scratch, "spec.yaml")
-        spec_file.write_text(dump_spec(with_absolute_paths(spec, ".")), encoding="utf-8")
-        yield str(spec_file)
-
-
-def run_locally(pipeline_function: str, arguments: dict[str, Any], listener: Listener) -> None:
-    """Raises a Failure if a step fails. `pipeline_function` is named as `module:function`."""
+def running_locally(spec: Spec, run_id: str, listener: Listener) -> Iterator[LocalRun]:
+    """Yields the run through which to call the steps. Their events go to `listener`."""
+    spec = with_absolute_paths(spec, ".")
     log = StepLog(listener)
-    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-        # -P keeps a numpy.py or a userfold/ in the working directory from shadowing the real one.
-        command = [sys.executable, "-P", "-u", "-X", "utf8", "-m", f"{__package__}.kfp_process"]
-        with (
-            on_stop_signals(log.stop),
-            subprocess.Popen(
-                [*command, pipeline_function, json.dumps(arguments), scratch],
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-            ) as process,
-        ):
-            assert process.stdout
-            try:
-                for line in process.stdout:
-                    log.write(line)
-            except BaseException:
-                log.stop()
-                process.kill()
-                raise
-    if process.returncode:
-        failure = log.failure()
-        failure.run = arguments.get("run_id")
-        raise failure
+    with (
+        _one_run_at_a_time,
+        isolated_from_caller(spec),
+        tempfile.TemporaryDirectory(prefix="userfold-") as scratch,
+    ):
+        try:
+            with listening(log.handle), on_stop_signals(_interrupt):
+                yield LocalRun(run_id, dump_spec(spec), scratch)
+                if stop_requested.is_set():  # or `tune` would go on to its next trial
+                    _interrupt()
+            return
+        except KeyboardInterrupt:
+            failure = Failure(f"Stopped during {log.step}. The steps before it are kept.")
+        except (Exception, SystemExit):  # a step that has reported its failure exits
+            log.write(traceback.format_exc())
+            failure = log.failure()
+    failure.run = run_id
+    raise failure
+
+
+def _interrupt() -> NoReturn:
+    """Ends the running step. Training sets its own handler, to save a checkpoint first."""
+    raise KeyboardInterrupt  # a step could catch a Failure, and carry on

@@ -5,17 +5,27 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...core.errors import Failure, InputError, did_you_mean
+from ...components.compute_stats import executor as compute_stats
+from ...components.evaluate import executor as evaluate
+from ...components.export import executor as export
+from ...components.score import executor as score
+from ...components.snapshot import executor as snapshot
+from ...components.split_by_user import executor as split_by_user
+from ...components.train import executor as train
+from ...core.errors import InputError, did_you_mean
 from ...core.locations import DEFAULT_STORE, absolute
+from ...core.progress import Listener
 from ...core.runs.exit_status import check_outcome
+from ...core.runs.records import RunOutcome
 from ...core.runs.result import RunResult, summarise_run
+from ...core.runs.run import Run
 from ...core.runs.step_names import STEPS
 from ...core.spec import Spec
+from ...core.store import open_store
+from ...core.store.outages import waiting_for_store
 from ..local_run.announcing import announcing
 from ..local_run.progress_display import progress_display
-from ..local_run.runner import new_run_id, run_locally, spec_in_file
-from ..local_run.step_log import Listener
-from ..score.local import SCORE_PIPELINE
+from ..local_run.runner import LocalRun, new_run_id, running_locally
 from .python_input import spec_from_python
 
 if TYPE_CHECKING:
@@ -50,7 +60,6 @@ def run_with_listener(
     until: str | None,
     force: bool,
     listener: Listener,
-    data_pods: int = 1,
     announces: bool = True,
 ) -> RunResult:
     """Without `announces`, neither people nor MLflow hear of the run."""
@@ -62,28 +71,51 @@ def run_with_listener(
     ending = nullcontext()
     if announces and is_whole_run:
         ending = announcing(spec, location, run_id, "retrain", listener)
-    with ending, spec_in_file(spec) as spec_file:
-        run = {"spec": spec_file, "store": location, "run_id": run_id}
-        options = {"force": force, "data_pods": data_pods, "until": last_step}
-        run_locally(f"{__package__}.pipeline:retrain", run | options, listener)
+    with ending, running_locally(spec, run_id, listener) as run:
+        _retrain(run, location, force, last_step)
         if is_whole_run and spec.scoring.after_retraining:
-            run_locally(SCORE_PIPELINE, run | {"after_retraining": True}, listener)
+            run.call(score.run, run.spec_text, location, run_id, after_retraining=True)
     return _end_run(location, spec.name, run_id, STEPS[: STEPS.index(last_step) + 1])
+
+
+def _retrain(run: LocalRun, store: str, force: bool, until: str) -> None:
+    """Calls the steps in the order of the graph in `pipeline.py`, up to `until`."""
+    inputs, splits, stats, model, evaluation, bundle = map(
+        run.artifact, ["inputs", "splits", "stats", "model", "evaluation", "bundle"]
+    )
+    # `until` asks for an earlier step's output, even if the run is unchanged.
+    is_whole_run = until == "export"
+    started = run.call(
+        snapshot.run,
+        run.spec_text,
+        store,
+        run.id,
+        inputs,
+        force=force,
+        end_if_unchanged=is_whole_run,
+    )
+    if not started.Output or until == "snapshot":
+        return
+    run.call(split_by_user.run, inputs, splits)
+    if until == "split-by-user":
+        return
+    should_train = run.call(compute_stats.run, inputs, splits, stats, report=None)
+    if not should_train or until == "compute-stats":
+        return
+    run.call(train.run, inputs, splits, stats, model)
+    if until == "train":
+        return
+    run.call(evaluate.run, inputs, splits, model, evaluation)
+    if until == "evaluate":
+        return
+    run.call(export.run, inputs, splits, stats, model, evaluation, bundle, report=None)
 
 
 def _end_run(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
     """Records the outcome of a run that `until` cut short, and returns the result."""
-    # These import pyarrow, which is better done after the steps than before them.
-    from ...core.runs.records import RunOutcome
-    from ...core.runs.run import Run
-    from ...core.store import open_store
-    from ...core.store.outages import waiting_for_store
-
     run = Run(open_store(location), name, run_id)
     with waiting_for_store():
         if run.outcome() is None:
-            if not run.task_records(steps[-1]):
-                raise Failure(f"KFP skipped {steps[-1]}. Install the kfp of constraints.txt.")
             reason = f"It was asked to run only until {steps[-1]}."
             run.write_outcome(RunOutcome(kind="stopped", reason=reason))
         return summarise_run(run, steps)

@@ -14,12 +14,12 @@ from ...core.errors import InputError
 from ...core.locations import absolute
 from ...core.outputs.model import ModelOutput
 from ...core.outputs.stats import StatsOutput
+from ...core.progress import Listener
 from ...core.runs.run import Run
 from ...core.sources.fetching import fetch_for_training, without_sources
 from ...core.spec import Spec, dump_spec, parse_spec
 from ...core.spec.feasibility import resolve_monitor
 from ...core.store import open_store
-from ..local_run.step_log import Listener
 from ..retrain.local import run_with_listener
 from .search_space import as_settings, search_space
 

@@ -6,8 +6,6 @@ from support.data import for_task
 from support.job import Job
 
 from userfold.components.compute_stats.summaries import Summaries
-from userfold.core import load_spec
-from userfold.pipelines.retrain.local import run_with_listener
 
 
 def in_files(job, **sections):
@@ -31,17 +29,6 @@ def assert_as_one_pod(job):
         )
     pd.testing.assert_frame_equal(job.rows(), alone.rows())
     assert job.stored("compute-stats", "stats.json") == alone.stored("compute-stats", "stats.json")
-
-
-def test_the_real_graph_in_three_pods_equals_one(job):
-    spec, started = load_spec(in_files(job).spec_file), []
-    job.result = run_with_listener(
-        spec, job.store, "compute-stats", False, started.append, data_pods=3
-    )
-    steps = [event["text"] for event in started if event["kind"] == "start"]
-    assert (steps.count("split-by-user"), steps.count("compute-stats")) == (5, 4)
-    assert print.__module__ == "builtins"
-    assert_as_one_pod(job)
 
 
 @pytest.mark.parametrize("window", [None, {"length": 3}])

@@ -1,4 +1,4 @@
-"""Runs the components' own functions in this process, which is many times quicker than KFP."""
+"""Runs the components' own functions in this process, with KFP's artifacts."""
 
 import inspect
 import json

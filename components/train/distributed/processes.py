@@ -5,12 +5,14 @@ once, so the main one could lose its peers before it saves a checkpoint. It also
 failure with one exit status, and opens a TCP port even on a single machine.
 """
 
+import multiprocessing
 import os
 import signal
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import timedelta
+from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +24,7 @@ from ....core.errors import Failure, InputError
 from ....core.outputs.model import ModelOutput
 from ....core.outputs.step_output import PendingOutput, make_output
 from ....core.parallel import available_cores
-from ....core.progress import silence
+from ....core.progress import emit, is_local_run, listening
 from ....core.runs.records import FailureRecord
 from ....core.runs.step_context import StepContext
 from ....core.runs.task import RunningTask
@@ -56,19 +58,29 @@ def train_in_processes(request: TrainRequest, placement: NodePlacement) -> None:
     with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
         if not placement.rendezvous:
             placement = placement._replace(rendezvous=f"file://{scratch}/rendezvous")
-        arguments = (request.to_bytes(), placement, scratch)
+        # In a pod, the main worker prints its events to the log itself.
+        events = multiprocessing.get_context("spawn").SimpleQueue() if is_local_run() else None
+        arguments = (request.to_bytes(), placement, scratch, events)
         workers: Any = start_processes(_worker, arguments, placement.processes_per_node, join=False)
 
         def stop_first_worker() -> None:
             with suppress(ProcessLookupError):
                 os.kill(workers.pids()[0], signal.SIGTERM)
 
+        def pass_events_on() -> None:
+            while events and not events.empty():
+                emit(**events.get())
+
         try:
             with on_stop_signals(stop_first_worker):
-                while not workers.join(grace_period=2):
-                    pass
+                while not workers.join(timeout=0.1, grace_period=2):
+                    pass_events_on()
         except ProcessException as error:
             raise _explain_failure(error, scratch) from None
+        finally:
+            for process in workers.processes:  # this process may outlive the step
+                process.kill()
+            pass_events_on()
 
 
 def _explain_failure(error: ProcessException, scratch: str) -> Failure:
@@ -105,12 +117,22 @@ def join_process_group(backend: str, placement: NodePlacement, ranks: Ranks) -> 
 
 
 @waiting_for_store()
-def _worker(local_rank: int, request_json: bytes, placement: NodePlacement, scratch: str) -> None:
+def _worker(
+    local_rank: int,
+    request_json: bytes,
+    placement: NodePlacement,
+    scratch: str,
+    events: SimpleQueue | None,
+) -> None:
     """Trains as one rank. If that fails, it leaves the reason in `scratch` for its parent."""
     request = TrainRequest.from_bytes(request_json, "The training request")
     torch.set_num_threads(max(available_cores() // placement.processes_per_node, 1))
+    reporting = listening(events.put) if events else nullcontext()
+    if not placement.ranks(local_rank).is_main:  # it would only repeat the main worker's events
+        reporting = listening(lambda event: None)
     try:
-        _train_as_rank(local_rank, request, placement)
+        with reporting:
+            _train_as_rank(local_rank, request, placement)
     except (Failure, OSError) as error:
         status = error.exit_status if isinstance(error, Failure) else 1
         failure = FailureRecord(step="train", message=str(error), status=status)
@@ -120,8 +142,6 @@ def _worker(local_rank: int, request_json: bytes, placement: NodePlacement, scra
 
 def _train_as_rank(local_rank: int, request: TrainRequest, placement: NodePlacement) -> None:
     ranks = placement.ranks(local_rank)
-    if not ranks.is_main:
-        silence()
     step = StepContext.open(RunningTask("train"), request.inputs)
     count_processes(step.spec.train, request.gpus)  # fails if a TrainJob's node has too few GPUs
     on_gpu = choose_device(step.spec.train.device, request.gpus).type == "cuda"
