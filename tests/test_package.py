@@ -27,6 +27,7 @@ CORE_PACKAGES = [
     "history",
     "models",
     "evaluation",
+    "checks",
     "bundles",
     "outputs",
     "runs",
