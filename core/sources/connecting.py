@@ -1,8 +1,10 @@
 """Opens the database that a source names, with the driver for its kind."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
+from ..documents import fingerprint
 from ..errors import Failure, InputError
 from ..spec.source import DataSource
 from .database import Database
@@ -17,6 +19,12 @@ def connect(source: DataSource, key: str, environment: Mapping[str, str]) -> Ite
     except Failure as error:
         error.args = (f"{key}.source: {error}",)
         raise
+
+
+def server_hash(source: DataSource, environment: Mapping[str, str]) -> str:
+    """Hashes the address's host and port. A hash of its password could be guessed at."""
+    address = environment.get(source.url_variable or "", "").strip()
+    return fingerprint(re.split("[/?]", address.rpartition("@")[2].rpartition("://")[2])[0])
 
 
 def _open(source: DataSource, environment: Mapping[str, str]) -> AbstractContextManager[Database]:

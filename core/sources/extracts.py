@@ -33,6 +33,8 @@ class Extract(ExtractListing):
     origin: str = ""
     mark: str | None = None  # the highest value of the growing column
     records_below_mark: int = 0
+    digest_below_mark: int | None = None  # the database's own, which release 0.2.0 did not store
+    server: str = ""  # a hash of the host that has answered
     user_column: str | None = None
     fetched_at: float = 0  # in seconds since 1970
 
@@ -109,3 +111,4 @@ class ExtractFolder:
         finally:
             with suppress(Failure, OSError):
                 self.store.remove(self._written)
+            self._written = []

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
@@ -13,11 +14,12 @@ import msgpack
 import numpy as np
 import pyarrow as pa
 
+from ..documents import fingerprint
 from ..errors import InputError
 from ..plugins import instantiate
 from ..spec.source import DataSource
 from ..tables.records import Record
-from .database import in_batches, local_file
+from .database import DatabaseUnreachable, RecordDatabase, in_batches, local_file
 from .record_tables import records_to_table
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
@@ -32,6 +34,8 @@ _KEY_READERS: dict[str, Callable[[bytes], str | int]] = {
 }
 _PICKLE_STARTS = tuple(b"\x80" + bytes([protocol]) for protocol in range(2, 6))
 
+Pair = tuple[bytes, bytes]
+
 
 @contextmanager
 def open_lmdb(source: DataSource) -> Iterator["Lmdb"]:
@@ -39,58 +43,73 @@ def open_lmdb(source: DataSource) -> Iterator["Lmdb"]:
     with local_file(source.path, "data.mdb") as file:
         is_folder = file.name == "data.mdb"
         lock_file = file.with_name("lock.mdb" if is_folder else f"{file.name}-lock")
+        # The lock keeps a writer from reusing pages that are being read.
+        can_lock = os.access(lock_file, os.W_OK)
         try:
             with lmdb.open(
                 str(file.parent if is_folder else file),
                 subdir=is_folder,
                 readonly=True,
-                # The lock keeps a writer from reusing pages that are being read.
-                lock=os.access(lock_file, os.W_OK),
+                lock=can_lock,
                 max_dbs=1,
             ) as environment:
                 name = source.database.encode() if source.database else None
                 database = environment.open_db(name, create=False)
                 with environment.begin(database) as transaction:
-                    yield Lmdb(transaction, source)
+                    yield Lmdb(transaction, database.flags(transaction), source)
+                    if not can_lock and environment.info()["last_txnid"] != transaction.id():
+                        raise DatabaseUnreachable(
+                            f"{source.path} was written to while it was read without a lock",
+                            f"Give this account the right to write {lock_file.name}.",
+                            was_connected=True,
+                        )
         except lmdb.NotFoundError:
             raise InputError(f"{source.path} has no database {source.database!r}.") from None
         except lmdb.Error as error:
             raise InputError(f"Cannot read {source.path} as LMDB: {error}.") from None
 
 
-class Lmdb:
-    identity = ""
-
-    def __init__(self, transaction: Any, source: DataSource) -> None:
+class Lmdb(RecordDatabase[Pair]):
+    def __init__(self, transaction: Any, flags: dict[str, bool], source: DataSource) -> None:
+        super().__init__()
         self._transaction = transaction
         self._source = source
         self._decode = _DECODERS[source.format]
         if source.decoder:
             self._decode = instantiate(source.decoder, **source.options)
+        self._read_key = _KEY_READERS[source.key_format]
+        if flags["integerkey"] and source.key_format != "hex":
+            self._read_key = lambda key: int.from_bytes(key, sys.byteorder)
+        self.identity = fingerprint(flags)
 
     def newest_mark(self) -> str | None:
         cursor = self._transaction.cursor()
         return cursor.key().hex() if cursor.last() else None
 
-    def count_below(self, mark: str) -> int:
-        end = bytes.fromhex(mark)
-        keys = self._transaction.cursor().iternext(values=False)
-        return sum(1 for _ in takewhile(lambda key: key < end, keys))
-
-    def read(self, start: str | None, end: str | None) -> Iterator[pa.Table]:
+    def _pairs(self, start: str | None, end: str | None) -> Iterator[Pair]:
+        """Leaves the order to LMDB, because `integerkey` and `reverse_key` are not in bytes'."""
         cursor = self._transaction.cursor()
-        if not cursor.set_range(bytes.fromhex(start or "")):
-            return
-        end_key = bytes.fromhex(end or "")
-        pairs = takewhile(lambda pair: not end_key or pair[0] < end_key, cursor)
+        end_key = cursor.key() if end and cursor.set_range(bytes.fromhex(end)) else None
+        has_records = cursor.set_range(bytes.fromhex(start)) if start else cursor.first()
+        return takewhile(lambda pair: pair[0] != end_key, cursor if has_records else ())
+
+    def count(self, start: str | None, end: str) -> int:
+        return sum(1 for _ in self._pairs(start, end))
+
+    def _batches(self, start: str | None, end: str | None) -> Iterator[list[Pair]]:
         # Arrays and msgpack grow more than other records when they are decoded.
-        for batch in in_batches(pairs, lambda pair: 4 * len(pair[1])):
-            yield records_to_table([row for pair in batch for row in self._rows(*pair)])
+        return in_batches(self._pairs(start, end), lambda pair: 4 * len(pair[1]))
+
+    def _record_bytes(self, batch: list[Pair]) -> list[bytes]:
+        return [b"%d %b%b" % (len(key), key, content) for key, content in batch]
+
+    def _to_table(self, batch: list[Pair]) -> pa.Table:
+        return records_to_table([row for pair in batch for row in self._rows(*pair)])
 
     def _rows(self, key: bytes, content: bytes) -> list[Record]:
         source = self._source
         try:
-            key_cell = _KEY_READERS[source.key_format](key)
+            key_cell = self._read_key(key)
         except UnicodeDecodeError:
             raise InputError("A key is not text. Set key_format to hex or integer.") from None
         try:

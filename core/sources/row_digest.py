@@ -20,6 +20,11 @@ def digest_rows(table: pa.Table) -> int:
     return int(pd.util.hash_array(rows).sum())
 
 
+def digest_records(records: list[bytes]) -> int:
+    """Returns a 64-bit sum of the hashes of records that have not been decoded."""
+    return int(pd.util.hash_array(np.array(records, object), categorize=False).sum())
+
+
 def _hash_values(values: pa.Array) -> np.ndarray:
     if pa.types.is_nested(values.type):
         values = pa.array(map(repr, values.to_pylist()), pa.string())

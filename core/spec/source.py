@@ -53,12 +53,19 @@ class DataSource(Section):
     key_format: Literal["text", "hex", "integer"] = Field(
         "text",
         description="How an LMDB key's bytes are read: as UTF-8, as hexadecimal digits such as "
-        "those of a MongoDB id, or as a big-endian number.",
+        "those of a MongoDB id, or as a big-endian number. The keys of an `integerkey` database "
+        "are numbers without this.",
     )
     growing: Column | None = Field(
         None,
         description="A column that is at least as high in each new row as in all earlier ones, "
-        "such as a serial id. Only new rows are then fetched. For LMDB, it is the `key_column`.",
+        "such as a serial id. Only new rows are then fetched, unless a checksum shows that older "
+        "ones have changed. For LMDB, it is the `key_column`.",
+    )
+    append_only: bool = Field(
+        False,
+        description="With `growing`, declares that no row is ever edited. The older rows are then "
+        "only counted, which is faster than their checksum.",
     )
 
     @field_validator("url_variable")
@@ -73,7 +80,7 @@ class DataSource(Section):
 
     @model_validator(mode="after")
     def _check_keys_fit_the_kind(self) -> Self:
-        given = set(self.model_dump(exclude_defaults=True)) - {"kind", "growing"}
+        given = set(self.model_dump(exclude_defaults=True)) - {"kind", "growing", "append_only"}
         for key in sorted(given - _KEYS_BY_KIND[self.kind]):
             raise ValueError(f"a source of kind {self.kind} has no `{key}`. Remove it.")
         for key in _REQUIRED_BY_KIND[self.kind]:
@@ -85,6 +92,8 @@ class DataSource(Section):
             raise ValueError("`decoder` takes the place of `format`. Remove one of them.")
         if self.options and not self.decoder:
             raise ValueError("`options` are for a `decoder`. Name one, or remove them.")
+        if self.append_only and not self.growing:
+            raise ValueError("`append_only` needs a `growing` column. Name one, or remove it.")
         if self.kind == "lmdb" and self.growing not in (None, self.key_column):
             raise ValueError(f"LMDB finds new records only by key. Set growing: {self.key_column}.")
         return self

@@ -1,4 +1,4 @@
-"""Retries requests while an S3 server does not answer, and decides for how long."""
+"""Retries requests while an S3 server or a database does not answer, and decides for how long."""
 
 import math
 import os
@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from ..errors import InputError, StoreUnreachable
+from ..errors import Failure, InputError
 from ..formatting import format_duration
 from ..progress import emit
 from ..signals import stop_requested
@@ -27,6 +27,24 @@ _SECONDS_BETWEEN_NOTICES = 60
 
 class NoAnswer(Exception):
     """One attempt failed in a way that may pass. The text is the cause."""
+
+    #: The server has shown that the address is right.
+    was_connected = False
+    max_wait_seconds = math.inf
+
+    @property
+    def brief(self) -> str:
+        return str(self)
+
+
+class Server(NamedTuple):
+    """Describes a server that may have to be waited for."""
+
+    name: str  # starts a sentence, as in "The store"
+    place: str  # follows the name, as in "at http://minio:9000"
+    #: Builds the error from the last cause and the time that was waited.
+    give_up: Callable[[NoAnswer, str], Failure]
+    has_answered_before: bool = False  # in an earlier run
 
 
 @dataclass
@@ -78,17 +96,18 @@ def _step_wait_seconds() -> float:
     return int(text)
 
 
-def _allowed_seconds(server: str) -> float:
-    may_be_mistyped = server not in _policy.answered and not _policy.address_is_trusted
-    is_hopeless = may_be_mistyped or server in _policy.given_up
+def _allowed_seconds(server: Server) -> float:
+    has_answered = server.has_answered_before or server.place in _policy.answered
+    may_be_mistyped = not has_answered and not _policy.address_is_trusted
+    is_hopeless = may_be_mistyped or server.place in _policy.given_up
     if is_hopeless or _is_optional.get() or stop_requested.is_set():
         return min(_BRIEF_WAIT_SECONDS, _policy.seconds)
     return _policy.seconds
 
 
-def retry_through_outage(server: str, attempt: Callable[[], Result]) -> Result:
+def retry_through_outage(server: Server, attempt: Callable[[], Result]) -> Result:
     """Repeats `attempt` while it raises NoAnswer, until the allowed time is used up."""
-    started = time.monotonic()
+    failed_at = math.inf  # an attempt may work for longer than the whole wait before it fails
     pause = 0.25
     attempts = 0
     has_announced = False
@@ -97,25 +116,30 @@ def retry_through_outage(server: str, attempt: Callable[[], Result]) -> Result:
             result = attempt()
         except NoAnswer as cause:
             attempts += 1
-            waited = time.monotonic() - started
-            allowed = _allowed_seconds(server)
+            failed_at = min(failed_at, time.monotonic())
+            waited = time.monotonic() - failed_at
+            if cause.was_connected:
+                _policy.answered.add(server.place)
+            allowed = min(_allowed_seconds(server), cause.max_wait_seconds)
             if waited >= allowed and attempts >= _MIN_ATTEMPTS:
-                raise _give_up(server, str(cause), waited) from None
+                if not _is_optional.get():
+                    _policy.given_up.add(server.place)
+                raise server.give_up(cause, format_duration(waited)) from None
             if _BRIEF_WAIT_SECONDS <= waited < allowed:
-                has_announced |= _announce(server, str(cause), allowed - waited)
+                has_announced |= _announce(server, cause.brief, allowed - waited)
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             continue
-        _policy.answered.add(server)
-        _policy.given_up.discard(server)
+        _policy.answered.add(server.place)
+        _policy.given_up.discard(server.place)
         if has_announced:
             _policy.last_notice = -math.inf
-            outage = format_duration(time.monotonic() - started)
-            emit("waiting", f"The store is back after {outage}.")
+            outage = format_duration(time.monotonic() - failed_at)
+            emit("waiting", f"{server.name} is back after {outage}.")
         return result
 
 
-def _announce(server: str, cause: str, seconds_left: float) -> bool:
+def _announce(server: Server, cause: str, seconds_left: float) -> bool:
     """Tells the user about the outage unless that was done recently, and returns whether it did."""
     now = time.monotonic()
     if not _policy.prints_notices or now - _policy.last_notice < _SECONDS_BETWEEN_NOTICES:
@@ -123,16 +147,7 @@ def _announce(server: str, cause: str, seconds_left: float) -> bool:
     _policy.last_notice = now
     emit(
         "waiting",
-        f"The store at {server} does not answer ({cause}). Waiting for it for up to "
+        f"{server.name} {server.place} does not answer ({cause}). Waiting for it for up to "
         f"{format_duration(seconds_left)}.",
     )
     return True
-
-
-def _give_up(server: str, cause: str, waited: float) -> StoreUnreachable:
-    if not _is_optional.get():
-        _policy.given_up.add(server)
-    return StoreUnreachable(
-        f"Cannot reach the store at {server}: {cause}. Gave up after {format_duration(waited)}. "
-        "Check AWS_ENDPOINT_URL and that the server is up, then run again: finished work is kept."
-    )

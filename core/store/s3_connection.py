@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import unquote
 from xml.etree.ElementTree import ParseError
 
 import urllib3
 from minio import Minio
 from minio.error import MinioException, S3Error
 
-from ..errors import Failure, InputError, network_cause
-from .outages import NoAnswer, retry_through_outage
+from ..errors import Failure, InputError, StoreUnreachable, network_cause
+from .outages import NoAnswer, Server, retry_through_outage
 from .s3_settings import S3Settings
 
 Result = TypeVar("Result")
@@ -35,28 +36,40 @@ class _Client(Minio):
         return response
 
 
+def _connection_pool(settings: S3Settings) -> urllib3.PoolManager:
+    options: dict[str, Any] = {
+        "maxsize": 8,
+        "ca_certs": settings.ca_bundle,
+        "timeout": urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS),
+        # urllib3 only reports a failure. `send` repeats the request, freshly signed.
+        "retries": urllib3.Retry(
+            total=None,
+            connect=0,
+            read=0,
+            status=0,
+            other=0,
+            redirect=3,
+            status_forcelist=_BUSY_STATUSES,
+            allowed_methods=None,
+        ),
+    }
+    proxy = settings.proxy
+    if proxy is None:
+        return urllib3.PoolManager(**options)
+    headers = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth) if proxy.auth else None)
+    return urllib3.ProxyManager(
+        f"{proxy.scheme}://{proxy.netloc}", proxy_headers=headers, **options
+    )
+
+
 class S3Connection:
     """Holds the client for one bucket. Every request goes through `send`."""
 
     def __init__(self, settings: S3Settings, bucket: str) -> None:
         self.settings = settings
         self.bucket = bucket
-        self.http = urllib3.PoolManager(
-            maxsize=8,
-            ca_certs=settings.ca_bundle,
-            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS),
-            # urllib3 only reports a failure. `send` repeats the request, freshly signed.
-            retries=urllib3.Retry(
-                total=None,
-                connect=0,
-                read=0,
-                status=0,
-                other=0,
-                redirect=3,
-                status_forcelist=_BUSY_STATUSES,
-                allowed_methods=None,
-            ),
-        )
+        self.http = _connection_pool(settings)
+        self._server = Server("The store", f"at {settings.endpoint}", self._give_up)
         scheme, _, host = settings.endpoint.partition("://")
         try:
             self.client = _Client(
@@ -71,7 +84,7 @@ class S3Connection:
 
     def send(self, key: str, request: Callable[[], Result]) -> Result:
         """Calls `request`, which must be safe to repeat. A missing key is FileNotFoundError."""
-        outcome = retry_through_outage(self.settings.endpoint, lambda: self._attempt(request))
+        outcome = retry_through_outage(self._server, lambda: self._attempt(request))
         if isinstance(outcome, S3Error):
             raise self._explain(outcome, f"s3://{self.bucket}/{key}")
         return outcome
@@ -97,7 +110,24 @@ class S3Connection:
             raise InputError(
                 f"{endpoint} does not answer as an S3 server does ({str(error)[:120]}). Check "
                 "that AWS_ENDPOINT_URL has the port of the S3 API, not of a web console."
+                + self._proxy_advice()
             ) from None
+
+    def _give_up(self, cause: NoAnswer, waited: str) -> StoreUnreachable:
+        return StoreUnreachable(
+            f"Cannot reach the store at {self.settings.endpoint}: {cause}. Gave up after {waited}. "
+            "Check AWS_ENDPOINT_URL and that the server is up, then run again: finished work is "
+            f"kept.{self._proxy_advice()}"
+        )
+
+    def _proxy_advice(self) -> str:
+        proxy = self.settings.proxy
+        if proxy is None:
+            return ""
+        return (
+            f" Requests go through the proxy {proxy.netloc}. To go round it, add the store's host "
+            "to NO_PROXY."
+        )
 
     def _explain(self, error: S3Error, uri: str) -> Exception:
         endpoint = self.settings.endpoint

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from minio.credentials.providers import Provider, StaticProvider
+from urllib3.exceptions import LocationParseError
+from urllib3.util import Url, parse_url
 
 from ..errors import InputError
 
@@ -22,6 +26,7 @@ class S3Settings(NamedTuple):
     credentials: Provider
     credentials_source: str  # what to check when the server refuses them
     ca_bundle: str | None
+    proxy: Url | None
 
 
 def read_s3_settings(root: str, environment: Mapping[str, str]) -> S3Settings:
@@ -55,7 +60,23 @@ def read_s3_settings(root: str, environment: Mapping[str, str]) -> S3Settings:
     if ca_bundle and not Path(ca_bundle).is_file():
         raise InputError(f"AWS_CA_BUNDLE must name a PEM file, and {ca_bundle[:80]!r} is not one.")
     region = _choose_region(endpoint, region, profile_region)
-    return S3Settings(endpoint, region, credentials, source, ca_bundle)
+    return S3Settings(endpoint, region, credentials, source, ca_bundle, _proxy_for(endpoint))
+
+
+def _proxy_for(endpoint: str) -> Url | None:
+    """Reads HTTPS_PROXY, HTTP_PROXY and NO_PROXY, as the AWS command line does."""
+    scheme, _, host = endpoint.partition("://")
+    address = getproxies().get(scheme)
+    if not address or proxy_bypass(host):
+        return None
+    with suppress(LocationParseError):  # its text would quote the proxy's password
+        proxy = parse_url(address if "://" in address else f"http://{address}")
+        if proxy.scheme in ("http", "https") and proxy.host:
+            return proxy
+    raise InputError(
+        f"{scheme.upper()}_PROXY must look like http://host:3128. Correct it, or add the store's "
+        "host to NO_PROXY."
+    )
 
 
 def is_amazon(endpoint: str) -> bool:

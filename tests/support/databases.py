@@ -82,6 +82,9 @@ class PostgresTable:
     def delete(self, row_id):
         self.execute(f"delete from {self.name} where id = {row_id}")
 
+    def edit(self, row_id, y):
+        self.execute(f"update {self.name} set y = {y!r} where id = {row_id}")
+
 
 class SqliteTable:
     def __init__(self, file):
@@ -99,6 +102,9 @@ class SqliteTable:
     def delete(self, row_id):
         self.execute(f"delete from visits where id = {row_id}")
 
+    def edit(self, row_id, y):
+        self.execute(f"update visits set y = {y!r} where id = {row_id}")
+
 
 class MongoTable:
     def __init__(self, client):
@@ -111,6 +117,9 @@ class MongoTable:
 
     def delete(self, row_id):
         self.collection.delete_one({"id": row_id})
+
+    def edit(self, row_id, y):
+        self.collection.update_one({"id": row_id}, {"$set": {"y": y}})
 
 
 class LmdbTable:
@@ -131,3 +140,8 @@ class LmdbTable:
     def delete(self, row_id):
         with lmdb.open(self.folder) as link, link.begin(write=True) as writing:
             writing.delete(row_id.to_bytes(8))
+
+    def edit(self, row_id, y):
+        with lmdb.open(self.folder) as link, link.begin(write=True) as writing:
+            key = row_id.to_bytes(8)
+            writing.put(key, json.dumps(json.loads(writing.get(key)) | {"y": y}).encode())

@@ -19,6 +19,8 @@ class Proxy:
         self.requests, self.struck = [], 0
         self.rewrite = lambda request: request  # is given a request's first bytes
         self.answer = lambda request: None  # may return a reply, in place of the server's
+        self.cut_after = []  # the next connections that receive so many bytes are cut
+        self.is_away = False  # whether new connections are closed at once
         self._numbers = count(1)
 
     def _strikes(self, data):
@@ -28,8 +30,10 @@ class Proxy:
         return self.fault and next(self._numbers) % self.every == 0
 
     def serve(self, client):
+        if self.is_away:
+            return client.close()
         with suppress(OSError), client, socket.create_connection(self.upstream) as server:
-            threading.Thread(target=_copy, args=(server, client), daemon=True).start()
+            threading.Thread(target=self._copy_replies, args=(server, client), daemon=True).start()
             while (data := client.recv(1 << 16)) and not self._strikes(data):
                 if _REQUEST.match(data) and (reply := self.answer(data)):
                     client.sendall(reply)
@@ -44,6 +48,16 @@ class Proxy:
                 client.sendall(_BUSY)
             _drain(client)
 
+    def _copy_replies(self, server, client):
+        size = 0
+        with suppress(OSError):
+            while data := server.recv(1 << 16):
+                size += len(data)
+                if self.cut_after and size > self.cut_after[0]:
+                    self.cut_after.pop(0)
+                    return client.shutdown(socket.SHUT_RDWR)
+                client.sendall(data)
+
 
 def reply_with(body, status=200):
     head = f"HTTP/1.1 {status} X\r\nContent-Type: application/xml\r\nConnection: close\r\n"
@@ -53,12 +67,6 @@ def reply_with(body, status=200):
 def _drain(client):
     while client.recv(1 << 16):  # until the client gives up
         pass
-
-
-def _copy(source, target):
-    with suppress(OSError):
-        while data := source.recv(1 << 16):
-            target.sendall(data)
 
 
 @contextmanager

@@ -5,12 +5,18 @@ import json
 import pickle
 import re
 import shutil
+import sqlite3
+import subprocess
 import sys
+import threading
 import uuid
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
 import bson
+import dns.resolver
+import lmdb
 import msgpack
 import numpy as np
 import pandas as pd
@@ -27,13 +33,15 @@ from support.databases import (
     postgresql_server,
 )
 from support.job import files_holding
+from support.proxy import proxy_to
 from support.servers import free_port
 
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.errors import Failure
 from userfold.core.sources import database, extracts, mongodb, postgresql
+from userfold.core.sources import sqlite as sqlite_source
 from userfold.core.sources.fetching import fetch_for_training
-from userfold.core.store import open_store
+from userfold.core.store import open_store, outages
 from userfold.core.tables.files import find_files
 from userfold.core.tables.source import open_source
 from userfold.pipelines import compile_pipeline
@@ -90,6 +98,24 @@ def server(request):
     return request.getfixturevalue(request.param), request.getfixturevalue(
         f"{request.param}_address"
     )
+
+
+@pytest.fixture(autouse=True)
+def brief_waits(monkeypatch):
+    monkeypatch.setattr(outages, "_policy", outages._Policy())
+    monkeypatch.setattr(outages, "_BRIEF_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(outages, "_LONGEST_PAUSE_SECONDS", 0.1)
+
+
+@pytest.fixture
+def proxied(server, monkeypatch):
+    """A table on a server, and the proxy through which it is fetched."""
+    table, address = server
+    host = re.search(r"127.0.0.1:\d+", address)[0]
+    with proxy_to(host) as (proxy, url):
+        address = address.replace(host, url.removeprefix("http://"))
+        monkeypatch.setenv(table.source["url_variable"], address)
+        yield table, proxy
 
 
 def use(job, source, data=None, **sections):
@@ -153,6 +179,224 @@ def test_a_growing_column_fetches_only_new_rows(job, table, capsys):
     assert rows_fetched(ROWS.drop(5)) == 899
     table.delete(899)
     assert rows_fetched(ROWS.drop([5, 899])) == 898
+
+
+def test_a_growing_column_notices_any_change_to_older_rows(job, table):
+    source, rows = table.source | {"growing": "id"}, ROWS[:40].assign(y=np.arange(40) + 0.25)
+    table.add(rows[:30].drop(7))
+    fetch(job, source)
+    table.delete(5)
+    table.add(rows[7:8])
+    assert_same_rows(fetch(job, source), rows[:30].drop(5))
+    table.add(rows[30:])
+    fetch(job, source)
+    for edits in ({3: 3.25 + 2**-40}, {35: 35.75}, {1: 2.25, 2: 1.25}):
+        for row_id, y in edits.items():
+            table.edit(row_id, y)
+            rows.loc[row_id, "y"] = y
+        assert fetch(job, source).set_index("id").y.to_dict() == rows.y.drop(5).to_dict()
+
+
+def test_append_only_rows_are_only_counted(job, table):
+    source = table.source | {"growing": "id", "append_only": True}
+    table.add(ROWS[:20])
+    fetch(job, source)
+    table.edit(3, 0.5)
+    table.add(ROWS[20:30])
+    assert_same_rows(fetch(job, source), ROWS[:30])
+    table.delete(3)
+    assert_same_rows(fetch(job, source), ROWS[:30].drop(3))
+
+
+def test_postgresql_digests_all_columns_and_all_digits(job, postgres, monkeypatch):
+    options = "?options=-c%20extra_float_digits%3D-10"
+    monkeypatch.setenv("POSTGRES_URL", postgres.address + options)
+    source = postgres.source | {"growing": "id"}
+    postgres.add(ROWS[:5].assign(source="web", y=1.0))
+    fetch(job, source)
+    postgres.edit(0, 1.0000001)
+    assert fetch(job, source).y.max() == 1.0000001
+
+
+def test_rows_that_release_0_2_0_trusted_are_fetched_again(job, sqlite):
+    source = sqlite.source | {"growing": "id"}
+    sqlite.add(ROWS[:5])
+    fetch(job, source)
+    [listing] = Path(job.store).glob("job/sources/*/*.json")
+    listing.write_text(re.sub(r'"digest_below_mark": \d+,', "", listing.read_text()))
+    sqlite.edit(0, 99)
+    assert fetch(job, source).y[0] == 99
+
+
+def test_documents_that_are_reloaded_during_a_fetch_are_fetched_again(job, mongo, monkeypatch):
+    source, read = mongo.source | {"growing": "id"}, mongodb.MongoDb.read
+    mongo.add(ROWS[:5])
+
+    def read_while_one_is_away(*arguments):
+        document = mongo.collection.find_one_and_delete({"id": 2})
+        yield from read(*arguments)
+        mongo.collection.insert_one(document)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mongodb.MongoDb, "read", read_while_one_is_away)
+        assert len(fetch(job, source)) == 4
+    assert len(fetch(job, source)) == 5
+
+
+@pytest.mark.parametrize("append_only", [False, True])
+def test_a_growing_field_that_changes_its_type_repeats_no_document(job, mongo, append_only):
+    source, count = mongo.source | {"growing": "at", "append_only": append_only}, 0
+    for values in ([1, 2, 3], list("abcde"), [4, "f"], [datetime(2025, 1, n) for n in range(1, 9)]):
+        mongo.collection.insert_many(
+            {"id": count + n, "user": 1, "at": at} for n, at in enumerate(values)
+        )
+        count += len(values)
+        assert sorted(fetch(job, source).id) == list(range(count))
+
+
+@pytest.mark.parametrize(
+    ("flags", "size", "settings"),
+    [
+        ({"integerkey": True}, 8, {"key_format": "integer"}),
+        ({"integerkey": True}, 4, {}),
+        ({"integerkey": True, "dupsort": True}, 8, {}),
+        ({"reverse_key": True}, 2, {"key_format": "hex"}),
+    ],
+)
+def test_lmdb_keys_in_an_order_of_their_own(job, flags, size, settings, capsys):
+    source = {"kind": "lmdb", "path": "records", "database": "db", "growing": "key", **settings}
+    folder, copies = str(job.folder / "records"), 1 + ("dupsort" in flags)
+    for end in (600, 1000):
+        with lmdb.open(folder, max_dbs=1) as link, link.begin(write=True) as writing:
+            records = link.open_db(b"db", writing, **flags)
+            for n, copy in np.ndindex(end, copies):
+                record = json.dumps({"user": copy, "id": n}).encode()
+                writing.put(n.to_bytes(size, sys.byteorder), record, db=records)
+        rows = fetch(job, source)
+        assert sorted(rows.id) == sorted([*range(end)] * copies)
+        assert "reverse_key" in flags or (rows.key == rows.id).all()
+    assert f"fetched {401 * copies} rows" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("options", ["", "?client_encoding=LATIN1"])
+def test_a_latin1_database_gives_the_same_text(job, postgres, monkeypatch, options):
+    postgres.execute(f"create database {postgres.name} encoding 'LATIN1' template template0")
+    address = postgres.address.removesuffix("postgres") + postgres.name
+    monkeypatch.setenv("POSTGRES_URL", address + options)
+    query = "select 'J' || chr(252) || 'rgen' as user, length('Köln') as größe"
+    rows = fetch(job, postgres.source | {"query": query, "growing": "user"})
+    assert rows.to_dict("records") == [{"user": "Jürgen", "größe": 4}]
+
+
+def test_a_dropped_connection_is_made_again(job, proxied):
+    table, proxy = proxied
+    table.add(rows := ROWS.assign(colour="x" * 300))
+    proxy.cut_after = [200_000] * 3
+    assert_same_rows(fetch(job, table.source), rows)
+    assert not proxy.cut_after and len(stored_parts(job)) == 1
+
+
+def test_only_a_server_that_has_answered_before_is_waited_for(job, proxied, monkeypatch, capsys):
+    table, proxy = proxied
+    table.add(ROWS[:5])
+    monkeypatch.setattr(mongodb, "CONNECT_SECONDS", 0.3)
+
+    def fetch_from_a_terminal():
+        with outages.waiting_for_store(address_is_trusted=False):
+            return fetch(job, table.source)
+
+    proxy.is_away = True
+    with pytest.raises(Failure, match=r"data\.source: Cannot connect.*Gave up after"):
+        fetch_from_a_terminal()
+    monkeypatch.setattr(outages, "_MIN_ATTEMPTS", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(mongodb, "CONNECT_SECONDS", 5)
+        proxy.is_away = False
+        fetch_from_a_terminal()
+    proxy.is_away = True
+    capsys.readouterr()
+    threading.Timer(1.5, setattr, [proxy, "is_away", False]).start()
+    assert len(fetch_from_a_terminal()) == 5
+    assert re.search(r"(?s)of data.source does not answer.*is back", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("state", ["08006", "40001", "53200", "57014", "55P03"])
+def test_a_passing_sqlstate_is_tried_again_in_any_language(job, postgres, state):
+    body = f"""begin if clock_timestamp() < until then
+        raise 'Fehler' using errcode = '{state}'; end if; return 1; end"""
+    arguments = "(until timestamptz) returns int language plpgsql"
+    postgres.execute(f"create function {postgres.name}{arguments} as $${body}$$")
+    until = pd.Timestamp.now("UTC") + pd.Timedelta(seconds=0.6)
+    query = f"select {postgres.name}('{until}') as user"
+    assert len(fetch(job, postgres.source | {"query": query})) == 1
+
+
+def test_a_statement_timeout_is_named(job, postgres, monkeypatch):
+    monkeypatch.setenv("POSTGRES_URL", f"{postgres.address}?options=-c%20statement_timeout%3D500")
+    monkeypatch.setattr(database, "_TIMEOUT_WAIT_SECONDS", 0)
+    with pytest.raises(Failure, match=r"stopped the query.*Raise statement_timeout") as failure:
+        fetch(job, postgres.source | {"query": "select pg_sleep(9)::text as user"})
+    assert failure.value.exit_status == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [("sslmode=require", "trusted connection"), ("sll=1", "not valid")]
+)
+def test_a_wrong_option_is_not_waited_for(job, postgres, monkeypatch, options, message):
+    monkeypatch.setenv("POSTGRES_URL", f"{postgres.address}?{options}")
+    with pytest.raises(InputError, match=message):
+        fetch(job, postgres.source)
+
+
+@pytest.mark.parametrize("error", [dns.resolver.NXDOMAIN, dns.resolver.Timeout])
+def test_a_failed_srv_lookup_is_named_and_tried_again(job, monkeypatch, error):
+    lookups = []
+
+    def resolve(name, *_, **__):
+        lookups.append(name)
+        raise error
+
+    monkeypatch.setattr(dns.resolver, "resolve", resolve)
+    monkeypatch.setenv("MONGO_URL", "mongodb+srv://tester:secret@db.shop.invalid/shop")
+    with pytest.raises(Failure, match=r"Cannot look up .* in DNS") as failure:
+        fetch(job, {"kind": "mongodb", "url_variable": "MONGO_URL", "collection": "visits"})
+    assert len(lookups) >= 3 and not re.search("secret|invalid", str(failure.value))
+
+
+def test_a_locked_sqlite_file_is_waited_for(job, sqlite, monkeypatch):
+    sqlite.add(ROWS[:5])
+    monkeypatch.setattr(sqlite_source, "_LOCK_WAIT_SECONDS", 0)
+    writer = sqlite3.connect(sqlite.file, check_same_thread=False)
+    writer.execute("begin exclusive")
+    threading.Timer(1, writer.close).start()
+    assert len(fetch(job, sqlite.source)) == 5
+
+
+def test_a_sqlite_file_that_was_uploaded_while_in_use_is_refused(job, sqlite, bucket):
+    sqlite.add(ROWS[:5])
+    with closing(sqlite3.connect(sqlite.file)) as writer:
+        writer.executescript("pragma journal_mode = wal; insert into visits select * from visits")
+        for file in job.folder.glob("my shop.db*"):
+            open_store(bucket).write(file.name, file.read_bytes())
+        assert len(fetch(job, sqlite.source)) == 10
+    with pytest.raises(InputError, match=r"shop.db-wal shows .*`VACUUM INTO`"):
+        fetch(job, sqlite.source | {"path": f"{bucket}/my shop.db"})
+
+
+def test_lmdb_is_read_again_if_it_was_written_to_without_a_lock(job, lmdb_table, monkeypatch):
+    lmdb_table.add(ROWS[:5])
+    Path(lmdb_table.folder, "lock.mdb").unlink()
+    digest_rows = extracts.digest_rows
+    script = (
+        "import lmdb, sys\nwith lmdb.open(sys.argv[1]).begin(write=True) as t: t.delete(bytes(8))"
+    )
+
+    def digest_and_write(rows):
+        subprocess.run([sys.executable, "-c", script, lmdb_table.folder], check=True)
+        return digest_rows(rows)
+
+    monkeypatch.setattr(extracts, "digest_rows", digest_and_write)
+    assert_same_rows(fetch(job, lmdb_table.source), ROWS[1:5])
 
 
 @pytest.mark.parametrize("kind", ["postgres", "sqlite", "mongo"])
@@ -393,7 +637,8 @@ def test_a_password_appears_nowhere(job, server, monkeypatch, capsys):
     table.add(ROWS)
     password = re.search(r"tester:(\w+)@", address)[1]
     use(job, table.source).run()
-    monkeypatch.setattr(mongodb, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(mongodb, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setenv(outages.WAIT_VARIABLE, "0")
     faults = {
         address.replace(password, f"x{password}"): "refused the user or the password",
         re.sub(r":\d+/", f":{free_port()}/", address): "Cannot connect",
@@ -433,6 +678,8 @@ def test_a_lost_connection_leaves_the_last_rows_as_they_were(job, server, monkey
         return digest_rows(rows)
 
     monkeypatch.setattr(extracts, "digest_rows", digest_and_disconnect)
+    monkeypatch.setattr(outages, "_policy", outages._Policy(seconds=0))
+    monkeypatch.setattr(outages, "_MIN_ATTEMPTS", 1)
     with pytest.raises(Failure, match=r"connection to \w+ was lost"):
         fetch(job, table.source)
     assert {file: file.read_bytes() for file in Path(job.store).glob("job/sources/*/*")} == files
@@ -461,6 +708,9 @@ def test_a_query_cannot_write(job, request, kind):
         ("postgres", {"query": "select 1 as a, 2 as a"}, "two columns 'a'"),
         ("postgres", {"query": "select 1 where false"}, "no rows"),
         ("postgres", {"growing": "idd"}, "Did you mean 'id'"),
+        ("postgres", {"query": "select 1 / 0"}, "failed on a value: division by zero"),
+        ("postgres", {"query": "select * from server_connection"}, "does not exist"),
+        ("sqlite", {"append_only": True}, "needs a `growing` column"),
         ("sqlite", {"path": "missing.db"}, "no database at"),
         ("sqlite", {"path": "spec.yaml"}, "not a database"),
         ("sqlite", {"collection": "a"}, "has no `collection`"),
