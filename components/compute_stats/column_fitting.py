@@ -139,13 +139,35 @@ def fit_target(
                 "is a quantity, use task: regression."
             )
         fitted.classes = sorted(stats.vocabulary, key=_natural_sort_key)
-        fitted.constant = [stats.vocabulary[label] / stats.count for label in fitted.classes]
+        fitted.constant = class_shares(stats, fitted.classes)
+        _report_classes_of_one_user(name, stats, warnings)
     if len(fitted.classes) < 2:
         raise InputError(
             f"The target {name!r} is {fitted.classes[0]!r} for all training users, so there is "
             "nothing to learn. Add users with other labels."
         )
     return fitted
+
+
+def class_shares(stats: ColumnStats, classes: list[str]) -> list[float]:
+    rows = [stats.vocabulary.get(label, 0) for label in classes]
+    total = max(sum(rows), 1)
+    return [count / total for count in rows]
+
+
+def _report_classes_of_one_user(name: str, stats: ColumnStats, warnings: list[str]) -> None:
+    """Such classes are not in the vocabulary, and no message may quote them."""
+    rows = stats.count - sum(stats.vocabulary.values())
+    if rows and len(stats.vocabulary) < 2:
+        raise InputError(
+            f"The target {name!r} has fewer than two classes that several training users have, so "
+            "there is nothing to learn about new users. Add users, or choose another target."
+        )
+    if rows:
+        warnings.append(
+            f"{rows:,} training rows have a class of {name!r} that no other training user has. "
+            "They are not trained on, and the model does not store such classes."
+        )
 
 
 def _binary_class_names(stats: ColumnStats, label_map: dict[str, float]) -> list[str]:
@@ -168,11 +190,13 @@ def label_totals(schema: FeatureSchema, splits: Splits) -> np.ndarray:
         table_totals = [row_weights.sum()]
         for target, all_labels in zip(schema.targets, schema.labels(table).T, strict=True):
             has_label = ~np.isnan(all_labels)
+            if target.task == "multiclass":
+                has_label &= all_labels < target.width  # the others are not trained on
             labels, weights = all_labels[has_label], row_weights[has_label]
             table_totals.append(weights.sum())
             if target.task == "multiclass":
                 class_weights = np.bincount(labels.astype(int), weights, target.width)
-                table_totals.extend(class_weights[: target.width])
+                table_totals.extend(class_weights)
             else:
                 table_totals.append(weights @ labels)
         totals += table_totals

@@ -13,7 +13,14 @@ from ...core.outputs.step_output import PendingOutput
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.tables.cells import FLAGS
-from .column_fitting import apply_label_totals, fit_binary, fit_numeric, label_totals, with_moments
+from .column_fitting import (
+    apply_label_totals,
+    class_shares,
+    fit_binary,
+    fit_numeric,
+    label_totals,
+    with_moments,
+)
 from .summaries import summarise
 
 
@@ -77,4 +84,4 @@ def _refit_target(target: FittedTarget, stats: ColumnStats, fold: Fold) -> None:
     elif target.task == "binary":
         target.constant = [with_moments(stats, target.label_map).mean or 0.0]
     else:
-        target.constant = [stats.vocabulary.get(label, 0) / stats.count for label in target.classes]
+        target.constant = class_shares(stats, target.classes)

@@ -20,29 +20,50 @@ from .column_fitting import MAX_CLASSES
 from .label_summary import LabelSummary
 from .number_summary import NumberSummary
 
+_FEW_TRAINING_USERS = 30
+
+
+def users_needed(spec: Spec, splits: Splits) -> int:
+    """Returns how many training users must have a label before a model may store it.
+
+    Counting rows would not do, because a name or an address has many rows but only one user.
+    """
+    users = splits.users("train")
+    if users < _FEW_TRAINING_USERS or spec.features.min_count < 3:
+        return min(users, 2)
+    return 3
+
 
 class Summaries:
     """Holds a mergeable summary of each feature and target column."""
 
-    def __init__(self, spec: Spec, kinds: dict[str, Kind]) -> None:
+    def __init__(self, spec: Spec, kinds: dict[str, Kind], min_users: int) -> None:
+        """A category needs `min_users` users, and a class needs at most two."""
+        self._user = spec.data.user
         self.columns: dict[str, NumberSummary | LabelSummary] = {}
         for name, kind in (kinds | spec.tasks).items():
             if kind in ("numeric", "regression"):
                 self.columns[name] = NumberSummary()
             elif kind == "categorical":
                 limits = spec.features
-                self.columns[name] = LabelSummary(limits.min_count, limits.max_categories)
+                self.columns[name] = LabelSummary(
+                    limits.min_count, limits.max_categories, min_users
+                )
+            elif kind == "multiclass":
+                self.columns[name] = LabelSummary(1, MAX_CLASSES, min(min_users, 2))
             else:
                 self.columns[name] = LabelSummary(min_count=1, cap=MAX_CLASSES)
 
     def read(self, splits: Splits, file: str, bar: ProgressBar) -> "Summaries":
         """Adds the rows of one file, and returns itself."""
-        for table in splits.read(file, list(self.columns)):
+        has_labels = any(isinstance(summary, LabelSummary) for summary in self.columns.values())
+        names = [*self.columns, self._user] if has_labels else self.columns
+        for table in splits.read(file, list(dict.fromkeys(names))):
             for name, summary in self.columns.items():
                 if isinstance(summary, NumberSummary):
                     summary.add(as_numbers(table[name]))
                 else:
-                    summary.add(table[name])
+                    summary.add(table[name], table[self._user])
             bar.advance(len(table))
         for summary in self.columns.values():
             if isinstance(summary, NumberSummary):
@@ -78,9 +99,10 @@ class SummaryCache:
         self._pending = pending
         features = step.spec.features
         columns = kinds | step.spec.tasks
+        min_users = users_needed(step.spec, splits)
         self._names = {
             file: "summaries/"
-            + fingerprint(key, columns, features.min_count, features.max_categories)
+            + fingerprint(key, columns, features.min_count, features.max_categories, min_users)
             for file, key in splits.output.content_keys(step.store).items()
         }
         outputs = step.recent_outputs(StatsOutput) if self._names else []
@@ -108,6 +130,7 @@ def summarise(
     splits: Splits,
     shared: PendingOutput | None = None,
     cache: SummaryCache | None = None,
+    min_users: int | None = None,
 ) -> dict[str, ColumnStats]:
     """Returns each column's statistics, reusing the summaries that other pods left in `shared`.
 
@@ -115,10 +138,11 @@ def summarise(
     """
     bar = ProgressBar(splits.rows("train"), "summarising")
     files = splits.files("train")
+    min_users = min_users or users_needed(spec, splits)
     stored_paths = {entry.path for entry in shared.store.list(shared.folder)} if shared else set()
 
     def summarise_file(number: int) -> Summaries:
-        file, summaries = files[number], Summaries(spec, kinds)
+        file, summaries = files[number], Summaries(spec, kinds, min_users)
         if cache and cache.has(file):
             return summaries.restore(cache.take(file))
         if shared and shared.path(f"{number}.parquet") in stored_paths:
@@ -129,11 +153,16 @@ def summarise(
             cache.add(file, summaries)
         return summaries
 
-    merged = Summaries(spec, kinds).columns
+    merged = Summaries(spec, kinds, min_users).columns
     for file_summaries in in_threads(summarise_file, range(len(files))):
         for name, summary in file_summaries.columns.items():
             merged[name].merge(summary)  # pyright: ignore[reportArgumentType]
-    return {name: summary.result() for name, summary in merged.items()}
+    stats = {name: summary.result() for name, summary in merged.items()}
+    for name, kind in kinds.items():
+        # With one training user, only a column that varies is more than a fact about that user.
+        if min_users == 1 and kind == "categorical" and stats[name].distinct == 1:
+            stats[name].vocabulary = {}
+    return stats
 
 
 def summarise_share(
@@ -143,10 +172,11 @@ def summarise_share(
     bar = ProgressBar(splits.rows("train") // share.total, "summarising")
     files = splits.files("train")
     cache = SummaryCache(step, kinds, splits, shared)
+    min_users = users_needed(step.spec, splits)
 
     def summarise_and_store(number: int) -> None:
         if not cache.has(files[number]):
-            summaries = Summaries(step.spec, kinds).read(splits, files[number], bar)
+            summaries = Summaries(step.spec, kinds, min_users).read(splits, files[number], bar)
             shared.write(f"{number}.parquet", summaries.to_bytes())
 
     list(in_threads(summarise_and_store, share.among(len(files))))

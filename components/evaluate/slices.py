@@ -22,12 +22,12 @@ class Slice(NamedTuple):
     mask: np.ndarray
 
 
-def slice_rows(cells: Cells) -> Iterator[Slice]:
+def slice_rows(cells: Cells, users: np.ndarray) -> Iterator[Slice]:
     """Yields the non-empty slices: by value, or by quartile for many distinct numbers or dates."""
     if cells.type != pa.string() and _has_many_values(cells):
         labels, indices = _slice_by_quartile(cells)
     else:
-        labels, indices = _slice_by_value(cells)
+        labels, indices = _slice_by_value(cells, users)
     slices = (Slice(label, indices == index) for index, label in enumerate(labels))
     return (row_slice for row_slice in slices if row_slice.mask.any())
 
@@ -42,11 +42,17 @@ def _has_many_values(cells: Cells) -> bool:
     return False
 
 
-def _slice_by_value(cells: Cells) -> tuple[list[str], np.ndarray]:
-    """Returns the most frequent values' labels, then the others', and each row's index in them."""
-    value_counts = pc.value_counts(cells.drop_null())
-    by_frequency = np.argsort(-value_counts.field("counts").to_numpy(), kind="stable")
-    frequent_labels = as_labels(value_counts.field("values").take(by_frequency))
+def _slice_by_value(cells: Cells, users: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Returns the most frequent values' labels, then the others', and each row's index in them.
+
+    A value that only one user has may be their name or address, so it is among the others.
+    """
+    rows = pa.table({"value": cells, "user": users})
+    by_value = rows.group_by("value", use_threads=False).aggregate(
+        [("user", "count"), ("user", "min"), ("user", "max")]
+    )
+    shared = by_value.filter(pc.not_equal(by_value["user_min"], by_value["user_max"]))
+    frequent_labels = as_labels(shared.sort_by([("user_count", "descending")])["value"])
     top_labels = pc.unique(frequent_labels.drop_null())[:_MAX_VALUE_SLICES]
     others, missing = len(top_labels), len(top_labels) + 1
 

@@ -39,7 +39,7 @@ def evaluate_target(
     )
     for column, cells in test.slice_columns.items():
         evaluation.slices[column] = {
-            label: _score_subset(task, test, mask) for label, mask in slice_rows(cells)
+            label: _score_subset(task, test, mask) for label, mask in slice_rows(cells, test.users)
         }
     for model in ("candidate", "live"):
         if model in test.y_pred:

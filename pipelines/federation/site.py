@@ -99,7 +99,8 @@ class Site(Document):
         if summary.respelling:
             raise InputError(summary.respelling)
         kinds, _ = select_features(self.spec, columns)
-        stats = summarise(self.spec, kinds, self._splits)
+        min_users = max(self.spec.features.min_count, 2)
+        stats = summarise(self.spec, kinds, self._splits, min_users=min_users)
         cell_formats = {name: columns[name].cell_format for name in stats}
         description = SiteDescription(
             name=self.name,
@@ -111,7 +112,7 @@ class Site(Document):
             kinds=kinds,
             types={name: columns[name].type for name in stats},
             cell_formats={name: text for name, text in cell_formats.items() if text},
-            stats=coarsen_stats(stats, kinds, self.spec, self._splits),
+            stats=coarsen_stats(stats),
         )
         return to_payload(description)
 
