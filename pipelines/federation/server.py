@@ -220,6 +220,12 @@ def _score(
     for name in names:
         files |= _files_as(name, step.store, versions[name].folder)
     answers = sites.gather(Request(action="evaluate", versions=names), EvaluationResponse, files)
+    absent = sorted(set(sites.names) - answers.keys())
+    if absent and "live" in versions:
+        raise Failure(
+            f"{first_few(absent)} did not answer, and the live model is replaced only after a "
+            "comparison at every site. Run again, with or without that site."
+        )
     targets = {
         column: pool_target([answer.targets[column] for answer in answers.values()])
         for column in step.spec.tasks
@@ -228,7 +234,6 @@ def _score(
     warnings = ["AUCs, F1 and calibration error are means over sites, weighted by their rows."]
     for name, answer in answers.items():
         warnings += [f"At {name}: {warning}" for warning in answer.warnings]
-    absent = sorted(set(sites.names) - answers.keys())
     caveat = f"It was judged without {first_few(absent)}, which did not answer." if absent else ""
     return TestScores(
         targets,
