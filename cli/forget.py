@@ -67,8 +67,8 @@ def _print_result(name: str, result: "ForgettingResult", dry_run: bool) -> None:
         numbers = ", ".join(map(str, result.versions))
         print(f"These versions have learned from forgotten users: {numbers}.")
         if result.live_version in result.versions:
-            print(f"Version {result.live_version} stays live until the next run replaces it.")
-            print("That run starts cold, and only has to beat a constant.")
+            print(f"Version {result.live_version} stays live until a run replaces it.")
+            print("That run starts cold, and must pass the gate as usual.")
         print(f"To remove the versions that are not live, run: userfold gc {name}")
     else:
         print("No stored version has learned from them.")

@@ -37,6 +37,10 @@ def forget_users(registry: Registry, ids: list[str], dry_run: bool) -> Forgettin
     # The record comes first, so that no run takes these users in again while they are removed.
     forgotten = _record(registry, keys, assignments, dry_run)
     removed = list(Eraser(registry, forgotten, dry_run).erase())
+    # If another `forget` has run meanwhile, this one may have written its users' rows back.
+    while not dry_run and (newest := ForgottenUsers.load(store, name)).keys != forgotten.keys:
+        forgotten = newest
+        removed += Eraser(registry, forgotten, dry_run).erase()
     runs = [*Run.all_of(store, name), *ScoringRun.all_of(store, name)]
     return ForgettingResult(
         users=len(keys),

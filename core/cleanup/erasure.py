@@ -13,6 +13,7 @@ from ..store import Store
 from ..tables.file_names import may_name_users, without_names
 from ..tables.files import SourceFile
 from ..tables.forgotten_users import ForgottenUsers
+from ..tables.scratch_folders import remove_abandoned_folders
 from ..tables.writing import write_tables
 
 #: Statistics, weights and rejected models all come from the splits, and runs make them again.
@@ -31,6 +32,7 @@ class Eraser:
 
     def erase(self) -> Iterator[str]:
         """Yields a description of each change."""
+        yield from self._discard_unfinished_writes()
         for folder in _DERIVED_FOLDERS:
             yield from self._delete(f"{self._name}/{folder}")
         for folder in ExtractFolder.all_of(self._store, self._name):
@@ -38,6 +40,16 @@ class Eraser:
         yield from self._erase_scores()
         yield from self._erase_from_runs()
         yield from self._erase_from_versions()
+
+    def _discard_unfinished_writes(self) -> Iterator[str]:
+        """A killed process leaves temporary files and uploads, which may hold anybody's rows."""
+        for folder in remove_abandoned_folders(self._dry_run):
+            yield f"{folder}: the temporary files of a killed process"
+        writes = self._store.unfinished_writes(self._name)
+        if writes:
+            if not self._dry_run:
+                self._store.discard(writes)
+            yield f"{self._name}: what unfinished writes had stored"
 
     def _delete(self, folder: str) -> Iterator[str]:
         paths = [entry.path for entry in self._store.list(folder)]
@@ -85,6 +97,9 @@ class Eraser:
             if score_set is None:  # A killed run has left it.
                 yield from self._delete(f"{sets.folder}/{set_id}")
                 continue
+            # Only a writer on this machine is known to `remove_abandoned_folders`.
+            for subfolder in self._store.folders(f"{sets.folder}/{set_id}"):
+                yield from self._delete(f"{sets.folder}/{set_id}/{subfolder}")
             path = sets.scores_path(set_id)
             yield from self._erase_rows(path, sorted(user_columns))
             yield from self._erase_rows(sets.pending_rows_path(set_id), [PENDING_USER])

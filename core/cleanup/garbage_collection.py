@@ -16,6 +16,7 @@ from ..runs.step_names import STEPS
 from ..serving.deployment import deployed_version
 from ..sources.extracts import ExtractFolder
 from ..store import Entry
+from ..tables.scratch_folders import remove_abandoned_folders
 
 _COLLECTED_FOLDERS = (
     "steps",
@@ -45,12 +46,19 @@ class GarbageCollector:
         bytes_freed = self.registry.store.bytes_freed(garbage)
         if not dry_run:
             garbage = self._remove(garbage)
+            self._discard_abandoned_writes()
         sizes = Counter[str]()
         for entry in garbage:
             parts = entry.path.split("/")
             depth = 4 if parts[1] == "steps" else 3
             sizes["/".join(parts[:depth])] += bytes_freed[entry.path]
         return sizes
+
+    def _discard_abandoned_writes(self) -> None:
+        remove_abandoned_folders()
+        store, limit = self.registry.store, time.time() - self.stale_after.total_seconds()
+        writes = store.unfinished_writes(self.registry.name)
+        store.discard(write for write in writes if write.started_at < limit)
 
     def _remove(self, garbage: list[Entry]) -> list[Entry]:
         """Returns the files that were really removed."""
@@ -119,7 +127,7 @@ class GarbageCollector:
 
     def _needed_versions(self, active_runs: list[Run]) -> list[int]:
         numbers = self.registry.numbers()
-        in_use = {deployed_version(self.registry)}
+        in_use = {deployed_version(self.registry), self.registry.fallback_version()}
         in_use.update(run.snapshot.live_version for run in active_runs)
         kept = set(numbers[-self.keep_versions :] if self.keep_versions else numbers)
         pointer = self.registry.pointer()

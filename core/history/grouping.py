@@ -1,6 +1,7 @@
 """Brings each user's rows from all the tables together, in bounded memory.
 
-Rows are first written to a store in buckets of users. Each bucket is then read and sorted alone.
+Rows are first written to a store, or without one to the local disk, in buckets of users.
+Each bucket is then read and sorted alone.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -39,7 +40,7 @@ class UserGroups:
 
     def __init__(
         self,
-        store: Store,
+        store: Store | None,
         folder: str,
         tables: Mapping[str, InputTable],
         ids: pa.Array,

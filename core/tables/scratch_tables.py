@@ -1,4 +1,4 @@
-"""Keeps tables on disk that were slow to make, for as long as this object lives."""
+"""Keeps tables on disk, for as long as this object lives."""
 
 import os
 import tempfile
@@ -17,13 +17,14 @@ class StoredTable(NamedTuple):
 class ScratchTables:
     """All tables share one file that has no name, so even a killed process leaves nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, compression: str | None = "lz4") -> None:
+        self._compression = compression
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
     def put(self, table: pa.Table) -> StoredTable:
         sink = pa.BufferOutputStream()
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        options = pa.ipc.IpcWriteOptions(compression=self._compression, use_threads=False)
         with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
             writer.write_table(table)
         with self._lock:
