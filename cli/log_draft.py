@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..components.split_by_user.history.example_times import choose_example_times
 from ..components.split_by_user.history.planning import check_main_table
 from ..core.errors import InputError, Problems
-from ..core.features.selection import check_no_parse_problems
+from ..core.features.selection import check_no_parse_problems, unless_plain_numbers
 from ..core.formatting import format_time
 from ..core.history.definitions import TableColumns
 from ..core.history.scanning import require_plausible_end, scan_times
@@ -14,6 +14,7 @@ from ..core.history.tables import InputTable
 from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
 from ..core.spec.history import Cutoffs
+from ..core.tables.type_inference import Column
 from .spec_draft import (
     join_sections,
     minimal_spec,
@@ -48,7 +49,7 @@ def draft_log_spec(
     with open_source(spec) as source:
         problems = Problems()
         with problems.collect():
-            _check_span_units(flags, has_dates=source.columns[time].type == "timestamp")
+            _check_span_units(flags, source.columns[time])
             check_main_table(spec, source)
         with problems.collect():
             check_no_parse_problems(usable_columns(spec, source))
@@ -107,10 +108,13 @@ def _targets(flags: LabelFlags) -> list[dict[str, Any]]:
     return targets
 
 
-def _check_span_units(flags: LabelFlags, has_dates: bool) -> None:
+def _check_span_units(flags: LabelFlags, time: Column) -> None:
     for flag, span in (("--churn", flags.churn), ("--within", flags.within)):
-        if span and has_dates and not span[-1].isalpha():
-            raise InputError(f"{flag} needs a unit, because the times are dates. Write {span}d.")
+        if span and time.type == "timestamp" and not span[-1].isalpha():
+            raise InputError(
+                f"{flag} needs a unit, because the times are dates. Write {span}d."
+                f"{unless_plain_numbers(time)}"
+            )
 
 
 def _choose_step(label_spans: list[str], log_length: float, has_unit: bool) -> float | str:

@@ -25,6 +25,7 @@ from ..core.spec.overrides import set_value
 from ..core.store import open_store
 from ..core.tables.cells import FLAGS, as_labels
 from ..core.tables.column_names import names_codes
+from ..core.tables.number_dates import NUMBER_DATE_FORMATS, formats_to_try
 from ..core.tables.source import Source, find_inputs
 from ..core.tables.type_inference import Column
 
@@ -101,7 +102,11 @@ def _open_files(spec: Spec) -> Source:
     source.require_all(
         {column: _FLAG_BY_SPEC_KEY.get(key, key) for column, key in spec.input_columns().items()}
     )
-    source.infer_schema(ids=spec.data.user)
+    time = spec.data.time
+    number_dates = formats_to_try(spec, source.names, time)
+    if time and not spec.spans():  # The draft will name the format, so a run reads it alike.
+        number_dates[time] = NUMBER_DATE_FORMATS
+    source.infer_schema(ids=spec.data.user, number_dates=number_dates)
     source.require_rows()
     return source
 
@@ -184,12 +189,19 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
         f"  user: {yaml_string(spec.data.user)}  # {user_count:,} users, each in one split",
     ]
     comments = {}
+    time_format = source.columns[spec.data.time].cell_format if spec.data.time else None
+    if time_format in NUMBER_DATE_FORMATS:
+        settings = {"time": spec.data.time, "time_format": time_format} | settings
+        comments["time_format"] = "  # The times are dates, written as numbers."
     codes = [name for name, column in source.columns.items() if column.lettered_codes]
     if codes:
         settings["text"] = list(dict.fromkeys([*spec.data.text, *codes]))
         comments["text"] = "  # codes, of which some have letters"
     for key, value in settings.items():
-        lines.append(f"  {key}: {json.dumps(value, ensure_ascii=False)}{comments.get(key, '')}")
+        text = (
+            yaml_string(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        )
+        lines.append(f"  {key}: {text}{comments.get(key, '')}")
     if ids.null_count and "missing_user" not in settings:
         rows_without_user = rows_per_id[ids.is_null().to_numpy(zero_copy_only=False)].sum()
         lines.append(f"  missing_user: drop  # {rows_without_user:,} rows have no user")

@@ -10,6 +10,7 @@ from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import in_threads
 from ...core.runs.step_context import StepContext
 from ...core.tables.file_groups import FileGroup
+from ...core.tables.number_dates import formats_to_try
 from ...core.tables.routing import Router
 from ...core.tables.source import Source
 from .reuse import EarlierSplits
@@ -40,8 +41,10 @@ class InputParts:
         self._extents: list[TimeExtent] = []
         self.index = earlier.new_index(source)
         self._profiles = StoredProfiles(earlier, pending, step.forgotten_users())
+        data = step.spec.data
+        number_dates = formats_to_try(step.spec, source.names, data.time)
         with self._profiles:
-            source.infer_schema(ids=step.spec.data.user, cache=self._profiles)
+            source.infer_schema(ids=data.user, cache=self._profiles, number_dates=number_dates)
         source.require_rows()
 
     def find_period(self) -> Period | None:

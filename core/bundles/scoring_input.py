@@ -16,6 +16,7 @@ from ..features.selection import (
 )
 from ..tables.cells import by_label, keep_matching
 from ..tables.files import SourceFile
+from ..tables.number_dates import NUMBER_DATE_FORMATS
 from ..tables.part import Part
 from ..tables.placeholder_dates import PLACEHOLDERS
 from ..tables.source import Source
@@ -56,6 +57,11 @@ class ModelInput(Source):
                 name for name, column in inputs.items() if column.is_number and not column.is_label
             ],
             real_dates=real_dates,
+            number_dates={
+                name: NUMBER_DATE_FORMATS
+                for name, column in inputs.items()
+                if column.type == "timestamp"
+            },
         )
 
     def tables(

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..documents import Document, Record
-from ..spec.data import Data
+from ..spec.data import Data, TimeFormat
 from ..tables.cells import (
     MISSING_UNLESS_TEXT,
     Cells,
@@ -18,6 +18,7 @@ from ..tables.cells import (
     replace_with_null,
 )
 from ..tables.conversion import drop_markers
+from ..tables.number_dates import NUMBER_DATE_FORMATS
 from ..tables.placeholder_dates import PLACEHOLDERS, drop_placeholders, placeholders_between
 from ..tables.text_profile import PARSERS
 from ..tables.type_inference import SECONDS, TEXT_QUANTITIES, Column, ColumnType
@@ -71,6 +72,7 @@ class Reading(Document):
 
     user: str
     time: str | None = None
+    time_format: TimeFormat | None = None
     sequence: str | None = None
     users: _UserLookup | None = None
     missing: list[str] = []
@@ -100,7 +102,8 @@ class Reading(Document):
                 )
             elif name and name in schema.cell_formats:
                 cell_format = schema.cell_formats[name]
-                column_type = "timestamp" if cell_format in ("dmy", "mdy", "period") else "number"
+                is_date = cell_format in ("dmy", "mdy", "period", *NUMBER_DATE_FORMATS)
+                column_type = "timestamp" if is_date else "number"
                 inputs[name] = ColumnReading(type=column_type, cell_format=cell_format)
         for feature in schema.features:
             name = feature.column
@@ -199,6 +202,8 @@ class Reading(Document):
         if column.type in _NUMBER_TYPES:
             return [self.decimal_mark(name), ".", ","]
         if column.type == "timestamp":
+            if column.cell_format and column.cell_format in NUMBER_DATE_FORMATS:
+                return [column.cell_format, self.date_order or "dmy"]
             return [self.date_order or column.cell_format or "dmy"]
         return []
 

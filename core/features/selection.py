@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from ..errors import InputError, Problems
 from ..spec import Spec
 from ..spec.columns import Kind
+from ..tables.number_dates import NUMBER_DATE_FORMATS
 from ..tables.reader import UNNAMED_PREFIX
 from ..tables.type_inference import SECONDS, Column, ColumnType
 
@@ -187,13 +188,21 @@ def check_duration_units(durations: dict[str, float | str], time: Column) -> Non
         if has_unit and time.type != "timestamp":
             raise InputError(
                 f"{key} is {duration}, but {time.name!r} holds plain numbers. Give the setting as "
-                "a number in the column's own units."
+                "a number in the column's own units or, if they count from 1970, set "
+                "data.time_format to their unit, such as epoch_seconds."
             )
         if not has_unit and time.type == "timestamp":
             raise InputError(
                 f"{key} is {duration:g}, but {time.name!r} holds dates. Add a unit, as in "
-                f"{duration:g}d."
+                f"{duration:g}d.{unless_plain_numbers(time)}"
             )
+
+
+def unless_plain_numbers(time: Column) -> str:
+    """Returns a sentence to append to a message, if the column's dates were numbers."""
+    if time.cell_format not in NUMBER_DATE_FORMATS:
+        return ""
+    return " If they are plain numbers after all, set data.time_format to number."
 
 
 def _merged_label_warnings(

@@ -13,20 +13,21 @@ from ..spec.durations import parse_duration
 from ..tables.cells import Cells, as_sortable
 
 
-class TimeStep(Record):
-    """The usual time between two rows of a series."""
-
-    length: float  # in seconds, for dates
-    months: int = 0  # if the step is a whole number of calendar months
-    at_month_end: bool = False
-
-
 def left_out_if_empty(default: Any) -> Any:
     """Declares a field that is not stored while it is empty.
 
     Checkpoints are matched to their data by a hash of the stored schema, which must stay the same.
     """
     return Field(default, exclude_if=lambda value: not value)
+
+
+class TimeStep(Record):
+    """The usual time between two rows of a series."""
+
+    length: float  # in seconds, for dates
+    months: int = 0  # if the step is a whole number of calendar months
+    at_month_end: bool = False
+    time_zone: str | None = left_out_if_empty(None)  # if the step follows that zone's calendar
 
 
 class Windows(Record):

@@ -19,6 +19,7 @@ from ..features.monitoring import Shares
 from ..tables.cells import as_labels, as_numbers
 from ..tables.conversion import drop_markers
 from ..tables.files import find_files
+from ..tables.number_dates import NUMBER_DATE_FORMATS, parse_number_dates
 from .protocol import Tensors, describe_tensor
 
 _REQUESTS_MONITORED = 200  # between two calls of `input_shares`
@@ -122,6 +123,11 @@ class GraphModel:
         elif values.dtype.itemsize < 8 and self._bundle.reading.missing:
             # The graph knows a marker such as -99.9 only as a float64.
             values = as_numbers(drop_markers(pa.array(values), self._bundle.reading.missing, None))
+        cell_format = self._bundle.reading.inputs[column].cell_format
+        if cell_format and cell_format in NUMBER_DATE_FORMATS:
+            # The graph takes seconds, and a client may send the numbers of the training data.
+            seconds = as_numbers(parse_number_dates(pa.array(values), cell_format))
+            values = np.where(np.isnan(seconds), values, seconds)
         usual_values = self._monitor.expected[column].values
         if usual_values and not set(usual_values).issuperset(values.tolist()):
             cells = drop_markers(pa.array(values), self._bundle.reading.missing, None)

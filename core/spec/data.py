@@ -9,6 +9,15 @@ from .durations import Duration
 from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
 from .source import OptionalSource, PathUnlessSource
 
+TimeFormat = Literal[
+    "compact",
+    "epoch_seconds",
+    "epoch_milliseconds",
+    "epoch_microseconds",
+    "epoch_nanoseconds",
+    "number",
+]
+
 
 class UserLookup(Section):
     """A lookup table gives the user of records that hold only a key, such as a session id."""
@@ -50,6 +59,12 @@ class Data(Section):
     user: Column = Field(description="The column that holds each row's user id.")
     time: Column | None = Field(
         None, description="The column of numbers or dates that orders each user's rows."
+    )
+    time_format: TimeFormat | None = Field(
+        None,
+        description="What numbers in the time column mean: `compact` dates such as 20230131 or "
+        "20230131143000, times since 1970 in an `epoch_` unit, or a plain `number`. By default it "
+        "is detected.",
     )
     sequence: Column | None = Field(
         None, description="The column that identifies the series, if a user has several."

@@ -6,12 +6,23 @@ from collections.abc import Collection
 from ..sniffing.column_names import normalize_name
 
 _CODE_WORDS = ("id", "no", "key", "sku", "zip", "ean", "upc", "isbn")
+_DATE_WORDS = {
+    *("date", "datetime", "timestamp", "ts", "dt", "at", "on", "since", "from", "to", "until"),
+    *("start", "end", "expiry", "expires", "birth", "birthday", "born", "dob", "signup", "last"),
+}
 
 
 def names_codes(name: str) -> bool:
     """Says whether a name such as `InvoiceNo` or `store_id` is that of codes, not quantities."""
     last_word = _words(name)[-1]
     return last_word in _CODE_WORDS or last_word.endswith("code")
+
+
+def names_dates(name: str) -> bool:
+    """Says whether a name such as `valid_to` or `shipped` may be that of dates."""
+    words = _words(name)
+    is_date_like = any(word in _DATE_WORDS or word.endswith(("date", "ed")) for word in words)
+    return is_date_like and not names_codes(name)
 
 
 def _words(name: str) -> list[str]:

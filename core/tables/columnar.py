@@ -58,6 +58,8 @@ class _ColumnarReader(Reader):
             if self._holds_long_integers(name):
                 simple_type = pa.string()
             self._simple_types[name] = simple_type
+            if pa.types.is_timestamp(raw_type) and raw_type.tz:
+                self.time_zones[name] = raw_type.tz
             # Some warehouses write every integer as a long decimal, so its type is inferred.
             is_long_decimal = pa.types.is_decimal(raw_type) and simple_type == pa.string()
             if not is_long_decimal and field.metadata != _UNTYPED:

@@ -16,6 +16,7 @@ from .cells import (
     parse_numbers,
     replace_with_null,
 )
+from .number_dates import NUMBER_DATE_FORMATS, parse_number_dates
 from .placeholder_dates import drop_placeholders
 from .text_profile import PARSERS
 from .type_inference import Column
@@ -39,7 +40,9 @@ def convert_cells(
     missing: Sequence[str],
 ) -> Cells:
     """Returns the cells as `arrow_type`, parsing any text in the given cell format."""
-    if cells.type == pa.string():
+    if cell_format and cell_format in NUMBER_DATE_FORMATS:
+        cells = parse_number_dates(read_numbers(cells, missing), cell_format)
+    elif cells.type == pa.string():
         cells = clean_text(cells, missing)
         if cell_format:
             cells = PARSERS[cell_format](replace_with_null(cells, MISSING_UNLESS_TEXT))
@@ -56,6 +59,13 @@ def convert_cells(
     if arrow_type == pa.string():
         return as_labels(cells)
     return cells.cast(arrow_type, safe=False)
+
+
+def read_numbers(cells: Cells, missing: Sequence[str]) -> Cells:
+    """Returns typed numbers or text with a decimal point as numbers, without the missing ones."""
+    if cells.type == pa.string():
+        cells = parse_numbers(clean_text(cells, missing))
+    return drop_markers(cells, missing, None)
 
 
 def drop_markers(cells: Cells, missing: Sequence[str], cell_format: str | None) -> Cells:

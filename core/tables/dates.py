@@ -36,7 +36,10 @@ _SAMPLE_SIZE = 50
 _REWRITES = (
     (r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +", ""),
     (r" GMT$", " UTC"),
-    (r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"),  # ISO 8601's basic form
+    # These are ISO 8601's basic form, and compact dates with other times of day.
+    (r"^(\d{4})(\d\d)(\d\d)[T _](\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"),
+    (r"^(\d{4})(\d\d)(\d\d)[T ](\d\d)(\d\d)", r"\1-\2-\3T\4:\5"),
+    (r"^(\d{4})(\d\d)(\d\d)[T -]+(\d\d?:\d\d)", r"\1-\2-\3 \4"),
     (r"^(\d\d)([A-Za-z]{3})(\d{4})(?:[: ]|$)", r"\1 \2 \3 "),  # SAS and Stata
     (r"^(\d\d)/([A-Za-z]{3})/(\d{4})(?:[: ]|$)", r"\1 \2 \3 "),  # web servers' logs
     (r"^([A-Za-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d)(?: UTC)? (\d{4})$", r"\1 \2 \4 \3"),  # C's ctime

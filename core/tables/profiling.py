@@ -8,11 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..documents import Record
+from ..spec.data import Data
 from .cells import as_labels, clean_text
-from .conversion import drop_markers
+from .column_names import names_dates
+from .conversion import drop_markers, read_numbers
 from .counts import ValueCounts
 from .file_groups import FileGroup, join_chunks
 from .ids import canonical_ids, needs_spelling
+from .number_dates import NumberDateProfile
 from .part import Part
 from .placeholder_dates import DateProfile
 from .reader import Chunk
@@ -28,6 +31,7 @@ class CellProfile(Record):
 
     texts: dict[str, TextProfile]  # by column
     dates: dict[str, DateProfile]  # of the columns that the files declare as timestamps
+    number_dates: dict[str, NumberDateProfile]  # of the time, and of columns named like dates
     columns_without_nulls: set[str]
     rows: list[int]  # for each file
     skipped: list[dict[str, int]]  # for each file, the number of lines by reason
@@ -61,10 +65,11 @@ def profile_group(
     read: Callable[[Part, list[str]], Iterator[Chunk]],
     names: list[str],
     id_column: str | None,
-    missing: Sequence[str],
+    data: Data,
     cache: ProfileCache | None,
 ) -> GroupProfile:
-    """Reads the text columns, dates and ids among `names`. `missing` is data.missing."""
+    """Reads the text columns, dates and ids among `names`."""
+    missing = data.missing
     types = {name: dtype for name, dtype in group[0].declared_types.items() if name in names}
     text_columns = [name for name, dtype in types.items() if dtype in (None, pa.string())]
     texts = {name: TextProfile() for name in text_columns if name != id_column}
@@ -73,7 +78,12 @@ def profile_group(
         for name, dtype in types.items()
         if dtype is not None and pa.types.is_timestamp(dtype)
     }
-    columns_to_read = [name for name in types if name in (*texts, *dates, id_column)]
+    number_dates = {
+        name: NumberDateProfile()
+        for name, dtype in types.items()
+        if (name == data.time or names_dates(name)) and (name in texts or _holds_numbers(dtype))
+    }
+    columns_to_read = [name for name in types if name in (*texts, *dates, *number_dates, id_column)]
     rows = [0] * len(group)
     ids_by_file = [ValueCounts() for _ in group]
 
@@ -93,19 +103,28 @@ def profile_group(
             text.add(clean_text(table[name], missing), locate_row)
         for name, date_profile in dates.items():
             date_profile.add(drop_markers(table[name], missing, None))
+        for name, number_profile in number_dates.items():
+            if name not in texts or not texts[name].failure_count("."):
+                declared = data.time_format if name == data.time else None
+                number_profile.add(read_numbers(table[name], missing), declared, locate_row)
 
     # Text, dates and ids may still turn into nulls, if they spell a missing value.
-    without_nulls = set(types) - {*text_columns, *dates, id_column}
+    without_nulls = set(types) - {*text_columns, *dates, *number_dates, id_column}
     for part in group:
         without_nulls &= {part.renames[name] for name in part.reader.columns_without_nulls()}
     cells = CellProfile(
         texts=texts,
         dates=dates,
+        number_dates=number_dates,
         columns_without_nulls=without_nulls,
         rows=rows,
         skipped=[dict(part.reader.skipped) for part in group],
     )
     return _with_canonical_ids(cells, ids_by_file, missing)
+
+
+def _holds_numbers(dtype: pa.DataType | None) -> bool:
+    return dtype is not None and (pa.types.is_integer(dtype) or pa.types.is_floating(dtype))
 
 
 def _count_ids(table: pa.Table, id_column: str, counts: ValueCounts) -> None:

@@ -35,6 +35,8 @@ class Reader(ABC):
         self.uri = uri
         #: The number of lines that the last pass skipped, by reason.
         self.skipped: Counter[str] = Counter()
+        #: The time zone that the file declares for a column, whose cells are read in UTC.
+        self.time_zones: dict[str, str] = {}
 
     @abstractmethod
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:

@@ -104,7 +104,7 @@ def find_repeated_rows(
 
 def _with_all_columns(source: Source, user: str | None) -> Source | None:
     files = [part.file for part in source.parts]
-    whole_source = Source(files, source._data, source.columns, source._lookup_files)
+    whole_source = Source(files, source.data, source.columns, source.lookup_files)
     try:
         whole_source.infer_schema(ids=user if user in source.columns else None)
     except InputError:
@@ -190,9 +190,9 @@ class _Sampler:
             for name in columns
         ]
         files = [[part.file, part.rows] for part in group]
-        parsing = source._data.model_dump(include={"missing", "encoding", "text", "users"})
+        parsing = source.data.model_dump(include={"missing", "encoding", "text", "users"})
         settings = [parsing, self._keys, self._forgotten.digest]
-        return fingerprint(files, source._lookup_files, conversions, settings)
+        return fingerprint(files, source.lookup_files, conversions, settings)
 
     def _read_sample(self, group: FileGroup, columns: list[str], size: int) -> _Sample:
         file_ends = np.cumsum([part.rows for part in group])
@@ -323,8 +323,8 @@ def _count_distinctive(copied: np.ndarray, a: np.ndarray, b: np.ndarray) -> int:
 
 def _describe(source: Source, overlaps: list[_Overlap]) -> str:
     largest = max(overlaps, key=lambda overlap: overlap.rows)
-    if parts_name_users(source.parts, source._data):
-        files = f"Two files of {source._data.path}"
+    if parts_name_users(source.parts, source.data):
+        files = f"Two files of {source.data.path}"
     else:
         files = (
             f"{source.parts[largest.first].file.uri} and {source.parts[largest.second].file.uri}"

@@ -25,6 +25,7 @@ from .file_groups import FileGroup, group_small_files, join_chunks
 from .file_names import hide_ids_in_listing
 from .files import SourceFile, find_files
 from .formats import open_reader
+from .number_dates import NUMBER_DATE_FORMATS
 from .part import Part
 from .profiling import CellProfile, GroupProfile, ProfileCache, profile_group
 from .reader import Chunk, Reader
@@ -76,8 +77,8 @@ class Source:
             return open_reader(file.uri, data, spec_names, keys, enough_names, scratch)
 
         scratch = ScratchTables()
-        self._data = data
-        self._lookup_files = list(lookup_files)
+        self.data = data
+        self.lookup_files = list(lookup_files)
         self.parts = _open_parts(files, open_file, spec_names)
         self.groups = group_small_files(self.parts)
         self.names = _all_column_names(self.parts)
@@ -113,7 +114,7 @@ class Source:
     def require_rows(self) -> None:
         """Call this after `infer_schema`, before any check of the columns' types."""
         if not any(part.rows for part in self.parts):
-            raise InputError(f"{self._data.path} has a header but no rows.")
+            raise InputError(f"{self.data.path} has a header but no rows.")
 
     def infer_schema(
         self,
@@ -123,13 +124,18 @@ class Source:
         numbers: Collection[str] = (),
         real_dates: Mapping[str, list[str]] | None = None,
         cache: ProfileCache | None = None,
+        number_dates: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         """Infers the types of `columns`, or of all, and counts the rows per id in column `ids`.
 
         `training_formats` has the decimal mark or date order that each column had in training.
         `numbers` are known to hold numbers, even if they are stored as text or padded with zeros.
         `real_dates` has the placeholder dates that training took for real ones, by column.
+        `number_dates` has the formats in which a column's numbers may be dates, as
+        `formats_to_try` gives them. By default, the time column may be in any.
         """
+        if number_dates is None:
+            number_dates = {self.data.time: NUMBER_DATE_FORMATS} if self.data.time else {}
         names = [name for name in self.names if columns is None or name in columns]
         self._set_id_column(ids)
         profiles: dict[str, list[ColumnProfile]] = {name: [] for name in names}
@@ -142,7 +148,9 @@ class Source:
                 profiles[name].append(_column_profile(group[0], name, profile.cells))
         self.groups = groups
 
-        inferrer = TypeInferrer(self._data, profiles, training_formats or {}, numbers, real_dates)
+        inferrer = TypeInferrer(
+            self.data, profiles, training_formats or {}, numbers, real_dates, number_dates
+        )
         fields = []
         for name in names:
             if name == self._id_column:
@@ -234,7 +242,7 @@ class Source:
 
     def _set_id_column(self, name: str | None) -> None:
         self._id_column = name
-        if name and not self._lookup_files:
+        if name and not self.lookup_files:
             file_types = (part.keep_exact(name) for part in self.parts)
             self.id_file_types = [dtype for dtype in file_types if dtype is not None]
 
@@ -255,19 +263,19 @@ class Source:
         if name not in table.schema.names:
             return pa.nulls(len(table), field.type)
         if name == self._id_column:
-            return convert_ids(table[name], field.type, self._data.missing)
+            return convert_ids(table[name], field.type, self.data.missing)
         column = self.columns[name]
         cell_format = part.cell_formats.get(name)
-        return convert_cells(table[name], column, field.type, cell_format, self._data.missing)
+        return convert_cells(table[name], column, field.type, cell_format, self.data.missing)
 
     def _chunks(self, part: Part, columns: list[str]) -> Iterator[Chunk]:
         """Yields a file's unconverted rows. With `data.users`, each row's user is looked up."""
-        if not self._lookup_files or not self._data.users:
+        if not self.lookup_files or not self.data.users:
             # At least one column is read, so that the rows can be counted.
             yield from part.chunks(columns or list(part.declared_types)[:1])
             return
-        key = self._data.users.key
-        user = self._data.user
+        key = self.data.users.key
+        user = self.data.user
         if key not in part.declared_types:
             raise InputError(
                 f"{part.file.uri} has no column {key!r}, which data.users.key names. Add the "
@@ -280,21 +288,21 @@ class Source:
 
     @cached_property
     def _user_index(self) -> UserIndex:
-        lookup = self._data.users
+        lookup = self.data.users
         assert lookup
-        pairs = read_lookup_table(self._data, self._lookup_files)
-        return UserIndex(pairs[lookup.key], pairs[self._data.user], lookup.path)
+        pairs = read_lookup_table(self.data, self.lookup_files)
+        return UserIndex(pairs[lookup.key], pairs[self.data.user], lookup.path)
 
     def _profile_groups(
         self, names: list[str], cache: ProfileCache | None
     ) -> Iterator[tuple[FileGroup, GroupProfile]]:
-        """Takes a group apart if its files may differ in their decimal mark or date order."""
+        """Takes a group apart if its files may differ in how they write numbers or dates."""
 
         def profile(group: FileGroup) -> list[tuple[FileGroup, GroupProfile]]:
             result = cache.find(group) if cache else None
             result = result or self._profile(group, names, cache)
-            texts = result.cells.texts.values()
-            if len(group) > 1 and any(text.has_mixed_formats() for text in texts):
+            columns = [*result.cells.texts.values(), *result.cells.number_dates.values()]
+            if len(group) > 1 and any(column.has_mixed_formats() for column in columns):
                 return [profile([part])[0] for part in group]
             return [(group, result)]
 
@@ -305,8 +313,7 @@ class Source:
     def _profile(
         self, group: FileGroup, names: list[str], cache: ProfileCache | None = None
     ) -> GroupProfile:
-        missing = self._data.missing
-        return profile_group(group, self._chunks, names, self._id_column, missing, cache)
+        return profile_group(group, self._chunks, names, self._id_column, self.data, cache)
 
     def _take_in(self, group: FileGroup, profile: GroupProfile) -> None:
         self.ids.merge(profile.id_counts)
@@ -328,7 +335,7 @@ class Source:
         return InferredColumn(Column(name=name, type="text"), pa.string(), {})
 
     def _may_have_nulls(self, name: str) -> bool:
-        if self._data.missing:
+        if self.data.missing:
             return True
         return any(name not in part.columns_without_nulls for part in self.parts)
 
@@ -341,6 +348,8 @@ def _column_profile(part: Part, name: str, cells: CellProfile) -> ColumnProfile:
         cells.texts.get(name),
         part.reader.points_are_decimal,
         cells.dates.get(name),
+        cells.number_dates.get(name),
+        part.reader.time_zones.get(part.name_in_file(name)),
     )
 
 

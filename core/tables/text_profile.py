@@ -27,6 +27,7 @@ from .cells import (
 )
 from .dates import has_time_zone, parse_dates
 from .durations import parse_durations
+from .number_dates import NUMBER_DATE_FORMATS, parse_number_dates
 from .periods import parse_periods
 from .placeholder_dates import DateProfile
 
@@ -55,8 +56,12 @@ def _parse_integers(cells: Cells) -> Cells:
         return pa.nulls(len(cells), pa.int64())
 
 
-#: The parser of each cell format takes clean text, and returns null where a cell does not fit.
-PARSERS: dict[str, Callable[[Cells], Cells]] = {
+def _parse_number_dates(cell_format: str, cells: Cells) -> Cells:
+    return parse_number_dates(parse_numbers(cells), cell_format)
+
+
+#: A text profile tries each of these formats.
+_PROFILED_PARSERS: dict[str, Callable[[Cells], Cells]] = {
     "integer": _parse_integers,
     ".": lambda cells: parse_numbers(cells, "."),
     ",": lambda cells: parse_numbers(cells, ","),
@@ -66,6 +71,10 @@ PARSERS: dict[str, Callable[[Cells], Cells]] = {
     "mdy": lambda cells: parse_dates(cells, "mdy"),
     "period": lambda cells: by_label(cells, parse_periods),
     "duration": lambda cells: by_label(cells, parse_durations),
+}
+#: The parser of each cell format takes clean text, and returns null where a cell does not fit.
+PARSERS = _PROFILED_PARSERS | {
+    name: partial(_parse_number_dates, name) for name in NUMBER_DATE_FORMATS
 }
 #: Each of these `data` settings chooses between two formats that can fit the same cell.
 FORMATS_BY_SETTING = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
@@ -153,7 +162,7 @@ class TextProfile:
     #: The dates that each format of dates or periods gives.
     dates: dict[str, DateProfile] = field(default_factory=dict)
     failures: dict[str, ParseFailures] = field(
-        default_factory=lambda: {cell_format: ParseFailures() for cell_format in PARSERS}
+        default_factory=lambda: {cell_format: ParseFailures() for cell_format in _PROFILED_PARSERS}
     )
 
     def add(self, clean_cells: Cells, locate_row: Callable[[int], str]) -> None:

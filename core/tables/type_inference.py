@@ -1,7 +1,7 @@
 """This module infers each column's type from what all the files hold."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 from ..documents import Record, stored_as
 from ..spec.data import Data
 from .column_names import names_codes
+from .number_dates import COMPACT, NUMBER_DATE_FORMATS, NumberDateProfile, recognise_format
 from .placeholder_dates import POSSIBLY_REAL_NAMES, DateProfile
 from .text_profile import FORMATS_BY_SETTING, ExampleCell, NumberShapes, TextProfile
 
@@ -42,10 +43,12 @@ class Column(Record):
     not_number: str | None = None
     #: The number of cells that are not numbers, if the column holds codes such as 5361 and C5362.
     lettered_codes: int = 0
-    #: The decimal mark, the date order or the form of a period or duration, if all files share it.
+    #: The decimal mark, the date order or the form of a date or duration, if all files share it.
     cell_format: Annotated[str | None, stored_as("reading")] = None
     #: Whether its dates say nothing of the order of day and month, despite `cell_format`.
     fits_either_order: bool = False
+    #: The time zone that the files declare, such as Europe/Berlin. The cells are read in UTC.
+    time_zone: str | None = None
     #: Whether it has a number written like 1.10, which as a label is not 1.1.
     has_trailing_zeros: bool = False
     #: The placeholder dates that are ordinary dates in this column, such as a birth on 1970-01-01.
@@ -70,6 +73,8 @@ class ColumnProfile:
     text: TextProfile | None  # None unless the cells are text
     points_are_decimal: bool
     dates: DateProfile | None = None  # set if the file declares timestamps
+    number_dates: NumberDateProfile | None = None  # set if its numbers may be dates
+    time_zone: str | None = None
 
 
 class InferredColumn(NamedTuple):
@@ -117,8 +122,10 @@ class TypeInferrer:
         training_formats: dict[str, str],
         numbers: Collection[str] = (),
         real_dates: Mapping[str, list[str]] | None = None,
+        number_dates: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        """Takes each column's profile in every file, and the cell format it had in training."""
+        """Takes each column's profile in every file, and the arguments of `infer_schema`."""
+        self._number_dates = number_dates or {}
         self._data = data
         self._profiles = profiles
         self._training_formats = training_formats
@@ -144,6 +151,7 @@ class TypeInferrer:
         by_file = {
             profile.uri: self._infer_in_file(name, profile, holds_codes) for profile in profiles
         }
+        by_file |= self._infer_number_dates(name)
         non_empty = {uri: inferred for uri, inferred in by_file.items() if inferred.type != "empty"}
         unified = _unify(list(non_empty.values()))
         if self._would_round_codes(name, unified, shapes):
@@ -168,9 +176,47 @@ class TypeInferrer:
         column.cell_format = unified.cell_format or _shared_format(set(cell_formats.values()))
         if unified.type == "timestamp":
             self._count_placeholders(column, by_file)
+            column.time_zone = profiles[-1].time_zone
         if column.cell_format in FORMATS_BY_SETTING["date_order"]:
             column.fits_either_order = not any(map(_has_dates_in_order, texts))
         return InferredColumn(column, unified.arrow_type, cell_formats)
+
+    def _infer_number_dates(self, name: str) -> dict[str, InferredType]:
+        """Returns the column's type in each file that writes its dates as numbers, by URI."""
+        declared = self._data.time_format if name == self._data.time else None
+        formats = self._number_dates.get(name)
+        if not formats or declared == "number" or name in self._data.text:
+            return {}
+        files = {
+            profile.uri: profile.number_dates
+            for profile in self._profiles[name]
+            if profile.number_dates and (not profile.text or _has_only_numbers(profile.text))
+        }
+        expected = declared or self._training_formats.get(name)
+        expected = expected if expected in formats else None
+        column_format = recognise_format(files.values(), formats, expected)
+        if column_format is None:
+            return {}
+        by_file = {}
+        for uri, numbers in files.items():
+            cell_format = recognise_format([numbers], formats, column_format)
+            if cell_format is None:
+                continue
+            by_file[uri] = InferredType("timestamp", pa.timestamp("us"), cell_format)
+            if cell_format == COMPACT and numbers.not_compact:
+                problem = self._describe_bad_date(name, ExampleCell(*numbers.not_compact))
+                by_file[uri] = _TEXT._replace(problem=problem)
+        return by_file
+
+    def _describe_bad_date(self, name: str, cell: ExampleCell) -> str:
+        setting = "list it in features.numeric"
+        if name == self._data.time:
+            setting = "set data.time_format to number"
+        return (
+            f"{cell.describe(name)} is not a date, but the column holds dates such as 20230131. "
+            "Fix the cell, or add its value to data.missing if it means a missing value. If the "
+            f"column holds plain numbers after all, {setting}."
+        )
 
     def _would_round_codes(self, name: str, unified: InferredType, shapes: NumberShapes) -> bool:
         """Says whether the column has only whole numbers, some too long for its type."""
@@ -185,6 +231,8 @@ class TypeInferrer:
             cell_format = by_file[profile.uri].cell_format
             if profile.dates:
                 dates.merge(profile.dates)
+            elif profile.number_dates and cell_format and cell_format in NUMBER_DATE_FORMATS:
+                dates.merge(profile.number_dates.dates(cell_format))
             elif profile.text and cell_format:
                 dates.merge(profile.text.dates[cell_format])
         if column.cell_format == "period":
@@ -299,6 +347,10 @@ def _proven_formats(profile: ColumnProfile) -> set[str]:
     return proven
 
 
+def _has_only_numbers(text: TextProfile) -> bool:
+    return text.value_count > 0 and text.failure_count(".") == 0
+
+
 def _has_dates_in_order(text: TextProfile) -> bool:
     """Says whether the order of day and month matters to any cell. In ISO 8601, it does not."""
     is_ambiguous = "date_order" in text.ambiguous_cells
@@ -306,8 +358,8 @@ def _has_dates_in_order(text: TextProfile) -> bool:
 
 
 def _shared_format(cell_formats: set[str | None]) -> str | None:
-    """Returns the decimal mark or date order among the formats, if there is exactly one."""
-    choices = cell_formats & set().union(*FORMATS_BY_SETTING.values())
+    """Returns the format that a setting could have chosen, if the files have exactly one."""
+    choices = cell_formats & set(NUMBER_DATE_FORMATS).union(*FORMATS_BY_SETTING.values())
     return choices.pop() if len(choices) == 1 else None
 
 
