@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -26,6 +25,7 @@ from ..core.store import open_store
 from ..core.tables.cells import FLAGS, as_labels
 from ..core.tables.column_names import names_codes
 from ..core.tables.number_dates import NUMBER_DATE_FORMATS, formats_to_try
+from ..core.tables.scratch_folders import scratch_folder
 from ..core.tables.source import Source, find_inputs
 from ..core.tables.type_inference import Column
 
@@ -90,7 +90,7 @@ def minimal_spec(
 @contextmanager
 def open_source(spec: Spec) -> Iterator[Source]:
     """A database's rows are fetched into a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+    with scratch_folder() as scratch:
         yield _open_files(fetch_for_training(spec, open_store(scratch)))
 
 

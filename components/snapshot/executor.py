@@ -35,7 +35,7 @@ class SnapshotResult(NamedTuple):
     # The train step's placement is decided here, so that 0 GPUs in the run form frees it of both.
     node_selector: dict[str, str]
     tolerations: list[dict[str, Any]]
-    #: Whether the run goes on. kfp.local can test only an output with this name.
+    #: Whether the run goes on.
     Output: bool
 
 
@@ -52,7 +52,6 @@ def run(
     gpus: str = "0",
     force: bool = False,
     end_if_unchanged: bool = False,
-    runs_every_step: bool = False,
 ) -> SnapshotResult:
     with running_task("snapshot", is_first=True) as task:
         this_run = register_run(task, model_name(spec), store, run_id)
@@ -73,7 +72,7 @@ def run(
         step = take_snapshot(task, this_run, job, force, files, lookup_files, other_files)
         for warning in warnings:
             step.warn(warning)
-        goes_on = begin_run(step, report, end_if_unchanged, runs_every_step)
+        goes_on = begin_run(step, report, end_if_unchanged)
         step.finish(None, inputs)
     return SnapshotResult(node_selector, tolerations, goes_on)
 
@@ -152,20 +151,15 @@ def take_snapshot(
     return StepContext(task, this_run, snapshot, this_run.write_snapshot(snapshot))
 
 
-def begin_run(
-    step: StepContext,
-    report: Artifact | None,
-    end_if_unchanged: bool,
-    runs_every_step: bool = False,
-) -> bool:
+def begin_run(step: StepContext, report: Artifact | None, end_if_unchanged: bool) -> bool:
     """Writes the report so far, and returns whether the run goes on.
 
-    `end_if_unchanged` implies `runs_every_step`. With `--until`, both are false.
+    `end_if_unchanged` is false with `--until`.
     """
     for warning in unused_settings(step.spec):
         step.warn(warning)
     registry = Registry(step.store, step.spec.name)
-    if (end_if_unchanged or runs_every_step) and not step.spec.is_trial:
+    if end_if_unchanged and not step.spec.is_trial:
         finish_deployment(registry, step.spec.serving, step.warn)
     else:  # a run that cannot promote never writes to what servers read
         warn_if_unfinished(registry, step.warn)

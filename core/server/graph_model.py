@@ -1,6 +1,5 @@
 """Answers requests that hold the ONNX graph's own inputs, reading each cell as `predict` does."""
 
-import tempfile
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from ..tables.cells import as_labels, as_numbers
 from ..tables.conversion import drop_markers
 from ..tables.files import find_files
 from ..tables.number_dates import NUMBER_DATE_FORMATS, parse_number_dates
+from ..tables.scratch_folders import scratch_folder
 from .protocol import Tensors, describe_tensor
 
 _REQUESTS_MONITORED = 200  # between two calls of `input_shares`
@@ -142,7 +142,7 @@ class GraphModel:
     def _parse_numbers(self, column: str, texts: np.ndarray) -> np.ndarray:
         """Sends the text through a file, so that dates and amounts are parsed as in training."""
         reading = self._bundle.reading.model_copy(update={"users": None})
-        with tempfile.TemporaryDirectory(prefix="userfold-") as folder:
+        with scratch_folder() as folder:
             file = str(Path(folder, "request.parquet"))
             pq.write_table(pa.table({column: pa.array(texts, pa.string())}), file)
             try:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
@@ -12,6 +11,7 @@ import pyarrow as pa
 from ..errors import InputError, first_few
 from ..parallel import in_threads
 from ..store import Store
+from .scratch_folders import scratch_folder
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -46,7 +46,7 @@ def live_files(store: Store, root: str) -> list[LiveFile]:
             f"userfold's `delta` extra, as in pip install 'userfold[delta]', or {_EXPORT_ADVICE}."
         ) from None
     # With a local copy of the log, only the store needs credentials, certificates and retries.
-    with tempfile.TemporaryDirectory(prefix="userfold-") as copy:
+    with scratch_folder() as copy:
         _copy_log(store, f"{root}/{DELTA_LOG}".lstrip("/"), Path(copy, DELTA_LOG))
         try:
             table = DeltaTable(copy)

@@ -14,7 +14,7 @@ from userfold.pipelines import run_pipeline
 
 
 def test_from_a_table_to_predictions(tmp_path):
-    folder = tmp_path / "python3 größe"  # kfp.local would rewrite the first word
+    folder = tmp_path / "meine größe"
     folder.mkdir()
     table = visits().drop(columns=["amount", "size"]).rename(columns={"x": "x: #1"})
     table.to_csv(folder / "My Visits.csv", index=False)
