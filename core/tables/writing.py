@@ -1,7 +1,6 @@
 """This module writes tables to a CSV, TSV or Parquet file."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -16,6 +15,7 @@ from ..locations import S3, absolute
 from ..store import locate
 from .cells import Cells
 from .ids import needs_spelling, spell
+from .scratch_folders import scratch_folder
 
 _DELIMITER_BY_SUFFIX = {".csv": ",", ".tsv": "\t"}
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -35,7 +35,7 @@ def write_tables(tables: Iterator[pa.Table], destination: str) -> int:
         # A rename is atomic only within a file system, so the file is written in its own folder.
         local_folder = Path(destination).parent
         local_folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=local_folder) as temporary_folder:
+    with scratch_folder(local_folder) as temporary_folder:
         temporary_file = Path(temporary_folder, "output")
         row_count = _write_file(tables, temporary_file, suffix)
         if local_folder:
