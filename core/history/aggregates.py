@@ -70,9 +70,16 @@ class TimeAggregates:
 
 
 class NumberAggregates:
-    """Describes a column of numbers, none of which is missing."""
+    """Describes a column of numbers, none of which is missing.
 
-    def __init__(self, ranges: Ranges, rows: Timeline, values: np.ndarray) -> None:
+    Rows with the same time have no order, so `first`, `last` and `trend` see their mean, unless
+    `uses_line_order`.
+    """
+
+    def __init__(
+        self, ranges: Ranges, rows: Timeline, values: np.ndarray, uses_line_order: bool = False
+    ) -> None:
+        self._uses_line_order = uses_line_order
         self._ranges = ranges
         self._rows = rows
         self._values = values
@@ -97,11 +104,11 @@ class NumberAggregates:
 
     @cached_property
     def first(self) -> np.ndarray:
-        return self._ranges.first(self._values)
+        return self._ranges.first(self._ordered_values)
 
     @cached_property
     def last(self) -> np.ndarray:
-        return self._ranges.last(self._values)
+        return self._ranges.last(self._ordered_values)
 
     @cached_property
     def std(self) -> np.ndarray:
@@ -116,7 +123,8 @@ class NumberAggregates:
         count = self._ranges.count
         positions = np.arange(len(self._rows), dtype=np.float64) - self._rows.first_row_of_group
         mean_position = self._ranges.first(positions) + (count - 1) / 2
-        products = self._ranges.reduce(np.add, positions * self._offsets, 0)
+        offsets = self._ordered_values - self._values[self._rows.first_row_of_group]
+        products = self._ranges.reduce(np.add, positions * offsets, 0)
         covariance = products - mean_position * self._offset_sum
         rise = _divide(12 * covariance, count * (count + 1.0))
         return self._zero_if_constant(np.where(count > 1, rise, np.nan))
@@ -129,6 +137,10 @@ class NumberAggregates:
     @cached_property
     def _offset_sum(self) -> np.ndarray:
         return self._ranges.reduce(np.add, self._offsets, 0)
+
+    @cached_property
+    def _ordered_values(self) -> np.ndarray:
+        return self._values if self._uses_line_order else self._rows.average_ties(self._values)
 
     def _zero_if_constant(self, results: np.ndarray) -> np.ndarray:
         """Removes what rounding leaves where all the values are equal."""

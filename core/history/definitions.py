@@ -1,7 +1,9 @@
 """Defines what is derived from the logs. It is fitted on training users and kept in the bundle."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from ..documents import Document, Record
 from ..features.reading import ColumnReading
@@ -61,6 +63,13 @@ class DerivedFeature(Record):
     same: str | None = None
     #: Rows count only after this long, because they hold a label that takes time to settle.
     delay: float = 0
+    #: Whether labels that differ only in case are different categories.
+    match_case: bool = False
+
+    def named_labels(self) -> list[tuple[str, str]]:
+        """Returns the categories that the feature looks for, each with its column."""
+        labels = [self.where] if self.where else []
+        return [*labels, (self.column, self.category)] if self.column and self.category else labels
 
 
 class TableColumns(Record):
@@ -73,12 +82,34 @@ class TableColumns(Record):
 class Derivation(Document):
     """The content of `history.json`."""
 
+    FORMAT = 2
+
+    format: int = 2
     tables: dict[str, TableColumns]
     features: list[DerivedFeature]
     #: Whether times are dates. Lengths of time are then given in days, and else in their own unit.
     has_dates: dict[str, bool]
     #: What each column that the features read was read as in training, by table.
     readings: dict[str, dict[str, ColumnReading]] = {}
+    #: Whether rows with the same time count in the order of their lines, as they did in format 1.
+    uses_line_order: bool = False
+
+    @model_validator(mode="after")
+    def _upgrade(self) -> Self:
+        """Format 1 told all spellings apart. That stays wherever its model has learned from it."""
+        if self.format == 1:
+            self.format, self.uses_line_order = self.FORMAT, True
+            named = {(f.table, *label) for f in self.features for label in f.named_labels()}
+            folded = [(table, column, label.casefold()) for table, column, label in named]
+            for feature in self.features:
+                has_twin = any(
+                    folded.count((feature.table, column, label.casefold())) > 1
+                    for column, label in feature.named_labels()
+                )
+                feature.match_case = (
+                    has_twin or feature.aggregate == "distinct" or feature.same is not None
+                )
+        return self
 
     @cached_property
     def feature_names(self) -> set[str]:
@@ -110,9 +141,8 @@ class Derivation(Document):
 
     def restricted_to(self, names: list[str]) -> "Derivation":
         features = [feature for feature in self.features if feature.name in names]
-        return Derivation(
-            tables=self.tables, features=features, has_dates=self.has_dates, readings=self.readings
-        )
+        fields = {name: getattr(self, name) for name in Derivation.model_fields}
+        return Derivation(**fields | {"features": features})
 
     def columns_of(self, table: str) -> list[str]:
         """Returns the columns of a table that the features read."""

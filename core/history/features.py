@@ -25,6 +25,7 @@ class _Selection(NamedTuple):
     where: tuple[str, str] | None
     same: str | None
     delay: float
+    match_case: bool
     incomplete_column: str | None  # rows in which it is missing are left out
 
 
@@ -37,7 +38,12 @@ def compute_features(
     for feature in derivation.features:
         incomplete_column = None if has_value_masks.of(feature) is None else feature.column
         key = _Selection(
-            feature.table, feature.where, feature.same, feature.delay, incomplete_column
+            feature.table,
+            feature.where,
+            feature.same,
+            feature.delay,
+            feature.match_case,
+            incomplete_column,
         )
         features_by_selection[key].append(feature)
 
@@ -54,6 +60,7 @@ def compute_features(
             has_value_masks.of(features[0]),
             spans=list({feature.span.name: feature.span for feature in features}.values()),
             unit=SECONDS_PER_DAY if derivation.has_dates[selection.table] else 1,
+            uses_line_order=derivation.uses_line_order,
         )
         columns |= {feature.name: past.compute(feature) for feature in features}
     return {feature.name: columns[feature.name] for feature in derivation.features}
@@ -84,7 +91,7 @@ class _HasValueMasks:
         if key not in self._masks:
             events = self._tables[feature.table]
             if feature.aggregate in _OF_CATEGORIES:
-                has_value = events.categories(feature.column).codes > 0
+                has_value = events.categories(feature.column, feature.match_case).codes > 0
             else:
                 has_value = np.isfinite(events.numbers(feature.column))
             self._masks[key] = None if has_value.all() else has_value
@@ -103,12 +110,15 @@ class _Past:
         has_value: np.ndarray | None,
         spans: list[Span],
         unit: float,
+        uses_line_order: bool,
     ) -> None:
+        self._uses_line_order = uses_line_order
+        self._match_case = selection.match_case
         self._events = events
         self._now = now
         self._unit = unit
         self._span_names = [span.name for span in spans]
-        self._rows = _select_rows(events, selection.where, has_value)
+        self._rows = _select_rows(events, selection, has_value)
         timeline = events.timeline
         if isinstance(self._rows, np.ndarray):
             timeline = timeline[self._rows]
@@ -123,6 +133,8 @@ class _Past:
             start = timeline.rows_before(groups, now - span.length if span.duration else -np.inf)
             if span.rows:
                 start = np.maximum(start, stop - span.rows)
+                if not uses_line_order:  # Rows with the same time are all in, or all out.
+                    start = timeline.first_tied_row(start)
             starts.append(np.minimum(start, stop))
         self._ranges = Ranges(np.array(starts), stop, len(timeline))
         self._times = TimeAggregates(self._ranges, timeline, now, unit)
@@ -133,8 +145,8 @@ class _Past:
         self, timeline: Timeline, examples: Events, column: str
     ) -> tuple[Timeline, np.ndarray]:
         """Makes each user's rows of one category a group. Returns the examples' groups too."""
-        categories = self._events.categories(column)
-        slots = len(categories.labels) + 2  # an example whose code is -1 gets an empty group
+        categories = self._events.categories(column, self._match_case)
+        slots = categories.count + 2  # an example whose code is -1 gets an empty group
         groups = timeline.groups.astype(np.int64) * slots + categories.codes[self._rows]
         order = np.argsort(groups, kind="stable")
         self._rows = np.arange(len(self._events))[self._rows][order]
@@ -149,9 +161,8 @@ class _Past:
         if feature.aggregate == "age":
             return _with_nulls((self._now - as_numbers(self._newest(column))) / self._unit)
         if feature.aggregate == "share":
-            label = pa.array([feature.category], pa.string())
-            code = self._events.categories(column).codes_of(label)[0]
-            by_span = self._of_categories(column).share(int(code))
+            code = self._events.categories(column, self._match_case).code_of(feature.category or "")
+            by_span = self._of_categories(column).share(code)
         elif feature.aggregate == "distinct":
             by_span = self._of_categories(column).distinct
         elif feature.aggregate in OF_NUMBERS:
@@ -161,29 +172,34 @@ class _Past:
         return _with_nulls(by_span[self._span_names.index(feature.span.name)])
 
     def _newest(self, column: str) -> Cells:
-        has_no_row = self._ranges.count[self._span_names.index("")] == 0
-        return self._events.table[column].take(pa.array(self._ranges.stop - 1, mask=has_no_row))
+        """A value is missing where several rows are the newest, and they disagree."""
+        rows = self._ranges.stop - 1
+        is_missing = self._ranges.count[self._span_names.index("")] == 0
+        is_missing |= np.r_[self._events.is_ambiguous(column), False][rows]
+        return self._events.table[column].take(pa.array(rows, mask=is_missing))
 
     def _of_numbers(self, column: str) -> NumberAggregates:
         if column not in self._numbers:
             values = self._events.numbers(column)[self._rows]
-            self._numbers[column] = NumberAggregates(self._ranges, self._timeline, values)
+            self._numbers[column] = NumberAggregates(
+                self._ranges, self._timeline, values, self._uses_line_order
+            )
         return self._numbers[column]
 
     def _of_categories(self, column: str) -> CategoryAggregates:
         if column not in self._categories:
-            codes = self._events.categories(column).codes[self._rows]
+            codes = self._events.categories(column, self._match_case).codes[self._rows]
             self._categories[column] = CategoryAggregates(self._ranges, codes)
         return self._categories[column]
 
 
 def _select_rows(
-    events: Events, where: tuple[str, str] | None, has_value: np.ndarray | None
+    events: Events, selection: _Selection, has_value: np.ndarray | None
 ) -> np.ndarray | slice:
-    if where is None:
+    if selection.where is None:
         return slice(None) if has_value is None else np.flatnonzero(has_value)
-    column, label = where
-    rows = np.flatnonzero(events.categories(column).is_among([label]))
+    column, label = selection.where
+    rows = np.flatnonzero(events.categories(column, selection.match_case).is_among([label]))
     return rows if has_value is None else rows[has_value[rows]]
 
 

@@ -13,7 +13,7 @@ from ..parallel import in_threads
 from ..store import Store
 from ..tables.external_sort import ExternalSort
 from ..tables.routing import Router
-from .events import Events, sort_events
+from .events import FLAG_FIELD, Events, sort_events
 from .tables import InputTable, rows_per_user
 
 _ROWS_PER_GROUP = 250_000  # so that a group's arrays stay in the processor's cache
@@ -32,7 +32,11 @@ def as_events(table: InputTable, rows: pa.Table, users: np.ndarray) -> Events:
     has_time = ~np.isnan(times)
     if not has_time.all():
         rows, users, times = rows.filter(has_time), users[has_time], times[has_time]
-    return sort_events(rows, users, times)
+    flags = {name for name, column in table.source.columns.items() if column.type == "flag"}
+    fields = [
+        field.with_metadata(FLAG_FIELD) if field.name in flags else field for field in rows.schema
+    ]
+    return sort_events(pa.table(rows.columns, schema=pa.schema(fields)), users, times)
 
 
 class UserGroups:

@@ -30,7 +30,7 @@ def _aggregate(
 ) -> np.ndarray:
     is_used = np.ones(len(log), bool)
     for column, values in label.where.items():
-        is_used &= log.categories(column).is_among(values)
+        is_used &= log.categories(column, label.match_case).is_among(values)
     if label.of:
         is_used &= np.isfinite(log.numbers(label.of))
     rows = log.timeline if is_used.all() else log.timeline[is_used]

@@ -33,6 +33,11 @@ class Label(Section):
     where: dict[Column, Annotated[list[str], OneOrMore]] = Field(
         {}, description="Use only the rows that have one of these values in each of these columns."
     )
+    match_case: bool = Field(
+        False,
+        description="Whether `where` tells apart values that differ only in case, such as `a` and "
+        "`A`.",
+    )
 
     @model_validator(mode="after")
     def _check_column(self) -> Self:
@@ -45,7 +50,13 @@ class Label(Section):
     def means_the_same(self, other: "Label") -> bool:
         def meaning(label: Label) -> tuple[object, ...]:
             filters = {column: set(values) for column, values in label.where.items()}
-            return label.aggregate, parse_duration(label.within), label.of, filters
+            return (
+                label.aggregate,
+                parse_duration(label.within),
+                label.of,
+                filters,
+                label.match_case,
+            )
 
         return meaning(self) == meaning(other)
 

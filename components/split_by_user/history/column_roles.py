@@ -39,17 +39,19 @@ def find_roles(
             roles.numbers.append(name)
         elif column.type not in ("text", "integer"):
             roles.unused[name] = f"it is {column.type}"
-        elif len(sample.categories(name).labels) > _MAX_DISTINCT_SHARE * len(sample):
+        elif sample.categories(name).count > _MAX_DISTINCT_SHARE * len(sample):
             roles.unused[name] = "nearly every row has a value of its own"
         else:
             roles.categories.append(name)
     return roles
 
 
-def frequent_labels(sample: Events, column: str, min_share: float, min_users: int) -> list[str]:
+def frequent_labels(
+    sample: Events, column: str, min_share: float, min_users: int, match_case: bool = False
+) -> list[str]:
     """Returns the labels that enough rows and users have, the most frequent first."""
-    categories = sample.categories(column)
-    slots = len(categories.labels) + 1
+    categories = sample.categories(column, match_case)
+    slots = categories.count + 1
     rows = np.bincount(categories.codes, minlength=slots)[1:]
     pairs = np.unique(sample.timeline.groups.astype(np.int64) * slots + categories.codes)
     users = np.bincount(pairs % slots, minlength=slots)[1:]
@@ -70,7 +72,7 @@ def find_measurement_column(sample: Events, roles: ColumnRoles) -> str | None:
     explained = {
         name: _variance_explained(sample, name, value_columns[0])
         for name in roles.categories
-        if 1 < len(sample.categories(name).labels) <= _MAX_MEASUREMENTS
+        if 1 < sample.categories(name).count <= _MAX_MEASUREMENTS
     }
     if not explained:
         return None

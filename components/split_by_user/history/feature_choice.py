@@ -1,6 +1,6 @@
 """Lists the features to derive from one log, each with a priority for when there are too many."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ....core.history.definitions import MAIN, Aggregate, DerivedFeature, Span
@@ -9,6 +9,7 @@ from .column_roles import ColumnRoles, frequent_labels
 
 _WHOLE_PAST = [Span()]
 _LAST_ROWS = [Span(rows=3), Span(rows=10)]
+_NEED_ORDER = ("first", "last", "trend")
 _MAX_SHARES = 5  # of one column
 _MIN_SHARE = 0.02
 #: A label that fewer users have says little about new users, and may be a user's own name.
@@ -39,6 +40,8 @@ class LogDescription(NamedTuple):
     label_filters: list[tuple[str, str]]
     #: The categories that the examples have too.
     example_categories: list[str]
+    #: The columns in which, as a label has declared, case tells categories apart.
+    case_sensitive: Collection[str] = ()
 
 
 class FeatureProposer:
@@ -138,7 +141,10 @@ class FeatureProposer:
                     yield from self._propose(0, ["share"], _WHOLE_PAST, **share)
 
     def _labels(self, column: str, min_share: float) -> list[str]:
-        return frequent_labels(self._log.sample, column, min_share, _MIN_USERS_WITH_LABEL)
+        match_case = column in self._log.case_sensitive
+        return frequent_labels(
+            self._log.sample, column, min_share, _MIN_USERS_WITH_LABEL, match_case
+        )
 
     def _propose(
         self, priority: int, aggregates: Iterable[Aggregate], spans: list[Span], **fields: Any
@@ -147,8 +153,12 @@ class FeatureProposer:
         where = fields.get("where")
         columns_read = [fields.get("column"), where[0] if where else None]
         delay = max(log.label_delays.get(column or "", 0) for column in columns_read)
+        if not set(log.case_sensitive).isdisjoint(columns_read):
+            fields["match_case"] = True
         for aggregate in aggregates:
             for span in spans:
+                if not log.has_times and (span.rows or aggregate in _NEED_ORDER):
+                    continue
                 feature = DerivedFeature(
                     name="", table=log.table, aggregate=aggregate, span=span, delay=delay, **fields
                 )

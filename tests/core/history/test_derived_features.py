@@ -73,8 +73,10 @@ def reference(feature, log, example):
     if feature.column:
         rows = [row for row in rows if pd.notna(getattr(row, feature.column))]
     rows = [row for row in rows if row.time >= example.time - feature.span.length]
-    rows = rows[-(feature.span.rows or len(log)) :]
+    if feature.span.rows and rows:
+        rows = [row for row in rows if row.time >= rows[-feature.span.rows :][0].time]
     times, x, kinds = ([getattr(row, name) for row in rows] for name in ("time", "x", "kind"))
+    tied_x = [np.mean([row.x for row in rows if row.time == time]) for time in times]
     days, distinct_times = len({int(time) for time in times}), sorted(set(times))
     needs_rows_and_formula = {
         "count": (0, lambda: len(rows)),
@@ -89,9 +91,9 @@ def reference(feature, log, example):
         "min": (1, lambda: min(x)),
         "max": (1, lambda: max(x)),
         "std": (2, lambda: np.std(x, ddof=1)),
-        "first": (1, lambda: x[0]),
-        "last": (1, lambda: x[-1]),
-        "trend": (2, lambda: np.polyfit(np.linspace(0, 1, len(x)), x, 1)[0]),
+        "first": (1, lambda: tied_x[0]),
+        "last": (1, lambda: tied_x[-1]),
+        "trend": (2, lambda: np.polyfit(np.linspace(0, 1, len(x)), tied_x, 1)[0]),
         "share": (1, lambda: kinds.count("b") / len(kinds)),
         "distinct": (0, lambda: len(set(kinds))),
     }
