@@ -1,7 +1,8 @@
 """Simulates how often the gate promotes a candidate that is truly worse, equal or better.
 
 Labels and both models' predictions are drawn at random, with the true ratio of the losses known.
-They then go through the evaluate step's own bootstrap and rules, with default settings.
+Each row has a time. They then go through the evaluate step's own bootstrap and rules, with
+default settings.
 """
 
 import argparse
@@ -10,22 +11,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from userfold.components.evaluate.comparison import widen_intervals
 from userfold.components.evaluate.evidence import gather_evidence
 from userfold.components.evaluate.gate import apply_gate
 from userfold.components.evaluate.predictions import TargetPredictions
-from userfold.core.evaluation.bootstrap import bootstrap, confidence_interval
-from userfold.core.evaluation.metrics import loss_function, point_estimates
-from userfold.core.evaluation.results import TargetEvaluation, Verdict
+from userfold.components.evaluate.target_metrics import bootstrap_scores
+from userfold.core.evaluation.metrics import loss_per_user
+from userfold.core.evaluation.newest import newest_rows
+from userfold.core.evaluation.results import Scores, TargetEvaluation, Verdict
 from userfold.core.features.schema import FittedTarget
 from userfold.core.spec.evaluation import Gate
 
 TEST_SHARE = 0.15
-TRUE_CHANGES = {"5% worse": 0.05, "equal": 0.0, "5% better": -0.05}
+TRUE_CHANGES = [0.05, 0.0, -0.05]  # of the candidate's loss
 #: The live model's loss is this much above that of a perfect model.
 ROOM_TO_IMPROVE = 0.07
 #: This share of the variance of each signal, noise and model error is common to a user's rows.
 USER_SHARE = 0.3
 SIGNAL = 1.5  # the standard deviation of the true value or logit
+#: On backfilled rows, the live model's loss is this much higher than on the newest.
+BACKFILL_HANDICAP = 0.5
 
 
 class Scenario(NamedTuple):
@@ -36,6 +41,10 @@ class Scenario(NamedTuple):
     base_logit: float = 0
     noise_spread: float = 0  # how much users differ in the logarithm of their noise
     test_share: float = TEST_SHARE
+    #: On this oldest share of the rows, the candidate is far better. Its true change is the rest's.
+    backfilled: float = 0
+    #: A first model is compared with a simple baseline, in place of a live model.
+    baseline: str = "live"
 
 
 SCENARIOS = {
@@ -48,6 +57,10 @@ SCENARIOS = {
 # With folds, every user has an out-of-fold prediction.
 SCENARIOS |= {
     f"{name}, in folds": scenario._replace(test_share=1) for name, scenario in SCENARIOS.items()
+}
+SCENARIOS |= {
+    "regression, 80% backfilled": Scenario("regression", 12, backfilled=0.8),
+    "regression, a first model": Scenario("regression", 12, baseline="last_span"),
 }
 
 
@@ -95,9 +108,15 @@ def draw(
         return of_user[users] + random.normal(0, (1 - USER_SHARE) ** 0.5, len(users))
 
     truth = scenario.base_logit + SIGNAL * noise()
+    times = random.spawn(1)[0].random(len(users))
+    is_backfilled = times < scenario.backfilled
+    errors = {
+        "candidate": (model_error(scenario, 0), model_error(scenario, change)),
+        scenario.baseline: (model_error(scenario, BACKFILL_HANDICAP), model_error(scenario, 0)),
+    }
     outputs = {
-        "candidate": truth + model_error(scenario, change) * noise(),
-        "live": truth + model_error(scenario, 0) * noise(),
+        model: truth + np.where(is_backfilled, old, new) * noise()
+        for model, (old, new) in errors.items()
     }
     if scenario.task == "regression":
         spread = scenario.noise_spread
@@ -113,38 +132,36 @@ def draw(
     target = FittedTarget(
         column="y", task=scenario.task, source="number", constant=[constant], classes=classes
     )
-    return target, TargetPredictions(users, y_true, y_pred, None, np.zeros(len(users), bool), {})
+    in_holdout = np.zeros(len(users), bool)
+    return target, TargetPredictions(users, y_true, y_pred, None, in_holdout, {}, times=times)
+
+
+def compare_losses(target: FittedTarget, test: TargetPredictions) -> Scores:
+    """Leaves out the metrics that the gate does not look at."""
+    rows = test.row_weights()
+    user_losses = {
+        model: loss_per_user(target.task, test.y_true, y_pred, rows)
+        for model, y_pred in test.y_pred.items()
+    }
+    return bootstrap_scores(target.task, user_losses, rows, lambda counts: {})
 
 
 def judge(target: FittedTarget, test: TargetPredictions, test_share: float = TEST_SHARE) -> Verdict:
-    """Applies the gate, without computing the metrics that it does not look at."""
-    rows = test.row_weights()
-    functions = {
-        model: loss_function(target.task, test.y_true, y_pred, rows)
-        for model, y_pred in test.y_pred.items()
-    }
-    losses = {model: point_estimates(compute, rows)["loss"] for model, compute in functions.items()}
-    resampled = bootstrap(functions, rows)
-    baselines = ["live", "constant"]
-    relative_loss = {
-        model: confidence_interval(
-            losses["candidate"] / losses[model] - 1,
-            resampled["candidate"]["loss"] / resampled[model]["loss"] - 1,
-            rows.n_users,
-        )
-        for model in baselines
-    }
     evaluation = TargetEvaluation(
-        users=rows.n_users,
-        rows=len(test.y_true),
-        metrics={},
-        baselines={},
-        relative_loss=relative_loss,
+        **dict(compare_losses(target, test)),
         task=target.task,
         unlabelled_rows=0,
         undefined={},
-        evidence=gather_evidence(target, test, baselines),
+        evidence=gather_evidence(target, test),
     )
+    widen_intervals(evaluation)
+    verdict = apply_gate({"y": evaluation}, Gate(), "", test_share)
+    if not verdict.passed:  # the newest rows can only reject, so they need not be scored
+        return verdict
+    assert test.times is not None
+    for name, mask in newest_rows(test.times):
+        evaluation.views[name] = compare_losses(target, test.filter(mask))
+    widen_intervals(evaluation)
     return apply_gate({"y": evaluation}, Gate(), "", test_share)
 
 
@@ -163,8 +180,10 @@ def main() -> None:
     parser.add_argument("--users", type=int, nargs="+", default=[20, 60, 200, 1000, 10_000])
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--only", default="", help="Run the scenarios with this in their name.")
+    parser.add_argument("--changes", type=float, nargs="+", default=TRUE_CHANGES)
     options = parser.parse_args()
-    print(f"Each cell is the share of promotions, for: {', '.join(TRUE_CHANGES)}.\n")
+    changes = ", ".join(f"{change:+.0%}" for change in options.changes)
+    print(f"Each cell is the share of promotions, when the loss truly changes by {changes}.\n")
     print("| Users |", " | ".join(f"{users:,}" for users in options.users), "|")
     print("|---" * (1 + len(options.users)) + "|")
     for name, scenario in SCENARIOS.items():
@@ -174,9 +193,9 @@ def main() -> None:
         for users in options.users:
             rates = [
                 promotion_rate(scenario, users, change, options.trials)
-                for change in TRUE_CHANGES.values()
+                for change in options.changes
             ]
-            cells.append(f"{rates[0]:.1%}, {rates[1]:.0%}, {rates[2]:.0%}")
+            cells.append(", ".join([f"{rates[0]:.1%}", *(f"{rate:.0%}" for rate in rates[1:])]))
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
 
 

@@ -9,7 +9,7 @@ from ...core.evaluation.results import (
     LossSums,
     Scores,
     TargetEvaluation,
-    is_earlier_version,
+    is_version,
 )
 from ...core.spec.evaluation import LOSSES, Task
 
@@ -20,6 +20,7 @@ _BASELINE_NAMES = {"live": "the live model", "constant": "a constant predictor"}
 _MARGINS_FOR_80_PERCENT_POWER = 1.43  # (1.96 + 0.84) / 1.96
 _SMALLEST_GAP = 0.001  # keeps the number of users needed finite
 _LARGEST_LOG_MARGIN = 10
+_MIN_DF_WITH_MANY_USERS = 5
 
 
 class Comparison(NamedTuple):
@@ -32,28 +33,15 @@ class Comparison(NamedTuple):
     relative_loss: Estimate
 
     @classmethod
-    def by_bootstrap(cls, column: str, task: Task, scores: Scores, baseline: str) -> "Comparison":
+    def from_scores(cls, column: str, task: Task, scores: Scores, baseline: str) -> "Comparison":
         users = scores.users_compared.get(baseline, scores.users)
         return cls(column, task, baseline, users, scores.relative_loss[baseline])
 
-    @classmethod
-    def cautious(cls, column: str, target: TargetEvaluation, baseline: str) -> "Comparison":
-        """Returns the comparison with the wider of its bootstrap interval and its t interval."""
-        comparison = cls.by_bootstrap(column, target.task, target.gate_scores, baseline)
-        if target.evidence is None or comparison.users < 2:
-            return comparison
-        factor = math.exp(_log_margin(target.evidence.loss_sums[baseline], target.task))
-        estimate = comparison.relative_loss
-        widened = Estimate(
-            value=estimate.value,
-            low=min(estimate.low, (1 + estimate.value) / factor - 1),
-            high=max(estimate.high, (1 + estimate.value) * factor - 1),
-        )
-        return comparison._replace(relative_loss=widened)
-
     @property
     def baseline_name(self) -> str:
-        return _BASELINE_NAMES.get(self.baseline, self.baseline)
+        if self.baseline in _BASELINE_NAMES:
+            return _BASELINE_NAMES[self.baseline]
+        return self.baseline if is_version(self.baseline) else f"the `{self.baseline}` baseline"
 
     def users_needed(self, gap: float) -> int:
         """Returns about how many test users would shrink the interval to well within `gap`."""
@@ -76,20 +64,43 @@ class Comparison(NamedTuple):
         )
 
 
+def widen_intervals(target: TargetEvaluation) -> None:
+    """Makes each relative loss's interval the wider of its bootstrap interval and its t interval.
+
+    The gate, its verdict and the report all read the result. Federated scores are pooled first.
+    """
+    slices = [scores for by_label in target.slices.values() for scores in by_label.values()]
+    # Noise beats the constant on a few users by luck, but it does not follow their labels.
+    is_no_luck = bool(target.evidence and target.evidence.follows_labels)
+    for scores in (target, *target.views.values(), *slices):
+        for baseline, sums in scores.loss_sums.items():
+            users = scores.users_compared.get(baseline, scores.users)
+            if users < 2:
+                continue
+            estimate = scores.relative_loss[baseline]
+            factor = math.exp(_log_margin(sums, users, target.task))
+            low = min(estimate.low, (1 + estimate.value) / factor - 1)
+            high = max(estimate.high, (1 + estimate.value) * factor - 1)
+            if baseline == "constant" and is_no_luck:
+                high = estimate.high
+            scores.relative_loss[baseline] = Estimate(value=estimate.value, low=low, high=high)
+
+
+def simple_baselines(scores: Scores) -> list[str]:
+    """Returns the constant and the other simple rules, starting with the lowest loss."""
+    rules = [baseline for baseline in scores.relative_loss if not is_version(baseline)]
+    return sorted(rules, key=lambda rule: -scores.relative_loss[rule].value)
+
+
 def describe_strongest_baselines(targets: dict[str, TargetEvaluation]) -> str:
     """Returns a sentence about the best simple rule, if there is any but the constant."""
     clauses = []
     for name, target in targets.items():
-        scores, loss = target.gate_scores, LOSSES[target.task]
-        rules = {
-            rule: metrics[loss]
-            for rule, metrics in scores.baselines.items()
-            if rule != "live" and not is_earlier_version(rule) and metrics.get(loss)
-        }
-        if len(rules) > 1 and loss in scores.metrics:
-            best = min(rules, key=rules.__getitem__)
-            change = _describe_change(scores.metrics[loss].value / rules[best] - 1)
-            clauses.append(f"{_LOSS_NAMES[loss]} on {name} is {change} than that of `{best}`")
+        rules = simple_baselines(target.gate_scores)
+        if len(rules) > 1:
+            change = _describe_change(target.gate_scores.relative_loss[rules[0]].value)
+            loss = _LOSS_NAMES[LOSSES[target.task]]
+            clauses.append(f"{loss} on {name} is {change} than that of `{rules[0]}`")
     if not clauses:
         return ""
     return f"Against the strongest simple baseline, its {'; its '.join(clauses)}."
@@ -101,7 +112,7 @@ def round_up(count: float) -> int:
     return math.ceil(count / unit) * unit
 
 
-def _log_margin(sums: LossSums, task: Task) -> float:
+def _log_margin(sums: LossSums, users: int, task: Task) -> float:
     """Returns the half-width of a 95% t interval for the logarithm of the ratio of the losses.
 
     A bootstrap cannot reach beyond the users that it has, so it is too sure when they are few, or
@@ -115,7 +126,9 @@ def _log_margin(sums: LossSums, task: Task) -> float:
         - 2 * sums.product / (sums.candidate * sums.baseline)
     )
     effective_users = sums.baseline**2 / sums.baseline_squared
-    df = max(effective_users - 1, 1)
+    # One user in hundreds may have most of the loss. With one degree of freedom the interval would
+    # then be five times as wide, and would hold the true ratio hardly more often.
+    df = max(effective_users - 1, min(users / FEW_USERS, _MIN_DF_WITH_MANY_USERS), 1)
     standard_error = math.sqrt(max(variance, 0) * (df + 1) / df)
     if task == "regression":  # RMSE is the square root of the summed loss
         standard_error /= 2

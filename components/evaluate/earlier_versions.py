@@ -7,7 +7,7 @@ take longer every week, so they are ranked by the comparisons that their own run
 
 from ...core.bundles.bundle import Bundle
 from ...core.documents import DamagedFile
-from ...core.evaluation.results import Evaluation, Scores, earlier_version_name
+from ...core.evaluation.results import Evaluation, Scores, earlier_version_name, is_version
 from ...core.progress import emit
 from ...core.registry.versions import Registry
 from ...core.runs.records import Snapshot
@@ -86,11 +86,10 @@ def _add_baselines(ratios: dict[int, float], number: int, parent: int, scores: S
 def _was_forced(evaluation: Evaluation, tolerance: float) -> bool:
     """Returns whether a version went live only because a person had relaxed the gate."""
     for target in evaluation.targets.values():
-        relative_loss = dict(target.gate_scores.relative_loss)
-        relative_loss.pop("constant", None)
+        relative_loss = target.gate_scores.relative_loss
         if "live" in relative_loss and relative_loss["live"].high < 0:
             continue  # it was clearly an improvement
-        if any(estimate.value > tolerance for estimate in relative_loss.values()):
+        if any(relative_loss[name].value > tolerance for name in filter(is_version, relative_loss)):
             return True
     return False
 

@@ -1,6 +1,5 @@
 """Computes the candidate's metrics on test users. No model is judged on a user that it has seen."""
 
-import math
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
 from ...core.errors import InputError
+from ...core.evaluation.newest import first_judged_cutoff
 from ...core.evaluation.results import TargetEvaluation
 from ...core.features.schema import FittedTarget
 from ...core.models.fold_ensemble import FoldEnsemble
@@ -26,7 +26,6 @@ from .target_metrics import compute_scores, evaluate_target
 from .versions import VersionScorer
 
 _EARLIER_VERSIONS_PER_TARGET = 2  # each one takes about as long to score as the candidate
-_SHARE_OF_CUTOFFS_JUDGED = 0.25
 
 
 class TrainedModel(NamedTuple):
@@ -129,24 +128,20 @@ def _evaluate_target(
     evaluation = evaluate_target(
         target, predictions, future.for_target(target.name) if future else None
     )
-    if predictions.cutoffs is not None:
-        evaluation.cutoffs = np.unique(predictions.cutoffs).tolist()
+    if spec.cutoffs and predictions.times is not None:
+        evaluation.cutoffs = np.unique(predictions.times).tolist()
         if predictions is not all_cutoffs:
             scores = compute_scores(target.task, all_cutoffs, all_cutoffs.row_weights())
             evaluation.views["all_cutoffs"] = scores
-    baselines = list(evaluation.gate_scores.relative_loss)
-    evaluation.evidence = gather_evidence(target, predictions, baselines)
+    evaluation.evidence = gather_evidence(target, predictions)
     return evaluation
 
 
 def _at_newest_cutoffs(predictions: TargetPredictions, count: int | None) -> TargetPredictions:
-    """A model is used after the newest cut-off, so how it did long ago says little."""
-    assert predictions.cutoffs is not None
+    assert predictions.times is not None
     if count is None and predictions.in_holdout.any():
         return predictions.filter(predictions.in_holdout)
-    cutoffs = np.unique(predictions.cutoffs)
-    newest = cutoffs[-(count or math.ceil(len(cutoffs) * _SHARE_OF_CUTOFFS_JUDGED)) :]
-    return predictions.filter(predictions.cutoffs >= newest[0])
+    return predictions.filter(predictions.times >= first_judged_cutoff(predictions.times, count))
 
 
 def _require_same_user_column(live: Bundle, spec: Spec) -> None:

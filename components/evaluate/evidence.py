@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...core.evaluation.metrics import loss_per_user, summarise_classes
-from ...core.evaluation.results import Evidence, LossSums
+from ...core.evaluation.metrics import summarise_classes
+from ...core.evaluation.results import Evidence
 from ...core.evaluation.weighting import RowWeights
 from ...core.features.schema import FittedTarget
 from .predictions import TargetPredictions
@@ -12,26 +12,12 @@ _MAX_ROWS = 200_000  # for the test of association, which needs far fewer
 _MIN_Z_SCORE = 3  # noise reaches this about once in 700 tries
 
 
-def gather_evidence(
-    target: FittedTarget, test: TargetPredictions, baselines: list[str]
-) -> Evidence:
+def gather_evidence(target: FittedTarget, test: TargetPredictions) -> Evidence:
     rows = test.row_weights()
-    candidate = loss_per_user(target.task, test.y_true, test.y_pred["candidate"], rows)
-    loss_sums = {}
-    for model in baselines:
-        baseline = loss_per_user(target.task, test.y_true, test.y_pred[model], rows)
-        loss_sums[model] = LossSums(
-            candidate=candidate.sum(),
-            baseline=baseline.sum(),
-            candidate_squared=float(candidate @ candidate),
-            baseline_squared=float(baseline @ baseline),
-            product=float(candidate @ baseline),
-        )
     labels, counts = np.unique(test.y_true[_sample(len(test.y_true))], return_counts=True)
     usual_label = labels[counts.argmax()]
     is_known_class = target.task != "regression" and usual_label < len(target.classes)
     return Evidence(
-        loss_sums=loss_sums,
         usual_class=target.classes[int(usual_label)] if is_known_class else "",
         users_with_other_labels=_count_users(rows, test.y_true != usual_label),
         follows_labels=_follows_labels(target, test, rows),
@@ -48,7 +34,7 @@ def _count_users(rows: RowWeights, mask: np.ndarray) -> int:
 
 
 def _follows_labels(target: FittedTarget, test: TargetPredictions, rows: RowWeights) -> bool:
-    """Tests whether predictions match labels better than they would if shuffled within users."""
+    """Tests whether predictions match labels better than they would if they were shuffled."""
     sample = _sample(len(test.y_true))
     users, y_true = rows.users[sample], test.y_true[sample]
     y_pred = test.y_pred["candidate"][sample]
@@ -57,7 +43,23 @@ def _follows_labels(target: FittedTarget, test: TargetPredictions, rows: RowWeig
         agreement = (top_class == y_true) - _probability_of_match(users, y_true, top_class)
     else:
         agreement = _centre_by_user(users, y_true) * _centre_by_user(users, y_pred[:, 0])
-    return bool(agreement.sum() > _MIN_Z_SCORE * np.linalg.norm(agreement))
+        # Between users, ranks keep a few very large labels from hiding what the others show.
+        if _is_clearly_positive(_user_ranks(users, y_true) * _user_ranks(users, y_pred[:, 0])):
+            return True
+    return _is_clearly_positive(agreement)
+
+
+def _is_clearly_positive(terms: np.ndarray) -> bool:
+    return bool(terms.sum() > _MIN_Z_SCORE * np.linalg.norm(terms))
+
+
+def _user_ranks(users: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Ranks the users by their mean value. Equal means share a rank, and the ranks sum to 0."""
+    counts = np.bincount(users)
+    means = np.bincount(users, values)[counts > 0] / counts[counts > 0]
+    ordered = np.sort(means)
+    below, up_to = np.searchsorted(ordered, means), np.searchsorted(ordered, means, "right")
+    return (below + up_to - len(means)) / 2
 
 
 def _centre_by_user(users: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pyarrow as pa
 
-from ...core.evaluation.results import Scores, TargetEvaluation
+from ...core.evaluation.results import Scores, TargetEvaluation, is_version
 from .predictions import TargetPredictions
 from .spool import LazyMapping
 
@@ -37,7 +37,7 @@ def pool_folds(folds: list[TargetPredictions], user_counts: list[int]) -> Target
         in_holdout=concatenate("in_holdout"),
         slice_columns=LazyMapping(first.slice_columns, pool_cells),
         unlabelled_rows=sum(fold.unlabelled_rows for fold in folds),
-        cutoffs=None if first.cutoffs is None else concatenate("cutoffs"),
+        times=None if first.times is None else concatenate("times"),
         bounds=None if first.bounds is None else concatenate("bounds"),
     )
 
@@ -56,8 +56,6 @@ def add_version_comparisons(everyone: TargetEvaluation, unseen: TargetEvaluation
         for label, scores in slices.items():
             _copy_comparisons(scores, everyone.slices[column].get(label))
     _copy_comparisons(unseen, everyone)
-    assert everyone.evidence and unseen.evidence
-    everyone.evidence.loss_sums = unseen.evidence.loss_sums | everyone.evidence.loss_sums
     scores = unseen.gate_scores
     everyone.views["unseen_by_live"] = Scores(
         **{field: getattr(scores, field) for field in Scores.model_fields}
@@ -68,6 +66,7 @@ def _copy_comparisons(source: Scores, destination: Scores | None) -> None:
     if destination is None:
         return
     for baseline, estimate in source.relative_loss.items():
-        if baseline != "constant":
+        if is_version(baseline):
             destination.relative_loss[baseline] = estimate
+            destination.loss_sums[baseline] = source.loss_sums[baseline]
             destination.users_compared[baseline] = source.users

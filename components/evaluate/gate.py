@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 
+from ...core.evaluation.newest import NEWEST_VIEWS
 from ...core.evaluation.results import (
+    Scores,
     TargetEvaluation,
     Verdict,
     VerdictKind,
     is_earlier_version,
 )
 from ...core.spec.evaluation import LOWER_IS_BETTER, Gate, metric_names
-from .comparison import FEW_USERS, Comparison, round_up
+from .comparison import FEW_USERS, Comparison, round_up, simple_baselines
 
 #: It takes this many test users to replace a live model, and as many with a rare label.
 _MIN_USERS = 3
 _LARGEST_TOLERANCE_TO_OFFER = 0.5
+#: A first model that loses by this much to a simple rule fails, however wide the interval is.
+_LARGE_LOSS = 0.1
 
 Targets = dict[str, TargetEvaluation]
 
@@ -47,14 +52,16 @@ def _reject(kind: VerdictKind, reason: str) -> Verdict:
     return Verdict(passed=False, kind=kind, reason=reason)
 
 
+def _run_with_tolerance(loss: float) -> str:
+    return f"run once with gate.tolerance: {math.ceil(loss * 1000) / 1000:g}"
+
+
 def _accept(targets: Targets, tolerance: float) -> Verdict:
     comparisons = []
     for column, target in targets.items():
         scores = target.gate_scores
-        if "live" in scores.relative_loss:
-            comparisons.append(Comparison.cautious(column, target, "live"))
-        else:
-            comparisons.append(Comparison.by_bootstrap(column, target.task, scores, "constant"))
+        baseline = "live" if "live" in scores.relative_loss else "constant"
+        comparisons.append(Comparison.from_scores(column, target.task, scores, baseline))
     details = "; its ".join(comparison.describe() for comparison in comparisons)
     versus_live = [comparison for comparison in comparisons if comparison.baseline == "live"]
     if any(comparison.relative_loss.high >= 0 for comparison in versus_live):
@@ -67,7 +74,7 @@ def _accept(targets: Targets, tolerance: float) -> Verdict:
 
 
 class _TargetRules:
-    """Compares one target's loss with the live model's, earlier versions' and a constant's."""
+    """Compares one target's loss with the live model's, earlier versions' and simple rules'."""
 
     def __init__(
         self, column: str, target: TargetEvaluation, tolerance: float, test_share: float
@@ -91,10 +98,19 @@ class _TargetRules:
             yield lack_of_labels
             return
         if "live" in baselines:
-            yield from self._version_failures()
+            yield from self._live_failures()
+        yield from self._earlier_version_failures()
         # Beating the live model is not enough, because on changed labels it may be far worse
         # than the constant.
         yield from self._constant_failures()
+        # Rejecting a replacement on this ground would only keep a model that is no better.
+        if "live" not in baselines:
+            yield from self._simple_baseline_failures()
+        yield from self._newest_rows_failures()
+
+    def _compare(self, baseline: str, scores: Scores | None = None) -> Comparison:
+        scores = scores or self._target.gate_scores
+        return Comparison.from_scores(self._column, self._target.task, scores, baseline)
 
     def _check_labels_vary(self) -> Verdict | None:
         """Refuses test rows on which always predicting the usual label would win."""
@@ -113,8 +129,8 @@ class _TargetRules:
             "Add users or rows with the other labels",
         )
 
-    def _version_failures(self) -> Iterator[Verdict]:
-        versus_live = Comparison.cautious(self._column, self._target, "live")
+    def _live_failures(self) -> Iterator[Verdict]:
+        versus_live = self._compare("live")
         if versus_live.users < _MIN_USERS:
             yield self._too_few_users(
                 f"is as good as the live model: {versus_live.users} test user(s) are too few to "
@@ -125,20 +141,20 @@ class _TargetRules:
             )
             return
         yield from self._tolerance_failures(versus_live)
-        if versus_live.relative_loss.high < 0:
+
+    def _earlier_version_failures(self) -> Iterator[Verdict]:
+        relative_loss = self._target.gate_scores.relative_loss
+        if "live" in relative_loss and relative_loss["live"].high < 0:
             return  # a clear gain adds nothing to the loss against earlier versions
-        for baseline in filter(is_earlier_version, self._target.gate_scores.relative_loss):
-            yield from self._tolerance_failures(
-                Comparison.cautious(self._column, self._target, baseline)
-            )
+        for baseline in filter(is_earlier_version, relative_loss):
+            yield from self._tolerance_failures(self._compare(baseline))
 
     def _tolerance_failures(self, comparison: Comparison) -> Iterator[Verdict]:
         """Yields a verdict unless the whole interval is within the tolerance."""
         estimate, name = comparison.relative_loss, comparison.baseline_name
         if estimate.high <= self._tolerance:
             return
-        passing_tolerance = math.ceil(estimate.high * 1000) / 1000
-        override = f"run once with gate.tolerance: {passing_tolerance:g}"
+        override = _run_with_tolerance(estimate.high)
         if estimate.low > 0:
             reason = f"The candidate is worse than {name}: its {comparison.describe()}."
             if is_earlier_version(comparison.baseline):
@@ -147,10 +163,20 @@ class _TargetRules:
                     f"promotions. Undo what has changed since {name}, or to accept the loss, "
                     f"{override}."
                 )
+            else:
+                reason += f" To accept the loss, {override}."
             yield _reject("worse", reason)
             return
-        advice = "Add users"
-        if passing_tolerance <= _LARGEST_TOLERANCE_TO_OFFER:
+        if estimate.value > self._tolerance:
+            advice = (
+                "More users would probably show that it is worse, so look at what has changed in "
+                "the data or the spec"
+            )
+        elif self._test_share < 1:
+            advice = "Judge on every user with split.folds: 5"
+        else:
+            advice = "Wait for more data"
+        if estimate.high <= _LARGEST_TOLERANCE_TO_OFFER:
             advice += f", or to accept the risk, {override}"
         # The interval has to clear either the tolerance or zero.
         gap = max(self._tolerance - estimate.value, estimate.value)
@@ -161,12 +187,52 @@ class _TargetRules:
             comparison.baseline,
         )
 
+    def _simple_baseline_failures(self) -> Iterator[Verdict]:
+        """Yields a verdict for each simple rule that beats the candidate clearly, or by far."""
+        for baseline in simple_baselines(self._target.gate_scores):
+            comparison = self._compare(baseline)
+            estimate = comparison.relative_loss
+            if baseline == "constant" or estimate.value <= self._tolerance:
+                continue
+            if estimate.low > 0 or estimate.value > _LARGE_LOSS:
+                yield _reject(
+                    "worse",
+                    f"The candidate is worse than a simple rule: its {comparison.describe()}. Try "
+                    "other features or another model, or to accept the loss, "
+                    f"{_run_with_tolerance(estimate.value)}.",
+                )
+
+    def _newest_rows_failures(self) -> Iterator[Verdict]:
+        """Where the newest rows disagree with the whole, they are what the model will meet.
+
+        Demanding the tolerance of them always would reject good models, as they are few.
+        """
+        overall = self._target.gate_scores.relative_loss
+        baselines = ["live"] if "live" in overall else simple_baselines(self._target.gate_scores)
+        views = [self._target.views[name] for name in NEWEST_VIEWS if name in self._target.views]
+        for scores, baseline in product(views, baselines):
+            if baseline not in scores.relative_loss:  # all of these rows have weight 0
+                continue
+            comparison = self._compare(baseline, scores)
+            estimate = comparison.relative_loss
+            if comparison.users < _MIN_USERS or estimate.low <= overall[baseline].high:
+                continue
+            # Only the live model has a claim to stay when the newest rows leave it open.
+            loss = estimate.high if baseline == "live" else estimate.low
+            if loss > self._tolerance:
+                yield _reject(
+                    "worse" if estimate.low > 0 else "too_few_users",
+                    f"The candidate does not hold up on the newest {scores.rows:,} test rows: "
+                    f"there its {comparison.describe()}. Older rows differ from these, so leave "
+                    f"them out with data.lookback, or to accept that, {_run_with_tolerance(loss)}.",
+                )
+
     def _constant_failures(self) -> Iterator[Verdict]:
-        target = self._target
-        if self._beats_constant():
-            return
-        comparison = Comparison.cautious(self._column, target, "constant")
+        comparison, evidence = self._compare("constant"), self._target.evidence
         estimate = comparison.relative_loss
+        # One user gives no interval, so only that user's own rows can rule out luck.
+        if estimate.high < 0 and (comparison.users > 1 or (evidence and evidence.follows_labels)):
+            return
         if estimate.low > 0:
             reason = f"worse than a constant predictor: its {comparison.describe()}."
             yield _reject("worse", f"The candidate is {reason}")
@@ -182,14 +248,6 @@ class _TargetRules:
                 "The candidate is not clearly better than a constant predictor: its "
                 f"{comparison.describe()}. Add features that say more about the target.",
             )
-
-    def _beats_constant(self) -> bool:
-        target = self._target
-        # Noise beats the constant on a few users by luck, but it does not follow their labels.
-        if target.evidence and target.evidence.follows_labels:
-            return target.gate_scores.relative_loss["constant"].high < 0
-        comparison = Comparison.cautious(self._column, target, "constant")
-        return comparison.users > 1 and comparison.relative_loss.high < 0
 
     def _too_few_users(
         self, question: str, needed: int, advice: str, baseline: str = ""
@@ -241,7 +299,7 @@ def _slice_failures(targets: Targets, tolerance: float | None) -> Iterator[Verdi
                 versus_live = scores.relative_loss.get("live")
                 users = scores.users_compared.get("live", scores.users)
                 if versus_live and users >= FEW_USERS and versus_live.low > tolerance:
-                    comparison = Comparison.by_bootstrap(column, target.task, scores, "live")
+                    comparison = Comparison.from_scores(column, target.task, scores, "live")
                     yield _reject(
                         "worse",
                         f"The candidate is clearly worse where {slice_column} is {label}: "

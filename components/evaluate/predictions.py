@@ -37,7 +37,7 @@ class TargetPredictions(NamedTuple):
     in_holdout: np.ndarray  # whether each row is in the held-out period
     slice_columns: Mapping[str, Cells]
     unlabelled_rows: int = 0  # how many rows were left out
-    cutoffs: np.ndarray | None = None  # each row's, if the examples are made at cut-offs
+    times: np.ndarray | None = None  # each row's time or cut-off, if there is `data.time`
     bounds: np.ndarray | None = None  # of the candidate's prediction intervals, as [rows, 2]
 
     def row_weights(self, weighted: bool = True) -> RowWeights:
@@ -62,7 +62,7 @@ class TargetPredictions(NamedTuple):
             weights=None if self.weights is None else self.weights[mask],
             in_holdout=self.in_holdout[mask],
             slice_columns=LazyMapping(slice_columns, lambda name: slice_columns[name].filter(mask)),
-            cutoffs=None if self.cutoffs is None else self.cutoffs[mask],
+            times=None if self.times is None else self.times[mask],
             bounds=None if self.bounds is None else self.bounds[mask],
         )
 
@@ -87,7 +87,7 @@ class SplitPredictions:
         self._window_baselines = None
         if windows and windows.horizon:
             self._window_baselines = WindowBaselines(splits, self.schema, windows)
-        self._cutoff_column = spec.data.time if spec.cutoffs else None
+        self._time_column = spec.data.time
         self._cutoff_baselines = CutoffBaselines(splits, self.schema)
         self.user_ids = self._score_candidate()
 
@@ -130,7 +130,7 @@ class SplitPredictions:
             weights=spool.array(("weights", column)) if self.schema.weight else None,
             in_holdout=spool.array("in_holdout"),
             slice_columns=LazyMapping(self._slice_columns, lambda name: spool.cells(("by", name))),
-            cutoffs=spool.array("cutoffs") if self._cutoff_column else None,
+            times=spool.array("times") if self._time_column else None,
             bounds=spool.array(("bounds", column)) if has_interval else None,
         )
         has_label = ~np.isnan(all_rows.y_true)
@@ -144,8 +144,8 @@ class SplitPredictions:
         columns = [self._user_column, *self.schema.columns, *self._slice_columns]
         if period:
             columns.append(period.column)
-        if self._cutoff_column:
-            columns += [self._cutoff_column, *self._cutoff_baselines.columns]
+        if self._time_column:
+            columns += [self._time_column, *self._cutoff_baselines.columns]
 
         ids_by_piece = []
         id_count = 0
@@ -155,8 +155,8 @@ class SplitPredictions:
             table = piece.table[piece.own_rows]
             arrays = self._predict_piece(piece)
             arrays["in_holdout"] = period.held_out(table) if period else np.zeros(len(table), bool)
-            if self._cutoff_column:
-                arrays["cutoffs"] = as_numbers(table[self._cutoff_column])
+            if self._time_column:
+                arrays["times"] = as_numbers(table[self._time_column]).astype(np.float64)
             if self._split == FUTURE:  # its earlier rows are only the history of windows
                 is_kept = arrays["in_holdout"]
                 table = table.filter(is_kept)

@@ -1,4 +1,4 @@
-"""Computes one target's metrics and intervals: on all test rows, reweighted, and by slice."""
+"""Computes one target's metrics and intervals: on all test rows, by period and by slice."""
 
 import numpy as np
 
@@ -6,12 +6,14 @@ from ...core.evaluation.bootstrap import bootstrap, confidence_interval
 from ...core.evaluation.metrics import (
     WHY_UNDEFINED,
     loss_function,
+    loss_per_user,
     metric_function,
     point_estimates,
     with_interval_metrics,
 )
-from ...core.evaluation.results import Scores, TargetEvaluation, is_earlier_version
-from ...core.evaluation.weighting import RowWeights
+from ...core.evaluation.newest import NEWEST_VIEWS, newest_rows, start_of_newest
+from ...core.evaluation.results import LossSums, Scores, TargetEvaluation, is_earlier_version
+from ...core.evaluation.weighting import MetricFunction, RowWeights
 from ...core.features.schema import FittedTarget
 from ...core.spec.evaluation import LOSSES, METRICS, Task
 from .curves import MAX_CONFUSION_CLASSES, compute_curves, confusion_matrix
@@ -37,6 +39,9 @@ def evaluate_target(
         undefined=undefined,
         views=_score_views(task, test, future),
     )
+    if test.times is not None:
+        evaluation.newest_time = start_of_newest(test.times, 0)
+        evaluation.recent_time = start_of_newest(test.times, NEWEST_VIEWS["newest_16th"])
     for column, cells in test.slice_columns.items():
         evaluation.slices[column] = {
             label: _score_subset(task, test, mask) for label, mask in slice_rows(cells, test.users)
@@ -54,13 +59,16 @@ def evaluate_target(
 def _score_views(
     task: Task, test: TargetPredictions, future: TargetPredictions | None
 ) -> dict[str, Scores]:
-    """Returns the scores under each other weighting of the rows, and in the held-out period."""
+    """Returns the scores under each other weighting of the rows, and in the latest periods."""
     unweighted = test.row_weights(weighted=False)
     views = {"per_user": compute_scores(task, test, unweighted.normalized_per_user())}
     if test.weights is not None:
         weighted = test.row_weights()
         views["weighted"] = compute_scores(task, test, weighted)
         views["weighted_per_user"] = compute_scores(task, test, weighted.normalized_per_user())
+    if test.times is not None:
+        for name, mask in newest_rows(test.times):
+            views[name] = _score_subset(task, test, mask)
     if future is not None and future.in_holdout.any():
         views["known_users_later"] = _score_subset(task, future, future.in_holdout)
     if test.in_holdout.any():
@@ -76,50 +84,55 @@ def _score_subset(task: Task, predictions: TargetPredictions, mask: np.ndarray) 
 def compute_scores(task: Task, predictions: TargetPredictions, rows: RowWeights) -> Scores:
     """Returns the candidate's metrics with bootstrap intervals, and compares it with baselines."""
     y_true, y_pred = predictions.y_true, predictions.y_pred
-    n_users = rows.n_users
-    loss_name = LOSSES[task]
-
-    baseline_metrics = {}
-    for model in y_pred:
+    user_losses, baseline_metrics = {}, {}
+    for model, outputs in y_pred.items():
+        user_losses[model] = loss_per_user(task, y_true, outputs, rows)
         if is_earlier_version(model):  # only the gate looks at these, and only at their loss
-            losses = point_estimates(loss_function(task, y_true, y_pred[model], rows), rows)
-            baseline_metrics[model] = {loss_name: losses["loss"]} if losses else {}
+            losses = point_estimates(loss_function(task, user_losses[model], rows), rows)
+            baseline_metrics[model] = {LOSSES[task]: losses["loss"]} if losses else {}
         elif model != "candidate":
-            compute_metrics = metric_function(task, y_true, y_pred[model], rows)
+            compute_metrics = metric_function(task, y_true, outputs, rows)
             baseline_metrics[model] = point_estimates(compute_metrics, rows)
-    compute_candidate_metrics = metric_function(task, y_true, y_pred["candidate"], rows)
+    compute_metrics = metric_function(task, y_true, y_pred["candidate"], rows)
     if predictions.bounds is not None:
-        compute_candidate_metrics = with_interval_metrics(
-            compute_candidate_metrics, y_true, predictions.bounds, rows
-        )
-    candidate_metrics = point_estimates(compute_candidate_metrics, rows)
+        compute_metrics = with_interval_metrics(compute_metrics, y_true, predictions.bounds, rows)
+    scores = bootstrap_scores(task, user_losses, rows, compute_metrics)
+    scores.baselines = baseline_metrics
+    return scores
 
-    # The gate needs intervals only against these baselines, and only for the loss.
-    gate_baselines = [
-        model
-        for model in ("live", "constant", *filter(is_earlier_version, y_pred))
-        if loss_name in baseline_metrics.get(model, {})
-    ]
-    metric_functions = {"candidate": compute_candidate_metrics}
-    for model in gate_baselines:
-        metric_functions[model] = loss_function(task, y_true, y_pred[model], rows)
-    resampled = bootstrap(metric_functions, rows)
 
-    relative_loss = {}
-    if loss_name in candidate_metrics:
-        for model in gate_baselines:
-            value = _relative_loss(candidate_metrics[loss_name], baseline_metrics[model][loss_name])
-            resamples = _relative_loss(resampled["candidate"][loss_name], resampled[model]["loss"])
-            relative_loss[model] = confidence_interval(float(value), resamples, n_users)
-    return Scores(
-        users=n_users,
-        rows=len(y_true),
-        metrics={
-            name: confidence_interval(value, resampled["candidate"][name], n_users)
-            for name, value in candidate_metrics.items()
-        },
-        baselines=baseline_metrics,
-        relative_loss=relative_loss,
+def bootstrap_scores(
+    task: Task,
+    user_losses: dict[str, np.ndarray],
+    rows: RowWeights,
+    compute_metrics: MetricFunction,
+) -> Scores:
+    """Bootstraps the candidate's metrics, and its loss relative to each other model's."""
+    functions = {model: loss_function(task, sums, rows) for model, sums in user_losses.items()}
+    losses = {model: point_estimates(function, rows) for model, function in functions.items()}
+    resampled = bootstrap(functions | {"metrics": compute_metrics}, rows)
+    scores = Scores(
+        users=rows.n_users, rows=len(rows.users), metrics={}, baselines={}, relative_loss={}
+    )
+    for name, value in point_estimates(compute_metrics, rows).items():
+        scores.metrics[name] = confidence_interval(value, resampled["metrics"][name], scores.users)
+    for model, loss in losses.items():
+        if model == "candidate" or not loss or not losses["candidate"]:
+            continue
+        value = _relative_loss(losses["candidate"]["loss"], loss["loss"])
+        resamples = _relative_loss(resampled["candidate"]["loss"], resampled[model]["loss"])
+        scores.relative_loss[model] = confidence_interval(float(value), resamples, scores.users)
+        scores.loss_sums[model] = _sum_losses(user_losses["candidate"], user_losses[model])
+    return scores
+
+
+def _sum_losses(candidate: np.ndarray, baseline: np.ndarray) -> LossSums:
+    return LossSums(
+        candidate=candidate.sum(),
+        baseline=baseline.sum(),
+        candidate_squared=float(candidate @ candidate),
+        baseline_squared=float(baseline @ baseline),
+        product=float(candidate @ baseline),
     )
 
 

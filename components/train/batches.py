@@ -26,12 +26,14 @@ from ...core.outputs.split_reader import Shard, Splits
 from ...core.spec import Spec
 from ...core.spec.section import parse_size
 from .distributed.ranks import SINGLE_PROCESS, Ranks
+from .judged_rows import JudgedRows
 from .loader import ExampleLoader, no_labels_error
 
 _CPU = torch.device("cpu")
 _MAX_VALIDATION_OUTPUTS = 20_000_000  # all are held in memory, which matters with many classes
 _CPU_EXAMPLE_BUDGET = 6_000_000  # the default model takes a few minutes for these on two cores
 _MAX_DEFAULT_STEPS_PER_EPOCH = 2000
+_CUTOFFS_PER_EPOCH = 4
 _MIN_DEFAULT_EPOCHS = 20
 _MAX_DEFAULT_EPOCHS = 100
 _MIN_DEFAULT_STEPS = 500  # with very few steps in an epoch, this allows more epochs
@@ -68,6 +70,7 @@ class BatchStream:
         settings = spec.train
         self._splits = splits
         self._schema = schema
+        self._spec = spec
         self._settings = settings
         self._device = device
         self._ranks = ranks
@@ -96,19 +99,23 @@ class BatchStream:
         batch_size = settings.batch_size or default_batch_size(example_count)
         self.batch_size = max(min(batch_size, example_count), ranks.size)
         default_steps = min(example_count // self.batch_size, _MAX_DEFAULT_STEPS_PER_EPOCH)
+        if spec.cutoffs and not settings.epochs:
+            # A user's examples are so alike that the best weights often come within one pass.
+            examples_per_epoch = _CUTOFFS_PER_EPOCH * splits.users("train")
+            default_steps = min(default_steps, math.ceil(examples_per_epoch / self.batch_size))
         self.steps_per_epoch = settings.steps_per_epoch or default_steps
         default_epochs = _default_epochs(self.steps_per_epoch, self.batch_size, device)
         self.epochs = settings.epochs or default_epochs
 
     def validation_examples(self) -> Examples:
-        """Returns all validation examples, or a random sample of `train.val_rows` of them."""
+        """Returns the judged validation examples, or a sample of `train.val_rows` of them."""
         rng = np.random.default_rng(self._settings.val_seed)
         outputs_per_example = sum(target.width for target in self._schema.targets)
         max_examples = min(self._settings.val_rows, _MAX_VALIDATION_OUTPUTS // outputs_per_example)
         # Load more rows than are needed, so that the sample comes from several parts of the data.
         rows = min(4 * max_examples * self._loader.stride, self._rows_per_buffer)
         shards = _group_shards(self._splits.shards("val"), rng, rows)[0]
-        examples = self._loader.load(shards, self._device)
+        examples = self._loader.load(shards, self._device, JudgedRows(self._splits, self._spec))
         if not examples.count:
             raise no_labels_error("val")
         if examples.count > max_examples:

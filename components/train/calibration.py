@@ -12,6 +12,7 @@ from ...core.models.inference import predict_table
 from ...core.models.predictor import Predictor
 from ...core.outputs.split_reader import Splits
 from ...core.spec import Spec
+from .judged_rows import JudgedRows
 
 #: Conformal prediction raises the level by about 1 / users. With very few users, that would make
 #: the intervals useless.
@@ -23,7 +24,9 @@ def calibrate_intervals(predictor: Predictor, splits: Splits, spec: Spec) -> Non
     schema = predictor.schema
     predictor.interval_scales.fill_(1)
     user_pieces, label_pieces, output_pieces = [], [], []
-    for table in splits.sample("val", [spec.data.user, *schema.columns], spec.train.val_rows):
+    judged = JudgedRows(splits, spec)
+    columns = [spec.data.user, *schema.columns, *judged.columns]
+    for table in map(judged.hide_older_labels, splits.sample("val", columns, spec.train.val_rows)):
         user_pieces += table[spec.data.user].chunks
         label_pieces.append(schema.example_labels(table))
         output_pieces.append(predict_table(predictor, table))

@@ -31,7 +31,8 @@ class _Resources(NamedTuple):
 def spec_settings(spec: Spec) -> list[Any]:
     """Returns the parts of the spec that belong in the step's cache key."""
     training = spec.train.model_dump(exclude={"checkpoint_seconds", "warm_start", "processes"})
-    return [spec.window, spec.model, spec.targets, training]
+    newest_cutoffs = spec.cutoffs.newest if spec.cutoffs else None
+    return [spec.window, spec.model, spec.targets, training, newest_cutoffs]
 
 
 def run(

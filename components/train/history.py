@@ -26,9 +26,9 @@ class TrainingHistory(Record):
         previous_end = self.epochs[-2].step if len(self.epochs) > 1 else 0
         return self.epochs[-1].step - previous_end
 
-    def best_loss(self) -> float:
-        """Returns the validation loss of the epoch whose weights are exported."""
-        return self.best_epochs(1)[0].validation["loss"]
+    def best_validation(self) -> dict[str, float]:
+        """Returns the validation loss and metrics of the epoch whose weights are exported."""
+        return self.best_epochs(1)[0].validation
 
     def best_epochs(self, count: int) -> list[EpochRecord]:
         """Returns the best epochs by the monitored metric, starting with the very best."""

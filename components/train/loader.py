@@ -11,6 +11,7 @@ from ...core.outputs.split_reader import Shard, Splits
 from ...core.parallel import in_threads
 from ...core.spec import Spec
 from ...core.spec.section import parse_size
+from .judged_rows import JudgedRows
 
 
 class ExampleLoader:
@@ -28,11 +29,15 @@ class ExampleLoader:
     def _encode(self, table: pa.Table) -> Examples:
         return Examples.encode(table, self._schema, self._preprocess, self.stride)
 
-    def load(self, shards: list[Shard], device: torch.device) -> Examples:
-        columns = self._schema.columns
+    def load(
+        self, shards: list[Shard], device: torch.device, judged: JudgedRows | None = None
+    ) -> Examples:
+        columns = list(dict.fromkeys([*self._schema.columns, *(judged.columns if judged else [])]))
         tables = in_threads(
             lambda shard: self._splits.read_shard(shard, columns), shards, workers=1
         )
+        if judged:
+            tables = map(judged.hide_older_labels, tables)
         rows = sum(shard.rows for shard in shards)
         return Examples.join(map(self._encode, tables), rows, device)
 

@@ -21,7 +21,7 @@ from .loop import Trainer
 from .lr_schedule import count_warmup_steps
 from .request import TrainRequest
 from .session import TrainingSession
-from .warm_start.comparison import is_cold_start_better, needs_cold_start_too
+from .warm_start.comparison import gain_of_cold_start, is_cold_start_kept, needs_cold_start_too
 
 
 def train_model(
@@ -45,14 +45,14 @@ def fit(
     emit("note", "training from a cold start too, to compare")
     cold_session = TrainingSession(step, request, pending, ranks, cold=True)
     cold_summary_fields = _fit_session(step, request, cold_session)
-    warm_loss, cold_loss = session.history.best_loss(), cold_session.history.best_loss()
-    losses = f"validation loss {cold_loss:.4g} from a cold start, {warm_loss:.4g} from a warm one"
-    emit("note", losses)
-    if is_cold_start_better(step.spec.train, warm_loss, cold_loss):
+    gain = gain_of_cold_start(session, cold_session)
+    change = f"{abs(gain):.1%} {'lower' if gain > 0 else 'higher'}"
+    comparison = f"the cold start's validation loss is {change} than the warm start's"
+    emit("note", comparison)
+    if is_cold_start_kept(step.spec.train, session, gain):
         if step.spec.train.warm_start is True:
             pending.warnings.append(
-                "train.warm_start is true, but the cold start was kept, because it was clearly "
-                f"better: {losses}."
+                f"train.warm_start is true, but the cold start was kept, because {comparison}."
             )
         return cold_session, cold_summary_fields
     cold_session.checkpoints.flush()

@@ -31,9 +31,9 @@ def bootstrap(
     batches: dict[str, list[dict[str, np.ndarray]]] = {model: [] for model in metric_functions}
     for start in range(0, n_resamples, batch_size):
         resamples = rng.integers(n_users, size=(min(batch_size, n_resamples - start), n_users))
-        counts = np.array(
-            [np.bincount(drawn_users, minlength=n_users) for drawn_users in resamples], np.float64
-        )
+        resamples += n_users * np.arange(len(resamples))[:, None]  # so that one count serves all
+        counts = np.bincount(resamples.ravel(), minlength=resamples.size).astype(np.float64)
+        counts = counts.reshape(resamples.shape)
         for model, compute_metrics in metric_functions.items():
             batches[model].append(compute_metrics(counts))
     return {model: _concatenate(model_batches) for model, model_batches in batches.items()}

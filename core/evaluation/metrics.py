@@ -47,11 +47,11 @@ def with_interval_metrics(
     return lambda counts: compute_metrics(counts) | compute_means(counts)
 
 
-def loss_function(
-    task: Task, y_true: np.ndarray, y_pred: np.ndarray, rows: RowWeights
-) -> MetricFunction:
-    """Returns a far cheaper function that computes only the gate's loss, under the key `loss`."""
-    user_losses = loss_per_user(task, y_true, y_pred, rows)
+def loss_function(task: Task, user_losses: np.ndarray, rows: RowWeights) -> MetricFunction:
+    """Returns a far cheaper function that computes only the gate's loss, under the key `loss`.
+
+    `user_losses` is what `loss_per_user` returns.
+    """
     user_weights = rows.sum_by_user()
     power = 0.5 if task == "regression" else 1
     return lambda counts: {

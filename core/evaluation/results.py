@@ -9,7 +9,7 @@ from ..spec.evaluation import Task
 EVALUATION = "evaluation.json"
 CHECKS = "checks.json"
 
-CheckName = Literal["columns", "volume", "missing", "constant", "units", "drift"]
+CheckName = str
 VerdictKind = Literal[
     "better",
     "no_worse",
@@ -31,6 +31,11 @@ def is_earlier_version(baseline: str) -> bool:
     return baseline.startswith("version ")
 
 
+def is_version(baseline: str) -> bool:
+    """Tells the live model and earlier versions from the constant and the other simple rules."""
+    return baseline == "live" or is_earlier_version(baseline)
+
+
 class Estimate(Record):
     """An estimate is a value with its 95% confidence interval."""
 
@@ -43,6 +48,19 @@ class Estimate(Record):
         return f"{format_number(self.value)} ({low} to {high})"
 
 
+class LossSums(Record):
+    """Holds sums over users of each user's total loss, under the candidate and under a baseline.
+
+    They give the standard error of the relative loss, and federated sites can add them up.
+    """
+
+    candidate: float
+    baseline: float
+    candidate_squared: float
+    baseline_squared: float
+    product: float
+
+
 class Scores(Record):
     """Holds the candidate's and the baselines' metrics on one set of rows."""
 
@@ -53,8 +71,9 @@ class Scores(Record):
     #: forecasts `last_value`, `user_mean`, `seasonal` and `moving_average`, and with cut-offs
     #: `recency` and `last_span`. An earlier version has only its loss.
     baselines: dict[str, dict[str, float]]
-    #: `candidate's loss / baseline's loss - 1` for the constant and for each version.
+    #: `candidate's loss / baseline's loss - 1` for each baseline.
     relative_loss: Annotated[dict[str, Estimate], stored_as("excess")]
+    loss_sums: dict[str, LossSums] = {}  # by baseline; format 1 has none here
     #: For a version that has trained on some of these users: on how many others it was compared.
     users_compared: dict[str, int] = {}
 
@@ -72,26 +91,12 @@ class Curves(Record):
     residuals: list[tuple[float, float, float, float]] = []
 
 
-class LossSums(Record):
-    """Holds sums over users of each user's total loss, under the candidate and under a baseline.
-
-    They give the standard error of the relative loss, and federated sites can add them up.
-    """
-
-    candidate: float
-    baseline: float
-    candidate_squared: float
-    baseline_squared: float
-    product: float
-
-
 class Evidence(Record):
     """Says how much the test users can show about one target."""
 
-    loss_sums: dict[str, LossSums]  # by baseline
     usual_class: str  # the most frequent class of the test rows, or "" for regression
     users_with_other_labels: int  # than the most frequent one
-    #: Whether the predictions clearly rise and fall with the labels within each user's rows.
+    #: Whether the predictions clearly rise and fall with the labels, within or between users.
     follows_labels: bool
 
 
@@ -103,12 +108,15 @@ class TargetEvaluation(Scores):
     undefined: dict[str, str]  # metrics left out, with the reason
     #: The scores under other weightings or on other rows. There is always `per_user`. Row weights
     #: add `weighted` and `weighted_per_user`, and a held-out period adds `known_users_later` and
-    #: `new_users_later`.
+    #: `new_users_later`. A time column adds those of `NEWEST_VIEWS`.
     views: dict[str, Scores] = {}
     slices: dict[str, dict[str, Scores]] = {}  # by column and value
     curves: dict[str, Curves] = {}  # for `candidate` and `live`
     #: With cut-offs, all scores but the view `all_cutoffs` are from these, which are the newest.
     cutoffs: list[float] = []
+    #: With a time column, the time of the newest row, and that at which the newest 16th begins.
+    newest_time: float | None = None
+    recent_time: float | None = None
     classes: list[str] = []
     confusion: list[list[int]] = []
     evidence: Evidence | None = None  # is absent from evaluations of release 0.1.0
@@ -133,6 +141,9 @@ class Verdict(Record):
 class Evaluation(Document):
     """Holds the results on the test users, and is stored as `evaluation.json`."""
 
+    FORMAT = 2
+
+    format: int = 2
     targets: dict[str, TargetEvaluation]
     verdict: Verdict
     live_version: Annotated[int | None, stored_as("rival")]
@@ -162,9 +173,9 @@ class ColumnChange(Record):
 class DataChecks(Document):
     """Holds the results of the data checks, and is stored as `checks.json`."""
 
-    FORMAT = 2
+    FORMAT = 3
 
-    format: int = 2
+    format: int = 3
     #: None if only the new rows were checked, because no model is live.
     live_version: Annotated[int | None, stored_as("rival")]
     rows_before: int

@@ -20,7 +20,8 @@ class Train(Section):
     steps_per_epoch: PositiveInt | None = Field(
         None,
         description="The number of optimizer steps in an epoch. By default, an epoch is one pass "
-        "over the data, or 2,000 steps if that is shorter.",
+        "over the data, or 2,000 steps if that is shorter. With `cutoffs` and without `epochs`, it "
+        "has at most four examples for each user.",
     )
     batch_size: PositiveInt | None = Field(
         None,
@@ -112,9 +113,9 @@ class Train(Section):
     warm_start: Literal["auto"] | bool = Field(
         "auto",
         description="Whether to start from the live model's weights: always (`true`), never "
-        "(`false`), or when there are 1,000 training rows or more and they differ from the live "
-        "model's (`auto`). On small or drifted data a cold start is trained too, and is kept if it "
-        "is clearly better.",
+        "(`false`), or when there are no `cutoffs`, and 1,000 training rows or more that differ "
+        "from the live model's (`auto`). On small or drifted data, and if the warm start gains "
+        "nothing, a cold start is trained too and is kept if it is better.",
     )
 
     device: Literal["auto", "cpu", "cuda"] = Field(

@@ -77,13 +77,6 @@ def _pool_evidence(sites: Sequence[TargetEvaluation]) -> Evidence | None:
     evidence = [site.evidence for site in largest_first if site.evidence]
     if len(evidence) < len(sites):
         return None
-    loss_sums = {}
-    for baseline in _shared_keys([site.loss_sums for site in evidence]):
-        totals = {
-            field: sum(getattr(site.loss_sums[baseline], field) for site in evidence)
-            for field in LossSums.model_fields
-        }
-        loss_sums[baseline] = LossSums(**totals)
     usual_class = evidence[0].usual_class
     users_with_other_labels = 0
     for scores, site in zip(largest_first, evidence, strict=True):
@@ -92,7 +85,6 @@ def _pool_evidence(sites: Sequence[TargetEvaluation]) -> Evidence | None:
         else:  # most of this site's rows have another class
             users_with_other_labels += scores.users
     return Evidence(
-        loss_sums=loss_sums,
         usual_class=usual_class,
         users_with_other_labels=users_with_other_labels,
         follows_labels=any(site.follows_labels for site in evidence),
@@ -138,7 +130,16 @@ def _pool_scores(sites: Sequence[Scores], loss_name: str, per_user: bool) -> Sco
         metrics=estimates,
         baselines=baselines,
         relative_loss=relative_loss,
+        loss_sums={
+            baseline: _add_up([site.loss_sums[baseline] for site in sites])
+            for baseline in relative_loss
+        },
     )
+
+
+def _add_up(sites: Sequence[LossSums]) -> LossSums:
+    fields = LossSums.model_fields
+    return LossSums(**{field: sum(getattr(site, field) for site in sites) for field in fields})
 
 
 def _point_values(scores: Scores) -> dict[str, float]:

@@ -25,6 +25,9 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
         return None  # it has trained on some of our test users
     if setting is True:
         return live_version
+    if step.spec.cutoffs:
+        # A new cut-off adds few users and repeats the rest, whom a warm start would only memorise.
+        return None
     old_stats = live.load_stats(stats.fold)
     new_stats = stats.load_stats(step.store)
     if max(old_stats.rows, new_stats.rows) < _MIN_ROWS_FOR_WARM_START:

@@ -13,7 +13,7 @@ SCENARIOS = simulation["SCENARIOS"]
 @pytest.mark.parametrize("scenario", ["regression", "binary, 33% positive"])
 def test_the_simulated_candidate_is_as_much_worse_as_stated(scenario):
     target, test = simulation["draw"](SCENARIOS[scenario], 100_000, 0.05, np.random.default_rng(0))
-    sums = simulation["gather_evidence"](target, test, ["live"]).loss_sums["live"]
+    sums = simulation["compare_losses"](target, test).loss_sums["live"]
     power = 0.5 if target.task == "regression" else 1
     assert (sums.candidate / sums.baseline) ** power == pytest.approx(1.05, abs=0.005)
 

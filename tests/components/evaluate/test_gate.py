@@ -1,5 +1,6 @@
 """Runs whole pipelines to test which model goes live."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from support.job import redone
 from userfold.core import InputError
 from userfold.core.errors import Failure
 from userfold.core.registry.versions import find_bundle
+from userfold.pipelines.forgetting import forget_users
 
 
 def test_a_first_model_must_beat_the_constant(job):
@@ -202,3 +204,81 @@ def test_the_outcome_counts_rejections_in_a_row_and_gives_the_live_models_age(jo
     assert again.reason.endswith(ending) and again.reason.count("in a row") == 1
     assert job.run().reason.endswith("It replaces version 1, which was 21 days old.")
     assert job.run("features.exclude=x").rejections_in_a_row == 1
+
+
+def test_an_erasure_keeps_the_comparison_and_alerts_until_the_version_is_replaced(job):
+    job.write(for_task("regression")).run("features.exclude=flag")
+    forget_users(job.registry(), [str(min(job.users()["train"]))], dry_run=False)
+    for outcome in ("rejected", "unchanged"):
+        result = job.run("features.exclude=x", "train.warm_start=true")
+        assert (result.outcome, job.live()) == (outcome, 1)
+        assert "worse than the live model" in result.reason and "forgotten user" in result.reason
+        assert any(text.startswith("Version 1 is still live") for text in result.warnings)
+    result = job.run("train.warm_start=true")
+    assert (result.verdict, job.summary("train")["warm_started"]) == ("better", False)
+    assert "forgotten" not in str([result.reason, result.warnings])
+
+    assert job.registry().fallback_version() is None
+    job.bundle_file("model.onnx").write_bytes(b"damaged")
+    assert job.registry().fallback_version() == 1
+
+
+def weeks(numbers, slope):
+    """Returns a row for each of 150 users in each week."""
+    random = np.random.default_rng(list(numbers))
+    table = pd.DataFrame([(user, week) for week in numbers for user in range(150)])
+    table = table.set_axis(["user", "week"], axis=1).assign(x=random.normal(size=len(table)))
+    return table.assign(y=slope * table.x + random.normal(size=len(table)))
+
+
+BY_WEEK = {
+    "data": {"time": "week"},
+    "features": {"exclude": ["week"]},
+    "model": {"name": "linear"},
+    "train": {"warm_start": False, "learning_rate": 0.05},
+}
+
+
+@pytest.mark.parametrize("backfilled_weeks", [20, 90])
+def test_backfilled_weeks_do_not_outvote_the_newest(job, backfilled_weeks):
+    recent = weeks(range(100, 106), slope=1)
+    assert job.write(recent, **BY_WEEK).run().outcome == "promoted"
+    backfill = weeks(range(100 - backfilled_weeks, 100), slope=3)
+    result = job.write(pd.concat([backfill, recent]), **BY_WEEK).run("checks.units=off")
+    assert job.evaluation().relative_loss["live"].high < -0.2
+    assert (result.outcome, result.verdict) == ("rejected", "worse")
+    assert "does not hold up on the newest" in result.reason and "data.lookback" in result.reason
+
+
+def test_a_model_of_the_past_does_not_win_because_the_newest_rows_are_gone(job):
+    old = weeks(range(6), slope=3)
+    job.write(pd.concat([old, weeks(range(6, 12), slope=1)]), **BY_WEEK).run()
+    result = job.write(old, **BY_WEEK).run()
+    assert job.evaluation().relative_loss["live"].high < 0
+    assert (result.verdict, job.live()) == ("incomparable", 1)
+    assert "ends earlier than it did" in result.reason
+
+
+def test_a_first_forecast_that_the_last_value_beats_stays_out(job):
+    table = weeks(range(12), slope=0)
+    level = np.random.default_rng(0).normal(size=150)[table.user]
+    table = table.assign(x=table.x + level, y=level + 0.1 * table.y)
+    window = {"length": 1, "horizon": 1}
+    sections = BY_WEEK | {"window": window, "features": {"exclude": ["week", "y"]}}
+    result = job.write(table, **sections).run("train.epochs=20")
+    assert job.evaluation().relative_loss["constant"].high < 0
+    assert (result.outcome, result.verdict) == ("rejected", "worse")
+    assert "than the `user_mean` baseline's" in result.reason
+
+
+def test_the_verdict_and_the_report_give_one_interval_on_heavy_tails(job):
+    random = np.random.default_rng(0)
+    x = random.lognormal(0, 1.5, 2000)
+    table = pd.DataFrame({"user": range(2000), "x": x, "y": x * random.gamma(4, 0.25, 2000)})
+    result = job.write(table).run("train.learning_rate=0.03")
+    estimate = job.evaluation().relative_loss["constant"]
+    assert estimate.high - estimate.low < 1
+    [interval] = re.findall(r"95% interval: ([^)]*)", result.reason)
+    assert all(f"{abs(end):.1%}" in interval for end in (estimate.low, estimate.high))
+    page = Path(result.artifacts["report"]).read_text()
+    assert f"{estimate.low:+.1%} to {estimate.high:+.1%}" in page

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from userfold.components.evaluate.comparison import widen_intervals
 from userfold.components.evaluate.gate import apply_gate
 from userfold.core.evaluation.bootstrap import t_quantile
 from userfold.core.evaluation.results import Estimate, Evidence, LossSums, Scores, TargetEvaluation
@@ -18,14 +19,16 @@ CLEARLY_BETTER = interval(-0.232, -0.186)
 CLEARLY_WORSE = interval(0.6, 0.84)
 
 
-def scores(constant=CLEARLY_BETTER, live=None, first=None, users=50):
-    relative_loss = {"live": live, "constant": constant, "version 1": first}
+def scores(constant=CLEARLY_BETTER, live=None, first=None, users=50, sums=None, **rules):
+    relative_loss = {"live": live, "constant": constant, "version 1": first, **rules}
+    relative_loss = {name: estimate for name, estimate in relative_loss.items() if estimate}
     return Scores(
         users=users,
         rows=10 * users,
         metrics={"rmse": interval(1, 3), "r2": interval(0.25, 0.75)},
         baselines={},
-        relative_loss={name: estimate for name, estimate in relative_loss.items() if estimate},
+        relative_loss=relative_loss,
+        loss_sums=dict.fromkeys(relative_loss, sums) if sums else {},
     )
 
 
@@ -41,18 +44,20 @@ def target(views=None, slices=None, task="regression", evidence=None, **argument
     )
 
 
-def evidence(candidate=(1, 1), baseline=(2, 2), other_labels=50, follows_labels=False):
+def loss_sums(candidate, baseline):
     """Takes each user's summed squared error, under the candidate and under both baselines."""
     candidate, baseline = np.array(candidate), np.array(baseline)
-    sums = LossSums(
+    return LossSums(
         candidate=candidate.sum(),
         baseline=baseline.sum(),
         candidate_squared=candidate @ candidate,
         baseline_squared=baseline @ baseline,
         product=candidate @ baseline,
     )
+
+
+def evidence(other_labels=50, follows_labels=False):
     return Evidence(
-        loss_sums={"live": sums, "constant": sums},
         usual_class="no",
         users_with_other_labels=other_labels,
         follows_labels=follows_labels,
@@ -60,6 +65,7 @@ def evidence(candidate=(1, 1), baseline=(2, 2), other_labels=50, follows_labels=
 
 
 def judge(evaluation, incomparable="", **settings):
+    widen_intervals(evaluation)
     return apply_gate({"y": evaluation}, Gate(**settings), incomparable, test_share=0.15)
 
 
@@ -134,8 +140,8 @@ def test_too_few_users_are_told_how_many_it_takes_and_the_way_out():
     # An equal model passes four times in five once the margin is 2% / 1.43.
     assert verdict.test_users_needed == 1600
     assert verdict.reason.endswith(
-        "It would take about 1,600 test users (11,000 users in all), not 351. Add users, or to "
-        "accept the risk, run once with gate.tolerance: 0.031."
+        "It would take about 1,600 test users (11,000 users in all), not 351. Judge on every "
+        "user with split.folds: 5, or to accept the risk, run once with gate.tolerance: 0.031."
     )
     assert judge(undecided, tolerance=0.031).passed
 
@@ -152,11 +158,12 @@ def test_an_earlier_version_bounds_the_total_loss_but_does_not_block_a_clear_gai
 
 
 def test_three_lucky_users_do_not_replace_a_live_model():
-    lucky = evidence(candidate=(98, 90, 70), baseline=(100, 100, 100), follows_labels=True)
-    verdict = judge(target(live=interval(-0.163, -0.01), users=3, evidence=lucky))
-    assert verdict.kind == "too_few_users"
-    steady = evidence(candidate=(81, 80, 79), baseline=(100, 100, 100))
-    assert judge(target(live=interval(-0.111, -0.1), users=3, evidence=steady)).kind == "better"
+    lucky = loss_sums(candidate=(98, 90, 70), baseline=(100, 100, 100))
+    follows = evidence(follows_labels=True)
+    verdict = judge(target(live=interval(-0.163, -0.01), users=3, sums=lucky, evidence=follows))
+    assert verdict.kind == "too_few_users" and "within 2.0% of the live model" in verdict.reason
+    steady = loss_sums(candidate=(81, 80, 79), baseline=(100, 100, 100))
+    assert judge(target(live=interval(-0.111, -0.1), users=3, sums=steady)).kind == "better"
 
 
 @pytest.mark.parametrize(("other_labels", "passed"), [(0, False), (2, False), (3, True)])
@@ -180,7 +187,7 @@ def test_replacing_a_live_model_takes_three_test_users(users, passed):
 
 @pytest.mark.parametrize("follows_labels", [True, False])
 def test_a_first_model_passes_on_one_test_user_only_if_it_follows_the_labels(follows_labels):
-    verdict = judge(target(users=1, evidence=evidence([1], [2], 1, follows_labels)))
+    verdict = judge(target(users=1, evidence=evidence(1, follows_labels)))
     assert verdict.passed == follows_labels
     assert "no interval" in verdict.reason
 
@@ -251,3 +258,57 @@ def test_an_incomparable_live_model_is_always_mentioned(action, constant, passed
     verdict = judge(target(constant=constant), "a column is gone", if_incomparable=action)
     assert verdict.passed == passed
     assert verdict.reason.startswith("The live model cannot be scored: a column is gone. ")
+
+
+def test_a_candidate_that_looks_worse_is_not_told_to_add_users():
+    verdict = judge(target(live=interval(-0.01, 0.09)))
+    assert verdict.kind == "too_few_users" and "folds" not in verdict.reason
+    assert "More users would probably show that it is worse" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("last_span", "live", "passed"),
+    [
+        (interval(0.01, 0.05), None, False),
+        (interval(-0.5, 2.5), None, False),  # twice the loss, on heavy tails
+        (interval(-0.04, 0.1), None, True),
+        (interval(0.005, 0.015), None, True),
+        (CLEARLY_WORSE, CLEARLY_BETTER, True),  # the live model is worse still
+    ],
+)
+def test_a_first_model_must_not_lose_to_a_simple_rule(last_span, live, passed):
+    verdict = judge(target(live=live, recency=CLEARLY_BETTER, last_span=last_span))
+    assert verdict.passed == passed
+    assert ("than the `last_span` baseline's" in verdict.reason) != passed
+
+
+@pytest.mark.parametrize(
+    ("newest", "users", "kind"),
+    [
+        (CLEARLY_WORSE, 50, "worse"),
+        (interval(-0.1, 0.1), 50, "too_few_users"),  # all of the gain is in the past
+        (interval(-0.01, 0.01), 50, "better"),
+        (interval(-0.4, 0.1), 50, "better"),  # these rows agree with the rest
+        (CLEARLY_WORSE, 2, "better"),
+    ],
+)
+def test_the_newest_rows_decide_where_they_disagree_with_the_rest(newest, users, kind):
+    views = {"newest_16th": scores(live=newest, users=users)}
+    assert judge(target(live=CLEARLY_BETTER, views=views)).kind == kind
+
+
+def test_a_first_model_must_not_lose_to_the_constant_on_the_newest_rows():
+    assert not judge(target(views={"newest_quarter": scores(CLEARLY_WORSE)})).passed
+    assert judge(target(views={"newest_quarter": scores(interval(-0.1, 0.1))})).passed
+
+
+def test_a_target_that_comes_back_is_compared_with_the_version_that_had_it():
+    assert "worse than version 1" in judge(target(first=CLEARLY_WORSE)).reason
+
+
+def test_one_user_with_most_of_the_loss_leaves_an_interval_that_says_something():
+    sums = loss_sums(candidate=[800] + [0.2] * 499, baseline=[1000] + [0.5] * 499)
+    evaluation = target(live=interval(-0.2, -0.1), users=500, sums=sums)
+    widen_intervals(evaluation)
+    estimate = evaluation.relative_loss["live"]
+    assert -0.3 < estimate.low < -0.2 and -0.1 < estimate.high < 0

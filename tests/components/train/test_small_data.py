@@ -1,12 +1,21 @@
 """Training when an epoch is one step or a few, and warm starts that a cold start would beat."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pyarrow as pa
 import pytest
+from sklearn.metrics import log_loss
 from support.data import for_task
+from support.logs import CHURN, orders, write_log
 
 from userfold.components.train.learner import Learner
 from userfold.components.train.lr_schedule import learning_rate_at
 from userfold.components.train.warm_start import comparison
+from userfold.core.models.inference import predict_table
 from userfold.core.spec.train import Train
+from userfold.core.store import open_store
 
 ONE_STEP_EPOCHS = {"epochs": None, "batch_size": 1024}
 
@@ -86,3 +95,42 @@ def test_an_interrupted_comparison_resumes(job, monkeypatch):
         job.run(until="train")
     job.run(until="train")
     assert taken.count(0) == 2 and not job.summary("train")["warm_started"]
+
+
+def test_a_warm_start_that_gains_nothing_is_tried_cold(job, monkeypatch):
+    monkeypatch.setattr(comparison, "_SMALL_DATA_ROWS", 0)
+    table = for_task("regression")
+    job.write(table[:-50]).run()
+    job.write(table).run("train.learning_rate=1e-6", until="train")
+    assert job.summary("train")["warm_started"]
+    assert Path(job.result.artifacts["checkpoints"], "cold-start/latest").is_dir()
+
+
+def session(loss, rmse, std, initial_loss=None):
+    metrics = {"loss": loss, "y/rmse": rmse}
+    target = SimpleNamespace(name="y", task="regression", std=std)
+    return SimpleNamespace(
+        history=SimpleNamespace(best_validation=lambda: metrics, initial_loss=initial_loss),
+        predictor=SimpleNamespace(schema=SimpleNamespace(targets=[target])),
+    )
+
+
+def test_a_warm_and_a_cold_start_are_compared_in_the_same_units():
+    warm, cold = session(loss=0.25, rmse=2, std=4), session(loss=1, rmse=1, std=1)
+    assert comparison.gain_of_cold_start(warm, cold) == 0.5
+
+
+@pytest.mark.parametrize(("initial_loss", "is_kept"), [(1, True), (1.05, False)])
+def test_a_near_tie_goes_to_the_warm_start_only_if_it_has_learned(initial_loss, is_kept):
+    warm = session(loss=1, rmse=1, std=1, initial_loss=initial_loss)
+    assert comparison.is_cold_start_kept(Train(), warm, gain=0.002) == is_kept
+
+
+def test_early_stopping_judges_the_cutoffs_that_the_gate_does(job):
+    result = write_log(job, orders(), targets=[CHURN]).run()
+    validation = job.split("val")
+    newest = validation[validation["at"] >= pd.Timestamp(job.evaluation().cutoffs[0], unit="s")]
+    predictor = job.output("train").load_predictor(open_store(job.store))
+    [y_pred] = predict_table(predictor, pa.Table.from_pandas(newest))
+    assert len(newest) < len(validation) / 2
+    assert result.validation["loss"] == pytest.approx(log_loss(newest.y, y_pred), rel=1e-4)
