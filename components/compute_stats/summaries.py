@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,6 +22,7 @@ from .label_summary import LabelSummary
 from .number_summary import NumberSummary
 
 _FEW_TRAINING_USERS = 30
+_SMALLEST_LONG_INTEGER = 1e6
 
 
 def users_needed(spec: Spec, splits: Splits) -> int:
@@ -162,7 +164,27 @@ def summarise(
         # With one training user, only a column that varies is more than a fact about that user.
         if min_users == 1 and kind == "categorical" and stats[name].distinct == 1:
             stats[name].vocabulary = {}
+    for name, column in splits.columns().items():
+        if name in stats and stats[name].quantiles and column.type in ("integer", "number"):
+            _blur_long_integers(stats[name])
     return stats
+
+
+def _blur_long_integers(stats: ColumnStats) -> None:
+    """Rounds away the last digits of long whole numbers, which may be phone or account numbers.
+
+    A percentile moves by less than a tenth of the way to the next, so the fit hardly changes.
+    """
+    values, positions = np.unique(stats.quantiles, return_inverse=True)
+    if len(values) < 2 or values[0] % 1 or values[-1] % 1:
+        return
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    steps = 10 ** np.floor(np.log10(np.minimum(gaps[:-1], gaps[1:]) / 10))
+    rounded = np.floor(values / steps) * steps
+    rounded[-1] = np.ceil(values[-1] / steps[-1]) * steps[-1]
+    is_blurred = (np.abs(values) >= _SMALLEST_LONG_INTEGER) & (steps > 1)
+    stats.quantiles = np.where(is_blurred, rounded, values)[positions].tolist()
+    stats.min, stats.max = stats.quantiles[0], stats.quantiles[-1]
 
 
 def summarise_share(

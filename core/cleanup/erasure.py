@@ -37,7 +37,7 @@ class Eraser:
             yield from self._delete(f"{self._name}/{folder}")
         for folder in ExtractFolder.all_of(self._store, self._name):
             yield from self._erase_extract(folder)
-        yield from self._erase_scores()
+        yield from self.erase_scores()
         yield from self._erase_from_runs()
         yield from self._erase_from_versions()
 
@@ -87,7 +87,7 @@ class Eraser:
                 self._store.remove(older)
             yield f"{folder.folder}: {len(older):,} older files"
 
-    def _erase_scores(self) -> Iterator[str]:
+    def erase_scores(self) -> Iterator[str]:
         sets = ScoreSets(self._store, self._name)
         versions = filter(None, map(self._registry.readable_version, self._registry.numbers()))
         user_columns = {version.spec["data"]["user"] for version in versions}
@@ -157,6 +157,17 @@ class Eraser:
 
     def _hide_names(self, files: list[SourceFile]) -> list[SourceFile]:
         return without_names(files) if may_name_users(files, self._forgotten).any() else files
+
+
+def finish_concurrent_erasure(registry: Registry, known: ForgottenUsers) -> None:
+    """Call this after publishing scores that left out the `known` users.
+
+    `forget` records its users before it erases them, so either it has seen the new scores, or its
+    record is seen here.
+    """
+    forgotten = ForgottenUsers.load(registry.store, registry.name)
+    if forgotten.keys != known.keys:
+        list(Eraser(registry, forgotten, dry_run=False).erase_scores())
 
 
 def _read(store: Store, path: str) -> Iterator[pa.Table]:

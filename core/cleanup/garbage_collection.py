@@ -16,6 +16,7 @@ from ..runs.step_names import STEPS
 from ..serving.deployment import deployed_version
 from ..sources.extracts import ExtractFolder
 from ..store import Entry
+from ..tables.forgotten_users import ForgottenUsers
 from ..tables.scratch_folders import remove_abandoned_folders
 
 _COLLECTED_FOLDERS = (
@@ -80,9 +81,11 @@ class GarbageCollector:
     def _needed_prefixes(self) -> set[str]:
         # Runs are read before versions, because a run that ends meanwhile leaves a version.
         name = self.registry.name
+        forgotten = ForgottenUsers.load(self.registry.store, name).digest
         ended_runs, active_runs = [], []
         for run in Run.all_of(self.registry.store, name):
-            if not run.has_snapshot():
+            # A run that began before an erasure cannot promote, and may have written those rows.
+            if not run.has_snapshot() or run.snapshot.forgotten != forgotten:
                 continue
             if run.outcome():
                 ended_runs.append(run)

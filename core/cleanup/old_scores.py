@@ -9,6 +9,8 @@ from ..store import Store
 
 #: Labels that have not come by then are not waited for.
 _LONGEST_WAIT_FOR_LABELS = timedelta(days=400)
+#: The newest measured sets keep their samples too, because late events may correct their labels.
+_SETS_MEASURED_AGAIN = 8
 
 
 def collect_scores(
@@ -20,7 +22,7 @@ def collect_scores(
     complete = {score_set.id: score_set for score_set in sets.all()}
     latest = sets.latest()
     kept = {*list(complete)[-keep:], latest.id if latest else None}
-    measured = {record.scores for record in sets.performance()}
+    settled = {record.scores for record in sets.performance()[:-_SETS_MEASURED_AGAIN]}
 
     sizes = Counter[str]()
     for set_id in store.folders(sets.folder):
@@ -31,7 +33,7 @@ def collect_scores(
         if set_id not in complete:
             if not _is_older(ScoringRun(store, name, set_id).started, stale_after):
                 continue
-        elif set_id not in measured and _may_get_labels(sets, complete[set_id]):
+        elif set_id not in settled and _may_get_labels(sets, complete[set_id]):
             # The small sample stays, so that the set can still be judged.
             garbage = [entry for entry in garbage if entry.path == sets.scores_path(set_id)]
         if not dry_run:

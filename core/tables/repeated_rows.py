@@ -222,12 +222,13 @@ class _Sampler:
         """Returns the hashes of the rows with and without their users."""
         contents = np.zeros(len(table), np.uint64)
         for name in sorted(set(table.column_names) - {self._user}):
-            contents = contents * _HASH_MULTIPLIER + _hash_cells(table[name], name == self._time)
-        users = _hash_cells(table[self._user], is_exact=True) if self._user else np.uint64(0)
+            contents = contents * _HASH_MULTIPLIER + hash_cells(table[name], name == self._time)
+        users = hash_cells(table[self._user], is_exact=True) if self._user else np.uint64(0)
         return pd.util.hash_array(contents * _HASH_MULTIPLIER + users), contents
 
 
-def _hash_cells(cells: Cells, is_exact: bool) -> np.ndarray:
+def hash_cells(cells: Cells, is_exact: bool) -> np.ndarray:
+    """Hashes each cell. Unless `is_exact`, fractions are compared in single precision."""
     if pa.types.is_string(cells.type):
         encoded = pc.dictionary_encode(cells.fill_null("").combine_chunks())
         labels = encoded.dictionary.to_numpy(zero_copy_only=False)

@@ -10,9 +10,11 @@ from support.data import for_task
 from support.job import ROOT, files_holding
 
 from userfold.core import InputError
+from userfold.core.cleanup.erasure import finish_concurrent_erasure
 from userfold.core.registry.score_sets import ScoreSets
 from userfold.core.store import open_store
 from userfold.core.store.folder import FolderStore
+from userfold.core.tables.forgotten_users import ForgottenUsers
 
 ROWS = for_task("regression", users=120, rows=3000).assign(
     user=lambda rows: [f"customer-{user:03}" for user in rows.user], t=range(3000)
@@ -65,7 +67,8 @@ def test_a_forgotten_user_is_nowhere_in_the_store_and_stays_out(job, location, f
 
     # The data still has the user, and this candidate is far worse than the live model.
     result = job.run("train.warm_start=true", "features.numeric=x", "gate.tolerance=0.02")
-    assert result.outcome == "promoted" and "forgotten user" in result.reason
+    assert result.outcome == "rejected" and "forgotten user" in result.reason
+    assert job.run("train.warm_start=true", "features.numeric=x").outcome == "promoted"
     assert not job.summary("train")["warm_started"]
     assert len(job.rows()) == other_rows and job.score().rows == other_rows
     assert not files_holding(location, user)
@@ -169,6 +172,27 @@ def test_a_run_that_began_before_cannot_promote(job, forget):
     with pytest.raises(InputError, match="forget"):
         job.run("train.seed=5", before={"split-by-user": forget_during_the_run})
     assert job.live() == 1
+
+
+def test_gc_removes_what_a_run_wrote_after_the_erasure(job, forget, command):
+    job.write(ROWS, **SETTINGS).run(until="split-by-user")
+    steps = Path(job.store, "job/steps")
+    shutil.copytree(steps, job.folder / "late")
+    forget("customer-007")
+    shutil.copytree(job.folder / "late", steps)
+    assert files_holding(job.store, "customer-007")
+    command("gc", "--store", job.store)
+    assert not files_holding(job.store, "customer-007")
+
+
+def test_scores_that_were_published_during_an_erasure_are_cleaned(job, forget):
+    user = train_and_score(job)
+    scores = Path(job.store, "job/scores")
+    shutil.copytree(scores, job.folder / "late")
+    forget(user)
+    shutil.copytree(job.folder / "late", scores, dirs_exist_ok=True)
+    finish_concurrent_erasure(job.registry(), ForgottenUsers())
+    assert not files_holding(job.store, user)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

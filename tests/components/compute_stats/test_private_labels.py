@@ -19,11 +19,17 @@ def table(users, rows_each=8):
 
 
 def test_no_address_reaches_the_bundle_or_the_reports(job):
-    job.write(table(100), evaluate={"slices": ["email", "plan"]})
+    phones = np.random.default_rng(0).integers(4_000_000_000, 5_000_000_000, 100)
+    rows = table(100).assign(phone=lambda rows: phones[rows.user])
+    job.write(rows, evaluate={"slices": ["email", "plan"]})
     assert job.run().outcome == "promoted"
     holders = files_holding(job.store, "@example.com")
     assert holders and all(path.startswith("job/steps/") for path in holders)
     assert set(job.stats()["plan"]["vocabulary"]) == {"basic", "plus", "team"}
+    quantiles = job.stats()["phone"]["quantiles"]
+    assert not set(quantiles) & set(phones)
+    expected = np.quantile(job.split("train").phone, [0, 0.5, 1])
+    assert quantiles[::50] == pytest.approx(expected, rel=0.01)
     slices = job.evaluation().slices
     assert list(slices["email"]) == ["(others)"] and len(slices["plan"]) == 3
 
