@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
-from ..errors import InputError, Problems, first_few
-from ..features.label_matching import labels_equal_as_numbers
+from ..errors import InputError, Problems
 from ..features.reading import Reading
 from ..features.schema import FeatureSchema
 from ..features.selection import (
@@ -14,7 +14,7 @@ from ..features.selection import (
     check_usable,
     mixes_dates_and_numbers,
 )
-from ..tables.cells import by_label, keep_matching
+from ..tables.cells import as_numbers, by_label, keep_matching, parse_numbers
 from ..tables.files import SourceFile
 from ..tables.number_dates import NUMBER_DATE_FORMATS
 from ..tables.part import Part
@@ -135,6 +135,10 @@ def open_model_input(
         if feature.column not in unused:
             with problems.collect():
                 check_column_type(source, feature.column, feature.label_encoder() is None)
+                _check_labels_are_not_merged(source, feature.column, feature.labels)
+    if schema.windows and schema.windows.sequence:
+        with problems.collect():
+            _check_labels_are_not_merged(source, schema.windows.sequence, None)
     problems.raise_if_any()
     return source
 
@@ -152,7 +156,7 @@ def _real_dates(schema: FeatureSchema, reading: Reading) -> dict[str, list[str]]
 
 
 def reading_warnings(schema: FeatureSchema, source: ModelInput) -> list[str]:
-    """Returns warnings about values that the model ignores, and labels that the files merged."""
+    """Returns warnings about values that the model ignores."""
     warnings = source.placeholder_warnings()
     for feature in schema.features:
         name = feature.column
@@ -162,25 +166,33 @@ def reading_warnings(schema: FeatureSchema, source: ModelInput) -> list[str]:
             warnings.append(
                 f"{name!r} was empty in training, so it has no effect. Retrain to use its values."
             )
-        if reading.is_text and column_type in ("integer", "number"):
-            merged_labels = labels_equal_as_numbers(feature.labels)
-            if merged_labels:
-                warnings.append(_describe_merging(name, f"labels {first_few(merged_labels)}"))
-    sequence = schema.windows.sequence if schema.windows else None
-    if (
-        sequence
-        and source.columns[sequence].type == "number"
-        and sequence in source.reading.text_columns
-    ):
-        warnings.append(_describe_merging(sequence, "series such as '1.1' and '1.10'"))
     return warnings
 
 
-def _describe_merging(name: str, labels: str) -> str:
-    return (
-        f"{name!r} was text in training but holds numbers here, so {labels} cannot be told apart. "
-        "Keep the column as text, for example with dtype=str in pandas."
-    )
+def _check_labels_are_not_merged(source: ModelInput, name: str, labels: list[str] | None) -> None:
+    """Fails if text has become numbers that fit several of the `labels`, as 1.1 fits 1.10.
+
+    Where the labels are not known, any number with a fraction may do so.
+    """
+    if name not in source.reading.text_columns:
+        return
+    if source.columns[name].type not in ("integer", "number"):
+        return
+    as_typed = as_numbers(parse_numbers(pa.array(labels or [], pa.string())))
+    known, counts = np.unique(as_typed, return_counts=True)
+    ambiguous = known[(counts > 1) & ~np.isnan(known)]
+    if labels is not None and not len(ambiguous):
+        return
+    for part in source.parts:
+        for table in source.tables(part, [name]):
+            numbers = as_numbers(table[name])
+            is_merged = numbers % 1 > 0 if labels is None else np.isin(numbers, ambiguous)
+            if is_merged.any():
+                raise InputError(
+                    f"{name!r} was text in training but holds numbers here, so labels such as "
+                    "'1.1' and '1.10', or '7' and '007', cannot be told apart. Keep the column as "
+                    "text, for example with dtype=str in pandas."
+                )
 
 
 def check_column_type(source: ModelInput, name: str, as_number: bool) -> None:

@@ -11,6 +11,7 @@ from .windows import TimeStep, Windows, rows_to_end
 
 _HOUR = 3600
 _DAY = 86_400
+_MIN_WEEKS = 4  # without a row on some weekday, before forecasts skip that day
 _MEAN_MONTH = 30.44 * _DAY
 
 
@@ -31,8 +32,11 @@ def fit_time_step(
     step.time_zone = _zone_of_calendar(times, time_zone)
     if step.time_zone:  # A day has 23 or 25 hours when the clocks change.
         step.length = days * _DAY
+    dates = pd.Series(_wall_times(times, step.time_zone))
+    if days == 1 and dates.dt.date.nunique() >= _MIN_WEEKS * dates.dt.weekday.nunique():
+        weekdays = np.isin(range(7), dates.dt.weekday)
+        step.weekdays = [] if weekdays.all() else weekdays.tolist()
     if days >= 28:
-        dates = pd.Series(_wall_times(times, step.time_zone))
         step.at_month_end = bool(dates.dt.is_month_end.all())
         if step.at_month_end or dates.dt.day.nunique() == 1:
             step.months = round(step.length / _MEAN_MONTH)
@@ -77,12 +81,15 @@ def forecast_times(windows: Windows, table: pa.Table) -> list[np.ndarray]:
 def _add_steps(times: np.ndarray, steps: np.ndarray, step: TimeStep | None) -> np.ndarray:
     if step is None:
         return np.where(steps > 0, np.nan, times)
-    if not step.months and not step.time_zone:
+    if not (step.months or step.time_zone or step.weekdays):
         return times + steps * step.length
     for count in np.unique(steps[steps > 0]):
         dates = _wall_times(times[steps == count], step.time_zone)
         if step.months:
             dates += pd.DateOffset(months=int(count) * step.months)
+        elif step.weekdays:
+            days = dates.to_numpy().astype("datetime64[D]")
+            dates += np.busday_offset(days, count, "backward", step.weekdays) - days
         else:
             dates += pd.Timedelta(seconds=count * step.length)
         if step.at_month_end:

@@ -50,7 +50,6 @@ def select_features(
     _check_columns(spec, columns, kinds, problems)
     problems.raise_if_any()
     _check_feature_settings(spec, kinds)
-    warnings += _merged_label_warnings(spec, columns, kinds)
     if not kinds and not spec.data.samples:
         raise InputError(
             "There are no columns left to use as features. Check the spec's `features` section."
@@ -177,12 +176,25 @@ def _check_columns(
     for name, as_number in uses:
         with problems.collect():
             check_usable(columns[name], as_number)
+    label_columns = [name for name, kind in kinds.items() if kind == "categorical"]
+    label_columns += [target.column for target in spec.targets if target.task == "multiclass"]
+    if spec.data.sequence:
+        label_columns.append(spec.data.sequence)
+    for name in label_columns:
+        with problems.collect():
+            _check_labels_stay_apart(columns[name])
 
 
 def check_duration_units(durations: dict[str, float | str], time: Column) -> None:
     """Requires durations to have a unit if the time column holds dates, and none for numbers."""
     if time.cell_format in ("duration", SECONDS):
         return  # Both are fine, since the column is in seconds.
+    if durations and time.date_layout:
+        raise InputError(
+            f"Column {time.name!r} seems to hold dates as {time.date_layout}, whose differences "
+            "are no lengths of time. Write them as 2025-03-24, 2025-03 or 2025-W13. If they are "
+            "plain numbers after all, set data.time_format to number."
+        )
     for key, duration in durations.items():
         has_unit = isinstance(duration, str)
         if has_unit and time.type != "timestamp":
@@ -205,20 +217,13 @@ def unless_plain_numbers(time: Column) -> str:
     return " If they are plain numbers after all, set data.time_format to number."
 
 
-def _merged_label_warnings(
-    spec: Spec, columns: dict[str, Column], kinds: dict[str, Kind]
-) -> list[str]:
-    """Warns of label columns in which parsing as numbers may have merged distinct labels."""
-    label_columns = [name for name, kind in kinds.items() if kind == "categorical"]
-    label_columns += [target.column for target in spec.targets if target.task == "multiclass"]
-    if spec.data.sequence:
-        label_columns.append(spec.data.sequence)
-    return [
-        f"Column {name!r} is read as numbers, so 1.10 and 1.1 are one label. To keep them apart, "
-        "add the column to data.text."
-        for name in label_columns
-        if columns[name].label_type == "number" and columns[name].has_trailing_zeros
-    ]
+def _check_labels_stay_apart(column: Column) -> None:
+    if column.may_merge_labels:
+        raise InputError(
+            f"Column {column.name!r} is used as labels, and has some like 1.1 and some like 1.10, "
+            "which as numbers are equal. Add the column to data.text to keep them apart, or set "
+            'data.decimal to "." if they are numbers.'
+        )
 
 
 def default_kind(column: Column) -> Kind:

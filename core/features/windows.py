@@ -28,6 +28,7 @@ class TimeStep(Record):
     months: int = 0  # if the step is a whole number of calendar months
     at_month_end: bool = False
     time_zone: str | None = left_out_if_empty(None)  # if the step follows that zone's calendar
+    weekdays: list[bool] = left_out_if_empty([])  # from Monday, if daily rows never fall on some
 
 
 class Windows(Record):

@@ -1,5 +1,6 @@
 """This module reads CSV and other delimited files. Every cell is read as text."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -21,10 +22,12 @@ from ..sniffing.csv_rows import (
     split_rows,
     whitespace_to_tabs,
 )
-from .cells import Cells
+from .cells import Cells, clean_text, parse_numbers
 from .quoting import check_quotes_close, detect_quoting, unquote
 from .reader import Chunk, Reader
 from .text import Block, TextFile
+
+_TOTALS_LABEL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
 class DelimitedReader(Reader):
@@ -74,6 +77,9 @@ class DelimitedReader(Reader):
         if is_blank.any():
             self.skipped["blank rows"] += int(is_blank.sum())
             table = table.filter(~is_blank)
+        if _ends_with_totals(table):
+            self.skipped["rows of totals"] += 1
+            table = table[:-1]
         return self._drop_headers_and_rules(table, partial(self._locate_row, block, quoting))
 
     def _parse(self, block: Block) -> tuple[pa.Table, Quoting]:
@@ -209,6 +215,23 @@ def _may_have_misread_quotes(table: pa.Table, content: bytes) -> bool:
     if len(table) != line_count or "\n" in table.columns[-1][-1].as_py():
         return True
     return b"\\" in content and b'\\"' in content
+
+
+def _ends_with_totals(table: pa.Table) -> bool:
+    """Says whether the last row starts with a word like "Total", as no other, and has numbers."""
+    if len(table) < 2:
+        return False
+    cells = clean_text(pa.array([column[-1].as_py() for column in table.columns]))
+    is_number = pc.or_(parse_numbers(cells).is_valid(), parse_numbers(cells, ",").is_valid())
+    words = pc.indices_nonzero(pc.and_not(cells.is_valid(), is_number)).to_pylist()
+    if (
+        len(words) != 1
+        or cells[: words[0]].drop_null()
+        or not _TOTALS_LABEL.fullmatch(cells[words[0]].as_py())
+    ):
+        return False
+    column = table.column(words[0])
+    return pc.index(column, column[-1]).as_py() == len(table) - 1
 
 
 def _rows_where_all(table: pa.Table, test: Callable[[Cells], Cells]) -> np.ndarray:

@@ -19,6 +19,8 @@ _TABLE_SUFFIXES = {
 }
 _NON_TABLE_SUFFIXES = {".md", ".yaml", ".yml", ".crc", ".py", ".ipynb", ".pdf"}
 _COMPRESSION_SUFFIXES = {".gz", ".gzip", ".zst", ".zstd"}
+#: A table has one of these after its own extension if it is packed, or is a rotated log.
+_UNREAD_SUFFIX = re.compile(r"\.(bz2|xz|lz4|zip|7z|br|snappy|\d+)")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -80,6 +82,7 @@ def find_files(location: str, outside: str | None = None) -> FileListing:
     files = list(in_threads(lambda entry: describe_file(store, folder, entry), tables))
     for file, entry in zip(files, tables, strict=True):
         file.partitions |= logged_partitions.get(entry.path, {})
+    _require_no_tables_left_out(location, tables, entries)
     skipped_names = sorted(PurePosixPath(entry.path).name for entry in set(entries) - set(tables))
     warnings = []
     if skipped_names:
@@ -88,6 +91,23 @@ def find_files(location: str, outside: str | None = None) -> FileListing:
             "extension such as .csv or .parquet are read there."
         )
     return FileListing(files, warnings)
+
+
+def _require_no_tables_left_out(location: str, tables: list[Entry], entries: list[Entry]) -> None:
+    """Refuses to skip a file such as march.csv.zip, unless it has been unpacked beside itself."""
+    paths_read = {entry.path for entry in tables}
+    for entry in entries:
+        suffix = _format_suffix(entry)
+        if entry.path in paths_read or not _UNREAD_SUFFIX.fullmatch(suffix):
+            continue
+        inner = entry._replace(path=entry.path[: entry.path.lower().rindex(suffix)])
+        is_unpacked = inner.path in paths_read and not suffix[1:].isdigit()
+        if _format_suffix(inner) in _TABLE_SUFFIXES and not is_unpacked:
+            raise InputError(
+                f"{location} has a file whose name ends in {_format_suffix(inner)}{suffix}, and "
+                "its rows would be left out. Unpack or rename it or, if it is not data, give a "
+                f"glob such as *{_format_suffix(tables[0])}."
+            )
 
 
 def _files_of_extract(store: Store, path: str) -> list[SourceFile]:

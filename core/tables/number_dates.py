@@ -63,9 +63,10 @@ def _compact_microseconds(values: np.ndarray) -> np.ndarray:
     microseconds = np.where(np.isin(values, _NO_DATE), _FIRST_DAY * 1e6, np.nan)
     for digits in _TIME_DIGITS:
         rows = np.flatnonzero((values >= 1e7 * 10**digits) & (values < 1e8 * 10**digits))
-        rows = rows[values[rows] % 1 == 0]
+        if digits != 6:  # Only a second may have a fraction.
+            rows = rows[values[rows] % 1 == 0]
         date, clock = np.divmod(values[rows].astype(np.int64), 10**digits)
-        clock *= 10 ** (9 - digits)
+        clock = clock * 10 ** (9 - digits) + np.round(values[rows] % 1 * 1000).astype(np.int64)
         year, month, day = date // 10_000, date // 100 % 100, date % 100
         hour, minute, millisecond = clock // 10**7, clock // 10**5 % 100, clock % 10**5
         months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
@@ -75,6 +76,28 @@ def _compact_microseconds(values: np.ndarray) -> np.ndarray:
         minutes = (days.astype(np.int64) * 24 + hour) * 60 + minute
         microseconds[rows[is_valid]] = (minutes * 60_000 + millisecond)[is_valid] * 1e3
     return microseconds
+
+
+def _ambiguous_layouts(values: np.ndarray) -> set[str]:
+    """Returns the layouts that all the numbers fit, of those that no number can prove."""
+    if values.min() < 1e5 or values.max() >= 1e8 or (values % 1).any():
+        return set()
+    digits = np.unique(values).astype(np.int64)
+
+    def is_between(numbers: np.ndarray, lowest: int, highest: int) -> bool:
+        return bool(lowest <= numbers.min() and numbers.max() <= highest)
+
+    fits = {
+        "YYYYMM or YYYYWW": is_between(digits // 100, 1990, 2050)
+        and is_between(digits % 100, 1, 53),
+        "YYMMDD": digits.max() < 1e6
+        and is_between(digits // 100 % 100, 1, 12)
+        and is_between(digits % 100, 1, 31),
+        "DDMMYYYY or MMDDYYYY": is_between(digits % 10_000, 1990, 2050)
+        and is_between(digits // 10_000 % 100, 1, 31)
+        and is_between(digits // 10**6, 1, 31),
+    }
+    return {layout for layout, is_fitting in fits.items() if is_fitting}
 
 
 def _epoch_microseconds(values: np.ndarray, cell_format: str) -> np.ndarray:
@@ -108,6 +131,10 @@ class NumberDateProfile:
     not_compact: tuple[str, str] | None = None
     compact_dates: DateProfile = field(default_factory=DateProfile)
     epoch_dates: DateProfile = field(default_factory=DateProfile)
+    #: The other layouts of dates that every cell fits, once there is one.
+    layouts: set[str] | None = None
+    #: The lowest and the highest number.
+    extremes: list[float] = field(default_factory=list)
 
     def add(self, numbers: Cells, declared: str | None, locate_row: Callable[[int], str]) -> None:
         """`declared` is the setting data.time_format, if this is the time column."""
@@ -118,7 +145,14 @@ class NumberDateProfile:
             is_placeholder |= abs(values - _LAST_DAY * ticks) <= 2 * 86_400 * ticks
             self.likely_dates[unit] += int(_is_within(values, _EPOCH_YEARS, ticks).sum())
         self.likely_dates[COMPACT] += int(_is_within(compact, _COMPACT_YEARS, 1e6).sum())
-        self.count += int((~np.isnan(values) & ~is_placeholder).sum())
+        ordinary = values[np.isfinite(values) & ~is_placeholder]
+        self.count += len(ordinary)
+        if len(ordinary) and self.layouts != set():
+            layouts = _ambiguous_layouts(ordinary)
+            self.layouts = layouts & (self.layouts or layouts)
+            self.extremes = [
+                float(pick([*self.extremes, pick(ordinary)])) for pick in (np.min, np.max)
+            ]
 
         mistakes = np.flatnonzero(np.isnan(compact) & ~np.isnan(values))
         if len(mistakes) and self.not_compact is None:
@@ -154,6 +188,15 @@ def recognise_format(
     is_compact = total.likely_dates[COMPACT] > _MIN_COMPACT_SHARE * total.count
     likely_dates = sum(total.likely_dates[name] for name in formats)
     return best if is_compact or likely_dates >= _MIN_EPOCH_SHARE * total.count else expected
+
+
+def ambiguous_layout(files: Iterable[NumberDateProfile]) -> str | None:
+    """Returns a layout such as YYMMDD that all numbers fit, if they jump as a calendar does."""
+    profiles = [file for file in files if file.layouts is not None]
+    hundreds = {number // 100 for file in profiles for number in file.extremes}
+    if len(hundreds) < 2:
+        return None
+    return min(set.intersection(*(file.layouts or set() for file in profiles)), default=None)
 
 
 def formats_to_try(spec: Spec, names: Sequence[str], time: str | None) -> dict[str, Sequence[str]]:

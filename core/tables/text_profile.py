@@ -33,7 +33,8 @@ from .placeholder_dates import DateProfile
 
 # These first cells rule out most formats, which then need not be tried on the rest.
 _PROBE_SIZE = 256
-_TRAILING_ZERO_PATTERN = r"\.0*[1-9]\d*0$"
+_TRAILING_ZERO_PATTERN = r"^\d+\.[1-9]0+$"
+_ONE_DECIMAL_PATTERN = r"^\d+\.[1-9]$"
 _CODE_PATTERN = r"^(0\d+|\d{20,})$"
 _LONG_INTEGER_PATTERN = r"^[-+]?\d{16,}(\.0*)?$"
 _LARGEST_EXACT_FLOAT = 2**53
@@ -109,6 +110,8 @@ class NumberShapes:
     has_negatives: bool = False
     has_short_numbers: bool = False  # below 1,000
     has_long_integers: bool = False  # that a float would round
+    has_trailing_zeros: bool = False  # as in version 1.10
+    has_one_decimal: bool = False  # as in version 1.1
     has_prefixed_codes: bool = False  # such as C536379
     has_suffixed_codes: bool = False  # such as 85123A
 
@@ -119,6 +122,16 @@ class NumberShapes:
         self.has_short_numbers |= lowest < 1000 and numbers.null_count < len(numbers)
         if pa.types.is_floating(numbers.type) and not self.has_fractions:
             self.has_fractions = bool(pc.any(pc.not_equal(pc.floor(numbers), numbers)).as_py())
+        if self.has_fractions:
+            # These two tests spare most cells the slower regular expressions.
+            if not self.has_trailing_zeros:
+                ends_in_zero = text.filter(pc.ends_with(text, "0"))
+                self.has_trailing_zeros = any_match(ends_in_zero, _TRAILING_ZERO_PATTERN)
+            if not self.has_one_decimal:
+                tails = pc.subtract(pc.binary_length(text), pc.find_substring(text, "."))
+                self.has_one_decimal = any_match(
+                    text.filter(pc.equal(tails, 2)), _ONE_DECIMAL_PATTERN
+                )
         if max(highest, -lowest) >= _LARGEST_EXACT_FLOAT and not self.has_long_integers:
             self.has_long_integers = any_match(text, _LONG_INTEGER_PATTERN)
         if numbers.null_count:
@@ -146,8 +159,6 @@ class TextProfile:
     value_count: int = 0
     #: Whether a cell has leading zeros, or more digits than a number can hold.
     looks_like_codes: bool = False
-    #: Whether one of the first cells is written like 1.10.
-    has_trailing_zeros: bool = False
     #: Whether one of the first cells has a time zone.
     has_time_zone: bool = False
     #: Whether a cell was parsed as a number or a date.
@@ -198,7 +209,6 @@ class TextProfile:
     def _add_values(self, values: Cells, example_at: Callable[[int], ExampleCell]) -> None:
         if self.value_count == 0:
             self.has_time_zone = has_time_zone(values)
-            self.has_trailing_zeros = any_match(values, _TRAILING_ZERO_PATTERN)
         self.value_count += len(values)
         parsed = self._try_formats(values, example_at)
         self._find_ambiguous_cells(parsed, example_at)

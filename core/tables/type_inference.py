@@ -10,7 +10,13 @@ import pyarrow as pa
 from ..documents import Record, stored_as
 from ..spec.data import Data
 from .column_names import names_codes
-from .number_dates import COMPACT, NUMBER_DATE_FORMATS, NumberDateProfile, recognise_format
+from .number_dates import (
+    COMPACT,
+    NUMBER_DATE_FORMATS,
+    NumberDateProfile,
+    ambiguous_layout,
+    recognise_format,
+)
 from .placeholder_dates import POSSIBLY_REAL_NAMES, DateProfile
 from .text_profile import FORMATS_BY_SETTING, ExampleCell, NumberShapes, TextProfile
 
@@ -49,8 +55,10 @@ class Column(Record):
     fits_either_order: bool = False
     #: The time zone that the files declare, such as Europe/Berlin. The cells are read in UTC.
     time_zone: str | None = None
-    #: Whether it has a number written like 1.10, which as a label is not 1.1.
-    has_trailing_zeros: bool = False
+    #: A layout of dates that a time column's numbers all fit, but do not prove, such as YYMMDD.
+    date_layout: str | None = None
+    #: Whether it has numbers written like 1.10 and like 1.1, which may be two labels.
+    may_merge_labels: bool = False
     #: The placeholder dates that are ordinary dates in this column, such as a birth on 1970-01-01.
     real_dates: list[str] = []
     #: The number of cells with each other placeholder date. These are read as missing.
@@ -158,7 +166,11 @@ class TypeInferrer:
             unified, non_empty = _TEXT, {}
 
         column = Column(name=name, type=unified.type)
-        column.has_trailing_zeros = any(text.has_trailing_zeros for text in texts)
+        if unified.type == "number" and not self._data.decimal:
+            column.may_merge_labels = shapes.has_trailing_zeros and shapes.has_one_decimal
+        is_plain = unified.type in ("integer", "number") and self._data.time_format != "number"
+        if name == self._data.time and is_plain:
+            column.date_layout = ambiguous_layout(filter(None, (p.number_dates for p in profiles)))
         problems = [inferred.problem for inferred in non_empty.values() if inferred.problem]
         if problems:
             column.problem = problems[0]

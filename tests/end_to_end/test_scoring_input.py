@@ -67,15 +67,21 @@ def test_series_that_were_text_stay_apart(job, settings, third):
     assert job.onnx(window, length=3)[0][0, 0] == pytest.approx(alone)
     model = load_model(job.result.artifacts["bundle"])
     assert model.predict(rows.astype(str)).y_pred[1] == pytest.approx(alone)
-    with pytest.warns(UserWarning, match="'series' was text in training but holds numbers"):
+    with pytest.raises(InputError, match="'series' was text in training but holds numbers"):
         model.predict(rows.astype({"series": float}))
 
 
-def test_labels_that_numbers_merge_are_reported(job):
+def test_labels_that_numbers_merge_are_refused(job):
     table = for_task("regression", rows=600).assign(version=np.resize(["1.1", "1.10"], 600))
+    with pytest.raises(InputError, match=r"'version' is used as labels.*data\.text"):
+        job.write(table, features={"numeric": "x", "categorical": "version"}).run()
+    job.run("data.decimal=.", until="split-by-user")
     job.write(table, data={"text": ["version"]}, train=QUICK).run()
-    with pytest.warns(UserWarning, match=r"'version' was text .* '1\.10?', '1\.10?' cannot be"):
-        load_model(job.result.artifacts["bundle"]).predict(pd.read_csv(job.folder / "data.csv"))
+    model, rows = load_model(job.result.artifacts["bundle"]), pd.read_csv(job.folder / "data.csv")
+    with pytest.raises(InputError, match=r"'version' was text .* cannot be told apart"):
+        model.predict(rows)
+    with pytest.warns(UserWarning, match="'version'"):  # an unknown label
+        assert len(model.predict(rows.assign(version=2.5))) == len(rows)
 
 
 @pytest.mark.parametrize(("settings", "value"), [({"decimal": ","}, 1.25), ({}, 1250)])

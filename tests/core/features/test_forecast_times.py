@@ -18,6 +18,8 @@ from userfold.core.features.windows import Windows
         ("Europe/Berlin", True, "2024-04-01", "2024-09-01", "MS"),
         ("Asia/Tokyo", True, "2024-01-31", "2024-09-30", "ME"),
         ("Europe/Berlin", True, "2024-10-26", "2024-10-27 01:00", "h"),
+        ("Europe/Berlin", True, "2024-09-01", "2024-10-24", "B"),
+        ("UTC", False, "2024-10-21", "2024-10-25", "D"),
         ("UTC", False, "2024-03-01", "2024-10-26", "D"),
     ],
 )

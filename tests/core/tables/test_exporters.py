@@ -7,7 +7,7 @@ import io
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.tables import open_table, read_rows
+from support.tables import open_location, open_table, read_rows, rows_of
 
 from userfold.core import InputError
 
@@ -125,3 +125,21 @@ def test_a_standard_file_is_never_misread(tmp_path_factory, texts, delimiter):
         tmp_path_factory.mktemp("csv"), file.getvalue(), delimiter=name, quoting="standard"
     )
     assert [row["note"] for row in rows] == notes
+
+
+def test_a_last_row_of_totals_is_skipped_and_counted(tmp_path):
+    source = open_table(tmp_path, "user,kind,amount\n1,a,2.5\n2,b,3\nGrand Total,,5.5\n")
+    assert [row["user"] for row in rows_of(source)] == [1, 2]
+    assert source.skipped() == {"rows of totals": 1}
+    assert len(read_rows(tmp_path, "user,brand,litres\n1,Total,2.5\n2,Total,3\n")) == 2
+    assert len(read_rows(tmp_path, "user,brand,litres\n1,Shell,2.5\n2,Total,3\n")) == 2
+
+
+@pytest.mark.parametrize("name", ["march.csv.zip", "april.csv.1", "april.csv.2.gz"])
+def test_a_packed_or_rotated_table_is_not_left_out(tmp_path, name):
+    for file in ("april.csv", "april.csv.zip", "notes.xlsx"):
+        (tmp_path / file).write_text("user,a\n1,2\n")
+    assert len(rows_of(open_location(tmp_path))) == 1
+    (tmp_path / name).write_text("user,a\n1,2\n")
+    with pytest.raises(InputError, match="its rows would be left out"):
+        open_location(tmp_path)

@@ -9,6 +9,7 @@ from support.logs import orders, write_log
 from support.tables import open_location, open_table, read_rows, rows_of
 
 from userfold.core import InputError, load_spec
+from userfold.core.features.selection import check_duration_units
 from userfold.core.registry.versions import find_bundle
 from userfold.core.server.history_model import HistoryModel
 
@@ -43,6 +44,7 @@ def times(folder, cells, **settings):
         *[(cell, MOMENT) for cell in (20230131143005, 20230131143005000, "20230131143005")],
         *[(f"20230131{time}", MOMENT) for time in (" 143005", " 14:30:05", "_143005", "T14:30:05")],
         *[(1675175405 * 10**digits, MOMENT) for digits in (0, 3, 6, 9)],
+        (20230131143005.25, MOMENT.replace(microsecond=250_000)),
         (1675175405.25, MOMENT.replace(microsecond=250_000)),
     ],
 )
@@ -73,6 +75,21 @@ def test_placeholders_are_missing_and_counted(tmp_path, date, placeholders):
 )
 def test_other_numbers_stay_numbers(tmp_path, cells):
     assert times(tmp_path, cells) == list(cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "layout"),
+    [([202212, 202301], "YYYYMM"), ([230131, 230201], "YYMMDD"), ([31012023, 1022023], "DDMMYYYY")],
+)
+def test_no_length_of_time_is_measured_in_what_may_be_dates(tmp_path, cells, layout):
+    def check(cells, **settings):
+        source = open_table(tmp_path, as_csv(cells), time="at", **settings)
+        check_duration_units({"data.lookback": 3.0}, source.columns["at"])
+
+    with pytest.raises(InputError, match=f"dates as {layout}.*time_format"):
+        check(cells)
+    check(cells, time_format="number")
+    check([*cells, 229_999])
 
 
 def test_the_spec_overrules_the_detection(tmp_path):
