@@ -28,6 +28,7 @@ class _StoredPlan(Document):
 class _FinishedShare(Document):
     shares: int
     row_counts: Annotated[dict[str, int], stored_as("time_irregularities")]
+    files: list[str]
 
 
 class SharedPlan:
@@ -65,7 +66,8 @@ class SharedPlan:
         )
 
     def mark_done(self, share: Share, row_counts: Counter[str]) -> None:
-        finished = _FinishedShare(shares=share.total, row_counts=row_counts)
+        files = sorted(self._store.written_files(self._pending.folder))
+        finished = _FinishedShare(shares=share.total, row_counts=row_counts, files=files)
         self._store.write(f"{self._folder}/done/{share.number}.json", finished.to_bytes())
 
     def results_of_all_shares(self) -> Counter[str] | None:
@@ -76,6 +78,8 @@ class SharedPlan:
         ]
         if not finished or len(finished) != finished[0].shares:
             return None
+        for share in finished:  # so that the manifest lists them
+            self._store.add_written(share.files)
         return sum((Counter(share.row_counts) for share in finished), Counter())
 
     def delete(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import ClassVar, TypeVar
 
 from ..documents import ChecksummedDocument, DamagedFile, Record, checksum, fingerprint
-from ..errors import StoreUnreachable
+from ..errors import Failure, StoreUnreachable
 from ..progress import emit
 from ..store import Store
 
@@ -80,7 +80,20 @@ class PendingOutput:
         self.store.write(self.path(name), content)
 
     def file_sizes(self) -> dict[str, int]:
-        return _file_sizes(self.store, self.folder)
+        """Returns the files that were written, by name, and fails if the store lacks one."""
+        listed = _file_sizes(self.store, self.folder)
+        sizes = {}
+        for path in sorted(self.store.written_files(self.folder)):
+            name = path.removeprefix(f"{self.folder}/")
+            size = listed[name] if name in listed else self.store.size(path)  # a listing may lag
+            if size is None:
+                raise Failure(
+                    f"{self.store.uri(path)} was written, but the store does not have it. Check "
+                    "that nothing else removes files there, and run again."
+                )
+            sizes[name] = size
+        sizes.pop(_OWN_MANIFEST_FILE, None)
+        return sizes
 
 
 #: Writes an output's files, and returns its summary.
@@ -131,13 +144,13 @@ def make_output(
     pending = PendingOutput(store, key_folder)
     try:
         summary = write(pending)
+        sizes = pending.file_sizes()
     except StoreUnreachable:
         raise
     except BaseException:
         with contextlib.suppress(Exception):  # the first failure is the one to report
             store.delete(pending.folder)
         raise
-    sizes = pending.file_sizes()
     output = output_type.model_validate(
         {
             "folder": pending.folder,

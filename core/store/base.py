@@ -47,6 +47,8 @@ class Store(ABC):
 
     def __init__(self, root: str) -> None:
         self.root = root
+        #: The files that this object has written and not removed. Subclasses keep it up to date.
+        self._written: set[str] = set()
 
     def uri(self, path: str = "") -> str:
         if ".." in path.split("/"):
@@ -115,6 +117,18 @@ class Store(ABC):
     @abstractmethod
     def discard(self, writes: Iterable[UnfinishedWrite]) -> None:
         """Removes what these writes have stored so far. One that is still under way then fails."""
+
+    def written_files(self, folder: str) -> set[str]:
+        """Returns the paths below a folder that this object has written, and has not removed."""
+        return {path for path in self._written.copy() if path.startswith(f"{folder}/")}
+
+    def add_written(self, paths: Iterable[str]) -> None:
+        """Adds to `written_files` what another process has written for this one."""
+        self._written.update(paths)
+
+    def unreadable_folders(self, folder: str) -> "list[str]":
+        """Returns the folders whose files `list` leaves out, because it may not look into them."""
+        return []
 
     def bytes_freed(self, entries: "list[Entry]") -> dict[str, int]:
         """Returns how much room each file gives back, by path, if all of them are removed."""

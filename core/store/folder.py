@@ -27,6 +27,7 @@ class FolderStore(Store):
     def _file_for_writing(self, path: str) -> Path:
         file = self._file(path)
         file.parent.mkdir(parents=True, exist_ok=True)
+        self._written.add(path)
         return file
 
     def prepare(self) -> None:
@@ -43,11 +44,24 @@ class FolderStore(Store):
             for name in names:
                 path = Path(parent, name).relative_to(self.root).as_posix()
                 size = self.size(path)
+                if size is None and self._file(path).is_symlink():
+                    # A broken link is listed, so that reading it fails and no file is skipped.
+                    size = self._file(path).lstat().st_size
                 if size is not None:
                     entries.append(Entry(path, size))
             if not deep:
                 break
         return sorted(entries)
+
+    def unreadable_folders(self, folder: str) -> "list[str]":
+        errors: list[OSError] = []
+        for _ in os.walk(self._file(folder), onerror=errors.append, followlinks=True):
+            pass
+        return sorted(
+            Path(error.filename).relative_to(self.root).as_posix()
+            for error in errors
+            if not isinstance(error, FileNotFoundError | NotADirectoryError)
+        )
 
     def size(self, path: str) -> int | None:
         file = self._file(path)
@@ -121,11 +135,13 @@ class FolderStore(Store):
         return freed
 
     def delete(self, folder: str) -> None:
+        self._written -= self.written_files(folder)
         if self._file(folder).exists():
             shutil.rmtree(self._file(folder))
 
     def remove(self, paths: Iterable[str]) -> None:
         for path in paths:
+            self._written.discard(path)
             self._file(path).unlink(missing_ok=True)
             with suppress(OSError):  # raised at the first parent that is not empty
                 for parent in Path(path).parents[:-1]:

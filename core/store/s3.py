@@ -2,9 +2,13 @@
 
 import os
 import posixpath
+import random
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +24,13 @@ from .base import Entry, Store, UnfinishedWrite, is_temporary
 from .s3_connection import AccessDenied, NoSuchBucket, S3Connection
 from .s3_settings import read_s3_settings
 from .s3_streams import ObjectReader, ObjectWriter, abort_upload, download
+
+_OLDEST_SAFE_SEAWEEDFS = (4, 18)
+_LOCK_SECONDS = 30  # An older lock file was left by a writer that has been killed.
+
+
+def _modified_at(item: Object) -> float:
+    return item.last_modified.timestamp() if item.last_modified else 0
 
 
 class S3Store(Store):
@@ -108,16 +119,52 @@ class S3Store(Store):
     def read(self, path: str) -> bytes | None:
         return self._read_with_etag(path)[0]
 
+    def _writer(self, path: str) -> ObjectWriter:
+        self._written.add(path)
+        return ObjectWriter(self._connection, self._key(path))
+
     def write(self, path: str, content: bytes) -> None:
-        writer = ObjectWriter(self._connection, self._key(path))
+        writer = self._writer(path)
         writer.write(content)
         writer.close()
 
     def swap(self, path: str, expected: bytes | None, content: bytes) -> bool:
-        current, etag = self._read_with_etag(path)
-        if current != expected:
-            return False
-        return self.write_if(path, content, None if current is None else etag)
+        with self._locked(path) if self.needs_lock_files else nullcontext():
+            current, etag = self._read_with_etag(path)
+            if current != expected:
+                return False
+            return self.write_if(path, content, None if current is None else etag)
+
+    @cached_property
+    def needs_lock_files(self) -> bool:
+        """Older SeaweedFS checks a write's condition, but may let two racing writers both win."""
+        match = re.match(r"SeaweedFS.* (\d+)\.(\d+)", self.server_name())
+        return match is not None and (int(match[1]), int(match[2])) < _OLDEST_SAFE_SEAWEEDFS
+
+    @contextmanager
+    def _locked(self, path: str) -> Iterator[None]:
+        """Each writer adds a lock file, and goes ahead only if it then sees no other."""
+        folder, name = posixpath.split(path)
+        prefix = posixpath.join(folder, f".{name}.lock-")
+        lock = prefix + uuid.uuid4().hex
+        while True:
+            self.write(lock, b"locked")
+            try:
+                if self._is_only_lock(lock, prefix):
+                    yield
+                    return
+            finally:
+                self.remove([lock])
+            time.sleep(random.uniform(0, 0.3))
+
+    def _is_only_lock(self, lock: str, prefix: str) -> bool:
+        key = self._key(prefix)
+        items = self._send(key, lambda: [*self._client.list_objects(self._bucket, key)])
+        times = {self._path(item.object_name): _modified_at(item) for item in items}
+        now = times.pop(lock, 0)  # by the server's clock
+        abandoned = [other for other in times if now - times[other] > _LOCK_SECONDS]
+        self.remove(abandoned)
+        return len(abandoned) == len(times)
 
     def write_if(self, path: str, content: bytes, etag: str | None) -> bool:
         """Writes only if the object has this ETag, or is absent if `etag` is None."""
@@ -166,10 +213,11 @@ class S3Store(Store):
         return pa.PythonFile(reader, "r")
 
     def create(self, path: str) -> pa.NativeFile:
-        return pa.PythonFile(ObjectWriter(self._connection, self._key(path)), "w")
+        return pa.PythonFile(self._writer(path), "w")
 
     def copy(self, source: str, destination: str) -> None:
         original, key = CopySource(self._bucket, self._key(source)), self._key(destination)
+        self._written.add(destination)
         self._send(key, lambda: self._client.copy_object(self._bucket, key, original))
 
     def delete(self, folder: str) -> None:
@@ -178,6 +226,8 @@ class S3Store(Store):
         self.remove(self._path(item.object_name) for item in items if not item.is_dir)
 
     def remove(self, paths: Iterable[str]) -> None:
+        paths = [*paths]
+        self._written.difference_update(paths)
         objects = [DeleteObject(self._key(path)) for path in paths]
         errors = self._send("", lambda: [*self._client.remove_objects(self._bucket, objects)])
         if errors:
@@ -201,7 +251,7 @@ class S3Store(Store):
             content = self.read(marker) if is_temporary(marker) else None
             if content is None:
                 continue
-            started_at = item.last_modified.timestamp() if item.last_modified else 0
+            started_at = _modified_at(item)
             # A folder store's own temporary file may have been copied into the bucket.
             if match := re.fullmatch(rb"([!-~]+)\n([^/\n]+)", content):
                 path = posixpath.join(posixpath.dirname(marker), match[2].decode())

@@ -1,5 +1,6 @@
 """A loopback proxy that spoils some of the requests that pass through it."""
 
+import base64
 import re
 import socket
 import struct
@@ -21,6 +22,7 @@ class Proxy:
         self.answer = lambda request: None  # may return a reply, in place of the server's
         self.cut_after = []  # the next connections that receive so many bytes are cut
         self.is_away = False  # whether new connections are closed at once
+        self.sign_ins = []  # of clients that take it for their HTTP proxy
         self._numbers = count(1)
 
     def _strikes(self, data):
@@ -35,6 +37,11 @@ class Proxy:
         with suppress(OSError), client, socket.create_connection(self.upstream) as server:
             threading.Thread(target=self._copy_replies, args=(server, client), daemon=True).start()
             while (data := client.recv(1 << 16)) and not self._strikes(data):
+                if sign_in := re.search(rb"(?i)\r\nproxy-authorization: Basic (\S+)", data):
+                    self.sign_ins.append(base64.b64decode(sign_in[1]))
+                if data.startswith(b"CONNECT "):
+                    client.sendall(b"HTTP/1.1 200 Connected\r\n\r\n")
+                    continue
                 if _REQUEST.match(data) and (reply := self.answer(data)):
                     client.sendall(reply)
                     return _drain(client)

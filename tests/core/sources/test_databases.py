@@ -670,6 +670,7 @@ def test_a_lost_connection_leaves_the_last_rows_as_they_were(job, server, monkey
     digest_rows = extracts.digest_rows
 
     def digest_and_disconnect(rows):
+        monkeypatch.setattr(extracts, "digest_rows", digest_rows)
         if isinstance(table, PostgresTable):
             others = "pg_stat_activity where usename = 'tester' and pid <> pg_backend_pid()"
             table.execute(f"select pg_terminate_backend(pid) from {others}")

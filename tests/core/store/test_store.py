@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.proxy import proxy_to
-from support.servers import free_port
+from support.servers import free_port, minio_server, self_signed_certificate
 
 from userfold.core.errors import Failure, InputError
-from userfold.core.store import open_store
+from userfold.core.store import open_store, outages
 from userfold.core.tables.files import find_files
 
 
@@ -123,3 +123,35 @@ def test_interleaved_reads_give_the_right_bytes_in_few_requests(bucket, monkeypa
             assert stream.read(length) == content[start : start + length]
             positions[column] = min(start + length, len(content))
     assert positions[2] == len(content) and len(proxy.requests) < 60
+
+
+def test_a_broken_link_among_the_input_files_is_not_skipped(tmp_path):
+    (tmp_path / "january.csv").write_text("x")
+    (tmp_path / "february.csv").symlink_to("not mounted")
+    with pytest.raises(OSError, match=r"february\.csv"):
+        find_files(str(tmp_path))
+    assert len(find_files(f"{tmp_path}/jan*.csv").files) == 1
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_requests_go_through_the_environments_proxy(tmp_path, monkeypatch, scheme):
+    certificate = self_signed_certificate(tmp_path / "certs")[0] if scheme == "https" else None
+    with (
+        minio_server(tmp_path, certificate=certificate) as variables,
+        proxy_to(variables["AWS_ENDPOINT_URL"]) as (proxy, url),
+    ):
+        variables |= {"AWS_CA_BUNDLE": str(certificate or ""), "no_proxy": "other"}
+        variables[f"{scheme}_proxy"] = url.replace("//", "//ann:p%40ss@")
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        (store := open_store("s3://proxied")).prepare()
+        assert store.swap("file", None, b"content") and store.read("file") == b"content"
+        assert proxy.sign_ins and set(proxy.sign_ins) == {b"ann:p@ss"}
+
+        proxy.is_away = True
+        monkeypatch.setattr(outages, "_policy", outages._Policy(seconds=0))
+        with pytest.raises(Failure, match=r"through the proxy 127.0.0.1:\d+\..*NO_PROXY") as error:
+            open_store("s3://proxied").read("file")
+        assert "p%40ss" not in str(error.value)
+        monkeypatch.setenv("no_proxy", "other,127.0.0.1")
+        assert open_store("s3://proxied").read("file") == b"content"

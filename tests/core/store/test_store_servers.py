@@ -3,13 +3,14 @@
 import os
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.data import for_task
 from support.proxy import proxy_to
 
 from userfold.core.errors import Failure
-from userfold.core.store import open_store
+from userfold.core.store import open_store, s3
 from userfold.core.store.s3_streams import PART_BYTES
 from userfold.pipelines.doctor.store import check_conditional_writes
 
@@ -82,6 +83,17 @@ def test_doctor_tries_a_swap_that_must_win_and_one_that_must_lose(
 def test_doctor_warns_of_an_old_seaweedfs(old_seaweed_bucket):
     finding = check_conditional_writes(old_seaweed_bucket, os.environ)
     assert finding.state == "warning" and "SeaweedFS 4.09" in finding.text
+
+
+def test_of_racing_swaps_on_an_old_seaweedfs_one_wins(old_seaweed_bucket, monkeypatch):
+    store, offers = open_store(old_seaweed_bucket), [b"%d" % racer for racer in range(6)]
+    for path in (f"job/pointer-{round}" for round in range(6)):
+        with ThreadPoolExecutor(6) as pool:
+            won = list(pool.map(store.swap, [path] * 6, [None] * 6, offers))
+        assert sum(won) == 1 and store.read(path) == offers[won.index(True)]
+    store.write("job/.live.lock-of-a-killed-run", b"locked")
+    monkeypatch.setattr(s3, "_LOCK_SECONDS", 0.5)
+    assert store.swap("job/live", None, b"1") and len(store.list("job")) == 7
 
 
 def test_a_large_file_gets_a_new_version_although_its_etag_stays(old_seaweed_bucket):

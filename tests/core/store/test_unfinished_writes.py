@@ -7,7 +7,9 @@ import pytest
 from support.proxy import proxy_to, reply_with
 from support.servers import RestartableMinio
 
+from userfold.core.documents import Record
 from userfold.core.errors import Failure
+from userfold.core.outputs.step_output import StepOutput, make_output
 from userfold.core.store import open_store
 from userfold.core.store.base import temporary_name
 from userfold.core.store.s3_streams import PART_BYTES, ObjectWriter
@@ -147,3 +149,29 @@ def test_a_small_write_and_a_copy_are_repeated_until_they_are_confirmed(bucket, 
     replies.append(error_reply("SlowDown"))
     store.copy("file", "copy")
     assert not replies and store.read("copy") == b"content"
+
+
+def test_a_manifest_lists_what_was_written_and_needs_all_of_it(location):
+    store, someone_else = open_store(location), open_store(location)
+
+    class Output(StepOutput):
+        summary: Record
+
+    def write(pending):
+        pending.write("small", b"1")
+        stream(store, pending.path("train/part"), b"22")
+        store.copy(pending.path("small"), pending.path("copy"))
+        pending.write("scratch/run", b"")
+        store.delete(pending.path("scratch"))
+        someone_else.write(pending.path("train/stray"), b"")
+        return Record()
+
+    def write_and_lose_a_part(pending):
+        summary = write(pending)
+        someone_else.remove([pending.path("train/part")])
+        return summary
+
+    assert make_output(store, "a", Output, write).files == {"small": 1, "train/part": 2, "copy": 1}
+    with pytest.raises(Failure, match="train/part was written, but the store does not have it"):
+        make_output(store, "b", Output, write_and_lose_a_part)
+    assert store.list("b") == []
