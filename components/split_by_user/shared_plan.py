@@ -22,6 +22,7 @@ class _StoredPlan(Document):
     part_index: PartIndex
     warnings: list[str]
     content_hash: str
+    files: list[str]  # those that planning has written
     history: HistoryPlan | None = None
 
 
@@ -46,6 +47,7 @@ class SharedPlan:
             part_index=plan.part_index,
             warnings=self._pending.warnings,
             content_hash=self._pending.content_hash,
+            files=sorted(self._store.written_files(self._pending.folder)),
             history=plan.history,
         )
         self._store.write(f"{self._folder}/plan.json", stored.to_bytes())
@@ -55,6 +57,7 @@ class SharedPlan:
         stored = self._store.find(f"{self._folder}/plan.json", _StoredPlan)
         if stored is None:
             return None
+        self._store.add_written(stored.files)
         self._pending.warnings = stored.warnings
         self._pending.content_hash = stored.content_hash
         source.restore_schema(stored.inferred_schema)

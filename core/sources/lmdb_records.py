@@ -56,7 +56,7 @@ def open_lmdb(source: DataSource) -> Iterator["Lmdb"]:
                 name = source.database.encode() if source.database else None
                 database = environment.open_db(name, create=False)
                 with environment.begin(database) as transaction:
-                    yield Lmdb(transaction, database.flags(transaction), source)
+                    yield Lmdb(transaction, database.flags(), source)
                     if not can_lock and environment.info()["last_txnid"] != transaction.id():
                         raise DatabaseUnreachable(
                             f"{source.path} was written to while it was read without a lock",

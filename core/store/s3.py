@@ -129,14 +129,14 @@ class S3Store(Store):
         writer.close()
 
     def swap(self, path: str, expected: bytes | None, content: bytes) -> bool:
-        with self._locked(path) if self.needs_lock_files else nullcontext():
+        with self._locked(path) if self._needs_lock_files else nullcontext():
             current, etag = self._read_with_etag(path)
             if current != expected:
                 return False
             return self.write_if(path, content, None if current is None else etag)
 
     @cached_property
-    def needs_lock_files(self) -> bool:
+    def _needs_lock_files(self) -> bool:
         """Older SeaweedFS checks a write's condition, but may let two racing writers both win."""
         match = re.match(r"SeaweedFS.* (\d+)\.(\d+)", self.server_name())
         return match is not None and (int(match[1]), int(match[2])) < _OLDEST_SAFE_SEAWEEDFS
@@ -203,10 +203,16 @@ class S3Store(Store):
 
     def server_name(self) -> str:
         """Returns what the server calls itself, such as `SeaweedFS 30GB 4.18`."""
-        endpoint = self._connection.settings.endpoint
-        http = self._connection.http
-        response = self._send("", lambda: http.request("HEAD", f"{endpoint}/{self._bucket}"))
-        return response.headers.get("Server", "")
+        key = self._key(".probe")  # The name is in any reply, whether or not there is a file.
+
+        def request() -> str:
+            try:
+                response = self._client._execute("HEAD", self._bucket, key)
+            except S3Error as error:
+                response = error.response
+            return response.headers.get("Server", "")
+
+        return self._send(key, request)
 
     def open(self, path: str) -> pa.NativeFile:
         reader = ObjectReader(self._connection, self._key(path), self._stat(path).size or 0)
