@@ -1,7 +1,6 @@
 """Defines what is common to all kinds of database."""
 
 import shutil
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from ..errors import Failure, InputError
 from ..locations import S3
 from ..store import locate
 from ..store.outages import NoAnswer
+from ..tables.scratch_folders import scratch_folder
 from .row_digest import digest_records
 
 #: Records are read in batches of about this size. As Python objects they take far more.
@@ -161,7 +161,7 @@ def local_file(location: str, name_in_folder: str = "") -> Iterator[Path]:
     if not location.startswith(S3):
         yield Path(store.uri(path))
         return
-    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+    with scratch_folder() as scratch:
         file = Path(scratch, "database")
         version = store.version(path)
         with store.open(path) as remote, file.open("wb") as local:
