@@ -5,6 +5,7 @@ from typing import Any
 from ..documents import fingerprint
 from ..spec import Spec
 from ..spec.schema import OPERATING_SECTIONS
+from ..spec.train import LEARNING_RATE_WITH_CUTOFFS
 from ..tables.files import SourceFile
 
 JOB_KEY_PREFIX = "job-"
@@ -23,10 +24,13 @@ def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str
     for table in (*fields.get("attributes", []), *fields.get("history", {}).get("logs", [])):
         table.pop("path", None)
     chosen = flatten_settings(fields)
+    defaults = _EARLIER_DEFAULTS
+    if spec.cutoffs:  # its default was that of every other job, which the dump has left out
+        defaults = defaults | {"train.learning_rate": LEARNING_RATE_WITH_CUTOFFS}
     settings = {
         key: value
         for key, value in chosen.items()
-        if key not in _PATH_KEYS and value != _EARLIER_DEFAULTS.get(key)
+        if key not in _PATH_KEYS and value != defaults.get(key)
     }
     contents = sorted(fingerprint(file.size, file.version, file.partitions) for file in files)
     return JOB_KEY_PREFIX + fingerprint(settings, contents, plugins)

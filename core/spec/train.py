@@ -7,6 +7,10 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from .federated import Federated
 from .section import Bytes, Section
 
+#: A user's examples at all cut-offs are much alike. At the usual rate a model memorises them, and
+#: differs so much from last week's by chance that the gate cannot tell whether it is as good.
+LEARNING_RATE_WITH_CUTOFFS = 0.001
+
 
 class Train(Section):
     """These settings control the optimizer, early stopping, checkpoints and the device."""
@@ -32,7 +36,9 @@ class Train(Section):
         "adamw", description="The optimizer to train with. SGD uses a momentum of 0.9."
     )
     learning_rate: PositiveFloat = Field(
-        0.004, description="The learning rate at the end of the warm-up."
+        0.004,
+        description="The learning rate at the end of the warm-up. With `cutoffs`, the default is "
+        f"{LEARNING_RATE_WITH_CUTOFFS}.",
     )
     weight_decay: float | None = Field(
         None,
@@ -152,6 +158,12 @@ class Train(Section):
     def trains_centrally(self) -> bool:
         """Is false for federated training, and when a checkpoint is only exported."""
         return not self.federated and self.epochs != 0
+
+    def with_defaults_for_cutoffs(self) -> Self:
+        if "learning_rate" in self.model_fields_set:
+            return self
+        values = dict(self) | {"learning_rate": LEARNING_RATE_WITH_CUTOFFS}
+        return self.model_construct(self.model_fields_set, **values)
 
     @model_validator(mode="after")
     def _check_length_of_training(self) -> Self:
