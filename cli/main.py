@@ -1,5 +1,7 @@
 """Assembles the `userfold` command, and turns failures into messages and exit statuses."""
 
+import atexit
+import gc
 import io
 import json
 import sys
@@ -69,6 +71,7 @@ def _global_options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends up to a second collecting torch's objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack some characters
     try:

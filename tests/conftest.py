@@ -3,6 +3,9 @@ import os
 import uuid
 from pathlib import Path
 
+# Tests run side by side, where a second thread mostly spins. NumPy and torch read this on import.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import userfold.components.train  # noqa: F401 (it configures torch, so it must be imported first)
 
 # isort: split
@@ -20,7 +23,6 @@ from userfold.cli.main import main
 from userfold.components.train.cuda_support import explain_missing_gpu
 from userfold.core.store import open_store
 
-os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
 # Tests must never find a real store or cluster.
 for name in list(os.environ):
     ours = name.startswith("USERFOLD_") and name not in (

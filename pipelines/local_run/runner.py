@@ -1,6 +1,5 @@
 """Calls a pipeline's steps in this process, and turns whatever ends one early into a Failure."""
 
-import tempfile
 import threading
 import traceback
 import uuid
@@ -18,6 +17,7 @@ from ...core.progress import Listener, listening
 from ...core.signals import on_stop_signals, stop_requested
 from ...core.spec import Spec, dump_spec
 from ...core.spec.loading import with_absolute_paths
+from ...core.tables.scratch_folders import scratch_folder
 from .isolation import default_torch_settings, isolated_from_caller
 from .step_log import StepLog
 
@@ -69,7 +69,7 @@ def running_locally(spec: Spec, run_id: str, listener: Listener) -> Iterator[Loc
     with (
         _one_run_at_a_time,
         isolated_from_caller(spec),
-        tempfile.TemporaryDirectory(prefix="userfold-") as scratch,
+        scratch_folder() as scratch,
     ):
         try:
             with listening(log.handle), on_stop_signals(_interrupt):

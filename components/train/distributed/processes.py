@@ -5,6 +5,8 @@ once, so the main one could lose its peers before it saves a checkpoint. It also
 failure with one exit status, and opens a TCP port even on a single machine.
 """
 
+import atexit
+import gc
 import multiprocessing
 import os
 import signal
@@ -125,6 +127,7 @@ def _worker(
     events: SimpleQueue | None,
 ) -> None:
     """Trains as one rank. If that fails, it leaves the reason in `scratch` for its parent."""
+    atexit.register(gc.freeze)  # or Python spends a second collecting torch's objects
     request = TrainRequest.from_bytes(request_json, "The training request")
     torch.set_num_threads(max(available_cores() // placement.processes_per_node, 1))
     reporting = listening(events.put) if events else nullcontext()
