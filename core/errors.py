@@ -63,6 +63,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     if not by_casefolded:
         return ""
     matches = get_close_matches(name.casefold(), by_casefolded, n=1, cutoff=0.6)
+    if not matches and len(name) > 3:
+        matches = [option for option in by_casefolded if name.casefold() in option]
     if matches and any(map(str.isalpha, name)):  # A number is no misspelling of another.
         return f"Did you mean {by_casefolded[matches[0]]!r}?"
     return f"Choose from {first_few(by_casefolded.values(), 20)}."

@@ -139,12 +139,25 @@ def search(store: Store, path: str) -> SearchResult:
         folder, pattern = _split_glob(path)
         if pattern:
             entries = store.list(folder)
+    if pattern:
+        _require_readable_folders(store, folder, pattern)
     matches = []
     for entry in entries:
         segments = entry.path.removeprefix(folder).strip("/").split("/")
         if entry.size and not any(map(_is_hidden, segments)) and _matches_glob(segments, pattern):
             matches.append(entry)
     return SearchResult(folder, matches, entries)
+
+
+def _require_readable_folders(store: Store, folder: str, pattern: list[str]) -> None:
+    for unreadable in store.unreadable_folders(folder):
+        segments = [segment for segment in unreadable.removeprefix(folder).split("/") if segment]
+        may_match = "**" in pattern or _matches_glob(segments, pattern[: len(segments)])
+        if may_match and "lost+found" not in segments and not any(map(_is_hidden, segments)):
+            raise InputError(
+                f"Cannot read the folder {store.uri(unreadable)}, so its files would be left out. "
+                "Change its permissions, or use a glob that avoids it."
+            )
 
 
 def _split_glob(path: str) -> tuple[str, list[str]]:

@@ -42,10 +42,10 @@ def test_from_a_table_to_predictions(tmp_path):
     assert pd.read_csv(folder / "out.csv").bought_pred.corr(table.bought) > 0.7
 
 
-def test_init_never_overwrites(tmp_path):
+def test_init_never_overwrites(tmp_path, command, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "spec.yaml").write_text("mine")
-    done = cli("init", "a.csv", "--user", "u", "--target", "y", cwd=tmp_path, status=2)
-    assert "exists already" in done.stderr
+    assert "exists already" in command("init", "a.csv", "--user", "u", "--target", "y", status=2)
     assert (tmp_path / "spec.yaml").read_text() == "mine"
 
 
@@ -63,11 +63,11 @@ def test_until_stops_early_also_from_python(job):
         (["--until", "stats"], "Did you mean 'compute-stats'"),
     ],
 )
-def test_bad_input_is_a_message_and_status_2(job, arguments, message):
+def test_bad_input_is_a_message_and_status_2(job, command, arguments, message):
     job.write(for_task("regression"))
-    done = cli("run", job.spec_file, "--store", job.store, "--json", *arguments, status=2)
-    assert message in done.stderr
-    assert message in json.loads(done.stdout)["error"]
+    printed = command("run", job.spec_file, "--store", job.store, "--json", *arguments, status=2)
+    result, end = json.JSONDecoder().raw_decode(printed)  # standard output comes first
+    assert message in result["error"] and message in printed[end:]
 
 
 @pytest.mark.parametrize(
