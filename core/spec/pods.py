@@ -1,5 +1,6 @@
 """What a step's pod gets from the `cluster` section, on Kubeflow, on Argo and in a TrainJob."""
 
+from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
 from .cluster import CA_BUNDLE, Cluster
@@ -63,7 +64,12 @@ class PodSettings(NamedTuple):
             empty_dir = {key: value for key, value in options.items() if value}
             volumes.append({"name": volume.name, "emptyDir": empty_dir})
         if self.secret_folder:
-            volumes.append({"name": _SECRET_VOLUME, "secret": {"secretName": self.secret}})
+            # The files that variables name, and not the rest of the secret.
+            paths = map(PurePosixPath, self.variables.values())
+            keys = [path.name for path in paths if str(path.parent) == self.secret_folder]
+            items = [{"key": key, "path": key} for key in keys]
+            secret = {"secretName": self.secret, "items": items, "optional": True}
+            volumes.append({"name": _SECRET_VOLUME, "secret": secret})
         return volumes
 
 

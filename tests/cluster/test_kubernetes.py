@@ -17,10 +17,25 @@ from userfold.cli.demo_data import write_demo
 from userfold.cli.main import app
 from userfold.components.snapshot.component import snapshot
 from userfold.core import load_spec
+from userfold.core.images import DEFAULT_IMAGE
 from userfold.core.runs.step_names import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
 from userfold.pipelines.retrain.definition import compile_spec
+
+STORE_KEYS = {
+    "AWS_ENDPOINT_URL",
+    "AWS_REGION",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+}
+
+
+def secret_keys_of(container):
+    assert not any("secretRef" in source for source in container.get("envFrom", []))
+    variables = [item for item in container["env"] if "valueFrom" in item]
+    return {item["valueFrom"]["secretKeyRef"]["key"] for item in variables}
 
 
 @pytest.mark.parametrize(
@@ -43,6 +58,7 @@ def test_federation_manifests_apply_and_their_commands_parse(plane, namespace, r
     command = typer.main.get_command(app).commands["federate"].commands[role]
     flags = {flag for parameter in command.params for flag in parameter.opts}
     assert {word.split("=")[0] for word in container["command"][4:] + container["args"]} <= flags
+    assert secret_keys_of(container) == STORE_KEYS | {"USERFOLD_FEDERATION_TOKEN"}
 
 
 @pytest.mark.parametrize("kind", ["deployment", "kserve"])
@@ -54,7 +70,8 @@ def test_serving_manifests_apply_and_their_commands_parse(plane, namespace, publ
     command = typer.main.get_command(app).commands["serve"]
     arguments = command.make_context("serve", container["command"][2:]).params
     assert arguments["port"] == container["ports"][0]["containerPort"]
-    assert container["image"] == "userfold:0.2.0"
+    assert container["image"] == DEFAULT_IMAGE
+    assert secret_keys_of(container) == STORE_KEYS
 
 
 def test_the_pod_security_check_can_fail(plane, namespace):
@@ -101,6 +118,20 @@ def argo_pod(spec, folder, step="train"):
     fields = {key: train[key] for key in ("nodeSelector", "tolerations", "volumes") if key in train}
     container = train["container"] | {"name": "main", "image": "userfold"}
     return fields | {"containers": [container], "securityContext": workflow["securityContext"]}
+
+
+@pytest.mark.parametrize(
+    ("step", "files"),
+    [("train", ["AWS_CA_BUNDLE"]), ("conclude", ["AWS_CA_BUNDLE", "USERFOLD_NOTIFY_URL"])],
+)
+def test_an_argo_pod_mounts_only_the_keys_that_it_reads(
+    plane, namespace, cluster_spec, step, files
+):
+    spec = load_spec(cluster_spec, ["cluster.secret_keys=[AWS_REGION, AWS_CA_BUNDLE]"])
+    plane.apply(namespace, core("Pod", step, spec=argo_pod(spec, cluster_spec.parent, step)))
+    volumes = plane.get("pod", step, "-n", namespace)["spec"]["volumes"]
+    [secret] = [volume["secret"] for volume in volumes if "secret" in volume]
+    assert [item["key"] for item in secret["items"]] == files
 
 
 def node_of(plane, namespace, pod):

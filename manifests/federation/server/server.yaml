@@ -20,9 +20,20 @@ spec:
               image: userfold
               command: [userfold, federate, server, /etc/userfold/spec.yaml, --store=s3://userfold]
               args: [--sites=3, "--listen=0.0.0.0:9092", --cert=/etc/tls/tls.crt, --key=/etc/tls/tls.key]
-              envFrom:
-                - secretRef: {name: userfold-store}
-                - secretRef: {name: userfold-federation}
+              # Only the store's keys: the secret also holds addresses of databases and for alerts.
+              env:
+                - name: AWS_ENDPOINT_URL
+                  valueFrom: {secretKeyRef: {name: userfold-store, key: AWS_ENDPOINT_URL, optional: true}}
+                - name: AWS_REGION
+                  valueFrom: {secretKeyRef: {name: userfold-store, key: AWS_REGION, optional: true}}
+                - name: AWS_ACCESS_KEY_ID
+                  valueFrom: {secretKeyRef: {name: userfold-store, key: AWS_ACCESS_KEY_ID, optional: true}}
+                - name: AWS_SECRET_ACCESS_KEY
+                  valueFrom: {secretKeyRef: {name: userfold-store, key: AWS_SECRET_ACCESS_KEY, optional: true}}
+                - name: AWS_SESSION_TOKEN
+                  valueFrom: {secretKeyRef: {name: userfold-store, key: AWS_SESSION_TOKEN, optional: true}}
+                - name: USERFOLD_FEDERATION_TOKEN
+                  valueFrom: {secretKeyRef: {name: userfold-federation, key: USERFOLD_FEDERATION_TOKEN}}
               resources:
                 requests: {cpu: "2", memory: 4Gi}
                 limits: {cpu: "2", memory: 4Gi}
