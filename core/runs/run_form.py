@@ -1,22 +1,69 @@
 """Builds a run's spec from the fields of Kubeflow's run form."""
 
+import base64
 import json
+import lzma
 from pathlib import Path
 
 from ..errors import InputError, first_few
 from ..locations import S3, absolute
 from ..progress import emit
 from ..sniffing.encoding import decode
-from ..spec import Spec, load_spec, parse_spec
+from ..spec import Spec, dump_spec, load_spec, parse_spec
 from ..spec.overrides import AS_IN_SPEC, split_overrides
 from ..spec.schema import is_safe_name
-from ..spec.yaml_text import parse_yaml
+from ..spec.yaml_text import is_expanded_in_pods, parse_yaml
 from ..store import locate
+from .job_key import flatten_settings
 
 #: The scoring form's default for `as_of`.
 NEWEST = "newest"
 _UNNAMED = "unnamed"
 _FIXED_KEYS = ("cluster.", "cluster=", "name=", "fail_on", "scoring.after_retraining", "scoring=")
+_COMPRESSED = "xz+base64:"
+#: Linux allows 128 KiB in one argument or variable. A sub-graph holds the spec up to twice, and
+#: Argo puts that twice into one variable of Kubeflow's driver pod.
+_MAX_ARGUMENT_BYTES = 28_000
+
+
+def spec_argument(spec: Spec) -> str:
+    """Returns the spec as a compiled pipeline holds it: as YAML, compressed only if it must be."""
+    text = dump_spec(spec)
+    # On its way it is quoted twice as JSON, by Go, which also escapes these three signs.
+    quoted_size = len(json.dumps(json.dumps(text))) + 6 * sum(map(text.count, "<>&"))
+    if quoted_size <= _MAX_ARGUMENT_BYTES:
+        return text
+    compressed = _COMPRESSED + base64.b64encode(lzma.compress(text.encode())).decode()
+    if len(compressed) > _MAX_ARGUMENT_BYTES:
+        settings = flatten_settings(spec.model_dump(mode="json"))
+        longest = max(settings, key=lambda key: len(str(settings[key])))
+        raise InputError(
+            f"The spec is too large for a pod's arguments: {len(compressed):,} bytes when "
+            f"compressed, where {_MAX_ARGUMENT_BYTES:,} fit. Shorten {longest}, or copy the spec "
+            "to the store and give its URI to the ready-made pipelines/userfold.yaml."
+        )
+    return compressed
+
+
+def path_default(path: str | None) -> str:
+    """Returns the form's default for `data_path`. Only inside the spec can a path be escaped."""
+    return path if path and not is_expanded_in_pods(path) else AS_IN_SPEC
+
+
+def store_default(location: str) -> str:
+    store = absolute(location)
+    if is_expanded_in_pods(store):
+        raise InputError(
+            f"A pod would be given another store than {store}, because Kubernetes and Argo "
+            "replace $$, $( and {{. Choose a location without them."
+        )
+    return store
+
+
+def _decompressed(spec: str) -> str:
+    if not spec.startswith(_COMPRESSED):
+        return spec
+    return lzma.decompress(base64.b64decode(spec.removeprefix(_COMPRESSED))).decode()
 
 
 def resolve_spec(
@@ -24,10 +71,11 @@ def resolve_spec(
 ) -> Spec:
     """Loads the spec, and applies the form's other fields to it.
 
-    `spec` is YAML text, or the path or URI of a YAML file. `override_text` holds `key=value`
-    overrides, which take precedence over the other fields.
+    `spec` comes from `spec_argument`, or is the path or URI of a YAML file. `override_text` holds
+    `key=value` overrides, which take precedence over the other fields.
     """
     overrides = _form_overrides(data_path, epochs, learning_rate, override_text)
+    spec = _decompressed(spec)
     if _is_yaml(spec):
         return parse_spec(spec, overrides)
     if spec.startswith(S3):
@@ -57,6 +105,11 @@ def _form_overrides(
         for key, value in fields.items()
         if value not in ("", AS_IN_SPEC, 0)
     ]
+    if "$" in override_text:
+        raise InputError(
+            "The form's overrides hold a $, which may have been typed as $$: Kubernetes turns that "
+            r'into $. Write each $ as \x24 inside double quotes, as in "\x24\x24".'
+        )
     overrides += split_overrides(override_text)
     for override in overrides:
         if override.startswith(_FIXED_KEYS):
@@ -92,6 +145,7 @@ def _is_yaml(spec: str) -> bool:
 
 def model_name(spec: str) -> str:
     """Returns the name that a run is recorded under, even if the rest of its spec is invalid."""
+    spec = _decompressed(spec)
     try:
         if not _is_yaml(spec):
             store, path = locate(spec)

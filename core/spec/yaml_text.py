@@ -18,6 +18,13 @@ MAX_VALUES = 500_000  # counted with aliases expanded
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # Text pasted from a web page has no-break spaces where YAML needs plain ones.
 _SYNTACTIC_SPACES = re.compile(r"^[ \xa0]+|(?<=[-:,])\xa0", re.MULTILINE)
+# Argo and KFP expand {{…}}. Kubernetes expands $(…), and turns $$ into $.
+_EXPANDED = re.compile(r"\{\{+|\$[$(]+")
+
+
+def is_expanded_in_pods(text: str) -> bool:
+    """Returns whether a pod would get something else than this text as an argument."""
+    return _EXPANDED.search(text) is not None
 
 
 class Unquoted(str):
@@ -30,7 +37,7 @@ class Dumper(yaml.SafeDumper):
 
 def _represent_text(dumper: Dumper, text: str) -> yaml.ScalarNode:
     # The escapes that `write_yaml` adds work only inside double quotes.
-    style = '"' if "{{" in text or "$(" in text else None
+    style = '"' if is_expanded_in_pods(text) or "\xa0" in text else None
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -39,12 +46,10 @@ Dumper.add_representer(str, _represent_text)
 
 
 def write_yaml(document: Any) -> str:
-    """Returns YAML that is safe to pass as an argument of a pod.
-
-    It escapes {{…}}, which Argo and KFP would expand, and $(…), which Kubernetes would.
-    """
+    """Returns YAML that reads back as it was, even after it has been an argument of a pod."""
     text = yaml.dump(document, Dumper=Dumper, sort_keys=False, allow_unicode=True)
-    return text.replace("{{", r"\x7b\x7b").replace("$(", r"$\x28")
+    text = _EXPANDED.sub(lambda match: "".join(f"\\x{ord(sign):x}" for sign in match[0]), text)
+    return text.replace("\xa0", r"\xa0")  # which `parse_yaml` may take for a plain space
 
 
 def parse_yaml(text: str, source: str) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 from kfp import dsl
 
 from ...core.images import kubernetes_name
-from ...core.locations import absolute
-from ...core.spec import Spec, dump_spec
+from ...core.runs.run_form import path_default, spec_argument, store_default
+from ...core.spec import Spec
 from ...core.spec.cluster import Cluster
 from ...core.spec.feasibility import require_runnable_on_cluster
-from ...core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
+from ...core.spec.overrides import NO_OVERRIDES
 from ..compiler.compiled import CompiledPipeline
 from ..compiler.ending import add_outcome_check, concluding
 from ..compiler.pods import ClusterPods
@@ -25,7 +25,8 @@ def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Com
     if spec:
         require_runnable_on_cluster(spec)
     cluster = spec.cluster if spec else Cluster.model_validate({})
-    defaults = _form_defaults(spec, cluster, absolute(store), fixed_gpus)
+    defaults = _form_defaults(spec, cluster, store_default(store), fixed_gpus)
+    baked_spec = spec_argument(spec) if spec else None
     scores_afterwards = spec is None or spec.scoring.after_retraining
     folds = spec.split.folds if spec else None
     checks_outcome = spec is None or bool(spec.fail_on)
@@ -36,7 +37,7 @@ def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Com
 
     def run_arguments(form: dict[str, Any]) -> dict[str, Any]:
         return {
-            "spec": dump_spec(spec) if spec else form["spec"],
+            "spec": baked_spec or form["spec"],
             "store": form["store"],
             "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER,
             "overrides": form["overrides"],
@@ -83,7 +84,7 @@ def _form_defaults(
     defaults: dict[str, Any] = {}
     if spec is None:
         defaults["spec"] = f"{store}/spec.yaml"
-    defaults["data_path"] = (spec.data.path if spec else "") or AS_IN_SPEC
+    defaults["data_path"] = path_default(spec.data.path if spec else None)
     defaults["store"] = store
     defaults["epochs"] = (spec.train.epochs or 0) if spec else 0
     defaults["learning_rate"] = spec.train.learning_rate if spec else 0.0

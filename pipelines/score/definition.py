@@ -5,9 +5,8 @@ from typing import Any
 from kfp import dsl
 
 from ...core.images import kubernetes_name
-from ...core.locations import absolute
-from ...core.runs.run_form import NEWEST
-from ...core.spec import Spec, dump_spec
+from ...core.runs.run_form import NEWEST, path_default, spec_argument, store_default
+from ...core.spec import Spec
 from ...core.spec.cluster import Cluster
 from ...core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
 from ..compiler.compiled import CompiledPipeline
@@ -28,7 +27,7 @@ def compile_scoring(spec: Spec | None, store: str) -> CompiledPipeline:
             cluster, form["image"], form["image"], spec.url_variables() if spec else []
         )
         run = {
-            "spec": dump_spec(spec) if spec else form["spec"],
+            "spec": spec_argument(spec) if spec else form["spec"],
             "store": form["store"],
             "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER,
             "overrides": form["overrides"],
@@ -38,11 +37,11 @@ def compile_scoring(spec: Spec | None, store: str) -> CompiledPipeline:
             if spec is None or "stopped" in spec.fail_on:
                 add_outcome_check(pods, "score", run).after(score_task)
 
-    store = absolute(store)
+    store = store_default(store)
     defaults: dict[str, Any] = {} if spec else {"spec": f"{store}/spec.yaml"}
     defaults["data_path"] = AS_IN_SPEC
     if spec and "scoring" not in spec.sources():
-        defaults["data_path"] = spec.scoring.path or spec.data.path or AS_IN_SPEC
+        defaults["data_path"] = path_default(spec.scoring.path or spec.data.path)
     defaults["store"] = store
     defaults["as_of"] = NEWEST
     defaults["image"] = cluster.cpu_image or cluster.image

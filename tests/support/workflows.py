@@ -51,6 +51,15 @@ def _launcher_line(level, text):
     return f"{level}{datetime.now(UTC):%m%d %H:%M:%S.%f}      15 launcher_v2.go:1] {text}\n"
 
 
+def as_pod_argument(text, variables=None):
+    """Kubernetes turns $$ into $, and $(NAME) into a variable's value."""
+    return re.sub(
+        r"\$\$|\$\((\w+)\)",
+        lambda match: (variables or {}).get(match[1], match[0]) if match[1] else "$",
+        text,
+    )
+
+
 def on_this_machine(image, command, environment, folder):
     return command
 
@@ -77,8 +86,17 @@ class Execution:
         self.log_file = None
         self._pod_was_deleted = False
         self._lock = threading.RLock()
+        self._succeeded = set()
+        self._start()
+
+    def _start(self):
         self.thread = threading.Thread(target=self._execute, daemon=True)
         self.thread.start()
+
+    def retry(self):
+        """Like Retry in the UI, it keeps each task that has succeeded, even the exit task."""
+        assert self.state == "FAILED"
+        self._start()
 
     def status(self):
         with self._lock:
@@ -149,6 +167,8 @@ class Execution:
         return all(self._run_step(task, item) for item in task.items or [None])
 
     def _run_step(self, task, item):
+        if (task.name, item) in self._succeeded:
+            return True
         driver = self._add_node(f"{task.name}-driver")
         self._end([driver, self._add_node(f"{task.name}-driver(0)", driver)], True)
         with self._lock:
@@ -166,6 +186,8 @@ class Execution:
                 break
             attempt = self._add_node(f"executor({number})", executor)
         self._end([step, inner, executor], succeeded)
+        if succeeded:
+            self._succeeded.add((task.name, item))
         return succeeded
 
     def _value(self, source, item):
@@ -223,14 +245,16 @@ class Execution:
         folder = self.folder / task.name
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o777)  # for a container's user
-        executor_input = json.dumps(self._executor_input(task, item))
-        command = [*container["command"], *container["args"]]
-        command = [executor_input if part == "{{$}}" else part for part in command]
         environment = {
             pair["envVar"]: self.secret[pair["secretKey"]]
             for secret in pod.get("secretAsEnv", [])
             for pair in secret["keyToEnv"]
         }
+        # The parameters are arguments twice: of the driver's pod, and then of the step's.
+        executor_input = as_pod_argument(json.dumps(self._executor_input(task, item)))
+        command = [*container["command"], *container["args"]]
+        command = [executor_input if part == "{{$}}" else part for part in command]
+        command = [as_pod_argument(part, environment) for part in command]
         environment |= self._mount_secret(container, pod, self.folder / "secret")
         image = self.parameters[re.search(r"pipelinechannel--(\w+)", container["image"])[1]]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "KF_"))}
