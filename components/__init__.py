@@ -4,8 +4,11 @@ Nothing that a running task imports may import a `component.py`, because KFP's d
 exist inside a task.
 """
 
+import sys
 from importlib import import_module
 from typing import Any
+
+from ..core.images import release_mismatch
 
 #: For each component: its folder, and the function in that folder's `executor.py`.
 EXECUTORS = {
@@ -28,9 +31,12 @@ EXECUTORS = {
 def run_step(component: str, /, **arguments: Any) -> Any:
     """Runs a component's executor.
 
-    Compiled YAML holds the text of this call, and users point old YAML at new images. So this
-    function, the components' names and their arguments stay, and a new argument needs a default.
+    Compiled YAML holds the text of this call. The name stays, so that the YAML of any release gets
+    far enough to be told that the image is of another one.
     """
+    if component != "conclude" and (mismatch := release_mismatch()):  # conclude notifies of it
+        print(f"error: {mismatch}", flush=True)
+        sys.exit(2)
     folder, function = EXECUTORS[component]
     executor = import_module(f"{__name__}.{folder}.executor")
     return getattr(executor, function)(**arguments)

@@ -1,4 +1,4 @@
-"""Runs one component in an Argo pod. Compiled workflows name this module, so it stays here.
+"""Runs one component in an Argo pod. Compiled workflows import its `main`.
 
 It does for Argo what Kubeflow's launcher does: it passes the small artifacts from task to task,
 through the run's folder in the store. So Argo needs no artifact repository.
@@ -6,6 +6,7 @@ through the run's folder in the store. So Argo needs no artifact repository.
 
 import inspect
 import json
+import os
 import sys
 import tempfile
 from importlib import import_module
@@ -16,6 +17,7 @@ from kfp import dsl
 from pydantic import TypeAdapter
 
 from ..components import EXECUTORS
+from ..core.images import COMPILED_BY, OLD_RELEASE
 from ..core.runs.artifacts import write_artifact
 from ..core.runs.run import Run
 from ..core.runs.task import RunningTask, exiting_on_failure
@@ -48,9 +50,8 @@ def run_component(component: str, run: Run, values: dict[str, str], scratch: str
             continue
         arguments[name] = artifact_type(uri=f"{scratch}/{name}")
         if name in values:
-            # Workflows of release 0.1.0 name only the task, whose output has the input's name.
             producer, _, output = values[name].partition("/")
-            content = run.store.require(artifact_path(run, producer, output or name))
+            content = run.store.require(artifact_path(run, producer, output))
             write_artifact(arguments[name], content)
         elif artifact_type in _PASSED_ON:
             outputs[name] = arguments[name]
@@ -74,4 +75,5 @@ def main(component: str, model_name: str, *pairs: str) -> None:
 
 
 if __name__ == "__main__":
+    os.environ[COMPILED_BY] = OLD_RELEASE  # only their workflows run this module as a program
     main(*sys.argv[1:])

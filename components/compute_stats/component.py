@@ -5,9 +5,10 @@ from typing import Any
 from kfp import dsl
 from kfp.dsl import HTML, Artifact, Dataset, Input, Output
 
-from ...core.images import COMPONENT_OPTIONS
+from ...core.images import COMPONENT_OPTIONS, checking_release
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def compute_stats(
     inputs: Input[Artifact],
@@ -24,6 +25,7 @@ def compute_stats(
 def standalone_component() -> Any:
     """Returns the component for component.yaml, whose HTML output users know as `report`."""
 
+    @checking_release
     @dsl.component(**COMPONENT_OPTIONS)
     def compute_stats(
         inputs: Input[Artifact],
@@ -39,6 +41,7 @@ def standalone_component() -> Any:
     return compute_stats
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def summarise_share(
     inputs: Input[Artifact], splits: Input[Dataset], share: int, shares: int

@@ -7,7 +7,7 @@ from ...core.spec import Spec
 from ...core.spec.operations import Notify
 from ...core.tracking.mirror import mirror_run
 from .ending import Ending
-from .notifications import compose_message, send
+from .notifications import compose_message, send_once
 from .staleness import describe_staleness
 
 
@@ -18,11 +18,12 @@ def announce(spec: Spec | None, ending: Ending) -> list[str]:
     is_trial = spec and spec.is_trial and ending.pipeline == "retrain"
     message = None if is_trial else compose_message(ending, settings)
     if message:
-        warnings += send(message)
+        warnings += send_once(message, ending)
     run = ending.run
     if ending.spec and run:  # only a retraining run has a snapshot of its spec
         warnings += mirror_run(Registry(run.store, run.name), run, ending.kind, ending.reason)
-    return [*ending.alerts.values(), *warnings]
+    already_shown = ending.result.warnings if ending.result else []
+    return [*(text for text in ending.alerts.values() if text not in already_shown), *warnings]
 
 
 def add_alerts(spec: Spec, ending: Ending) -> list[str]:
@@ -35,10 +36,20 @@ def add_alerts(spec: Spec, ending: Ending) -> list[str]:
         )
     if ending.scoring and ending.scoring.decay:
         ending.alerts["decayed"] = " ".join(ending.scoring.decay)
-    if spec.notify.max_data_age and ending.run and ending.kind != "failed":
+    run = ending.run
+    if run is None:
+        return []
+    warnings = []
+    try:
+        if alert := Registry(run.store, run.name).erasure_alert():
+            ending.alerts["forgotten"] = alert
+    except (Failure, OSError) as error:
+        warnings.append(f"The live model could not be checked for forgotten users: {error}")
+    if spec.notify.max_data_age and ending.kind != "failed":
         try:
-            if staleness := describe_staleness(spec, ending.run):
+            if staleness := describe_staleness(spec, run):
                 ending.alerts["stale"] = staleness
         except (Failure, OSError) as error:
-            return [f"The data's age could not be checked: {error}"]
-    return []
+            # Data that has vanished or cannot be read must not pass for fresh.
+            ending.alerts["stale"] = f"The data's age could not be checked: {error}"
+    return warnings

@@ -3,9 +3,10 @@
 from kfp import dsl
 from kfp.dsl import HTML, Metrics, Output
 
-from ...core.images import COMPONENT_OPTIONS
+from ...core.images import COMPONENT_OPTIONS, checking_release
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def conclude(
     spec: str,
@@ -16,7 +17,7 @@ def conclude(
     pipeline: str = "retrain",
     overrides: str = "",
 ) -> None:
-    """Shows how the run ended, however that was, and tells those who asked. It never fails."""
+    """Shows how the run ended, however that was, and tells those who asked."""
     from userfold.components import run_step  # pyright: ignore[reportMissingImports]
 
     run_step(
@@ -31,6 +32,7 @@ def conclude(
     )
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def check_outcome(
     spec: str, store: str, run_id: str, pipeline: str = "retrain", overrides: str = ""

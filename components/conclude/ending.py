@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ...core.registry.versions import Registry
 from ...core.runs.records import FailureRecord, Heartbeat, now
 from ...core.runs.result import RunResult, ScoringResult, summarise_run
 from ...core.runs.run import Run, ScoringRun
@@ -32,6 +33,11 @@ class Ending:
         return f"{self.name}: {what} {'done' if self.kind == 'scored' else self.kind}"
 
     @property
+    def has_failed(self) -> bool:
+        """This is also true if a step failed after the outcome was decided."""
+        return self.kind == "failed" or "failed" in self.alerts
+
+    @property
     def scoring(self) -> ScoringResult | None:
         return self.result.scoring if isinstance(self.result, RunResult) else self.result
 
@@ -51,14 +57,24 @@ def read_ending(store: Store, name: str, run_id: str, pipeline: str) -> Ending:
         return Ending(name, run_id, "failed", _explain_failure(run), run, spec)
     result = summarise_run(run, STEPS)
     ending = Ending(name, run_id, result.outcome, result.reason, run, spec, result)
-    failure = run.failure()
+    failure, heartbeat = run.failure(), run.heartbeat()
     if failure and failure.step == "export" and failure.message in result.reason:
         ending.alerts["failed"] = "The new version could not be deployed."
+    elif heartbeat and not run.task_records(heartbeat.step):  # it decided, and did not finish
+        ending.alerts["failed"] = _explain_failure(run)
     elif result.scoring is None and scoring_run.heartbeat():
         ending.alerts["failed"] = _explain_failure(scoring_run)
+    elif result.scoring is None and spec and _was_to_score(spec, run):
+        ending.alerts["failed"] = "score left no record. Its pod did not start, or was killed."
     elif result.scoring and result.scoring.outcome == "stopped":
         ending.alerts["stopped"] = f"Scoring was stopped. {result.scoring.reason}"
     return ending
+
+
+def _was_to_score(spec: Spec, run: Run) -> bool:
+    if not spec.scoring.after_retraining or spec.is_trial:
+        return False
+    return Registry(run.store, run.name).live_number() is not None
 
 
 def _explain_failure(run: Run) -> str:

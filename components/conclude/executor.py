@@ -1,10 +1,12 @@
 """Ends a run on a cluster. KFP's own status cannot be trusted here, so all comes from the store."""
 
+import sys
 import traceback
 from typing import Any
 
-from ...core.errors import Failure
+from ...core.errors import Failure, InputError
 from ...core.evaluation.headlines import log_headlines
+from ...core.images import release_mismatch
 from ...core.progress import emit
 from ...core.report.scoring_page import render_notice
 from ...core.runs.artifacts import Artifact, write_artifact
@@ -28,14 +30,21 @@ def run(
     pipeline: str = "retrain",
     overrides: str = "",
 ) -> None:
-    """Never raises, because a failure of this task would change the run's result."""
+    """Fails if the run has failed, and never otherwise.
+
+    Retry in Kubeflow repeats only the tasks that failed. Had this one succeeded, a retried run
+    would keep the verdict `failed`, and neither people nor MLflow would hear how it really ended.
+    """
     emit("start", "conclude")
     name, job = "unnamed", None
     try:
         with waiting_for_store():
             name = model_name(spec)
             job = _parse_if_valid(spec, overrides)
-            ending = read_ending(open_store(store), name, run_id, pipeline)
+            if mismatch := release_mismatch():
+                ending = Ending(name, run_id, "failed", mismatch, pipeline=pipeline)
+            else:
+                ending = read_ending(open_store(store), name, run_id, pipeline)
     except Exception as error:  # someone must hear of this run, above all if the store is down
         if not isinstance(error, Failure | OSError):
             traceback.print_exc()
@@ -49,6 +58,10 @@ def run(
     except Exception:
         traceback.print_exc()
         write_artifact(report, render_notice(ending.title, ending.reason).encode())
+    if ending.has_failed:
+        reason = ending.alerts.get("failed", ending.reason)
+        emit("error", f"{reason}\nThis task fails with the run, so that Retry repeats it too.")
+        sys.exit(InputError.exit_status)  # on which the Argo target does not retry by itself
     emit("done", "conclude")
 
 

@@ -3,9 +3,10 @@
 from kfp import dsl
 from kfp.dsl import Artifact, ClassificationMetrics, Dataset, Input, Metrics, Model, Output
 
-from ...core.images import COMPONENT_OPTIONS
+from ...core.images import COMPONENT_OPTIONS, checking_release
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def evaluate(
     inputs: Input[Artifact],

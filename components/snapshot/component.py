@@ -5,9 +5,10 @@ from typing import NamedTuple
 from kfp import dsl
 from kfp.dsl import HTML, Artifact, Output
 
-from ...core.images import COMPONENT_OPTIONS
+from ...core.images import COMPONENT_OPTIONS, checking_release
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def snapshot(
     spec: str,

@@ -3,9 +3,10 @@
 from kfp import dsl
 from kfp.dsl import Artifact, Dataset, Input, Metrics, Output
 
-from ...core.images import COMPONENT_OPTIONS
+from ...core.images import COMPONENT_OPTIONS, checking_release
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def split_by_user(inputs: Input[Artifact], splits: Output[Dataset], sizes: Output[Metrics]) -> None:
     """Sends all of each user's rows to one of train, val and test."""
@@ -14,6 +15,7 @@ def split_by_user(inputs: Input[Artifact], splits: Output[Dataset], sizes: Outpu
     run_step("split-by-user", inputs=inputs, splits=splits, sizes=sizes)
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def plan_split(inputs: Input[Artifact]) -> None:
     """Decides the columns' types and the users' splits, so that several pods can copy rows."""
@@ -22,6 +24,7 @@ def plan_split(inputs: Input[Artifact]) -> None:
     run_step("plan-split", inputs=inputs)
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def write_share(inputs: Input[Artifact], share: int, shares: int) -> None:
     """Copies one pod's share of the rows to their splits."""

@@ -3,9 +3,10 @@
 from kfp import dsl
 from kfp.dsl import HTML, Artifact, Dataset, Input, Model, Output
 
-from ...core.images import COMPONENT_OPTIONS
+from ...core.images import COMPONENT_OPTIONS, checking_release
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def train(
     inputs: Input[Artifact],
@@ -35,6 +36,7 @@ def train(
     )
 
 
+@checking_release
 @dsl.component(**COMPONENT_OPTIONS)
 def train_fold(
     inputs: Input[Artifact],

@@ -10,7 +10,7 @@ from typing import Any
 
 from kfp import dsl
 
-from ...core.images import CONTAINER_SECURITY, POD_SECURITY
+from ...core.images import CONTAINER_SECURITY, POD_SECURITY, release_check
 from ...core.spec import Spec
 from ...core.spec.pods import PodSettings, ScratchVolume
 from ..cron import normalise_cron
@@ -19,6 +19,7 @@ from .flattening import FlatTask, Untranslatable, flatten
 
 _FORM_FIELD = re.compile(r"\{\{\$\.inputs\.parameters\['pipelinechannel--(\w+)'\]\}\}")
 _ENTRY_POINT = re.compile(r'run_step\(\s*"([\w-]+)"')
+_RUN_STEP = "from userfold.pipelines.argo_step import main\nmain(*sys.argv[1:])\n"
 _DECISION_FILE = "/tmp/proceed"
 _KNOWN_POD_SETTINGS = {
     "emptyDirMounts",
@@ -119,7 +120,7 @@ def _template(
         "volumes": settings.pod_volumes(),
         "container": {
             "image": _FORM_FIELD.sub(r"{{workflow.parameters.\1}}", container["image"]),
-            "command": ["python3", "-m", "userfold.pipelines.argo_step"],
+            "command": ["python3", "-c", release_check(task.is_exit_task) + _RUN_STEP],
             "args": arguments,
             "env": settings.container_env(),
             "resources": settings.container_resources(),

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.errors import Failure
 from ...core.formatting import format_duration
-from ...core.runs.result import RunResult, ScoringResult, StepResult
+from ...core.runs.result import RunResult, ScoringResult
 from ...core.runs.step_names import memory_setting
 from .connection import Kubeflow, KubeflowError
 from .pod_logs import PodLog, fetch_log
@@ -162,11 +162,7 @@ class RunFollower:
         for step in reversed(steps[-2:]):
             log = None if result else self._fetch_log(step)
             if log:
-                result = log.result(self._run_id)
-        if isinstance(result, RunResult) and not result.steps:  # release 0.1.0 does not log them
-            result.steps = {
-                step.name: StepResult(seconds=step.seconds, cached=False) for step in steps
-            }
+                result = log.result()
         return result
 
     def _unwanted_result(self, steps: list[StepState]) -> RunResult | ScoringResult | None:
@@ -175,13 +171,15 @@ class RunFollower:
         if self._was_terminated or [step.name for step in failed] != ["check-outcome"]:
             return None
         log = self._fetch_log(failed[0])
-        return log.result(self._run_id) if log else None
+        return log.result() if log else None
 
     def _explain_failure(self, run: Any, steps: list[StepState]) -> str:
         if self._was_terminated:
             during = f" during {steps[-1].name}" if steps else ""
             return f"The run was terminated{during}. Finished work is kept for the next run."
-        failed = next((step for step in steps if step.state == "FAILED"), failed_driver(run))
+        failed_steps = [step for step in steps if step.state == "FAILED"]
+        causes = [step for step in failed_steps if step.name != "conclude"]  # it fails with any
+        failed = next(filter(None, [*causes, failed_driver(run), *failed_steps]), None)
         if failed is None:
             cause = run.error.message if run.error else "Kubeflow did not say which step or why."
             return f"The run failed. {cause}"

@@ -53,22 +53,14 @@ class PodLog:
         matches = filter(None, map(_EVENT.fullmatch, self.text.splitlines()))
         return [LogEvent(match[1], match[2]) for match in matches if match[1] in kinds]
 
-    def result(self, run_id: str) -> RunResult | ScoringResult | None:
+    def result(self) -> RunResult | ScoringResult | None:
         """Returns the run's result, if it ended in this step."""
-        if results := self.events("result"):
-            fields = json.loads(results[-1].text)
-            result_type = ScoringResult if fields.get("pipeline") == "score" else RunResult
-            return result_type.model_validate(fields)
-        outcomes = self.events("outcome")
-        if not outcomes or outcomes[-1].text.startswith("failed"):
+        results = self.events("result")
+        if not results:
             return None
-        # An image of release 0.1.0 logs only the outcome, and the launcher logs the version.
-        outcome, _, reason = outcomes[-1].text.partition(". ")
-        match = re.search(r'"version": "(\d+)"', self.text)
-        version = int(match[1]) if match else None
-        return RunResult.model_validate(
-            {"run": run_id, "outcome": outcome, "reason": reason, "version": version}
-        )
+        fields = json.loads(results[-1].text)
+        result_type = ScoringResult if fields.get("pipeline") == "score" else RunResult
+        return result_type.model_validate(fields)
 
     def explain_failure(self, step: str) -> str:
         """Returns the step's own error if it left one, or else the most likely cause."""

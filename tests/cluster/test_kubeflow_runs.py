@@ -7,9 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import yaml
 from support.data import for_task
-from support.job import ROOT, read_result
 from support.servers import wait_until
 from support.workflows import Execution, Replay
 
@@ -45,13 +43,16 @@ def replay(backend, command, cluster_spec):
 
 
 def test_a_recorded_success_shows_each_step_and_the_verdict(replay, recorded):
-    logs = {EXPORT_ATTEMPT: recorded("log-export.txt")}
+    # The recorded image did not log the result yet.
+    result = {"run": "r", "outcome": "promoted", "version": 1, "reason": "It is better."}
+    log = recorded("log-export.txt").replace("\ndone: ", f"\nresult: {json.dumps(result)}\ndone: ")
+    logs = {EXPORT_ATTEMPT: log}
     printed = replay("PENDING", 503, recorded("run-succeeded.json"), logs=logs)
     times = re.findall(r"(?m)^(\S+) +done in (.*)", printed)
     assert times == list(
         zip(STEPS, ["16 s", "18 s", "18 s", "2 minutes", "29 s", "29 s"], strict=True)
     )
-    assert "Promoted Churn_v2@1. Its log loss on churned is 57.8% below" in printed
+    assert "Promoted Churn_v2@1. It is better." in printed
     assert "launcher" not in printed and "driver" not in printed
 
 
@@ -114,9 +115,9 @@ def test_without_logs_it_says_so_and_gives_the_link(replay, recorded):
 def test_a_failed_driver_is_named(replay, recorded):
     run = recorded("run-failed.json")
     nodes = [n for n in run["run_details"]["task_details"] if "driver" in n["display_name"]]
-    run["run_details"]["task_details"] = nodes
     [driver] = [node for node in nodes if node["display_name"] == "snapshot-driver"]
     driver["state"] = "FAILED"
+    run["run_details"]["task_details"] = [*nodes, driver | {"display_name": "conclude"}]
     logs = {driver["child_tasks"][0]["pod_name"]: "F1226 08:13:42.05  15 main.go:1] bad cpu\n"}
     assert "running snapshot-driver: bad cpu" in replay(run, logs=logs, status=1)
 
@@ -220,6 +221,21 @@ def test_an_executed_failure_needs_no_store_and_leaves_a_record(submit, job, com
     assert "failed   snapshot: data.user" in command("runs", "list", "job", "--store", job.store)
 
 
+def test_a_retried_run_ends_like_any_other(submit, cluster, bucket, minio, webhook, monkeypatch):
+    monkeypatch.setitem(minio, "USERFOLD_NOTIFY_URL", webhook.address)  # the pods' secret
+    open_store(bucket).remove(["data.csv"])
+    assert "snapshot failed" in submit("--wait", status=1)
+    one_class = for_task("binary").assign(y=0)  # which a check stops, and so saves the training
+    open_store(bucket).write("data.csv", one_class.to_csv(index=False).encode())
+    cluster().retry()
+    cluster().thread.join(120)
+    assert cluster().state == "SUCCEEDED"
+    titles = [message["title"] for message in webhook.messages]
+    assert titles == ["job: retraining failed", "job: retraining stopped"]
+    [verdict] = cluster().outputs["conclude"]["artifacts"]["verdict"]["artifacts"]
+    assert verdict["metadata"]["01. outcome"] == "stopped"
+
+
 def everything(backend, bucket):
     return copy.deepcopy(backend.objects), open_store(bucket).list("")
 
@@ -275,16 +291,3 @@ def test_verify_removes_the_artifacts_of_a_step_that_ends_after_the_timeout(
 def test_verify_does_not_take_success_on_trust(shared_cluster, backend):
     backend.start = lambda run, pipeline: Replay("SUCCEEDED")
     assert "left no result in" in shared_cluster(status=1)
-
-
-def test_the_pipeline_of_the_first_release_runs_on_this_code(job, bucket, minio, tmp_path):
-    job.write(for_task("binary"), "binary")
-    released = yaml.safe_load_all((ROOT / "tests/released_pipelines/0.1.0.yaml").read_text())
-    form = {"spec": str(job.spec_file), "store": bucket, "gpus": "0"}
-    run = {"run_id": "old-yaml", "runtime_config": {"parameters": form}}
-    execution = Execution(run, tuple(released), tmp_path, minio)
-    execution.thread.join(300)
-    assert execution.state == "SUCCEEDED", execution.log_file.read_text()
-    assert read_result(bucket, "job", "old-yaml", STEPS).outcome == "promoted"
-    metrics = execution.outputs["evaluate"]["artifacts"]["metrics"]["artifacts"][0]["metadata"]
-    assert {"y/roc_auc", "y/roc_auc/constant"} <= metrics.keys()

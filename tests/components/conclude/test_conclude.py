@@ -1,15 +1,19 @@
 """The exit task, on runs of every ending, with real Apprise and a webhook on loopback."""
 
+from contextlib import nullcontext
+
 import pandas as pd
 import pytest
 from kfp import dsl
 from support.data import for_task
 from support.logs import day
 from support.servers import free_port
-from support.webhook import SECRET
+from support.webhook import SECRET, mail_server
 
 from userfold.components import run_step
+from userfold.components.export import executor as export
 from userfold.core import InputError, load_spec
+from userfold.core.registry.versions import Registry
 from userfold.core.spec import dump_spec
 
 TABLE = for_task("binary")
@@ -19,13 +23,14 @@ TABLE = for_task("binary")
 def conclude(job, webhook, capsys):
     """Concludes the job's last run, and returns the messages that this sent."""
 
-    def run(*overrides):
+    def run(*overrides, fails=False):
         webhook.messages.clear()
         run.report = dsl.HTML(uri=str(job.folder / "top.html"))
         run.verdict = dsl.Metrics()
         spec = dump_spec(load_spec(job.spec_file, overrides))
         identity = {"spec": spec, "store": job.store, "run_id": job.artifacts["run_id"]}
-        run_step("conclude", **identity, report=run.report, verdict=run.verdict)
+        with pytest.raises(SystemExit) if fails else nullcontext():
+            run_step("conclude", **identity, report=run.report, verdict=run.verdict)
         run.log = "".join(capsys.readouterr())
         assert SECRET not in run.log
         return webhook.messages
@@ -58,7 +63,7 @@ def test_each_outcome_is_shown_and_all_but_unchanged_are_told(job, conclude):
 def test_a_failure_is_told_with_its_cause(job, conclude):
     with pytest.raises(InputError):
         job.write(TABLE, "binary").run("data.user=usr")
-    [message] = conclude()
+    [message] = conclude(fails=True)
     assert message["type"] == "failure"
     assert "snapshot failed: data.user: there is no column 'usr'" in message["message"]
     assert "no column" in (job.folder / "top.html").read_text()
@@ -71,7 +76,7 @@ def test_an_unreachable_store_is_told_too(job, conclude, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "a")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "b")
     monkeypatch.setenv("USERFOLD_STORE_WAIT_SECONDS", "1")
-    [message] = conclude()
+    [message] = conclude(fails=True)
     assert message["title"] == "job: retraining failed" and "127.0.0.1" in message["message"]
 
 
@@ -91,6 +96,8 @@ def test_a_failed_notification_only_warns(job, conclude, webhook, monkeypatch):
     monkeypatch.setenv("USERFOLD_NOTIFY_URL", f"{dead} nonsense-{SECRET} {webhook.address}")
     assert len(conclude()) == 1
     assert conclude.log.count("warning: Address") == 3 and "outcome: promoted" in conclude.log
+    webhook.status = 200
+    assert len(conclude()) == 1 and conclude() == []  # until it has taken the message, and no more
 
 
 def test_trials_and_unlisted_events_tell_nobody(job, conclude):
@@ -98,3 +105,47 @@ def test_trials_and_unlisted_events_tell_nobody(job, conclude):
     assert conclude() == []
     assert job.run("notify.events=failed").outcome == "promoted"
     assert conclude() == []
+
+
+def test_a_run_that_breaks_off_after_its_promotion_has_failed_until_it_is_retried(
+    job, conclude, monkeypatch
+):
+    job.write(TABLE, "binary", scoring={"after_retraining": True})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(export, "deploy_promotion", lambda *_: 1 / 0)
+        job.run()
+    [message] = conclude(fails=True)
+    assert message["title"] == "job: version 1 is live; a later step failed"
+    assert "export failed" in message["message"] and conclude(fails=True) == []
+
+    job.call("export")
+    [message] = conclude(fails=True)
+    assert "score left no record" in message["message"]
+
+    identity = {key: job.artifacts[key] for key in ("spec", "store", "run_id")}
+    run_step("score", **identity, after_retraining=True)
+    [message] = conclude()
+    assert (message["title"], message["type"]) == ("job: version 1 is live", "success")
+
+    monkeypatch.setattr(Registry, "versions_to_replace", lambda _: {1})
+    [message] = conclude()
+    assert "has learned from a forgotten user" in message["title"]
+
+
+def test_data_whose_age_is_unknown_does_not_pass_for_fresh(job, conclude):
+    job.write(TABLE.assign(x=None), "binary", notify={"max_data_age": "8d"}).run()
+    (job.folder / "data.csv").unlink()
+    [message] = conclude()
+    assert "stale" in message["title"] and "age could not be checked" in message["message"]
+
+
+def test_mail_keeps_line_breaks_and_angle_brackets(job, conclude, monkeypatch):
+    with pytest.raises(InputError):
+        job.write(TABLE, "binary").run("data.user=<b>&amp;")
+    with mail_server() as server:
+        monkeypatch.setenv("USERFOLD_NOTIFY_URL", server.address)
+        conclude(fails=True)
+    [mail] = server.mails
+    assert mail.get_content_type() == "text/plain"
+    lines = mail.get_content().splitlines()
+    assert "'<b>&amp;'" in lines[0] and lines[-1] == f"Run: {job.artifacts['run_id']}"

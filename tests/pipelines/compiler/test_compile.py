@@ -202,24 +202,13 @@ def test_several_nodes_and_pods_change_only_what_they_must(compile_with):
     assert {"share={{inputs.parameters.item}}", "shares=3"} <= set(helper["container"]["args"])
 
 
-def test_one_output_is_called_report_and_released_components_keep_their_outputs(compile_with):
-    def outputs(pipeline):
-        return {
-            (name, output)
-            for name, component in pipeline["components"].items()
-            for output in component.get("outputDefinitions", {}).get("artifacts", {})
-        }
-
-    ours = outputs(CompiledPipeline.from_yaml(compile_with()).pipeline)
-    assert [name for name, output in ours if output == "report"] == ["comp-export"]
-    released = CompiledPipeline.from_yaml(
-        (ROOT / "tests/released_pipelines/0.1.0.yaml").read_text()
-    )
-    files = ROOT.glob("components/*/component.yaml")
-    today = set().union(
-        *(outputs(CompiledPipeline.from_yaml(file.read_text()).pipeline) for file in files)
-    )
-    assert outputs(released.pipeline) <= today
+def test_one_output_is_called_report(compile_with):
+    components = CompiledPipeline.from_yaml(compile_with()).pipeline["components"]
+    assert [
+        name
+        for name, component in components.items()
+        if "report" in component.get("outputDefinitions", {}).get("artifacts", {})
+    ] == ["comp-export"]
 
 
 def test_the_scoring_pipeline_needs_no_gpu(compile_with):
