@@ -146,12 +146,12 @@ def _retry_strategy(retry: dict[str, Any], spec: Spec) -> dict[str, Any]:
 
 
 def _pod_settings(task: FlatTask, container: dict[str, Any], pod: dict[str, Any]) -> PodSettings:
-    """Reads back the settings that `ClusterPods` gave the task."""
+    """Reads back the settings that `Pods` gave the task."""
     unknown = pod.keys() - _KNOWN_POD_SETTINGS
     if unknown:
         raise Untranslatable(task.name, f"the Kubernetes setting `{min(unknown)}`")
     if "emptyDirMounts" not in pod:
-        raise Untranslatable(task.name, "a pod that `ClusterPods` has not configured")
+        raise Untranslatable(task.name, "a pod that `Pods` has not configured")
     resources = container["resources"]
     placement = [resources, pod.get("nodeSelector"), pod.get("tolerations")]
     if re.search(r"\{\{\$|Json\"", json.dumps(placement)):

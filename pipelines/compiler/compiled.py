@@ -8,7 +8,6 @@ import yaml
 from kfp import compiler
 
 from ...core.documents import fingerprint
-from ..kfp_patches import remove_optional_secret_fields
 
 
 class CompiledPipeline(NamedTuple):
@@ -22,7 +21,9 @@ class CompiledPipeline(NamedTuple):
             compiler.Compiler().compile(pipeline_or_component, str(file))
             compiled = cls.from_yaml(file.read_text(encoding="utf-8"))
         for pod in compiled.pods.values():
-            remove_optional_secret_fields(pod)
+            # The SDK writes `optional` for each secret, and backends before 2.15 refuse that field.
+            for secret in (*pod.get("secretAsEnv", []), *pod.get("secretAsVolume", [])):
+                secret.pop("optional", None)
         return compiled
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Gives each task of a pipeline its settings, for a cluster or for a run on this machine."""
+"""Gives each task of a pipeline its image, resources, retries and secret."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any
 from kfp import dsl, kubernetes
 from kfp.dsl.pipeline_channel import PipelineParameterChannel
 
-from ...core.progress import EVENTS_VARIABLE
 from ...core.spec.cluster import Cluster
 from ...core.spec.pods import PodKind, pod_settings
 from ...core.spec.section import parse_size
@@ -19,6 +18,18 @@ _RETRY_WINDOW = "720h"
 
 class Pods:
     """A pipeline function passes each of its tasks through one of these methods."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        train_image: Any,
+        other_image: Any,
+        url_variables: Sequence[str] = (),
+    ) -> None:
+        self._cluster = cluster
+        self._train_image = train_image
+        self._other_image = other_image
+        self._url_variables = url_variables
 
     def light(self, task: Any) -> dsl.PipelineTask:
         """Configures a task that only looks things up."""
@@ -33,36 +44,6 @@ class Pods:
 
     def with_databases(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
         """Also gives a task the sources' addresses, which the other tasks do not need."""
-        return task
-
-    def train(self, task: Any, gpus: Any, node_selector: Any, tolerations: Any) -> dsl.PipelineTask:
-        """The selector and tolerations are used if `gpus` is a field of the run form."""
-        return self._configure(task, "train")
-
-    def _configure(self, task: dsl.PipelineTask, kind: PodKind) -> dsl.PipelineTask:
-        # KFP's cache looks at URIs, never contents, and would serve last week's data as new.
-        return task.set_caching_options(False)
-
-
-class LocalPods(Pods):
-    def _configure(self, task: dsl.PipelineTask, kind: PodKind) -> dsl.PipelineTask:
-        return super()._configure(task, kind).set_env_variable(EVENTS_VARIABLE, "1")
-
-
-class ClusterPods(Pods):
-    def __init__(
-        self,
-        cluster: Cluster,
-        train_image: Any,
-        other_image: Any,
-        url_variables: Sequence[str] = (),
-    ) -> None:
-        self._cluster = cluster
-        self._train_image = train_image
-        self._other_image = other_image
-        self._url_variables = url_variables
-
-    def with_databases(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
         given_to_all = self._cluster.used_secret_keys()
         variables = {name: name for name in self._url_variables if name not in given_to_all}
         if variables:
@@ -70,6 +51,7 @@ class ClusterPods(Pods):
         return task
 
     def train(self, task: Any, gpus: Any, node_selector: Any, tolerations: Any) -> dsl.PipelineTask:
+        """The selector and tolerations are used if `gpus` is a field of the run form."""
         cluster = self._cluster
         if cluster.nodes > 1:  # the task only watches a TrainJob, whose pods take the GPUs
             return self.light(task)
@@ -91,7 +73,8 @@ class ClusterPods(Pods):
     def _configure(self, task: dsl.PipelineTask, kind: PodKind) -> dsl.PipelineTask:
         cluster = self._cluster
         settings = pod_settings(cluster, kind)
-        super()._configure(task, kind)
+        # KFP's cache looks at URIs, never contents, and would serve last week's data as new.
+        task.set_caching_options(False)
         task.set_container_image(self._train_image if kind == "train" else self._other_image)
         task.set_cpu_request(settings.requests["cpu"])
         task.set_cpu_limit(settings.limits["cpu"])

@@ -16,7 +16,7 @@ from kfp.client.set_volume_credentials import ServiceAccountTokenVolumeCredentia
 from kfp_server_api import ApiException
 
 from ...core.errors import Failure, InputError, network_cause
-from ..kfp_patches import Client
+from .client import Client
 
 _IN_CLUSTER_HOST = "http://ml-pipeline.kubeflow.svc.cluster.local:8888"
 _TOKEN_FILE = "/var/run/secrets/kubeflow/pipelines/token"

@@ -12,7 +12,7 @@ from ...core.spec.feasibility import require_runnable_on_cluster
 from ...core.spec.overrides import NO_OVERRIDES
 from ..compiler.compiled import CompiledPipeline
 from ..compiler.ending import add_outcome_check, concluding
-from ..compiler.pods import ClusterPods
+from ..compiler.pods import Pods
 from ..compiler.run_form import pipeline_with_form
 from ..score.pipeline import score_users
 from .pipeline import retrain
@@ -31,9 +31,9 @@ def compile_spec(spec: Spec | None, store: str, fixed_gpus: bool = False) -> Com
     folds = spec.split.folds if spec else None
     checks_outcome = spec is None or bool(spec.fail_on)
 
-    def pods_for(form: dict[str, Any]) -> ClusterPods:
+    def pods_for(form: dict[str, Any]) -> Pods:
         images = form["image"], form.get("cpu_image", form["image"])
-        return ClusterPods(cluster, *images, spec.url_variables() if spec else [])
+        return Pods(cluster, *images, spec.url_variables() if spec else [])
 
     def run_arguments(form: dict[str, Any]) -> dict[str, Any]:
         return {

@@ -1,4 +1,4 @@
-"""The retraining pipeline. This one graph runs on a laptop and on a cluster."""
+"""The retraining pipeline's graph on a cluster. `local.py` runs the same steps on one machine."""
 
 # KFP supplies the components' Output arguments, which a type checker would miss in each call.
 # pyright: reportCallIssue=false
@@ -31,9 +31,8 @@ def retrain(
     image: str = "",
     data_pods: int = 1,
     fold_pods: int = 1,
-    until: str = "export",
 ) -> None:
-    """Adds the tasks to the pipeline being defined. `until` names the last step to add."""
+    """Adds the tasks to the pipeline being defined."""
     snapshot_task = pods.light(
         snapshot(
             spec=spec,
@@ -45,27 +44,21 @@ def retrain(
             overrides=overrides,
             gpus=gpus,
             force=force,
-            end_if_unchanged=until == "export",  # `until` asks for an earlier step's output
+            end_if_unchanged=True,
         )
     )
     pods.with_databases(snapshot_task)
     inputs = snapshot_task.outputs["inputs"]
-    if until == "snapshot":
-        return
 
     # An unchanged run ends here, before anything is split.
     with _if_true(snapshot_task, "something-new"):
         split_shares = _share_splitting(pods, inputs, data_pods)
         split_task = pods.step(split_by_user(inputs=inputs)).after(*split_shares)
         splits = split_task.outputs["splits"]
-        if until == "split-by-user":
-            return
 
         stats_shares = _share_summarising(pods, inputs, splits, data_pods)
         stats_task = pods.step(compute_stats(inputs=inputs, splits=splits)).after(*stats_shares)
         stats = stats_task.outputs["stats"]
-        if until == "compute-stats":
-            return
 
         # A run that a data check stops ends here, before any pod asks for a GPU.
         with _if_true(stats_task, "worth-training"):
@@ -80,13 +73,9 @@ def retrain(
                     fold_tasks.append(_on_gpus(pods, fold_task, gpus, snapshot_task))
                 train_task = pods.step(train(**data)).after(*fold_tasks)  # it only joins them
             model = train_task.outputs["model"]
-            if until == "train":
-                return
 
             evaluate_task = pods.step(evaluate(inputs=inputs, splits=splits, model=model))
             evaluation = evaluate_task.outputs["evaluation"]
-            if until == "evaluate":
-                return
 
             pods.step(
                 export(

@@ -11,7 +11,7 @@ from ...core.spec.cluster import Cluster
 from ...core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
 from ..compiler.compiled import CompiledPipeline
 from ..compiler.ending import add_outcome_check, concluding
-from ..compiler.pods import ClusterPods
+from ..compiler.pods import Pods
 from ..compiler.run_form import pipeline_with_form
 from .pipeline import score_users
 
@@ -23,7 +23,7 @@ def compile_scoring(spec: Spec | None, store: str) -> CompiledPipeline:
     cluster = spec.cluster if spec else Cluster.model_validate({})
 
     def add_tasks(form: dict[str, Any]) -> None:
-        pods = ClusterPods(
+        pods = Pods(
             cluster, form["image"], form["image"], spec.url_variables() if spec else []
         )
         run = {

@@ -13,7 +13,7 @@ from userfold.core import InputError, load_spec
 from userfold.core.spec import dump_spec
 from userfold.pipelines.compiler.argo import workflow_template
 from userfold.pipelines.compiler.compiled import CompiledPipeline
-from userfold.pipelines.compiler.pods import ClusterPods
+from userfold.pipelines.compiler.pods import Pods
 from userfold.pipelines.compiler.run_form import pipeline_with_form
 from userfold.pipelines.compiler.targets import write_pipeline
 from userfold.pipelines.kubeflow import schedules, uploading
@@ -29,7 +29,7 @@ def compile_with(spec, add_more):
     """Compiles a pipeline of snapshot, and whatever `add_more` adds after it."""
 
     def add_tasks(form):
-        pods = ClusterPods(spec.cluster, form["image"], form["image"])
+        pods = Pods(spec.cluster, form["image"], form["image"])
         first = pods.light(
             snapshot(
                 spec=dump_spec(spec), store=form["store"], run_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER

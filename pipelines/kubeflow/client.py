@@ -1,4 +1,4 @@
-"""Everything that changes kfp's behaviour or uses its internals. Check this on a kfp upgrade."""
+"""Adjusts kfp's client through its internals. Check this on a kfp upgrade."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -6,12 +6,6 @@ from typing import Any
 import kfp
 
 _REQUEST_SECONDS = (10, 120)  # to connect, and to answer
-
-
-def remove_optional_secret_fields(pod: dict[str, Any]) -> None:
-    """The SDK writes `optional` for each secret, and backends before 2.15 refuse that field."""
-    for secret in (*pod.get("secretAsEnv", []), *pod.get("secretAsVolume", [])):
-        secret.pop("optional", None)
 
 
 class Client(kfp.Client):
