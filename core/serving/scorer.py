@@ -1,7 +1,6 @@
 """`load_model` and `Scorer` are the public way to score a DataFrame from Python."""
 
 import os
-import tempfile
 import warnings
 from collections.abc import Sequence
 from datetime import date
@@ -17,6 +16,7 @@ from ..errors import InputError
 from ..locations import DEFAULT_STORE
 from ..plugins import add_import_path
 from ..registry.versions import find_bundle
+from ..tables.scratch_folders import scratch_folder
 from .frames import frame_to_table
 
 
@@ -43,7 +43,7 @@ class Scorer:
         """
         inputs = self._select_columns(rows)
         # The rows go through a file, so that their cells are parsed exactly as in training.
-        with tempfile.TemporaryDirectory(prefix="userfold-") as folder:
+        with scratch_folder() as folder:
             input_file = Path(folder, "frame.parquet")
             output_file = Path(folder, "scores.parquet")
             try:

@@ -16,7 +16,6 @@ from ...core.store.s3_streams import PART_BYTES
 from ...core.tables.files import search
 from .finding import Finding
 
-_OLDEST_SAFE_SEAWEEDFS = (4, 18)
 _RACES = 10
 _RACERS = 4
 _CONSEQUENCE = "Two runs at once could then move users between splits or promote over each other."
@@ -76,18 +75,11 @@ def check_conditional_writes(location: str, environment: Mapping[str, str]) -> F
         faulty_races = sum(
             _count_race_winners(store, f"{folder}/race-{race}") > 1 for race in range(_RACES)
         )
-    seaweedfs = re.match(r"SeaweedFS.* (\d+)\.(\d+)", store.server_name())
-    if seaweedfs and (int(seaweedfs[1]), int(seaweedfs[2])) < _OLDEST_SAFE_SEAWEEDFS:
-        return Finding(
-            "warning",
-            f"SeaweedFS {seaweedfs[1]}.{seaweedfs[2]} can let two concurrent writers both succeed. "
-            f"{_CONSEQUENCE} Upgrade to 4.18 or newer, or never run one model twice at once.",
-        )
     if faulty_races:
         return Finding(
-            "warning",
+            "problem",
             f"More than one concurrent writer succeeded in {faulty_races} of {_RACES} tries. "
-            f"{_CONSEQUENCE} Upgrade the server, or never run one model twice at once.",
+            f"{_CONSEQUENCE} Upgrade the server, or use another store.",
         )
     return Finding("ok", "Conditional writes work correctly.")
 
@@ -95,7 +87,7 @@ def check_conditional_writes(location: str, environment: Mapping[str, str]) -> F
 def _count_race_winners(store: S3Store, path: str) -> int:
     """Lets several threads create one file at once, and returns how many succeeded."""
     with ThreadPoolExecutor(_RACERS) as pool:
-        return sum(pool.map(lambda n: store.write_if(path, b"%d" % n, None), range(_RACERS)))
+        return sum(pool.map(lambda n: store.swap(path, None, b"%d" % n), range(_RACERS)))
 
 
 @contextmanager

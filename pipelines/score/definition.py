@@ -23,9 +23,7 @@ def compile_scoring(spec: Spec | None, store: str) -> CompiledPipeline:
     cluster = spec.cluster if spec else Cluster.model_validate({})
 
     def add_tasks(form: dict[str, Any]) -> None:
-        pods = Pods(
-            cluster, form["image"], form["image"], spec.url_variables() if spec else []
-        )
+        pods = Pods(cluster, form["image"], form["image"], spec.url_variables() if spec else [])
         run = {
             "spec": spec_argument(spec) if spec else form["spec"],
             "store": form["store"],

@@ -225,15 +225,14 @@ def test_a_retried_run_ends_like_any_other(submit, cluster, bucket, minio, webho
     monkeypatch.setitem(minio, "USERFOLD_NOTIFY_URL", webhook.address)  # the pods' secret
     open_store(bucket).remove(["data.csv"])
     assert "snapshot failed" in submit("--wait", status=1)
-    one_class = for_task("binary").assign(y=0)  # which a check stops, and so saves the training
-    open_store(bucket).write("data.csv", one_class.to_csv(index=False).encode())
+    open_store(bucket).write("data.csv", for_task("binary").to_csv(index=False).encode())
     cluster().retry()
     cluster().thread.join(120)
     assert cluster().state == "SUCCEEDED"
     titles = [message["title"] for message in webhook.messages]
-    assert titles == ["job: retraining failed", "job: retraining stopped"]
+    assert titles == ["job: retraining failed", "job: version 1 is live"]
     [verdict] = cluster().outputs["conclude"]["artifacts"]["verdict"]["artifacts"]
-    assert verdict["metadata"]["01. outcome"] == "stopped"
+    assert verdict["metadata"]["01. outcome"] == "promoted"
 
 
 def everything(backend, bucket):

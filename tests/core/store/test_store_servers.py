@@ -80,9 +80,9 @@ def test_doctor_tries_a_swap_that_must_win_and_one_that_must_lose(
     assert open_store(bucket).list("") == []
 
 
-def test_doctor_warns_of_an_old_seaweedfs(old_seaweed_bucket):
+def test_doctor_accepts_an_old_seaweedfs(old_seaweed_bucket):
     finding = check_conditional_writes(old_seaweed_bucket, os.environ)
-    assert finding.state == "warning" and "SeaweedFS 4.09" in finding.text
+    assert finding.state == "ok"
 
 
 def test_of_racing_swaps_on_an_old_seaweedfs_one_wins(old_seaweed_bucket, monkeypatch):
