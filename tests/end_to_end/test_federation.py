@@ -19,6 +19,7 @@ from support.servers import background, free_port, program, wait_until
 
 from userfold.components.train import session
 from userfold.core import InputError, load_model, load_spec
+from userfold.core.errors import Failure
 from userfold.core.runs.step_names import STEPS
 from userfold.pipelines.federation.remote_sites import RemoteClients
 from userfold.pipelines.federation.server import run_federation
@@ -124,6 +125,21 @@ def test_a_label_of_one_user_stays_at_its_site_and_a_retraining_starts_warm(job)
         "summary"
     ]
     assert summary["warm_started"]
+
+
+def test_the_live_model_is_not_replaced_while_a_site_is_absent(job):
+    class WestSkipsTheEvaluation(InProcessTransport):
+        def ask(self, names, payload, seconds):
+            if json.loads(payload["document"])["action"] == "evaluate":
+                names = [name for name in names if name != "west"]
+            return super().ask(names, payload, seconds)
+
+    prepare(job, TABLE.drop(columns=["email", "w"]))
+    first = serve(job, WestSkipsTheEvaluation(job), "first")
+    assert first.outcome == "promoted" and "judged without 'west'" in first.reason
+    with pytest.raises(Failure, match="'west' did not answer, and the live model"):
+        serve(job, WestSkipsTheEvaluation(job), "second", "train.seed=1")
+    assert serve(job, InProcessTransport(job), "third", "train.seed=1").steps["train"].cached
 
 
 def test_sites_that_miss_every_round_fail_the_run(job):
