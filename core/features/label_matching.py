@@ -56,14 +56,6 @@ def other_spellings(
     }
 
 
-def labels_equal_as_numbers(labels: Sequence[str]) -> list[str]:
-    """Returns some labels that a column of numbers cannot tell apart, such as 1.1 and 1.10."""
-    for positions in _positions_by_spelling(_as_numbers(labels)).values():
-        if len(positions) > 1:
-            return [labels[position] for position in positions]
-    return []
-
-
 def _positions_by_spelling(spellings: Iterable[tuple[int, str]]) -> dict[str, list[int]]:
     pairs = list(spellings)
     folded = fold_case(pa.array([spelling for _, spelling in pairs], pa.string())).to_pylist()

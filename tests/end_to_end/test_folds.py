@@ -34,7 +34,10 @@ def memorable(rows_each=20, users=300):
     user = np.tile(np.arange(users), rows_each)
     x = random.normal(size=len(user))
     badge = [f"badge {number}" for number in user]
-    return pd.DataFrame({"user": user, "badge": badge, "x": x, "y": x + own_level[user]})
+    rows = pd.DataFrame({"user": user, "badge": badge, "x": x, "y": x + own_level[user]})
+    # A model stores only badges that several users have, so others wear them in unlabelled rows.
+    borrowed = rows[: 10 * users].assign(user=random.integers(users, size=10 * users), y=np.nan)
+    return pd.concat([borrowed, rows], ignore_index=True)
 
 
 def test_every_user_is_tested_once_and_keeps_the_fold(job):
@@ -60,9 +63,9 @@ def test_every_user_is_tested_once_and_keeps_the_fold(job):
 @pytest.mark.parametrize("task", ["regression", "binary", "multiclass"])
 def test_the_graph_is_the_average_of_the_folds(job, task):
     table = for_task(task)
-    table.loc[table.user == 0, "colour"] = "mauve"  # which one fold's model has never seen
+    table.loc[table.user < 3, "colour"] = "mauve"  # too rare for the models of some folds
     if task == "multiclass":
-        table.loc[table.user == 1, "y"] = "huge"
+        table.loc[table.user < 2, "y"] = "huge"
     job.write(table, task, split=FOLDS).run()
     store = open_store(job.store)
     rows = next(Splits(store, job.output("split-by-user")).tables("train", list(table.columns)))
