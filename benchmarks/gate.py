@@ -146,7 +146,8 @@ def compare_losses(target: FittedTarget, test: TargetPredictions) -> Scores:
     return bootstrap_scores(target.task, user_losses, rows, lambda counts: {})
 
 
-def judge(target: FittedTarget, test: TargetPredictions, test_share: float = TEST_SHARE) -> Verdict:
+def judge(target: FittedTarget, test: TargetPredictions, scenario: Scenario) -> Verdict:
+    test_share = scenario.test_share
     evaluation = TargetEvaluation(
         **dict(compare_losses(target, test)),
         task=target.task,
@@ -159,7 +160,7 @@ def judge(target: FittedTarget, test: TargetPredictions, test_share: float = TES
     if not verdict.passed:  # the newest rows can only reject, so they need not be scored
         return verdict
     assert test.times is not None
-    for name, mask in newest_rows(test.times):
+    for name, mask in newest_rows(test.times, live_start=scenario.backfilled):
         evaluation.views[name] = compare_losses(target, test.filter(mask))
     widen_intervals(evaluation)
     return apply_gate({"y": evaluation}, Gate(), "", test_share)
@@ -168,10 +169,7 @@ def judge(target: FittedTarget, test: TargetPredictions, test_share: float = TES
 def promotion_rate(scenario: Scenario, users: int, change: float, trials: int) -> float:
     random = np.random.default_rng([users, round(100 + 100 * change)])
     test_users = round(users * scenario.test_share)
-    verdicts = [
-        judge(*draw(scenario, test_users, change, random), scenario.test_share)
-        for _ in range(trials)
-    ]
+    verdicts = [judge(*draw(scenario, test_users, change, random), scenario) for _ in range(trials)]
     return float(np.mean([verdict.passed for verdict in verdicts]))
 
 

@@ -43,6 +43,7 @@ VIEW_TITLES = {
     "weighted": "Weighted rows",
     "weighted_per_user": "Weighted rows, users weighted equally",
     "all_cutoffs": "All cut-offs, not only the newest",
+    "without_backfill": "Without the older rows that were added",
     "newest_quarter": "The newest quarter of the rows",
     "newest_16th": "The newest sixteenth",
     "newest_64th": "The newest sixty-fourth",

@@ -21,6 +21,7 @@ _MARGINS_FOR_80_PERCENT_POWER = 1.43  # (1.96 + 0.84) / 1.96
 _SMALLEST_GAP = 0.001  # keeps the number of users needed finite
 _LARGEST_LOG_MARGIN = 10
 _MIN_DF_WITH_MANY_USERS = 5
+_USERS_PER_DF = 30
 
 
 class Comparison(NamedTuple):
@@ -128,7 +129,7 @@ def _log_margin(sums: LossSums, users: int, task: Task) -> float:
     effective_users = sums.baseline**2 / sums.baseline_squared
     # One user in hundreds may have most of the loss. With one degree of freedom the interval would
     # then be five times as wide, and would hold the true ratio hardly more often.
-    df = max(effective_users - 1, min(users / FEW_USERS, _MIN_DF_WITH_MANY_USERS), 1)
+    df = max(effective_users - 1, min(users / _USERS_PER_DF, _MIN_DF_WITH_MANY_USERS), 1)
     standard_error = math.sqrt(max(variance, 0) * (df + 1) / df)
     if task == "regression":  # RMSE is the square root of the summed loss
         standard_error /= 2

@@ -19,7 +19,7 @@ from ...core.outputs.splits import FUTURE
 from ...core.spec import Spec
 from .evidence import gather_evidence
 from .folds import add_version_comparisons, pool_folds, without_models
-from .live_model import Incomparable
+from .live_model import Incomparable, judged_periods
 from .predictions import SplitPredictions, TargetPredictions
 from .spool import Spool
 from .target_metrics import compute_scores, evaluate_target
@@ -73,15 +73,22 @@ def score_models(
             is_unseen = _is_in_test_split(splits, spec, tests)
 
         targets = {}
+        live_periods = judged_periods(versions.get("live"), spec)
         user_counts = [len(test.user_ids) for test in tests]
         for target in models[0].predictor.schema.targets:
             pooled = pool_folds([test.for_target(target.name) for test in tests], user_counts)
+            period = live_periods.get(target.name)
+            live_start = period.start if period else None
             if is_unseen is None:
-                targets[target.name] = _evaluate_target(spec, target, pooled, future)
+                targets[target.name] = _evaluate_target(spec, target, pooled, future, live_start)
                 continue
-            evaluation = _evaluate_target(spec, target, without_models(pooled, versions), None)
+            evaluation = _evaluate_target(
+                spec, target, without_models(pooled, versions), None, live_start
+            )
             unseen = pooled.filter(is_unseen[pooled.users])
-            add_version_comparisons(evaluation, _evaluate_target(spec, target, unseen, None))
+            add_version_comparisons(
+                evaluation, _evaluate_target(spec, target, unseen, None, live_start)
+            )
             targets[target.name] = evaluation
     if is_unseen is not None:
         warnings.append(
@@ -119,6 +126,7 @@ def _evaluate_target(
     target: FittedTarget,
     predictions: TargetPredictions,
     future: SplitPredictions | None,
+    live_start: float | None,
 ) -> TargetEvaluation:
     if not len(predictions.y_true):
         raise InputError(f"No test user has a value for {target.name!r}. Add labelled users.")
@@ -126,7 +134,7 @@ def _evaluate_target(
     if spec.cutoffs:
         predictions = _at_newest_cutoffs(predictions, spec.cutoffs.newest)
     evaluation = evaluate_target(
-        target, predictions, future.for_target(target.name) if future else None
+        target, predictions, future.for_target(target.name) if future else None, live_start
     )
     if spec.cutoffs and predictions.times is not None:
         evaluation.cutoffs = np.unique(predictions.times).tolist()

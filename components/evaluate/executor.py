@@ -18,6 +18,7 @@ from ...core.spec import Spec
 from .comparison import FEW_USERS, describe_strongest_baselines, widen_intervals
 from .earlier_versions import versions_to_compare
 from .gate import apply_gate
+from .live_model import why_data_is_older
 from .ui_metrics import log_metrics
 
 
@@ -100,7 +101,7 @@ def _evaluate(
     test_share = 1 if spec.split.folds else spec.split.test
     incomparable = scores.why_incomparable
     if live and not incomparable:
-        incomparable = _check_data_is_as_new(live, spec, scores.targets)
+        incomparable = why_data_is_older(live, spec, scores.targets)
         pending.warnings += [
             f"The live model predicts {target.name}, which the candidate does not."
             for target in live.schema.targets
@@ -112,25 +113,6 @@ def _evaluate(
             verdict.reason += f" {sentence}"
     evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)
     return EvaluationOutput.write(pending, evaluation)
-
-
-def _check_data_is_as_new(live: Bundle, spec: Spec, targets: dict[str, TargetEvaluation]) -> str:
-    """Returns a cause if the newest rows are gone, because a model of the past wins on the past."""
-    if _time_settings(live.spec()) != _time_settings(spec):
-        return ""
-    for column, judged in live.load_evaluation().targets.items():
-        newest = targets[column].newest_time if column in targets else None
-        if newest is not None and judged.recent_time is not None and newest < judged.recent_time:
-            return (
-                "the newest rows that it was judged on are no longer in the data, which ends "
-                "earlier than it did. Check the export"
-            )
-    return ""
-
-
-def _time_settings(spec: Spec) -> list[Any]:
-    """Returns the settings by which a person moves the end of the examples on purpose."""
-    return [spec.data.time, spec.data.label_delay, spec.data.limit, spec.cutoffs, spec.window]
 
 
 def _target_warnings(target: TargetEvaluation) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import product
 
-from ...core.evaluation.newest import NEWEST_VIEWS
+from ...core.evaluation.newest import NEWEST_VIEWS, WITHOUT_BACKFILL
 from ...core.evaluation.results import (
     Scores,
     TargetEvaluation,
@@ -203,19 +203,21 @@ class _TargetRules:
                 )
 
     def _newest_rows_failures(self) -> Iterator[Verdict]:
-        """Where the newest rows disagree with the whole, they are what the model will meet.
+        """The newest rows are what the model will meet, so a gain on older ones makes up nothing.
 
-        Demanding the tolerance of them always would reject good models, as they are few.
+        A small share of them decides only where it disagrees with the whole. Its interval is so
+        wide that it would otherwise reject good models.
         """
         overall = self._target.gate_scores.relative_loss
         baselines = ["live"] if "live" in overall else simple_baselines(self._target.gate_scores)
-        views = [self._target.views[name] for name in NEWEST_VIEWS if name in self._target.views]
-        for scores, baseline in product(views, baselines):
-            if baseline not in scores.relative_loss:  # all of these rows have weight 0
+        for view, baseline in product([WITHOUT_BACKFILL, *NEWEST_VIEWS], baselines):
+            scores = self._target.views.get(view)
+            if scores is None or baseline not in scores.relative_loss:
                 continue
             comparison = self._compare(baseline, scores)
             estimate = comparison.relative_loss
-            if comparison.users < _MIN_USERS or estimate.low <= overall[baseline].high:
+            decides = view == WITHOUT_BACKFILL or estimate.low > overall[baseline].high
+            if comparison.users < _MIN_USERS or not decides:
                 continue
             # Only the live model has a claim to stay when the newest rows leave it open.
             loss = estimate.high if baseline == "live" else estimate.low
@@ -223,8 +225,8 @@ class _TargetRules:
                 yield _reject(
                     "worse" if estimate.low > 0 else "too_few_users",
                     f"The candidate does not hold up on the newest {scores.rows:,} test rows: "
-                    f"there its {comparison.describe()}. Older rows differ from these, so leave "
-                    f"them out with data.lookback, or to accept that, {_run_with_tolerance(loss)}.",
+                    f"there its {comparison.describe()}. Leave the older rows out with "
+                    f"data.lookback, or to accept the risk, {_run_with_tolerance(loss)}.",
                 )
 
     def _constant_failures(self) -> Iterator[Verdict]:

@@ -3,10 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
+from ...core.bundles.bundle import Bundle
 from ...core.errors import first_few
 from ...core.evaluation.metrics import summarise_classes
+from ...core.evaluation.results import JudgedPeriod, TargetEvaluation
 from ...core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ...core.features.selection import mixes_dates_and_numbers
+from ...core.spec import Spec
 from ...core.tables.cells import as_ids
 from ...core.tables.type_inference import Column
 
@@ -40,6 +43,33 @@ def _single_horizon(schema: FeatureSchema) -> int | None:
     if schema.windows is None:
         return 0
     return None if schema.windows.horizons else schema.windows.horizon
+
+
+def judged_periods(live: Bundle | None, spec: Spec) -> dict[str, JudgedPeriod]:
+    """Returns by target when the live model's own test rows lay, if it had this time column."""
+    if live is None or not spec.data.time or live.spec().data.time != spec.data.time:
+        return {}
+    targets = live.load_evaluation().targets
+    return {name: target.period for name, target in targets.items() if target.period}
+
+
+def why_data_is_older(live: Bundle, spec: Spec, targets: dict[str, TargetEvaluation]) -> str:
+    """Returns a cause if the newest rows are gone, because a model of the past wins on the past."""
+    if _settings_of_the_end(live.spec()) != _settings_of_the_end(spec):
+        return ""
+    for name, before in judged_periods(live, spec).items():
+        now = targets[name].period if name in targets else None
+        if now and now.end < before.recent:
+            return (
+                "the newest rows that it was judged on are no longer in the data, which ends "
+                "earlier than it did. Check the export"
+            )
+    return ""
+
+
+def _settings_of_the_end(spec: Spec) -> list[object]:
+    """Returns the settings by which a person moves the end of the examples on purpose."""
+    return [spec.data.label_delay, spec.data.limit, spec.cutoffs, spec.window]
 
 
 def check_columns(live: FeatureSchema, columns: dict[str, Column]) -> None:

@@ -11,7 +11,7 @@ from ...core.evaluation.metrics import (
     point_estimates,
     with_interval_metrics,
 )
-from ...core.evaluation.newest import NEWEST_VIEWS, newest_rows, start_of_newest
+from ...core.evaluation.newest import judged_period, newest_rows
 from ...core.evaluation.results import LossSums, Scores, TargetEvaluation, is_earlier_version
 from ...core.evaluation.weighting import MetricFunction, RowWeights
 from ...core.features.schema import FittedTarget
@@ -22,9 +22,16 @@ from .slices import slice_rows
 
 
 def evaluate_target(
-    target: FittedTarget, test: TargetPredictions, future: TargetPredictions | None
+    target: FittedTarget,
+    test: TargetPredictions,
+    future: TargetPredictions | None,
+    live_start: float | None = None,
 ) -> TargetEvaluation:
-    """Evaluates one target. `future` holds the training users' rows in the held-out period."""
+    """Evaluates one target.
+
+    `future` holds the training users' rows in the held-out period, and `live_start` is the time at
+    which the live model's own test rows began.
+    """
     task = target.task
     unweighted = compute_scores(task, test, test.row_weights(weighted=False))
     undefined = {
@@ -40,8 +47,9 @@ def evaluate_target(
         views=_score_views(task, test, future),
     )
     if test.times is not None:
-        evaluation.newest_time = start_of_newest(test.times, 0)
-        evaluation.recent_time = start_of_newest(test.times, NEWEST_VIEWS["newest_16th"])
+        evaluation.period = judged_period(test.times)
+        for name, mask in newest_rows(test.times, live_start):
+            evaluation.views[name] = _score_subset(task, test, mask)
     for column, cells in test.slice_columns.items():
         evaluation.slices[column] = {
             label: _score_subset(task, test, mask) for label, mask in slice_rows(cells, test.users)
@@ -59,16 +67,13 @@ def evaluate_target(
 def _score_views(
     task: Task, test: TargetPredictions, future: TargetPredictions | None
 ) -> dict[str, Scores]:
-    """Returns the scores under each other weighting of the rows, and in the latest periods."""
+    """Returns the scores under each other weighting of the rows, and in the held-out period."""
     unweighted = test.row_weights(weighted=False)
     views = {"per_user": compute_scores(task, test, unweighted.normalized_per_user())}
     if test.weights is not None:
         weighted = test.row_weights()
         views["weighted"] = compute_scores(task, test, weighted)
         views["weighted_per_user"] = compute_scores(task, test, weighted.normalized_per_user())
-    if test.times is not None:
-        for name, mask in newest_rows(test.times):
-            views[name] = _score_subset(task, test, mask)
     if future is not None and future.in_holdout.any():
         views["known_users_later"] = _score_subset(task, future, future.in_holdout)
     if test.in_holdout.any():

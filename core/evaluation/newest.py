@@ -5,9 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .results import JudgedPeriod
+
 #: The views of the newest rows, and the share of the rows that each has. A backfill may be of any
 #: size, so no single share is sure to hold only recent rows.
 NEWEST_VIEWS = {"newest_quarter": 1 / 4, "newest_16th": 1 / 16, "newest_64th": 1 / 64}
+#: The view without the rows that are older than those that the live model was judged on.
+WITHOUT_BACKFILL = "without_backfill"
+_MIN_BACKFILLED_SHARE = 0.05
 _MIN_ROWS = 30
 _SHARE_OF_CUTOFFS_JUDGED = 0.25
 
@@ -22,20 +27,28 @@ def first_judged_cutoff(cutoffs: np.ndarray, count: int | None) -> float:
     return float(distinct[-count:][0])
 
 
-def start_of_newest(times: np.ndarray, share: float) -> float | None:
-    """Returns the time from which on about this share of the rows lie, or None without times."""
+def judged_period(times: np.ndarray) -> JudgedPeriod | None:
+    """Returns None if no row has a time."""
     times = times[np.isfinite(times)]
-    return float(np.quantile(times, 1 - share, method="higher")) if len(times) else None
+    if not len(times):
+        return None
+    start, recent, end = np.quantile(times, [0.01, 15 / 16, 1], method="lower")
+    return JudgedPeriod(start=start, recent=recent, end=end)
 
 
-def newest_rows(times: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields each view's name and mask, unless it has too few rows or repeats the view before."""
+def newest_rows(times: np.ndarray, live_start: float | None) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields each view's name and mask, unless it has too few rows or repeats the view before.
+
+    `live_start` is the time at which the live model's own test rows began.
+    """
+    if live_start is not None and _MIN_BACKFILLED_SHARE <= np.mean(times < live_start) < 1:
+        yield WITHOUT_BACKFILL, ~(times < live_start)
+    known_times = times[np.isfinite(times)]
+    if not len(known_times):
+        return
     previous_count = len(times)
     for name, share in NEWEST_VIEWS.items():
-        start = start_of_newest(times, share)
-        if start is None:
-            return
-        mask = times >= start
+        mask = times >= np.quantile(known_times, 1 - share, method="higher")
         count = np.count_nonzero(mask)
         if _MIN_ROWS <= count < previous_count:
             yield name, mask

@@ -100,6 +100,14 @@ class Evidence(Record):
     follows_labels: bool
 
 
+class JudgedPeriod(Record):
+    """Says when the test rows lie, so that a later run sees whether its own lie further back."""
+
+    start: float  # of all but the oldest 1%, which may be stray dates
+    recent: float  # the start of the newest sixteenth
+    end: float
+
+
 class TargetEvaluation(Scores):
     """Holds all results for one target. In the inherited scores, every test row has weight 1."""
 
@@ -108,15 +116,13 @@ class TargetEvaluation(Scores):
     undefined: dict[str, str]  # metrics left out, with the reason
     #: The scores under other weightings or on other rows. There is always `per_user`. Row weights
     #: add `weighted` and `weighted_per_user`, and a held-out period adds `known_users_later` and
-    #: `new_users_later`. A time column adds those of `NEWEST_VIEWS`.
+    #: `new_users_later`. A time column adds those of `newest_rows`.
     views: dict[str, Scores] = {}
     slices: dict[str, dict[str, Scores]] = {}  # by column and value
     curves: dict[str, Curves] = {}  # for `candidate` and `live`
     #: With cut-offs, all scores but the view `all_cutoffs` are from these, which are the newest.
     cutoffs: list[float] = []
-    #: With a time column, the time of the newest row, and that at which the newest 16th begins.
-    newest_time: float | None = None
-    recent_time: float | None = None
+    period: JudgedPeriod | None = None  # with a time column
     classes: list[str] = []
     confusion: list[list[int]] = []
     evidence: Evidence | None = None  # is absent from evaluations of release 0.1.0

@@ -247,7 +247,9 @@ def test_backfilled_weeks_do_not_outvote_the_newest(job, backfilled_weeks):
     result = job.write(pd.concat([backfill, recent]), **BY_WEEK).run("checks.units=off")
     assert job.evaluation().relative_loss["live"].high < -0.2
     assert (result.outcome, result.verdict) == ("rejected", "worse")
-    assert "does not hold up on the newest" in result.reason and "data.lookback" in result.reason
+    rows = len(job.users()["test"]) * 6
+    assert f"hold up on the newest {rows} test rows" in result.reason
+    assert job.evaluation().views["newest_16th"].relative_loss["live"].low > 0.2
 
 
 def test_a_model_of_the_past_does_not_win_because_the_newest_rows_are_gone(job):

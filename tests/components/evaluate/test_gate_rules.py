@@ -297,6 +297,11 @@ def test_the_newest_rows_decide_where_they_disagree_with_the_rest(newest, users,
     assert judge(target(live=CLEARLY_BETTER, views=views)).kind == kind
 
 
+def test_after_a_backfill_the_other_rows_must_pass_by_themselves():
+    views = {"without_backfill": scores(live=interval(-0.4, 0.1))}
+    assert judge(target(live=CLEARLY_BETTER, views=views)).kind == "too_few_users"
+
+
 def test_a_first_model_must_not_lose_to_the_constant_on_the_newest_rows():
     assert not judge(target(views={"newest_quarter": scores(CLEARLY_WORSE)})).passed
     assert judge(target(views={"newest_quarter": scores(interval(-0.1, 0.1))})).passed
