@@ -4,7 +4,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
@@ -70,7 +70,7 @@ def open_lmdb(source: DataSource) -> Iterator["Lmdb"]:
 
 
 class Lmdb(RecordDatabase[Pair]):
-    def __init__(self, transaction: Any, flags: dict[str, bool], source: DataSource) -> None:
+    def __init__(self, transaction: Any, flags: Mapping[str, Any], source: DataSource) -> None:
         super().__init__()
         self._transaction = transaction
         self._source = source

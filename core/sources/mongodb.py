@@ -17,7 +17,6 @@ import pymongo
 from bson import json_util
 from bson.codec_options import CodecOptions, DatetimeConversion
 from bson.errors import BSONError
-from dns.exception import DNSException
 from pymongo import errors
 from pymongo.collection import Collection
 
@@ -94,8 +93,8 @@ def _explain(error: errors.PyMongoError, variable: str | None, was_connected: bo
 
 
 def _is_failed_lookup(error: Exception) -> bool:
-    """The driver reports this as an error of configuration."""
-    return isinstance(error.__context__, DNSException)
+    """The driver reports an error of its DNS library as one of configuration."""
+    return type(error.__context__).__module__.startswith("dns.")
 
 
 def _client(address: str, variable: str | None) -> pymongo.MongoClient:

@@ -7,7 +7,6 @@ from urllib.parse import urlencode
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from adbc_driver_manager import AdbcStatusCode
 from adbc_driver_postgresql import StatementOptions, dbapi
 
 from ..documents import fingerprint
@@ -104,7 +103,7 @@ def _connection_error(message: str, variable: str | None) -> Failure:
 
 def _reading_error(error: dbapi.Error) -> Failure:
     state = error.sqlstate
-    if not state and error.status_code == AdbcStatusCode.IO:
+    if not state and error.status_code.name == "IO":
         return connection_lost(_SERVER)
     if not state:
         return InputError(

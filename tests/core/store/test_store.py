@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,3 +156,22 @@ def test_requests_go_through_the_environments_proxy(tmp_path, monkeypatch, schem
         assert "p%40ss" not in str(error.value)
         monkeypatch.setenv("no_proxy", "other,127.0.0.1")
         assert open_store("s3://proxied").read("file") == b"content"
+
+
+def test_an_unreadable_folder_among_the_input_files_is_not_skipped(tmp_path, monkeypatch):
+    for path in ("2025/a.csv", "2026/a.csv", "lost+found/x", "top.csv"):
+        open_store(tmp_path).write(path, b"x")
+    scandir, unreadable = os.scandir, ["lost+found"]
+
+    def refusing_scandir(folder):  # Root may read any folder, whatever its mode.
+        if Path(folder).name in unreadable:
+            raise PermissionError(13, "Permission denied", folder)
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", refusing_scandir)
+    assert len(find_files(str(tmp_path)).files) == 3
+    unreadable.append("2026")
+    for pattern in ("", "/20*/a.csv", "/**/*.csv"):
+        with pytest.raises(InputError, match=r"Cannot read the folder .*2026"):
+            find_files(f"{tmp_path}{pattern}")
+    assert len(find_files(f"{tmp_path}/*.csv").files) == 1
