@@ -74,7 +74,8 @@ def pytest_collection_modifyitems(items):
         "test_examples",
         "test_compiled_pipelines",
     )
-    items.sort(key=lambda item: item.path.stem not in longest)
+    places = {name: place for place, name in enumerate(longest)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(longest)))
 
 
 @pytest.fixture(scope="session")
@@ -146,20 +147,33 @@ def namespace(plane):
     plane.kubectl("delete", "pods", "--all", "-n", name, "--force", "--grace-period=0")
 
 
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs `userfold` in this process, and returns all that it printed."""
+class Command:
+    """Runs `userfold` in this process, which saves the seconds that `cli` spends on imports."""
 
-    def run(*arguments, status=0):
-        capsys.readouterr()
-        monkeypatch.setattr("sys.argv", ["userfold", *map(str, arguments)])
+    def __init__(self, monkeypatch, capsys):
+        self._monkeypatch, self._capsys = monkeypatch, capsys
+
+    def __call__(self, *arguments, status=0):
+        """Returns all that the command printed."""
+        return "".join(self._run(arguments, status))
+
+    def json(self, *arguments, status=0):
+        """Adds `--json`, and returns the object on standard output."""
+        return json.loads(self._run([*arguments, "--json"], status).out)
+
+    def _run(self, arguments, status):
+        self._capsys.readouterr()
+        self._monkeypatch.setattr("sys.argv", ["userfold", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()
-        printed = "".join(capsys.readouterr())
-        assert stop.value.code == status, printed
+        printed = self._capsys.readouterr()
+        assert stop.value.code == status, "".join(printed)
         return printed
 
-    return run
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    return Command(monkeypatch, capsys)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -46,20 +47,23 @@ def retraining(job, bucket, capfd):
 @pytest.fixture
 def quick(monkeypatch):
     monkeypatch.setattr(s3_connection, "_READ_SECONDS", 1)
+    brief_pauses = SimpleNamespace(monotonic=time.monotonic, sleep=lambda s: time.sleep(s / 25))
+    monkeypatch.setattr(outages, "time", brief_pauses)
 
 
 def assert_serves(job):
     assert load_model("job", job.store).predict(TABLE).y_pred.corr(TABLE.y) > 0.5
 
 
-def undisturbed_weights(job):
-    (folder := job.folder / "undisturbed").mkdir()
+@pytest.fixture(scope="module")
+def undisturbed_weights(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
     other = week_two(Job(folder), str(folder / "store"))
     other.run()
     return other.weights()
 
 
-def test_each_step_is_killed_after_each_write_and_run_again(retraining):
+def test_each_step_is_killed_after_each_write_and_run_again(retraining, undisturbed_weights):
     job, kills = retraining, {}
     for step in STEPS:
         stride = 3 if step == "train" else 1
@@ -72,20 +76,18 @@ def test_each_step_is_killed_after_each_write_and_run_again(retraining):
     live = job.registry().live()
     assert (live.parent, deployed_version(job.registry())) == (1, live.number)
     weights = job.registry().bundle(live.number).read("weights.safetensors")
-    torch.testing.assert_close(
-        safetensors.torch.load(weights), undisturbed_weights(job), rtol=0, atol=0
-    )
+    torch.testing.assert_close(safetensors.torch.load(weights), undisturbed_weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("fault", "every"), [("503", 7), ("reset", 7), ("stall", 60)])
-def test_a_flaky_network_is_ridden_out(retraining, quick, monkeypatch, fault, every):
+def test_a_flaky_network_is_ridden_out(
+    retraining, undisturbed_weights, quick, monkeypatch, fault, every
+):
     with proxy_to(os.environ["AWS_ENDPOINT_URL"]) as (proxy, url), monkeypatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", url)
         proxy.fault, proxy.every = fault, every
         assert (retraining.run().outcome, proxy.struck >= 3) == ("promoted", True)
-    torch.testing.assert_close(
-        retraining.weights(), undisturbed_weights(retraining), rtol=0, atol=0
-    )
+    torch.testing.assert_close(retraining.weights(), undisturbed_weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("fault", ["503", "reset", "stall"])

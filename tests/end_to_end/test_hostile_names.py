@@ -4,7 +4,6 @@ import pyarrow as pa
 import pytest
 import yaml
 from support.data import for_task
-from support.job import cli
 
 from userfold.core import InputError, load_spec
 from userfold.core.features.samples import SampleInput
@@ -29,10 +28,10 @@ def hostile(job):
     return job.write(table, targets=targets, evaluate={"slices": NAMES})
 
 
-@pytest.mark.slow
-def test_a_whole_run_writes_only_in_its_store(job, tmp_path):
+def test_a_whole_run_writes_only_in_its_store(job, tmp_path, command, monkeypatch):
     (work := tmp_path / "a/b/work").mkdir(parents=True)
-    assert "Promoted job@1" in cli("run", hostile(job).spec_file, cwd=work).stdout
+    monkeypatch.chdir(work)
+    assert "Promoted job@1" in command("run", hostile(job).spec_file)
     written = {
         file.relative_to(tmp_path).as_posix() for file in tmp_path.rglob("*") if file.is_file()
     }
@@ -42,7 +41,7 @@ def test_a_whole_run_writes_only_in_its_store(job, tmp_path):
     }
     config = (work / ".userfold/job/serving/triton/job/config.pbtxt").read_text()
     assert config.count("input {") == 7 and "$" not in config
-    cli("predict", "job", tmp_path / "data.csv", "-o", "out.csv", cwd=work)
+    command("predict", "job", tmp_path / "data.csv", "-o", "out.csv")
     assert (work / "out.csv").read_text().startswith('"user","\'=1+1_pred"')
 
 

@@ -3,19 +3,17 @@
 import os
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import numpy as np
 import pytest
 import torch
 from support.data import for_task
-from support.job import Job, cli, redone
-from support.servers import RestartableMinio, free_port, wait_until
+from support.job import Job, redone
+from support.servers import RestartableMinio, free_port
 
 from userfold.core import load_model
 from userfold.core.errors import Failure, StoreUnreachable
-from userfold.core.runs.run import Run
 from userfold.core.runs.step_names import STEPS
 from userfold.core.signals import on_stop_signals
 from userfold.core.store import open_store, outages
@@ -165,23 +163,20 @@ def test_a_stop_signal_ends_the_wait(server, before_request):
         open_store("s3://outage").read("file")
 
 
-def test_from_a_terminal_a_wrong_address_or_key_fails_at_once(job, bucket, monkeypatch):
+def test_from_a_terminal_a_wrong_address_or_key_fails_at_once(job, bucket, monkeypatch, command):
     job.write(TABLE)
+    monkeypatch.setattr(outages, "_BRIEF_WAIT_SECONDS", 0.5)
     for name, value, status, message in [
         ("AWS_SECRET_ACCESS_KEY", "mistyped", 2, "refused access"),
         ("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}", 1, "Connection refused. Gave up"),
     ]:
         monkeypatch.setenv(name, value)
-        errors = cli("run", job.spec_file, "--store", bucket, cwd=job.folder, status=status).stderr
-        assert message in errors and "Waiting" not in errors
+        printed = command("run", job.spec_file, "--store", bucket, status=status)
+        assert message in printed and "Waiting" not in printed
 
 
-def test_a_terminal_says_that_it_is_waiting(job, server):
-    job.write(TABLE)
-    (store := open_store("s3://outage")).prepare()
-    with ThreadPoolExecutor(1) as pool:
-        arguments = ["run", job.spec_file, "--store=s3://outage", "--until=compute-stats"]
-        running = pool.submit(cli, *arguments, cwd=job.folder)
-        wait_until(lambda: any(r.has_snapshot() for r in Run.all_of(store, "job")), "the snapshot")
-        server.go_away_for(10)
-    assert "Waiting for it for up to" in running.result().stderr
+def test_a_terminal_says_that_it_is_waiting(job, server, before_request, command, monkeypatch):
+    monkeypatch.chdir(job.write(TABLE).folder)
+    before_request("/train/part-", 1, lambda: server.go_away_for(2))
+    printed = command("run", job.spec_file, "--store=s3://outage", "--until=split-by-user")
+    assert "Waiting for it for up to" in printed

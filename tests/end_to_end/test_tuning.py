@@ -1,13 +1,12 @@
 """`tune` searches on validation users only, and `runs compare` lays runs side by side."""
 
-import json
 from pathlib import Path
 
 import pytest
 from support.data import for_task
-from support.job import cli
 
 from userfold.core import load_spec
+from userfold.pipelines.retrain.local import run_with_listener
 from userfold.pipelines.tuning.search import run_search
 
 
@@ -16,20 +15,19 @@ class Killed(BaseException):
 
 
 @pytest.fixture
-def quick_trials(job, monkeypatch):
-    """Runs each trial's steps in this process, and returns the results so far."""
+def trial_results(monkeypatch):
+    """The result of each run that a search has made so far."""
     results = []
 
-    def run(spec, store, until, force, listener):
-        job.spec_file.write_text(spec.model_dump_json())
-        results.append(job.run(until=until))
+    def run(*arguments):
+        results.append(run_with_listener(*arguments))
         return results[-1]
 
     monkeypatch.setattr("userfold.pipelines.tuning.search.run_with_listener", run)
     return results
 
 
-def test_a_killed_search_resumes_and_never_touches_test_users(job, quick_trials, tmp_path):
+def test_a_killed_search_resumes_and_never_touches_test_users(job, trial_results, tmp_path):
     table = for_task("regression")
     spec = load_spec(job.write(table, train={"epochs": 2, "learning_rate": 1e-5}).spec_file)
 
@@ -40,13 +38,14 @@ def test_a_killed_search_resumes_and_never_touches_test_users(job, quick_trials,
     with pytest.raises(Killed):
         run_search(spec, job.store, 8, kill_at_trial_4)
     study = run_search(spec, job.store, 8, lambda event: None)
-    trainings = [result for result in quick_trials if "train" in result.steps]
+    trainings = [result for result in trial_results if "train" in result.steps]
     assert len(trainings) == len(study.trials) == 8
     assert all(result.steps["compute-stats"].cached for result in trainings)
     assert study.best.score < 0.5 * study.trials[0].score
     assert not list(Path(job.store).rglob("evaluation.json")) and not job.registry().numbers()
 
     # With other labels for the test users, and without a kill, the search is the same.
+    job.result = trainings[0]
     table.loc[table.user.isin(job.users()["test"]), "y"] *= -1
     table.to_csv(spec.data.path, index=False)
     job.store = str(tmp_path / "other-store")
@@ -56,11 +55,11 @@ def test_a_killed_search_resumes_and_never_touches_test_users(job, quick_trials,
     ]
 
 
-@pytest.mark.slow
-def test_the_command_writes_a_spec_that_runs_from_elsewhere(job):
+def test_the_command_writes_a_spec_that_runs_from_elsewhere(job, command, monkeypatch):
+    monkeypatch.chdir(job.folder)
     job.write(for_task("regression"), train={"epochs": 2, "learning_rate": 1e-5})
-    flags = ["--trials=2", "-o", "best/spec.yaml", "--store", job.store, "--json"]
-    result = json.loads(cli("tune", "spec.yaml", *flags, cwd=job.folder).stdout)
+    flags = ["--trials=2", "-o", "best/spec.yaml", "--store", job.store]
+    result = command.json("tune", "spec.yaml", *flags)
     assert result["best"] == 2
     job.spec_file = job.folder / "best/spec.yaml"
     assert "../data.csv" in job.spec_file.read_text()
@@ -71,9 +70,9 @@ def test_runs_are_compared_by_what_differs(job, command):
     first = job.write(for_task("regression")).run()
     second = job.run("model.hidden=4", until="train")
     runs = ["runs", "compare", "job", first.run, second.run, "--store", job.store]
-    comparison = json.loads(cli(*runs, "--json").stdout)
+    comparison = command.json(*runs)
     assert comparison["differences"] == {"model.hidden": [[16], [4]]}
     assert comparison["validation"]["loss"] == [first.validation["loss"], second.validation["loss"]]
     assert comparison["test"]["y/rmse"] == [first.metrics["y"]["rmse"].value, None]
-    assert "validation y/rmse" in cli(*runs).stdout
-    assert "has no run 'nope'" in cli(*runs, "nope", status=2).stderr
+    assert "validation y/rmse" in command(*runs)
+    assert "has no run 'nope'" in command(*runs, "nope", status=2)

@@ -1,26 +1,34 @@
-"""Runs a job in a process that is killed just after one of its writes to the store."""
+"""Runs a step in a process that is killed just after one of its writes to the store."""
 
 import multiprocessing
 import os
 import signal
+from contextlib import suppress
 from itertools import count
 
 from userfold.core.store.s3 import S3Store
-
-from .job import Job
 
 _CONTEXT = multiprocessing.get_context("forkserver")  # imports torch once, for all attempts
 _CONTEXT.set_forkserver_preload(
     [
         __name__,
+        "support.job",
         "torch._dynamo",
+        "torch.onnx",
+        "userfold.pipelines.retrain.local",
         "userfold.components.train.training",
+        "userfold.components.evaluate.evaluator",
         "userfold.components.export.bundling",
+        "userfold.components.export.parity",
     ]
 )
 
 
-def _attempt(folder, store, environment, step, writes):
+class _Attempted(Exception):
+    """Ends the parent's run, once a child has attempted the step."""
+
+
+def _attempt(job, environment, step, writes):
     os.environ.update(environment)
     done = count(1)
 
@@ -33,21 +41,21 @@ def _attempt(folder, store, environment, step, writes):
 
         return wrapper
 
-    def arm():
-        for name in ("write", "swap", "create", "remove"):
-            setattr(S3Store, name, deadly(getattr(S3Store, name)))
-
-    job = Job(folder)
-    job.store = store
-    job.run(until=step, before={step: arm})
+    for name in ("write", "swap", "create", "remove"):
+        setattr(S3Store, name, deadly(getattr(S3Store, name)))
+    job.call(step)
 
 
 def killed(job, step, writes):
-    """False if the step ended before that write."""
-    process = _CONTEXT.Process(
-        target=_attempt, args=(job.folder, job.store, dict(os.environ), step, writes)
-    )
-    process.start()
-    process.join(120)
-    assert process.exitcode in (0, -signal.SIGKILL)
-    return process.exitcode != 0
+    """Starts a new run, with `step` in a child. False if the step ended before that write."""
+    process = _CONTEXT.Process(target=_attempt, args=(job, dict(os.environ), step, writes))
+
+    def attempt():
+        process.start()
+        process.join(120)
+        raise _Attempted
+
+    with suppress(_Attempted):
+        job.run(until=step, before={step: attempt})
+    assert process.pid is None or process.exitcode in (0, -signal.SIGKILL)
+    return bool(process.exitcode)  # an unchanged run never gets to the step
