@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ..documents import STORED
+from ..errors import Failure
 from ..registry.versions import Registry
 from ..runs.run import Run
 from ..spec.operations import Mlflow
@@ -23,6 +24,7 @@ _DEFAULT_VARIABLES = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "AWS_EC2_METADATA_DISABLED": "true",  # as for the store, if artifacts go to a bucket
 }
 
 
@@ -31,9 +33,11 @@ def mirror_run(registry: Registry, run: Run, outcome: str, reason: str) -> list[
     spec = run.snapshot.spec
 
     def mirror(mlflow: "MlflowMirror") -> None:
-        mlflow.log_run(run, outcome, reason)
-        if not spec.is_trial:
-            mlflow.follow_live_version()
+        try:
+            mlflow.log_run(run, outcome, reason)
+        finally:  # the alias matters more than the log
+            if not spec.is_trial:
+                mlflow.follow_live_version()
 
     return _with_mlflow(registry, spec.mlflow, mirror)
 
@@ -59,10 +63,12 @@ def _with_mlflow(
             "Nothing was sent to MLflow, because it is not installed. Install userfold[mlflow]."
         ]
     try:
-        with _default_variables():
+        with _variables(uri):
             from .client import MlflowMirror
 
             work(MlflowMirror(uri, settings, registry))
+    except Failure as error:
+        return [f"MLflow's alias was not moved. {error}"]
     except Exception as error:  # MLflow passes on the errors of whatever stores its artifacts
         cause = re.sub(r"(?<=://)[^/\s]*@", "", str(error)).partition("\n")[0][:300]
         return [f"MLflow was not updated, and the next run will move its alias. {cause}"]
@@ -70,11 +76,15 @@ def _with_mlflow(
 
 
 @contextmanager
-def _default_variables() -> Iterator[None]:
-    added = {name: value for name, value in _DEFAULT_VARIABLES.items() if name not in os.environ}
-    os.environ.update(added)
+def _variables(uri: str) -> Iterator[None]:
+    changed = {name: value for name, value in _DEFAULT_VARIABLES.items() if name not in os.environ}
+    # Older clients send artifacts to this variable's server, whichever they were given.
+    changed["MLFLOW_TRACKING_URI"] = uri
+    before = {name: os.environ[name] for name in changed if name in os.environ}
+    os.environ.update(changed)
     try:
         yield
     finally:
-        for name in added:
+        for name in changed:
             del os.environ[name]
+        os.environ.update(before)
