@@ -108,11 +108,19 @@ def _evaluate(
             if target.name not in scores.targets
         ]
     verdict = apply_gate(scores.targets, spec.gate, incomparable, test_share)
+    if verdict.kind == "too_few_users" and _could_use_folds(spec):
+        verdict.reason += " Once a model with split.folds is live, every user is a test user."
     for sentence in (describe_strongest_baselines(scores.targets), scores.caveat):
         if sentence:
             verdict.reason += f" {sentence}"
     evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)
     return EvaluationOutput.write(pending, evaluation)
+
+
+def _could_use_folds(spec: Spec) -> bool:
+    split = spec.split
+    lists_users = len(split.open_shares()) < 3
+    return not (split.folds or split.holdout or lists_users or spec.train.federated)
 
 
 def _target_warnings(target: TargetEvaluation) -> list[str]:

@@ -172,8 +172,6 @@ class _TargetRules:
                 "More users would probably show that it is worse, so look at what has changed in "
                 "the data or the spec"
             )
-        elif self._test_share < 1:
-            advice = "Judge on every user with split.folds: 5"
         else:
             advice = "Wait for more data"
         if estimate.high <= _LARGEST_TOLERANCE_TO_OFFER:
@@ -209,8 +207,10 @@ class _TargetRules:
         wide that it would otherwise reject good models.
         """
         overall = self._target.gate_scores.relative_loss
-        baselines = ["live"] if "live" in overall else simple_baselines(self._target.gate_scores)
-        for view, baseline in product([WITHOUT_BACKFILL, *NEWEST_VIEWS], baselines):
+        views, baselines = [WITHOUT_BACKFILL, *NEWEST_VIEWS], ["live"]
+        if "live" not in overall:  # over a shorter period, one of the rules often wins by luck
+            views, baselines = ["newest_quarter"], simple_baselines(self._target.gate_scores)
+        for view, baseline in product(views, baselines):
             scores = self._target.views.get(view)
             if scores is None or baseline not in scores.relative_loss:
                 continue

@@ -32,7 +32,9 @@ class ExampleLoader:
     def load(
         self, shards: list[Shard], device: torch.device, judged: JudgedRows | None = None
     ) -> Examples:
-        columns = list(dict.fromkeys([*self._schema.columns, *(judged.columns if judged else [])]))
+        columns = self._schema.columns
+        if judged:
+            columns = list(dict.fromkeys([*columns, *judged.columns]))
         tables = in_threads(
             lambda shard: self._splits.read_shard(shard, columns), shards, workers=1
         )

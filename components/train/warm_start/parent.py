@@ -28,6 +28,8 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
     if step.spec.cutoffs:
         # A new cut-off adds few users and repeats the rest, whom a warm start would only memorise.
         return None
+    if step.spec.split.holdout and step.spec.split.holdout != live.spec().split.holdout:
+        return None  # it may have trained on the period that is now held out
     old_stats = live.load_stats(stats.fold)
     new_stats = stats.load_stats(step.store)
     if max(old_stats.rows, new_stats.rows) < _MIN_ROWS_FOR_WARM_START:

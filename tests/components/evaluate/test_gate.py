@@ -11,6 +11,7 @@ from support.data import for_task, visits
 from support.job import redone
 
 from userfold.core import InputError
+from userfold.core.cleanup.garbage_collection import GarbageCollector
 from userfold.core.errors import Failure
 from userfold.core.registry.versions import find_bundle
 from userfold.pipelines.forgetting import forget_users
@@ -87,7 +88,7 @@ def test_learning_the_weighted_mean_is_not_beating_the_constant(job):
 def test_one_test_user_cannot_replace_a_live_model(job):
     first = job.write(for_task("regression", users=3)).run("features.exclude=flag")
     assert "no interval" in first.reason
-    assert "too few to replace" in job.run().reason
+    assert "too few to replace" in job.run().reason and "split.folds" in job.result.reason
 
 
 def test_shuffled_labels_are_rejected_and_the_live_model_stays(job):
@@ -221,6 +222,8 @@ def test_an_erasure_keeps_the_comparison_and_alerts_until_the_version_is_replace
     assert job.registry().fallback_version() is None
     job.bundle_file("model.onnx").write_bytes(b"damaged")
     assert job.registry().fallback_version() == 1
+    GarbageCollector(job.registry(), 0, 1, timedelta(0)).collect(dry_run=False)
+    assert job.registry().find_damage(1) is None
 
 
 def weeks(numbers, slope):

@@ -140,8 +140,8 @@ def test_too_few_users_are_told_how_many_it_takes_and_the_way_out():
     # An equal model passes four times in five once the margin is 2% / 1.43.
     assert verdict.test_users_needed == 1600
     assert verdict.reason.endswith(
-        "It would take about 1,600 test users (11,000 users in all), not 351. Judge on every "
-        "user with split.folds: 5, or to accept the risk, run once with gate.tolerance: 0.031."
+        "It would take about 1,600 test users (11,000 users in all), not 351. Wait for more data, "
+        "or to accept the risk, run once with gate.tolerance: 0.031."
     )
     assert judge(undecided, tolerance=0.031).passed
 
@@ -262,7 +262,7 @@ def test_an_incomparable_live_model_is_always_mentioned(action, constant, passed
 
 def test_a_candidate_that_looks_worse_is_not_told_to_add_users():
     verdict = judge(target(live=interval(-0.01, 0.09)))
-    assert verdict.kind == "too_few_users" and "folds" not in verdict.reason
+    assert verdict.kind == "too_few_users" and "Wait for" not in verdict.reason
     assert "More users would probably show that it is worse" in verdict.reason
 
 

@@ -90,3 +90,10 @@ def test_another_architecture_starts_cold_and_says_so(job):
     result = job.write(for_task("regression", seed=1)).run("model.hidden=[8]")
     assert any("starts cold" in text and "model.hidden is [16]" in text for text in result.warnings)
     assert not job.summary("train")["warm_started"]
+
+
+def test_a_new_holdout_starts_cold_because_the_live_model_has_seen_that_period(job):
+    table = for_task("regression").assign(t=range(1800))
+    job.write(table, data={"time": "t"}, features={"exclude": ["t"]}).run()
+    job.run("split.holdout=100", until="train")
+    assert not job.summary("train")["warm_started"]
