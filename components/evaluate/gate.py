@@ -132,15 +132,18 @@ class _TargetRules:
     def _live_failures(self) -> Iterator[Verdict]:
         versus_live = self._compare("live")
         if versus_live.users < _MIN_USERS:
-            yield self._too_few_users(
-                f"is as good as the live model: {versus_live.users} test user(s) are too few to "
-                f"replace a live model, which takes at least {_MIN_USERS}.",
-                FEW_USERS,
-                "Add users",
-                "live",
-            )
-            return
-        yield from self._tolerance_failures(versus_live)
+            yield self._too_few_to_replace(versus_live.users)
+        else:
+            yield from self._tolerance_failures(versus_live)
+
+    def _too_few_to_replace(self, users: int) -> Verdict:
+        return self._too_few_users(
+            f"is as good as the live model: {users} test user(s) are too few to replace a live "
+            f"model, which takes at least {_MIN_USERS}.",
+            FEW_USERS,
+            "Add users",
+            "live",
+        )
 
     def _earlier_version_failures(self) -> Iterator[Verdict]:
         relative_loss = self._target.gate_scores.relative_loss
@@ -217,6 +220,8 @@ class _TargetRules:
             comparison = self._compare(baseline, scores)
             estimate = comparison.relative_loss
             decides = view == WITHOUT_BACKFILL or estimate.low > overall[baseline].high
+            if comparison.users < _MIN_USERS and view == WITHOUT_BACKFILL:
+                yield self._too_few_to_replace(comparison.users)
             if comparison.users < _MIN_USERS or not decides:
                 continue
             # Only the live model has a claim to stay when the newest rows leave it open.

@@ -297,8 +297,9 @@ def test_the_newest_rows_decide_where_they_disagree_with_the_rest(newest, users,
     assert judge(target(live=CLEARLY_BETTER, views=views)).kind == kind
 
 
-def test_after_a_backfill_the_other_rows_must_pass_by_themselves():
-    views = {"without_backfill": scores(live=interval(-0.4, 0.1))}
+@pytest.mark.parametrize(("live", "users"), [(interval(-0.4, 0.1), 50), (CLEARLY_BETTER, 2)])
+def test_after_a_backfill_the_other_rows_must_pass_by_themselves(live, users):
+    views = {"without_backfill": scores(live=live, users=users)}
     assert judge(target(live=CLEARLY_BETTER, views=views)).kind == "too_few_users"
 
 
