@@ -9,7 +9,7 @@ from ..core.errors import InputError, Problems
 from ..core.features.selection import check_no_parse_problems, unless_plain_numbers
 from ..core.formatting import format_time
 from ..core.history.definitions import TableColumns
-from ..core.history.scanning import require_plausible_end, scan_times
+from ..core.history.scanning import scan_times
 from ..core.history.tables import InputTable
 from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
@@ -55,14 +55,13 @@ def draft_log_spec(
             check_no_parse_problems(usable_columns(spec, source))
         problems.raise_if_any()
         table = InputTable(source, TableColumns(user=spec.data.user, time=spec.data.time), [])
-        log = scan_times(table)
-    require_plausible_end(log, time)
+        log = scan_times(table, spec.checks).coverage
 
     every = _choose_step(
-        labels, log.newest - log.oldest, isinstance(spec.spans()["cutoffs.every"], str)
+        labels, log.end - log.start, isinstance(spec.spans()["cutoffs.every"], str)
     )
     spec = spec.model_copy(update={"cutoffs": Cutoffs.model_validate({"every": every})})
-    cutoffs = choose_example_times(spec, log.oldest, log.newest, table.has_dates).cutoffs
+    cutoffs = choose_example_times(spec, log).cutoffs
     first, last = (format_time(cutoffs[index], table.has_dates) for index in (0, -1))
     example_lines = [
         "cutoffs:  # Each user gives an example at each cut-off, from their rows before it.",

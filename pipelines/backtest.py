@@ -4,16 +4,19 @@ Each training is a run of the retraining pipeline in a temporary store, so nothi
 no model starts from another's weights.
 """
 
-import tempfile
+from itertools import compress
 from typing import NamedTuple
+
+import numpy as np
 
 from ..components.evaluate.backtest_scores import score_at_cutoff
 from ..components.split_by_user.history.example_times import choose_example_times
 from ..components.split_by_user.history.planning import check_main_table
 from ..core.errors import InputError
 from ..core.evaluation.backtest import BacktestDate, BacktestResult
+from ..core.features.coverage import Coverage
 from ..core.formatting import format_time
-from ..core.history.scanning import require_plausible_end, scan_times
+from ..core.history.scanning import scan_times
 from ..core.history.tables import (
     open_main_table,
 )
@@ -29,14 +32,14 @@ from ..core.spec.operations import Scoring
 from ..core.spec.serving import Serving
 from ..core.store import open_store
 from ..core.tables.forgotten_users import ForgottenUsers
+from ..core.tables.scratch_folders import scratch_folder
 from .local_run.runner import new_run_id
 from .retrain.local import run_with_listener
 
 
 class _Plan(NamedTuple):
     cutoffs: list[float]  # at which there are labels both to train on and to score
-    log_end: float
-    has_dates: bool
+    coverage: Coverage
 
 
 def run_backtest(spec: Spec, store: str, count: int, listener: Listener) -> BacktestResult:
@@ -48,7 +51,7 @@ def run_backtest(spec: Spec, store: str, count: int, listener: Listener) -> Back
     plan = _plan(spec)
     result = BacktestResult(name=spec.name)
     for cutoff in plan.cutoffs[-count:]:
-        as_of = format_time(cutoff, plan.has_dates)
+        as_of = format_time(cutoff, plan.coverage.has_dates)
         listener({"kind": "heading", "text": f"As of {as_of}"})
         try:
             result.dates.append(_train_and_score(spec, plan, cutoff, forgotten, listener))
@@ -72,35 +75,35 @@ def _plan(spec: Spec) -> _Plan:
         )
     table = open_main_table(spec, spec.label_inputs())
     check_main_table(spec, table.source)
-    log = scan_times(table)
-    require_plausible_end(log, spec.data.time)
+    log = scan_times(table, spec.checks).coverage
 
     # `lookback` limits what each model trains on, and not how far back the backtest goes.
     unlimited = spec.model_copy(update={"data": spec.data.model_copy(update={"lookback": None})})
-    times = choose_example_times(unlimited, log.oldest, log.newest, table.has_dates)
+    times = choose_example_times(unlimited, log)
     longest = max(parse_duration(target.label.within) for target in spec.targets if target.label)
     earliest = times.cutoffs[0] + longest + parse_duration(spec.data.label_delay or 0)
-    cutoffs = [time for time in times.cutoffs if earliest <= time <= times.log_end - longest]
+    is_complete = [np.isfinite(ends).all() for ends in times.label_ends(spec)]
+    cutoffs = [time for time in compress(times.cutoffs, is_complete) if time >= earliest]
     if not cutoffs:
         raise InputError(
             "The log is too short to backtest: it must cover one label to train on, and then "
             "another to score. Shorten the label's `within`, or add more of the log."
         )
-    return _Plan(cutoffs, times.log_end, table.has_dates)
+    return _Plan(cutoffs, times.coverage)
 
 
 def _train_and_score(
     spec: Spec, plan: _Plan, cutoff: float, forgotten: ForgottenUsers, listener: Listener
 ) -> BacktestDate:
     assert spec.cutoffs
-    as_of = format_time(cutoff, plan.has_dates)
+    as_of = format_time(cutoff, plan.coverage.has_dates)
     changes = {
         "cutoffs": spec.cutoffs.model_copy(update={"until": as_of}),
         "scoring": Scoring.model_validate({}),
         "serving": Serving.model_validate({}),
         "train": spec.train.model_copy(update={"resume": None}),  # it may know later labels
     }
-    with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+    with scratch_folder() as scratch:
         store = open_store(scratch)
         store.write(forgotten.path(spec.name), forgotten.to_bytes())
         run = run_with_listener(
@@ -112,7 +115,7 @@ def _train_and_score(
         assert splits_output
         splits = Splits(store, splits_output)
         bundle = find_bundle(run.artifacts["bundle"], scratch)
-        scores = score_at_cutoff(spec, bundle, splits, cutoff, plan.log_end)
+        scores = score_at_cutoff(spec, bundle, splits, cutoff, plan.coverage)
     if not scores:
         raise InputError("No user has a label at that cut-off.")
     return BacktestDate(

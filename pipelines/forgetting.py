@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..components.split_by_user.assignment_file import UNASSIGNED, Assignments, load_assignments
 from ..core.cleanup.erasure import Eraser
 from ..core.errors import InputError
 from ..core.outputs.splits import SPLITS
@@ -14,6 +13,7 @@ from ..core.registry.versions import Registry
 from ..core.runs.records import now
 from ..core.runs.run import Run, ScoringRun
 from ..core.runs.state import run_state
+from ..core.tables.assignments import UNASSIGNED, Assignments, load_assignments
 from ..core.tables.cells import as_ids
 from ..core.tables.forgotten_users import Erasure, ForgottenUsers
 from ..core.tables.user_hashes import user_keys

@@ -180,10 +180,14 @@ def _compute(
     if spec.data.samples:
         schema.samples = _measure_samples(spec.data.samples, splits)
     sample = _sample_training_rows(splits, [spec.data.user, *schema.columns])
-    pending.warnings += leakage_warnings(schema, stats, sample, spec.data.user)
+    # The past of a log may well predict. Whether it was written later is tested when it is split.
+    trusted = [name for name, column in columns.items() if column.derived_by == "history"]
+    trusted += spec.features.known_in_advance
+    pending.warnings += leakage_warnings(schema, stats, sample, spec.data.user, trusted)
     windows = schema.windows
     if windows and windows.horizons and windows.time:
-        windows.step = fit_time_step(windows, next(splits.tables("train", windows.columns)))
+        rows = next(splits.tables("train", windows.columns))
+        windows.step = fit_time_step(windows, rows, splits.columns()[windows.time].time_zone)
     for fold in splits.output.summary.folds:
         write_fold_stats(spec, kinds, schema, splits, fold, pending)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)

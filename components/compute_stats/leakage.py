@@ -1,5 +1,7 @@
 """Warns about features that leak a target, or that only identify a row or a user."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +18,11 @@ _SUSPICIOUS_EXPLAINED_VARIANCE = 0.8
 
 
 def leakage_warnings(
-    schema: FeatureSchema, stats: dict[str, ColumnStats], sample: pa.Table, user: str
+    schema: FeatureSchema,
+    stats: dict[str, ColumnStats],
+    sample: pa.Table,
+    user: str,
+    trusted: Collection[str],
 ) -> list[str]:
     """Returns warnings about suspicious features, judged on a sample of the training rows."""
     if len(sample) < _MIN_ROWS:
@@ -25,7 +31,7 @@ def leakage_warnings(
     labels = {target.column: target.encode(sample[target.column]) for target in schema.targets}
     for feature in schema.features:
         name = feature.column
-        if name in labels:  # a forecast may use the past values of its target
+        if name in labels or name in trusted:  # a forecast may use its target's past values
             continue
         is_categorical = isinstance(feature, CategoryFeature)
         if is_categorical or feature.source == "integer":

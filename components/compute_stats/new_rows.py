@@ -10,17 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.checks.compare import MIN_ROWS, USER, Sample, compare, missing_share
+from ...core.checks.findings import Problem
 from ...core.documents import DamagedFile
-from ...core.evaluation.findings import Problem
 from ...core.features.selection import select_features
 from ...core.features.stats import ColumnStats, Stats
 from ...core.outputs.split_reader import Splits
 from ...core.runs.step_context import StepContext
-from .new_row_checks import ColumnBatch, find_problems, missing_share, summarise_cells
 from .row_sample import columns_to_hash, sample_rows
 from .seen_rows import PASSED, SeenRows
 
-_MIN_PASSED_ROWS = 30
 #: If fewer of the rows have passed before, the data was replaced, and they are no fair reference.
 _MIN_PASSED_SHARE = 0.2
 
@@ -28,7 +27,8 @@ _MIN_PASSED_SHARE = 0.2
 class NewRows:
     """Call `check`, and then `record` with the run's decision."""
 
-    def __init__(self, step: StepContext, splits: Splits, stats: Stats) -> None:
+    def __init__(self, step: StepContext, splits: Splits, stats: Stats, moving: set[str]) -> None:
+        self._moving = moving
         self._step = step
         self._splits = splits
         self._stats = stats
@@ -38,7 +38,7 @@ class NewRows:
         features = {
             name: kind
             for name, kind in features.items()
-            if self._columns[name].derived_by != "history"  # see log_checks.py
+            if self._columns[name].derived_by != "history"  # Its log is checked instead.
         }
         self._kinds = features | step.spec.tasks
         self._hashed = columns_to_hash(step.spec, list(features), stats.rows)
@@ -52,9 +52,9 @@ class NewRows:
         all_batches = self._seen.batches_of(self._sample.keys)
         batches = all_batches[is_known]
         passed_count = np.count_nonzero(batches == PASSED)
-        if passed_count >= max(_MIN_PASSED_ROWS, _MIN_PASSED_SHARE * len(batches)):
+        if passed_count >= max(MIN_ROWS, _MIN_PASSED_SHARE * len(batches)):
             live_stats = None
-        if passed_count == len(batches) or (not live_stats and passed_count < _MIN_PASSED_ROWS):
+        if passed_count == len(batches) or (not live_stats and passed_count < MIN_ROWS):
             return []
 
         names = [name for name in (*self._kinds, spec.data.user, spec.data.time) if name]
@@ -112,28 +112,21 @@ class NewRows:
     ) -> Iterator[Problem]:
         """Yields each kind of problem once, for the newest batch that has it."""
         spec = self._step.spec
-        is_numeric = self._kinds[name] in ("numeric", "regression")
-        pairs = pa.table({"value": rows[name], "user": rows[spec.data.user]})
-        passed = pairs.filter(batches == PASSED)
-        before = summarise_cells(passed["value"], is_numeric)
+        numeric = [name] if self._kinds[name] in ("numeric", "regression") else []
+        pairs = pa.table({name: rows[name], USER: rows[spec.data.user]})
+        reference = Sample.of_rows(pairs.filter(batches == PASSED), numeric)
         if live_stats:
-            before = live_stats.columns.get(name)
-            if before is None or (before.count and bool(before.quantiles) != is_numeric):
+            if name not in live_stats.columns:
                 return  # The `columns` check reports this.
-        reported = {"missing"} if self._only_fills_in_late(name, before, new_share) else set()
+            reference = reference._replace(stats=live_stats.columns)
+        fills_in_late = self._only_fills_in_late(name, reference.stats[name], new_share)
+        reported = {"missing"} if fills_in_late else set()
+        is_time = name in self._moving
         for number in np.unique(batches[batches != PASSED])[::-1]:
-            batch = pairs.filter(batches == number)
-            column = ColumnBatch(
-                name=name,
-                cells=batch["value"],
-                users=batch["user"],
-                is_numeric=is_numeric,
-                is_target=name in spec.tasks,
-                is_time=name == spec.data.time or self._columns[name].type == "timestamp",
-                before=before,
-                passed=passed,
-            )
-            for problem in find_problems(column, spec.checks):
+            batch = Sample.of_rows(pairs.filter(batches == number), numeric, "new rows")
+            for problem in compare(
+                reference, batch, spec.checks, [name] if is_time else [], spec.tasks
+            ):
                 if problem.check not in reported:
                     reported.add(problem.check)
                     yield problem._replace(text=problem.text + self._origin(number))

@@ -1,7 +1,11 @@
-"""Ends the run before a GPU is requested, if the data fails a check."""
+"""Ends the run before a GPU is requested, if the data fails a check or gives nothing new."""
 
-from ...core.evaluation.findings import apply_actions
+from ...core.checks.findings import Problem, apply_actions, explain_stop
+from ...core.checks.logs import Log, LogChecks, checked_tables
 from ...core.evaluation.results import DataChecks
+from ...core.features.monitoring import moving_features
+from ...core.history.cutoffs import time_like_log
+from ...core.history.definitions import MAIN, Derivation
 from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import SplitsOutput
 from ...core.outputs.stats import StatsOutput
@@ -12,87 +16,108 @@ from ...core.runs.artifacts import Artifact
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext
-from .drift_checks import check_for_drift
-from .log_checks import NewLogRows
+from .live_comparison import compare_with_live, measure_changes
 from .new_rows import NewRows
-
-_MOST_FINDINGS_QUOTED = 3
+from .same_examples import find_run_with_same_examples
 
 
 def run_preflight(
     step: StepContext, splits: SplitsOutput, stats: StatsOutput, report: Artifact | None
 ) -> bool:
     """Runs the data checks, writes the report so far, and returns whether to train."""
-    snapshot = step.snapshot
-    if snapshot.previous_result:  # snapshot was not asked to end an unchanged run
-        end_unchanged_run(step, snapshot.previous_result, report)
+    previous = step.snapshot.previous_result  # if snapshot was not asked to end an unchanged run
+    if previous is None:
+        respelling = splits.summary.respelling
+        reason = f"{respelling} Nothing was trained." if respelling else _check(step, splits, stats)
+        if reason:
+            outcome = RunOutcome(kind="stopped", reason=reason)
+            conclude_run(step, outcome)
+            write_report(step, report, RunOutputs(splits, stats), outcome)
+            return False
+        previous = find_run_with_same_examples(step, splits)
+    if previous:
+        end_unchanged_run(step, previous, report)
         return False
-    outcome = None
-    if splits.summary.respelling:
-        reason = f"{splits.summary.respelling} Nothing was trained."
-        outcome = RunOutcome(kind="stopped", reason=reason)
-    else:
-        outcome = _check_data(step, splits, stats)
-    if outcome:
-        conclude_run(step, outcome)
-    write_report(step, report, RunOutputs(splits, stats), outcome)
-    return outcome is None
+    write_report(step, report, RunOutputs(splits, stats), None)
+    return True
 
 
-def _check_data(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> RunOutcome | None:
-    """Returns the run's outcome if a check stops it."""
-    new_rows = None
+def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str | None:
+    """Returns the reason to stop the run, if there is one."""
+    spec, store, live_version = step.spec, step.store, step.snapshot.live_version
+    schema, all_rows = stats.load_schema(store), stats.load_stats(store)
+    derivation = splits.load_derivation(store)
+    moving = moving_features(schema, spec.data.time) | (derivation.ages() if derivation else set())
     # A federation's server has no rows, and a trial has only some users.
-    if splits.parquet_files("train") and not step.spec.data.limit:
-        new_rows = NewRows(step, Splits(step.store, splits), stats.load_stats(step.store))
-    derivation = splits.load_derivation(step.store)
-    new_log_rows = NewLogRows(step, splits, derivation) if derivation and new_rows else None
-    checks = _run_checks(step, splits, stats, new_rows)
-    if new_log_rows:
-        checks.findings += apply_actions(new_log_rows.check(), step.spec.checks)
-    if checks.live_version or checks.findings:
-        step.run.write_data_checks(checks)
-    for finding in checks.findings:
-        if finding.action == "warn":
-            step.warn(finding.text)
-    stops = [finding for finding in checks.findings if finding.action == "stop"]
-    for checked in (new_rows, new_log_rows):
-        if checked and not step.spec.is_trial:  # a trial must not change what later runs check
-            checked.record(has_passed=not stops)
-    if not stops:
-        return None
-    causes = " ".join(finding.text for finding in stops[:_MOST_FINDINGS_QUOTED])
-    still_live = f", and version {checks.live_version} stays live" if checks.live_version else ""
-    settings = " and ".join(dict.fromkeys(f"checks.{stop.check}: warn" for stop in stops))
-    return RunOutcome(
-        kind="stopped",
-        reason=f"{causes} Nothing was trained{still_live}. Fix the data, or if it is right, set "
-        f"{settings}.",
+    has_all_rows = bool(splits.parquet_files("train")) and not spec.data.limit
+    logs = _log_checks(step, splits, derivation) if derivation else None
+    new_rows = None
+    if has_all_rows and not spec.cutoffs:
+        new_rows = NewRows(step, Splits(store, splits), all_rows, moving)
+
+    result = DataChecks(
+        live_version=live_version, rows_before=0, rows_now=all_rows.rows, changes={}, findings=[]
     )
+    in_all_rows: list[Problem] = []
+    live_stats = None
+    if live_version:
+        registry = Registry(store, spec.name)
+        live = registry.bundle(live_version)
+        live_stats = live.load_stats()
+        # Features of history come and go, and move with the seasons. Their logs are checked.
+        skipped = {target.column for target in spec.targets if target.label}
+        for own_derivation in filter(None, [live.derivation, derivation]):
+            skipped |= own_derivation.history_features()
+        new_share = _share_from_new_files(step, registry.version(live_version), splits)
+        old, new = (live.schema, live_stats), (schema, all_rows)
+        in_all_rows = compare_with_live(spec, old, new, new_share, moving, skipped)
+        result.rows_before = live_stats.rows
+        growing = derivation.growing_features() if derivation else set()
+        result.changes = measure_changes(live_stats, all_rows, moving | growing)
+    in_new_rows = new_rows.check(live_stats) if new_rows else []
+    if new_rows:  # Those are judged by each column's own past, and need no estimate.
+        measured = {(problem.check, problem.column) for problem in in_new_rows}
+        in_all_rows = [
+            problem
+            for problem in in_all_rows
+            if problem.check not in ("constant", "units")
+            and (problem.check, problem.column) not in measured
+        ]
+    in_logs = logs.run() if logs else []
+    problems = [*splits.summary.problems, *in_logs, *in_all_rows, *in_new_rows]
+
+    result.findings = apply_actions(problems, spec.checks)
+    if live_version or result.findings:
+        step.run.write_data_checks(result)
+    warnings = [finding.text for finding in result.findings if finding.action == "warn"]
+    for warning in [*warnings, *(logs.warnings if logs else [])]:
+        step.warn(warning)
+    still_live = f", and version {live_version} stays live" if live_version else ""
+    reason = explain_stop(problems, spec.checks, f"Nothing was trained{still_live}.")
+    for checked in (new_rows, logs):
+        if checked and not spec.is_trial:  # a trial must not change what later runs check
+            checked.record(has_passed=reason is None)
+    return reason
 
 
-def _run_checks(
-    step: StepContext, splits: SplitsOutput, stats: StatsOutput, new_rows: NewRows | None
-) -> DataChecks:
-    live_version = step.snapshot.live_version
-    if not live_version:
-        findings = apply_actions(new_rows.check(None) if new_rows else [], step.spec.checks)
-        rows = splits.summary.splits["train"].rows
-        return DataChecks(
-            live_version=None, rows_before=0, rows_now=rows, changes={}, findings=findings
+def _log_checks(step: StepContext, splits: SplitsOutput, derivation: Derivation) -> LogChecks:
+    until, main = (
+        step.spec.cutoffs.until if step.spec.cutoffs else None,
+        splits.summary.coverages[MAIN],
+    )
+    end = min(time_like_log(until, "cutoffs.until", main.has_dates), main.end) if until else None
+    logs = {
+        name: Log(
+            name,
+            splits.load_log_sample(step.store, derivation, name),
+            splits.summary.coverages,
+            derivation,
+            step.spec,
+            end,
         )
-    registry = Registry(step.store, step.spec.name)
-    live_bundle = registry.bundle(live_version)
-    live_stats = live_bundle.load_stats()
-    return check_for_drift(
-        step.spec,
-        live_version,
-        (live_bundle.schema, live_stats),
-        (stats.load_schema(step.store), stats.load_stats(step.store)),
-        _share_from_new_files(step, registry.version(live_version), splits),
-        new_rows.check(live_stats) if new_rows else [],
-        [live_bundle.derivation, splits.load_derivation(step.store)],
-    )
+        for name in checked_tables(derivation, step.spec)
+    }
+    return LogChecks(step.store, step.spec.name, logs)
 
 
 def _share_from_new_files(step: StepContext, live: Version, splits: SplitsOutput) -> float:

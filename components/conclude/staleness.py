@@ -25,7 +25,7 @@ def describe_staleness(spec: Spec, run: Run) -> str | None:
         spec = spec.model_copy(update={"data": data})
     table = open_main_table(spec, [], run.store.root) if spec.data.time else None
     if table and table.has_dates:
-        since = scan_times(table).newest
+        since = scan_times(table, spec.checks).coverage.end
         fact = f"The newest row is from {format_time(since, is_date=True)}"
     else:
         since = _unchanged_since(find_inputs(spec.data, run.store.root).files, run)

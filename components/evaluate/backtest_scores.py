@@ -8,6 +8,7 @@ from ...core.bundles.bundle import Bundle
 from ...core.bundles.history_input import HistoryInput
 from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import Scores
+from ...core.features.coverage import Coverage
 from ...core.features.schema import FittedTarget
 from ...core.history.definitions import MAIN, previous_label_column
 from ...core.history.examples import cutoff_examples
@@ -20,7 +21,7 @@ from .target_metrics import compute_scores
 
 
 def score_at_cutoff(
-    spec: Spec, bundle: Bundle, splits: Splits, cutoff: float, log_end: float
+    spec: Spec, bundle: Bundle, splits: Splits, cutoff: float, coverage: Coverage
 ) -> dict[str, Scores]:
     """Returns each target's scores on all eligible users. The bundle was trained on `splits`."""
     assert spec.cutoffs
@@ -49,7 +50,7 @@ def score_at_cutoff(
             spec.targets, bundle.schema.targets, outputs, strict=False
         ):
             assert target.label
-            y_true = fitted.encode(compute_label(target.label, log, examples.timeline, log_end))
+            y_true = fitted.encode(compute_label(target.label, log, examples.timeline, coverage))
             previous = compute_previous_label(target.label, log, examples.timeline)
             table = examples.table.append_column(previous_label_column(target.column), previous)
             y_pred = {

@@ -55,6 +55,8 @@ class Rederiver:
         try:
             files = self._files_by_table(bundle, derivation, split_input)
             logs = HistoryInput(bundle.schema, derivation, reading, files, split_input.lookup_files)
+            coverage = self._splits.output.summary.coverages.get(MAIN)
+            logs.skip(coverage.lost if coverage else [])  # as `score` would today
             derive = self._at_cutoffs if self._spec.cutoffs else self._at_rows
             for examples, positions in derive(logs):
                 spool.append_array(("split", "positions"), positions)

@@ -1,4 +1,4 @@
-"""Compares what is scored, and the scores, with what the live model saw in training."""
+"""Runs the data checks on what is scored, and on the scores, before they are published."""
 
 from collections.abc import Iterator
 
@@ -7,138 +7,93 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
-from ...core.errors import first_few
-from ...core.evaluation.findings import Problem, apply_actions
-from ...core.evaluation.results import CheckFinding, TargetEvaluation
-from ...core.features.drift import measure_drift
-from ...core.features.monitoring import Shares
-from ...core.features.schema import Feature, FittedTarget
-from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
+from ...core.checks.compare import MIN_ROWS, USER, Sample, compare, sampling_noise
+from ...core.checks.findings import Problem
+from ...core.checks.respelling import find_respelling
+from ...core.checks.rounding import find_rounding
+from ...core.evaluation.results import TargetEvaluation
+from ...core.features.monitoring import moving_features
+from ...core.features.schema import FittedTarget
+from ...core.registry.records import Version
+from ...core.spec import Spec
 from ...core.spec.evaluation import Checks
+from ...core.store import Store
+from ...core.tables.assignments import UNASSIGNED, load_assignments
 from ...core.tables.cells import as_labels, as_numbers
-from .sampling import SamplingMonitor, ScoreSamples
-
-_MIN_ROWS = 30
-_MAX_RISE_OUT_OF_RANGE = 0.5
-#: A month or a flag may well have one value all week. A column with this many values may not.
-_DISTINCT_PERCENTILES = 50
-_MAX_CHANCE_OF_CONSTANT = 1e-9
+from ...core.tables.source import Source
+from ...core.tables.user_hashes import user_keys
+from .sampling import SamplingMonitor
 
 
-class ScoringChecks:
-    def __init__(self, bundle: Bundle, checks: Checks) -> None:
-        self._bundle = bundle
-        self._checks = checks
-        derivation = bundle.derivation
-        features = derivation.features if derivation else []
-        self._from_history = {f.name: f for f in features if f.aggregate != "newest"}
-        dates = {f.column for f in bundle.schema.numeric if f.source == "timestamp"}
-        self._moves_with_time = {
-            *dates,
-            bundle.reading.time,
-            *bundle.derivation_exemptions().growing,
-        }
-
-    def run(
-        self, inputs: SamplingMonitor, scores: ScoreSamples, previous_rows: int | None
-    ) -> list[CheckFinding]:
-        problems: dict[tuple[str, str | None], Problem] = {}
-        for rows, sample in (("rows", inputs.all_rows), ("new rows", inputs.new_rows)):
-            table = sample.table()
-            if table is not None and len(table) >= _MIN_ROWS:
-                for problem in self._check_inputs(table, rows):
-                    problems[problem.check, problem.column] = problem
-        found = [*problems.values(), *self._check_scores(scores.by_row.table())]
-        growth = scores.rows / previous_rows if previous_rows else 1
-        if max(growth, 1 / growth) > self._checks.max_volume:
-            text = f"The number of scores went from {previous_rows:,} to {scores.rows:,}."
-            found.append(Problem("volume", text))
-        return apply_actions(found, self._checks)
-
-    def _check_inputs(self, table: pa.Table, rows: str) -> Iterator[Problem]:
-        monitor = self._bundle.input_monitor()
-        monitor.add(table)
-        drifted = []
-        for feature in self._bundle.schema.features:
-            name, before = feature.column, self._bundle.stats.columns[feature.column]
-            if name in self._checks.ignore or not before.count:
-                continue
-            now = _summarise(feature, table[name])
-            shares, usual = monitor.shares(name), monitor.expected[name].shares
-            problem = self._share_problem(name, shares, usual, rows, len(table))
-            if problem:
-                yield problem
-            elif name in self._moves_with_time:
-                continue
-            elif self._has_become_constant(name, before, now):
-                text = f"{name!r} has one value in all the {rows}, but varied in training."
-                yield Problem("constant", text, name)
-            elif (measure_drift(before, now) or 0) > self._checks.max_drift + _noise(now.count):
-                drifted.append(name)
-        if drifted:
-            text = f"In the {rows}, {first_few(drifted)} drifted by over {self._checks.max_drift}."
-            yield Problem("drift", text)
-
-    def _share_problem(
-        self, name: str, now: Shares, usual: Shares, rows: str, count: int
-    ) -> Problem | None:
-        limit = self._checks.max_missing + _noise(count) / 2
-        if now.missing - usual.missing > limit:
-            shares = f"{now.missing:.0%} of the {rows}, against {usual.missing:.0%} in training"
-            return Problem("missing", f"{name!r} is missing in {shares}.", name)
-        rise = now.out_of_range - usual.out_of_range
-        if rise > _MAX_RISE_OUT_OF_RANGE and name not in self._moves_with_time:
-            text = f"{name!r} is far out of range in {now.out_of_range:.0%} of the {rows}."
-            return Problem("units", f"{text} It may be in another unit.", name)
-        return None
-
-    def _has_become_constant(self, name: str, before: ColumnStats, now: ColumnStats) -> bool:
-        if not before.quantiles or now.min != now.max:
-            return False
-        values, repeats = np.unique(before.quantiles, return_counts=True)
-        derived = self._from_history.get(name)
-        if derived is None:
-            return len(values) >= _DISTINCT_PERCENTILES and now.count >= _MIN_ROWS
-        # A rare kind of row may cease. But a column's sum is 0 for everyone only if it is lost.
-        if derived.aggregate != "sum" or derived.where or derived.same:
-            return False
-        return (repeats.max() / len(before.quantiles)) ** now.count < _MAX_CHANCE_OF_CONSTANT
-
-    def _check_scores(self, scores: pa.Table | None) -> Iterator[Problem]:
-        if scores is None or len(scores) < _MIN_ROWS:
-            return
-        tested = self._bundle.load_evaluation().targets
-        for target in self._bundle.schema.targets:
-            name = target.output_name()
-            if name in self._checks.ignore:
-                continue
-            drift = _score_drift(target, tested[target.name], scores[name])
-            is_constant = pc.count_distinct(scores[name]).as_py() == 1
-            if is_constant and target.task != "multiclass" and drift > self._checks.max_drift:
-                yield Problem("constant", f"Every row has the same {name}.", name)
-            elif drift > self._checks.max_drift + _noise(len(scores)):
-                text = f"{name} has drifted by at least {drift:.2f} from the test users' scores."
-                yield Problem("drift", text, name)
+def check_ids(
+    spec: Spec, store: Store, source: Source, live: Version, warnings: list[str]
+) -> list[Problem]:
+    """A respelled id splits a user's history in two, and matches nobody who reads the scores."""
+    if spec.checks.ids == "off" or spec.data.user not in source.schema.names:
+        return []
+    known, ids = load_assignments(store, spec.name), source.ids.values.drop_null()
+    keys = user_keys(ids)
+    is_new = known.look_up(keys) == UNASSIGNED
+    respelling = find_rounding(known, source, live.files, len(ids), spec.data.user)
+    respelling = respelling or find_respelling(known, ids, keys, is_new, source, spec.data)
+    if respelling and not respelling.is_certain:
+        warnings.append(respelling.finding)
+    return [Problem("ids", respelling.finding)] if respelling and respelling.is_certain else []
 
 
-def _noise(rows: int) -> float:
-    """Returns a distance that a sample of this size exceeds by chance once in a hundred times."""
-    return 1.63 / max(rows, 1) ** 0.5
+def check_inputs(bundle: Bundle, inputs: SamplingMonitor, checks: Checks) -> list[Problem]:
+    """Compares the inputs with the training rows. Features of history have their logs checked."""
+    derivation = bundle.derivation
+    moving = moving_features(bundle.schema, bundle.reading.time)
+    moving |= derivation.ages() if derivation else set()
+    from_history = derivation.history_features() if derivation else set()
+    features = [feature for feature in bundle.schema.features if feature.column not in from_history]
+    numeric = [feature.column for feature in features if feature.label_encoder() is None]
+
+    def as_sample(rows: pa.Table | None, name: str) -> Sample | None:
+        if rows is None or len(rows) < MIN_ROWS:
+            return None
+        columns = {USER: rows[USER]}
+        for feature in features:
+            cells, encoder = rows[feature.column], feature.label_encoder()
+            if encoder:  # as the model reads them, so that `Red` is no drift from `red`
+                cells = pa.array(encoder.onnx_input(cells), pa.string(), cells.is_null().to_numpy())
+            columns[feature.column] = cells
+        return Sample.of_rows(pa.table(columns), numeric, name)._replace(is_of_one_moment=True)
+
+    trained = {name: stats for name, stats in bundle.stats.columns.items() if stats.count}
+    old_rows = as_sample(inputs.old_rows(), "old rows")
+    comparisons = [
+        (Sample(trained), as_sample(inputs.all_rows.table(), "rows")),
+        (
+            Sample(trained, old_rows.rows if old_rows else None),
+            as_sample(inputs.new_rows.table(), "new rows"),
+        ),
+    ]
+    problems = {}
+    for reference, sample in comparisons:
+        for problem in compare(reference, sample, checks, moving) if sample else []:
+            problems[problem.check, problem.column] = problem
+    return list(problems.values())
 
 
-def _summarise(feature: Feature, cells: pa.ChunkedArray) -> ColumnStats:
-    encoder = feature.label_encoder()
-    if encoder:
-        labels = pa.array(encoder.onnx_input(cells.drop_null()), pa.string())
-        counts = {item["values"]: item["counts"] for item in labels.value_counts().to_pylist()}
-        return ColumnStats(count=len(labels), missing=cells.null_count, vocabulary=counts)
-    numbers = as_numbers(cells)
-    numbers = numbers[np.isfinite(numbers)]
-    stats = ColumnStats(count=len(numbers), missing=len(cells) - len(numbers))
-    if len(numbers):
-        stats.quantiles = np.quantile(numbers, QUANTILE_LEVELS).tolist()
-        stats.min, stats.max = stats.quantiles[0], stats.quantiles[-1]
-    return stats
+def check_scores(bundle: Bundle, scores: pa.Table | None, checks: Checks) -> Iterator[Problem]:
+    if scores is None or len(scores) < MIN_ROWS:
+        return
+    tested = bundle.load_evaluation().targets
+    # With cut-offs, the test is from another season, and its scores are no reference.
+    may_drift = bundle.spec().cutoffs is not None
+    for target in bundle.schema.targets:
+        name = target.output_name()
+        if name in checks.ignore:
+            continue
+        drift = _score_drift(target, tested[target.name], scores[name])
+        is_constant = pc.count_distinct(scores[name]).as_py() == 1
+        if is_constant and target.task != "multiclass" and drift > checks.max_drift:
+            yield Problem("constant", f"Every row has the same {name}.", name)
+        elif drift > checks.max_drift + sampling_noise(len(scores)) and not may_drift:
+            text = f"{name} has drifted by at least {drift:.2f} from the test users' scores."
+            yield Problem("drift", text, name)
 
 
 def _score_drift(target: FittedTarget, tested: TargetEvaluation, scores: pa.ChunkedArray) -> float:

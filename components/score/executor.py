@@ -105,8 +105,12 @@ def _score(spec: Spec, this_run: ScoringRun, as_of: str | None) -> ScoringResult
     add_import_path(spec.code)
     sets = ScoreSets(this_run.store, spec.name)
     result = publish_scores(spec, registry, version, this_run.id, as_of)
+    if alert := registry.erasure_alert():
+        result.warnings.append(alert)
+    is_log_doubtful = result.outcome == "stopped" and spec.cutoffs and not spec.scoring.path
     try:
-        result.warnings += measure_performance(spec, sets)
+        if not is_log_doubtful:
+            result.warnings += measure_performance(spec, sets)
     except InputError as error:  # the scores are good without it
         result.warnings.append(f"Earlier scores were not compared with their labels: {error}")
     result.performance = sets.performance()

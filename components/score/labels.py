@@ -7,12 +7,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.checks.findings import check_repeats, explain_stop
+from ...core.checks.logs import Log, sample_table
 from ...core.errors import InputError
+from ...core.features.coverage import Coverage
+from ...core.features.period import merge_periods
 from ...core.features.schema import FeatureSchema
+from ...core.history.definitions import MAIN, Derivation
 from ...core.history.events import Timeline
 from ...core.history.grouping import as_events, user_router
 from ...core.history.labels import compute_label
-from ...core.history.scanning import scan_times
+from ...core.history.scanning import sample_users, scan
 from ...core.history.tables import InputTable, open_main_table
 from ...core.registry.score_sets import PENDING_TIME, PENDING_USER, PendingLabels
 from ...core.spec import Spec
@@ -39,25 +44,51 @@ class LabelLookup:
             return self._from_log(pending, ids, examples)
         return self._from_rows(pending.label_schema, ids, examples)
 
+    def is_large(self) -> bool:
+        return sum(part.rows for part in self._open([]).source.parts) > _MAX_ROWS_AT_ONCE
+
+    def is_lost(self, pending: PendingLabels, scores: pa.Table) -> bool:
+        """Says whether the log has lost rows from each label's span."""
+        if not pending.labels:
+            return False
+        cutoff = scores[PENDING_TIME][0].as_py()
+        shortest = min(parse_duration(label.within) for label in pending.labels.values())
+        return any(start < cutoff + shortest and cutoff < end for start, end in self._coverage.lost)
+
     @cached_property
-    def _known_until(self) -> float:
-        """Later labels may still change."""
-        if not self._spec.data.time:
-            return np.inf
-        newest = scan_times(self._open([])).newest
-        return newest - parse_duration(self._spec.data.label_delay or 0)
+    def _coverage(self) -> Coverage:
+        """Ends where labels may still change. Holes that nobody has explained count as lost."""
+        spec = self._spec
+        if not spec.data.time:
+            return Coverage(start=-np.inf, end=np.inf, has_dates=False)
+        table = self._open([])
+        sample, coverage, _ = scan(table, sample_users([table]), spec.checks)
+        lost = coverage.lost
+        if spec.cutoffs and spec.checks.gaps == "stop":
+            no_features = Derivation(tables={MAIN: table.keys}, features=[], has_dates={})
+            log = Log(MAIN, sample_table(sample, []), {MAIN: coverage}, no_features, spec)
+            lost = merge_periods([*lost, *((gap.after, gap.before) for gap in log.gaps())])
+        end = coverage.end - parse_duration(spec.data.label_delay or 0)
+        return coverage.model_copy(update={"end": end, "lost": lost})
 
     def _open(self, columns: list[str]) -> InputTable:
         key = tuple(columns)
         if key not in self._tables:
-            self._tables[key] = open_main_table(self._spec, columns, self._store)
+            table = open_main_table(self._spec, columns, self._store)
+            checks, keys = self._spec.checks, table.keys
+            repeats = (
+                [] if self._tables else check_repeats(table.source, keys.user, keys.time, checks)
+            )
+            if reason := explain_stop(repeats, checks, "Labels from them would be wrong."):
+                raise InputError(reason)
+            self._tables[key] = table
         return self._tables[key]
 
     def _from_log(self, pending: PendingLabels, ids: pa.Array, examples: Timeline) -> np.ndarray:
         targets = pending.label_schema.targets
         labels = [pending.labels[target.column] for target in targets]
         cutoff, spans = examples.times[0], [parse_duration(label.within) for label in labels]
-        if cutoff + min(spans) > self._known_until:
+        if not self._coverage.covers(cutoff, cutoff + np.array(spans)).any():
             return np.full((len(examples), len(targets)), np.nan)
         columns = [name for label in labels for name in (label.of, *label.where) if name]
         table = self._open(columns)
@@ -71,7 +102,7 @@ class LabelLookup:
             own = np.flatnonzero(examples.groups % shares == share)
             own = own[np.argsort(examples.groups[own])]
             for index, (target, label) in enumerate(zip(targets, labels, strict=True)):
-                cells = compute_label(label, log, examples[own], self._known_until)
+                cells = compute_label(label, log, examples[own], self._coverage)
                 y_true[own, index] = target.encode(cells)
         return y_true
 
@@ -85,7 +116,7 @@ class LabelLookup:
         rows = _read(table, ids, examples.times.min(), end) if has_times else _read(table, ids)
         events = as_events(table, rows, user_router(table, ids)(rows[table.keys.user]))
         labels = schema.labels(events.table) if len(events) else np.zeros((0, len(schema.targets)))
-        labels[events.timeline.times > self._known_until] = np.nan
+        labels[events.timeline.times > self._coverage.end] = np.nan
         if windows and horizon and len(events):
             labels = windows.shift_by_horizon(labels, windows.positions(events.table))
         times = events.timeline.times if has_times else np.zeros(len(events))

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...core.documents import DamagedFile
+from ...core.documents import DamagedFile, checksum
 from ...core.evaluation.bootstrap import bootstrap, confidence_interval
 from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.evaluation.performance import Performance, TargetPerformance
@@ -23,17 +23,17 @@ from ...core.tables.cells import as_numbers
 from .labels import LabelLookup
 
 _MIN_USERS = 10
-#: Each set that is looked at costs a pass over the labels, so late labels have only so long.
-_SETS_REVISITED = 4
+#: Each set costs a pass over the labels, so in a large log late rows have only so long to come.
+_SETS_REVISITED_IF_LARGE = 4
 
 
 def measure_performance(spec: Spec, sets: ScoreSets) -> list[str]:
-    """Stores the performance of each set that has new labels, and returns warnings."""
+    """Stores the performance of each set whose labels are new or changed, and returns warnings."""
     measured = {record.scores: record for record in sets.performance()}
-    revisited = list(measured)[-_SETS_REVISITED:]
+    older = list(measured)[:-_SETS_REVISITED_IF_LARGE]
     lookup, warnings = LabelLookup(spec, sets.store.root), []
     for score_set in sets.all():
-        if score_set.id in measured and score_set.id not in revisited:
+        if score_set.id in older and lookup.is_large():
             continue
         try:
             performance = _measure(sets, score_set, lookup, measured.get(score_set.id))
@@ -55,10 +55,17 @@ def _measure(
     content = sets.store.read_verified(sets.pending_rows_path(score_set.id), None)
     scores = pq.read_table(pa.BufferReader(content))
     fitted_targets = pending.label_schema.targets
-    labelled_before = [target.rows for target in earlier.targets.values()] if earlier else []
-    if labelled_before == [len(scores)] * len(fitted_targets):
+    if earlier and lookup.is_lost(pending, scores):
+        sets.remove_performance(score_set.id)
         return None
     labels = lookup.labels(pending, scores)
+    labels_checksum = checksum(labels.tobytes())
+    if earlier:
+        # An export of only the last months no longer has these labels, which stay as they were.
+        rows_before = sum(target.rows for target in earlier.targets.values())
+        is_expired = np.count_nonzero(~np.isnan(labels)) < 0.9 * rows_before
+        if is_expired or labels_checksum == earlier.labels_checksum:
+            return None
     users = pc.dictionary_encode(scores[PENDING_USER].combine_chunks()).indices.to_numpy()
 
     targets = {}
@@ -83,6 +90,7 @@ def _measure(
         as_of=score_set.as_of,
         version=score_set.version,
         targets=targets,
+        labels_checksum=labels_checksum,
     )
 
 

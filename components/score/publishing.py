@@ -8,9 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.bundles.bundle import Bundle
+from ...core.bundles.history_scoring import NEWEST
 from ...core.bundles.scoring import FileScorer
+from ...core.checks.compare import compare_volume
+from ...core.checks.findings import Problem, apply_actions, explain_stop
+from ...core.checks.logs import LogChecks
+from ...core.cleanup.erasure import finish_concurrent_erasure
 from ...core.errors import InputError
-from ...core.evaluation.results import CheckFinding
 from ...core.formatting import format_time
 from ...core.history.definitions import MAIN
 from ...core.progress import ProgressBar
@@ -21,11 +25,9 @@ from ...core.runs.result import ScoringResult
 from ...core.spec import Spec
 from ...core.tables.forgotten_users import ForgottenUsers
 from ...core.tables.writing import write_tables
-from .checks import ScoringChecks
+from .checks import check_ids, check_inputs, check_scores
 from .labels import without_known_labels
 from .sampling import SamplingMonitor, ScoreSamples
-
-_MOST_FINDINGS_QUOTED = 3
 
 
 class _Stopped(Exception):
@@ -42,11 +44,25 @@ def publish_scores(
     # A growing table is scored whole each time, and one week is a small part of it.
     new_after = previous.newest_time if previous and not bundle.spec().cutoffs else None
     monitor = SamplingMonitor(bundle, new_after)
-    scorer, warnings = _open(bundle, spec, source, as_of, monitor, registry.store.root)
+    # This is the whole log, so its own end is the time to score at.
+    time = NEWEST if as_of is None and bundle.spec().cutoffs else as_of
+    scorer, warnings = _open(bundle, spec, source, time, monitor, registry.store.root)
     samples = ScoreSamples(bundle, new_after if source == spec.data.path else None)
     scored_at = datetime.now(UTC)
-    findings: list[CheckFinding] = []
     forgotten = ForgottenUsers.load(registry.store, spec.name)
+    log_checks = LogChecks(registry.store, spec.name, scorer.logs())
+    problems: list[Problem] = [
+        *check_ids(spec, registry.store, scorer.source, version, warnings),
+        *scorer.repeated_rows(),
+        *log_checks.run(),
+    ]
+
+    def stop_if_failed() -> None:
+        latest = sets.latest()
+        kept = f", and those of {latest.scored_at[:10]} stay the newest" if latest else ""
+        reason = explain_stop(problems, spec.checks, f"No scores were published{kept}.")
+        if reason:
+            raise _Stopped(reason)
 
     def stamped_tables() -> Iterator[pa.Table]:
         bar = ProgressBar(scorer.expected_rows, "scoring")
@@ -55,28 +71,32 @@ def publish_scores(
             table = forgotten.drop_rows(table, bundle.reading.user)
             samples.add(table)
             yield _stamp(table, version.number, scored_at)
-        checks = ScoringChecks(bundle, spec.checks)
-        findings.extend(checks.run(monitor, samples, previous.rows if previous else None))
-        if any(finding.action == "stop" for finding in findings):
-            raise _Stopped
+        problems.extend(check_inputs(bundle, monitor, spec.checks))
+        problems.extend(check_scores(bundle, samples.by_row.table(), spec.checks))
+        if previous and previous.rows:
+            problems.extend(compare_volume(previous.rows, samples.rows, "scores", spec.checks))
+        stop_if_failed()
 
     uri = sets.store.uri(sets.scores_path(set_id))
     result = ScoringResult(run=set_id, version=version.number, outcome="scored", reason="")
     try:
+        stop_if_failed()
         result.rows = write_tables(stamped_tables(), uri)
-    except _Stopped:
-        result.outcome, result.reason = "stopped", _explain_stop(findings, sets.latest())
+    except _Stopped as stop:
+        result.outcome, result.reason = "stopped", str(stop)
+    log_checks.record(has_passed=result.outcome == "scored")
     summary = scorer.summary(result.rows)
-    result.findings = findings
-    result.warnings = [*warnings, *summary.warnings]
+    result.findings = apply_actions(problems, spec.checks)
+    result.warnings = [*warnings, *log_checks.warnings, *summary.warnings]
     result.warnings += [f"Skipped {count:,} {what}." for what, count in summary.skipped.items()]
-    result.warnings += [finding.text for finding in findings if finding.action == "warn"]
+    result.warnings += [finding.text for finding in result.findings if finding.action == "warn"]
     if result.outcome == "stopped":
         return result
 
+    newest_time = samples.newest_time(spec.checks)
     derivation = bundle.derivation
-    if derivation and bundle.spec().cutoffs and samples.newest_time is not None:
-        result.as_of = format_time(samples.newest_time, derivation.has_dates[MAIN])
+    if derivation and bundle.spec().cutoffs and newest_time is not None:
+        result.as_of = format_time(newest_time, derivation.has_dates[MAIN])
     _keep_for_labels(spec, sets, set_id, bundle, version, samples, result.warnings)
     score_set = ScoreSet(
         id=set_id,
@@ -86,9 +106,16 @@ def publish_scores(
         as_of=result.as_of,
         rows=result.rows,
         source=source,
-        newest_time=samples.newest_time,
+        newest_time=newest_time,
     )
-    sets.publish(score_set)
+    latest = sets.latest()
+    if as_of is None and latest and latest.is_for_later_time_than(score_set):
+        result.warnings.append(
+            f"The log ends before {latest.as_of}, which the previous scores were for. If it has "
+            "lost its newest rows, restore them and score again."
+        )
+    sets.publish(score_set, is_current=as_of is None)
+    finish_concurrent_erasure(registry, forgotten)
     what = f"users as of {result.as_of}" if result.as_of else "rows"
     result.reason = f"{spec.name}@{version.number} scored {result.rows:,} {what}."
     result.artifacts["scores"] = uri
@@ -99,7 +126,7 @@ def _open(
     bundle: Bundle, spec: Spec, source: str, as_of: str | None, monitor: SamplingMonitor, store: str
 ) -> tuple[FileScorer, list[str]]:
     """Reads the files as the model does or, if it cannot, as today's spec says."""
-    own_spec = _with_todays_paths(bundle.spec(), spec)
+    own_spec = _with_todays_settings(bundle.spec(), spec)
     try:
         return FileScorer(bundle, own_spec, source, as_of, monitor, outside=store), []
     except InputError as error:
@@ -112,9 +139,13 @@ def _open(
     return scorer, ["The live model's own `data` settings do not fit the files. The spec's do."]
 
 
-def _with_todays_paths(own_spec: Spec, spec: Spec) -> Spec:
-    """Points the model at the other tables where they are now, if the spec still has as many."""
-    changes = {}
+def _with_todays_settings(own_spec: Spec, spec: Spec) -> Spec:
+    """Takes today's checks, and the other tables' paths if the spec still has as many."""
+    declared = {"known_in_advance": spec.features.known_in_advance}
+    changes: dict[str, object] = {
+        "checks": spec.checks,
+        "features": own_spec.features.model_copy(update=declared),
+    }
     if len(own_spec.attributes) == len(spec.attributes):
         changes["attributes"] = spec.attributes
     if own_spec.history and spec.history and len(own_spec.history.logs) == len(spec.history.logs):
@@ -128,16 +159,6 @@ def _stamp(table: pa.Table, version: int, scored_at: datetime) -> pa.Table:
     time = pa.scalar(scored_at, pa.timestamp("ms", "UTC"))
     table = table.append_column("model_version", [np.full(len(table), version, np.int32)])
     return table.append_column("scored_at", pa.repeat(time, len(table)))
-
-
-def _explain_stop(findings: list[CheckFinding], latest: ScoreSet | None) -> str:
-    stops = [finding for finding in findings if finding.action == "stop"]
-    causes = " ".join(finding.text for finding in stops[:_MOST_FINDINGS_QUOTED])
-    kept = f", and those of {latest.scored_at[:10]} stay the newest" if latest else ""
-    settings = " and ".join(dict.fromkeys(f"checks.{stop.check}: warn" for stop in stops))
-    return (
-        f"{causes} No scores were published{kept}. Fix the data, or if it is right, set {settings}."
-    )
 
 
 def _keep_for_labels(

@@ -6,15 +6,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
+from ...core.checks.compare import USER
+from ...core.features.coverage import TimeCounts, find_coverage
 from ...core.features.monitoring import InputMonitor
 from ...core.registry.score_sets import PENDING_TIME, PENDING_USER
+from ...core.spec.evaluation import Checks
 from ...core.tables.cells import as_ids, as_numbers, by_label
 
 _ROWS_FOR_CHECKS = 20_000
 _ROWS_FOR_LABELS = 400_000
 
 
-class Sample:
+class RowSampler:
     """Keeps the rows whose key is below a threshold, which it halves when they are too many."""
 
     def __init__(self, max_rows: int) -> None:
@@ -48,17 +51,28 @@ class SamplingMonitor(InputMonitor):
     def __init__(self, bundle: Bundle, new_after: float | None) -> None:
         super().__init__(bundle.schema, bundle.stats, bundle.derivation_exemptions())
         self._columns = [feature.column for feature in bundle.schema.features]
-        self._time = bundle.reading.time
+        self._user, self._time = bundle.reading.user, bundle.reading.time
         self._new_after = new_after
-        self.all_rows = Sample(_ROWS_FOR_CHECKS)
-        self.new_rows = Sample(_ROWS_FOR_CHECKS)
+        self.all_rows = RowSampler(_ROWS_FOR_CHECKS)
+        self.new_rows = RowSampler(_ROWS_FOR_CHECKS)
 
     def add(self, table: pa.Table) -> None:
         super().add(table)
-        inputs = table.select(self._columns)
+        names = table.schema.names
+        users = table[self._user] if self._user in names else [self._rows - np.arange(len(table))]
+        inputs = table.select(self._columns).append_column(USER, users)
+        if self._new_after is not None and self._time in names:
+            times = as_numbers(table[self._time])
+            inputs = inputs.append_column(PENDING_TIME, [times])
+            self.new_rows.add(inputs.filter(times > self._new_after))
         self.all_rows.add(inputs)
-        if self._new_after is not None and self._time in table.schema.names:
-            self.new_rows.add(inputs.filter(as_numbers(table[self._time]) > self._new_after))
+
+    def old_rows(self) -> pa.Table | None:
+        """Returns the sampled rows that an earlier run has scored too, in time order."""
+        rows = self.all_rows.table()
+        if rows is None or PENDING_TIME not in rows.schema.names:
+            return None
+        return rows.filter(pc.field(PENDING_TIME) <= self._new_after).sort_by(PENDING_TIME)
 
 
 class ScoreSamples:
@@ -68,10 +82,11 @@ class ScoreSamples:
         self._user, self._time = bundle.reading.user, bundle.reading.time
         self._columns = [target.output_name() for target in bundle.schema.targets]
         self._new_after = new_after
-        self._by_user = Sample(_ROWS_FOR_LABELS)
-        self.by_row = Sample(_ROWS_FOR_CHECKS)
+        self._by_user = RowSampler(_ROWS_FOR_LABELS)
+        self.by_row = RowSampler(_ROWS_FOR_CHECKS)
         self.rows = 0
-        self.newest_time: float | None = None
+        self._time_counts = TimeCounts()
+        self._has_dates = False
 
     def add(self, scores: pa.Table) -> None:
         self.rows += len(scores)
@@ -80,10 +95,8 @@ class ScoreSamples:
         times = np.zeros(len(scores))
         if self._time in scores.schema.names:
             times = as_numbers(scores[self._time]).astype(np.float64)
-            if np.isfinite(times).any():
-                newest = float(times[np.isfinite(times)].max())
-                earlier = newest if self.newest_time is None else self.newest_time
-                self.newest_time = max(newest, earlier)
+            self._time_counts = TimeCounts.merge([self._time_counts, TimeCounts.of(times)])
+            self._has_dates = pa.types.is_timestamp(scores[self._time].type)
         if self._user not in scores.schema.names:
             return
         is_usable = np.isfinite(times) & scores[self._user].is_valid().to_numpy()
@@ -93,6 +106,12 @@ class ScoreSamples:
         rows = predictions.append_column(PENDING_USER, users).append_column(PENDING_TIME, [times])
         rows = rows.filter(is_usable)
         self._by_user.add(rows, _hash_to_unit(rows[PENDING_USER]))
+
+    def newest_time(self, checks: Checks) -> float | None:
+        """Leaves out stray rows, after which no later row would count as new."""
+        if not self._time_counts.rows:
+            return None
+        return find_coverage(self._time_counts, self._has_dates, checks).end
 
     def of_users(self) -> pa.Table | None:
         return self._by_user.table()

@@ -8,9 +8,9 @@ from ...core.errors import InputError
 from ...core.outputs.splits import SPLITS
 from ...core.spec.data import Split
 from ...core.store import Store
+from ...core.tables.assignments import UNASSIGNED, Assignments, assignments_path, back_up, earliest
+from ...core.tables.id_forms import Flag, describe_ids
 from ...core.tables.user_hashes import positions
-from .assignment_file import UNASSIGNED, Assignments, assignments_path, back_up, earliest
-from .id_forms import Flag, describe_ids
 from .users import Users
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
+from ...core.documents import fingerprint
 from ...core.errors import StoreUnreachable
 from ...core.features.windows import Windows
 from ...core.outputs.splits import SPLITS, SplitInput, SplitsOutput, SplitSummary
@@ -16,7 +17,7 @@ from ...core.spec import Spec
 from ...core.tables.files import check_unchanged
 from ...core.tables.source import Source
 from .folds import write_folds
-from .history.writing import count_examples, write_examples
+from .history.writing import ROW_HASHES, count_examples, write_examples
 from .plan import SplitPlan, make_plan
 from .recovery import prepare_assignments
 from .reuse import EarlierSplits
@@ -35,7 +36,8 @@ def spec_settings(spec: Spec) -> list[Any]:
         labels = [target.model_dump(include={"column", "task", "label"}) for target in spec.targets]
         roles = [spec.features.listed(), spec.features.exclude, spec.data.weight, spec.data.veto]
         derivation = [spec.history, spec.attributes, cutoffs, labels, roles]
-    return [reading, spec.split, row_order, derivation]
+        derivation.append(spec.features.known_in_advance)
+    return [reading, spec.split, row_order, derivation, spec.checks.lost, spec.checks.quiet]
 
 
 def run(inputs: Artifact, splits: Artifact, sizes: Artifact | None = None) -> SplitsOutput:
@@ -98,6 +100,7 @@ def _cache_key(step: StepContext, source: Source) -> list[Any]:
         source.names,
         spec_settings(step.spec),
         step.spec.checks.ids,
+        step.spec.checks.repeats == "off",
         step.snapshot.forgotten,
     ]
 
@@ -149,8 +152,13 @@ def _split(
     else:
         SplitsOutput.write_derivation(pending, plan.history.derivation)
         sizes = count_examples(step.spec, pending)
+        row_hashes = row_counts.pop(ROW_HASHES, 0) % 2**64
         dropped = plan.summary.dropped | row_counts
         summary = plan.summary.model_copy(update={"splits": sizes, "dropped": dropped})
+        if step.spec.cutoffs:
+            label_ends = plan.history.times.label_ends(step.spec).tolist()
+            features = plan.history.derivation.features
+            summary.examples_digest = fingerprint(row_hashes, label_ends, features)
     return write_folds(step, pending, summary) if step.spec.split.folds else summary
 
 

@@ -10,9 +10,9 @@ from ...core.outputs.split_reader import Splits
 from ...core.outputs.splits import SPLITS, SplitSize, SplitsOutput, SplitSummary, split_sizes
 from ...core.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
+from ...core.tables.assignments import load_assignments
 from ...core.tables.routing import Router, partition_rows
 from ...core.tables.user_hashes import positions, user_keys
-from .assignment_file import load_assignments
 from .writing import PartWriter
 
 _TRAIN, _VAL, _TEST = range(len(SPLITS))

@@ -3,12 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
+from ...core.checks.findings import Problem
 from ...core.documents import checksum, fingerprint
+from ...core.features.coverage import TimeCounts, find_coverage
 from ...core.features.period import Period
-from ...core.outputs.splits import TimeExtent
 from ...core.outputs.step_output import PendingOutput
 from ...core.parallel import in_threads
 from ...core.runs.step_context import StepContext
+from ...core.spec.durations import parse_duration
 from ...core.tables.file_groups import FileGroup
 from ...core.tables.number_dates import formats_to_try
 from ...core.tables.routing import Router
@@ -17,11 +19,12 @@ from .reuse import EarlierSplits
 from .stored_profiles import StoredProfiles
 from .time_range import (
     PeriodCounts,
+    count_times,
     count_within,
     effect_on,
-    find_period,
+    find_holes,
     is_outside,
-    scan_times,
+    period_up_to,
     selects_by_time,
 )
 
@@ -38,7 +41,7 @@ class InputParts:
         self._spec = step.spec
         self._source = source
         self._earlier = earlier
-        self._extents: list[TimeExtent] = []
+        self._extents: list[TimeCounts] = []
         self.index = earlier.new_index(source)
         self._profiles = StoredProfiles(earlier, pending, step.forgotten_users())
         data = step.spec.data
@@ -47,20 +50,25 @@ class InputParts:
             source.infer_schema(ids=data.user, cache=self._profiles, number_dates=number_dates)
         source.require_rows()
 
-    def find_period(self) -> Period | None:
+    def find_period(self, warnings: list[str], problems: list[Problem]) -> Period | None:
         """Returns the period whose rows the run uses, or None if it does not select by time."""
         column = self._spec.data.time
         if not column or not selects_by_time(self._spec):
             return None
 
-        def extent_of(group: FileGroup) -> tuple[str, TimeExtent]:
+        def extent_of(group: FileGroup) -> tuple[str, TimeCounts]:
             key = self._conversion_key(group, [column])
-            return key, self._earlier.time_extent(key) or scan_times(self._source, group, column)
+            return key, self._earlier.time_counts(key) or count_times(self._source, group, column)
 
         extents = list(in_threads(extent_of, self._source.groups))
-        self.index.time_extents = dict(extents)
+        self.index.time_counts = dict(extents)
         self._extents = [extent for _, extent in extents]
-        return find_period(self._spec, self._extents)
+        spec, counts = self._spec, TimeCounts.merge(self._extents)
+        has_dates = self._source.columns[column].type == "timestamp"
+        coverage = find_coverage(counts, has_dates, spec.checks)
+        warnings += coverage.describe_stray_rows(column)
+        problems += find_holes(spec, counts, coverage)
+        return period_up_to(coverage.end - parse_duration(spec.data.label_delay or 0), spec)
 
     def count_within(self, period: Period) -> PeriodCounts:
         user, id_counts = self._spec.data.user, self._profiles.id_counts

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.checks.findings import Problem, check_repeats
+from ...core.checks.respelling import find_respelling
+from ...core.checks.rounding import find_rounding
 from ...core.documents import fingerprint
 from ...core.errors import InputError
 from ...core.features.selection import select_features
@@ -14,16 +17,15 @@ from ...core.outputs.splits import FUTURE, SPLITS, PartIndex, SplitSize, SplitSu
 from ...core.outputs.step_output import PendingOutput
 from ...core.registry.versions import Registry
 from ...core.runs.step_context import StepContext
+from ...core.tables.assignments import UNASSIGNED, earliest, load_assignments
 from ...core.tables.file_names import parts_name_users
+from ...core.tables.repeated_rows import SampleCache
 from ...core.tables.source import Source
 from .assignment import assign_splits, propose_splits
-from .assignment_file import UNASSIGNED, earliest, load_assignments
 from .history.planning import HistoryPlan, check_main_table, plan_history
 from .migration import splits_under_old_spellings
 from .parts import InputParts
-from .respelling import find_respelling
 from .reuse import EarlierSplits
-from .rounding import find_rounding
 from .time_range import PeriodCounts
 from .users import Users, choose_users
 
@@ -47,14 +49,15 @@ def make_plan(
     dropped = dict(source.skipped())
     pending.warnings += source.placeholder_warnings()
     period = None
+    problems: list[Problem] = []
     # A bad cell should fail before the rows are copied.
     if spec.derives_examples:  # every row is history, so the period applies only to the examples
         check_main_table(spec, source)
     else:
         select_features(spec, source.columns, step.snapshot.earlier_kinds)
-        period = parts.find_period()
-    if not source.ids.counts.sum():
-        raise InputError(f"{spec.data.path} has a header but no rows.")
+        period = parts.find_period(pending.warnings, problems)
+    samples = SampleCache(earlier.row_samples(), parts.index.row_samples, step.forgotten_users())
+    problems += check_repeats(source, spec.data.user, spec.data.time, spec.checks, samples)
     counts = PeriodCounts(source.ids, source.ids, Counter())
     if period:
         counts = parts.count_within(period)
@@ -74,6 +77,7 @@ def make_plan(
         dropped=dropped,
         period=period,
         respelling=respelling,
+        problems=problems,
         paths_hold_ids=parts_name_users(source.parts, spec.data),
     )
     if not spec.derives_examples:
@@ -81,7 +85,9 @@ def make_plan(
             parts.add_part_keys(users.ids, splits, period)
         return SplitPlan(source, users, splits, summary, parts.index)
 
-    history = plan_history(step.snapshot, source, users, splits == _TRAIN, summary.dropped, pending)
+    history = plan_history(
+        step.snapshot, source, users, splits == _TRAIN, summary, samples, pending
+    )
     select_features(spec, history.columns, step.snapshot.earlier_kinds)
     pending.content_hash = fingerprint(pending.content_hash, history.derivation, history.times)
     summary.period = history.times.period
@@ -104,7 +110,9 @@ def _choose_splits(
         live = Registry(step.store, spec.name).readable_version(step.snapshot.live_version or 0)
         live_files = live.files if live else []
         rounding = find_rounding(known, source, live_files, len(is_new), spec.data.user)
-        respelling = rounding or find_respelling(known, users, is_new, source, spec)
+        respelling = rounding or find_respelling(
+            known, users.ids, users.keys, is_new, source, spec.data
+        )
     if respelling:
         inherited = earliest(inherited, respelling.splits)
         # A fold follows from the id as it is spelled, and so cannot be inherited.

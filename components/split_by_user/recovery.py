@@ -14,10 +14,7 @@ from ...core.outputs.splits import SPLITS, SplitsOutput
 from ...core.registry.versions import Registry
 from ...core.runs.run import Run
 from ...core.runs.step_context import StepContext
-from ...core.tables.cells import as_ids, as_labels
-from ...core.tables.user_hashes import user_keys
-from .assignment import describe_merged_users
-from .assignment_file import (
+from ...core.tables.assignments import (
     FORMAT,
     Assignments,
     assignments_path,
@@ -25,7 +22,10 @@ from .assignment_file import (
     backup_path,
     earliest,
 )
-from .id_forms import Flag, describe_ids
+from ...core.tables.cells import as_ids, as_labels
+from ...core.tables.id_forms import Flag, describe_ids
+from ...core.tables.user_hashes import user_keys
+from .assignment import describe_merged_users
 
 
 def prepare_assignments(step: StepContext) -> None:

@@ -6,7 +6,8 @@ Everything is looked up by a hash of all that it depends on, so it equals what t
 from functools import cached_property
 
 from ...core.documents import fingerprint
-from ...core.outputs.splits import FUTURE, SPLITS, PartIndex, SplitsOutput, TimeExtent, part_name
+from ...core.features.coverage import TimeCounts
+from ...core.outputs.splits import FUTURE, SPLITS, PartIndex, SplitsOutput, part_name
 from ...core.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.tables.file_groups import FileGroup
@@ -50,12 +51,12 @@ class EarlierSplits:
         }
         return PartIndex(json_keys=json_keys)
 
-    def time_extent(self, key: str) -> TimeExtent | None:
-        for index in self._indexes:
-            extent = index.time_extents.get(key)
-            if extent and extent.newest == extent.newest_in_past:  # the future may be past by now
-                return extent
-        return None
+    def time_counts(self, key: str) -> TimeCounts | None:
+        known = (index.time_counts[key] for index in self._indexes if key in index.time_counts)
+        return next(known, None)
+
+    def row_samples(self) -> dict[str, str]:
+        return {key: rows for index in self._indexes for key, rows in index.row_samples.items()}
 
     @cached_property
     def _parts(self) -> dict[str, tuple[SplitsOutput, int]]:

@@ -10,12 +10,12 @@ from ...core.errors import InputError
 from ...core.outputs.splits import SPLITS
 from ...core.spec import Spec
 from ...core.spec.data import Data
+from ...core.tables.assignments import UNASSIGNED
 from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
 from ...core.tables.counts import ValueCounts
 from ...core.tables.forgotten_users import ForgottenUsers
+from ...core.tables.id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
 from ...core.tables.user_hashes import positions, user_keys
-from .assignment_file import UNASSIGNED
-from .id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
 from .time_range import PeriodCounts
 
 _SAMPLE_SEED = 7_654_321_987  # any seed that a split is unlikely to have

@@ -94,7 +94,7 @@ class Bundle:
         derivation = self.derivation
         if derivation is None:
             return Exemptions()
-        return Exemptions(derivation.growing_features(), derivation.activity_features())
+        return Exemptions(derivation.unbounded_features(), derivation.activity_features())
 
     def load_stats(self, fold: Fold | None = None) -> Stats:
         return self.files.load(f"{fold.folder}/{STATS_FILE}" if fold else STATS_FILE, Stats)

@@ -1,6 +1,5 @@
 """Opens logs as a model reads them, and derives the model's examples from them."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import cast
 
@@ -8,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
+from ..features.period import Periods
 from ..features.reading import Reading
 from ..features.schema import FeatureSchema
 from ..features.selection import check_time
@@ -17,7 +17,6 @@ from ..history.examples import with_features
 from ..history.features import OF_NUMBERS
 from ..history.grouping import UserGroups
 from ..history.tables import SHARED_SETTINGS, InputTable, rows_per_user
-from ..store import open_store
 from ..tables.external_sort import pack_users
 from ..tables.files import SourceFile
 from .scoring_input import ModelInput, check_column_type
@@ -112,6 +111,10 @@ class HistoryInput:
                 numbers.add(feature.column)
         return numbers
 
+    def skip(self, lost: Periods) -> None:
+        """Sets the periods that features skip. They are those known today, not in training."""
+        self._derivation = self._derivation.model_copy(update={"lost": lost})
+
     def derive(self, ids: pa.Array, make_examples: ExampleMaker) -> Iterator[tuple[Events, Events]]:
         """Yields examples with their features, and with those users' rows of the main table.
 
@@ -123,14 +126,16 @@ class HistoryInput:
             [rows_per_user(table, ids) * len(table.columns) for table in self.tables.values()], 0
         )
         buckets = pack_users(cells_per_user, column_count=1)
-        with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
-            groups = UserGroups(open_store(scratch), "rows", self.tables, ids, buckets)
+        groups = UserGroups(None, "rows", self.tables, ids, buckets)
+        try:
             groups.spill(lambda rows: None)
             for bucket in range(buckets[-1] + 1):
                 for events in groups.read(bucket):
                     examples = make_examples(events[MAIN])
                     for piece in with_features(self._derivation, examples, events):
                         yield piece, events[MAIN]
+        finally:
+            groups.discard()
 
     def without_history(self, rows: pa.Table) -> Iterator[pa.Table]:
         """Adds the features of an empty past, for rows that lack a user or a time."""

@@ -1,28 +1,37 @@
 """Scores logs with a model whose inputs are derived from them."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..checks.findings import Problem, check_repeats
+from ..checks.logs import Log, Progress, checked_tables, sample_table
 from ..errors import InputError
+from ..features.period import declared_periods
 from ..features.reading import Reading
 from ..formatting import format_time
 from ..history.cutoffs import just_after, time_like_log
 from ..history.definitions import MAIN, Derivation
 from ..history.examples import cutoff_examples
-from ..history.scanning import require_plausible_end, scan_times
+from ..history.scanning import TableScan, sample_users, scan
 from ..history.tables import ROW_NUMBER, InputTable, require_one_row_per_user, without_other_tables
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from ..spec.history import Attributes
 from ..tables.files import SourceFile, find_files
+from ..tables.scratch_folders import scratch_folder
 from ..tables.source import InputFiles
 from .history_input import HistoryInput
 from .predictions import OutputsByRow, TableScorer
+
+#: As `as_of`, this means just after the end of the log that is given.
+NEWEST = "newest"
+#: Input with this share of the users that the model's own log had is taken for the whole log.
+_SHARE_OF_USERS_IN_WHOLE_LOG = 0.95
 
 
 class HistoryScorer:
@@ -34,17 +43,23 @@ class HistoryScorer:
         spec: Spec,
         reading: Reading,
         inputs: InputFiles,
+        as_of: str | None,
     ) -> None:
         bundle = scorer.bundle
         derivation = bundle.derivation
         assert derivation
         self._scorer = scorer
         self._spec = spec
+        self._derivation = derivation
+        self._as_of = as_of
         self._warnings: list[str] = []
         other_files = _find_other_files(spec, derivation, self._warnings)
         files = {MAIN: without_other_tables(inputs.files, other_files), **other_files}
         self._input = HistoryInput(bundle.schema, derivation, reading, files, inputs.lookup_files)
         self._main = self._input.tables[MAIN]
+        if spec.data.time:
+            lost = declared_periods(spec.checks.lost, "checks.lost", derivation.has_dates[MAIN])
+            self._input.skip(lost)
         self._ids = _sorted_ids(self._main)
         self._keys = [name for name in (self._main.keys.user, self._main.keys.time) if name]
         self.files = [file for table_files in files.values() for file in table_files]
@@ -58,11 +73,60 @@ class HistoryScorer:
     def warnings(self) -> list[str]:
         return [*self._warnings, *self._input.warnings()]
 
-    def score_users(self, as_of: str | None) -> Iterator[pa.Table]:
+    def repeated_rows(self) -> list[Problem]:
+        problems = []
+        for table in self._input.tables.values():
+            user, time = table.keys.user, table.keys.time
+            problems += check_repeats(table.source, user, time, self._spec.checks)
+        return problems
+
+    def logs(self) -> dict[str, Log]:
+        """Returns a sample of each log, for the data checks."""
+        spec, derivation = self._spec, self._derivation
+        logs = {}
+        for name in checked_tables(derivation, spec):
+            table = self._input.tables[name]
+            columns = [c for c in table.columns if c not in (table.keys.user, table.keys.time)]
+            rows = sample_table(self._scans[name].sample, columns)
+            coverages = {name: table_scan.coverage for name, table_scan in self._scans.items()}
+            until = self._time if spec.cutoffs and self._as_of not in (None, NEWEST) else None
+            logs[name] = Log(name, rows, coverages, derivation, spec, until)
+        return logs
+
+    def problems_of_whole_log(self) -> list[Problem]:
+        """Some users' rows may have any shape, and what came before training has been checked."""
+        if not self._spec.cutoffs or not self._is_whole_log:
+            return []
+        problems, trained_until = [], self._derivation.log_end or -np.inf
+        for log in self.logs().values():
+            gaps = [gap for gap in log.gaps() if gap.before <= log.coverage.end]
+            problems += [*log.describe_gaps(gaps), *log.other_units(Progress(), trained_until)]
+        return problems
+
+    @cached_property
+    def _scans(self) -> dict[str, TableScan]:
+        ids = sample_users(list(self._input.tables.values()))
+        tables = self._input.tables.items()
+        return {
+            name: scan(table._replace(written_ids=False), ids, self._spec.checks)
+            for name, table in tables
+            if table.keys.time
+        }
+
+    @cached_property
+    def _is_whole_log(self) -> bool:
+        log_users = self._derivation.log_users
+        if log_users is None:  # Format 1 did not count them, so this is an estimate from below.
+            split, targets = self._spec.split, self._scorer.bundle.load_evaluation().targets
+            test_users = max(target.users for target in targets.values())
+            log_users = test_users / (1 if split.folds else max(2 * split.test, 0.1))
+        return len(self._ids) >= _SHARE_OF_USERS_IN_WHOLE_LOG * log_users
+
+    def score_users(self) -> Iterator[pa.Table]:
         """Yields a prediction for each eligible user, from their rows before the time."""
         cutoffs = self._spec.cutoffs
         assert cutoffs
-        time = self._choose_time(as_of)
+        time = self._time
         active = cutoffs.active_length
         self._input.tables[MAIN] = self._main._replace(written_ids=True)
         scored_users = 0
@@ -79,10 +143,12 @@ class HistoryScorer:
             raise InputError(f"No user has a row {when}. Give a later log, or another --as-of.")
         self.skipped += Counter({f"users with no row {when}": len(self._ids) - scored_users})
 
-    def _choose_time(self, as_of: str | None) -> float:
+    @cached_property
+    def _time(self) -> float:
         assert self._spec.cutoffs
         has_dates, source = self._main.has_dates, self._main.source
-        log = scan_times(self._main)
+        as_of, log = self._as_of, self._scans[MAIN]
+        end = log.coverage.end
         has_no_user = source.ids.values.is_null().to_numpy(zero_copy_only=False)
         self.skipped += Counter(
             {
@@ -90,13 +156,20 @@ class HistoryScorer:
                 "rows without a time": log.rows_without_time,
             }
         )
-        if as_of is None:
-            require_plausible_end(log, self._main.keys.time)
-            return just_after(log.newest, has_dates)
+        if as_of is None and not self._is_whole_log:
+            raise InputError(
+                f"The input has only {len(self._ids):,} of the log's users, so its newest row does "
+                "not say what time it is: a user would be scored just after their own last visit. "
+                "Set --as-of to the time to score at, such as today's date. If this is all of a "
+                f"log, set it to `{NEWEST}`."
+            )
+        if as_of is None or as_of == NEWEST:
+            self._warnings += log.coverage.describe_stray_rows(self._main.keys.time)
+            return just_after(end, has_dates)
         time = time_like_log(as_of, "--as-of", has_dates)
-        if time - log.newest > parse_duration(self._spec.cutoffs.every):
+        if self._is_whole_log and time - end > parse_duration(self._spec.cutoffs.every):
             self._warnings.append(
-                f"The log ends at {format_time(log.newest, has_dates)}, long before {as_of}, so "
+                f"The log ends at {format_time(end, has_dates)}, long before {as_of}, so "
                 "every user seems to have been inactive since. Give a newer log if there is one."
             )
         return time
@@ -106,7 +179,7 @@ class HistoryScorer:
         table = self._main._replace(row_numbers=True)
         self._input.tables[MAIN] = table
         unplaced_rows = 0
-        with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+        with scratch_folder() as scratch:
             outputs = OutputsByRow(scratch, sum(part.rows for part in table.source.parts))
 
             def score(examples: pa.Table) -> None:

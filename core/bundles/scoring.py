@@ -1,7 +1,6 @@
 """This module scores files with a bundle. It writes a row for each input row, or user."""
 
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -10,15 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..checks.findings import Problem, apply_actions, check_repeats, explain_stop
+from ..checks.logs import Log
 from ..errors import InputError
 from ..features.monitoring import InputMonitor
 from ..features.reading import Reading
 from ..history.tables import ROW_NUMBER
 from ..locations import absolute
 from ..spec import Spec
-from ..store import open_store
 from ..tables.external_sort import ExternalSort, pack_users
 from ..tables.file_names import hiding_ids
+from ..tables.scratch_folders import scratch_folder
 from ..tables.source import InputFiles, Source, find_inputs
 from ..tables.writing import write_tables
 from .bundle import Bundle
@@ -27,7 +28,7 @@ from .history_scoring import HistoryScorer
 from .predictions import OutputsByRow, TableScorer
 from .scoring_input import needed_columns, open_model_input, reading_warnings
 
-_KEYS_ABOUT_FILES = r"data\.|(attributes|history\.logs)(\.\d+|\[\d+\])?(\.path)? *="
+_KEYS_ABOUT_FILES = r"data\.|checks\.|(attributes|history\.logs)(\.\d+|\[\d+\])?(\.path)? *="
 
 
 class ScoringSummary(NamedTuple):
@@ -62,32 +63,54 @@ class FileScorer:
             )
         self._bundle = bundle
         self._has_cutoffs = spec.cutoffs is not None
-        self._as_of = as_of
+        self._checks = spec.checks
         self._monitor = monitor
         self._scorer = TableScorer(bundle, monitor, reasons)
         reading = bundle.reading.with_settings(spec.data)
         if bundle.schema.samples and spec.data.samples:
             bundle.schema.samples.source = spec.data.samples
         inputs = _find_scoring_files(bundle, reading, location, outside)
-        self._listing_warnings = inputs.warnings
+        self._warnings = list(inputs.warnings)
         self._history = None
         self.files = inputs.files
         self._hiding_ids = partial(hiding_ids, inputs.files, reading.data_settings(location))
         with self._hiding_ids():
             if bundle.derivation:
-                self._history = HistoryScorer(self._scorer, spec, reading, inputs)
-                self._source, self.files = self._history.source, self._history.files
+                self._history = HistoryScorer(self._scorer, spec, reading, inputs, as_of)
+                self.source, self.files = self._history.source, self._history.files
             else:
                 lookup_files = inputs.lookup_files
-                self._source = open_model_input(bundle.schema, reading, self.files, lookup_files)
-        if not any(part.rows for part in self._source.parts):
+                self.source = open_model_input(bundle.schema, reading, self.files, lookup_files)
+        if not any(part.rows for part in self.source.parts):
             raise InputError(f"{location} has a header but no rows to score.")
 
     @property
     def expected_rows(self) -> int:
         if self._has_cutoffs:
-            return len(self._source.ids.values)
-        return sum(part.rows for part in self._source.parts)
+            return len(self.source.ids.values)
+        return sum(part.rows for part in self.source.parts)
+
+    def repeated_rows(self) -> list[Problem]:
+        reading = self.source.reading
+        with self._hiding_ids():
+            if self._history:
+                return self._history.repeated_rows()
+            return check_repeats(self.source, reading.user, reading.time, self._checks)
+
+    def logs(self) -> dict[str, Log]:
+        with self._hiding_ids():
+            return self._history.logs() if self._history else {}
+
+    def require_sound_logs(self) -> None:
+        """Runs the data checks that need no record of earlier runs."""
+        if not self._history:
+            return
+        with self._hiding_ids():
+            problems = [*self._history.repeated_rows(), *self._history.problems_of_whole_log()]
+        reason = explain_stop(problems, self._checks, "Nothing was scored.")
+        if reason:
+            raise InputError(reason)
+        self._warnings += [finding.text for finding in apply_actions(problems, self._checks)]
 
     def tables(self) -> Iterator[pa.Table]:
         """Yields the key columns and the predictions, a piece at a time."""
@@ -95,15 +118,13 @@ class FileScorer:
             yield from self._tables()
 
     def _tables(self) -> Iterator[pa.Table]:
-        history, source = self._history, self._source
+        history, source = self._history, self.source
         if history:
-            yield from (
-                history.score_users(self._as_of) if self._has_cutoffs else history.score_rows()
-            )
+            yield from (history.score_users() if self._has_cutoffs else history.score_rows())
             return
         keys = [source.reading.user, source.reading.time]
         keys = [name for name in keys if name and name in source.schema.names]
-        with tempfile.TemporaryDirectory(prefix="userfold-") as scratch:
+        with scratch_folder() as scratch:
             yield from _prediction_tables(self._scorer, source, keys, scratch)
 
     def summary(self, rows: int) -> ScoringSummary:
@@ -111,10 +132,10 @@ class FileScorer:
         if self._history:
             skipped, warnings = self._history.skipped, self._history.warnings()
         else:
-            skipped = self._source.skipped()
-            warnings = reading_warnings(self._bundle.schema, self._source) + self._scorer.warnings()
+            skipped = self.source.skipped()
+            warnings = reading_warnings(self._bundle.schema, self.source) + self._scorer.warnings()
         return ScoringSummary(
-            rows, skipped, [*self._listing_warnings, *warnings, *self._monitor.warnings()]
+            rows, skipped, [*self._warnings, *warnings, *self._monitor.warnings()]
         )
 
 
@@ -130,6 +151,7 @@ def score_files(
     scorer = FileScorer(bundle, spec, location, as_of, bundle.input_monitor(), reasons=reasons)
     if any(file.uri == absolute(destination) for file in scorer.files):
         raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
+    scorer.require_sound_logs()
     return scorer.summary(write_tables(scorer.tables(), destination))
 
 
@@ -138,8 +160,8 @@ def spec_for_scoring(bundle: Bundle, overrides: list[str]) -> Spec:
     for override in overrides:
         if not re.match(_KEYS_ABOUT_FILES, override.strip()):
             raise InputError(
-                "`predict` accepts only data.* keys and the paths of other logs and attributes in "
-                "--set, because the model is already trained."
+                "`predict` accepts only data.* and checks.* keys and the paths of other logs and "
+                "attributes in --set, because the model is already trained."
             )
     return bundle.spec(overrides)
 
@@ -200,7 +222,7 @@ def _score_windows(scorer: TableScorer, source: Source, scratch: str) -> Outputs
         )
     buckets = pack_users(rows_per_user, len(source.schema) + 1)
     user_field = source.schema.field(windows.user)
-    sorter = ExternalSort(open_store(scratch), "rows", user_field, user_ids, buckets)
+    sorter = ExternalSort(None, "rows", user_field, user_ids, buckets)
     numbered_tables = (
         table.append_column(ROW_NUMBER, [np.arange(rows.start, rows.stop)])
         for rows, table in _read_tables(source)
@@ -211,4 +233,5 @@ def _score_windows(scorer: TableScorer, source: Source, scratch: str) -> Outputs
     for bucket in range(sorter.bucket_count):
         for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
             outputs.put(table[ROW_NUMBER].to_numpy(), scorer.run(table))
+    sorter.discard()
     return outputs

@@ -2,8 +2,11 @@
 
 from ..documents import Document, Record
 from ..formatting import METRIC_TITLES
-from ..spec.evaluation import HEADLINE_METRICS, LOWER_IS_BETTER, Task
+from ..spec.evaluation import LOSSES, LOWER_IS_BETTER, Task
 from .results import Estimate
+
+#: The test was on other users at another time, so a loss this near to its promise is no decay.
+_DECAY_MARGIN = 0.05
 
 
 class TargetPerformance(Record):
@@ -15,7 +18,8 @@ class TargetPerformance(Record):
 
     @property
     def main_metric(self) -> str:
-        return HEADLINE_METRICS[self.task][0]
+        """Is a loss, which has a value even if all labels are alike, as ROC AUC has not."""
+        return "accuracy" if self.task == "multiclass" else LOSSES[self.task]
 
     @property
     def has_decayed(self) -> bool:
@@ -24,18 +28,22 @@ class TargetPerformance(Record):
         if real is None or promised is None:
             return False
         if self.main_metric in LOWER_IS_BETTER:
-            return real.low > promised.high
+            return real.low > max(promised.high, promised.value * (1 + _DECAY_MARGIN))
         return real.high < promised.low
 
 
 class Performance(Document):
     """Holds the real metrics of one set of scores."""
 
+    FORMAT = 2
+
+    format: int = 2
     scores: str  # the set's id
     scored_at: str
     as_of: str | None  # only with cut-offs
     version: int
     targets: dict[str, TargetPerformance]
+    labels_checksum: str = ""  # It tells when late or corrected rows have changed the labels.
 
     @property
     def date(self) -> str:

@@ -60,20 +60,26 @@ def _expect(feature: Feature, stats: ColumnStats, is_binary: bool) -> Expected:
     if is_binary and stats.min < stats.max:
         return Expected(shares, values=[stats.min, stats.max])
     quantiles = np.array(stats.quantiles or [stats.min] * 101)
-    low, high = _usual_range(quantiles)
+    low, high = usual_range(quantiles)
     # This is an upper bound, because only every percentile is known.
     percent_outside = int(((quantiles < low) | (quantiles > high)).sum())
     shares.out_of_range = percent_outside / 100 * stats.count / rows
     return Expected(shares, range=(low, high))
 
 
-def _usual_range(quantiles: np.ndarray) -> tuple[float, float]:
+def usual_range(quantiles: np.ndarray) -> tuple[float, float]:
     """Widens the middle 98% of the values by its own width, so that no outlier can stretch it."""
     low, high = quantiles[[1, 99] if quantiles[1] < quantiles[99] else [0, 100]].tolist()
     width = high - low
     # An amount in a unit 100 times too large is near 0, which the width alone would allow.
     floor = low / _MAX_SHRINK if quantiles[0] > 0 else -np.inf
     return max(low - width, floor), high + width
+
+
+def moving_features(schema: FeatureSchema, time: str | None) -> set[str]:
+    """Returns the columns that hold times, which always move on."""
+    dates = {feature.column for feature in schema.numeric if feature.source == "timestamp"}
+    return dates | {time} if time else dates
 
 
 def is_third_value(numbers: np.ndarray, values: list[float]) -> np.ndarray:
@@ -87,7 +93,7 @@ def is_third_value(numbers: np.ndarray, values: list[float]) -> np.ndarray:
 class Exemptions(NamedTuple):
     """Names the derived features for which a change is no sign of broken data."""
 
-    growing: Collection[str] = ()  # they leave their range as time passes
+    unbounded: Collection[str] = ()  # they leave their range as time passes, or with the seasons
     may_be_missing: Collection[str] = ()  # they are missing for inactive users
 
 
@@ -97,9 +103,9 @@ class InputMonitor:
     def __init__(
         self, schema: FeatureSchema, stats: Stats, exemptions: Exemptions | None = None
     ) -> None:
-        growing, self._may_be_missing = exemptions or Exemptions()
+        unbounded, self._may_be_missing = exemptions or Exemptions()
         self.expected = expected_inputs(schema, stats)
-        for name in growing:
+        for name in unbounded:
             self.expected[name] = self.expected[name]._replace(range=None)
         # A feature that was empty in training has no effect.
         self._features = [f for f in schema.features if stats.columns[f.column].count]

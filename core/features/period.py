@@ -1,15 +1,19 @@
-"""This module defines the time range whose rows a run uses."""
+"""Defines the time range whose rows a run uses, and the periods that a spec declares."""
 
 import numpy as np
 import pyarrow as pa
 
 from ..documents import Record
+from ..errors import InputError
+from ..spec.durations import parse_duration
+from ..spec.evaluation import parse_period
 from ..tables.cells import as_numbers
 
-# Because of time zones, a valid date may be this many seconds ahead of this machine's clock.
-TIME_ZONE_ALLOWANCE = 86_400
+#: Each period is `start <= time < end`. They ascend, and do not touch.
+Periods = list[tuple[float, float]]
+DAY = parse_duration("1d")
 TOO_OLD = "rows older than data.lookback"
-TOO_NEW = "rows too new for their labels, or dated in the future"
+TOO_NEW = "rows too new for their labels, or dated after the end of the data"
 
 
 class Period(Record):
@@ -47,9 +51,38 @@ class Period(Record):
         return as_numbers(table[self.column]).astype(np.float64, copy=False)
 
 
-def two_largest(times: np.ndarray) -> np.ndarray:
-    """Returns up to two of the largest distinct values, in ascending order."""
-    largest = times.max(initial=-np.inf)
-    second_largest = times.max(initial=-np.inf, where=times < largest)
-    both = np.array([second_largest, largest])
-    return both[np.isfinite(both)]
+def declared_periods(texts: list[str], setting: str, has_dates: bool) -> Periods:
+    """Reads the periods of a setting, which must be of the same kind as the table's times."""
+    periods = []
+    for text in texts:
+        start, end, is_date = parse_period(text)
+        if is_date != has_dates:
+            held, example = (
+                ("dates", "2025-03-01/2025-03-21") if has_dates else ("numbers", "60/80")
+            )
+            raise InputError(
+                f"{setting} has {text}, but the times are {held}. Write a period as {example}."
+            )
+        periods.append((start, end))
+    return merge_periods(periods)
+
+
+def merge_periods(periods: Periods) -> Periods:
+    merged: Periods = []
+    for start, end in sorted(periods):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def is_within(times: np.ndarray, periods: Periods) -> np.ndarray:
+    return np.searchsorted(np.ravel(periods), times, side="right") % 2 == 1
+
+
+def skip_periods(times: np.ndarray, periods: Periods) -> np.ndarray:
+    """Returns the times on a clock that stands still during the periods."""
+    for start, end in reversed(periods):
+        times = np.where(times < end, np.minimum(times, start), times - (end - start))
+    return times

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..spec.durations import parse_time
+from ..tables.number_dates import date_of_number
 from .aggregates import SECONDS_PER_DAY
 from .events import Timeline
 
@@ -37,6 +38,8 @@ def time_like_log(text: str, setting: str, has_dates: bool) -> float:
         time = parse_time(text)
     except ValueError as error:
         raise InputError(f"{setting}: {error}") from None
+    if has_dates and not time.is_date and (date := date_of_number(time.value)) is not None:
+        return date
     if time.is_date != has_dates:
         held, example = ("dates", "a date such as 2025-03-01") if has_dates else ("numbers", "one")
         raise InputError(f"{setting} is {text}, but the log's times are {held}. Give {example}.")

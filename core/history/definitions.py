@@ -1,11 +1,13 @@
 """Defines what is derived from the logs. It is fitted on training users and kept in the bundle."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import model_validator
 
 from ..documents import Document, Record
+from ..features.period import Periods
 from ..features.reading import ColumnReading
 from ..spec.durations import parse_duration
 
@@ -19,7 +21,19 @@ _OfCategories = Literal["distinct", "share"]
 #: These take a cell of the newest row: as it is, or as the time that has passed since a date.
 _OfNewestRow = Literal["newest", "age"]
 Aggregate = Literal[_OfTimes, _OfNumbers, _OfCategories, _OfNewestRow]
-_GROWING = ("count", "recency", "tenure", "active_days", "gap_max", "sum", "distinct", "age")
+_GROWING = (
+    "count",
+    "recency",
+    "tenure",
+    "active_days",
+    "gap_mean",
+    "gap_max",
+    "gap_last",
+    "sum",
+    "distinct",
+    "age",
+)
+_OF_TYPICAL_VALUES = ("mean", "first", "last", "newest")
 _NEED_TWO_ROWS = ("gap_mean", "gap_max", "gap_last", "std", "trend")
 
 
@@ -65,6 +79,12 @@ class DerivedFeature(Record):
     delay: float = 0
     #: Whether labels that differ only in case are different categories.
     match_case: bool = False
+    #: Whether a date after the example's time is missing, as it may not have been known then.
+    hides_future: bool = False
+
+    def reads(self, table: str, column: str) -> bool:
+        columns = (self.column, self.same, self.where[0] if self.where else None)
+        return table == self.table and column in columns
 
     def named_labels(self) -> list[tuple[str, str]]:
         """Returns the categories that the feature looks for, each with its column."""
@@ -93,6 +113,11 @@ class Derivation(Document):
     readings: dict[str, dict[str, ColumnReading]] = {}
     #: Whether rows with the same time count in the order of their lines, as they did in format 1.
     uses_line_order: bool = False
+    #: The periods whose rows are lost. Features are computed as if that time had not passed.
+    lost: Periods = []
+    #: The number of users of `data.path`, and where it ended, when the features were fitted.
+    log_users: int | None = None
+    log_end: float | None = None
 
     @model_validator(mode="after")
     def _upgrade(self) -> Self:
@@ -123,12 +148,38 @@ class Derivation(Document):
             if feature.aggregate in _GROWING and not feature.span.name
         }
 
+    def unbounded_features(self) -> set[str]:
+        """Returns the features that a busy season or an older log takes out of their range."""
+        return {
+            feature.name
+            for feature in self.features
+            if feature.aggregate not in _OF_TYPICAL_VALUES or feature.span.duration
+        }
+
+    def history_features(self) -> set[str]:
+        """Returns the features that aggregate a log, as opposed to being attributes."""
+        return {f.name for f in self.features if f.aggregate not in get_args(_OfNewestRow)}
+
+    def ages(self) -> set[str]:
+        return {feature.name for feature in self.features if feature.aggregate == "age"}
+
+    def leaks_through(self, leaking_columns: Mapping[str, list[str]]) -> str | None:
+        """Returns one of those columns whose later values a feature can see."""
+        for table, columns in leaking_columns.items():
+            for column in columns:
+                if any(f.reads(table, column) and not f.hides_future for f in self.features):
+                    return column
+        return None
+
     def activity_features(self) -> set[str]:
         """Returns the features that are missing when a user has too few rows of some kind."""
         return {
             feature.name
             for feature in self.features
-            if feature.span.duration or feature.same or feature.aggregate in _NEED_TWO_ROWS
+            if feature.span.duration
+            or feature.same
+            or feature.where
+            or feature.aggregate in _NEED_TWO_ROWS
         }
 
     def recency_feature(self) -> str | None:
@@ -142,7 +193,7 @@ class Derivation(Document):
     def restricted_to(self, names: list[str]) -> "Derivation":
         features = [feature for feature in self.features if feature.name in names]
         fields = {name: getattr(self, name) for name in Derivation.model_fields}
-        return Derivation(**fields | {"features": features})
+        return Derivation.model_validate(fields | {"features": features})
 
     def columns_of(self, table: str) -> list[str]:
         """Returns the columns of a table that the features read."""

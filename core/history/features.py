@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..features.period import Periods, is_within, skip_periods
 from ..tables.cells import Cells, as_labels, as_numbers
 from .aggregates import SECONDS_PER_DAY, CategoryAggregates, NumberAggregates, TimeAggregates
 from .definitions import MAIN, Derivation, DerivedFeature, Span
@@ -33,6 +34,9 @@ def compute_features(
     derivation: Derivation, examples: Events, tables: Mapping[str, Events]
 ) -> dict[str, Cells]:
     """Returns each feature by name. `tables` has all the rows of the examples' users."""
+    logs = {f.table for f in derivation.features if f.aggregate not in _OF_NEWEST_ROW}
+    lost = {name: derivation.lost if name in logs else [] for name in tables}
+    tables = {name: _without_lost_time(events, lost[name]) for name, events in tables.items()}
     features_by_selection = defaultdict(list)
     has_value_masks = _HasValueMasks(tables)
     for feature in derivation.features:
@@ -52,6 +56,7 @@ def compute_features(
     for selection, features in features_by_selection.items():
         events = tables[selection.table]
         now = example_times(events.timeline, examples.timeline, have_times)
+        now = skip_periods(now, lost[selection.table])
         past = _Past(
             events,
             examples,
@@ -64,6 +69,17 @@ def compute_features(
         )
         columns |= {feature.name: past.compute(feature) for feature in features}
     return {feature.name: columns[feature.name] for feature in derivation.features}
+
+
+def _without_lost_time(log: Events, lost: Periods) -> Events:
+    """Closes up the lost periods, in which every user would otherwise seem to have stayed away."""
+    if not lost:
+        return log
+    groups, times = log.timeline.groups, log.timeline.times
+    # A user's first row stays, so that they have a past.
+    is_kept = ~is_within(times, lost) | (np.diff(groups, prepend=-1) != 0)
+    timeline = Timeline(groups[is_kept], skip_periods(times[is_kept], lost))
+    return Events(log.table.filter(is_kept), timeline)
 
 
 def example_times(rows: Timeline, examples: Timeline, have_times: bool) -> np.ndarray:
@@ -159,7 +175,8 @@ class _Past:
         if feature.aggregate == "newest":
             return self._newest(column)
         if feature.aggregate == "age":
-            return _with_nulls((self._now - as_numbers(self._newest(column))) / self._unit)
+            age = (self._now - as_numbers(self._newest(column))) / self._unit
+            return _with_nulls(np.where(age < 0, np.nan, age) if feature.hides_future else age)
         if feature.aggregate == "share":
             code = self._events.categories(column, self._match_case).code_of(feature.category or "")
             by_span = self._of_categories(column).share(code)

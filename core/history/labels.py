@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from ..features.coverage import Coverage
 from ..spec.durations import parse_duration
 from ..spec.history import Label
 from .aggregates import NumberAggregates
@@ -10,11 +11,11 @@ from .events import Events, Timeline
 from .ranges import Ranges
 
 
-def compute_label(label: Label, log: Events, examples: Timeline, log_end: float) -> pa.Array:
-    """Aggregates the rows with `t <= time < t + within`. A span past `log_end` gives null."""
+def compute_label(label: Label, log: Events, examples: Timeline, coverage: Coverage) -> pa.Array:
+    """Aggregates the rows with `t <= time < t + within`. An uncovered span gives null."""
     ends = examples.times + parse_duration(label.within)
     values = _aggregate(label, log, examples.groups, examples.times, ends)
-    return pa.array(values, mask=(ends > log_end) | np.isnan(values))
+    return pa.array(values, mask=~coverage.covers(examples.times, ends) | np.isnan(values))
 
 
 def compute_previous_label(label: Label, log: Events, examples: Timeline) -> pa.Array:

@@ -1,76 +1,67 @@
-"""Reads each table once, for the range of its times and for the rows of some training users."""
+"""Reads each table once, for the span of time that it covers and for the rows of some users."""
 
-import time
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from ..errors import InputError
-from ..features.period import TIME_ZONE_ALLOWANCE, two_largest
+from ..features.coverage import Coverage, TimeCounts, find_coverage
 from ..parallel import in_threads
+from ..spec.evaluation import Checks
 from ..tables.part import Part
 from .events import Events
 from .grouping import as_events, user_router
-from .tables import InputTable
+from .tables import InputTable, rows_per_user
 
-_MAX_GAP_FACTOR = 10
+_ROWS_SAMPLED = 500_000
+_MIN_USERS_SAMPLED = 10
 
 
 class TableScan(NamedTuple):
-    sample: Events
-    oldest: float
-    newest: float  # of the rows that are not dated in the future, if there are any
-    second_newest: float
+    sample: Events  # its users are numbered by their positions in the sampled ids
+    coverage: Coverage
     rows_without_time: int
 
 
-def scan(table: InputTable, sampled_ids: pa.Array) -> TableScan:
-    router = user_router(table, sampled_ids)
-    now = time.time() + TIME_ZONE_ALLOWANCE if table.has_dates else np.inf
+def users_to_sample(tables: Iterable[InputTable], ids: pa.Array) -> int:
+    """Returns how many of the first ids it takes to have enough rows."""
+    row_counts = np.sum([rows_per_user(table, ids) for table in tables], axis=0)
+    enough = int(np.searchsorted(row_counts.cumsum(), _ROWS_SAMPLED)) + 1
+    return min(max(enough, _MIN_USERS_SAMPLED), len(ids))
 
-    def scan_part(part: Part) -> tuple[list[pa.Table], list[np.ndarray], int]:
-        sampled_rows, extreme_times, rows_without_time = [], [], 0
+
+def sample_users(tables: Sequence[InputTable]) -> pa.Array:
+    """Returns a random sample of the first table's users, with enough rows for the checks."""
+    ids = tables[0].source.ids.values.drop_null()
+    ids = ids.take(np.argsort(pd.util.hash_array(ids.to_numpy(False), categorize=False)))
+    return ids[: users_to_sample(tables, ids)]
+
+
+def scan(table: InputTable, sampled_ids: pa.Array, checks: Checks) -> TableScan:
+    router = user_router(table, sampled_ids)
+
+    def scan_part(part: Part) -> tuple[list[pa.Table], TimeCounts]:
+        sampled_rows, counts = [], []
         for rows in table.read(part):
             sampled_rows.append(rows.filter(router(rows[table.keys.user]) >= 0))
-            times = table.times(rows)
-            rows_without_time += int(np.isnan(times).sum())
-            times = times[np.isfinite(times)]
-            if len(times):
-                extreme_times.append(
-                    np.r_[times.min(), times.max(), two_largest(times[times < now])]
-                )
-        return sampled_rows, extreme_times, rows_without_time
+            if table.keys.time:
+                counts.append(TimeCounts.of(table.times(rows)))
+        return sampled_rows, TimeCounts.merge(counts)
 
-    sampled_rows, extreme_times, rows_without_time = [table.empty()], [np.zeros(0)], 0
-    for part_rows, part_times, part_count in in_threads(scan_part, table.source.parts):
-        sampled_rows += part_rows
-        extreme_times += part_times
-        rows_without_time += part_count
-    rows = pa.concat_tables(sampled_rows).combine_chunks()
-    times = np.unique(np.concatenate(extreme_times))
-    if (times < now).any():
-        times = times[times < now]
+    parts = list(in_threads(scan_part, table.source.parts))
+    sampled_rows = [rows for part_rows, _ in parts for rows in part_rows]
+    rows = pa.concat_tables([table.empty(), *sampled_rows]).combine_chunks()
+    counts = TimeCounts.merge(part_counts for _, part_counts in parts)
     return TableScan(
         sample=as_events(table, rows, router(rows[table.keys.user])),
-        oldest=times[0] if len(times) else 0.0,
-        newest=times[-1] if len(times) else 0.0,
-        second_newest=times[-2] if len(times) > 1 else 0.0,
-        rows_without_time=rows_without_time,
+        coverage=find_coverage(counts, table.has_dates, checks),
+        rows_without_time=counts.rows_without_time,
     )
 
 
-def require_plausible_end(log: TableScan, column: str | None) -> None:
-    """Refuses a stray late time, after which every user would seem to have left."""
-    earlier_length = log.second_newest - log.oldest
-    if 0 < _MAX_GAP_FACTOR * earlier_length < log.newest - log.second_newest:
-        raise InputError(
-            f"The newest value of {column!r} lies far beyond all the others, and the log is taken "
-            "to be complete up to it. Fix that value, or add it to data.missing."
-        )
-
-
-def scan_times(table: InputTable) -> TableScan:
-    """Finds only the range of the times."""
+def scan_times(table: InputTable, checks: Checks) -> TableScan:
+    """Reads only the times, and samples no user."""
     keys = [name for name in (table.keys.user, table.keys.time) if name]
-    return scan(table._replace(columns=keys, written_ids=False), pa.array([], pa.string()))
+    return scan(table._replace(columns=keys, written_ids=False), pa.array([], pa.string()), checks)

@@ -15,6 +15,7 @@ from ..spec.data import Data
 from ..spec.history import Attributes, Log
 from ..tables.cells import as_numbers
 from ..tables.files import SourceFile, find_files
+from ..tables.number_dates import formats_to_try
 from ..tables.part import Part
 from ..tables.source import Source, find_inputs
 from .definitions import TableColumns
@@ -22,7 +23,7 @@ from .definitions import TableColumns
 #: Counts the rows through all files. No real column's name starts with a space.
 ROW_NUMBER = " row"
 #: These `data` settings apply to every table. The rest describe only the files at `data.path`.
-SHARED_SETTINGS = {"missing", "text", "encoding", "decimal", "date_order"}
+SHARED_SETTINGS = {"missing", "text", "encoding", "decimal", "date_order", "time_format"}
 
 
 class InputTable(NamedTuple):
@@ -98,7 +99,12 @@ def open_main_table(spec: Spec, columns: list[str], outside: str | None = None) 
     source = Source(files, data, [*spec.named_columns(), *names], inputs.lookup_files)
     for name in names:
         source.require(name, spec.named_columns().get(name, "data.path"))
-    source.infer_schema([*names, data.users.key] if data.users else names, ids=data.user)
+    source.infer_schema(
+        [*names, data.users.key] if data.users else names,
+        ids=data.user,
+        number_dates=formats_to_try(spec, names, data.time),
+    )
+    source.require_rows()
     if data.time:
         check_time(source.columns[data.time])
     return InputTable(source, TableColumns(user=data.user, time=data.time), names)
@@ -119,8 +125,7 @@ def open_other_table(spec: Spec, name: str, files: list[SourceFile]) -> Source:
     }
     named = {column: key for key, columns in columns_by_key.items() for column in columns}
     source = Source(files, data, named)
-    for column, key in named.items():
-        source.require(column, f"{setting}.{key}")
+    source.require_all({column: f"{setting}.{key}" for column, key in named.items()})
     return source
 
 

@@ -7,18 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..checks.findings import Problem
 from ..documents import Document, Record, fingerprint, stored_as
+from ..features.coverage import Coverage, TimeCounts
 from ..features.folds import Fold, FoldRule
 from ..features.period import Period
 from ..history.definitions import Derivation
 from ..store import Store
+from ..tables.assignments import SPLITS
 from ..tables.files import SourceFile
 from ..tables.source import InferredSchema
 from ..tables.type_inference import Column
 from ..tables.user_hashes import keys_from_bytes, keys_to_bytes
 from .step_output import PendingOutput, StepOutput
 
-SPLITS = ("train", "val", "test")
 #: Training users' rows in the held-out period. With windows, their history is there too.
 FUTURE = "future"
 _COLUMNS_FILE = "_columns.json"
@@ -50,6 +52,13 @@ class SplitSummary(Record):
     time_irregularities: Annotated[dict[str, int], stored_as("times")] = {}
     #: Why nothing may be trained on these splits, if known users' ids have been respelled.
     respelling: str | None = None
+    #: What the checks that need the input itself have found. The spec's actions are not applied.
+    problems: list[Problem] = []
+    coverages: dict[str, Coverage] = {}  # of each log and dated attribute table
+    #: By table: the columns that tell of the future. A version that reads one is no yardstick.
+    leaking_columns: dict[str, list[str]] = {}
+    #: With cut-offs: a hash of all that the examples are made from, and of no later row.
+    examples_digest: str | None = None
     #: Whether the input's folders or files are named after users.
     paths_hold_ids: bool = False
     fold_rule: FoldRule | None = None
@@ -101,21 +110,16 @@ class SplitInput(Document):
         return [*self.files, *self.lookup_files, *chain(*self.other_files.values())]
 
 
-class TimeExtent(Record):
-    """The range of the time column in a group of input files."""
-
-    oldest: float | None
-    newest: list[float]  # up to two distinct times, in ascending order
-    newest_in_past: list[float]  # the same, without the dates in the future
-    has_missing_times: bool
-
-
 class PartIndex(Document):
     """Tells a later run what it can reuse. Each key hashes all that its content depends on."""
 
+    FORMAT = 2
+
+    format: int = 2
     #: For each part number, unless the parts hold groups of users rather than of input files.
     part_keys: list[str] = []
-    time_extents: dict[str, TimeExtent] = {}
+    time_counts: dict[str, TimeCounts] = {}
+    row_samples: dict[str, str] = {}  # by which repeated rows are found
     json_keys: dict[str, list[str]] = {}
 
 
@@ -210,11 +214,9 @@ class SplitsOutput(StepOutput):
         pq.write_table(rows, content)
         pending.write(_log_sample_file(derivation, table), content.getvalue().to_pybytes())
 
-    def load_log_sample(self, store: Store, derivation: Derivation, table: str) -> pa.Table | None:
-        """Returns some training users' rows of a log. Its users and times are plain numbers."""
+    def load_log_sample(self, store: Store, derivation: Derivation, table: str) -> pa.Table:
+        """Returns some users' rows of a log, for the data checks."""
         name = _log_sample_file(derivation, table)
-        if name not in self.files:
-            return None
         return pq.ParquetFile(pa.BufferReader(store.require(self.path(name)))).read()
 
     def parquet_files(self, split: str) -> list[str]:

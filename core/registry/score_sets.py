@@ -26,6 +26,10 @@ class ScoreSet(Document):
     source: str  # the path that was scored
     newest_time: float | None  # of the scored rows; with cut-offs, the time that they are for
 
+    def is_for_later_time_than(self, other: "ScoreSet") -> bool:
+        has_cutoffs = bool(self.as_of and other.as_of)
+        return has_cutoffs and (self.newest_time or 0) > (other.newest_time or 0)
+
 
 class PendingLabels(Document):
     """Holds what it takes to judge a set's scores later, even once its version is removed."""
@@ -70,12 +74,15 @@ class ScoreSets:
         sets = filter(None, map(self.find, self.store.folders(self.folder)))
         return sorted(sets, key=lambda score_set: score_set.scored_at)
 
-    def publish(self, score_set: ScoreSet) -> None:
-        """Completes a set, and points `latest.json` at it unless that names a newer one."""
+    def publish(self, score_set: ScoreSet, is_current: bool = True) -> None:
+        """Completes a set, and points `latest.json` at it.
+
+        A set for a chosen time, which is not current, does not replace one for a later time.
+        """
         self.store.write(f"{self.folder}/{score_set.id}/{_MANIFEST_FILE}", score_set.to_bytes())
         for _ in self.store.swap_attempts(self._latest_path):
             stored, latest = self.store.read(self._latest_path), self.latest()
-            if latest and _is_newer(latest, score_set):
+            if latest and not is_current and latest.is_for_later_time_than(score_set):
                 return
             if self.store.swap(self._latest_path, stored, score_set.to_bytes()):
                 return
@@ -92,6 +99,9 @@ class ScoreSets:
         path = f"{self._performance_folder}/{performance.scores}.json"
         self.store.write(path, performance.to_bytes())
 
+    def remove_performance(self, set_id: str) -> None:
+        self.store.remove([f"{self._performance_folder}/{set_id}.json"])
+
     def performance(self) -> list[Performance]:
         """Returns the real metrics of every set whose labels have come in, the oldest first."""
         records = []
@@ -100,10 +110,3 @@ class ScoreSets:
                 with suppress(DamagedFile):  # it is computed again while its scores are kept
                     records.append(self.store.load(entry.path, Performance))
         return sorted(records, key=lambda record: (record.date, record.scored_at))
-
-
-def _is_newer(one: ScoreSet, other: ScoreSet) -> bool:
-    """Scores that are made now for a past cut-off are not the newest."""
-    if one.as_of and other.as_of and one.newest_time != other.newest_time:
-        return (one.newest_time or 0) > (other.newest_time or 0)
-    return one.scored_at > other.scored_at

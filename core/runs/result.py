@@ -25,6 +25,9 @@ class StepResult(BaseModel):
 class ScoringResult(Document):
     """The result of a scoring run. As JSON, this is what `userfold score --json` prints."""
 
+    FORMAT = 2
+
+    format: int = 2
     run: str
     pipeline: Literal["score"] = "score"
     outcome: Literal["scored", "stopped"]

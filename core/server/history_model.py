@@ -1,6 +1,5 @@
 """Answers requests that hold users' raw events, through the very code that `predict` runs."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,8 @@ from ..errors import InputError, first_few
 from ..history.definitions import MAIN
 from ..spec import dump_spec, parse_spec
 from ..tables.cells import as_labels
+from ..tables.scratch_folders import scratch_folder
 from .protocol import Tensors, describe_tensor
-
-_NO_TIME_GIVEN = (
-    "Users were scored just after the newest event in the request. To score them as of another "
-    "time, such as now, set the parameter as_of."
-)
 
 
 class HistoryModel:
@@ -63,7 +58,7 @@ class HistoryModel:
 
     def infer(self, inputs: Tensors, as_of: Any) -> tuple[Tensors, list[str]]:
         """Returns the columns that `predict` would write, and its warnings."""
-        with tempfile.TemporaryDirectory(prefix="userfold-") as folder:
+        with scratch_folder() as folder:
             files = {}
             for number, (table, columns) in enumerate(self._columns.items()):
                 if table == MAIN or any(_input_name(table, name) in inputs for name in columns):
@@ -83,12 +78,11 @@ class HistoryModel:
         ]
         spec = parse_spec(dump_spec(self._spec), paths) if paths else self._spec
         scorer = FileScorer(self._bundle, spec, files[MAIN], as_of, self._bundle.input_monitor())
+        scorer.require_sound_logs()
         scores = pa.concat_tables(scorer.tables())
         summary = scorer.summary(len(scores))
         warnings = summary.warnings
         warnings += [f"Skipped {count:,} {what}." for what, count in summary.skipped.items()]
-        if spec.cutoffs and as_of is None:
-            warnings.append(_NO_TIME_GIVEN)
 
         outputs = {}
         for name in scores.column_names:

@@ -29,6 +29,11 @@ class Features(Section):
         None, description="The columns to use as categorical features."
     )
     exclude: Columns = Field([], description="The columns that are never used as features.")
+    known_in_advance: Columns = Field(
+        [],
+        description="The columns of logs and attribute tables whose values really were known at "
+        "their rows' times. They are not checked for leaks, and their dates may lie ahead.",
+    )
     transform: Chain = Field(
         ["zscore"],
         description="The transform to apply to numeric features, or a list of transforms to apply "
@@ -47,7 +52,8 @@ class Features(Section):
     min_count: PositiveInt = Field(
         3,
         description="A category that appears in fewer training rows than this is treated as "
-        "unknown.",
+        "unknown. So is one that fewer than three training users have, or fewer than two if this "
+        "is below 3 or there are under 30 training users.",
     )
     max_categories: PositiveInt = Field(
         10_000,

@@ -1,14 +1,27 @@
 """The `checks`, `evaluate` and `gate` sections say how the data and the candidate are judged."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from .section import Column, Columns, Section
+from .durations import parse_duration, parse_time
+from .section import Column, Columns, OneOrMore, Section
 
 Task = Literal["regression", "binary", "multiclass"]
 Action = Literal["warn", "stop", "off"]
+CheckName = Literal[
+    "columns",
+    "volume",
+    "missing",
+    "constant",
+    "units",
+    "drift",
+    "ids",
+    "repeats",
+    "gaps",
+    "leakage",
+]
 
 #: The metrics that `train.monitor` and `gate.floors` can name.
 METRICS: dict[Task, tuple[str, ...]] = {
@@ -40,8 +53,30 @@ def metric_names(tasks: Mapping[str, Task]) -> dict[str, tuple[str, str]]:
     return names
 
 
+def parse_period(text: str) -> tuple[float, float, bool]:
+    """Returns the start, the end, and whether they are dates. A last day or number is included."""
+    first_text, slash, last_text = text.partition("/")
+    if not slash or "/" in last_text:
+        raise ValueError(f"{text!r} is not a period. Write it as 2025-03-01/2025-03-21.")
+    first, last = parse_time(first_text), parse_time(last_text)
+    if first.is_date != last.is_date or first.value > last.value:
+        raise ValueError(f"{text!r} must have two dates or two numbers, with the earlier first.")
+    if not last.is_date:
+        return first.value, last.value + last.value.is_integer(), False
+    is_whole_day = ":" not in last_text
+    return first.value, last.value + (parse_duration("1d") if is_whole_day else 1), True
+
+
+def _check_period(text: str) -> str:
+    parse_period(text)
+    return text
+
+
+DeclaredPeriods = Annotated[list[Annotated[str, AfterValidator(_check_period)]], OneOrMore]
+
+
 class Checks(Section):
-    """The data checks compare this run's training rows with those of earlier runs."""
+    """The data checks look at the input before a run trains, and before it publishes scores."""
 
     columns: Action = Field(
         "warn",
@@ -75,6 +110,31 @@ class Checks(Section):
         "stop",
         description="What to do when new user ids look like known ids in another spelling. With "
         "`warn`, each gets the split of the user that it resembles.",
+    )
+    repeats: Action = Field(
+        "stop",
+        description="What to do when several files hold the same rows, as when a file is "
+        "delivered twice.",
+    )
+    gaps: Action = Field(
+        "stop",
+        description="What to do when a log has a hole or a sharp fall that its own past does not "
+        "explain.",
+    )
+    leakage: Action = Field(
+        "stop",
+        description="What to do when a column of a log seems to be written after its row was "
+        "logged.",
+    )
+    lost: DeclaredPeriods = Field(
+        [],
+        description="The periods whose rows are lost, in whole or in part, such as "
+        "`2025-03-01/2025-03-21`. They give no label, and features skip them.",
+    )
+    quiet: DeclaredPeriods = Field(
+        [],
+        description="The periods in which users really were quiet, such as a closure. They stop "
+        "no run.",
     )
     max_volume: float = Field(
         3.0,

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 def check_history_settings(spec: "Spec") -> None:
     _check_labels(spec)
+    _check_spellings(spec)
     if not spec.derives_examples:
         return
     section = "cutoffs" if spec.cutoffs else "history" if spec.history else "attributes"
@@ -25,6 +26,20 @@ def check_history_settings(spec: "Spec") -> None:
                 f"history.logs.{index} needs `time`, or else rows from after an example would be "
                 "taken as its past."
             )
+
+
+def _check_spellings(spec: "Spec") -> None:
+    """Two labels that tell `a` from `A` would silently be the same."""
+    spellings: dict[tuple[str, str], set[str]] = {}
+    for label in [target.label for target in spec.targets if target.label]:
+        for column, values in {} if label.match_case else label.where.items():
+            for folded in {value.casefold() for value in values}:
+                own = {value for value in values if value.casefold() == folded}
+                if spellings.setdefault((column, folded), own).isdisjoint(own):
+                    raise ValueError(
+                        f"two labels' values of {column!r} differ only in case, and are taken as "
+                        "one value. If they differ, set label.match_case: true in both."
+                    )
 
 
 def _check_labels(spec: "Spec") -> None:

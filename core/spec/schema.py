@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ..errors import did_you_mean
 from .cluster import Cluster
@@ -62,7 +62,7 @@ class Spec(Section):
     attributes: Annotated[list[Attributes], OneOrMore] = []
     split: Split = Field(default_factory=lambda: Split.model_validate({}))
     model: Model = Field(default_factory=lambda: Model.model_validate({}))
-    train: Train = Field(default_factory=lambda: Train.model_validate({}))
+    train: Train = Field(default_factory=lambda: Train.model_validate({}), validate_default=True)
     checks: Checks = Field(default_factory=lambda: Checks.model_validate({}))
     evaluate: Evaluate = Field(default_factory=lambda: Evaluate.model_validate({}))
     gate: Gate = Field(default_factory=lambda: Gate.model_validate({}))
@@ -76,6 +76,11 @@ class Spec(Section):
     mlflow: Mlflow = Field(default_factory=lambda: Mlflow.model_validate({}))
     serving: Serving = Field(default_factory=lambda: Serving.model_validate({}))
     cluster: Cluster = Field(default_factory=lambda: Cluster.model_validate({}))
+
+    @field_validator("train")
+    @classmethod
+    def _fit_training_to_cutoffs(cls, train: Train, info: ValidationInfo) -> Train:
+        return train.with_defaults_for_cutoffs() if info.data.get("cutoffs") else train
 
     @field_validator("name")
     @classmethod
@@ -373,8 +378,6 @@ class Spec(Section):
             for column, key in self.named_columns().items()
             if key not in _KEYS_WITHOUT_A_ROLE
         }
-
-    spoken_for = reserved_columns  # its name in release 0.1.0
 
 
 def is_safe_name(name: str) -> bool:

@@ -14,6 +14,7 @@ from ...components import train  # noqa: F401  # it must be imported before torc
 from ...components.compute_stats.column_fitting import label_totals
 from ...components.compute_stats.summaries import summarise
 from ...core.bundles.bundle import Bundle
+from ...core.checks.findings import explain_stop
 from ...core.documents import Document
 from ...core.errors import Failure, InputError
 from ...core.evaluation.results import TargetEvaluation
@@ -98,6 +99,8 @@ class Site(Document):
         summary = self._splits.output.summary
         if summary.respelling:
             raise InputError(summary.respelling)
+        if reason := explain_stop(summary.problems, self.spec.checks, "Nothing was trained."):
+            raise InputError(reason)
         kinds, _ = select_features(self.spec, columns)
         min_users = max(self.spec.features.min_count, 2)
         stats = summarise(self.spec, kinds, self._splits, min_users=min_users)

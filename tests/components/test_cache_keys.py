@@ -12,13 +12,17 @@ from userfold.components.split_by_user import executor as split_by_user
 from userfold.components.train import executor as train
 from userfold.core import Spec
 from userfold.core.documents import fingerprint
+from userfold.core.spec.evaluation import Checks
 from userfold.core.spec.history import Cutoffs
 
 #: The keys and sections that are deliberately in no step's `spec_settings`, and why.
 EXEMPT = {
     "name": "It is the folder that holds the outputs.",
     "code": "The keys hold a hash of the classes' source, wherever that lies.",
-    "checks": "The data checks are run afresh by every run.",
+    **{
+        f"checks.{key}": "The data checks are run afresh by every run."
+        for key in Checks.model_fields.keys() - {"lost", "quiet"}
+    },
     "train.warm_start": "The key holds the version that is chosen as the parent.",
     "train.checkpoint_seconds": "Checkpoints do not change the weights.",
     "train.processes": "Any number of processes trains on the same batches.",
@@ -91,6 +95,6 @@ def test_each_key_is_in_a_cache_key_or_exempt(key):
     assert changes_a_key != is_exempt
 
 
-@pytest.mark.parametrize("entry", EXEMPT)
+@pytest.mark.parametrize("entry", sorted(EXEMPT))
 def test_each_exemption_names_a_key(entry):
     assert any(exempts(entry, key) for key in all_keys())

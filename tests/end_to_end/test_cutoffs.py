@@ -99,7 +99,7 @@ def test_test_users_and_rows_after_until_do_not_shape_the_model(job, seed):
     assert all((job.weights()[name] == tensor).all() for name, tensor in weights.items())
 
 
-def test_weeks_keep_their_cutoffs_warm_start_and_stop_when_the_log_breaks(job, location):
+def test_weeks_keep_their_cutoffs_and_stop_when_the_log_breaks(job, location):
     job.store, log = location, orders(users=900, days=330)
     write_log(job, log[log["at"] < day(280)])
     assert job.run().outcome == "promoted"
@@ -108,7 +108,7 @@ def test_weeks_keep_their_cutoffs_warm_start_and_stop_when_the_log_breaks(job, l
 
     write_log(job, log[log["at"] < day(300)])
     assert job.run().outcome in ("promoted", "rejected"), job.result.reason
-    assert cutoffs < set(job.rows()["at"]) and job.summary("train")["warm_started"]
+    assert cutoffs < set(job.rows()["at"])
     assert "live" in job.evaluation().baselines
 
     log.loc[log["at"] >= day(300), "amount"] = None

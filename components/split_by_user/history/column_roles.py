@@ -1,16 +1,17 @@
 """Decides which columns of a log are numbers and which are categories, from training users."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ....core.history.events import Events
+from ....core.tables.column_names import names_codes
 from ....core.tables.type_inference import Column
 
-_ID_NAME = re.compile(r"(^|[^A-Za-z])(?i:id|no|code|key)$|[a-z](Id|ID|No|Code|Key)$")
 _NUMBER_TYPES = ("integer", "number", "flag", "boolean")
 _MAX_DISTINCT_SHARE = 0.9  # a category that hardly ever repeats only names its row
+_MIN_SERIALS = 50
 _MAX_MEASUREMENTS = 200
 _MIN_VARIANCE_EXPLAINED = 0.7
 
@@ -28,7 +29,7 @@ def find_roles(
     roles = ColumnRoles([], [], {})
     for column in columns:
         name = column.name
-        is_id = column.type == "integer" and _ID_NAME.search(name)
+        is_id = column.type == "integer" and (names_codes(name) or _is_serial(sample, name))
         if name in categories:
             roles.categories.append(name)
         elif name in numbers and column.type in _NUMBER_TYPES:
@@ -44,6 +45,15 @@ def find_roles(
         else:
             roles.categories.append(name)
     return roles
+
+
+def _is_serial(sample: Events, column: str) -> bool:
+    """An invoice number rises with time, whatever its column is called."""
+    values = sample.numbers(column)
+    if (values < 1000).any():
+        return False
+    steps = np.diff(pd.Series(values).groupby(sample.timeline.times).min().dropna())
+    return int((steps > 0).sum()) > max(_MIN_SERIALS, 20 * int((steps < 0).sum()))
 
 
 def frequent_labels(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import pyarrow as pa
 
 from ....core.features.reading import ColumnReading
-from ....core.features.selection import check_no_parse_problem, reason_to_exclude
+from ....core.features.selection import check_no_parse_problems, reason_to_exclude
 from ....core.history.definitions import MAIN, Derivation, DerivedFeature, Span
 from ....core.history.events import Events, Timeline
 from ....core.history.features import example_times
@@ -110,12 +110,13 @@ class DerivationFitter:
             if column.problem and isinstance(settings, Log) and wanted is None:
                 self._warnings.append(f"{column.problem} Until then, it gives no features.")
                 continue
-            check_no_parse_problem(column)
             columns.append(column)
+        check_no_parse_problems(columns)
         return columns
 
     def _attribute_features(self, name: str, settings: Attributes) -> Iterator[DerivedFeature]:
         has_dated_examples = self._has_dates(MAIN)
+        known_in_advance = self._spec.features.known_in_advance
         for column in self._usable_columns(name, settings):
             # A birth date means the same at every cut-off only as an age.
             if column.type == "timestamp" and has_dated_examples:
@@ -123,7 +124,11 @@ class DerivationFitter:
             else:
                 feature_name, aggregate = column.name, "newest"
             yield DerivedFeature(
-                name=feature_name, table=name, aggregate=aggregate, column=column.name
+                name=feature_name,
+                table=name,
+                aggregate=aggregate,
+                column=column.name,
+                hides_future=aggregate == "age" and column.name not in known_in_advance,
             )
 
     def _describe_log(self, name: str, history: History, settings: History | Log) -> LogDescription:
@@ -144,10 +149,14 @@ class DerivationFitter:
             or (None if label_delays else find_measurement_column(sample, roles)),
             label_delays=label_delays,
             label_columns=[label.of for label in labels if label.of and label.of in roles.numbers],
+            case_sensitive=[
+                column for label in labels if label.match_case for column in label.where
+            ],
             label_filters=[
                 (column, value)
                 for label in labels
                 for column, values in label.where.items()
+                if column not in spec.features.exclude
                 for value in as_ids(pa.array(values)).drop_null().to_pylist()
             ],
             example_categories=[

@@ -1,18 +1,17 @@
 """Checks the logs, places the examples and fits their features, before any row is written."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from ....core.checks.findings import check_repeats
+from ....core.checks.logs import checked_tables, sample_table
 from ....core.documents import Record
 from ....core.errors import InputError, did_you_mean, first_few
 from ....core.features.selection import check_duration_units, check_time, check_usable
 from ....core.history.definitions import MAIN, Derivation, TableColumns
 from ....core.history.events import Events
 from ....core.history.examples import keep
-from ....core.history.scanning import require_plausible_end, scan
+from ....core.history.scanning import TableScan, scan, users_to_sample
 from ....core.history.tables import (
     InputTable,
     key_columns,
@@ -20,18 +19,22 @@ from ....core.history.tables import (
     require_one_row_per_user,
     rows_per_user,
 )
-from ....core.outputs.splits import SplitsOutput
+from ....core.outputs.splits import SplitsOutput, SplitSummary
 from ....core.outputs.step_output import PendingOutput
 from ....core.runs.records import Snapshot
 from ....core.spec import Spec
 from ....core.spec.history import Attributes
+from ....core.tables.number_dates import formats_to_try
+from ....core.tables.repeated_rows import SampleCache
 from ....core.tables.source import InferredSchema, Source
 from ....core.tables.type_inference import Column
+from ..time_range import selects_by_time
 from ..users import Users
+from .column_roles import frequent_labels
 from .example_times import ExampleTimes, choose_example_times
 from .fitting import DerivationFitter
+from .leakage import Leaks
 
-_ROWS_SAMPLED = 500_000
 _MIN_SHARE_JOINED = 0.5
 
 
@@ -43,12 +46,15 @@ class HistoryPlan(Record):
     other_schemas: dict[str, InferredSchema]
     columns: dict[str, Column]  # of the examples
 
+    def columns_read(self, spec: Spec, table: str) -> list[str]:
+        return _columns_read(spec, self.derivation, table)
+
     def open_tables(self, snapshot: Snapshot, source: Source) -> dict[str, InputTable]:
         """Returns the tables with just the columns that the examples need."""
         spec, derivation = snapshot.spec, self.derivation
         main_columns = source.schema.names
         if spec.cutoffs:
-            main_columns = list(dict.fromkeys([*derivation.columns_of(MAIN), *spec.label_inputs()]))
+            main_columns = self.columns_read(spec, MAIN)
         tables = {MAIN: InputTable(source, derivation.tables[MAIN], main_columns, written_ids=True)}
         for name, schema in self.other_schemas.items():
             other = open_other_table(spec, name, snapshot.other_files[name])
@@ -59,9 +65,9 @@ class HistoryPlan(Record):
         return tables
 
 
-class _Notes(NamedTuple):
-    dropped: dict[str, int]
-    warnings: list[str]
+def _columns_read(spec: Spec, derivation: Derivation, table: str) -> list[str]:
+    label_inputs = spec.label_inputs() if table == MAIN else []
+    return list(dict.fromkeys([*derivation.columns_of(table), *label_inputs]))
 
 
 def plan_history(
@@ -69,37 +75,48 @@ def plan_history(
     source: Source,
     users: Users,
     is_training_user: np.ndarray,
-    dropped: dict[str, int],
+    summary: SplitSummary,
+    row_samples: SampleCache,
     pending: PendingOutput,
 ) -> HistoryPlan:
-    """This also adds to `dropped`, and to the output's warnings and files."""
+    """This also adds to `summary`, and to the output's warnings and files."""
     spec, warnings = snapshot.spec, pending.warnings
     keys = TableColumns(user=spec.data.user, time=spec.data.time)
     tables = {MAIN: InputTable(source, keys, source.schema.names)}
     for name, (_, settings) in spec.other_tables().items():
         other = open_other_table(spec, name, snapshot.other_files[name])
         other_keys = key_columns(spec, settings)
-        other.infer_schema(ids=other_keys.user)
+        number_dates = formats_to_try(spec, other.names, other_keys.time)
+        other.infer_schema(ids=other_keys.user, number_dates=number_dates)
+        other.require_rows()
         tables[name] = InputTable(other, other_keys, other.schema.names)
-        _check_other_table(spec, name, tables, users, _Notes(dropped, warnings))
+        _check_other_table(spec, name, tables, users, summary.dropped, warnings)
+        if not isinstance(settings, Attributes):
+            user, time = other_keys.user, other_keys.time
+            summary.problems += check_repeats(other, user, time, spec.checks, row_samples)
 
-    sampled_ids = _sample_users(tables, users, is_training_user)
-    scans = {name: scan(table, sampled_ids) for name, table in tables.items()}
-    if spec.spans():
-        require_plausible_end(scans[MAIN], spec.data.time)
-    for name, table_scan in scans.items():
-        if table_scan.rows_without_time:
-            of_table = f" of {name}" if name else ""
-            dropped[f"rows{of_table} without a time"] = table_scan.rows_without_time
-    main = scans[MAIN]
-    times = choose_example_times(spec, main.oldest, main.newest, tables[MAIN].has_dates)
-    samples = all_samples = {name: table_scan.sample for name, table_scan in scans.items()}
+    sampled_ids, is_training = _sample_users(tables, users, is_training_user)
+    scans = {name: scan(table, sampled_ids, spec.checks) for name, table in tables.items()}
+    _note_times(spec, tables, scans, summary, warnings)
+    times = choose_example_times(spec, scans[MAIN].coverage)
+    training_rows = {
+        name: keep(rows, is_training[rows.timeline.groups]) for name, (rows, *_) in scans.items()
+    }
+    samples = training_rows
     if spec.data.time:
-        samples = {name: _known_in_training(rows, times) for name, rows in samples.items()}
+        samples = {name: _known_in_training(spec, rows, times) for name, rows in samples.items()}
     examples = times.examples(spec, samples)
     derivation = DerivationFitter(spec, tables, samples, examples, warnings).fit()
     warnings += _unmatched_filter_warnings(spec, samples[MAIN])
-    _write_log_samples(spec, derivation, all_samples, pending)
+    warnings += _tied_attribute_warnings(spec, derivation, samples)
+
+    coverages = {name: table_scan.coverage for name, table_scan in scans.items()}
+    leaks = Leaks(spec, training_rows, derivation.tables, coverages, examples)
+    derivation = _without_leaks(spec, derivation, leaks, summary, warnings)
+    derivation.lost = times.coverage.lost
+    derivation.log_users = len(users.ids)
+    derivation.log_end = coverages[MAIN].end
+    _write_log_samples(spec, derivation, scans, summary, pending)
 
     columns = _example_columns(spec, tables, derivation)
     _require_named_columns(spec, tables, columns)
@@ -119,12 +136,24 @@ def check_main_table(spec: Spec, source: Source) -> None:
     for target in spec.targets:
         if target.label and target.label.of:
             check_usable(source.columns[target.label.of], as_number=True)
-        for column in target.label.where if target.label else {}:
+        for column, values in (target.label.where if target.label else {}).items():
             check_usable(source.columns[column], as_number=False)
+            conditions = [value for value in values if value.startswith(("<", ">", "=", "!="))]
+            if conditions and source.columns[column].type != "text":
+                raise InputError(
+                    f"The label {target.column!r} has {conditions[0]!r} in `where`, which lists "
+                    "values and cannot compare. Add a column that says whether the condition on "
+                    f"{column!r} holds, and name that one."
+                )
 
 
 def _check_other_table(
-    spec: Spec, name: str, tables: dict[str, InputTable], users: Users, notes: _Notes
+    spec: Spec,
+    name: str,
+    tables: dict[str, InputTable],
+    users: Users,
+    dropped: dict[str, int],
+    warnings: list[str],
 ) -> None:
     setting, settings = spec.other_tables()[name]
     table = tables[name]
@@ -138,7 +167,8 @@ def _check_other_table(
         if (time.type == "timestamp") != (main_time.type == "timestamp"):
             raise InputError(
                 f"Only one of data.time and {setting}.time holds dates, so their rows cannot be "
-                "ordered. Write both as dates, or both as numbers in the same unit."
+                "ordered. Write both as dates, or both as numbers in the same unit. If the numbers "
+                "count from 1970, set data.time_format to their unit, such as epoch_seconds."
             )
 
     row_counts = rows_per_user(table, users.ids)
@@ -150,46 +180,99 @@ def _check_other_table(
             "holds the same ids in both, written in the same way."
         )
     if np.count_nonzero(row_counts) < _MIN_SHARE_JOINED * len(row_counts):
-        notes.warnings.append(
+        warnings.append(
             f"Only {np.count_nonzero(row_counts):,} of {len(row_counts):,} users have a row in "
             f"{name}. If more should, check that their ids are written in the same way."
         )
     unused_rows = int(table.source.ids.counts.sum() - row_counts.sum())
     if unused_rows:
-        notes.dropped[f"rows of {name} whose user is missing or is not in data.path"] = unused_rows
+        dropped[f"rows of {name} whose user is missing or is not in data.path"] = unused_rows
     for reason, count in table.source.skipped().items():
-        notes.dropped[f"{reason} in {name}"] = count
+        dropped[f"{reason} in {name}"] = count
 
 
-def _sample_users(tables: dict[str, InputTable], users: Users, is_training: np.ndarray) -> pa.Array:
-    """Returns the training users with the lowest hashes, who are mostly the same in every run."""
+def _sample_users(
+    tables: dict[str, InputTable], users: Users, is_training: np.ndarray
+) -> tuple[pa.Array, np.ndarray]:
+    """Returns the users with the lowest hashes, who are mostly the same in every run.
+
+    All of them serve the data checks. Only those in the mask, the training users, shape the model.
+    """
     order = np.argsort(users.keys)
-    ids = users.ids.take(order[is_training[order]])
-    row_counts = np.sum([rows_per_user(table, ids) for table in tables.values()], axis=0)
-    enough_rows = np.searchsorted(row_counts.cumsum(), _ROWS_SAMPLED) + 1
-    return ids[: max(int(enough_rows), 10)]
+    training_positions = np.flatnonzero(is_training[order])
+    count = users_to_sample(tables.values(), users.ids.take(order[training_positions]))
+    sampled = order if count == len(training_positions) else order[: training_positions[count]]
+    return users.ids.take(sampled), is_training[sampled]
+
+
+def _note_times(
+    spec: Spec,
+    tables: dict[str, InputTable],
+    scans: dict[str, TableScan],
+    summary: SplitSummary,
+    warnings: list[str],
+) -> None:
+    for name, table_scan in scans.items():
+        if table_scan.rows_without_time:
+            of_table = f" of {name}" if name else ""
+            summary.dropped[f"rows{of_table} without a time"] = table_scan.rows_without_time
+    if spec.cutoffs or selects_by_time(spec):
+        warnings += scans[MAIN].coverage.describe_stray_rows(tables[MAIN].keys.time)
+
+
+def _without_leaks(
+    spec: Spec, derivation: Derivation, leaks: Leaks, summary: SplitSummary, warnings: list[str]
+) -> Derivation:
+    """Leaves out the columns that mirror later rows, and notes the other leaks in `summary`."""
+    summary.leaking_columns = leaks.by_table()
+    for (table, column), problem in leaks.late.items():
+        if column in derivation.columns_of(table):
+            summary.problems.append(problem)
+    named_columns, kept = spec.named_columns(), derivation.features
+    for table, column in leaks.mirrors:
+        features = [feature for feature in kept if feature.reads(table, column)]
+        if not features:
+            continue
+        of_table = f" of {table}" if table else ""
+        finding = (
+            f"Column {column!r}{of_table} mirrors rows that came after the examples, as a total or "
+            "a status of today does, so it would leak the label."
+        )
+        declaration = f"If it was known all along, set features.known_in_advance: [{column}]."
+        for feature in features:
+            if named_columns.get(feature.name, "features.exclude") != "features.exclude":
+                setting = named_columns[feature.name]
+                raise InputError(f"{finding} Remove it from {setting}. {declaration}")
+        if any(feature.name not in spec.features.exclude for feature in features):
+            warnings.append(f"{finding} It is left out. {declaration}")
+        kept = [feature for feature in kept if feature not in features]
+    return derivation.restricted_to([feature.name for feature in kept])
 
 
 def _write_log_samples(
-    spec: Spec, derivation: Derivation, samples: dict[str, Events], pending: PendingOutput
+    spec: Spec,
+    derivation: Derivation,
+    scans: dict[str, TableScan],
+    summary: SplitSummary,
+    pending: PendingOutput,
 ) -> None:
-    """Keeps the sampled rows that the data checks look at, with users' numbers for their ids."""
-    for name, rows in samples.items():
+    """Keeps what the data checks look at."""
+    summary.coverages = {name: table_scan.coverage for name, table_scan in scans.items()}
+    for name in checked_tables(derivation, spec):
         keys = derivation.tables[name]
-        is_checked_as_examples = name == MAIN and not spec.cutoffs
-        if keys.time and spec.data.time and not is_checked_as_examples:
-            names = [*derivation.columns_of(name), *(spec.label_inputs() if name == MAIN else [])]
-            columns = {column: rows.table[column] for column in names}
-            columns |= {keys.user: rows.timeline.groups, keys.time: rows.timeline.times}
-            SplitsOutput.write_log_sample(pending, derivation, name, pa.table(columns))
+        columns = [
+            c for c in _columns_read(spec, derivation, name) if c not in (keys.user, keys.time)
+        ]
+        rows = sample_table(scans[name].sample, columns)
+        SplitsOutput.write_log_sample(pending, derivation, name, rows)
 
 
-def _known_in_training(rows: Events, times: ExampleTimes) -> Events:
+def _known_in_training(spec: Spec, rows: Events, times: ExampleTimes) -> Events:
     if times.period and times.period.cutoff is not None:
         return keep(rows, rows.timeline.times <= times.period.cutoff)
-    if times.cutoffs:  # a row at the very end belongs to no label, and may be a backtest's future
-        return keep(rows, rows.timeline.times < times.log_end)
-    return keep(rows, rows.timeline.times <= times.log_end)
+    if times.cutoffs:  # Later rows belong to no label, and may be a backtest's future.
+        return keep(rows, rows.timeline.times < times.end_of_labels(spec))
+    return keep(rows, rows.timeline.times <= times.coverage.end)
 
 
 def _unmatched_filter_warnings(spec: Spec, sample: Events) -> list[str]:
@@ -199,10 +282,31 @@ def _unmatched_filter_warnings(spec: Spec, sample: Events) -> list[str]:
             categories = sample.categories(column)
             absent = [value for value in values if not categories.is_among([value]).any()]
             if absent and column != spec.data.user:
-                hint = did_you_mean(absent[0], pc.drop_null(categories.labels).to_pylist()[:1000])
+                hint = did_you_mean(absent[0], frequent_labels(sample, column, 0, 3)[:1000])
                 warnings.append(
                     f"The label {target.column!r} counts rows whose {column} is "
                     f"{first_few(absent)}, but the sampled training users have none. {hint}".strip()
+                )
+    return warnings
+
+
+def _tied_attribute_warnings(
+    spec: Spec, derivation: Derivation, samples: dict[str, Events]
+) -> list[str]:
+    warnings = []
+    for name, (_, settings) in spec.other_tables().items():
+        if isinstance(settings, Attributes) and settings.time:
+            ties = {
+                column: samples[name].is_ambiguous(column) for column in derivation.columns_of(name)
+            }
+            columns = [column for column, is_tied in ties.items() if is_tied.any()]
+            if columns:
+                tied_rows = np.any([*ties.values()], axis=0).sum()
+                warnings.append(
+                    f"{tied_rows:,} of {len(samples[name]):,} sampled rows of "
+                    f"{name} share their user and time with a row that differs in "
+                    f"{first_few(columns)}. Those values count as missing until the user's next "
+                    "row. Give the rows a time that orders them."
                 )
     return warnings
 
@@ -233,14 +337,17 @@ def _require_named_columns(
 ) -> None:
     """Checks the settings that may name a derived feature, which snapshot could not."""
     input_columns = [name for table in tables.values() for name in table.source.names]
-    for name, setting in spec.named_columns().items():
+    known = dict.fromkeys(spec.features.known_in_advance, "features.known_in_advance")
+    for name, setting in (known | spec.named_columns()).items():
         if name in columns:
             continue
         if name not in input_columns:
             hint = did_you_mean(name, [*columns, *input_columns])
             raise InputError(f"{setting}: there is no column or derived feature {name!r}. {hint}")
         if setting in ("evaluate.slices", "features.transforms", "features.calendar"):
+            derived = [other for other in columns if other.startswith(f"{name}_")]
+            example = f", such as {derived[0]!r}" if derived else ""
             raise InputError(
-                f"{setting}: {name!r} is a column of a log, and not of the examples. Name an "
-                f"attribute or a derived feature. {did_you_mean(name, columns)}"
+                f"{setting}: {name!r} is a column of a log, so a user has many values of it. Name "
+                f"a derived feature{example}, or give each user's value in `attributes`."
             )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -21,10 +22,14 @@ from ....core.parallel import Share, in_threads
 from ....core.progress import ProgressBar
 from ....core.runs.records import Snapshot
 from ....core.spec import Spec
+from ....core.tables.repeated_rows import hash_cells
 from ....core.tables.written_ids import restore_canonical_ids
 from ..plan import SplitPlan
 from ..writing import PartWriter, assign_buckets
 from .planning import HistoryPlan
+
+#: Among the counts of what was left out, this key has the sum of the hashes of the rows in use.
+ROW_HASHES = " row hashes"
 
 
 def write_examples(
@@ -90,16 +95,34 @@ def _derive(
         dropped["examples of validation users within split.holdout"] += int(is_late.sum())
         examples = keep(examples, ~is_late)
 
+    if spec.cutoffs:
+        dropped[ROW_HASHES] += _hash_rows_in_use(spec, history, events, examples, split)
     for piece in with_features(history.derivation, examples, events):
         table = piece.table
         log = events[MAIN].of_users(*piece.timeline.groups[[0, -1]])
         for target in spec.targets:
             if target.label:
-                labels = compute_label(target.label, log, piece.timeline, times.log_end)
+                labels = compute_label(target.label, log, piece.timeline, times.coverage)
                 previous = compute_previous_label(target.label, log, piece.timeline)
                 table = table.append_column(target.column, labels)
                 table = table.append_column(previous_label_column(target.column), previous)
         yield table
+
+
+def _hash_rows_in_use(
+    spec: Spec, history: HistoryPlan, events: dict[str, Events], examples: Events, split: str
+) -> int:
+    """Sums a hash of each row that the examples depend on, however the rows are ordered or cut."""
+    total = 0
+    for name, rows in events.items():
+        end = history.times.end_of_labels(spec) if name == MAIN else history.times.cutoffs[-1]
+        is_used = np.isin(rows.timeline.groups, examples.timeline.groups, kind="table")
+        is_used &= rows.timeline.times < end
+        hashes = np.full(len(rows), SPLITS.index(split), np.uint64)
+        for column in history.columns_read(spec, name):
+            hashes = pd.util.hash_array(hashes + hash_cells(rows.table[column], is_exact=True))
+        total += int(hashes[is_used].sum())
+    return total % 2**64
 
 
 def count_examples(spec: Spec, pending: PendingOutput) -> dict[str, SplitSize]:

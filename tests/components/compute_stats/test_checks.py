@@ -14,7 +14,7 @@ CHANGES = {
     "columns": (TABLE.assign(flag=TABLE.colour), "'flag' was binary, and is now categorical"),
     "volume": (TABLE[:400], "training rows went from"),
     "missing": (TABLE.assign(x=TABLE.x.mask(TABLE.index % 2 == 0)), "'x' is missing in"),
-    "drift": (TABLE.assign(x=TABLE.x + 1, colour="red"), "'colour' has drifted by 0.6"),
+    "drift": (TABLE.assign(x=TABLE.x + 1), "'x' has drifted by 0.3"),
 }
 
 
@@ -43,8 +43,10 @@ def test_one_bad_week_among_many_is_seen(job, lookback):
     result = job.run()
     assert (result.outcome, "of the new rows" in result.reason) == ("stopped", True)
     job.write(rows.assign(week=[10] * 1799 + [99_999_999]), file="weeks/10.parquet")
-    with pytest.raises(InputError, match="far beyond all the others"):
-        job.write(None, file="weeks", data=data).run("data.label_delay=1")
+    result = job.write(None, file="weeks", data=data).run(
+        "data.label_delay=1", until="split-by-user"
+    )
+    assert job.rows().week.max() == 9 and "1 stray row" in result.warnings[0]
 
 
 def test_a_fresh_sample_and_the_passing_of_time_are_not_drift(job):
@@ -53,7 +55,7 @@ def test_a_fresh_sample_and_the_passing_of_time_are_not_drift(job):
     assert not job.write(later).run(until="compute-stats").warnings
     moved = job.write(later.assign(x=later.x + 1)).run(until="compute-stats")
     # Two unit normals a unit apart are 0.38 apart.
-    assert float(moved.warnings[0].split()[-1].rstrip(".")) == pytest.approx(0.38, abs=0.05)
+    assert float(moved.warnings[0].split()[4]) == pytest.approx(0.38, abs=0.05)
     assert not job.run("checks.ignore=x", until="compute-stats").warnings
 
 

@@ -59,8 +59,9 @@ def test_without_a_live_model_it_says_what_to_do(job):
     ("damage", "words"),
     [
         (lambda rows: rows.assign(x=np.nan), "'x' is missing in 100%"),
-        (lambda rows: rows.assign(x=rows.x * 100), "'x' is far out of range"),
-        (lambda rows: rows.assign(x=0.5), "'x' has one value"),
+        (lambda rows: rows.assign(x=rows.x * 100), "'x' seems to be in other units"),
+        (lambda rows: rows.assign(x=rows.x + 273), "far out of range"),
+        (lambda rows: rows.assign(x=0.5), "'x' is constant"),
     ],
 )
 def test_broken_input_publishes_nothing(job, damage, words):
@@ -89,7 +90,7 @@ def test_a_run_that_dies_while_writing_leaves_no_set(job, location, monkeypatch)
         ]
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(publishing.ScoringChecks, "run", look_and_die)
+    monkeypatch.setattr(publishing, "check_inputs", look_and_die)
     with pytest.raises(KeyboardInterrupt):
         score(job, week(2))
     assert [score_set.id for score_set in sets(job).all()] == [sets(job).latest().id] == [good.run]
@@ -101,7 +102,7 @@ def test_real_performance_is_measured_and_decay_is_told(job, command):
     second = score(job, week(2))
     [record] = second.performance
     expected = roc_auc_score(week(1).y, pd.read_parquet(first.artifacts["scores"]).y_pred)
-    real = record.targets["y"].metrics["roc_auc"]
+    real, loss = (record.targets["y"].metrics[name] for name in ("roc_auc", "log_loss"))
     assert real.low < real.value == pytest.approx(expected, abs=1e-4) and not second.decay
     assert record.targets["y"].promised == job.result.metrics["y"]
 
@@ -111,7 +112,7 @@ def test_real_performance_is_measured_and_decay_is_told(job, command):
     assert len(third.performance) == 2 and "Version 1 has decayed" in third.decay[0]
     assert "really did on y" in Path(third.artifacts["report"]).read_text()
     shown = command("models", "show", "job", "--store", job.store)
-    assert f"{real.value:.4f}"[:5] in shown and shown.count("decayed") == 1
+    assert f"{loss.value:.4f}"[:5] in shown and shown.count("decayed") == 1
     listed = json.loads(command("models", "show", "job", "--store", job.store, "--json"))
     assert len(listed["performance"]) == 2
     assert "really did on y" in Path(job.run("checks.drift=warn").artifacts["report"]).read_text()
@@ -163,5 +164,6 @@ def test_gc_removes_old_scores_but_not_trainings_cache_or_what_awaits_labels(job
     week(1).to_csv(job.folder / "weeks/1.csv", index=False)
     assert [record.scores for record in score(job, week(4)).performance] == [runs[0].run]
     command("gc", "--store", job.store, "--keep-scores=1")
-    assert not open_store(job.store).list(f"job/scores/{runs[0].run}")
+    # Late labels may still correct a measured set.
+    assert open_store(job.store).size(sets(job).pending_rows_path(runs[0].run))
     assert len(sets(job).performance()) == 1

@@ -11,8 +11,8 @@ from support.data import for_task
 from support.ids import LONG_COLUMNS, RELEASED_RUNS, USERS, UUID_COLUMNS, rows_of
 from support.job import ROOT
 
-from userfold.components.split_by_user.assignment_file import Assignments
 from userfold.core.documents import DamagedFile
+from userfold.core.tables.assignments import Assignments
 
 UNTIL = {"until": "split-by-user"}
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from userfold.core.features.coverage import Coverage
 from userfold.core.history.cutoffs import cutoff_times, examples_at
 from userfold.core.history.definitions import MAIN, Derivation, DerivedFeature, Span, TableColumns
 from userfold.core.history.events import sort_events
@@ -142,7 +143,9 @@ def test_labels_cover_their_span_and_an_unfinished_span_gives_none(aggregate):
         counts = {"none": len(rows) == 0, "any": len(rows) > 0, "count": len(rows)}
         value = rows.x.agg(aggregate) if of else counts[aggregate]
         expected.append(float(value) if time + 3 <= 17 else np.nan)
-    labels = compute_label(label, events(log), examples, log_end=17)
+    labels = compute_label(
+        label, events(log), examples, Coverage(start=-np.inf, end=17, has_dates=False)
+    )
     np.testing.assert_allclose(labels.to_pandas().astype(float), expected, atol=1e-12)
 
 

@@ -198,7 +198,8 @@ def test_a_model_with_history_takes_raw_events(job):
         reply = server.infer(events, as_of="2024-09-01")
         assert reply.as_numpy("user").ravel().tolist() == ["3", "4"]
         assert reply.as_numpy("y_pred")[:, 0] == pytest.approx(expected, abs=1e-6)
-        assert "as_of" in server.infer(events).get_response()["parameters"]["warnings"]
+        with pytest.raises(InferenceServerException, match="Set as_of"):
+            server.infer(events)
 
         (job.folder / "people.csv").unlink()
         whole = dict(events.items()) | dict(people.iloc[3:5].add_prefix("attributes.").items())

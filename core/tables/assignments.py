@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.documents import DamagedFile
-from ...core.errors import Failure
-from ...core.outputs.splits import SPLITS
-from ...core.store import Store
+from ..documents import DamagedFile
+from ..errors import Failure
+from ..store import Store
 from .id_forms import FORMS, Flag
 
+SPLITS = ("train", "val", "test")
 FORMAT = 2
 UNASSIGNED = -1
 # The checksum is that of the whole file, with zeros in its own place.

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.tables.cells import as_ids
-from ...core.tables.user_hashes import user_keys
+from .cells import as_ids
+from .user_hashes import user_keys
 
 #: `plain` ignores case, padding zeros and the kind of punctuation. `stem` also leaves out a
 #: namespace such as "eu1:" and a mail domain. `number` runs from the first digit to the last.

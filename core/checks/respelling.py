@@ -7,23 +7,25 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.spec import Spec
-from ...core.tables.cells import as_numbers
-from ...core.tables.routing import Router
-from ...core.tables.source import Source
-from ...core.tables.user_hashes import user_keys
-from .assignment_file import UNASSIGNED, Assignments
-from .id_forms import Flag, IdForms, describe_ids
-from .users import Users
+from ..spec.data import Data
+from ..tables.assignments import UNASSIGNED, Assignments
+from ..tables.cells import as_numbers
+from ..tables.id_forms import Flag, IdForms, describe_ids
+from ..tables.routing import Router
+from ..tables.source import Source
+from ..tables.user_hashes import user_keys
 
 _MIN_USERS = 3
 #: The share of the new users that must match. Ids often share a number or a stem by chance.
 _MIN_SHARE_OF_CLOSE_MATCHES = 0.05
 _MIN_SHARE_OF_LOOSE_MATCHES = 0.5
 _MAX_PADDED_WIDTH = 20
+_MAX_USERS_TIMED = 2000
+_OTHER_CASE = "in another case"
 
 
 class Respelling(NamedTuple):
@@ -44,33 +46,78 @@ class _Match(NamedTuple):
 
 
 def find_respelling(
-    known: Assignments, users: Users, is_new: np.ndarray, source: Source, spec: Spec
+    known: Assignments,
+    all_ids: pa.Array,
+    keys: np.ndarray,
+    is_new: np.ndarray,
+    source: Source,
+    data: Data,
 ) -> Respelling | None:
-    if not len(known.keys) or not is_new.any():
+    """Takes the input's canonical ids with their keys, and marks those that are not known."""
+    if not len(known.keys):
+        return _find_respelled_period(all_ids, keys, source, data)
+    if not is_new.any():
         return None
     new = np.flatnonzero(is_new)
-    ids = users.ids.take(new)
-    forms = describe_ids(ids, users.keys[new])
+    ids = all_ids.take(new)
+    forms = describe_ids(ids, keys[new])
     matches = [match for match in _matches(known, ids, forms) if _is_evidence(match, known)]
     if not matches:
         return None
     match = max(matches, key=lambda match: np.count_nonzero(match.known >= 0))
     respelled, originals = new[match.known >= 0], match.known[match.known >= 0]
-    present = np.flatnonzero(np.isin(users.keys, known.keys[originals]))
+    present = np.flatnonzero(np.isin(keys, known.keys[originals]))
     is_many = len(respelled) >= max(_MIN_USERS, _MIN_SHARE_OF_CLOSE_MATCHES * len(new))
     have_left = len(present) < len(respelled) / 2
     if not is_many and not have_left:
         return None  # 7 has joined 007, and they are two users.
-    splits = np.full(len(users.keys), UNASSIGNED, np.int8)
+    splits = np.full(len(keys), UNASSIGNED, np.int8)
     splits[respelled] = known.splits[originals]
+    is_certain = is_many and (
+        have_left
+        or (match.how == _OTHER_CASE and not _have_twins(known))
+        or any(_are_apart(all_ids.take(respelled), all_ids.take(present), source, data))
+    )
     return Respelling(
-        finding=f"{len(respelled):,} of the {len(new):,} new ids in {spec.data.user!r} look like "
+        finding=f"{len(respelled):,} of the {len(new):,} new ids in {data.user!r} look like "
         f"known users' ids, respelled {match.how}.",
         advice="Export the ids as they were. To go on with the new ids, run once with checks.ids: "
         "warn, which gives each the split of the user that it resembles.",
         consequence="Each counts as a user of its own, in the split of the user that it resembles.",
-        is_certain=is_many and (have_left or _are_apart(respelled, present, users, source, spec)),
+        is_certain=is_certain,
         splits=splits,
+    )
+
+
+def _have_twins(known: Assignments) -> bool:
+    """Says whether known ids differ only in such things as case, as short random ids do."""
+    plain = known.forms[known.forms[:, 0] != 0, 0]
+    return len(plain) - len(np.unique(plain)) >= _MIN_USERS
+
+
+def _find_respelled_period(
+    ids: pa.Array, keys: np.ndarray, source: Source, data: Data
+) -> Respelling | None:
+    """Before any id is known, looks for a period in which the same ids are spelled otherwise."""
+    if not data.time or pa.types.is_integer(source.schema.field(data.user).type):
+        return None
+    forms = describe_ids(ids, keys)
+    has_twin = pd.Series(forms.hashes[:, 0]).duplicated(keep=False).to_numpy()
+    style = forms.flags & (Flag.ZERO_PADDED | Flag.UPPER_CASE)
+    if np.count_nonzero(has_twin) < 2 * _MIN_USERS:
+        return None
+    is_odd = style != np.bincount(style[has_twin]).argmax()
+    one, other = ids.filter(has_twin & is_odd), ids.filter(has_twin & ~is_odd)
+    if len(one) < _MIN_USERS or not _are_apart(one, other, source, data).in_time:
+        return None
+    return Respelling(
+        finding=f"{len(one):,} ids in {data.user!r} look like other users' ids, respelled for a "
+        "period with other leading zeros or in another case.",
+        advice="Export the ids in one spelling. If they really are other users, run once with "
+        "checks.ids: warn.",
+        consequence="Each counts as a user of its own.",
+        is_certain=True,
+        splits=np.full(len(keys), UNASSIGNED, np.int8),
     )
 
 
@@ -90,7 +137,7 @@ def _matches(known: Assignments, ids: pa.Array, forms: IdForms) -> Iterator[_Mat
     yield _Match("with another prefix, suffix or punctuation", same_number, is_close=False)
     if has_no_forms.any():
         upper = known.find(user_keys(pc.utf8_upper(ids)))
-        yield _Match("in another case", upper, is_close=True)
+        yield _Match(_OTHER_CASE, upper, is_close=True)
         widths = range(2, _MAX_PADDED_WIDTH + 1)
         padded = [known.find(user_keys(pc.utf8_lpad(ids, width, "0"))) for width in widths]
         yield _Match("without their leading zeros", np.max(padded, axis=0), is_close=True)
@@ -134,29 +181,39 @@ def _name_difference(known: Assignments, matches: np.ndarray, forms: IdForms) ->
     if mostly(now & ~before, Flag.ZERO_PADDED):
         differences.append("with leading zeros added")
     if mostly(before ^ now, Flag.UPPER_CASE):
-        differences.append("in another case")
+        differences.append(_OTHER_CASE)
     return " and ".join(differences) or "with other leading zeros, case, accents or punctuation"
 
 
-def _are_apart(new: np.ndarray, old: np.ndarray, users: Users, source: Source, spec: Spec) -> bool:
-    """Returns whether two groups of users share no file, or the new start where the old end."""
-    if not len(old):
-        return True
-    user, time = spec.data.user, spec.data.time
-    if time and source.columns[time].type not in ("integer", "number", "timestamp"):
+class _Apart(NamedTuple):
+    in_files: bool
+    in_time: bool
+
+
+def _are_apart(ids: pa.Array, other_ids: pa.Array, source: Source, data: Data) -> _Apart:
+    """Says whether two groups of users share no file, and whether one stands in for the other."""
+    user, time = data.user, data.time
+    column = source.columns.get(time or "")
+    if column is None or column.type not in ("integer", "number", "timestamp"):
         time = None
-    groups = np.r_[np.zeros(len(old), np.int8), np.ones(len(new), np.int8)]
-    group_of = Router(users.ids.take(np.r_[old, new]), groups, source.schema.field(user).type)
+    ids, other_ids = ids[:_MAX_USERS_TIMED], other_ids[:_MAX_USERS_TIMED]
+    numbers = np.repeat(np.arange(2, dtype=np.int8), [len(ids), len(other_ids)])
+    group_of = Router(pa.concat_arrays([ids, other_ids]), numbers, source.schema.field(user).type)
     share_a_file = False
-    last_old_time, first_new_time = -np.inf, np.inf
+    pieces = [np.zeros(0)], [np.zeros(0)]
     for part in source.parts:
         groups_in_file = set()
         for table in source.tables(part, [user, time] if time else [user]):
-            row_groups = group_of(table[user])
-            groups_in_file.update(np.unique(row_groups).tolist())
+            groups = group_of(table[user])
+            groups_in_file.update(np.unique(groups).tolist())
             if time:
                 times = as_numbers(table[time])
-                last_old_time = np.nanmax(times[row_groups == 0], initial=last_old_time)
-                first_new_time = np.nanmin(times[row_groups == 1], initial=first_new_time)
+                for group in (0, 1):
+                    pieces[group].append(times[(groups == group) & np.isfinite(times)])
         share_a_file |= {0, 1} <= groups_in_file
-    return not share_a_file or bool(time and last_old_time < first_new_time)
+    fewer, more = sorted(map(np.concatenate, pieces), key=len)
+    if not len(fewer):
+        return _Apart(not share_a_file, in_time=False)
+    start, end = np.quantile(fewer, [0.1, 0.9], method="nearest")
+    rows_meanwhile = np.count_nonzero((more >= start) & (more <= end))
+    return _Apart(not share_a_file, in_time=bool(rows_meanwhile < len(fewer) / 10))

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.tables.files import SourceFile
-from ...core.tables.source import Source
-from .assignment_file import UNASSIGNED, Assignments
-from .id_forms import Flag, number_flags
+from ..tables.assignments import UNASSIGNED, Assignments
+from ..tables.files import SourceFile
+from ..tables.id_forms import Flag, number_flags
+from ..tables.source import Source
 from .respelling import Respelling
 
 _MAX_CHANCE = 1e-3  # that exact ids are this round in any of the files

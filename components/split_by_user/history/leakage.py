@@ -1,0 +1,331 @@
+"""Finds columns whose values were written after the fact, which the rule of time cannot see.
+
+A table that describes users as of today mirrors the log's later rows, and is left out. A column
+that is filled in later predicts at old cut-offs and looks different at the log's end, which stops
+the run.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ....core.checks.findings import Problem
+from ....core.checks.logs import find_vanishing, one_row_per_visit
+from ....core.features.coverage import Coverage
+from ....core.formatting import format_time
+from ....core.history.definitions import MAIN, TableColumns
+from ....core.history.events import Categories, Events, Timeline
+from ....core.history.examples import keep
+from ....core.history.labels import compute_label
+from ....core.spec import Spec
+from ....core.spec.history import Attributes
+from ....core.tables.cells import Cells, as_numbers
+
+_MIN_USERS = 40
+_MAX_USERS = 5000
+_MAX_EXAMPLES = 20_000
+_MAX_NUMBER_COLUMNS = 6
+_MAX_LABELS = 8
+#: A table may be older than the log, so it is compared with these shares of the log's rows.
+_SNAPSHOT_SHARES = (1.0, 0.85, 0.7, 0.55)
+#: The rows from this share of a snapshot's on are the "later" ones. They add little to what is
+#: known of a lasting trait, such as how often a user buys, and much to what is known of a total.
+_EARLIER_SHARE = 0.75
+_MIN_GAIN_OF_MIRROR = 0.4
+_MIN_GAIN_OF_COPY = 0.6
+_MIN_FIT_OF_COPY = 0.8
+_MIN_SQUARES_OF_COPY = 8  # A flag on which only a user or two differ proves nothing.
+#: A column that predicts better needs less evidence that it differs at the end: (gain, deviance).
+_SUSPICIOUS = ((0.03, 20), (0.25, 8))
+_MIN_F_STATISTIC = 5
+
+
+class Leaks:
+    """Tests the columns of every table, also those that the spec excludes.
+
+    `samples` has some training users' rows by table, and `examples` those users' examples.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        samples: Mapping[str, Events],
+        keys: Mapping[str, TableColumns],
+        coverages: Mapping[str, Coverage],
+        examples: Events,
+    ) -> None:
+        #: Each of these has pairs of a table and a column.
+        self.mirrors: list[tuple[str, str]] = []
+        self.future_dates: list[tuple[str, str]] = []
+        self.late: dict[tuple[str, str], Problem] = {}
+        if not spec.data.time or not len(examples):
+            return
+        others = {name: settings for name, (_, settings) in spec.other_tables().items()}
+        logs = [name for name in samples if not isinstance(others.get(name), Attributes)]
+        columns = {name: _testable_columns(spec, samples[name], keys[name]) for name in samples}
+        varying = {
+            name: [
+                column for column in columns[name] if _varies_within_users(samples[name], column)
+            ]
+            for name in logs
+        }
+        summaries = [_LogSummaries(samples[name], varying[name], coverages[name]) for name in logs]
+        labels = _example_labels(spec, examples, samples[MAIN], coverages[MAIN])
+        for name, rows in samples.items():
+            if name == MAIN and not spec.cutoffs:
+                continue  # Its rows are the examples.
+            lasting = [column for column in columns[name] if column not in varying.get(name, [])]
+            if name in logs:
+                late_columns = _LateColumns(rows, coverages[name], examples.timeline, labels)
+                for column in columns[name]:
+                    if problem := late_columns.find_problem(column):
+                        self.late[name, column] = problem
+            else:
+                dates = [column for column in lasting if _has_future_dates(rows, column, examples)]
+                self.future_dates += [(name, column) for column in dates]
+                if _has_history(rows):
+                    continue
+            for column in lasting:
+                if any(log.are_mirrored_by(rows, column) for log in summaries):
+                    self.mirrors.append((name, column))
+                    self.late.pop((name, column), None)
+
+    def by_table(self) -> dict[str, list[str]]:
+        columns: dict[str, list[str]] = {}
+        for table, column in dict.fromkeys([*self.mirrors, *self.future_dates, *self.late]):
+            columns.setdefault(table, []).append(column)
+        return columns
+
+
+def _testable_columns(spec: Spec, rows: Events, keys: TableColumns) -> list[str]:
+    skipped = {keys.user, keys.time, *spec.features.known_in_advance}
+    fields = [field for field in rows.table.schema if field.name not in skipped]
+    return [field.name for field in fields if not pa.types.is_nested(field.type)]
+
+
+def _example_labels(spec: Spec, examples: Events, log: Events, coverage: Coverage) -> np.ndarray:
+    columns = []
+    for target in spec.targets:
+        if target.label:
+            cells = compute_label(target.label, log, examples.timeline, coverage)
+        else:
+            cells = examples.table[target.column]
+        columns.append(_as_columns(cells, with_missing=False))
+    return np.hstack(columns)
+
+
+def _has_history(attributes: Events) -> bool:
+    """A table that keeps a row for each change is trusted to say when each became true."""
+    groups = attributes.timeline.groups
+    return len(groups) > 1.02 * len(np.unique(groups))
+
+
+def _has_future_dates(attributes: Events, column: str, examples: Events) -> bool:
+    if not pa.types.is_timestamp(attributes.table[column].type) or not len(attributes):
+        return False
+    users, times = examples.timeline.groups, examples.timeline.times
+    rows = attributes.timeline.rows_before(users, times) - 1
+    is_own = (rows >= 0) & (attributes.timeline.groups[rows] == users)
+    return bool(np.mean(is_own & (attributes.numbers(column)[rows] > times)) > 0.01)
+
+
+class _Gain(NamedTuple):
+    """Says how much of the variance that was left unexplained some more features explain."""
+
+    share: np.ndarray
+    is_significant: np.ndarray
+
+    def reaches(self, share: float) -> np.ndarray:
+        return (self.share >= share) & self.is_significant
+
+
+def _gain(y: np.ndarray, known: np.ndarray, added: np.ndarray) -> _Gain:
+    """Compares two least-squares fits for each column of `y`, by partial R² and an F-test."""
+
+    def fit(features: np.ndarray) -> tuple[np.ndarray, int]:
+        features = np.c_[np.ones(len(y)), features]
+        weights, _, rank, _ = np.linalg.lstsq(features, y, rcond=1e-8)
+        return ((y - features @ weights) ** 2).sum(0), max(len(y) - int(rank), 1)
+
+    (before, df_before), (after, df_after) = fit(known), fit(np.c_[known, added])
+    floor = 1e-3 * y.var(0) * len(y) + 1e-12  # What is explained already cannot be a leak.
+    share = 1 - ((after + floor) / df_after) / ((before + floor) / df_before)
+    f_statistic = (before - after) / max(df_before - df_after, 1) / ((after + floor) / df_after)
+    return _Gain(share, (f_statistic >= _MIN_F_STATISTIC) & (df_after >= _MIN_USERS / 2))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Returns each column's percentiles, with the middle one for a missing value."""
+    return pd.DataFrame(values).rank(pct=True).fillna(0.5).to_numpy()
+
+
+def _with_steps(ranks: np.ndarray) -> np.ndarray:
+    """Adds a step at each fifth, so that a linear fit can follow a threshold."""
+    return np.hstack([ranks, *(ranks > level for level in (0.2, 0.4, 0.6, 0.8))])
+
+
+def _frequent_codes(categories: Categories) -> np.ndarray:
+    counts = np.bincount(categories.codes)
+    codes = np.argsort(-counts, kind="stable")[:_MAX_LABELS]
+    return codes[counts[codes] > 0]
+
+
+def _as_columns(cells: Cells, with_missing: bool = True) -> np.ndarray:
+    """Returns ranks or one-hot labels, for a linear fit."""
+    if pa.types.is_string(cells.type):
+        categories = Categories(cells, np.zeros(len(cells)), is_flag=False, match_case=False)
+        codes = [code for code in _frequent_codes(categories) if code or with_missing]
+        return (categories.codes[:, None] == codes).astype(np.float64)
+    numbers = as_numbers(cells).astype(np.float64)
+    return np.c_[_ranks(numbers), np.isnan(numbers)] if with_missing else _ranks(numbers)
+
+
+def _varies_within_users(table: Events, column: str) -> bool:
+    groups, codes = table.timeline.groups, table.categories(column).codes
+    is_same_user = groups[1:] == groups[:-1]
+    changing_users = np.unique(groups[1:][is_same_user & (codes[1:] != codes[:-1])])
+    return len(changing_users) > 0.02 * len(np.unique(groups[1:][is_same_user]))
+
+
+def _value_of_each_user(table: Events, column: str, users: np.ndarray) -> Cells:
+    first, stop = (
+        np.searchsorted(table.timeline.groups, users, side) for side in ("left", "right")
+    )
+    return table.table[column].take(pa.array(first, mask=first == stop))
+
+
+class _LogSummaries:
+    """Sums up each user's rows as a customers table would have, at several times."""
+
+    def __init__(self, log: Events, columns: list[str], coverage: Coverage) -> None:
+        log = keep(log, log.timeline.times <= coverage.end)
+        self._users = np.unique(log.timeline.groups)[:_MAX_USERS]
+        self._log = log = log.of_users(0, self._users[-1]) if len(log) else log
+        numbers = [name for name in columns if not pa.types.is_string(log.table[name].type)]
+        self._values = [log.numbers(name) for name in numbers[:_MAX_NUMBER_COLUMNS]]
+        self._cache: dict[float, pd.DataFrame] = {}
+
+    def _up_to(self, share: float) -> pd.DataFrame:
+        """Returns a row for each user who has one among this share of the log's oldest rows."""
+        if share not in self._cache:
+            times, groups = self._log.timeline.times, self._log.timeline.groups
+            is_past = times <= np.quantile(times, share)
+            by_user = pd.Series(times[is_past]).groupby(groups[is_past])
+            summaries = [by_user.max(), by_user.size(), by_user.min(), by_user.nunique()]
+            for values in self._values:
+                by_user = pd.Series(values[is_past]).groupby(groups[is_past])
+                summaries += [by_user.sum(), by_user.mean(), by_user.last(), by_user.max()]
+            for one, other in combinations(self._values[:3], 2):  # such as quantity times price
+                summaries.append(pd.Series((one * other)[is_past]).groupby(groups[is_past]).sum())
+            self._cache[share] = pd.concat(summaries, axis=1)
+        return self._cache[share]
+
+    def are_mirrored_by(self, table: Events, column: str) -> bool:
+        """Says whether later rows explain a lasting value that the earlier rows do not."""
+        if len(self._users) < _MIN_USERS:
+            return False
+        for share in _SNAPSHOT_SHARES:
+            earlier, later = self._up_to(share * _EARLIER_SHARE), self._up_to(share)
+            if len(earlier) < _MIN_USERS:
+                continue
+            y = _as_columns(_value_of_each_user(table, column, earlier.index.to_numpy()))
+            before, after = earlier.to_numpy(), later.loc[earlier.index].to_numpy()
+            if _is_copy(y, _ranks(before), _ranks(after)) or _is_mirror(y, before, after):
+                return True
+        return False
+
+
+def _is_copy(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
+    """Says whether a value is nearly a function of one summary, but only of the later one."""
+    y = y[:, y.var(0) > 0]
+
+    def unexplained(ranks: np.ndarray) -> np.ndarray:
+        # Users who are neighbours in a summary have equal values of any function of it, be it a
+        # total or a tier. Otherwise they differ as much as any two users do.
+        steps = [np.diff(y[np.argsort(column, kind="stable")], axis=0) for column in ranks.T]
+        return np.min([(step**2).mean(0) for step in steps], axis=0) / (2 * y.var(0))
+
+    then, now = unexplained(before), unexplained(after)
+    is_clear = (then - now) * 2 * y.var(0) * len(y) >= _MIN_SQUARES_OF_COPY * np.ptp(y, axis=0) ** 2
+    is_copy = (now <= 1 - _MIN_FIT_OF_COPY) & (now <= (1 - _MIN_GAIN_OF_COPY) * then)
+    return bool((is_copy & is_clear).any())
+
+
+def _is_mirror(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
+    """Takes summaries that start with the last time, the rows and the first time."""
+    # Later rows say much about a newcomer's lasting traits too, so newcomers are left out.
+    now, length = before[:, 0].max(), after[:, 0].max() - before[:, 0].max()
+    is_settled = before[:, 2] <= max(now - length, np.median(before[:, 2]))
+    y, before, after = y[is_settled], before[is_settled], after[is_settled]
+    rate = before[:, 1] / (now - before[:, 2] + length / 10 + 1e-9)
+    known = np.c_[_with_steps(_ranks(before[:, :2])), _ranks(np.c_[before[:, 2:], rate])]
+    has_come_back = after[:, 1] > before[:, 1]
+    added = np.c_[_with_steps(_ranks(after[:, :2])), _ranks(after[:, 3:]), has_come_back]
+    return bool(_gain(y, known, added).reaches(_MIN_GAIN_OF_MIRROR).any())
+
+
+class _LateColumns:
+    """Tests one log's columns. `labels` has a column of ranks for each target of the examples."""
+
+    def __init__(
+        self, log: Events, coverage: Coverage, examples: Timeline, labels: np.ndarray
+    ) -> None:
+        self._log, self._coverage = log, coverage
+        visits = one_row_per_visit(log.timeline)
+        self._visits = visits[log.timeline.times[visits] <= coverage.end]
+        start = log.timeline.rows_before(examples.groups, -np.inf)
+        stop = log.timeline.rows_before(examples.groups, examples.times)
+        used = np.flatnonzero(stop > start)
+        used = used[:: 1 + len(used) // _MAX_EXAMPLES]
+        self._start, self._stop, self._labels = start[used], stop[used], labels[used]
+        now, times = examples.times[used], log.timeline.times
+        timing = [now - times[self._stop - 1], self._stop - self._start, now - times[self._start]]
+        self._timing = _with_steps(_ranks(np.column_stack([*timing, now])))
+
+    def find_problem(self, column: str) -> Problem | None:
+        if len(self._labels) < 2 * _MIN_USERS:
+            return None
+        for is_marked in self._marks(column):
+            for gain, deviance in _SUSPICIOUS:
+                row = find_vanishing(is_marked[self._visits], deviance)
+                if row is not None and self._predicts(is_marked, gain):
+                    return self._describe(column, is_marked[self._visits], row)
+        return None
+
+    def _marks(self, column: str) -> Iterator[np.ndarray]:
+        """Yields masks of the rows that have some kind of value."""
+        yield self._log.table[column].is_valid().to_numpy()
+        categories = self._log.categories(column)
+        is_text = pa.types.is_string(self._log.table[column].type)
+        if is_text or categories.count <= _MAX_LABELS:
+            yield from (categories.codes == code for code in _frequent_codes(categories))
+        else:
+            signs = np.sign(self._log.numbers(column))
+            yield from (signs == sign for sign in (-1, 0, 1))
+
+    def _predicts(self, is_marked: np.ndarray, gain: float) -> bool:
+        """Says whether the mark tells more of a label than the times of the rows do."""
+        marks_so_far, stop = np.r_[0, np.cumsum(is_marked)], self._stop
+        features = []
+        for start in (self._start, np.maximum(stop - 3, self._start), stop - 1):
+            marks = marks_so_far[stop] - marks_so_far[start]
+            features += [marks / (stop - start), marks > 0, marks == stop - start]
+        return bool(_gain(self._labels, self._timing, np.transpose(features)).reaches(gain).any())
+
+    def _describe(self, column: str, is_marked: np.ndarray, row: int) -> Problem:
+        since = format_time(
+            float(self._log.timeline.times[self._visits[row]]), self._coverage.has_dates
+        )
+        return Problem(
+            "leakage",
+            f"{column!r} seems to be written after its row is logged, and so to leak the label: a "
+            f"kind of value that predicts it is in {is_marked[:row].mean():.0%} of the older rows, "
+            f"but in only {is_marked[row:].mean():.0%} of those since {since.partition(' ')[0]}.",
+            column,
+            declaration=f"features.known_in_advance: [{column}]",
+            advice=f"If it is written later, set features.exclude: [{column}].",
+        )

@@ -1,0 +1,250 @@
+"""A faulty log gives the right result, or stops both training and scoring with its cause."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.job import Job
+from support.logs import CHURN, day, orders, write_log
+
+from userfold.core import InputError, load_model
+from userfold.core.registry.score_sets import ScoreSets
+from userfold.core.store import open_store
+
+CHECKED = {"until": "compute-stats"}
+LOG = orders(users=700).assign(user=lambda rows: "c" + rows.user.astype(str))
+
+
+def before(number, log=LOG):
+    return log[log["at"] < day(number)]
+
+
+def is_between(start, stop, log=LOG):
+    return log["at"].between(day(start), day(stop), "left")
+
+
+def changed(column, start, stop, change):
+    return LOG.assign(**{column: LOG[column].mask(is_between(start, stop), change(LOG[column]))})
+
+
+def scores_of(result):
+    assert result.outcome == "scored", result.reason
+    return pd.read_parquet(result.artifacts["scores"]).set_index("user").y_pred
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    job = write_log(Job(tmp_path_factory.mktemp("faulty-logs")), before(250))
+    assert job.run().outcome == "promoted" and not job.result.warnings
+    return job
+
+
+@pytest.fixture
+def live(template, job):
+    """A job whose model was trained on the first 250 days."""
+    shutil.copytree(template.store, job.store)
+    return write_log(job, before(250))
+
+
+def test_healthy_weeks_have_no_findings_and_are_unchanged_until_a_label_completes(live):
+    outcomes = []
+    for end in (253, 256, 270):
+        result = write_log(live, before(end)).run(**CHECKED)
+        outcomes.append("no new examples" in result.reason)
+        scoring = live.score()
+        assert not (result.warnings or scoring.warnings) and scoring.outcome == "scored"
+    assert outcomes == [True, True, False]
+    result = write_log(live, before(253).sample(frac=1, random_state=0)).run()
+    assert (result.outcome, result.version) == ("unchanged", 1) and result.metrics
+    late_event = before(100)[-1:].assign(amount=1.0)
+    assert not write_log(live, pd.concat([before(253), late_event])).run(**CHECKED).reason
+
+
+@pytest.mark.parametrize("days", [14, 365])
+def test_a_late_row_changes_neither_the_examples_nor_the_scores(live, days):
+    clean = live.score()
+    write_log(live, pd.concat([before(250), LOG[:1].assign(at=day(250 + days))]))
+    result, scoring = live.run(), live.score()
+    assert result.outcome == "unchanged" and scoring.as_of == clean.as_of
+    pd.testing.assert_series_equal(scores_of(scoring), scores_of(clean))
+    for warnings in (result.warnings, scoring.warnings):
+        assert "1 stray row" in warnings[-1] and str(day(250 + days).date()) in warnings[-1]
+
+
+FAULTS = {
+    "hole": (LOG[~is_between(255, 276)], "checks.quiet"),
+    "cents": (changed("amount", 273, 280, lambda cells: cells * 100), "checks.units"),
+    "cents earlier": (changed("amount", 256, 263, lambda cells: cells * 100), "checks.units"),
+    "upper case": (changed("user", 273, 280, lambda cells: cells.str.upper()), "checks.ids"),
+    "upper case earlier": (changed("user", 256, 263, lambda ids: ids.str.upper()), "checks.ids"),
+    "empty": (changed("amount", 273, 280, lambda _: np.nan), "checks.missing"),
+    "zeros": (changed("amount", 273, 280, lambda _: 0.0), "checks.constant"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_training_and_scoring_stop_alike_and_take_the_same_declaration(live, fault):
+    log, setting = FAULTS[fault]
+    write_log(live, before(280, log))
+    for result in (live.score(), live.run(), live.score()):
+        assert result.outcome == "stopped" and setting in result.reason
+    value = result.reason.partition(f"{setting}: ")[2].split()[0].rstrip(".")
+    scores_of(live.score(f"{setting}={value}"))
+    assert not live.run(f"{setting}={value}", **CHECKED).reason
+
+
+@pytest.mark.parametrize("fault", ["hole", "cents earlier", "upper case earlier"])
+def test_a_first_run_finds_a_fault_in_the_middle_of_the_log(job, fault):
+    log, setting = FAULTS[fault]
+    assert setting in write_log(job, log).run(**CHECKED).reason
+
+
+def test_a_new_unit_is_accepted_once(live):
+    log = changed("amount", 250, 300, lambda cells: cells * 100)
+    assert write_log(live, before(260, log)).score().outcome == "stopped"
+    assert live.score("checks.units=warn").outcome == "scored"
+    assert write_log(live, before(270, log)).score().outcome == "scored"
+
+
+def test_a_file_that_is_delivered_twice_stops_both(live):
+    live.write(before(250), file="logs/a.csv").write(LOG[is_between(220, 260)], file="logs/b.csv")
+    write_log(live, None, file="logs")
+    assert "checks.repeats" in live.score().reason and "checks.repeats" in live.run().reason
+    assert live.score("checks.repeats=off").outcome == "scored"
+
+
+def test_a_lost_period_gives_no_label_and_does_not_raise_the_scores(live):
+    true_mean = scores_of(write_log(live, before(280)).score()).mean()
+    write_log(live, before(280, FAULTS["hole"][0]))
+    period = f"{day(255).date()}/{day(275).date()}"
+    as_if_real = scores_of(live.score(f"checks.quiet={period}")).mean()
+    as_lost = scores_of(live.score(f"checks.lost={period}")).mean()
+    assert abs(as_lost - true_mean) < (as_if_real - true_mean) / 2
+
+    write_log(live, LOG[~is_between(150, 180)])
+    assert not live.run(f"checks.lost={day(150).date()}/{day(179).date()}", **CHECKED).reason
+    cutoffs = live.rows()["at"]
+    assert not cutoffs.between(day(120), day(180), "neither").any() and cutoffs.max() > day(180)
+
+
+def test_scores_for_now_always_become_the_newest(live):
+    write_log(live, before(280)).score()
+    result = write_log(live, before(260)).score()
+    assert ScoreSets(open_store(live.store), "job").latest().id == result.run
+    assert "ends before" in result.warnings[0]
+    assert "checks.quiet" in live.score(as_of=str(day(300).date())).reason
+
+
+def test_real_performance_follows_late_events_and_skips_lost_periods(live):
+    first = scores_of(live.score())
+
+    def churn(log, *overrides):
+        records = write_log(live, log).score("checks.gaps=off", *overrides).performance
+        return [record.targets["y"].metrics["actual_rate"].value for record in records][:1]
+
+    stayed = LOG[is_between(250, 280)].user
+    is_late = is_between(250, 280) & LOG.user.isin(stayed.unique()[::4])
+    [too_high] = churn(before(285, LOG[~is_late]))
+    assert churn(before(285)) == [pytest.approx(1 - first.index.isin(stayed).mean())] != [too_high]
+    assert not churn(before(285), f"checks.lost={day(260).date()}/{day(270).date()}")
+
+
+def test_decay_is_seen_even_if_all_labels_are_alike(live):
+    users = scores_of(live.score()).index
+    everyone = pd.DataFrame({"user": users, "at": [day(251 + n % 29) for n in range(len(users))]})
+    log = pd.concat([before(285), everyone.assign(amount=LOG.amount, kind=LOG.kind)])
+    result = write_log(live, log).score()
+    assert "roc_auc" not in result.performance[0].targets["y"].metrics and result.decay
+
+
+def test_a_few_users_need_a_time_to_be_scored_at(live):
+    scoring, model = live.score(), load_model("job", live.store)
+    one = before(250)[lambda rows: rows.user == "c1"]
+    with pytest.raises(InputError, match="as-of"):
+        model.predict(one)
+    expected = scores_of(scoring)["c1"]
+    assert model.predict(one, as_of=scoring.as_of).y_pred[0] == pytest.approx(expected)
+    assert model.predict(before(250)).set_index("user").y_pred["c1"] == pytest.approx(expected)
+    with pytest.raises(InputError, match=r"checks\.lost"):
+        model.predict(FAULTS["hole"][0])
+
+
+def customers(log=LOG):
+    by_user = log.groupby("user")
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "total_orders": by_user.size(),
+            "total_spend": by_user.amount.sum(),
+            "last_order": by_user["at"].max(),
+            "signup": by_user["at"].min() - pd.Timedelta(days=2),
+            "first_kind": by_user.kind.first(),
+        }
+    )
+    numbers = table.index.str[1:].astype(int)
+    return table.assign(
+        status=np.where(
+            table.last_order < log["at"].max() - pd.Timedelta(days=45), "left", "active"
+        ),
+        tier=pd.qcut(table.total_spend, 4, labels=list("abcd")),
+        basket=numbers % 7,  # it decides the amounts, and was known all along
+        age=random.integers(18, 80, len(table)),
+    ).reset_index()
+
+
+@pytest.mark.parametrize("form", ["undated", "dated by signup", "exported earlier", "in the log"])
+def test_what_a_table_says_of_today_is_left_out(job, form):
+    table = customers(before(240) if form == "exported earlier" else LOG)
+    table.to_csv(job.folder / "customers.csv", index=False)
+    attributes = {"path": "customers.csv", "time": "signup" if form == "dated by signup" else None}
+    if form == "in the log":
+        write_log(job, LOG.merge(table.drop(columns=["signup", "last_order"])))
+    else:
+        write_log(job, LOG, attributes=attributes)
+    assert not job.run(**CHECKED).reason
+
+    def is_used(column):
+        return any(name.startswith(column) for name in job.rows())
+
+    assert not any(map(is_used, ["total_orders", "total_spend", "last_order", "status", "tier"]))
+    assert all(map(is_used, ["first_kind", "basket", "age"]))
+    assert "'total_orders'" in str(job.result.warnings)
+    job.run("features.known_in_advance=status", until="split-by-user")
+    assert is_used("status")
+
+
+def test_a_date_that_lies_ahead_is_missing_unless_it_was_known(job):
+    users = LOG.user.unique()
+    ends = [day(number % 300) for number in range(len(users))]
+    paid = pd.DataFrame({"user": users, "plan": "paid", "since": day(-9), "until": ends})
+    plans = pd.concat([paid, paid[::2].assign(plan="free", since=ends[::2], until=pd.NaT)])
+    plans.to_csv(job.folder / "plans.csv", index=False)
+    write_log(job, LOG, attributes={"path": "plans.csv", "time": "since"}).run(**CHECKED)
+    assert job.rows().until_days_ago.min() == 0 and not job.result.reason
+    job.run("features.known_in_advance=until", until="split-by-user")
+    assert job.rows().until_days_ago.min() < 0
+
+
+IS_LAST = ~LOG.user.duplicated(keep="last") & (LOG["at"] < day(260))
+LATER = {
+    "status": np.where(IS_LAST, "refunded", "paid"),
+    "refund": np.where(IS_LAST, LOG.amount, 0),
+    "days_to_next": -LOG.groupby("user")["at"].diff(-1).dt.days,
+    "complaint": np.where(IS_LAST, "late", None),
+}
+
+
+@pytest.mark.parametrize("column", LATER)
+def test_a_column_that_is_written_later_stops_the_run(job, column):
+    reason = write_log(job, LOG.assign(**{column: LATER[column]})).run(**CHECKED).reason
+    assert f"features.exclude: [{column}]" in reason
+    assert not job.run(f"features.exclude={column}", **CHECKED).reason
+
+
+def test_a_category_that_ends_is_no_leak_unless_a_label_counts_it(job):
+    log = changed("kind", 260, 300, lambda cells: cells.replace("refund", "return"))
+    assert not write_log(job, log).run(**CHECKED).reason
+    label = {"aggregate": "any", "within": "30d", "where": {"kind": ["refund"]}}
+    assert "vanished" in write_log(job, log, targets=[CHURN | {"label": label}]).run().reason
+    assert not job.run("targets.0.label.where.kind=[refund, return]", **CHECKED).reason
