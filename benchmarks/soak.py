@@ -1,7 +1,8 @@
-"""Retrains for 52 simulated weeks with the `userfold` command, while things change and break.
+"""Retrains for 52 simulated weeks while things change and break: a table, and then a log.
 
-After each week, the ONNX file that Triton would be serving is scored on fresh users, from raw
-values. The exit status is 1 if a promise was broken.
+For the table it uses the `userfold` command. After each week, the ONNX file that Triton would be
+serving is scored on fresh users, from raw values. soak_log.py plays the log. The exit status is 1
+if a promise was broken.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import yaml
+from soak_log import play_log
 from soak_world import MISSING_MARKER, World
 
 USERFOLD = Path(sys.executable).with_name("userfold")
@@ -163,12 +165,9 @@ def rmse(model: bytes, rows: pd.DataFrame) -> float:
     return float(np.mean((session.run(None, feed)[0][:, 0] - rows.spend) ** 2) ** 0.5)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=Path(".benchmarks/soak"))
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    soak = Soak(options.folder.absolute(), options.seed)
+def play_table(folder: Path, seed: int) -> list[str]:
+    """Returns the promises that were broken."""
+    soak = Soak(folder, seed)
     for week in range(-4, 1):
         soak.world.advance(week)
 
@@ -193,8 +192,21 @@ def main() -> None:
         print(f"{week:4}  {outcome:<10}{verdict:<15}{figures}  {event}", flush=True)
 
     print(f"The largest rise in RMSE from one served model to the next was {max(changes):.2%}.")
-    print("\n".join(soak.broken_promises) or "Every promise was kept.")
-    sys.exit(bool(soak.broken_promises))
+    return soak.broken_promises
+
+
+def main() -> None:
+    worlds = {"table": play_table, "log": play_log}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path(".benchmarks/soak"))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=worlds)
+    options = parser.parse_args()
+    broken_promises = []
+    for name in [options.only] if options.only else worlds:
+        broken_promises += worlds[name](options.folder.absolute() / name, options.seed)
+    print("\n".join(broken_promises) or "Every promise was kept.")
+    sys.exit(bool(broken_promises))
 
 
 if __name__ == "__main__":
