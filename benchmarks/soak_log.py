@@ -77,7 +77,7 @@ class Shop:
         log = pd.DataFrame(
             {
                 "customer": ids[buyer],
-                "at": (START + day * DAY).floor("s"),
+                "at": (START + pd.to_timedelta(day, "D")).floor("s"),
                 "amount": (random.lognormal(3, 0.7, len(day)) * (1 + is_business[buyer])).round(2),
                 "channel": random.choice(["web", "shop", "sample"], len(day), p=[0.55, 0.4, 0.05]),
             }
@@ -86,7 +86,9 @@ class Shop:
         self.log = log[is_kept].sort_values("at", ignore_index=True)
         self._customers = pd.DataFrame({"customer": ids, "business": is_business})
         # A plan ends soon after its customer has left, so an end that lies ahead would leak.
-        start, end = (START + np.floor(times) * DAY for times in (joined, left + 10))
+        start, end = (
+            START + pd.to_timedelta(np.floor(times), "D") for times in (joined, left + 10)
+        )
         paid = pd.DataFrame({"customer": ids, "plan": "paid", "valid_from": start, "valid_to": end})
         self._plans = pd.concat([paid, paid.assign(plan="free", valid_from=end, valid_to=pd.NaT)])
 
