@@ -1,5 +1,6 @@
 """Runs a step in a process that is killed just after one of its writes to the store."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -9,10 +10,11 @@ from itertools import count
 from userfold.core.store.s3 import S3Store
 
 _CONTEXT = multiprocessing.get_context("forkserver")  # imports torch once, for all attempts
+# The server does not have the tests' folder on its path, so this lists what `support.job` imports.
 _CONTEXT.set_forkserver_preload(
     [
-        __name__,
-        "support.job",
+        "pytest",
+        "userfold.pipelines.retrain.pipeline",
         "torch._dynamo",
         "torch.onnx",
         "userfold.pipelines.retrain.local",
@@ -29,6 +31,7 @@ class _Attempted(Exception):
 
 
 def _attempt(job, environment, step, writes):
+    gc.disable()  # a collection would copy each page that is shared with the server
     os.environ.update(environment)
     done = count(1)
 
