@@ -12,14 +12,18 @@ from ...core.evaluation.results import (
     VerdictKind,
     is_earlier_version,
 )
-from ...core.spec.evaluation import LOWER_IS_BETTER, Gate, metric_names
+from ...core.spec.evaluation import LOSSES, LOWER_IS_BETTER, Gate, metric_names
 from .comparison import FEW_USERS, Comparison, round_up, simple_baselines
 
 #: It takes this many test users to replace a live model, and as many with a rare label.
 _MIN_USERS = 3
 _LARGEST_TOLERANCE_TO_OFFER = 0.5
-#: A first model that loses by this much to a simple rule fails, however wide the interval is.
-_LARGE_LOSS = 0.1
+#: A first model that loses by this much to a simple rule fails, however wide the interval is. Both
+#: are about a fifth of the summed loss.
+_LARGE_LOSS = {"rmse": 0.1, "log_loss": 0.2}
+#: Several small shares of the newest rows are looked at, so one must stand out by more than its
+#: 95% margin. This factor makes the margin three standard errors.
+_MARGINS_TO_DISAGREE = 1.55
 
 Targets = dict[str, TargetEvaluation]
 
@@ -195,7 +199,7 @@ class _TargetRules:
             estimate = comparison.relative_loss
             if baseline == "constant" or estimate.value <= self._tolerance:
                 continue
-            if estimate.low > 0 or estimate.value > _LARGE_LOSS:
+            if estimate.low > 0 or estimate.value > _LARGE_LOSS[LOSSES[self._target.task]]:
                 yield _reject(
                     "worse",
                     f"The candidate is worse than a simple rule: its {comparison.describe()}. Try "
@@ -219,7 +223,8 @@ class _TargetRules:
                 continue
             comparison = self._compare(baseline, scores)
             estimate = comparison.relative_loss
-            decides = view == WITHOUT_BACKFILL or estimate.low > overall[baseline].high
+            at_best = estimate.value - _MARGINS_TO_DISAGREE * (estimate.value - estimate.low)
+            decides = view == WITHOUT_BACKFILL or at_best > overall[baseline].high
             if comparison.users < _MIN_USERS and view == WITHOUT_BACKFILL:
                 yield self._too_few_to_replace(comparison.users)
             if comparison.users < _MIN_USERS or not decides:
