@@ -196,7 +196,7 @@ class Gate(Section):
     if_incomparable: Literal["reject", "beat_constant"] = Field(
         "reject",
         description="What to do when the live model cannot be scored on the new data: reject the "
-        "candidate, or only require it to beat a constant predictor.",
+        "candidate, or judge it as a first model.",
     )
     promote: bool = Field(
         True,

@@ -79,13 +79,13 @@ class Cutoffs(Section):
     )
     newest: PositiveInt | None = Field(
         None,
-        description="The number of newest cut-offs on which the gate compares models. By default, "
-        "they are those within `split.holdout`, or else a quarter of them.",
+        description="The number of newest cut-offs on which early stopping and the gate judge a "
+        "model. By default, they are those within `split.holdout`, or else a quarter of them.",
     )
     until: Annotated[str, AfterValidator(_check_time)] | None = Field(
         None,
         description="Train as if the log ended at this time, such as `2025-03-01`. By default, it "
-        "ends at its newest row.",
+        "ends where its rows do.",
     )
 
     @property
