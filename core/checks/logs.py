@@ -143,23 +143,31 @@ class Log:
     @cached_property
     def cycle(self) -> float:
         horizon = min(self._label_spans, default=None)
-        return choose_cycle(np.unique(self._timeline.times), self.coverage, horizon)
+        counts = self.coverage.counts
+        times = np.array(counts.last) if counts else np.unique(self._timeline.times)
+        return choose_cycle(times, self.coverage, horizon)
 
     def gaps(self) -> list[Gap]:
-        """A user's first visit is not counted, because the end of an intake is no loss of rows."""
         if not self._is_log or not self.cycle:
             return []
+        counts = self.coverage.counts
+        times, rows = (np.array(counts.last), np.array(counts.rows)) if counts else self._returns()
+        coverage = self.coverage.model_copy(update={"end": max(self.coverage.end, self._until)})
+        return [
+            gap
+            for gap in find_gaps(times, rows, coverage, self.cycle, self._spec.checks)
+            if gap.before > self._start and gap.after < self._until
+            if counts or self._has_fewer_rows(gap)
+        ]
+
+    def _returns(self) -> tuple[np.ndarray, np.ndarray]:
+        """Counts rows by time, without first visits: the end of an intake is no loss of rows."""
         timeline, step = self._timeline, self.cycle / 7
         returns = timeline[timeline.times > timeline.times[timeline.first_row_of_group] + step / 2]
         is_new_user = np.diff(returns.groups, prepend=-1) != 0
         visits = np.count_nonzero(is_new_user | (np.diff(returns.times // step, prepend=0) != 0))
         times, rows = np.unique(returns.times, return_counts=True)
-        end = max(self.coverage.end, self._until)
-        coverage = self.coverage.model_copy(update={"end": end})
-        weights = rows * visits / max(len(returns), 1)
-        gaps = find_gaps(times, weights, coverage, self.cycle, self._spec.checks)
-        gaps = [gap for gap in gaps if gap.before > self._start and gap.after < self._until]
-        return [gap for gap in gaps if self._has_fewer_rows(gap)]
+        return times, rows * visits / max(len(returns), 1)
 
     def _has_fewer_rows(self, gap: Gap) -> bool:
         """If newcomers make up for the users who stay away, no rows are lost."""

@@ -94,6 +94,8 @@ class Coverage(Record):
     stray_rows: int = 0
     oldest: float = 0
     newest: float = 0
+    #: Is kept only if a sample of the table has too few users to show how its rows lie in time.
+    counts: TimeCounts | None = None
 
     def covers(self, starts: np.ndarray | float, ends: np.ndarray) -> np.ndarray:
         """Says for each span `start <= time < end` whether none of its rows can be absent."""

@@ -17,6 +17,7 @@ from .tables import InputTable, rows_per_user
 
 _ROWS_SAMPLED = 500_000
 _MIN_USERS_SAMPLED = 10
+_USERS_TO_SHOW_GAPS = 300
 
 
 class TableScan(NamedTuple):
@@ -54,9 +55,12 @@ def scan(table: InputTable, sampled_ids: pa.Array, checks: Checks) -> TableScan:
     sampled_rows = [rows for part_rows, _ in parts for rows in part_rows]
     rows = pa.concat_tables([table.empty(), *sampled_rows]).combine_chunks()
     counts = TimeCounts.merge(part_counts for _, part_counts in parts)
+    coverage = find_coverage(counts, table.has_dates, checks)
+    if 0 < len(sampled_ids) < _USERS_TO_SHOW_GAPS and len(rows) < sum(counts.rows) / 2:
+        coverage.counts = counts
     return TableScan(
         sample=as_events(table, rows, router(rows[table.keys.user])),
-        coverage=find_coverage(counts, table.has_dates, checks),
+        coverage=coverage,
         rows_without_time=counts.rows_without_time,
     )
 

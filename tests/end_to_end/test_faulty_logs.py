@@ -100,6 +100,12 @@ def test_a_first_run_finds_a_fault_in_the_middle_of_the_log(job, fault):
     assert setting in write_log(job, log).run(**CHECKED).reason
 
 
+def test_a_log_whose_sample_has_few_users_is_judged_by_all_its_rows(job, monkeypatch):
+    monkeypatch.setattr("userfold.core.history.scanning._ROWS_SAMPLED", 100)
+    assert not write_log(job, LOG).run(**CHECKED).reason
+    assert "checks.quiet" in write_log(job, FAULTS["hole"][0]).run(**CHECKED).reason
+
+
 def test_a_new_unit_is_accepted_once(live):
     log = changed("amount", 250, 300, lambda cells: cells * 100)
     assert write_log(live, before(260, log)).score().outcome == "stopped"
@@ -222,6 +228,12 @@ def test_a_date_that_lies_ahead_is_missing_unless_it_was_known(job):
     plans.to_csv(job.folder / "plans.csv", index=False)
     write_log(job, LOG, attributes={"path": "plans.csv", "time": "since"}).run(**CHECKED)
     assert job.rows().until_days_ago.min() == 0 and not job.result.reason
+    digest = job.summary("split-by-user")["examples_digest"]
+    plans.assign(until=plans.until.mask(plans.until > day(280))).to_csv(
+        job.folder / "plans.csv", index=False
+    )
+    job.run(until="split-by-user")
+    assert job.summary("split-by-user")["examples_digest"] == digest
     job.run("features.known_in_advance=until", until="split-by-user")
     assert job.rows().until_days_ago.min() < 0
 

@@ -22,6 +22,7 @@ from ....core.parallel import Share, in_threads
 from ....core.progress import ProgressBar
 from ....core.runs.records import Snapshot
 from ....core.spec import Spec
+from ....core.spec.history import Log
 from ....core.tables.repeated_rows import hash_cells
 from ....core.tables.written_ids import restore_canonical_ids
 from ..plan import SplitPlan
@@ -96,9 +97,15 @@ def _derive(
         examples = keep(examples, ~is_late)
 
     if spec.cutoffs:
-        dropped[ROW_HASHES] += _hash_rows_in_use(spec, history, events, examples, split)
+        dropped[ROW_HASHES] += _hash_logs(spec, history, events, examples, split)
+    derivation = history.derivation
+    # An attribute's row may change without any example seeing it, as when `valid_to` is filled in.
+    attributes = sorted(derivation.feature_names - derivation.history_features())
     for piece in with_features(history.derivation, examples, events):
         table = piece.table
+        if spec.cutoffs and attributes:
+            keys = [spec.data.user, spec.data.time or ""]
+            dropped[ROW_HASHES] += int(_hash_rows(table, [*keys, *attributes], split).sum())
         log = events[MAIN].of_users(*piece.timeline.groups[[0, -1]])
         for target in spec.targets:
             if target.label:
@@ -109,20 +116,26 @@ def _derive(
         yield table
 
 
-def _hash_rows_in_use(
+def _hash_logs(
     spec: Spec, history: HistoryPlan, events: dict[str, Events], examples: Events, split: str
 ) -> int:
     """Sums a hash of each row that the examples depend on, however the rows are ordered or cut."""
+    others = [name for name, (_, table) in spec.other_tables().items() if isinstance(table, Log)]
     total = 0
-    for name, rows in events.items():
+    for name in [MAIN, *others]:
+        rows = events[name]
         end = history.times.end_of_labels(spec) if name == MAIN else history.times.cutoffs[-1]
         is_used = np.isin(rows.timeline.groups, examples.timeline.groups, kind="table")
         is_used &= rows.timeline.times < end
-        hashes = np.full(len(rows), SPLITS.index(split), np.uint64)
-        for column in history.columns_read(spec, name):
-            hashes = pd.util.hash_array(hashes + hash_cells(rows.table[column], is_exact=True))
-        total += int(hashes[is_used].sum())
-    return total % 2**64
+        total += int(_hash_rows(rows.table, history.columns_read(spec, name), split)[is_used].sum())
+    return total
+
+
+def _hash_rows(table: pa.Table, columns: list[str], split: str) -> np.ndarray:
+    hashes = np.full(len(table), SPLITS.index(split), np.uint64)
+    for column in columns:
+        hashes = pd.util.hash_array(hashes + hash_cells(table[column], is_exact=True))
+    return hashes
 
 
 def count_examples(spec: Spec, pending: PendingOutput) -> dict[str, SplitSize]:
