@@ -87,6 +87,8 @@ def _evaluate(
 ) -> NoSummary:
     spec, live_version = step.spec, step.snapshot.live_version
     versions = versions_to_compare(Registry(step.store, spec.name), step.snapshot)
+    leaks = _find_leaks(step, versions)
+    versions = {name: bundle for name, bundle in versions.items() if name not in leaks}
     live = versions.get("live")
     if live and model.summary.warm_started and spec.split.holdout and not live.spec().split.holdout:
         pending.warnings.append(
@@ -113,8 +115,28 @@ def _evaluate(
     for sentence in (describe_strongest_baselines(scores.targets), scores.caveat):
         if sentence:
             verdict.reason += f" {sentence}"
+    if "live" in leaks:
+        verdict.reason += (
+            f" It was not compared with version {live_version}, whose scores are too good because "
+            f"it reads {leaks['live']!r}, which gives the future away."
+        )
     evaluation = Evaluation(targets=scores.targets, verdict=verdict, live_version=live_version)
     return EvaluationOutput.write(pending, evaluation)
+
+
+def _find_leaks(step: StepContext, versions: dict[str, Bundle]) -> dict[str, str]:
+    """Returns a column for each version that reads one which is now known to tell of the future."""
+    splits = step.run.last_output(SplitsOutput)
+    if splits is None:
+        return {}
+    leaking_columns, own = splits.summary.leaking_columns, splits.load_derivation(step.store)
+    if own and own.leaks_through(leaking_columns):
+        return {}  # a person has waived the check, which must not waive the comparison too
+    return {
+        name: column
+        for name, bundle in versions.items()
+        if bundle.derivation and (column := bundle.derivation.leaks_through(leaking_columns))
+    }
 
 
 def _could_use_folds(spec: Spec) -> bool:

@@ -3,6 +3,7 @@
 import math
 
 from ....core.features.stats import ColumnStats
+from ....core.outputs.splits import SplitsOutput
 from ....core.outputs.stats import StatsOutput
 from ....core.registry.versions import Registry
 from ....core.runs.step_context import StepContext
@@ -23,6 +24,9 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
     live = registry.bundle(live_version)
     if live.fold_rule != (stats.fold.rule if stats.fold else None):
         return None  # it has trained on some of our test users
+    splits = step.run.last_output(SplitsOutput)
+    if splits and live.derivation and live.derivation.leaks_through(splits.summary.leaking_columns):
+        return None  # it has learned to rely on a column that gives the future away
     if setting is True:
         return live_version
     if step.spec.cutoffs:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from support.data import for_task, visits
 from support.job import redone
+from support.logs import orders, write_log
 
 from userfold.core import InputError
 from userfold.core.cleanup.garbage_collection import GarbageCollector
@@ -287,3 +288,16 @@ def test_the_verdict_and_the_report_give_one_interval_on_heavy_tails(job):
     assert all(f"{abs(end):.1%}" in interval for end in (estimate.low, estimate.high))
     page = Path(result.artifacts["report"]).read_text()
     assert f"{estimate.low:+.1%} to {estimate.high:+.1%}" in page
+
+
+def test_a_live_model_that_reads_the_future_is_no_yardstick_for_an_honest_one(job):
+    log = orders()
+    next_order = log.groupby("user")["at"].shift(-1)
+    write_log(job, log.assign(days_to_next=(next_order - log["at"]).dt.days))
+    waived = "checks={leakage: warn, missing: warn}"
+    assert job.run(waived).outcome == "promoted"
+    job.run(waived, "train.seed=1")
+    assert "live" in job.evaluation().baselines
+    result = job.run("features.exclude=days_to_next", "train.warm_start=true")
+    assert result.outcome == "promoted" and not job.summary("train")["warm_started"]
+    assert "not compared with version" in result.reason and "'days_to_next'" in result.reason
