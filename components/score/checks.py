@@ -24,6 +24,8 @@ from ...core.tables.source import Source
 from ...core.tables.user_hashes import user_keys
 from .sampling import SamplingMonitor
 
+_NEARLY_ALL = 0.9
+
 
 def check_ids(
     spec: Spec, store: Store, source: Source, live: Version, warnings: list[str]
@@ -74,7 +76,26 @@ def check_inputs(bundle: Bundle, inputs: SamplingMonitor, checks: Checks) -> lis
     for reference, sample in comparisons:
         for problem in compare(reference, sample, checks, moving) if sample else []:
             problems[problem.check, problem.column] = problem
+    for rows, name in ((inputs.all_rows.table(), "rows"), (inputs.new_rows.table(), "new rows")):
+        if rows is not None and len(rows) >= MIN_ROWS:
+            for column in _unreadable_columns(bundle, rows):
+                if column not in (*checks.ignore, *from_history):
+                    text = (
+                        f"{column!r} has labels that the model does not know in nearly all {name}."
+                    )
+                    problems["missing", column] = Problem("missing", text, column)
     return list(problems.values())
+
+
+def _unreadable_columns(bundle: Bundle, rows: pa.Table) -> list[str]:
+    """Renamed labels are drift to a model that is trained on them, but missing to the live one."""
+    monitor = bundle.input_monitor()
+    monitor.add(rows)
+    return [
+        column
+        for column, shares in monitor.all_shares().items()
+        if shares.unknown - monitor.expected[column].shares.unknown > _NEARLY_ALL
+    ]
 
 
 def check_scores(bundle: Bundle, scores: pa.Table | None, checks: Checks) -> Iterator[Problem]:

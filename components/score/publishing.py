@@ -50,7 +50,9 @@ def publish_scores(
     samples = ScoreSamples(bundle, new_after if source == spec.data.path else None)
     scored_at = datetime.now(UTC)
     forgotten = ForgottenUsers.load(registry.store, spec.name)
-    log_checks = LogChecks(registry.store, spec.name, scorer.logs())
+    log_checks = LogChecks(
+        registry.store, spec.name, scorer.logs(), "scoring" if spec.scoring.path else "data"
+    )
     problems: list[Problem] = [
         *check_ids(spec, registry.store, scorer.source, version, warnings),
         *scorer.repeated_rows(),

@@ -100,7 +100,10 @@ class HistoryScorer:
         problems, trained_until = [], self._derivation.log_end or -np.inf
         for log in self.logs().values():
             gaps = [gap for gap in log.gaps() if gap.before <= log.coverage.end]
-            problems += [*log.describe_gaps(gaps), *log.other_units(Progress(), trained_until)]
+            problems += [
+                *log.describe_gaps(gaps, trained_until),
+                *log.other_units(Progress(), trained_until),
+            ]
         return problems
 
     @cached_property

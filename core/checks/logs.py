@@ -30,6 +30,7 @@ from .gaps import Gap, choose_cycle, describe_gap, find_gaps
 _TIME = " time"
 _MAX_CYCLES_APART = 8  # of a batch, that are also checked one by one
 _MIN_USERS_IN_OTHER_UNITS = 10
+_SHRUNK_SHARE = 0.8
 _VANISHED_SHARE = 0.4
 _MIN_DEVIANCE_OF_VANISHING = 20
 
@@ -81,8 +82,9 @@ class Progress(Record):
 
     #: The newest time that has passed, and the newest in each stopped run since.
     ends: list[float] = []
-    #: By column: when other units were accepted. Its earlier values are no reference since.
+    #: By column: when other units or ids were accepted. Earlier values are no reference since.
     rescaled: dict[str, float] = {}
+    rows: int = 0  # when it last passed
 
 
 class Log:
@@ -100,6 +102,7 @@ class Log:
         """`rows` is a `sample_table`. The log must have no gap before `until`, or else its end."""
         self._until = coverages[MAIN].end if until is None else until
         self.coverage = coverages[name]
+        self._title = "The log" if name == MAIN else f"The log {name!r}"
         self._name, self._spec, self._main = name, spec, coverages[MAIN]
         events = Events(rows, Timeline(rows[USER].to_numpy(), rows[_TIME].to_numpy()))
         self._timeline = events.timeline
@@ -148,17 +151,14 @@ class Log:
         return choose_cycle(times, self.coverage, horizon)
 
     def gaps(self) -> list[Gap]:
+        """Returns the periods in which the known users' rows are missing."""
         if not self._is_log or not self.cycle:
             return []
         counts = self.coverage.counts
         times, rows = (np.array(counts.last), np.array(counts.rows)) if counts else self._returns()
         coverage = self.coverage.model_copy(update={"end": max(self.coverage.end, self._until)})
-        return [
-            gap
-            for gap in find_gaps(times, rows, coverage, self.cycle, self._spec.checks)
-            if gap.before > self._start and gap.after < self._until
-            if counts or self._has_fewer_rows(gap)
-        ]
+        gaps = find_gaps(times, rows, coverage, self.cycle, self._spec.checks)
+        return [gap for gap in gaps if gap.before > self._start and gap.after < self._until]
 
     def _returns(self) -> tuple[np.ndarray, np.ndarray]:
         """Counts rows by time, without first visits: the end of an intake is no loss of rows."""
@@ -170,7 +170,6 @@ class Log:
         return times, rows * visits / max(len(returns), 1)
 
     def _has_fewer_rows(self, gap: Gap) -> bool:
-        """If newcomers make up for the users who stay away, no rows are lost."""
         times, length = self._timeline.times, 4 * self.cycle
         start = max(gap.after - length, self.coverage.start)
         rows_before = np.count_nonzero((times > start) & (times <= gap.after))
@@ -178,9 +177,28 @@ class Log:
         expected = rows_before * (gap.before - gap.after) / max(gap.after - start, 1e-9)
         return bool(rows <= expected * (1 + gap.share) / 2)
 
-    def describe_gaps(self, gaps: list[Gap]) -> list[Problem]:
-        title = "The log" if self._name == MAIN else f"The log {self._name!r}"
-        return [describe_gap(gap, title, self.coverage.has_dates) for gap in gaps]
+    def describe_gaps(self, gaps: list[Gap], ids_changed_at: float = -np.inf) -> list[Problem]:
+        """If newcomers make up for the users who stay away, no rows are lost, but ids changed."""
+        problems = []
+        for gap in gaps:
+            if self.coverage.counts or self._has_fewer_rows(gap):
+                problems.append(describe_gap(gap, self._title, self.coverage.has_dates))
+            elif gap.after > ids_changed_at:
+                text = (
+                    f"{self._title} has few rows of known users from {self._format(gap.after)} to "
+                    f"{self._format(gap.before)}, and as many more of new ones. The ids seem to "
+                    "have changed."
+                )
+                problems.append(Problem("ids", text, USER))
+        return problems
+
+    def shrinkage(self, progress: Progress) -> list[Problem]:
+        """A file that is absent from all of the log's time leaves no gap."""
+        rows = self.coverage.rows
+        if not self._is_log or rows >= _SHRUNK_SHARE * progress.rows:
+            return []
+        text = f"{self._title} has {rows:,} rows, but had {progress.rows:,} in an earlier run."
+        return [Problem("gaps", text, advice="That is needed for one run only.")]
 
     def other_units(self, progress: Progress, new_after: float = -np.inf) -> list[Problem]:
         problems = []
@@ -288,12 +306,15 @@ class _CheckedLogs(Document):
     format: int = 2
     ends: dict[str, list[float]] = {}  # by log
     rescaled: dict[str, dict[str, float]] = {}
+    rows: dict[str, dict[str, int]] = {}  # by the section that names the input, and by log
 
 
 class LogChecks:
     """Training and scoring share one record of what has passed. Call `run`, and then `record`."""
 
-    def __init__(self, store: Store, model_name: str, logs: Mapping[str, Log]) -> None:
+    def __init__(
+        self, store: Store, model_name: str, logs: Mapping[str, Log], section: str = "data"
+    ) -> None:
         path = f"{model_name}/checked_logs.json"
         self.warnings: list[str] = []
         self._store, self._path, self._logs = store, path, logs
@@ -302,20 +323,22 @@ class LogChecks:
         except DamagedFile as damage:
             self.warnings.append(f"{damage} This run takes only the last week's rows as new.")
             stored = _CheckedLogs()
-        self._progress = {
-            name: Progress(
-                ends=[end for end in stored.ends.get(name, []) if end <= log.coverage.end],
-                rescaled=stored.rescaled.get(name, {}),
-            )
-            for name, log in logs.items()
-        }
+        self._stored, self._section = stored, section
+        self._progress: dict[str, Progress] = {}
+        for name, log in logs.items():
+            ends = [end for end in stored.ends.get(name, []) if end <= log.coverage.end]
+            # An older export has fewer rows, but has lost none of its own.
+            rows = stored.rows.get(section, {}).get(name, 0) if ends else 0
+            rescaled = stored.rescaled.get(name, {})
+            self._progress[name] = Progress(ends=ends, rescaled=rescaled, rows=rows)
         self._problems: dict[str, list[Problem]] = {}
 
     def run(self) -> list[Problem]:
         for name, log in self._logs.items():
             progress = self._progress[name]
             problems = [
-                *log.describe_gaps(log.gaps()),
+                *log.describe_gaps(log.gaps(), progress.rescaled.get(USER, -np.inf)),
+                *log.shrinkage(progress),
                 *log.other_units(progress),
                 *log.vanished_labels(),
                 *log.check_new_rows(progress),
@@ -327,7 +350,7 @@ class LogChecks:
     def record(self, has_passed: bool) -> None:
         if not self._logs:
             return
-        checked = _CheckedLogs()
+        checked = _CheckedLogs(rows=self._stored.rows)
         for name, log in self._logs.items():
             ends, rescaled = self._progress[name].ends, self._progress[name].rescaled
             end = log.coverage.end
@@ -335,8 +358,11 @@ class LogChecks:
                 # A few rows a day stay new until they are enough to check.
                 is_checked = not ends or len(ends) > 1 or log.has_enough_rows_after(ends[0])
                 ends = [end] if is_checked else ends
-                units = [p.column or "" for p in self._problems[name] if p.check == "units"]
-                rescaled = rescaled | dict.fromkeys(units, end)
+                changes = [
+                    p.column or "" for p in self._problems[name] if p.check in ("units", "ids")
+                ]
+                rescaled = rescaled | dict.fromkeys(changes, end)
+                checked.rows.setdefault(self._section, {})[name] = log.coverage.rows
             else:
                 ends = sorted({*(ends or [end - log.cycle]), end})
             checked.ends[name], checked.rescaled[name] = ends, rescaled

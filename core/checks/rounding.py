@@ -18,6 +18,7 @@ from .respelling import Respelling
 
 _MAX_CHANCE = 1e-3  # that exact ids are this round in any of the files
 _MIN_SHARE_ROUNDED = 0.9
+_MIN_IDS_IN_FIRST_RUN = 10
 _MIN_IDS_BY_FLAG = {Flag.LOOKS_ROUNDED: 3, Flag.MOSTLY_ZEROS: 1}
 
 
@@ -27,7 +28,7 @@ def find_rounding(
     """Looks at each file that the live model has not been trained on."""
     known_flags = known.flags[(known.flags & Flag.LONG_NUMBER) > 0]
     if not len(known_flags):
-        return None
+        return None if len(known.keys) else _find_merged_ids(source, user_count, column)
     accepted = {(file.size, file.version) for file in live_files}
     parts = [part for part in source.parts if (part.file.size, part.file.version) not in accepted]
     known_shares = {flag: float(np.mean((known_flags & flag) > 0)) for flag in _MIN_IDS_BY_FLAG}
@@ -41,6 +42,22 @@ def find_rounding(
         advice="Export the ids as text, with all their digits. If they really are other users, "
         "set checks.ids: warn.",
         consequence="If they are, the live model may have trained on today's test users.",
+        is_certain=True,
+        splits=np.full(user_count, UNASSIGNED, np.int8),
+    )
+
+
+def _find_merged_ids(source: Source, user_count: int, column: str) -> Respelling | None:
+    """A first run has nothing to compare with, but six digits of a long id name many users."""
+    flags = np.concatenate([number_flags(part.id_sample) for part in source.parts])
+    if len(flags) < _MIN_IDS_IN_FIRST_RUN or not (flags & Flag.MOSTLY_ZEROS).all():
+        return None
+    return Respelling(
+        finding=f"The long ids in {column!r} look rounded by a spreadsheet's scientific notation, "
+        "so several users may share one.",
+        advice="Export the ids as text, with all their digits. If they are right, run once with "
+        "checks.ids: warn.",
+        consequence="Those users count as one.",
         is_certain=True,
         splits=np.full(user_count, UNASSIGNED, np.int8),
     )

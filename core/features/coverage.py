@@ -90,6 +90,7 @@ class Coverage(Record):
     end: float
     has_dates: bool
     lost: Periods = []
+    rows: int = 0
     #: The rows outside the span, and the oldest and the newest time of all rows.
     stray_rows: int = 0
     oldest: float = 0
@@ -165,6 +166,7 @@ def find_coverage(counts: TimeCounts, has_dates: bool, checks: Checks) -> Covera
         end=last[stop - 1],
         has_dates=has_dates,
         lost=lost,
+        rows=int(rows[start:stop].sum()),
         stray_rows=int(rows.sum() - rows[start:stop].sum()),
         oldest=first[0],
         newest=last[-1],

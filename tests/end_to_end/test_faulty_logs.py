@@ -1,5 +1,6 @@
 """A faulty log gives the right result, or stops both training and scoring with its cause."""
 
+import hashlib
 import shutil
 
 import numpy as np
@@ -26,6 +27,10 @@ def is_between(start, stop, log=LOG):
 
 def changed(column, start, stop, change):
     return LOG.assign(**{column: LOG[column].mask(is_between(start, stop), change(LOG[column]))})
+
+
+def pseudonym(user):
+    return hashlib.md5(user.encode()).hexdigest()
 
 
 def scores_of(result):
@@ -78,6 +83,8 @@ FAULTS = {
     "cents earlier": (changed("amount", 256, 263, lambda cells: cells * 100), "checks.units"),
     "upper case": (changed("user", 273, 280, lambda cells: cells.str.upper()), "checks.ids"),
     "upper case earlier": (changed("user", 256, 263, lambda ids: ids.str.upper()), "checks.ids"),
+    "other ids": (changed("user", 266, 280, lambda ids: ids.map(pseudonym)), "checks.ids"),
+    "a source lost": (LOG[LOG.index % 2 == 0], "checks.gaps"),
     "empty": (changed("amount", 273, 280, lambda _: np.nan), "checks.missing"),
     "zeros": (changed("amount", 273, 280, lambda _: 0.0), "checks.constant"),
 }

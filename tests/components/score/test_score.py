@@ -62,6 +62,7 @@ def test_without_a_live_model_it_says_what_to_do(job):
         (lambda rows: rows.assign(x=rows.x * 100), "'x' seems to be in other units"),
         (lambda rows: rows.assign(x=rows.x + 273), "far out of range"),
         (lambda rows: rows.assign(x=0.5), "'x' is constant"),
+        (lambda rows: rows.assign(colour=rows.colour + "ish"), "does not know"),
     ],
 )
 def test_broken_input_publishes_nothing(job, damage, words):
@@ -71,7 +72,7 @@ def test_broken_input_publishes_nothing(job, damage, words):
     assert sets(job).latest().id == good.run and "scores" not in result.artifacts
     assert not open_store(job.store).list(f"job/scores/{result.run}")
     assert "No scores were published" in Path(result.artifacts["report"]).read_text()
-    assert score(job, damage(week(2)), "checks.ignore=[x, y_pred]").outcome == "scored"
+    assert score(job, damage(week(2)), "checks.ignore=[x, colour, y_pred]").outcome == "scored"
 
 
 def test_shifted_scores_are_noticed(job):

@@ -108,5 +108,7 @@ def test_rounding_that_leaves_one_user_is_named(job):
         job.write(week(each("{:.5E}", users))).run()
 
 
-def test_ids_that_are_rounded_from_the_start_get_a_warning(job):
-    assert "look rounded" in job.write(week(each("{:.5E}", LONG))).run(**UNTIL).warnings[0]
+def test_ids_that_are_rounded_from_the_start_stop_the_first_run(job):
+    assert "look rounded" in job.write(week(each("{:.5E}", LONG))).run(**UNTIL).reason
+    assert not job.run("checks.ids=warn", **UNTIL).reason
+    assert not job.write(week(each("{:.5E}", LONG), 1)).run(**UNTIL).reason
