@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
+
 from ....core.features.stats import ColumnStats
 from ....core.outputs.splits import SplitsOutput
 from ....core.outputs.stats import StatsOutput
+from ....core.registry.training_users import load_training_users
 from ....core.registry.versions import Registry
 from ....core.runs.step_context import StepContext
 
@@ -27,6 +30,10 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
     splits = step.run.last_output(SplitsOutput)
     if splits and live.derivation and live.derivation.leaks_through(splits.summary.leaking_columns):
         return None  # it has learned to rely on a column that gives the future away
+    old_users = load_training_users(step.store, registry.version(live_version))
+    new_users = splits.load_training_users(step.store) if splits else None
+    if old_users is not None and new_users is not None and not np.isin(new_users, old_users).any():
+        return None  # every id has changed, so it may know our test users by their old ones
     if setting is True:
         return live_version
     if step.spec.cutoffs:

@@ -101,7 +101,7 @@ def test_an_added_marker_does_not_flatter_the_live_model(job):
 def test_a_column_whose_inferred_type_changes_is_read_as_in_training(job):
     table = version_numbers(signal_table())
     write(job, table.assign(x=table.x.mask(every(5), "beta"))).run()
-    write(job, table).run(until="evaluate")
+    write(job, table, data={"decimal": "."}).run(until="evaluate")
     assert gate_rmse(job) == pytest.approx(served_rmse(job, table.y, table.user), rel=1e-6)
 
 

@@ -97,3 +97,10 @@ def test_a_new_holdout_starts_cold_because_the_live_model_has_seen_that_period(j
     job.write(table, data={"time": "t"}, features={"exclude": ["t"]}).run()
     job.run("split.holdout=100", until="train")
     assert not job.summary("train")["warm_started"]
+
+
+def test_new_ids_for_everyone_start_cold(job):
+    table = for_task("regression")
+    job.write(table).run()
+    job.write(table.assign(user=7001 + 13 * table.user)).run("train.warm_start=true", until="train")
+    assert not job.summary("train")["warm_started"]
