@@ -76,7 +76,7 @@ class MlflowMirror:
         known = client.search_model_versions(f"name = '{name}' and tags.{_RUN_TAG} = '{live.run}'")
         mlflow_version = known[0] if known else self._register(live)
         if _STORE_TAG not in mlflow_version.tags:  # release 0.2.0 wrote files that may not load
-            self._upload(live, mlflow_version.run_id)
+            self._upload(live, str(mlflow_version.run_id))
         root = self._registry.store.root
         client.set_model_version_tag(name, mlflow_version.version, _STORE_TAG, root)
         client.set_registered_model_alias(name, alias, mlflow_version.version)

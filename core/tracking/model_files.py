@@ -18,6 +18,7 @@ from ..store import Store
 _PACKAGES = [
     "botocore",
     "minio",
+    "mlflow-skinny",  # the full package caps pandas and pyarrow
     "numpy",
     "onnxruntime",
     "pandas",
@@ -78,7 +79,6 @@ def _write_code(folder: Path) -> None:
 def _write_environment(folder: Path, packages: list[str]) -> None:
     # A local version such as +cpu names a build that the usual index does not have.
     requirements = [f"{name}=={installed_version(name).partition('+')[0]}" for name in packages]
-    requirements.append(f"mlflow=={installed_version('mlflow-skinny')}")
     (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
     python = platform.python_version()
     virtualenv = {

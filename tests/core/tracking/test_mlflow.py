@@ -37,6 +37,7 @@ def server(tmp_path_factory):
     command += [f"--backend-store-uri=sqlite:///{tmp_path}/mlflow.db"]
     command += [f"--artifacts-destination={tmp_path}/artifacts"]
     variables = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    variables["PYTHONPATH"] = ""  # it has a Python of its own
     with background(command, tmp_path / "mlflow.log", variables):
         wait_until(lambda: urllib.request.urlopen(f"{uri}/health", None, 2), "MLflow", 300)
         yield uri
@@ -98,9 +99,7 @@ def package_name(requirement):
     return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
 
 
-def test_a_folds_model_loads_from_a_bucket_without_userfold(
-    job, client, server, bucket
-):
+def test_a_folds_model_loads_from_a_bucket_without_userfold(job, client, server, bucket):
     experiment = client.create_experiment("in-a-bucket", f"{bucket}-later/mlflow")
     settings = {"uri": server, "experiment": "in-a-bucket"}
     job.write(TABLE, "binary", split={"folds": 2}, train={"epochs": 3}, mlflow=settings)
