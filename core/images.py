@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 Component = TypeVar("Component")
 
-DEFAULT_IMAGE = "userfold:0.2.0"
+DEFAULT_IMAGE = "userfold:0.3.0"
 
 #: Every step is declared to KFP with these options. Nothing is installed as a pod starts.
 #: Artifact previews are off: their hooks import torch into every step, which takes over a second.

@@ -1,11 +1,11 @@
 # From the repository's root:
-#   docker build -f docker/Dockerfile --target cuda -t userfold:0.2.0 .
-#   docker build -f docker/Dockerfile --target cpu -t userfold:0.2.0-cpu \
+#   docker build -f docker/Dockerfile --target cuda -t userfold:0.3.0 .
+#   docker build -f docker/Dockerfile --target cpu -t userfold:0.3.0-cpu \
 #       --build-arg PIP_EXTRA_INDEX_URL=<the CPU index on PyTorch's install page> .
 #
 # The cuda target has CUDA 13, which needs driver 580 or newer and a card no older than the T4.
 # For a V100, a P100 or an older driver, build it with CUDA 12.6:
-#   docker build -f docker/Dockerfile --target cuda -t userfold:0.2.0-cu126 \
+#   docker build -f docker/Dockerfile --target cuda -t userfold:0.3.0-cu126 \
 #       --build-arg CUDA_BUILD=cu126 \
 #       --build-arg PIP_EXTRA_INDEX_URL=<the CUDA 12.6 index on PyTorch's install page> .
 #

@@ -4,6 +4,6 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [server.yaml]
 images:
-  - {name: userfold, newName: userfold, newTag: 0.2.0}
+  - {name: userfold, newName: userfold, newTag: 0.3.0}
 labels:
   - pairs: {app.kubernetes.io/part-of: userfold}
