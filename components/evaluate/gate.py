@@ -213,13 +213,13 @@ class _TargetRules:
         A small share of them decides only where it disagrees with the whole. Its interval is so
         wide that it would otherwise reject good models.
         """
-        overall = self._target.gate_scores.relative_loss
+        overall = self._target.views.get(WITHOUT_BACKFILL, self._target.gate_scores).relative_loss
         views, baselines = [WITHOUT_BACKFILL, *NEWEST_VIEWS], ["live"]
         if "live" not in overall:  # over a shorter period, one of the rules often wins by luck
             views, baselines = ["newest_quarter"], simple_baselines(self._target.gate_scores)
         for view, baseline in product(views, baselines):
             scores = self._target.views.get(view)
-            if scores is None or baseline not in scores.relative_loss:
+            if scores is None or baseline not in scores.relative_loss.keys() & overall.keys():
                 continue
             comparison = self._compare(baseline, scores)
             estimate = comparison.relative_loss

@@ -303,6 +303,12 @@ def test_after_a_backfill_the_other_rows_must_pass_by_themselves(live, users):
     assert judge(target(live=CLEARLY_BETTER, views=views)).kind == "too_few_users"
 
 
+def test_after_a_backfill_the_newest_rows_need_agree_only_with_the_others():
+    equal, few = scores(live=interval(-0.01, 0.01)), scores(live=interval(-0.05, 0.05))
+    views = {"without_backfill": equal, "newest_64th": few}
+    assert judge(target(live=CLEARLY_BETTER, views=views)).passed
+
+
 def test_a_first_model_must_not_lose_to_the_constant_on_the_newest_rows():
     assert not judge(target(views={"newest_quarter": scores(CLEARLY_WORSE)})).passed
     assert judge(target(views={"newest_quarter": scores(interval(-0.1, 0.1))})).passed
