@@ -12,11 +12,12 @@ import numpy as np
 from ..components.evaluate.backtest_scores import score_at_cutoff
 from ..components.split_by_user.history.example_times import choose_example_times
 from ..components.split_by_user.history.planning import check_main_table
+from ..core.checks.findings import explain_stop
+from ..core.checks.logs import scan_for_gaps
 from ..core.errors import InputError
 from ..core.evaluation.backtest import BacktestDate, BacktestResult
 from ..core.features.coverage import Coverage
 from ..core.formatting import format_time
-from ..core.history.scanning import scan_times
 from ..core.history.tables import (
     open_main_table,
 )
@@ -75,11 +76,14 @@ def _plan(spec: Spec) -> _Plan:
         )
     table = open_main_table(spec, spec.label_inputs())
     check_main_table(spec, table.source)
-    log = scan_times(table, spec.checks).coverage
+    log = scan_for_gaps(table, spec)
+    # Each training checks the log only up to its own date, and not the span that it is scored on.
+    if reason := explain_stop(log.describe_gaps(log.gaps()), spec, "Nothing was tested."):
+        raise InputError(reason)
 
     # `lookback` limits what each model trains on, and not how far back the backtest goes.
     unlimited = spec.model_copy(update={"data": spec.data.model_copy(update={"lookback": None})})
-    times = choose_example_times(unlimited, log)
+    times = choose_example_times(unlimited, log.coverage)
     longest = max(parse_duration(target.label.within) for target in spec.targets if target.label)
     earliest = times.cutoffs[0] + longest + parse_duration(spec.data.label_delay or 0)
     is_complete = [np.isfinite(ends).all() for ends in times.label_ends(spec)]

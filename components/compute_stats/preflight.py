@@ -93,7 +93,7 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
     for warning in [*warnings, *(logs.warnings if logs else [])]:
         step.warn(warning)
     still_live = f", and version {live_version} stays live" if live_version else ""
-    reason = explain_stop(problems, spec.checks, f"Nothing was trained{still_live}.")
+    reason = explain_stop(problems, spec, f"Nothing was trained{still_live}.")
     for checked in (new_rows, logs):
         if checked and not spec.is_trial:  # a trial must not change what later runs check
             checked.record(has_passed=reason is None)

@@ -7,14 +7,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.bundles.bundle import Bundle
-from ...core.checks.compare import MIN_ROWS, USER, Sample, compare, sampling_noise
+from ...core.checks.compare import (
+    MANY_PERCENTILES,
+    MIN_ROWS,
+    USER,
+    Sample,
+    compare,
+    is_constant,
+    sampling_noise,
+)
 from ...core.checks.findings import Problem
+from ...core.checks.logs import Log
 from ...core.checks.respelling import find_respelling
 from ...core.checks.rounding import find_rounding
 from ...core.evaluation.results import TargetEvaluation
 from ...core.features.monitoring import moving_features
 from ...core.features.schema import FittedTarget
+from ...core.formatting import format_time
+from ...core.history.definitions import MAIN
 from ...core.registry.records import Version
+from ...core.registry.score_sets import ScoreSet
 from ...core.spec import Spec
 from ...core.spec.evaluation import Checks
 from ...core.store import Store
@@ -25,6 +37,7 @@ from ...core.tables.user_hashes import user_keys
 from .sampling import SamplingMonitor
 
 _NEARLY_ALL = 0.9
+_RISE_OF_STRONG_FEATURE = 1.0  # of the loss, when the feature is shuffled
 
 
 def check_ids(
@@ -41,6 +54,18 @@ def check_ids(
     if respelling and not respelling.is_certain:
         warnings.append(respelling.finding)
     return [Problem("ids", respelling.finding)] if respelling and respelling.is_certain else []
+
+
+def check_log_end(bundle: Bundle, logs: dict[str, Log], latest: ScoreSet | None) -> list[Problem]:
+    """A file that is cut short must not replace newer scores. Those alone may have been wrong."""
+    log, trained_until = logs.get(MAIN), bundle.derivation.log_end if bundle.derivation else None
+    if not (log and trained_until and latest and latest.newest_time):
+        return []
+    if log.coverage.end + log.cycle >= min(trained_until, latest.newest_time):
+        return []
+    end = format_time(log.coverage.end, log.coverage.has_dates)
+    text = f"The log ends at {end}, before the one that the live model was trained on."
+    return [Problem("gaps", text)]
 
 
 def check_inputs(bundle: Bundle, inputs: SamplingMonitor, checks: Checks) -> list[Problem]:
@@ -76,6 +101,15 @@ def check_inputs(bundle: Bundle, inputs: SamplingMonitor, checks: Checks) -> lis
     for reference, sample in comparisons:
         for problem in compare(reference, sample, checks, moving) if sample else []:
             problems[problem.check, problem.column] = problem
+        for column in _vanished_strong_features(bundle, reference, sample) if sample else []:
+            if column in checks.ignore:
+                continue
+            text = (
+                f"{column!r} carries the model, but has one value in all the rows to score. It "
+                "seems to be written after the label, and so to have leaked it in training."
+            )
+            advice = f"If so, train again, and set features.exclude: [{column}]."
+            problems["constant", column] = Problem("leakage", text, column, advice=advice)
     for rows, name in ((inputs.all_rows.table(), "rows"), (inputs.new_rows.table(), "new rows")):
         if rows is not None and len(rows) >= MIN_ROWS:
             for column in _unreadable_columns(bundle, rows):
@@ -84,7 +118,25 @@ def check_inputs(bundle: Bundle, inputs: SamplingMonitor, checks: Checks) -> lis
                         f"{column!r} has labels that the model does not know in nearly all {name}."
                     )
                     problems["missing", column] = Problem("missing", text, column)
-    return list(problems.values())
+    # Examples at cut-offs weigh early users more than today's list of users does.
+    may_drift = bundle.spec().cutoffs is not None
+    return [problem for problem in problems.values() if problem.check != "drift" or not may_drift]
+
+
+def _vanished_strong_features(bundle: Bundle, reference: Sample, sample: Sample) -> list[str]:
+    """A month may be the same in all current rows, but a model hardly stands or falls with it."""
+    strong = {
+        column
+        for target in bundle.load_evaluation().targets.values()
+        for column, rise in target.importance.items()
+        if rise.low > _RISE_OF_STRONG_FEATURE
+    }
+    return [
+        column
+        for column, stats in sample.stats.items()
+        if column in strong and stats.count and is_constant(stats)
+        if len(set(reference.stats[column].quantiles)) < MANY_PERCENTILES
+    ]
 
 
 def _unreadable_columns(bundle: Bundle, rows: pa.Table) -> list[str]:
@@ -109,8 +161,8 @@ def check_scores(bundle: Bundle, scores: pa.Table | None, checks: Checks) -> Ite
         if name in checks.ignore:
             continue
         drift = _score_drift(target, tested[target.name], scores[name])
-        is_constant = pc.count_distinct(scores[name]).as_py() == 1
-        if is_constant and target.task != "multiclass" and drift > checks.max_drift:
+        has_one_value = pc.count_distinct(scores[name]).as_py() == 1
+        if has_one_value and target.task != "multiclass" and drift > checks.max_drift:
             yield Problem("constant", f"Every row has the same {name}.", name)
         elif drift > checks.max_drift + sampling_noise(len(scores)) and not may_drift:
             text = f"{name} has drifted by at least {drift:.2f} from the test users' scores."

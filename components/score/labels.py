@@ -8,16 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.checks.findings import check_repeats, explain_stop
-from ...core.checks.logs import Log, sample_table
+from ...core.checks.logs import scan_for_gaps
 from ...core.errors import InputError
 from ...core.features.coverage import Coverage
 from ...core.features.period import merge_periods
 from ...core.features.schema import FeatureSchema
-from ...core.history.definitions import MAIN, Derivation
 from ...core.history.events import Timeline
 from ...core.history.grouping import as_events, user_router
 from ...core.history.labels import compute_label
-from ...core.history.scanning import sample_users, scan
 from ...core.history.tables import InputTable, open_main_table
 from ...core.registry.score_sets import PENDING_TIME, PENDING_USER, PendingLabels
 from ...core.spec import Spec
@@ -61,12 +59,9 @@ class LabelLookup:
         spec = self._spec
         if not spec.data.time:
             return Coverage(start=-np.inf, end=np.inf, has_dates=False)
-        table = self._open([])
-        sample, coverage, _ = scan(table, sample_users([table]), spec.checks)
-        lost = coverage.lost
+        log = scan_for_gaps(self._open([]), spec)
+        coverage, lost = log.coverage, log.coverage.lost
         if spec.cutoffs and spec.checks.gaps == "stop":
-            no_features = Derivation(tables={MAIN: table.keys}, features=[], has_dates={})
-            log = Log(MAIN, sample_table(sample, []), {MAIN: coverage}, no_features, spec)
             lost = merge_periods([*lost, *((gap.after, gap.before) for gap in log.gaps())])
         end = coverage.end - parse_duration(spec.data.label_delay or 0)
         return coverage.model_copy(update={"end": end, "lost": lost})
@@ -79,7 +74,7 @@ class LabelLookup:
             repeats = (
                 [] if self._tables else check_repeats(table.source, keys.user, keys.time, checks)
             )
-            if reason := explain_stop(repeats, checks, "Labels from them would be wrong."):
+            if reason := explain_stop(repeats, self._spec, "Labels from them would be wrong."):
                 raise InputError(reason)
             self._tables[key] = table
         return self._tables[key]

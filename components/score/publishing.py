@@ -25,7 +25,7 @@ from ...core.runs.result import ScoringResult
 from ...core.spec import Spec
 from ...core.tables.forgotten_users import ForgottenUsers
 from ...core.tables.writing import write_tables
-from .checks import check_ids, check_inputs, check_scores
+from .checks import check_ids, check_inputs, check_log_end, check_scores
 from .labels import without_known_labels
 from .sampling import SamplingMonitor, ScoreSamples
 
@@ -50,19 +50,22 @@ def publish_scores(
     samples = ScoreSamples(bundle, new_after if source == spec.data.path else None)
     scored_at = datetime.now(UTC)
     forgotten = ForgottenUsers.load(registry.store, spec.name)
+    logs = scorer.logs()
     log_checks = LogChecks(
-        registry.store, spec.name, scorer.logs(), "scoring" if spec.scoring.path else "data"
+        registry.store, spec.name, logs, "scoring" if spec.scoring.path else "data"
     )
     problems: list[Problem] = [
         *check_ids(spec, registry.store, scorer.source, version, warnings),
         *scorer.repeated_rows(),
         *log_checks.run(),
     ]
+    if as_of is None:
+        problems += check_log_end(bundle, logs, sets.latest())
 
     def stop_if_failed() -> None:
         latest = sets.latest()
         kept = f", and those of {latest.scored_at[:10]} stay the newest" if latest else ""
-        reason = explain_stop(problems, spec.checks, f"No scores were published{kept}.")
+        reason = explain_stop(problems, spec, f"No scores were published{kept}.")
         if reason:
             raise _Stopped(reason)
 
@@ -75,8 +78,10 @@ def publish_scores(
             yield _stamp(table, version.number, scored_at)
         problems.extend(check_inputs(bundle, monitor, spec.checks))
         problems.extend(check_scores(bundle, samples.by_row.table(), spec.checks))
-        if previous and previous.rows:
-            problems.extend(compare_volume(previous.rows, samples.rows, "scores", spec.checks))
+        # Scores for an earlier time are of fewer users.
+        before = sets.latest() if bundle.spec().cutoffs and previous else previous
+        if before and before.rows and as_of is None:
+            problems.extend(compare_volume(before.rows, samples.rows, "scores", spec.checks))
         stop_if_failed()
 
     uri = sets.store.uri(sets.scores_path(set_id))

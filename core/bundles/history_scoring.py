@@ -102,6 +102,7 @@ class HistoryScorer:
             gaps = [gap for gap in log.gaps() if gap.before <= log.coverage.end]
             problems += [
                 *log.describe_gaps(gaps, trained_until),
+                *log.doubled_rows(),
                 *log.other_units(Progress(), trained_until),
             ]
         return problems

@@ -63,7 +63,7 @@ class FileScorer:
             )
         self._bundle = bundle
         self._has_cutoffs = spec.cutoffs is not None
-        self._checks = spec.checks
+        self._spec = spec
         self._monitor = monitor
         self._scorer = TableScorer(bundle, monitor, reasons)
         reading = bundle.reading.with_settings(spec.data)
@@ -95,7 +95,7 @@ class FileScorer:
         with self._hiding_ids():
             if self._history:
                 return self._history.repeated_rows()
-            return check_repeats(self.source, reading.user, reading.time, self._checks)
+            return check_repeats(self.source, reading.user, reading.time, self._spec.checks)
 
     def logs(self) -> dict[str, Log]:
         with self._hiding_ids():
@@ -107,10 +107,10 @@ class FileScorer:
             return
         with self._hiding_ids():
             problems = [*self._history.repeated_rows(), *self._history.problems_of_whole_log()]
-        reason = explain_stop(problems, self._checks, "Nothing was scored.")
+        reason = explain_stop(problems, self._spec, "Nothing was scored.")
         if reason:
-            raise InputError(reason)
-        self._warnings += [finding.text for finding in apply_actions(problems, self._checks)]
+            raise InputError(f"{reason} For a trained model, that is an override, as in --set.")
+        self._warnings += [finding.text for finding in apply_actions(problems, self._spec.checks)]
 
     def tables(self) -> Iterator[pa.Table]:
         """Yields the key columns and the predictions, a piece at a time."""

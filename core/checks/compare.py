@@ -33,7 +33,7 @@ _DRIFT_OF_SEPARATE_RANGES = 0.9
 _MAX_STRETCHES = 100
 _MIN_VALUES_PER_USER = 1.1  # on average, for a column to vary within users
 #: A month or a flag may well have one value all week. A column with this many values may not.
-_MANY_PERCENTILES = 50
+MANY_PERCENTILES = 50
 
 
 class Sample(NamedTuple):
@@ -175,7 +175,7 @@ class _ColumnComparison:
 
     def _has_become_constant(self, observations: int, is_target: bool) -> bool:
         before, now = self._before, self._now
-        if not _is_constant(now) or _is_constant(before) or observations < _MIN_OBSERVATIONS:
+        if not is_constant(now) or is_constant(before) or observations < _MIN_OBSERVATIONS:
             return False
         if now.quantiles:
             share_before = (before.quantiles.count(now.quantiles[0]) + 1) / len(before.quantiles)
@@ -200,6 +200,9 @@ class _ColumnComparison:
         factors = new / old
         needed = _SMALL_UNIT_FACTOR if drift >= _DRIFT_OF_SEPARATE_RANGES else UNIT_FACTOR
         is_scaled = max(factors.min(), 1 / factors.max()) >= needed
+        # Another unit keeps the signs, which a day of long delays does not.
+        negative = [np.mean(np.array(stats.quantiles) < 0) for stats in (self._before, self._now)]
+        is_scaled &= abs(negative[0] - negative[1]) <= 0.1 + sampling_noise(observations) / 2
         low, high = usual_range(np.array(self._before.quantiles))
         values = np.array(self._now.quantiles)
         is_shifted = self._has_many_values() and np.mean((values < low) | (values > high)) > 0.5
@@ -207,18 +210,19 @@ class _ColumnComparison:
             return None
         # Some columns, such as rainfall or a running total, change this much all the time.
         earlier = [_size_and_spread(summarise(cells, True)) for cells in self._stretches()]
-        sizes = [measures[0] for measures in earlier if measures is not None]
-        change = max(factors[0], 1 / factors[0])
-        if sizes and np.quantile(sizes, 0.9) / np.quantile(sizes, 0.1) > change**0.6:
-            return None
+        sizes = [measures[0] for measures in earlier if measures is not None] or [old[0]]
+        smallest, largest = np.quantile(sizes, [0.1, 0.9])
         if not is_scaled:
-            is_counter = bool(sizes) and np.ptp(sizes) > old[1] / 2
+            is_counter = largest - smallest > old[1] / 2
             return None if is_counter else "most of its values are far out of range"
+        change = max(factors[0], 1 / factors[0])
+        if largest / smallest > change**0.6:
+            return None
         size = "as large" if factors[0] > 1 else "smaller"
         return f"its values are about {change:,.1f} times {size}"
 
     def _has_many_values(self) -> bool:
-        return len(set(self._before.quantiles)) >= _MANY_PERCENTILES
+        return len(set(self._before.quantiles)) >= MANY_PERCENTILES
 
     def _stretches(self, share_of_sample: float = 0.5) -> list[Cells]:
         """Cuts the reference's rows into consecutive pieces, each shorter than the sample."""
@@ -231,7 +235,7 @@ class _ColumnComparison:
         return [cells[start : start + length] for start in range(0, len(cells) - length + 1, step)]
 
 
-def _is_constant(stats: ColumnStats) -> bool:
+def is_constant(stats: ColumnStats) -> bool:
     return stats.quantiles[0] == stats.quantiles[-1] if stats.quantiles else stats.distinct == 1
 
 

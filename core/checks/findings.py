@@ -1,9 +1,12 @@
 """Applies the spec's actions to the problems that the data checks find, and words a stop."""
 
+import json
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..evaluation.results import CheckFinding
+from ..spec import Spec
 from ..spec.evaluation import CheckName, Checks
 from ..tables.repeated_rows import SampleCache, find_repeated_rows
 from ..tables.source import Source
@@ -42,16 +45,35 @@ def apply_actions(problems: Iterable[Problem], checks: Checks) -> list[CheckFind
     return findings
 
 
-def explain_stop(problems: Iterable[Problem], checks: Checks, consequence: str) -> str | None:
+def explain_stop(problems: Iterable[Problem], spec: Spec, consequence: str) -> str | None:
     """Returns the reason to stop, or None if no problem's check is set to `stop`."""
-    stops = [problem for problem in problems if getattr(checks, problem.check) == "stop"]
+    stops = [problem for problem in problems if getattr(spec.checks, problem.check) == "stop"]
     if not stops:
         return None
-    quoted = stops[:_MOST_PROBLEMS_QUOTED]
-    sentences = [problem.text for problem in quoted]
-    if len(stops) > len(quoted):
-        sentences.append(f"The checks found {len(stops) - len(quoted)} more.")
-    settings = dict.fromkeys(stop.declaration or f"checks.{stop.check}: warn" for stop in quoted)
-    sentences += [consequence, f"Fix the data, or if it is right, set {' and '.join(settings)}."]
-    sentences += dict.fromkeys(problem.advice for problem in quoted if problem.advice)
-    return " ".join(sentences)
+    sentences = [problem.text for problem in stops[:_MOST_PROBLEMS_QUOTED]]
+    if len(stops) > len(sentences):
+        sentences.append(f"The checks found {len(stops) - len(sentences)} more.")
+    advice = _merge_lists([stop.advice for stop in stops if stop.advice], spec)
+    lines = _merge_lists([stop.declaration or f"checks.{stop.check}: warn" for stop in stops], spec)
+    fix = f"Fix the data, or if it is right, set {' and '.join(lines)}."
+    return " ".join([*sentences, consequence, *advice, fix])
+
+
+def _merge_lists(texts: list[str], spec: Spec) -> list[str]:
+    """Makes one list of all that is to go into one setting, with what the spec has there now."""
+    merged: dict[tuple[str, str], list[str]] = {}
+    for text in texts:
+        match = re.fullmatch(r"(.*?(\w+)\.(\w+): \[)(.*)(\]\.?)", text, re.DOTALL)
+        if match:
+            start, section, key, item, end = match.groups()
+            merged.setdefault((start, end), [*getattr(getattr(spec, section), key)]).append(item)
+        else:
+            merged[text, ""] = []
+    return [
+        start + ", ".join(map(_as_yaml, dict.fromkeys(items))) + end
+        for (start, end), items in merged.items()
+    ]
+
+
+def _as_yaml(item: str) -> str:
+    return item if re.fullmatch(r"\w[\w./-]*", item) else json.dumps(item, ensure_ascii=False)

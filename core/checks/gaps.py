@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..features.coverage import Coverage
 from ..features.period import DAY, Periods, declared_periods, is_within, merge_periods, skip_periods
@@ -29,6 +30,9 @@ _RECENT_CYCLES = 6
 _CYCLES_BEYOND_A_PEAK = 26
 _MAX_RISE = 1.3  # above the long-run level; a higher one is a peak, which may end
 _PRECEDENTS = 3  # other falls that make one usual
+_LONGEST_REGULAR_BREAK = 18 * DAY  # Only a season explains a longer one.
+_SHORTEST_OUTAGE = 2.9 * DAY
+_SHARE_AFTER_CHRISTMAS = 0.7
 EMPTY_SHARE = 0.05
 
 
@@ -54,6 +58,8 @@ def choose_cycle(times: np.ndarray, coverage: Coverage, horizon: float | None) -
         cycle = DAY
     else:
         cycle = max(min(horizon / 4, length / 8), length / 500)
+        if not coverage.has_dates:  # These may be days, whose holidays no calendar shows.
+            cycle = max(cycle, min(length / 17, 22))
     # A log of monthly rows has nothing in most weeks.
     pauses = np.diff(times[_last_of_each(times, cycle / 7)]) if cycle else []
     if not len(pauses):
@@ -73,24 +79,28 @@ def find_gaps(
     `times` ascend, and `rows` has the rows at each, scaled so that an independent visit is 1.
     """
     skipped = coverage.lost
-    if coverage.has_dates and cycle == _WEEK:
+    if coverage.has_dates and cycle in (DAY, _WEEK):
         skipped = merge_periods([*skipped, *_turns_of_the_year(coverage)])
     is_used = (times >= coverage.start) & (times <= coverage.end) & ~is_within(times, skipped)
     if not cycle or not is_used.any():
         return []
-    activity = _Activity(times[is_used], rows[is_used], coverage.end, skipped, cycle)
-    gaps = without_overlaps(activity.gaps())
+    activity = _Activity(times[is_used], rows[is_used], coverage, skipped, cycle)
+    outages = activity.outages() if coverage.has_dates and cycle == _WEEK else []
+    all_gaps = without_overlaps([*activity.gaps(), *outages])
     quiet = declared_periods(checks.quiet, "checks.quiet", coverage.has_dates)
-    pauses = activity.pauses()
+    gaps = [gap for gap in all_gaps if not _is_declared(gap, quiet, cycle)]
+    pauses = np.diff(skip_periods(times[is_used], merge_periods([*skipped, *quiet])))
 
     def is_explained(gap: Gap) -> bool:
         after, before = skip_periods(np.array(gap[:2]), coverage.lost)
         least = (before - after) * (1 - gap.share) * 2 / 3
-        others = [other for other in gaps if other.lost_time >= least and other != gap]
-        precedents = max(len(others), np.count_nonzero(pauses >= least) - 1)
-        if precedents >= _PRECEDENTS or _is_declared(gap, quiet, cycle):
+        others = [other for other in all_gaps if other.lost_time >= least and other != gap]
+        if coverage.has_dates and _is_seasonal(gap, others, activity):
             return True
-        return coverage.has_dates and _is_seasonal(gap, others, activity)
+        if cycle == _WEEK and gap.lost_time > _LONGEST_REGULAR_BREAK:
+            return False
+        like_it = sum(other in gaps for other in others)
+        return max(like_it, int(np.count_nonzero(pauses >= least)) - 1) >= _PRECEDENTS
 
     return [gap for gap in gaps if not is_explained(gap)]
 
@@ -121,9 +131,6 @@ def _is_declared(gap: Gap, quiet: Periods, cycle: float) -> bool:
 
 
 def _is_seasonal(gap: Gap, others: list[Gap], activity: "_Activity") -> bool:
-    date = datetime.fromtimestamp(gap.after, UTC)
-    if gap.share > _FALL_SHARES[1] and not (1, 7) < (date.month, date.day) < (12, 10):
-        return True  # Trade slows down after Christmas.
     for shift in (-_YEAR, _YEAR):
         # Easter and the lunar new year move by weeks.
         if any(abs(other.after - gap.after - shift) <= 5 * _WEEK for other in others):
@@ -137,10 +144,15 @@ class _Activity:
     """Counts a log's rows in any window, on a clock that leaves out the skipped periods."""
 
     def __init__(
-        self, times: np.ndarray, rows: np.ndarray, end: float, skipped: Periods, cycle: float
+        self,
+        times: np.ndarray,
+        rows: np.ndarray,
+        coverage: Coverage,
+        skipped: Periods,
+        cycle: float,
     ) -> None:
-        self._skipped, self._cycle = skipped, cycle
-        self._real_times = np.r_[times, end]
+        self._skipped, self._cycle, self._has_dates = skipped, cycle, coverage.has_dates
+        self._real_times = np.r_[times, coverage.end]
         self._times = skip_periods(self._real_times, skipped)
         self._rows_so_far = np.r_[0, np.cumsum(rows), np.sum(rows)]
         self._start, self._end = self._times[0], self._times[-1]
@@ -149,9 +161,6 @@ class _Activity:
         margin = self._cycle / 100  # daylight saving time moves the rows of one weekday by an hour
         first, stop = (np.searchsorted(self._times, edge + margin) for edge in (after, up_to))
         return self._rows_so_far[stop] - self._rows_so_far[first]
-
-    def pauses(self) -> np.ndarray:
-        return np.diff(self._times)
 
     def _past_cycles(self, times: np.ndarray) -> np.ndarray:
         """Returns the rows in each whole cycle before each time, the newest first, or else NaN."""
@@ -177,9 +186,12 @@ class _Activity:
 
     def gaps(self) -> Iterator[Gap]:
         cycle = self._cycle
-        onsets = self._times[_last_of_each(self._times[:-1], cycle / 7)]
-        past = self._past_cycles(onsets)
+        last_rows = _last_of_each(self._times[:-1], cycle / 7)
+        onsets, past = self._times[last_rows], self._past_cycles(self._times[last_rows])
         usual = self._usual_rows(past)
+        if self._has_dates:  # Trade slows down from the middle of December.
+            day_of_year = pd.to_datetime(self._real_times[last_rows], unit="s").day_of_year
+            usual[(day_of_year <= 7) | (day_of_year >= 344)] *= _SHARE_AFTER_CHRISTMAS
         past_cycles = np.isfinite(past[:, :_RECENT_CYCLES]).sum(1)
         share_by_chance = np.exp(-_STANDARD_DEVIATIONS * _volatility(past))
         is_sharp = self._count(onsets, onsets + cycle) <= _SHARP_SHARE * usual
@@ -189,12 +201,8 @@ class _Activity:
             ends = onsets + cycles * cycle
             rows = self._count(onsets, ends)
             share = rows / np.maximum(usual * cycles, 1e-9)
-            is_fall = (
-                is_sharp
-                & (ends <= self._end + cycle / 14)
-                & (share <= min(max_share, share_by_chance))
-            )
-            is_fall &= is_sharp_for_long | (cycles == 1)
+            is_fall = is_sharp & (is_sharp_for_long | (cycles == 1))
+            is_fall &= (ends <= self._end + cycle / 14) & (share <= min(max_share, share_by_chance))
             # A log may open with a rush, which says nothing of what is usual.
             is_fall &= (past_cycles >= _MIN_PAST_CYCLES) | (share <= EMPTY_SHARE)
             is_fall &= _deviance(rows, cycles, usual * past_cycles, past_cycles) >= _MIN_DEVIANCE
@@ -209,6 +217,20 @@ class _Activity:
                 next_onset = max(after, onsets[index]) + cycle
                 if gap.share <= EMPTY_SHARE:
                     next_onset = max(before, next_onset)
+                yield gap
+
+    def outages(self) -> Iterator[Gap]:
+        """In a log that never rests, a few days without any row are a hole, except at Easter."""
+        pauses = np.diff(self._times)
+        if len(pauses) <= _PRECEDENTS:
+            return
+        shortest = max(3.9 * np.sort(pauses)[-_PRECEDENTS - 1], _SHORTEST_OUTAGE)
+        for index in np.flatnonzero(pauses >= shortest):
+            usual = self._usual_rows(self._past_cycles(self._times[[index]]))[0]
+            gap = Gap(self._real_times[index], self._real_times[index + 1], 0.0)
+            easter = pd.Timestamp(gap.after, unit="s") + pd.offsets.Easter()
+            is_easter = easter.timestamp() < gap.before and pauses[index] < _WEEK
+            if usual * pauses[index] / self._cycle >= _MIN_DEVIANCE and not is_easter:
                 yield gap
 
     def _locate(self, onset: float, usual_rate: float, share: float) -> Gap:
@@ -253,7 +275,9 @@ def describe_gap(gap: Gap, table: str, has_dates: bool) -> Problem:
     elif has_dates or (first % 1 == 0 and last % 1 == 0 and last - first > 1):
         first, last = math.floor(first) + 1, math.ceil(last) - 1
     first, last = (format_time(time, has_dates) for time in (first, last))
-    amount = "no rows" if gap.share < 0.005 else f"only {gap.share:.0%} of its usual rows"
+    amount = f"only {gap.share:.0%} of its usual rows"
+    if gap.share <= EMPTY_SHARE:
+        amount = "hardly any rows" if gap.share else "no rows"
     period = f"{first}/{last}".replace(" ", "T")
     return Problem(
         "gaps",

@@ -4,6 +4,7 @@ The rows between the ends of a log in two runs are a batch. It stays a batch for
 are stopped, so that later weeks do not dilute a broken one.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
@@ -13,22 +14,27 @@ import pandas as pd
 import pyarrow as pa
 
 from ..documents import DamagedFile, Document, Record
+from ..errors import first_few
 from ..features.coverage import Coverage
 from ..formatting import format_time
 from ..history.definitions import MAIN, Derivation
 from ..history.events import Events, Timeline
 from ..history.features import OF_NUMBERS
+from ..history.labels import counted_rows
+from ..history.scanning import sample_users, scan
+from ..history.tables import InputTable
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from ..spec.history import Attributes
 from ..store import Store
 from ..tables.cells import as_numbers
+from ..tables.repeated_rows import hash_cells
 from .compare import MIN_ROWS, UNIT_FACTOR, USER, Sample, compare
 from .findings import Problem
-from .gaps import Gap, choose_cycle, describe_gap, find_gaps
+from .gaps import EMPTY_SHARE, Gap, choose_cycle, describe_gap, find_gaps
 
 _TIME = " time"
-_MAX_CYCLES_APART = 8  # of a batch, that are also checked one by one
+_MAX_CYCLES_APART = 12  # of a batch, that are also checked one by one
 _MIN_USERS_IN_OTHER_UNITS = 10
 _SHRUNK_SHARE = 0.8
 _VANISHED_SHARE = 0.4
@@ -61,7 +67,9 @@ def one_row_per_visit(timeline: Timeline) -> np.ndarray:
 
 
 def find_vanishing(
-    is_marked: np.ndarray, min_deviance: float = _MIN_DEVIANCE_OF_VANISHING
+    is_marked: np.ndarray,
+    max_share: float = _VANISHED_SHARE,
+    min_deviance: float = _MIN_DEVIANCE_OF_VANISHING,
 ) -> int | None:
     """Returns the row from which a mark that was steadily there has become rare, if it has."""
     marks_so_far = np.r_[0, np.cumsum(is_marked)]
@@ -73,8 +81,35 @@ def find_vanishing(
     usual_share = (np.diff(marks_so_far[thirds]) / np.diff(thirds)).min(1)
     expected, marks = usual_share * (count - starts), marks_so_far[-1] - marks_so_far[starts]
     ratio = np.maximum(marks, 1e-9) / np.maximum(expected, 1e-9)
-    deviance = np.where(ratio <= _VANISHED_SHARE, 2 * (expected - marks + marks * np.log(ratio)), 0)
-    return int(starts[deviance.argmax()]) if deviance.max() >= min_deviance else None
+    deviance = np.where(ratio <= max_share, 2 * (expected - marks + marks * np.log(ratio)), 0)
+    if deviance.max() < min_deviance:
+        return None
+    # A mark that comes and goes, such as monthly billing, has been as rare before.
+    start, length = int(starts[deviance.argmax()]), count - int(starts[deviance.argmax()])
+    earlier = marks_so_far[length : start + 1] - marks_so_far[: start + 1 - length]
+    return start if np.mean(earlier <= marks[deviance.argmax()]) < 0.05 else None
+
+
+def _visit_weights(timeline: Timeline, step: float) -> np.ndarray:
+    """Weighs rows so that a user's day counts 1 on average, and no robot's counts much more."""
+    is_new_user = np.diff(timeline.groups, prepend=-1) != 0
+    starts = np.flatnonzero(is_new_user | (np.diff(timeline.times // step, prepend=0) != 0))
+    if not len(starts):
+        return np.zeros(0)
+    sizes = np.diff(starts, append=len(timeline))
+    capped = np.minimum(sizes, np.quantile(sizes, 0.75))
+    return np.repeat(capped / capped.mean() / sizes, sizes)
+
+
+def _longest_run(mask: np.ndarray) -> tuple[int, int]:
+    starts, stops = np.flatnonzero(np.diff(np.r_[0, mask, 0])).reshape(-1, 2).T
+    longest = np.argmax(stops - starts) if len(starts) else None
+    return (0, 0) if longest is None else (int(starts[longest]), int(stops[longest]))
+
+
+class _Sizes(Record):
+    rows: int
+    rows_without_time: int
 
 
 class Progress(Record):
@@ -84,7 +119,7 @@ class Progress(Record):
     ends: list[float] = []
     #: By column: when other units or ids were accepted. Earlier values are no reference since.
     rescaled: dict[str, float] = {}
-    rows: int = 0  # when it last passed
+    sizes: _Sizes | None = None  # when it last passed
 
 
 class Log:
@@ -105,12 +140,12 @@ class Log:
         self._title = "The log" if name == MAIN else f"The log {name!r}"
         self._name, self._spec, self._main = name, spec, coverages[MAIN]
         events = Events(rows, Timeline(rows[USER].to_numpy(), rows[_TIME].to_numpy()))
-        self._timeline = events.timeline
+        self._events, self._timeline = events, events.timeline
         visits = one_row_per_visit(events.timeline)
         times = events.timeline.times[visits]
         is_used = (times > max(self._start, self.coverage.start - 1)) & (times <= self.coverage.end)
         self._visits = Events(rows.take(visits[is_used]), events.timeline[visits[is_used]])
-        self._times = times[is_used]
+        self._rows, self._visit_rows, self._times = rows, visits[is_used], times[is_used]
         # A date in a log gives no features, and one such as `valid_to` is empty in all new rows.
         columns = [field for field in rows.schema if not pa.types.is_timestamp(field.type)]
         self._columns = [field.name for field in columns if field.name not in (USER, _TIME)]
@@ -155,25 +190,30 @@ class Log:
         if not self._is_log or not self.cycle:
             return []
         counts = self.coverage.counts
-        times, rows = (np.array(counts.last), np.array(counts.rows)) if counts else self._returns()
+        times, rows = (
+            (np.array(counts.last), np.array(counts.rows))
+            if counts
+            else self._returns(self._timeline)
+        )
+        return self._find_gaps(times, rows)
+
+    def _find_gaps(self, times: np.ndarray, rows: np.ndarray) -> list[Gap]:
         coverage = self.coverage.model_copy(update={"end": max(self.coverage.end, self._until)})
         gaps = find_gaps(times, rows, coverage, self.cycle, self._spec.checks)
         return [gap for gap in gaps if gap.before > self._start and gap.after < self._until]
 
-    def _returns(self) -> tuple[np.ndarray, np.ndarray]:
+    def _returns(self, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
         """Counts rows by time, without first visits: the end of an intake is no loss of rows."""
-        timeline, step = self._timeline, self.cycle / 7
+        step = self.cycle / 7
         returns = timeline[timeline.times > timeline.times[timeline.first_row_of_group] + step / 2]
-        is_new_user = np.diff(returns.groups, prepend=-1) != 0
-        visits = np.count_nonzero(is_new_user | (np.diff(returns.times // step, prepend=0) != 0))
-        times, rows = np.unique(returns.times, return_counts=True)
-        return times, rows * visits / max(len(returns), 1)
+        times, positions = np.unique(returns.times, return_inverse=True)
+        return times, np.bincount(positions, _visit_weights(returns, step))
 
     def _has_fewer_rows(self, gap: Gap) -> bool:
-        times, length = self._timeline.times, 4 * self.cycle
-        start = max(gap.after - length, self.coverage.start)
-        rows_before = np.count_nonzero((times > start) & (times <= gap.after))
-        rows = np.count_nonzero((times > gap.after) & (times < gap.before))
+        times, weights = self._timeline.times, _visit_weights(self._timeline, self.cycle / 7)
+        start = max(gap.after - 4 * self.cycle, self.coverage.start)
+        rows_before = weights[(times > start) & (times <= gap.after)].sum()
+        rows = weights[(times > gap.after) & (times < gap.before)].sum()
         expected = rows_before * (gap.before - gap.after) / max(gap.after - start, 1e-9)
         return bool(rows <= expected * (1 + gap.share) / 2)
 
@@ -182,7 +222,7 @@ class Log:
         problems = []
         for gap in gaps:
             if self.coverage.counts or self._has_fewer_rows(gap):
-                problems.append(describe_gap(gap, self._title, self.coverage.has_dates))
+                problems.append(self._describe_gap(gap))
             elif gap.after > ids_changed_at:
                 text = (
                     f"{self._title} has few rows of known users from {self._format(gap.after)} to "
@@ -192,13 +232,48 @@ class Log:
                 problems.append(Problem("ids", text, USER))
         return problems
 
-    def shrinkage(self, progress: Progress) -> list[Problem]:
-        """A file that is absent from all of the log's time leaves no gap."""
-        rows = self.coverage.rows
-        if not self._is_log or rows >= _SHRUNK_SHARE * progress.rows:
-            return []
-        text = f"{self._title} has {rows:,} rows, but had {progress.rows:,} in an earlier run."
-        return [Problem("gaps", text, advice="That is needed for one run only.")]
+    def _describe_gap(self, gap: Gap) -> Problem:
+        problem = describe_gap(gap, self._title, self.coverage.has_dates)
+        share_after = np.mean(self._timeline.times >= gap.before)
+        if 0 < share_after < 0.05 and gap.before - gap.after > 8 * self.cycle:
+            hint = f" Only {share_after:.1%} of the rows come after it, so they may be misdated."
+            return problem._replace(text=problem.text + hint)
+        return problem
+
+    def losses(self, progress: Progress) -> Iterator[Problem]:
+        """Neither a file that is absent from all of the log's time, nor empty times leave a gap."""
+        before, now = progress.sizes, self.coverage
+        if not self._is_log or before is None:
+            return
+        if now.rows < _SHRUNK_SHARE * before.rows:
+            text = (
+                f"{self._title} has {now.rows:,} rows, but had {before.rows:,} in an earlier run."
+            )
+            yield Problem("gaps", text)
+        undated = now.rows_without_time - before.rows_without_time
+        usual_share = before.rows_without_time / max(before.rows + before.rows_without_time, 1)
+        share = undated / max(undated + max(now.rows - before.rows, 0), 1)
+        if undated >= MIN_ROWS and share - usual_share > self._spec.checks.max_missing:
+            yield Problem("missing", f"{self._title} has {undated:,} new rows without a time.")
+
+    def doubled_rows(self) -> Iterator[Problem]:
+        """Equal lines are real, but not if every line of a period has one."""
+        if not self._is_log or not len(self._times):
+            return
+        hashes = np.zeros(len(self._rows), np.uint64)
+        for cells in self._rows.columns:
+            hashes = pd.util.hash_array(hashes + hash_cells(cells, is_exact=True))
+        _, positions, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+        is_doubled = (counts[positions] > 1)[self._visit_rows]
+        start, stop = _longest_run(is_doubled)
+        usual_share = (is_doubled.sum() - (stop - start) + 1) / (
+            len(is_doubled) - (stop - start) + 1
+        )
+        users = len(np.unique(self._visits.timeline.groups[start:stop]))
+        if users >= MIN_ROWS and usual_share**users < 1e-15:
+            first, last = map(self._format, self._times[[start, stop - 1]])
+            text = f"{self._title} has every row from {first} to {last} twice, as if loaded again."
+            yield Problem("repeats", text, declaration="checks.repeats: off")
 
     def other_units(self, progress: Progress, new_after: float = -np.inf) -> list[Problem]:
         problems = []
@@ -218,10 +293,30 @@ class Log:
             since = np.searchsorted(self._times, progress.rescaled.get(column, -np.inf), "right")
             if bounds[0] - since >= MIN_ROWS:
                 reference = self._sample(column, slice(since, bounds[0]))
-                for rows in self._batches(bounds):
-                    problems += self._compare(column, reference, rows, "new rows")
-        # New rows bring new order numbers and products all the time.
-        return [p for p in problems if p.check != "drift" or p.column in self._numeric]
+                found = [
+                    problem
+                    for rows in self._batches(bounds)
+                    for problem in self._compare(column, reference, rows, "new rows")
+                ]
+                usual = self._usual_findings(column, reference, bounds[0]) if found else set()
+                problems += [problem for problem in found if problem.check not in usual]
+        return problems
+
+    def _usual_findings(self, column: str, reference: Sample, stop: int) -> set[str]:
+        """Returns the checks that the weeks before would have failed too, in healthy data."""
+        edges = self._times[stop - 1] - self.cycle * np.arange(_MAX_CYCLES_APART + 1)[::-1]
+        by_cycle = [
+            {p.check for p in self._compare(column, reference, slice(first, last), "rows")}
+            for first, last in pairwise(np.searchsorted(self._times, edges, "right"))
+            if last > first
+        ]
+        # What has failed, and has then passed again, comes and goes with the calendar.
+        recoveries = Counter(check for one, other in pairwise(by_cycle) for check in one - other)
+        usual = {check for check, count in recoveries.items() if count >= 2}
+        # New rows bring new products all the time, and a month or a total always moves on.
+        if column not in self._numeric or sum("drift" in checks for checks in by_cycle) >= 2:
+            usual.add("drift")
+        return usual
 
     def has_enough_rows_after(self, time: float) -> bool:
         return int(np.count_nonzero(self._times > time)) >= MIN_ROWS
@@ -268,14 +363,33 @@ class Log:
         # If the values had that size before, an earlier run has accepted it.
         if not (is_off & is_new).any() or is_off[~is_new][-1:].any():
             return []
-        starts, stops = np.flatnonzero(np.diff(np.r_[0, is_off & is_new, 0])).reshape(-1, 2).T
-        longest = np.argmax(stops - starts)
-        stretch = slice(rows[starts[longest]], rows[stops[longest] - 1] + 1)
-        if len(np.unique(self._visits.timeline.groups[stretch])) < _MIN_USERS_IN_OTHER_UNITS:
+        start, stop = _longest_run(is_off & is_new)
+        stretch = slice(rows[start], rows[stop - 1] + 1)
+        if (
+            stop - start < 0.8 * MIN_ROWS
+            or len(np.unique(self._visits.timeline.groups[stretch])) < _MIN_USERS_IN_OTHER_UNITS
+        ):
             return []
         reference = self._sample(column, rows[~is_off])
         problems = self._compare(column, reference, stretch, "rows")
         return [problem for problem in problems if problem.check == "units"]
+
+    def gaps_in_labels(self) -> Iterator[Problem]:
+        """A period in which a label's column is broken is a hole to that label alone."""
+        for target in self._spec.targets if self._name == MAIN and self.cycle else []:
+            label = target.label
+            columns = [name for name in (label.of, *label.where) if name] if label else []
+            if not label or not columns or not set(columns) <= set(self._columns):
+                continue
+            is_counted = counted_rows(label, self._events)
+            if label.of:
+                is_counted &= self._events.numbers(label.of) != 0
+            for gap in self._find_gaps(*self._returns(self._timeline[is_counted])):
+                # The checks of new rows see the newest, and `gaps` a hole in all the rows.
+                is_closed = gap.before < self.coverage.end
+                if gap.share <= EMPTY_SHARE and is_closed and not self._has_fewer_rows(gap):
+                    title = f"By its {first_few(columns)}, the label {target.column!r}"
+                    yield describe_gap(gap, title, self.coverage.has_dates)
 
     def vanished_labels(self) -> Iterator[Problem]:
         """A value that a label counts must be in the newest rows too, or the label is wrong."""
@@ -300,13 +414,21 @@ class Log:
                     )
 
 
+def scan_for_gaps(table: InputTable, spec: Spec) -> Log:
+    """Reads the main log's users and times, for those who take only labels from it."""
+    keys = [name for name in (table.keys.user, table.keys.time) if name]
+    sample, coverage, _ = scan(table._replace(columns=keys), sample_users([table]), spec.checks)
+    no_features = Derivation(tables={MAIN: table.keys}, features=[], has_dates={})
+    return Log(MAIN, sample_table(sample, []), {MAIN: coverage}, no_features, spec)
+
+
 class _CheckedLogs(Document):
     FORMAT = 2
 
     format: int = 2
     ends: dict[str, list[float]] = {}  # by log
     rescaled: dict[str, dict[str, float]] = {}
-    rows: dict[str, dict[str, int]] = {}  # by the section that names the input, and by log
+    sizes: dict[str, dict[str, _Sizes]] = {}  # by the section that names the input, and by log
 
 
 class LogChecks:
@@ -328,9 +450,9 @@ class LogChecks:
         for name, log in logs.items():
             ends = [end for end in stored.ends.get(name, []) if end <= log.coverage.end]
             # An older export has fewer rows, but has lost none of its own.
-            rows = stored.rows.get(section, {}).get(name, 0) if ends else 0
+            sizes = stored.sizes.get(section, {}).get(name) if ends else None
             rescaled = stored.rescaled.get(name, {})
-            self._progress[name] = Progress(ends=ends, rescaled=rescaled, rows=rows)
+            self._progress[name] = Progress(ends=ends, rescaled=rescaled, sizes=sizes)
         self._problems: dict[str, list[Problem]] = {}
 
     def run(self) -> list[Problem]:
@@ -338,8 +460,10 @@ class LogChecks:
             progress = self._progress[name]
             problems = [
                 *log.describe_gaps(log.gaps(), progress.rescaled.get(USER, -np.inf)),
-                *log.shrinkage(progress),
+                *log.losses(progress),
+                *log.doubled_rows(),
                 *log.other_units(progress),
+                *log.gaps_in_labels(),
                 *log.vanished_labels(),
                 *log.check_new_rows(progress),
             ]
@@ -350,7 +474,7 @@ class LogChecks:
     def record(self, has_passed: bool) -> None:
         if not self._logs:
             return
-        checked = _CheckedLogs(rows=self._stored.rows)
+        checked = _CheckedLogs(sizes=self._stored.sizes)
         for name, log in self._logs.items():
             ends, rescaled = self._progress[name].ends, self._progress[name].rescaled
             end = log.coverage.end
@@ -362,7 +486,8 @@ class LogChecks:
                     p.column or "" for p in self._problems[name] if p.check in ("units", "ids")
                 ]
                 rescaled = rescaled | dict.fromkeys(changes, end)
-                checked.rows.setdefault(self._section, {})[name] = log.coverage.rows
+                sizes = _Sizes.model_validate(log.coverage, from_attributes=True)
+                checked.sizes.setdefault(self._section, {})[name] = sizes
             else:
                 ends = sorted({*(ends or [end - log.cycle]), end})
             checked.ends[name], checked.rescaled[name] = ends, rescaled

@@ -91,6 +91,7 @@ class Coverage(Record):
     has_dates: bool
     lost: Periods = []
     rows: int = 0
+    rows_without_time: int = 0
     #: The rows outside the span, and the oldest and the newest time of all rows.
     stray_rows: int = 0
     oldest: float = 0
@@ -167,6 +168,7 @@ def find_coverage(counts: TimeCounts, has_dates: bool, checks: Checks) -> Covera
         has_dates=has_dates,
         lost=lost,
         rows=int(rows[start:stop].sum()),
+        rows_without_time=counts.rows_without_time,
         stray_rows=int(rows.sum() - rows[start:stop].sum()),
         oldest=first[0],
         newest=last[-1],

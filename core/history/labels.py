@@ -26,14 +26,19 @@ def compute_previous_label(label: Label, log: Events, examples: Timeline) -> pa.
     )
 
 
+def counted_rows(label: Label, log: Events) -> np.ndarray:
+    is_counted = np.ones(len(log), bool)
+    for column, values in label.where.items():
+        is_counted &= log.categories(column, label.match_case).is_among(values)
+    if label.of:
+        is_counted &= np.isfinite(log.numbers(label.of))
+    return is_counted
+
+
 def _aggregate(
     label: Label, log: Events, users: np.ndarray, starts: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
-    is_used = np.ones(len(log), bool)
-    for column, values in label.where.items():
-        is_used &= log.categories(column, label.match_case).is_among(values)
-    if label.of:
-        is_used &= np.isfinite(log.numbers(label.of))
+    is_used = counted_rows(label, log)
     rows = log.timeline if is_used.all() else log.timeline[is_used]
     ranges = Ranges(rows.rows_before(users, starts)[None], rows.rows_before(users, ends), len(rows))
     if label.of:

@@ -62,7 +62,8 @@ class Scorer:
                     "values of one type."
                 ) from None
             except InputError as error:
-                raise InputError(str(error).replace(str(input_file), "the DataFrame")) from None
+                message = str(error).replace(str(input_file), "the DataFrame")
+                raise InputError(message.replace("--as-of", "as_of")) from None
             for message in summary.warnings:
                 warnings.warn(message, stacklevel=2)
             scores = pd.read_parquet(output_file)

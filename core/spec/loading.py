@@ -37,6 +37,9 @@ def parse_spec(
     document = parse_yaml(text, source)
     if not isinstance(document, dict):
         raise InputError(f"{source} must be a YAML mapping with the keys name, data and targets.")
+    # Messages name a setting as `checks.units: warn`, so that line works as it is.
+    for key in [key for key in document if "." in str(key)]:
+        set_value(document, str(key), document.pop(key))
     for override in overrides:
         apply_override(document, override)
     try:

@@ -27,6 +27,7 @@ from .source import Source
 
 _ROWS_SAMPLED = 40_000  # from all files together
 _MIN_ROWS_SAMPLED = 64  # from each group of files
+_ROWS_IN_HEAD = 1000
 _MAX_PAIRS_COMPARED = 500
 _NEARLY_ALL = 0.9
 #: Shards that take rows in turn part the equal lines of a real log, which are 1 or 2% of it.
@@ -152,8 +153,12 @@ class _Sampler:
 
     def _compared_columns(self, groups: list[int]) -> list[str]:
         """Leaves out what two exports of one row may differ in: columns that only some files have,
-        the row numbers that pandas writes, and the date in a folder's name."""
+        row numbers, and the date of the export."""
         parts = [part for group in groups for part in self._source.groups[group] if part.rows]
+        names = self._source.schema.names
+        heads = [
+            next(self._source.group_tables([part], names))[:_ROWS_IN_HEAD] for part in parts[-2:]
+        ]
         columns = []
         for name in self._source.schema.names:
             is_date = self._time is not None and self._source.columns[name].type == "timestamp"
@@ -161,6 +166,10 @@ class _Sampler:
                 any(name not in part.renames.values() for part in parts)
                 or name.startswith(UNNAMED_PREFIX)
                 or (is_date and all(name in part.file.partitions for part in parts))
+                or (
+                    self._time is not None
+                    and all(_marks_export(rows[name], is_date) for rows in heads)
+                )
             )
             if name in self._keys or not is_left_out:
                 columns.append(name)
@@ -225,6 +234,16 @@ class _Sampler:
             contents = contents * _HASH_MULTIPLIER + hash_cells(table[name], name == self._time)
         users = hash_cells(table[self._user], is_exact=True) if self._user else np.uint64(0)
         return pd.util.hash_array(contents * _HASH_MULTIPLIER + users), contents
+
+
+def _marks_export(cells: Cells, is_date: bool) -> bool:
+    """Says whether a file's first cells hold one date, or number its rows from the start."""
+    if is_date:
+        return len(cells) > 1 and pc.count_distinct(cells).as_py() == 1
+    if not pa.types.is_integer(cells.type) or len(cells) < _MIN_ROWS:
+        return False
+    numbers = as_numbers(cells)
+    return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
 def hash_cells(cells: Cells, is_exact: bool) -> np.ndarray:

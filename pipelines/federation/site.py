@@ -99,7 +99,7 @@ class Site(Document):
         summary = self._splits.output.summary
         if summary.respelling:
             raise InputError(summary.respelling)
-        if reason := explain_stop(summary.problems, self.spec.checks, "Nothing was trained."):
+        if reason := explain_stop(summary.problems, self.spec, "Nothing was trained."):
             raise InputError(reason)
         kinds, _ = select_features(self.spec, columns)
         min_users = max(self.spec.features.min_count, 2)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.job import Job
-from support.logs import CHURN, day, orders, write_log
+from support.logs import CHURN, SPEND, day, orders, write_log
 
 from userfold.core import InputError, load_model
 from userfold.core.registry.score_sets import ScoreSets
@@ -18,7 +18,7 @@ LOG = orders(users=700).assign(user=lambda rows: "c" + rows.user.astype(str))
 
 
 def before(number, log=LOG):
-    return log[log["at"] < day(number)]
+    return log[~(log["at"] >= day(number))]
 
 
 def is_between(start, stop, log=LOG):
@@ -85,6 +85,12 @@ FAULTS = {
     "upper case earlier": (changed("user", 256, 263, lambda ids: ids.str.upper()), "checks.ids"),
     "other ids": (changed("user", 266, 280, lambda ids: ids.map(pseudonym)), "checks.ids"),
     "a source lost": (LOG[LOG.index % 2 == 0], "checks.gaps"),
+    "loaded twice": (pd.concat([LOG, LOG[is_between(260, 267)]]), "checks.repeats"),
+    "no times": (
+        pd.concat([before(250), LOG[is_between(250, 257)].assign(at=pd.NaT)]),
+        "checks.missing",
+    ),
+    "negative": (changed("amount", 273, 280, lambda cells: -cells), "checks.units"),
     "empty": (changed("amount", 273, 280, lambda _: np.nan), "checks.missing"),
     "zeros": (changed("amount", 273, 280, lambda _: 0.0), "checks.constant"),
 }
@@ -98,7 +104,7 @@ def test_training_and_scoring_stop_alike_and_take_the_same_declaration(live, fau
         assert result.outcome == "stopped" and setting in result.reason
     value = result.reason.partition(f"{setting}: ")[2].split()[0].rstrip(".")
     scores_of(live.score(f"{setting}={value}"))
-    assert not live.run(f"{setting}={value}", **CHECKED).reason
+    assert "Fix the data" not in live.run(f"{setting}={value}", **CHECKED).reason
 
 
 @pytest.mark.parametrize("fault", ["hole", "cents earlier", "upper case earlier"])
@@ -113,6 +119,34 @@ def test_a_log_whose_sample_has_few_users_is_judged_by_all_its_rows(job, monkeyp
     assert "checks.quiet" in write_log(job, FAULTS["hole"][0]).run(**CHECKED).reason
 
 
+def test_the_named_line_can_be_pasted_and_keeps_what_is_declared(job):
+    write_log(
+        job,
+        LOG[~is_between(100, 120) & ~is_between(200, 220)],
+        checks={"quiet": "2020-01-01/2020-01-09"},
+    )
+    line = job.run(**CHECKED).reason.rpartition(" set ")[2].rstrip(".")
+    assert line.count("/") == 3
+    job.spec_file.write_text(f"{job.spec_file.read_text()}{line}\n")
+    assert not job.run(**CHECKED).reason
+
+
+def test_a_period_in_which_a_labels_column_is_broken_is_a_hole(job):
+    write_log(job, changed("amount", 150, 180, lambda _: 0.0), targets=[SPEND])
+    assert "checks.lost" in job.run(**CHECKED).reason
+
+
+def test_what_comes_and_goes_with_the_month_is_healthy(job):
+    users = LOG.user.unique()[:300]
+    bills = [
+        {"user": users, "at": at, "amount": 9.0 + np.arange(300) % 5, "kind": "bill"}
+        for at in pd.date_range("2024-01-01", periods=10, freq="MS")
+    ]
+    log = pd.concat([LOG.assign(amount=0.0), *map(pd.DataFrame, bills)])
+    result = write_log(job, log.assign(month=log["at"].dt.month)).run(**CHECKED)
+    assert not result.reason and not result.warnings
+
+
 def test_a_new_unit_is_accepted_once(live):
     log = changed("amount", 250, 300, lambda cells: cells * 100)
     assert write_log(live, before(260, log)).score().outcome == "stopped"
@@ -125,6 +159,10 @@ def test_a_file_that_is_delivered_twice_stops_both(live):
     write_log(live, None, file="logs")
     assert "checks.repeats" in live.score().reason and "checks.repeats" in live.run().reason
     assert live.score("checks.repeats=off").outcome == "scored"
+    for name, rows in (("a", before(250)), ("b", LOG[is_between(220, 260)])):
+        marks = {"exported": rows["at"].max(), "line": range(len(rows))}
+        live.write(rows.assign(**marks), file=f"logs/{name}.csv")
+    assert "checks.repeats" in write_log(live, None, file="logs").run().reason
 
 
 def test_a_lost_period_gives_no_label_and_does_not_raise_the_scores(live):
@@ -146,6 +184,8 @@ def test_scores_for_now_always_become_the_newest(live):
     result = write_log(live, before(260)).score()
     assert ScoreSets(open_store(live.store), "job").latest().id == result.run
     assert "ends before" in result.warnings[0]
+    assert "ends at" in write_log(live, before(100)).score().reason
+    write_log(live, before(260))
     assert "checks.quiet" in live.score(as_of=str(day(300).date())).reason
 
 
@@ -174,7 +214,7 @@ def test_decay_is_seen_even_if_all_labels_are_alike(live):
 def test_a_few_users_need_a_time_to_be_scored_at(live):
     scoring, model = live.score(), load_model("job", live.store)
     one = before(250)[lambda rows: rows.user == "c1"]
-    with pytest.raises(InputError, match="as-of"):
+    with pytest.raises(InputError, match="as_of"):
         model.predict(one)
     expected = scores_of(scoring)["c1"]
     assert model.predict(one, as_of=scoring.as_of).y_pred[0] == pytest.approx(expected)
@@ -192,6 +232,7 @@ def customers(log=LOG):
             "total_spend": by_user.amount.sum(),
             "last_order": by_user["at"].max(),
             "signup": by_user["at"].min() - pd.Timedelta(days=2),
+            "last_kind": by_user.kind.last(),
             "first_kind": by_user.kind.first(),
         }
     )
@@ -209,6 +250,10 @@ def customers(log=LOG):
 @pytest.mark.parametrize("form", ["undated", "dated by signup", "exported earlier", "in the log"])
 def test_what_a_table_says_of_today_is_left_out(job, form):
     table = customers(before(240) if form == "exported earlier" else LOG)
+    if form == "dated by signup":
+        table = pd.concat(
+            [table, table[::10].assign(signup=lambda rows: rows.signup + pd.Timedelta(days=1))]
+        )
     table.to_csv(job.folder / "customers.csv", index=False)
     attributes = {"path": "customers.csv", "time": "signup" if form == "dated by signup" else None}
     if form == "in the log":
@@ -220,7 +265,8 @@ def test_what_a_table_says_of_today_is_left_out(job, form):
     def is_used(column):
         return any(name.startswith(column) for name in job.rows())
 
-    assert not any(map(is_used, ["total_orders", "total_spend", "last_order", "status", "tier"]))
+    leaks = ["total_orders", "total_spend", "last_order", "last_kind", "status", "tier"]
+    assert not any(map(is_used, leaks))
     assert all(map(is_used, ["first_kind", "basket", "age"]))
     assert "'total_orders'" in str(job.result.warnings)
     job.run("features.known_in_advance=status", until="split-by-user")
@@ -245,11 +291,24 @@ def test_a_date_that_lies_ahead_is_missing_unless_it_was_known(job):
     assert job.rows().until_days_ago.min() < 0
 
 
+def test_an_end_that_is_a_plain_number_is_hidden_too(job):
+    users = LOG.user.unique()
+    plans = pd.DataFrame({"user": users, "since": -9, "valid_to": np.arange(len(users)) % 300})
+    plans.to_csv(job.folder / "plans.csv", index=False)
+    target = CHURN | {"label": {"aggregate": "none", "within": 30}}
+    sections = {"attributes": {"path": "plans.csv", "time": "since"}, "cutoffs": {"every": 15}}
+    log = LOG.assign(at=(LOG["at"] - day(0)).dt.days)
+    write_log(job, log, targets=[target], **sections).run(until="split-by-user")
+    assert "valid_to" not in job.rows() and job.rows().valid_to_days_ago.min() == 0
+
+
 IS_LAST = ~LOG.user.duplicated(keep="last") & (LOG["at"] < day(260))
 LATER = {
     "status": np.where(IS_LAST, "refunded", "paid"),
     "refund": np.where(IS_LAST, LOG.amount, 0),
     "days_to_next": -LOG.groupby("user")["at"].diff(-1).dt.days,
+    "rating": np.random.default_rng(0).normal(50, 1, len(LOG)) - 4 * IS_LAST,
+    "outcome": np.where(IS_LAST | (LOG.index % 20 == 0), "refunded", "paid"),
     "complaint": np.where(IS_LAST, "late", None),
 }
 
@@ -259,6 +318,20 @@ def test_a_column_that_is_written_later_stops_the_run(job, column):
     reason = write_log(job, LOG.assign(**{column: LATER[column]})).run(**CHECKED).reason
     assert f"features.exclude: [{column}]" in reason
     assert not job.run(f"features.exclude={column}", **CHECKED).reason
+
+
+def test_a_labelled_row_whose_own_status_is_written_later_is_stopped(job):
+    is_refunded = (LOG.kind == "refund") & (LOG["at"] < day(260))
+    rows = LOG.assign(y=is_refunded, status=np.where(is_refunded, "refunded", "paid")).drop(
+        columns="kind"
+    )
+    job.write(rows, "binary", data={"time": "at", "label_delay": "40d"}, history={})
+    assert "features.exclude: [status]" in job.run(**CHECKED).reason
+
+    # A plain table shows it only in the rows to score.
+    job.write(rows.drop(columns="at"), "binary").run()
+    rows.assign(status="paid").to_csv(job.folder / "current.csv", index=False)
+    assert "features.exclude: [status]" in job.score("scoring.path=current.csv").reason
 
 
 def test_a_category_that_ends_is_no_leak_unless_a_label_counts_it(job):

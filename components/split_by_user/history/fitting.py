@@ -1,7 +1,9 @@
 """Fits the definitions of the derived features, on rows of training users alone."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from ....core.features.reading import ColumnReading
@@ -18,6 +20,8 @@ from ....core.tables.type_inference import Column
 from .column_roles import ColumnRoles, find_measurement_column, find_roles
 from .feature_choice import FeatureProposer, LogDescription, Proposal
 from .spans import choose_spans
+
+_END_NAME = re.compile(r"(?i)(^|[\W_])(to|until|ends?|ended|expir\w*|cancel\w*)($|[\W_])")
 
 
 class DerivationFitter:
@@ -119,7 +123,8 @@ class DerivationFitter:
         known_in_advance = self._spec.features.known_in_advance
         for column in self._usable_columns(name, settings):
             # A birth date means the same at every cut-off only as an age.
-            if column.type == "timestamp" and has_dated_examples:
+            is_date = column.type == "timestamp" and has_dated_examples
+            if is_date or self._ends_its_row(name, column):
                 feature_name, aggregate = f"{column.name}_days_ago", "age"
             else:
                 feature_name, aggregate = column.name, "newest"
@@ -130,6 +135,20 @@ class DerivationFitter:
                 column=column.name,
                 hides_future=aggregate == "age" and column.name not in known_in_advance,
             )
+
+    def _ends_its_row(self, name: str, column: Column) -> bool:
+        """Where times are plain numbers, recognises a column such as `valid_to` among them."""
+        table, rows = self._tables[name], self._samples[name]
+        if table.has_dates or not table.keys.time or column.type not in ("integer", "number"):
+            return False
+        values, times = rows.numbers(column.name), rows.timeline.times
+        if not self._spec.data.time or (values < times).any():
+            return False
+        has_next = np.diff(rows.timeline.groups) == 0
+        meets_next = np.abs(values[:-1] - times[1:])[has_next] <= 1
+        return bool(_END_NAME.search(column.name)) or bool(
+            len(meets_next) and meets_next.mean() > 0.9
+        )
 
     def _describe_log(self, name: str, history: History, settings: History | Log) -> LogDescription:
         spec, table, sample = self._spec, self._tables[name], self._samples[name]

@@ -16,11 +16,13 @@ import pyarrow as pa
 from ....core.checks.findings import Problem
 from ....core.checks.logs import find_vanishing, one_row_per_visit
 from ....core.features.coverage import Coverage
+from ....core.features.period import DAY
 from ....core.formatting import format_time
 from ....core.history.definitions import MAIN, TableColumns
 from ....core.history.events import Categories, Events, Timeline
 from ....core.history.examples import keep
 from ....core.history.labels import compute_label
+from ....core.history.scanning import TableScan
 from ....core.spec import Spec
 from ....core.spec.history import Attributes
 from ....core.tables.cells import Cells, as_numbers
@@ -39,23 +41,28 @@ _MIN_GAIN_OF_MIRROR = 0.4
 _MIN_GAIN_OF_COPY = 0.6
 _MIN_FIT_OF_COPY = 0.8
 _MIN_SQUARES_OF_COPY = 8  # A flag on which only a user or two differ proves nothing.
-#: A column that predicts better needs less evidence that it differs at the end: (gain, deviance).
-_SUSPICIOUS = ((0.03, 20), (0.25, 8))
+#: A mark that predicts better needs less evidence that it is rarer at the end. Each tier has the
+#: gain in prediction, and the mark's largest share of its usual rate and smallest deviance.
+_SUSPICIOUS = [(0.05, 0.4, 20), (0.08, 0.4, 12), (0.3, 0.4, 8), (0.2, 0.7, 20)]
+_SUSPICIOUS_IN_OWN_ROW = [(0.5, 0.4, 20)]
+_MIN_USERS_WITH_VALUE = 10
+_LONGEST_DELAY = 200 * DAY
 _MIN_F_STATISTIC = 5
 
 
 class Leaks:
     """Tests the columns of every table, also those that the spec excludes.
 
-    `samples` has some training users' rows by table, and `examples` those users' examples.
+    `scans` have some users' rows by table. Only the training users' `examples` and rows decide
+    what is left out.
     """
 
     def __init__(
         self,
         spec: Spec,
-        samples: Mapping[str, Events],
+        scans: Mapping[str, TableScan],
+        training_rows: Mapping[str, Events],
         keys: Mapping[str, TableColumns],
-        coverages: Mapping[str, Coverage],
         examples: Events,
     ) -> None:
         #: Each of these has pairs of a table and a column.
@@ -64,35 +71,57 @@ class Leaks:
         self.late: dict[tuple[str, str], Problem] = {}
         if not spec.data.time or not len(examples):
             return
-        others = {name: settings for name, (_, settings) in spec.other_tables().items()}
-        logs = [name for name in samples if not isinstance(others.get(name), Attributes)]
-        columns = {name: _testable_columns(spec, samples[name], keys[name]) for name in samples}
-        varying = {
-            name: [
-                column for column in columns[name] if _varies_within_users(samples[name], column)
-            ]
-            for name in logs
+        self._spec, self._scans, self._rows, self._examples = spec, scans, training_rows, examples
+        self._columns = {
+            name: _testable_columns(spec, scans[name].sample, keys[name]) for name in scans
         }
-        summaries = [_LogSummaries(samples[name], varying[name], coverages[name]) for name in logs]
-        labels = _example_labels(spec, examples, samples[MAIN], coverages[MAIN])
-        for name, rows in samples.items():
-            if name == MAIN and not spec.cutoffs:
-                continue  # Its rows are the examples.
-            lasting = [column for column in columns[name] if column not in varying.get(name, [])]
-            if name in logs:
-                late_columns = _LateColumns(rows, coverages[name], examples.timeline, labels)
-                for column in columns[name]:
-                    if problem := late_columns.find_problem(column):
-                        self.late[name, column] = problem
-            else:
-                dates = [column for column in lasting if _has_future_dates(rows, column, examples)]
-                self.future_dates += [(name, column) for column in dates]
-                if _has_history(rows):
-                    continue
-            for column in lasting:
-                if any(log.are_mirrored_by(rows, column) for log in summaries):
+        self._varying = {
+            name: [
+                column for column in columns if _varies_within_users(training_rows[name], column)
+            ]
+            for name, columns in self._columns.items()
+        }
+        others = {name: settings for name, (_, settings) in spec.other_tables().items()}
+        self._logs = [name for name in scans if not isinstance(others.get(name), Attributes)]
+        self._find_mirrors()
+        self._find_late_columns()
+        for name in [name for name in scans if name not in self._logs]:
+            for column in self._columns[name]:
+                if _has_future_dates(training_rows[name], column, examples):
+                    self.future_dates.append((name, column))
+
+    def _find_mirrors(self) -> None:
+        summaries = [
+            _LogSummaries(self._rows[name], self._varying[name], self._scans[name].coverage)
+            for name in self._logs
+        ]
+        for name, rows in self._rows.items():
+            if name == MAIN and not self._spec.cutoffs:
+                continue  # Its rows are the examples, and its columns are their own.
+            for column in self._columns[name]:
+                # A column that varies within users says when each value became true.
+                is_lasting = column not in self._varying[name]
+                if is_lasting and any(log.are_mirrored_by(rows, column) for log in summaries):
                     self.mirrors.append((name, column))
-                    self.late.pop((name, column), None)
+
+    def _find_late_columns(self) -> None:
+        spec, examples, main = self._spec, self._examples, self._scans[MAIN].coverage
+        labels = _example_labels(spec, examples, self._rows[MAIN], main)
+        for name in self._logs:
+            log, coverage, _ = self._scans[name]
+            if coverage.end > main.end + (main.end - main.start) / 10:
+                continue  # Its newest rows are those of a few veterans among the examples' users.
+            timeline, tiers = examples.timeline, _SUSPICIOUS
+            if name == MAIN and not spec.cutoffs:
+                # A labelled row sees its own values. Drift is common there, so it takes more.
+                timeline = Timeline(timeline.groups, np.nextafter(timeline.times, np.inf))
+                tiers = _SUSPICIOUS_IN_OWN_ROW
+            late_columns = _LateColumns(log, coverage, timeline, labels, tiers)
+            for column in self._columns[name]:
+                if (name, column) not in self.mirrors and column not in spec.tasks:
+                    is_summed = column in spec.label_inputs()
+                    if problem := late_columns.find_problem(column, with_extremes=not is_summed):
+                        self.late[name, column] = problem
 
     def by_table(self) -> dict[str, list[str]]:
         columns: dict[str, list[str]] = {}
@@ -116,12 +145,6 @@ def _example_labels(spec: Spec, examples: Events, log: Events, coverage: Coverag
             cells = examples.table[target.column]
         columns.append(_as_columns(cells, with_missing=False))
     return np.hstack(columns)
-
-
-def _has_history(attributes: Events) -> bool:
-    """A table that keeps a row for each change is trusted to say when each became true."""
-    groups = attributes.timeline.groups
-    return len(groups) > 1.02 * len(np.unique(groups))
 
 
 def _has_future_dates(attributes: Events, column: str, examples: Events) -> bool:
@@ -179,9 +202,12 @@ def _as_columns(cells: Cells, with_missing: bool = True) -> np.ndarray:
     if pa.types.is_string(cells.type):
         categories = Categories(cells, np.zeros(len(cells)), is_flag=False, match_case=False)
         codes = [code for code in _frequent_codes(categories) if code or with_missing]
-        return (categories.codes[:, None] == codes).astype(np.float64)
-    numbers = as_numbers(cells).astype(np.float64)
-    return np.c_[_ranks(numbers), np.isnan(numbers)] if with_missing else _ranks(numbers)
+        columns = (categories.codes[:, None] == codes).astype(np.float64)
+    else:
+        numbers = as_numbers(cells).astype(np.float64)
+        columns = np.c_[_ranks(numbers), np.isnan(numbers)] if with_missing else _ranks(numbers)
+    # Any fit can single out a user or two.
+    return columns[:, (columns != np.median(columns, axis=0)).sum(0) >= _MIN_USERS_WITH_VALUE]
 
 
 def _varies_within_users(table: Events, column: str) -> bool:
@@ -191,11 +217,17 @@ def _varies_within_users(table: Events, column: str) -> bool:
     return len(changing_users) > 0.02 * len(np.unique(groups[1:][is_same_user]))
 
 
-def _value_of_each_user(table: Events, column: str, users: np.ndarray) -> Cells:
-    first, stop = (
-        np.searchsorted(table.timeline.groups, users, side) for side in ("left", "right")
-    )
-    return table.table[column].take(pa.array(first, mask=first == stop))
+def _value_of_each_user(
+    table: Events, column: str, users: np.ndarray, time: float
+) -> tuple[Cells, np.ndarray]:
+    """Returns the values that an example at the time sees, and a mask of the users they are for.
+
+    In a dated table, having no row yet is itself a fact of that time, and so is not tested.
+    """
+    first = table.timeline.rows_before(users, -np.inf)
+    has_row = table.timeline.rows_before(users, np.nextafter(time, np.inf)) > first
+    is_tested = has_row | (len(table) > 0 and table.timeline.times[0] == -np.inf)
+    return table.table[column].take(pa.array(first, mask=~has_row)).filter(is_tested), is_tested
 
 
 class _LogSummaries:
@@ -207,6 +239,8 @@ class _LogSummaries:
         self._log = log = log.of_users(0, self._users[-1]) if len(log) else log
         numbers = [name for name in columns if not pa.types.is_string(log.table[name].type)]
         self._values = [log.numbers(name) for name in numbers[:_MAX_NUMBER_COLUMNS]]
+        labels = [name for name in columns if name not in numbers]
+        self._codes = [log.categories(name).codes for name in labels[:_MAX_NUMBER_COLUMNS]]
         self._cache: dict[float, pd.DataFrame] = {}
 
     def _up_to(self, share: float) -> pd.DataFrame:
@@ -221,6 +255,8 @@ class _LogSummaries:
                 summaries += [by_user.sum(), by_user.mean(), by_user.last(), by_user.max()]
             for one, other in combinations(self._values[:3], 2):  # such as quantity times price
                 summaries.append(pd.Series((one * other)[is_past]).groupby(groups[is_past]).sum())
+            for codes in self._codes:
+                summaries.append(pd.Series(codes[is_past]).groupby(groups[is_past]).last())
             self._cache[share] = pd.concat(summaries, axis=1)
         return self._cache[share]
 
@@ -230,10 +266,19 @@ class _LogSummaries:
             return False
         for share in _SNAPSHOT_SHARES:
             earlier, later = self._up_to(share * _EARLIER_SHARE), self._up_to(share)
-            if len(earlier) < _MIN_USERS:
+            users, time = earlier.index.to_numpy(), float(earlier.to_numpy()[:, 0].max())
+            cells, is_tested = _value_of_each_user(table, column, users, time)
+            if len(cells) < _MIN_USERS:
                 continue
-            y = _as_columns(_value_of_each_user(table, column, earlier.index.to_numpy()))
-            before, after = earlier.to_numpy(), later.loc[earlier.index].to_numpy()
+            before, after = earlier.to_numpy()[is_tested], later.loc[users].to_numpy()[is_tested]
+            # Later rows say much about a newcomer's lasting traits too, so newcomers are left out.
+            settled_by = max(time - (after[:, 0].max() - time), np.median(before[:, 2]))
+            is_settled = before[:, 2] <= settled_by
+            y, before, after = (
+                _as_columns(cells.filter(is_settled)),
+                before[is_settled],
+                after[is_settled],
+            )
             if _is_copy(y, _ranks(before), _ranks(after)) or _is_mirror(y, before, after):
                 return True
         return False
@@ -241,7 +286,6 @@ class _LogSummaries:
 
 def _is_copy(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
     """Says whether a value is nearly a function of one summary, but only of the later one."""
-    y = y[:, y.var(0) > 0]
 
     def unexplained(ranks: np.ndarray) -> np.ndarray:
         # Users who are neighbours in a summary have equal values of any function of it, be it a
@@ -257,12 +301,9 @@ def _is_copy(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
 
 def _is_mirror(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
     """Takes summaries that start with the last time, the rows and the first time."""
-    # Later rows say much about a newcomer's lasting traits too, so newcomers are left out.
     now, length = before[:, 0].max(), after[:, 0].max() - before[:, 0].max()
-    is_settled = before[:, 2] <= max(now - length, np.median(before[:, 2]))
-    y, before, after = y[is_settled], before[is_settled], after[is_settled]
     rate = before[:, 1] / (now - before[:, 2] + length / 10 + 1e-9)
-    known = np.c_[_with_steps(_ranks(before[:, :2])), _ranks(np.c_[before[:, 2:], rate])]
+    known = np.c_[_with_steps(_ranks(np.c_[before[:, :2], rate])), _ranks(before[:, 2:]), rate]
     has_come_back = after[:, 1] > before[:, 1]
     added = np.c_[_with_steps(_ranks(after[:, :2])), _ranks(after[:, 3:]), has_come_back]
     return bool(_gain(y, known, added).reaches(_MIN_GAIN_OF_MIRROR).any())
@@ -272,9 +313,14 @@ class _LateColumns:
     """Tests one log's columns. `labels` has a column of ranks for each target of the examples."""
 
     def __init__(
-        self, log: Events, coverage: Coverage, examples: Timeline, labels: np.ndarray
+        self,
+        log: Events,
+        coverage: Coverage,
+        examples: Timeline,
+        labels: np.ndarray,
+        tiers: list[tuple[float, float, int]],
     ) -> None:
-        self._log, self._coverage = log, coverage
+        self._log, self._coverage, self._tiers = log, coverage, tiers
         visits = one_row_per_visit(log.timeline)
         self._visits = visits[log.timeline.times[visits] <= coverage.end]
         start = log.timeline.rows_before(examples.groups, -np.inf)
@@ -286,17 +332,24 @@ class _LateColumns:
         timing = [now - times[self._stop - 1], self._stop - self._start, now - times[self._start]]
         self._timing = _with_steps(_ranks(np.column_stack([*timing, now])))
 
-    def find_problem(self, column: str) -> Problem | None:
+    def find_problem(self, column: str, with_extremes: bool) -> Problem | None:
         if len(self._labels) < 2 * _MIN_USERS:
             return None
-        for is_marked in self._marks(column):
-            for gain, deviance in _SUSPICIOUS:
-                row = find_vanishing(is_marked[self._visits], deviance)
-                if row is not None and self._predicts(is_marked, gain):
+        timeline, end = self._log.timeline[self._visits], self._coverage.end
+        users, times = timeline.groups, timeline.times
+        longest_delay = _LONGEST_DELAY if self._coverage.has_dates else (end - times[0]) / 2
+        for is_marked in self._marks(column, with_extremes):
+            for gain, share, deviance in self._tiers:
+                row = find_vanishing(is_marked[self._visits], share, deviance)
+                if row is None or len(np.unique(users[row:])) < _MIN_USERS / 2:
+                    continue
+                if end - times[row] > longest_delay:
+                    break  # It has ended for good, as a product or a rule does.
+                if self._predicts(is_marked, gain):
                     return self._describe(column, is_marked[self._visits], row)
         return None
 
-    def _marks(self, column: str) -> Iterator[np.ndarray]:
+    def _marks(self, column: str, with_extremes: bool) -> Iterator[np.ndarray]:
         """Yields masks of the rows that have some kind of value."""
         yield self._log.table[column].is_valid().to_numpy()
         categories = self._log.categories(column)
@@ -304,8 +357,11 @@ class _LateColumns:
         if is_text or categories.count <= _MAX_LABELS:
             yield from (categories.codes == code for code in _frequent_codes(categories))
         else:
-            signs = np.sign(self._log.numbers(column))
-            yield from (signs == sign for sign in (-1, 0, 1))
+            numbers = self._log.numbers(column)
+            yield from (np.sign(numbers) == sign for sign in (-1, 0, 1))
+            if with_extremes:
+                low, high = np.nanquantile(numbers, [0.05, 0.95])
+                yield from (numbers < low, numbers > high)
 
     def _predicts(self, is_marked: np.ndarray, gain: float) -> bool:
         """Says whether the mark tells more of a label than the times of the rows do."""

@@ -110,12 +110,11 @@ def plan_history(
     warnings += _unmatched_filter_warnings(spec, samples[MAIN])
     warnings += _tied_attribute_warnings(spec, derivation, samples)
 
-    coverages = {name: table_scan.coverage for name, table_scan in scans.items()}
-    leaks = Leaks(spec, training_rows, derivation.tables, coverages, examples)
+    leaks = Leaks(spec, scans, training_rows, derivation.tables, examples)
     derivation = _without_leaks(spec, derivation, leaks, summary, warnings)
     derivation.lost = times.coverage.lost
     derivation.log_users = len(users.ids)
-    derivation.log_end = coverages[MAIN].end
+    derivation.log_end = times.coverage.end
     _write_log_samples(spec, derivation, scans, summary, pending)
 
     columns = _example_columns(spec, tables, derivation)
@@ -218,6 +217,10 @@ def _note_times(
             summary.dropped[f"rows{of_table} without a time"] = table_scan.rows_without_time
     if spec.cutoffs or selects_by_time(spec):
         warnings += scans[MAIN].coverage.describe_stray_rows(tables[MAIN].keys.time)
+    for name, (_, settings) in spec.other_tables().items():
+        if spec.data.time and not isinstance(settings, Attributes):
+            strays = scans[name].coverage.describe_stray_rows(settings.time)
+            warnings += [f"In {name}, {text}" for text in strays]
 
 
 def _without_leaks(
@@ -226,7 +229,8 @@ def _without_leaks(
     """Leaves out the columns that mirror later rows, and notes the other leaks in `summary`."""
     summary.leaking_columns = leaks.by_table()
     for (table, column), problem in leaks.late.items():
-        if column in derivation.columns_of(table):
+        is_own = table == MAIN and not spec.cutoffs and column not in spec.reserved_columns()
+        if column in derivation.columns_of(table) or (is_own and not spec.features.listed()):
             summary.problems.append(problem)
     named_columns, kept = spec.named_columns(), derivation.features
     for table, column in leaks.mirrors:

@@ -63,6 +63,7 @@ def test_stray_rows_move_neither_end(days):
 @pytest.mark.parametrize(
     ("start", "stop", "share"),
     [
+        (100, 103, 0),
         (100, 107, 0),
         (100, 130, 0),
         (278, 299, 0),
@@ -95,9 +96,25 @@ def test_a_declared_closure_excuses_no_later_hole():
     assert (gap.after - START) // DAY == 199
 
 
+def test_lost_months_do_not_excuse_each_other():
+    days = np.arange(300)
+    assert len(open_log(*draw(30 * ((days // 30 % 2 == 0) | (days > 260)))).gaps()) == 4
+
+
+def test_a_robot_hides_no_hole():
+    users, times = with_fall(100, 121, 0)
+    beats = START + np.arange(0, 300 * DAY, 1800)
+    assert open_log(np.r_[users, np.full(len(beats), 200)], np.r_[times, beats]).gaps()
+
+
+def test_a_lasting_loss_that_begins_before_christmas_is_found():
+    assert open_log(*with_fall(314, 400, 0.3, days=400)).gaps()
+
+
 DAYS = np.arange(800)
 HEALTHY = {
     "closed at weekends": 60 * (DAYS % 7 < 5),
+    "closed at Easter": 30 * ~np.isin(DAYS, [60, 61, 62, 63]),
     "one delivery a week": 300 * (DAYS % 7 == 3),
     "one delivery a month": 500 * (DAYS % 30 == 0),
     "a row a day": np.ones(800),
