@@ -131,6 +131,9 @@ def _is_declared(gap: Gap, quiet: Periods, cycle: float) -> bool:
 
 
 def _is_seasonal(gap: Gap, others: list[Gap], activity: "_Activity") -> bool:
+    easter = pd.Timestamp(gap.after, unit="s") + pd.offsets.Easter()
+    if easter.timestamp() < gap.before < gap.after + 6 * DAY:
+        return True
     for shift in (-_YEAR, _YEAR):
         # Easter and the lunar new year move by weeks.
         if any(abs(other.after - gap.after - shift) <= 5 * _WEEK for other in others):
@@ -204,7 +207,7 @@ class _Activity:
             is_fall = is_sharp & (is_sharp_for_long | (cycles == 1))
             is_fall &= (ends <= self._end + cycle / 14) & (share <= min(max_share, share_by_chance))
             # A log may open with a rush, which says nothing of what is usual.
-            is_fall &= (past_cycles >= _MIN_PAST_CYCLES) | (share <= EMPTY_SHARE)
+            is_fall &= (past_cycles >= _MIN_PAST_CYCLES) | (rows == 0)
             is_fall &= _deviance(rows, cycles, usual * past_cycles, past_cycles) >= _MIN_DEVIANCE
             shares = np.where(is_fall, np.minimum(share, shares), shares)
 
@@ -220,18 +223,15 @@ class _Activity:
                 yield gap
 
     def outages(self) -> Iterator[Gap]:
-        """In a log that never rests, a few days without any row are a hole, except at Easter."""
+        """In a log that never rests, a few days without any row are a hole."""
         pauses = np.diff(self._times)
         if len(pauses) <= _PRECEDENTS:
             return
         shortest = max(3.9 * np.sort(pauses)[-_PRECEDENTS - 1], _SHORTEST_OUTAGE)
         for index in np.flatnonzero(pauses >= shortest):
             usual = self._usual_rows(self._past_cycles(self._times[[index]]))[0]
-            gap = Gap(self._real_times[index], self._real_times[index + 1], 0.0)
-            easter = pd.Timestamp(gap.after, unit="s") + pd.offsets.Easter()
-            is_easter = easter.timestamp() < gap.before and pauses[index] < _WEEK
-            if usual * pauses[index] / self._cycle >= _MIN_DEVIANCE and not is_easter:
-                yield gap
+            if usual * pauses[index] / self._cycle >= _MIN_DEVIANCE:
+                yield Gap(self._real_times[index], self._real_times[index + 1], 0.0)
 
     def _locate(self, onset: float, usual_rate: float, share: float) -> Gap:
         """Finds the stretch that falls furthest short of a rate between the usual and the low."""

@@ -68,6 +68,7 @@ def one_row_per_visit(timeline: Timeline) -> np.ndarray:
 
 def find_vanishing(
     is_marked: np.ndarray,
+    times: np.ndarray,
     max_share: float = _VANISHED_SHARE,
     min_deviance: float = _MIN_DEVIANCE_OF_VANISHING,
 ) -> int | None:
@@ -87,7 +88,11 @@ def find_vanishing(
     # A mark that comes and goes, such as monthly billing, has been as rare before.
     start, length = int(starts[deviance.argmax()]), count - int(starts[deviance.argmax()])
     earlier = marks_so_far[length : start + 1] - marks_so_far[: start + 1 - length]
-    return start if np.mean(earlier <= marks[deviance.argmax()]) < 0.05 else None
+    pauses = np.diff(times[:start][is_marked[:start]])
+    has_paused = (
+        np.count_nonzero(pauses >= times[-1] - times[start]) >= 2 and times[-1] > times[start]
+    )
+    return None if has_paused or np.mean(earlier <= marks[deviance.argmax()]) >= 0.05 else start
 
 
 def _visit_weights(timeline: Timeline, step: float) -> np.ndarray:
@@ -401,7 +406,7 @@ class Log:
                 if column not in self._columns or column in spec.features.known_in_advance:
                     continue
                 categories = self._visits.categories(column, bool(label and label.match_case))
-                row = find_vanishing(categories.is_among(values)[settled])
+                row = find_vanishing(categories.is_among(values)[settled], self._times[settled])
                 if row is not None:
                     yield Problem(
                         "leakage",

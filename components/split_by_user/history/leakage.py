@@ -40,6 +40,7 @@ _EARLIER_SHARE = 0.75
 _MIN_GAIN_OF_MIRROR = 0.4
 _MIN_GAIN_OF_COPY = 0.6
 _MIN_FIT_OF_COPY = 0.8
+_MIN_RISE_OF_FIT = 0.2
 _MIN_SQUARES_OF_COPY = 8  # A flag on which only a user or two differ proves nothing.
 #: A mark that predicts better needs less evidence that it is rarer at the end. Each tier has the
 #: gain in prediction, and the mark's largest share of its usual rate and smallest deviance.
@@ -296,7 +297,7 @@ def _is_copy(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
     then, now = unexplained(before), unexplained(after)
     is_clear = (then - now) * 2 * y.var(0) * len(y) >= _MIN_SQUARES_OF_COPY * np.ptp(y, axis=0) ** 2
     is_copy = (now <= 1 - _MIN_FIT_OF_COPY) & (now <= (1 - _MIN_GAIN_OF_COPY) * then)
-    return bool((is_copy & is_clear).any())
+    return bool((is_copy & is_clear & (then - now >= _MIN_RISE_OF_FIT)).any())
 
 
 def _is_mirror(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
@@ -340,7 +341,7 @@ class _LateColumns:
         longest_delay = _LONGEST_DELAY if self._coverage.has_dates else (end - times[0]) / 2
         for is_marked in self._marks(column, with_extremes):
             for gain, share, deviance in self._tiers:
-                row = find_vanishing(is_marked[self._visits], share, deviance)
+                row = find_vanishing(is_marked[self._visits], times, share, deviance)
                 if row is None or len(np.unique(users[row:])) < _MIN_USERS / 2:
                     continue
                 if end - times[row] > longest_delay:
