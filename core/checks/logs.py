@@ -228,7 +228,7 @@ class Log:
         for gap in gaps:
             if self.coverage.counts or self._has_fewer_rows(gap):
                 problems.append(self._describe_gap(gap))
-            elif gap.after > ids_changed_at:
+            elif gap.after > max(ids_changed_at, self.coverage.start + 8 * self.cycle):
                 text = (
                     f"{self._title} has few rows of known users from {self._format(gap.after)} to "
                     f"{self._format(gap.before)}, and as many more of new ones. The ids seem to "
@@ -241,7 +241,7 @@ class Log:
         problem = describe_gap(gap, self._title, self.coverage.has_dates)
         share_after = np.mean(self._timeline.times >= gap.before)
         if 0 < share_after < 0.05 and gap.before - gap.after > 8 * self.cycle:
-            hint = f" Only {share_after:.1%} of the rows come after it, so they may be misdated."
+            hint = " Hardly any rows come after it, so they may be misdated."
             return problem._replace(text=problem.text + hint)
         return problem
 

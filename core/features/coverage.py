@@ -194,7 +194,10 @@ def _without_stray_end(bins: _Bins) -> int:
         if best == cut:
             break
         cut = best
-    max_density = _HANDFUL_DENSITY if count - 1 - cut <= _HANDFUL else _STRAY_DENSITY
+    is_far = time_after[cut] > (bins.last[cut] - bins.first[0]) / 2
+    max_density = (
+        _HANDFUL_DENSITY if count - 1 - cut <= _HANDFUL else _STRAY_DENSITY * (1 + 2 * is_far)
+    )
     is_sparse = rows_after[cut] <= max_density * rate * time_after[cut]
     if not is_sparse or time_after[cut] <= 2 * _usual_pause(bins.head(cut + 1)):
         return count
@@ -229,9 +232,8 @@ def _has_busy_stretch_after(bins: _Bins, stop: int, has_dates: bool) -> bool:
     times, rows_so_far = bins.first[stop:], np.r_[0, bins.rows[stop:].cumsum()]
     ends = np.searchsorted(times, times + length)
     rows, usual_rows = rows_so_far[ends] - rows_so_far[:-1], _rate_up_to(bins, stop - 1) * length
-    if (rows > max(_HANDFUL, usual_rows / 4)).any():
-        return True
-    # Part of a day counts too, unless it lies as far off as a mistyped year would.
-    is_near = times[0] - bins.last[stop - 1] < (bins.last[stop - 1] - bins.first[0]) / 4
+    if times[0] - bins.last[stop - 1] >= (bins.last[stop - 1] - bins.first[0]) / 4:
+        return bool((rows > max(_ROWS_NEAR_END, usual_rows / 4)).any())  # as with a mistyped year
     has_several_times = ends - np.arange(len(times)) >= 3
-    return bool(is_near and (has_several_times & (rows > usual_rows / 10)).any())
+    is_part_of_a_day = has_several_times & (rows > usual_rows / 10)
+    return bool(((rows > max(_HANDFUL, usual_rows / 4)) | is_part_of_a_day).any())

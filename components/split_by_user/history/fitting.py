@@ -142,7 +142,7 @@ class DerivationFitter:
         if table.has_dates or not table.keys.time or column.type not in ("integer", "number"):
             return False
         values, times = rows.numbers(column.name), rows.timeline.times
-        if not self._spec.data.time or (values < times).any():
+        if not self._spec.data.time or np.mean(values < times) > 0.1:
             return False
         has_next = np.diff(rows.timeline.groups) == 0
         meets_next = np.abs(values[:-1] - times[1:])[has_next] <= 1

@@ -51,7 +51,8 @@ def test_time_counts_do_not_depend_on_how_the_rows_are_cut():
 
 
 @pytest.mark.parametrize(
-    "days", [[665], [314], [307], [-400], [310, 500, 900], [40_000], [*range(303, 600, 9)]]
+    "days",
+    [[665], [665] * 12, [314], [307], [-400], [310, 500, 900], [40_000], [*range(303, 600, 9)]],
 )
 def test_stray_rows_move_neither_end(days):
     users, times = with_fall(0, 0, 1)
