@@ -11,11 +11,12 @@ from ...core.report.scoring_page import render_scoring_report
 from ...core.runs.artifacts import Artifact, write_artifact
 from ...core.runs.result import ScoringResult, summarise_run
 from ...core.runs.run import Run, ScoringRun
-from ...core.runs.run_form import NEWEST, model_name, resolve_scoring_spec
+from ...core.runs.run_form import model_name, resolve_scoring_spec
 from ...core.runs.step_names import STEPS
 from ...core.runs.task import running_task
 from ...core.sources.fetching import fetch_sources, with_stored_extracts
 from ...core.spec import Spec
+from ...core.spec.durations import NEWEST
 from .performance import measure_performance
 from .publishing import publish_scores
 

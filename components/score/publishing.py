@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.bundles.bundle import Bundle
-from ...core.bundles.history_scoring import NEWEST
 from ...core.bundles.scoring import FileScorer
 from ...core.checks.compare import compare_volume
 from ...core.checks.findings import Problem, apply_actions, explain_stop
@@ -23,6 +22,7 @@ from ...core.registry.score_sets import PendingLabels, ScoreSet, ScoreSets
 from ...core.registry.versions import Registry
 from ...core.runs.result import ScoringResult
 from ...core.spec import Spec
+from ...core.spec.durations import NEWEST
 from ...core.tables.forgotten_users import ForgottenUsers
 from ...core.tables.writing import write_tables
 from .checks import check_ids, check_inputs, check_log_end, check_scores

@@ -20,7 +20,7 @@ from ..history.examples import cutoff_examples
 from ..history.scanning import TableScan, sample_users, scan
 from ..history.tables import ROW_NUMBER, InputTable, require_one_row_per_user, without_other_tables
 from ..spec import Spec
-from ..spec.durations import parse_duration
+from ..spec.durations import NEWEST, parse_duration
 from ..spec.history import Attributes
 from ..tables.files import SourceFile, find_files
 from ..tables.scratch_folders import scratch_folder
@@ -28,8 +28,6 @@ from ..tables.source import InputFiles
 from .history_input import HistoryInput
 from .predictions import OutputsByRow, TableScorer
 
-#: As `as_of`, this means just after the end of the log that is given.
-NEWEST = "newest"
 #: Input with this share of the users that the model's own log had is taken for the whole log.
 _SHARE_OF_USERS_IN_WHOLE_LOG = 0.95
 

@@ -17,7 +17,6 @@ from ..store import locate
 from .job_key import flatten_settings
 
 #: The scoring form's default for `as_of`.
-NEWEST = "newest"
 _UNNAMED = "unnamed"
 _FIXED_KEYS = ("cluster.", "cluster=", "name=", "fail_on", "scoring.after_retraining", "scoring=")
 _COMPRESSED = "xz+base64:"

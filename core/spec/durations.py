@@ -7,6 +7,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
+#: As the time to score at, this means just after the end of the log.
+NEWEST = "newest"
 _NUMBER_WITH_UNIT = r"(\d+(?:\.\d+)?) ?([a-zA-Z]+)"
 _SECONDS_PER_UNIT = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

@@ -174,7 +174,7 @@ def test_init_writes_a_spec_that_backtest_tries_without_promoting(tmp_path, comm
     command(*init, "--churn", "30d", "--sum", "amount")
     assert list(load_spec("spec.yaml").tasks) == ["churned", "amount_next_30d"]
 
-    printed = command("backtest", "spec.yaml", "--dates=2", "--set=train.epochs=3", "--json")
+    printed = command("backtest", "spec.yaml", "--dates=2", "--set=model.name=mlp", "--json")
     result, _ = json.JSONDecoder().raw_decode(printed)
     earlier, later = result["dates"]
     assert earlier["training_rows"] < later["training_rows"]

@@ -62,7 +62,8 @@ def test_a_mistyped_quantity_is_not_taken_for_a_code(tmp_path, cells):
 
 def test_a_log_may_get_its_first_lettered_code_in_any_week(job):
     log = orders(users=150)
-    log["invoice"] = (500_000 + np.arange(len(log)) // 2).astype(str)
+    numbers = np.random.default_rng(0).permutation(len(log))  # A serial is a code from the start.
+    log["invoice"] = (500_000 + numbers // 2).astype(str)
     write_log(job, log).run()
     assert job.live() == 1
     is_return = (log["at"] > day(280)) & (log.kind == "refund")
