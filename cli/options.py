@@ -32,7 +32,7 @@ AsOf = Annotated[
     str | None,
     Option(
         metavar="TIME",
-        help="With cut-offs, score users at this time. By default, just after the newest row.",
+        help="With cut-offs, score users at this time. By default, a whole log's end.",
     ),
 ]
 NoPromote = Annotated[

@@ -181,14 +181,19 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef check_outcome(\n    spec: str, store: str, run_id: str, pipeline:\
-          \ str = \"retrain\", overrides: str = \"\"\n) -> None:\n    \"\"\"Fails\
-          \ if the spec's `fail_on` lists the run's outcome.\"\"\"\n    from userfold.components\
-          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\n\
-          \        \"check-outcome\",\n        spec=spec,\n        store=store,\n\
-          \        run_id=run_id,\n        pipeline=pipeline,\n        overrides=overrides,\n\
-          \    )\n\n"
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef check_outcome(\n    spec: str, store: str,\
+          \ run_id: str, pipeline: str = \"retrain\", overrides: str = \"\"\n) ->\
+          \ None:\n    \"\"\"Fails if the spec's `fail_on` lists the run's outcome.\"\
+          \"\"\n    from userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    run_step(\n        \"check-outcome\",\n        spec=spec,\n      \
+          \  store=store,\n        run_id=run_id,\n        pipeline=pipeline,\n  \
+          \      overrides=overrides,\n    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -218,12 +223,13 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef conclude(\n    spec: str,\n    store: str,\n    run_id: str,\n\
-          \    run_report: Output[HTML],\n    verdict: Output[Metrics],\n    pipeline:\
-          \ str = \"retrain\",\n    overrides: str = \"\",\n) -> None:\n    \"\"\"\
-          Shows how the run ended, however that was, and tells those who asked. It\
-          \ never fails.\"\"\"\n    from userfold.components import run_step  # pyright:\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\n\
+          from typing import *\n\ndef conclude(\n    spec: str,\n    store: str,\n\
+          \    run_id: str,\n    run_report: Output[HTML],\n    verdict: Output[Metrics],\n\
+          \    pipeline: str = \"retrain\",\n    overrides: str = \"\",\n) -> None:\n\
+          \    \"\"\"Shows how the run ended, however that was, and tells those who\
+          \ asked.\"\"\"\n    from userfold.components import run_step  # pyright:\
           \ ignore[reportMissingImports]\n\n    run_step(\n        \"conclude\",\n\
           \        spec=spec,\n        store=store,\n        run_id=run_id,\n    \
           \    report=run_report,\n        verdict=verdict,\n        pipeline=pipeline,\n\
@@ -260,16 +266,21 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef score(\n    spec: str,\n    store: str,\n    run_id: str,\n \
-          \   scoring_report: Output[HTML],\n    data_path: str = \"\",\n    as_of:\
-          \ str = \"\",\n    overrides: str = \"\",\n    after_retraining: bool =\
-          \ False,\n) -> None:\n    \"\"\"Scores with the live model, checks the result,\
-          \ and judges earlier scores by their labels.\"\"\"\n    from userfold.components\
-          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\n\
-          \        \"score\",\n        spec=spec,\n        store=store,\n        run_id=run_id,\n\
-          \        report=scoring_report,\n        data_path=data_path,\n        as_of=as_of,\n\
-          \        overrides=overrides,\n        after_retraining=after_retraining,\n\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef score(\n    spec: str,\n    store: str,\n\
+          \    run_id: str,\n    scoring_report: Output[HTML],\n    data_path: str\
+          \ = \"\",\n    as_of: str = \"\",\n    overrides: str = \"\",\n    after_retraining:\
+          \ bool = False,\n) -> None:\n    \"\"\"Scores with the live model, checks\
+          \ the result, and judges earlier scores by their labels.\"\"\"\n    from\
+          \ userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    run_step(\n        \"score\",\n        spec=spec,\n        store=store,\n\
+          \        run_id=run_id,\n        report=scoring_report,\n        data_path=data_path,\n\
+          \        as_of=as_of,\n        overrides=overrides,\n        after_retraining=after_retraining,\n\
           \    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
@@ -352,7 +363,7 @@ root:
         isOptional: true
         parameterType: STRING
       image:
-        defaultValue: userfold:0.2.0
+        defaultValue: userfold:0.3.0
         isOptional: true
         parameterType: STRING
       overrides:

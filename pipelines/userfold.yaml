@@ -591,7 +591,7 @@ components:
           isOptional: true
           parameterType: STRING
         image:
-          defaultValue: userfold:0.2.0
+          defaultValue: userfold:0.3.0
           isOptional: true
           parameterType: STRING
         learning_rate:
@@ -779,14 +779,19 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef check_outcome(\n    spec: str, store: str, run_id: str, pipeline:\
-          \ str = \"retrain\", overrides: str = \"\"\n) -> None:\n    \"\"\"Fails\
-          \ if the spec's `fail_on` lists the run's outcome.\"\"\"\n    from userfold.components\
-          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\n\
-          \        \"check-outcome\",\n        spec=spec,\n        store=store,\n\
-          \        run_id=run_id,\n        pipeline=pipeline,\n        overrides=overrides,\n\
-          \    )\n\n"
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef check_outcome(\n    spec: str, store: str,\
+          \ run_id: str, pipeline: str = \"retrain\", overrides: str = \"\"\n) ->\
+          \ None:\n    \"\"\"Fails if the spec's `fail_on` lists the run's outcome.\"\
+          \"\"\n    from userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    run_step(\n        \"check-outcome\",\n        spec=spec,\n      \
+          \  store=store,\n        run_id=run_id,\n        pipeline=pipeline,\n  \
+          \      overrides=overrides,\n    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -816,13 +821,19 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Output[Artifact],\n    data_report: Output[HTML],\n) -> bool:\n\
-          \    \"\"\"Summarises the training users' rows, checks them, and says whether\
-          \ to train.\"\"\"\n    from userfold.components import run_step  # pyright:\
-          \ ignore[reportMissingImports]\n\n    return run_step(\"compute-stats\"\
-          , inputs=inputs, splits=splits, stats=stats, report=data_report)\n\n"
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n\
+          \    splits: Input[Dataset],\n    stats: Output[Artifact],\n    data_report:\
+          \ Output[HTML],\n) -> bool:\n    \"\"\"Summarises the training users' rows,\
+          \ checks them, and says whether to train.\"\"\"\n    from userfold.components\
+          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    return\
+          \ run_step(\"compute-stats\", inputs=inputs, splits=splits, stats=stats,\
+          \ report=data_report)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -852,12 +863,13 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef conclude(\n    spec: str,\n    store: str,\n    run_id: str,\n\
-          \    run_report: Output[HTML],\n    verdict: Output[Metrics],\n    pipeline:\
-          \ str = \"retrain\",\n    overrides: str = \"\",\n) -> None:\n    \"\"\"\
-          Shows how the run ended, however that was, and tells those who asked. It\
-          \ never fails.\"\"\"\n    from userfold.components import run_step  # pyright:\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\n\
+          from typing import *\n\ndef conclude(\n    spec: str,\n    store: str,\n\
+          \    run_id: str,\n    run_report: Output[HTML],\n    verdict: Output[Metrics],\n\
+          \    pipeline: str = \"retrain\",\n    overrides: str = \"\",\n) -> None:\n\
+          \    \"\"\"Shows how the run ended, however that was, and tells those who\
+          \ asked.\"\"\"\n    from userfold.components import run_step  # pyright:\
           \ ignore[reportMissingImports]\n\n    run_step(\n        \"conclude\",\n\
           \        spec=spec,\n        store=store,\n        run_id=run_id,\n    \
           \    report=run_report,\n        verdict=verdict,\n        pipeline=pipeline,\n\
@@ -894,14 +906,19 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef evaluate(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
-          \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
-          \    \"\"\"Scores test users with the candidate, a constant predictor and\
-          \ the live model.\"\"\"\n    from userfold.components import run_step  #\
-          \ pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"evaluate\"\
-          ,\n        inputs=inputs,\n        splits=splits,\n        model=model,\n\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef evaluate(\n    inputs: Input[Artifact],\n\
+          \    splits: Input[Dataset],\n    model: Input[Model],\n    evaluation:\
+          \ Output[Artifact],\n    metrics: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
+          ) -> None:\n    \"\"\"Scores test users with the candidate, a constant predictor\
+          \ and the live model.\"\"\"\n    from userfold.components import run_step\
+          \  # pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"\
+          evaluate\",\n        inputs=inputs,\n        splits=splits,\n        model=model,\n\
           \        evaluation=evaluation,\n        metrics=metrics,\n        curves=curves,\n\
           \    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -933,15 +950,20 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef export(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
-          \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
-          \    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes the ONNX bundle,\
-          \ and promotes and deploys it if it passed the gate.\"\"\"\n    from userfold.components\
-          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\n\
-          \        \"export\",\n        inputs=inputs,\n        splits=splits,\n \
-          \       stats=stats,\n        model=model,\n        evaluation=evaluation,\n\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef export(\n    inputs: Input[Artifact],\n\
+          \    splits: Input[Dataset],\n    stats: Input[Artifact],\n    model: Input[Model],\n\
+          \    evaluation: Input[Artifact],\n    bundle: Output[Model],\n    report:\
+          \ Output[HTML],\n    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes\
+          \ the ONNX bundle, and promotes and deploys it if it passed the gate.\"\"\
+          \"\n    from userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    run_step(\n        \"export\",\n        inputs=inputs,\n        splits=splits,\n\
+          \        stats=stats,\n        model=model,\n        evaluation=evaluation,\n\
           \        bundle=bundle,\n        report=report,\n        outcome=outcome,\n\
           \    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -973,16 +995,21 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef score(\n    spec: str,\n    store: str,\n    run_id: str,\n \
-          \   scoring_report: Output[HTML],\n    data_path: str = \"\",\n    as_of:\
-          \ str = \"\",\n    overrides: str = \"\",\n    after_retraining: bool =\
-          \ False,\n) -> None:\n    \"\"\"Scores with the live model, checks the result,\
-          \ and judges earlier scores by their labels.\"\"\"\n    from userfold.components\
-          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\n\
-          \        \"score\",\n        spec=spec,\n        store=store,\n        run_id=run_id,\n\
-          \        report=scoring_report,\n        data_path=data_path,\n        as_of=as_of,\n\
-          \        overrides=overrides,\n        after_retraining=after_retraining,\n\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef score(\n    spec: str,\n    store: str,\n\
+          \    run_id: str,\n    scoring_report: Output[HTML],\n    data_path: str\
+          \ = \"\",\n    as_of: str = \"\",\n    overrides: str = \"\",\n    after_retraining:\
+          \ bool = False,\n) -> None:\n    \"\"\"Scores with the live model, checks\
+          \ the result, and judges earlier scores by their labels.\"\"\"\n    from\
+          \ userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    run_step(\n        \"score\",\n        spec=spec,\n        store=store,\n\
+          \        run_id=run_id,\n        report=scoring_report,\n        data_path=data_path,\n\
+          \        as_of=as_of,\n        overrides=overrides,\n        after_retraining=after_retraining,\n\
           \    )\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
@@ -1013,10 +1040,15 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef snapshot(\n    spec: str,\n    store: str,\n    run_id: str,\n\
-          \    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n   \
-          \ data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef snapshot(\n    spec: str,\n    store: str,\n\
+          \    run_id: str,\n    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n\
+          \    data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
           \ = 0.0,\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
           \ bool = False,\n    end_if_unchanged: bool = False,\n) -> NamedTuple(\"\
           Result\", [(\"node_selector\", dict), (\"tolerations\", list), (\"Output\"\
@@ -1058,12 +1090,18 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef split_by_user(inputs: Input[Artifact], splits: Output[Dataset],\
-          \ sizes: Output[Metrics]) -> None:\n    \"\"\"Sends all of each user's rows\
-          \ to one of train, val and test.\"\"\"\n    from userfold.components import\
-          \ run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\"split-by-user\"\
-          , inputs=inputs, splits=splits, sizes=sizes)\n\n"
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef split_by_user(inputs: Input[Artifact],\
+          \ splits: Output[Dataset], sizes: Output[Metrics]) -> None:\n    \"\"\"\
+          Sends all of each user's rows to one of train, val and test.\"\"\"\n   \
+          \ from userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    run_step(\"split-by-user\", inputs=inputs, splits=splits, sizes=sizes)\n\
+          \n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -1093,15 +1131,20 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef train(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Output[Model],\n    loss_curves:\
-          \ Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n    gpus:\
-          \ str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n) -> None:\n\
-          \    \"\"\"Trains on training users, and stops early when validation users\
-          \ stop improving.\"\"\"\n    from userfold.components import run_step  #\
-          \ pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"train\"\
-          ,\n        inputs=inputs,\n        splits=splits,\n        stats=stats,\n\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef train(\n    inputs: Input[Artifact],\n\
+          \    splits: Input[Dataset],\n    stats: Input[Artifact],\n    model: Output[Model],\n\
+          \    loss_curves: Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n\
+          \    gpus: str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n)\
+          \ -> None:\n    \"\"\"Trains on training users, and stops early when validation\
+          \ users stop improving.\"\"\"\n    from userfold.components import run_step\
+          \  # pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"\
+          train\",\n        inputs=inputs,\n        splits=splits,\n        stats=stats,\n\
           \        model=model,\n        loss_curves=loss_curves,\n        tensorboard=mlpipeline_ui_metadata,\n\
           \        gpus=gpus,\n        nodes=nodes,\n        image=image,\n    )\n\
           \n"
@@ -1204,7 +1247,7 @@ root:
         isOptional: true
         parameterType: STRING
       image:
-        defaultValue: userfold:0.2.0
+        defaultValue: userfold:0.3.0
         isOptional: true
         parameterType: STRING
       learning_rate:

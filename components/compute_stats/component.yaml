@@ -46,14 +46,20 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Output[Artifact],\n    report: Output[HTML],\n) -> bool:\n \
-          \   \"\"\"Summarises the training users' rows, checks them, and says whether\
-          \ to train.\"\"\"\n    from userfold.components import run_step  # pyright:\
-          \ ignore[reportMissingImports]\n\n    return run_step(\"compute-stats\"\
-          , inputs=inputs, splits=splits, stats=stats, report=report)\n\n"
-        image: userfold:0.2.0
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef compute_stats(\n    inputs: Input[Artifact],\n\
+          \    splits: Input[Dataset],\n    stats: Output[Artifact],\n    report:\
+          \ Output[HTML],\n) -> bool:\n    \"\"\"Summarises the training users' rows,\
+          \ checks them, and says whether to train.\"\"\"\n    from userfold.components\
+          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    return\
+          \ run_step(\"compute-stats\", inputs=inputs, splits=splits, stats=stats,\
+          \ report=report)\n\n"
+        image: userfold:0.3.0
 pipelineInfo:
   name: compute-stats
 root:

@@ -51,17 +51,22 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef evaluate(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    model: Input[Model],\n    evaluation: Output[Artifact],\n    metrics:\
-          \ Output[Metrics],\n    curves: Output[ClassificationMetrics],\n) -> None:\n\
-          \    \"\"\"Scores test users with the candidate, a constant predictor and\
-          \ the live model.\"\"\"\n    from userfold.components import run_step  #\
-          \ pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"evaluate\"\
-          ,\n        inputs=inputs,\n        splits=splits,\n        model=model,\n\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef evaluate(\n    inputs: Input[Artifact],\n\
+          \    splits: Input[Dataset],\n    model: Input[Model],\n    evaluation:\
+          \ Output[Artifact],\n    metrics: Output[Metrics],\n    curves: Output[ClassificationMetrics],\n\
+          ) -> None:\n    \"\"\"Scores test users with the candidate, a constant predictor\
+          \ and the live model.\"\"\"\n    from userfold.components import run_step\
+          \  # pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"\
+          evaluate\",\n        inputs=inputs,\n        splits=splits,\n        model=model,\n\
           \        evaluation=evaluation,\n        metrics=metrics,\n        curves=curves,\n\
           \    )\n\n"
-        image: userfold:0.2.0
+        image: userfold:0.3.0
 pipelineInfo:
   name: evaluate
 root:

@@ -59,18 +59,23 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef export(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Input[Model],\n    evaluation:\
-          \ Input[Artifact],\n    bundle: Output[Model],\n    report: Output[HTML],\n\
-          \    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes the ONNX bundle,\
-          \ and promotes and deploys it if it passed the gate.\"\"\"\n    from userfold.components\
-          \ import run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\n\
-          \        \"export\",\n        inputs=inputs,\n        splits=splits,\n \
-          \       stats=stats,\n        model=model,\n        evaluation=evaluation,\n\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef export(\n    inputs: Input[Artifact],\n\
+          \    splits: Input[Dataset],\n    stats: Input[Artifact],\n    model: Input[Model],\n\
+          \    evaluation: Input[Artifact],\n    bundle: Output[Model],\n    report:\
+          \ Output[HTML],\n    outcome: Output[Metrics],\n) -> None:\n    \"\"\"Writes\
+          \ the ONNX bundle, and promotes and deploys it if it passed the gate.\"\"\
+          \"\n    from userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    run_step(\n        \"export\",\n        inputs=inputs,\n        splits=splits,\n\
+          \        stats=stats,\n        model=model,\n        evaluation=evaluation,\n\
           \        bundle=bundle,\n        report=report,\n        outcome=outcome,\n\
           \    )\n\n"
-        image: userfold:0.2.0
+        image: userfold:0.3.0
 pipelineInfo:
   name: export
 root:

@@ -76,10 +76,15 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef snapshot(\n    spec: str,\n    store: str,\n    run_id: str,\n\
-          \    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n   \
-          \ data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef snapshot(\n    spec: str,\n    store: str,\n\
+          \    run_id: str,\n    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n\
+          \    data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
           \ = 0.0,\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
           \ bool = False,\n    end_if_unchanged: bool = False,\n) -> NamedTuple(\"\
           Result\", [(\"node_selector\", dict), (\"tolerations\", list), (\"Output\"\
@@ -92,7 +97,7 @@ deploymentSpec:
           \        learning_rate=learning_rate,\n        overrides=overrides,\n  \
           \      gpus=gpus,\n        force=force,\n        end_if_unchanged=end_if_unchanged,\n\
           \    )\n\n"
-        image: userfold:0.2.0
+        image: userfold:0.3.0
 pipelineInfo:
   name: snapshot
 root:

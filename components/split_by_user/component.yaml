@@ -39,13 +39,19 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef split_by_user(inputs: Input[Artifact], splits: Output[Dataset],\
-          \ sizes: Output[Metrics]) -> None:\n    \"\"\"Sends all of each user's rows\
-          \ to one of train, val and test.\"\"\"\n    from userfold.components import\
-          \ run_step  # pyright: ignore[reportMissingImports]\n\n    run_step(\"split-by-user\"\
-          , inputs=inputs, splits=splits, sizes=sizes)\n\n"
-        image: userfold:0.2.0
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef split_by_user(inputs: Input[Artifact],\
+          \ splits: Output[Dataset], sizes: Output[Metrics]) -> None:\n    \"\"\"\
+          Sends all of each user's rows to one of train, val and test.\"\"\"\n   \
+          \ from userfold.components import run_step  # pyright: ignore[reportMissingImports]\n\
+          \n    run_step(\"split-by-user\", inputs=inputs, splits=splits, sizes=sizes)\n\
+          \n"
+        image: userfold:0.3.0
 pipelineInfo:
   name: split-by-user
 root:

@@ -64,19 +64,24 @@ deploymentSpec:
           _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef train(\n    inputs: Input[Artifact],\n    splits: Input[Dataset],\n\
-          \    stats: Input[Artifact],\n    model: Output[Model],\n    loss_curves:\
-          \ Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n    gpus:\
-          \ str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n) -> None:\n\
-          \    \"\"\"Trains on training users, and stops early when validation users\
-          \ stop improving.\"\"\"\n    from userfold.components import run_step  #\
-          \ pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"train\"\
-          ,\n        inputs=inputs,\n        splits=splits,\n        stats=stats,\n\
+        - "import importlib.metadata, os, sys\nos.environ['USERFOLD_COMPILED_BY']\
+          \ = '0.3.0'\nimage_release = importlib.metadata.version('userfold')\nif\
+          \ image_release != '0.3.0':\n    print(\"error: This pipeline was compiled\
+          \ by userfold 0.3.0 and its image has userfold %s, so compile and upload\
+          \ it again with the image's release, or change the image.\" % image_release)\n\
+          \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
+          \ *\nfrom typing import *\n\ndef train(\n    inputs: Input[Artifact],\n\
+          \    splits: Input[Dataset],\n    stats: Input[Artifact],\n    model: Output[Model],\n\
+          \    loss_curves: Output[HTML],\n    mlpipeline_ui_metadata: Output[Artifact],\n\
+          \    gpus: str = \"0\",\n    nodes: int = 1,\n    image: str = \"\",\n)\
+          \ -> None:\n    \"\"\"Trains on training users, and stops early when validation\
+          \ users stop improving.\"\"\"\n    from userfold.components import run_step\
+          \  # pyright: ignore[reportMissingImports]\n\n    run_step(\n        \"\
+          train\",\n        inputs=inputs,\n        splits=splits,\n        stats=stats,\n\
           \        model=model,\n        loss_curves=loss_curves,\n        tensorboard=mlpipeline_ui_metadata,\n\
           \        gpus=gpus,\n        nodes=nodes,\n        image=image,\n    )\n\
           \n"
-        image: userfold:0.2.0
+        image: userfold:0.3.0
 pipelineInfo:
   name: train
 root:

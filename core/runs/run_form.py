@@ -16,7 +16,6 @@ from ..spec.yaml_text import is_expanded_in_pods, parse_yaml
 from ..store import locate
 from .job_key import flatten_settings
 
-#: The scoring form's default for `as_of`.
 _UNNAMED = "unnamed"
 _FIXED_KEYS = ("cluster.", "cluster=", "name=", "fail_on", "scoring.after_retraining", "scoring=")
 _COMPRESSED = "xz+base64:"

@@ -5,9 +5,10 @@ from typing import Any
 from kfp import dsl
 
 from ...core.images import kubernetes_name
+from ...core.runs.run_form import path_default, spec_argument, store_default
 from ...core.spec import Spec
 from ...core.spec.cluster import Cluster
-from ...core.spec.durations import NEWEST, path_default, spec_argument, store_default
+from ...core.spec.durations import NEWEST
 from ...core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
 from ..compiler.compiled import CompiledPipeline
 from ..compiler.ending import add_outcome_check, concluding
