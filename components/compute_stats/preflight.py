@@ -1,7 +1,8 @@
 """Ends the run before a GPU is requested, if the data fails a check or gives nothing new."""
 
 from ...core.checks.findings import Problem, apply_actions, explain_stop
-from ...core.checks.logs import Log, LogChecks, checked_tables
+from ...core.checks.log_checks import LogChecks
+from ...core.checks.logs import Log, checked_tables
 from ...core.evaluation.results import DataChecks
 from ...core.features.monitoring import moving_features
 from ...core.history.cutoffs import time_like_log

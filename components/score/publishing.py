@@ -11,7 +11,7 @@ from ...core.bundles.bundle import Bundle
 from ...core.bundles.scoring import FileScorer
 from ...core.checks.compare import compare_volume
 from ...core.checks.findings import Problem, apply_actions, explain_stop
-from ...core.checks.logs import LogChecks
+from ...core.checks.log_checks import LogChecks
 from ...core.cleanup.erasure import finish_concurrent_erasure
 from ...core.errors import InputError
 from ...core.formatting import format_time

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..checks.findings import Problem, check_repeats
-from ..checks.logs import Log, Progress, checked_tables, sample_table
+from ..checks.log_values import LogValues
+from ..checks.logs import Log, checked_tables, sample_table
 from ..errors import InputError
 from ..features.period import declared_periods
 from ..features.reading import Reading
@@ -98,10 +99,11 @@ class HistoryScorer:
         problems, trained_until = [], self._derivation.log_end or -np.inf
         for log in self.logs().values():
             gaps = [gap for gap in log.gaps() if gap.before <= log.coverage.end]
+            values = LogValues(log)
             problems += [
                 *log.describe_gaps(gaps, trained_until),
-                *log.doubled_rows(),
-                *log.other_units(Progress(), trained_until),
+                *values.doubled_rows(),
+                *values.other_units({}, trained_until),
             ]
         return problems
 

@@ -228,7 +228,8 @@ class _Activity:
         if len(pauses) <= _PRECEDENTS:
             return
         shortest = max(3.9 * np.sort(pauses)[-_PRECEDENTS - 1], _SHORTEST_OUTAGE)
-        for index in np.flatnonzero(pauses >= shortest):
+        is_beside_skipped = np.diff(self._real_times) > pauses + 1
+        for index in np.flatnonzero((pauses >= shortest) & ~is_beside_skipped):
             usual = self._usual_rows(self._past_cycles(self._times[[index]]))[0]
             if usual * pauses[index] / self._cycle >= _MIN_DEVIANCE:
                 yield Gap(self._real_times[index], self._real_times[index + 1], 0.0)

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ....core.checks.findings import Problem
-from ....core.checks.logs import find_vanishing, one_row_per_visit
+from ....core.checks.log_values import find_vanishing, one_row_per_visit
 from ....core.features.coverage import Coverage
 from ....core.features.period import DAY
 from ....core.formatting import format_time

@@ -5,7 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from userfold.core.checks.logs import Log, Progress, sample_table
+from userfold.core.checks.log_values import LogValues
+from userfold.core.checks.logs import Log, sample_table
 from userfold.core.features.coverage import TimeCounts, find_coverage
 from userfold.core.history.definitions import MAIN, Derivation, TableColumns
 from userfold.core.history.events import sort_events
@@ -116,6 +117,7 @@ DAYS = np.arange(800)
 HEALTHY = {
     "closed at weekends": 60 * (DAYS % 7 < 5),
     "closed at Easter": 30 * ~np.isin(DAYS, [60, 61, 62, 63]),
+    "closed over Christmas": 30 * ~((DAYS % 365 >= 322) & (DAYS % 365 < 340)),
     "one delivery a week": 300 * (DAYS % 7 == 3),
     "one delivery a month": 500 * (DAYS % 30 == 0),
     "a row a day": np.ones(800),
@@ -148,9 +150,9 @@ def test_a_closure_in_every_summer_is_explained_by_the_one_before():
 def test_a_week_in_other_units_is_found_wherever_it_lies(factor, start):
     users, times = with_fall(0, 0, 1)
     amounts = np.random.default_rng(0).lognormal(3, 0.8, len(users))
-    assert not open_log(users, times, amount=amounts).other_units(Progress())
+    assert not LogValues(open_log(users, times, amount=amounts)).other_units({})
     amounts[((times - START) // DAY - start) // 7 == 0] *= factor
-    [problem] = open_log(users, times, amount=amounts).other_units(Progress())
+    [problem] = LogValues(open_log(users, times, amount=amounts)).other_units({})
     assert (problem.check, problem.column) == ("units", "amount")
 
 
@@ -181,5 +183,5 @@ def test_public_logs_pass_in_any_week_and_not_with_three_weeks_lost(
     for end in np.linspace(times.min() + 30 * DAY, times.max() + 1, 15):
         log = open_part(times < end)
         assert not log.gaps() and not log.coverage.stray_rows
-        assert not log.other_units(Progress()) and not log.check_new_rows(Progress())
+        assert not LogValues(log).other_units({}) and not LogValues(log).new_rows([], {})
     assert open_part((times < end - 30 * DAY) | (times > end - 9 * DAY)).gaps()
