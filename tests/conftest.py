@@ -1,7 +1,9 @@
 import json
 import os
+import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 # Tests run side by side, where a second thread mostly spins. NumPy and torch read this on import.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -12,6 +14,7 @@ import userfold.components.train  # noqa: F401 (it configures torch, so it must 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from kfp.dsl import pipeline_task
 from support.job import ROOT, Job
 from support.kubeflow import Backend, serving
 from support.kubernetes import GPU, control_plane
@@ -34,6 +37,12 @@ for name in list(os.environ):
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
 os.environ["BOTO_CONFIG"] = os.devnull
+
+# For each setting of a task, kfp inspects the whole stack to learn its caller's name. Under pytest,
+# with torch imported, that makes compiling ten times slower.
+pipeline_task.inspect = SimpleNamespace(
+    stack=lambda: [None, (None, None, None, sys._getframe(2).f_code.co_name)]
+)
 
 settings.register_profile(
     "seeded",

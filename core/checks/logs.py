@@ -107,7 +107,8 @@ class Log:
 
     def gaps(self) -> list[Gap]:
         """Returns the periods in which the known users' rows are missing."""
-        if self.is_of_attributes or not self.cycle:
+        # A log that ended long before the examples did is as old in training as in scoring.
+        if self.is_of_attributes or not self.cycle or self.coverage.end < self.start:
             return []
         counts = self.coverage.counts
         times, rows = (

@@ -118,9 +118,9 @@ class Cluster:
             content = Path(job.artifacts[name].path).read_bytes()
             run.store.write(artifact_path(run, task, name), content)
             arguments.append(f"{name}={task}/{name}")
-        script = "import runpy, userfold.components.train.distributed.train_job as t; "
+        script = "import sys, userfold.components.train.distributed.train_job as t; "
         script += "t.POLL_SECONDS = 0.3; "
-        script += "runpy.run_module('userfold.pipelines.argo_step', run_name='__main__')"
+        script += "from userfold.pipelines.argo_step import main; main(*sys.argv[1:])"
         command = [sys.executable, "-c", script, "train", "job", *arguments]
         return self.stack.enter_context(background(command, job.folder / "step.log"))
 

@@ -327,7 +327,9 @@ def test_a_token_and_a_private_ca_reach_the_pods(plane, namespace, cluster_spec)
     [container] = pod["containers"]
     variables = {variable["name"]: variable for variable in container["env"]}
     assert variables.keys() == {"AWS_ENDPOINT_URL", "AWS_SESSION_TOKEN", "AWS_CA_BUNDLE"}
-    assert pod["volumes"][-1]["secret"] == {"secretName": "userfold-store"}
+    secret = pod["volumes"][-1]["secret"]
+    assert secret["secretName"] == "userfold-store"
+    assert [item["key"] for item in secret["items"]] == ["AWS_CA_BUNDLE"]
     folder = container["volumeMounts"][-1]["mountPath"]
     assert variables["AWS_CA_BUNDLE"]["value"] == f"{folder}/AWS_CA_BUNDLE"
     _, settings = compile_spec(spec, "s3://store").executor("snapshot")

@@ -111,7 +111,7 @@ def test_an_image_of_another_release_is_named_in_one_sentence(cluster_spec, tmp_
     (tmp_path / "userfold-0.0.1.dist-info/METADATA").write_text("Name: userfold\nVersion: 0.0.1\n")
     image = os.environ | {"PYTHONPATH": str(tmp_path)}
     command = [sys.executable, "-S", "-c", in_pod(source)]  # which can import nothing of ours
-    done = subprocess.run(command, env=image, capture_output=True, text=True)
+    done = subprocess.run(command, env=image, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr, done.stdout.count("\n")) == (2, "", 1)
     assert f"by userfold {version('userfold')} and its image has userfold 0.0.1" in done.stdout
 
