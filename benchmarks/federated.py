@@ -21,10 +21,10 @@ from tables import load_table, write_job
 
 from userfold.components.train.federated.client import get_weights
 from userfold.components.train.federated.simulation import SimulatedClients
-from userfold.core.models.predictor import Predictor
-from userfold.core.outputs.model import ModelOutput
-from userfold.core.outputs.split_reader import Splits
-from userfold.core.outputs.splits import SplitsOutput
+from userfold.core.nn.predictor import Predictor
+from userfold.core.runs.outputs.model import ModelOutput
+from userfold.core.runs.outputs.split_reader import Splits
+from userfold.core.runs.outputs.splits import SplitsOutput
 from userfold.core.runs.run import Run
 from userfold.core.store import open_store
 

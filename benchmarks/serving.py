@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from userfold.cli.demo_data import DEMO_SPEC, generate_visits
-from userfold.core.bundles.bundle import Bundle
+from userfold.core.inference.bundle import Bundle
 from userfold.core.registry.versions import Registry
 from userfold.core.spec import parse_spec
 from userfold.pipelines import run_pipeline

@@ -25,7 +25,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from userfold.components.train.device import choose_device, prepare_process
 from userfold.components.train.precision import allow_tf32
 from userfold.core import InputError, Inputs, Shape
-from userfold.core.models.building import build_network
+from userfold.core.nn.building import build_network
 from userfold.core.spec.model import Model
 
 BATCH = 1024

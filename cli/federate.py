@@ -121,7 +121,7 @@ def client(
     job = _load_federated_spec(spec, overrides or [])
     token = _read_token(insecure)
     _parse_address(server)
-    from ..core.tables.source import find_inputs
+    from ..core.io.source import find_inputs
     from ..pipelines.federation.site_host import host_site
 
     if not job.sources():

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ..core.errors import InputError
+from ..core.io.formats.encoding import decode
 from ..core.locations import DEFAULT_STORE
-from ..core.sniffing.encoding import decode
 from .listing import open_registries
 from .options import AsJson, Name, StoreUri
 

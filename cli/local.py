@@ -90,7 +90,7 @@ def predict(
     ] = 0,
 ) -> None:
     """Score rows with a trained model or, if it has cut-offs, each user of a log."""
-    from ..core.bundles.scoring import score_files, spec_for_scoring
+    from ..core.inference.scoring import score_files, spec_for_scoring
     from ..core.registry.versions import find_bundle
 
     bundle = find_bundle(model, store)

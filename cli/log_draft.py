@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 from ..components.split_by_user.history.example_times import choose_example_times
 from ..components.split_by_user.history.planning import check_main_table
 from ..core.errors import InputError, Problems
+from ..core.examples.definitions import TableColumns
+from ..core.examples.scanning import scan_times
+from ..core.examples.tables import InputTable
 from ..core.features.selection import check_no_parse_problems, unless_plain_numbers
 from ..core.formatting import format_time
-from ..core.history.definitions import TableColumns
-from ..core.history.scanning import scan_times
-from ..core.history.tables import InputTable
+from ..core.io.column_types.type_inference import Column
 from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
 from ..core.spec.history import Cutoffs
-from ..core.tables.type_inference import Column
 from .spec_draft import (
     join_sections,
     minimal_spec,

@@ -51,6 +51,6 @@ def serve(
     ] = 2,
 ) -> None:
     """Serve the live model over HTTP, with the Open Inference Protocol (KServe v2)."""
-    from ..core.server.hosting import serve_model
+    from ..core.serving.server.hosting import serve_model
 
     serve_model(name, store, host, port, int(max_request_mb * 1e6), poll_seconds)

@@ -15,19 +15,19 @@ import yaml
 
 from ..core.errors import InputError
 from ..core.features.selection import check_no_parse_problems, default_kind, reason_to_exclude
+from ..core.io.column_names import names_codes
+from ..core.io.column_types.cells import FLAGS, as_labels
+from ..core.io.column_types.number_dates import NUMBER_DATE_FORMATS, formats_to_try
+from ..core.io.column_types.type_inference import Column
+from ..core.io.scratch_folders import scratch_folder
+from ..core.io.source import Source, find_inputs
+from ..core.io.sources.fetching import fetch_for_training
 from ..core.locations import S3
-from ..core.sources.fetching import fetch_for_training
 from ..core.spec import Spec, parse_spec
 from ..core.spec.columns import Kind
 from ..core.spec.evaluation import Task
 from ..core.spec.overrides import set_value
 from ..core.store import open_store
-from ..core.tables.cells import FLAGS, as_labels
-from ..core.tables.column_names import names_codes
-from ..core.tables.number_dates import NUMBER_DATE_FORMATS, formats_to_try
-from ..core.tables.scratch_folders import scratch_folder
-from ..core.tables.source import Source, find_inputs
-from ..core.tables.type_inference import Column
 
 _SAMPLE_ROWS = 200_000
 _MAX_INTEGER_CLASSES = 10

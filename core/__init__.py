@@ -7,15 +7,15 @@ from .errors import InputError
 from .spec import Spec, load_spec
 
 if TYPE_CHECKING:
-    from .networks.interface import Inputs, Shape
+    from .nn.networks.interface import Inputs, Shape
     from .serving.scorer import Scorer, load_model
 
 __all__ = ["InputError", "Inputs", "Scorer", "Shape", "Spec", "load_model", "load_spec"]
 
 # These are imported on first use, because their modules import torch or pandas.
 _LAZY_MODULES = {
-    "Inputs": "networks.interface",
-    "Shape": "networks.interface",
+    "Inputs": "nn.networks.interface",
+    "Shape": "nn.networks.interface",
     "Scorer": "serving.scorer",
     "load_model": "serving.scorer",
 }

@@ -16,24 +16,22 @@ from ..core.checks.findings import explain_stop
 from ..core.checks.logs import scan_for_gaps
 from ..core.errors import InputError
 from ..core.evaluation.backtest import BacktestDate, BacktestResult
+from ..core.examples.tables import open_main_table
 from ..core.features.coverage import Coverage
 from ..core.formatting import format_time
-from ..core.history.tables import (
-    open_main_table,
-)
-from ..core.outputs.split_reader import Splits
+from ..core.io.scratch_folders import scratch_folder
+from ..core.io.sources.fetching import fetch_for_training, without_sources
+from ..core.io.users.forgotten_users import ForgottenUsers
 from ..core.progress import Listener
 from ..core.registry.versions import find_bundle
 from ..core.report.backtest_page import render_backtest
+from ..core.runs.outputs.split_reader import Splits
 from ..core.runs.run import Run
-from ..core.sources.fetching import fetch_for_training, without_sources
 from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
 from ..core.spec.operations import Scoring
 from ..core.spec.serving import Serving
 from ..core.store import open_store
-from ..core.tables.forgotten_users import ForgottenUsers
-from ..core.tables.scratch_folders import scratch_folder
 from .local_run.runner import new_run_id
 from .retrain.local import run_with_listener
 

@@ -7,16 +7,16 @@ import pyarrow as pa
 
 from ..core.cleanup.erasure import Eraser
 from ..core.errors import InputError
-from ..core.outputs.splits import SPLITS
+from ..core.io.column_types.cells import as_ids
+from ..core.io.users.assignments import UNASSIGNED, Assignments, load_assignments
+from ..core.io.users.forgotten_users import Erasure, ForgottenUsers
+from ..core.io.users.user_hashes import user_keys
 from ..core.registry.training_users import load_training_users
 from ..core.registry.versions import Registry
+from ..core.runs.outputs.splits import SPLITS
 from ..core.runs.records import now
 from ..core.runs.run import Run, ScoringRun
 from ..core.runs.state import run_state
-from ..core.tables.assignments import UNASSIGNED, Assignments, load_assignments
-from ..core.tables.cells import as_ids
-from ..core.tables.forgotten_users import Erasure, ForgottenUsers
-from ..core.tables.user_hashes import user_keys
 
 
 class ForgettingResult(NamedTuple):

@@ -16,8 +16,8 @@ _NOT_FOR_USERS = {"benchmarks", "dev", "examples"}
 #: A whole run, the server, mail and MLflow, and the tests that older releases are known to fail.
 TESTS = [
     "tests/components/conclude/test_conclude.py::test_mail_keeps_line_breaks_and_angle_brackets",
-    "tests/core/server/test_model_server.py::test_the_scores_are_those_of_predict",
-    "tests/core/tables/test_times.py::test_a_placeholder_in_text_is_missing_and_counted",
+    "tests/core/serving/test_model_server.py::test_the_scores_are_those_of_predict",
+    "tests/core/io/test_times.py::test_a_placeholder_in_text_is_missing_and_counted",
     "tests/core/tracking/test_mlflow.py::test_the_alias_belongs_to_one_store",
     "tests/end_to_end/test_same_score.py::test_set_adds_to_the_models_missing_markers",
 ]

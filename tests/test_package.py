@@ -15,26 +15,26 @@ from packaging.utils import canonicalize_name
 from support.job import ROOT
 
 LAYERS = ["core", "components", "pipelines", "cli"]
-#: From the bottom up. The modules directly in core/ come below all of these.
+#: From the bottom up. The modules directly in core/ come below all of these. A dotted name is a
+#: part of a package that lies at another height than the rest of it.
 CORE_PACKAGES = [
-    "sniffing",
-    "networks",
+    "io.formats.encoding",
+    "nn.networks",
     "spec",
     "store",
-    "tables",
-    "sources",
+    "io",
+    "tasks",
     "features",
-    "history",
-    "models",
+    "examples",
+    "nn",
     "evaluation",
     "checks",
-    "bundles",
-    "outputs",
+    "inference",
+    "training",
     "runs",
     "registry",
     "report",
     "serving",
-    "server",
     "tracking",
     "cleanup",
 ]
@@ -65,13 +65,17 @@ def test_folders_import_only_downward_and_steps_not_each_other():
 
 
 def test_the_packages_of_core_import_in_one_direction():
-    def level(name):
-        return CORE_PACKAGES.index(name) if (ROOT / "core" / name).is_dir() else -1
+    def level(parts):
+        if not (ROOT / "core" / parts[0]).is_dir():
+            return -1
+        name = ".".join(parts) + "."
+        packages = [package for package in CORE_PACKAGES if name.startswith(f"{package}.")]
+        return CORE_PACKAGES.index(max(packages, key=len))
 
     for file, module in imports():
         is_public_api = file == ("core", "__init__.py")
         if file[0] == "core" and module.startswith("userfold.core.") and not is_public_api:
-            assert level(module.split(".")[2]) <= level(file[1]), (file, module)
+            assert level(module.split(".")[2:]) <= level(file[1:]), (file, module)
 
 
 def test_the_source_uses_no_mocks():

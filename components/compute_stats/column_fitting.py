@@ -6,11 +6,11 @@ from ...core.errors import InputError, did_you_mean, first_few
 from ...core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ...core.features.stats import ColumnStats
 from ...core.features.transforms import Operation
-from ...core.outputs.split_reader import Splits
+from ...core.io.column_types.cells import FLAGS, as_numbers
+from ...core.io.column_types.conversion import date_markers, number_markers
+from ...core.io.column_types.type_inference import TEXT_QUANTITIES, Column
+from ...core.runs.outputs.split_reader import Splits
 from ...core.spec.columns import Features, Target
-from ...core.tables.cells import FLAGS, as_numbers
-from ...core.tables.conversion import date_markers, number_markers
-from ...core.tables.type_inference import TEXT_QUANTITIES, Column
 from .transforms import affine, fit_chain
 
 MAX_CLASSES = 10_000

@@ -3,12 +3,12 @@
 import torch
 
 from ...core.features.schema import FeatureSchema
-from ...core.models.defaults import with_defaults
-from ...core.models.examples import Examples
-from ...core.models.loss import Loss
-from ...core.models.predictor import Predictor
-from ...core.outputs.split_reader import Splits
+from ...core.nn.defaults import with_defaults
+from ...core.nn.examples import Examples
+from ...core.nn.loss import Loss
+from ...core.nn.predictor import Predictor
 from ...core.plugins import instantiate
+from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
 
 _ROWS = 8

@@ -13,18 +13,18 @@ from ...core.features.schema import FeatureSchema
 from ...core.features.selection import default_kind, select_features
 from ...core.features.stats import ColumnStats, Stats
 from ...core.features.windows import Windows
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SplitSize, SplitsOutput
-from ...core.outputs.stats import NoSummary, StatsOutput
-from ...core.outputs.step_output import OutputWriter, PendingOutput
+from ...core.io.column_types.type_inference import Column
 from ...core.parallel import Share
 from ...core.runs.artifacts import Artifact
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SplitSize, SplitsOutput
+from ...core.runs.outputs.stats import NoSummary, StatsOutput
+from ...core.runs.outputs.step_output import OutputWriter, PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.spec.data import Samples
 from ...core.spec.unused import no_effect
-from ...core.tables.type_inference import Column
 from .column_fitting import apply_label_totals, label_totals
 from .folds import write_fold_stats
 from .leakage import ROWS_SAMPLED, leakage_warnings

@@ -8,11 +8,11 @@ from ...core.errors import InputError
 from ...core.features.folds import Fold
 from ...core.features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
 from ...core.features.stats import STATS_FILE, ColumnStats, Stats
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.column_types.cells import FLAGS
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
-from ...core.tables.cells import FLAGS
 from .column_fitting import (
     apply_label_totals,
     class_shares,

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.features.stats import ColumnStats
-from ...core.tables.cells import Cells, as_labels
-from ...core.tables.counts import ValueCounts
+from ...core.io.column_types.cells import Cells, as_labels
+from ...core.io.counts import ValueCounts
 from .label_users import LabelUsers
 
 _MIN_TRACKED_LABELS = 200_000

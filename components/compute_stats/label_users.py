@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.tables.cells import Cells, as_labels, by_label
+from ...core.io.column_types.cells import Cells, as_labels, by_label
 
 _ROWS_TRIED_FIRST = 2000
 _MIN_PAIRS_BETWEEN_MERGES = 100_000

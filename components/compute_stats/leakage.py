@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ...core.features.schema import CategoryFeature, FeatureSchema, FittedTarget
 from ...core.features.stats import ColumnStats
-from ...core.tables.cells import Cells
+from ...core.io.column_types.cells import Cells
 
 ROWS_SAMPLED = 20_000
 _MIN_ROWS = 100

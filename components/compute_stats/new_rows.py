@@ -15,7 +15,7 @@ from ...core.checks.findings import Problem
 from ...core.documents import DamagedFile
 from ...core.features.selection import select_features
 from ...core.features.stats import ColumnStats, Stats
-from ...core.outputs.split_reader import Splits
+from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.step_context import StepContext
 from .row_sample import columns_to_hash, sample_rows
 from .seen_rows import PASSED, SeenRows

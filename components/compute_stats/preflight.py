@@ -4,16 +4,16 @@ from ...core.checks.findings import Problem, apply_actions, explain_stop
 from ...core.checks.log_checks import LogChecks
 from ...core.checks.logs import Log, checked_tables
 from ...core.evaluation.results import DataChecks
+from ...core.examples.cutoffs import time_like_log
+from ...core.examples.definitions import MAIN, Derivation
 from ...core.features.monitoring import moving_features
-from ...core.history.cutoffs import time_like_log
-from ...core.history.definitions import MAIN, Derivation
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SplitsOutput
-from ...core.outputs.stats import StatsOutput
 from ...core.registry.track_record import conclude_run
 from ...core.registry.versions import Registry, Version
 from ...core.report.writing import end_unchanged_run, write_report
 from ...core.runs.artifacts import Artifact
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SplitsOutput
+from ...core.runs.outputs.stats import StatsOutput
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.documents import fingerprint
-from ...core.outputs.split_reader import Shard, Splits
-from ...core.outputs.splits import FUTURE
+from ...core.io.column_types.cells import Cells, as_numbers
 from ...core.parallel import in_threads
+from ...core.runs.outputs.split_reader import Shard, Splits
+from ...core.runs.outputs.splits import FUTURE
 from ...core.spec import Spec
-from ...core.tables.cells import Cells, as_numbers
 from .row_hashes import NO_LIMIT, PartHashes, RowHashes
 
 _MAX_ROWS_SAMPLED = 200_000

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from ...core.documents import DamagedFile, fingerprint
-from ...core.outputs.splits import SplitsOutput
 from ...core.registry.versions import Registry
+from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.records import PreviousResult, Snapshot
 from ...core.runs.run import Run
 from ...core.runs.step_context import StepContext

@@ -7,9 +7,9 @@ from ...core.features.schema import CategoryFeature, FeatureSchema
 from ...core.features.selection import EarlierKind, has_kind_from_spec
 from ...core.features.stats import ColumnStats, Stats
 from ...core.features.windows import Windows
+from ...core.io.column_types.type_inference import Column
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
-from ...core.tables.type_inference import Column
 from .column_fitting import (
     binary_label_map,
     fit_binary,

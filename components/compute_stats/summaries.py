@@ -8,15 +8,15 @@ import pyarrow.parquet as pq
 
 from ...core.documents import fingerprint
 from ...core.features.stats import ColumnStats
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.stats import StatsOutput
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.column_types.cells import as_numbers
 from ...core.parallel import Share, in_threads
 from ...core.progress import ProgressBar
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.stats import StatsOutput
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
-from ...core.tables.cells import as_numbers
 from .column_fitting import MAX_CLASSES
 from .label_summary import LabelSummary
 from .number_summary import NumberSummary

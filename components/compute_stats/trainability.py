@@ -8,9 +8,9 @@ from ...core.errors import InputError
 from ...core.features.schema import FeatureSchema
 from ...core.features.stats import Stats
 from ...core.features.windows import rows_to_end
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.stats import StatsOutput
 from ...core.runs.checkpoint_paths import require_resumable
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.stats import StatsOutput
 from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
 from ...core.spec.feasibility import resolve_monitor

@@ -3,16 +3,16 @@
 import time
 from datetime import datetime
 
+from ...core.examples.scanning import scan_times
+from ...core.examples.tables import open_main_table
 from ...core.formatting import format_duration, format_time
-from ...core.history.scanning import scan_times
-from ...core.history.tables import open_main_table
+from ...core.io.files import SourceFile
+from ...core.io.source import find_inputs
+from ...core.io.sources.fetching import with_stored_extracts
 from ...core.runs.run import Run, ScoringRun
-from ...core.sources.fetching import with_stored_extracts
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration
 from ...core.spec.source import EXTRACT_SUFFIX
-from ...core.tables.files import SourceFile
-from ...core.tables.source import find_inputs
 
 
 def describe_staleness(spec: Spec, run: Run) -> str | None:

@@ -4,16 +4,16 @@ from collections import defaultdict
 
 import numpy as np
 
-from ...core.bundles.bundle import Bundle
-from ...core.bundles.history_input import HistoryInput
 from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import Scores
+from ...core.examples.definitions import MAIN, previous_label_column
+from ...core.examples.examples import cutoff_examples
+from ...core.examples.labels import compute_label, compute_previous_label
 from ...core.features.coverage import Coverage
 from ...core.features.schema import FittedTarget
-from ...core.history.definitions import MAIN, previous_label_column
-from ...core.history.examples import cutoff_examples
-from ...core.history.labels import compute_label, compute_previous_label
-from ...core.outputs.split_reader import Splits
+from ...core.inference.bundle import Bundle
+from ...core.inference.history_input import HistoryInput
+from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
 from .cutoff_baselines import CutoffBaselines
 from .predictions import TargetPredictions

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ...core.features.schema import FittedTarget
-from ...core.tables.cells import Cells
+from ...core.io.column_types.cells import Cells
 
 
 class NaiveForecaster:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ...core.examples.definitions import previous_label_column
 from ...core.features.schema import FeatureSchema, FittedTarget
-from ...core.history.definitions import previous_label_column
-from ...core.outputs.split_reader import Splits
-from ...core.tables.cells import as_numbers
+from ...core.io.column_types.cells import as_numbers
+from ...core.runs.outputs.split_reader import Splits
 
 _TRAINING_ROWS = 200_000
 _BINS = 20

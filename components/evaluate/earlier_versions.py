@@ -5,9 +5,9 @@ must therefore also be within the tolerance of the best earlier versions. Scorin
 take longer every week, so they are ranked by the comparisons that their own runs stored.
 """
 
-from ...core.bundles.bundle import Bundle
 from ...core.documents import DamagedFile
 from ...core.evaluation.results import Evaluation, Scores, earlier_version_name, is_version
+from ...core.inference.bundle import Bundle
 from ...core.progress import emit
 from ...core.registry.versions import Registry
 from ...core.runs.records import Snapshot

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.bundles.bundle import Bundle
 from ...core.errors import InputError
 from ...core.evaluation.newest import first_judged_cutoff
 from ...core.evaluation.results import TargetEvaluation
 from ...core.features.schema import FittedTarget
-from ...core.models.fold_ensemble import FoldEnsemble
-from ...core.models.predictor import Predictor
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import FUTURE
+from ...core.inference.bundle import Bundle
+from ...core.nn.fold_ensemble import FoldEnsemble
+from ...core.nn.predictor import Predictor
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import FUTURE
 from ...core.spec import Spec
 from .evidence import gather_evidence
 from .folds import add_version_comparisons, pool_folds, without_models

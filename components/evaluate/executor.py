@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.bundles.bundle import Bundle
 from ...core.evaluation.results import Evaluation, TargetEvaluation
-from ...core.outputs.evaluation import EvaluationOutput
-from ...core.outputs.model import ModelOutput
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SplitsOutput
-from ...core.outputs.stats import NoSummary
-from ...core.outputs.step_output import PendingOutput
+from ...core.inference.bundle import Bundle
 from ...core.registry.versions import Registry
 from ...core.runs.artifacts import Artifact
+from ...core.runs.outputs.evaluation import EvaluationOutput
+from ...core.runs.outputs.model import ModelOutput
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SplitsOutput
+from ...core.runs.outputs.stats import NoSummary
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
 from .comparison import FEW_USERS, describe_strongest_baselines, widen_intervals

@@ -18,10 +18,10 @@ from ...core.evaluation.results import Estimate
 from ...core.evaluation.weighting import RowWeights, safe_divide
 from ...core.features.padding import steps_in_series, window_rows
 from ...core.features.schema import FeatureSchema
-from ...core.models.predictor import Predictor
-from ...core.networks.interface import MISSING_SLOT
-from ...core.outputs.model import TrainingSummary
-from ...core.outputs.split_reader import Splits
+from ...core.nn.networks.interface import MISSING_SLOT
+from ...core.nn.predictor import Predictor
+from ...core.runs.outputs.model import TrainingSummary
+from ...core.runs.outputs.split_reader import Splits
 from ...core.spec.evaluation import Task
 from .evaluator import TrainedModel
 

@@ -3,15 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from ...core.bundles.bundle import Bundle
 from ...core.errors import first_few
 from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import JudgedPeriod, TargetEvaluation
 from ...core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ...core.features.selection import mixes_dates_and_numbers
+from ...core.inference.bundle import Bundle
+from ...core.io.column_types.cells import as_ids
+from ...core.io.column_types.type_inference import Column
 from ...core.spec import Spec
-from ...core.tables.cells import as_ids
-from ...core.tables.type_inference import Column
 
 _MAX_CLASS_TURNOVER = 0.2  # as a share of the training rows
 

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.weighting import RowWeights
-from ...core.models.inference import predict_table
-from ...core.models.predictor import Predictor
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import FUTURE
+from ...core.io.column_types.cells import Cells, as_numbers
+from ...core.nn.inference import predict_table
+from ...core.nn.predictor import Predictor
 from ...core.progress import ProgressBar
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import FUTURE
 from ...core.spec import Spec
-from ...core.tables.cells import Cells, as_numbers
 from .baselines import NaiveForecaster
 from .cutoff_baselines import CutoffBaselines
 from .pieces import Piece, cut_into_pieces, rows_per_piece

@@ -9,19 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.bundles.bundle import Bundle
-from ...core.bundles.history_input import HistoryInput
 from ...core.errors import InputError
+from ...core.examples.definitions import MAIN, Derivation
+from ...core.examples.events import Events, Timeline
+from ...core.examples.examples import keep
+from ...core.examples.tables import ROW_NUMBER
 from ...core.features.reading import Reading
-from ...core.history.definitions import MAIN, Derivation
-from ...core.history.events import Events, Timeline
-from ...core.history.examples import keep
-from ...core.history.tables import ROW_NUMBER
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SplitInput
+from ...core.inference.bundle import Bundle
+from ...core.inference.history_input import HistoryInput
+from ...core.io.column_types.cells import as_numbers
+from ...core.io.files import SourceFile, check_unchanged, find_files
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SplitInput
 from ...core.spec import Spec
-from ...core.tables.cells import as_numbers
-from ...core.tables.files import SourceFile, check_unchanged, find_files
 from .live_model import Incomparable
 from .rereading import Rereader, Rows
 from .spool import Spool

@@ -12,19 +12,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...core.bundles.scoring_input import ModelInput, open_model_input
 from ...core.errors import InputError
 from ...core.features.reading import Reading
 from ...core.features.schema import FeatureSchema
 from ...core.features.windows import Windows
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SplitInput
+from ...core.inference.scoring_input import ModelInput, open_model_input
+from ...core.io.column_types.cells import as_numbers
+from ...core.io.external_sort import sort_order
+from ...core.io.files import check_unchanged
+from ...core.io.routing import NOWHERE, Router
+from ...core.io.source import Source
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SplitInput
 from ...core.spec import Spec
-from ...core.tables.cells import as_numbers
-from ...core.tables.external_sort import sort_order
-from ...core.tables.files import check_unchanged
-from ...core.tables.routing import NOWHERE, Router
-from ...core.tables.source import Source
 from .live_model import Incomparable, check_columns
 from .pieces import rows_per_piece
 from .spool import Spool

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.evaluation.weighting import row_blocks
-from ...core.tables.cells import Cells, as_labels, as_numbers, by_label
+from ...core.io.column_types.cells import Cells, as_labels, as_numbers, by_label
 
 _MAX_VALUE_SLICES = 20
 

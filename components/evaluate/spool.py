@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...core.tables.cells import Cells
+from ...core.io.column_types.cells import Cells
 
 Value = TypeVar("Value")
 

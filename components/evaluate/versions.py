@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ...core.bundles.bundle import Bundle
 from ...core.features.reading import Reading
 from ...core.features.schema import FeatureSchema, FittedTarget
-from ...core.outputs.split_reader import Splits
+from ...core.inference.bundle import Bundle
 from ...core.progress import ProgressBar
+from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
 from .live_model import (
     Incomparable,

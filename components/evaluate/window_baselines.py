@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from ...core.features.schema import FeatureSchema
 from ...core.features.windows import Windows
-from ...core.outputs.split_reader import Splits
+from ...core.runs.outputs.split_reader import Splits
 
 _TRAINING_ROWS = 50_000
 _LONGEST_SEASON = 400  # rows

@@ -1,15 +1,15 @@
 """Writes the files of a bundle."""
 
-from ...core.bundles.files import write_checksums
+from ...core.examples.definitions import DERIVATION_FILE
 from ...core.features.reading import READING_FILE, Reading
 from ...core.features.stats import STATS_FILE
-from ...core.history.definitions import DERIVATION_FILE
-from ...core.models.fold_ensemble import FoldEnsemble
-from ...core.outputs.evaluation import EvaluationOutput
-from ...core.outputs.model import ModelOutput
-from ...core.outputs.splits import SplitsOutput
-from ...core.outputs.stats import StatsOutput
-from ...core.outputs.step_output import PendingOutput
+from ...core.inference.files import write_checksums
+from ...core.nn.fold_ensemble import FoldEnsemble
+from ...core.runs.outputs.evaluation import EvaluationOutput
+from ...core.runs.outputs.model import ModelOutput
+from ...core.runs.outputs.splits import SplitsOutput
+from ...core.runs.outputs.stats import StatsOutput
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.spec import dump_spec
 from .onnx_export import to_onnx

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 from ...core.errors import Failure
 from ...core.evaluation.headlines import log_headlines
-from ...core.outputs.bundle import BundleOutput, ParityCheck
-from ...core.outputs.evaluation import EvaluationOutput
-from ...core.outputs.model import ModelOutput
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SplitsOutput
-from ...core.outputs.stats import StatsOutput
-from ...core.outputs.step_output import PendingOutput
 from ...core.registry.track_record import conclude_run
 from ...core.registry.versions import Registry
 from ...core.report.writing import write_report
 from ...core.runs.artifacts import Artifact
+from ...core.runs.outputs.bundle import BundleOutput, ParityCheck
+from ...core.runs.outputs.evaluation import EvaluationOutput
+from ...core.runs.outputs.model import ModelOutput
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SplitsOutput
+from ...core.runs.outputs.stats import StatsOutput
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext, running_step

@@ -4,17 +4,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.bundles.bundle import Bundle
-from ...core.bundles.signature import InputSpec
 from ...core.errors import Failure
 from ...core.features.reading import ColumnReading, Reading
 from ...core.features.schema import FeatureSchema
-from ...core.models.fold_ensemble import load_trained
-from ...core.models.inference import predict_table
-from ...core.outputs.bundle import ParityCheck
-from ...core.outputs.split_reader import Splits
+from ...core.inference.bundle import Bundle
+from ...core.inference.signature import InputSpec
+from ...core.io.column_types.cells import Cells, as_labels
+from ...core.nn.fold_ensemble import load_trained
+from ...core.nn.inference import predict_table
+from ...core.runs.outputs.bundle import ParityCheck
+from ...core.runs.outputs.split_reader import Splits
 from ...core.store import Store
-from ...core.tables.cells import Cells, as_labels
 from .onnx_export import mask_ranges
 from .spellings import padded, spellings_of
 

@@ -3,16 +3,16 @@
 import numpy as np
 
 from ...core.evaluation.results import Evaluation
-from ...core.outputs.bundle import BundleOutput
-from ...core.outputs.model import TrainingSummary
-from ...core.outputs.splits import SplitsOutput
+from ...core.io.file_names import without_names
+from ...core.io.files import SourceFile
 from ...core.registry.records import Version
 from ...core.registry.training_users import load_training_users, write_training_users
 from ...core.registry.versions import Registry
+from ...core.runs.outputs.bundle import BundleOutput
+from ...core.runs.outputs.model import TrainingSummary
+from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.records import Rejection, RunOutcome, now, rejection_path
 from ...core.runs.step_context import StepContext
-from ...core.tables.file_names import without_names
-from ...core.tables.files import SourceFile
 
 
 def promote_or_reject(

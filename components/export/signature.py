@@ -3,12 +3,12 @@
 import re
 from typing import Literal
 
-from ...core.bundles.signature import InputSpec, OutputSpec, Signature
 from ...core.features.monitoring import Expected, expected_inputs
 from ...core.features.reading import Reading
 from ...core.features.schema import CategoryFeature, Feature, FeatureSchema, FittedTarget
 from ...core.features.stats import Stats
-from ...core.tables.type_inference import SECONDS
+from ...core.inference.signature import InputSpec, OutputSpec, Signature
+from ...core.io.column_types.type_inference import SECONDS
 from .spellings import missing_spellings
 
 

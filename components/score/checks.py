@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.bundles.bundle import Bundle
 from ...core.checks.compare import (
     MANY_PERCENTILES,
     MIN_ROWS,
@@ -21,19 +20,20 @@ from ...core.checks.logs import Log
 from ...core.checks.respelling import find_respelling
 from ...core.checks.rounding import find_rounding
 from ...core.evaluation.results import TargetEvaluation
+from ...core.examples.definitions import MAIN
 from ...core.features.monitoring import moving_features
 from ...core.features.schema import FittedTarget
 from ...core.formatting import format_time
-from ...core.history.definitions import MAIN
+from ...core.inference.bundle import Bundle
+from ...core.io.column_types.cells import as_labels, as_numbers
+from ...core.io.source import Source
+from ...core.io.users.assignments import UNASSIGNED, load_assignments
+from ...core.io.users.user_hashes import user_keys
 from ...core.registry.records import Version
 from ...core.registry.score_sets import ScoreSet
 from ...core.spec import Spec
 from ...core.spec.evaluation import Checks
 from ...core.store import Store
-from ...core.tables.assignments import UNASSIGNED, load_assignments
-from ...core.tables.cells import as_labels, as_numbers
-from ...core.tables.source import Source
-from ...core.tables.user_hashes import user_keys
 from .sampling import SamplingMonitor
 
 _NEARLY_ALL = 0.9

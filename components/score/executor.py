@@ -3,6 +3,7 @@
 import time
 
 from ...core.errors import Failure, InputError
+from ...core.io.sources.fetching import fetch_sources, with_stored_extracts
 from ...core.plugins import add_import_path
 from ...core.progress import emit, is_local_run
 from ...core.registry.score_sets import ScoreSets
@@ -14,7 +15,6 @@ from ...core.runs.run import Run, ScoringRun
 from ...core.runs.run_form import model_name, resolve_scoring_spec
 from ...core.runs.step_names import STEPS
 from ...core.runs.task import running_task
-from ...core.sources.fetching import fetch_sources, with_stored_extracts
 from ...core.spec import Spec
 from ...core.spec.durations import NEWEST
 from .performance import measure_performance

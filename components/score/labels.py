@@ -10,17 +10,17 @@ import pyarrow.compute as pc
 from ...core.checks.findings import check_repeats, explain_stop
 from ...core.checks.logs import scan_for_gaps
 from ...core.errors import InputError
+from ...core.examples.events import Timeline
+from ...core.examples.grouping import as_events, user_router
+from ...core.examples.labels import compute_label
+from ...core.examples.tables import InputTable, open_main_table
 from ...core.features.coverage import Coverage
 from ...core.features.period import merge_periods
 from ...core.features.schema import FeatureSchema
-from ...core.history.events import Timeline
-from ...core.history.grouping import as_events, user_router
-from ...core.history.labels import compute_label
-from ...core.history.tables import InputTable, open_main_table
+from ...core.io.column_types.cells import as_numbers
 from ...core.registry.score_sets import PENDING_TIME, PENDING_USER, PendingLabels
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration
-from ...core.tables.cells import as_numbers
 
 _MAX_ROWS_AT_ONCE = 15_000_000
 

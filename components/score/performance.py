@@ -12,6 +12,7 @@ from ...core.evaluation.performance import Performance, TargetPerformance
 from ...core.evaluation.results import Estimate
 from ...core.evaluation.weighting import RowWeights, mean_function
 from ...core.features.schema import FittedTarget
+from ...core.io.column_types.cells import as_numbers
 from ...core.registry.score_sets import (
     PENDING_USER,
     PendingLabels,
@@ -19,7 +20,6 @@ from ...core.registry.score_sets import (
     ScoreSets,
 )
 from ...core.spec import Spec
-from ...core.tables.cells import as_numbers
 from .labels import LabelLookup
 
 _MIN_USERS = 10

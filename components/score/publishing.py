@@ -7,15 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.bundles.bundle import Bundle
-from ...core.bundles.scoring import FileScorer
 from ...core.checks.compare import compare_volume
 from ...core.checks.findings import Problem, apply_actions, explain_stop
 from ...core.checks.log_checks import LogChecks
 from ...core.cleanup.erasure import finish_concurrent_erasure
 from ...core.errors import InputError
+from ...core.examples.definitions import MAIN
 from ...core.formatting import format_time
-from ...core.history.definitions import MAIN
+from ...core.inference.bundle import Bundle
+from ...core.inference.scoring import FileScorer
+from ...core.io.users.forgotten_users import ForgottenUsers
+from ...core.io.writing import write_tables
 from ...core.progress import ProgressBar
 from ...core.registry.records import Version
 from ...core.registry.score_sets import PendingLabels, ScoreSet, ScoreSets
@@ -23,8 +25,6 @@ from ...core.registry.versions import Registry
 from ...core.runs.result import ScoringResult
 from ...core.spec import Spec
 from ...core.spec.durations import NEWEST
-from ...core.tables.forgotten_users import ForgottenUsers
-from ...core.tables.writing import write_tables
 from .checks import check_ids, check_inputs, check_log_end, check_scores
 from .labels import without_known_labels
 from .sampling import SamplingMonitor, ScoreSamples

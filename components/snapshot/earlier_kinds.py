@@ -1,11 +1,11 @@
 """Looks up the kind that each inferred feature had in earlier runs, so that it can keep it."""
 
-from ...core.bundles.bundle import Bundle
 from ...core.errors import Failure, StoreUnreachable
 from ...core.features.schema import FeatureSchema
 from ...core.features.selection import EarlierKind, has_kind_from_spec
 from ...core.features.stats import Stats
-from ...core.outputs.stats import StatsOutput
+from ...core.inference.bundle import Bundle
+from ...core.runs.outputs.stats import StatsOutput
 from ...core.runs.run import Run
 from ...core.spec import Spec
 

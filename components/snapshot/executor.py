@@ -4,7 +4,13 @@ from typing import Any, NamedTuple
 
 from ...core.documents import fingerprint
 from ...core.errors import did_you_mean
-from ...core.history.tables import find_other_files, open_other_table, without_other_tables
+from ...core.examples.tables import find_other_files, open_other_table, without_other_tables
+from ...core.io.file_names import hiding_ids, without_files_of
+from ...core.io.files import SourceFile
+from ...core.io.formats.delimited import DelimitedReader
+from ...core.io.source import Source, find_inputs
+from ...core.io.sources.fetching import fetch_for_training
+from ...core.io.users.forgotten_users import ForgottenUsers
 from ...core.plugins import add_import_path, source_version
 from ...core.registry.versions import Registry
 from ...core.report.writing import end_unchanged_run, write_report
@@ -17,16 +23,10 @@ from ...core.runs.run_form import gpu_count, model_name, resolve_spec
 from ...core.runs.step_context import StepContext
 from ...core.runs.task import RunningTask, running_task
 from ...core.serving.deployment import finish_deployment, warn_if_unfinished
-from ...core.sources.fetching import fetch_for_training
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_compilers, require_gpus_are_used
 from ...core.spec.schema import OPERATING_SECTIONS
 from ...core.spec.unused import no_effect, unused_settings
-from ...core.tables.delimited import DelimitedReader
-from ...core.tables.file_names import hiding_ids, without_files_of
-from ...core.tables.files import SourceFile
-from ...core.tables.forgotten_users import ForgottenUsers
-from ...core.tables.source import Source, find_inputs
 from .earlier_kinds import find_earlier_kinds
 from .previous_result import find_previous_result
 

@@ -5,12 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.outputs.splits import SPLITS
+from ...core.io.users.assignments import (
+    UNASSIGNED,
+    Assignments,
+    assignments_path,
+    back_up,
+    earliest,
+)
+from ...core.io.users.id_forms import Flag, describe_ids
+from ...core.io.users.user_hashes import positions
+from ...core.runs.outputs.splits import SPLITS
 from ...core.spec.data import Split
 from ...core.store import Store
-from ...core.tables.assignments import UNASSIGNED, Assignments, assignments_path, back_up, earliest
-from ...core.tables.id_forms import Flag, describe_ids
-from ...core.tables.user_hashes import positions
 from .users import Users
 
 

@@ -7,15 +7,15 @@ from typing import Any
 from ...core.documents import fingerprint
 from ...core.errors import StoreUnreachable
 from ...core.features.windows import Windows
-from ...core.outputs.splits import SPLITS, SplitInput, SplitsOutput, SplitSummary
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.files import check_unchanged
+from ...core.io.source import Source
 from ...core.parallel import Share
 from ...core.progress import emit
 from ...core.runs.artifacts import Artifact
+from ...core.runs.outputs.splits import SPLITS, SplitInput, SplitsOutput, SplitSummary
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.spec import Spec
-from ...core.tables.files import check_unchanged
-from ...core.tables.source import Source
 from .folds import write_folds
 from .history.writing import ROW_HASHES, count_examples, write_examples
 from .plan import SplitPlan, make_plan

@@ -6,13 +6,13 @@ import pyarrow.compute as pc
 
 from ...core.errors import InputError
 from ...core.features.folds import Fold, FoldRule
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SPLITS, SplitSize, SplitsOutput, SplitSummary, split_sizes
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.routing import Router, partition_rows
+from ...core.io.users.assignments import load_assignments
+from ...core.io.users.user_hashes import positions, user_keys
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SPLITS, SplitSize, SplitsOutput, SplitSummary, split_sizes
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
-from ...core.tables.assignments import load_assignments
-from ...core.tables.routing import Router, partition_rows
-from ...core.tables.user_hashes import positions, user_keys
 from .writing import PartWriter
 
 _TRAIN, _VAL, _TEST = range(len(SPLITS))

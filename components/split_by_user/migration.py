@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.tables.assignments import UNASSIGNED, Assignments, earliest
-from ...core.tables.cells import as_ids, as_labels, clean_text, keep_matching
-from ...core.tables.id_forms import Flag
-from ...core.tables.ids import UUID_PATTERN, is_bytes, uuid_spellings
-from ...core.tables.source import Source
-from ...core.tables.user_hashes import user_keys
+from ...core.io.column_types.cells import as_ids, as_labels, clean_text, keep_matching
+from ...core.io.source import Source
+from ...core.io.users.assignments import UNASSIGNED, Assignments, earliest
+from ...core.io.users.id_forms import Flag
+from ...core.io.users.ids import UUID_PATTERN, is_bytes, uuid_spellings
+from ...core.io.users.user_hashes import user_keys
 from .users import Users
 
 

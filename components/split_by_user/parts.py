@@ -7,14 +7,14 @@ from ...core.checks.findings import Problem
 from ...core.documents import checksum, fingerprint
 from ...core.features.coverage import TimeCounts, find_coverage
 from ...core.features.period import Period
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.column_types.number_dates import formats_to_try
+from ...core.io.file_groups import FileGroup
+from ...core.io.routing import Router
+from ...core.io.source import Source
 from ...core.parallel import in_threads
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.spec.durations import parse_duration
-from ...core.tables.file_groups import FileGroup
-from ...core.tables.number_dates import formats_to_try
-from ...core.tables.routing import Router
-from ...core.tables.source import Source
 from .reuse import EarlierSplits
 from .stored_profiles import StoredProfiles
 from .time_range import (

@@ -10,17 +10,24 @@ from ...core.checks.respelling import find_respelling
 from ...core.checks.rounding import find_rounding
 from ...core.documents import fingerprint
 from ...core.errors import InputError
+from ...core.examples.definitions import MAIN
+from ...core.examples.descriptions import describe_features
 from ...core.features.selection import select_features
-from ...core.history.definitions import MAIN
-from ...core.history.descriptions import describe_features
-from ...core.outputs.splits import FUTURE, SPLITS, PartIndex, SplitSize, SplitSummary, split_sizes
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.file_names import parts_name_users
+from ...core.io.repeated_rows import SampleCache
+from ...core.io.source import Source
+from ...core.io.users.assignments import UNASSIGNED, earliest, load_assignments
 from ...core.registry.versions import Registry
+from ...core.runs.outputs.splits import (
+    FUTURE,
+    SPLITS,
+    PartIndex,
+    SplitSize,
+    SplitSummary,
+    split_sizes,
+)
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
-from ...core.tables.assignments import UNASSIGNED, earliest, load_assignments
-from ...core.tables.file_names import parts_name_users
-from ...core.tables.repeated_rows import SampleCache
-from ...core.tables.source import Source
 from .assignment import assign_splits, propose_splits
 from .history.planning import HistoryPlan, check_main_table, plan_history
 from .migration import splits_under_old_spellings

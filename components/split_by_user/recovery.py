@@ -9,12 +9,8 @@ import pyarrow.compute as pc
 
 from ...core.documents import DamagedFile
 from ...core.errors import Failure
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SPLITS, SplitsOutput
-from ...core.registry.versions import Registry
-from ...core.runs.run import Run
-from ...core.runs.step_context import StepContext
-from ...core.tables.assignments import (
+from ...core.io.column_types.cells import as_ids, as_labels
+from ...core.io.users.assignments import (
     FORMAT,
     Assignments,
     assignments_path,
@@ -22,9 +18,13 @@ from ...core.tables.assignments import (
     backup_path,
     earliest,
 )
-from ...core.tables.cells import as_ids, as_labels
-from ...core.tables.id_forms import Flag, describe_ids
-from ...core.tables.user_hashes import user_keys
+from ...core.io.users.id_forms import Flag, describe_ids
+from ...core.io.users.user_hashes import user_keys
+from ...core.registry.versions import Registry
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SPLITS, SplitsOutput
+from ...core.runs.run import Run
+from ...core.runs.step_context import StepContext
 from .assignment import describe_merged_users
 
 

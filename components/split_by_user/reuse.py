@@ -7,13 +7,13 @@ from functools import cached_property
 
 from ...core.documents import fingerprint
 from ...core.features.coverage import TimeCounts
-from ...core.outputs.splits import FUTURE, SPLITS, PartIndex, SplitsOutput, part_name
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.file_groups import FileGroup
+from ...core.io.files import SourceFile
+from ...core.io.formats.json_lines import JsonLinesReader
+from ...core.io.source import Source
+from ...core.runs.outputs.splits import FUTURE, SPLITS, PartIndex, SplitsOutput, part_name
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
-from ...core.tables.file_groups import FileGroup
-from ...core.tables.files import SourceFile
-from ...core.tables.json_lines import JsonLinesReader
-from ...core.tables.source import Source
 
 #: These `data` settings change neither how a file is parsed nor whose rows it holds.
 _NOT_PARSING = {"path", "source", "samples", "weight", "veto", "lookback", "label_delay", "limit"}

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.documents import Document, stored_as
-from ...core.outputs.splits import PartIndex, SplitSummary
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.source import InferredSchema, Source
 from ...core.parallel import Share
-from ...core.tables.source import InferredSchema, Source
+from ...core.runs.outputs.splits import PartIndex, SplitSummary
+from ...core.runs.outputs.step_output import PendingOutput
 from .history.planning import HistoryPlan
 from .plan import SplitPlan
 from .users import Users

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...core.outputs.splits import PROFILES_FILE
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.column_types.profiling import CellProfile, GroupProfile
+from ...core.io.counts import ValueCounts
+from ...core.io.file_groups import FileGroup
+from ...core.io.users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
+from ...core.runs.outputs.splits import PROFILES_FILE
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.store import Store
-from ...core.tables.counts import ValueCounts
-from ...core.tables.file_groups import FileGroup
-from ...core.tables.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
-from ...core.tables.profiling import CellProfile, GroupProfile
 from .reuse import EarlierSplits
 
 _SCHEMA = pa.schema(

@@ -11,12 +11,12 @@ from ...core.checks.gaps import EMPTY_SHARE, choose_cycle, describe_gap, find_ga
 from ...core.errors import InputError
 from ...core.features.coverage import Coverage, TimeCounts
 from ...core.features.period import TOO_NEW, TOO_OLD, Period
+from ...core.io.column_types.cells import as_ids, as_numbers
+from ...core.io.counts import ValueCounts
+from ...core.io.file_groups import FileGroup
+from ...core.io.source import Source
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration
-from ...core.tables.cells import as_ids, as_numbers
-from ...core.tables.counts import ValueCounts
-from ...core.tables.file_groups import FileGroup
-from ...core.tables.source import Source
 
 
 class PeriodCounts(NamedTuple):

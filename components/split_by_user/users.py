@@ -7,15 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import InputError
-from ...core.outputs.splits import SPLITS
+from ...core.io.column_types.cells import MISSING_UNLESS_TEXT, as_ids
+from ...core.io.counts import ValueCounts
+from ...core.io.users.assignments import UNASSIGNED
+from ...core.io.users.forgotten_users import ForgottenUsers
+from ...core.io.users.id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
+from ...core.io.users.user_hashes import positions, user_keys
+from ...core.runs.outputs.splits import SPLITS
 from ...core.spec import Spec
 from ...core.spec.data import Data
-from ...core.tables.assignments import UNASSIGNED
-from ...core.tables.cells import MISSING_UNLESS_TEXT, as_ids
-from ...core.tables.counts import ValueCounts
-from ...core.tables.forgotten_users import ForgottenUsers
-from ...core.tables.id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
-from ...core.tables.user_hashes import positions, user_keys
 from .time_range import PeriodCounts
 
 _SAMPLE_SEED = 7_654_321_987  # any seed that a split is unlikely to have

@@ -11,14 +11,14 @@ import pyarrow.parquet as pq
 
 from ...core.features.period import Period
 from ...core.features.windows import Windows
-from ...core.outputs.splits import FUTURE, SPLITS, part_name
-from ...core.outputs.step_output import PendingOutput
+from ...core.io.external_sort import ExternalSort, pack_users
+from ...core.io.routing import Router, partition_rows
+from ...core.io.source import Source
+from ...core.io.users.written_ids import restore_written_ids
 from ...core.parallel import Share, in_threads
 from ...core.progress import ProgressBar, emit
-from ...core.tables.external_sort import ExternalSort, pack_users
-from ...core.tables.routing import Router, partition_rows
-from ...core.tables.source import Source
-from ...core.tables.written_ids import restore_written_ids
+from ...core.runs.outputs.splits import FUTURE, SPLITS, part_name
+from ...core.runs.outputs.step_output import PendingOutput
 from .parts import EMPTY_PART
 from .plan import SplitPlan
 from .reuse import EarlierSplits

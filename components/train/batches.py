@@ -21,8 +21,8 @@ import torch
 
 from ...core.documents import stored_as
 from ...core.features.schema import FeatureSchema
-from ...core.models.examples import Batch, Examples
-from ...core.outputs.split_reader import Shard, Splits
+from ...core.nn.examples import Batch, Examples
+from ...core.runs.outputs.split_reader import Shard, Splits
 from ...core.spec import Spec
 from ...core.spec.section import parse_size
 from .distributed.ranks import SINGLE_PROCESS, Ranks

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.models.inference import predict_table
-from ...core.models.predictor import Predictor
-from ...core.outputs.split_reader import Splits
+from ...core.nn.inference import predict_table
+from ...core.nn.predictor import Predictor
+from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
 from .judged_rows import JudgedRows
 

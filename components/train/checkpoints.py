@@ -7,13 +7,13 @@ from torch import Tensor
 
 from ...core.documents import STORED, DamagedFile, Document, stored_as
 from ...core.features.schema import FeatureSchema
-from ...core.models.tensor_files import read_tensors, write_tensors
+from ...core.io.files import SourceFile
+from ...core.nn.tensor_files import read_tensors, write_tensors
 from ...core.progress import emit
 from ...core.runs.checkpoint_paths import CHECKPOINT_FILE, record_checkpoint_folder
 from ...core.runs.step_context import StepContext
 from ...core.spec.model import Model
 from ...core.store import locate
-from ...core.tables.files import SourceFile
 from .background_writes import BackgroundWrites
 from .history import TrainingHistory
 

@@ -2,9 +2,9 @@
 
 from ...core.features.folds import FOLDS_FILE, FoldRule
 from ...core.features.schema import SCHEMA_FILE
-from ...core.outputs.model import ModelOutput, TrainingSummary
-from ...core.outputs.stats import StatsOutput
-from ...core.outputs.step_output import PendingOutput
+from ...core.runs.outputs.model import ModelOutput, TrainingSummary
+from ...core.runs.outputs.stats import StatsOutput
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 
 

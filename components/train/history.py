@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ...core.documents import Record, stored_as
-from ...core.outputs.model import EpochRecord, RoundRecord
+from ...core.runs.outputs.model import EpochRecord, RoundRecord
 from .batches import StreamPosition
 
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.evaluation.newest import first_judged_cutoff
-from ...core.outputs.split_reader import Splits
+from ...core.io.column_types.cells import as_numbers
+from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
-from ...core.tables.cells import as_numbers
 
 
 class JudgedRows:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ...core.models.examples import Batch
-from ...core.models.loss import Loss
-from ...core.models.predictor import Predictor
+from ...core.nn.examples import Batch
+from ...core.nn.loss import Loss
+from ...core.nn.predictor import Predictor
 from ...core.spec.train import Train
 from .checkpoints import add_prefix, select_prefix
 from .distributed.ranks import SINGLE_PROCESS, Ranks

@@ -5,10 +5,10 @@ import torch
 
 from ...core.errors import InputError
 from ...core.features.schema import FeatureSchema
-from ...core.models.examples import Examples
-from ...core.models.preprocess import Preprocess
-from ...core.outputs.split_reader import Shard, Splits
+from ...core.nn.examples import Examples
+from ...core.nn.preprocess import Preprocess
 from ...core.parallel import in_threads
+from ...core.runs.outputs.split_reader import Shard, Splits
 from ...core.spec import Spec
 from ...core.spec.section import parse_size
 from .judged_rows import JudgedRows

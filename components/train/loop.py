@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 
-from ...core.models.examples import Batch, Examples
+from ...core.nn.examples import Batch, Examples
 from ...core.progress import ProgressBar
 from ...core.signals import on_stop_signals
 from ...core.spec.train import Train

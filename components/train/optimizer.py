@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from ...core.features.schema import FeatureSchema
-from ...core.networks.architecture import small_data_factor
+from ...core.nn.networks.architecture import small_data_factor
 from ...core.spec.train import Train
 
 _NO_LOSS_SCALING = torch.GradScaler("cpu", enabled=False)

@@ -11,13 +11,13 @@ from torch import Tensor
 from ...core.documents import fingerprint
 from ...core.errors import Failure, InputError
 from ...core.features.schema import SCHEMA_FILE, FeatureSchema
-from ...core.models.defaults import unused_model_settings, with_defaults
-from ...core.models.predictor import WEIGHTS_FILE, Predictor
-from ...core.outputs.model import EpochRecord, TrainingSummary
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.step_output import PendingOutput
+from ...core.nn.defaults import unused_model_settings, with_defaults
+from ...core.nn.predictor import WEIGHTS_FILE, Predictor
 from ...core.progress import emit
 from ...core.runs.checkpoint_paths import model_fingerprint, require_resumable
+from ...core.runs.outputs.model import EpochRecord, TrainingSummary
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from .batches import StreamPosition
 from .calibration import calibrate_intervals

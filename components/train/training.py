@@ -4,11 +4,11 @@ import torch
 
 from ...core.documents import seed_from
 from ...core.errors import Failure
-from ...core.models.loss import Loss
-from ...core.outputs.model import TrainingSummary
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.step_output import PendingOutput
+from ...core.nn.loss import Loss
 from ...core.progress import emit
+from ...core.runs.outputs.model import TrainingSummary
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_compilers

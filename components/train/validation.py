@@ -7,9 +7,9 @@ import torch
 
 from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.evaluation.weighting import RowWeights
-from ...core.models.examples import Examples
-from ...core.models.loss import Loss
-from ...core.models.predictor import Predictor
+from ...core.nn.examples import Examples
+from ...core.nn.loss import Loss
+from ...core.nn.predictor import Predictor
 from ...core.spec.evaluation import METRICS
 from .precision import allow_tf32
 

@@ -5,7 +5,7 @@ import copy
 from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ...core.models.predictor import Predictor
+from ...core.nn.predictor import Predictor
 
 _STEPS_BETWEEN_UPDATES = 4  # in long epochs, where updating at each step would only cost time
 _SHORT_EPOCH_STEPS = 32

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from ..features.drift import MAX_LABELS_COMPARED, measure_drift
 from ..features.monitoring import usual_range
 from ..features.stats import QUANTILE_LEVELS, ColumnStats
+from ..io.column_types.cells import Cells, as_labels, as_numbers
 from ..spec.evaluation import CheckName, Checks
-from ..tables.cells import Cells, as_labels, as_numbers
 from .findings import Problem
 
 #: The column of users in a sample's rows. No real column's name starts with a space.

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..evaluation.results import CheckFinding
+from ..io.repeated_rows import SampleCache, find_repeated_rows
+from ..io.source import Source
 from ..spec import Spec
 from ..spec.evaluation import CheckName, Checks
-from ..tables.repeated_rows import SampleCache, find_repeated_rows
-from ..tables.source import Source
 
 _MOST_PROBLEMS_QUOTED = 3
 

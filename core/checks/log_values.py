@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ..examples.definitions import MAIN
+from ..examples.events import Events, Timeline
 from ..features.period import is_within
-from ..history.definitions import MAIN
-from ..history.events import Events, Timeline
+from ..io.column_types.cells import as_numbers
+from ..io.repeated_rows import hash_cells
 from ..spec.durations import parse_duration
-from ..tables.cells import as_numbers
-from ..tables.repeated_rows import hash_cells
 from .compare import MIN_ROWS, UNIT_FACTOR, USER, Sample, compare
 from .findings import Problem
 from .logs import TIME, Log

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import first_few
+from ..examples.definitions import MAIN, Derivation
+from ..examples.events import Events, Timeline
+from ..examples.features import OF_NUMBERS
+from ..examples.labels import counted_rows
+from ..examples.scanning import sample_users, scan
+from ..examples.tables import InputTable
 from ..features.coverage import Coverage
 from ..formatting import format_time
-from ..history.definitions import MAIN, Derivation
-from ..history.events import Events, Timeline
-from ..history.features import OF_NUMBERS
-from ..history.labels import counted_rows
-from ..history.scanning import sample_users, scan
-from ..history.tables import InputTable
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from ..spec.history import Attributes

@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..io.column_types.cells import as_numbers
+from ..io.routing import Router
+from ..io.source import Source
+from ..io.users.assignments import UNASSIGNED, Assignments
+from ..io.users.id_forms import Flag, IdForms, describe_ids
+from ..io.users.user_hashes import user_keys
 from ..spec.data import Data
-from ..tables.assignments import UNASSIGNED, Assignments
-from ..tables.cells import as_numbers
-from ..tables.id_forms import Flag, IdForms, describe_ids
-from ..tables.routing import Router
-from ..tables.source import Source
-from ..tables.user_hashes import user_keys
 
 _MIN_USERS = 3
 #: The share of the new users that must match. Ids often share a number or a stem by chance.

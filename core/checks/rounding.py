@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..tables.assignments import UNASSIGNED, Assignments
-from ..tables.files import SourceFile
-from ..tables.id_forms import Flag, number_flags
-from ..tables.source import Source
+from ..io.files import SourceFile
+from ..io.source import Source
+from ..io.users.assignments import UNASSIGNED, Assignments
+from ..io.users.id_forms import Flag, number_flags
 from .respelling import Respelling
 
 _MAX_CHANCE = 1e-3  # that exact ids are this round in any of the files

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..io.file_names import may_name_users, without_names
+from ..io.files import SourceFile
+from ..io.scratch_folders import remove_abandoned_folders
+from ..io.sources.extracts import Extract, ExtractFolder
+from ..io.users.forgotten_users import ForgottenUsers
+from ..io.writing import write_tables
 from ..registry.score_sets import PENDING_USER, ScoreSets
 from ..registry.versions import Registry
 from ..runs.run import Run
-from ..sources.extracts import Extract, ExtractFolder
 from ..store import Store
-from ..tables.file_names import may_name_users, without_names
-from ..tables.files import SourceFile
-from ..tables.forgotten_users import ForgottenUsers
-from ..tables.scratch_folders import remove_abandoned_folders
-from ..tables.writing import write_tables
 
 #: Statistics, weights and rejected models all come from the splits, and runs make them again.
 _DERIVED_FOLDERS = ("steps", "checkpoints", "frames")

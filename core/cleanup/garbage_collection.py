@@ -6,18 +6,18 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from ..outputs.model import FOLD_RECORDS, ModelOutput
-from ..outputs.step_output import MANIFEST_FILE
+from ..io.scratch_folders import remove_abandoned_folders
+from ..io.sources.extracts import ExtractFolder
+from ..io.users.forgotten_users import ForgottenUsers
 from ..registry.training_users import training_users_path
 from ..registry.versions import VERSION_FILE, Registry
+from ..runs.outputs.model import FOLD_RECORDS, ModelOutput
+from ..runs.outputs.step_output import MANIFEST_FILE
 from ..runs.run import Run, ScoringRun
 from ..runs.state import run_state
 from ..runs.step_names import STEPS
 from ..serving.deployment import deployed_version
-from ..sources.extracts import ExtractFolder
 from ..store import Entry
-from ..tables.forgotten_users import ForgottenUsers
-from ..tables.scratch_folders import remove_abandoned_folders
 
 _COLLECTED_FOLDERS = (
     "steps",

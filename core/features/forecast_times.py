@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..tables.cells import as_numbers
+from ..io.column_types.cells import as_numbers
 from .windows import TimeStep, Windows, rows_to_end
 
 _HOUR = 3600

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..networks.interface import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT
-from ..tables.cells import FLAGS, Cells, by_label
-from ..tables.type_inference import ColumnType
+from ..io.column_types.cells import FLAGS, Cells, by_label
+from ..io.column_types.type_inference import ColumnType
+from ..nn.networks.interface import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT
 from .label_matching import fold_case, other_spellings
 
 #: The text that stands for a missing value in the exported model's inputs.

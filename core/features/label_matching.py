@@ -13,7 +13,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..tables.cells import FLAGS, Cells, as_labels
+from ..io.column_types.cells import FLAGS, Cells, as_labels
 
 _INTEGER = re.compile(r"[-+]?\d{1,40}", re.ASCII)
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)

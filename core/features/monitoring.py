@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ..documents import Record
 from ..errors import first_few
 from ..formatting import format_number
-from ..tables.cells import Cells, as_numbers, by_label
+from ..io.column_types.cells import Cells, as_numbers, by_label
 from .schema import CategoryFeature, Feature, FeatureSchema
 from .stats import ColumnStats, Stats
 

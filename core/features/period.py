@@ -5,9 +5,9 @@ import pyarrow as pa
 
 from ..documents import Record
 from ..errors import InputError
+from ..io.column_types.cells import as_numbers
 from ..spec.durations import parse_duration
 from ..spec.evaluation import parse_period
-from ..tables.cells import as_numbers
 
 #: Each period is `start <= time < end`. They ascend, and do not touch.
 Periods = list[tuple[float, float]]

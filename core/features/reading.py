@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..documents import Document, Record
-from ..spec.data import Data, TimeFormat
-from ..tables.cells import (
+from ..io.column_types.cells import (
     MISSING_UNLESS_TEXT,
     Cells,
     as_labels,
@@ -17,11 +16,16 @@ from ..tables.cells import (
     keep_matching,
     replace_with_null,
 )
-from ..tables.conversion import drop_markers
-from ..tables.number_dates import NUMBER_DATE_FORMATS
-from ..tables.placeholder_dates import PLACEHOLDERS, drop_placeholders, placeholders_between
-from ..tables.text_profile import PARSERS
-from ..tables.type_inference import SECONDS, TEXT_QUANTITIES, Column, ColumnType
+from ..io.column_types.conversion import drop_markers
+from ..io.column_types.number_dates import NUMBER_DATE_FORMATS
+from ..io.column_types.placeholder_dates import (
+    PLACEHOLDERS,
+    drop_placeholders,
+    placeholders_between,
+)
+from ..io.column_types.text_profile import PARSERS
+from ..io.column_types.type_inference import SECONDS, TEXT_QUANTITIES, Column, ColumnType
+from ..spec.data import Data, TimeFormat
 from .schema import FeatureSchema
 from .stats import ColumnStats, Stats
 

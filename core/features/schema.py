@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from ..documents import Document, Record, stored_as
 from ..errors import InputError
-from ..networks.interface import FIRST_SLOT
+from ..io.column_types.cells import Cells, as_labels, as_numbers, by_label
+from ..io.column_types.type_inference import ColumnType
+from ..nn.networks.interface import FIRST_SLOT
 from ..spec.evaluation import Task
-from ..tables.cells import Cells, as_labels, as_numbers, by_label
-from ..tables.type_inference import ColumnType
 from .label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
 from .samples import SampleInput
 from .transforms import Operation

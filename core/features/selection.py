@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from ..errors import InputError, Problems
+from ..io.column_types.number_dates import NUMBER_DATE_FORMATS
+from ..io.column_types.type_inference import SECONDS, Column, ColumnType
+from ..io.formats.reader import UNNAMED_PREFIX
 from ..spec import Spec
 from ..spec.columns import Kind
-from ..tables.number_dates import NUMBER_DATE_FORMATS
-from ..tables.reader import UNNAMED_PREFIX
-from ..tables.type_inference import SECONDS, Column, ColumnType
 
 #: This is what an inferred feature was in an earlier run. A date is a numeric feature.
 EarlierKind = Literal["numeric", "date", "binary", "categorical"]

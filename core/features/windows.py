@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from ..documents import Record
+from ..io.column_types.cells import Cells, as_sortable
 from ..spec import Spec
 from ..spec.durations import parse_duration
-from ..tables.cells import Cells, as_sortable
 
 
 def left_out_if_empty(default: Any) -> Any:

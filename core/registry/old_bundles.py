@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ..documents import DamagedFile, checksum
-from ..outputs.model import ModelOutput
+from ..runs.outputs.model import ModelOutput
 from ..runs.run import Run
 from ..store import Store
 from .records import Version

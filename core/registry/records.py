@@ -4,7 +4,7 @@ from typing import Any
 
 from ..documents import ChecksummedDocument
 from ..evaluation.results import Estimate
-from ..tables.files import SourceFile
+from ..io.files import SourceFile
 
 
 class Version(ChecksummedDocument):

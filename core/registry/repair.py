@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from ..bundles.files import CHECKSUMS_FILE, Checksums
 from ..documents import DamagedFile, checksum
+from ..inference.files import CHECKSUMS_FILE, Checksums
 from .records import Version
 from .versions import Registry
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..io.users.user_hashes import keys_from_bytes, keys_to_bytes
 from ..store import Store
-from ..tables.user_hashes import keys_from_bytes, keys_to_bytes
 from .records import Version
 
 

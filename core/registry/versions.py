@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ..bundles.bundle import Bundle
-from ..bundles.files import CHECKSUMS_FILE
 from ..documents import DamagedFile
 from ..errors import InputError, did_you_mean, first_few
-from ..outputs.bundle import BundleOutput
+from ..inference.bundle import Bundle
+from ..inference.files import CHECKSUMS_FILE
+from ..io.users.forgotten_users import ForgottenUsers
+from ..runs.outputs.bundle import BundleOutput
 from ..spec.schema import is_safe_name
 from ..store import Store, locate, open_store
-from ..tables.forgotten_users import ForgottenUsers
 from .old_bundles import recover_checksums
 from .records import LivePointer, Version
 

@@ -10,7 +10,7 @@ import jinja2
 from ..evaluation.performance import Performance
 from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
 from ..formatting import METRIC_EXPLANATIONS, METRIC_TITLES, VIEW_TITLES, format_number, format_time
-from ..outputs.model import RoundRecord, TrainingSummary
+from ..runs.outputs.model import RoundRecord, TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
 from ..runs.run import RunOutputs
 from ..spec.evaluation import LOSSES, LOWER_IS_BETTER

@@ -1,7 +1,7 @@
 """Stores a run's report, and shows it in the Kubeflow UI."""
 
-from ..bundles.bundle import Bundle
 from ..evaluation.results import Evaluation
+from ..inference.bundle import Bundle
 from ..registry.score_sets import ScoreSets
 from ..registry.track_record import conclude_run
 from ..runs.artifacts import Artifact, write_artifact

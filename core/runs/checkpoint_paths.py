@@ -3,12 +3,12 @@
 from ..documents import DamagedFile, Document, fingerprint
 from ..errors import InputError
 from ..features.schema import FeatureSchema
-from ..models.tensor_header import read_header
+from ..io.files import SourceFile
+from ..nn.tensor_header import read_header
 from ..spec import Spec
 from ..spec.feasibility import resolve_monitor
 from ..spec.schema import is_safe_name
 from ..store import Store, locate
-from ..tables.files import SourceFile
 from .run import Run
 
 CHECKPOINT_FILE = "checkpoint.safetensors"

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ..documents import fingerprint
+from ..io.files import SourceFile
 from ..spec import Spec
 from ..spec.schema import OPERATING_SECTIONS
 from ..spec.train import LEARNING_RATE_WITH_CUTOFFS
-from ..tables.files import SourceFile
 
 JOB_KEY_PREFIX = "job-"
 

@@ -6,10 +6,10 @@ from typing import Annotated, Generic, Literal
 
 from ..documents import Document, Record, stored_as
 from ..features.selection import EarlierKind
-from ..outputs.step_output import Output
+from ..io.files import SourceFile
 from ..spec import Spec
-from ..tables.files import SourceFile
 from .job_key import job_key
+from .outputs.step_output import Output
 
 
 def now() -> str:

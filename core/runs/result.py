@@ -12,7 +12,7 @@ from ..features.stats import STATS_FILE
 from ..spec.evaluation import HEADLINE_METRICS
 
 if TYPE_CHECKING:  # they import pyarrow, which `submit` does not need
-    from ..outputs.step_output import StepOutput
+    from .outputs.step_output import StepOutput
     from .records import RunOutcome
     from .run import Run
 
@@ -137,9 +137,9 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
 
 
 def _output_paths(run: "Run", output: "StepOutput", outcome: "RunOutcome | None") -> dict[str, str]:
-    from ..outputs.model import ModelOutput
-    from ..outputs.splits import SplitsOutput
-    from ..outputs.stats import StatsOutput
+    from .outputs.model import ModelOutput
+    from .outputs.splits import SplitsOutput
+    from .outputs.stats import StatsOutput
 
     if isinstance(output, ModelOutput):
         return {"checkpoints": output.summary.checkpoints}

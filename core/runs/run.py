@@ -8,16 +8,16 @@ from typing import NamedTuple, Self
 from ..documents import DamagedFile
 from ..errors import InputError
 from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
-from ..outputs.bundle import BundleOutput
-from ..outputs.evaluation import EvaluationOutput
-from ..outputs.model import FOLD_RECORDS, ModelOutput
-from ..outputs.splits import SplitsOutput
-from ..outputs.stats import StatsOutput
-from ..outputs.step_output import Output, StepOutput
 from ..spec import dump_spec
 from ..spec.schema import is_safe_name
 from ..store import Store, open_store
 from ..store.base import DocumentT
+from .outputs.bundle import BundleOutput
+from .outputs.evaluation import EvaluationOutput
+from .outputs.model import FOLD_RECORDS, ModelOutput
+from .outputs.splits import SplitsOutput
+from .outputs.stats import StatsOutput
+from .outputs.step_output import Output, StepOutput
 from .records import FailureRecord, GcLease, Heartbeat, RunOutcome, Snapshot, TaskNotes, TaskRecord
 from .result import ScoringResult
 

@@ -6,9 +6,9 @@ import lzma
 from pathlib import Path
 
 from ..errors import InputError, first_few
+from ..io.formats.encoding import decode
 from ..locations import S3, absolute
 from ..progress import emit
-from ..sniffing.encoding import decode
 from ..spec import Spec, dump_spec, load_spec, parse_spec
 from ..spec.overrides import AS_IN_SPEC, split_overrides
 from ..spec.schema import is_safe_name

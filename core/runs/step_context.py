@@ -8,7 +8,14 @@ from typing import Any
 
 from ..documents import DamagedFile, fingerprint
 from ..errors import InputError
-from ..outputs.step_output import (
+from ..io.file_names import hide_ids
+from ..io.users.forgotten_users import ForgottenUsers
+from ..plugins import add_import_path
+from ..progress import emit, is_local_run
+from ..store import open_store
+from .artifacts import Artifact, ArtifactRef, write_artifact
+from .code_version import code_version
+from .outputs.step_output import (
     Output,
     OutputWriter,
     PendingOutput,
@@ -18,13 +25,6 @@ from ..outputs.step_output import (
     load_output,
     make_output,
 )
-from ..plugins import add_import_path
-from ..progress import emit, is_local_run
-from ..store import open_store
-from ..tables.file_names import hide_ids
-from ..tables.forgotten_users import ForgottenUsers
-from .artifacts import Artifact, ArtifactRef, write_artifact
-from .code_version import code_version
 from .records import GcLease, RunOutcome, Snapshot, TaskNotes, TaskRecord, now
 from .result import summarise_run
 from .run import Run

@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..bundles.bundle import Bundle
-from ..bundles.scoring import columns_read, score_files, spec_for_scoring
 from ..errors import InputError
+from ..inference.bundle import Bundle
+from ..inference.scoring import columns_read, score_files, spec_for_scoring
+from ..io.scratch_folders import scratch_folder
 from ..locations import DEFAULT_STORE
 from ..plugins import add_import_path
 from ..registry.versions import find_bundle
-from ..tables.scratch_folders import scratch_folder
 from .frames import frame_to_table
 
 

@@ -1,6 +1,6 @@
 """Writes a Triton model repository that holds one version."""
 
-from ..bundles.bundle import Bundle
+from ..inference.bundle import Bundle
 from ..store import Store
 
 # KServe's manifest gives a replica this many cores. By default ONNX Runtime starts a thread

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..errors import InputError
+from ..io.formats.encoding import decode
 from ..locations import absolute
-from ..sniffing.encoding import decode
 from .feasibility import require_trainable
 from .overrides import apply_override, set_value
 from .schema import Spec, is_safe_name

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, field_validator
 
 from ..errors import did_you_mean
-from ..networks.architecture import Architecture, CustomArchitecture
-from ..networks.registry import ARCHITECTURES, DEFAULT_FOR_TABLES, DEFAULT_FOR_WINDOWS
+from ..nn.networks.architecture import Architecture, CustomArchitecture
+from ..nn.networks.registry import ARCHITECTURES, DEFAULT_FOR_TABLES, DEFAULT_FOR_WINDOWS
 from .section import OneOrMore, Options, Section, is_class_path
 from .window import Window
 

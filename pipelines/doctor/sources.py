@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from ...core.sources.connecting import connect
-from ...core.sources.database import DatabaseUnreachable
+from ...core.io.sources.connecting import connect
+from ...core.io.sources.database import DatabaseUnreachable
 from ...core.spec import Spec
 from .finding import Finding
 

@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 from ...core.errors import Failure, StoreUnreachable
+from ...core.io.files import search
 from ...core.locations import S3
 from ...core.spec import Spec
 from ...core.store.s3 import S3Store
 from ...core.store.s3_streams import PART_BYTES
-from ...core.tables.files import search
 from .finding import Finding
 
 _RACES = 10

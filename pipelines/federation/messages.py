@@ -8,11 +8,11 @@ from ...core.documents import Document
 from ...core.evaluation.results import TargetEvaluation
 from ...core.features.schema import FeatureSchema
 from ...core.features.stats import ColumnStats
+from ...core.io.column_types.type_inference import ColumnType
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.spec.model import Model
 from ...core.spec.train import Train
-from ...core.tables.type_inference import ColumnType
 
 DocumentT = TypeVar("DocumentT", bound=Document)
 

@@ -5,8 +5,8 @@ from typing import Protocol
 
 from ...components.train.federated.client import Update, Weights
 from ...core.errors import Failure
-from ...core.models.predictor import Predictor
-from ...core.models.tensor_files import read_tensors, write_tensors
+from ...core.nn.predictor import Predictor
+from ...core.nn.tensor_files import read_tensors, write_tensors
 from ...core.spec.train import Train
 from .messages import (
     WEIGHTS_KEY,

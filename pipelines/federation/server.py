@@ -18,23 +18,23 @@ from ...components.train.executor import reuse_or_train
 from ...components.train.federated.rounds import FederatedTrainer
 from ...components.train.request import TrainRequest
 from ...components.train.session import TrainingSession
-from ...core.bundles.bundle import Bundle
 from ...core.errors import Failure, InputError, first_few
 from ...core.features.schema import FeatureSchema
 from ...core.features.stats import Stats
-from ...core.outputs.bundle import ParityCheck
-from ...core.outputs.model import ModelOutput, TrainingSummary
-from ...core.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
-from ...core.outputs.stats import NoSummary, StatsOutput
-from ...core.outputs.step_output import PendingOutput
+from ...core.inference.bundle import Bundle
+from ...core.io.column_types.type_inference import Column
+from ...core.io.files import SourceFile
 from ...core.runs.code_version import code_version
+from ...core.runs.outputs.bundle import ParityCheck
+from ...core.runs.outputs.model import ModelOutput, TrainingSummary
+from ...core.runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
+from ...core.runs.outputs.stats import NoSummary, StatsOutput
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.task import running_task
 from ...core.spec import Spec
 from ...core.spec.unused import unused_at_real_sites
 from ...core.store import Store
-from ...core.tables.files import SourceFile
-from ...core.tables.type_inference import Column
 from .messages import (
     EvaluationResponse,
     LabelTotals,

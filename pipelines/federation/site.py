@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING
 from ...components import train  # noqa: F401  # it must be imported before torch
 from ...components.compute_stats.column_fitting import label_totals
 from ...components.compute_stats.summaries import summarise
-from ...core.bundles.bundle import Bundle
 from ...core.checks.findings import explain_stop
 from ...core.documents import Document
 from ...core.errors import Failure, InputError
 from ...core.evaluation.results import TargetEvaluation
 from ...core.features.selection import select_features
-from ...core.outputs.split_reader import Splits
-from ...core.outputs.splits import SplitsOutput
+from ...core.inference.bundle import Bundle
 from ...core.plugins import add_import_path
 from ...core.runs.code_version import code_version
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.run import Run
 from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
@@ -47,7 +47,7 @@ from .site_readings import SiteReadings
 
 if TYPE_CHECKING:
     from ...components.train.federated.client import Client
-    from ...core.models.examples import Examples
+    from ...core.nn.examples import Examples
 
 _RUN_ID_FILE = "run"  # in the scratch folder; it names the local run that split the data
 
@@ -129,7 +129,7 @@ class Site(Document):
         from ...components.train.device import choose_device, prepare_process
         from ...components.train.federated.client import Client
         from ...components.train.loader import ExampleLoader
-        from ...core.models.predictor import Predictor
+        from ...core.nn.predictor import Predictor
 
         assert request.feature_schema and request.model and request.train
         local_settings = self.spec.train.model_dump(include={"device", "memory"})
@@ -148,7 +148,7 @@ class Site(Document):
         return client, loader.load_split(split, device)
 
     def _fit(self, request: Request, payload: Payload) -> Payload:
-        from ...core.models.tensor_files import read_tensors, write_tensors
+        from ...core.nn.tensor_files import read_tensors, write_tensors
 
         client, examples = self._load_client(request, "train")
         weights, _ = read_tensors(payload[WEIGHTS_KEY], "The server's weights")
@@ -159,7 +159,7 @@ class Site(Document):
         return to_payload(response, {WEIGHTS_KEY: write_tensors(update.weights, {})})
 
     def _validate(self, request: Request, payload: Payload) -> Payload:
-        from ...core.models.tensor_files import read_tensors
+        from ...core.nn.tensor_files import read_tensors
 
         client, examples = self._load_client(request, "val")
         weights, _ = read_tensors(payload[WEIGHTS_KEY], "The server's weights")
@@ -168,7 +168,7 @@ class Site(Document):
 
     def _evaluate(self, request: Request, payload: Payload) -> Payload:
         from ...components.evaluate.evaluator import TrainedModel, score_models
-        from ...core.models.predictor import WEIGHTS_FILE, Predictor
+        from ...core.nn.predictor import WEIGHTS_FILE, Predictor
 
         with _temporary_store(payload) as files:
             versions = {name: Bundle(files, name) for name in request.versions}

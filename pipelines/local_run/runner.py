@@ -13,11 +13,11 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 import pyarrow as pa
 
 from ...core.errors import Failure
+from ...core.io.scratch_folders import scratch_folder
 from ...core.progress import Listener, listening
 from ...core.signals import on_stop_signals, stop_requested
 from ...core.spec import Spec, dump_spec
 from ...core.spec.loading import with_absolute_paths
-from ...core.tables.scratch_folders import scratch_folder
 from .isolation import default_torch_settings, isolated_from_caller
 from .step_log import StepLog
 

@@ -47,9 +47,9 @@ def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
     import pyarrow.parquet as pq
 
     from ...core.features.reading import Reading
+    from ...core.io.users.forgotten_users import ForgottenUsers
     from ...core.serving.frames import frame_to_table
     from ...core.store import open_store
-    from ...core.tables.forgotten_users import ForgottenUsers
 
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"`data` must be a pandas DataFrame, and not a {type(frame).__name__}.")

@@ -11,12 +11,12 @@ from optuna.distributions import BaseDistribution
 
 from ...core.documents import Document, Record, fingerprint
 from ...core.errors import InputError
+from ...core.io.sources.fetching import fetch_for_training, without_sources
 from ...core.locations import absolute
-from ...core.outputs.model import ModelOutput
-from ...core.outputs.stats import StatsOutput
 from ...core.progress import Listener
+from ...core.runs.outputs.model import ModelOutput
+from ...core.runs.outputs.stats import StatsOutput
 from ...core.runs.run import Run
-from ...core.sources.fetching import fetch_for_training, without_sources
 from ...core.spec import Spec, dump_spec, parse_spec
 from ...core.spec.feasibility import resolve_monitor
 from ...core.store import open_store

@@ -25,8 +25,8 @@ from userfold.core import load_spec
 from userfold.core.errors import Failure
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.images import CONTAINER_SECURITY, POD_SECURITY
-from userfold.core.outputs.split_reader import Splits
 from userfold.core.runs.artifacts import ArtifactRef
+from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.runs.run import Run
 from userfold.core.runs.step_context import StepContext
 from userfold.core.runs.task import RunningTask

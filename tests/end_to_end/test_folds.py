@@ -11,8 +11,8 @@ from support.job import cli, redone
 
 from userfold.components import run_step
 from userfold.core import InputError
-from userfold.core.models.inference import predict_table
-from userfold.core.outputs.split_reader import Splits
+from userfold.core.nn.inference import predict_table
+from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.store import open_store
 
 FOLDS = {"folds": 3}

@@ -11,10 +11,10 @@ from support.job import ROOT, files_holding
 
 from userfold.core import InputError
 from userfold.core.cleanup.erasure import finish_concurrent_erasure
+from userfold.core.io.users.forgotten_users import ForgottenUsers
 from userfold.core.registry.score_sets import ScoreSets
 from userfold.core.store import open_store
 from userfold.core.store.folder import FolderStore
-from userfold.core.tables.forgotten_users import ForgottenUsers
 
 ROWS = for_task("regression", users=120, rows=3000).assign(
     user=lambda rows: [f"customer-{user:03}" for user in rows.user], t=range(3000)

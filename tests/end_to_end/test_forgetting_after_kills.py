@@ -14,8 +14,8 @@ from support.killing import _CONTEXT
 
 from userfold.cli.main import main
 from userfold.core.documents import fingerprint
+from userfold.core.io.scratch_folders import remove_abandoned_folders, scratch_folder
 from userfold.core.store import open_store
-from userfold.core.tables.scratch_folders import remove_abandoned_folders, scratch_folder
 
 LOG = for_task("regression", users=100, rows=1500).assign(at=range(1500))
 SETTINGS = {"data": {"time": "at"}, "history": {"max_features": 4}}
@@ -80,7 +80,7 @@ def test_no_killed_command_leaves_a_forgotten_user(job, temporary, command):
         command("forget", "job", user, *store)
         return holders(job.store, user) + holders(temporary, user) + holders(outputs, user)
 
-    kill_at("userfold.core.history.grouping:UserGroups.read", job.score)
+    kill_at("userfold.core.examples.grouping:UserGroups.read", job.score)
     assert not holders(temporary, first)  # The kernel has removed the sorted log.
     kill_at("pathlib:Path.replace", _command, *predict)
     assert holders(outputs, first) and not forget(first)

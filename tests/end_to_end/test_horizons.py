@@ -10,7 +10,7 @@ import pytest
 from userfold.core import InputError, load_model
 from userfold.core.features.forecast_times import fit_time_step, forecast_times
 from userfold.core.features.windows import Windows
-from userfold.core.server.graph_model import GraphModel
+from userfold.core.serving.server.graph_model import GraphModel
 
 DAYS = 70
 WINDOW = {"length": 14, "horizon": [1, 3, 7], "known": ["price", "holiday"]}

@@ -16,8 +16,8 @@ from support.job import Job
 
 from userfold.core import InputError, load_model
 from userfold.core.features.reading import Reading
-from userfold.core.models.inference import predict_table
-from userfold.core.models.predictor import Predictor
+from userfold.core.nn.inference import predict_table
+from userfold.core.nn.predictor import Predictor
 from userfold.core.spec.data import Data
 from userfold.core.store import open_store
 

@@ -22,7 +22,7 @@ from support.servers import minio_server
 
 from userfold.core import load_model
 from userfold.core.cleanup.garbage_collection import GarbageCollector
-from userfold.core.networks.registry import ARCHITECTURES
+from userfold.core.nn.networks.registry import ARCHITECTURES
 from userfold.core.registry.versions import Registry
 from userfold.core.store import open_store
 from userfold.pipelines.forgetting import forget_users

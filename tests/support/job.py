@@ -17,7 +17,7 @@ import yaml
 
 from userfold.components import run_step
 from userfold.core import load_spec
-from userfold.core.bundles.scoring import score_files
+from userfold.core.inference.scoring import score_files
 from userfold.core.registry.versions import Registry, find_bundle
 from userfold.core.runs.result import summarise_run
 from userfold.core.runs.run import Run

@@ -1,8 +1,8 @@
 """Reads a table as the split step does, without running a job."""
 
 from userfold.core.features.selection import check_no_parse_problem
+from userfold.core.io.source import open_source
 from userfold.core.spec.data import Data
-from userfold.core.tables.source import open_source
 
 
 def open_location(location, **settings):

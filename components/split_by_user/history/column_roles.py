@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ....core.history.events import Events
-from ....core.tables.column_names import names_codes
-from ....core.tables.type_inference import Column
+from ....core.examples.events import Events
+from ....core.io.column_names import names_codes
+from ....core.io.column_types.type_inference import Column
 
 _NUMBER_TYPES = ("integer", "number", "flag", "boolean")
 _MAX_DISTINCT_SHARE = 0.9  # a category that hardly ever repeats only names its row

@@ -6,13 +6,13 @@ import numpy as np
 
 from ....core.documents import Record
 from ....core.errors import InputError
+from ....core.examples.cutoffs import cutoff_times, time_like_log
+from ....core.examples.definitions import MAIN, TableColumns
+from ....core.examples.events import Events
+from ....core.examples.examples import cutoff_examples, keep
 from ....core.features.coverage import Coverage
 from ....core.features.period import Period
 from ....core.formatting import format_time
-from ....core.history.cutoffs import cutoff_times, time_like_log
-from ....core.history.definitions import MAIN, TableColumns
-from ....core.history.events import Events
-from ....core.history.examples import cutoff_examples, keep
 from ....core.spec import Spec
 from ....core.spec.durations import parse_duration
 from ..time_range import period_up_to, selects_by_time

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ....core.history.definitions import MAIN, Aggregate, DerivedFeature, Span
-from ....core.history.events import Events
+from ....core.examples.definitions import MAIN, Aggregate, DerivedFeature, Span
+from ....core.examples.events import Events
 from .column_roles import ColumnRoles, frequent_labels
 
 _WHOLE_PAST = [Span()]

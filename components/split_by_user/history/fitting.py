@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
+from ....core.examples.definitions import MAIN, Derivation, DerivedFeature, Span
+from ....core.examples.events import Events, Timeline
+from ....core.examples.features import example_times
+from ....core.examples.tables import InputTable
 from ....core.features.reading import ColumnReading
 from ....core.features.selection import check_no_parse_problems, reason_to_exclude
-from ....core.history.definitions import MAIN, Derivation, DerivedFeature, Span
-from ....core.history.events import Events, Timeline
-from ....core.history.features import example_times
-from ....core.history.tables import InputTable
+from ....core.io.column_types.cells import as_ids
+from ....core.io.column_types.type_inference import Column
 from ....core.spec import Spec
 from ....core.spec.durations import parse_duration
 from ....core.spec.history import Attributes, History, Log
-from ....core.tables.cells import as_ids
-from ....core.tables.type_inference import Column
 from .column_roles import ColumnRoles, find_measurement_column, find_roles
 from .feature_choice import FeatureProposer, LogDescription, Proposal
 from .spans import choose_spans

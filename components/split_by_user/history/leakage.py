@@ -15,17 +15,17 @@ import pyarrow as pa
 
 from ....core.checks.findings import Problem
 from ....core.checks.log_values import find_vanishing, one_row_per_visit
+from ....core.examples.definitions import MAIN, TableColumns
+from ....core.examples.events import Categories, Events, Timeline
+from ....core.examples.examples import keep
+from ....core.examples.labels import compute_label
+from ....core.examples.scanning import TableScan
 from ....core.features.coverage import Coverage
 from ....core.features.period import DAY
 from ....core.formatting import format_time
-from ....core.history.definitions import MAIN, TableColumns
-from ....core.history.events import Categories, Events, Timeline
-from ....core.history.examples import keep
-from ....core.history.labels import compute_label
-from ....core.history.scanning import TableScan
+from ....core.io.column_types.cells import Cells, as_numbers
 from ....core.spec import Spec
 from ....core.spec.history import Attributes
-from ....core.tables.cells import Cells, as_numbers
 
 _MIN_USERS = 40
 _MAX_USERS = 5000

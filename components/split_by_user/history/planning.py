@@ -7,27 +7,27 @@ from ....core.checks.findings import check_repeats
 from ....core.checks.logs import checked_tables, sample_table
 from ....core.documents import Record
 from ....core.errors import InputError, did_you_mean, first_few
-from ....core.features.selection import check_duration_units, check_time, check_usable
-from ....core.history.definitions import MAIN, Derivation, TableColumns
-from ....core.history.events import Events
-from ....core.history.examples import keep
-from ....core.history.scanning import TableScan, scan, users_to_sample
-from ....core.history.tables import (
+from ....core.examples.definitions import MAIN, Derivation, TableColumns
+from ....core.examples.events import Events
+from ....core.examples.examples import keep
+from ....core.examples.scanning import TableScan, scan, users_to_sample
+from ....core.examples.tables import (
     InputTable,
     key_columns,
     open_other_table,
     require_one_row_per_user,
     rows_per_user,
 )
-from ....core.outputs.splits import SplitsOutput, SplitSummary
-from ....core.outputs.step_output import PendingOutput
+from ....core.features.selection import check_duration_units, check_time, check_usable
+from ....core.io.column_types.number_dates import formats_to_try
+from ....core.io.column_types.type_inference import Column
+from ....core.io.repeated_rows import SampleCache
+from ....core.io.source import InferredSchema, Source
+from ....core.runs.outputs.splits import SplitsOutput, SplitSummary
+from ....core.runs.outputs.step_output import PendingOutput
 from ....core.runs.records import Snapshot
 from ....core.spec import Spec
 from ....core.spec.history import Attributes
-from ....core.tables.number_dates import formats_to_try
-from ....core.tables.repeated_rows import SampleCache
-from ....core.tables.source import InferredSchema, Source
-from ....core.tables.type_inference import Column
 from ..time_range import selects_by_time
 from ..users import Users
 from .column_roles import frequent_labels

@@ -5,8 +5,8 @@ They come from a fixed ladder, so that the features keep their names as the log 
 
 import numpy as np
 
-from ....core.history.definitions import Span
-from ....core.history.events import Timeline
+from ....core.examples.definitions import Span
+from ....core.examples.events import Timeline
 
 _DATE_LADDER = [
     "1min",

@@ -10,21 +10,21 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ....core.errors import InputError
-from ....core.history.definitions import MAIN, previous_label_column
-from ....core.history.events import Events
-from ....core.history.examples import keep, with_features
-from ....core.history.grouping import UserGroups
-from ....core.history.labels import compute_label, compute_previous_label
-from ....core.history.tables import rows_per_user
-from ....core.outputs.splits import FUTURE, SPLITS, SplitSize, split_sizes
-from ....core.outputs.step_output import PendingOutput
+from ....core.examples.definitions import MAIN, previous_label_column
+from ....core.examples.events import Events
+from ....core.examples.examples import keep, with_features
+from ....core.examples.grouping import UserGroups
+from ....core.examples.labels import compute_label, compute_previous_label
+from ....core.examples.tables import rows_per_user
+from ....core.io.repeated_rows import hash_cells
+from ....core.io.users.written_ids import restore_canonical_ids
 from ....core.parallel import Share, in_threads
 from ....core.progress import ProgressBar
+from ....core.runs.outputs.splits import FUTURE, SPLITS, SplitSize, split_sizes
+from ....core.runs.outputs.step_output import PendingOutput
 from ....core.runs.records import Snapshot
 from ....core.spec import Spec
 from ....core.spec.history import Log
-from ....core.tables.repeated_rows import hash_cells
-from ....core.tables.written_ids import restore_canonical_ids
 from ..plan import SplitPlan
 from ..writing import PartWriter, assign_buckets
 from .planning import HistoryPlan

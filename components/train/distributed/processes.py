@@ -23,10 +23,10 @@ from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, start_processes
 
 from ....core.errors import Failure, InputError
-from ....core.outputs.model import ModelOutput
-from ....core.outputs.step_output import PendingOutput, make_output
 from ....core.parallel import available_cores
 from ....core.progress import emit, is_local_run, listening
+from ....core.runs.outputs.model import ModelOutput
+from ....core.runs.outputs.step_output import PendingOutput, make_output
 from ....core.runs.records import FailureRecord
 from ....core.runs.step_context import StepContext
 from ....core.runs.task import RunningTask

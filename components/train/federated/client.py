@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ....core.documents import seed_from
-from ....core.models.examples import Batch, Examples
-from ....core.models.loss import Loss
-from ....core.models.predictor import Predictor
+from ....core.nn.examples import Batch, Examples
+from ....core.nn.loss import Loss
+from ....core.nn.predictor import Predictor
 from ....core.plugins import instantiate
 from ....core.spec import Spec
 from ..batches import default_batch_size

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ....core.errors import InputError
 from ....core.evaluation.metrics import pool_metric
-from ....core.outputs.model import RoundRecord
 from ....core.plugins import instantiate
 from ....core.progress import ProgressBar
+from ....core.runs.outputs.model import RoundRecord
 from ....core.signals import on_stop_signals
 from ....core.spec.section import parse_size
 from ....core.spec.train import Train

@@ -12,12 +12,12 @@ import torch
 
 from ....core.documents import seed_from
 from ....core.errors import InputError
-from ....core.models.examples import Examples
-from ....core.models.predictor import Predictor
-from ....core.outputs.split_reader import Splits
+from ....core.io.column_types.cells import as_labels
+from ....core.nn.examples import Examples
+from ....core.nn.predictor import Predictor
+from ....core.runs.outputs.split_reader import Splits
 from ....core.spec import Spec
 from ....core.spec.federated import Partition
-from ....core.tables.cells import as_labels
 from ..loader import ExampleLoader
 from .client import Client, Update, Weights
 from .partitions import partition_examples

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ....core.features.calendar import CALENDAR_PARTS
 from ....core.features.schema import FeatureSchema
-from ....core.models.predictor import Predictor
-from ....core.networks.axes import AxesByParameter, Names, NetworkNames, name_pairs
+from ....core.nn.networks.axes import AxesByParameter, Names, NetworkNames, name_pairs
+from ....core.nn.predictor import Predictor
 
 
 class OutputName(NamedTuple):

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from ....core.features.stats import ColumnStats
-from ....core.outputs.splits import SplitsOutput
-from ....core.outputs.stats import StatsOutput
 from ....core.registry.training_users import load_training_users
 from ....core.registry.versions import Registry
+from ....core.runs.outputs.splits import SplitsOutput
+from ....core.runs.outputs.stats import StatsOutput
 from ....core.runs.step_context import StepContext
 
 # A model has nearly memorised so few rows, so training it on overfits. The validation users are

@@ -12,10 +12,10 @@ from ....core.errors import InputError
 from ....core.features.folds import Fold
 from ....core.features.schema import FeatureSchema
 from ....core.features.stats import Stats
-from ....core.models.defaults import with_defaults
-from ....core.models.predictor import Predictor
-from ....core.networks.axes import AxesByParameter, Axis, Names, NetworkNames
-from ....core.networks.interface import UNKNOWN_SLOT
+from ....core.nn.defaults import with_defaults
+from ....core.nn.networks.axes import AxesByParameter, Axis, Names, NetworkNames
+from ....core.nn.networks.interface import UNKNOWN_SLOT
+from ....core.nn.predictor import Predictor
 from ....core.registry.versions import Registry
 from ....core.runs.step_context import StepContext
 from ....core.spec.model import Model

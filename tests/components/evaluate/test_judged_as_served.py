@@ -7,7 +7,7 @@ from sklearn.metrics import root_mean_squared_error
 
 from userfold.components.evaluate import pieces, rereading
 from userfold.core import InputError
-from userfold.core.bundles.scoring import score_files
+from userfold.core.inference.scoring import score_files
 
 ROWS = 2000
 LINEAR = {"name": "linear"}

@@ -10,7 +10,7 @@ from support.data import visits
 from userfold.components.evaluate import pieces, spool
 from userfold.components.evaluate.evaluator import score_models, trained_models
 from userfold.core import load_spec
-from userfold.core.outputs.split_reader import Splits
+from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.store import open_store
 
 

@@ -9,8 +9,8 @@ from support.data import for_task
 
 from userfold.components.export import bundling
 from userfold.core import InputError, load_spec
-from userfold.core.bundles.scoring import score_files
 from userfold.core.errors import Failure
+from userfold.core.inference.scoring import score_files
 from userfold.core.registry.versions import find_bundle
 from userfold.core.store import open_store
 

@@ -12,7 +12,7 @@ from support.ids import LONG_COLUMNS, RELEASED_RUNS, USERS, UUID_COLUMNS, rows_o
 from support.job import ROOT
 
 from userfold.core.documents import DamagedFile
-from userfold.core.tables.assignments import Assignments
+from userfold.core.io.users.assignments import Assignments
 
 UNTIL = {"until": "split-by-user"}
 

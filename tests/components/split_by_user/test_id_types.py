@@ -7,7 +7,7 @@ import pytest
 from support.ids import LONG_COLUMNS, OTHER_COLUMNS, USERS, UUID_COLUMNS, UUIDS, rows_of
 
 from userfold.core import load_model
-from userfold.core.tables.cells import as_ids
+from userfold.core.io.column_types.cells import as_ids
 
 UNTIL = {"until": "split-by-user"}
 

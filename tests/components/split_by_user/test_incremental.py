@@ -11,9 +11,9 @@ from support.job import Job
 
 from userfold.components.compute_stats import row_sample
 from userfold.core import load_spec
-from userfold.core.outputs.split_reader import Splits
-from userfold.core.tables import file_groups
-from userfold.core.tables.part import Part
+from userfold.core.io import file_groups
+from userfold.core.io.part import Part
+from userfold.core.runs.outputs.split_reader import Splits
 
 SUFFIXES = ["csv", "parquet", "jsonl"]
 SPLIT_FOLDERS = ("train", "val", "test", "future")

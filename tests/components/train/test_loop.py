@@ -21,14 +21,14 @@ from userfold.components.train.batches import BatchStream, StreamPosition
 from userfold.components.train.lr_schedule import learning_rate_at
 from userfold.core import InputError, load_spec
 from userfold.core.features.schema import FeatureSchema
-from userfold.core.models.defaults import with_defaults
-from userfold.core.models.loss import Loss
-from userfold.core.models.predictor import Predictor
-from userfold.core.outputs.split_reader import Splits
+from userfold.core.io.formats import columnar
+from userfold.core.nn.defaults import with_defaults
+from userfold.core.nn.loss import Loss
+from userfold.core.nn.predictor import Predictor
+from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.spec.train import Train
 from userfold.core.store import open_store
-from userfold.core.tables import columnar
 
 DROPOUT = {"name": "tabm", "hidden": [16], "members": 2, "dropout": 0.2}
 

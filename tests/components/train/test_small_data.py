@@ -13,7 +13,7 @@ from support.logs import CHURN, orders, write_log
 from userfold.components.train.learner import Learner
 from userfold.components.train.lr_schedule import learning_rate_at
 from userfold.components.train.warm_start import comparison
-from userfold.core.models.inference import predict_table
+from userfold.core.nn.inference import predict_table
 from userfold.core.spec.train import Train
 from userfold.core.store import open_store
 

@@ -7,7 +7,7 @@ from support.data import for_task
 from userfold.core import InputError
 from userfold.core.features.calendar import calendar_parts
 from userfold.core.features.schema import FeatureSchema
-from userfold.core.models.preprocess import Preprocess
+from userfold.core.nn.preprocess import Preprocess
 
 
 def signed_log(x):

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from userfold.core import InputError, Inputs, Shape
 from userfold.core.features.schema import FeatureSchema, FittedTarget, NumberFeature
 from userfold.core.features.windows import Windows
-from userfold.core.models.building import build_network
-from userfold.core.models.examples import Examples
-from userfold.core.models.preprocess import Preprocess
+from userfold.core.io import external_sort
+from userfold.core.nn.building import build_network
+from userfold.core.nn.examples import Examples
+from userfold.core.nn.preprocess import Preprocess
 from userfold.core.spec import parse_spec
 from userfold.core.spec.model import Model
-from userfold.core.tables import external_sort
 
 MODELS = ["gru", "lstm", "tcn"]
 SPEC = "name: a\ndata: {path: d, user: user}\ntargets: [{column: y, task: regression}]\n"

@@ -11,7 +11,7 @@ from support.job import ROOT, Job, redone
 
 from userfold.core import load_model
 from userfold.core.documents import DamagedFile
-from userfold.core.models.tensor_files import read_tensors
+from userfold.core.nn.tensor_files import read_tensors
 from userfold.core.registry.records import LivePointer
 
 TABLE = for_task("regression")
@@ -144,7 +144,7 @@ def test_a_damaged_step_output_is_made_again(job, capfd, step, name):
 
 
 def test_a_split_too_large_to_hash_is_verified_as_it_is_read(job, monkeypatch):
-    monkeypatch.setattr("userfold.core.outputs.step_output._MAX_HASHED_PARQUET_BYTES", 0)
+    monkeypatch.setattr("userfold.core.runs.outputs.step_output._MAX_HASHED_PARQUET_BYTES", 0)
     splits = job.run("split.seed=1", until="split-by-user").artifacts["splits"]
     [file] = Path(splits).glob("train/*.parquet")
     flip(file)

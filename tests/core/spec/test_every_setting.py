@@ -8,7 +8,7 @@ import pytest
 from support.data import for_task
 
 from userfold.core import InputError, Spec, load_spec
-from userfold.core.networks.registry import ARCHITECTURES
+from userfold.core.nn.networks.registry import ARCHITECTURES
 from userfold.core.spec import dump_spec, parse_spec
 from userfold.core.spec.federated import Federated
 from userfold.core.spec.model import Model

@@ -10,8 +10,8 @@ from support.proxy import proxy_to
 from support.servers import free_port, minio_server, self_signed_certificate
 
 from userfold.core.errors import Failure, InputError
+from userfold.core.io.files import find_files
 from userfold.core.store import open_store, outages
-from userfold.core.tables.files import find_files
 
 
 @pytest.fixture(params=["tmp_path", "bucket", "seaweed_bucket"])

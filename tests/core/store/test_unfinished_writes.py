@@ -9,7 +9,7 @@ from support.servers import RestartableMinio
 
 from userfold.core.documents import Record
 from userfold.core.errors import Failure
-from userfold.core.outputs.step_output import StepOutput, make_output
+from userfold.core.runs.outputs.step_output import StepOutput, make_output
 from userfold.core.store import open_store
 from userfold.core.store.base import temporary_name
 from userfold.core.store.s3_streams import PART_BYTES, ObjectWriter

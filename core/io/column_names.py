@@ -1,0 +1,53 @@
+"""This module gives a column one name across files, and says what a name suggests it holds."""
+
+import re
+from collections.abc import Collection
+
+from .formats.header_names import normalize_name
+
+_CODE_WORDS = ("id", "no", "key", "sku", "zip", "ean", "upc", "isbn")
+_DATE_WORDS = {
+    *("date", "datetime", "timestamp", "ts", "dt", "at", "on", "since", "from", "to", "until"),
+    *("start", "end", "expiry", "expires", "birth", "birthday", "born", "dob", "signup", "last"),
+}
+
+
+def names_codes(name: str) -> bool:
+    """Says whether a name such as `InvoiceNo` or `store_id` is that of codes, not quantities."""
+    last_word = _words(name)[-1]
+    return last_word in _CODE_WORDS or last_word.endswith("code")
+
+
+def names_dates(name: str) -> bool:
+    """Says whether a name such as `valid_to` or `shipped` may be that of dates."""
+    words = _words(name)
+    is_date_like = any(word in _DATE_WORDS or word.endswith(("date", "ed")) for word in words)
+    return is_date_like and not names_codes(name)
+
+
+def _words(name: str) -> list[str]:
+    """Splits a name in snake case or camel case into words in lower case."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[a-z]+|\d+", spaced.lower()) or [""]
+
+
+class CanonicalNames:
+    """A column's canonical name is the spec's spelling, or else that of the first file with it."""
+
+    def __init__(self, spec_names: Collection[str]) -> None:
+        self._canonical_names = set(spec_names)
+        self._by_normalized_name = {normalize_name(name): name for name in spec_names}
+
+    def match(self, names_in_file: list[str]) -> dict[str, str]:
+        """Maps one file's column names to canonical names, and remembers the new ones."""
+        renames: dict[str, str] = {}
+        used_in_file = set(names_in_file)
+        for name in names_in_file:
+            canonical = self._by_normalized_name.setdefault(normalize_name(name), name)
+            # A file that has both `x` and `X` has two columns.
+            if name in self._canonical_names or canonical in used_in_file:
+                canonical = name
+            used_in_file.add(canonical)
+            self._canonical_names.add(canonical)
+            renames[name] = canonical
+        return renames

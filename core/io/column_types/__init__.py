@@ -1,0 +1,1 @@
+"""Infers the type of each column, and converts cells to it."""

@@ -1,0 +1,1 @@
+"""Detects how a file was saved, and reads it in that format."""

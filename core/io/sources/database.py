@@ -1,0 +1,172 @@
+"""Defines what is common to all kinds of database."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import pyarrow as pa
+
+from ...errors import Failure, InputError
+from ...locations import S3
+from ...store import locate
+from ...store.outages import NoAnswer
+from ..scratch_folders import scratch_folder
+from .row_digest import digest_records
+
+#: Records are read in batches of about this size. As Python objects they take far more.
+BYTES_IN_BATCH = 8 << 20
+CONNECT_SECONDS = 5
+_MIN_BYTES_IN_ITEM = 100
+#: A query that times out may have waited for a lock, but more likely is too slow every time.
+_TIMEOUT_WAIT_SECONDS = 20
+
+Item = TypeVar("Item")
+
+
+class Checksum(NamedTuple):
+    """Sums up a range of records in any order, so that those of two ranges can be added."""
+
+    records: int = 0
+    digest: int = 0  # the sum of the records' 64-bit hashes
+
+    def plus(self, other: "Checksum") -> "Checksum":
+        return Checksum(self.records + other.records, (self.digest + other.digest) % 2**64)
+
+
+class Database(Protocol):
+    """An open, read-only connection. A mark is a value of the growing column, written as text.
+
+    A range has the rows from the mark `start` to just below the mark `end`.
+    """
+
+    #: Changes if the address leads to other data, or the columns change. It has no password.
+    identity: str
+
+    def newest_mark(self) -> str | None:
+        """Returns the highest value of the growing column, if a row has one."""
+        ...
+
+    def count(self, start: str | None, end: str) -> int: ...
+
+    def checksum(self, start: str | None, end: str) -> Checksum: ...
+
+    def read(self, start: str | None, end: str | None) -> Iterator[pa.Table]:
+        """Without an `end`, this also yields the rows that have no value in the growing column."""
+        ...
+
+
+class RecordDatabase(ABC, Generic[Item]):
+    """This kind of database cannot hash its records, so they are hashed here, without decoding."""
+
+    def __init__(self) -> None:
+        self._checksums_of_reads: dict[tuple[str | None, str], Checksum] = {}
+
+    @abstractmethod
+    def _batches(self, start: str | None, end: str | None) -> Iterator[list[Item]]: ...
+
+    @abstractmethod
+    def _record_bytes(self, batch: list[Item]) -> list[bytes]: ...
+
+    @abstractmethod
+    def _to_table(self, batch: list[Item]) -> pa.Table: ...
+
+    def _add_batch(self, total: Checksum, batch: list[Item]) -> Checksum:
+        records = self._record_bytes(batch)
+        return total.plus(Checksum(len(records), digest_records(records)))
+
+    def checksum(self, start: str | None, end: str) -> Checksum:
+        """A range that has been read is described as it was read, even if it has changed since."""
+        if (start, end) in self._checksums_of_reads:
+            return self._checksums_of_reads[start, end]
+        return reduce(self._add_batch, self._batches(start, end), Checksum())
+
+    def read(self, start: str | None, end: str | None) -> Iterator[pa.Table]:
+        total = Checksum()
+        for batch in self._batches(start, end):
+            if end is not None:
+                total = self._add_batch(total, batch)
+            yield self._to_table(batch)
+        if end is not None:
+            self._checksums_of_reads[start, end] = total
+
+
+class DatabaseUnreachable(Failure, NoAnswer):
+    """A failure that may pass. Like all messages about a database, it leaves out the address."""
+
+    def __init__(self, cause: str, advice: str, was_connected: bool) -> None:
+        super().__init__(f"{cause}. {advice}")
+        self._cause = cause
+        self.was_connected = was_connected
+
+    @property
+    def brief(self) -> str:
+        return self._cause
+
+
+def cannot_connect(server: str, variable: str | None) -> DatabaseUnreachable:
+    advice = f"Check that it is running, and the host, the port and the TLS settings in {variable}."
+    return DatabaseUnreachable(f"Cannot connect to {server}", advice, was_connected=False)
+
+
+def connection_lost(server: str) -> DatabaseUnreachable:
+    advice = "No rows were stored. Run again."
+    return DatabaseUnreachable(f"The connection to {server} was lost", advice, was_connected=True)
+
+
+def query_timed_out(server: str, reason: str, setting: str) -> DatabaseUnreachable:
+    advice = f"Raise {setting}, or make the query faster, perhaps with an index."
+    error = DatabaseUnreachable(f"{server} stopped the query: {reason}", advice, was_connected=True)
+    error.max_wait_seconds = _TIMEOUT_WAIT_SECONDS
+    return error
+
+
+def tls_refused(server: str, variable: str | None) -> InputError:
+    return InputError(
+        f"Cannot make a trusted connection to {server}. Check the TLS settings in {variable}, and "
+        "the certificate files that they name."
+    )
+
+
+def sign_in_refused(server: str, variable: str | None) -> InputError:
+    return InputError(
+        f"{server} refused the user or the password in {variable}. Correct them, and write "
+        "characters such as @ and / in a password as %40 and %2F."
+    )
+
+
+def in_batches(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += max(size_of(item), _MIN_BYTES_IN_ITEM)
+        if size >= BYTES_IN_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+@contextmanager
+def local_file(location: str, name_in_folder: str = "") -> Iterator[Path]:
+    """Yields the file at a location, or in a folder there. One in a bucket is downloaded."""
+    store, path = locate(location)
+    if store.size(path) is None and name_in_folder:
+        path = f"{path}/{name_in_folder}"
+    if store.size(path) is None:
+        raise InputError(f"There is no database at {location}. Check the path.")
+    if not location.startswith(S3):
+        yield Path(store.uri(path))
+        return
+    with scratch_folder() as scratch:
+        file = Path(scratch, "database")
+        version = store.version(path)
+        with store.open(path) as remote, file.open("wb") as local:
+            shutil.copyfileobj(remote, local, BYTES_IN_BATCH)
+        if store.version(path) != version:  # the copy would have pieces of both
+            cause = f"{location} was replaced while it was downloaded"
+            raise DatabaseUnreachable(cause, "Run again.", was_connected=True)
+        yield file

@@ -1,0 +1,172 @@
+"""Fetches the rows of a spec's sources into the store, and points the spec's paths at them."""
+
+import os
+import time
+from collections.abc import Collection, Iterator
+
+import pyarrow as pa
+
+from ...documents import fingerprint
+from ...errors import Failure, InputError
+from ...plugins import add_import_path, source_version
+from ...progress import emit
+from ...spec import Spec
+from ...spec.history import Log
+from ...spec.loading import with_settings
+from ...spec.source import DataSource
+from ...store import Store
+from ...store.outages import NoAnswer, Server, retry_through_outage
+from ..users.forgotten_users import ForgottenUsers
+from .connecting import connect, server_hash
+from .database import Checksum, Database
+from .extracts import Extract, ExtractFolder, ExtractPart
+from .forgotten_rows import ForgottenRows, user_column_of
+
+
+def fetch_sources(spec: Spec, store: Store, keys: Collection[str], force: bool = False) -> Spec:
+    """Fetches the sources of the sections `keys`. With `force`, even rows that it has already."""
+    sources = {key: source for key, source in spec.sources().items() if key in keys}
+    if not sources:
+        return spec
+    add_import_path(spec.code)
+    forgotten = ForgottenUsers.load(store, spec.name)
+    # The lookup table comes first, because it tells whose the other records are.
+    for key in sorted(sources, key=lambda key: key != "data.users"):
+        rows = ForgottenRows(spec, key, forgotten)
+        folder = _extract_folder(spec, key, store)
+        _Fetch(key, sources[key], folder, rows, force).run()
+        spec = with_settings(spec, {f"{key}.path": store.uri(folder.listing_path)})
+    return spec
+
+
+def fetch_for_training(spec: Spec, store: Store, force: bool = False) -> Spec:
+    return fetch_sources(spec, store, spec.sources().keys() - {"scoring"}, force)
+
+
+def with_stored_extracts(spec: Spec, store: Store) -> Spec:
+    """Points the paths at what was last fetched, without connecting to any database."""
+    paths = {
+        f"{key}.path": store.uri(_extract_folder(spec, key, store).listing_path)
+        for key in spec.sources()
+    }
+    return with_settings(spec, paths) if paths else spec
+
+
+def without_sources(fetched: Spec) -> Spec:
+    """Returns a spec that reads the extracts as they are, for several runs on the same rows."""
+    changes: dict[str, str | None] = {}
+    for key, table in fetched.tables().items():
+        if table.source and table.path:
+            changes[f"{key}.source"] = None
+            if isinstance(table, Log):
+                changes[f"{key}.name"] = table.prefix
+    return with_settings(fetched, changes)
+
+
+def _extract_folder(spec: Spec, key: str, store: Store) -> ExtractFolder:
+    """The columns that find a row's user count too, because they decide which rows are kept."""
+    lookup_key = spec.data.users.key if spec.data.users else None
+    source = spec.sources()[key].model_dump(exclude_defaults=True)
+    name = fingerprint(source, user_column_of(spec, key), lookup_key, key if lookup_key else None)
+    return ExtractFolder(store, f"{spec.name}/sources/{name}")
+
+
+class _Fetch:
+    """With a growing column, the rows below its highest value are settled.
+
+    They are fetched again only if their checksum changes. Those at that value are fetched each
+    time, because more of them may come.
+    """
+
+    def __init__(
+        self,
+        key: str,
+        source: DataSource,
+        folder: ExtractFolder,
+        forgotten_rows: ForgottenRows,
+        force: bool,
+    ) -> None:
+        self._key = key
+        self._source = source
+        self._folder = folder
+        self._forgotten_rows = forgotten_rows
+        self._force = force
+        self._server_hash = server_hash(source, os.environ)
+        earlier = folder.latest()
+        self._earlier = earlier if earlier and folder.is_unchanged(earlier) else None
+        self._rows_fetched = 0
+
+    def run(self) -> None:
+        has_answered = self._earlier is not None and self._earlier.server == self._server_hash
+        server = Server("The database", f"of {self._key}.source", _give_up, has_answered)
+        extract = retry_through_outage(server, self._attempt)
+        counts = f"fetched {self._rows_fetched:,} rows, and has {extract.rows:,} in all"
+        emit("note", f"{self._key}.source: {counts}")
+
+    def _attempt(self) -> Extract:
+        """Starts from the beginning, so that all rows are from one transaction."""
+        self._rows_fetched = 0
+        with self._folder.writing():
+            with connect(self._source, self._key, os.environ) as database:
+                extract = self._fetch(database)
+            self._folder.commit(extract)
+        return extract
+
+    def _fetch(self, database: Database) -> Extract:
+        source, earlier = self._source, self._earlier
+        decoder_code = source_version(source.decoder) if source.decoder else None
+        is_growing = source.growing and not self._forgotten_rows.may_hold_their_ids(source.growing)
+        extract = Extract(
+            files=[],
+            fetched_at=time.time(),
+            origin=fingerprint(database.identity, decoder_code, self._forgotten_rows.digest),
+            mark=database.newest_mark() if is_growing else None,
+            user_column=self._forgotten_rows.user_column,
+            server=self._server_hash,
+        )
+        if extract.mark is not None:
+            extract.files, checksum = self._settled_parts(database, extract.origin, extract.mark)
+            extract.records_below_mark, extract.digest_below_mark = checksum
+        extract.files += self._folder.write_parts(self._read(database, extract.mark, None), earlier)
+        if not extract.files:
+            raise InputError("It gave no rows. Check the query or the filter, and the database.")
+        if earlier and earlier.mark == extract.mark and earlier.has_same_rows(extract):
+            extract.files = earlier.files  # in their order, so that the run is unchanged
+        return extract
+
+    def _settled_parts(
+        self, database: Database, origin: str, mark: str
+    ) -> tuple[list[ExtractPart], Checksum]:
+        earlier = self._earlier
+        if earlier and earlier.mark is not None and earlier.origin == origin and not self._force:
+            older = self._checksum(database, None, earlier.mark)
+            if older == (earlier.records_below_mark, earlier.digest_below_mark):
+                kept = [part for part in earlier.files if part.is_settled]
+                if mark == earlier.mark:
+                    return kept, older
+                parts, newer = self._fetch_range(database, earlier.mark, mark)
+                if newer.records:  # or else the highest value has fallen, or changed its type
+                    return kept + parts, older.plus(newer)
+            emit("note", f"{self._key}.source: older rows have changed, so all are fetched")
+        return self._fetch_range(database, None, mark)
+
+    def _fetch_range(
+        self, database: Database, start: str | None, end: str
+    ) -> tuple[list[ExtractPart], Checksum]:
+        tables = self._read(database, start, end)
+        parts = list(self._folder.write_parts(tables, self._earlier, is_settled=True))
+        return parts, self._checksum(database, start, end)
+
+    def _checksum(self, database: Database, start: str | None, end: str) -> Checksum:
+        if self._source.append_only:
+            return Checksum(database.count(start, end))
+        return database.checksum(start, end)
+
+    def _read(self, database: Database, start: str | None, end: str | None) -> Iterator[pa.Table]:
+        for table in database.read(start, end):
+            self._rows_fetched += len(table)
+            yield self._forgotten_rows.remove(table)
+
+
+def _give_up(error: NoAnswer, waited: str) -> Failure:
+    return Failure(f"{error} Gave up after {waited}.")

@@ -1,0 +1,1 @@
+"""Spells, hashes and records the ids of users."""

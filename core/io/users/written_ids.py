@@ -1,0 +1,54 @@
+"""Steps work with canonical ids, but the splits and predictions hold ids as the input has them."""
+
+import json
+
+import pyarrow as pa
+
+from ..column_types.cells import Cells, as_labels, clean_text
+from ..column_types.conversion import convert_ids
+from .ids import needs_spelling
+
+#: The extra column of ids as they were written. No real column's name starts with a space.
+WRITTEN_ID = " written id"
+_METADATA_KEY = b"userfold.ids"
+
+
+def choose_written_type(
+    file_types: list[pa.DataType], id_type: pa.DataType, has_other_spellings: bool
+) -> pa.DataType | None:
+    """Returns the type to write ids back in, or None if the canonical ids already are those."""
+    shared_type = file_types[0] if len(set(file_types)) == 1 else pa.string()
+    if needs_spelling(shared_type):
+        return shared_type
+    if id_type != pa.string():
+        return None
+    if pa.types.is_integer(shared_type) or pa.types.is_floating(shared_type):
+        return shared_type
+    return pa.string() if has_other_spellings else None
+
+
+def as_written(cells: Cells, written_type: pa.DataType) -> Cells:
+    """Returns a file's ids in the type that `choose_written_type` chose."""
+    return clean_text(as_labels(cells)) if written_type == pa.string() else cells
+
+
+def restore_written_ids(table: pa.Table, user: str) -> pa.Table:
+    """Replaces the canonical ids with the `WRITTEN_ID` column, if the table has it."""
+    if WRITTEN_ID not in table.schema.names:
+        return table
+    note = {"column": user, "type": str(table[user].type)}
+    table = table.set_column(table.schema.get_field_index(user), user, table[WRITTEN_ID])
+    return table.drop_columns(WRITTEN_ID).replace_schema_metadata({_METADATA_KEY: json.dumps(note)})
+
+
+def restore_canonical_ids(table: pa.Table) -> pa.Table:
+    """Undoes `restore_written_ids`, for a table that was stored and read again."""
+    metadata = table.schema.metadata or {}
+    if _METADATA_KEY not in metadata:
+        return table
+    note = json.loads(metadata[_METADATA_KEY])
+    user = note["column"]
+    if user in table.schema.names:
+        ids = convert_ids(table[user], pa.type_for_alias(note["type"]), missing=())
+        table = table.set_column(table.schema.get_field_index(user), user, ids)
+    return table.replace_schema_metadata()

@@ -1,0 +1,30 @@
+"""This module fills in the model settings that a spec leaves out, and finds unused ones."""
+
+from ..features.schema import FeatureSchema
+from ..spec.model import Model
+from ..spec.unused import no_effect
+from .networks.architecture import TrainingFacts
+
+
+def with_defaults(model: Model, schema: FeatureSchema, on_gpu: bool) -> Model:
+    """Returns the model with defaults for this data and device. It is stored with the weights."""
+    windows = schema.windows
+    architecture = model.architecture(has_windows=windows is not None)
+    facts = TrainingFacts(
+        rows=schema.rows,
+        users=schema.users,
+        is_forecast=windows is not None and windows.horizon > 0,
+        on_gpu=on_gpu,
+    )
+    settings = architecture.defaults(facts) | model.model_dump(exclude_none=True)
+    return Model.model_validate(settings | {"name": architecture.name})
+
+
+def unused_model_settings(model: Model, schema: FeatureSchema) -> list[str]:
+    """Returns a warning for each setting of a kind of feature that the data does not have."""
+    warnings = []
+    if not schema.numeric:
+        warnings += no_effect(model, "model", ["bins", "jitter"], "there is no numeric feature")
+    if not schema.categorical:
+        warnings += no_effect(model, "model", ["blur"], "there is no categorical feature")
+    return warnings

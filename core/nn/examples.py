@@ -1,0 +1,223 @@
+"""`Examples` holds encoded rows as a few large tensors, and gathers whole batches from them.
+
+Windows are not stored. A window is given by its last row and by its number of real steps.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from ..features.padding import count_real_steps, window_rows
+from ..features.schema import FeatureSchema
+from ..features.windows import rows_to_end
+from .masking import has_any_value, mask_padding
+from .networks.interface import Inputs
+from .preprocess import Preprocess
+
+_ROW_TENSORS = ("numbers", "categories", "labels", "weights", "step_counts")
+_ROWS_PER_PREPROCESS = 4096  # few enough for the float64 steps to stay in the processor's cache
+_CELLS_PER_GATHER = 1 << 19  # several batches' worth: fewer calls, and still in the cache
+
+
+class Batch(NamedTuple):
+    """The inputs, labels and loss weights of one training step."""
+
+    inputs: Inputs
+    labels: Tensor  # [batch, targets]; NaN if missing, standardised if regression
+    weights: Tensor  # each label's weight in the loss; 0 if it is left out
+
+
+@dataclass
+class Examples:
+    """The encoded rows of a table, and the indices of those that are examples."""
+
+    schema: FeatureSchema
+    numbers: Tensor
+    categories: Tensor
+    labels: Tensor
+    weights: Tensor
+    #: The real steps in the window that ends at each row: [rows, 1], or [rows, 0] without windows.
+    step_counts: Tensor
+    indices: Tensor  # the rows that are examples; other rows serve only as steps of windows
+    uris: np.ndarray | None = None  # each row's object, with data.samples
+
+    @classmethod
+    def encode(
+        cls,
+        table: pa.Table,
+        schema: FeatureSchema,
+        preprocess: Preprocess,
+        stride: int | None = None,
+    ) -> "Examples":
+        """Encodes a table. With windows, the table must hold whole users in order.
+
+        Without a stride, every row is an example. With one, only rows to train on are examples:
+        those that have a label and, with windows, fall on the stride.
+        """
+        raw_numbers, categories = map(torch.from_numpy, schema.raw_arrays(table))
+        labels = _training_labels(schema, table)
+        weights = _label_weights(schema, table, labels)
+        is_example = np.ones(len(table), bool)
+        step_counts = np.zeros((len(table), 0), np.int16)
+        windows = schema.windows
+        if windows:
+            positions = windows.positions(table)
+            labels = windows.shift_by_horizon(labels, positions)
+            weights = np.nan_to_num(windows.shift_by_horizon(weights, positions))
+            has_value = has_any_value(raw_numbers, categories).numpy()
+            step_counts = count_real_steps(has_value, positions, windows.length)
+            step_counts = step_counts.astype(np.int16)[:, None]
+            # The stride counts back from the last label, so the latest rows are always trained on.
+            is_example = (rows_to_end(positions) - windows.horizon) % (stride or 1) == 0
+        if stride:
+            has_label = np.asarray(weights.any(1))
+            if windows and windows.every_step:
+                has_label = _any_in_window(has_label, step_counts[:, 0])
+            is_example &= has_label
+        return cls(
+            schema,
+            numbers=_preprocess_in_blocks(raw_numbers, preprocess),
+            categories=categories.contiguous(),
+            labels=torch.from_numpy(labels).float().contiguous(),
+            weights=torch.from_numpy(weights).float().contiguous(),
+            step_counts=torch.from_numpy(step_counts),
+            indices=torch.from_numpy(np.flatnonzero(is_example)),
+            uris=schema.samples.uris(table) if schema.samples else None,
+        )
+
+    @classmethod
+    def join(cls, pieces: Iterable["Examples"], rows: int, device: torch.device) -> "Examples":
+        """Concatenates pieces with `rows` rows in all, in place, so no data is held twice."""
+        joined = None
+        indices = []
+        uris = []
+        start = 0
+        for piece in pieces:
+            if joined is None:
+                joined = piece.map_tensors(lambda tensor: _allocate(tensor, rows, device))
+            for source, target in zip(piece._row_tensors(), joined._row_tensors(), strict=True):
+                target[start : start + len(source)] = source
+            indices.append(piece.indices + start)
+            if piece.uris is not None:
+                uris.append(piece.uris)
+            start += len(piece.labels)
+        assert joined is not None
+        joined.indices = torch.cat(indices).to(device)
+        joined.uris = np.concatenate(uris) if uris else None
+        return joined
+
+    def _row_tensors(self) -> list[Tensor]:
+        return [getattr(self, name) for name in _ROW_TENSORS]
+
+    def map_tensors(self, function: Callable[[Tensor], Tensor]) -> "Examples":
+        """Returns a copy with the function applied to every tensor except `indices`."""
+        return replace(self, **{name: function(getattr(self, name)) for name in _ROW_TENSORS})
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+    @property
+    def bytes_per_row(self) -> int:
+        data_bytes = sum(tensor.shape[1] * tensor.element_size() for tensor in self._row_tensors())
+        # Each row also has an int64 in `indices`, and in two copies of a shuffled order.
+        return data_bytes + 3 * 8
+
+    def batches(self, size: int, rows: Tensor) -> Iterator[Batch]:
+        """Yields the examples at `rows`, in that order, in batches of `size`."""
+        if not len(rows):
+            return
+        if self.uris is not None:
+            yield from self._batches_with_samples(size, rows)
+            return
+        features = self.numbers.shape[1] + self.categories.shape[1]
+        cells_per_batch = size * self.schema.steps * features
+        batches_per_gather = max(_CELLS_PER_GATHER // cells_per_batch, 1)
+        for block_rows in rows.split(size * batches_per_gather):
+            yield from _split_batch(self._gather(block_rows), size)
+
+    def _batches_with_samples(self, size: int, rows: Tensor) -> Iterator[Batch]:
+        assert self.schema.samples and self.uris is not None
+        row_batches = rows.split(size)
+        loader = self.schema.samples.load(self.uris, [batch.tolist() for batch in row_batches])
+        for batch_rows, samples in zip(row_batches, loader, strict=True):
+            batch = self._gather(batch_rows)
+            inputs = batch.inputs._replace(samples=samples.to(rows.device, non_blocking=True))
+            yield batch._replace(inputs=inputs)
+
+    def _gather(self, rows: Tensor) -> Batch:
+        windows = self.schema.windows
+        if windows is None:
+            inputs = Inputs(_take(self.numbers, rows), _take(self.categories, rows))
+            return Batch(inputs, _take(self.labels, rows), _take(self.weights, rows))
+        steps, is_real = window_rows(rows, _take(self.step_counts, rows), windows.length, torch)
+        inputs = mask_padding(_take(self.numbers, steps), _take(self.categories, steps), is_real)
+        if not windows.every_step:
+            return Batch(inputs, _take(self.labels, rows), _take(self.weights, rows))
+        labels = _take(self.labels, steps).masked_fill_(~is_real[..., None], torch.nan)
+        return Batch(inputs, labels, _take(self.weights, steps) * is_real[..., None])
+
+
+def _split_batch(block: Batch, size: int) -> Iterator[Batch]:
+    """Yields views of a large batch, `size` examples at a time."""
+    input_tensors = [tensor for tensor in block.inputs if tensor is not None]
+    splits = [tensor.split(size) for tensor in (block.labels, block.weights, *input_tensors)]
+    for labels, weights, *inputs in zip(*splits, strict=True):
+        yield Batch(Inputs(*inputs), labels, weights)
+
+
+def _preprocess_in_blocks(raw_numbers: Tensor, preprocess: Preprocess) -> Tensor:
+    numbers = torch.empty(len(raw_numbers), preprocess.width)
+    raw_blocks = raw_numbers.split(_ROWS_PER_PREPROCESS)
+    for raw_block, block in zip(raw_blocks, numbers.split(_ROWS_PER_PREPROCESS), strict=True):
+        block.copy_(preprocess(raw_block))
+    return numbers
+
+
+def _allocate(like: Tensor, rows: int, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return like.new_empty(rows, like.shape[1], device=device)
+    # NumPy asks for huge pages, which makes gathering rows at random much quicker.
+    return torch.from_numpy(np.empty((rows, like.shape[1]), like.numpy().dtype))
+
+
+def _take(tensor: Tensor, rows: Tensor) -> Tensor:
+    """Returns `tensor[rows]`, but more quickly."""
+    width = tensor.shape[1]
+    if width == 0:
+        return tensor.new_empty(*rows.shape, 0)
+    if width == 1:  # torch copies rows one by one, but single elements in a tight loop
+        return tensor.view(-1).index_select(0, rows.view(-1)).view(*rows.shape, 1)
+    return tensor.index_select(0, rows.view(-1)).view(*rows.shape, width)
+
+
+def _training_labels(schema: FeatureSchema, table: pa.Table) -> np.ndarray:
+    """Returns the labels with regression targets standardised, and unseen classes as missing."""
+    labels = schema.labels(table)
+    for column, target in zip(labels.T, schema.targets, strict=True):
+        if target.task == "regression":
+            column[:] = (column - target.constant[0]) / target.std
+        elif target.task == "multiclass":
+            column[column == target.width] = np.nan  # an unseen class has no output to train
+    return labels
+
+
+def _label_weights(schema: FeatureSchema, table: pa.Table, labels: np.ndarray) -> np.ndarray:
+    """Returns each label's weight, which is 0 if it is missing or its condition is not met."""
+    weights = ~np.isnan(labels) * schema.row_weights(table)[:, None]
+    for column, target in zip(weights.T, schema.targets, strict=True):
+        if target.given:
+            column *= labels[:, schema.target_index(target.given)] == 1
+    return weights
+
+
+def _any_in_window(flags: np.ndarray, step_counts: np.ndarray) -> np.ndarray:
+    """Says for each row whether any real step of the window that ends there is flagged."""
+    flags_before = np.r_[0, flags.cumsum()]
+    stops = np.arange(1, len(flags) + 1)
+    return flags_before[stops] > flags_before[stops - step_counts]

@@ -1,0 +1,161 @@
+"""The `Predictor` is the whole model, from raw feature values to each target's prediction."""
+
+import torch
+from torch import Tensor, nn
+
+from ..documents import STORED
+from ..errors import InputError
+from ..features.padding import real_steps
+from ..features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
+from ..spec.model import Model
+from ..store import Store
+from .building import build_network
+from .intervals import half_widths
+from .masking import has_any_value, mask_padding
+from .networks.interface import Inputs, Shape
+from .preprocess import Preprocess
+from .tensor_files import read_tensors, write_tensors
+
+WEIGHTS_FILE = "weights.safetensors"
+
+
+class Predictor(nn.Module):
+    """Joins the preprocessing, a network, and the conversion of its scores to predictions.
+
+    Training calls `scores` on inputs that are already preprocessed. Export traces `forward`.
+    """
+
+    #: The constant predictor's scores. The network adds to them, so training starts at their loss.
+    prior: Tensor
+    has_prior: bool
+    #: The factor by which calibration widens each interval. It exists only with intervals.
+    interval_scales: Tensor
+
+    def __init__(self, model: Model, schema: FeatureSchema) -> None:
+        super().__init__()
+        self.model = model
+        self.schema = schema
+        inputs = schema.with_leads()
+        self.preprocess = Preprocess(inputs.numbers)
+        priors = [_constant_scores(schema, target) for target in schema.targets]
+        priors += [torch.zeros(2) for _ in schema.interval_targets]
+        if schema.interval_targets:
+            self.register_buffer("interval_scales", torch.ones(len(schema.interval_targets)))
+        self.register_buffer("prior", torch.cat(priors))
+        _update_has_prior(self)
+        self.register_load_state_dict_post_hook(_update_has_prior)
+        self._target_widths = [len(prior) for prior in priors]
+        windows = schema.windows
+        self.shape = Shape(
+            numbers=self.preprocess.width,
+            categories=[feature.slots for feature in inputs.categorical],
+            outputs=len(self.prior),
+            length=windows.length if windows else None,
+            every_step=windows.every_step if windows else False,
+            sample=tuple(schema.samples.shape) if schema.samples else None,
+            percentiles=[feature.percentiles for feature in inputs.numeric],
+        )
+        self.network = build_network(model, self.shape)
+        self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
+
+    def scores(self, inputs: Inputs) -> list[Tensor]:
+        """Returns each target's standardised value or logits, then two scores for each interval.
+
+        An ensemble's scores have an extra first axis for its members.
+        """
+        scores = self.network(inputs)
+        extra_dims = scores.dim() - self._member_dims
+        if extra_dims not in (0, 1) or scores.shape[-1] != self.shape.outputs:
+            leading_axes = "batch, length" if self.shape.every_step else "batch"
+            raise InputError(
+                f"{self.model.name} returned the shape {list(scores.shape)}. It must return "
+                f"[{leading_axes}, {self.shape.outputs}]."
+            )
+        if self.has_prior:
+            scores = scores + self.prior
+        if len(self._target_widths) == 1:
+            return [scores]
+        return list(scores.split(self._target_widths, -1))
+
+    def average_members(self, values: Tensor) -> Tensor:
+        """Returns the mean over an ensemble's members, or the values of a single model."""
+        return values.mean(0) if values.dim() > self._member_dims else values
+
+    def to_predictions(self, scores: list[Tensor]) -> list[Tensor]:
+        """Returns the outputs that the schema's `output_names` lists."""
+        predictions: dict[str, Tensor] = {}
+        for target, score in zip(self.schema.targets, scores, strict=False):
+            if target.task == "regression":
+                prediction = _unstandardise(target, self.average_members(score))
+            else:
+                probabilities = score.sigmoid() if target.task == "binary" else score.softmax(-1)
+                prediction = self.average_members(probabilities)
+                if target.given:
+                    prediction = prediction * predictions[target.given]
+            predictions[target.name] = prediction
+        outputs = list(predictions.values())
+        for index, target in enumerate(self.schema.interval_targets):
+            distances = half_widths(self.average_members(scores[len(predictions) + index]))
+            distances = (distances * self.interval_scales[index]).double()
+            distances = distances * _float64_constant(target.std, like=distances)
+            centre = predictions[target.name]
+            outputs += [centre - distances[..., :1], centre + distances[..., 1:]]
+        if self.schema.score:
+            terms = [
+                predictions[name].double() * _float64_constant(weight, like=scores[0])
+                for name, weight in self.schema.score.items()
+            ]
+            outputs.append(sum(terms[1:], start=terms[0]))
+        return outputs
+
+    def forward(
+        self, raw_numbers: Tensor, categories: Tensor, samples: Tensor | None = None
+    ) -> list[Tensor]:
+        numbers = self.preprocess(raw_numbers)
+        if self.schema.windows:
+            is_real = real_steps(has_any_value(raw_numbers, categories).float())
+            inputs = mask_padding(numbers, categories, is_real)
+        else:
+            inputs = Inputs(numbers, categories, samples=samples)
+        return self.to_predictions(self.scores(inputs))
+
+    def to_bytes(self) -> bytes:
+        return write_tensors(self.state_dict(), {"model": self.model.model_dump()})
+
+    @classmethod
+    def load(cls, store: Store, folder: str) -> "Predictor":
+        """Loads a model in eval mode from the train step's output or from a bundle."""
+        schema = store.load(f"{folder}/{SCHEMA_FILE}", FeatureSchema)
+        path = f"{folder}/{WEIGHTS_FILE}"
+        tensors, header = read_tensors(store.require(path), store.uri(path))
+        predictor = cls(Model.model_validate(header["model"], context=STORED), schema)
+        predictor.load_state_dict(tensors)
+        return predictor.eval()
+
+
+def _update_has_prior(predictor: Predictor, _incompatible_keys: object = None) -> None:
+    """Records whether the prior is non-zero. Adding zeros slows a small model by a few percent."""
+    predictor.has_prior = predictor.prior.is_meta or bool(predictor.prior.any())
+
+
+def _constant_scores(schema: FeatureSchema, target: FittedTarget) -> Tensor:
+    """Returns the scores at which the model predicts the target's training mean or rates."""
+    if target.task == "regression":
+        return torch.zeros(1)
+    rates = torch.tensor(target.constant)
+    if target.given:
+        rates /= schema.targets[schema.target_index(target.given)].constant[0]
+    if target.task == "binary":
+        return rates.logit(1e-6)
+    return rates.clamp(min=1e-9).log()
+
+
+def _unstandardise(target: FittedTarget, scores: Tensor) -> Tensor:
+    mean = _float64_constant(target.constant[0], like=scores)
+    std = _float64_constant(target.std, like=scores)
+    return scores.double() * std + mean
+
+
+def _float64_constant(value: float, like: Tensor) -> Tensor:
+    """Wraps a number in a tensor, because export would round a plain number to float32."""
+    return like.new_tensor([value], dtype=torch.float64)

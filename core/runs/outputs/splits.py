@@ -1,0 +1,228 @@
+"""The output of split-by-user: Parquet files in a folder for each split."""
+
+from itertools import chain
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...checks.findings import Problem
+from ...documents import Document, Record, fingerprint, stored_as
+from ...examples.definitions import Derivation
+from ...features.coverage import Coverage, TimeCounts
+from ...features.folds import Fold, FoldRule
+from ...features.period import Period
+from ...io.column_types.type_inference import Column
+from ...io.files import SourceFile
+from ...io.source import InferredSchema
+from ...io.users.assignments import SPLITS
+from ...io.users.user_hashes import keys_from_bytes, keys_to_bytes
+from ...store import Store
+from .step_output import PendingOutput, StepOutput
+
+#: Training users' rows in the held-out period. With windows, their history is there too.
+FUTURE = "future"
+_COLUMNS_FILE = "_columns.json"
+_INPUT_FILE = "_input.json"
+_DERIVATION_FILE = "_history.json"
+_PART_INDEX_FILE = "_parts.json"
+# These two are Parquet. Their suffix keeps them out of a search for the splits' *.parquet.
+PROFILES_FILE = "_profiles.pq"
+_TRAINING_USERS_FILE = "_training_users.pq"
+
+
+class SplitSize(Record):
+    users: int
+    rows: int
+    share_of_users: float = 0
+    share_of_rows: float
+
+
+class SplitSummary(Record):
+    splits: dict[str, SplitSize]
+    dropped: dict[str, int]  # rows, by the reason why they were left out
+    period: Period | None = None
+    #: The times of the examples, with `cutoffs`. Dates are seconds since 1970.
+    cutoffs: list[float] = []
+    has_dates: bool = False  # in `cutoffs`
+    #: What each feature that was derived from logs or attributes means, by its name.
+    derived_features: dict[str, str] = {}
+    #: With windows: how often times repeat or jump, by a description of what happens.
+    time_irregularities: Annotated[dict[str, int], stored_as("times")] = {}
+    #: Why nothing may be trained on these splits, if known users' ids have been respelled.
+    respelling: str | None = None
+    #: What the checks that need the input itself have found. The spec's actions are not applied.
+    problems: list[Problem] = []
+    coverages: dict[str, Coverage] = {}  # of each log and dated attribute table
+    #: By table: the columns that tell of the future. A version that reads one is no yardstick.
+    leaking_columns: dict[str, list[str]] = {}
+    #: With cut-offs: a hash of all that the examples are made from, and of no later row.
+    examples_digest: str | None = None
+    #: Whether the input's folders or files are named after users.
+    paths_hold_ids: bool = False
+    fold_rule: FoldRule | None = None
+    fold_sizes: list[dict[str, SplitSize]] = []  # each fold's own three splits
+
+    @property
+    def folds(self) -> list[Fold]:
+        return self.fold_rule.folds if self.fold_rule else []
+
+    def shown_sizes(self) -> dict[str, SplitSize]:
+        """Returns the size of each split or, with folds, of the users that each fold tests."""
+        by_fold = {
+            f"fold {number}": sizes["test"] for number, sizes in enumerate(self.fold_sizes, 1)
+        }
+        return by_fold or self.splits
+
+    @property
+    def share_of_rows_used(self) -> float:
+        used = sum(size.rows for size in self.splits.values())
+        return used / (used + sum(self.dropped.values()))
+
+
+def split_sizes(
+    counts: dict[str, tuple[int, int]], all_users: int, all_rows: int
+) -> dict[str, SplitSize]:
+    """Adds the shares to each split's count of users and rows."""
+    return {
+        split: SplitSize(
+            users=users, rows=rows, share_of_users=users / all_users, share_of_rows=rows / all_rows
+        )
+        for split, (users, rows) in counts.items()
+    }
+
+
+class _SplitColumns(Document):
+    columns: dict[str, Column]
+
+
+class SplitInput(Document):
+    """Lists the files that were split and how they were parsed, so that they can be read again."""
+
+    files: list[SourceFile]
+    lookup_files: list[SourceFile]
+    other_files: dict[str, list[SourceFile]] = {}
+    inferred: InferredSchema
+
+    @property
+    def all_files(self) -> list[SourceFile]:
+        return [*self.files, *self.lookup_files, *chain(*self.other_files.values())]
+
+
+class PartIndex(Document):
+    """Tells a later run what it can reuse. Each key hashes all that its content depends on."""
+
+    FORMAT = 2
+
+    format: int = 2
+    #: For each part number, unless the parts hold groups of users rather than of input files.
+    part_keys: list[str] = []
+    time_counts: dict[str, TimeCounts] = {}
+    row_samples: dict[str, str] = {}  # by which repeated rows are found
+    json_keys: dict[str, list[str]] = {}
+
+
+def part_name(split: str, number: int) -> str:
+    return f"{split}/part-{number:06}.parquet"
+
+
+class SplitsOutput(StepOutput):
+    STEP = "split-by-user"
+
+    summary: SplitSummary
+    #: The folders that hold each split, if this is a view of the stored output.
+    split_folders: dict[str, list[str]] = {}
+
+    def for_fold(self, fold: Fold) -> "SplitsOutput":
+        """Returns a view whose splits are the fold's own."""
+        sizes = self.summary.fold_sizes[fold.number - 1]
+        changes = {
+            "digest": fingerprint(self.digest, fold.number),
+            "summary": self.summary.model_copy(update={"splits": sizes}),
+            "split_folders": {split: [f"{fold.folder}/{split}"] for split in SPLITS},
+        }
+        return self.model_copy(update=changes)
+
+    def with_all_users_in_train(self) -> "SplitsOutput":
+        """Returns a view of what the folds' models together are trained on."""
+        sizes = [self.summary.splits[split] for split in SPLITS]
+        users, rows = sum(size.users for size in sizes), sum(size.rows for size in sizes)
+        only_train = split_sizes({"train": (users, rows)}, users, rows)
+        changes = {
+            "summary": self.summary.model_copy(update={"splits": only_train}),
+            "split_folders": {"train": list(SPLITS), "val": [], "test": []},
+        }
+        return self.model_copy(update=changes)
+
+    @staticmethod
+    def write_columns(pending: PendingOutput, columns: dict[str, Column]) -> None:
+        pending.write(_COLUMNS_FILE, _SplitColumns(columns=columns).to_bytes())
+
+    def load_columns(self, store: Store) -> dict[str, Column]:
+        return store.load(self.path(_COLUMNS_FILE), _SplitColumns).columns
+
+    @staticmethod
+    def write_input(pending: PendingOutput, split_input: SplitInput) -> None:
+        pending.write(_INPUT_FILE, split_input.to_bytes())
+
+    def load_input(self, store: Store) -> SplitInput:
+        return store.load(self.path(_INPUT_FILE), SplitInput)
+
+    @staticmethod
+    def write_part_index(pending: PendingOutput, index: PartIndex) -> None:
+        pending.write(_PART_INDEX_FILE, index.to_bytes())
+
+    def load_part_index(self, store: Store) -> PartIndex:
+        if _PART_INDEX_FILE not in self.files:
+            return PartIndex()
+        return store.load(self.path(_PART_INDEX_FILE), PartIndex)
+
+    def content_keys(self, store: Store) -> dict[str, str]:
+        """Returns, by path, a key for each part whose content is known by one."""
+        return {
+            self.path(part_name(split, number)): f"{key}-{split}"
+            for number, key in enumerate(self.load_part_index(store).part_keys)
+            for split in (*SPLITS, FUTURE)
+        }
+
+    @staticmethod
+    def write_training_users(pending: PendingOutput, hashed_ids: np.ndarray) -> None:
+        pending.write(_TRAINING_USERS_FILE, keys_to_bytes(hashed_ids))
+
+    def load_training_users(self, store: Store) -> np.ndarray | None:
+        """Returns the hashed ids of the users that a model learns from, if they are known."""
+        if _TRAINING_USERS_FILE not in self.files:
+            return None
+        return keys_from_bytes(store.read(self.path(_TRAINING_USERS_FILE)))
+
+    @staticmethod
+    def write_derivation(pending: PendingOutput, derivation: Derivation) -> None:
+        pending.write(_DERIVATION_FILE, derivation.to_bytes())
+
+    def load_derivation(self, store: Store) -> Derivation | None:
+        """Returns None unless the splits hold examples that were derived from logs."""
+        if _DERIVATION_FILE not in self.files:
+            return None
+        return store.load(self.path(_DERIVATION_FILE), Derivation)
+
+    @staticmethod
+    def write_log_sample(
+        pending: PendingOutput, derivation: Derivation, table: str, rows: pa.Table
+    ) -> None:
+        content = pa.BufferOutputStream()
+        pq.write_table(rows, content)
+        pending.write(_log_sample_file(derivation, table), content.getvalue().to_pybytes())
+
+    def load_log_sample(self, store: Store, derivation: Derivation, table: str) -> pa.Table:
+        """Returns some users' rows of a log, for the data checks."""
+        name = _log_sample_file(derivation, table)
+        return pq.ParquetFile(pa.BufferReader(store.require(self.path(name)))).read()
+
+    def parquet_files(self, split: str) -> list[str]:
+        prefixes = tuple(f"{folder}/" for folder in self.split_folders.get(split, [split]))
+        return [self.path(name) for name in sorted(self.files) if name.startswith(prefixes)]
+
+
+def _log_sample_file(derivation: Derivation, table: str) -> str:
+    return f"_log_sample_{list(derivation.tables).index(table)}"

@@ -1,0 +1,184 @@
+"""Answers requests that hold the ONNX graph's own inputs, reading each cell as `predict` does."""
+
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...errors import InputError, first_few
+from ...features.label_encoding import MISSING_TEXT
+from ...features.monitoring import Shares
+from ...inference.bundle import Bundle
+from ...inference.predictions import check_binary_feature
+from ...inference.scoring_input import ModelInput, check_column_type
+from ...inference.signature import InputSpec
+from ...io.column_types.cells import as_labels, as_numbers
+from ...io.column_types.conversion import drop_markers
+from ...io.column_types.number_dates import NUMBER_DATE_FORMATS, parse_number_dates
+from ...io.files import find_files
+from ...io.scratch_folders import scratch_folder
+from .protocol import Tensors, describe_tensor
+
+_REQUESTS_MONITORED = 200  # between two calls of `input_shares`
+_ROWS_MONITORED = 50  # of one request
+
+
+class GraphModel:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._session = bundle.session
+        self._features = {feature.column: feature for feature in bundle.schema.features}
+        self._known_labels = {
+            name: {MISSING_TEXT, *feature.labels} for name, feature in self._features.items()
+        }
+        self._steps = bundle.schema.steps if bundle.schema.windows else 1
+        self._is_optional = {
+            name: column.type == "empty" for name, column in bundle.reading.inputs.items()
+        }
+        self._monitor = bundle.input_monitor()
+        self._unmonitored: deque[Tensors] = deque(maxlen=_REQUESTS_MONITORED)
+
+    def metadata(self) -> dict[str, Any]:
+        datatypes = {"float64": "FP64", "float32": "FP32", "string": "BYTES"}
+        inputs = [
+            describe_tensor(spec.name, datatypes[spec.dtype], spec.shape or [self._steps])
+            for spec in self._bundle.signature.inputs
+        ]
+        outputs = [
+            describe_tensor(
+                tensor.name, "FP64" if "double" in tensor.type else "FP32", tensor.shape[1:]
+            )
+            for tensor in self._session.get_outputs()
+        ]
+        return {"inputs": inputs, "outputs": outputs}
+
+    def find_missing(self, inputs: Tensors) -> list[str]:
+        return [
+            spec.name if spec.ahead else spec.column
+            for spec in self._bundle.signature.inputs
+            if _find_input(spec, inputs) is None and not self._is_optional.get(spec.column)
+        ]
+
+    def infer(self, inputs: Tensors) -> Tensors:
+        missing = self.find_missing(inputs)
+        if missing:
+            raise InputError(
+                f"The request lacks {first_few(missing, 20)}. Send every input that the model's "
+                "metadata lists, with null, NaN or an empty text for a missing value."
+            )
+        specs = self._bundle.signature.inputs
+        given = {spec.name: _find_input(spec, inputs) for spec in specs}
+        rows = max((len(values) for values in given.values() if values is not None), default=0)
+        if not rows:
+            raise InputError("The request has no rows. Send at least one.")
+        feed = {spec.name: self._read(spec, given[spec.name], rows) for spec in specs}
+        outputs = self._session.run(None, feed)
+        self._unmonitored.append(
+            {name: values[:_ROWS_MONITORED, -1].copy() for name, values in feed.items()}
+        )
+        names = [spec.name for spec in self._bundle.signature.outputs]
+        return dict(zip(names, map(np.asarray, outputs), strict=True))
+
+    def _read(self, spec: InputSpec, values: np.ndarray | None, rows: int) -> np.ndarray:
+        if spec.shape:
+            if values is None or values.shape != (rows, *spec.shape) or values.dtype == object:
+                shape = [rows, *spec.shape]
+                raise InputError(f"The input {spec.column!r} must be FP32 of the shape {shape}.")
+            return values.astype(np.float32)
+        missing = np.array(MISSING_TEXT, object) if spec.dtype == "string" else np.array(np.nan)
+        if values is None or self._is_optional[spec.column]:
+            return np.full((rows, self._steps), missing)
+        if values.ndim == 1 and self._steps == 1:
+            values = values[:, None]
+        if values.ndim != 2 or len(values) != rows or values.shape[1] > self._steps:
+            raise InputError(
+                f"The input {spec.column!r} has the shape {list(values.shape)}. With {rows} "
+                f"row(s) in the request, it must be {[rows, self._steps]}."
+            )
+        read = self._read_labels if spec.dtype == "string" else self._read_numbers
+        cells = read(spec.column, values.ravel()).reshape(values.shape)
+        steps_sent = cells.size // rows
+        if steps_sent == self._steps:
+            return cells
+        padding = np.full((rows, self._steps - steps_sent), missing)  # before a short history
+        return np.concatenate([padding, cells], axis=1)
+
+    def _read_labels(self, column: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype == object and self._known_labels[column].issuperset(values):
+            return values
+        feature = self._features[column]
+        text = as_labels(pa.array(values, from_pandas=True))
+        labels = self._bundle.reading.read_labels(column, text)
+        self._check_if_binary(column, labels)
+        encoder = feature.label_encoder()
+        assert encoder
+        return encoder.onnx_input(labels)
+
+    def _read_numbers(self, column: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype == object:
+            values = self._parse_numbers(column, values)
+        elif values.dtype.itemsize < 8 and self._bundle.reading.missing:
+            # The graph knows a marker such as -99.9 only as a float64.
+            values = as_numbers(drop_markers(pa.array(values), self._bundle.reading.missing, None))
+        cell_format = self._bundle.reading.inputs[column].cell_format
+        if cell_format and cell_format in NUMBER_DATE_FORMATS:
+            # The graph takes seconds, and a client may send the numbers of the training data.
+            seconds = as_numbers(parse_number_dates(pa.array(values), cell_format))
+            values = np.where(np.isnan(seconds), values, seconds)
+        usual_values = self._monitor.expected[column].values
+        if usual_values and not set(usual_values).issuperset(values.tolist()):
+            cells = drop_markers(pa.array(values), self._bundle.reading.missing, None)
+            self._check_if_binary(column, cells)
+        return values.astype(np.float64)
+
+    def _check_if_binary(self, column: str, cells: pa.Array) -> None:
+        for feature in self._bundle.schema.binary:
+            if feature.column == column:
+                check_binary_feature(feature, self._monitor.expected[column], cells)
+
+    def _parse_numbers(self, column: str, texts: np.ndarray) -> np.ndarray:
+        """Sends the text through a file, so that dates and amounts are parsed as in training."""
+        reading = self._bundle.reading.model_copy(update={"users": None})
+        with scratch_folder() as folder:
+            file = str(Path(folder, "request.parquet"))
+            pq.write_table(pa.table({column: pa.array(texts, pa.string())}), file)
+            try:
+                source = ModelInput(find_files(file)[0], reading, [column])
+                source.infer_as_in_training([column], {column: reading.inputs[column].real_dates})
+                check_column_type(source, column, as_number=True)
+                table = pa.concat_tables(source.tables(source.parts[0], [column]))
+            except InputError as error:
+                raise InputError(str(error).replace(file, "the request")) from None
+        return as_numbers(table[column])
+
+    def input_shares(self) -> dict[str, Shares]:
+        """Returns each feature's shares of unusable values, in a sample of the requests so far.
+
+        They are counted here, so that no request has to wait for it.
+        """
+        feeds = [self._unmonitored.popleft() for _ in range(len(self._unmonitored))]
+        if feeds:
+            columns = {}
+            for spec in self._bundle.signature.inputs:
+                if spec.shape or spec.ahead:
+                    continue
+                values = np.concatenate([feed[spec.name] for feed in feeds])
+                if spec.dtype == "string":
+                    is_missing = values == MISSING_TEXT
+                    columns[spec.column] = pa.array(values, pa.string(), mask=is_missing)
+                else:
+                    columns[spec.column] = pa.array(
+                        values, mask=np.isin(values, spec.missing_values)
+                    )
+            self._monitor.add(pa.table(columns))
+        return self._monitor.all_shares()
+
+
+def _find_input(spec: InputSpec, inputs: Tensors) -> np.ndarray | None:
+    """An input may go by its name in the signature or, unless it looks ahead, by its column's."""
+    if spec.ahead:
+        return inputs.get(spec.name)
+    return inputs.get(spec.column, inputs.get(spec.name))
