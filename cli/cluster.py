@@ -149,7 +149,7 @@ def submit(
     ca_file: CaFile = None,
 ) -> None:
     """Start one run on Kubeflow, without changing the uploaded pipeline."""
-    from ..core.runs.exit_status import check_outcome
+    from ..core.runs.result import check_outcome
     from ..pipelines.catalog import compile_named
     from ..pipelines.kubeflow.following import RunFollower
     from ..pipelines.kubeflow.runs import start_run

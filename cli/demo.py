@@ -67,9 +67,8 @@ def _run_story(folder: Path, store: str, as_json: bool) -> None:
 
 def _print_week(job: Spec, store: str, result: "RunResult") -> None:
     """Shows the notification instead of sending it."""
-    from ..components.conclude.announcing import add_alerts
     from ..components.conclude.ending import read_ending
-    from ..components.conclude.notifications import compose_message
+    from ..components.conclude.notifications import add_alerts, compose_message
     from ..core.store import open_store
     from .display import print_verdict, wrap
 

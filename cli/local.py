@@ -42,7 +42,7 @@ def run(
 ) -> None:
     """Run the pipeline: split, compute statistics, train, evaluate and export."""
     job = load_spec(spec, [*(overrides or []), *outcome_overrides(fail_on, no_promote)])
-    from ..core.runs.exit_status import check_outcome
+    from ..core.runs.result import check_outcome
     from .display import print_result
 
     result = run_with_progress(job, store, until, force)

@@ -145,7 +145,7 @@ def _deploy_live_version(registry: "Registry") -> None:
 @app.command()
 def repair(name: Name, store: StoreUri = DEFAULT_STORE) -> None:
     """Verify every version, and restore damaged files from intact copies in the store."""
-    from ..core.registry.repair import restore_version
+    from ..core.registry.versions import restore_version
     from ..core.serving.deployment import restore_deployment
 
     [registry] = open_registries(name, store)

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 from ..core.errors import InputError, did_you_mean
 from ..core.locations import DEFAULT_STORE
-from ..core.runs.step_names import STEPS
+from ..core.runs.steps import STEPS
 from .listing import open_registries, print_rows
 from .options import AsJson, OptionalName, Pipeline, StoreUri
 
@@ -24,8 +24,7 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List the runs, oldest first."""
-    from ..core.runs.run import Run, ScoringRun
-    from ..core.runs.state import run_state
+    from ..core.runs.run import Run, ScoringRun, run_state
 
     run_type = ScoringRun if pipeline == "score" else Run
     rows = []
@@ -49,8 +48,7 @@ def show_run(
 ) -> None:
     """Show a run's outcome, metrics and outputs."""
     from ..core.runs.result import summarise_run
-    from ..core.runs.run import Run, ScoringRun
-    from ..core.runs.state import run_state
+    from ..core.runs.run import Run, ScoringRun, run_state
     from .display import print_result
 
     runs_by_key = {}
@@ -130,8 +128,7 @@ def gc(
     """Remove splits, checkpoints, versions and scores that are no longer needed."""
     from rich.filesize import decimal
 
-    from ..core.cleanup.garbage_collection import GarbageCollector
-    from ..core.cleanup.old_scores import collect_scores
+    from ..core.cleanup.garbage_collection import GarbageCollector, collect_scores
 
     total_bytes = 0
     stale_after = timedelta(days=stale_days)

@@ -25,7 +25,7 @@ def score(
     if data:
         scoring = job.scoring.model_copy(update={"path": absolute(data)})
         job = job.model_copy(update={"scoring": scoring})
-    from ..core.runs.exit_status import check_outcome
+    from ..core.runs.result import check_outcome
     from ..pipelines.local_run.progress_display import command_progress
     from ..pipelines.score.local import run_scoring
     from .display import print_result

@@ -19,9 +19,9 @@ from ..core.io.column_names import names_codes
 from ..core.io.column_types.cells import FLAGS, as_labels
 from ..core.io.column_types.number_dates import NUMBER_DATE_FORMATS, formats_to_try
 from ..core.io.column_types.type_inference import Column
-from ..core.io.scratch_folders import scratch_folder
+from ..core.io.databases.fetching import fetch_for_training
+from ..core.io.scratch import scratch_folder
 from ..core.io.source import Source, find_inputs
-from ..core.io.sources.fetching import fetch_for_training
 from ..core.locations import S3
 from ..core.spec import Spec, parse_spec
 from ..core.spec.columns import Kind

@@ -18,8 +18,8 @@ from pydantic import TypeAdapter
 
 from ..components import EXECUTORS
 from ..core.images import COMPILED_BY, OLD_RELEASE
-from ..core.runs.artifacts import write_artifact
 from ..core.runs.run import Run
+from ..core.runs.steps import write_artifact
 from ..core.runs.task import RunningTask, exiting_on_failure
 from ..core.store import open_store
 from ..core.store.outages import waiting_for_store

@@ -19,8 +19,8 @@ from ..core.evaluation.backtest import BacktestDate, BacktestResult
 from ..core.examples.tables import open_main_table
 from ..core.features.coverage import Coverage
 from ..core.formatting import format_time
-from ..core.io.scratch_folders import scratch_folder
-from ..core.io.sources.fetching import fetch_for_training, without_sources
+from ..core.io.databases.fetching import fetch_for_training, without_sources
+from ..core.io.scratch import scratch_folder
 from ..core.io.users.forgotten_users import ForgottenUsers
 from ..core.progress import Listener
 from ..core.registry.versions import find_bundle
@@ -29,8 +29,7 @@ from ..core.runs.outputs.split_reader import Splits
 from ..core.runs.run import Run
 from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
-from ..core.spec.operations import Scoring
-from ..core.spec.serving import Serving
+from ..core.spec.operations import Scoring, Serving
 from ..core.store import open_store
 from .local_run.runner import new_run_id
 from .retrain.local import run_with_listener

@@ -10,13 +10,12 @@ from ..core.errors import InputError
 from ..core.io.column_types.cells import as_ids
 from ..core.io.users.assignments import UNASSIGNED, Assignments, load_assignments
 from ..core.io.users.forgotten_users import Erasure, ForgottenUsers
-from ..core.io.users.user_hashes import user_keys
-from ..core.registry.training_users import load_training_users
+from ..core.io.users.ids import user_keys
+from ..core.registry.records import load_training_users
 from ..core.registry.versions import Registry
 from ..core.runs.outputs.splits import SPLITS
 from ..core.runs.records import now
-from ..core.runs.run import Run, ScoringRun
-from ..core.runs.state import run_state
+from ..core.runs.run import Run, ScoringRun, run_state
 
 
 class ForgettingResult(NamedTuple):

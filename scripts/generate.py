@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from userfold.components.compute_stats.component import standalone_component
 from userfold.core import Spec
 from userfold.core.locations import DEFAULT_CLUSTER_STORE
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.pipelines.compiler.compiled import CompiledPipeline
 from userfold.pipelines.retrain import pipeline as graph
 from userfold.pipelines.retrain.definition import compile_spec

@@ -15,12 +15,12 @@ from ...core.features.stats import ColumnStats, Stats
 from ...core.features.windows import Windows
 from ...core.io.column_types.type_inference import Column
 from ...core.parallel import Share
-from ...core.runs.artifacts import Artifact
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitSize, SplitsOutput
 from ...core.runs.outputs.stats import NoSummary, StatsOutput
 from ...core.runs.outputs.step_output import OutputWriter, PendingOutput
 from ...core.runs.step_context import StepContext, running_step
+from ...core.runs.steps import Artifact
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.spec.data import Samples

@@ -10,13 +10,13 @@ from ...core.features.monitoring import moving_features
 from ...core.registry.track_record import conclude_run
 from ...core.registry.versions import Registry, Version
 from ...core.report.writing import end_unchanged_run, write_report
-from ...core.runs.artifacts import Artifact
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.outputs.stats import StatsOutput
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext
+from ...core.runs.steps import Artifact
 from .live_comparison import compare_with_live, measure_changes
 from .new_rows import NewRows
 from .same_examples import find_run_with_same_examples

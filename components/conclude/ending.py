@@ -6,7 +6,7 @@ from ...core.registry.versions import Registry
 from ...core.runs.records import FailureRecord, Heartbeat, now
 from ...core.runs.result import RunResult, ScoringResult, summarise_run
 from ...core.runs.run import Run, ScoringRun
-from ...core.runs.step_names import STEPS, memory_setting
+from ...core.runs.steps import STEPS, memory_setting
 from ...core.spec import Spec
 from ...core.spec.operations import Event
 from ...core.store import Store

@@ -9,16 +9,16 @@ from ...core.evaluation.headlines import log_headlines
 from ...core.images import release_mismatch
 from ...core.progress import emit
 from ...core.report.scoring_page import render_notice
-from ...core.runs.artifacts import Artifact, write_artifact
-from ...core.runs.exit_status import check_outcome
+from ...core.runs.result import check_outcome
 from ...core.runs.run import Run
 from ...core.runs.run_form import model_name, resolve_spec
+from ...core.runs.steps import Artifact, write_artifact
 from ...core.runs.task import running_task
 from ...core.spec import Spec
 from ...core.store import open_store
 from ...core.store.outages import waiting_for_store
-from .announcing import announce
 from .ending import Ending, read_ending
+from .notifications import announce
 
 
 def run(

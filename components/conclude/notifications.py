@@ -1,15 +1,33 @@
-"""Sends one message about a run through Apprise. The addresses are secret, and are never shown."""
+"""Tells people, through Apprise, and MLflow how a run ended.
+
+Nothing that goes wrong here changes the run. The addresses are secret, and are never shown.
+"""
 
 import logging
 import os
+import time
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from ...core.documents import Document, fingerprint
 from ...core.errors import Failure
+from ...core.examples.scanning import scan_times
+from ...core.examples.tables import open_main_table
+from ...core.formatting import format_duration, format_time
+from ...core.io.databases.fetching import with_stored_extracts
+from ...core.io.files import SourceFile
+from ...core.io.source import find_inputs
+from ...core.registry.versions import Registry
+from ...core.runs.result import RunResult
+from ...core.runs.run import Run, ScoringRun
+from ...core.spec import Spec
+from ...core.spec.durations import parse_duration
 from ...core.spec.operations import NOTIFY_URL, NOTIFY_URL_FILE, Notify
+from ...core.spec.source import EXTRACT_SUFFIX
 from ...core.store.outages import without_waiting
+from ...core.tracking.mirror import mirror_run
 from .ending import Ending
 
 _RECORD_FILE = "announced.json"
@@ -21,6 +39,89 @@ _ALERT_TITLES = {
     "decayed": "the live model has decayed",
     "forgotten": "the live model has learned from a forgotten user",
 }
+
+
+def announce(spec: Spec | None, ending: Ending) -> list[str]:
+    """Adds the alerts to `ending`, and returns them with any warnings. A spec may be invalid."""
+    warnings = add_alerts(spec, ending) if spec else []
+    settings = spec.notify if spec else Notify.model_validate({})
+    is_trial = spec and spec.is_trial and ending.pipeline == "retrain"
+    message = None if is_trial else compose_message(ending, settings)
+    if message:
+        warnings += send_once(message, ending)
+    run = ending.run
+    if ending.spec and run:  # only a retraining run has a snapshot of its spec
+        warnings += mirror_run(Registry(run.store, run.name), run, ending.kind, ending.reason)
+    already_shown = ending.result.warnings if ending.result else []
+    return [*(text for text in ending.alerts.values() if text not in already_shown), *warnings]
+
+
+def add_alerts(spec: Spec, ending: Ending) -> list[str]:
+    """Returns a warning for each alert that could not be checked."""
+    result = ending.result
+    if isinstance(result, RunResult) and result.rejections_in_a_row >= spec.notify.max_rejections:
+        ending.alerts["rejections"] = (
+            f"{result.rejections_in_a_row} runs in a row have been rejected, so the live model is "
+            "not being renewed."
+        )
+    if ending.scoring and ending.scoring.decay:
+        ending.alerts["decayed"] = " ".join(ending.scoring.decay)
+    run = ending.run
+    if run is None:
+        return []
+    warnings = []
+    try:
+        if alert := Registry(run.store, run.name).erasure_alert():
+            ending.alerts["forgotten"] = alert
+    except (Failure, OSError) as error:
+        warnings.append(f"The live model could not be checked for forgotten users: {error}")
+    if spec.notify.max_data_age and ending.kind != "failed":
+        try:
+            if staleness := describe_staleness(spec, run):
+                ending.alerts["stale"] = staleness
+        except (Failure, OSError) as error:
+            # Data that has vanished or cannot be read must not pass for fresh.
+            ending.alerts["stale"] = f"The data's age could not be checked: {error}"
+    return warnings
+
+
+def describe_staleness(spec: Spec, run: Run) -> str | None:
+    """Returns a message if the data that the run read is older than `notify.max_data_age`."""
+    limit = spec.notify.max_data_age
+    assert limit
+    spec = with_stored_extracts(spec, run.store)
+    if isinstance(run, ScoringRun) and spec.scoring.path:
+        data = spec.data.model_copy(update={"path": spec.scoring.path})
+        spec = spec.model_copy(update={"data": data})
+    table = open_main_table(spec, [], run.store.root) if spec.data.time else None
+    if table and table.has_dates:
+        since = scan_times(table, spec.checks).coverage.end
+        fact = f"The newest row is from {format_time(since, is_date=True)}"
+    else:
+        since = _unchanged_since(find_inputs(spec.data, run.store.root).files, run)
+        fact = f"The input files have not changed since {format_time(since, is_date=True)}"
+    age = time.time() - since
+    if age <= parse_duration(limit):
+        return None
+    is_extract = spec.data.path.endswith(EXTRACT_SUFFIX)
+    origin = "what writes to the database" if is_extract else f"the export to {spec.data.path}"
+    return (
+        f"{fact}, which is {format_duration(age)} ago, and notify.max_data_age is {limit}. Check "
+        f"{origin}."
+    )
+
+
+def _unchanged_since(files: list[SourceFile], this_run: Run) -> float:
+    """Returns when the first of the latest retraining runs that saw these very files started."""
+    since = time.time()
+    contents = sorted(file.version for file in files)
+    for run in reversed(Run.all_of(this_run.store, this_run.name)):
+        if not run.has_snapshot():
+            continue
+        if sorted(file.version for file in run.snapshot.files) != contents:
+            break
+        since = datetime.fromisoformat(run.started).timestamp()
+    return since
 
 
 class Message(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from ...core.evaluation.results import Evaluation, TargetEvaluation
 from ...core.inference.bundle import Bundle
 from ...core.registry.versions import Registry
-from ...core.runs.artifacts import Artifact
 from ...core.runs.outputs.evaluation import EvaluationOutput
 from ...core.runs.outputs.model import ModelOutput
 from ...core.runs.outputs.split_reader import Splits
@@ -14,6 +13,7 @@ from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.outputs.stats import NoSummary
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
+from ...core.runs.steps import Artifact
 from ...core.spec import Spec
 from .comparison import FEW_USERS, describe_strongest_baselines, widen_intervals
 from .earlier_versions import versions_to_compare

@@ -18,9 +18,8 @@ from ...core.features.schema import FeatureSchema
 from ...core.features.windows import Windows
 from ...core.inference.scoring_input import ModelInput, open_model_input
 from ...core.io.column_types.cells import as_numbers
-from ...core.io.external_sort import sort_order
 from ...core.io.files import check_unchanged
-from ...core.io.routing import NOWHERE, Router
+from ...core.io.shuffle import NOWHERE, Router, sort_order
 from ...core.io.source import Source
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitInput

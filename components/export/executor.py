@@ -8,7 +8,6 @@ from ...core.evaluation.headlines import log_headlines
 from ...core.registry.track_record import conclude_run
 from ...core.registry.versions import Registry
 from ...core.report.writing import write_report
-from ...core.runs.artifacts import Artifact
 from ...core.runs.outputs.bundle import BundleOutput, ParityCheck
 from ...core.runs.outputs.evaluation import EvaluationOutput
 from ...core.runs.outputs.model import ModelOutput
@@ -19,6 +18,7 @@ from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.records import RunOutcome
 from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext, running_step
+from ...core.runs.steps import Artifact
 from ...core.serving.deployment import deploy_promotion
 from .promotion import promote_or_reject
 

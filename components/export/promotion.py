@@ -3,10 +3,9 @@
 import numpy as np
 
 from ...core.evaluation.results import Evaluation
-from ...core.io.file_names import without_names
 from ...core.io.files import SourceFile
-from ...core.registry.records import Version
-from ...core.registry.training_users import load_training_users, write_training_users
+from ...core.io.ids_in_paths import without_names
+from ...core.registry.records import Version, load_training_users, write_training_users
 from ...core.registry.versions import Registry
 from ...core.runs.outputs.bundle import BundleOutput
 from ...core.runs.outputs.model import TrainingSummary

@@ -17,8 +17,7 @@ from ...core.checks.compare import (
 )
 from ...core.checks.findings import Problem
 from ...core.checks.logs import Log
-from ...core.checks.respelling import find_respelling
-from ...core.checks.rounding import find_rounding
+from ...core.checks.user_ids import find_respelling, find_rounding
 from ...core.evaluation.results import TargetEvaluation
 from ...core.examples.definitions import MAIN
 from ...core.features.monitoring import moving_features
@@ -28,7 +27,7 @@ from ...core.inference.bundle import Bundle
 from ...core.io.column_types.cells import as_labels, as_numbers
 from ...core.io.source import Source
 from ...core.io.users.assignments import UNASSIGNED, load_assignments
-from ...core.io.users.user_hashes import user_keys
+from ...core.io.users.ids import user_keys
 from ...core.registry.records import Version
 from ...core.registry.score_sets import ScoreSet
 from ...core.spec import Spec

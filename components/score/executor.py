@@ -3,17 +3,16 @@
 import time
 
 from ...core.errors import Failure, InputError
-from ...core.io.sources.fetching import fetch_sources, with_stored_extracts
+from ...core.io.databases.fetching import fetch_sources, with_stored_extracts
 from ...core.plugins import add_import_path
 from ...core.progress import emit, is_local_run
 from ...core.registry.score_sets import ScoreSets
 from ...core.registry.versions import Registry
 from ...core.report.scoring_page import render_scoring_report
-from ...core.runs.artifacts import Artifact, write_artifact
 from ...core.runs.result import ScoringResult, summarise_run
 from ...core.runs.run import Run, ScoringRun
 from ...core.runs.run_form import model_name, resolve_scoring_spec
-from ...core.runs.step_names import STEPS
+from ...core.runs.steps import STEPS, Artifact, write_artifact
 from ...core.runs.task import running_task
 from ...core.spec import Spec
 from ...core.spec.durations import NEWEST

@@ -5,22 +5,21 @@ from typing import Any, NamedTuple
 from ...core.documents import fingerprint
 from ...core.errors import did_you_mean
 from ...core.examples.tables import find_other_files, open_other_table, without_other_tables
-from ...core.io.file_names import hiding_ids, without_files_of
+from ...core.io.databases.fetching import fetch_for_training
 from ...core.io.files import SourceFile
 from ...core.io.formats.delimited import DelimitedReader
+from ...core.io.ids_in_paths import hiding_ids, without_files_of
 from ...core.io.source import Source, find_inputs
-from ...core.io.sources.fetching import fetch_for_training
 from ...core.io.users.forgotten_users import ForgottenUsers
 from ...core.plugins import add_import_path, source_version
 from ...core.registry.versions import Registry
 from ...core.report.writing import end_unchanged_run, write_report
-from ...core.runs.artifacts import Artifact
 from ...core.runs.checkpoint_paths import find_checkpoint
-from ...core.runs.code_version import code_version
 from ...core.runs.records import Snapshot, now
 from ...core.runs.run import Run, RunOutputs
 from ...core.runs.run_form import gpu_count, model_name, resolve_spec
 from ...core.runs.step_context import StepContext
+from ...core.runs.steps import Artifact, code_version
 from ...core.runs.task import RunningTask, running_task
 from ...core.serving.deployment import finish_deployment, warn_if_unfinished
 from ...core.spec import Spec

@@ -8,9 +8,15 @@ from ...core.documents import STORED, DamagedFile
 from ...core.progress import emit
 from ...core.registry.records import Version
 from ...core.registry.versions import Registry
-from ...core.runs.job_key import JOB_KEY_PREFIX, job_key
 from ...core.runs.outputs.bundle import BundleOutput
-from ...core.runs.records import PreviousResult, Rejection, Snapshot, rejection_path
+from ...core.runs.records import (
+    JOB_KEY_PREFIX,
+    PreviousResult,
+    Rejection,
+    Snapshot,
+    job_key,
+    rejection_path,
+)
 from ...core.runs.run import Run
 from ...core.spec import Spec
 

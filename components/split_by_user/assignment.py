@@ -13,7 +13,7 @@ from ...core.io.users.assignments import (
     earliest,
 )
 from ...core.io.users.id_forms import Flag, describe_ids
-from ...core.io.users.user_hashes import positions
+from ...core.io.users.ids import positions
 from ...core.runs.outputs.splits import SPLITS
 from ...core.spec.data import Split
 from ...core.store import Store

@@ -11,10 +11,10 @@ from ...core.io.files import check_unchanged
 from ...core.io.source import Source
 from ...core.parallel import Share
 from ...core.progress import emit
-from ...core.runs.artifacts import Artifact
 from ...core.runs.outputs.splits import SPLITS, SplitInput, SplitsOutput, SplitSummary
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
+from ...core.runs.steps import Artifact
 from ...core.spec import Spec
 from .folds import write_folds
 from .history.writing import ROW_HASHES, count_examples, write_examples

@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 
 from ...core.errors import InputError
 from ...core.features.folds import Fold, FoldRule
-from ...core.io.routing import Router, partition_rows
+from ...core.io.shuffle import Router, partition_rows
 from ...core.io.users.assignments import load_assignments
-from ...core.io.users.user_hashes import positions, user_keys
+from ...core.io.users.ids import positions, user_keys
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SPLITS, SplitSize, SplitsOutput, SplitSummary, split_sizes
 from ...core.runs.outputs.step_output import PendingOutput

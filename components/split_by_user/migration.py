@@ -14,8 +14,7 @@ from ...core.io.column_types.cells import as_ids, as_labels, clean_text, keep_ma
 from ...core.io.source import Source
 from ...core.io.users.assignments import UNASSIGNED, Assignments, earliest
 from ...core.io.users.id_forms import Flag
-from ...core.io.users.ids import UUID_PATTERN, is_bytes, uuid_spellings
-from ...core.io.users.user_hashes import user_keys
+from ...core.io.users.ids import UUID_PATTERN, is_bytes, user_keys, uuid_spellings
 from .users import Users
 
 

@@ -8,8 +8,8 @@ from ...core.documents import checksum, fingerprint
 from ...core.features.coverage import TimeCounts, find_coverage
 from ...core.features.period import Period
 from ...core.io.column_types.number_dates import formats_to_try
-from ...core.io.file_groups import FileGroup
-from ...core.io.routing import Router
+from ...core.io.parts import FileGroup
+from ...core.io.shuffle import Router
 from ...core.io.source import Source
 from ...core.parallel import in_threads
 from ...core.runs.outputs.step_output import PendingOutput

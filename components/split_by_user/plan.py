@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.checks.findings import Problem, check_repeats
-from ...core.checks.respelling import find_respelling
-from ...core.checks.rounding import find_rounding
+from ...core.checks.user_ids import find_respelling, find_rounding
 from ...core.documents import fingerprint
 from ...core.errors import InputError
 from ...core.examples.definitions import MAIN
 from ...core.examples.descriptions import describe_features
 from ...core.features.selection import select_features
-from ...core.io.file_names import parts_name_users
+from ...core.io.ids_in_paths import parts_name_users
 from ...core.io.repeated_rows import SampleCache
 from ...core.io.source import Source
 from ...core.io.users.assignments import UNASSIGNED, earliest, load_assignments

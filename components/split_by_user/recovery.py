@@ -19,7 +19,7 @@ from ...core.io.users.assignments import (
     earliest,
 )
 from ...core.io.users.id_forms import Flag, describe_ids
-from ...core.io.users.user_hashes import user_keys
+from ...core.io.users.ids import user_keys
 from ...core.registry.versions import Registry
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SPLITS, SplitsOutput

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from ...core.documents import fingerprint
 from ...core.features.coverage import TimeCounts
-from ...core.io.file_groups import FileGroup
 from ...core.io.files import SourceFile
 from ...core.io.formats.json_lines import JsonLinesReader
+from ...core.io.parts import FileGroup
 from ...core.io.source import Source
 from ...core.runs.outputs.splits import FUTURE, SPLITS, PartIndex, SplitsOutput, part_name
 from ...core.runs.outputs.step_output import PendingOutput

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from ...core.io.column_types.profiling import CellProfile, GroupProfile
 from ...core.io.counts import ValueCounts
-from ...core.io.file_groups import FileGroup
+from ...core.io.parts import FileGroup
 from ...core.io.users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
 from ...core.runs.outputs.splits import PROFILES_FILE
 from ...core.runs.outputs.step_output import PendingOutput

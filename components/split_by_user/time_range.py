@@ -13,7 +13,7 @@ from ...core.features.coverage import Coverage, TimeCounts
 from ...core.features.period import TOO_NEW, TOO_OLD, Period
 from ...core.io.column_types.cells import as_ids, as_numbers
 from ...core.io.counts import ValueCounts
-from ...core.io.file_groups import FileGroup
+from ...core.io.parts import FileGroup
 from ...core.io.source import Source
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration

@@ -12,7 +12,7 @@ from ...core.io.counts import ValueCounts
 from ...core.io.users.assignments import UNASSIGNED
 from ...core.io.users.forgotten_users import ForgottenUsers
 from ...core.io.users.id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
-from ...core.io.users.user_hashes import positions, user_keys
+from ...core.io.users.ids import positions, user_keys
 from ...core.runs.outputs.splits import SPLITS
 from ...core.spec import Spec
 from ...core.spec.data import Data

@@ -11,10 +11,9 @@ import pyarrow.parquet as pq
 
 from ...core.features.period import Period
 from ...core.features.windows import Windows
-from ...core.io.external_sort import ExternalSort, pack_users
-from ...core.io.routing import Router, partition_rows
+from ...core.io.shuffle import ExternalSort, Router, pack_users, partition_rows
 from ...core.io.source import Source
-from ...core.io.users.written_ids import restore_written_ids
+from ...core.io.users.user_column import restore_written_ids
 from ...core.parallel import Share, in_threads
 from ...core.progress import ProgressBar, emit
 from ...core.runs.outputs.splits import FUTURE, SPLITS, part_name

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from ...core.features.folds import Fold
 from ...core.progress import emit
 from ...core.report import render_loss_curves
-from ...core.runs.artifacts import Artifact, write_artifact
 from ...core.runs.outputs.model import FOLD_RECORDS, ModelOutput, TrainingSummary
 from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.outputs.stats import StatsOutput
 from ...core.runs.outputs.step_output import OutputWriter, PendingOutput
 from ...core.runs.step_context import StepContext, running_step
+from ...core.runs.steps import Artifact, write_artifact
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_gpus_are_used
 from .folds import join_folds

@@ -2,12 +2,12 @@
 
 from ...core.documents import Document
 from ...core.errors import Failure
-from ...core.runs.artifacts import ArtifactRef
 from ...core.runs.outputs.model import ModelOutput, TrainingSummary
 from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.outputs.stats import StatsOutput
 from ...core.runs.outputs.step_output import PendingOutput, find_output
 from ...core.runs.step_context import StepContext
+from ...core.runs.steps import ArtifactRef
 
 
 class TrainRequest(Document):

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..io.file_names import may_name_users, without_names
+from ..io.databases.extracts import Extract, ExtractFolder
 from ..io.files import SourceFile
-from ..io.scratch_folders import remove_abandoned_folders
-from ..io.sources.extracts import Extract, ExtractFolder
+from ..io.ids_in_paths import may_name_users, without_names
+from ..io.scratch import remove_abandoned_folders
 from ..io.users.forgotten_users import ForgottenUsers
 from ..io.writing import write_tables
 from ..registry.score_sets import PENDING_USER, ScoreSets

@@ -1,4 +1,4 @@
-"""Finds and removes what no kept version and no recent or unfinished run needs."""
+"""Removes old sets of scores, and what no kept version and no recent or unfinished run needs."""
 
 import json
 import time
@@ -6,18 +6,18 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from ..io.scratch_folders import remove_abandoned_folders
-from ..io.sources.extracts import ExtractFolder
+from ..io.databases.extracts import ExtractFolder
+from ..io.scratch import remove_abandoned_folders
 from ..io.users.forgotten_users import ForgottenUsers
-from ..registry.training_users import training_users_path
+from ..registry.records import training_users_path
+from ..registry.score_sets import ScoreSet, ScoreSets
 from ..registry.versions import VERSION_FILE, Registry
 from ..runs.outputs.model import FOLD_RECORDS, ModelOutput
 from ..runs.outputs.step_output import MANIFEST_FILE
-from ..runs.run import Run, ScoringRun
-from ..runs.state import run_state
-from ..runs.step_names import STEPS
+from ..runs.run import Run, ScoringRun, run_state
+from ..runs.steps import STEPS
 from ..serving.deployment import deployed_version
-from ..store import Entry
+from ..store import Entry, Store
 
 _COLLECTED_FOLDERS = (
     "steps",
@@ -28,6 +28,10 @@ _COLLECTED_FOLDERS = (
     "frames",
     "sources",
 )
+#: Labels that have not come by then are not waited for.
+_LONGEST_WAIT_FOR_LABELS = timedelta(days=400)
+#: The newest measured sets keep their samples too, because late events may correct their labels.
+_SETS_MEASURED_AGAIN = 8
 
 
 @dataclass
@@ -177,3 +181,42 @@ def _needs_of_active_run(run: Run) -> set[str]:
     if snapshot.previous_result and snapshot.previous_result.bundle:
         prefixes.add(f"{snapshot.previous_result.bundle}/")
     return prefixes
+
+
+def collect_scores(
+    store: Store, name: str, keep: int, stale_after: timedelta, dry_run: bool
+) -> Counter[str]:
+    """Returns the bytes removed, by folder."""
+    sets = ScoreSets(store, name)
+    files = store.list(sets.folder)  # first, so that nothing written since is touched
+    complete = {score_set.id: score_set for score_set in sets.all()}
+    latest = sets.latest()
+    kept = {*list(complete)[-keep:], latest.id if latest else None}
+    settled = {record.scores for record in sets.performance()[:-_SETS_MEASURED_AGAIN]}
+
+    sizes = Counter[str]()
+    for set_id in store.folders(sets.folder):
+        folder = f"{sets.folder}/{set_id}"
+        if set_id in kept:
+            continue
+        garbage = [entry for entry in files if entry.path.startswith(f"{folder}/")]
+        if set_id not in complete:
+            if not _is_older(ScoringRun(store, name, set_id).started, stale_after):
+                continue
+        elif set_id not in settled and _may_get_labels(sets, complete[set_id]):
+            # The small sample stays, so that the set can still be judged.
+            garbage = [entry for entry in garbage if entry.path == sets.scores_path(set_id)]
+        if not dry_run:
+            store.remove(entry.path for entry in garbage)
+        for entry in garbage:
+            sizes[folder] += entry.size
+    return sizes
+
+
+def _may_get_labels(sets: ScoreSets, score_set: ScoreSet) -> bool:
+    is_pending = sets.store.size(sets.pending_rows_path(score_set.id)) is not None
+    return is_pending and not _is_older(score_set.scored_at, _LONGEST_WAIT_FOR_LABELS)
+
+
+def _is_older(time: str, age: timedelta) -> bool:
+    return not time or datetime.now(UTC) - datetime.fromisoformat(time) >= age

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..io.column_types.cells import TICKS_PER_SECOND
-from ..io.users.written_ids import WRITTEN_ID
+from ..io.users.user_column import WRITTEN_ID
 from .cutoffs import examples_at
 from .definitions import Derivation, TableColumns
 from .events import Events

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from ..io.external_sort import ExternalSort
-from ..io.routing import Router
+from ..io.shuffle import ExternalSort, Router
 from ..parallel import in_threads
 from ..store import Store
 from .events import FLAG_FIELD, Events, sort_events

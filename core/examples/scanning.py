@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..features.coverage import Coverage, TimeCounts, find_coverage
-from ..io.part import Part
+from ..io.parts import Part
 from ..parallel import in_threads
 from ..spec.evaluation import Checks
 from .events import Events

@@ -13,7 +13,7 @@ from ..features.selection import check_time
 from ..io.column_types.cells import as_numbers
 from ..io.column_types.number_dates import formats_to_try
 from ..io.files import SourceFile, find_files
-from ..io.part import Part
+from ..io.parts import Part
 from ..io.source import Source, find_inputs
 from ..spec import Spec
 from ..spec.data import Data

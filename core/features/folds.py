@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..documents import Document, Record
-from ..io.users.user_hashes import positions, user_keys
+from ..io.users.ids import positions, user_keys
 
 FOLDS_FILE = "folds.json"
 

@@ -21,9 +21,8 @@ from ..features.stats import STATS_FILE, Stats
 from ..io.column_types.cells import Cells, as_numbers
 from ..parallel import available_cores
 from ..spec import Spec, dump_spec, parse_spec
-from ..spec.loading import with_settings
+from ..spec.loading import parse_stored_spec, with_settings
 from ..spec.source import EXTRACT_SUFFIX
-from ..spec.stored import parse_stored_spec
 from ..store import Store
 from .files import BundleFiles
 from .signature import SIGNATURE_FILE, Signature

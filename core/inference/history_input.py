@@ -17,8 +17,8 @@ from ..features.period import Periods
 from ..features.reading import Reading
 from ..features.schema import FeatureSchema
 from ..features.selection import check_time
-from ..io.external_sort import pack_users
 from ..io.files import SourceFile
+from ..io.shuffle import pack_users
 from .scoring_input import ModelInput, check_column_type
 
 #: Takes some users' rows of the main table, and returns those users' examples.

@@ -21,7 +21,7 @@ from ..features.period import declared_periods
 from ..features.reading import Reading
 from ..formatting import format_time
 from ..io.files import SourceFile, find_files
-from ..io.scratch_folders import scratch_folder
+from ..io.scratch import scratch_folder
 from ..io.source import InputFiles
 from ..spec import Spec
 from ..spec.durations import NEWEST, parse_duration

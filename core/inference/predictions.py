@@ -10,7 +10,7 @@ from ..features.monitoring import Expected, InputMonitor, is_third_value
 from ..features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ..features.windows import rows_to_end
 from ..io.column_types.cells import Cells, as_labels, as_numbers
-from ..io.users.written_ids import restore_written_ids
+from ..io.users.user_column import restore_written_ids
 from .bundle import Bundle
 from .reasons import check_reason_count, main_reasons
 

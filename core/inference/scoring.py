@@ -15,9 +15,9 @@ from ..errors import InputError
 from ..examples.tables import ROW_NUMBER
 from ..features.monitoring import InputMonitor
 from ..features.reading import Reading
-from ..io.external_sort import ExternalSort, pack_users
-from ..io.file_names import hiding_ids
-from ..io.scratch_folders import scratch_folder
+from ..io.ids_in_paths import hiding_ids
+from ..io.scratch import scratch_folder
+from ..io.shuffle import ExternalSort, pack_users
 from ..io.source import InputFiles, Source, find_inputs
 from ..io.writing import write_tables
 from ..locations import absolute

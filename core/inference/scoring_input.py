@@ -19,7 +19,7 @@ from ..io.column_types.number_dates import NUMBER_DATE_FORMATS
 from ..io.column_types.placeholder_dates import PLACEHOLDERS
 from ..io.column_types.type_inference import SECONDS
 from ..io.files import SourceFile
-from ..io.part import Part
+from ..io.parts import Part
 from ..io.source import Source
 
 

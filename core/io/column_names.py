@@ -1,9 +1,8 @@
-"""This module gives a column one name across files, and says what a name suggests it holds."""
+"""Matches column names regardless of case and padding, and guesses what a name holds."""
 
 import re
-from collections.abc import Collection
-
-from .formats.header_names import normalize_name
+import unicodedata
+from collections.abc import Collection, Iterable
 
 _CODE_WORDS = ("id", "no", "key", "sku", "zip", "ean", "upc", "isbn")
 _DATE_WORDS = {
@@ -51,3 +50,17 @@ class CanonicalNames:
             self._canonical_names.add(canonical)
             renames[name] = canonical
         return renames
+
+
+def normalize_name(name: str) -> str:
+    """Returns the form in which names are compared, so that " User  ID" matches "user id"."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def normalize_names(names: Iterable[str]) -> list[str]:
+    return [normalize_name(name) for name in names]
+
+
+def find_name(wanted: str, names: Iterable[str]) -> str | None:
+    """Returns a name as it is spelled among `names`, or None if it is not there."""
+    return next((name for name in names if normalize_name(name) == normalize_name(wanted)), None)

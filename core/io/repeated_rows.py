@@ -19,9 +19,9 @@ from ..documents import fingerprint
 from ..errors import InputError
 from ..parallel import in_threads
 from .column_types.cells import Cells, as_numbers
-from .file_groups import FileGroup
-from .file_names import parts_name_users
 from .formats.reader import UNNAMED_PREFIX
+from .ids_in_paths import parts_name_users
+from .parts import FileGroup
 from .source import Source
 from .users.forgotten_users import ForgottenUsers
 

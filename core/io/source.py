@@ -24,15 +24,13 @@ from .column_types.number_dates import NUMBER_DATE_FORMATS
 from .column_types.profiling import CellProfile, GroupProfile, ProfileCache, profile_group
 from .column_types.type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
 from .counts import ValueCounts
-from .file_groups import FileGroup, group_small_files, join_chunks
-from .file_names import hide_ids_in_listing
 from .files import SourceFile, find_files
 from .formats.opening import open_reader
 from .formats.reader import Chunk, Reader
-from .part import Part
-from .scratch_tables import ScratchTables
-from .users.user_lookup import UserIndex
-from .users.written_ids import WRITTEN_ID, as_written, choose_written_type
+from .ids_in_paths import hide_ids_in_listing
+from .parts import FileGroup, Part, group_small_files, join_chunks
+from .scratch import ScratchTables
+from .users.user_column import WRITTEN_ID, UserIndex, as_written, choose_written_type
 
 
 class InferredSchema(Record):

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..locations import S3, absolute
 from ..store import locate
 from .column_types.cells import Cells
-from .scratch_folders import scratch_folder
+from .scratch import scratch_folder
 from .users.ids import needs_spelling, spell
 
 _DELIMITER_BY_SUFFIX = {".csv": ",", ".tsv": "\t"}

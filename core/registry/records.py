@@ -1,10 +1,17 @@
-"""Defines the documents of the registry: a version's record, and the pointer to the live one."""
+"""Defines what the registry stores: each version's record and training users, and the live one."""
 
+from contextlib import suppress
 from typing import Any
 
-from ..documents import ChecksummedDocument
+import numpy as np
+
+from ..documents import ChecksummedDocument, DamagedFile, checksum
 from ..evaluation.results import Estimate
 from ..io.files import SourceFile
+from ..io.users.ids import keys_from_bytes, keys_to_bytes
+from ..runs.outputs.model import ModelOutput
+from ..runs.run import Run
+from ..store import Store
 
 
 class Version(ChecksummedDocument):
@@ -51,3 +58,44 @@ class LivePointer(ChecksummedDocument):
         withdrawn.pop(number, None)
         earlier = [previous for previous in self.earlier if previous < number]
         return LivePointer(version=number, earlier=earlier, withdrawn=withdrawn)
+
+
+def training_users_path(version: Version) -> str:
+    """The file lies outside the bundle, because bundles are handed to others."""
+    return version.bundle.replace("/bundles/", "/training-users/") + ".parquet"
+
+
+def write_training_users(store: Store, version: Version, hashed_ids: np.ndarray) -> None:
+    store.write(training_users_path(version), keys_to_bytes(hashed_ids))
+
+
+def load_training_users(store: Store, version: Version) -> np.ndarray | None:
+    """Returns None if they are not known, as for a version of release 0.1.0."""
+    return keys_from_bytes(store.read(training_users_path(version)))
+
+
+def recover_checksums(store: Store, name: str, version: Version) -> dict[str, str]:
+    """Works out the checksums that a bundle of format 1 lacks, from other files in the store."""
+    checksums = {}
+    with suppress(DamagedFile):
+        training = Run(store, name, version.run).last_output(ModelOutput)
+        if training:
+            checksums["weights.safetensors"] = training.summary.weights_hash
+
+    # The live version has two Triton copies, so a majority tells which file has changed.
+    graph = f"{version.bundle}/model.onnx"
+    copies = [
+        entry.path
+        for folder in (f"{name}/versions/{version.number}/triton", f"{name}/serving/triton")
+        for entry in store.list(folder)
+        if entry.path.endswith(f"/{version.number}/model.onnx")
+    ]
+    hashes = [checksum(content) for content in map(store.read, [graph, *copies]) if content]
+    if len(set(hashes)) == len(hashes) > 1:
+        raise DamagedFile(
+            f"{store.uri(graph)} differs from its copy {store.uri(copies[0])}, so one of them is "
+            "damaged. If you know which, copy the other over it."
+        )
+    if hashes:
+        checksums["model.onnx"] = max(hashes, key=hashes.count)
+    return checksums

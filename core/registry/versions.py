@@ -1,19 +1,18 @@
-"""Stores the numbered versions of a named model, and the pointer to the live one."""
+"""Adds, promotes, rolls back and repairs the numbered versions of a named model."""
 
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ..documents import DamagedFile
+from ..documents import DamagedFile, checksum
 from ..errors import InputError, did_you_mean, first_few
 from ..inference.bundle import Bundle
-from ..inference.files import CHECKSUMS_FILE
+from ..inference.files import CHECKSUMS_FILE, Checksums
 from ..io.users.forgotten_users import ForgottenUsers
 from ..runs.outputs.bundle import BundleOutput
 from ..spec.schema import is_safe_name
 from ..store import Store, locate, open_store
-from .old_bundles import recover_checksums
-from .records import LivePointer, Version
+from .records import LivePointer, Version, recover_checksums
 
 VERSION_FILE = "version.json"
 _RECENT_VERSIONS = 20  # how far back a retried run looks for the version that it added
@@ -338,3 +337,53 @@ def find_bundle(model: str, store: str) -> Bundle:
         raise InputError(f"{model} is not a bundle: it has no signature.json. Check the path.")
     registry, version = find_version(model, store)
     return registry.bundle(version.number)
+
+
+def restore_version(registry: Registry, number: int) -> list[str]:
+    """Restores damaged files from intact copies in the store, and returns their paths."""
+    version = registry.readable_version(number)
+    if version is None:
+        return []
+    restored = _restore_record(registry, version)
+    try:
+        checksums = registry.expected_checksums(version)
+    except DamagedFile:  # in a bundle of format 1, it may be unknown which copy is right
+        return restored
+    store = registry.store
+    for name, expected in checksums.items():
+        path = f"{version.bundle}/{name}"
+        if checksum(store.read(path) or b"") == expected:
+            continue
+        content = _find_copy(registry, version, name, expected)
+        if content is not None:
+            store.write(path, content)
+            restored.append(path)
+    return restored
+
+
+def _restore_record(registry: Registry, version: Version) -> list[str]:
+    paths = [registry.version_path(version.number)]
+    if version.checksums:  # release 0.1.0 wrote no backup
+        paths.append(registry.backup_path(version.number))
+    restored = []
+    for path in paths:
+        with suppress(DamagedFile):
+            if registry.store.find(path, Version):
+                continue
+        registry.store.write(path, version.to_bytes())
+        restored.append(path)
+    return restored
+
+
+def _find_copy(registry: Registry, version: Version, name: str, expected: str) -> bytes | None:
+    """Looks among what servers read, and among the steps' outputs that `gc` has left."""
+    if name == CHECKSUMS_FILE:
+        files = {other: value for other, value in version.checksums.items() if other != name}
+        return Checksums(files=files).to_bytes()
+    for folder in (f"versions/{version.number}", "serving", "steps", "bundles"):
+        for entry in registry.store.list(f"{registry.name}/{folder}"):
+            if entry.path.endswith(f"/{name}"):
+                content = registry.store.read(entry.path) or b""
+                if checksum(content) == expected:
+                    return content
+    return None

@@ -4,10 +4,10 @@ from ..evaluation.results import Evaluation
 from ..inference.bundle import Bundle
 from ..registry.score_sets import ScoreSets
 from ..registry.track_record import conclude_run
-from ..runs.artifacts import Artifact, write_artifact
 from ..runs.records import PreviousResult, RunOutcome
 from ..runs.run import RunOutputs
 from ..runs.step_context import StepContext
+from ..runs.steps import Artifact, write_artifact
 from .page import ReportContents, render_report
 
 

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 from ..documents import fingerprint
 from ..errors import InputError
-from .job_key import flatten_settings
+from ..spec.overrides import flatten_settings
 from .result import summarise_run
-from .run import Run
-from .state import run_state
-from .step_names import STEPS
+from .run import Run, run_state
+from .steps import STEPS
 
 
 class RunComparison(NamedTuple):

@@ -1,15 +1,25 @@
-"""The documents that a run leaves in its folder of the store."""
+"""Defines the documents that a run leaves in the store, and the key that identifies its job."""
 
 from datetime import UTC, datetime
 from itertools import chain
 from typing import Annotated, Generic, Literal
 
-from ..documents import Document, Record, stored_as
+from ..documents import Document, Record, fingerprint, stored_as
 from ..features.selection import EarlierKind
 from ..io.files import SourceFile
 from ..spec import Spec
-from .job_key import job_key
+from ..spec.overrides import flatten_settings
+from ..spec.schema import OPERATING_SECTIONS
+from ..spec.train import LEARNING_RATE_WITH_CUTOFFS
 from .outputs.step_output import Output
+
+JOB_KEY_PREFIX = "job-"
+#: These change how a model is judged or where it runs, and not which model is trained.
+_OTHER_SECTIONS = {"checks", "evaluate", "gate", "code", *OPERATING_SECTIONS}
+#: The files are identified by their content, so a job stays the same when they move.
+_PATH_KEYS = {"data.path", "data.users.path"}
+#: Stored and compiled specs have every default filled in. Add a default here when it changes.
+_EARLIER_DEFAULTS = {"train.patience": 5, "train.warmup_steps": 20, "train.average": True}
 
 
 def now() -> str:
@@ -125,3 +135,21 @@ class Rejection(Document):
 
 def rejection_path(model_name: str, fingerprint: str) -> str:
     return f"{model_name}/rejected/{fingerprint}.json"
+
+
+def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str:
+    """Hashes a job's data and spec, but no code or defaults, so that it outlasts an upgrade."""
+    fields = spec.model_dump(mode="json", exclude=_OTHER_SECTIONS, exclude_defaults=True)
+    for table in (*fields.get("attributes", []), *fields.get("history", {}).get("logs", [])):
+        table.pop("path", None)
+    chosen = flatten_settings(fields)
+    defaults = _EARLIER_DEFAULTS
+    if spec.cutoffs:  # its default was that of every other job, which the dump has left out
+        defaults = defaults | {"train.learning_rate": LEARNING_RATE_WITH_CUTOFFS}
+    settings = {
+        key: value
+        for key, value in chosen.items()
+        if key not in _PATH_KEYS and value != defaults.get(key)
+    }
+    contents = sorted(fingerprint(file.size, file.version, file.partitions) for file in files)
+    return JOB_KEY_PREFIX + fingerprint(settings, contents, plugins)

@@ -1,4 +1,4 @@
-"""Summarises a run from its records in the store."""
+"""Summarises a run from its records in the store, and fails it if `fail_on` lists its outcome."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, Field
 
 from ..documents import Document
+from ..errors import UnwantedOutcome
 from ..evaluation.performance import Performance
 from ..evaluation.results import CheckFinding, Estimate, VerdictKind, is_earlier_version
 from ..features.stats import STATS_FILE
+from ..spec import Spec
 from ..spec.evaluation import HEADLINE_METRICS
 
 if TYPE_CHECKING:  # they import pyarrow, which `submit` does not need
@@ -153,3 +155,17 @@ def _output_paths(run: "Run", output: "StepOutput", outcome: "RunOutcome | None"
     if isinstance(output, StatsOutput):
         return {"stats": output.stats_path}
     return {}
+
+
+def check_outcome(spec: Spec, result: RunResult | ScoringResult) -> None:
+    outcomes = [result.outcome]
+    if isinstance(result, RunResult):
+        if result.outcome == "stopped" and result.metrics:  # it passed, but was not to be promoted
+            outcomes = []
+        if result.scoring:
+            outcomes.append(result.scoring.outcome)
+    for outcome in outcomes:
+        if outcome in spec.fail_on:
+            error = UnwantedOutcome(f"The run counts as failed, because fail_on lists {outcome}.")
+            error.run = result.run
+            raise error

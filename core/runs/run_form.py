@@ -10,11 +10,10 @@ from ..io.formats.encoding import decode
 from ..locations import S3, absolute
 from ..progress import emit
 from ..spec import Spec, dump_spec, load_spec, parse_spec
-from ..spec.overrides import AS_IN_SPEC, split_overrides
+from ..spec.overrides import AS_IN_SPEC, flatten_settings, split_overrides
 from ..spec.schema import is_safe_name
 from ..spec.yaml_text import is_expanded_in_pods, parse_yaml
 from ..store import locate
-from .job_key import flatten_settings
 
 _UNNAMED = "unnamed"
 _FIXED_KEYS = ("cluster.", "cluster=", "name=", "fail_on", "scoring.after_retraining", "scoring=")

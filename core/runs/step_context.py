@@ -8,13 +8,11 @@ from typing import Any
 
 from ..documents import DamagedFile, fingerprint
 from ..errors import InputError
-from ..io.file_names import hide_ids
+from ..io.ids_in_paths import hide_ids
 from ..io.users.forgotten_users import ForgottenUsers
 from ..plugins import add_import_path
 from ..progress import emit, is_local_run
 from ..store import open_store
-from .artifacts import Artifact, ArtifactRef, write_artifact
-from .code_version import code_version
 from .outputs.step_output import (
     Output,
     OutputWriter,
@@ -28,7 +26,7 @@ from .outputs.step_output import (
 from .records import GcLease, RunOutcome, Snapshot, TaskNotes, TaskRecord, now
 from .result import summarise_run
 from .run import Run
-from .step_names import STEPS
+from .steps import STEPS, Artifact, ArtifactRef, code_version, write_artifact
 from .task import RunningTask, running_task
 
 #: The very last run may have been a trial on other data, so one output is not enough.

@@ -1,7 +1,8 @@
-"""The life of one task: its heartbeat, its patience with the store, and its failure."""
+"""Runs one task: keeps its heartbeat, waits for the store, and records its failure."""
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,10 +11,40 @@ from ..errors import Failure
 from ..progress import emit, is_local_run
 from ..signals import stop_requested
 from ..store.outages import waiting_for_store, without_waiting
-from .heartbeat import HeartbeatWriter
-from .records import FailureRecord
+from .records import FailureRecord, Heartbeat, now
 from .run import Run
-from .step_names import memory_setting
+from .steps import memory_setting
+
+_SECONDS_BETWEEN_BEATS = 60
+
+
+class HeartbeatWriter:
+    """Writes a regular sign of life, by which a killed run is told from a slow one."""
+
+    def __init__(self, run: Run, step: str) -> None:
+        self._run, self._step = run, step
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._keep_beating, daemon=True)
+
+    def start(self) -> None:
+        self._write(is_working=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._write_if_possible(is_working=False)
+
+    def _keep_beating(self) -> None:
+        while not self._stopping.wait(_SECONDS_BETWEEN_BEATS):
+            self._write_if_possible(is_working=True)
+
+    def _write_if_possible(self, is_working: bool) -> None:
+        with suppress(Failure, OSError), without_waiting():
+            self._write(is_working)
+
+    def _write(self, is_working: bool) -> None:
+        self._run.write_heartbeat(Heartbeat(step=self._step, at=now(), is_working=is_working))
 
 
 class RunningTask:

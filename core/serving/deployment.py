@@ -6,7 +6,7 @@ from typing import Annotated
 from ..documents import STORED, ChecksummedDocument, DamagedFile, fingerprint, stored_as
 from ..errors import Failure
 from ..registry.versions import Registry
-from ..spec.serving import Serving
+from ..spec.operations import Serving
 from .kserve import NotOurService, point_service
 from .published_files import find_problems, manifest_path, storage_uri, write_files
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..errors import InputError
-from ..spec.serving import Serving
+from ..spec.operations import Serving
 from .triton import THREADS
 
 #: Two servers can both hold s3://userfold, so a URI alone does not tell their stores apart.

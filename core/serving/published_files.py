@@ -6,7 +6,7 @@ from ..documents import DamagedFile, checksum
 from ..images import kubernetes_name
 from ..locations import S3
 from ..registry.versions import Registry
-from ..spec.serving import Serving
+from ..spec.operations import Serving
 from .kserve import manifest
 from .triton import model_path, write_repository
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from ..errors import InputError
 from ..inference.bundle import Bundle
 from ..inference.scoring import columns_read, score_files, spec_for_scoring
-from ..io.scratch_folders import scratch_folder
+from ..io.scratch import scratch_folder
 from ..locations import DEFAULT_STORE
 from ..plugins import add_import_path
 from ..registry.versions import find_bundle

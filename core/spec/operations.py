@@ -1,10 +1,11 @@
-"""These sections say what follows a run: scoring, notifications and MLflow."""
+"""Defines the sections for what follows a run: scoring, serving, notifications and MLflow."""
 
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PositiveInt
 
+from .cluster import Name
 from .durations import Duration
 from .section import OneOrMore, Section, matching
 from .source import OptionalSource
@@ -75,4 +76,23 @@ class Mlflow(Section):
     )
     alias: Annotated[str, AfterValidator(matching(r"[\w-]+", "one word"))] = Field(
         "live", description="The alias that follows the live version in MLflow's registry."
+    )
+
+
+class Serving(Section):
+    """These settings connect the model to KServe."""
+
+    service: Name | None = Field(
+        None,
+        description="The name of a running KServe InferenceService. It is updated to serve each "
+        "version that goes live.",
+    )
+    namespace: Name | None = Field(
+        None,
+        description="The namespace of the InferenceService. By default, it is the run's namespace.",
+    )
+    service_account: Name = Field(
+        "userfold-serving",
+        description="The service account with which KServe reads the store. It is named in the "
+        "published InferenceService manifest.",
     )

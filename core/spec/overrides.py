@@ -72,3 +72,13 @@ def _parse_value(text: str, override: str) -> Any:
         return parse_yaml(text, f"The override {override!r}")
     # Anything else is taken as typed, so that `*.csv` and `subject #` need no quotes.
     return Unquoted(text)
+
+
+def flatten_settings(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    settings = {}
+    for key, value in section.items():
+        if isinstance(value, dict):
+            settings |= flatten_settings(value, f"{prefix}{key}.")
+        else:
+            settings[f"{prefix}{key}"] = value
+    return settings

@@ -14,10 +14,9 @@ from .evaluation import Checks, Evaluate, Gate, Task, metric_names
 from .history import Attributes, Cutoffs, History, Log
 from .history_rules import check_history_settings
 from .model import Model
-from .operations import FailOn, Mlflow, Notify, Scoring
+from .operations import FailOn, Mlflow, Notify, Scoring, Serving
 from .prediction_rules import check_prediction_settings
 from .section import Column, OneOrMore, Section
-from .serving import Serving
 from .source import EXTRACT_SUFFIX, DataSource
 from .train import Train
 from .window import Window

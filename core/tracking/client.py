@@ -10,10 +10,10 @@ from mlflow.entities import Metric, Param
 from mlflow.entities.model_registry import ModelVersion
 
 from ..errors import Failure
-from ..io.scratch_folders import scratch_folder
+from ..io.scratch import scratch_folder
 from ..registry.records import Version
 from ..registry.versions import Registry
-from ..runs.job_key import flatten_settings
+from ..runs.records import flatten_settings
 from ..runs.run import Run
 from ..spec.operations import Mlflow
 from .model_files import write_model

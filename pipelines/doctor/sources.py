@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from ...core.io.sources.connecting import connect
-from ...core.io.sources.database import DatabaseUnreachable
+from ...core.io.databases.database import DatabaseUnreachable
+from ...core.io.databases.fetching import connect
 from ...core.spec import Spec
 from .finding import Finding
 

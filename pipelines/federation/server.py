@@ -24,13 +24,13 @@ from ...core.features.stats import Stats
 from ...core.inference.bundle import Bundle
 from ...core.io.column_types.type_inference import Column
 from ...core.io.files import SourceFile
-from ...core.runs.code_version import code_version
 from ...core.runs.outputs.bundle import ParityCheck
 from ...core.runs.outputs.model import ModelOutput, TrainingSummary
 from ...core.runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
 from ...core.runs.outputs.stats import NoSummary, StatsOutput
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
+from ...core.runs.steps import code_version
 from ...core.runs.task import running_task
 from ...core.spec import Spec
 from ...core.spec.unused import unused_at_real_sites

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...core.errors import Failure
 from ...core.runs.result import RunResult, summarise_run
 from ...core.runs.run import Run
-from ...core.runs.step_names import STEPS
+from ...core.runs.steps import STEPS
 from ...core.store import open_store
 from ..local_run.step_log import Listener, StepLog
 from .flower_process import flower_environment, free_port, running_flower

@@ -20,10 +20,10 @@ from ...core.evaluation.results import TargetEvaluation
 from ...core.features.selection import select_features
 from ...core.inference.bundle import Bundle
 from ...core.plugins import add_import_path
-from ...core.runs.code_version import code_version
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.run import Run
+from ...core.runs.steps import code_version
 from ...core.spec import Spec
 from ...core.spec.schema import is_safe_name
 from ...core.store import Store, open_store

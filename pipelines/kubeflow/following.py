@@ -8,7 +8,7 @@ from typing import Any
 from ...core.errors import Failure
 from ...core.formatting import format_duration
 from ...core.runs.result import RunResult, ScoringResult
-from ...core.runs.step_names import memory_setting
+from ...core.runs.steps import memory_setting
 from .connection import Kubeflow, KubeflowError
 from .pod_logs import PodLog, fetch_log
 from .step_states import StepState, failed_driver, step_states

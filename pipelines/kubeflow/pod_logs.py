@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...core.runs.result import RunResult, ScoringResult
-from ...core.runs.step_names import memory_setting
+from ...core.runs.steps import memory_setting
 from .connection import Kubeflow
 
 _EVENT = re.compile(r"(start|hint|progress|note|warning|waiting|outcome|result|done|error): (.*)")

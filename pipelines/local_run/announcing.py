@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...components.conclude.announcing import announce
 from ...components.conclude.ending import Ending, read_ending
+from ...components.conclude.notifications import announce
 from ...core.errors import Failure
 from ...core.progress import Listener
 from ...core.spec import Spec, dump_spec, parse_spec

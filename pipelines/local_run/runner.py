@@ -13,7 +13,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 import pyarrow as pa
 
 from ...core.errors import Failure
-from ...core.io.scratch_folders import scratch_folder
+from ...core.io.scratch import scratch_folder
 from ...core.progress import Listener, listening
 from ...core.signals import on_stop_signals, stop_requested
 from ...core.spec import Spec, dump_spec

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.errors import Failure, InputError
 from ...core.progress import EVENT_PREFIX, Listener
-from ...core.runs.step_names import STEPS
+from ...core.runs.steps import STEPS
 
 _LINES_KEPT = 60
 

@@ -15,11 +15,10 @@ from ...components.train import executor as train
 from ...core.errors import InputError, did_you_mean
 from ...core.locations import DEFAULT_STORE, absolute
 from ...core.progress import Listener
-from ...core.runs.exit_status import check_outcome
 from ...core.runs.records import RunOutcome
-from ...core.runs.result import RunResult, summarise_run
+from ...core.runs.result import RunResult, check_outcome, summarise_run
 from ...core.runs.run import Run
-from ...core.runs.step_names import STEPS
+from ...core.runs.steps import STEPS
 from ...core.spec import Spec
 from ...core.store import open_store
 from ...core.store.outages import waiting_for_store

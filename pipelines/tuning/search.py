@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution
 
 from ...core.documents import Document, Record, fingerprint
 from ...core.errors import InputError
-from ...core.io.sources.fetching import fetch_for_training, without_sources
+from ...core.io.databases.fetching import fetch_for_training, without_sources
 from ...core.locations import absolute
 from ...core.progress import Listener
 from ...core.runs.outputs.model import ModelOutput

@@ -25,10 +25,10 @@ from userfold.core import load_spec
 from userfold.core.errors import Failure
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.images import CONTAINER_SECURITY, POD_SECURITY
-from userfold.core.runs.artifacts import ArtifactRef
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.runs.run import Run
 from userfold.core.runs.step_context import StepContext
+from userfold.core.runs.steps import ArtifactRef
 from userfold.core.runs.task import RunningTask
 from userfold.core.store import open_store
 from userfold.pipelines.argo_step import artifact_path

@@ -22,7 +22,7 @@ from support.workflows import Execution
 
 import docker
 from userfold.core import load_spec
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
 

@@ -11,7 +11,7 @@ from support.data import for_task
 from support.servers import wait_until
 from support.workflows import Execution, Replay
 
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines.kubeflow import following
 

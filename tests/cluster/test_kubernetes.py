@@ -18,7 +18,7 @@ from userfold.cli.main import app
 from userfold.components.snapshot.component import snapshot
 from userfold.core import load_spec
 from userfold.core.images import DEFAULT_IMAGE
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
 from userfold.pipelines.retrain.definition import compile_spec

@@ -10,7 +10,7 @@ from support.job import read_result
 from support.workflows import Execution
 
 from userfold.core import load_spec
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.pipelines import compile_pipeline
 from userfold.pipelines.compiler.flattening import flatten
 from userfold.pipelines.retrain.definition import compile_spec

@@ -135,7 +135,7 @@ def test_only_recently_active_users_are_examples_or_scored(job):
 
 
 def test_several_pods_derive_the_same_examples(job, monkeypatch):
-    monkeypatch.setattr("userfold.core.io.external_sort.CELLS_IN_BUCKET", 3000)
+    monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", 3000)
 
     def share_out():
         job.call("plan-split")

@@ -36,7 +36,7 @@ def test_the_merging_steps_read_no_rows_and_a_retried_share_does_no_harm(
     job, location, monkeypatch, window
 ):
     job.store = location
-    monkeypatch.setattr("userfold.core.io.external_sort.CELLS_IN_BUCKET", 60_000)
+    monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", 60_000)
     with monkeypatch.context() as patch:
 
         def share_out(helper, reader):

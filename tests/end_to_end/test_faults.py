@@ -21,7 +21,7 @@ from support.servers import minio_server, unavailable
 
 from userfold.core import InputError, load_model
 from userfold.core.errors import Failure
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.core.serving.deployment import deployed_version
 from userfold.core.store import open_store, outages, s3_connection
 

@@ -14,7 +14,7 @@ from support.killing import _CONTEXT
 
 from userfold.cli.main import main
 from userfold.core.documents import fingerprint
-from userfold.core.io.scratch_folders import remove_abandoned_folders, scratch_folder
+from userfold.core.io.scratch import remove_abandoned_folders, scratch_folder
 from userfold.core.store import open_store
 
 LOG = for_task("regression", users=100, rows=1500).assign(at=range(1500))

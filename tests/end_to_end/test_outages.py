@@ -14,7 +14,7 @@ from support.servers import RestartableMinio, free_port
 
 from userfold.core import load_model
 from userfold.core.errors import Failure, StoreUnreachable
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.core.signals import on_stop_signals
 from userfold.core.store import open_store, outages
 from userfold.core.store.s3_connection import S3Connection

@@ -9,15 +9,14 @@ from support.job import ROOT
 
 from userfold.components.export.parity import check_parity
 from userfold.core import load_model
-from userfold.core.io.sources.extracts import Extract
+from userfold.core.io.databases.extracts import Extract
 from userfold.core.registry.score_sets import ScoreSets
 from userfold.core.registry.versions import Registry
 from userfold.core.report.page import ReportContents, render_report
 from userfold.core.runs.outputs.model import ModelOutput
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.runs.outputs.splits import SplitsOutput
-from userfold.core.runs.run import Run
-from userfold.core.runs.state import run_state
+from userfold.core.runs.run import Run, run_state
 from userfold.core.store import open_store
 from userfold.pipelines.forgetting import forget_users
 

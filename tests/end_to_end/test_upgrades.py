@@ -11,7 +11,7 @@ from support.job import ROOT
 
 from userfold.core import InputError, Spec, load_model, load_spec
 from userfold.core.inference.files import write_checksums
-from userfold.core.runs.job_key import job_key
+from userfold.core.runs.records import job_key
 from userfold.core.runs.run import Run
 from userfold.core.store import locate
 

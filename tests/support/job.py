@@ -21,7 +21,7 @@ from userfold.core.inference.scoring import score_files
 from userfold.core.registry.versions import Registry, find_bundle
 from userfold.core.runs.result import summarise_run
 from userfold.core.runs.run import Run
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.core.spec import dump_spec
 from userfold.core.store import locate, open_store
 from userfold.pipelines.retrain import pipeline as graph

@@ -17,7 +17,7 @@ from ....core.examples.grouping import UserGroups
 from ....core.examples.labels import compute_label, compute_previous_label
 from ....core.examples.tables import rows_per_user
 from ....core.io.repeated_rows import hash_cells
-from ....core.io.users.written_ids import restore_canonical_ids
+from ....core.io.users.user_column import restore_canonical_ids
 from ....core.parallel import Share, in_threads
 from ....core.progress import ProgressBar
 from ....core.runs.outputs.splits import FUTURE, SPLITS, SplitSize, split_sizes

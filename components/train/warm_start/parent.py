@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ....core.features.stats import ColumnStats
-from ....core.registry.training_users import load_training_users
+from ....core.registry.records import load_training_users
 from ....core.registry.versions import Registry
 from ....core.runs.outputs.splits import SplitsOutput
 from ....core.runs.outputs.stats import StatsOutput

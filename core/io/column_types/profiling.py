@@ -11,9 +11,8 @@ from ...documents import Record
 from ...spec.data import Data
 from ..column_names import names_dates
 from ..counts import ValueCounts
-from ..file_groups import FileGroup, join_chunks
 from ..formats.reader import Chunk
-from ..part import Part
+from ..parts import FileGroup, Part, join_chunks
 from ..users.ids import canonical_ids, needs_spelling
 from .cells import as_labels, clean_text
 from .conversion import drop_markers, read_numbers

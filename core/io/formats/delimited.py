@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from ...errors import InputError
+from ..column_names import normalize_name, normalize_names
 from ..column_types.cells import Cells, clean_text, parse_numbers
-from .csv_dialect import Dialect
-from .csv_rows import (
+from .csv_dialect import (
     RULE_OR_FOOTER,
     WHITESPACE,
+    Dialect,
     Quoting,
     Row,
     protect_backslashes,
     split_rows,
     whitespace_to_tabs,
 )
-from .header_names import normalize_name, normalize_names
 from .quoting import check_quotes_close, detect_quoting, unquote
 from .reader import Chunk, Reader
 from .text import Block, TextFile

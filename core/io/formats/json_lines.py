@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ...errors import InputError
-from ..scratch_tables import ScratchTables, StoredTable
+from ..scratch import ScratchTables, StoredTable
 from .reader import Chunk, Reader
 from .records import to_columns
 from .text import Block, TextFile

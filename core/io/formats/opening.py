@@ -1,16 +1,30 @@
-"""This module opens a file with the reader for its format."""
+"""Detects a file's format from its content, whatever it is called, and opens its reader."""
 
+import re
 from collections.abc import Collection
+from typing import Literal
 
+from ...errors import InputError
 from ...spec.data import Data
-from ..scratch_tables import ScratchTables
+from ..scratch import ScratchTables
 from .columnar import ArrowReader, ParquetReader
 from .csv_dialect import detect_dialect
 from .delimited import DelimitedReader
-from .file_format import MAGIC_LENGTH, detect_format, detect_text_format
 from .json_lines import JsonLinesReader
 from .reader import Reader
 from .text import TextFile, open_decompressed
+
+#: How many bytes `detect_format` needs.
+MAGIC_LENGTH = 16
+_UNSUPPORTED_BY_MAGIC = {
+    b"PK\x03\x04": "a zip archive or Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"SQLite format": "an SQLite database",
+    b"\x80\x04": "a pickle",
+    b"\x80\x05": "a pickle",
+    b"\xfd7zXZ": "compressed with xz",
+}
+_COMMENT_LINE = re.compile(r"^(#|//|```).*", re.MULTILINE)
 
 
 def open_reader(
@@ -41,3 +55,28 @@ def open_reader(
     dialect = detect_dialect(uri, head, expected_names, data.delimiter, data.columns, data.quoting)
     has_padded_quotes = f'{dialect.delimiter} "' in head
     return DelimitedReader(file, dialect, data.quoting, has_padded_quotes)
+
+
+def detect_format(uri: str, first_bytes: bytes) -> Literal["parquet", "arrow", "text"]:
+    """Returns the format of a decompressed file, and refuses well-known unsupported formats."""
+    if first_bytes.startswith(b"PAR1"):
+        return "parquet"
+    if first_bytes.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return "arrow"
+    for magic, description in _UNSUPPORTED_BY_MAGIC.items():
+        if first_bytes.startswith(magic):
+            raise InputError(f"{uri} is {description}. Save the table as CSV or Parquet.")
+    return "text"
+
+
+def detect_text_format(uri: str, head: str) -> Literal["json_lines", "delimited"]:
+    """Returns the format of a text file, given its first lines."""
+    without_comments = _COMMENT_LINE.sub("", head[:4096])
+    start = "".join(without_comments.split())
+    if start.startswith('[{"'):
+        raise InputError(
+            f"{uri} is a single JSON array. Save it as JSON Lines, with one object on each line."
+        )
+    if start.startswith(('{"', "{}")):
+        return "json_lines"
+    return "delimited"

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ...errors import InputError
 from ..column_types.cells import Cells
-from .csv_rows import RULE_OR_FOOTER, Quoting
+from .csv_dialect import RULE_OR_FOOTER, Quoting
 from .text import Block
 
 # Each pattern matches what may stand between the two quotes of a cell.

@@ -11,13 +11,12 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ...store import locate
-from .compression import detect_compression
 from .encoding import is_utf16, to_utf8, without_utf8_marks
-from .file_format import check_is_text
 
 _MAX_LINE_BYTES = 1 << 20
 _BLOCK_SIZE = 16 << 20
 _HEAD_SIZE = 1 << 18
+_CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2"}
 
 
 class Block(NamedTuple):
@@ -142,3 +141,20 @@ def _lines_outside_quotes(characters: np.ndarray, line_ends: np.ndarray) -> int:
     if len(closed_lines) and len(characters) - line_ends[closed_lines[-1]] <= _MAX_LINE_BYTES:
         return int(closed_lines[-1]) + 1
     return len(line_ends)
+
+
+def detect_compression(first_bytes: bytes) -> str | None:
+    """Returns Arrow's name for the codec, or None if the file is not compressed."""
+    for magic, codec in _CODEC_BY_MAGIC.items():
+        if first_bytes.startswith(magic):
+            return codec
+    return None
+
+
+def check_is_text(uri: str, head: str) -> None:
+    """Refuses a file that starts with more NUL characters than a text export would leave."""
+    if head.count("\0") > len(head) / 1000 + 1:
+        raise InputError(
+            f"{uri} is neither text, Parquet nor Arrow. Save it in one of these formats. If it is "
+            "UTF-32, or UTF-16 without a byte-order mark, set data.encoding, as in utf-16-le."
+        )

@@ -10,9 +10,9 @@ from ...documents import ChecksummedDocument, DamagedFile, Record, fingerprint
 from ...spec import Spec
 from ...spec.loading import with_settings
 from ...store import Store
+from ..column_names import find_name
 from ..column_types.cells import Cells, as_ids, by_label
-from ..formats.header_names import find_name
-from .user_hashes import user_keys
+from .ids import user_keys
 
 #: In a stored count of rows by user, this id stands for all forgotten users.
 FORGOTTEN_ID = "(forgotten)"

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..column_types.cells import as_ids
-from .user_hashes import user_keys
+from .ids import user_keys
 
 #: `plain` ignores case, padding zeros and the kind of punctuation. `stem` also leaves out a
 #: namespace such as "eu1:" and a mail domain. `number` runs from the first digit to the last.

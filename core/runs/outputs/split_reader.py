@@ -13,7 +13,7 @@ from ...documents import DamagedFile
 from ...features.folds import Fold
 from ...features.period import Period
 from ...io.column_types.type_inference import Column
-from ...io.users.written_ids import restore_canonical_ids
+from ...io.users.user_column import restore_canonical_ids
 from ...parallel import in_threads
 from ...store import Store
 from .splits import SplitsOutput

@@ -17,7 +17,7 @@ from ...io.column_types.type_inference import Column
 from ...io.files import SourceFile
 from ...io.source import InferredSchema
 from ...io.users.assignments import SPLITS
-from ...io.users.user_hashes import keys_from_bytes, keys_to_bytes
+from ...io.users.ids import keys_from_bytes, keys_to_bytes
 from ...store import Store
 from .step_output import PendingOutput, StepOutput
 

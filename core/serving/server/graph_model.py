@@ -19,7 +19,7 @@ from ...io.column_types.cells import as_labels, as_numbers
 from ...io.column_types.conversion import drop_markers
 from ...io.column_types.number_dates import NUMBER_DATE_FORMATS, parse_number_dates
 from ...io.files import find_files
-from ...io.scratch_folders import scratch_folder
+from ...io.scratch import scratch_folder
 from .protocol import Tensors, describe_tensor
 
 _REQUESTS_MONITORED = 200  # between two calls of `input_shares`

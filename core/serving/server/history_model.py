@@ -13,7 +13,7 @@ from ...inference.bundle import Bundle
 from ...inference.history_input import main_columns
 from ...inference.scoring import FileScorer
 from ...io.column_types.cells import as_labels
-from ...io.scratch_folders import scratch_folder
+from ...io.scratch import scratch_folder
 from ...spec import dump_spec, parse_spec
 from .protocol import Tensors, describe_tensor
 

@@ -11,7 +11,7 @@ from support.data import for_task
 from userfold.components.split_by_user.assignment import assign_splits
 from userfold.components.split_by_user.users import Users
 from userfold.core import InputError
-from userfold.core.io.users.user_hashes import positions, user_keys
+from userfold.core.io.users.ids import positions, user_keys
 from userfold.core.spec.data import Split
 from userfold.core.store import open_store
 

@@ -10,7 +10,7 @@ from support.servers import wait_until
 
 from userfold.core import InputError
 from userfold.core.errors import Failure
-from userfold.core.runs import heartbeat
+from userfold.core.runs import task
 from userfold.core.runs.records import Heartbeat
 from userfold.core.runs.run import Run
 from userfold.core.runs.run_form import model_name
@@ -68,9 +68,9 @@ def test_a_silent_run_is_called_dead(job, listed, is_working, silence, state, wo
 
 
 def test_a_slow_step_keeps_beating(job, monkeypatch):
-    monkeypatch.setattr(heartbeat, "_SECONDS_BETWEEN_BEATS", 0.05)
+    monkeypatch.setattr(task, "_SECONDS_BETWEEN_BEATS", 0.05)
     run = Run(open_store(job.store), "job", "slow")
-    (writer := heartbeat.HeartbeatWriter(run, "train")).start()
+    (writer := task.HeartbeatWriter(run, "train")).start()
     first = run.heartbeat()
     wait_until(lambda: run.heartbeat().at > first.at, "another beat", 5)
     writer.stop()

@@ -10,9 +10,9 @@ from support.data import for_task
 
 from userfold.components import run_step
 from userfold.core import InputError, load_spec
-from userfold.core.runs.artifacts import ArtifactRef
 from userfold.core.runs.outputs.model import ModelOutput
 from userfold.core.runs.run import Run
+from userfold.core.runs.steps import ArtifactRef
 from userfold.core.spec import dump_spec
 from userfold.core.store import open_store
 

@@ -17,8 +17,8 @@ from support.data import for_task
 from support.job import ROOT
 from support.servers import background, free_port, unavailable, wait_until
 
-from userfold.components.conclude.announcing import announce
 from userfold.components.conclude.ending import read_ending
+from userfold.components.conclude.notifications import announce
 from userfold.core import InputError, load_spec
 from userfold.core.store import open_store
 from userfold.core.tracking.mirror import mirror_live_version

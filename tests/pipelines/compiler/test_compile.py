@@ -14,7 +14,7 @@ from support.kubeflow import parse_strictly
 
 from userfold.core import InputError
 from userfold.core.runs.run_form import resolve_spec
-from userfold.core.runs.step_names import STEPS
+from userfold.core.runs.steps import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines.compiler.compiled import CompiledPipeline
 from userfold.pipelines.compiler.flattening import flatten

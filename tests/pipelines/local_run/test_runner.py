@@ -19,8 +19,7 @@ from support.data import for_task
 from userfold.cli.main import app
 from userfold.core import load_spec
 from userfold.core.errors import Failure
-from userfold.core.runs.run import Run
-from userfold.core.runs.state import run_state
+from userfold.core.runs.run import Run, run_state
 from userfold.core.store import open_store
 from userfold.pipelines import run_pipeline
 from userfold.pipelines.retrain.local import run_with_listener

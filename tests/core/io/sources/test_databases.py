@@ -38,11 +38,11 @@ from support.servers import free_port
 
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.errors import Failure
+from userfold.core.io.databases import database, extracts, mongodb, postgresql
+from userfold.core.io.databases import sqlite as sqlite_source
+from userfold.core.io.databases.fetching import fetch_for_training
 from userfold.core.io.files import find_files
 from userfold.core.io.source import open_source
-from userfold.core.io.sources import database, extracts, mongodb, postgresql
-from userfold.core.io.sources import sqlite as sqlite_source
-from userfold.core.io.sources.fetching import fetch_for_training
 from userfold.core.store import open_store, outages
 from userfold.pipelines import compile_pipeline
 from userfold.pipelines.doctor.sources import check_sources

@@ -1,5 +1,6 @@
-"""Defines what is common to all kinds of database."""
+"""Defines what the kinds of database share: their interface, errors, SQL and checksums."""
 
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -8,14 +9,18 @@ from functools import reduce
 from pathlib import Path
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ...errors import Failure, InputError
+from ...documents import seed_from
+from ...errors import Failure, InputError, did_you_mean
 from ...locations import S3
+from ...spec.source import DataSource
 from ...store import locate
 from ...store.outages import NoAnswer
-from ..scratch_folders import scratch_folder
-from .row_digest import digest_records
+from ..scratch import scratch_folder
 
 #: Records are read in batches of about this size. As Python objects they take far more.
 BYTES_IN_BATCH = 8 << 20
@@ -170,3 +175,79 @@ def local_file(location: str, name_in_folder: str = "") -> Iterator[Path]:
             cause = f"{location} was replaced while it was downloaded"
             raise DatabaseUnreachable(cause, "Run again.", was_connected=True)
         yield file
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Statements:
+    """Builds SQL around the user's query. Values are never written into it."""
+
+    def __init__(self, source: DataSource) -> None:
+        query = re.sub(r";(\s|;|--[^\n']*+)*+$", "", source.query or "")
+        self._rows = f"(\n{query}\n) AS source"  # A line break ends any comment.
+        self._growing_name = source.growing
+        self.growing = "source." + quote(source.growing or "")
+
+    def no_rows(self) -> str:
+        return f"SELECT * FROM {self._rows} LIMIT 0"
+
+    def newest(self, selected: str) -> str:
+        condition = f"{self.growing} IS NOT NULL ORDER BY {self.growing} DESC LIMIT 1"
+        return f"SELECT {selected} FROM {self._rows} WHERE {condition}"
+
+    def between(self, selected: str, start: str | None, end: str | None) -> str:
+        """`start` and `end` are the placeholders of bound values."""
+        conditions = ["1 = 1"]
+        if start and end:
+            conditions.append(f"{self.growing} >= {start}")
+        elif start:
+            conditions.append(f"({self.growing} >= {start} OR {self.growing} IS NULL)")
+        if end:
+            conditions.append(f"{self.growing} < {end}")
+        return f"SELECT {selected} FROM {self._rows} WHERE {' AND '.join(conditions)}"
+
+    def check_columns(self, names: list[str]) -> None:
+        for name in names:
+            if names.count(name) > 1:
+                raise InputError(f"The query gives two columns {name!r}. Rename one with AS.")
+        if self._growing_name and self._growing_name not in names:
+            raise InputError(
+                f"The query gives no column {self._growing_name!r}, which `growing` names. "
+                f"{did_you_mean(self._growing_name, names)}"
+            )
+
+
+def query_failed(server: str, reason: str) -> InputError:
+    return InputError(
+        f"{server} refused the query: {reason.rstrip('.')}. It must be one SELECT statement, which "
+        "changes nothing."
+    )
+
+
+def digest_rows(table: pa.Table) -> int:
+    """Returns a 64-bit sum, which ignores the rows' order and can be added to other tables'."""
+    rows = np.zeros(len(table), np.uint64)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        cells = column.combine_chunks()
+        # An empty cell counts as nothing, like one in a column that this batch does not have.
+        if cells.null_count < len(cells):
+            hashes = _hash_values(cells.drop_null()) + np.uint64(seed_from(name))
+            rows[cells.is_valid().to_numpy(zero_copy_only=False)] += pd.util.hash_array(hashes)
+    return int(pd.util.hash_array(rows).sum())
+
+
+def digest_records(records: list[bytes]) -> int:
+    """Returns a 64-bit sum of the hashes of records that have not been decoded."""
+    return int(pd.util.hash_array(np.array(records, object), categorize=False).sum())
+
+
+def _hash_values(values: pa.Array) -> np.ndarray:
+    if pa.types.is_nested(values.type):
+        values = pa.array(map(repr, values.to_pylist()), pa.string())
+    if pa.types.is_primitive(values.type) and not pa.types.is_time(values.type):
+        return pd.util.hash_array(values.to_numpy(zero_copy_only=False))
+    encoded = pc.dictionary_encode(values)
+    labels = np.array([str(label) for label in encoded.dictionary.to_pylist()], object)
+    return pd.util.hash_array(labels, categorize=False)[encoded.indices.to_numpy()]

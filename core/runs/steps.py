@@ -1,9 +1,33 @@
-"""KFP artifacts. Those that steps hand on are small references into the store."""
+"""Names the pipeline's steps, identifies their code, and defines the artifacts they hand on."""
 
+import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
 from ..documents import Document
+
+STEPS = ("snapshot", "split-by-user", "compute-stats", "train", "evaluate", "export")
+# `cli` only parses and prints, and so shapes no output.
+_CODE_FOLDERS = ("core", "components", "pipelines")
+_CODE_SUFFIXES = (".py", ".html", ".css")
+
+
+def memory_setting(step: str) -> str:
+    """Returns the spec key that limits the memory of a step's pod."""
+    return "cluster.memory" if step == "train" else "cluster.step_memory"
+
+
+@cache
+def code_version() -> str:
+    """Hashes the code that steps run. A version number would miss edits and moved image tags."""
+    package = Path(__file__).parents[2]
+    digest = hashlib.sha256()
+    for folder in _CODE_FOLDERS:
+        for file in sorted((package / folder).rglob("*")):
+            if file.suffix in _CODE_SUFFIXES:
+                digest.update(file.read_bytes())
+    return digest.hexdigest()[:12]
 
 
 class Artifact(Protocol):

@@ -1,12 +1,12 @@
-"""This module sorts rows by user and time, in bounded memory.
+"""Routes rows by their user, to splits or buckets, and sorts them by user and time.
 
-Users are packed into buckets. The first pass writes each chunk's rows, grouped by bucket, to a
-store or to a local file. The second pass reads and sorts one bucket at a time.
+The sort runs in bounded memory. Users are packed into buckets. The first pass writes each chunk's
+rows, grouped by bucket, to a store or a local file. The second reads and sorts a bucket at a time.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +15,59 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..store import Store
-from .column_types.cells import as_sortable
-from .routing import Router, partition_rows, take_rows
-from .scratch_tables import ScratchTables, StoredTable
+from .column_types.cells import Cells, as_sortable
+from .scratch import ScratchTables, StoredTable
 
+#: The destination of a row whose user is missing or unknown.
+NOWHERE = -1
+_MAX_LOOKUP_TABLE_SIZE = 20_000_000
 CELLS_IN_BUCKET = 25_000_000
 CELLS_IN_GROUP = 5_000_000
 # A user's rank within a bucket then fits in 16 bits, which NumPy sorts by radix.
 _USERS_IN_BUCKET = 1 << 16
+
+
+class Router:
+    """A router maps a column of user ids to the destination of each row."""
+
+    def __init__(self, ids: pa.Array, destinations: np.ndarray, id_type: pa.DataType) -> None:
+        """`destinations` has a number for each id. `id_type` is the type of the user column."""
+        self._ids = ids.cast(id_type)
+        # An unknown id gets index -1, which selects the NOWHERE at the end.
+        self._destinations = np.append(destinations, np.array(NOWHERE, destinations.dtype))
+        self._lookup_table = None
+        # Arrow hashes all the ids again for every chunk. Dense integers need no hashing.
+        if pa.types.is_integer(id_type) and len(ids):
+            values = self._ids.to_numpy()
+            self._offset = values.min() - 1
+            span = values.max() - self._offset
+            if span < _MAX_LOOKUP_TABLE_SIZE:
+                # Ids out of range are clipped to the first or last entry, which stay NOWHERE.
+                self._lookup_table = np.full(span + 2, NOWHERE, destinations.dtype)
+                self._lookup_table[values - self._offset] = destinations
+
+    def __call__(self, users: Cells) -> np.ndarray:
+        if self._lookup_table is not None and not users.null_count:
+            return self._lookup_table.take(users.to_numpy() - self._offset, mode="clip")
+        indices = pc.index_in(users, self._ids).fill_null(-1).to_numpy()
+        return self._destinations[indices]
+
+
+def partition_rows(table: pa.Table, destinations: np.ndarray, count: int) -> list[pa.Table]:
+    """Returns a table for each of `count` destinations, with its rows in their original order."""
+    if count <= 3:
+        return [take_rows(table, np.flatnonzero(destinations == index)) for index in range(count)]
+    # NumPy sorts small integers by radix, in linear time. NOWHERE becomes 0 and sorts first.
+    keys = (destinations + 1).astype(np.min_scalar_type(count + 1))
+    ends = np.bincount(keys, minlength=count + 1).cumsum()
+    dropped_count = ends[0]
+    sorted_table = take_rows(table, np.argsort(keys, kind="stable")[dropped_count:])
+    return [sorted_table[start:stop] for start, stop in pairwise(ends - dropped_count)]
+
+
+def take_rows(table: pa.Table, indices: np.ndarray) -> pa.Table:
+    """Works like `table.take`, but is faster because it does not check the indices."""
+    return pc.take(table, pa.array(indices.astype(np.uint32)), boundscheck=False)
 
 
 class _BatchLocation(NamedTuple):

@@ -16,7 +16,7 @@ from ...errors import Failure, StoreUnreachable
 from ...spec.source import EXTRACT_SUFFIX
 from ...store import Entry, Store
 from ..files import ExtractListing, SourceFile, describe_file
-from .row_digest import digest_rows
+from .database import digest_rows
 
 LISTING_FILE = f"rows{EXTRACT_SUFFIX}"
 

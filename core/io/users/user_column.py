@@ -1,10 +1,16 @@
-"""Steps work with canonical ids, but the splits and predictions hold ids as the input has them."""
+"""Handles a table's user column: looks users up by key, and writes ids back as they came.
+
+Steps work with canonical ids, but the splits and predictions hold ids as the input has them.
+"""
 
 import json
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ..column_types.cells import Cells, as_labels, clean_text
+from ...errors import InputError
+from ..column_types.cells import Cells, as_ids, as_labels, by_label, clean_text
 from ..column_types.conversion import convert_ids
 from .ids import needs_spelling
 
@@ -52,3 +58,27 @@ def restore_canonical_ids(table: pa.Table) -> pa.Table:
         ids = convert_ids(table[user], pa.type_for_alias(note["type"]), missing=())
         table = table.set_column(table.schema.get_field_index(user), user, ids)
     return table.replace_schema_metadata()
+
+
+class UserIndex:
+    """An index maps each key in the `data.users` table to its one user."""
+
+    def __init__(self, keys: Cells, users: Cells, location: str) -> None:
+        pairs = pa.table({"key": as_ids(keys), "user": as_labels(users)}).drop_null()
+        self._keys = pc.unique(pairs["key"])
+        first_rows = pc.index_in(self._keys, pairs["key"])
+        self._users = pairs["user"].take(first_rows).combine_chunks()
+        first_users = self._find(pairs["key"])
+        conflicts = np.count_nonzero(pc.not_equal(as_ids(first_users), as_ids(pairs["user"])))
+        if conflicts:
+            raise InputError(
+                f"In {location}, {conflicts:,} rows give a key a second user. Keep one user for "
+                "each key, because otherwise its records could end up in two splits."
+            )
+
+    def users_of(self, keys: Cells) -> Cells:
+        """Returns the user of each key, or null if the key is unknown."""
+        return by_label(keys, lambda labels: self._find(as_ids(labels)))
+
+    def _find(self, canonical_keys: Cells) -> Cells:
+        return self._users.take(pc.index_in(canonical_keys, self._keys))

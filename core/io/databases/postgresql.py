@@ -18,13 +18,15 @@ from .database import (
     CONNECT_SECONDS,
     Checksum,
     DatabaseUnreachable,
+    Statements,
     cannot_connect,
     connection_lost,
+    query_failed,
     query_timed_out,
+    quote,
     sign_in_refused,
     tls_refused,
 )
-from .sql import Statements, query_failed, quote
 
 _SERVER = "PostgreSQL"
 #: Without keepalives, a server that vanishes would be waited for forever.

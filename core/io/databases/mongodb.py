@@ -23,7 +23,7 @@ from pymongo.collection import Collection
 from ...documents import fingerprint
 from ...errors import Failure, InputError, did_you_mean
 from ...spec.source import DataSource
-from ..formats.records import to_columns
+from ..formats.records import columns_to_table, to_columns
 from .database import (
     CONNECT_SECONDS,
     DatabaseUnreachable,
@@ -35,7 +35,6 @@ from .database import (
     sign_in_refused,
     tls_refused,
 )
-from .record_tables import columns_to_table
 
 _SERVER = "MongoDB"
 _AUTHENTICATION_FAILED = 18

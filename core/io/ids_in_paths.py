@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from ..errors import Failure
 from ..spec.data import Data
+from .column_names import find_name, normalize_name
 from .column_types.cells import as_ids
 from .files import SourceFile
-from .formats.header_names import find_name, normalize_name
 from .formats.opening import open_reader
-from .part import Part
+from .parts import Part
 from .users.forgotten_users import ForgottenUsers
 
 _MAX_USERS_IN_A_NAMED_FILE = 3

@@ -19,9 +19,15 @@ from ...errors import InputError
 from ...locations import S3
 from ...spec.source import DataSource
 from ...store import locate
-from .database import DatabaseUnreachable, RecordDatabase, in_batches, local_file
-from .record_tables import columns_to_table
-from .sql import Statements, query_failed
+from ..formats.records import columns_to_table
+from .database import (
+    DatabaseUnreachable,
+    RecordDatabase,
+    Statements,
+    in_batches,
+    local_file,
+    query_failed,
+)
 
 _ROWS_IN_PIECE = 100
 _LOCK_WAIT_SECONDS = 20

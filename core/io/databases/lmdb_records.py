@@ -18,9 +18,8 @@ from ...documents import fingerprint
 from ...errors import InputError
 from ...plugins import instantiate
 from ...spec.source import DataSource
-from ..formats.records import Record
+from ..formats.records import Record, records_to_table
 from .database import DatabaseUnreachable, RecordDatabase, in_batches, local_file
-from .record_tables import records_to_table
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     "json": json.loads,

@@ -1,18 +1,23 @@
-"""Makes temporary folders for users' rows, and removes those that killed processes have left.
+"""Keeps users' rows in temporary files, in such a way that a killed process leaves none for good.
 
-Prefer `tempfile.TemporaryFile`, which the kernel removes itself. This is for files that need names.
-A process locks a record of each of its folders, and the kernel frees that lock when it dies.
+Prefer `ScratchTables`, whose file has no name. `scratch_folder` is for files that need names: a
+process locks a record of each of its folders, and the kernel frees that lock when it dies.
 """
 
 import fcntl
 import os
 import shutil
 import tempfile
+import threading
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import IO, NamedTuple
+
+import pyarrow as pa
 
 _PREFIX = ".userfold-scratch-"
 _RECORD_SUFFIX = ".lock"
@@ -60,3 +65,35 @@ def remove_abandoned_folders(dry_run: bool = False) -> list[str]:
 
 
 _remove_abandoned_once = cache(remove_abandoned_folders)
+
+
+class StoredTable(NamedTuple):
+    offset: int
+    size: int
+
+
+class ScratchTables:
+    """All tables share one file that has no name, so even a killed process leaves nothing."""
+
+    def __init__(self, compression: str | None = "lz4") -> None:
+        self._compression = compression
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def put(self, table: pa.Table) -> StoredTable:
+        sink = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression=self._compression, use_threads=False)
+        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+            writer.write_table(table)
+        with self._lock:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            return StoredTable(self._file.seek(0, os.SEEK_END), self._file.write(sink.getvalue()))
+
+    def get(self, stored: StoredTable) -> pa.Table:
+        assert self._file
+        with self._lock:
+            self._file.seek(stored.offset)
+            content = self._file.read(stored.size)
+        return pa.ipc.open_stream(content).read_all()

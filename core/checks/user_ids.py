@@ -1,8 +1,9 @@
-"""Notices when users who seem new are known users whose ids an export has spelled differently.
+"""Notices when users who seem new are known users whose ids an export has respelled or rounded.
 
-A respelled user would get a new split, and so might test a model that has trained on them.
+Such a user would get a new split, and so might test a model that has trained on them.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,11 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..io.column_types.cells import as_numbers
-from ..io.routing import Router
+from ..io.files import SourceFile
+from ..io.shuffle import Router
 from ..io.source import Source
 from ..io.users.assignments import UNASSIGNED, Assignments
-from ..io.users.id_forms import Flag, IdForms, describe_ids
-from ..io.users.user_hashes import user_keys
+from ..io.users.id_forms import Flag, IdForms, describe_ids, number_flags
+from ..io.users.ids import user_keys
 from ..spec.data import Data
 
 _MIN_USERS = 3
@@ -26,6 +28,10 @@ _MIN_SHARE_OF_LOOSE_MATCHES = 0.5
 _MAX_PADDED_WIDTH = 20
 _MAX_USERS_TIMED = 2000
 _OTHER_CASE = "in another case"
+_MAX_CHANCE = 1e-3  # that exact ids are this round in any of the files
+_MIN_SHARE_ROUNDED = 0.9
+_MIN_IDS_IN_FIRST_RUN = 10
+_MIN_IDS_BY_FLAG = {Flag.LOOKS_ROUNDED: 3, Flag.MOSTLY_ZEROS: 1}
 
 
 class Respelling(NamedTuple):
@@ -217,3 +223,64 @@ def _are_apart(ids: pa.Array, other_ids: pa.Array, source: Source, data: Data) -
     start, end = np.quantile(fewer, [0.1, 0.9], method="nearest")
     rows_meanwhile = np.count_nonzero((more >= start) & (more <= end))
     return _Apart(not share_a_file, in_time=bool(rows_meanwhile < len(fewer) / 10))
+
+
+def find_rounding(
+    known: Assignments, source: Source, live_files: list[SourceFile], user_count: int, column: str
+) -> Respelling | None:
+    """Looks for long ids that a float or a spreadsheet has rounded, in files new to the live model.
+
+    Rounding merges users, so the ids cannot be matched one by one. But they are rounder than this
+    model's ids have been so far.
+    """
+    known_flags = known.flags[(known.flags & Flag.LONG_NUMBER) > 0]
+    if not len(known_flags):
+        return None if len(known.keys) else _find_merged_ids(source, user_count, column)
+    accepted = {(file.size, file.version) for file in live_files}
+    parts = [part for part in source.parts if (part.file.size, part.file.version) not in accepted]
+    known_shares = {flag: float(np.mean((known_flags & flag) > 0)) for flag in _MIN_IDS_BY_FLAG}
+    max_chance = _MAX_CHANCE / max(len(parts), 1)
+    count = sum(_is_rounded(part.id_sample, known_shares, max_chance) for part in parts)
+    if not count:
+        return None
+    return Respelling(
+        finding=f"In {count:,} of {len(source.parts):,} input files, the long ids in {column!r} "
+        "look respelled by rounding, as a float or a spreadsheet's scientific notation does.",
+        advice="Export the ids as text, with all their digits. If they really are other users, "
+        "set checks.ids: warn.",
+        consequence="If they are, the live model may have trained on today's test users.",
+        is_certain=True,
+        splits=np.full(user_count, UNASSIGNED, np.int8),
+    )
+
+
+def _find_merged_ids(source: Source, user_count: int, column: str) -> Respelling | None:
+    """A first run has nothing to compare with, but six digits of a long id name many users."""
+    flags = np.concatenate([number_flags(part.id_sample) for part in source.parts])
+    if len(flags) < _MIN_IDS_IN_FIRST_RUN or not (flags & Flag.MOSTLY_ZEROS).all():
+        return None
+    return Respelling(
+        finding=f"The long ids in {column!r} look rounded by a spreadsheet's scientific notation, "
+        "so several users may share one.",
+        advice="Export the ids as text, with all their digits. If they are right, run once with "
+        "checks.ids: warn.",
+        consequence="Those users count as one.",
+        is_certain=True,
+        splits=np.full(user_count, UNASSIGNED, np.int8),
+    )
+
+
+def _is_rounded(ids: pa.Array, known_shares: dict[int, float], max_chance: float) -> bool:
+    flags = number_flags(ids)
+    lengths = pc.binary_length(ids).to_numpy()
+    for flag, known_share in known_shares.items():
+        is_round = (flags & flag) > 0
+        count = np.count_nonzero(is_round)
+        if count < _MIN_IDS_BY_FLAG[flag]:
+            continue
+        # A spreadsheet leaves shorter numbers as they are, so they prove nothing.
+        comparable = np.count_nonzero(lengths[flags > 0] >= lengths[is_round].min())
+        chance = math.comb(int(comparable), int(count)) * known_share**count
+        if count >= _MIN_SHARE_ROUNDED * comparable and chance <= max_chance:
+            return True
+    return False

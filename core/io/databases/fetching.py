@@ -1,26 +1,90 @@
-"""Fetches the rows of a spec's sources into the store, and points the spec's paths at them."""
+"""Fetches the rows of a spec's sources into the store, and points the spec's paths at them.
+
+Forgotten users are left out, even if the database still has them.
+"""
 
 import os
+import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...documents import fingerprint
-from ...errors import Failure, InputError
+from ...errors import Failure, InputError, did_you_mean
 from ...plugins import add_import_path, source_version
 from ...progress import emit
 from ...spec import Spec
-from ...spec.history import Log
+from ...spec.history import Log, UserTable
 from ...spec.loading import with_settings
 from ...spec.source import DataSource
 from ...store import Store
 from ...store.outages import NoAnswer, Server, retry_through_outage
-from ..users.forgotten_users import ForgottenUsers
-from .connecting import connect, server_hash
+from ..column_names import find_name
+from ..column_types.cells import as_ids, as_labels
+from ..files import find_files
+from ..source import read_lookup_table
+from ..users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
+from ..users.ids import user_keys
 from .database import Checksum, Database
 from .extracts import Extract, ExtractFolder, ExtractPart
-from .forgotten_rows import ForgottenRows, user_column_of
+
+
+def user_column_of(spec: Spec, key: str) -> str:
+    table = spec.tables()[key]
+    return (table.user if isinstance(table, UserTable) else None) or spec.data.user
+
+
+class ForgottenRows:
+    """Removes those users from the tables of one section of the spec."""
+
+    def __init__(self, spec: Spec, key: str, forgotten: ForgottenUsers) -> None:
+        self.digest = forgotten.digest
+        self._forgotten = forgotten
+        self._data = spec.data
+        self._is_lookup_table = key == "data.users"
+        self._user = user_column_of(spec, key)
+        self._lookup = spec.data.users if key in ("data", "scoring") else None
+        #: The column by which `forget` can remove rows from the extract, if there is one.
+        self.user_column = None if self._lookup or self._is_lookup_table else self._user
+
+    def may_hold_their_ids(self, column: str) -> bool:
+        return bool(self._forgotten.keys and find_name(self._user, [column]))
+
+    def remove(self, table: pa.Table) -> pa.Table:
+        if self._is_lookup_table:
+            return self._without_names(table)
+        key = find_name(self._lookup.key, table.column_names) if self._lookup else None
+        if key and self._forgotten.keys:
+            table = table.filter(~is_among(table[key], self._forgotten_keys))
+        return self._forgotten.drop_rows(table, self._user)
+
+    def _without_names(self, table: pa.Table) -> pa.Table:
+        """A forgotten user's keys stay, so that their records are known to be theirs."""
+        assert self._data.users
+        columns = {}
+        for name in (self._data.users.key, self._user):
+            own_name = find_name(name, table.column_names)
+            if own_name is None:
+                hint = did_you_mean(name, table.column_names)
+                raise InputError(f"It gives no column {name!r}. {hint}")
+            columns[name] = table[own_name]
+        is_forgotten = self._forgotten.includes(columns[self._user])
+        if is_forgotten.any():
+            ids = as_labels(columns[self._user])
+            columns[self._user] = pc.if_else(is_forgotten, FORGOTTEN_ID, ids)
+        return pa.table(columns)
+
+    @cached_property
+    def _forgotten_keys(self) -> np.ndarray:
+        assert self._lookup
+        pairs = read_lookup_table(self._data, find_files(self._lookup.path).files)
+        keys = pairs[self._lookup.key].filter(self._forgotten.includes(pairs[self._user]))
+        return user_keys(as_ids(keys).drop_null())
 
 
 def fetch_sources(spec: Spec, store: Store, keys: Collection[str], force: bool = False) -> Spec:
@@ -170,3 +234,53 @@ class _Fetch:
 
 def _give_up(error: NoAnswer, waited: str) -> Failure:
     return Failure(f"{error} Gave up after {waited}.")
+
+
+@contextmanager
+def connect(source: DataSource, key: str, environment: Mapping[str, str]) -> Iterator[Database]:
+    """Each error starts with the source's place in the spec, whose section is `key`."""
+    try:
+        with _open(source, environment) as database:
+            yield database
+    except Failure as error:
+        error.args = (f"{key}.source: {error}",)
+        raise
+
+
+def server_hash(source: DataSource, environment: Mapping[str, str]) -> str:
+    """Hashes the address's host and port. A hash of its password could be guessed at."""
+    address = environment.get(source.url_variable or "", "").strip()
+    return fingerprint(re.split("[/?]", address.rpartition("@")[2].rpartition("://")[2])[0])
+
+
+def _open(source: DataSource, environment: Mapping[str, str]) -> AbstractContextManager[Database]:
+    try:
+        if source.kind == "lmdb":
+            from .lmdb_records import open_lmdb
+
+            return open_lmdb(source)
+        if source.kind == "mongodb":
+            from .mongodb import open_mongodb
+
+            return open_mongodb(source, _address(source, environment))
+        if source.path:
+            from .sqlite import open_sqlite
+
+            return open_sqlite(source)
+        from .postgresql import open_postgresql
+
+        return open_postgresql(source, _address(source, environment))
+    except ModuleNotFoundError:
+        raise InputError(
+            f"The driver is not installed. Run: pip install 'userfold[{source.kind}]'"
+        ) from None
+
+
+def _address(source: DataSource, environment: Mapping[str, str]) -> str:
+    address = environment.get(source.url_variable or "", "").strip()
+    if not address:
+        raise InputError(
+            f"The variable {source.url_variable} is not set. Set it to the database's address. On "
+            "a cluster, add it to the secret, and upload the pipeline with this spec."
+        )
+    return address

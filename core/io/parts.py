@@ -1,0 +1,121 @@
+"""A part is one file of a table. Small parts are grouped, because most of their cost is fixed.
+
+A group is profiled, converted and written as one. Where a group ends depends on its own files'
+names and sizes, so a file that is added or removed leaves the other groups as they were.
+"""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from ..documents import seed_from
+from .files import SourceFile
+from .formats.reader import Chunk, Reader
+
+_FEW_FILES = 100  # So few are not worth grouping.
+_SMALL_FILE_BYTES = 1 << 20
+_MAX_GROUP_BYTES = 16 << 20
+_MEAN_FILES_IN_GROUP = 200
+_CELLS_IN_JOINED_CHUNK = 2_000_000
+
+
+@dataclass
+class Part:
+    """A part is one file of a `Source`. Its Hive partitions count as columns."""
+
+    file: SourceFile
+    reader: Reader
+    #: Maps the file's column names to the table's.
+    renames: dict[str, str]
+    # Schema inference fills in the remaining fields.
+    rows: int = 0
+    #: Some of the distinct canonical ids in the file.
+    id_sample: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
+    cell_formats: dict[str, str | None] = field(default_factory=dict)
+    columns_without_nulls: set[str] = field(default_factory=set)
+
+    @property
+    def declared_types(self) -> dict[str, pa.DataType | None]:
+        """Maps each column to the type that the file declares for it, or to None."""
+        return {
+            name: self.reader.types.get(name_in_file) for name_in_file, name in self.renames.items()
+        }
+
+    def name_in_file(self, name: str) -> str:
+        return next(own for own, table_name in self.renames.items() if table_name == name)
+
+    def keep_exact(self, name: str) -> pa.DataType | None:
+        """Stops converting a column of ids, and returns its type, or None if the file lacks it."""
+        if name not in self.renames.values():
+            return None
+        return self.reader.keep_exact(self.name_in_file(name)) or pa.string()
+
+    def chunks(self, columns: Collection[str]) -> Iterator[Chunk]:
+        """Yields the unconverted rows, with those of `columns` that this file has."""
+        renames = {
+            name_in_file: name for name_in_file, name in self.renames.items() if name in columns
+        }
+        for table, locate_row in self.reader.chunks(list(renames)):
+            for partition in renames.keys() - set(table.column_names):
+                cells = pa.repeat(self.file.partitions[partition], len(table))
+                table = table.append_column(partition, cells)
+            yield Chunk(table.select(list(renames)).rename_columns(renames), locate_row)
+
+
+#: A group is one large file, or several small ones that follow each other and are alike.
+FileGroup: TypeAlias = list[Part]
+
+
+def group_small_files(parts: list[Part]) -> list[FileGroup]:
+    if len(parts) <= _FEW_FILES:
+        return [[part] for part in parts]
+    groups = [[parts[0]]]
+    group_bytes = parts[0].file.size
+    for part in parts[1:]:
+        if group_bytes < _MAX_GROUP_BYTES and _may_follow(groups[-1][-1], part):
+            groups[-1].append(part)
+            group_bytes += part.file.size
+        else:
+            groups.append([part])
+            group_bytes = part.file.size
+    return groups
+
+
+def _may_follow(previous: Part, part: Part) -> bool:
+    file = part.file
+    draw = seed_from(file.uri.rpartition("/")[2], file.partitions, file.size)
+    return (
+        draw % _MEAN_FILES_IN_GROUP != 0
+        and max(previous.file.size, file.size) <= _SMALL_FILE_BYTES
+        and previous.declared_types == part.declared_types
+        and previous.reader.points_are_decimal == part.reader.points_are_decimal
+    )
+
+
+def join_chunks(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Yields the same rows in fewer chunks."""
+    waiting: list[Chunk] = []
+    cells = 0
+    for chunk in chunks:
+        is_full = cells >= _CELLS_IN_JOINED_CHUNK
+        if waiting and (is_full or chunk.table.schema != waiting[0].table.schema):
+            yield _join(waiting)
+            waiting, cells = [], 0
+        waiting.append(chunk)
+        cells += chunk.table.num_rows * chunk.table.num_columns
+    if waiting:
+        yield _join(waiting)
+
+
+def _join(chunks: list[Chunk]) -> Chunk:
+    starts = [0, *accumulate(len(chunk.table) for chunk in chunks)]
+
+    def locate_row(index: int) -> str:
+        number = bisect_right(starts, index) - 1
+        return chunks[number].locate_row(index - starts[number])
+
+    return Chunk(pa.concat_tables(chunk.table for chunk in chunks).combine_chunks(), locate_row)
