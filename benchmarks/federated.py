@@ -19,14 +19,14 @@ import torch
 from measuring import USERFOLD
 from tables import load_table, write_job
 
-from userfold.components.train.federated.client import get_weights
-from userfold.components.train.federated.simulation import SimulatedClients
 from userfold.core.nn.predictor import Predictor
 from userfold.core.runs.outputs.model import ModelOutput
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.runs.outputs.splits import SplitsOutput
 from userfold.core.runs.run import Run
 from userfold.core.store import open_store
+from userfold.core.training.federated.client import get_weights
+from userfold.core.training.federated.simulation import SimulatedClients
 
 TIMED_ROUNDS = 4
 

@@ -12,10 +12,10 @@ from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_compilers
+from ...core.training.federated.rounds import FederatedTrainer
+from ...core.training.federated.simulation import SimulatedClients
 from .batches import BatchStream
 from .distributed.ranks import SINGLE_PROCESS, Ranks
-from .federated.rounds import FederatedTrainer
-from .federated.simulation import SimulatedClients
 from .learner import Learner
 from .loop import Trainer
 from .lr_schedule import count_warmup_steps

@@ -3,11 +3,11 @@
 import time
 from typing import Protocol
 
-from ...components.train.federated.client import Update, Weights
 from ...core.errors import Failure
 from ...core.nn.predictor import Predictor
 from ...core.nn.tensor_files import read_tensors, write_tensors
 from ...core.spec.train import Train
+from ...core.training.federated.client import Update, Weights
 from .messages import (
     WEIGHTS_KEY,
     DocumentT,

@@ -15,7 +15,6 @@ from ...components.export.executor import Candidate, decide_and_deploy, reuse_or
 from ...components.snapshot.executor import begin_run, register_run, take_snapshot
 from ...components.split_by_user.executor import show_summary
 from ...components.train.executor import reuse_or_train
-from ...components.train.federated.rounds import FederatedTrainer
 from ...components.train.request import TrainRequest
 from ...components.train.session import TrainingSession
 from ...core.errors import Failure, InputError, first_few
@@ -35,6 +34,7 @@ from ...core.runs.task import running_task
 from ...core.spec import Spec
 from ...core.spec.unused import unused_at_real_sites
 from ...core.store import Store
+from ...core.training.federated.rounds import FederatedTrainer
 from .messages import (
     EvaluationResponse,
     LabelTotals,

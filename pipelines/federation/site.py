@@ -46,8 +46,8 @@ from .settings import DONE_FILE
 from .site_readings import SiteReadings
 
 if TYPE_CHECKING:
-    from ...components.train.federated.client import Client
     from ...core.nn.examples import Examples
+    from ...core.training.federated.client import Client
 
 _RUN_ID_FILE = "run"  # in the scratch folder; it names the local run that split the data
 
@@ -127,9 +127,9 @@ class Site(Document):
     def _load_client(self, request: Request, split: str) -> tuple["Client", "Examples"]:
         """Builds the model that the server asks for, and loads one split onto its device."""
         from ...components.train.device import choose_device, prepare_process
-        from ...components.train.federated.client import Client
         from ...components.train.loader import ExampleLoader
         from ...core.nn.predictor import Predictor
+        from ...core.training.federated.client import Client
 
         assert request.feature_schema and request.model and request.train
         local_settings = self.spec.train.model_dump(include={"device", "memory"})

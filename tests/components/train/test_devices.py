@@ -10,12 +10,12 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from userfold.components.train import learner
-from userfold.components.train.federated.simulation import SimulatedClients
 from userfold.components.train.precision import keep_recurrent_layers_in_fp32
 from userfold.core.io.formats import columnar
 from userfold.core.nn.predictor import Predictor
 from userfold.core.spec import feasibility
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
+from userfold.core.training.federated.simulation import SimulatedClients
 
 TABLE = for_task("regression")
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)

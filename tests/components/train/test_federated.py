@@ -8,11 +8,10 @@ import torch
 from support.data import for_task
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from userfold.components.train.federated.averaging import FedAvg
-from userfold.components.train.federated.partitions import partition_examples
-from userfold.components.train.federated.simulation import SimulatedClients
 from userfold.core import InputError
 from userfold.core.spec.federated import Partition
+from userfold.core.training.federated.rounds import FedAvg
+from userfold.core.training.federated.simulation import SimulatedClients, partition_examples
 
 TABLE = for_task("binary").assign(
     site=lambda t: np.where(t.user < 10, "a", np.where(t.user < 25, "b", "c"))

@@ -7,19 +7,50 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from ....core.errors import InputError
-from ....core.evaluation.metrics import pool_metric
-from ....core.plugins import instantiate
-from ....core.progress import ProgressBar
-from ....core.runs.outputs.model import RoundRecord
-from ....core.signals import on_stop_signals
-from ....core.spec.section import parse_size
-from ....core.spec.train import Train
-from ..checkpoints import add_prefix, select_prefix
-from ..lr_schedule import learning_rate_at
-from ..session import TrainingSession
-from .averaging import FedAvg
+from ....components.train.checkpoints import add_prefix, select_prefix
+from ....components.train.lr_schedule import learning_rate_at
+from ....components.train.session import TrainingSession
+from ...errors import InputError
+from ...evaluation.metrics import pool_metric
+from ...plugins import instantiate
+from ...progress import ProgressBar
+from ...runs.outputs.model import RoundRecord
+from ...signals import on_stop_signals
+from ...spec.section import parse_size
+from ...spec.train import Train
 from .client import Update, Weights, get_weights, set_weights
+
+
+class FedAvg:
+    """Moves the server's weights by the weighted mean of the clients' changes.
+
+    With momentum, that mean change takes the place of the gradient in Nesterov's method.
+    """
+
+    def __init__(self, momentum: float) -> None:
+        self._momentum = momentum
+        self._velocity: Weights = {}
+
+    def __call__(self, current: Weights, updates: list[Weights], shares: list[float]) -> Weights:
+        new_weights = {}
+        for name, value in current.items():
+            # Averaging changes rather than weights leaves untouched values exactly as they are.
+            change = value * 0
+            for update, share in zip(updates, shares, strict=True):
+                change = change + (update[name] - value) * share
+            # Running statistics get no momentum: a variance that overshoots could turn negative.
+            if self._momentum and "running_" not in name:
+                self._velocity[name] = self._momentum * self._velocity.get(name, 0) + change
+                change = change + self._momentum * self._velocity[name]
+            new_weights[name] = value + change
+        return new_weights
+
+    def state_dict(self) -> Weights:
+        return self._velocity
+
+    def load_state_dict(self, state: Weights) -> None:
+        self._velocity = state
+
 
 _MAX_EMPTY_ROUNDS = 20
 

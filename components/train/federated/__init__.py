@@ -1,1 +1,0 @@
-"""Simulated federations and real sites share these training rounds and client updates."""
