@@ -22,11 +22,11 @@ from measuring import USERFOLD
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from userfold.components.train.device import choose_device, prepare_process
-from userfold.components.train.precision import allow_tf32
 from userfold.core import InputError, Inputs, Shape
 from userfold.core.nn.building import build_network
 from userfold.core.spec.model import Model
+from userfold.core.training.devices import choose_device, prepare_process
+from userfold.core.training.precision import allow_tf32
 
 BATCH = 1024
 LENGTH = 30

@@ -18,7 +18,7 @@ from .listing import print_rows
 from .options import AsJson, Overrides, SpecFile, StoreUri
 
 if TYPE_CHECKING:
-    from ..pipelines.tuning.search import Study
+    from ..pipelines.tuning import Study
 
 
 def tune(
@@ -38,7 +38,7 @@ def tune(
     if find_spec("optuna") is None:
         raise InputError("tune needs Optuna. Install it with: pip install 'userfold[tune]'")
     from ..pipelines.local_run.progress_display import command_progress
-    from ..pipelines.tuning.search import run_search
+    from ..pipelines.tuning import run_search
 
     with command_progress(notes=False) as listen:
         study = run_search(job, store, trials, listen)

@@ -23,8 +23,8 @@ from support.servers import minio_server, unavailable
 from support.webhook import webhook_server
 
 from userfold.cli.main import main
-from userfold.components.train.cuda_support import explain_missing_gpu
 from userfold.core.store import open_store
+from userfold.core.training.devices import explain_missing_gpu
 
 # Tests must never find a real store or cluster.
 for name in list(os.environ):

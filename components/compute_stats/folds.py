@@ -5,15 +5,7 @@ classes, that it has among all users.
 """
 
 from ...core.errors import InputError
-from ...core.features.folds import Fold
-from ...core.features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
-from ...core.features.stats import STATS_FILE, ColumnStats, Stats
-from ...core.io.column_types.cells import FLAGS
-from ...core.runs.outputs.split_reader import Splits
-from ...core.runs.outputs.step_output import PendingOutput
-from ...core.spec import Spec
-from ...core.spec.columns import Kind
-from .column_fitting import (
+from ...core.features.column_fitting import (
     apply_label_totals,
     class_shares,
     fit_binary,
@@ -21,7 +13,15 @@ from .column_fitting import (
     label_totals,
     with_moments,
 )
-from .summaries import summarise
+from ...core.features.folds import Fold
+from ...core.features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
+from ...core.features.stats import STATS_FILE, ColumnStats, Stats
+from ...core.features.summaries import summarise
+from ...core.io.column_types.cells import FLAGS
+from ...core.runs.outputs.split_reader import Splits
+from ...core.runs.outputs.step_output import PendingOutput
+from ...core.spec import Spec
+from ...core.spec.columns import Kind
 
 
 def write_fold_stats(

@@ -1,11 +1,17 @@
 """Each checkpoint is one self-contained file in the store, and is written atomically."""
 
+import io
+import threading
 import time
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 
 from ...core.documents import STORED, DamagedFile, Document, stored_as
+from ...core.errors import StoreUnreachable
 from ...core.features.schema import FeatureSchema
 from ...core.io.files import SourceFile
 from ...core.nn.tensor_files import read_tensors, write_tensors
@@ -14,8 +20,11 @@ from ...core.runs.checkpoint_paths import CHECKPOINT_FILE, record_checkpoint_fol
 from ...core.runs.step_context import StepContext
 from ...core.spec.model import Model
 from ...core.store import locate
-from .background_writes import BackgroundWrites
-from .history import TrainingHistory
+from ...core.store.outages import without_waiting
+from ...core.training.history import TrainingHistory
+
+_MAX_WAIT_SECONDS = 5
+EVENTS_FILE = "events.out.tfevents.0.userfold"
 
 
 class CheckpointHeader(Document):
@@ -146,3 +155,113 @@ def _parse(content: bytes, source: str) -> Checkpoint:
     if "progress" not in header:  # the stored name of `history`
         raise DamagedFile(f"{source} holds only weights, and is not a checkpoint.")
     return Checkpoint(CheckpointHeader.model_validate(header, context=STORED), tensors)
+
+
+class _QueuedWrite(NamedTuple):
+    """Pairs the function that performs a write with the name that it is queued under."""
+
+    name: str
+    write: Callable[[], None]
+
+
+class BackgroundWrites:
+    """Queues writes and performs them in order. A write replaces a pending one of the same name."""
+
+    def __init__(self) -> None:
+        self._pending: dict[str, Callable[[], None]] = {}
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._store_is_down = False
+        self._error: Exception | None = None
+
+    def add(self, name: str, write: Callable[[], None]) -> None:
+        with self._lock:
+            self._pending.pop(name, None)  # so that the new write goes to the end
+            self._pending[name] = write
+
+    def discard(self, is_outdated: Callable[[str], bool]) -> None:
+        with self._lock:
+            for name in list(filter(is_outdated, self._pending)):
+                del self._pending[name]
+
+    def start(self) -> None:
+        """Starts the pending writes, and waits briefly for them unless the store is down."""
+        if self._thread is None or not self._thread.is_alive():
+            self._raise_error()
+            self._thread = threading.Thread(target=self._write_in_background, daemon=True)
+            self._thread.start()
+            self._thread.join(0 if self._store_is_down else _MAX_WAIT_SECONDS)
+        self._raise_error()
+
+    def flush(self) -> None:
+        """Finishes all pending writes. In an outage it waits for the store, as any step does."""
+        if self._thread:
+            self._thread.join()
+        self._raise_error()
+        self._write_pending()
+
+    def _raise_error(self) -> None:
+        if self._error:
+            raise self._error
+
+    def _write_in_background(self) -> None:
+        try:
+            with without_waiting():
+                self._write_pending()
+        except StoreUnreachable:
+            if not self._store_is_down:
+                emit(
+                    "waiting",
+                    "The store does not answer. Training goes on, and saves a checkpoint when the "
+                    "store is back.",
+                )
+            self._store_is_down = True
+        except Exception as error:  # such as a full disk; the training thread raises it
+            self._error = error
+
+    def _write_pending(self) -> None:
+        while oldest := self._oldest():
+            name, write = oldest
+            write()
+            with self._lock:
+                if self._pending.get(name) is write:  # it was not replaced meanwhile
+                    del self._pending[name]
+        if self._store_is_down:
+            self._store_is_down = False
+            emit("waiting", "The store is back, and the checkpoint is saved.")
+
+    def _oldest(self) -> _QueuedWrite | None:
+        with self._lock:
+            if not self._pending:
+                return None
+            name = next(iter(self._pending))
+            return _QueuedWrite(name, self._pending[name])
+
+
+def encode_events(history: TrainingHistory) -> bytes:
+    """Returns an event file with the whole history.
+
+    The file is rewritten each time, because an object store cannot append to it. This also keeps
+    a retry from logging an epoch twice.
+    """
+    events = []
+    for epoch in history.epochs:
+        scalars = {"train/loss": epoch.train_loss, "train/learning_rate": epoch.learning_rate}
+        scalars |= {f"val/{name}": value for name, value in epoch.validation.items()}
+        events.append(_scalar_event(epoch.step, epoch.ended, scalars))
+    for record in history.rounds:
+        fields = record.model_dump(exclude={"number", "ended"}, exclude_none=True)
+        scalars = {f"round/{name}": value for name, value in fields.items()}
+        events.append(_scalar_event(record.number, record.ended, scalars))
+
+    content = io.BytesIO()
+    writer = RecordWriter(content)
+    writer.write(Event(file_version="brain.Event:2").SerializeToString())
+    for event in sorted(events, key=lambda event: event.step):
+        writer.write(event.SerializeToString())
+    return content.getvalue()
+
+
+def _scalar_event(step: int, wall_time: float, scalars: dict[str, float]) -> Event:
+    values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+    return Event(wall_time=wall_time, step=step, summary={"value": values})

@@ -6,7 +6,8 @@ Torch is imported only once training is needed, because the import alone takes s
 import json
 from typing import Any, NamedTuple
 
-from ...core.features.folds import Fold
+from ...core.features.folds import FOLDS_FILE, Fold, FoldRule
+from ...core.features.schema import SCHEMA_FILE
 from ...core.progress import emit
 from ...core.report import render_loss_curves
 from ...core.runs.outputs.model import FOLD_RECORDS, ModelOutput, TrainingSummary
@@ -17,9 +18,8 @@ from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact, write_artifact
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_gpus_are_used
-from .folds import join_folds
+from .live_parent import choose_parent
 from .request import TrainRequest, collect_result
-from .warm_start.parent import choose_parent
 
 
 class _Resources(NamedTuple):
@@ -152,13 +152,13 @@ def _train(
     step: StepContext, request: TrainRequest, pending: PendingOutput, nodes: int, image: str
 ) -> TrainingSummary:
     if nodes > 1:
-        from .distributed.train_job import train_on_nodes
+        from .train_job import train_on_nodes
 
         train_on_nodes(step, request, nodes, image)
         return collect_result(step, request, pending)
 
-    from .device import count_processes
-    from .distributed.processes import NodePlacement, train_in_processes
+    from ...core.training.devices import count_processes
+    from .processes import NodePlacement, train_in_processes
     from .training import train_model
 
     processes = count_processes(step.spec.train, request.gpus)
@@ -166,3 +166,19 @@ def _train(
         return train_model(step, request, pending)
     train_in_processes(request, NodePlacement(processes))
     return collect_result(step, request, pending)
+
+
+def join_folds(
+    step: StepContext, rule: FoldRule, stats: StatsOutput, models: list[ModelOutput]
+) -> ModelOutput:
+    def write(pending: PendingOutput) -> TrainingSummary:
+        for fold, model in zip(rule.folds, models, strict=True):
+            model.copy_files(step.store, pending.path(fold.folder))
+        pending.write(SCHEMA_FILE, stats.load_schema(step.store).to_bytes())
+        pending.write(FOLDS_FILE, rule.to_bytes())
+        pending.warnings = models[0].warnings  # the other folds' would say much the same
+        summaries = [model.summary for model in models]
+        warm_started = any(summary.warm_started for summary in summaries)
+        return summaries[0].model_copy(update={"folds": summaries, "warm_started": warm_started})
+
+    return step.reuse_or_make(ModelOutput, [model.digest for model in models], write)

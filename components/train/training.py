@@ -12,16 +12,16 @@ from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_compilers
+from ...core.training.batches import BatchStream
+from ...core.training.devices import SINGLE_PROCESS, Ranks
 from ...core.training.federated.rounds import FederatedTrainer
 from ...core.training.federated.simulation import SimulatedClients
-from .batches import BatchStream
-from .distributed.ranks import SINGLE_PROCESS, Ranks
-from .learner import Learner
-from .loop import Trainer
-from .lr_schedule import count_warmup_steps
+from ...core.training.fit import gain_of_cold_start, is_cold_start_kept, needs_cold_start_too
+from ...core.training.learner import Learner
+from ...core.training.loop import Trainer
+from ...core.training.optimizer import count_warmup_steps
+from ...core.training.session import TrainingSession
 from .request import TrainRequest
-from .session import TrainingSession
-from .warm_start.comparison import gain_of_cold_start, is_cold_start_kept, needs_cold_start_too
 
 
 def train_model(

@@ -1,8 +1,14 @@
 """This module applies fitted transforms to numeric features, in NumPy and torch alike."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from ..documents import Record
+from .stats import QUANTILE_LEVELS, ColumnStats
+
+_KNOT_STRIDE = 4  # the quantile transform has a knot at every fourth of the 101 percentiles
 
 
 class Operation(Record):
@@ -43,3 +49,59 @@ def _interpolate(x: Any, parameters: Any, library: Any) -> Any:
     slopes = (outputs[..., 1:] - outputs[..., :-1]) / (ends - starts)
     clipped = _clip(x[..., None], starts, ends, library)
     return outputs[..., 0] + ((clipped - starts) * slopes).sum(-1)
+
+
+class FittedChain(NamedTuple):
+    """Holds the fitted operations, and the column's percentiles after they are applied."""
+
+    operations: list[Operation]
+    percentiles: list[float]
+
+
+def fit_chain(transforms: Sequence[str], stats: ColumnStats) -> FittedChain:
+    """Fits each transform to the output of the one before it.
+
+    Every transform is monotonic, so transforming the percentiles gives the output's percentiles.
+    """
+    if stats.min == stats.max:
+        # The model learns nothing from a constant column, so other values must have no effect.
+        return FittedChain([affine(stats.mean or 0.0, 0.0)], [0.0])
+    percentiles = np.array(stats.quantiles)
+    mean, std = stats.mean or 0.0, stats.std or 0.0
+    operations = []
+    for name in transforms:
+        if name == "none":
+            continue
+        if operations:  # the moments of transformed values have to be estimated
+            midpoints = (percentiles[1:] + percentiles[:-1]) / 2
+            mean, std = midpoints.mean(), midpoints.std()
+        operation = _fit_transform(name, percentiles, mean, std)
+        operations.append(operation)
+        percentiles = apply_transform(operation.kind, np.array(operation.values), percentiles, np)
+    return FittedChain(operations, percentiles.tolist())
+
+
+def affine(center: float, spread: float) -> Operation:
+    """Returns the operation `(x - center) / spread`, which always gives 0 if the spread is 0."""
+    scale = 1 / spread if spread > 1e-300 else 0.0
+    return Operation(kind="affine", values=[center, scale])
+
+
+def _fit_transform(name: str, percentiles: np.ndarray, mean: float, std: float) -> Operation:
+    if name == "signed_log":
+        return Operation(kind="signed_log")
+    if name == "clip":
+        # Clipping a column that nearly always has one value would erase its few other values.
+        bounds = [1, 99] if percentiles[1] < percentiles[99] else [0, 100]
+        return Operation(kind="clip", values=percentiles[bounds].tolist())
+    if name == "minmax":
+        return affine(percentiles[0], percentiles[100] - percentiles[0])
+    if name == "robust":
+        interquartile_range = percentiles[75] - percentiles[25]
+        return affine(percentiles[50], interquartile_range or std)
+    if name == "quantile" and percentiles[0] < percentiles[100]:
+        knots = np.unique(percentiles[::_KNOT_STRIDE])
+        ranks = np.array([np.mean(QUANTILE_LEVELS, where=percentiles == knot) for knot in knots])
+        standardized_ranks = (ranks - 0.5) * 12**0.5  # a uniform variable has variance 1/12
+        return Operation(kind="interpolate", values=[*knots, *standardized_ranks])
+    return affine(mean, std)

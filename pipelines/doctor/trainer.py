@@ -4,7 +4,7 @@ from typing import Any
 
 from kubernetes import client
 
-from ...components.train.distributed.train_job import TRAIN_JOBS, TRAINER_TOO_OLD
+from ...components.train.train_job import TRAIN_JOBS, TRAINER_TOO_OLD
 from ...core.kubernetes_api import REQUEST_TIMEOUT, read_or_none
 from ...core.spec.cluster import Cluster
 from .finding import Finding

@@ -7,7 +7,6 @@ from collections import Counter
 
 import numpy as np
 
-from ...components.compute_stats.column_fitting import MAX_CLASSES
 from ...components.compute_stats.executor import fit_features, reuse_or_compute
 from ...components.compute_stats.preflight import run_preflight
 from ...components.evaluate.executor import TestScores, reuse_or_evaluate
@@ -16,8 +15,8 @@ from ...components.snapshot.executor import begin_run, register_run, take_snapsh
 from ...components.split_by_user.executor import show_summary
 from ...components.train.executor import reuse_or_train
 from ...components.train.request import TrainRequest
-from ...components.train.session import TrainingSession
 from ...core.errors import Failure, InputError, first_few
+from ...core.features.column_fitting import MAX_CLASSES
 from ...core.features.schema import FeatureSchema
 from ...core.features.stats import Stats
 from ...core.inference.bundle import Bundle
@@ -35,6 +34,7 @@ from ...core.spec import Spec
 from ...core.spec.unused import unused_at_real_sites
 from ...core.store import Store
 from ...core.training.federated.rounds import FederatedTrainer
+from ...core.training.session import TrainingSession
 from .messages import (
     EvaluationResponse,
     LabelTotals,

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...components import train  # noqa: F401  # it must be imported before torch
-from ...components.compute_stats.column_fitting import label_totals
-from ...components.compute_stats.summaries import summarise
 from ...core.checks.findings import explain_stop
 from ...core.documents import Document
 from ...core.errors import Failure, InputError
 from ...core.evaluation.results import TargetEvaluation
+from ...core.features.column_fitting import label_totals
 from ...core.features.selection import select_features
+from ...core.features.summaries import summarise
 from ...core.inference.bundle import Bundle
 from ...core.plugins import add_import_path
 from ...core.runs.outputs.split_reader import Splits
@@ -126,9 +126,9 @@ class Site(Document):
 
     def _load_client(self, request: Request, split: str) -> tuple["Client", "Examples"]:
         """Builds the model that the server asks for, and loads one split onto its device."""
-        from ...components.train.device import choose_device, prepare_process
-        from ...components.train.loader import ExampleLoader
         from ...core.nn.predictor import Predictor
+        from ...core.training.dataset import ExampleLoader
+        from ...core.training.devices import choose_device, prepare_process
         from ...core.training.federated.client import Client
 
         assert request.feature_schema and request.model and request.train

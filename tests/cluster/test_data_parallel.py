@@ -16,11 +16,9 @@ from support.data import for_task
 from support.kubernetes import core
 from support.servers import background, wait_until
 
-from userfold.components.train.batches import BatchStream, StreamPosition
-from userfold.components.train.distributed import train_job
-from userfold.components.train.distributed.ranks import Ranks
-from userfold.components.train.distributed.train_job import manifest
+from userfold.components.train import train_job
 from userfold.components.train.request import TrainRequest
+from userfold.components.train.train_job import manifest
 from userfold.core import load_spec
 from userfold.core.errors import Failure
 from userfold.core.features.schema import FeatureSchema
@@ -31,6 +29,8 @@ from userfold.core.runs.step_context import StepContext
 from userfold.core.runs.steps import ArtifactRef
 from userfold.core.runs.task import RunningTask
 from userfold.core.store import open_store
+from userfold.core.training.batches import BatchStream, StreamPosition
+from userfold.core.training.devices import Ranks
 from userfold.pipelines.argo_step import artifact_path
 from userfold.pipelines.doctor.trainer import check_trainer
 
@@ -118,7 +118,7 @@ class Cluster:
             content = Path(job.artifacts[name].path).read_bytes()
             run.store.write(artifact_path(run, task, name), content)
             arguments.append(f"{name}={task}/{name}")
-        script = "import sys, userfold.components.train.distributed.train_job as t; "
+        script = "import sys, userfold.components.train.train_job as t; "
         script += "t.POLL_SECONDS = 0.3; "
         script += "from userfold.pipelines.argo_step import main; main(*sys.argv[1:])"
         command = [sys.executable, "-c", script, "train", "job", *arguments]

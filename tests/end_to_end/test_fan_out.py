@@ -5,7 +5,7 @@ import pytest
 from support.data import for_task
 from support.job import Job
 
-from userfold.components.compute_stats.summaries import Summaries
+from userfold.core.features.summaries import Summaries
 
 
 def in_files(job, **sections):

@@ -17,10 +17,10 @@ from support.data import for_task
 from support.job import cli, read_result
 from support.servers import background, free_port, program, wait_until
 
-from userfold.components.train import session
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.errors import Failure
 from userfold.core.runs.steps import STEPS
+from userfold.core.training import session
 from userfold.pipelines.federation.remote_sites import RemoteClients
 from userfold.pipelines.federation.server import run_federation
 from userfold.pipelines.federation.site import Site

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from userfold.components.train.calibration import conformal_quantile
 from userfold.core import InputError
+from userfold.core.training.validation import conformal_quantile
 
 
 def noisy_where_x_is_high(users, seed):

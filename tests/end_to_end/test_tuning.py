@@ -7,7 +7,7 @@ from support.data import for_task
 
 from userfold.core import load_spec
 from userfold.pipelines.retrain.local import run_with_listener
-from userfold.pipelines.tuning.search import run_search
+from userfold.pipelines.tuning import run_search
 
 
 class Killed(BaseException):
@@ -23,7 +23,7 @@ def trial_results(monkeypatch):
         results.append(run_with_listener(*arguments))
         return results[-1]
 
-    monkeypatch.setattr("userfold.pipelines.tuning.search.run_with_listener", run)
+    monkeypatch.setattr("userfold.pipelines.tuning.run_with_listener", run)
     return results
 
 

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ....components.train.batches import default_batch_size
-from ....components.train.optimizer import make_optimizer, optimizer_step, set_learning_rate
-from ....components.train.precision import allow_tf32, trains_with_tf32
-from ....components.train.validation import validate
 from ...documents import seed_from
 from ...nn.examples import Batch, Examples
 from ...nn.loss import Loss
 from ...nn.predictor import Predictor
 from ...plugins import instantiate
 from ...spec import Spec
+from ..batches import default_batch_size
+from ..optimizer import make_optimizer, optimizer_step, set_learning_rate
+from ..precision import allow_tf32, trains_with_tf32
+from ..validation import validate
 
 Weights = dict[str, Tensor]
 

@@ -8,8 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from ....components.train.checkpoints import add_prefix, select_prefix
-from ....components.train.lr_schedule import learning_rate_at
-from ....components.train.session import TrainingSession
 from ...errors import InputError
 from ...evaluation.metrics import pool_metric
 from ...plugins import instantiate
@@ -18,6 +16,8 @@ from ...runs.outputs.model import RoundRecord
 from ...signals import on_stop_signals
 from ...spec.section import parse_size
 from ...spec.train import Train
+from ..optimizer import learning_rate_at
+from ..session import TrainingSession
 from .client import Update, Weights, get_weights, set_weights
 
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from ....components.train.loader import ExampleLoader
 from ...documents import seed_from
 from ...errors import InputError
 from ...io.column_types.cells import as_labels
@@ -19,6 +18,7 @@ from ...nn.predictor import Predictor
 from ...runs.outputs.split_reader import Splits
 from ...spec import Spec
 from ...spec.federated import Partition
+from ..dataset import ExampleLoader
 from .client import Client, Update, Weights
 
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from userfold.components.compute_stats.live_comparison import compare_with_live, measure_changes
 from userfold.core.checks.findings import apply_actions
+from userfold.core.checks.live_comparison import compare_with_live, measure_changes
 from userfold.core.features.schema import CategoryFeature, FeatureSchema, NumberFeature
 from userfold.core.features.stats import ColumnStats, Stats
 from userfold.core.spec import parse_spec

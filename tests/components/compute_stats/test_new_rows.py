@@ -138,7 +138,7 @@ def test_labels_that_always_come_a_week_late_are_not_missing(job):
 
 
 def test_a_sample_finds_the_new_rows_of_large_data(job, monkeypatch):
-    monkeypatch.setattr("userfold.components.compute_stats.row_sample._MAX_ROWS_SAMPLED", 600)
+    monkeypatch.setattr("userfold.core.checks.row_sample._MAX_ROWS_SAMPLED", 600)
     schedule = start(job, "growing file")
     assert "'x' is constant" in schedule.run({6: week(6).assign(x=1.0)}).reason
     assert not schedule.run({6: week(6)}).reason

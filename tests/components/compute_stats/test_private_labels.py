@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 from support.job import files_holding
 
-from userfold.components.compute_stats.label_summary import LabelSummary
 from userfold.core import InputError
+from userfold.core.features.label_summary import LabelSummary
 
 
 def table(users, rows_each=8):

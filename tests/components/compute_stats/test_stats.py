@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.data import for_task
 
-from userfold.components.compute_stats.label_summary import LabelSummary
-from userfold.components.compute_stats.number_summary import NumberSummary
+from userfold.core.features.label_summary import LabelSummary
+from userfold.core.features.number_summary import NumberSummary
 from userfold.core.features.stats import QUANTILE_LEVELS
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from support.job import Job
 
-from userfold.components.compute_stats import row_sample
 from userfold.core import load_spec
+from userfold.core.checks import row_sample
 from userfold.core.io import parts as file_groups
 from userfold.core.io.parts import Part
 from userfold.core.runs.outputs.split_reader import Splits

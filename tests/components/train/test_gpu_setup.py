@@ -14,15 +14,15 @@ import torch
 from support.data import for_task
 from support.job import ROOT
 
-from userfold.components.train import cuda_support, learner
-from userfold.components.train.device import choose_device, count_processes
-from userfold.components.train.distributed import processes
-from userfold.components.train.distributed.ranks import Ranks
-from userfold.components.train.precision import choose_precision
+from userfold.components.train import processes
 from userfold.core.errors import Failure, InputError
 from userfold.core.spec.feasibility import require_compilers
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS, Model
 from userfold.core.spec.train import Train
+from userfold.core.training import devices as cuda_support
+from userfold.core.training import learner
+from userfold.core.training.devices import Ranks, choose_device, count_processes
+from userfold.core.training.precision import choose_precision
 
 CUDA = torch.device("cuda")
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
@@ -49,8 +49,8 @@ def native_jit_setting(statement, **variables):
     "module",
     [
         "userfold.components.train.executor",
-        "userfold.components.train.distributed.node",
-        "userfold.components.train.distributed.processes",
+        "userfold.components.train.node",
+        "userfold.components.train.processes",
         "userfold.pipelines.federation.site",
         "userfold.pipelines.federation.server",
         "training",

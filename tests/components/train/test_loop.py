@@ -16,9 +16,6 @@ from support.job import cli
 from support.servers import wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from userfold.components.train import learner
-from userfold.components.train.batches import BatchStream, StreamPosition
-from userfold.components.train.lr_schedule import learning_rate_at
 from userfold.core import InputError, load_spec
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.io.formats import columnar
@@ -29,6 +26,9 @@ from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.spec.train import Train
 from userfold.core.store import open_store
+from userfold.core.training import learner
+from userfold.core.training.batches import BatchStream, StreamPosition
+from userfold.core.training.optimizer import learning_rate_at
 
 DROPOUT = {"name": "tabm", "hidden": [16], "members": 2, "dropout": 0.2}
 

@@ -10,12 +10,12 @@ from sklearn.metrics import log_loss
 from support.data import for_task
 from support.logs import CHURN, orders, write_log
 
-from userfold.components.train.learner import Learner
-from userfold.components.train.lr_schedule import learning_rate_at
-from userfold.components.train.warm_start import comparison
 from userfold.core.nn.inference import predict_table
 from userfold.core.spec.train import Train
 from userfold.core.store import open_store
+from userfold.core.training import fit as comparison
+from userfold.core.training.learner import Learner
+from userfold.core.training.optimizer import learning_rate_at
 
 ONE_STEP_EPOCHS = {"epochs": None, "batch_size": 1024}
 

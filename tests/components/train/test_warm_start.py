@@ -4,13 +4,13 @@ import pyarrow as pa
 import pytest
 from support.data import for_task, visits
 
-from userfold.components.train.warm_start.weights import warm_start_from
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.features.stats import Stats
 from userfold.core.nn.inference import predict_table
 from userfold.core.nn.predictor import Predictor
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.store import open_store
+from userfold.core.training.warm_start import warm_start_from
 
 TARGETS = [
     {"column": "amount", "task": "regression"},

@@ -4,7 +4,7 @@ from userfold.core.runs import steps as module
 
 
 @pytest.mark.parametrize(
-    "path", ["components/train/loop.py", "pipelines/federation/pooling.py", "core/report/a.html"]
+    "path", ["core/training/loop.py", "pipelines/federation/pooling.py", "core/report/a.html"]
 )
 def test_an_edit_to_code_that_shapes_an_output_changes_the_version(tmp_path, monkeypatch, path):
     monkeypatch.setattr(module, "__file__", str(tmp_path / "core/runs/steps.py"))

@@ -85,7 +85,7 @@ def test_running_out_of_memory_names_the_setting(job, listed, monkeypatch, error
     def step(*_):
         raise error
 
-    monkeypatch.setattr("userfold.components.train.learner.Learner.step", step)
+    monkeypatch.setattr("userfold.core.training.learner.Learner.step", step)
     with pytest.raises((MemoryError, Failure)):
         job.write(TABLE).run()
     assert setting in listed()[0]["reason"]

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from userfold.components.compute_stats.label_summary import LabelSummary
-from userfold.components.compute_stats.number_summary import NumberSummary
 from userfold.components.evaluate.predictions import TargetPredictions
 from userfold.components.evaluate.target_metrics import evaluate_target
+from userfold.core.features.label_summary import LabelSummary
+from userfold.core.features.number_summary import NumberSummary
 from userfold.core.features.schema import FittedTarget
 from userfold.core.features.stats import QUANTILE_LEVELS
 from userfold.pipelines.federation.pooling import pool_stats, pool_target

@@ -1,1 +1,0 @@
-"""Starting from the live model."""

@@ -1,0 +1,149 @@
+"""Refuses a job that is sure to fail on this data, before a GPU is requested."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..errors import InputError
+from ..features.schema import FeatureSchema
+from ..features.stats import Stats
+from ..features.windows import rows_to_end
+from ..runs.checkpoint_paths import require_resumable
+from ..runs.outputs.split_reader import Splits
+from ..runs.outputs.stats import StatsOutput
+from ..runs.step_context import StepContext
+from ..spec import Spec
+from ..spec.feasibility import resolve_monitor
+from ..spec.federated import Partition
+from ..spec.section import parse_size
+
+
+def require_trainable_data(step: StepContext, splits: Splits, stats: StatsOutput) -> None:
+    spec = step.spec
+    schema = stats.load_schema(step.store)
+    if step.snapshot.resume:
+        require_resumable(step.snapshot.resume, spec, schema)
+    folds = splits.output.summary.folds
+    if spec.train.epochs != 0:
+        for own_splits in [splits.for_fold(fold) for fold in folds] or [splits]:
+            _require_training_labels(spec, schema, own_splits)
+            _require_validation_labels(spec, schema, own_splits)
+    # With folds, "train" holds all users, and each of them is tested.
+    _require_test_labels(spec, schema, splits, "train" if folds else "test")
+    if spec.train.federated:
+        _require_clients(spec, schema, splits, stats.load_stats(step.store))
+    if spec.classes():
+        from ...components.compute_stats.dry_run import try_own_classes  # it imports torch
+
+        try_own_classes(spec, schema, splits)
+
+
+def _labels(schema: FeatureSchema, splits: Splits, split: str, stride: int) -> Iterator[np.ndarray]:
+    """Yields the [rows, targets] labels that each row group's examples have, with NaN for none."""
+    windows = schema.windows
+    needs_positions = windows is not None and (windows.horizon > 0 or stride > 1)
+    order_columns = windows.columns if windows and needs_positions else []
+    for table in splits.tables(split, [*schema.label_columns, *order_columns]):
+        labels = schema.labels(table)
+        weights = schema.row_weights(table)  # this also refuses negative weights
+        if split != "test":
+            labels[weights == 0] = np.nan
+        if windows and needs_positions:
+            positions = windows.positions(table)
+            labels = windows.shift_by_horizon(labels, positions)
+            if not windows.every_step:  # otherwise a window has the labels of all its steps
+                labels = labels[(rows_to_end(positions) - windows.horizon) % stride == 0]
+        yield labels
+
+
+def _stride(spec: Spec) -> int:
+    return spec.window.stride if spec.window else 1
+
+
+def _require_training_labels(spec: Spec, schema: FeatureSchema, splits: Splits) -> None:
+    row_groups = _labels(schema, splits, "train", _stride(spec))
+    if all(np.isnan(labels).all() for labels in row_groups):
+        raise InputError(f"No train user has a usable label. {_label_advice(spec)}")
+
+
+def _require_validation_labels(spec: Spec, schema: FeatureSchema, splits: Splits) -> None:
+    lowest = np.full(len(schema.targets), np.inf)
+    highest = np.full(len(schema.targets), -np.inf)
+    for labels in _labels(schema, splits, "val", _stride(spec)):
+        for column, target in zip(labels.T, schema.targets, strict=True):
+            if target.task == "multiclass":  # a class that training never saw cannot be validated
+                column[column == target.width] = np.nan
+        lowest = np.fmin(lowest, np.fmin.reduce(labels, initial=np.inf))
+        highest = np.fmax(highest, np.fmax.reduce(labels, initial=-np.inf))
+    if np.isinf(lowest).all():
+        raise InputError(f"No val user has a usable label. {_label_advice(spec)}")
+
+    monitor = resolve_monitor(spec)
+    if monitor == "loss":
+        return
+    column, _, metric = monitor.rpartition("/")
+    index = schema.target_index(column)
+    if reason := _why_undefined(metric, lowest[index], highest[index]):
+        raise InputError(
+            f"train.monitor: {monitor} is undefined on the validation users, because {reason}. "
+            "Set train.monitor: loss."
+        )
+
+
+def _why_undefined(metric: str, lowest_label: float, highest_label: float) -> str | None:
+    if np.isinf(lowest_label):
+        return "they have no label for that target"
+    if metric in ("roc_auc", "rce", "r2") and lowest_label == highest_label:
+        return "their labels are all the same"
+    if metric == "pr_auc" and highest_label == 0:
+        return "they have no positive label"
+    if metric == "rmsle" and lowest_label < 0:
+        return "some of their labels are negative"
+    return None
+
+
+def _require_test_labels(spec: Spec, schema: FeatureSchema, splits: Splits, split: str) -> None:
+    has_label = np.zeros(len(schema.targets), bool)
+    for labels in _labels(schema, splits, split, stride=1):
+        has_label |= ~np.isnan(labels).all(0)
+    if not has_label.all():
+        column = schema.targets[has_label.argmin()].name
+        raise InputError(f"No test user has a value for {column!r}. {_label_advice(spec)}")
+
+
+def _label_advice(spec: Spec) -> str:
+    advice = "Add labelled users"
+    if spec.window and spec.window.horizon:
+        horizon = spec.window.longest_horizon
+        advice = f"A series needs more than {horizon:,} rows to have one. Shorten window.horizon"
+        advice += ", or raise window.max_gap" if spec.window.max_gap else ""
+    return f"{advice}, or lower window.stride." if _stride(spec) > 1 else f"{advice}."
+
+
+def _require_clients(spec: Spec, schema: FeatureSchema, splits: Splits, stats: Stats) -> None:
+    """Checks that the simulated clients can be formed."""
+    federated = spec.train.federated
+    assert federated
+    # Training adds flags and indices to these, and checks the exact size.
+    least_bytes_per_row = 4 * len(schema.features) + 8 * len(schema.targets)
+    size = splits.rows("train") * least_bytes_per_row
+    if size > parse_size(spec.train.memory):
+        raise InputError(
+            f"Federated training holds all rows in memory, and the train split takes at least "
+            f"{size / 2**30:.2f} GiB. Raise train.memory, or set data.lookback."
+        )
+    if federated.partition:
+        _require_room_for_classes(federated.partition, schema, stats)
+    if site := federated.site:
+        for split in ("train", "val") if federated.test_on == "clients" else ("train",):
+            if any(table[site].null_count for table in splits.tables(split, [site])):
+                raise InputError(f"Some rows have no site in column {site!r}. Fill them in.")
+
+
+def _require_room_for_classes(partition: Partition, schema: FeatureSchema, stats: Stats) -> None:
+    target = schema.targets[0]
+    if target.task == "regression":  # its classes are its deciles
+        class_count = len(set(stats.columns[target.column].quantiles[10::10]))
+    else:
+        class_count = len(target.classes)
+    partition.require_room_for(class_count)

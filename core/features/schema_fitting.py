@@ -1,0 +1,128 @@
+"""Builds the feature schema by fitting every feature and target to its column's statistics."""
+
+import math
+from collections.abc import Mapping
+
+from ..io.column_types.type_inference import Column
+from ..spec import Spec
+from ..spec.columns import Kind
+from .column_fitting import (
+    binary_label_map,
+    fit_binary,
+    fit_missing_values,
+    fit_numeric,
+    fit_target,
+    with_moments,
+)
+from .schema import CategoryFeature, FeatureSchema
+from .selection import EarlierKind, has_kind_from_spec
+from .stats import ColumnStats, Stats
+from .windows import Windows
+
+
+def fit_schema(
+    spec: Spec,
+    kinds: dict[str, Kind],
+    columns: dict[str, Column],
+    stats: dict[str, ColumnStats],
+    size: tuple[int, int],
+    warnings: list[str],
+    kept_kinds: Mapping[str, Kind],
+) -> FeatureSchema:
+    """Returns the fitted schema. `size` is the number of training users and of training rows.
+
+    `kept_kinds` overrule what the statistics suggest for features that may be binary.
+    This also adds moments to the binary columns' entries in `stats`, and may append to `warnings`.
+    """
+    n_users, n_rows = size
+    schema = FeatureSchema(
+        numeric=[],
+        binary=[],
+        categorical=[],
+        targets=[],
+        users=n_users,
+        rows=n_rows,
+        windows=Windows.from_spec(spec),
+        veto=spec.data.veto,
+        weight=spec.data.weight,
+        score=spec.score,
+    )
+    for name, kind in kinds.items():
+        column, column_stats = columns[name], stats[name]
+        fitted_kind = kept_kinds.get(name) or _kind_from_stats(spec, kind, column, column_stats)
+        if fitted_kind == "categorical":
+            vocabulary = list(column_stats.vocabulary)
+            schema.categorical.append(
+                CategoryFeature(column=name, source=column.label_type, vocabulary=vocabulary)
+            )
+        elif kind == "binary":
+            # This also refuses a numeric column that has more than two values.
+            label_map = binary_label_map(name, column_stats, None, "List it as categorical.")
+            if column.type in ("integer", "number") and column.cell_format != "duration":
+                label_map = {label: float(label) for label in column_stats.vocabulary}
+            stats[name] = with_moments(column_stats, label_map)
+            schema.binary.append(fit_binary(column, stats[name], label_map))
+        elif fitted_kind == "binary":
+            schema.binary.append(fit_binary(column, column_stats, {}))
+        else:
+            schema.numeric.append(fit_numeric(column, column_stats, spec.features))
+
+    for feature in schema.features:
+        feature.was_empty = not stats[feature.column].count
+    for feature in schema.numbers:
+        column = columns[feature.column]
+        # A sum that happens to equal a marker is still a sum.
+        if spec.data.missing and not feature.label_map and column.derived_by != "history":
+            feature.missing_values = fit_missing_values(column, spec.data.missing)
+
+    for target in spec.targets:
+        name = target.column
+        fitted = fit_target(target, columns[name], stats[name], warnings)
+        fitted.interval = target.interval
+        horizons = spec.window.listed_horizons if spec.window else []
+        for horizon in horizons or [None]:
+            schema.targets.append(fitted.model_copy(update={"horizon": horizon}))
+        if target.task == "binary":
+            stats[name] = with_moments(stats[name], fitted.label_map)
+    return schema
+
+
+def _kind_from_stats(spec: Spec, kind: Kind, column: Column, stats: ColumnStats) -> Kind:
+    """Refines an inferred kind with the values that the column holds."""
+    if has_kind_from_spec(spec, column.name):
+        return kind
+    if kind == "numeric" and column.type == "integer" and {stats.min, stats.max} <= {0, 1}:
+        return "binary"
+    if column.type == "flag" and len(stats.vocabulary) == 1:
+        return "categorical"  # The next value after "f" may be "t", but it may also be "m".
+    return kind
+
+
+def kinds_to_keep(
+    earlier_kinds: Mapping[str, EarlierKind], schema: FeatureSchema, stats: Stats
+) -> dict[str, Kind]:
+    """Returns the features that became or stopped being binary, although they need not have."""
+    kept: dict[str, Kind] = {}
+    for feature in schema.binary:
+        earlier_kind = earlier_kinds.get(feature.column)
+        if earlier_kind == "numeric" and feature.source == "integer":
+            kept[feature.column] = "numeric"
+        elif earlier_kind == "categorical":
+            kept[feature.column] = "categorical"
+    for feature in schema.numeric:
+        column_stats = stats.columns[feature.column]
+        if earlier_kinds.get(feature.column) == "binary" and _holds_zeros_and_ones(column_stats):
+            kept[feature.column] = "binary"
+    for feature in schema.categorical:
+        if earlier_kinds.get(feature.column) == "binary" and feature.source == "flag":
+            kept[feature.column] = "binary"
+    return kept
+
+
+def _holds_zeros_and_ones(stats: ColumnStats) -> bool:
+    if not stats.count:
+        return True
+    # Any value between 0 and 1 would make the variance smaller than this.
+    mean = stats.mean or 0.0
+    variance = (stats.std or 0.0) ** 2 * (stats.count - 1) / stats.count
+    return {stats.min, stats.max} <= {0, 1} and math.isclose(variance, mean * (1 - mean))

@@ -1,0 +1,204 @@
+"""Summarises each file of training rows, unless a pod or a run has, and merges the summaries."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..documents import fingerprint
+from ..io.column_types.cells import as_numbers
+from ..parallel import Share, in_threads
+from ..progress import ProgressBar
+from ..runs.outputs.split_reader import Splits
+from ..runs.outputs.stats import StatsOutput
+from ..runs.outputs.step_output import PendingOutput
+from ..runs.step_context import StepContext
+from ..spec import Spec
+from ..spec.columns import Kind
+from .column_fitting import MAX_CLASSES
+from .label_summary import LabelSummary
+from .number_summary import NumberSummary
+from .stats import ColumnStats
+
+_FEW_TRAINING_USERS = 30
+_SMALLEST_LONG_INTEGER = 1e6
+
+
+def users_needed(spec: Spec, splits: Splits) -> int:
+    """Returns how many training users must have a label before a model may store it.
+
+    Counting rows would not do, because a name or an address has many rows but only one user.
+    """
+    users = splits.users("train")
+    if users < _FEW_TRAINING_USERS or spec.features.min_count < 3:
+        return min(users, 2)
+    return 3
+
+
+class Summaries:
+    """Holds a mergeable summary of each feature and target column."""
+
+    def __init__(self, spec: Spec, kinds: dict[str, Kind], min_users: int) -> None:
+        """A category needs `min_users` users, and a class needs at most two."""
+        self._user = spec.data.user
+        self.columns: dict[str, NumberSummary | LabelSummary] = {}
+        for name, kind in (kinds | spec.tasks).items():
+            if kind in ("numeric", "regression"):
+                self.columns[name] = NumberSummary()
+            elif kind == "categorical":
+                limits = spec.features
+                self.columns[name] = LabelSummary(
+                    limits.min_count, limits.max_categories, min_users
+                )
+            elif kind == "multiclass":
+                self.columns[name] = LabelSummary(1, MAX_CLASSES, min(min_users, 2))
+            else:
+                self.columns[name] = LabelSummary(min_count=1, cap=MAX_CLASSES)
+
+    def read(self, splits: Splits, file: str, bar: ProgressBar) -> "Summaries":
+        """Adds the rows of one file, and returns itself."""
+        has_labels = any(isinstance(summary, LabelSummary) for summary in self.columns.values())
+        names = [*self.columns, self._user] if has_labels else self.columns
+        for table in splits.read(file, list(dict.fromkeys(names))):
+            for name, summary in self.columns.items():
+                if isinstance(summary, NumberSummary):
+                    summary.add(as_numbers(table[name]))
+                else:
+                    summary.add(table[name], table[self._user])
+            bar.advance(len(table))
+        for summary in self.columns.values():
+            if isinstance(summary, NumberSummary):
+                summary.compress()  # to keep the stored summary small
+        return self
+
+    def to_bytes(self) -> bytes:
+        states = {name: [summary.state()] for name, summary in self.columns.items()}
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table(states), sink)
+        return sink.getvalue().to_pybytes()
+
+    def restore(self, content: bytes) -> "Summaries":
+        """Loads the state that `to_bytes` wrote, and returns itself."""
+        states = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        for name, summary in self.columns.items():
+            summary.restore({key: _from_arrow(value) for key, value in states[name][0].items()})
+        return self
+
+
+def _from_arrow(value: pa.Scalar) -> Any:
+    if isinstance(value, pa.ListScalar):
+        return value.values.to_numpy(zero_copy_only=False)
+    return value.as_py()
+
+
+class SummaryCache:
+    """Keeps each part's summary in the output, for later runs whose splits share that part."""
+
+    def __init__(
+        self, step: StepContext, kinds: dict[str, Kind], splits: Splits, pending: PendingOutput
+    ) -> None:
+        self._pending = pending
+        features = step.spec.features
+        columns = kinds | step.spec.tasks
+        min_users = users_needed(step.spec, splits)
+        self._names = {
+            file: "summaries/"
+            + fingerprint(key, columns, features.min_count, features.max_categories, min_users)
+            for file, key in splits.output.content_keys(step.store).items()
+        }
+        outputs = step.recent_outputs(StatsOutput) if self._names else []
+        self._earlier_paths = {
+            name: output.path(name) for output in outputs for name in output.files
+        }
+
+    def has(self, file: str) -> bool:
+        return self._names.get(file) in self._earlier_paths
+
+    def take(self, file: str) -> bytes:
+        """Adds an earlier run's summary to the output, and returns it."""
+        store, name = self._pending.store, self._names[file]
+        store.copy(self._earlier_paths[name], self._pending.path(name))
+        return store.require(self._earlier_paths[name])
+
+    def add(self, file: str, summaries: Summaries) -> None:
+        if file in self._names:
+            self._pending.write(self._names[file], summaries.to_bytes())
+
+
+def summarise(
+    spec: Spec,
+    kinds: dict[str, Kind],
+    splits: Splits,
+    shared: PendingOutput | None = None,
+    cache: SummaryCache | None = None,
+    min_users: int | None = None,
+) -> dict[str, ColumnStats]:
+    """Returns each column's statistics, reusing the summaries that other pods left in `shared`.
+
+    Files are merged in the same order whichever pod or run read them, so the result is the same.
+    """
+    bar = ProgressBar(splits.rows("train"), "summarising")
+    files = splits.files("train")
+    min_users = min_users or users_needed(spec, splits)
+    stored_paths = {entry.path for entry in shared.store.list(shared.folder)} if shared else set()
+
+    def summarise_file(number: int) -> Summaries:
+        file, summaries = files[number], Summaries(spec, kinds, min_users)
+        if cache and cache.has(file):
+            return summaries.restore(cache.take(file))
+        if shared and shared.path(f"{number}.parquet") in stored_paths:
+            summaries.restore(shared.store.require(shared.path(f"{number}.parquet")))
+        else:
+            summaries.read(splits, file, bar)
+        if cache:
+            cache.add(file, summaries)
+        return summaries
+
+    merged = Summaries(spec, kinds, min_users).columns
+    for file_summaries in in_threads(summarise_file, range(len(files))):
+        for name, summary in file_summaries.columns.items():
+            merged[name].merge(summary)  # pyright: ignore[reportArgumentType]
+    stats = {name: summary.result() for name, summary in merged.items()}
+    for name, kind in kinds.items():
+        # With one training user, only a column that varies is more than a fact about that user.
+        if min_users == 1 and kind == "categorical" and stats[name].distinct == 1:
+            stats[name].vocabulary = {}
+    for name, column in splits.columns().items():
+        if name in stats and stats[name].quantiles and column.type in ("integer", "number"):
+            _blur_long_integers(stats[name])
+    return stats
+
+
+def _blur_long_integers(stats: ColumnStats) -> None:
+    """Rounds away the last digits of long whole numbers, which may be phone or account numbers.
+
+    A percentile moves by less than a tenth of the way to the next, so the fit hardly changes.
+    """
+    values, positions = np.unique(stats.quantiles, return_inverse=True)
+    if len(values) < 2 or values[0] % 1 or values[-1] % 1:
+        return
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    steps = 10 ** np.floor(np.log10(np.minimum(gaps[:-1], gaps[1:]) / 10))
+    rounded = np.floor(values / steps) * steps
+    rounded[-1] = np.ceil(values[-1] / steps[-1]) * steps[-1]
+    is_blurred = (np.abs(values) >= _SMALLEST_LONG_INTEGER) & (steps > 1)
+    stats.quantiles = np.where(is_blurred, rounded, values)[positions].tolist()
+    stats.min, stats.max = stats.quantiles[0], stats.quantiles[-1]
+
+
+def summarise_share(
+    step: StepContext, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Share
+) -> None:
+    """Summarises this pod's share of the new files, and stores the summaries for `summarise`."""
+    bar = ProgressBar(splits.rows("train") // share.total, "summarising")
+    files = splits.files("train")
+    cache = SummaryCache(step, kinds, splits, shared)
+    min_users = users_needed(step.spec, splits)
+
+    def summarise_and_store(number: int) -> None:
+        if not cache.has(files[number]):
+            summaries = Summaries(step.spec, kinds, min_users).read(splits, files[number], bar)
+            shared.write(f"{number}.parquet", summaries.to_bytes())
+
+    list(in_threads(summarise_and_store, share.among(len(files))))

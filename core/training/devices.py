@@ -1,0 +1,166 @@
+"""This module chooses the device and the number of processes, and prepares each process."""
+
+import ctypes
+import json
+import platform
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, distributed
+
+from ..errors import InputError
+from ..parallel import available_cores
+from ..spec.train import Train
+
+# These are the numbers of two `mallopt` parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_DRIVER_LIBRARY = "libcuda.so.1"
+_DRIVER_VERSION_FILE = Path("/proc/driver/nvidia/version")
+_REBUILD_ADVICE = "docker/Dockerfile says how to build the image for another CUDA version"
+
+
+def choose_device(setting: str, gpus_requested: int) -> torch.device:
+    """Resolves `train.device`, and fails if a requested GPU is missing."""
+    if setting != "cpu" and torch.cuda.is_available():
+        require_supported_card()
+        return torch.device("cuda")
+    if setting == "cuda" or gpus_requested:
+        raise InputError(
+            f"A GPU was requested, but {explain_missing_gpu()} To train on the CPU, request no "
+            "GPUs and set train.device: auto."
+        )
+    return torch.device("cpu")
+
+
+def count_processes(settings: Train, gpus_requested: int) -> int:
+    """Returns the number of training processes on this node. On GPUs, each takes one."""
+    if choose_device(settings.device, gpus_requested).type == "cpu":
+        return settings.processes or 1
+    visible_gpus = torch.cuda.device_count()
+    processes = settings.processes or gpus_requested or 1
+    if not gpus_requested <= processes <= visible_gpus or (settings.federated and processes > 1):
+        raise InputError(
+            f"The step requested {gpus_requested} GPU(s) and sees {visible_gpus}, for {processes} "
+            "process(es). Each process needs one GPU, and train.federated uses only one process. "
+            "Change cluster.gpus or train.processes so that the numbers agree."
+        )
+    return processes
+
+
+def prepare_process() -> None:
+    """Tunes threads, floating-point handling and the memory allocator for training speed."""
+    torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
+    torch.set_flush_denormal(True)  # weights that decay towards zero would slow a CPU severalfold
+    if platform.libc_ver()[0] == "glibc":
+        # By default each step's tensors go back to the kernel and are faulted in again, which
+        # in a virtual machine takes longer than the arithmetic.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+
+
+def explain_missing_gpu() -> str:
+    """Returns the cause and its fix, worded to follow "A GPU was requested, but"."""
+    torch_cuda = torch.version.cuda
+    driver_cuda = _driver_cuda_version()
+    driver = _describe_driver(driver_cuda)
+    if torch_cuda is None:
+        return f"torch {torch.__version__} has no CUDA, and {driver}. Use the CUDA image."
+    cause = f"no GPU is visible: torch is built for CUDA {torch_cuda}, and {driver}."
+    if driver_cuda is None:
+        return f"{cause} Run on a node with a driver, and give the container a GPU."
+    if driver_cuda[0] < int(torch_cuda.partition(".")[0]):
+        return f"{cause} Upgrade the driver, or use a torch built for its CUDA; {_REBUILD_ADVICE}."
+    return f"{cause} Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+
+
+def require_supported_card() -> None:
+    """Refuses a GPU that torch has no kernels for. Torch only warns, and fails on first use."""
+    targets = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    if not targets:  # a ROCm build
+        return
+    major, minor = torch.cuda.get_device_capability()
+    for kind, number in targets:
+        target = divmod(int(number), 10)  # 86 means compute capability 8.6
+        # Machine code (sm) runs within its major version, and PTX (compute) on any later card.
+        if target <= (major, minor) and (kind == "compute" or target[0] == major):
+            return
+    oldest = min(divmod(int(number), 10) for _, number in targets)
+    if (major, minor) < oldest:
+        age = "old"
+        needed_cuda = "CUDA 12.6, which supports the P100 and V100"
+    else:
+        age = "new"
+        needed_cuda = "a later CUDA"
+    raise InputError(
+        f"The {torch.cuda.get_device_name()} has compute capability {major}.{minor}, which is too "
+        f"{age} for this torch, built for CUDA {torch.version.cuda}. Use a torch built for "
+        f"{needed_cuda}; {_REBUILD_ADVICE}. To train on the CPU, request no GPUs and set "
+        "train.device: cpu."
+    )
+
+
+def _driver_cuda_version() -> tuple[int, int] | None:
+    """Returns the newest CUDA version that the driver supports, even if it sees no GPU."""
+    version = ctypes.c_int()
+    try:
+        status = ctypes.CDLL(_DRIVER_LIBRARY).cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    if status != 0:
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def _describe_driver(driver_cuda: tuple[int, int] | None) -> str:
+    if driver_cuda is None:
+        return "no NVIDIA driver was found"
+    try:
+        release = re.search(r"\b\d{3}\.\d+(\.\d+)?", _DRIVER_VERSION_FILE.read_text())
+    except OSError:
+        release = None
+    name = f"NVIDIA driver {release[0]}" if release else "the NVIDIA driver"
+    return f"{name} supports up to CUDA {driver_cuda[0]}.{driver_cuda[1]}"
+
+
+class Ranks(NamedTuple):
+    """Holds this process's rank and the world size, and communicates with the other ranks."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        """Only the main process validates, writes to the store and prints."""
+        return self.rank == 0
+
+    def local_batch_size(self, global_batch_size: int) -> int:
+        """Returns how many of a batch's examples this rank takes."""
+        return len(range(self.rank, global_batch_size, self.size))
+
+    def mean(self, value: Tensor) -> float:
+        """Returns the mean of a scalar over all ranks."""
+        if self.size == 1:
+            return value.item()
+        total = value.clone()
+        distributed.all_reduce(total)
+        return total.item() / self.size
+
+    def broadcast(self, value: Any, device: torch.device) -> Any:
+        """Returns the main process's value in every process."""
+        if self.size == 1:
+            return value
+        # It travels as JSON, because `broadcast_object_list` would unpickle data from the network.
+        payload = torch.tensor(list(json.dumps(value).encode()), device=device)
+        length = torch.tensor(len(payload), device=device)
+        distributed.broadcast(length, src=0)
+        if not self.is_main:
+            payload = payload.new_empty(int(length))
+        distributed.broadcast(payload, src=0)
+        return json.loads(bytes(payload.tolist()))
+
+
+SINGLE_PROCESS = Ranks()

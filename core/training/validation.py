@@ -1,0 +1,103 @@
+"""Validation measures the model's loss and metrics on the validation users."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from ..evaluation.metrics import metric_function, point_estimates
+from ..evaluation.weighting import RowWeights
+from ..nn.examples import Examples
+from ..nn.inference import predict_table
+from ..nn.loss import Loss
+from ..nn.predictor import Predictor
+from ..runs.outputs.split_reader import Splits
+from ..spec import Spec
+from ..spec.evaluation import METRICS
+from .dataset import JudgedRows
+from .precision import allow_tf32
+
+#: Conformal prediction raises the level by about 1 / users. With very few users, that would make
+#: the intervals useless.
+_MAX_CORRECTION = 0.02
+
+
+@torch.no_grad()
+def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) -> dict[str, float]:
+    """Returns the loss under the key `loss`, and each defined metric under `target/metric`."""
+    allow_tf32(False)  # the exported model computes without it
+    schema = predictor.schema
+    device = examples.labels.device
+    loss_sum = torch.zeros((), device=device)
+    label_batches, prediction_batches = [], []
+    # A model that predicts at every step of a window gets its metrics from the last step.
+    last_step = (slice(None), -1) if predictor.shape.every_step else ...
+    # The generator is forked, so that random draws here do not change those of training.
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        for batch in examples.batches(schema.scoring_batch_size, examples.indices):
+            scores = predictor.scores(batch.inputs)
+            ensemble_scores = [predictor.average_members(score) for score in scores]
+            loss_sum += loss(ensemble_scores, batch) * len(batch.labels)
+            label_batches.append(batch.labels[last_step].clone())
+            predictions = predictor.to_predictions(scores)
+            prediction_batches.append([output[last_step].clone() for output in predictions])
+
+    metrics = {"loss": loss_sum.item() / examples.count}
+    if not math.isfinite(metrics["loss"]):
+        return metrics
+    labels = torch.cat(label_batches).cpu().double().numpy()
+    for index, target in enumerate(schema.targets):
+        has_label = ~np.isnan(labels[:, index])
+        y_true = labels[has_label, index]
+        if target.task == "regression":  # these labels are standardised, unlike the predictions
+            y_true = y_true * target.std + target.constant[0]
+            # Rounding in float32 may leave a 0 slightly negative, which has no RMSLE.
+            y_true[np.abs(y_true) < 1e-6 * abs(target.constant[0])] = 0
+        y_pred = torch.cat([outputs[index] for outputs in prediction_batches]).cpu().numpy()
+        if not len(y_true):
+            continue
+        weights = RowWeights.plain(len(y_true))
+        compute_metrics = metric_function(target.task, y_true, y_pred[has_label], weights)
+        for name, value in point_estimates(compute_metrics, weights).items():
+            if name in METRICS[target.task] and name != "user_auc":  # examples have no user ids
+                metrics[f"{target.name}/{name}"] = value
+    return metrics
+
+
+def calibrate_intervals(predictor: Predictor, splits: Splits, spec: Spec) -> None:
+    """Sets the predictor's `interval_scales`."""
+    schema = predictor.schema
+    predictor.interval_scales.fill_(1)
+    user_pieces, label_pieces, output_pieces = [], [], []
+    judged = JudgedRows(splits, spec)
+    columns = [spec.data.user, *schema.columns, *judged.columns]
+    for table in map(judged.hide_older_labels, splits.sample("val", columns, spec.train.val_rows)):
+        user_pieces += table[spec.data.user].chunks
+        label_pieces.append(schema.example_labels(table))
+        output_pieces.append(predict_table(predictor, table))
+    users = pc.dictionary_encode(pa.concat_arrays(user_pieces)).indices.to_numpy()
+    labels = np.concatenate(label_pieces)
+    arrays = (np.concatenate(pieces)[:, 0] for pieces in zip(*output_pieces, strict=True))
+    outputs = dict(zip(schema.output_names, arrays, strict=True))
+
+    for index, target in enumerate(schema.interval_targets):
+        assert target.interval
+        y_true = labels[:, schema.target_index(target.name)]
+        y_pred, low, high = (outputs[target.output_name(kind)] for kind in ("pred", "low", "high"))
+        half_widths = np.where(y_true < y_pred, y_pred - low, high - y_pred)
+        needed_scales = np.abs(y_true - y_pred) / half_widths
+        has_label = np.isfinite(needed_scales)
+        if has_label.any():
+            scale = conformal_quantile(needed_scales[has_label], users[has_label], target.interval)
+            predictor.interval_scales[index] = scale
+
+
+def conformal_quantile(scores: np.ndarray, users: np.ndarray, level: float) -> float:
+    """Returns the value that a new user's rows stay within. Every user has the same weight."""
+    rows_per_user = np.bincount(users)
+    correction = min(level / np.count_nonzero(rows_per_user), _MAX_CORRECTION, (1 - level) / 2)
+    weights = 1 / rows_per_user[users]
+    return float(np.quantile(scores, level + correction, weights=weights, method="inverted_cdf"))

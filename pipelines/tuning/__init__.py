@@ -1,1 +1,0 @@
-"""Searches for better settings with Optuna, on validation users only."""
