@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ..core.errors import InputError
-from ..core.io.formats.encoding import decode
 from ..core.locations import DEFAULT_STORE
 from .listing import open_registries
 from .options import AsJson, Name, StoreUri
@@ -47,8 +46,12 @@ def forget(
 
 
 def _read_ids(file: Path) -> list[str]:
+    try:
+        text = file.read_text("utf-8").replace("\ufeff", "")  # `cat` keeps every byte-order mark
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not valid UTF-8 text. Save it as UTF-8.") from None
     ids = []
-    for number, cells in enumerate(csv.reader(decode(file.read_bytes()).splitlines()), 1):
+    for number, cells in enumerate(csv.reader(text.splitlines()), 1):
         filled = [cell for cell in cells if cell.strip()]
         if len(filled) > 1 or any("\t" in cell.strip() or ";" in cell for cell in filled):
             raise InputError(

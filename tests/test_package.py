@@ -18,7 +18,6 @@ LAYERS = ["core", "components", "pipelines", "cli"]
 #: From the bottom up. The modules directly in core/ come below all of these. A dotted name is a
 #: part of a package that lies at another height than the rest of it.
 CORE_PACKAGES = [
-    "io.formats.encoding",
     "nn.networks",
     "spec",
     "store",

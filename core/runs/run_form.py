@@ -6,13 +6,12 @@ import lzma
 from pathlib import Path
 
 from ..errors import InputError, first_few
-from ..io.formats.encoding import decode
 from ..locations import S3, absolute
 from ..progress import emit
 from ..spec import Spec, dump_spec, load_spec, parse_spec
 from ..spec.overrides import AS_IN_SPEC, flatten_settings, split_overrides
 from ..spec.schema import is_safe_name
-from ..spec.yaml_text import is_expanded_in_pods, parse_yaml
+from ..spec.yaml_text import decode_yaml, is_expanded_in_pods, parse_yaml
 from ..store import locate
 
 _UNNAMED = "unnamed"
@@ -122,7 +121,9 @@ def _load_from_bucket(uri: str, overrides: list[str]) -> Spec:
     content = store.read(path)
     if content is None:
         raise InputError(f"There is no spec at {uri}. Copy yours there, or give its URI.")
-    spec = parse_spec(decode(content), overrides, source=uri, folder=uri.rpartition("/")[0])
+    spec = parse_spec(
+        decode_yaml(content, uri), overrides, source=uri, folder=uri.rpartition("/")[0]
+    )
     ignored_settings = spec.cluster.model_dump(
         exclude_defaults=True, exclude={"node_selector", "tolerations"}
     )
@@ -146,7 +147,7 @@ def model_name(spec: str) -> str:
     try:
         if not _is_yaml(spec):
             store, path = locate(spec)
-            spec = decode(store.read(path) or b"")
+            spec = decode_yaml(store.read(path) or b"", spec)
         document = parse_yaml(spec, "The spec")
     except InputError:  # `resolve_spec` reports it
         return _UNNAMED

@@ -8,12 +8,11 @@ from pydantic import ValidationError
 
 from ..documents import STORED, DamagedFile
 from ..errors import InputError
-from ..io.formats.encoding import decode
 from ..locations import absolute
 from .feasibility import require_trainable
 from .overrides import apply_override, set_value
 from .schema import Spec, is_safe_name
-from .yaml_text import MAX_BYTES, parse_yaml, write_yaml
+from .yaml_text import MAX_BYTES, decode_yaml, parse_yaml, write_yaml
 
 _MAX_PROBLEMS_SHOWN = 10
 _SCORING_SECTIONS = ("name", "data", "targets", "code", "window", "split")
@@ -29,7 +28,8 @@ def load_spec(path: str | Path, overrides: Iterable[str] = ()) -> Spec:
         raise InputError(
             f"Cannot read the spec {path}: {error.strerror}. To create one, run `userfold init`."
         ) from None
-    return parse_spec(decode(content), overrides, source=str(path), folder=path.parent)
+    text = decode_yaml(content, str(path))
+    return parse_spec(text, overrides, source=str(path), folder=path.parent)
 
 
 def parse_spec(

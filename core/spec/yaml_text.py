@@ -52,10 +52,23 @@ def write_yaml(document: Any) -> str:
     return text.replace("\xa0", r"\xa0")  # which `parse_yaml` may take for a plain space
 
 
+def decode_yaml(content: bytes, source: str) -> str:
+    """Returns the text of a spec file, which is UTF-8 with or without a byte-order mark."""
+    _check_size(len(content), source)
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{source} is not valid UTF-8 text. Save it as UTF-8.") from None
+
+
+def _check_size(size: int, source: str) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{source} is over {MAX_BYTES >> 20} MiB, the limit for a spec.")
+
+
 def parse_yaml(text: str, source: str) -> Any:
     """Parses YAML into dicts, lists, strings and None. Messages call the text `source`."""
-    if len(text) > MAX_BYTES:
-        raise InputError(f"{source} is over {MAX_BYTES >> 20} MiB, the limit for a spec.")
+    _check_size(len(text), source)
     text = _SYNTACTIC_SPACES.sub(lambda match: " " * len(match[0]), text)
     try:
         _check_depth(text, source)

@@ -48,7 +48,7 @@ def open_reader(
     if file_format == "arrow":
         return ArrowReader(uri)
 
-    file = TextFile(uri, first_bytes, data.encoding)
+    file = TextFile(uri, data.encoding)
     head = file.read_head()
     if detect_text_format(uri, head) == "json_lines":
         return JsonLinesReader(file, scratch or ScratchTables(), json_keys, enough_names)

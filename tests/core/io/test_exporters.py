@@ -23,7 +23,6 @@ WHOLE = {
     "cat": HEADER + FIRST + HEADER + SECOND,
     "cat of empty files": HEADER + HEADER + FIRST + SECOND + HEADER,
     "cat with marks": f"\ufeff{QUOTED_HEADER}{FIRST}\ufeff{QUOTED_HEADER}{SECOND}",
-    "cat of utf-16": (HEADER + FIRST).encode("utf-16") + (HEADER + SECOND).encode("utf-16"),
     "cat of gzip": gzip.compress((HEADER + FIRST).encode())
     + gzip.compress((HEADER + SECOND).encode()),
     "cat in another case": HEADER + FIRST + "User, NOTE,X\r\n" + SECOND,

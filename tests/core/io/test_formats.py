@@ -75,9 +75,6 @@ VARIANTS = {
     "nul padding": CLEAN.replace("Köln", "Köln\0"),
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
     "two byte-order marks": 2 * codecs.BOM_UTF8 + CLEAN.encode(),
-    "utf-16": CLEAN.encode("utf-16"),
-    "utf-16, big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "decomposed accents": CLEAN.replace("ö", "o\u0308"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -91,7 +88,7 @@ VARIANTS = {
     "upper-case booleans": CLEAN.replace("true", "TRUE").replace("false", "False"),
     **{f"missing as {text}": CLEAN.replace(",,", f",{text},") for text in MISSING_SPELLINGS},
     **{f"dates {date_format}": with_dates_as(date_format) for date_format in DATE_FORMATS},
-    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "gzip": gzip.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "json lines": "// a comment\n" + FRAME.to_json(orient="records", lines=True),
     "parquet": FRAME.to_parquet(),
@@ -110,16 +107,20 @@ def test_a_variant_reads_like_the_clean_file(tmp_path, variant):
     assert read(tmp_path, VARIANTS[variant]) == read(tmp_path, CLEAN)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "cp850"])
-def test_an_encoding_that_is_not_detected_needs_the_setting(tmp_path, encoding):
+@pytest.mark.parametrize(
+    "encoding", ["cp1252", "cp850", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_another_encoding_than_utf8_needs_the_setting(tmp_path, encoding):
     with pytest.raises(InputError, match=r"table\.data.* data\.encoding"):
         read(tmp_path, CLEAN.encode(encoding))
     assert read(tmp_path, CLEAN.encode(encoding), encoding=encoding) == read(tmp_path, CLEAN)
 
 
-def test_a_wrong_encoding_setting_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"not valid utf-8 text\. Set data\.encoding"):
-        read(tmp_path, CLEAN.encode("cp1252"), encoding="utf-8")
+@pytest.mark.parametrize("setting", ["utf-8", "utf-16", "utf-32", "klingon", "hex"])
+def test_a_wrong_encoding_setting_is_refused(tmp_path, setting):
+    with pytest.raises(InputError, match=setting) as refusal:
+        read(tmp_path, CLEAN.encode("cp1252"), encoding=setting)
+    assert "data.encoding" in str(refusal.value)
 
 
 def test_a_file_that_mixes_encodings_is_refused(tmp_path):
@@ -128,16 +129,19 @@ def test_a_file_that_mixes_encodings_is_refused(tmp_path):
         read(tmp_path, content)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_be_far_into_the_file(tmp_path, encoding):
+def test_an_invalid_byte_far_into_the_file_is_refused_with_its_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_files.TextFile.blocks, "__defaults__", (100_000, False))
     text = "user,city\n" + "1,Bonn\n" * 50_000 + "2,„groß“ Köln\n"
-    assert read(tmp_path, text.encode(encoding))[-1]["city"] == "„groß“ Köln"
+    assert read(tmp_path, text)[-1]["city"] == "„groß“ Köln"
+    with pytest.raises(InputError, match=r"line 50002 .*UTF-8"):
+        read(tmp_path, text.encode("cp1252"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_blocks_never_cut_a_character(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr(text_files.TextFile.blocks, "__defaults__", (7, False))
-    rows = read(tmp_path, ("user,city\r\n" + "1,Köln €\r\n" * 20).encode(encoding))
+    text = "user,city\r\n" + "1,Köln €\r\n" * 20
+    rows = read(tmp_path, text.encode(encoding), encoding=encoding)
     assert rows == [{"user": 1, "city": "Köln €"}] * 20
 
 
@@ -177,7 +181,7 @@ LONG_FILE = "Title\nuser,note,a\n" + '1,"two\nlines",1.5\n\n' * 400
         ("1 2 3\n4 5 6\n", "no header.* 3 columns in data.columns"),
         ("user,a,a\n1,2,3\n", "several columns called 'a'"),
         (b"PK\3\4....", "Excel"),
-        (bytes(range(256)) * 9, "neither text"),
+        (bytes(range(256)) * 9, "is not UTF-8 text"),
         (FRAME.to_parquet()[:-20], "damaged or cut short"),
         (gzip.compress(LONG_FILE.encode())[:-12], "damaged or cut short"),
         ("\n \n", "is blank"),
@@ -216,14 +220,14 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
         assert len(rows) <= 1 + pieces.count("\n") + pieces.count("\r")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_spec_as_windows_saves_it(tmp_path, encoding):
     text = "name: a\r\ndata:\xa0{path: d, user: größe}\r\ntargets: [{column: y, task: binary}]\r\n"
     (tmp_path / "spec.yaml").write_bytes(text.encode(encoding))
     assert load_spec(tmp_path / "spec.yaml").data.user == "größe"
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32", "cp850"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "cp1252"])
 def test_a_spec_in_another_encoding_is_refused(tmp_path, encoding):
     (tmp_path / "spec.yaml").write_bytes("name: für\n".encode(encoding))
     with pytest.raises(InputError, match="Save it as UTF-8"):
