@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from userfold.cli.demo_data import DEMO_SPEC, generate_visits
 from userfold.core.inference.bundle import Bundle
 from userfold.core.registry.versions import Registry
 from userfold.core.spec import parse_spec
 from userfold.pipelines import run_pipeline
+from userfold.pipelines.demo import DEMO_SPEC, generate_visits
 
 ROUNDS, REQUESTS_A_ROUND, REQUESTS_ACROSS_PROMOTION = 10, 300, 10_000
 

@@ -19,7 +19,7 @@ from sklearn.metrics import log_loss
 
 from userfold.core import InputError, load_model, load_spec
 from userfold.pipelines import run_pipeline
-from userfold.pipelines.score.local import run_scoring
+from userfold.pipelines.local_run.pipelines import run_scoring
 
 START = pd.Timestamp("2023-01-02")
 DAY = pd.Timedelta(days=1)

@@ -29,7 +29,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline on generated user events."""
-    from .demo_data import write_demo
+    from ..pipelines.demo import write_demo
     from .display import print_result
 
     folder = folder or Path("userfold-story" if story else "userfold-demo")
@@ -46,7 +46,7 @@ def demo(
 
 
 def _run_story(folder: Path, store: str, as_json: bool) -> None:
-    from .demo_story import story_weeks
+    from ..pipelines.demo import story_weeks
     from .display import print_performance
 
     results = []

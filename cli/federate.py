@@ -87,8 +87,7 @@ def server(
     tls_files = (cert, key) if cert and key else None
     if insecure == bool(tls_files):
         raise InputError("Give either --cert and --key for TLS, or --insecure, but not both.")
-    from ..pipelines.federation.server_host import host_server
-    from ..pipelines.federation.settings import ServerSettings
+    from ..pipelines.federation.hosting import ServerSettings, host_server
     from ..pipelines.local_run.progress_display import progress_display
     from ..pipelines.local_run.runner import new_run_id
     from .display import print_result
@@ -122,7 +121,7 @@ def client(
     token = _read_token(insecure)
     _parse_address(server)
     from ..core.io.source import find_inputs
-    from ..pipelines.federation.site_host import host_site
+    from ..pipelines.federation.hosting import host_site
 
     if not job.sources():
         find_inputs(job.data)  # reports a wrong path before waiting for the server

@@ -1,22 +1,28 @@
-"""Defines the commands `run`, `predict` and `init`, which work on this machine."""
+"""Defines `run`, `predict`, `init`, `score`, `serve` and `backtest`, which work on this machine."""
 
+import json
 import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from ..core.errors import InputError
-from ..core.locations import DEFAULT_STORE, S3
+from ..core.formatting import format_number
+from ..core.locations import DEFAULT_STORE, S3, absolute
 from ..core.plugins import add_import_path
+from ..core.progress import listening
 from ..core.spec import Spec, load_spec
+from ..core.spec.evaluation import HEADLINE_METRICS
+from .listing import print_rows
 from .options import (
     AsJson,
     AsOf,
     FailOn,
     Force,
+    Name,
     NoPromote,
     Overrides,
     SpecFile,
@@ -25,6 +31,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
+    from ..core.evaluation.backtest import BacktestResult
     from ..pipelines import RunResult
 
 Data = Annotated[str, Argument(metavar="DATA", help="A file, folder, glob or s3:// URI.")]
@@ -54,8 +61,8 @@ def run(
 def run_with_progress(
     job: Spec, store: str, until: str | None = None, force: bool = False, announces: bool = True
 ) -> "RunResult":
+    from ..pipelines.local_run.pipelines import run_with_listener
     from ..pipelines.local_run.progress_display import command_progress
-    from ..pipelines.retrain.local import run_with_listener
 
     with command_progress() as listen:
         result = run_with_listener(job, store, until, force, listen, announces=announces)
@@ -142,8 +149,7 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Write a commented spec for your data, with inferred types."""
-    from .log_draft import LabelFlags, draft_log_spec
-    from .spec_draft import draft_spec
+    from ..pipelines.spec_draft import LabelFlags, draft_log_spec, draft_spec
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or choose another file with -o.")
@@ -152,11 +158,108 @@ def init(
             "Say what to predict in one way: --target COLUMN for a table that has its labels, or "
             "--churn 90d or --sum COLUMN --within 90d for a log."
         )
-    if target:
-        text = draft_spec(data, user, target, time, output.parent, overrides or [])
-    else:
-        flags = LabelFlags(churn, sums or [], within)
-        text = draft_log_spec(data, user, time, flags, output.parent, overrides or [])
+    with listening(_print_event):
+        if target:
+            text = draft_spec(data, user, target, time, output.parent, overrides or [])
+        else:
+            flags = LabelFlags(churn, sums or [], within)
+            text = draft_log_spec(data, user, time, flags, output.parent, overrides or [])
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")
     print(f"Wrote {output}. Review it, then run: userfold run {shlex.quote(str(output))}")
+
+
+def _print_event(event: dict[str, Any]) -> None:
+    if event["kind"] != "progress":
+        print(f"{event['kind'].capitalize()}: {event['text']}", file=sys.stderr)
+
+
+def score(
+    spec: SpecFile,
+    store: StoreUri = DEFAULT_STORE,
+    overrides: Overrides = None,
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="The rows or the log to score. Sets scoring.path.")
+    ] = None,
+    as_of: AsOf = None,
+    fail_on: FailOn = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the scoring pipeline: score with the live model, check the scores, and store them."""
+    job = load_spec(spec, [*(overrides or []), *outcome_overrides(fail_on)])
+    if data:
+        scoring = job.scoring.model_copy(update={"path": absolute(data)})
+        job = job.model_copy(update={"scoring": scoring})
+    from ..core.runs.result import check_outcome
+    from ..pipelines.local_run.pipelines import run_scoring
+    from ..pipelines.local_run.progress_display import command_progress
+    from .display import print_result
+
+    with command_progress() as listen:
+        result = run_scoring(job, store, as_of, listen)
+    print_result(job.name, result, as_json)
+    check_outcome(job, result)
+
+
+def serve(
+    name: Name,
+    store: StoreUri = DEFAULT_STORE,
+    host: Annotated[
+        str, Option(help="The address to listen on. There is no sign-in, so open it with care.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65_535, help="With 0, any free port.")] = 8080,
+    max_request_mb: Annotated[
+        float, Option(min=0.001, help="Refuse requests of more megabytes than this.")
+    ] = 8,
+    poll_seconds: Annotated[
+        float, Option(min=0.05, help="How often to look for a promotion or a rollback.")
+    ] = 2,
+) -> None:
+    """Serve the live model over HTTP, with the Open Inference Protocol (KServe v2)."""
+    from ..core.serving.server.hosting import serve_model
+
+    serve_model(name, store, host, port, int(max_request_mb * 1e6), poll_seconds)
+
+
+def backtest(
+    spec: SpecFile,
+    store: StoreUri = DEFAULT_STORE,
+    overrides: Overrides = None,
+    dates: Annotated[int, Option(min=1, help="The number of newest cut-offs to try.")] = 4,
+    as_json: AsJson = False,
+) -> None:
+    """Train as of past cut-offs, and score each model on what came next. Nothing is promoted."""
+    job = load_spec(spec, overrides or [])
+    from ..pipelines.backtest import run_backtest
+    from ..pipelines.local_run.progress_display import command_progress
+
+    with command_progress(notes=False) as listen:
+        result = run_backtest(job, store, dates, listen)
+    if as_json:
+        print(json.dumps(result.model_dump(), indent=2))
+    else:
+        _print_backtest(job, result)
+
+
+def _print_backtest(spec: Spec, result: "BacktestResult") -> None:
+    for column, task in spec.tasks.items():
+        metric = HEADLINE_METRICS[task][0]
+        rows = []
+        for date in result.dates:
+            estimate = date.metrics.get(column, {}).get(metric)
+            if estimate:
+                low, high = format_number(estimate.low), format_number(estimate.high)
+                row = {
+                    "as of": date.as_of,
+                    "users": f"{date.users:,}",
+                    "model": format_number(estimate.value),
+                    "95% interval": f"{low} to {high}",
+                }
+                for name, metrics in date.baselines[column].items():
+                    row[name] = format_number(metrics.get(metric))
+                rows.append(row)
+        print(f"\n{column}: {metric}")
+        print_rows(rows, as_json=False, empty_message="It is undefined at every date.")
+    for as_of, reason in result.skipped.items():
+        print(f"\nSkipped {as_of}: {reason}")
+    print(f"\nNothing was promoted. Report: {result.artifacts['report']}")

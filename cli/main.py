@@ -11,20 +11,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import Failure, InputError, UnwantedOutcome
-from . import (
-    backtest,
-    cluster,
-    demo,
-    federate,
-    forget,
-    local,
-    models,
-    runs,
-    schedule,
-    score,
-    tune,
-    verify,
-)
+from . import cluster, demo, federate, local, models, runs, tune
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -37,20 +24,20 @@ for command in (
     local.init,
     local.run,
     local.predict,
-    score.score,
-    score.serve,
-    backtest.backtest,
+    local.score,
+    local.serve,
+    local.backtest,
     tune.tune,
 ):
     app.command(rich_help_panel="On this machine")(command)
 app.add_typer(models.app, name="models", rich_help_panel="In the store")
 app.add_typer(runs.app, name="runs", rich_help_panel="In the store")
 app.command(rich_help_panel="In the store")(runs.gc)
-app.command(rich_help_panel="In the store")(forget.forget)
+app.command(rich_help_panel="In the store")(runs.forget)
 app.command("compile", rich_help_panel="On a cluster")(cluster.compile_command)
-for command in (cluster.doctor, verify.verify, cluster.upload, cluster.submit):
+for command in (cluster.doctor, cluster.verify, cluster.upload, cluster.submit):
     app.command(rich_help_panel="On a cluster")(command)
-app.add_typer(schedule.app, name="schedule", rich_help_panel="On a cluster")
+app.add_typer(cluster.schedule_app, name="schedule", rich_help_panel="On a cluster")
 app.add_typer(federate.app, name="federate", rich_help_panel="Across sites")
 
 

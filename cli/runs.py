@@ -1,9 +1,10 @@
-"""Defines `userfold runs`, and `userfold gc`, which removes what old runs have left."""
+"""Defines `userfold runs`, and `gc` and `forget`, which remove what runs have left in the store."""
 
 import json
+import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -11,7 +12,7 @@ from ..core.errors import InputError, did_you_mean
 from ..core.locations import DEFAULT_STORE
 from ..core.runs.steps import STEPS
 from .listing import open_registries, print_rows
-from .options import AsJson, OptionalName, Pipeline, StoreUri
+from .options import AsJson, Name, OptionalName, Pipeline, StoreUri
 
 app = Typer(help="See what runs did, and why.", no_args_is_help=True)
 
@@ -141,3 +142,62 @@ def gc(
             print(f"{decimal(size):>10}  {folder}")
             total_bytes += size
     print(f"{'Would free' if dry_run else 'Freed'} {decimal(total_bytes)}.")
+
+
+if TYPE_CHECKING:
+    from ..pipelines.forgetting import ForgettingResult
+
+
+def forget(
+    name: Name,
+    ids: Annotated[
+        list[str] | None, Argument(metavar="[ID]…", help="The users' ids, as in the data.")
+    ] = None,
+    users: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", exists=True, dir_okay=False, help="A file with one id on each line."
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List what would be removed, and change nothing.")
+    ] = False,
+    store: StoreUri = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Erase users from splits and scores, and keep them out of later runs."""
+    from ..pipelines.forgetting import forget_users, read_ids
+
+    [registry] = open_registries(name, store)
+    result = forget_users(registry, [*(ids or []), *(read_ids(users) if users else [])], dry_run)
+    if as_json:
+        print(json.dumps(result._asdict(), indent=2))
+    else:
+        _print_forgetting(name, result, dry_run)
+
+
+def _print_forgetting(name: str, result: "ForgettingResult", dry_run: bool) -> None:
+    print(f"{'Would forget' if dry_run else 'Forgot'} {result.users:,} user(s) of {name}.")
+    for change in result.removed:
+        print(f"{'Would remove' if dry_run else 'Removed'} {change}.")
+    if result.versions:
+        numbers = ", ".join(map(str, result.versions))
+        print(f"These versions have learned from forgotten users: {numbers}.")
+        if result.live_version in result.versions:
+            print(f"Version {result.live_version} stays live until a run replaces it.")
+            print("That run starts cold, and must pass the gate as usual.")
+        print(f"To remove the versions that are not live, run: userfold gc {name}")
+    else:
+        print("No stored version has learned from them.")
+    if result.unknown_users:
+        print(
+            f"Warning: {result.unknown_users:,} of the ids have never been in a split. Check their "
+            "spelling: case and leading zeros count.",
+            file=sys.stderr,
+        )
+    for run in result.unfinished_runs:
+        print(
+            f"Warning: the run {run} has not ended, and may still write their rows. When it has, "
+            "run this command again.",
+            file=sys.stderr,
+        )

@@ -50,7 +50,7 @@ def tune(
 
 def _portable_yaml(spec: Spec, folder: Path) -> str:
     """Returns the settings that were given, with paths that start at the new file's folder."""
-    from .spec_draft import path_from_spec
+    from ..pipelines.spec_draft import path_from_spec
 
     document = spec.model_dump(mode="json", exclude_unset=True)
     paths = spec.locations() | ({"code": spec.code} if spec.code else {})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..core.runs.result import RunResult
     from .catalog import compile_pipeline
-    from .retrain.local import run_pipeline
+    from .local_run.pipelines import run_pipeline
 
 __all__ = ["RunResult", "compile_pipeline", "run_pipeline"]
 

@@ -31,8 +31,8 @@ from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
 from ..core.spec.operations import Scoring, Serving
 from ..core.store import open_store
+from .local_run.pipelines import run_with_listener
 from .local_run.runner import new_run_id
-from .retrain.local import run_with_listener
 
 
 class _Plan(NamedTuple):

@@ -1,5 +1,7 @@
 """Erases users from a model's store, and records that they must stay out of later runs."""
 
+import csv
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,24 @@ class ForgettingResult(NamedTuple):
     versions: list[int]  # the stored ones that have learned from any forgotten user
     live_version: int | None
     unfinished_runs: list[str]
+
+
+def read_ids(file: Path) -> list[str]:
+    """Reads a file that has one id on each line."""
+    try:
+        text = file.read_text("utf-8").replace("\ufeff", "")  # `cat` keeps every byte-order mark
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not valid UTF-8 text. Save it as UTF-8.") from None
+    ids = []
+    for number, cells in enumerate(csv.reader(text.splitlines()), 1):
+        filled = [cell for cell in cells if cell.strip()]
+        if len(filled) > 1 or any("\t" in cell.strip() or ";" in cell for cell in filled):
+            raise InputError(
+                f"{file}, line {number} seems to have several columns. Keep only the ids, one on "
+                "each line. Give an id that has such a delimiter as an argument."
+            )
+        ids += filled
+    return ids
 
 
 def forget_users(registry: Registry, ids: list[str], dry_run: bool) -> ForgettingResult:

@@ -18,7 +18,7 @@ from ..core.runs.run import Run
 from ..core.spec import Spec, dump_spec, parse_spec
 from ..core.spec.feasibility import resolve_monitor
 from ..core.store import open_store
-from .retrain.local import run_with_listener
+from .local_run.pipelines import run_with_listener
 
 #: These two parameters together give `model.hidden`.
 _WIDTH, _LAYERS = "width", "layers"

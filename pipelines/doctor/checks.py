@@ -19,14 +19,16 @@ from ...core.kubernetes_api import REQUEST_TIMEOUT, connect, read_or_none, unrea
 from ...core.locations import S3
 from ...core.spec import Spec
 from ...core.spec.cluster import CA_BUNDLE
-from ..kubeflow.connection import Kubeflow
-from .capacity import check_nodes, check_quotas
-from .finding import Finding
-from .retries import check_argo_policy, check_retry_settings
-from .secret import check_secret
-from .sources import check_sources
-from .store import check_access, check_conditional_writes
-from .trainer import check_trainer
+from ..kubeflow.client import Kubeflow
+from . import Finding
+from .cluster import (
+    check_argo_policy,
+    check_nodes,
+    check_quotas,
+    check_retry_settings,
+    check_trainer,
+)
+from .store import check_access, check_conditional_writes, check_secret, check_sources
 
 _OLDEST_BACKEND = (2, 5)
 

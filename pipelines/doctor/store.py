@@ -1,4 +1,4 @@
-"""Tests the store with each kind of request that a run will make."""
+"""Checks the pods' secret, and tries the store and the databases as a run will use them."""
 
 import os
 import re
@@ -9,12 +9,15 @@ from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 from ...core.errors import Failure, StoreUnreachable
+from ...core.io.databases.database import DatabaseUnreachable
+from ...core.io.databases.fetching import connect
 from ...core.io.files import search
 from ...core.locations import S3
 from ...core.spec import Spec
+from ...core.spec.cluster import CA_BUNDLE, Cluster
 from ...core.store.s3 import S3Store
 from ...core.store.s3_streams import PART_BYTES
-from .finding import Finding
+from . import Finding
 
 _RACES = 10
 _RACERS = 4
@@ -109,3 +112,73 @@ def _is_service_name(host: str, namespace: str) -> bool:
     if host == "localhost":
         return False
     return ".svc" in host or bool(re.fullmatch(rf"[\w-]+(\.({namespace}|kubeflow))?", host))
+
+
+def check_secret(values: dict[str, str] | None, cluster: Cluster, namespace: str) -> Finding:
+    """`values` is the secret's content, or None if there is no such secret."""
+    name = cluster.secret
+    used_keys = cluster.used_secret_keys()
+    missing = [key for key in used_keys if not (values or {}).get(key)]
+    if missing:
+        fault = (
+            f"There is no secret {name}" if values is None else f"{name} lacks {', '.join(missing)}"
+        )
+        keys = " ".join(f"--from-literal={key}=..." for key in used_keys if key != CA_BUNDLE)
+        if CA_BUNDLE in used_keys:
+            keys += f" --from-file={CA_BUNDLE}=ca.pem"
+        return Finding(
+            "problem",
+            f"{fault}. Set cluster.secret_keys to the keys that it has, or create it with: "
+            f"kubectl create secret generic {name} -n {namespace} {keys}",
+        )
+    values = values or {}
+    needed = [key for key in ("AWS_SESSION_TOKEN", CA_BUNDLE) if values.get(key)]
+    omitted = [key for key in needed if key not in used_keys]
+    if omitted:
+        return Finding(
+            "problem",
+            f"{name} has {' and '.join(omitted)}, which pods would not get. Set "
+            f"cluster.secret_keys: [{', '.join([*used_keys, *omitted])}].",
+        )
+    if CA_BUNDLE in used_keys and "BEGIN CERTIFICATE" not in values[CA_BUNDLE]:
+        return Finding(
+            "problem",
+            f"{CA_BUNDLE} in {name} must hold the certificates themselves. Add it with "
+            f"--from-file={CA_BUNDLE}=ca.pem.",
+        )
+    if "AWS_SESSION_TOKEN" in used_keys:
+        return Finding(
+            "warning",
+            f"The session token in {name} will expire, and runs will then fail. For a schedule, "
+            "give the service account a role instead.",
+        )
+    if "AWS_ACCESS_KEY_ID" not in used_keys:
+        return Finding(
+            "unknown",
+            "Pods get no keys, so they need a role, which cannot be tested from here. The store is "
+            "tested with your own credentials. Run `userfold verify` to test the pods' role.",
+        )
+    return Finding("ok", f"{name} has all the keys that pods need.")
+
+
+def check_sources(spec: Spec, secret: Mapping[str, str], namespace: str) -> Finding:
+    """A local variable replaces the secret's, so that a forwarded port can be tested."""
+    name = spec.cluster.secret
+    for variable in spec.url_variables():
+        if not secret.get(variable):
+            return Finding(
+                "problem",
+                f"{name} lacks {variable}, so the first pod would not start. Add the database's "
+                f"address with: kubectl edit secret {name} -n {namespace}",
+            )
+    servers = {key: source for key, source in spec.sources().items() if source.url_variable}
+    for key, source in servers.items():
+        try:
+            with connect(source, key, {**secret, **os.environ}):
+                pass
+        except DatabaseUnreachable as error:
+            return Finding(
+                "unknown",
+                f"{error} If only pods can reach it, forward its port and set that variable here.",
+            )
+    return Finding("ok", f"The databases of {', '.join(servers)} can be read.")

@@ -10,13 +10,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ...components import train  # noqa: F401  # it must be imported before torch
 from ...core.checks.findings import explain_stop
-from ...core.documents import Document
+from ...core.documents import Document, checksum
 from ...core.errors import Failure, InputError
 from ...core.evaluation.results import TargetEvaluation
 from ...core.features.column_fitting import label_totals
+from ...core.features.reading import Reading
 from ...core.features.selection import select_features
+from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
 from ...core.features.summaries import summarise
 from ...core.inference.bundle import Bundle
 from ...core.plugins import add_import_path
@@ -41,17 +45,16 @@ from .messages import (
     shared_settings,
     to_payload,
 )
-from .privacy import coarsen_stats
-from .settings import DONE_FILE
-from .site_readings import SiteReadings
 
 if TYPE_CHECKING:
     from ...core.nn.examples import Examples
     from ...core.training.federated.client import Client
 
+DONE_FILE = "done"  # in the scratch folder; a site creates it when the run is over
 _RUN_ID_FILE = "run"  # in the scratch folder; it names the local run that split the data
 
 # Each method imports what it needs, because most messages need neither torch nor kfp.
+_VALUES_BETWEEN_QUANTILES = 10
 
 
 class Site(Document):
@@ -91,7 +94,7 @@ class Site(Document):
 
     def _describe(self) -> Payload:
         """Splits the site's users, and summarises its training rows."""
-        from ..retrain.local import run_pipeline
+        from ..local_run.pipelines import run_pipeline
 
         run_id = run_pipeline(self.spec, self.store, until="split-by-user").run
         Path(self.scratch, _RUN_ID_FILE).write_text(run_id)
@@ -224,3 +227,47 @@ def _temporary_store(payload: Payload) -> Iterator[Store]:
             if all(map(is_safe_name, path.split("/"))):
                 files.write(path, content)
         yield files
+
+
+def coarsen_stats(stats: dict[str, ColumnStats]) -> dict[str, ColumnStats]:
+    """Smooths the quantiles in place, where they would reveal the values of single users."""
+    for column_stats in stats.values():
+        if column_stats.quantiles:
+            column_stats.quantiles = _coarsen_quantiles(column_stats.quantiles, column_stats.count)
+    return stats
+
+
+def _coarsen_quantiles(quantiles: list[float], value_count: int) -> list[float]:
+    """Keeps only quantiles that have several values between them, and interpolates the rest."""
+    last_index = len(QUANTILE_LEVELS) - 1
+    interval_count = int(np.clip(value_count // _VALUES_BETWEEN_QUANTILES, 1, last_index))
+    knots = np.linspace(0, last_index, interval_count + 1).round().astype(int)
+    levels = np.array(QUANTILE_LEVELS)
+    return np.interp(levels, levels[knots], np.array(quantiles)[knots]).tolist()
+
+
+class SiteReadings:
+    """Remembers the `data` settings with which this site's files were read for each model.
+
+    A bundle has only the server's settings, but each site has its own, and may change them later.
+    They are kept in the site's store, under the checksum of the model's weights.
+    """
+
+    def __init__(self, store: Store, spec: Spec) -> None:
+        self._store = store
+        self._spec = spec
+
+    def remember(self, weights: bytes) -> None:
+        """Stores the present settings for a model that was just trained, unless it has some."""
+        path = self._path(weights)
+        if self._store.size(path) is None:
+            self._store.write(path, Reading.model_validate(self._spec.data.model_dump()).to_bytes())
+
+    def recall(self, weights: bytes, reading: Reading) -> Reading:
+        """Returns a model's reading at this site. One that is new here gets today's settings."""
+        data = self._spec.data
+        remembered = self._store.find(self._path(weights), Reading)
+        return reading.with_settings(remembered.data_settings(data.path) if remembered else data)
+
+    def _path(self, weights: bytes) -> str:
+        return f"{self._spec.name}/site-readings/{checksum(weights)}.json"

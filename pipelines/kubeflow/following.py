@@ -9,7 +9,7 @@ from ...core.errors import Failure
 from ...core.formatting import format_duration
 from ...core.runs.result import RunResult, ScoringResult
 from ...core.runs.steps import memory_setting
-from .connection import Kubeflow, KubeflowError
+from .client import Kubeflow, KubeflowError
 from .pod_logs import PodLog, fetch_log
 from .step_states import StepState, failed_driver, step_states
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...core.runs.result import RunResult, ScoringResult
 from ...core.runs.steps import memory_setting
-from .connection import Kubeflow
+from .client import Kubeflow
 
 _EVENT = re.compile(r"(start|hint|progress|note|warning|waiting|outcome|result|done|error): (.*)")
 _LAUNCHER = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ \S+:\d+\] (.*)")

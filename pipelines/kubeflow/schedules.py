@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 from ...core.errors import Failure, InputError, did_you_mean
 from ..compiler.compiled import CompiledPipeline
 from ..cron import to_kubeflow_cron
-from .connection import Kubeflow, KubeflowError
-from .runs import run_settings
+from .client import Kubeflow, KubeflowError
+from .submitting import run_settings
 
 ScheduleAction = Literal["enable", "disable", "delete"]
 

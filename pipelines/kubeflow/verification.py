@@ -2,26 +2,39 @@
 
 import re
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import pandas as pd
-
-from ...core.errors import Failure
+from ...core.errors import Failure, InputError
 from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.evaluation.weighting import RowWeights
+from ...core.locations import S3
 from ...core.runs.run import Run
 from ...core.serving.scorer import load_model
-from ...core.spec import Spec
+from ...core.spec import Spec, parse_spec
+from ...core.spec.cluster import Cluster
 from ...core.store import locate, open_store
 from ...core.store.outages import waiting_for_store
+from ..demo import DEMO_ROWS, DEMO_SPEC, generate_visits
 from ..retrain.definition import compile_spec
-from .connection import Kubeflow
+from .client import Kubeflow
 from .following import ENDED_STATES, RunFollower
-from .runs import find_experiment, start_run
-from .uploading import find_pipeline, list_versions, upload
+from .submitting import find_experiment, find_pipeline, list_versions, start_run, upload
 
 _TERMINATION_WAIT_SECONDS = 120
+#: The demo's model scores about 0.805 on fresh rows. Random guessing scores 0.5.
+MIN_ROC_AUC = 0.7
+
+
+def throwaway_spec(cluster: Cluster, store: str) -> Spec:
+    """Returns the demo's spec, with a random name and the user's `cluster` section."""
+    if not store.startswith(S3):
+        raise InputError(f"Pods cannot see {store}. Set --store to an s3:// URI.")
+    name = f"verify-{uuid.uuid4().hex[:10]}"
+    own_settings = [f"name={name}", f"data.path={store}/{name}/data/events.csv"]
+    demo = parse_spec(DEMO_SPEC, [*own_settings, "notify.events=[]", "mlflow.enabled=false"])
+    return demo.model_copy(update={"cluster": cluster})
 
 
 @dataclass
@@ -29,7 +42,7 @@ class Verification:
     """One test run. All that it creates is named `spec.name`, so that it can be removed."""
 
     kubeflow: Kubeflow
-    spec: Spec  # with one binary target, and its data below `store`/`spec.name`
+    spec: Spec  # from `throwaway_spec`
     store: str
     log_message: Callable[[str], None]
     _run_id: str = field(default="", init=False)
@@ -42,8 +55,9 @@ class Verification:
         if in_kubeflow or open_store(self.store).list(name):
             raise Failure(f"The name {name} is in use. Run the command again.")
 
-    def run(self, training_rows: pd.DataFrame, timeout_seconds: float) -> None:
-        """Copies the rows to the store, uploads the pipeline, and waits for one run of it."""
+    def run(self, timeout_seconds: float) -> None:
+        """Copies the demo's rows to the store, uploads the pipeline, and waits for one run."""
+        training_rows = generate_visits(DEMO_ROWS)
         bucket, path = locate(self.spec.data.path)
         bucket.write(path, training_rows.to_csv(index=False).encode())
         self.log_message(f"Copied {len(training_rows):,} generated rows to {self.spec.data.path}.")
@@ -58,8 +72,9 @@ class Verification:
                 "The server gives no logs, so `submit --wait` will not show verdicts here."
             )
 
-    def score_promoted_model(self, fresh_rows: pd.DataFrame) -> float:
+    def score_promoted_model(self) -> float:
         """Returns the live model's ROC AUC on rows that it has not seen."""
+        fresh_rows = generate_visits(5000, week=5)
         name = self.spec.name
         target = self.spec.targets[0].column
         with waiting_for_store():

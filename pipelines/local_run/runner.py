@@ -1,8 +1,10 @@
 """Calls a pipeline's steps in this process, and turns whatever ends one early into a Failure."""
 
+import json
 import threading
 import traceback
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,20 +14,21 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import pyarrow as pa
 
-from ...core.errors import Failure
+from ...core.errors import Failure, InputError
 from ...core.io.scratch import scratch_folder
-from ...core.progress import Listener, listening
+from ...core.progress import EVENT_PREFIX, Listener, listening
+from ...core.runs.steps import STEPS
 from ...core.signals import on_stop_signals, stop_requested
 from ...core.spec import Spec, dump_spec
 from ...core.spec.loading import with_absolute_paths
 from .isolation import default_torch_settings, isolated_from_caller
-from .step_log import StepLog
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 #: Steps use what a process has only one of, such as torch's random generator.
 _one_run_at_a_time = threading.Lock()
+_LINES_KEPT = 60
 
 
 def new_run_id() -> str:
@@ -89,3 +92,51 @@ def running_locally(spec: Spec, run_id: str, listener: Listener) -> Iterator[Loc
 def _interrupt() -> NoReturn:
     """Ends the running step. Training sets its own handler, to save a checkpoint first."""
     raise KeyboardInterrupt  # a step could catch a Failure, and carry on
+
+
+class StepLog:
+    """Passes the steps' events on, and keeps the rest of their output in case of a crash."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._partial_line = ""
+        self._last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
+        self.step = STEPS[0]
+        self._error_event: dict[str, Any] | None = None
+        self.process: int | None = None  # the id of the running step's process
+        self.has_ended = False  # only the federation's server announces its end
+
+    @property
+    def has_failed(self) -> bool:
+        return self._error_event is not None
+
+    def write(self, text: str) -> None:
+        *lines, self._partial_line = (self._partial_line + text).split("\n")
+        for line in lines:
+            _, marker, payload = line.partition(EVENT_PREFIX)
+            if marker:
+                self.handle(json.loads(payload))
+            elif line.strip():
+                self._last_lines.append(line)
+
+    def handle(self, event: dict[str, Any]) -> None:
+        if event["kind"] == "start":
+            self.step = event["text"]
+            self.process = event["process"]
+            self._last_lines.clear()
+        elif event["kind"] == "done":
+            self.process = None
+        elif event["kind"] == "error":
+            self._error_event = event
+        elif event["kind"] == "end":
+            self.has_ended = True
+        self._listener(event)
+
+    def failure(self) -> Failure:
+        """Returns the best explanation that the output gives for a failed run."""
+        if self._error_event:
+            is_input_error = self._error_event["status"] == InputError.exit_status
+            error_type = InputError if is_input_error else Failure
+            return error_type(self._error_event["text"])
+        output = "\n".join(self._last_lines) or "It left no message: it may have run out of memory."
+        return Failure(f"The step {self.step} crashed.\n{output}")

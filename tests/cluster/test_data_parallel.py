@@ -32,7 +32,7 @@ from userfold.core.store import open_store
 from userfold.core.training.batches import BatchStream, StreamPosition
 from userfold.core.training.devices import Ranks
 from userfold.pipelines.argo_step import artifact_path
-from userfold.pipelines.doctor.trainer import check_trainer
+from userfold.pipelines.doctor.cluster import check_trainer
 
 TABLE = for_task("regression")
 TRAIN_INPUTS = {"inputs": "snapshot", "splits": "split-by-user", "stats": "compute-stats"}

@@ -13,7 +13,6 @@ from support.kubeflow import Backend, serving
 from support.kubernetes import GPU, core
 from support.servers import program, self_signed_certificate, wait_until
 
-from userfold.cli.demo_data import write_demo
 from userfold.cli.main import app
 from userfold.components.snapshot.component import snapshot
 from userfold.core import load_spec
@@ -21,6 +20,7 @@ from userfold.core.images import DEFAULT_IMAGE
 from userfold.core.runs.steps import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
+from userfold.pipelines.demo import write_demo
 from userfold.pipelines.retrain.definition import compile_spec
 
 STORE_KEYS = {

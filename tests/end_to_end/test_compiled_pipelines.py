@@ -13,8 +13,8 @@ from userfold.core import load_spec
 from userfold.core.runs.steps import STEPS
 from userfold.pipelines import compile_pipeline
 from userfold.pipelines.compiler.flattening import flatten
+from userfold.pipelines.local_run.pipelines import run_with_listener
 from userfold.pipelines.retrain.definition import compile_spec
-from userfold.pipelines.retrain.local import run_with_listener
 
 
 @pytest.fixture

@@ -21,8 +21,7 @@ from userfold.core import InputError, load_model, load_spec
 from userfold.core.errors import Failure
 from userfold.core.runs.steps import STEPS
 from userfold.core.training import session
-from userfold.pipelines.federation.remote_sites import RemoteClients
-from userfold.pipelines.federation.server import run_federation
+from userfold.pipelines.federation.server import RemoteClients, run_federation
 from userfold.pipelines.federation.site import Site
 
 NAMES = ("north", "south", "west")

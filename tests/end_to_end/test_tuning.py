@@ -6,7 +6,7 @@ import pytest
 from support.data import for_task
 
 from userfold.core import load_spec
-from userfold.pipelines.retrain.local import run_with_listener
+from userfold.pipelines.local_run.pipelines import run_with_listener
 from userfold.pipelines.tuning import run_search
 
 

@@ -17,7 +17,7 @@ _CONTEXT.set_forkserver_preload(
         "userfold.pipelines.retrain.pipeline",
         "torch._dynamo",
         "torch.onnx",
-        "userfold.pipelines.retrain.local",
+        "userfold.pipelines.local_run.pipelines",
         "userfold.components.train.training",
         "userfold.components.evaluate.evaluator",
         "userfold.components.export.bundling",

@@ -16,8 +16,8 @@ from userfold.pipelines.compiler.compiled import CompiledPipeline
 from userfold.pipelines.compiler.pods import Pods
 from userfold.pipelines.compiler.run_form import pipeline_with_form
 from userfold.pipelines.compiler.targets import write_pipeline
-from userfold.pipelines.kubeflow import schedules, uploading
-from userfold.pipelines.kubeflow.connection import Kubeflow
+from userfold.pipelines.kubeflow import schedules, submitting
+from userfold.pipelines.kubeflow.client import Kubeflow
 
 
 @pytest.fixture
@@ -65,8 +65,8 @@ def test_it_gets_the_pod_settings_and_every_target(spec, tmp_path):
 def test_it_is_uploaded_and_scheduled(spec, backend):
     kubeflow = Kubeflow(os.environ["KF_PIPELINES_ENDPOINT"], "team")
     compiled = compile_with(spec, two_splits)
-    assert uploading.upload(kubeflow, compiled).is_new
-    assert uploading.find_uploaded(kubeflow, compiled)
+    assert submitting.upload(kubeflow, compiled).is_new
+    assert submitting.find_uploaded(kubeflow, compiled)
     schedules.create_or_replace_schedule(kubeflow, compiled, "weekly-split", "0 2 * * 1", None)
     assert [item.display_name for item in schedules.fetch_schedules(kubeflow)] == ["weekly-split"]
 

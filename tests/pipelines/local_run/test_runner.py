@@ -22,7 +22,7 @@ from userfold.core.errors import Failure
 from userfold.core.runs.run import Run, run_state
 from userfold.core.store import open_store
 from userfold.pipelines import run_pipeline
-from userfold.pipelines.retrain.local import run_with_listener
+from userfold.pipelines.local_run.pipelines import run_with_listener
 
 LOSS = """
 import torch

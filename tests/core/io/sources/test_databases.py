@@ -45,7 +45,7 @@ from userfold.core.io.files import find_files
 from userfold.core.io.source import open_source
 from userfold.core.store import open_store, outages
 from userfold.pipelines import compile_pipeline
-from userfold.pipelines.doctor.sources import check_sources
+from userfold.pipelines.doctor.store import check_sources
 
 ROWS = for_task("regression", users=60, rows=900).assign(
     id=range(900), user=lambda rows: [f"customer-{user:03}" for user in rows.user]

@@ -1,9 +1,8 @@
-"""This module drafts a commented spec from a table, for `userfold init`."""
+"""Drafts a commented spec from a table or an event log, for `userfold init`."""
 
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -13,8 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from ..core.errors import InputError
-from ..core.features.selection import check_no_parse_problems, default_kind, reason_to_exclude
+from ..components.split_by_user.history.example_times import choose_example_times
+from ..components.split_by_user.history.planning import check_main_table
+from ..core.errors import InputError, Problems
+from ..core.examples.definitions import TableColumns
+from ..core.examples.scanning import scan_times
+from ..core.examples.tables import InputTable
+from ..core.features.selection import (
+    check_no_parse_problems,
+    default_kind,
+    reason_to_exclude,
+    unless_plain_numbers,
+)
+from ..core.formatting import format_time
 from ..core.io.column_names import names_codes
 from ..core.io.column_types.cells import FLAGS, as_labels
 from ..core.io.column_types.number_dates import NUMBER_DATE_FORMATS, formats_to_try
@@ -23,9 +33,12 @@ from ..core.io.databases.fetching import fetch_for_training
 from ..core.io.scratch import scratch_folder
 from ..core.io.source import Source, find_inputs
 from ..core.locations import S3
+from ..core.progress import emit
 from ..core.spec import Spec, parse_spec
 from ..core.spec.columns import Kind
+from ..core.spec.durations import parse_duration
 from ..core.spec.evaluation import Task
+from ..core.spec.history import Cutoffs
 from ..core.spec.overrides import set_value
 from ..core.store import open_store
 
@@ -42,6 +55,15 @@ _FLAG_BY_SPEC_KEY = {
     "targets": "--target",
     "targets.label": "--sum",
 }
+_DATE_STEPS = ["1min", "10min", "1h", "6h", "1d", "7d", "14d", "30d", "90d", "365d"]
+_NUMBER_STEPS = [float(f"{digit}e{power}") for power in range(-3, 16) for digit in (1, 2, 5)]
+_CUTOFFS_WANTED = 12
+
+
+class LabelFlags(NamedTuple):
+    churn: str | None
+    sums: list[str]
+    within: str | None
 
 
 class _TaskGuess(NamedTuple):
@@ -56,21 +78,70 @@ def draft_spec(
 ) -> str:
     """Returns the text of a spec for the table at `data`, to be saved in `folder`."""
     placeholders = [{"column": column, "task": "regression"} for column in targets]
-    spec = minimal_spec(data, user, time, {"targets": placeholders}, overrides)
-    with open_source(spec) as source:
-        check_no_parse_problems(usable_columns(spec, source))
+    spec = _minimal_spec(data, user, time, {"targets": placeholders}, overrides)
+    with _open_source(spec) as source:
+        check_no_parse_problems(_usable_columns(spec, source))
         sample = _read_sample(source)
-    return join_sections(
+    return _join_sections(
         [
-            *opening_sections(spec, source, folder),
+            *_opening_sections(spec, source, folder),
             _targets_section(spec, source, sample),
             _features_section(spec, source, sample),
-            optional_sections(spec, source),
+            _optional_sections(spec, source),
         ]
     )
 
 
-def minimal_spec(
+def draft_log_spec(
+    data: str, user: str, time: str | None, flags: LabelFlags, folder: Path, overrides: list[str]
+) -> str:
+    """Returns the text of a spec for the log at `data`, to be saved in `folder`."""
+    if not time:
+        raise InputError("--churn and --sum need --time, the column that says when a row happened.")
+    targets = _label_targets(flags)
+    labels = [target["label"]["within"] for target in targets]
+    placeholder = {"every": labels[0]}
+    spec = _minimal_spec(data, user, time, {"targets": targets, "cutoffs": placeholder}, overrides)
+    with _open_source(spec) as source:
+        problems = Problems()
+        with problems.collect():
+            _check_span_units(flags, source.columns[time])
+            check_main_table(spec, source)
+        with problems.collect():
+            check_no_parse_problems(_usable_columns(spec, source))
+        problems.raise_if_any()
+        table = InputTable(source, TableColumns(user=spec.data.user, time=spec.data.time), [])
+        log = scan_times(table, spec.checks).coverage
+
+    every = _choose_step(
+        labels, log.end - log.start, isinstance(spec.spans()["cutoffs.every"], str)
+    )
+    spec = spec.model_copy(update={"cutoffs": Cutoffs.model_validate({"every": every})})
+    cutoffs = choose_example_times(spec, log).cutoffs
+    first, last = (format_time(cutoffs[index], table.has_dates) for index in (0, -1))
+    example_lines = [
+        "cutoffs:  # Each user gives an example at each cut-off, from their rows before it.",
+        f"  every: {_span_text(every)}  # {len(cutoffs):,} cut-offs, from {first} to {last}",
+        f"  # active: {_span_text(labels[0])}  # only users who have a row this recently",
+    ]
+    feature_lines = [
+        "# Features are computed from every other column. List under `exclude` any column that is",
+        "# filled in or changed after its row is logged, because it would give the future away.",
+        "features: {exclude: []}",
+        "# attributes: {path: customers.csv}  # a table with a row for each user",
+    ]
+    return _join_sections(
+        [
+            *_opening_sections(spec, source, folder),
+            example_lines,
+            _label_targets_section(spec),
+            feature_lines,
+            _optional_sections(spec, source),
+        ]
+    )
+
+
+def _minimal_spec(
     data: str, user: str, time: str | None, sections: dict[str, Any], overrides: list[str]
 ) -> Spec:
     """Builds a spec from the command's arguments."""
@@ -88,7 +159,7 @@ def minimal_spec(
 
 
 @contextmanager
-def open_source(spec: Spec) -> Iterator[Source]:
+def _open_source(spec: Spec) -> Iterator[Source]:
     """A database's rows are fetched into a temporary folder."""
     with scratch_folder() as scratch:
         yield _open_files(fetch_for_training(spec, open_store(scratch)))
@@ -97,7 +168,7 @@ def open_source(spec: Spec) -> Iterator[Source]:
 def _open_files(spec: Spec) -> Source:
     inputs = find_inputs(spec.data)
     for warning in inputs.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        emit("warning", warning)
     source = Source(inputs.files, spec.data, spec.named_columns(), inputs.lookup_files)
     source.require_all(
         {column: _FLAG_BY_SPEC_KEY.get(key, key) for column, key in spec.input_columns().items()}
@@ -111,7 +182,7 @@ def _open_files(spec: Spec) -> Source:
     return source
 
 
-def usable_columns(spec: Spec, source: Source) -> list[Column]:
+def _usable_columns(spec: Spec, source: Source) -> list[Column]:
     """Returns the columns that a run of the draft would read."""
     unused = {spec.data.users.key if spec.data.users else None}
     return [
@@ -121,15 +192,15 @@ def usable_columns(spec: Spec, source: Source) -> list[Column]:
     ]
 
 
-def opening_sections(spec: Spec, source: Source, folder: Path) -> list[list[str]]:
+def _opening_sections(spec: Spec, source: Source, folder: Path) -> list[list[str]]:
     header = [
         "# Every key is described in userfold's docs/spec.md.",
-        f"name: {yaml_string(spec.name)}",
+        f"name: {_yaml_string(spec.name)}",
     ]
     return [header, _data_section(spec, source, folder)]
 
 
-def join_sections(sections: list[list[str]]) -> str:
+def _join_sections(sections: list[list[str]]) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
@@ -141,7 +212,7 @@ def _default_model_name(data: str) -> str:
     return name or "model"
 
 
-def yaml_string(text: str) -> str:
+def _yaml_string(text: str) -> str:
     """Returns the text as a YAML scalar, with quotes only if it needs them."""
     if re.fullmatch(r"[A-Za-z_.][\w./-]*", text) and yaml.safe_load(text) == text:
         return text
@@ -180,13 +251,13 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
         set_value(document, key, path_from_spec(path, folder))
     settings = document["data"]
     if spec.data.path:
-        origin = f"path: {yaml_string(settings.pop('path'))}"
+        origin = f"path: {_yaml_string(settings.pop('path'))}"
     else:
         origin = f"source: {json.dumps(settings.pop('source'), ensure_ascii=False)}"
     lines = [
         "data:",
         f"  {origin}  # {rows_per_id.sum():,} rows",
-        f"  user: {yaml_string(spec.data.user)}  # {user_count:,} users, each in one split",
+        f"  user: {_yaml_string(spec.data.user)}  # {user_count:,} users, each in one split",
     ]
     comments = {}
     time_format = source.columns[spec.data.time].cell_format if spec.data.time else None
@@ -199,7 +270,7 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
         comments["text"] = "  # codes, of which some have letters"
     for key, value in settings.items():
         text = (
-            yaml_string(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            _yaml_string(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         )
         lines.append(f"  {key}: {text}{comments.get(key, '')}")
     if ids.null_count and "missing_user" not in settings:
@@ -213,7 +284,7 @@ def _targets_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]:
     for target in spec.targets:
         column = source.columns[target.column]
         task, comment = _guess_task(column, sample)
-        lines.append(f"  - {{column: {yaml_string(column.name)}, task: {task}}}  # {comment}")
+        lines.append(f"  - {{column: {_yaml_string(column.name)}, task: {task}}}  # {comment}")
     return lines
 
 
@@ -236,7 +307,7 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
     for name, column in source.columns.items():
         if name in reserved:
             continue
-        scalar = yaml_string(name)
+        scalar = _yaml_string(name)
         reason = reason_to_exclude(column)
         if reason:
             exclusions.append(f"  # Left out {scalar}: {reason}.")
@@ -262,7 +333,7 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
     return lines + exclusions
 
 
-def optional_sections(spec: Spec, source: Source) -> list[str]:
+def _optional_sections(spec: Spec, source: Source) -> list[str]:
     """Writes the settings that the command overrode, and the main defaults as comments."""
     lines = ["# The commented lines show defaults. Uncomment a line to change them."]
     for name in _OPTIONAL_SECTIONS:
@@ -287,3 +358,62 @@ def _has_few_users(spec: Spec, source: Source) -> bool:
     ids = source.ids.values
     is_central = not spec.train.federated and not spec.train.resume
     return is_central and len(ids) - ids.null_count in _USERS_FOR_FOLDS
+
+
+def _label_targets(flags: LabelFlags) -> list[dict[str, Any]]:
+    for flag, span in (("--churn", flags.churn), ("--within", flags.within)):
+        try:
+            if span is not None and not parse_duration(span) > 0:
+                raise ValueError(f"{span!r} should be greater than 0.")
+        except ValueError as error:
+            raise InputError(f"{flag}: {error}") from None
+    if flags.within and not flags.sums:
+        raise InputError("--within is the span of --sum. For churn alone, write --churn 90d.")
+    targets = []
+    if flags.churn:
+        label = {"aggregate": "none", "within": flags.churn}
+        targets.append({"column": "churned", "task": "binary", "label": label})
+    for column in flags.sums:
+        within = flags.within or flags.churn
+        if not within:
+            raise InputError("--sum needs the length of time to sum over, as in --within 90d.")
+        label = {"aggregate": "sum", "of": column, "within": within}
+        targets.append({"column": f"{column}_next_{within}", "task": "regression", "label": label})
+    return targets
+
+
+def _check_span_units(flags: LabelFlags, time: Column) -> None:
+    for flag, span in (("--churn", flags.churn), ("--within", flags.within)):
+        if span and time.type == "timestamp" and not span[-1].isalpha():
+            raise InputError(
+                f"{flag} needs a unit, because the times are dates. Write {span}d."
+                f"{unless_plain_numbers(time)}"
+            )
+
+
+def _choose_step(label_spans: list[str], log_length: float, has_unit: bool) -> float | str:
+    """Returns the longest round step that is no longer than a label, and gives enough cut-offs."""
+    lengths = [parse_duration(span) for span in label_spans]
+    longest_step = min(*lengths, (log_length - max(lengths)) / _CUTOFFS_WANTED)
+    longest_step = max(longest_step, min(lengths) / _CUTOFFS_WANTED)  # closer ones only repeat
+    steps = _DATE_STEPS if has_unit else _NUMBER_STEPS
+    fitting_steps = [step for step in steps if parse_duration(step) <= longest_step]
+    return fitting_steps[-1] if fitting_steps else steps[0]
+
+
+def _span_text(span: float | str) -> str:
+    return span if isinstance(span, str) else f"{span:.15g}"
+
+
+def _label_targets_section(spec: Spec) -> list[str]:
+    lines = ["targets:  # To count only some rows, add such as `where: {kind: [sale]}` to a label."]
+    for target in spec.targets:
+        label = target.label
+        assert label
+        of = f"of: {_yaml_string(label.of)}, " if label.of else ""
+        lines += [
+            f"  - column: {_yaml_string(target.column)}",
+            f"    task: {target.task}",
+            f"    label: {{aggregate: {label.aggregate}, {of}within: {_span_text(label.within)}}}",
+        ]
+    return lines

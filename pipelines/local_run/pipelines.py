@@ -1,4 +1,4 @@
-"""Runs the retraining pipeline on this machine."""
+"""Runs the retraining pipeline and the scoring pipeline on this machine."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -16,16 +16,16 @@ from ...core.errors import InputError, did_you_mean
 from ...core.locations import DEFAULT_STORE, absolute
 from ...core.progress import Listener
 from ...core.runs.records import RunOutcome
-from ...core.runs.result import RunResult, check_outcome, summarise_run
+from ...core.runs.result import RunResult, ScoringResult, check_outcome, summarise_run
 from ...core.runs.run import Run
 from ...core.runs.steps import STEPS
 from ...core.spec import Spec
 from ...core.store import open_store
 from ...core.store.outages import waiting_for_store
-from ..local_run.announcing import announcing
-from ..local_run.progress_display import progress_display
-from ..local_run.runner import LocalRun, new_run_id, running_locally
+from .announcing import announcing
+from .progress_display import progress_display
 from .python_input import spec_from_python
+from .runner import LocalRun, new_run_id, running_locally
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +78,7 @@ def run_with_listener(
 
 
 def _retrain(run: LocalRun, store: str, force: bool, until: str) -> None:
-    """Calls the steps in the order of the graph in `pipeline.py`, up to `until`."""
+    """Calls the steps in the order of the graph in `pipelines/retrain.py`, up to `until`."""
     inputs, splits, stats, model, evaluation, bundle = map(
         run.artifact, ["inputs", "splits", "stats", "model", "evaluation", "bundle"]
     )
@@ -118,3 +118,14 @@ def _end_run(location: str, name: str, run_id: str, steps: Sequence[str]) -> Run
             reason = f"It was asked to run only until {steps[-1]}."
             run.write_outcome(RunOutcome(kind="stopped", reason=reason))
         return summarise_run(run, steps)
+
+
+def run_scoring(spec: Spec, store: str, as_of: str | None, listener: Listener) -> ScoringResult:
+    location, run_id = absolute(store), new_run_id()
+    with (
+        announcing(spec, location, run_id, "score", listener),
+        running_locally(spec, run_id, listener) as run,
+    ):
+        result = run.call(score.run, run.spec_text, location, run_id, as_of=as_of or "")
+    assert result, "only scoring after retraining can be skipped"
+    return result
