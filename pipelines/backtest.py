@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..components.evaluate.backtest_scores import score_at_cutoff
-from ..components.split_by_user.history.example_times import choose_example_times
-from ..components.split_by_user.history.planning import check_main_table
 from ..core.checks.findings import explain_stop
 from ..core.checks.logs import scan_for_gaps
 from ..core.errors import InputError
 from ..core.evaluation.backtest import BacktestDate, BacktestResult
+from ..core.examples.coverage import Coverage
+from ..core.examples.kinds import example_kind
 from ..core.examples.tables import open_main_table
-from ..core.features.coverage import Coverage
 from ..core.formatting import format_time
 from ..core.io.databases.fetching import fetch_for_training, without_sources
 from ..core.io.scratch import scratch_folder
@@ -30,6 +29,7 @@ from ..core.runs.run import Run
 from ..core.spec import Spec
 from ..core.spec.durations import parse_duration
 from ..core.spec.operations import Scoring, Serving
+from ..core.splitting.history_plan import check_main_table
 from ..core.store import open_store
 from .local_run.pipelines import run_with_listener
 from .local_run.runner import new_run_id
@@ -80,10 +80,10 @@ def _plan(spec: Spec) -> _Plan:
 
     # `lookback` limits what each model trains on, and not how far back the backtest goes.
     unlimited = spec.model_copy(update={"data": spec.data.model_copy(update={"lookback": None})})
-    times = choose_example_times(unlimited, log.coverage)
-    longest = max(parse_duration(target.label.within) for target in spec.targets if target.label)
+    times = example_kind(unlimited).place(log.coverage)
+    longest = max(times.label_spans)
     earliest = times.cutoffs[0] + longest + parse_duration(spec.data.label_delay or 0)
-    is_complete = [np.isfinite(ends).all() for ends in times.label_ends(spec)]
+    is_complete = [np.isfinite(ends).all() for ends in times.label_ends()]
     cutoffs = [time for time in compress(times.cutoffs, is_complete) if time >= earliest]
     if not cutoffs:
         raise InputError(

@@ -12,12 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from ..components.split_by_user.history.example_times import choose_example_times
-from ..components.split_by_user.history.planning import check_main_table
 from ..core.errors import InputError, Problems
 from ..core.examples.definitions import TableColumns
-from ..core.examples.scanning import scan_times
-from ..core.examples.tables import InputTable
+from ..core.examples.kinds import example_kind
+from ..core.examples.tables import InputTable, scan_times
 from ..core.features.selection import (
     check_no_parse_problems,
     default_kind,
@@ -40,6 +38,7 @@ from ..core.spec.durations import parse_duration
 from ..core.spec.evaluation import Task
 from ..core.spec.history import Cutoffs
 from ..core.spec.overrides import set_value
+from ..core.splitting.history_plan import check_main_table
 from ..core.store import open_store
 
 _SAMPLE_ROWS = 200_000
@@ -117,7 +116,7 @@ def draft_log_spec(
         labels, log.end - log.start, isinstance(spec.spans()["cutoffs.every"], str)
     )
     spec = spec.model_copy(update={"cutoffs": Cutoffs.model_validate({"every": every})})
-    cutoffs = choose_example_times(spec, log).cutoffs
+    cutoffs = example_kind(spec).place(log).cutoffs
     first, last = (format_time(cutoffs[index], table.has_dates) for index in (0, -1))
     example_lines = [
         "cutoffs:  # Each user gives an example at each cut-off, from their rows before it.",

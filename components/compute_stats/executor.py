@@ -9,15 +9,14 @@ import pyarrow as pa
 
 from ...core.checks.leakage import ROWS_SAMPLED, leakage_warnings
 from ...core.checks.trainability import require_trainable_data
+from ...core.examples.windows import Windows, fit_time_step
 from ...core.features.column_fitting import apply_label_totals, label_totals
-from ...core.features.forecast_times import fit_time_step
 from ...core.features.samples import SampleInput
 from ...core.features.schema import FeatureSchema
 from ...core.features.schema_fitting import fit_schema, kinds_to_keep
 from ...core.features.selection import default_kind, select_features
 from ...core.features.stats import ColumnStats, Stats
 from ...core.features.summaries import SummaryCache, summarise, summarise_share
-from ...core.features.windows import Windows
 from ...core.io.column_types.type_inference import Column
 from ...core.parallel import Share
 from ...core.runs.outputs.split_reader import Splits

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 from ...core.documents import Document, fingerprint
 from ...core.errors import Failure
-from ...core.examples.scanning import scan_times
-from ...core.examples.tables import open_main_table
+from ...core.examples.tables import open_main_table, scan_times
 from ...core.formatting import format_duration, format_time
 from ...core.io.databases.fetching import with_stored_extracts
 from ...core.io.files import SourceFile

@@ -6,10 +6,10 @@ import numpy as np
 
 from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import Scores
+from ...core.examples.coverage import Coverage
+from ...core.examples.cutoffs import cutoff_examples
 from ...core.examples.definitions import MAIN, previous_label_column
-from ...core.examples.examples import cutoff_examples
 from ...core.examples.labels import compute_label, compute_previous_label
-from ...core.features.coverage import Coverage
 from ...core.features.schema import FittedTarget
 from ...core.inference.bundle import Bundle
 from ...core.inference.history_input import HistoryInput

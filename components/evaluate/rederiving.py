@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from ...core.errors import InputError
 from ...core.examples.definitions import MAIN, Derivation
-from ...core.examples.events import Events, Timeline
-from ...core.examples.examples import keep
+from ...core.examples.events import Events, Timeline, keep
 from ...core.examples.tables import ROW_NUMBER
 from ...core.features.reading import Reading
 from ...core.inference.bundle import Bundle

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.errors import InputError
+from ...core.examples.windows import Windows
 from ...core.features.reading import Reading
 from ...core.features.schema import FeatureSchema
-from ...core.features.windows import Windows
 from ...core.inference.scoring_input import ModelInput, open_model_input
 from ...core.io.column_types.cells import as_numbers
 from ...core.io.files import check_unchanged

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from ...core.examples.windows import Windows
 from ...core.features.schema import FeatureSchema
-from ...core.features.windows import Windows
 from ...core.runs.outputs.split_reader import Splits
 
 _TRAINING_ROWS = 50_000

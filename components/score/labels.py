@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 from ...core.checks.findings import check_repeats, explain_stop
 from ...core.checks.logs import scan_for_gaps
 from ...core.errors import InputError
+from ...core.examples.coverage import Coverage
 from ...core.examples.events import Timeline
-from ...core.examples.grouping import as_events, user_router
 from ...core.examples.labels import compute_label
-from ...core.examples.tables import InputTable, open_main_table
-from ...core.features.coverage import Coverage
-from ...core.features.period import merge_periods
+from ...core.examples.period import merge_periods
+from ...core.examples.tables import InputTable, as_events, open_main_table, user_router
 from ...core.features.schema import FeatureSchema
 from ...core.io.column_types.cells import as_numbers
 from ...core.registry.score_sets import PENDING_TIME, PENDING_USER, PendingLabels

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.checks.compare import USER
-from ...core.features.coverage import TimeCounts, find_coverage
+from ...core.examples.coverage import TimeCounts, find_coverage
 from ...core.features.monitoring import InputMonitor
 from ...core.inference.bundle import Bundle
 from ...core.io.column_types.cells import as_ids, as_numbers, by_label

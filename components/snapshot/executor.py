@@ -12,9 +12,11 @@ from ...core.io.ids_in_paths import hiding_ids, without_files_of
 from ...core.io.source import Source, find_inputs
 from ...core.io.users.forgotten_users import ForgottenUsers
 from ...core.plugins import add_import_path, source_version
+from ...core.registry.previous_result import find_previous_result
 from ...core.registry.versions import Registry
 from ...core.report.writing import end_unchanged_run, write_report
 from ...core.runs.checkpoint_paths import find_checkpoint
+from ...core.runs.earlier_kinds import find_earlier_kinds
 from ...core.runs.records import Snapshot, now
 from ...core.runs.run import Run, RunOutputs
 from ...core.runs.run_form import gpu_count, model_name, resolve_spec
@@ -26,8 +28,6 @@ from ...core.spec import Spec
 from ...core.spec.feasibility import require_compilers, require_gpus_are_used
 from ...core.spec.schema import OPERATING_SECTIONS
 from ...core.spec.unused import no_effect, unused_settings
-from .earlier_kinds import find_earlier_kinds
-from .previous_result import find_previous_result
 
 
 class SnapshotResult(NamedTuple):

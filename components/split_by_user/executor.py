@@ -6,7 +6,8 @@ from typing import Any
 
 from ...core.documents import fingerprint
 from ...core.errors import StoreUnreachable
-from ...core.features.windows import Windows
+from ...core.examples.kinds import example_kind
+from ...core.examples.windows import Windows
 from ...core.io.files import check_unchanged
 from ...core.io.source import Source
 from ...core.parallel import Share
@@ -16,28 +17,20 @@ from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact
 from ...core.spec import Spec
+from ...core.splitting.history_writing import ROW_HASHES, count_examples, write_examples
+from ...core.splitting.plan import SplitPlan, make_plan
+from ...core.splitting.recovery import prepare_assignments
+from ...core.splitting.reuse import EarlierSplits
+from ...core.splitting.shared_plan import SharedPlan
+from ...core.splitting.writing import write_as_read, write_in_order
 from .folds import write_folds
-from .history.writing import ROW_HASHES, count_examples, write_examples
-from .plan import SplitPlan, make_plan
-from .recovery import prepare_assignments
-from .reuse import EarlierSplits
-from .shared_plan import SharedPlan
-from .writing import write_as_read, write_in_order
 
 
 def spec_settings(spec: Spec) -> list[Any]:
     """Returns the parts of the spec that belong in the step's cache key."""
-    # All columns are kept, so that other features, targets or window lengths reuse the split.
     reading = spec.data.model_dump(exclude={"samples", "weight", "veto"})
-    row_order = {"max_gap": spec.window.max_gap} if spec.window else None
-    derivation = None
-    if spec.derives_examples:  # but the columns' roles decide what is derived from them
-        cutoffs = spec.cutoffs.model_dump(exclude={"newest"}) if spec.cutoffs else None
-        labels = [target.model_dump(include={"column", "task", "label"}) for target in spec.targets]
-        roles = [spec.features.listed(), spec.features.exclude, spec.data.weight, spec.data.veto]
-        derivation = [spec.history, spec.attributes, cutoffs, labels, roles]
-        derivation.append(spec.features.known_in_advance)
-    return [reading, spec.split, row_order, derivation, spec.checks.lost, spec.checks.quiet]
+    examples = example_kind(spec).settings()
+    return [reading, spec.split, examples, spec.checks.lost, spec.checks.quiet]
 
 
 def run(inputs: Artifact, splits: Artifact, sizes: Artifact | None = None) -> SplitsOutput:
@@ -155,8 +148,8 @@ def _split(
         row_hashes = row_counts.pop(ROW_HASHES, 0) % 2**64
         dropped = plan.summary.dropped | row_counts
         summary = plan.summary.model_copy(update={"splits": sizes, "dropped": dropped})
-        if step.spec.cutoffs:
-            label_ends = plan.history.times.label_ends(step.spec).tolist()
+        if summary.cutoffs:
+            label_ends = plan.history.times.label_ends().tolist()
             features = plan.history.derivation.features
             summary.examples_digest = fingerprint(row_hashes, label_ends, features)
     return write_folds(step, pending, summary) if step.spec.split.folds else summary

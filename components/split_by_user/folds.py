@@ -13,7 +13,7 @@ from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SPLITS, SplitSize, SplitsOutput, SplitSummary, split_sizes
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
-from .writing import PartWriter
+from ...core.splitting.writing import PartWriter
 
 _TRAIN, _VAL, _TEST = range(len(SPLITS))
 

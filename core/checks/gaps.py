@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..features.coverage import Coverage
-from ..features.period import DAY, Periods, declared_periods, is_within, merge_periods, skip_periods
+from ..examples.coverage import Coverage
+from ..examples.period import DAY, Periods, declared_periods, is_within, merge_periods, skip_periods
 from ..formatting import format_time
 from ..spec.evaluation import Checks
 from .findings import Problem

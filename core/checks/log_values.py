@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..examples.definitions import MAIN
 from ..examples.events import Events, Timeline
-from ..features.period import is_within
+from ..examples.period import is_within
 from ..io.column_types.cells import as_numbers
 from ..io.repeated_rows import hash_cells
 from ..spec.durations import parse_duration

@@ -7,13 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import first_few
+from ..examples.coverage import Coverage
 from ..examples.definitions import MAIN, Derivation
 from ..examples.events import Events, Timeline
 from ..examples.features import OF_NUMBERS
 from ..examples.labels import counted_rows
-from ..examples.scanning import sample_users, scan
-from ..examples.tables import InputTable
-from ..features.coverage import Coverage
+from ..examples.tables import InputTable, sample_users, scan
 from ..formatting import format_time
 from ..spec import Spec
 from ..spec.durations import parse_duration

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import InputError
+from ..examples.windows import rows_to_end
 from ..features.schema import FeatureSchema
 from ..features.stats import Stats
-from ..features.windows import rows_to_end
 from ..runs.checkpoint_paths import require_resumable
 from ..runs.outputs.split_reader import Splits
 from ..runs.outputs.stats import StatsOutput

@@ -1,14 +1,128 @@
-"""Places the cut-offs, and finds the users who give an example at each."""
+"""The kind of example that is a user at a cut-off, with a label computed from the log."""
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..errors import InputError
+from ..formatting import format_time
+from ..io.column_types.cells import TICKS_PER_SECOND
 from ..io.column_types.number_dates import date_of_number
-from ..spec.durations import parse_time
+from ..io.column_types.type_inference import Column
+from ..io.users.user_column import WRITTEN_ID
+from ..spec import Spec
+from ..spec.durations import parse_duration, parse_time
+from ..spec.history import Cutoffs
 from .aggregates import SECONDS_PER_DAY
-from .events import Timeline
+from .coverage import Coverage
+from .definitions import TableColumns, previous_label_column
+from .events import Events, Timeline
+from .labels import compute_label, compute_previous_label
+from .period import period_up_to, selects_by_time
+from .rows import ExampleTimes, RowsWithHistory
+
+_MAX_CUTOFFS = 5000
+
+
+class UsersAtCutoffs(RowsWithHistory):
+    """`data.path` is a log, and each active user gives an example at each cut-off."""
+
+    one_per_row = False
+
+    def __init__(self, spec: Spec, cutoffs: Cutoffs) -> None:
+        super().__init__(spec)
+        self._cutoffs = cutoffs
+        self._keys = TableColumns(user=spec.data.user, time=spec.data.time)
+        self._labels = {target.column: target.label for target in spec.targets if target.label}
+
+    def settings(self) -> list[Any]:
+        return [*super().settings(), self._cutoffs.model_dump(exclude={"newest"})]
+
+    def own_columns(self, columns: Iterable[str]) -> list[str]:
+        return [name for name in (self._keys.user, self._keys.time) if name]
+
+    def computed_labels(self) -> dict[str, Column]:
+        return {
+            name: Column(name=name, type="number" if label.of else "integer")
+            for name, label in self._labels.items()
+        }
+
+    def place(self, coverage: Coverage) -> ExampleTimes:
+        if self._cutoffs.until:
+            until = time_like_log(self._cutoffs.until, "cutoffs.until", coverage.has_dates)
+            coverage = coverage.until(until)
+        coverage = super().place(coverage).coverage
+        spans = [parse_duration(label.within) for label in self._labels.values()]
+        cutoffs = _place_cutoffs(self.spec, parse_duration(self._cutoffs.every), spans, coverage)
+        period = period_up_to(cutoffs[-1], self.spec) if selects_by_time(self.spec) else None
+        return ExampleTimes(coverage=coverage, period=period, cutoffs=cutoffs, label_spans=spans)
+
+    def for_training(self, log: Events, times: ExampleTimes) -> Events:
+        cutoffs = np.array(times.cutoffs)
+        return cutoff_examples(self._keys, log, cutoffs, self._cutoffs.active_length)
+
+    def for_scoring(self, log: Events, time: float) -> Events:
+        return cutoff_examples(self._keys, log, np.array([time]), self._cutoffs.active_length)
+
+    def add_labels(self, examples: Events, log: Events, times: ExampleTimes) -> pa.Table:
+        table, timeline = examples.table, examples.timeline
+        log = log.of_users(*timeline.groups[[0, -1]])
+        for name, label in self._labels.items():
+            table = table.append_column(name, compute_label(label, log, timeline, times.coverage))
+            previous = compute_previous_label(label, log, timeline)
+            table = table.append_column(previous_label_column(name), previous)
+        return table
+
+
+def _place_cutoffs(spec: Spec, every: float, spans: list[float], coverage: Coverage) -> list[float]:
+    """Returns the cut-offs that have a row before them and a finished label after them."""
+    oldest, log_end, has_dates = coverage.start, coverage.end, coverage.has_dates
+    last_possible = log_end - min(spans)
+    after = oldest
+    if spec.data.lookback:
+        after = max(after, last_possible // every * every - parse_duration(spec.data.lookback))
+    if (last_possible - after) / every > _MAX_CUTOFFS:
+        raise InputError(
+            f"The log would have {(last_possible - after) / every:,.0f} cut-offs, and the limit is "
+            f"{_MAX_CUTOFFS:,}. Lengthen cutoffs.every, or set data.lookback."
+        )
+    cutoffs = cutoff_times(every, after, last_possible)
+    cutoffs = cutoffs[coverage.covers(cutoffs, cutoffs + min(spans))]
+    if not coverage.covers(cutoffs, cutoffs + max(spans)).any():
+        outside_lost = ", outside checks.lost" if coverage.lost else ""
+        raise InputError(
+            f"The log runs from {format_time(oldest, has_dates)} to "
+            f"{format_time(log_end, has_dates)}, which leaves no cut-off with a row before it and "
+            f"a whole label after it{outside_lost}. Shorten the label's `within`, cutoffs.every or "
+            "data.label_delay, or add more of the log."
+        )
+    return cutoffs.tolist()
+
+
+def cutoff_examples(
+    columns: TableColumns, log: Events, cutoffs: np.ndarray, active: float = np.inf
+) -> Events:
+    """Returns a row for each eligible user at each cut-off, with only the user and the time."""
+    assert columns.time
+    timeline = examples_at(cutoffs, log.timeline, active)
+    id_columns = [name for name in (columns.user, WRITTEN_ID) if name in log.table.schema.names]
+    first_rows = log.timeline.rows_before(timeline.groups, -np.inf)
+    table = log.table.select(id_columns).take(first_rows)
+    times = _as_time_cells(timeline.times, cutoffs, log.table.schema.field(columns.time).type)
+    return Events(table.append_column(columns.time, times), timeline)
+
+
+def _as_time_cells(times: np.ndarray, cutoffs: np.ndarray, log_type: pa.DataType) -> pa.Array:
+    """Returns the times in the type of the log's time column, if that can hold the cut-offs."""
+    if pa.types.is_timestamp(log_type):
+        microseconds = np.round(times * TICKS_PER_SECOND["us"]).astype(np.int64)
+        return pa.array(microseconds, pa.timestamp("us", log_type.tz))
+    if pa.types.is_integer(log_type) and (cutoffs % 1 == 0).all():
+        return pa.array(times.astype(np.int64))
+    return pa.array(times)
 
 
 def cutoff_times(every: float, after: float, up_to: float) -> np.ndarray:

@@ -192,3 +192,9 @@ def sort_events(table: pa.Table, users: np.ndarray, times: np.ndarray) -> Events
         order = order[np.argsort(_sort_keys(timeline.groups, timeline.times), kind="stable")]
         timeline = Timeline(users, times)[order]
     return Events(pc.take(table, pa.array(order), boundscheck=False), timeline)
+
+
+def keep(rows: Events, mask: np.ndarray) -> Events:
+    if mask.all():
+        return rows
+    return Events(rows.table.filter(mask), rows.timeline[mask])

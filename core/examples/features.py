@@ -1,19 +1,26 @@
 """Computes derived features. Training, the gate and `predict` all call `compute_features`."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..features.period import Periods, is_within, skip_periods
 from ..io.column_types.cells import Cells, as_labels, as_numbers
-from .aggregates import SECONDS_PER_DAY, CategoryAggregates, NumberAggregates, TimeAggregates
+from .aggregates import (
+    SECONDS_PER_DAY,
+    CategoryAggregates,
+    NumberAggregates,
+    Ranges,
+    TimeAggregates,
+)
 from .definitions import MAIN, Derivation, DerivedFeature, Span
 from .events import Events, Timeline
-from .ranges import Ranges
+from .period import Periods, is_within, skip_periods
+from .views import SINGLE_ROW, View
 
+_CELLS_PER_PIECE = 5_000_000
 OF_NUMBERS = ("sum", "mean", "min", "max", "std", "first", "last", "trend")
 _OF_CATEGORIES = ("distinct", "share")
 _OF_NEWEST_ROW = ("newest", "age")
@@ -28,6 +35,31 @@ class _Selection(NamedTuple):
     delay: float
     match_case: bool
     incomplete_column: str | None  # rows in which it is missing are left out
+
+
+def with_features(
+    derivation: Derivation, examples: Events, tables: Mapping[str, Events], view: View = SINGLE_ROW
+) -> Iterator[Events]:
+    """Yields the examples a piece at a time, with a column for each derived feature.
+
+    For a view of sequences, each piece holds whole users in the view's order.
+    """
+    size = max(_CELLS_PER_PIECE // max(len(derivation.features), 1), 1)
+    users, start = examples.timeline.groups, 0
+    while start < len(examples):
+        stop = min(start + size, len(examples))
+        if view.is_sequence:
+            stop = int(np.searchsorted(users, users[stop - 1], side="right"))
+        piece, start = examples[start:stop], stop
+        first_user, last_user = piece.timeline.groups[[0, -1]]
+        own_rows = {name: rows.of_users(first_user, last_user) for name, rows in tables.items()}
+        columns = dict(zip(piece.table.schema.names, piece.table.columns, strict=True))
+        table = pa.table(columns | compute_features(derivation, piece, own_rows))
+        if view.is_sequence:
+            order = view.order(table, piece.timeline.groups)
+            yield Events(table.take(order), piece.timeline[order])
+        else:
+            yield Events(table, piece.timeline)
 
 
 def compute_features(

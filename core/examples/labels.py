@@ -3,12 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from ..features.coverage import Coverage
 from ..spec.durations import parse_duration
 from ..spec.history import Label
-from .aggregates import NumberAggregates
+from .aggregates import NumberAggregates, Ranges
+from .coverage import Coverage
 from .events import Events, Timeline
-from .ranges import Ranges
 
 
 def compute_label(label: Label, log: Events, examples: Timeline, coverage: Coverage) -> pa.Array:

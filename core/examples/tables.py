@@ -1,10 +1,11 @@
-"""Finds and opens the tables that examples are derived from."""
+"""Opens the tables that examples are derived from, scans them, and groups their rows by user."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,11 +15,17 @@ from ..io.column_types.cells import as_numbers
 from ..io.column_types.number_dates import formats_to_try
 from ..io.files import SourceFile, find_files
 from ..io.parts import Part
+from ..io.shuffle import ExternalSort, Router
 from ..io.source import Source, find_inputs
+from ..parallel import in_threads
 from ..spec import Spec
 from ..spec.data import Data
+from ..spec.evaluation import Checks
 from ..spec.history import Attributes, Log
+from ..store import Store
+from .coverage import Coverage, TimeCounts, find_coverage
 from .definitions import TableColumns
+from .events import FLAG_FIELD, Events, sort_events
 
 #: Counts the rows through all files. No real column's name starts with a space.
 ROW_NUMBER = " row"
@@ -136,6 +143,11 @@ def rows_per_user(table: InputTable, ids: pa.Array) -> np.ndarray:
     return np.append(counts.counts, 0)[positions]
 
 
+def cells_per_user(tables: Iterable[InputTable], ids: pa.Array) -> np.ndarray:
+    """Counts the cells that each of the `ids` has in all the tables together."""
+    return np.sum([rows_per_user(table, ids) * len(table.columns) for table in tables], axis=0)
+
+
 def require_one_row_per_user(table: InputTable, ids: pa.Array, setting: str) -> None:
     repeated_users = np.count_nonzero(rows_per_user(table, ids) > 1)
     if repeated_users:
@@ -143,3 +155,165 @@ def require_one_row_per_user(table: InputTable, ids: pa.Array, setting: str) -> 
             f"{repeated_users:,} users have several rows in {table.source.parts[0].file.uri}. Keep "
             f"one row a user, set {setting}.time, or list the table in history.logs."
         )
+
+
+_ROWS_PER_GROUP = 250_000  # so that a group's arrays stay in the processor's cache
+
+
+def user_router(table: InputTable, ids: pa.Array) -> Router:
+    """Returns a router to each row's position in `ids`, which is negative for other users."""
+    is_present = rows_per_user(table, ids) > 0  # the others may not fit the table's type of ids
+    id_type = table.source.schema.field(table.keys.user).type
+    return Router(ids.filter(is_present), np.flatnonzero(is_present).astype(np.int32), id_type)
+
+
+def as_events(table: InputTable, rows: pa.Table, users: np.ndarray) -> Events:
+    """Sorts rows, and leaves out those without a time, which are neither past nor future."""
+    times = table.times(rows)
+    has_time = ~np.isnan(times)
+    if not has_time.all():
+        rows, users, times = rows.filter(has_time), users[has_time], times[has_time]
+    flags = {name for name, column in table.source.columns.items() if column.type == "flag"}
+    fields = [
+        field.with_metadata(FLAG_FIELD) if field.name in flags else field for field in rows.schema
+    ]
+    return sort_events(pa.table(rows.columns, schema=pa.schema(fields)), users, times)
+
+
+def shuffle_by_user(
+    tables: Mapping[str, InputTable],
+    ids: pa.Array,
+    buckets: np.ndarray,
+    store: Store | None = None,
+    folder: str = "rows",
+    on_rows: Callable[[int], None] = lambda rows: None,
+) -> "UserGroups":
+    """Reads every table once, and brings each user's rows together in bounded memory.
+
+    `buckets` gives the bucket of each id, and must ascend. Other users' rows are dropped. The rows
+    wait in the store's `folder` or, without a store, on the local disk.
+    """
+    groups = UserGroups(store, folder, tables, ids, buckets)
+    groups.spill(on_rows)
+    return groups
+
+
+class UserGroups:
+    """Holds the rows of all tables in buckets of users. Each bucket is read and sorted alone."""
+
+    def __init__(
+        self,
+        store: Store | None,
+        folder: str,
+        tables: Mapping[str, InputTable],
+        ids: pa.Array,
+        buckets: np.ndarray,
+    ) -> None:
+        self._tables = tables
+        self._buckets = buckets
+        self._routers = {name: user_router(table, ids) for name, table in tables.items()}
+        self._rows_per_user = np.zeros(len(ids), np.int64)
+        self._sorters: dict[str, ExternalSort] = {}
+        for number, (name, table) in enumerate(tables.items()):
+            row_counts = rows_per_user(table, ids)
+            self._rows_per_user += row_counts
+            if row_counts.any():
+                user = table.source.schema.field(table.keys.user)
+                own_ids, own_buckets = ids.filter(row_counts > 0), buckets[row_counts > 0]
+                sorter = ExternalSort(store, f"{folder}/{number}", user, own_ids, own_buckets)
+                self._sorters[name] = sorter
+
+    def spill(self, on_rows: Callable[[int], None]) -> None:
+        """Reads every table once. `on_rows` is told how many rows each chunk had."""
+
+        def chunks(table: InputTable, number: int) -> Iterator[pa.Table]:
+            for rows in table.read(table.source.parts[number]):
+                yield rows
+                on_rows(len(rows))
+
+        def spill_part(job: tuple[str, int]) -> None:
+            name, number = job
+            self._sorters[name].add_part(number, chunks(self._tables[name], number))
+
+        jobs = [
+            (name, number)
+            for name in self._sorters
+            for number in range(len(self._tables[name].source.parts))
+        ]
+        list(in_threads(spill_part, jobs))
+
+    def read(self, bucket: int) -> Iterator[dict[str, Events]]:
+        """Yields a few whole users' rows at a time, by table. Users are numbered as in `ids`."""
+        first, end = np.searchsorted(self._buckets, [bucket, bucket + 1])
+        events = {}
+        for name, table in self._tables.items():
+            rows = self._sorters[name].read_bucket(bucket) if name in self._sorters else None
+            if rows is None or not len(rows):
+                rows = table.empty()
+            users = self._routers[name](rows[table.keys.user])
+            events[name] = as_events(table, rows, users)
+
+        group_of_user = self._rows_per_user[first:end].cumsum() // _ROWS_PER_GROUP
+        last_users = first + np.flatnonzero(np.diff(group_of_user, append=-1))
+        for first_user, last_user in zip(np.r_[first, last_users + 1], last_users, strict=False):
+            yield {name: rows.of_users(first_user, last_user) for name, rows in events.items()}
+
+    def discard(self) -> None:
+        for sorter in self._sorters.values():
+            sorter.discard()
+
+
+_ROWS_SAMPLED = 500_000
+_MIN_USERS_SAMPLED = 10
+_USERS_TO_SHOW_GAPS = 300
+
+
+class TableScan(NamedTuple):
+    sample: Events  # its users are numbered by their positions in the sampled ids
+    coverage: Coverage
+    rows_without_time: int
+
+
+def users_to_sample(tables: Iterable[InputTable], ids: pa.Array) -> int:
+    """Returns how many of the first ids it takes to have enough rows."""
+    row_counts = np.sum([rows_per_user(table, ids) for table in tables], axis=0)
+    enough = int(np.searchsorted(row_counts.cumsum(), _ROWS_SAMPLED)) + 1
+    return min(max(enough, _MIN_USERS_SAMPLED), len(ids))
+
+
+def sample_users(tables: Sequence[InputTable]) -> pa.Array:
+    """Returns a random sample of the first table's users, with enough rows for the checks."""
+    ids = tables[0].source.ids.values.drop_null()
+    ids = ids.take(np.argsort(pd.util.hash_array(ids.to_numpy(False), categorize=False)))
+    return ids[: users_to_sample(tables, ids)]
+
+
+def scan(table: InputTable, sampled_ids: pa.Array, checks: Checks) -> TableScan:
+    router = user_router(table, sampled_ids)
+
+    def scan_part(part: Part) -> tuple[list[pa.Table], TimeCounts]:
+        sampled_rows, counts = [], []
+        for rows in table.read(part):
+            sampled_rows.append(rows.filter(router(rows[table.keys.user]) >= 0))
+            if table.keys.time:
+                counts.append(TimeCounts.of(table.times(rows)))
+        return sampled_rows, TimeCounts.merge(counts)
+
+    parts = list(in_threads(scan_part, table.source.parts))
+    sampled_rows = [rows for part_rows, _ in parts for rows in part_rows]
+    rows = pa.concat_tables([table.empty(), *sampled_rows]).combine_chunks()
+    counts = TimeCounts.merge(part_counts for _, part_counts in parts)
+    coverage = find_coverage(counts, table.has_dates, checks)
+    if 0 < len(sampled_ids) < _USERS_TO_SHOW_GAPS and len(rows) < sum(counts.rows) / 2:
+        coverage.counts = counts
+    return TableScan(
+        sample=as_events(table, rows, router(rows[table.keys.user])),
+        coverage=coverage,
+        rows_without_time=counts.rows_without_time,
+    )
+
+
+def scan_times(table: InputTable, checks: Checks) -> TableScan:
+    """Reads only the times, and samples no user."""
+    keys = [name for name in (table.keys.user, table.keys.time) if name]
+    return scan(table._replace(columns=keys, written_ids=False), pa.array([], pa.string()), checks)

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from ..documents import Document, Record, stored_as
 from ..errors import InputError
+from ..examples.views import SINGLE_ROW, View
+from ..examples.windows import Windows, left_out_if_empty, rows_to_end
 from ..io.column_types.cells import Cells, as_labels, as_numbers, by_label
 from ..io.column_types.type_inference import ColumnType
 from ..nn.networks.interface import FIRST_SLOT
@@ -16,7 +18,6 @@ from ..spec.evaluation import Task
 from .label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
 from .samples import SampleInput
 from .transforms import Operation
-from .windows import Windows, left_out_if_empty, rows_to_end
 
 SCHEMA_FILE = "features.json"
 
@@ -200,6 +201,11 @@ class FeatureSchema(Document):
     score: dict[str, float] = {}  # each target's weight in the `score` output
 
     @property
+    def view(self) -> View:
+        """The view says which rows the model reads for each example."""
+        return self.windows or SINGLE_ROW
+
+    @property
     def numbers(self) -> list[NumberFeature]:
         return [*self.numeric, *self.binary]
 
@@ -217,9 +223,7 @@ class FeatureSchema(Document):
         names = [feature.column for feature in self.features]
         if self.samples:
             names.append(self.samples.source.column)
-        if self.windows:
-            names += self.windows.columns
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys([*names, *self.view.columns]))
 
     @property
     def label_columns(self) -> list[str]:
@@ -242,11 +246,9 @@ class FeatureSchema(Document):
 
     @property
     def leads(self) -> list[Lead]:
-        windows = self.windows
-        if windows is None:
-            return []
-        horizons = windows.horizons or [windows.horizon]
-        return [Lead(column, rows) for column in windows.known for rows in horizons]
+        view = self.view
+        horizons = view.horizons or [view.horizon]
+        return [Lead(column, rows) for column in view.known for rows in horizons]
 
     def input_names_of(self, column: str) -> list[str]:
         """Returns the names that a feature and its leads have in `with_leads`."""
@@ -285,7 +287,7 @@ class FeatureSchema(Document):
     @property
     def steps(self) -> int:
         """One example spans this many rows: the window's length, or 1 without windows."""
-        return self.windows.length if self.windows else 1
+        return self.view.length
 
     @property
     def scoring_batch_size(self) -> int:
@@ -293,7 +295,7 @@ class FeatureSchema(Document):
         if self.samples:
             return _SCORING_BATCH_SAMPLES
         outputs = sum(target.width for target in self.targets)
-        if self.windows and self.windows.every_step:
+        if self.view.every_step:
             outputs *= self.steps
         rows = min(_SCORING_BATCH_STEPS // self.steps, _SCORING_BATCH_OUTPUTS // outputs)
         return min(max(rows, 1), _SCORING_BATCH_ROWS)
@@ -332,17 +334,12 @@ class FeatureSchema(Document):
 
     def example_labels(self, table: pa.Table) -> np.ndarray:
         """Returns the labels that each row predicts, which for a forecast are of later rows."""
-        return self._at_horizon(self.labels(table), table)
+        return self.view.at_horizon(self.labels(table), table)
 
     def example_weights(self, table: pa.Table) -> np.ndarray:
         """Returns the weights of `example_labels`, in the same shape."""
         weights = np.repeat(self.row_weights(table)[:, None], len(self.targets), axis=1)
-        return self._at_horizon(weights, table)
-
-    def _at_horizon(self, values: np.ndarray, table: pa.Table) -> np.ndarray:
-        if self.windows and self.windows.horizon:
-            return self.windows.shift_by_horizon(values, self.windows.positions(table))
-        return values
+        return self.view.at_horizon(weights, table)
 
     def row_weights(self, table: pa.Table) -> np.ndarray:
         """Returns each row's weight, scaled so that the training rows' weights average 1."""

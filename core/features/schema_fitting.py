@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from ..examples.windows import Windows
 from ..io.column_types.type_inference import Column
 from ..spec import Spec
 from ..spec.columns import Kind
@@ -17,7 +18,6 @@ from .column_fitting import (
 from .schema import CategoryFeature, FeatureSchema
 from .selection import EarlierKind, has_kind_from_spec
 from .stats import ColumnStats, Stats
-from .windows import Windows
 
 
 def fit_schema(

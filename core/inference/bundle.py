@@ -11,10 +11,10 @@ import pyarrow as pa
 from ..documents import DamagedFile
 from ..evaluation.results import EVALUATION, Evaluation
 from ..examples.definitions import DERIVATION_FILE, Derivation
+from ..examples.windows import steps_in_series, window_rows
 from ..features.folds import FOLDS_FILE, Fold, FoldRule
 from ..features.label_encoding import MISSING_TEXT
 from ..features.monitoring import Exemptions, InputMonitor
-from ..features.padding import steps_in_series, window_rows
 from ..features.reading import READING_FILE, Reading
 from ..features.schema import SCHEMA_FILE, Feature, FeatureSchema
 from ..features.stats import STATS_FILE, Stats

@@ -9,11 +9,9 @@ import pyarrow as pa
 from ..errors import InputError
 from ..examples.definitions import MAIN, Derivation
 from ..examples.events import Events, Timeline
-from ..examples.examples import with_features
-from ..examples.features import OF_NUMBERS
-from ..examples.grouping import UserGroups
-from ..examples.tables import SHARED_SETTINGS, InputTable, rows_per_user
-from ..features.period import Periods
+from ..examples.features import OF_NUMBERS, with_features
+from ..examples.period import Periods
+from ..examples.tables import SHARED_SETTINGS, InputTable, UserGroups, rows_per_user
 from ..features.reading import Reading
 from ..features.schema import FeatureSchema
 from ..features.selection import check_time
@@ -132,7 +130,9 @@ class HistoryInput:
             for bucket in range(buckets[-1] + 1):
                 for events in groups.read(bucket):
                     examples = make_examples(events[MAIN])
-                    for piece in with_features(self._derivation, examples, events):
+                    for piece in with_features(
+                        self._derivation, examples, events, self._schema.view
+                    ):
                         yield piece, events[MAIN]
         finally:
             groups.discard()

@@ -12,12 +12,18 @@ from ..checks.findings import Problem, check_repeats
 from ..checks.log_values import LogValues
 from ..checks.logs import Log, checked_tables, sample_table
 from ..errors import InputError
-from ..examples.cutoffs import just_after, time_like_log
+from ..examples.cutoffs import cutoff_examples, just_after, time_like_log
 from ..examples.definitions import MAIN, Derivation
-from ..examples.examples import cutoff_examples
-from ..examples.scanning import TableScan, sample_users, scan
-from ..examples.tables import ROW_NUMBER, InputTable, require_one_row_per_user, without_other_tables
-from ..features.period import declared_periods
+from ..examples.period import declared_periods
+from ..examples.tables import (
+    ROW_NUMBER,
+    InputTable,
+    TableScan,
+    require_one_row_per_user,
+    sample_users,
+    scan,
+    without_other_tables,
+)
 from ..features.reading import Reading
 from ..formatting import format_time
 from ..io.files import SourceFile, find_files

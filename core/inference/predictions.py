@@ -5,10 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError, first_few
-from ..features.forecast_times import forecast_times
+from ..examples.windows import forecast_times, rows_to_end
 from ..features.monitoring import Expected, InputMonitor, is_third_value
 from ..features.schema import FeatureSchema, FittedTarget, NumberFeature
-from ..features.windows import rows_to_end
 from ..io.column_types.cells import Cells, as_labels, as_numbers
 from ..io.users.user_column import restore_written_ids
 from .bundle import Bundle

@@ -12,12 +12,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from ..features.padding import count_real_steps, window_rows
 from ..features.schema import FeatureSchema
-from ..features.windows import rows_to_end
-from .masking import has_any_value, mask_padding
-from .networks.interface import Inputs
-from .preprocess import Preprocess
+from .networks.interface import MISSING_SLOT, Inputs
+from .preprocess import Preprocess, is_present
 
 _ROW_TENSORS = ("numbers", "categories", "labels", "weights", "step_counts")
 _ROWS_PER_PREPROCESS = 4096  # few enough for the float64 steps to stay in the processor's cache
@@ -62,21 +59,15 @@ class Examples:
         raw_numbers, categories = map(torch.from_numpy, schema.raw_arrays(table))
         labels = _training_labels(schema, table)
         weights = _label_weights(schema, table, labels)
-        is_example = np.ones(len(table), bool)
-        step_counts = np.zeros((len(table), 0), np.int16)
-        windows = schema.windows
-        if windows:
-            positions = windows.positions(table)
-            labels = windows.shift_by_horizon(labels, positions)
-            weights = np.nan_to_num(windows.shift_by_horizon(weights, positions))
-            has_value = has_any_value(raw_numbers, categories).numpy()
-            step_counts = count_real_steps(has_value, positions, windows.length)
-            step_counts = step_counts.astype(np.int16)[:, None]
-            # The stride counts back from the last label, so the latest rows are always trained on.
-            is_example = (rows_to_end(positions) - windows.horizon) % (stride or 1) == 0
+        view = schema.view
+        labels = view.at_horizon(labels, table)
+        weights = np.nan_to_num(view.at_horizon(weights, table), copy=False)
+        has_value = has_any_value(raw_numbers, categories).numpy() if view.is_sequence else None
+        step_counts = view.count_steps(table, has_value)
+        is_example = view.on_stride(table, stride or 1)
         if stride:
             has_label = np.asarray(weights.any(1))
-            if windows and windows.every_step:
+            if view.every_step:
                 has_label = _any_in_window(has_label, step_counts[:, 0])
             is_example &= has_label
         return cls(
@@ -151,13 +142,13 @@ class Examples:
             yield batch._replace(inputs=inputs)
 
     def _gather(self, rows: Tensor) -> Batch:
-        windows = self.schema.windows
-        if windows is None:
+        view = self.schema.view
+        if not view.is_sequence:
             inputs = Inputs(_take(self.numbers, rows), _take(self.categories, rows))
             return Batch(inputs, _take(self.labels, rows), _take(self.weights, rows))
-        steps, is_real = window_rows(rows, _take(self.step_counts, rows), windows.length, torch)
+        steps, is_real = view.steps(rows, _take(self.step_counts, rows), torch)
         inputs = mask_padding(_take(self.numbers, steps), _take(self.categories, steps), is_real)
-        if not windows.every_step:
+        if not view.every_step:
             return Batch(inputs, _take(self.labels, rows), _take(self.weights, rows))
         labels = _take(self.labels, steps).masked_fill_(~is_real[..., None], torch.nan)
         return Batch(inputs, labels, _take(self.weights, steps) * is_real[..., None])
@@ -221,3 +212,19 @@ def _any_in_window(flags: np.ndarray, step_counts: np.ndarray) -> np.ndarray:
     flags_before = np.r_[0, flags.cumsum()]
     stops = np.arange(1, len(flags) + 1)
     return flags_before[stops] > flags_before[stops - step_counts]
+
+
+def has_any_value(raw_numbers: Tensor, categories: Tensor) -> Tensor:
+    """Says for each row whether at least one of its features is not missing."""
+    presence = [is_present(raw_numbers), categories != MISSING_SLOT]
+    return torch.cat([flags for flags in presence if flags.shape[-1]], -1).any(-1)
+
+
+def mask_padding(numbers: Tensor, categories: Tensor, is_real: Tensor) -> Inputs:
+    """Returns a network's inputs with the padding blanked, so that it cannot see what was there."""
+    mask = is_real.to(numbers.dtype)
+    if categories.shape[-1]:
+        categories = torch.where(is_real[..., None], categories, MISSING_SLOT)
+    if numbers.shape[-1]:
+        numbers = numbers * mask[..., None]
+    return Inputs(numbers, categories, mask)

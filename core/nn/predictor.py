@@ -5,13 +5,13 @@ from torch import Tensor, nn
 
 from ..documents import STORED
 from ..errors import InputError
-from ..features.padding import real_steps
+from ..examples.windows import real_steps
 from ..features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
 from ..spec.model import Model
 from ..store import Store
 from .building import build_network
+from .examples import has_any_value, mask_padding
 from .intervals import half_widths
-from .masking import has_any_value, mask_padding
 from .networks.interface import Inputs, Shape
 from .preprocess import Preprocess
 from .tensor_files import read_tensors, write_tensors

@@ -114,7 +114,7 @@ def test_a_first_run_finds_a_fault_in_the_middle_of_the_log(job, fault):
 
 
 def test_a_log_whose_sample_has_few_users_is_judged_by_all_its_rows(job, monkeypatch):
-    monkeypatch.setattr("userfold.core.examples.scanning._ROWS_SAMPLED", 100)
+    monkeypatch.setattr("userfold.core.examples.tables._ROWS_SAMPLED", 100)
     assert not write_log(job, LOG).run(**CHECKED).reason
     assert "checks.quiet" in write_log(job, FAULTS["hole"][0]).run(**CHECKED).reason
 

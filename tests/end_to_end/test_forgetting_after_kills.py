@@ -80,7 +80,7 @@ def test_no_killed_command_leaves_a_forgotten_user(job, temporary, command):
         command("forget", "job", user, *store)
         return holders(job.store, user) + holders(temporary, user) + holders(outputs, user)
 
-    kill_at("userfold.core.examples.grouping:UserGroups.read", job.score)
+    kill_at("userfold.core.examples.tables:UserGroups.read", job.score)
     assert not holders(temporary, first)  # The kernel has removed the sorted log.
     kill_at("pathlib:Path.replace", _command, *predict)
     assert holders(outputs, first) and not forget(first)

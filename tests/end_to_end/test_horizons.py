@@ -8,8 +8,7 @@ import pyarrow as pa
 import pytest
 
 from userfold.core import InputError, load_model
-from userfold.core.features.forecast_times import fit_time_step, forecast_times
-from userfold.core.features.windows import Windows
+from userfold.core.examples.windows import Windows, fit_time_step, forecast_times
 from userfold.core.serving.server.graph_model import GraphModel
 
 DAYS = 70

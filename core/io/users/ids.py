@@ -1,7 +1,7 @@
 """Gives each user id one canonical spelling, whatever type a warehouse gave it, and hashes it.
 
 Stored assignments are keyed by those hashes, so no library upgrade may change them. If the spelling
-changes, add the old one to `components/split_by_user/migration.py`, or users will change split.
+changes, add the old one to `core/splitting/assignment.py`, or users will change split.
 """
 
 import hashlib

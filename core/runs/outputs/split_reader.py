@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...documents import DamagedFile
+from ...examples.period import Period
 from ...features.folds import Fold
-from ...features.period import Period
 from ...io.column_types.type_inference import Column
 from ...io.users.user_column import restore_canonical_ids
 from ...parallel import in_threads

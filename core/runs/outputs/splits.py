@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from ...checks.findings import Problem
 from ...documents import Document, Record, fingerprint, stored_as
+from ...examples.coverage import Coverage, TimeCounts
 from ...examples.definitions import Derivation
-from ...features.coverage import Coverage, TimeCounts
+from ...examples.period import Period
 from ...features.folds import Fold, FoldRule
-from ...features.period import Period
 from ...io.column_types.type_inference import Column
 from ...io.files import SourceFile
 from ...io.source import InferredSchema

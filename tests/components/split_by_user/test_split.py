@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.data import for_task
 
-from userfold.components.split_by_user.assignment import assign_splits
-from userfold.components.split_by_user.users import Users
 from userfold.core import InputError
 from userfold.core.io.users.ids import positions, user_keys
 from userfold.core.spec.data import Split
+from userfold.core.splitting.assignment import assign_splits
+from userfold.core.splitting.users import Users
 from userfold.core.store import open_store
 
 UNTIL = {"until": "split-by-user"}

@@ -7,9 +7,9 @@ import pytest
 
 from userfold.core.checks.log_values import LogValues
 from userfold.core.checks.logs import Log, sample_table
+from userfold.core.examples.coverage import TimeCounts, find_coverage
 from userfold.core.examples.definitions import MAIN, Derivation, TableColumns
 from userfold.core.examples.events import sort_events
-from userfold.core.features.coverage import TimeCounts, find_coverage
 from userfold.core.spec import parse_spec
 
 DAY = 86_400

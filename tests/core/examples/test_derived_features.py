@@ -5,12 +5,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from userfold.core.examples.coverage import Coverage
 from userfold.core.examples.cutoffs import cutoff_times, examples_at
 from userfold.core.examples.definitions import MAIN, Derivation, DerivedFeature, Span, TableColumns
 from userfold.core.examples.events import sort_events
 from userfold.core.examples.features import compute_features
 from userfold.core.examples.labels import compute_label
-from userfold.core.features.coverage import Coverage
 from userfold.core.spec.history import Label
 
 SEEDS = range(6)

@@ -4,8 +4,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from userfold.core.features.forecast_times import fit_time_step, forecast_times
-from userfold.core.features.windows import Windows
+from userfold.core.examples.windows import Windows, fit_time_step, forecast_times
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from userfold.core.features.padding import count_real_steps
+from userfold.core.examples.windows import count_real_steps
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=1), min_size=1), st.integers(1, 6))

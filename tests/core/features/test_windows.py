@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from userfold.core import InputError, Inputs, Shape
+from userfold.core.examples.windows import Windows
 from userfold.core.features.schema import FeatureSchema, FittedTarget, NumberFeature
-from userfold.core.features.windows import Windows
 from userfold.core.io import shuffle as external_sort
 from userfold.core.nn.building import build_network
 from userfold.core.nn.examples import Examples

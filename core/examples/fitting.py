@@ -6,20 +6,26 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from ....core.examples.definitions import MAIN, Derivation, DerivedFeature, Span
-from ....core.examples.events import Events, Timeline
-from ....core.examples.features import example_times
-from ....core.examples.tables import InputTable
-from ....core.features.reading import ColumnReading
-from ....core.features.selection import check_no_parse_problems, reason_to_exclude
-from ....core.io.column_types.cells import as_ids
-from ....core.io.column_types.type_inference import Column
-from ....core.spec import Spec
-from ....core.spec.durations import parse_duration
-from ....core.spec.history import Attributes, History, Log
-from .column_roles import ColumnRoles, find_measurement_column, find_roles
-from .feature_choice import FeatureProposer, LogDescription, Proposal
-from .spans import choose_spans
+from ..features.reading import ColumnReading
+from ..features.selection import check_no_parse_problems, reason_to_exclude
+from ..io.column_types.cells import as_ids
+from ..io.column_types.type_inference import Column
+from ..spec import Spec
+from ..spec.durations import parse_duration
+from ..spec.history import Attributes, History, Log
+from .definitions import MAIN, Derivation, DerivedFeature, Span
+from .events import Events, Timeline
+from .feature_choice import (
+    ColumnRoles,
+    FeatureProposer,
+    LogDescription,
+    Proposal,
+    choose_spans,
+    find_measurement_column,
+    find_roles,
+)
+from .features import example_times
+from .tables import InputTable
 
 _END_NAME = re.compile(r"(?i)(^|[\W_])(to|until|ends?|ended|expir\w*|cancel\w*)($|[\W_])")
 

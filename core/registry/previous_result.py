@@ -4,12 +4,10 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from ...core.documents import STORED, DamagedFile
-from ...core.progress import emit
-from ...core.registry.records import Version
-from ...core.registry.versions import Registry
-from ...core.runs.outputs.bundle import BundleOutput
-from ...core.runs.records import (
+from ..documents import STORED, DamagedFile
+from ..progress import emit
+from ..runs.outputs.bundle import BundleOutput
+from ..runs.records import (
     JOB_KEY_PREFIX,
     PreviousResult,
     Rejection,
@@ -17,8 +15,10 @@ from ...core.runs.records import (
     job_key,
     rejection_path,
 )
-from ...core.runs.run import Run
-from ...core.spec import Spec
+from ..runs.run import Run
+from ..spec import Spec
+from .records import Version
+from .versions import Registry
 
 
 def find_previous_result(

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.checks.findings import Problem
-from ...core.checks.gaps import EMPTY_SHARE, choose_cycle, describe_gap, find_gaps
-from ...core.errors import InputError
-from ...core.features.coverage import Coverage, TimeCounts
-from ...core.features.period import TOO_NEW, TOO_OLD, Period
-from ...core.io.column_types.cells import as_ids, as_numbers
-from ...core.io.counts import ValueCounts
-from ...core.io.parts import FileGroup
-from ...core.io.source import Source
-from ...core.spec import Spec
-from ...core.spec.durations import parse_duration
+from ..checks.findings import Problem
+from ..checks.gaps import EMPTY_SHARE, choose_cycle, describe_gap, find_gaps
+from ..errors import InputError
+from ..examples.coverage import Coverage, TimeCounts
+from ..examples.period import TOO_NEW, TOO_OLD, Period
+from ..io.column_types.cells import as_ids, as_numbers
+from ..io.counts import ValueCounts
+from ..io.parts import FileGroup
+from ..io.source import Source
+from ..spec import Spec
+from ..spec.durations import parse_duration
 
 
 class PeriodCounts(NamedTuple):
@@ -27,26 +27,10 @@ class PeriodCounts(NamedTuple):
     dropped: Counter[str]  # by reason
 
 
-def selects_by_time(spec: Spec) -> bool:
-    data = spec.data
-    return bool(data.time and (data.lookback or data.label_delay or spec.split.holdout))
-
-
 def count_times(source: Source, group: FileGroup, column: str) -> TimeCounts:
     tables = source.group_tables(group, [column])
     times = (as_numbers(table[column]).astype(np.float64, copy=False) for table in tables)
     return TimeCounts.merge(map(TimeCounts.of, times))
-
-
-def period_up_to(end: float, spec: Spec) -> Period:
-    data, holdout = spec.data, spec.split.holdout
-    assert data.time
-    return Period(
-        column=data.time,
-        start=end - parse_duration(data.lookback) if data.lookback else None,
-        end=end,
-        cutoff=end - parse_duration(holdout) if holdout else None,
-    )
 
 
 def find_holes(spec: Spec, counts: TimeCounts, coverage: Coverage) -> list[Problem]:

@@ -6,12 +6,12 @@ from typing import Annotated
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.documents import Document, stored_as
-from ...core.io.source import InferredSchema, Source
-from ...core.parallel import Share
-from ...core.runs.outputs.splits import PartIndex, SplitSummary
-from ...core.runs.outputs.step_output import PendingOutput
-from .history.planning import HistoryPlan
+from ..documents import Document, stored_as
+from ..io.source import InferredSchema, Source
+from ..parallel import Share
+from ..runs.outputs.splits import PartIndex, SplitSummary
+from ..runs.outputs.step_output import PendingOutput
+from .history_plan import HistoryPlan
 from .plan import SplitPlan
 from .users import Users
 

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.features.period import Period
-from ...core.features.windows import Windows
-from ...core.io.shuffle import ExternalSort, Router, pack_users, partition_rows
-from ...core.io.source import Source
-from ...core.io.users.user_column import restore_written_ids
-from ...core.parallel import Share, in_threads
-from ...core.progress import ProgressBar, emit
-from ...core.runs.outputs.splits import FUTURE, SPLITS, part_name
-from ...core.runs.outputs.step_output import PendingOutput
+from ..examples.period import Period
+from ..examples.windows import Windows
+from ..io.shuffle import ExternalSort, Router, pack_users, partition_rows
+from ..io.source import Source
+from ..io.users.user_column import restore_written_ids
+from ..parallel import Share, in_threads
+from ..progress import ProgressBar, emit
+from ..runs.outputs.splits import FUTURE, SPLITS, part_name
+from ..runs.outputs.step_output import PendingOutput
 from .parts import EMPTY_PART
 from .plan import SplitPlan
 from .reuse import EarlierSplits

@@ -6,6 +6,7 @@ import pyarrow as pa
 from ..documents import Record
 from ..errors import InputError
 from ..io.column_types.cells import as_numbers
+from ..spec import Spec
 from ..spec.durations import parse_duration
 from ..spec.evaluation import parse_period
 
@@ -49,6 +50,22 @@ class Period(Record):
 
     def _times(self, table: pa.Table) -> np.ndarray:
         return as_numbers(table[self.column]).astype(np.float64, copy=False)
+
+
+def selects_by_time(spec: Spec) -> bool:
+    data = spec.data
+    return bool(data.time and (data.lookback or data.label_delay or spec.split.holdout))
+
+
+def period_up_to(end: float, spec: Spec) -> Period:
+    data, holdout = spec.data, spec.split.holdout
+    assert data.time
+    return Period(
+        column=data.time,
+        start=end - parse_duration(data.lookback) if data.lookback else None,
+        end=end,
+        cutoff=end - parse_duration(holdout) if holdout else None,
+    )
 
 
 def declared_periods(texts: list[str], setting: str, has_dates: bool) -> Periods:

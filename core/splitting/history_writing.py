@@ -9,25 +9,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ....core.errors import InputError
-from ....core.examples.definitions import MAIN, previous_label_column
-from ....core.examples.events import Events
-from ....core.examples.examples import keep, with_features
-from ....core.examples.grouping import UserGroups
-from ....core.examples.labels import compute_label, compute_previous_label
-from ....core.examples.tables import rows_per_user
-from ....core.io.repeated_rows import hash_cells
-from ....core.io.users.user_column import restore_canonical_ids
-from ....core.parallel import Share, in_threads
-from ....core.progress import ProgressBar
-from ....core.runs.outputs.splits import FUTURE, SPLITS, SplitSize, split_sizes
-from ....core.runs.outputs.step_output import PendingOutput
-from ....core.runs.records import Snapshot
-from ....core.spec import Spec
-from ....core.spec.history import Log
-from ..plan import SplitPlan
-from ..writing import PartWriter, assign_buckets
-from .planning import HistoryPlan
+from ..errors import InputError
+from ..examples.definitions import MAIN
+from ..examples.events import Events, keep
+from ..examples.features import with_features
+from ..examples.kinds import example_kind
+from ..examples.tables import cells_per_user, shuffle_by_user
+from ..io.repeated_rows import hash_cells
+from ..io.users.user_column import restore_canonical_ids
+from ..parallel import Share, in_threads
+from ..progress import ProgressBar
+from ..runs.outputs.splits import FUTURE, SPLITS, SplitSize, split_sizes
+from ..runs.outputs.step_output import PendingOutput
+from ..runs.records import Snapshot
+from ..spec import Spec
+from ..spec.history import Log
+from .history_plan import HistoryPlan
+from .plan import SplitPlan
+from .writing import PartWriter, assign_buckets
 
 #: Among the counts of what was left out, this key has the sum of the hashes of the rows in use.
 ROW_HASHES = " row hashes"
@@ -40,38 +39,31 @@ def write_examples(
     spec, history = snapshot.spec, plan.history
     assert history
     tables = history.open_tables(snapshot, plan.source)
-    cells_per_user = np.sum(
-        [rows_per_user(table, plan.users.ids) * len(table.columns) for table in tables.values()],
-        axis=0,
-    )
-    user_order, bucket_of_user, split_of_bucket = assign_buckets(plan, cells_per_user)
+    cells = cells_per_user(tables.values(), plan.users.ids)
+    user_order, bucket_of_user, split_of_bucket = assign_buckets(plan, cells)
     own_buckets = share.among(len(split_of_bucket))
     is_own_user = np.isin(bucket_of_user, own_buckets)
     if not is_own_user.any():
         return Counter()
     own_users = user_order[is_own_user]
-    groups = UserGroups(
-        pending.store,
-        pending.path(f"_unordered-{share.number}"),
-        tables,
-        plan.users.ids.take(own_users),
-        bucket_of_user[is_own_user],
-    )
     rows_to_read = sum(part.rows for table in tables.values() for part in table.source.parts)
     bar = ProgressBar(rows_to_read + int(plan.users.rows[own_users].sum()), "deriving examples")
+    ids, buckets = plan.users.ids.take(own_users), bucket_of_user[is_own_user]
+    folder = pending.path(f"_unordered-{share.number}")
+    groups = shuffle_by_user(tables, ids, buckets, pending.store, folder, bar.advance)
+    is_sequence = example_kind(spec).view.is_sequence
 
     def write_bucket(bucket: int) -> Counter[str]:
         split = split_of_bucket[bucket]
         dropped: Counter[str] = Counter()
         period = history.times.period
-        with PartWriter(pending, bucket, spec.data.user, period, windowed=False) as writer:
+        with PartWriter(pending, bucket, spec.data.user, period, windowed=is_sequence) as writer:
             for events in groups.read(bucket):
                 for table in _derive(spec, history, events, split, dropped):
                     writer.write(split, table)
                 bar.advance(len(events[MAIN]))
         return dropped
 
-    groups.spill(bar.advance)
     dropped = sum(in_threads(write_bucket, own_buckets), Counter())
     groups.discard()
     return dropped
@@ -80,15 +72,15 @@ def write_examples(
 def _derive(
     spec: Spec, history: HistoryPlan, events: dict[str, Events], split: str, dropped: Counter[str]
 ) -> Iterator[pa.Table]:
-    times = history.times
-    examples = times.examples(spec, events)
-    if not spec.cutoffs:
+    kind, times = example_kind(spec), history.times
+    examples = kind.for_training(events[MAIN], times)
+    if kind.one_per_row:
         reason = (
             "rows outside data.lookback or within data.label_delay, which count only as history"
         )
         dropped[reason] += len(events[MAIN]) - len(examples)
     if split != "test":
-        overlaps = times.overlaps_holdout(spec, examples.timeline.times)
+        overlaps = times.overlaps_holdout(examples.timeline.times)
         dropped["examples whose labels reach into split.holdout"] += int(overlaps.sum())
         examples = keep(examples, ~overlaps)
     if split == "val" and times.period:
@@ -96,24 +88,16 @@ def _derive(
         dropped["examples of validation users within split.holdout"] += int(is_late.sum())
         examples = keep(examples, ~is_late)
 
-    if spec.cutoffs:
+    if times.cutoffs:
         dropped[ROW_HASHES] += _hash_logs(spec, history, events, examples, split)
     derivation = history.derivation
     # An attribute's row may change without any example seeing it, as when `valid_to` is filled in.
     attributes = sorted(derivation.feature_names - derivation.history_features())
-    for piece in with_features(history.derivation, examples, events):
-        table = piece.table
-        if spec.cutoffs and attributes:
+    for piece in with_features(derivation, examples, events, kind.view):
+        if times.cutoffs and attributes:
             keys = [spec.data.user, spec.data.time or ""]
-            dropped[ROW_HASHES] += int(_hash_rows(table, [*keys, *attributes], split).sum())
-        log = events[MAIN].of_users(*piece.timeline.groups[[0, -1]])
-        for target in spec.targets:
-            if target.label:
-                labels = compute_label(target.label, log, piece.timeline, times.coverage)
-                previous = compute_previous_label(target.label, log, piece.timeline)
-                table = table.append_column(target.column, labels)
-                table = table.append_column(previous_label_column(target.column), previous)
-        yield table
+            dropped[ROW_HASHES] += int(_hash_rows(piece.table, [*keys, *attributes], split).sum())
+        yield kind.add_labels(piece, events[MAIN], times)
 
 
 def _hash_logs(
@@ -124,7 +108,7 @@ def _hash_logs(
     total = 0
     for name in [MAIN, *others]:
         rows = events[name]
-        end = history.times.end_of_labels(spec) if name == MAIN else history.times.cutoffs[-1]
+        end = history.times.end_of_labels() if name == MAIN else history.times.cutoffs[-1]
         is_used = np.isin(rows.timeline.groups, examples.timeline.groups, kind="table")
         is_used &= rows.timeline.times < end
         total += int(_hash_rows(rows.table, history.columns_read(spec, name), split)[is_used].sum())

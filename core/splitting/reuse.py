@@ -1,9 +1,10 @@
-"""Keeps each input group's profile with the splits, so that a later run need not read the files.
+"""Takes from earlier runs' splits whatever belongs to input files that have not changed.
 
-The file has one row for each group, in a row group of its own.
+Everything is looked up by a hash of all that it depends on, so it equals what this run would make.
 """
 
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,82 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...core.io.column_types.profiling import CellProfile, GroupProfile
-from ...core.io.counts import ValueCounts
-from ...core.io.parts import FileGroup
-from ...core.io.users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
-from ...core.runs.outputs.splits import PROFILES_FILE
-from ...core.runs.outputs.step_output import PendingOutput
-from ...core.store import Store
-from .reuse import EarlierSplits
+from ..documents import fingerprint
+from ..examples.coverage import TimeCounts
+from ..io.column_types.profiling import CellProfile, GroupProfile
+from ..io.counts import ValueCounts
+from ..io.files import SourceFile
+from ..io.formats.json_lines import JsonLinesReader
+from ..io.parts import FileGroup
+from ..io.source import Source
+from ..io.users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
+from ..runs.outputs.splits import FUTURE, PROFILES_FILE, SPLITS, PartIndex, SplitsOutput, part_name
+from ..runs.outputs.step_output import PendingOutput
+from ..runs.step_context import StepContext
+from ..store import Store
+
+#: These `data` settings change neither how a file is parsed nor whose rows it holds.
+_NOT_PARSING = {"path", "source", "samples", "weight", "veto", "lookback", "label_delay", "limit"}
+
+
+class EarlierSplits:
+    def __init__(self, step: StepContext) -> None:
+        self._store = step.store
+        self._snapshot = snapshot = step.snapshot
+        self.outputs = step.recent_outputs(SplitsOutput)
+        self._indexes = [output.load_part_index(step.store) for output in self.outputs]
+        parsing = snapshot.spec.data.model_dump(exclude=_NOT_PARSING)
+        self._settings = fingerprint(
+            snapshot.code, parsing, snapshot.lookup_files, snapshot.forgotten
+        )
+
+    def group_key(self, group: FileGroup) -> str:
+        files = [(part.file, list(part.renames.items())) for part in group]
+        return fingerprint(self._settings, files)
+
+    def _file_key(self, file: SourceFile) -> str:
+        return fingerprint(self._settings, file)
+
+    def known_json_keys(self) -> dict[str, list[str]]:
+        """Returns the keys of each unchanged JSON Lines file, by URI."""
+        known = {key: names for index in self._indexes for key, names in index.json_keys.items()}
+        uris = {self._file_key(file): file.uri for file in self._snapshot.files} if known else {}
+        return {uri: known[key] for key, uri in uris.items() if key in known}
+
+    def new_index(self, source: Source) -> PartIndex:
+        json_keys = {
+            self._file_key(part.file): part.reader.keys
+            for part in source.parts
+            if isinstance(part.reader, JsonLinesReader)
+        }
+        return PartIndex(json_keys=json_keys)
+
+    def time_counts(self, key: str) -> TimeCounts | None:
+        known = (index.time_counts[key] for index in self._indexes if key in index.time_counts)
+        return next(known, None)
+
+    def row_samples(self) -> dict[str, str]:
+        return {key: rows for index in self._indexes for key, rows in index.row_samples.items()}
+
+    @cached_property
+    def _parts(self) -> dict[str, tuple[SplitsOutput, int]]:
+        return {
+            key: (output, number)
+            for output, index in zip(self.outputs, self._indexes, strict=True)
+            for number, key in enumerate(index.part_keys)
+        }
+
+    def copy_part(self, key: str, pending: PendingOutput, number: int) -> bool:
+        """Adds a part's file to each split, and returns False if no earlier output has it."""
+        if key not in self._parts:
+            return False
+        output, earlier_number = self._parts[key]
+        for split in (*SPLITS, FUTURE):
+            name = part_name(split, earlier_number)
+            if name in output.files:
+                self._store.copy(output.path(name), pending.path(part_name(split, number)))
+        return True
+
 
 _SCHEMA = pa.schema(
     {

@@ -5,31 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.checks.findings import Problem, check_repeats
-from ...core.checks.user_ids import find_respelling, find_rounding
-from ...core.documents import fingerprint
-from ...core.errors import InputError
-from ...core.examples.definitions import MAIN
-from ...core.examples.descriptions import describe_features
-from ...core.features.selection import select_features
-from ...core.io.ids_in_paths import parts_name_users
-from ...core.io.repeated_rows import SampleCache
-from ...core.io.source import Source
-from ...core.io.users.assignments import UNASSIGNED, earliest, load_assignments
-from ...core.registry.versions import Registry
-from ...core.runs.outputs.splits import (
-    FUTURE,
-    SPLITS,
-    PartIndex,
-    SplitSize,
-    SplitSummary,
-    split_sizes,
-)
-from ...core.runs.outputs.step_output import PendingOutput
-from ...core.runs.step_context import StepContext
-from .assignment import assign_splits, propose_splits
-from .history.planning import HistoryPlan, check_main_table, plan_history
-from .migration import splits_under_old_spellings
+from ..checks.findings import Problem, check_repeats
+from ..checks.user_ids import find_respelling, find_rounding
+from ..documents import fingerprint
+from ..errors import InputError
+from ..examples.definitions import MAIN, describe_features
+from ..features.selection import select_features
+from ..io.ids_in_paths import parts_name_users
+from ..io.repeated_rows import SampleCache
+from ..io.source import Source
+from ..io.users.assignments import UNASSIGNED, earliest, load_assignments
+from ..registry.versions import Registry
+from ..runs.outputs.splits import FUTURE, SPLITS, PartIndex, SplitSize, SplitSummary, split_sizes
+from ..runs.outputs.step_output import PendingOutput
+from ..runs.step_context import StepContext
+from .assignment import assign_splits, propose_splits, splits_under_old_spellings
+from .history_plan import HistoryPlan, check_main_table, plan_history
 from .parts import InputParts
 from .reuse import EarlierSplits
 from .time_range import PeriodCounts

@@ -3,20 +3,19 @@
 import numpy as np
 import pyarrow as pa
 
-from ...core.checks.findings import Problem
-from ...core.documents import checksum, fingerprint
-from ...core.features.coverage import TimeCounts, find_coverage
-from ...core.features.period import Period
-from ...core.io.column_types.number_dates import formats_to_try
-from ...core.io.parts import FileGroup
-from ...core.io.shuffle import Router
-from ...core.io.source import Source
-from ...core.parallel import in_threads
-from ...core.runs.outputs.step_output import PendingOutput
-from ...core.runs.step_context import StepContext
-from ...core.spec.durations import parse_duration
-from .reuse import EarlierSplits
-from .stored_profiles import StoredProfiles
+from ..checks.findings import Problem
+from ..documents import checksum, fingerprint
+from ..examples.coverage import TimeCounts, find_coverage
+from ..examples.period import Period, period_up_to, selects_by_time
+from ..io.column_types.number_dates import formats_to_try
+from ..io.parts import FileGroup
+from ..io.shuffle import Router
+from ..io.source import Source
+from ..parallel import in_threads
+from ..runs.outputs.step_output import PendingOutput
+from ..runs.step_context import StepContext
+from ..spec.durations import parse_duration
+from .reuse import EarlierSplits, StoredProfiles
 from .time_range import (
     PeriodCounts,
     count_times,
@@ -24,8 +23,6 @@ from .time_range import (
     effect_on,
     find_holes,
     is_outside,
-    period_up_to,
-    selects_by_time,
 )
 
 #: The key of a part that has no rows, because its files lie outside the period.

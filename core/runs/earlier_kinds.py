@@ -1,13 +1,13 @@
 """Looks up the kind that each inferred feature had in earlier runs, so that it can keep it."""
 
-from ...core.errors import Failure, StoreUnreachable
-from ...core.features.schema import FeatureSchema
-from ...core.features.selection import EarlierKind, has_kind_from_spec
-from ...core.features.stats import Stats
-from ...core.inference.bundle import Bundle
-from ...core.runs.outputs.stats import StatsOutput
-from ...core.runs.run import Run
-from ...core.spec import Spec
+from ..errors import Failure, StoreUnreachable
+from ..features.schema import FeatureSchema
+from ..features.selection import EarlierKind, has_kind_from_spec
+from ..features.stats import Stats
+from ..inference.bundle import Bundle
+from ..spec import Spec
+from .outputs.stats import StatsOutput
+from .run import Run
 
 #: People change these settings to give a column another type, so a change starts afresh.
 _TYPE_SETTINGS = {"missing", "text", "decimal", "date_order"}

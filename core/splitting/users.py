@@ -6,16 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.errors import InputError
-from ...core.io.column_types.cells import MISSING_UNLESS_TEXT, as_ids
-from ...core.io.counts import ValueCounts
-from ...core.io.users.assignments import UNASSIGNED
-from ...core.io.users.forgotten_users import ForgottenUsers
-from ...core.io.users.id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
-from ...core.io.users.ids import positions, user_keys
-from ...core.runs.outputs.splits import SPLITS
-from ...core.spec import Spec
-from ...core.spec.data import Data
+from ..errors import InputError
+from ..io.column_types.cells import MISSING_UNLESS_TEXT, as_ids
+from ..io.counts import ValueCounts
+from ..io.users.assignments import UNASSIGNED
+from ..io.users.forgotten_users import ForgottenUsers
+from ..io.users.id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
+from ..io.users.ids import positions, user_keys
+from ..runs.outputs.splits import SPLITS
+from ..spec import Spec
+from ..spec.data import Data
 from .time_range import PeriodCounts
 
 _SAMPLE_SEED = 7_654_321_987  # any seed that a split is unlikely to have

@@ -3,37 +3,38 @@
 import numpy as np
 import pyarrow as pa
 
-from ....core.checks.findings import check_repeats
-from ....core.checks.logs import checked_tables, sample_table
-from ....core.documents import Record
-from ....core.errors import InputError, did_you_mean, first_few
-from ....core.examples.definitions import MAIN, Derivation, TableColumns
-from ....core.examples.events import Events
-from ....core.examples.examples import keep
-from ....core.examples.scanning import TableScan, scan, users_to_sample
-from ....core.examples.tables import (
+from ..checks.findings import check_repeats
+from ..checks.log_leakage import Leaks
+from ..checks.logs import checked_tables, sample_table
+from ..documents import Record
+from ..errors import InputError, did_you_mean, first_few
+from ..examples.definitions import MAIN, Derivation, TableColumns
+from ..examples.events import Events, keep
+from ..examples.feature_choice import frequent_labels
+from ..examples.fitting import DerivationFitter
+from ..examples.kinds import example_kind
+from ..examples.rows import ExampleTimes
+from ..examples.tables import (
     InputTable,
+    TableScan,
     key_columns,
     open_other_table,
     require_one_row_per_user,
     rows_per_user,
+    scan,
+    users_to_sample,
 )
-from ....core.features.selection import check_duration_units, check_time, check_usable
-from ....core.io.column_types.number_dates import formats_to_try
-from ....core.io.column_types.type_inference import Column
-from ....core.io.repeated_rows import SampleCache
-from ....core.io.source import InferredSchema, Source
-from ....core.runs.outputs.splits import SplitsOutput, SplitSummary
-from ....core.runs.outputs.step_output import PendingOutput
-from ....core.runs.records import Snapshot
-from ....core.spec import Spec
-from ....core.spec.history import Attributes
-from ..time_range import selects_by_time
-from ..users import Users
-from .column_roles import frequent_labels
-from .example_times import ExampleTimes, choose_example_times
-from .fitting import DerivationFitter
-from .leakage import Leaks
+from ..features.selection import check_duration_units, check_time, check_usable
+from ..io.column_types.number_dates import formats_to_try
+from ..io.column_types.type_inference import Column
+from ..io.repeated_rows import SampleCache
+from ..io.source import InferredSchema, Source
+from ..runs.outputs.splits import SplitsOutput, SplitSummary
+from ..runs.outputs.step_output import PendingOutput
+from ..runs.records import Snapshot
+from ..spec import Spec
+from ..spec.history import Attributes
+from .users import Users
 
 _MIN_SHARE_JOINED = 0.5
 
@@ -52,9 +53,8 @@ class HistoryPlan(Record):
     def open_tables(self, snapshot: Snapshot, source: Source) -> dict[str, InputTable]:
         """Returns the tables with just the columns that the examples need."""
         spec, derivation = snapshot.spec, self.derivation
-        main_columns = source.schema.names
-        if spec.cutoffs:
-            main_columns = self.columns_read(spec, MAIN)
+        own_columns = example_kind(spec).own_columns(source.schema.names)
+        main_columns = list(dict.fromkeys([*own_columns, *self.columns_read(spec, MAIN)]))
         tables = {MAIN: InputTable(source, derivation.tables[MAIN], main_columns, written_ids=True)}
         for name, schema in self.other_schemas.items():
             other = open_other_table(spec, name, snapshot.other_files[name])
@@ -81,6 +81,7 @@ def plan_history(
 ) -> HistoryPlan:
     """This also adds to `summary`, and to the output's warnings and files."""
     spec, warnings = snapshot.spec, pending.warnings
+    kind = example_kind(spec)
     keys = TableColumns(user=spec.data.user, time=spec.data.time)
     tables = {MAIN: InputTable(source, keys, source.schema.names)}
     for name, (_, settings) in spec.other_tables().items():
@@ -97,15 +98,18 @@ def plan_history(
 
     sampled_ids, is_training = _sample_users(tables, users, is_training_user)
     scans = {name: scan(table, sampled_ids, spec.checks) for name, table in tables.items()}
-    _note_times(spec, tables, scans, summary, warnings)
-    times = choose_example_times(spec, scans[MAIN].coverage)
+    times = kind.place(scans[MAIN].coverage)
+    _note_times(spec, tables, scans, times, summary, warnings)
     training_rows = {
         name: keep(rows, is_training[rows.timeline.groups]) for name, (rows, *_) in scans.items()
     }
     samples = training_rows
     if spec.data.time:
-        samples = {name: _known_in_training(spec, rows, times) for name, rows in samples.items()}
-    examples = times.examples(spec, samples)
+        samples = {
+            name: keep(rows, times.known_in_training(rows.timeline.times))
+            for name, rows in samples.items()
+        }
+    examples = kind.for_training(samples[MAIN], times)
     derivation = DerivationFitter(spec, tables, samples, examples, warnings).fit()
     warnings += _unmatched_filter_warnings(spec, samples[MAIN])
     warnings += _tied_attribute_warnings(spec, derivation, samples)
@@ -208,6 +212,7 @@ def _note_times(
     spec: Spec,
     tables: dict[str, InputTable],
     scans: dict[str, TableScan],
+    times: ExampleTimes,
     summary: SplitSummary,
     warnings: list[str],
 ) -> None:
@@ -215,7 +220,7 @@ def _note_times(
         if table_scan.rows_without_time:
             of_table = f" of {name}" if name else ""
             summary.dropped[f"rows{of_table} without a time"] = table_scan.rows_without_time
-    if spec.cutoffs or selects_by_time(spec):
+    if times.cutoffs or times.period:
         warnings += scans[MAIN].coverage.describe_stray_rows(tables[MAIN].keys.time)
     for name, (_, settings) in spec.other_tables().items():
         if spec.data.time and not isinstance(settings, Attributes):
@@ -229,7 +234,8 @@ def _without_leaks(
     """Leaves out the columns that mirror later rows, and notes the other leaks in `summary`."""
     summary.leaking_columns = leaks.by_table()
     for (table, column), problem in leaks.late.items():
-        is_own = table == MAIN and not spec.cutoffs and column not in spec.reserved_columns()
+        is_own = table == MAIN and column in example_kind(spec).own_columns([column])
+        is_own &= column not in spec.reserved_columns()
         if column in derivation.columns_of(table) or (is_own and not spec.features.listed()):
             summary.problems.append(problem)
     named_columns, kept = spec.named_columns(), derivation.features
@@ -271,14 +277,6 @@ def _write_log_samples(
         SplitsOutput.write_log_sample(pending, derivation, name, rows)
 
 
-def _known_in_training(spec: Spec, rows: Events, times: ExampleTimes) -> Events:
-    if times.period and times.period.cutoff is not None:
-        return keep(rows, rows.timeline.times <= times.period.cutoff)
-    if times.cutoffs:  # Later rows belong to no label, and may be a backtest's future.
-        return keep(rows, rows.timeline.times < times.end_of_labels(spec))
-    return keep(rows, rows.timeline.times <= times.coverage.end)
-
-
 def _unmatched_filter_warnings(spec: Spec, sample: Events) -> list[str]:
     warnings = []
     for target in spec.targets:
@@ -318,9 +316,8 @@ def _tied_attribute_warnings(
 def _example_columns(
     spec: Spec, tables: dict[str, InputTable], derivation: Derivation
 ) -> dict[str, Column]:
-    columns = dict(tables[MAIN].source.columns)
-    if spec.cutoffs:
-        columns = {name: columns[name] for name in (spec.data.user, spec.data.time) if name}
+    kind, log_columns = example_kind(spec), tables[MAIN].source.columns
+    columns = {name: log_columns[name] for name in kind.own_columns(log_columns)}
     for feature in derivation.features:
         column = Column(name=feature.name, type="number")
         if feature.aggregate == "newest" and feature.column:
@@ -329,11 +326,7 @@ def _example_columns(
         columns[feature.name] = column.model_copy(
             update={"name": feature.name, "derived_by": section}
         )
-    for target in spec.targets:
-        if target.label:
-            column_type = "number" if target.label.of else "integer"
-            columns[target.column] = Column(name=target.column, type=column_type)
-    return columns
+    return columns | kind.computed_labels()
 
 
 def _require_named_columns(

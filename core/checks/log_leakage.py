@@ -13,19 +13,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ....core.checks.findings import Problem
-from ....core.checks.log_values import find_vanishing, one_row_per_visit
-from ....core.examples.definitions import MAIN, TableColumns
-from ....core.examples.events import Categories, Events, Timeline
-from ....core.examples.examples import keep
-from ....core.examples.labels import compute_label
-from ....core.examples.scanning import TableScan
-from ....core.features.coverage import Coverage
-from ....core.features.period import DAY
-from ....core.formatting import format_time
-from ....core.io.column_types.cells import Cells, as_numbers
-from ....core.spec import Spec
-from ....core.spec.history import Attributes
+from ..examples.coverage import Coverage
+from ..examples.definitions import MAIN, TableColumns
+from ..examples.events import Categories, Events, Timeline, keep
+from ..examples.labels import compute_label
+from ..examples.period import DAY
+from ..examples.tables import TableScan
+from ..formatting import format_time
+from ..io.column_types.cells import Cells, as_numbers
+from ..spec import Spec
+from ..spec.history import Attributes
+from .findings import Problem
+from .log_values import find_vanishing, one_row_per_visit
 
 _MIN_USERS = 40
 _MAX_USERS = 5000

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.documents import DamagedFile
-from ...core.errors import Failure
-from ...core.io.column_types.cells import as_ids, as_labels
-from ...core.io.users.assignments import (
+from ..documents import DamagedFile
+from ..errors import Failure
+from ..io.column_types.cells import as_ids, as_labels
+from ..io.users.assignments import (
     FORMAT,
     Assignments,
     assignments_path,
@@ -18,13 +18,13 @@ from ...core.io.users.assignments import (
     backup_path,
     earliest,
 )
-from ...core.io.users.id_forms import Flag, describe_ids
-from ...core.io.users.ids import user_keys
-from ...core.registry.versions import Registry
-from ...core.runs.outputs.split_reader import Splits
-from ...core.runs.outputs.splits import SPLITS, SplitsOutput
-from ...core.runs.run import Run
-from ...core.runs.step_context import StepContext
+from ..io.users.id_forms import Flag, describe_ids
+from ..io.users.ids import user_keys
+from ..registry.versions import Registry
+from ..runs.outputs.split_reader import Splits
+from ..runs.outputs.splits import SPLITS, SplitsOutput
+from ..runs.run import Run
+from ..runs.step_context import StepContext
 from .assignment import describe_merged_users
 
 

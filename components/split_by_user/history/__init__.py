@@ -1,1 +1,0 @@
-"""With history or cut-offs, split-by-user writes examples that it derives from the logs."""
