@@ -18,6 +18,14 @@ def stored_as(key: str) -> Any:
     return Field(validation_alias=key, serialization_alias=key)
 
 
+def left_out_if_empty(default: Any) -> Any:
+    """Declares a field that is not stored while it is empty.
+
+    Checkpoints are matched to their data by a hash of the stored schema, which must stay the same.
+    """
+    return Field(default, exclude_if=lambda value: not value)
+
+
 class Record(BaseModel):
     """A record is a group of fields inside a document."""
 

@@ -24,6 +24,7 @@ CORE_PACKAGES = [
     "io",
     "examples.views",
     "examples.windows",
+    "metrics",
     "tasks",
     "features",
     "examples",

@@ -15,9 +15,9 @@ from ...core.features.samples import SampleInput
 from ...core.features.schema import FeatureSchema
 from ...core.features.schema_fitting import fit_schema, kinds_to_keep
 from ...core.features.selection import default_kind, select_features
-from ...core.features.stats import ColumnStats, Stats
 from ...core.features.summaries import SummaryCache, summarise, summarise_share
 from ...core.io.column_types.type_inference import Column
+from ...core.io.stats import ColumnStats, Stats
 from ...core.parallel import Share
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitSize, SplitsOutput

@@ -15,9 +15,9 @@ from ...core.features.column_fitting import (
 )
 from ...core.features.folds import Fold
 from ...core.features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
-from ...core.features.stats import STATS_FILE, ColumnStats, Stats
 from ...core.features.summaries import summarise
 from ...core.io.column_types.cells import FLAGS
+from ...core.io.stats import STATS_FILE, ColumnStats, Stats
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.spec import Spec

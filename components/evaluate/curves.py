@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.evaluation.metrics import summarise_classes
-from ...core.evaluation.ranking import Ranking
 from ...core.evaluation.results import Curves
-from ...core.evaluation.weighting import RowWeights
 from ...core.features.schema import FittedTarget
+from ...core.metrics.ranking import Ranking
+from ...core.metrics.weighting import RowWeights
 from ...core.spec.evaluation import Task
 
 MAX_CONFUSION_CLASSES = 50

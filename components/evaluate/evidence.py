@@ -4,8 +4,8 @@ import numpy as np
 
 from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import Evidence
-from ...core.evaluation.weighting import RowWeights
 from ...core.features.schema import FittedTarget
+from ...core.metrics.weighting import RowWeights
 from .predictions import TargetPredictions
 
 _MAX_ROWS = 200_000  # for the test of association, which needs far fewer

@@ -15,9 +15,9 @@ import torch
 from ...core.evaluation.bootstrap import bootstrap, confidence_interval
 from ...core.evaluation.metrics import loss_per_user
 from ...core.evaluation.results import Estimate
-from ...core.evaluation.weighting import RowWeights, safe_divide
 from ...core.examples.windows import steps_in_series, window_rows
 from ...core.features.schema import FeatureSchema
+from ...core.metrics.weighting import RowWeights, safe_divide
 from ...core.nn.networks.interface import MISSING_SLOT
 from ...core.nn.predictor import Predictor
 from ...core.runs.outputs.model import TrainingSummary

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.evaluation.metrics import summarise_classes
-from ...core.evaluation.weighting import RowWeights
 from ...core.io.column_types.cells import Cells, as_numbers
+from ...core.metrics.weighting import RowWeights
 from ...core.nn.inference import predict_table
 from ...core.nn.predictor import Predictor
 from ...core.progress import ProgressBar

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.evaluation.weighting import row_blocks
 from ...core.io.column_types.cells import Cells, as_labels, as_numbers, by_label
+from ...core.metrics.weighting import row_blocks
 
 _MAX_VALUE_SLICES = 20
 

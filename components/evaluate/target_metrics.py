@@ -13,8 +13,8 @@ from ...core.evaluation.metrics import (
 )
 from ...core.evaluation.newest import judged_period, newest_rows
 from ...core.evaluation.results import LossSums, Scores, TargetEvaluation, is_earlier_version
-from ...core.evaluation.weighting import MetricFunction, RowWeights
 from ...core.features.schema import FittedTarget
+from ...core.metrics.weighting import MetricFunction, RowWeights
 from ...core.spec.evaluation import LOSSES, METRICS, Task
 from .curves import MAX_CONFUSION_CLASSES, compute_curves, confusion_matrix
 from .predictions import TargetPredictions

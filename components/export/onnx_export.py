@@ -13,11 +13,11 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from ...core.features.label_encoding import LabelEncoder
 from ...core.features.reading import Reading
 from ...core.features.schema import CategoryFeature, Feature, FeatureSchema
-from ...core.features.stats import Stats
 from ...core.inference.signature import InputSpec, OutputSpec, Signature
+from ...core.io.label_encoding import LabelEncoder
+from ...core.io.stats import Stats
 from ...core.nn.fold_ensemble import FoldEnsemble
 from ...core.nn.predictor import Predictor
 from .signature import make_signature

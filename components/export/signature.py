@@ -6,9 +6,9 @@ from typing import Literal
 from ...core.features.monitoring import Expected, expected_inputs
 from ...core.features.reading import Reading
 from ...core.features.schema import CategoryFeature, Feature, FeatureSchema, FittedTarget
-from ...core.features.stats import Stats
 from ...core.inference.signature import InputSpec, OutputSpec, Signature
 from ...core.io.column_types.type_inference import SECONDS
+from ...core.io.stats import Stats
 from .spellings import missing_spellings
 
 

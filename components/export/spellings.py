@@ -10,11 +10,10 @@ from itertools import product
 
 import pyarrow as pa
 
-from ...core.features.label_encoding import MISSING_TEXT, LabelEncoder
-from ...core.features.label_matching import iso_time
 from ...core.features.reading import ColumnReading, Reading
 from ...core.features.schema import Feature
 from ...core.io.column_types.cells import MISSING, MISSING_UNLESS_TEXT
+from ...core.io.label_encoding import MISSING_TEXT, LabelEncoder, iso_time
 
 _PLACEHOLDER_DATES = ("0001-01-01", "1900-01-01", "1970-01-01", "9999-12-31")  # the commonest
 _PADDINGS = ("", " ", "  ")

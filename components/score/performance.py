@@ -10,9 +10,9 @@ from ...core.evaluation.bootstrap import bootstrap, confidence_interval
 from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.evaluation.performance import Performance, TargetPerformance
 from ...core.evaluation.results import Estimate
-from ...core.evaluation.weighting import RowWeights, mean_function
 from ...core.features.schema import FittedTarget
 from ...core.io.column_types.cells import as_numbers
+from ...core.metrics.weighting import RowWeights, mean_function
 from ...core.registry.score_sets import (
     PENDING_USER,
     PendingLabels,

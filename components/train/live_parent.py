@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...core.features.stats import ColumnStats
+from ...core.io.stats import ColumnStats
 from ...core.registry.records import load_training_users
 from ...core.registry.versions import Registry
 from ...core.runs.outputs.splits import SplitsOutput

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from ..features.drift import MAX_LABELS_COMPARED, measure_drift
 from ..features.monitoring import usual_range
-from ..features.stats import QUANTILE_LEVELS, ColumnStats
 from ..io.column_types.cells import Cells, as_labels, as_numbers
+from ..io.stats import QUANTILE_LEVELS, ColumnStats
 from ..spec.evaluation import CheckName, Checks
 from .findings import Problem
 

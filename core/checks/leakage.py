@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..features.schema import CategoryFeature, FeatureSchema, FittedTarget
-from ..features.stats import ColumnStats
 from ..io.column_types.cells import Cells
+from ..io.stats import ColumnStats
 
 ROWS_SAMPLED = 20_000
 _MIN_ROWS = 100

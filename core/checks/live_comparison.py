@@ -6,7 +6,7 @@ from ..errors import first_few
 from ..evaluation.results import ColumnChange
 from ..features.drift import measure_drift
 from ..features.schema import FeatureSchema
-from ..features.stats import Stats
+from ..io.stats import Stats
 from ..spec import Spec
 from .compare import Sample, compare, compare_volume
 from .findings import Problem

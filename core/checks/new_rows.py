@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from ..documents import DamagedFile
 from ..errors import Failure
 from ..features.selection import select_features
-from ..features.stats import ColumnStats, Stats
+from ..io.stats import ColumnStats, Stats
 from ..runs.outputs.split_reader import Splits
 from ..runs.step_context import StepContext
 from .compare import MIN_ROWS, USER, Sample, compare, missing_share

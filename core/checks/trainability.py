@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import InputError
 from ..examples.windows import rows_to_end
 from ..features.schema import FeatureSchema
-from ..features.stats import Stats
+from ..io.stats import Stats
 from ..runs.checkpoint_paths import require_resumable
 from ..runs.outputs.split_reader import Splits
 from ..runs.outputs.stats import StatsOutput

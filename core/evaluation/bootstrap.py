@@ -7,8 +7,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from ..metrics.weighting import MetricFunction, RowWeights
 from .results import Estimate
-from .weighting import MetricFunction, RowWeights
 
 _MIN_RESAMPLES = 100
 _MAX_RESAMPLES = 1000

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..metrics.ranking import Ranking, auc_function, roc_auc_per_user
+from ..metrics.weighting import MetricFunction, RowWeights, mean_function, row_blocks, safe_divide
 from ..spec.evaluation import Task
-from .ranking import Ranking, auc_function, roc_auc_per_user
-from .weighting import MetricFunction, RowWeights, mean_function, row_blocks, safe_divide
 
 WHY_UNDEFINED = {
     "r2": "the target is the same in all test rows",

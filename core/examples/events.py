@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..features.label_matching import fold_case, other_spellings
 from ..io.column_types.cells import FLAGS, Cells, as_labels, as_numbers, look_up
+from ..io.label_encoding import fold_case, other_spellings
 
 #: The metadata of a field whose text is yes or no. It stays with the rows however they are cut.
 FLAG_FIELD = {b"userfold": b"flag"}

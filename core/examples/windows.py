@@ -12,22 +12,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field
 
-from ..documents import Record
+from ..documents import Record, left_out_if_empty
 from ..io.column_types.cells import Cells, as_numbers, as_sortable
 from ..io.shuffle import sort_order
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from .views import Steps
-
-
-def left_out_if_empty(default: Any) -> Any:
-    """Declares a field that is not stored while it is empty.
-
-    Checkpoints are matched to their data by a hash of the stored schema, which must stay the same.
-    """
-    return Field(default, exclude_if=lambda value: not value)
 
 
 class TimeStep(Record):

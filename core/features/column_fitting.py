@@ -6,10 +6,10 @@ from ..errors import InputError, did_you_mean, first_few
 from ..io.column_types.cells import FLAGS, as_numbers
 from ..io.column_types.conversion import date_markers, number_markers
 from ..io.column_types.type_inference import TEXT_QUANTITIES, Column
+from ..io.stats import ColumnStats
 from ..runs.outputs.split_reader import Splits
 from ..spec.columns import Features, Target
 from .schema import FeatureSchema, FittedTarget, NumberFeature
-from .stats import ColumnStats
 from .transforms import Operation, affine, fit_chain
 
 MAX_CLASSES = 10_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .stats import ColumnStats
+from ..io.stats import ColumnStats
 
 # Rarer labels are pooled into one, or sampling noise alone would look like drift.
 MAX_LABELS_COMPARED = 50

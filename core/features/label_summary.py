@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ..io.column_types.cells import Cells, as_labels, by_label
 from ..io.counts import ValueCounts
-from .stats import ColumnStats
+from ..io.stats import ColumnStats
 
 _MIN_TRACKED_LABELS = 200_000
 _ROWS_TRIED_FIRST = 2000

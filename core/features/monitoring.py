@@ -13,8 +13,8 @@ from ..documents import Record
 from ..errors import first_few
 from ..formatting import format_number
 from ..io.column_types.cells import Cells, as_numbers, by_label
+from ..io.stats import ColumnStats, Stats
 from .schema import CategoryFeature, Feature, FeatureSchema
-from .stats import ColumnStats, Stats
 
 _MISSING_IN_PANDAS = ("NA", "None")  # To userfold, these can be labels.
 _MIN_RISE = 0.01  # A few new values are normal in any fresh data.

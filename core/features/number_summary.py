@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .stats import QUANTILE_LEVELS, ColumnStats
+from ..io.stats import QUANTILE_LEVELS, ColumnStats
 
 _BLOCK_SIZE = 1 << 15  # this many float64 values fit in the processor's cache
 _SKETCH_SIZE = 1 << 13

@@ -25,9 +25,9 @@ from ..io.column_types.placeholder_dates import (
 )
 from ..io.column_types.text_profile import PARSERS
 from ..io.column_types.type_inference import SECONDS, TEXT_QUANTITIES, Column, ColumnType
+from ..io.stats import ColumnStats, Stats
 from ..spec.data import Data, TimeFormat
 from .schema import FeatureSchema
-from .stats import ColumnStats, Stats
 
 READING_FILE = "reading.json"
 

@@ -13,9 +13,9 @@ from ..examples.views import SINGLE_ROW, View
 from ..examples.windows import Windows, left_out_if_empty, rows_to_end
 from ..io.column_types.cells import Cells, as_labels, as_numbers, by_label
 from ..io.column_types.type_inference import ColumnType
+from ..io.label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
 from ..nn.networks.interface import FIRST_SLOT
 from ..spec.evaluation import Task
-from .label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
 from .samples import SampleInput
 from .transforms import Operation
 

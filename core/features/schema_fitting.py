@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ..examples.windows import Windows
 from ..io.column_types.type_inference import Column
+from ..io.stats import ColumnStats, Stats
 from ..spec import Spec
 from ..spec.columns import Kind
 from .column_fitting import (
@@ -17,7 +18,6 @@ from .column_fitting import (
 )
 from .schema import CategoryFeature, FeatureSchema
 from .selection import EarlierKind, has_kind_from_spec
-from .stats import ColumnStats, Stats
 
 
 def fit_schema(

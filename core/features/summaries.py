@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from ..documents import fingerprint
 from ..io.column_types.cells import as_numbers
+from ..io.stats import ColumnStats
 from ..parallel import Share, in_threads
 from ..progress import ProgressBar
 from ..runs.outputs.split_reader import Splits
@@ -19,7 +20,6 @@ from ..spec.columns import Kind
 from .column_fitting import MAX_CLASSES
 from .label_summary import LabelSummary
 from .number_summary import NumberSummary
-from .stats import ColumnStats
 
 _FEW_TRAINING_USERS = 30
 _SMALLEST_LONG_INTEGER = 1e6

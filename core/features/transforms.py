@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..documents import Record
-from .stats import QUANTILE_LEVELS, ColumnStats
+from ..io.stats import QUANTILE_LEVELS, ColumnStats
 
 _KNOT_STRIDE = 4  # the quantile transform has a knot at every fourth of the 101 percentiles
 

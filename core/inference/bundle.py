@@ -13,12 +13,12 @@ from ..evaluation.results import EVALUATION, Evaluation
 from ..examples.definitions import DERIVATION_FILE, Derivation
 from ..examples.windows import steps_in_series, window_rows
 from ..features.folds import FOLDS_FILE, Fold, FoldRule
-from ..features.label_encoding import MISSING_TEXT
 from ..features.monitoring import Exemptions, InputMonitor
 from ..features.reading import READING_FILE, Reading
 from ..features.schema import SCHEMA_FILE, Feature, FeatureSchema
-from ..features.stats import STATS_FILE, Stats
 from ..io.column_types.cells import Cells, as_numbers
+from ..io.label_encoding import MISSING_TEXT
+from ..io.stats import STATS_FILE, Stats
 from ..parallel import available_cores
 from ..spec import Spec, dump_spec, parse_spec
 from ..spec.loading import parse_stored_spec, with_settings

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..features.schema import Feature
-from ..features.stats import ColumnStats
+from ..io.stats import ColumnStats
 from .bundle import Bundle
 
 _TYPICAL_PERCENTILES = [12, 37, 62, 87]

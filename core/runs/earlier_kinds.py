@@ -3,8 +3,8 @@
 from ..errors import Failure, StoreUnreachable
 from ..features.schema import FeatureSchema
 from ..features.selection import EarlierKind, has_kind_from_spec
-from ..features.stats import Stats
 from ..inference.bundle import Bundle
+from ..io.stats import Stats
 from ..spec import Spec
 from .outputs.stats import StatsOutput
 from .run import Run

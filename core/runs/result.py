@@ -9,7 +9,7 @@ from ..documents import Document
 from ..errors import UnwantedOutcome
 from ..evaluation.performance import Performance
 from ..evaluation.results import CheckFinding, Estimate, VerdictKind, is_earlier_version
-from ..features.stats import STATS_FILE
+from ..io.stats import STATS_FILE
 from ..spec import Spec
 from ..spec.evaluation import HEADLINE_METRICS
 

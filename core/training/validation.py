@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import torch
 
 from ..evaluation.metrics import metric_function, point_estimates
-from ..evaluation.weighting import RowWeights
+from ..metrics.weighting import RowWeights
 from ..nn.examples import Examples
 from ..nn.inference import predict_table
 from ..nn.loss import Loss

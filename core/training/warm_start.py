@@ -16,8 +16,8 @@ from ..errors import InputError
 from ..features.calendar import CALENDAR_PARTS
 from ..features.folds import Fold
 from ..features.schema import FeatureSchema, FittedTarget, NumberFeature
-from ..features.stats import ColumnStats, Stats
 from ..features.transforms import apply_transform
+from ..io.stats import ColumnStats, Stats
 from ..nn.defaults import with_defaults
 from ..nn.networks.axes import AxesByParameter, Axis, Names, NetworkNames, name_pairs
 from ..nn.networks.interface import UNKNOWN_SLOT

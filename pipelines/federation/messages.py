@@ -7,8 +7,8 @@ from pydantic import ConfigDict
 from ...core.documents import Document
 from ...core.evaluation.results import TargetEvaluation
 from ...core.features.schema import FeatureSchema
-from ...core.features.stats import ColumnStats
 from ...core.io.column_types.type_inference import ColumnType
+from ...core.io.stats import ColumnStats
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.spec.model import Model

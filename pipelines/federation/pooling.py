@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.evaluation.metrics import pool_metric, relative_cross_entropy
 from ...core.evaluation.results import Estimate, Evidence, LossSums, Scores, TargetEvaluation
-from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
+from ...core.io.stats import QUANTILE_LEVELS, ColumnStats
 from ...core.spec.evaluation import LOSSES
 
 

@@ -20,10 +20,10 @@ from ...components.train.request import TrainRequest
 from ...core.errors import Failure, InputError, first_few
 from ...core.features.column_fitting import MAX_CLASSES
 from ...core.features.schema import FeatureSchema
-from ...core.features.stats import Stats
 from ...core.inference.bundle import Bundle
 from ...core.io.column_types.type_inference import Column
 from ...core.io.files import SourceFile
+from ...core.io.stats import Stats
 from ...core.nn.predictor import Predictor
 from ...core.nn.tensor_files import read_tensors, write_tensors
 from ...core.runs.outputs.bundle import ParityCheck

@@ -20,9 +20,9 @@ from ...core.evaluation.results import TargetEvaluation
 from ...core.features.column_fitting import label_totals
 from ...core.features.reading import Reading
 from ...core.features.selection import select_features
-from ...core.features.stats import QUANTILE_LEVELS, ColumnStats
 from ...core.features.summaries import summarise
 from ...core.inference.bundle import Bundle
+from ...core.io.stats import QUANTILE_LEVELS, ColumnStats
 from ...core.plugins import add_import_path
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitsOutput

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from ...core.errors import Failure, InputError
 from ...core.evaluation.metrics import metric_function, point_estimates
-from ...core.evaluation.weighting import RowWeights
 from ...core.locations import S3
+from ...core.metrics.weighting import RowWeights
 from ...core.runs.run import Run
 from ...core.serving.scorer import load_model
 from ...core.spec import Spec, parse_spec

@@ -9,7 +9,7 @@ import pytest
 from support.data import for_task
 
 from userfold.core import InputError, load_model
-from userfold.core.features.label_encoding import CategoryEncoder
+from userfold.core.io.label_encoding import CategoryEncoder
 from userfold.core.nn.networks.interface import FIRST_SLOT, UNKNOWN_SLOT
 
 QUICK = {"epochs": 2}

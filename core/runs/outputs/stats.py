@@ -3,7 +3,7 @@
 from ...documents import Record, fingerprint
 from ...features.folds import Fold
 from ...features.schema import SCHEMA_FILE, FeatureSchema
-from ...features.stats import STATS_FILE, Stats
+from ...io.stats import STATS_FILE, Stats
 from ...store import Store
 from .step_output import PendingOutput, StepOutput
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...errors import InputError, first_few
-from ...features.label_encoding import MISSING_TEXT
 from ...features.monitoring import Shares
 from ...inference.bundle import Bundle
 from ...inference.predictions import check_binary_feature
@@ -19,6 +18,7 @@ from ...io.column_types.cells import as_labels, as_numbers
 from ...io.column_types.conversion import drop_markers
 from ...io.column_types.number_dates import NUMBER_DATE_FORMATS, parse_number_dates
 from ...io.files import find_files
+from ...io.label_encoding import MISSING_TEXT
 from ...io.scratch import scratch_folder
 from .protocol import Tensors, describe_tensor
 

@@ -8,7 +8,7 @@ import pytest
 from userfold.core.checks.findings import apply_actions
 from userfold.core.checks.live_comparison import compare_with_live, measure_changes
 from userfold.core.features.schema import CategoryFeature, FeatureSchema, NumberFeature
-from userfold.core.features.stats import ColumnStats, Stats
+from userfold.core.io.stats import ColumnStats, Stats
 from userfold.core.spec import parse_spec
 
 SPEC = "name: a\ndata: {path: d.csv, user: u}\ntargets: [{column: y, task: binary}]\n"

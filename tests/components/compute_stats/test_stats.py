@@ -10,7 +10,7 @@ from support.data import for_task
 
 from userfold.core.features.label_summary import LabelSummary
 from userfold.core.features.number_summary import NumberSummary
-from userfold.core.features.stats import QUANTILE_LEVELS
+from userfold.core.io.stats import QUANTILE_LEVELS
 
 
 def merged(pieces):

@@ -67,7 +67,7 @@ def test_series_that_are_cut_into_pieces_get_the_same_scores(job, monkeypatch):
     whole = score()
 
     monkeypatch.setattr(pieces, "_MAX_ROWS_PER_PIECE", 7)
-    monkeypatch.setattr("userfold.core.evaluation.weighting._ROWS_PER_BLOCK", 100)
+    monkeypatch.setattr("userfold.core.metrics.weighting._ROWS_PER_BLOCK", 100)
     monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 1)
     for column, evaluation in score().items():
         assert "live" in evaluation.baselines and "known_users_later" in evaluation.views

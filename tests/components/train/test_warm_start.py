@@ -5,7 +5,7 @@ import pytest
 from support.data import for_task, visits
 
 from userfold.core.features.schema import FeatureSchema
-from userfold.core.features.stats import Stats
+from userfold.core.io.stats import Stats
 from userfold.core.nn.inference import predict_table
 from userfold.core.nn.predictor import Predictor
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS

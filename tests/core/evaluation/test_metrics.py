@@ -8,7 +8,7 @@ from support.data import for_task
 from userfold.components.evaluate.predictions import TargetPredictions
 from userfold.components.evaluate.target_metrics import compute_scores
 from userfold.core.evaluation.metrics import metric_function, point_estimates
-from userfold.core.evaluation.weighting import RowWeights
+from userfold.core.metrics.weighting import RowWeights
 
 RANDOM = np.random.default_rng(0)
 ROWS = 500

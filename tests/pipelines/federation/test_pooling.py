@@ -9,7 +9,7 @@ from userfold.components.evaluate.target_metrics import evaluate_target
 from userfold.core.features.label_summary import LabelSummary
 from userfold.core.features.number_summary import NumberSummary
 from userfold.core.features.schema import FittedTarget
-from userfold.core.features.stats import QUANTILE_LEVELS
+from userfold.core.io.stats import QUANTILE_LEVELS
 from userfold.pipelines.federation.pooling import pool_stats, pool_target
 
 ROWS = 1200

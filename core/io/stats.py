@@ -3,6 +3,7 @@
 from ..documents import Document, Record
 
 STATS_FILE = "stats.json"
+MAX_CLASSES = 10_000  # the largest vocabulary of a target
 #: `ColumnStats.quantiles` holds every percentile, from the minimum to the maximum.
 QUANTILE_LEVELS = [percent / 100 for percent in range(101)]
 
@@ -30,3 +31,16 @@ class Stats(Document):
 
     rows: int
     columns: dict[str, ColumnStats]
+
+
+def with_moments(stats: ColumnStats, label_map: dict[str, float]) -> ColumnStats:
+    """Returns a label column's statistics with the mean, std, min and max of its mapped values."""
+    if not stats.vocabulary:
+        return stats
+    values = [label_map[label.lower()] for label in stats.vocabulary]
+    value_counts = list(zip(values, stats.vocabulary.values(), strict=True))
+    mean = sum(value * count for value, count in value_counts) / stats.count
+    squares = sum((value - mean) ** 2 * count for value, count in value_counts)
+    std = (squares / (stats.count - 1)) ** 0.5 if stats.count > 1 else None
+    moments = {"mean": mean, "std": std, "min": min(values), "max": max(values)}
+    return stats.model_copy(update=moments)

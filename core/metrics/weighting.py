@@ -82,3 +82,9 @@ def mean_function(
 def safe_divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """Divides elementwise, and gives NaN where the denominator is not positive."""
     return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def point_estimates(compute_metrics: MetricFunction, rows: RowWeights) -> dict[str, float]:
+    """Returns the metrics on the original rows, without those that are undefined."""
+    metrics = compute_metrics(np.ones((1, rows.n_users)))
+    return {name: float(value[0]) for name, value in metrics.items() if np.isfinite(value[0])}

@@ -1,0 +1,16 @@
+"""A task is a kind of target. Each kind is one file here, and no other code tells them apart."""
+
+from .base import Task, first_numbers, float64_constant, has_label
+from .registry import TASKS, FittedTarget, all_metrics, pool_metric, task_named
+
+__all__ = [
+    "TASKS",
+    "FittedTarget",
+    "Task",
+    "all_metrics",
+    "first_numbers",
+    "float64_constant",
+    "has_label",
+    "pool_metric",
+    "task_named",
+]

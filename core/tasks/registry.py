@@ -1,0 +1,47 @@
+"""Lists the kinds of task, and looks up a task or a metric by its name."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, SerializeAsAny
+
+from ..errors import did_you_mean
+from ..metrics.metric import Metric
+from .base import Task
+from .binary import Binary
+from .multiclass import Multiclass
+from .regression import Regression
+
+TASKS: dict[str, type[Task]] = {task.NAME: task for task in (Regression, Binary, Multiclass)}
+
+
+def task_named(name: str) -> type[Task]:
+    if name not in TASKS:
+        raise ValueError(f"there is no task {name!r}. {did_you_mean(name, TASKS)}")
+    return TASKS[name]
+
+
+def _as_its_own_kind(fields: Any) -> Any:
+    if isinstance(fields, dict):
+        return task_named(str(fields.get("task"))).model_validate(fields)
+    return fields
+
+
+#: A stored target is read as the class that its `task` names, and written with all its fields.
+FittedTarget = Annotated[SerializeAsAny[Task], BeforeValidator(_as_its_own_kind)]
+
+
+def all_metrics() -> dict[str, Metric]:
+    """Returns the metrics of all tasks. A name means the same in every task that has it."""
+    return {name: metric for task in TASKS.values() for name, metric in task.METRICS.items()}
+
+
+def pool_metric(name: str, values: Sequence[float], sizes: Sequence[float]) -> float:
+    """Combines a metric's values on several groups of rows into one value.
+
+    The result is exact for a mean over rows, or a power of one. For other metrics, such as ROC
+    AUC, it is the weighted mean of the groups' values.
+    """
+    power = all_metrics()[name].power if name != "loss" else 1
+    return float(np.average(np.power(values, 1 / power), weights=sizes) ** power)
