@@ -19,6 +19,8 @@ import pyarrow.parquet as pq
 from measuring import USERFOLD, measure
 from tables import HELD_OUT, TABLES, Table, load_table, write_job
 
+from userfold.core.inference.onnx_backend import OnnxBackend
+from userfold.core.inference.predict import predict_all
 from userfold.core.registry.versions import find_bundle
 
 PEERS = Path(__file__).with_name("quality_peers.py")
@@ -33,7 +35,8 @@ def run(name: str, rows: pd.DataFrame, folder: Path, *overrides: str) -> dict[st
 
 def loss_of_bundle(table: Table, bundle_path: str, test_split: str) -> float:
     bundle, rows = find_bundle(bundle_path, "."), pq.read_table(test_split)
-    y_true, y_pred = bundle.schema.labels(rows)[:, 0], bundle.score(rows)[0]
+    y_true = bundle.schema.labels(rows)[:, 0]
+    y_pred = predict_all(OnnxBackend(bundle), rows)[bundle.schema.output_names[0]]
     if table.task == "regression":
         return float(np.mean((y_pred[:, 0] - y_true) ** 2) ** 0.5)
     probabilities = np.c_[1 - y_pred, y_pred] if table.task == "binary" else y_pred

@@ -105,8 +105,8 @@ def predict(
     add_import_path(spec.code)
     summary = score_files(bundle, spec, data, output, as_of, explain)
     print(f"Wrote {summary.rows:,} predictions to {output}.")
-    for description, count in summary.skipped.items():
-        print(f"Skipped {count:,} {description}.")
+    for sentence in summary.describe_skipped():
+        print(sentence)
     for warning in summary.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
 

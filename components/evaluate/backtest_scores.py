@@ -7,12 +7,13 @@ import numpy as np
 from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import Scores
 from ...core.examples.coverage import Coverage
-from ...core.examples.cutoffs import cutoff_examples
 from ...core.examples.definitions import MAIN, previous_label_column
 from ...core.examples.labels import compute_label, compute_previous_label
 from ...core.features.schema import FittedTarget
 from ...core.inference.bundle import Bundle
-from ...core.inference.history_input import HistoryInput
+from ...core.inference.examples import HistoryExamples
+from ...core.inference.onnx_backend import OnnxBackend
+from ...core.inference.predict import predict_all
 from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
 from .cutoff_baselines import CutoffBaselines
@@ -29,7 +30,7 @@ def score_at_cutoff(
     assert derivation
     split_input = splits.output.load_input(splits.store)
     files = {MAIN: split_input.files, **split_input.other_files}
-    logs = HistoryInput(
+    logs = HistoryExamples(
         bundle.schema,
         derivation,
         bundle.reading,
@@ -37,15 +38,12 @@ def score_at_cutoff(
         split_input.lookup_files,
         spec.label_inputs(),
     )
-    main, active = logs.tables[MAIN], spec.cutoffs.active_length
+    backend = OnnxBackend(bundle)
     baselines = CutoffBaselines(splits, bundle.schema)
 
     pieces: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
-    for examples, log in logs.derive(
-        main.source.ids.values.drop_null(),
-        lambda rows: cutoff_examples(main.keys, rows, np.array([cutoff]), active),
-    ):
-        outputs = bundle.score(examples.table)
+    for examples, log in logs.at_cutoff(cutoff, spec.cutoffs.active_length):
+        outputs = predict_all(backend, examples.table).values()
         for target, fitted, output in zip(
             spec.targets, bundle.schema.targets, outputs, strict=False
         ):

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.evaluation.metrics import summarise_classes
+from ...core.inference.predict import Outputs, Piece, predict, rows_per_piece
 from ...core.io.column_types.cells import Cells, as_numbers
 from ...core.metrics.weighting import RowWeights
-from ...core.nn.inference import predict_table
+from ...core.nn.inference import TorchBackend
 from ...core.nn.predictor import Predictor
 from ...core.progress import ProgressBar
 from ...core.runs.outputs.split_reader import Splits
@@ -22,7 +23,6 @@ from ...core.runs.outputs.splits import FUTURE
 from ...core.spec import Spec
 from .baselines import NaiveForecaster
 from .cutoff_baselines import CutoffBaselines
-from .pieces import Piece, cut_into_pieces, rows_per_piece
 from .spool import LazyMapping, Spool
 from .window_baselines import WindowBaselines
 
@@ -76,7 +76,7 @@ class SplitPredictions:
         self._splits = splits
         self._split = split
         self._spool = spool
-        self._predictor = predictor
+        self._backend = TorchBackend(predictor)
         self.schema = predictor.schema
         self._user_column = spec.data.user
         self._slice_columns = list(dict.fromkeys(spec.evaluate.slices))
@@ -106,9 +106,9 @@ class SplitPredictions:
     def discard(self, model: str, column: str) -> None:
         self._spool.discard((model, column))
 
-    def finish(self, model: str, column: str, positions: np.ndarray | None) -> None:
-        """`positions` has the split's row for each prediction, if they came in another order."""
-        if positions is not None:
+    def finish(self, model: str, column: str, positions: np.ndarray) -> None:
+        """`positions` has the split's row for each prediction, in the order of their coming."""
+        if (positions[1:] < positions[:-1]).any():
             appended = self._spool.array((model, column))
             y_pred = np.empty_like(appended)
             y_pred[positions] = appended
@@ -151,9 +151,9 @@ class SplitPredictions:
         id_count = 0
         tables = self._splits.tables(self._split, columns, rows_per_piece(self.schema))
         bar = ProgressBar(self._splits.rows(self._split), f"scoring {self._split} rows")
-        for piece in cut_into_pieces(tables, self.schema):
-            table = piece.table[piece.own_rows]
-            arrays = self._predict_piece(piece)
+        for piece, outputs in predict(self._backend, tables):
+            table = piece.rows
+            arrays = self._predict_piece(piece, outputs)
             arrays["in_holdout"] = period.held_out(table) if period else np.zeros(len(table), bool)
             if self._time_column:
                 arrays["times"] = as_numbers(table[self._time_column]).astype(np.float64)
@@ -176,19 +176,18 @@ class SplitPredictions:
         spool.append_array("users", users.indices.to_numpy()[spool.array("users by piece")])
         return users.dictionary
 
-    def _predict_piece(self, piece: Piece) -> dict[Hashable, np.ndarray]:
+    def _predict_piece(self, piece: Piece, outputs: Outputs) -> dict[Hashable, np.ndarray]:
         """Returns the labels, weights and predictions of the piece's own rows, by spool name."""
         schema = self.schema
         table, own_rows = piece.table, piece.own_rows
         forecasts = self._naive_forecasts(piece)
         labels = schema.example_labels(table)[own_rows]
         weights = schema.example_weights(table)[own_rows] if schema.weight else None
-        outputs = dict(zip(schema.output_names, predict_table(self._predictor, table), strict=True))
         arrays: dict[Hashable, np.ndarray] = {}
         for index, target in enumerate(schema.targets):
             y_true = labels[:, index]
             y_pred = {
-                "candidate": outputs[target.output_name()][own_rows],
+                "candidate": outputs[target.output_name()],
                 "constant": np.broadcast_to(target.constant, (piece.size, target.width)),
             }
             if target.task == "multiclass":
@@ -203,7 +202,7 @@ class SplitPredictions:
                 arrays["weights", target.name] = weights[:, index]
             if target.interval:
                 bounds = [outputs[target.output_name(side)] for side in ("low", "high")]
-                arrays["bounds", target.name] = np.hstack(bounds)[own_rows]
+                arrays["bounds", target.name] = np.hstack(bounds)
         return arrays
 
     def _naive_forecasts(self, piece: Piece) -> dict[str, np.ndarray]:

@@ -1,10 +1,14 @@
 """Scores the test rows with the live model and earlier versions, each as it would be served."""
 
 import numpy as np
+import pyarrow as pa
 
+from ...core.features.folds import FoldRule
 from ...core.features.reading import Reading
 from ...core.features.schema import FeatureSchema, FittedTarget
 from ...core.inference.bundle import Bundle
+from ...core.inference.onnx_backend import OnnxBackend
+from ...core.inference.predict import Backend, Outputs, cut_into_pieces, predict
 from ...core.progress import ProgressBar
 from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
@@ -17,10 +21,8 @@ from .live_model import (
     summarise_allowing_for_new_classes,
     without_marker_classes,
 )
-from .pieces import Piece, cut_into_pieces, rows_per_piece
 from .predictions import SplitPredictions
-from .rederiving import Rederiver, check_same_examples
-from .rereading import Rereader, Rows, changed_settings
+from .version_examples import POSITION, VersionExamples
 
 
 class VersionScorer:
@@ -30,16 +32,15 @@ class VersionScorer:
         self._splits = splits
         self._spec = spec
         self._test = test
-        self._rereader = Rereader(splits, spec, test.user_ids)
-        self._rederiver = Rederiver(splits, spec, test.user_ids, self._rereader)
+        self._examples = VersionExamples(splits, spec, test)
         self.warnings: list[str] = []
 
     def score(self, model: str, bundle: Bundle) -> None:
         """Adds a version's predictions under the name `model`, or raises Incomparable."""
-        check_same_examples(bundle.spec(), self._spec)
+        _check_same_examples(bundle.spec(), self._spec)
         check_comparable(bundle.schema, self._test.schema)
         reading = bundle.reading
-        changed = changed_settings(reading, self._spec)
+        changed = reading.changed_settings(self._spec.data)
         warning = f"The live model was scored with its own {changed}, which the spec has changed."
         try:
             positions = self._predict(model, bundle, reading)
@@ -70,64 +71,44 @@ class VersionScorer:
                 shared.append((target, index))
         return shared
 
-    def _predict(self, model: str, bundle: Bundle, reading: Reading) -> np.ndarray | None:
-        """Scores the test split or, if the readings differ, its rows in the input files.
-
-        It returns the rows' positions in the split, if they were scored in another order.
-        """
-        schema, columns = bundle.schema, bundle.schema.input_columns
-        if bundle.derivation:
-            rows = self._rederiver.rows(bundle, bundle.derivation, reading)
-            self._predict_rows(model, bundle, rows)
-        elif reading.agrees_with(self._spec.data, self._splits.columns(), columns):
-            rows = Rows(self._splits.tables("test", columns, rows_per_piece(schema)))
-            self._predict_rows(model, bundle, rows)
-        else:
-            with self._rereader.open(schema, reading, []) as source:
-                rows = self._rereader.rows(source, columns, schema)
-                self._predict_rows(model, bundle, rows)
-        return rows.positions
-
-    def _predict_rows(self, model: str, bundle: Bundle, rows: Rows) -> None:
-        schema = bundle.schema
-        outputs = self._shared_targets(bundle)
-        for target, _ in outputs:
-            self._test.discard(model, target.name)  # an earlier attempt may have stopped halfway
+    def _predict(self, model: str, bundle: Bundle, reading: Reading) -> np.ndarray:
+        """Appends the version's predictions, and returns the position of each in the test split."""
+        schema, test = bundle.schema, self._test
+        shared_targets = self._shared_targets(bundle)
+        for target, _ in shared_targets:
+            test.discard(model, target.name)  # an earlier attempt may have stopped halfway
         class_labels = {
-            target.name: self._labels(target.name, rows)
-            for target, _ in outputs
+            target.name: test.labels(target.name)
+            for target, _ in shared_targets
             if target.task == "multiclass"
         }
+        backend: Backend
+        if bundle.fold_rule:
+            backend = _OutOfFoldBackend(bundle, bundle.fold_rule, test)
+        else:
+            backend = OnnxBackend(bundle)
         bar = ProgressBar(self._splits.rows("test"), f"scoring test rows with {model}")
         monitor = bundle.input_monitor()
-        folds = self._folds_of_rows(bundle, rows)
-        for piece in cut_into_pieces(rows.tables, schema):
-            check_binary_labels(schema, piece.table)
-            if model == "live":
-                monitor.add(piece.table[piece.own_rows])
-            predictions = _score_unseen(bundle, piece, folds)
-            for target, index in outputs:
-                y_pred = predictions[index]
-                own_target = schema.targets[index]
-                y_pred = align_classes(y_pred, own_target, target)
-                if target.task == "multiclass":
-                    y_true = class_labels[target.name][piece.stream_rows]
-                    judged = without_marker_classes(target, bundle.reading.missing)
-                    y_pred = summarise_allowing_for_new_classes(y_true, y_pred, own_target, judged)
-                self._test.append(model, target.name, y_pred)
-            bar.advance(piece.size)
+        positions = []
+        with self._examples.inputs(bundle, reading) as tables:
+            for piece, outputs in predict(backend, tables):
+                check_binary_labels(schema, piece.rows)
+                if model == "live":
+                    monitor.add(piece.rows)
+                positions.append(piece.rows[POSITION].to_numpy())
+                for target, index in shared_targets:
+                    own_target = schema.targets[index]
+                    y_pred = align_classes(outputs[own_target.output_name()], own_target, target)
+                    if target.task == "multiclass":
+                        y_true = class_labels[target.name][positions[-1]]
+                        judged = without_marker_classes(target, bundle.reading.missing)
+                        y_pred = summarise_allowing_for_new_classes(
+                            y_true, y_pred, own_target, judged
+                        )
+                    test.append(model, target.name, y_pred)
+                bar.advance(piece.size)
         self.warnings += [f"For the live model, {warning}" for warning in monitor.warnings()]
-
-    def _folds_of_rows(self, bundle: Bundle, rows: Rows) -> np.ndarray | None:
-        """Returns the fold in which a version tested each row's user, if the version has folds."""
-        if bundle.fold_rule is None:
-            return None
-        folds = bundle.fold_rule.fold_numbers(self._test.user_ids)[self._test.users()]
-        return folds if rows.positions is None else folds[rows.positions]
-
-    def _labels(self, column: str, rows: Rows) -> np.ndarray:
-        labels = self._test.labels(column)
-        return labels if rows.positions is None else labels[rows.positions]
+        return np.concatenate(positions)
 
     def _keep_agreed_labels(
         self, live: Bundle, reading: Reading, targets: list[FittedTarget]
@@ -137,12 +118,13 @@ class VersionScorer:
         A spec that has lost a marker such as -999 takes it for a label. The candidate has learned
         to predict it, and would beat a better live model on such rows.
         """
+        changed = reading.changed_settings(self._spec.data)
         for column, mask in self._compare_labels(live, reading, targets).items():
             if mask.any():
                 self._test.leave_out(column, mask)
                 self.warnings.append(
                     f"{column}: {mask.sum():,} test rows are left out, because the live model "
-                    f"reads their label as missing. Check {changed_settings(reading, self._spec)}."
+                    f"reads their label as missing. Check {changed}."
                 )
 
     def _compare_labels(
@@ -165,17 +147,13 @@ class VersionScorer:
         if live.derivation:
             raise Incomparable(
                 "it may read other labels, because the spec has changed "
-                f"{changed_settings(reading, self._spec)}"
+                f"{reading.changed_settings(self._spec.data)}"
             )
 
-        with self._rereader.open(live.schema, reading, label_columns) as source:
-            rows = self._rereader.rows(source, list(dict.fromkeys(columns)), schema)
-            n_rows = self._splits.rows("test")
-            live_labels = np.empty((n_rows, len(schema.targets)))
-            for piece in cut_into_pieces(rows.tables, schema):
-                positions = piece.stream_rows
-                if rows.positions is not None:
-                    positions = rows.positions[positions]
+        live_labels = np.empty((self._splits.rows("test"), len(schema.targets)))
+        with self._examples.rows(live, reading, schema.windows, label_columns) as tables:
+            for piece in cut_into_pieces(tables, schema):
+                positions = piece.rows[POSITION].to_numpy()
                 live_labels[positions] = schema.example_labels(piece.table)[piece.own_rows]
 
         masks = {}
@@ -187,25 +165,37 @@ class VersionScorer:
             if not both_have_label.any() or (both_have_label & (labels != theirs)).any():
                 raise Incomparable(
                     f"it reads other labels from {target.name!r}, because the spec has changed "
-                    f"{changed_settings(reading, self._spec)}"
+                    f"{reading.changed_settings(self._spec.data)}"
                 )
         return masks
 
 
-def _score_unseen(bundle: Bundle, piece: Piece, folds: np.ndarray | None) -> list[np.ndarray]:
-    """Scores each of the piece's own rows with the version's model that has not seen its user."""
-    if bundle.fold_rule is None or folds is None:
-        return [output[piece.own_rows] for output in bundle.score(piece.table)]
-    predictions: list[np.ndarray] = []
-    for fold in bundle.fold_rule.folds:
-        in_fold = folds[piece.stream_rows] == fold.number
-        if not in_fold.any():
-            continue
-        outputs = [output[piece.own_rows] for output in bundle.score(piece.table, fold=fold)]
-        predictions = predictions or outputs
-        for prediction, output in zip(predictions, outputs, strict=True):
-            prediction[in_fold] = output[in_fold]
-    return predictions
+class _OutOfFoldBackend:
+    """Scores each test row with the model of the version's fold that has not seen its user."""
+
+    def __init__(self, bundle: Bundle, rule: FoldRule, test: SplitPredictions) -> None:
+        self.schema = bundle.schema
+        self._backends = {fold.number: OnnxBackend(bundle, fold) for fold in rule.folds}
+        self._fold_by_position = rule.fold_numbers(test.user_ids)[test.users()]
+
+    def run(self, table: pa.Table) -> Outputs:
+        folds = self._fold_by_position[table[POSITION].to_numpy()]
+        outputs: Outputs = {}
+        for number in np.unique(folds):
+            for name, values in self._backends[number].run(table).items():
+                outputs.setdefault(name, values)[folds == number] = values[folds == number]
+        return outputs
+
+
+def _check_same_examples(version: Spec, spec: Spec) -> None:
+    """Raises Incomparable unless a version's examples and labels mean what this run's do."""
+    if bool(version.cutoffs) != bool(spec.cutoffs):
+        raise Incomparable("only one of it and the candidate predicts at cut-offs")
+    labels = {target.column: target.label for target in version.targets}
+    for target in spec.targets:
+        own_label = labels.get(target.column)
+        if own_label and target.label and not own_label.means_the_same(target.label):
+            raise Incomparable(f"the definition of the label {target.column!r} has changed")
 
 
 def _without_unused_windows(schema: FeatureSchema) -> FeatureSchema:

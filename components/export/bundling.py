@@ -2,7 +2,7 @@
 
 from ...core.examples.definitions import DERIVATION_FILE
 from ...core.features.reading import READING_FILE, Reading
-from ...core.inference.files import write_checksums
+from ...core.inference.bundle import write_checksums
 from ...core.io.stats import STATS_FILE
 from ...core.nn.fold_ensemble import FoldEnsemble
 from ...core.runs.outputs.evaluation import EvaluationOutput

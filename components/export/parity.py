@@ -8,6 +8,7 @@ from ...core.errors import Failure
 from ...core.features.reading import ColumnReading, Reading
 from ...core.features.schema import FeatureSchema
 from ...core.inference.bundle import Bundle
+from ...core.inference.onnx_backend import OnnxBackend
 from ...core.inference.signature import InputSpec
 from ...core.io.column_types.cells import Cells, as_labels
 from ...core.nn.fold_ensemble import load_trained
@@ -34,7 +35,7 @@ def check_parity(splits: Splits, store: Store, folder: str) -> ParityCheck:
     bundle = Bundle(store, folder)
     raw_inputs, table = _with_raw_values(bundle, table)
     torch_outputs = predict_table(predictor, table)
-    onnx_outputs = bundle.score(table, inputs=raw_inputs)
+    onnx_outputs = OnnxBackend(bundle).run(table, raw_inputs).values()
     differences = []
     for expected, actual, scale in zip(torch_outputs, onnx_outputs, _scales(schema), strict=True):
         magnitude = np.maximum(np.abs(expected), max(scale, 1))
@@ -50,7 +51,7 @@ def _with_raw_values(bundle: Bundle, table: pa.Table) -> tuple[dict[str, np.ndar
     """
     schema, reading = bundle.schema, bundle.reading
     random = np.random.default_rng(0)
-    inputs = bundle.graph_inputs(table)
+    inputs = OnnxBackend(bundle).graph_inputs(table)
     other_roles = set(schema.label_columns)
     if schema.windows:
         other_roles |= {*schema.windows.columns, *schema.windows.known}

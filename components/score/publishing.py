@@ -15,7 +15,7 @@ from ...core.errors import InputError
 from ...core.examples.definitions import MAIN
 from ...core.formatting import format_time
 from ...core.inference.bundle import Bundle
-from ...core.inference.scoring import FileScorer
+from ...core.inference.scoring import Scoring
 from ...core.io.users.forgotten_users import ForgottenUsers
 from ...core.io.writing import write_tables
 from ...core.progress import ProgressBar
@@ -46,17 +46,17 @@ def publish_scores(
     monitor = SamplingMonitor(bundle, new_after)
     # This is the whole log, so its own end is the time to score at.
     time = NEWEST if as_of is None and bundle.spec().cutoffs else as_of
-    scorer, warnings = _open(bundle, spec, source, time, monitor, registry.store.root)
+    scoring, warnings = _open(bundle, spec, source, time, monitor, registry.store.root)
     samples = ScoreSamples(bundle, new_after if source == spec.data.path else None)
     scored_at = datetime.now(UTC)
     forgotten = ForgottenUsers.load(registry.store, spec.name)
-    logs = scorer.logs()
+    logs = scoring.logs()
     log_checks = LogChecks(
         registry.store, spec.name, logs, "scoring" if spec.scoring.path else "data"
     )
     problems: list[Problem] = [
-        *check_ids(spec, registry.store, scorer.source, version, warnings),
-        *scorer.repeated_rows(),
+        *check_ids(spec, registry.store, scoring.source, version, warnings),
+        *scoring.repeated_rows(),
         *log_checks.run(),
     ]
     if as_of is None:
@@ -70,8 +70,8 @@ def publish_scores(
             raise _Stopped(reason)
 
     def stamped_tables() -> Iterator[pa.Table]:
-        bar = ProgressBar(scorer.expected_rows, "scoring")
-        for table in scorer.tables():
+        bar = ProgressBar(scoring.expected_rows, "scoring")
+        for table in scoring.tables():
             bar.advance(len(table))
             table = forgotten.drop_rows(table, bundle.reading.user)
             samples.add(table)
@@ -92,10 +92,10 @@ def publish_scores(
     except _Stopped as stop:
         result.outcome, result.reason = "stopped", str(stop)
     log_checks.record(has_passed=result.outcome == "scored")
-    summary = scorer.summary(result.rows)
+    summary = scoring.summary()
     result.findings = apply_actions(problems, spec.checks)
     result.warnings = [*warnings, *log_checks.warnings, *summary.warnings]
-    result.warnings += [f"Skipped {count:,} {what}." for what, count in summary.skipped.items()]
+    result.warnings += summary.describe_skipped()
     result.warnings += [finding.text for finding in result.findings if finding.action == "warn"]
     if result.outcome == "stopped":
         return result
@@ -131,19 +131,19 @@ def publish_scores(
 
 def _open(
     bundle: Bundle, spec: Spec, source: str, as_of: str | None, monitor: SamplingMonitor, store: str
-) -> tuple[FileScorer, list[str]]:
+) -> tuple[Scoring, list[str]]:
     """Reads the files as the model does or, if it cannot, as today's spec says."""
     own_spec = _with_todays_settings(bundle.spec(), spec)
     try:
-        return FileScorer(bundle, own_spec, source, as_of, monitor, outside=store), []
+        return Scoring(bundle, own_spec, source, as_of, monitor=monitor, outside=store), []
     except InputError as error:
         data = spec.data.model_copy(update=own_spec.data.model_dump(include={"user", "time"}))
         try:
             todays_spec = own_spec.model_copy(update={"data": data})
-            scorer = FileScorer(bundle, todays_spec, source, as_of, monitor, outside=store)
+            scoring = Scoring(bundle, todays_spec, source, as_of, monitor=monitor, outside=store)
         except InputError:
             raise error from None
-    return scorer, ["The live model's own `data` settings do not fit the files. The spec's do."]
+    return scoring, ["The live model's own `data` settings do not fit the files. The spec's do."]
 
 
 def _with_todays_settings(own_spec: Spec, spec: Spec) -> Spec:

@@ -32,6 +32,7 @@ from .schema import FeatureSchema
 READING_FILE = "reading.json"
 
 _NUMBER_TYPES = ("integer", "number")
+_NOT_PARSING = {"format", "inputs", "user", "users", "time", "sequence"}
 _LONG_INTEGER_PATTERN = r"^-?[1-9]\d{15,}$"  # A float would round it.
 
 
@@ -171,6 +172,17 @@ class Reading(Document):
             elif (name in self.text) != (name in data.text):
                 return False
         return True
+
+    def changed_settings(self, data: Data) -> str:
+        """Names the settings by which `data` parses cells differently. It may be empty."""
+        changed = []
+        for name, own in self.model_dump(exclude=_NOT_PARSING).items():
+            other = getattr(data, name)
+            if name in ("missing", "text"):  # their order does not matter
+                own, other = set(own), set(other)
+            if own != other:
+                changed.append(f"data.{name}")
+        return " and ".join(changed)
 
     def decimal_mark(self, name: str) -> str:
         """Returns the mark with which text in the column writes a fraction."""

@@ -1,1 +1,1 @@
-"""This package reads a bundle, which is an exported model, and scores files with it."""
+"""Makes predictions with a trained model. Start reading at `predict.py`, then `scoring.py`."""

@@ -1,41 +1,40 @@
 """A bundle is the folder of an exported model. Scoring with it needs onnxruntime, but not torch."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-import pyarrow as pa
-
-from ..documents import DamagedFile
+from ..documents import ChecksummedDocument, DamagedFile, checksum
 from ..evaluation.results import EVALUATION, Evaluation
 from ..examples.definitions import DERIVATION_FILE, Derivation
-from ..examples.windows import steps_in_series, window_rows
 from ..features.folds import FOLDS_FILE, Fold, FoldRule
 from ..features.monitoring import Exemptions, InputMonitor
 from ..features.reading import READING_FILE, Reading
-from ..features.schema import SCHEMA_FILE, Feature, FeatureSchema
-from ..io.column_types.cells import Cells, as_numbers
-from ..io.label_encoding import MISSING_TEXT
+from ..features.schema import SCHEMA_FILE, FeatureSchema
 from ..io.stats import STATS_FILE, Stats
 from ..parallel import available_cores
 from ..spec import Spec, dump_spec, parse_spec
 from ..spec.loading import parse_stored_spec, with_settings
 from ..spec.source import EXTRACT_SUFFIX
 from ..store import Store
-from .files import BundleFiles
+from ..store.base import DocumentT
 from .signature import SIGNATURE_FILE, Signature
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 _HOW_TO_FIX = "Copy the whole bundle again from where it came, or run the pipeline again."
-_PADDING_ROW = -1  # the row that `_with_padding_row` appends
+CHECKSUMS_FILE = "checksums.json"
+_FILES_OF_FORMAT_1 = (
+    *("model.onnx", SIGNATURE_FILE, "weights.safetensors", "spec.yaml"),
+    *("stats.json", "features.json", "evaluation.json"),
+)
 
 
 class Bundle:
-    """Reads a bundle's files, and runs its ONNX graph. Opening a damaged one raises DamagedFile."""
+    """Reads a bundle's files and its ONNX graph. Opening a damaged one raises DamagedFile."""
 
     def __init__(self, store: Store, folder: str, how_to_fix: str = _HOW_TO_FIX) -> None:
         self.folder = folder
@@ -112,7 +111,7 @@ class Bundle:
     def session(self) -> "InferenceSession":
         return self._open_session("model.onnx")
 
-    def _fold_session(self, fold: Fold) -> "InferenceSession":
+    def fold_session(self, fold: Fold) -> "InferenceSession":
         if fold.number not in self._fold_sessions:
             self._fold_sessions[fold.number] = self._open_session(f"{fold.folder}/model.onnx")
         return self._fold_sessions[fold.number]
@@ -132,77 +131,62 @@ class Bundle:
                 uri = self.files.uri(name)
                 raise DamagedFile(f"{uri} cannot be loaded: {error}") from None
 
-    def score(
-        self,
-        table: pa.Table,
-        reduce: Callable[[np.ndarray], np.ndarray] = np.array,
-        inputs: dict[str, np.ndarray] | None = None,
-        fold: Fold | None = None,
-    ) -> list[np.ndarray]:
-        """Returns the model's outputs for every row of a typed table.
 
-        `reduce` is applied to each output a batch at a time, so that wide outputs are never held
-        whole. With windows, the table must hold whole users in order, and each row ends a window.
-        `inputs` replaces the result of `graph_inputs`. With `fold`, only that fold's model scores.
-        """
-        windows = self.schema.windows
-        session = self._fold_session(fold) if fold else self.session
-        batch_outputs = []
-        for feed in self._input_feeds(table, inputs or self.graph_inputs(table)):
-            outputs = session.run(None, feed)
-            if windows and windows.every_step:
-                outputs = [output[:, -1].reshape(len(output), -1) for output in outputs]
-            batch_outputs.append([reduce(output) for output in outputs])
-        return [np.concatenate(pieces) for pieces in zip(*batch_outputs, strict=True)]
+class Checksums(ChecksummedDocument):
+    """The content of `checksums.json`."""
 
-    def graph_inputs(self, table: pa.Table) -> dict[str, np.ndarray]:
-        """Returns each feature's cells as the graph takes them, by column."""
-        table = self.schema.add_leads(table)
-        return {
-            feature.column: _input_array(feature, table[feature.column])
-            for feature in self.schema.with_leads().features
-        }
-
-    def _input_feeds(
-        self, table: pa.Table, inputs: dict[str, np.ndarray]
-    ) -> Iterator[dict[str, np.ndarray]]:
-        """Yields the graph's inputs by name, for one batch of rows at a time."""
-        schema = self.schema.with_leads()
-        input_names = [spec.name for spec in self.signature.inputs]
-        columns = {
-            name: _with_padding_row(inputs[feature.column])
-            for name, feature in zip(input_names, schema.features, strict=False)
-        }
-        all_rows = range(len(table))
-        size = schema.scoring_batch_size
-        batches = [all_rows[start : start + size] for start in all_rows[::size]]
-        step_counts = None
-        if schema.windows:
-            step_counts = steps_in_series(schema.windows.positions(table), schema.steps)
-        samples = None
-        if schema.samples:
-            samples = schema.samples.load(schema.samples.uris(table), batches)
-
-        for batch in batches:
-            ends = np.array(batch)
-            if step_counts is None:
-                rows = ends[:, None]
-            else:
-                rows, is_real = window_rows(ends, step_counts[ends, None], schema.steps, np)
-                rows[~is_real] = _PADDING_ROW
-            feed = {name: column[rows] for name, column in columns.items()}
-            if samples:
-                feed[input_names[-1]] = next(samples).numpy()
-            yield feed
+    files: dict[str, str]  # the SHA-256 of each other file in the bundle, by name
 
 
-def _input_array(feature: Feature, cells: Cells) -> np.ndarray:
-    encoder = feature.label_encoder()
-    if encoder:
-        return encoder.onnx_input(cells)
-    return as_numbers(cells).astype(np.float64, copy=False)
+def write_checksums(store: Store, folder: str) -> None:
+    """Completes a bundle whose other files have all been written."""
+    names = [entry.path.removeprefix(f"{folder}/") for entry in store.list(folder)]
+    files = {
+        name: checksum(store.require(f"{folder}/{name}"))
+        for name in names
+        if name != CHECKSUMS_FILE
+    }
+    store.write(f"{folder}/{CHECKSUMS_FILE}", Checksums(files=files).to_bytes())
 
 
-def _with_padding_row(cells: np.ndarray) -> np.ndarray:
-    """Appends one missing value, to pad windows with."""
-    return np.append(cells, MISSING_TEXT if cells.dtype == object else np.nan)
+class BundleFiles:
+    """Raises DamagedFile for a missing or changed file, with `how_to_fix` in the message."""
+
+    def __init__(self, store: Store, folder: str, how_to_fix: str) -> None:
+        self._store = store
+        self._folder = folder
+        self._how_to_fix = how_to_fix
+        with self.explaining_damage():
+            stored = store.find(f"{folder}/{CHECKSUMS_FILE}", Checksums)
+        #: This is empty for a bundle of format 1, whose files can only be checked by parsing them.
+        self.checksums = stored.files if stored else {}
+
+    def uri(self, name: str) -> str:
+        return self._store.uri(f"{self._folder}/{name}")
+
+    @contextmanager
+    def explaining_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedFile as error:
+            raise DamagedFile(f"{error} {self._how_to_fix}") from None
+
+    def verify(self) -> None:
+        """Checks every file, so that a damaged bundle is refused before any of it is used."""
+        for name in self.checksums:
+            self.read(name)
+        if self.checksums:
+            return
+        is_format_1 = self.load(SIGNATURE_FILE, Signature).format == 1
+        for name in _FILES_OF_FORMAT_1 if is_format_1 else [CHECKSUMS_FILE]:
+            if not self._store.size(f"{self._folder}/{name}"):
+                raise DamagedFile(f"{self.uri(name)} is missing or empty. {self._how_to_fix}")
+
+    def read(self, name: str) -> bytes:
+        with self.explaining_damage():
+            return self._store.read_verified(f"{self._folder}/{name}", self.checksums.get(name))
+
+    def load(self, name: str, document_type: type[DocumentT]) -> DocumentT:
+        content = self.read(name)
+        with self.explaining_damage():
+            return document_type.from_bytes(content, self.uri(name))

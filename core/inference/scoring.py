@@ -1,8 +1,12 @@
-"""This module scores files with a bundle. It writes a row for each input row, or user."""
+"""Scores raw rows with a bundle: opens them, makes examples, predicts, and lays out the columns.
+
+The result has a row for each input row, in input order or, with cut-offs, a row for each user.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -12,37 +16,50 @@ import pyarrow as pa
 from ..checks.findings import Problem, apply_actions, check_repeats, explain_stop
 from ..checks.logs import Log
 from ..errors import InputError
-from ..examples.tables import ROW_NUMBER
+from ..examples.definitions import MAIN, Derivation
+from ..examples.period import declared_periods
+from ..examples.tables import ROW_NUMBER, require_one_row_per_user, without_other_tables
+from ..examples.windows import rows_to_end
 from ..features.monitoring import InputMonitor
 from ..features.reading import Reading
+from ..features.schema import FeatureSchema
+from ..io.files import SourceFile, TableInMemory, find_files
 from ..io.ids_in_paths import hiding_ids
-from ..io.scratch import scratch_folder
-from ..io.shuffle import ExternalSort, pack_users
+from ..io.scratch import ScratchTables
+from ..io.shuffle import partition_rows
 from ..io.source import InputFiles, Source, find_inputs
+from ..io.users.user_column import restore_written_ids
 from ..io.writing import write_tables
 from ..locations import absolute
 from ..spec import Spec
+from ..spec.data import Data
+from ..spec.history import Attributes
 from .bundle import Bundle
-from .history_input import main_columns
-from .history_scoring import HistoryScorer
-from .predictions import OutputsByRow, TableScorer
-from .scoring_input import needed_columns, open_model_input, reading_warnings
+from .examples import HistoryExamples, TableExamples, main_columns
+from .model_input import check_binary_feature, needed_columns, open_model_input
+from .onnx_backend import OnnxBackend
+from .outputs import check_reason_count, horizon_columns, output_columns, reason_columns
+from .predict import Piece, predict
+from .scored_logs import ScoredLogs
 
 _KEYS_ABOUT_FILES = r"data\.|checks\.|(attributes|history\.logs)(\.\d+|\[\d+\])?(\.path)? *="
+_ROWS_REORDERED_AT_ONCE = 500_000
 
 
 class ScoringSummary(NamedTuple):
-    """The outcome of scoring a set of files."""
-
-    rows: int  # the number of predictions written
-    skipped: Counter[str]  # what the reader left out of the input, by reason
+    rows: int  # the number of predictions
+    skipped: Counter[str]  # what was left out of the input, by reason
     warnings: list[str]
 
+    def describe_skipped(self) -> list[str]:
+        return [f"Skipped {count:,} {what}." for what, count in self.skipped.items()]
 
-class FileScorer:
-    """Opens the files at `location` for a model, and raises InputError if they do not fit it.
+
+class Scoring:
+    """Opens `data`, a location or a table, and raises InputError if it does not fit the model.
 
     `spec` is the bundle's own, with any changes to how the files are formatted or where they are.
+    `other_tables` take the place of the files of other logs and attributes, by name.
     Files below the folder `outside` are ignored.
     """
 
@@ -50,63 +67,92 @@ class FileScorer:
         self,
         bundle: Bundle,
         spec: Spec,
-        location: str,
-        as_of: str | None,
-        monitor: InputMonitor,
-        outside: str | None = None,
+        data: str | TableInMemory,
+        as_of: str | None = None,
+        *,
         reasons: int = 0,
+        other_tables: Mapping[str, TableInMemory] | None = None,
+        monitor: InputMonitor | None = None,
+        outside: str | None = None,
     ) -> None:
         if as_of is not None and not spec.cutoffs:
             raise InputError(
                 "--as-of is only for a model with `cutoffs`. This one scores each row at its "
                 "own time."
             )
+        check_reason_count(bundle, reasons)
         self._bundle = bundle
-        self._has_cutoffs = spec.cutoffs is not None
         self._spec = spec
-        self._monitor = monitor
-        self._scorer = TableScorer(bundle, monitor, reasons)
-        reading = bundle.reading.with_settings(spec.data)
+        self._reasons = reasons
+        self._monitor = monitor or bundle.input_monitor()
+        self._rows = self._series_without_future = 0
         if bundle.schema.samples and spec.data.samples:
             bundle.schema.samples.source = spec.data.samples
-        inputs = _find_scoring_files(bundle, reading, location, outside)
+
+        reading = bundle.reading.with_settings(spec.data)
+        location = data if isinstance(data, str) else data.uri
+        settings = reading.data_settings(location)
+        inputs = _find_scoring_files(bundle, settings, data, outside)
         self._warnings = list(inputs.warnings)
-        self._history = None
-        self.files = inputs.files
-        self._hiding_ids = partial(hiding_ids, inputs.files, reading.data_settings(location))
+        has_paths = isinstance(data, str)
+        self._hiding_ids = partial(hiding_ids, inputs.files, settings) if has_paths else nullcontext
+        self._logs = None
         with self._hiding_ids():
             if bundle.derivation:
-                self._history = HistoryScorer(self._scorer, spec, reading, inputs, as_of)
-                self.source, self.files = self._history.source, self._history.files
+                self._examples = self._open_logs(reading, inputs, other_tables or {})
+                self._logs = ScoredLogs(bundle, spec, self._examples, as_of)
             else:
-                lookup_files = inputs.lookup_files
-                self.source = open_model_input(bundle.schema, reading, self.files, lookup_files)
+                source = open_model_input(bundle.schema, reading, inputs.files, inputs.lookup_files)
+                self._examples = TableExamples(source, bundle.schema.windows)
+        self.source = self._examples.source
         if not any(part.rows for part in self.source.parts):
             raise InputError(f"{location} has a header but no rows to score.")
 
+    def _open_logs(
+        self, reading: Reading, inputs: InputFiles, given: Mapping[str, TableInMemory]
+    ) -> HistoryExamples:
+        spec, schema, derivation = self._spec, self._bundle.schema, self._bundle.derivation
+        assert derivation
+        other_files = _find_other_files(spec, derivation, given, self._warnings)
+        files = {MAIN: without_other_tables(inputs.files, other_files), **other_files}
+        examples = HistoryExamples(schema, derivation, reading, files, inputs.lookup_files)
+        if spec.data.time:
+            has_dates = derivation.has_dates[MAIN]
+            examples.skip(declared_periods(spec.checks.lost, "checks.lost", has_dates))
+        for name, (setting, table) in zip(other_files, spec.other_tables().values(), strict=True):
+            if isinstance(table, Attributes) and not table.time:
+                require_one_row_per_user(examples.tables[name], examples.user_ids(), setting)
+        return examples
+
+    def reads(self, uri: str) -> bool:
+        tables = self._examples.tables.values()
+        return any(part.file.uri == uri for table in tables for part in table.source.parts)
+
     @property
     def expected_rows(self) -> int:
-        if self._has_cutoffs:
+        if self._spec.cutoffs:
             return len(self.source.ids.values)
         return sum(part.rows for part in self.source.parts)
 
     def repeated_rows(self) -> list[Problem]:
-        reading = self.source.reading
+        problems = []
         with self._hiding_ids():
-            if self._history:
-                return self._history.repeated_rows()
-            return check_repeats(self.source, reading.user, reading.time, self._spec.checks)
+            for table in self._examples.tables.values():
+                user, time = table.keys.user, table.keys.time
+                problems += check_repeats(table.source, user, time, self._spec.checks)
+        return problems
 
     def logs(self) -> dict[str, Log]:
         with self._hiding_ids():
-            return self._history.logs() if self._history else {}
+            return self._logs.logs() if self._logs else {}
 
     def require_sound_logs(self) -> None:
         """Runs the data checks that need no record of earlier runs."""
-        if not self._history:
+        if not self._logs:
             return
+        problems = self.repeated_rows()
         with self._hiding_ids():
-            problems = [*self._history.repeated_rows(), *self._history.problems_of_whole_log()]
+            problems += self._logs.problems_of_whole_log()
         reason = explain_stop(problems, self._spec, "Nothing was scored.")
         if reason:
             raise InputError(f"{reason} For a trained model, that is an override, as in --set.")
@@ -114,29 +160,49 @@ class FileScorer:
 
     def tables(self) -> Iterator[pa.Table]:
         """Yields the key columns and the predictions, a piece at a time."""
+        examples = self._examples
+        keys = examples.key_columns
         with self._hiding_ids():
-            yield from self._tables()
+            if self._logs and self._spec.cutoffs:
+                yield from self._score(self._logs.examples_of_users(), keys)
+            elif examples.keeps_input_order:
+                yield from self._score(examples.of_rows(), keys)
+            else:
+                yield from _in_input_order(self._score(examples.of_rows(), [*keys, ROW_NUMBER]))
 
-    def _tables(self) -> Iterator[pa.Table]:
-        history, source = self._history, self.source
-        if history:
-            yield from (history.score_users() if self._has_cutoffs else history.score_rows())
-            return
-        keys = [source.reading.user, source.reading.time]
-        keys = [name for name in keys if name and name in source.schema.names]
-        with scratch_folder() as scratch:
-            yield from _prediction_tables(self._scorer, source, keys, scratch)
+    def _score(self, examples: Iterable[pa.Table], key_columns: list[str]) -> Iterator[pa.Table]:
+        bundle, schema = self._bundle, self._bundle.schema
+        for piece, outputs in predict(OnnxBackend(bundle), examples):
+            rows = piece.rows
+            for feature in schema.binary:
+                expected = self._monitor.expected[feature.column]
+                check_binary_feature(feature, expected, rows[feature.column])
+            self._monitor.add(rows)
+            self._rows += len(rows)
+            self._series_without_future += _count_series_without_future(schema, piece)
 
-    def summary(self, rows: int) -> ScoringSummary:
+            rows = restore_written_ids(rows, bundle.reading.user)
+            yield pa.table(
+                {name: rows[name] for name in key_columns}
+                | output_columns(schema, outputs)
+                | horizon_columns(schema, piece)
+                | reason_columns(bundle, piece, outputs, self._reasons)
+            )
+
+    def summary(self) -> ScoringSummary:
         """Call this after `tables` has ended."""
-        if self._history:
-            skipped, warnings = self._history.skipped, self._history.warnings()
-        else:
-            skipped = self.source.skipped()
-            warnings = reading_warnings(self._bundle.schema, self.source) + self._scorer.warnings()
-        return ScoringSummary(
-            rows, skipped, [*self._warnings, *warnings, *self._monitor.warnings()]
-        )
+        skipped, warnings = self.source.skipped(), list(self._warnings)
+        if self._logs:
+            skipped += self._logs.skipped
+            warnings += self._logs.warnings
+        warnings += self._examples.warnings()
+        if self._series_without_future:
+            warnings.append(
+                f"{self._series_without_future:,} series end with a row that has a target, so "
+                "their last forecasts lack the future values of window.known. Append the coming "
+                "rows, with those columns filled and the target empty."
+            )
+        return ScoringSummary(self._rows, skipped, warnings + self._monitor.warnings())
 
 
 def score_files(
@@ -148,11 +214,30 @@ def score_files(
     reasons: int = 0,
 ) -> ScoringSummary:
     """Scores the files at `location`, and writes predictions to `destination`."""
-    scorer = FileScorer(bundle, spec, location, as_of, bundle.input_monitor(), reasons=reasons)
-    if any(file.uri == absolute(destination) for file in scorer.files):
+    scoring = Scoring(bundle, spec, location, as_of, reasons=reasons)
+    if scoring.reads(absolute(destination)):
         raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
-    scorer.require_sound_logs()
-    return scorer.summary(write_tables(scorer.tables(), destination))
+    scoring.require_sound_logs()
+    write_tables(scoring.tables(), destination)
+    return scoring.summary()
+
+
+def score_table(
+    bundle: Bundle,
+    spec: Spec,
+    table: TableInMemory,
+    as_of: object = None,
+    reasons: int = 0,
+    other_tables: Mapping[str, TableInMemory] | None = None,
+) -> tuple[pa.Table, ScoringSummary]:
+    """Returns what `score_files` would write if the table were a file."""
+    time = None if as_of is None else str(as_of)
+    try:
+        scoring = Scoring(bundle, spec, table, time, reasons=reasons, other_tables=other_tables)
+        scoring.require_sound_logs()
+        return pa.concat_tables(scoring.tables()), scoring.summary()
+    except InputError as error:
+        raise InputError(str(error).replace("--as-of", "as_of")) from None
 
 
 def spec_for_scoring(bundle: Bundle, overrides: list[str]) -> Spec:
@@ -175,63 +260,68 @@ def columns_read(bundle: Bundle) -> list[str]:
 
 
 def _find_scoring_files(
-    bundle: Bundle, reading: Reading, location: str, outside: str | None
+    bundle: Bundle, settings: Data, data: str | TableInMemory, outside: str | None
 ) -> InputFiles:
     """Lists the files, and the table of users only if they have its key but no user column."""
-    data = reading.data_settings(location)
-    inputs = find_inputs(data.model_copy(update={"users": None}), outside)
-    if data.users:
-        names = Source(inputs.files, data, columns_read(bundle)).names
-        if data.user not in names and data.users.key in names:
-            return find_inputs(data, outside)
-    return inputs
+    if isinstance(data, str):
+        inputs = find_inputs(settings.model_copy(update={"users": None}), outside)
+    else:
+        inputs = InputFiles([data], [], [])
+    if not settings.users:
+        return inputs
+    names = Source(inputs.files, settings, columns_read(bundle)).names
+    if settings.user in names or settings.users.key not in names:
+        return inputs
+    if isinstance(data, str):
+        return find_inputs(settings, outside)
+    return InputFiles([data], *find_files(settings.users.path))
 
 
-def _prediction_tables(
-    scorer: TableScorer, source: Source, key_columns: list[str], scratch: str
-) -> Iterator[pa.Table]:
-    """Yields the key columns and the predictions for each table of the input."""
-    window_outputs = (
-        _score_windows(scorer, source, scratch) if scorer.bundle.schema.windows else None
-    )
-    for rows, table in _read_tables(source, written_ids=True):
-        scorer.check_inputs(table)
-        outputs = window_outputs.get(rows) if window_outputs else scorer.run(table)
-        yield scorer.lay_out(table, key_columns, outputs)
-
-
-def _read_tables(source: Source, written_ids: bool = False) -> Iterator[tuple[slice, pa.Table]]:
-    """Yields each table of the input, with the range of input rows that it holds."""
-    start = 0
-    for part in source.parts:
-        for table in source.tables(part, written_ids=written_ids):
-            yield slice(start, start + len(table)), table
-            start += len(table)
-
-
-def _score_windows(scorer: TableScorer, source: Source, scratch: str) -> OutputsByRow:
-    """Sorts the rows by user on disk and scores them."""
-    windows = scorer.bundle.schema.windows
-    assert windows
-    user_ids = source.ids.values
-    rows_per_user = source.ids.counts
-    if user_ids.null_count:
+def _find_other_files(
+    spec: Spec, derivation: Derivation, given: Mapping[str, TableInMemory], warnings: list[str]
+) -> dict[str, list[SourceFile]]:
+    """Pairs the tables by position, because a log's name changes with its path."""
+    names = [name for name in derivation.tables if name != MAIN]
+    tables = spec.other_tables().values()
+    if len(tables) != len(names):
         raise InputError(
-            f"Some rows have no user in column {windows.user!r}, so no window can be built for "
-            "them. Fill in their users or remove them."
+            f"The model reads {len(names)} other table(s), and not {len(tables)}. Change only "
+            "their paths, as in --set history.logs.0.path=events.parquet."
         )
-    buckets = pack_users(rows_per_user, len(source.schema) + 1)
-    user_field = source.schema.field(windows.user)
-    sorter = ExternalSort(None, "rows", user_field, user_ids, buckets)
-    numbered_tables = (
-        table.append_column(ROW_NUMBER, [np.arange(rows.start, rows.stop)])
-        for rows, table in _read_tables(source)
-    )
-    sorter.add_part(0, numbered_tables)
+    files = {}
+    for name, (setting, table) in zip(names, tables, strict=True):
+        if name in given:
+            files[name] = [given[name]]
+            continue
+        try:
+            files[name], table_warnings = find_files(table.path)
+        except InputError as error:
+            raise InputError(
+                f"{error} The model reads that table too. If it has moved, add --set "
+                f"{setting}.path=PATH."
+            ) from None
+        warnings += table_warnings
+    return files
 
-    outputs = OutputsByRow(scratch, rows_per_user.sum())
-    for bucket in range(sorter.bucket_count):
-        for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
-            outputs.put(table[ROW_NUMBER].to_numpy(), scorer.run(table))
-    sorter.discard()
-    return outputs
+
+def _count_series_without_future(schema: FeatureSchema, piece: Piece) -> int:
+    column = schema.targets[0].column
+    if not schema.windows or not schema.leads or column not in piece.table.schema.names:
+        return 0
+    is_last = rows_to_end(schema.windows.positions(piece.table))[piece.own_rows] == 0
+    last_cells = piece.rows[column].filter(is_last)
+    return len(last_cells) - last_cells.null_count
+
+
+def _in_input_order(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Sorts rows by their ROW_NUMBER, and drops it. They wait on disk, in ranges of numbers."""
+    scratch = ScratchTables(compression=None)
+    stored_by_range = defaultdict(list)
+    for table in tables:
+        ranges = table[ROW_NUMBER].to_numpy() // _ROWS_REORDERED_AT_ONCE
+        for number, rows in enumerate(partition_rows(table, ranges, int(ranges.max()) + 1)):
+            if len(rows):
+                stored_by_range[number].append(scratch.put(rows))
+    for number in sorted(stored_by_range):
+        rows = pa.concat_tables(map(scratch.get, stored_by_range[number]))
+        yield rows.take(np.argsort(rows[ROW_NUMBER].to_numpy())).drop_columns(ROW_NUMBER)

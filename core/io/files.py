@@ -6,6 +6,9 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
+import pyarrow as pa
+from pydantic import InstanceOf
+
 from ..documents import Document, Record
 from ..errors import InputError, did_you_mean, first_few
 from ..parallel import in_threads
@@ -31,6 +34,14 @@ class SourceFile(Record):
     size: int
     version: str
     partitions: dict[str, str] = {}  # from Hive's `column=value` folders
+
+
+class TableInMemory(SourceFile):
+    """An Arrow table that is read as a file would be. Messages call it by its `uri`."""
+
+    table: InstanceOf[pa.Table]
+    size: int = 0
+    version: str = ""
 
 
 class ExtractListing(Document):

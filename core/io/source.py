@@ -24,7 +24,8 @@ from .column_types.number_dates import NUMBER_DATE_FORMATS
 from .column_types.profiling import CellProfile, GroupProfile, ProfileCache, profile_group
 from .column_types.type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
 from .counts import ValueCounts
-from .files import SourceFile, find_files
+from .files import SourceFile, TableInMemory, find_files
+from .formats.columnar import TableReader
 from .formats.opening import open_reader
 from .formats.reader import Chunk, Reader
 from .ids_in_paths import hide_ids_in_listing
@@ -71,6 +72,8 @@ class Source:
         """
 
         def open_file(file: SourceFile) -> Reader:
+            if isinstance(file, TableInMemory):
+                return TableReader(file.uri, file.table)
             keys = (json_keys or {}).get(file.uri)
             return open_reader(file.uri, data, spec_names, keys, enough_names, scratch)
 

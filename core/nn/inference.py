@@ -1,4 +1,4 @@
-"""This module scores a table with the torch model, as `Bundle.score` does with the ONNX one."""
+"""Runs the torch model on a table, as `OnnxBackend` runs the exported graph."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,6 +7,18 @@ import torch
 from .examples import Examples
 from .fold_ensemble import FoldEnsemble
 from .predictor import Predictor
+
+
+class TorchBackend:
+    """The backend by which `predict` runs a model that has not been exported yet."""
+
+    def __init__(self, predictor: Predictor | FoldEnsemble) -> None:
+        self.schema = predictor.schema
+        self._predictor = predictor
+
+    def run(self, table: pa.Table) -> dict[str, np.ndarray]:
+        outputs = predict_table(self._predictor, table)
+        return dict(zip(self.schema.output_names, outputs, strict=True))
 
 
 @torch.inference_mode()

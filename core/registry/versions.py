@@ -6,8 +6,7 @@ from contextlib import contextmanager, suppress
 
 from ..documents import DamagedFile, checksum
 from ..errors import InputError, did_you_mean, first_few
-from ..inference.bundle import Bundle
-from ..inference.files import CHECKSUMS_FILE, Checksums
+from ..inference.bundle import CHECKSUMS_FILE, Bundle, Checksums
 from ..io.users.forgotten_users import ForgottenUsers
 from ..runs.outputs.bundle import BundleOutput
 from ..spec.schema import is_safe_name

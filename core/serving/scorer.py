@@ -5,19 +5,26 @@ import warnings
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..errors import InputError
+from ..features.reading import Reading
 from ..inference.bundle import Bundle
-from ..inference.scoring import columns_read, score_files, spec_for_scoring
-from ..io.scratch import scratch_folder
+from ..inference.scoring import columns_read, score_table, spec_for_scoring
+from ..io.files import TableInMemory
 from ..locations import DEFAULT_STORE
 from ..plugins import add_import_path
 from ..registry.versions import find_bundle
-from .frames import frame_to_table
+
+#: Arrow stores an object column faithfully if pandas infers one of these types for it.
+_UNIFORM_TYPES = {
+    *("empty", "string", "bytes", "boolean", "integer", "floating", "mixed-integer-float"),
+    *("decimal", "datetime", "timedelta", "time"),
+}
 
 
 class Scorer:
@@ -41,37 +48,23 @@ class Scorer:
         `explain` adds that many main reasons to each row, as `--explain` does.
         What the command would warn of, such as many unknown labels, is issued as a `UserWarning`.
         """
-        inputs = self._select_columns(rows)
-        # The rows go through a file, so that their cells are parsed exactly as in training.
-        with scratch_folder() as folder:
-            input_file = Path(folder, "frame.parquet")
-            output_file = Path(folder, "scores.parquet")
-            try:
-                pq.write_table(frame_to_table(inputs, self._bundle.reading), input_file)
-                summary = score_files(
-                    self._bundle,
-                    self._spec,
-                    str(input_file),
-                    str(output_file),
-                    None if as_of is None else str(as_of),
-                    explain,
-                )
-            except (pa.ArrowException, ValueError) as error:
-                raise InputError(
-                    f"Cannot read the DataFrame: {error}. Give each column a unique name and "
-                    "values of one type."
-                ) from None
-            except InputError as error:
-                message = str(error).replace(str(input_file), "the DataFrame")
-                raise InputError(message.replace("--as-of", "as_of")) from None
-            for message in summary.warnings:
-                warnings.warn(message, stacklevel=2)
-            scores = pd.read_parquet(output_file)
+        try:
+            table = frame_to_table(self._select_columns(rows), self._bundle.reading)
+            frame = TableInMemory(uri="the DataFrame", table=table)
+            predictions, summary = score_table(self._bundle, self._spec, frame, as_of, explain)
+        except (pa.ArrowException, ValueError) as error:
+            raise InputError(
+                f"Cannot read the DataFrame: {error}. Give each column a unique name and values of "
+                "one type."
+            ) from None
+        for message in summary.warnings:
+            warnings.warn(message, stacklevel=2)
+        scores = predictions.to_pandas()
         if self._spec.cutoffs:
             return scores
         user = self._bundle.reading.user
         if user in scores and list(rows.columns).count(user) == 1:
-            scores[user] = rows[user].array  # Parquet has no type for ids such as UUID objects
+            scores[user] = rows[user].array  # Arrow has no type for ids such as UUID objects
         return scores.set_axis(rows.index)
 
     def _select_columns(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -93,3 +86,46 @@ def load_model(
     """
     store = store or os.environ.get("USERFOLD_STORE") or DEFAULT_STORE
     return Scorer(find_bundle(str(model), str(store)), overrides)
+
+
+def frame_to_table(frame: pd.DataFrame, reading: Reading) -> pa.Table:
+    """Returns the frame's columns. One that mixes types becomes text, as it would be in a file."""
+    arrays = []
+    names = [str(name) for name in frame.columns]
+    for position, name in enumerate(names):
+        arrays.append(_to_arrow(frame.iloc[:, position], reading.decimal_mark(name)))
+    return pa.Table.from_arrays(arrays, names)
+
+
+def _to_arrow(column: Any, decimal_mark: str) -> pa.Array:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = column.cat.codes.to_numpy()
+        categories = _to_arrow(column.cat.categories.to_series(), decimal_mark)
+        return categories.take(pa.array(codes, mask=codes < 0))
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    if not _needs_text(column):
+        try:
+            return pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            pass  # An integer may be too long for Arrow, for example.
+    cells = zip(column, column.isna(), strict=True)
+    text = [None if is_missing else _to_text(cell, decimal_mark) for cell, is_missing in cells]
+    return pa.array(text, pa.string())
+
+
+def _needs_text(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.PeriodDtype | pd.IntervalDtype):
+        return True
+    if column.dtype != object or pd.api.types.infer_dtype(column.dropna()) in _UNIFORM_TYPES:
+        return False
+    # Lists and records stay as they are, so that the reader can refuse them by name.
+    return not all(isinstance(cell, list | dict | np.ndarray) for cell in column.dropna())
+
+
+def _to_text(cell: object, decimal_mark: str) -> str:
+    if isinstance(cell, float | np.floating):
+        return str(cell).removesuffix(".0").replace(".", decimal_mark)
+    if isinstance(cell, date):
+        return cell.isoformat()
+    return str(cell)

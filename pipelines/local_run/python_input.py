@@ -48,7 +48,7 @@ def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
 
     from ...core.features.reading import Reading
     from ...core.io.users.forgotten_users import ForgottenUsers
-    from ...core.serving.frames import frame_to_table
+    from ...core.serving.scorer import frame_to_table
     from ...core.store import open_store
 
     if not isinstance(frame, pd.DataFrame):

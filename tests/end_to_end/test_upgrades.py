@@ -10,7 +10,7 @@ from support.data import for_task
 from support.job import ROOT
 
 from userfold.core import InputError, Spec, load_model, load_spec
-from userfold.core.inference.files import write_checksums
+from userfold.core.inference.bundle import write_checksums
 from userfold.core.runs.records import job_key
 from userfold.core.runs.run import Run
 from userfold.core.store import locate

@@ -180,6 +180,24 @@ class ArrowReader(_ColumnarReader):
                 yield batch.slice(start, chunk_rows)
 
 
+class TableReader(_ColumnarReader):
+    """This reader takes a table that is in memory already, and so opens no stream."""
+
+    def __init__(self, name: str, table: pa.Table) -> None:
+        self._table = table
+        super().__init__(name)
+
+    @contextmanager
+    def _open(self) -> Iterator[pa.NativeFile]:
+        yield pa.BufferReader(b"")
+
+    def _read_schema(self, stream: pa.NativeFile) -> pa.Schema:
+        return self._table.schema
+
+    def _read_batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        return iter(self._table.select(columns).to_batches(rows_in_chunk(len(columns))))
+
+
 def _open_parquet(stream: pa.NativeFile) -> pq.ParquetFile:
     # A small buffer and no read-ahead keep memory independent of the size of the row groups.
     # In Arrow's default of nanoseconds, Spark's INT96 date 9999-12-31 would overflow to 1816.

@@ -1,25 +1,22 @@
 """Answers requests that hold the ONNX graph's own inputs, reading each cell as `predict` does."""
 
 from collections import deque
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ...errors import InputError, first_few
 from ...features.monitoring import Shares
 from ...inference.bundle import Bundle
-from ...inference.predictions import check_binary_feature
-from ...inference.scoring_input import ModelInput, check_column_type
+from ...inference.model_input import ModelInput, check_binary_feature, check_column_type
+from ...inference.onnx_backend import OnnxBackend
 from ...inference.signature import InputSpec
 from ...io.column_types.cells import as_labels, as_numbers
 from ...io.column_types.conversion import drop_markers
 from ...io.column_types.number_dates import NUMBER_DATE_FORMATS, parse_number_dates
-from ...io.files import find_files
+from ...io.files import TableInMemory
 from ...io.label_encoding import MISSING_TEXT
-from ...io.scratch import scratch_folder
 from .protocol import Tensors, describe_tensor
 
 _REQUESTS_MONITORED = 200  # between two calls of `input_shares`
@@ -29,7 +26,7 @@ _ROWS_MONITORED = 50  # of one request
 class GraphModel:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
-        self._session = bundle.session
+        self._backend = OnnxBackend(bundle)
         self._features = {feature.column: feature for feature in bundle.schema.features}
         self._known_labels = {
             name: {MISSING_TEXT, *feature.labels} for name, feature in self._features.items()
@@ -51,7 +48,7 @@ class GraphModel:
             describe_tensor(
                 tensor.name, "FP64" if "double" in tensor.type else "FP32", tensor.shape[1:]
             )
-            for tensor in self._session.get_outputs()
+            for tensor in self._bundle.session.get_outputs()
         ]
         return {"inputs": inputs, "outputs": outputs}
 
@@ -75,12 +72,11 @@ class GraphModel:
         if not rows:
             raise InputError("The request has no rows. Send at least one.")
         feed = {spec.name: self._read(spec, given[spec.name], rows) for spec in specs}
-        outputs = self._session.run(None, feed)
+        outputs = self._backend.run_graph(feed)
         self._unmonitored.append(
             {name: values[:_ROWS_MONITORED, -1].copy() for name, values in feed.items()}
         )
-        names = [spec.name for spec in self._bundle.signature.outputs]
-        return dict(zip(names, map(np.asarray, outputs), strict=True))
+        return outputs
 
     def _read(self, spec: InputSpec, values: np.ndarray | None, rows: int) -> np.ndarray:
         if spec.shape:
@@ -140,19 +136,13 @@ class GraphModel:
                 check_binary_feature(feature, self._monitor.expected[column], cells)
 
     def _parse_numbers(self, column: str, texts: np.ndarray) -> np.ndarray:
-        """Sends the text through a file, so that dates and amounts are parsed as in training."""
+        """Parses dates and amounts as in training."""
         reading = self._bundle.reading.model_copy(update={"users": None})
-        with scratch_folder() as folder:
-            file = str(Path(folder, "request.parquet"))
-            pq.write_table(pa.table({column: pa.array(texts, pa.string())}), file)
-            try:
-                source = ModelInput(find_files(file)[0], reading, [column])
-                source.infer_as_in_training([column], {column: reading.inputs[column].real_dates})
-                check_column_type(source, column, as_number=True)
-                table = pa.concat_tables(source.tables(source.parts[0], [column]))
-            except InputError as error:
-                raise InputError(str(error).replace(file, "the request")) from None
-        return as_numbers(table[column])
+        table = pa.table({column: pa.array(texts, pa.string())})
+        source = ModelInput([TableInMemory(uri="the request", table=table)], reading, [column])
+        source.infer_as_in_training([column], {column: reading.inputs[column].real_dates})
+        check_column_type(source, column, as_number=True)
+        return as_numbers(pa.concat_tables(source.tables(source.parts[0], [column]))[column])
 
     def input_shares(self) -> dict[str, Shares]:
         """Returns each feature's shares of unusable values, in a sample of the requests so far.

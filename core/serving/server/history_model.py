@@ -1,20 +1,17 @@
 """Answers requests that hold users' raw events, through the very code that `predict` runs."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ...errors import InputError, first_few
 from ...examples.definitions import MAIN
 from ...inference.bundle import Bundle
-from ...inference.history_input import main_columns
-from ...inference.scoring import FileScorer
+from ...inference.examples import main_columns
+from ...inference.scoring import score_table
 from ...io.column_types.cells import as_labels
-from ...io.scratch import scratch_folder
-from ...spec import dump_spec, parse_spec
+from ...io.files import TableInMemory
 from .protocol import Tensors, describe_tensor
 
 
@@ -29,9 +26,6 @@ class HistoryModel:
         self._spec = bundle.spec()
         self._columns = {name: derivation.columns_of(name) for name in derivation.tables}
         self._columns[MAIN] = main_columns(bundle.schema, derivation)
-        other_names = [name for name in derivation.tables if name != MAIN]
-        settings = [setting for setting, _ in self._spec.other_tables().values()]
-        self._settings = dict(zip(other_names, settings, strict=True))
         schema = bundle.schema
         labels = {target.output_name() for target in schema.targets if target.task == "multiclass"}
         self._numbers = set(schema.output_names) - labels
@@ -58,32 +52,13 @@ class HistoryModel:
 
     def infer(self, inputs: Tensors, as_of: Any) -> tuple[Tensors, list[str]]:
         """Returns the columns that `predict` would write, and its warnings."""
-        with scratch_folder() as folder:
-            files = {}
-            for number, (table, columns) in enumerate(self._columns.items()):
-                if table == MAIN or any(_input_name(table, name) in inputs for name in columns):
-                    files[table] = str(Path(folder, f"{number}.parquet"))
-                    pq.write_table(_gather_table(inputs, table, columns), files[table])
-            try:
-                return self._score(files, None if as_of is None else str(as_of))
-            except InputError as error:
-                message = str(error).replace("--as-of", "as_of")
-                for file in files.values():
-                    message = message.replace(file, "the request")
-                raise InputError(message) from None
-
-    def _score(self, files: dict[str, str], as_of: str | None) -> tuple[Tensors, list[str]]:
-        paths = [
-            f"{self._settings[name]}.path={file}" for name, file in files.items() if name != MAIN
-        ]
-        spec = parse_spec(dump_spec(self._spec), paths) if paths else self._spec
-        scorer = FileScorer(self._bundle, spec, files[MAIN], as_of, self._bundle.input_monitor())
-        scorer.require_sound_logs()
-        scores = pa.concat_tables(scorer.tables())
-        summary = scorer.summary(len(scores))
-        warnings = summary.warnings
-        warnings += [f"Skipped {count:,} {what}." for what, count in summary.skipped.items()]
-
+        tables = {
+            table: TableInMemory(uri="the request", table=_gather_table(inputs, table, columns))
+            for table, columns in self._columns.items()
+            if table == MAIN or any(_input_name(table, name) in inputs for name in columns)
+        }
+        main = tables.pop(MAIN)
+        scores, summary = score_table(self._bundle, self._spec, main, as_of, other_tables=tables)
         outputs = {}
         for name in scores.column_names:
             if name in self._numbers:
@@ -91,7 +66,7 @@ class HistoryModel:
             else:
                 values = as_labels(scores[name]).fill_null("").to_numpy()
             outputs[name] = values[:, None]
-        return outputs, warnings
+        return outputs, summary.warnings + summary.describe_skipped()
 
 
 def _input_name(table: str, column: str) -> str:

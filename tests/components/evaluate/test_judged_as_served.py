@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import root_mean_squared_error
 
-from userfold.components.evaluate import pieces, rereading
+from userfold.components.evaluate.version_examples import VersionExamples
 from userfold.core import InputError
+from userfold.core.inference import predict
 from userfold.core.inference.scoring import score_files
 
 ROWS = 2000
@@ -174,7 +175,7 @@ def series_table():
 
 
 def test_windows_are_cut_in_the_live_models_own_order(job, monkeypatch):
-    monkeypatch.setattr(pieces, "_MAX_ROWS_PER_PIECE", 50)
+    monkeypatch.setattr(predict, "_MAX_ROWS_PER_PIECE", 50)
     table = series_table()
     write(job, table, data={"time": "day", "date_order": "dmy"}, window={"length": 2}).run()
     assert job.run("data.date_order=mdy").outcome == "rejected"
@@ -197,7 +198,7 @@ def test_the_files_are_read_again_only_if_the_readings_differ(job, monkeypatch):
     table = marker(signal_table())
     write(job, table, data={"missing": [-999]}).run()
     with monkeypatch.context() as patch:
-        patch.delattr(rereading.Rereader, "open")
+        patch.delattr(VersionExamples, "rows")
         assert "live" in job.run("train.seed=1", until="evaluate").baselines["y"]
 
     def replace_file():

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from support.data import visits
 
-from userfold.components.evaluate import pieces, spool
+from userfold.components.evaluate import spool
 from userfold.components.evaluate.evaluator import score_models, trained_models
 from userfold.core import load_spec
+from userfold.core.inference import predict
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.store import open_store
 
@@ -66,7 +67,7 @@ def test_series_that_are_cut_into_pieces_get_the_same_scores(job, monkeypatch):
     score = scorer(job)
     whole = score()
 
-    monkeypatch.setattr(pieces, "_MAX_ROWS_PER_PIECE", 7)
+    monkeypatch.setattr(predict, "_MAX_ROWS_PER_PIECE", 7)
     monkeypatch.setattr("userfold.core.metrics.weighting._ROWS_PER_BLOCK", 100)
     monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 1)
     for column, evaluation in score().items():
@@ -84,6 +85,6 @@ def test_memory_does_not_grow_with_rows_times_classes(job, monkeypatch):
     job.write(table, "multiclass", split={"train": 0.3, "val": 0.1, "test": 0.6})
     assert job.run().outcome == "promoted"
 
-    monkeypatch.setattr(pieces, "_CELLS_PER_PIECE", 50_000)
+    monkeypatch.setattr(predict, "_CELLS_PER_PIECE", 50_000)
     all_probabilities = len(job.split("test")) * classes * 4  # in bytes, for one model
     assert peak_bytes(scorer(job)) < all_probabilities / 3

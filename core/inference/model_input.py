@@ -1,20 +1,28 @@
-"""This module opens files as a model reads them, and checks that they fit the model."""
+"""Opens files as a model reads them, and checks that they fit the model."""
 
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from ..errors import InputError, Problems
+from ..errors import InputError, Problems, first_few
+from ..features.monitoring import Expected, is_third_value
 from ..features.reading import Reading
-from ..features.schema import FeatureSchema
+from ..features.schema import FeatureSchema, NumberFeature
 from ..features.selection import (
     check_no_parse_problem,
     check_time,
     check_usable,
     mixes_dates_and_numbers,
 )
-from ..io.column_types.cells import as_numbers, by_label, keep_matching, parse_numbers
+from ..io.column_types.cells import (
+    Cells,
+    as_labels,
+    as_numbers,
+    by_label,
+    keep_matching,
+    parse_numbers,
+)
 from ..io.column_types.number_dates import NUMBER_DATE_FORMATS
 from ..io.column_types.placeholder_dates import PLACEHOLDERS
 from ..io.column_types.type_inference import SECONDS
@@ -155,20 +163,6 @@ def _real_dates(schema: FeatureSchema, reading: Reading) -> dict[str, list[str]]
     return real_dates
 
 
-def reading_warnings(schema: FeatureSchema, source: ModelInput) -> list[str]:
-    """Returns warnings about values that the model ignores."""
-    warnings = source.placeholder_warnings()
-    for feature in schema.features:
-        name = feature.column
-        reading = source.reading.inputs[name]
-        column_type = source.columns[name].type if name in source.columns else "empty"
-        if reading.type == "empty" and column_type != "empty":
-            warnings.append(
-                f"{name!r} was empty in training, so it has no effect. Retrain to use its values."
-            )
-    return warnings
-
-
 def _check_labels_are_not_merged(source: ModelInput, name: str, labels: list[str] | None) -> None:
     """Fails if text has become numbers that fit several of the `labels`, as 1.1 fits 1.10.
 
@@ -214,4 +208,20 @@ def check_column_type(source: ModelInput, name: str, as_number: bool) -> None:
         raise InputError(
             f"Column {column.name!r} was of type {training.type} in training, but is of type "
             f"{column.type} here. Write it in the same format as in the training data."
+        )
+
+
+def check_binary_feature(feature: NumberFeature, expected: Expected, cells: Cells) -> None:
+    """Refuses a third value in a binary feature, which the graph would take as missing."""
+    known_labels = feature.spellings
+    unknown_labels = feature.unknown_labels(cells)
+    if expected.values:
+        known_labels = as_labels(pa.array(expected.values)).to_pylist()
+        third_values = cells.filter(is_third_value(as_numbers(cells), expected.values))
+        unknown_labels = as_labels(third_values.unique()).to_pylist()
+    if unknown_labels:
+        raise InputError(
+            f"The binary feature {feature.column!r} was {first_few(known_labels)} in "
+            f"training, but has {first_few(unknown_labels)} here. Use the same labels as in "
+            "the training data. If a value means missing, empty it or add it to data.missing."
         )

@@ -1,0 +1,267 @@
+"""Makes a stored model's examples from raw rows, as the tables that `predict` takes.
+
+`TableExamples` does so for rows and windows, and `HistoryExamples` for features derived from logs.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InputError
+from ..examples.cutoffs import cutoff_examples
+from ..examples.definitions import MAIN, Derivation, TableColumns
+from ..examples.events import Events, Timeline, keep
+from ..examples.features import OF_NUMBERS, with_features
+from ..examples.period import Periods
+from ..examples.tables import ROW_NUMBER, SHARED_SETTINGS, InputTable, UserGroups, rows_per_user
+from ..examples.windows import Windows
+from ..features.reading import Reading
+from ..features.schema import FeatureSchema
+from ..features.selection import check_time
+from ..io.files import SourceFile
+from ..io.shuffle import ExternalSort, pack_users
+from ..io.source import Source
+from .model_input import ModelInput, check_column_type
+
+#: Takes some users' rows of the main table, and returns those users' examples.
+ExampleMaker = Callable[[Events], Events]
+
+
+def numbered_rows(
+    source: Source, columns: list[str] | None = None, wanted: np.ndarray | None = None
+) -> Iterator[pa.Table]:
+    """Yields the rows with their ROW_NUMBER: all of them, or those with the `wanted` numbers."""
+    start = 0
+    for part in source.parts:
+        for table in source.tables(part, columns, written_ids=columns is None):
+            stop = start + len(table)
+            table = table.append_column(ROW_NUMBER, [np.arange(start, stop)])
+            if wanted is not None:
+                first, last = np.searchsorted(wanted, [start, stop])
+                table = table.take(wanted[first:last] - start)
+            yield table
+            start = stop
+
+
+class TableExamples:
+    """Each row of one table is an example or, with `windows`, the last step of one."""
+
+    def __init__(self, source: ModelInput, windows: Windows | None) -> None:
+        self.source = source
+        self._windows = windows
+        keys = TableColumns(user=source.reading.user, time=source.reading.time)
+        self.tables = {MAIN: InputTable(source, keys, source.schema.names)}
+        self.key_columns = [name for name in (keys.user, keys.time) if name in source.schema.names]
+        self.keeps_input_order = windows is None
+
+    def of_rows(self, wanted: np.ndarray | None = None) -> Iterator[pa.Table]:
+        """Yields an example for each row. With ascending `wanted` numbers, others are ignored."""
+        source, windows = self.source, self._windows
+        rows = numbered_rows(source, wanted=wanted)
+        if windows is None:
+            yield from rows
+            return
+        has_user = source.ids.values.is_valid().to_numpy(zero_copy_only=False)
+        if not has_user.any() or (wanted is None and not has_user.all()):
+            raise InputError(
+                f"Some rows have no user in column {windows.user!r}, so no window can be built for "
+                "them. Fill in their users or remove them."
+            )
+        buckets = pack_users(source.ids.counts[has_user], len(source.schema) + 1)
+        user_field = source.schema.field(windows.user)
+        sorter = ExternalSort(None, "rows", user_field, source.ids.values.drop_null(), buckets)
+        sorter.add_part(0, rows)
+        for bucket in range(sorter.bucket_count):
+            yield from sorter.read_sorted(bucket, windows.sequence, windows.time)
+        sorter.discard()
+
+    def warnings(self) -> list[str]:
+        """Returns warnings about values that the model ignores."""
+        source = self.source
+        return source.placeholder_warnings() + [
+            f"{name!r} was empty in training, so it has no effect. Retrain to use its values."
+            for name, column in source.columns.items()
+            if source.was_empty(name) and column.type != "empty"
+        ]
+
+
+def main_columns(schema: FeatureSchema, derivation: Derivation) -> list[str]:
+    """Returns the columns of `data.path` that the model reads, directly or through its history."""
+    derived = derivation.feature_names
+    own_inputs = [name for name in schema.input_columns if name not in derived]
+    return list(dict.fromkeys([*derivation.columns_of(MAIN), *own_inputs]))
+
+
+class HistoryExamples:
+    """An example is a user at a time, with features that are derived from the logs before it."""
+
+    keeps_input_order = False
+
+    def __init__(
+        self,
+        schema: FeatureSchema,
+        derivation: Derivation,
+        reading: Reading,
+        files: Mapping[str, list[SourceFile]],
+        lookup_files: Sequence[SourceFile] = (),
+        other_columns: Sequence[str] = (),
+    ) -> None:
+        """`files` has each of the derivation's tables. `other_columns` are of the main one.
+
+        It raises InputError if the files do not fit the model.
+        """
+        self._schema = schema
+        self._derivation = derivation
+        own_inputs = {
+            name: column
+            for name, column in reading.inputs.items()
+            if name not in derivation.feature_names
+        }
+        inputs = derivation.readings[MAIN] | own_inputs
+        main_reading = reading.model_copy(update={"inputs": inputs})
+        columns = list(dict.fromkeys([*main_columns(schema, derivation), *other_columns]))
+        self.tables = {MAIN: self._open(MAIN, main_reading, columns, files[MAIN], lookup_files)}
+        self.source = cast(ModelInput, self.tables[MAIN].source)
+        main_keys = derivation.tables[MAIN]
+        self.key_columns = [name for name in (main_keys.user, main_keys.time) if name]
+        self._rows_without_history = 0
+        for name, keys in derivation.tables.items():
+            if name != MAIN:
+                settings = reading.model_dump(include=SHARED_SETTINGS) | keys.model_dump()
+                own_reading = Reading(**settings, inputs=derivation.readings[name])
+                columns = derivation.columns_of(name)
+                self.tables[name] = self._open(name, own_reading, columns, files[name])
+
+    def _open(
+        self,
+        name: str,
+        reading: Reading,
+        columns: list[str],
+        files: list[SourceFile],
+        lookup_files: Sequence[SourceFile] = (),
+    ) -> InputTable:
+        lookup_key = [reading.users.key] if reading.users else []
+        source = ModelInput(files, reading, [*columns, *lookup_key], lookup_files)
+        for column in columns:
+            if not source.was_empty(column):
+                self._require(source, name, column)
+        real_dates = {column: how.real_dates for column, how in reading.inputs.items()}
+        source.infer_as_in_training([*columns, *lookup_key], real_dates)
+        keys = self._derivation.tables[name]
+        if keys.time and any(part.rows for part in source.parts):
+            check_time(source.columns[keys.time])
+        numbers = self._number_columns(name)
+        for column in columns:
+            if column in reading.inputs and not source.was_empty(column):
+                check_column_type(source, column, as_number=column in numbers)
+        return InputTable(source, keys, columns)
+
+    def _require(self, source: ModelInput, table: str, column: str) -> None:
+        is_target = table == MAIN and column in self._schema.label_columns
+        if is_target and column not in source.names:
+            raise InputError(
+                f"The model uses each user's earlier values of {column!r}, but "
+                f"{source.parts[0].file.uri} has no such column. Include the earlier rows with "
+                "their labels, and leave the label empty in the rows to predict."
+            )
+        source.require(column, "The model's inputs")
+
+    def _number_columns(self, table: str) -> set[str | None]:
+        model_numbers = {f.column for f in self._schema.features if f.label_encoder() is None}
+        numbers: set[str | None] = set()
+        if table == MAIN:
+            numbers |= model_numbers - self._derivation.feature_names
+        for feature in self._derivation.features:
+            is_number = feature.aggregate in OF_NUMBERS or (
+                feature.aggregate in ("newest", "age") and feature.name in model_numbers
+            )
+            if feature.table == table and is_number:
+                numbers.add(feature.column)
+        return numbers
+
+    def skip(self, lost: Periods) -> None:
+        """Sets the periods that features skip. They are those known today, not in training."""
+        self._derivation = self._derivation.model_copy(update={"lost": lost})
+
+    def user_ids(self) -> pa.Array:
+        """Returns the main table's users, sorted."""
+        ids = self.source.ids.values.drop_null()
+        id_type = self.source.schema.field(self.tables[MAIN].keys.user).type
+        return ids.take(pc.sort_indices(ids.cast(id_type)))
+
+    def of_rows(
+        self, wanted: np.ndarray | None = None, ids: pa.Array | None = None
+    ) -> Iterator[pa.Table]:
+        """Yields an example for each row of the main table, or for the `wanted` rows of `ids`."""
+
+        def wanted_rows(rows: Events) -> Events:
+            if wanted is None or not len(rows):
+                return rows
+            return keep(rows, np.isin(rows.table[ROW_NUMBER].to_numpy(), wanted))
+
+        ids = self.user_ids() if ids is None else ids
+        for examples, _ in self.derive(ids, wanted_rows, row_numbers=True):
+            yield examples.table
+        if wanted is None:
+            yield from self._without_history()
+
+    def at_cutoff(self, time: float, active: float) -> Iterator[tuple[Events, Events]]:
+        """Works like `derive`, for each user who has a row within `active` before the time."""
+        keys, cutoffs = self.tables[MAIN].keys, np.array([time])
+        return self.derive(self.user_ids(), lambda log: cutoff_examples(keys, log, cutoffs, active))
+
+    def derive(
+        self, ids: pa.Array, make_examples: ExampleMaker, row_numbers: bool = False
+    ) -> Iterator[tuple[Events, Events]]:
+        """Yields examples with their features, and with those users' rows of the main table.
+
+        They come in the order of `ids`, and each user is numbered by their position there.
+        """
+        if not len(ids):
+            return
+        main = self.tables[MAIN]._replace(written_ids=True, row_numbers=row_numbers)
+        tables = self.tables | {MAIN: main}
+        cells_per_user = np.sum(
+            [rows_per_user(table, ids) * len(table.columns) for table in tables.values()], 0
+        )
+        buckets = pack_users(cells_per_user, column_count=1)
+        groups = UserGroups(None, "rows", tables, ids, buckets)
+        try:
+            groups.spill(lambda rows: None)
+            for bucket in range(buckets[-1] + 1):
+                for events in groups.read(bucket):
+                    examples = make_examples(events[MAIN])
+                    for piece in with_features(self._derivation, examples, events):
+                        yield piece, events[MAIN]
+        finally:
+            groups.discard()
+
+    def _without_history(self) -> Iterator[pa.Table]:
+        """Yields the rows that lack a user or a time, with the features of an empty past."""
+
+        def as_events(table: pa.Table) -> Events:
+            return Events(table, Timeline(np.zeros(len(table), np.int32), np.zeros(len(table))))
+
+        no_rows = {name: as_events(table.empty()) for name, table in self.tables.items()}
+        main = self.tables[MAIN]._replace(written_ids=True, row_numbers=True)
+        for part in self.source.parts:
+            for rows in main.read(part):
+                has_no_user = rows[main.keys.user].is_null().to_numpy()
+                rows = rows.filter(has_no_user | np.isnan(main.times(rows)))
+                self._rows_without_history += len(rows)
+                for piece in with_features(self._derivation, as_events(rows), no_rows):
+                    yield piece.table
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        if self._rows_without_history:
+            warnings.append(
+                f"{self._rows_without_history:,} rows have no user or no time, so they were scored "
+                "as if they had no history."
+            )
+        for table in self.tables.values():
+            warnings += table.source.placeholder_warnings()
+        return warnings

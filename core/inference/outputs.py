@@ -1,0 +1,112 @@
+"""Turns a model's outputs into the columns that `predict` and `score` write."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InputError
+from ..examples.windows import forecast_times
+from ..features.schema import Feature, FeatureSchema, FittedTarget
+from ..io.stats import ColumnStats
+from .bundle import Bundle
+from .onnx_backend import OnnxBackend
+from .predict import Outputs, Piece
+
+_TYPICAL_PERCENTILES = [12, 37, 62, 87]
+_TYPICAL_LABELS = 4
+
+Columns = dict[str, pa.Array]
+
+
+def output_columns(schema: FeatureSchema, outputs: Outputs) -> Columns:
+    """Returns the predictions, the bounds of their intervals and the weighted score."""
+    columns = {}
+    for target in schema.targets:
+        columns[target.output_name()] = _prediction_column(target, outputs[target.output_name()])
+    for name in schema.output_names[len(schema.targets) :]:
+        columns[name] = pa.array(outputs[name][:, 0])
+    return columns
+
+
+def _prediction_column(target: FittedTarget, y_pred: np.ndarray) -> pa.Array:
+    """Converts predictions to Arrow. The likeliest class becomes a label, in the target's type."""
+    if target.task != "multiclass":
+        return pa.array(y_pred[:, 0])
+    label_type = {"integer": pa.int64(), "number": pa.float64()}.get(target.source, pa.string())
+    return pa.array(target.classes).cast(label_type).take(y_pred.argmax(1))
+
+
+def horizon_columns(schema: FeatureSchema, piece: Piece) -> Columns:
+    """Returns the time that each listed horizon's forecast is for."""
+    windows = schema.windows
+    if not (windows and windows.horizons and windows.time):
+        return {}
+    time_type = piece.table[windows.time].type
+    by_horizon = zip(windows.horizons, forecast_times(windows, piece.table), strict=True)
+    return {
+        f"{windows.time}_{horizon}": _time_column(times[piece.own_rows], time_type)
+        for horizon, times in by_horizon
+    }
+
+
+def _time_column(times: np.ndarray, time_type: pa.DataType) -> pa.Array:
+    if pa.types.is_timestamp(time_type):
+        microseconds = pa.array(np.round(times * 1e6), from_pandas=True).cast(pa.int64())
+        return microseconds.cast(pa.timestamp("us", time_type.tz))
+    numbers = pa.array(times, from_pandas=True)
+    is_whole = pa.types.is_integer(time_type)
+    return pc.round(numbers).cast(pa.int64(), safe=False) if is_whole else numbers
+
+
+def check_reason_count(bundle: Bundle, count: int) -> None:
+    features = len(bundle.schema.features)
+    if not 0 <= count <= features:
+        raise InputError(
+            f"Cannot give {count} reason(s), because the model has {features} feature(s). Ask for "
+            f"at most {features}."
+        )
+
+
+def reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) -> Columns:
+    """Returns the feature that moves each row's prediction most, then the second, and so on.
+
+    A feature's effect is the distance between the prediction and the mean of those that the row
+    would get with typical training values in that feature's place. The reasons explain the first
+    target or, if that has several classes, the predicted class.
+    """
+    if not count:
+        return {}
+    schema, backend, table = bundle.schema, OnnxBackend(bundle), piece.table
+    inputs = backend.graph_inputs(table)
+    explained = schema.output_names[0]
+    usual = outputs[explained]
+    predicted = (np.arange(piece.size), usual.argmax(1))
+    effects = np.zeros((piece.size, len(schema.features)), np.float32)
+    for index, feature in enumerate(schema.features):
+        shift = np.zeros(piece.size)
+        for value, share in _typical_values(feature, bundle.stats.columns[feature.column]).items():
+            replacement = np.full(len(table), value, inputs[feature.column].dtype)
+            changed = inputs | dict.fromkeys(schema.input_names_of(feature.column), replacement)
+            y_pred = backend.run(table, changed)[explained][piece.own_rows]
+            shift += share * (y_pred - usual)[predicted]
+        effects[:, index] = np.abs(shift)
+    names = pa.array([feature.column for feature in schema.features], pa.string())
+    strongest = np.argsort(-effects, axis=1, kind="stable")[:, :count]
+    return {f"reason_{rank}": names.take(indices) for rank, indices in enumerate(strongest.T, 1)}
+
+
+def _typical_values(feature: Feature, stats: ColumnStats) -> dict[str | float, float]:
+    """Returns a few values of the training rows, each with its weight. The weights sum to 1."""
+    weights: dict[str | float, float] = {}
+    if feature.label_encoder():
+        weights = dict(list(stats.vocabulary.items())[:_TYPICAL_LABELS])
+    elif stats.vocabulary and stats.min != stats.max:  # two numbers, or true and false
+        assert stats.min is not None and stats.max is not None and stats.mean is not None
+        weights = {stats.min: stats.max - stats.mean, stats.max: stats.mean - stats.min}
+    elif stats.quantiles:
+        values, counts = np.unique(
+            np.array(stats.quantiles)[_TYPICAL_PERCENTILES], return_counts=True
+        )
+        weights = dict(zip(values.tolist(), counts.tolist(), strict=True))
+    total = sum(weights.values())
+    return {value: weight / total for value, weight in weights.items()}
