@@ -4,22 +4,26 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet install --constraint constraints.txt
 SERVICES := .services
 SERVERS := minio-server minio-client etcd kubernetes-server kubernetes-client seaweedfs=4.18
+PYTEST := PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" \
+	pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-all test-gpu lint format services generated constraints
+.PHONY: demo test test-slow test-all test-gpu bytecode lint format services generated constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/userfold demo
 
-test: $(VENV)/.dev services
-	@# The tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile it all.
+test: bytecode
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: bytecode services
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: bytecode services
+	$(PYTEST) $(ARGS)
+
+# The tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile it all.
+bytecode: $(VENV)/.dev
 	$(BIN)/python -m compileall -q cli components core pipelines
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
-
-test-slow:
-	$(MAKE) test ARGS="-m slow $(ARGS)"
-
-test-all:
-	$(MAKE) test ARGS="-m 'slow or not slow' $(ARGS)"
 
 # For a machine with an NVIDIA GPU. Without one it fails, and says why.
 test-gpu: $(VENV)/.dev

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -44,6 +45,15 @@ pipeline_task.inspect = SimpleNamespace(
     stack=lambda: [None, (None, None, None, sys._getframe(2).f_code.co_name)]
 )
 
+# No test can cut the power, and a small run would wait for the disk a hundred times.
+os.fsync = lambda descriptor: None
+
+#: A test is `slow` if it uses one of these fixtures, or has a parameter that names one.
+SERVER_FIXTURES = {
+    *("minio", "bucket", "seaweedfs", "seaweed_bucket", "old_seaweedfs"),
+    *("postgres", "mongo", "mlflow_server", "plane", "engine", "show"),
+}
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -69,8 +79,17 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU is visible; `make test-gpu` runs this on a machine with one")
 
 
+def needs_a_server(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
+    names = [*item.fixturenames, *(value for value in parameters if isinstance(value, str))]
+    return not SERVER_FIXTURES.isdisjoint(names)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """The longest files first, so that no worker is left alone with one at the end."""
+    for item in filter(needs_a_server, items):
+        item.add_marker(pytest.mark.slow)
+    # The longest files go first, so that no worker is left alone with one at the end.
     longest = (
         "test_image",
         "test_faults",
@@ -85,6 +104,10 @@ def pytest_collection_modifyitems(items):
     )
     places = {name: place for place, name in enumerate(longest)}
     items.sort(key=lambda item: places.get(item.path.stem, len(longest)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that torch and the others imported
 
 
 @pytest.fixture(scope="session")
@@ -164,13 +187,14 @@ class Command:
 
     def __call__(self, *arguments, status=0):
         """Returns all that the command printed."""
-        return "".join(self._run(arguments, status))
+        return "".join(self.streams(*arguments, status=status))
 
     def json(self, *arguments, status=0):
         """Adds `--json`, and returns the object on standard output."""
-        return json.loads(self._run([*arguments, "--json"], status).out)
+        return json.loads(self.streams(*arguments, "--json", status=status).out)
 
-    def _run(self, arguments, status):
+    def streams(self, *arguments, status=0):
+        """Returns what was printed as `out` and `err`."""
         self._capsys.readouterr()
         self._monkeypatch.setattr("sys.argv", ["userfold", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:

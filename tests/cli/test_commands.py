@@ -1,4 +1,4 @@
-"""Tests the commands as users type them, through the real KFP runner."""
+"""Tests the commands as users type them."""
 
 import json
 import subprocess
@@ -80,9 +80,11 @@ def test_bad_input_is_a_message_and_status_2(job, command, arguments, message):
         (["runs", "list"], "There are no models"),
     ],
 )
-def test_a_failed_command_prints_its_error_as_json(tmp_path, arguments, message):
-    done = cli(*arguments, "--json", cwd=tmp_path, status=2)
-    assert message in json.loads(done.stdout)["error"]
+def test_a_failed_command_prints_its_error_as_json(
+    tmp_path, command, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    assert message in command.json(*arguments, status=2)["error"]
 
 
 def test_paths_in_a_spec_built_in_python_start_at_the_working_directory(job, monkeypatch):

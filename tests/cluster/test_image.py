@@ -176,7 +176,6 @@ def test_a_step_that_passes_its_memory_limit_names_the_setting(
     assert "snapshot was killed" in printed and "raise cluster.step_memory" in printed
 
 
-@pytest.mark.slow
 def test_real_data_is_promoted_through_a_two_minute_outage(
     kubeflow_with_containers, public, tmp_path, command, monkeypatch
 ):

@@ -35,7 +35,6 @@ def test_parkinsons_does_not_beat_a_constant_on_new_patients(public, tmp_path, c
     assert pd.read_csv(tmp_path / "scores.csv").total_UPDRS_pred.count() == 5875
 
 
-@pytest.mark.slow
 def test_flights_on_minio_beat_a_linear_model(bucket, tmp_path, command):
     file, spec = tmp_path / "flights.parquet", ROOT / "examples/flights.yaml"
     subprocess.run([sys.executable, ROOT / "examples/prepare_flights.py", file], check=True)

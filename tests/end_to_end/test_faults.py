@@ -192,7 +192,6 @@ def test_an_input_replaced_after_the_snapshot_is_not_trained_on(retraining, cont
     assert retraining.live() == 1
 
 
-@pytest.mark.slow
 def test_two_runs_at_once_share_the_store_and_each_version_beat_its_parent(retraining):
     job = retraining
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 from support.data import for_task
-from support.job import cli, redone
+from support.job import redone
 
 from userfold.components import run_step
 from userfold.core import InputError
@@ -144,8 +144,9 @@ def test_what_cannot_be_combined_is_refused(job, conflict):
 
 
 @pytest.mark.parametrize(("users", "proposes"), [(42, True), (1500, False)])
-def test_init_proposes_folds_for_few_users(tmp_path, users, proposes):
+def test_init_proposes_folds_for_few_users(tmp_path, command, monkeypatch, users, proposes):
+    monkeypatch.chdir(tmp_path)
     for_task("regression", users=users).to_csv(tmp_path / "data.csv", index=False)
-    cli("init", "data.csv", "--user", "user", "--target", "y", cwd=tmp_path)
+    command("init", "data.csv", "--user", "user", "--target", "y")
     spec = yaml.safe_load((tmp_path / "spec.yaml").read_text())
     assert (spec.get("split") == {"folds": 5}) == proposes

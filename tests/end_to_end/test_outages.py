@@ -20,6 +20,8 @@ from userfold.core.store import open_store, outages
 from userfold.core.store.s3_connection import S3Connection
 from userfold.core.store.s3_streams import PART_BYTES
 
+pytestmark = pytest.mark.slow
+
 TABLE = for_task("regression")
 
 

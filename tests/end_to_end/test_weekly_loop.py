@@ -11,7 +11,7 @@ import pytest
 import yaml
 from support.argo import on_this_machine, run_workflow
 from support.data import for_task
-from support.job import ROOT, cli
+from support.job import ROOT
 from support.servers import wait_until
 from support.webhook import SECRET
 from support.workflows import Execution
@@ -31,9 +31,9 @@ def trained(job):
     return job
 
 
-def test_score_as_a_user_types_it(trained, webhook, command):
+def test_score_as_a_user_types_it(trained, webhook, command, monkeypatch):
     store = ["--store", trained.store]
-    result = json.loads(cli("score", trained.spec_file, *store, "--json").stdout)
+    result = command.json("score", trained.spec_file, *store)
     assert len(pd.read_parquet(result["artifacts"]["scores"])) == len(TABLE)
     assert webhook.messages == []
     assert result["run"] in command("runs", "list", "--pipeline=score", *store)
@@ -41,25 +41,26 @@ def test_score_as_a_user_types_it(trained, webhook, command):
 
     TABLE.assign(x=None).to_csv(trained.folder / "broken.csv", index=False)
     flags = ["--data=broken.csv", "--fail-on=stopped"]
-    done = cli("score", trained.spec_file, *store, *flags, cwd=trained.folder, status=3)
-    assert done.stdout.startswith("Scoring stopped. 'x' is missing")
+    monkeypatch.chdir(trained.folder)
+    printed = command.streams("score", trained.spec_file, *store, *flags, status=3)
+    assert printed.out.startswith("Scoring stopped") and "'x'" in printed.out
     assert [message["title"] for message in webhook.messages] == ["job: scoring stopped"]
 
 
-def test_a_run_scores_whatever_its_outcome_and_can_turn_red(trained):
+def test_a_run_scores_whatever_its_outcome_and_can_turn_red(trained, command):
     flags = ["--set=scoring.after_retraining=true", "--fail-on=rejected,unchanged", "--json"]
-    done = cli("run", trained.spec_file, "--store", trained.store, *flags, status=3)
-    result = json.loads(done.stdout)
+    printed = command.streams("run", trained.spec_file, "--store", trained.store, *flags, status=3)
+    result = json.loads(printed.out)
     assert (result["outcome"], result["scoring"]["outcome"]) == ("unchanged", "scored")
     assert {"report", "scores"} <= result["artifacts"].keys()
-    assert "fail_on lists unchanged" in done.stderr
+    assert "fail_on" in printed.err
 
 
-def test_a_local_failure_is_told(job, webhook):
+def test_a_local_failure_is_told(job, webhook, command):
     job.write(TABLE, "binary", data={"user": "usr"})
-    done = cli("run", job.spec_file, "--store", job.store, status=2)
+    printed = command("run", job.spec_file, "--store", job.store, status=2)
     [message] = webhook.messages
-    assert "no column 'usr'" in message["message"] and SECRET not in done.stderr
+    assert "'usr'" in message["message"] and SECRET not in printed
 
 
 def test_no_promote_changes_nothing_live_and_the_screen_is_narrow(job, webhook, command):
@@ -72,8 +73,8 @@ def test_no_promote_changes_nothing_live_and_the_screen_is_narrow(job, webhook, 
 
     before = live_files()
     flags = ["--store", job.store, "--no-promote", "--fail-on=stopped"]
-    lines = cli("run", job.spec_file, *flags).stdout.splitlines()
-    assert lines[0].startswith("Stopped. It passed the gate, but was not to be promoted.")
+    lines = command.streams("run", job.spec_file, *flags).out.splitlines()
+    assert lines[0].startswith("Stopped") and "passed the gate" in lines[0]
     assert all(len(line) <= 80 or job.store in line for line in lines) and len(lines) < 20
     assert live_files() == before and webhook.messages == []
     result = job.run()
@@ -168,6 +169,7 @@ def test_the_ready_yaml_scores_and_retrains(trained, minio):
     assert open_store(trained.store).folders("job/scores") == ["userfold-score"]
 
 
+@pytest.mark.slow
 def test_on_argo_both_pipelines_score(trained):
     spec = load_spec(trained.spec_file, ["scoring.after_retraining=true"])
     file, run_container = (

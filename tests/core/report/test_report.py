@@ -76,7 +76,6 @@ def show():
         yield open_report
 
 
-@pytest.mark.slow
 def test_the_story_of_four_weeks_explains_itself(tmp_path, show):
     weeks = json.loads(cli("demo", "--story", "--json", cwd=tmp_path).stdout)
     assert [week["outcome"] for week in weeks] == ["promoted", "promoted", "stopped", "unchanged"]

@@ -139,6 +139,7 @@ def test_metrics_count_requests_and_unusable_values(server):
     assert values["userfold_model_version"] == "1.0"
 
 
+@pytest.mark.slow
 def test_it_follows_the_live_version_and_outlasts_the_store(job, tmp_path, monkeypatch):
     rows = TABLE.head(3)
     with RestartableMinio(tmp_path) as minio:

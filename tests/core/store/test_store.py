@@ -135,6 +135,7 @@ def test_a_broken_link_among_the_input_files_is_not_skipped(tmp_path):
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.slow
 def test_requests_go_through_the_environments_proxy(tmp_path, monkeypatch, scheme):
     certificate = self_signed_certificate(tmp_path / "certs")[0] if scheme == "https" else None
     with (

@@ -175,6 +175,7 @@ def test_requests_are_signed_for_the_default_region(bucket, monkeypatch):
     assert sent and all(b"eu-west-3" in request for request in sent)
 
 
+@pytest.mark.slow
 def test_a_private_ca(tmp_path, monkeypatch):
     certificate, _ = self_signed_certificate(tmp_path / "certs")
     with minio_server(tmp_path, certificate=certificate) as variables:

@@ -75,6 +75,7 @@ def test_abandoned_uploads_are_discarded(store):
     assert store.unfinished_writes("") == [] and store.list("") == [("job2/file", len(LARGE))]
 
 
+@pytest.mark.slow
 def test_an_upload_is_found_after_minio_has_restarted(tmp_path, monkeypatch):
     with RestartableMinio(tmp_path) as server:
         for name, value in server.variables.items():

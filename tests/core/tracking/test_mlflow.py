@@ -27,7 +27,7 @@ TABLE = for_task("binary", users=200)
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def mlflow_server(tmp_path_factory):
     tmp_path = tmp_path_factory.mktemp("mlflow")
     program, port = ROOT / ".services/mlflow/bin/mlflow", free_port()
     if not program.exists():
@@ -44,10 +44,10 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def client(server, monkeypatch):
+def client(mlflow_server, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
-    client = mlflow.MlflowClient(server, server)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+    client = mlflow.MlflowClient(mlflow_server, mlflow_server)
     yield client
     for model in client.search_registered_models():
         client.delete_registered_model(model.name)
@@ -99,9 +99,9 @@ def package_name(requirement):
     return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
 
 
-def test_a_folds_model_loads_from_a_bucket_without_userfold(job, client, server, bucket):
+def test_a_folds_model_loads_from_a_bucket_without_userfold(job, client, mlflow_server, bucket):
     experiment = client.create_experiment("in-a-bucket", f"{bucket}-later/mlflow")
-    settings = {"uri": server, "experiment": "in-a-bucket"}
+    settings = {"uri": mlflow_server, "experiment": "in-a-bucket"}
     job.write(TABLE, "binary", split={"folds": 2}, train={"epochs": 3}, mlflow=settings)
     [warning] = run_and_announce(job)
     assert "MLflow was not updated" in warning
@@ -134,8 +134,8 @@ def test_a_folds_model_loads_from_a_bucket_without_userfold(job, client, server,
     assert json.loads(done.stdout) == job.predict(TABLE).y_pred.tolist()
 
 
-def test_the_alias_belongs_to_one_store(job, client, server, monkeypatch):
-    job.write(TABLE, "binary", mlflow={"uri": server, "experiment": "stores"})
+def test_the_alias_belongs_to_one_store(job, client, mlflow_server, monkeypatch):
+    job.write(TABLE, "binary", mlflow={"uri": mlflow_server, "experiment": "stores"})
     with monkeypatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI")  # the spec's is enough
         assert run_and_announce(job) == []
