@@ -10,11 +10,12 @@ import pyarrow as pa
 from ..core.cleanup.erasure import Eraser
 from ..core.errors import InputError
 from ..core.io.column_types.cells import as_ids
-from ..core.io.users.assignments import SPLITS, UNASSIGNED, Assignments, load_assignments
+from ..core.io.users.assignments import UNASSIGNED, Assignments, load_assignments
 from ..core.io.users.forgotten_users import Erasure, ForgottenUsers
 from ..core.io.users.ids import user_keys
 from ..core.registry.records import load_training_users
 from ..core.registry.versions import Registry
+from ..core.runs.outputs.splits import SPLITS
 from ..core.runs.records import now
 from ..core.runs.run import Run, ScoringRun, run_state
 

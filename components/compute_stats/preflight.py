@@ -12,9 +12,8 @@ from ...core.evaluation.results import DataChecks
 from ...core.examples.cutoffs import time_like_log
 from ...core.examples.definitions import MAIN, Derivation
 from ...core.features.monitoring import moving_features
-from ...core.registry.records import Version
 from ...core.registry.track_record import conclude_run
-from ...core.registry.versions import Registry
+from ...core.registry.versions import Registry, Version
 from ...core.report.writing import end_unchanged_run, write_report
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitsOutput

@@ -10,10 +10,9 @@ from ...core.examples.kinds import example_kind
 from ...core.examples.windows import Windows
 from ...core.io.files import check_unchanged
 from ...core.io.source import Source
-from ...core.io.users.assignments import SPLITS
 from ...core.parallel import Share
 from ...core.progress import emit
-from ...core.runs.outputs.splits import SplitInput, SplitsOutput, SplitSummary
+from ...core.runs.outputs.splits import SPLITS, SplitInput, SplitsOutput, SplitSummary
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact

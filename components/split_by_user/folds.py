@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 from ...core.errors import InputError
 from ...core.features.folds import Fold, FoldRule
 from ...core.io.shuffle import Router, partition_rows
-from ...core.io.users.assignments import SPLITS, load_assignments
+from ...core.io.users.assignments import load_assignments
 from ...core.io.users.ids import positions, user_keys
 from ...core.runs.outputs.split_reader import Splits
-from ...core.runs.outputs.splits import SplitSize, SplitsOutput, SplitSummary, split_sizes
+from ...core.runs.outputs.splits import SPLITS, SplitSize, SplitsOutput, SplitSummary, split_sizes
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
 from ...core.splitting.writing import PartWriter

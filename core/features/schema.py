@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..documents import Document, Record, left_out_if_empty, stored_as
+from ..documents import Document, Record, stored_as
 from ..errors import InputError
 from ..examples.views import SINGLE_ROW, View
-from ..examples.windows import Windows, rows_to_end
+from ..examples.windows import Windows, left_out_if_empty, rows_to_end
 from ..io.column_types.cells import Cells, as_labels, as_numbers, by_label
 from ..io.column_types.type_inference import ColumnType
 from ..io.label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder

@@ -234,7 +234,9 @@ class HistoryExamples:
             for bucket in range(buckets[-1] + 1):
                 for events in groups.read(bucket):
                     examples = make_examples(events[MAIN])
-                    for piece in with_features(self._derivation, examples, events):
+                    for piece in with_features(
+                        self._derivation, examples, events, self._schema.view
+                    ):
                         yield piece, events[MAIN]
         finally:
             groups.discard()

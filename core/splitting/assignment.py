@@ -10,16 +10,10 @@ import pyarrow.compute as pc
 from ..errors import InputError
 from ..io.column_types.cells import as_ids, as_labels, clean_text, keep_matching
 from ..io.source import Source
-from ..io.users.assignments import (
-    SPLITS,
-    UNASSIGNED,
-    Assignments,
-    assignments_path,
-    back_up,
-    earliest,
-)
+from ..io.users.assignments import UNASSIGNED, Assignments, assignments_path, back_up, earliest
 from ..io.users.id_forms import Flag, describe_ids
 from ..io.users.ids import UUID_PATTERN, is_bytes, positions, user_keys, uuid_spellings
+from ..runs.outputs.splits import SPLITS
 from ..spec.data import Split
 from ..store import Store
 from .users import Users

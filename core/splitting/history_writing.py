@@ -16,11 +16,10 @@ from ..examples.features import with_features
 from ..examples.kinds import example_kind
 from ..examples.tables import cells_per_user, shuffle_by_user
 from ..io.repeated_rows import hash_cells
-from ..io.users.assignments import SPLITS
 from ..io.users.user_column import restore_canonical_ids
 from ..parallel import Share, in_threads
 from ..progress import ProgressBar
-from ..runs.outputs.splits import FUTURE, SplitSize, split_sizes
+from ..runs.outputs.splits import FUTURE, SPLITS, SplitSize, split_sizes
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.records import Snapshot
 from ..spec import Spec

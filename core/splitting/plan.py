@@ -14,9 +14,9 @@ from ..features.selection import select_features
 from ..io.ids_in_paths import parts_name_users
 from ..io.repeated_rows import SampleCache
 from ..io.source import Source
-from ..io.users.assignments import SPLITS, UNASSIGNED, earliest, load_assignments
+from ..io.users.assignments import UNASSIGNED, earliest, load_assignments
 from ..registry.versions import Registry
-from ..runs.outputs.splits import FUTURE, PartIndex, SplitSize, SplitSummary, split_sizes
+from ..runs.outputs.splits import FUTURE, SPLITS, PartIndex, SplitSize, SplitSummary, split_sizes
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.step_context import StepContext
 from .assignment import assign_splits, propose_splits, splits_under_old_spellings

@@ -12,7 +12,6 @@ from ..errors import Failure
 from ..io.column_types.cells import as_ids, as_labels
 from ..io.users.assignments import (
     FORMAT,
-    SPLITS,
     Assignments,
     assignments_path,
     back_up,
@@ -23,7 +22,7 @@ from ..io.users.id_forms import Flag, describe_ids
 from ..io.users.ids import user_keys
 from ..registry.versions import Registry
 from ..runs.outputs.split_reader import Splits
-from ..runs.outputs.splits import SplitsOutput
+from ..runs.outputs.splits import SPLITS, SplitsOutput
 from ..runs.run import Run
 from ..runs.step_context import StepContext
 from .assignment import describe_merged_users

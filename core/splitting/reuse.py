@@ -20,9 +20,8 @@ from ..io.files import SourceFile
 from ..io.formats.json_lines import JsonLinesReader
 from ..io.parts import FileGroup
 from ..io.source import Source
-from ..io.users.assignments import SPLITS
 from ..io.users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
-from ..runs.outputs.splits import FUTURE, PROFILES_FILE, PartIndex, SplitsOutput, part_name
+from ..runs.outputs.splits import FUTURE, PROFILES_FILE, SPLITS, PartIndex, SplitsOutput, part_name
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.step_context import StepContext
 from ..store import Store

@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 from ..errors import InputError
 from ..io.column_types.cells import MISSING_UNLESS_TEXT, as_ids
 from ..io.counts import ValueCounts
-from ..io.users.assignments import SPLITS, UNASSIGNED
+from ..io.users.assignments import UNASSIGNED
 from ..io.users.forgotten_users import ForgottenUsers
 from ..io.users.id_forms import SCIENTIFIC_FROM_DIGITS, Flag, number_flags
 from ..io.users.ids import positions, user_keys
+from ..runs.outputs.splits import SPLITS
 from ..spec import Spec
 from ..spec.data import Data
 from .time_range import PeriodCounts

@@ -13,11 +13,10 @@ from ..examples.period import Period
 from ..examples.windows import Windows
 from ..io.shuffle import ExternalSort, Router, pack_users, partition_rows
 from ..io.source import Source
-from ..io.users.assignments import SPLITS
 from ..io.users.user_column import restore_written_ids
 from ..parallel import Share, in_threads
 from ..progress import ProgressBar, emit
-from ..runs.outputs.splits import FUTURE, part_name
+from ..runs.outputs.splits import FUTURE, SPLITS, part_name
 from ..runs.outputs.step_output import PendingOutput
 from .parts import EMPTY_PART
 from .plan import SplitPlan

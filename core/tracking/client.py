@@ -13,9 +13,9 @@ from ..errors import Failure
 from ..io.scratch import scratch_folder
 from ..registry.records import Version
 from ..registry.versions import Registry
+from ..runs.records import flatten_settings
 from ..runs.run import Run
 from ..spec.operations import Mlflow
-from ..spec.overrides import flatten_settings
 from .model_files import write_model
 
 _RUN_TAG = "userfold_run"

@@ -20,14 +20,14 @@ from pathlib import Path
 from ...core.documents import Document
 from ...core.errors import Failure, InputError
 from ...core.locations import absolute
-from ...core.progress import EVENTS_VARIABLE, Listener
+from ...core.progress import EVENTS_VARIABLE
 from ...core.runs.result import RunResult, summarise_run
 from ...core.runs.run import Run
 from ...core.runs.steps import STEPS
 from ...core.signals import on_stop_signals
 from ...core.spec import Spec
 from ...core.store import open_store
-from ..local_run.runner import StepLog
+from ..local_run.runner import Listener, StepLog
 from .relay import TlsFiles, TokenRefused, running_relay
 from .site import DONE_FILE, Site
 

@@ -24,12 +24,11 @@ from ...core.inference.bundle import Bundle
 from ...core.io.column_types.type_inference import Column
 from ...core.io.files import SourceFile
 from ...core.io.stats import Stats
-from ...core.io.users.assignments import SPLITS
 from ...core.nn.predictor import Predictor
 from ...core.nn.tensor_files import read_tensors, write_tensors
 from ...core.runs.outputs.bundle import ParityCheck
 from ...core.runs.outputs.model import ModelOutput, TrainingSummary
-from ...core.runs.outputs.splits import SplitsOutput, SplitSummary, split_sizes
+from ...core.runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
 from ...core.runs.outputs.stats import NoSummary, StatsOutput
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step

@@ -15,9 +15,8 @@ import pyarrow as pa
 import pymongo
 from adbc_driver_postgresql import dbapi
 
-from ...pipelines.federation.hosting import free_port
 from .job import ROOT
-from .servers import background, unavailable, wait_until
+from .servers import background, free_port, unavailable, wait_until
 
 PROGRAMS = ROOT / ".services/databases"
 

@@ -8,9 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 import yaml
 
-from ...pipelines.federation.hosting import free_port
 from .job import ROOT
-from .servers import background, program, wait_until
+from .servers import background, free_port, program, wait_until
 
 GPU = "nvidia.com/gpu"
 RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}

@@ -12,8 +12,7 @@ import pandas as pd
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
-from ...pipelines.federation.hosting import free_port
-from .servers import background, wait_until
+from .servers import background, free_port, wait_until
 
 
 class ModelServer:
