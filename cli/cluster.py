@@ -120,12 +120,12 @@ def upload(
     ca_file: CaFile = None,
 ) -> None:
     """Upload the pipeline, so that Kubeflow's run form offers this spec."""
-    from ..pipelines.catalog import compile_named
+    from ..pipelines.compiler.targets import compile_for_kubeflow
     from ..pipelines.kubeflow import submitting
 
     job = _load_cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = _connect(host, namespace, ca_file, ui_url)
-    compiled = compile_named(pipeline, job, store)
+    compiled = compile_for_kubeflow(pipeline, job, store)
     uploaded = submitting.upload(kubeflow, compiled)
     link = kubeflow.link(f"pipelines/details/{uploaded.pipeline_id}/version/{uploaded.version_id}")
     action = "Uploaded" if uploaded.is_new else "Already uploaded"
@@ -158,7 +158,7 @@ def submit(
 ) -> None:
     """Start one run on Kubeflow, without changing the uploaded pipeline."""
     from ..core.runs.result import check_outcome
-    from ..pipelines.catalog import compile_named
+    from ..pipelines.compiler.targets import compile_for_kubeflow
     from ..pipelines.kubeflow.following import RunFollower
     from ..pipelines.kubeflow.submitting import start_run
     from .display import print_result
@@ -168,7 +168,7 @@ def submit(
     overrides = [*(overrides or []), *outcome_overrides(fail_on, no_promote)]
     job = _load_cluster_spec(spec, overrides, image, gpus, store)
     kubeflow = _connect(host, namespace, ca_file, ui_url)
-    compiled = compile_named(pipeline, job, store)
+    compiled = compile_for_kubeflow(pipeline, job, store)
     run_id = start_run(kubeflow, compiled, job.cluster.service_account, force)
     follower = RunFollower(kubeflow, run_id, compiled.tasks, _print_to_stderr)
     print(f"Started {follower.link}", file=sys.stderr if as_json else sys.stdout, flush=True)
@@ -305,7 +305,7 @@ def create_schedule(
     ca_file: CaFile = None,
 ) -> None:
     """Create or replace a schedule, without changing the uploaded pipeline."""
-    from ..pipelines.catalog import compile_named
+    from ..pipelines.compiler.targets import compile_for_kubeflow
     from ..pipelines.cron import next_times, normalise_cron
     from ..pipelines.kubeflow.schedules import create_or_replace_schedule, is_paused
 
@@ -313,7 +313,7 @@ def create_schedule(
     job = _load_cluster_spec(spec, overrides, image, gpus, store)
     name = name or (f"{job.name}-score" if pipeline == "score" else job.name)
     kubeflow = _connect(host, namespace, ca_file, ui_url)
-    compiled = compile_named(pipeline, job, store)
+    compiled = compile_for_kubeflow(pipeline, job, store)
     schedule, replaced = create_or_replace_schedule(
         kubeflow, compiled, name, cron, job.cluster.service_account
     )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..core.runs.result import RunResult
-    from .catalog import compile_pipeline
+    from .compiler.targets import compile_pipeline
     from .local_run.pipelines import run_pipeline
 
 __all__ = ["RunResult", "compile_pipeline", "run_pipeline"]
@@ -13,7 +13,7 @@ __all__ = ["RunResult", "compile_pipeline", "run_pipeline"]
 # They are imported on demand, because each takes about a second, and only compiling needs kfp.
 _MODULES = {
     "RunResult": "..core.runs.result",
-    "compile_pipeline": ".catalog",
+    "compile_pipeline": ".compiler.targets",
     "run_pipeline": ".retrain.local",
 }
 

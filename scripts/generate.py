@@ -13,10 +13,9 @@ from userfold.components.compute_stats.component import standalone_component
 from userfold.core import Spec
 from userfold.core.locations import DEFAULT_CLUSTER_STORE
 from userfold.core.runs.steps import STEPS
-from userfold.pipelines.compiler.compiled import CompiledPipeline
-from userfold.pipelines.retrain import pipeline as graph
-from userfold.pipelines.retrain.definition import compile_spec
-from userfold.pipelines.score.definition import compile_scoring
+from userfold.pipelines import retrain
+from userfold.pipelines.compiler.kubeflow import CompiledPipeline, compile_graph
+from userfold.pipelines.score import scoring_graph
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "Written by `make generated`; edit the code instead."
@@ -71,10 +70,13 @@ def reference(model: type[BaseModel], path: str = "") -> Iterator[str]:
 
 
 def generated() -> dict[str, str]:
-    compiled = {"pipelines/userfold.yaml": compile_spec(None, DEFAULT_CLUSTER_STORE)}
-    compiled["pipelines/userfold-score.yaml"] = compile_scoring(None, DEFAULT_CLUSTER_STORE)
+    store = DEFAULT_CLUSTER_STORE
+    compiled = {
+        "pipelines/userfold.yaml": compile_graph(retrain.retraining_graph(None, store)),
+        "pipelines/userfold-score.yaml": compile_graph(scoring_graph(None, store)),
+    }
     for step in (name.replace("-", "_") for name in STEPS):
-        component = standalone_component() if step == "compute_stats" else getattr(graph, step)
+        component = standalone_component() if step == "compute_stats" else getattr(retrain, step)
         compiled[f"components/{step}/component.yaml"] = CompiledPipeline.compile(component)
     files = {path: f"# {NOTICE}\n{content.to_yaml()}" for path, content in compiled.items()}
     return files | {"docs/spec.md": INTRODUCTION + "\n".join(reference(Spec)) + "\n"}

@@ -1,1 +1,1 @@
-"""Compiles any of our pipelines, for Kubeflow or for Argo alone."""
+"""Renders a pipeline's graph, for Kubeflow or for Argo alone."""

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from ...core.errors import Failure, InputError, did_you_mean
-from ..compiler.compiled import CompiledPipeline
+from ..compiler.kubeflow import CompiledPipeline
 from ..cron import to_kubeflow_cron
 from .client import Kubeflow, KubeflowError
 from .submitting import run_settings

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...core.errors import Failure
-from ..compiler.compiled import CompiledPipeline
+from ..compiler.kubeflow import CompiledPipeline
 from .client import Kubeflow, KubeflowError
 
 _MAX_UPLOADS = 3

@@ -16,8 +16,8 @@ from ...core.spec import Spec, parse_spec
 from ...core.spec.cluster import Cluster
 from ...core.store import locate, open_store
 from ...core.store.outages import waiting_for_store
+from ..compiler.targets import compile_for_kubeflow
 from ..demo import DEMO_ROWS, DEMO_SPEC, generate_visits
-from ..retrain.definition import compile_spec
 from .client import Kubeflow
 from .following import ENDED_STATES, RunFollower
 from .submitting import find_experiment, find_pipeline, list_versions, start_run, upload
@@ -61,7 +61,7 @@ class Verification:
         bucket, path = locate(self.spec.data.path)
         bucket.write(path, training_rows.to_csv(index=False).encode())
         self.log_message(f"Copied {len(training_rows):,} generated rows to {self.spec.data.path}.")
-        compiled = compile_spec(self.spec, self.store)
+        compiled = compile_for_kubeflow("retrain", self.spec, self.store)
         upload(self.kubeflow, compiled)
         service_account = self.spec.cluster.service_account
         self._run_id = start_run(self.kubeflow, compiled, service_account, force=False)

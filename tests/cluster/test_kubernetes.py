@@ -20,8 +20,8 @@ from userfold.core.images import DEFAULT_IMAGE
 from userfold.core.runs.steps import STEPS
 from userfold.core.store import open_store
 from userfold.pipelines import compile_pipeline
+from userfold.pipelines.compiler.targets import compile_for_kubeflow
 from userfold.pipelines.demo import write_demo
-from userfold.pipelines.retrain.definition import compile_spec
 
 STORE_KEYS = {
     "AWS_ENDPOINT_URL",
@@ -157,7 +157,7 @@ def test_the_scheduler_places_the_argo_train_pod(plane, namespace, cluster_spec,
 def test_the_run_form_decides_where_kubeflow_trains(plane, namespace, job, gpus, node):
     job.write("user,x,y\n1,2,3\n", cluster={"node_selector": {"pool": "gpu"}})
     spec = load_spec(job.spec_file)
-    container, settings = compile_spec(spec, job.store).executor("train")
+    container, settings = compile_for_kubeflow("retrain", spec, job.store).executor("train")
     artifact = type("Artifact", (), {"path": str(job.folder / "inputs")})
     placement = snapshot.python_func(str(job.spec_file), job.store, "r", artifact, None, gpus=gpus)
     outputs = placement._asdict()
@@ -332,7 +332,7 @@ def test_a_token_and_a_private_ca_reach_the_pods(plane, namespace, cluster_spec)
     assert [item["key"] for item in secret["items"]] == ["AWS_CA_BUNDLE"]
     folder = container["volumeMounts"][-1]["mountPath"]
     assert variables["AWS_CA_BUNDLE"]["value"] == f"{folder}/AWS_CA_BUNDLE"
-    _, settings = compile_spec(spec, "s3://store").executor("snapshot")
+    _, settings = compile_for_kubeflow("retrain", spec, "s3://store").executor("snapshot")
     assert "optional" not in settings["secretAsVolume"][0]
 
 

@@ -6,15 +6,15 @@ import pytest
 import yaml
 from support.argo import on_this_machine, run_workflow
 from support.data import for_task
+from support.flattening import flatten
 from support.job import read_result
 from support.workflows import Execution
 
 from userfold.core import load_spec
 from userfold.core.runs.steps import STEPS
 from userfold.pipelines import compile_pipeline
-from userfold.pipelines.compiler.flattening import flatten
+from userfold.pipelines.compiler.targets import compile_for_kubeflow
 from userfold.pipelines.local_run.pipelines import run_with_listener
-from userfold.pipelines.retrain.definition import compile_spec
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_the_compiled_pipeline_with_data_pods_gives_what_one_process_does(job, m
 def test_a_local_run_takes_the_steps_of_the_graph_in_its_order(job):
     spec, events = load_spec(job.spec_file, ["scoring.after_retraining=true"]), []
     run_with_listener(spec, job.store, None, False, events.append)
-    tasks = flatten(compile_spec(spec, job.store))
+    tasks = flatten(compile_for_kubeflow("retrain", spec, job.store))
     started = [event["text"] for event in events if event["kind"] == "start"]
     assert started == [task.name for task in tasks if not task.is_exit_task] == [*STEPS, "score"]
 

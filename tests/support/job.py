@@ -24,7 +24,7 @@ from userfold.core.runs.run import Run
 from userfold.core.runs.steps import STEPS
 from userfold.core.spec import dump_spec
 from userfold.core.store import locate, open_store
-from userfold.pipelines.retrain import pipeline as graph
+from userfold.pipelines import retrain as graph
 
 ROOT = Path(__file__).parents[2]
 

@@ -14,7 +14,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")  # imports torch once, for 
 _CONTEXT.set_forkserver_preload(
     [
         "pytest",
-        "userfold.pipelines.retrain.pipeline",
+        "userfold.pipelines.retrain",
         "torch._dynamo",
         "torch.onnx",
         "userfold.pipelines.local_run.pipelines",

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from kfp import dsl
 
+from support.flattening import flatten
 from userfold.core.store import open_store
-from userfold.pipelines.compiler.compiled import CompiledPipeline
-from userfold.pipelines.compiler.flattening import flatten
+from userfold.pipelines.compiler.kubeflow import CompiledPipeline
 
 NOT_ENDED = "0001-01-01T00:00:00Z"
 

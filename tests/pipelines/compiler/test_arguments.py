@@ -19,8 +19,9 @@ from userfold.core import InputError, load_spec
 from userfold.core.images import DEFAULT_IMAGE
 from userfold.core.runs.run_form import model_name, resolve_scoring_spec, resolve_spec
 from userfold.core.spec.yaml_text import parse_yaml, write_yaml
-from userfold.pipelines.catalog import compile_named
 from userfold.pipelines.compiler.argo import workflow_template
+from userfold.pipelines.compiler.targets import compile_for_kubeflow
+from userfold.pipelines.score import scoring_graph
 
 STORE = "s3://store"
 SIGNS = ["$", "$(HOME)", "(", "{", "}", "\\", '"', "'", " ", "\n", ",", "\xa0", "x24", "a" * 70]
@@ -47,7 +48,7 @@ def test_any_text_survives_as_a_key_and_as_a_value(text):
 
 def test_dollars_arrive_in_the_spec_and_in_the_forms_path(cluster_spec):
     spec = load_spec(cluster_spec, ["data.path=s3://data/$$/a", 'data.missing=["$$", "$"]'])
-    retraining, scoring = (compile_named(name, spec, STORE) for name in ("retrain", "score"))
+    retraining, scoring = (compile_for_kubeflow(name, spec, STORE) for name in ("retrain", "score"))
     text = spec_in_pod(retraining, "snapshot")
     assert "name: Churn_v2\n" in text
     arrived = resolve_spec(text, in_pod(retraining.defaults["data_path"]), 0, 0, "none")
@@ -56,7 +57,7 @@ def test_dollars_arrive_in_the_spec_and_in_the_forms_path(cluster_spec):
     arrived = resolve_scoring_spec(spec_in_pod(scoring, "score"), form_path, "none")
     assert (arrived.scoring.path or arrived.data.path) == "s3://data/$$/a"
     with pytest.raises(InputError, match="another store than"):
-        compile_named("retrain", spec, "s3://store/$$")
+        compile_for_kubeflow("retrain", spec, "s3://store/$$")
 
 
 def test_a_dollar_typed_into_the_form_is_refused_with_a_spelling_that_works(cluster_spec):
@@ -74,7 +75,7 @@ def with_markers(spec_file, markers):
 def test_a_large_spec_fits_the_arguments_of_every_pod(cluster_spec):
     markers = [f"$$ unknown value number {number}" for number in range(5_000)]
     spec = with_markers(cluster_spec, markers).model_copy(update={"fail_on": ["stopped"]})
-    compiled = compile_named("score", spec, STORE)
+    compiled = compile_for_kubeflow("score", spec, STORE)
     for component in (compiled.pipeline["root"], *compiled.pipeline["components"].values()):
         assert len(json.dumps(component)) < 64 << 10  # Argo repeats it in one variable
     text = spec_in_pod(compiled, "score")
@@ -85,7 +86,7 @@ def test_a_large_spec_fits_the_arguments_of_every_pod(cluster_spec):
 def test_a_spec_that_cannot_fit_does_not_compile(cluster_spec):
     markers = [hashlib.sha256(str(number).encode()).hexdigest() for number in range(1_000)]
     with pytest.raises(InputError, match=r"too large for a pod.*Shorten data\.missing"):
-        compile_named("retrain", with_markers(cluster_spec, markers), STORE)
+        compile_for_kubeflow("retrain", with_markers(cluster_spec, markers), STORE)
 
 
 def test_the_default_images_are_of_this_release():
@@ -100,13 +101,11 @@ def test_the_default_images_are_of_this_release():
 @pytest.mark.parametrize("target", ["kfp", "argo"])
 def test_an_image_of_another_release_is_named_in_one_sentence(cluster_spec, tmp_path, target):
     spec = load_spec(cluster_spec)
-    compiled = compile_named("score", spec, STORE, fixed_gpus=True)
     if target == "kfp":
-        source = compiled.executor("score")[0]["command"][-1]
+        source = compile_for_kubeflow("score", spec, STORE).executor("score")[0]["command"][-1]
     else:
-        source = workflow_template(compiled, spec)["spec"]["templates"][1]["container"]["command"][
-            2
-        ]
+        template = workflow_template(scoring_graph(spec, STORE))["spec"]["templates"][1]
+        source = template["container"]["command"][2]
     (tmp_path / "userfold-0.0.1.dist-info").mkdir()
     (tmp_path / "userfold-0.0.1.dist-info/METADATA").write_text("Name: userfold\nVersion: 0.0.1\n")
     image = os.environ | {"PYTHONPATH": str(tmp_path)}

@@ -1,6 +1,7 @@
 """The compiled YAML, against each way in which Kubeflow would misread it."""
 
 import json
+import re
 import subprocess
 import sys
 from itertools import pairwise
@@ -9,6 +10,7 @@ import jsonschema
 import pytest
 import yaml
 from kfp import components, dsl
+from support.flattening import flatten
 from support.job import ROOT
 from support.kubeflow import parse_strictly
 
@@ -16,8 +18,7 @@ from userfold.core import InputError
 from userfold.core.runs.run_form import resolve_spec
 from userfold.core.runs.steps import STEPS
 from userfold.core.store import open_store
-from userfold.pipelines.compiler.compiled import CompiledPipeline
-from userfold.pipelines.compiler.flattening import flatten
+from userfold.pipelines.compiler.kubeflow import CompiledPipeline
 
 FOLLOWED = ["--set=scoring.after_retraining=true", "--set=fail_on=rejected"]
 
@@ -263,3 +264,21 @@ def test_folds_get_a_gpu_pod_each_or_share_one(compile_with, target, parallel, g
     for_each_pod = in_pairs - for_one_model
     assert for_each_pod > 0
     assert in_folds == for_one_model + (gpu_tasks - 1) * for_each_pod
+
+
+def test_argo_and_kubeflow_wait_for_the_same_tasks(compile_with):
+    flags = [*FOLLOWED, "--set=split.folds=3", "--set=cluster.data_pods=2"]
+    *on_kubeflow, _ = flatten(CompiledPipeline.from_yaml(compile_with(*flags)))
+    text = compile_with(*flags, "--target=argo")
+    assert "*id0" not in text  # a YAML alias
+    dag = yaml.safe_load(text)["spec"]["templates"][0]["dag"]
+    on_argo = {node["name"]: node for node in dag["tasks"]}
+    assert on_argo.keys() == {task.name for task in on_kubeflow}
+    for task in on_kubeflow:
+        node = on_argo[task.name]
+        depends = node.get("depends", "")
+        assert set(re.findall(r"([\w-]+)\.Succeeded", depends)) == set(task.after)
+        assert set(re.findall(r"([\w-]+)\.Skipped", depends)) == set(task.optional_after)
+        deciding_tasks = [output["producerTask"] for output in task.conditions]
+        assert re.findall(r"tasks\.([\w-]+)", node.get("when", "")) == deciding_tasks
+        assert node.get("withItems") == task.items

@@ -8,7 +8,7 @@ from support.kubeflow import Refusal, serving
 from support.servers import free_port, self_signed_certificate
 
 from userfold.core import InputError
-from userfold.pipelines.compiler.compiled import CompiledPipeline
+from userfold.pipelines.compiler.kubeflow import CompiledPipeline
 from userfold.pipelines.cron import to_kubeflow_cron
 
 

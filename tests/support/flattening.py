@@ -1,4 +1,4 @@
-"""Flattens a compiled graph into its container tasks: what each waits for, and is given."""
+"""Flattens KFP's compiled YAML into its container tasks: what each waits for, and is given."""
 
 import json
 import re
@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
-from ...core.errors import InputError
-from .compiled import CompiledPipeline
+from userfold.pipelines.compiler.kubeflow import CompiledPipeline
 
 _IS_TRUE = re.compile(r"inputs\.parameter_values\['([^']+)'\] == true")
 _KNOWN_FIELDS = {
@@ -20,16 +19,6 @@ _KNOWN_FIELDS = {
     "taskInfo",
     "triggerPolicy",
 }
-
-
-class Untranslatable(InputError):
-    """The pipeline uses something that the Argo target would get wrong."""
-
-    def __init__(self, task: str, feature: str) -> None:
-        super().__init__(
-            f"The Argo target cannot translate {feature}, which the task {task} uses. Compile "
-            "this pipeline with --target kfp."
-        )
 
 
 class FlatTask(NamedTuple):
@@ -59,9 +48,7 @@ def _walk(
     """Yields the container tasks in a group's component, at any depth."""
     siblings = component["dag"]["tasks"]
     for name, definition in siblings.items():
-        unknown_fields = sorted(definition.keys() - _KNOWN_FIELDS)
-        if unknown_fields:
-            raise Untranslatable(name, f"`{unknown_fields[0]}`")
+        assert definition.keys() <= _KNOWN_FIELDS
         inputs = _trace_inputs(definition, group)
         if not group.name and _is_exit_task(compiled, definition):
             yield group._replace(name=name, inputs=inputs, is_exit_task=True)
@@ -69,7 +56,7 @@ def _walk(
         may_be_skipped = {other: other in group.optional_after for other in group.after}
         for dependency in definition.get("dependentTasks", []):
             may_be_skipped |= _tasks_to_wait_for(compiled, dependency, siblings[dependency])
-        conditions = group.conditions + _conditions(name, definition, inputs)
+        conditions = group.conditions + _conditions(definition, inputs)
         optional_after = tuple(filter(may_be_skipped.get, may_be_skipped))
         task = FlatTask(name, list(may_be_skipped), inputs, conditions, group.items, optional_after)
         if "parameterIterator" in definition:
@@ -77,8 +64,6 @@ def _walk(
         inner = compiled.component(definition)
         if "dag" not in inner:
             yield task
-        elif "outputDefinitions" in inner:
-            raise Untranslatable(name, "the outputs of a loop, a branch or a nested pipeline")
         else:
             yield from _walk(compiled, inner, task)
 
@@ -88,8 +73,6 @@ def _trace_inputs(definition: dict[str, Any], group: FlatTask) -> dict[str, dict
     declared = definition.get("inputs", {})
     inputs = {}
     for name, source in (declared.get("parameters", {}) | declared.get("artifacts", {})).items():
-        if "parameterExpressionSelector" in source:
-            raise Untranslatable(definition["taskInfo"]["name"], "a field of a parameter")
         passed_down = source.get("componentInputParameter") or source.get("componentInputArtifact")
         inputs[name] = group.inputs[passed_down] if passed_down and group.name else source
     return inputs
@@ -121,24 +104,14 @@ def _tasks_to_wait_for(
 
 
 def _conditions(
-    name: str, definition: dict[str, Any], inputs: dict[str, dict[str, Any]]
+    definition: dict[str, Any], inputs: dict[str, dict[str, Any]]
 ) -> list[dict[str, str]]:
     policy = definition.get("triggerPolicy", {})
-    if "strategy" in policy:
-        raise Untranslatable(name, "a partial exit handler, or ignoring an upstream failure")
     if "condition" not in policy:
         return []
-    match = _IS_TRUE.fullmatch(policy["condition"])
-    output = inputs[match[1]].get("taskOutputParameter") if match else None
-    if output is None or output["outputParameterKey"] != "Output":
-        raise Untranslatable(name, "a condition other than a task's `Output` being true")
-    return [output]
+    return [inputs[_IS_TRUE.fullmatch(policy["condition"])[1]]["taskOutputParameter"]]
 
 
 def _as_loop(task: FlatTask, iterator: dict[str, Any]) -> FlatTask:
-    if task.items is not None:
-        raise Untranslatable(task.name, "a loop inside a loop")
-    if "raw" not in iterator["items"]:
-        raise Untranslatable(task.name, "a loop over items that are known only at run time")
     inputs = task.inputs | {iterator["itemInput"]: {"item": True}}
     return task._replace(inputs=inputs, items=json.loads(iterator["items"]["raw"]))
