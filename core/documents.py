@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -67,7 +69,7 @@ class _Header(Record):
 
 
 class ChecksummedDocument(Document):
-    """This document holds a checksum of its own content, which format 1 did not have."""
+    """The document holds a checksum of its own content, which format 1 did not have."""
 
     FORMAT = 2
 
@@ -92,6 +94,15 @@ class ChecksummedDocument(Document):
 
 class DamagedFile(Failure):
     """A stored file is missing, or is not as it was written."""
+
+
+@contextmanager
+def explaining_damage(how_to_fix: str) -> Iterator[None]:
+    """Adds the fix to the message of any DamagedFile, which by itself names only the file."""
+    try:
+        yield
+    except DamagedFile as error:
+        raise DamagedFile(f"{error} {how_to_fix}") from None
 
 
 def checksum(content: bytes) -> str:

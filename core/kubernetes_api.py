@@ -33,7 +33,7 @@ def connect(context: str | None = None) -> client.ApiClient:
     return client.ApiClient(settings)
 
 
-def own_namespace() -> str:
+def _own_namespace() -> str:
     """Returns the namespace of this pod, or else of the kubeconfig's current context."""
     if _in_pod():
         return _POD_NAMESPACE.read_text().strip()
@@ -46,7 +46,7 @@ def pod_owner_references() -> list[dict[str, str]]:
     try:
         pods = client.CoreV1Api(connect())
         pod: Any = pods.read_namespaced_pod(
-            os.environ.get("HOSTNAME", "-"), own_namespace(), **REQUEST_TIMEOUT
+            os.environ.get("HOSTNAME", "-"), _own_namespace(), **REQUEST_TIMEOUT
         )
     except (client.ApiException, urllib3.exceptions.HTTPError):
         return []
@@ -93,7 +93,7 @@ class CustomObjects:
     def __init__(self, kind: ResourceKind, namespace: str | None = None) -> None:
         self._kind = kind
         self._api = client.CustomObjectsApi(connect())
-        self.namespace = namespace or own_namespace()
+        self.namespace = namespace or _own_namespace()
         self._collection = (kind.group, kind.version, self.namespace, kind.plural)
 
     @contextmanager

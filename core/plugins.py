@@ -61,9 +61,9 @@ def _own_module_names(class_paths: list[str], folder: str | None) -> set[str]:
     names = {_top_level_name(path) for path in class_paths}
     folders = [folder] if folder else []
     for name in names:
-        found = PathFinder.find_spec(name)
-        if found and found.origin and not found.submodule_search_locations:
-            folders.append(str(Path(found.origin).parent))
+        module_spec = PathFinder.find_spec(name)
+        if module_spec and module_spec.origin and not module_spec.submodule_search_locations:
+            folders.append(str(Path(module_spec.origin).parent))
     names |= {module.name for module in pkgutil.iter_modules(folders)}
     return names - {"__main__", "userfold"}
 

@@ -47,7 +47,7 @@ def announce(spec: Spec | None, ending: Ending) -> list[str]:
     is_trial = spec and spec.is_trial and ending.pipeline == "retrain"
     message = None if is_trial else compose_message(ending, settings)
     if message:
-        warnings += send_once(message, ending)
+        warnings += _send_once(message, ending)
     run = ending.run
     if ending.spec and run:  # only a retraining run has a snapshot of its spec
         warnings += mirror_run(Registry(run.store, run.name), run, ending.kind, ending.reason)
@@ -76,7 +76,7 @@ def add_alerts(spec: Spec, ending: Ending) -> list[str]:
         warnings.append(f"The live model could not be checked for forgotten users: {error}")
     if spec.notify.max_data_age and ending.kind != "failed":
         try:
-            if staleness := describe_staleness(spec, run):
+            if staleness := _describe_staleness(spec, run):
                 ending.alerts["stale"] = staleness
         except (Failure, OSError) as error:
             # Data that has vanished or cannot be read must not pass for fresh.
@@ -84,7 +84,7 @@ def add_alerts(spec: Spec, ending: Ending) -> list[str]:
     return warnings
 
 
-def describe_staleness(spec: Spec, run: Run) -> str | None:
+def _describe_staleness(spec: Spec, run: Run) -> str | None:
     """Returns a message if the data that the run read is older than `notify.max_data_age`."""
     limit = spec.notify.max_data_age
     assert limit
@@ -157,7 +157,7 @@ def compose_message(ending: Ending, settings: Notify) -> Message | None:
     return Message(title, "\n".join(lines), severity)
 
 
-def send_once(message: Message, ending: Ending) -> list[str]:
+def _send_once(message: Message, ending: Ending) -> list[str]:
     """Returns a warning for each address that did not take the message.
 
     A run may be concluded several times, by Argo's retries or a person's. An address hears again

@@ -24,7 +24,7 @@ USER = " user"
 MIN_ROWS = 30
 UNIT_FACTOR = 5.0
 
-_MAX_CHANCE = 1e-6  # that sound rows are all empty or all equal
+_MAX_P_VALUE = 1e-6  # of healthy rows being all empty or all equal
 _MIN_OBSERVATIONS = 10
 _MIN_OBSERVATIONS_FOR_UNITS = 20
 #: A smaller factor counts if the new values have also left the range of the old ones.
@@ -156,7 +156,7 @@ class _ColumnComparison:
         limit = self._checks.max_missing
         if share_now - share_before - 2 * noise > limit * self._sample.new_share:
             return True
-        if now.count or limit >= 1 or share_before**users > _MAX_CHANCE:
+        if now.count or limit >= 1 or share_before**users > _MAX_P_VALUE:
             return False
         # The column was sparse, so it cannot rise by the limit. But it is now wholly empty.
         return not _is_usual([cells.null_count == len(cells) for cells in self._stretches()])
@@ -181,7 +181,7 @@ class _ColumnComparison:
             share_before = (before.quantiles.count(now.quantiles[0]) + 1) / len(before.quantiles)
         else:
             share_before = before.vocabulary.get(next(iter(now.vocabulary), ""), 0) / before.count
-        if min(share_before, 1) ** observations > _MAX_CHANCE:
+        if min(share_before, 1) ** observations > _MAX_P_VALUE:
             return False
         if self._sample.is_of_one_moment and not self._reference.rows:
             return self._has_many_values()
@@ -225,7 +225,7 @@ class _ColumnComparison:
         return len(set(self._before.quantiles)) >= MANY_PERCENTILES
 
     def _stretches(self, share_of_sample: float = 0.5) -> list[Cells]:
-        """Cuts the reference's rows into consecutive pieces, each shorter than the sample."""
+        """Cuts the reference's rows into consecutive stretches, each shorter than the sample."""
         if not self._reference.rows:
             return []
         cells = self._reference.rows[self._name]

@@ -29,7 +29,7 @@ _MIN_PAST_CYCLES = 3
 _RECENT_CYCLES = 6
 _CYCLES_BEYOND_A_PEAK = 26
 _MAX_RISE = 1.3  # above the long-run level; a higher one is a peak, which may end
-_PRECEDENTS = 3  # other falls that make one usual
+_FALLS_THAT_ARE_USUAL = 3  # With this many others like it, a fall is no fault.
 _LONGEST_REGULAR_BREAK = 18 * DAY  # Only a season explains a longer one.
 _SHORTEST_OUTAGE = 2.9 * DAY
 _SHARE_AFTER_CHRISTMAS = 0.7
@@ -86,7 +86,7 @@ def find_gaps(
         return []
     activity = _Activity(times[is_used], rows[is_used], coverage, skipped, cycle)
     outages = activity.outages() if coverage.has_dates and cycle == _WEEK else []
-    all_gaps = without_overlaps([*activity.gaps(), *outages])
+    all_gaps = _without_overlaps([*activity.gaps(), *outages])
     quiet = declared_periods(checks.quiet, "checks.quiet", coverage.has_dates)
     gaps = [gap for gap in all_gaps if not _is_declared(gap, quiet, cycle)]
     pauses = np.diff(skip_periods(times[is_used], merge_periods([*skipped, *quiet])))
@@ -100,12 +100,12 @@ def find_gaps(
         if cycle == _WEEK and gap.lost_time > _LONGEST_REGULAR_BREAK:
             return False
         like_it = sum(other in gaps for other in others)
-        return max(like_it, int(np.count_nonzero(pauses >= least)) - 1) >= _PRECEDENTS
+        return max(like_it, int(np.count_nonzero(pauses >= least)) - 1) >= _FALLS_THAT_ARE_USUAL
 
     return [gap for gap in gaps if not is_explained(gap)]
 
 
-def without_overlaps(gaps: Iterable[Gap]) -> list[Gap]:
+def _without_overlaps(gaps: Iterable[Gap]) -> list[Gap]:
     """Keeps the deepest of gaps that overlap, and returns them with the newest first."""
     kept: list[Gap] = []
     for gap in sorted(gaps, key=lambda gap: gap.share):
@@ -196,7 +196,7 @@ class _Activity:
             day_of_year = pd.to_datetime(self._real_times[last_rows], unit="s").day_of_year
             usual[(day_of_year <= 7) | (day_of_year >= 344)] *= _SHARE_AFTER_CHRISTMAS
         past_cycles = np.isfinite(past[:, :_RECENT_CYCLES]).sum(1)
-        share_by_chance = np.exp(-_STANDARD_DEVIATIONS * _volatility(past))
+        lowest_usual_share = np.exp(-_STANDARD_DEVIATIONS * _volatility(past))
         is_sharp = self._count(onsets, onsets + cycle) <= _SHARP_SHARE * usual
         is_sharp_for_long = self._count(onsets, onsets + 2 * cycle) <= 2 * _FALL_SHARES[4] * usual
         shares = np.full(len(onsets), np.inf)
@@ -205,7 +205,9 @@ class _Activity:
             rows = self._count(onsets, ends)
             share = rows / np.maximum(usual * cycles, 1e-9)
             is_fall = is_sharp & (is_sharp_for_long | (cycles == 1))
-            is_fall &= (ends <= self._end + cycle / 14) & (share <= min(max_share, share_by_chance))
+            is_fall &= (ends <= self._end + cycle / 14) & (
+                share <= min(max_share, lowest_usual_share)
+            )
             # A log may open with a rush, which says nothing of what is usual.
             is_fall &= (past_cycles >= _MIN_PAST_CYCLES) | (rows == 0)
             is_fall &= _deviance(rows, cycles, usual * past_cycles, past_cycles) >= _MIN_DEVIANCE
@@ -225,9 +227,9 @@ class _Activity:
     def outages(self) -> Iterator[Gap]:
         """In a log that never rests, a few days without any row are a hole."""
         pauses = np.diff(self._times)
-        if len(pauses) <= _PRECEDENTS:
+        if len(pauses) <= _FALLS_THAT_ARE_USUAL:
             return
-        shortest = max(3.9 * np.sort(pauses)[-_PRECEDENTS - 1], _SHORTEST_OUTAGE)
+        shortest = max(3.9 * np.sort(pauses)[-_FALLS_THAT_ARE_USUAL - 1], _SHORTEST_OUTAGE)
         is_beside_skipped = np.diff(self._real_times) > pauses + 1
         for index in np.flatnonzero((pauses >= shortest) & ~is_beside_skipped):
             usual = self._usual_rows(self._past_cycles(self._times[[index]]))[0]

@@ -24,7 +24,7 @@ class _Sizes(Record):
 
 
 class _Progress(Record):
-    """Says how far one log has passed the checks."""
+    """Records how far one log has passed the checks."""
 
     #: The newest time that has passed, and the newest in each stopped run since.
     ends: list[float] = []

@@ -85,13 +85,15 @@ class LogValues:
             since = np.searchsorted(self._times, rescaled.get(column, -np.inf), "right")
             if bounds[0] - since >= MIN_ROWS:
                 reference = self._sample(column, slice(since, bounds[0]))
-                found = [
+                new_problems = [
                     problem
                     for rows in self._batches(bounds)
                     for problem in self._compare(column, reference, rows, "new rows")
                 ]
-                usual = self._usual_findings(column, reference, bounds[0]) if found else set()
-                problems += [problem for problem in found if problem.check not in usual]
+                usual = (
+                    self._usual_findings(column, reference, bounds[0]) if new_problems else set()
+                )
+                problems += [problem for problem in new_problems if problem.check not in usual]
         return problems
 
     def _usual_findings(self, column: str, reference: Sample, stop: int) -> set[str]:

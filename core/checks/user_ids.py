@@ -28,7 +28,7 @@ _MIN_SHARE_OF_LOOSE_MATCHES = 0.5
 _MAX_PADDED_WIDTH = 20
 _MAX_USERS_TIMED = 2000
 _OTHER_CASE = "in another case"
-_MAX_CHANCE = 1e-3  # that exact ids are this round in any of the files
+_MAX_P_VALUE = 1e-3  # of exact ids being this round in any of the files
 _MIN_SHARE_ROUNDED = 0.9
 _MIN_IDS_IN_FIRST_RUN = 10
 _MIN_IDS_BY_FLAG = {Flag.LOOKS_ROUNDED: 3, Flag.MOSTLY_ZEROS: 1}
@@ -206,7 +206,7 @@ def _are_apart(ids: pa.Array, other_ids: pa.Array, source: Source, data: Data) -
     numbers = np.repeat(np.arange(2, dtype=np.int8), [len(ids), len(other_ids)])
     group_of = Router(pa.concat_arrays([ids, other_ids]), numbers, source.schema.field(user).type)
     share_a_file = False
-    pieces = [np.zeros(0)], [np.zeros(0)]
+    times_by_group = [np.zeros(0)], [np.zeros(0)]
     for part in source.parts:
         groups_in_file = set()
         for table in source.tables(part, [user, time] if time else [user]):
@@ -215,9 +215,9 @@ def _are_apart(ids: pa.Array, other_ids: pa.Array, source: Source, data: Data) -
             if time:
                 times = as_numbers(table[time])
                 for group in (0, 1):
-                    pieces[group].append(times[(groups == group) & np.isfinite(times)])
+                    times_by_group[group].append(times[(groups == group) & np.isfinite(times)])
         share_a_file |= {0, 1} <= groups_in_file
-    fewer, more = sorted(map(np.concatenate, pieces), key=len)
+    fewer, more = sorted(map(np.concatenate, times_by_group), key=len)
     if not len(fewer):
         return _Apart(not share_a_file, in_time=False)
     start, end = np.quantile(fewer, [0.1, 0.9], method="nearest")
@@ -239,8 +239,8 @@ def find_rounding(
     accepted = {(file.size, file.version) for file in live_files}
     parts = [part for part in source.parts if (part.file.size, part.file.version) not in accepted]
     known_shares = {flag: float(np.mean((known_flags & flag) > 0)) for flag in _MIN_IDS_BY_FLAG}
-    max_chance = _MAX_CHANCE / max(len(parts), 1)
-    count = sum(_is_rounded(part.id_sample, known_shares, max_chance) for part in parts)
+    max_p_value = _MAX_P_VALUE / max(len(parts), 1)
+    count = sum(_is_rounded(part.id_sample, known_shares, max_p_value) for part in parts)
     if not count:
         return None
     return Respelling(
@@ -270,7 +270,7 @@ def _find_merged_ids(source: Source, user_count: int, column: str) -> Respelling
     )
 
 
-def _is_rounded(ids: pa.Array, known_shares: dict[int, float], max_chance: float) -> bool:
+def _is_rounded(ids: pa.Array, known_shares: dict[int, float], max_p_value: float) -> bool:
     flags = number_flags(ids)
     lengths = pc.binary_length(ids).to_numpy()
     for flag, known_share in known_shares.items():
@@ -280,7 +280,7 @@ def _is_rounded(ids: pa.Array, known_shares: dict[int, float], max_chance: float
             continue
         # A spreadsheet leaves shorter numbers as they are, so they prove nothing.
         comparable = np.count_nonzero(lengths[flags > 0] >= lengths[is_round].min())
-        chance = math.comb(int(comparable), int(count)) * known_share**count
-        if count >= _MIN_SHARE_ROUNDED * comparable and chance <= max_chance:
+        p_value = math.comb(int(comparable), int(count)) * known_share**count
+        if count >= _MIN_SHARE_ROUNDED * comparable and p_value <= max_p_value:
             return True
     return False

@@ -71,7 +71,8 @@ class Eraser:
             yield from self._delete(folder.folder)
             return
         if (row_count or extract.mark) and not self._dry_run:  # The mark may be an id too.
-            tables = (self._other_rows(_read_whole(self._store, path), [user]) for path in paths)
+            whole_parts = (pa.concat_tables(_read(self._store, path)) for path in paths)
+            tables = (self._other_rows(table, [user]) for table in whole_parts)
             with folder.writing():
                 parts = list(folder.write_parts(tables, extract))
                 extract = Extract(files=parts, user_column=user, fetched_at=extract.fetched_at)
@@ -174,7 +175,3 @@ def _read(store: Store, path: str) -> Iterator[pa.Table]:
     with store.open(path) as stream:
         for batch in pq.ParquetFile(stream).iter_batches(_ROWS_AT_ONCE):
             yield pa.table(batch)
-
-
-def _read_whole(store: Store, path: str) -> pa.Table:
-    return pa.concat_tables(_read(store, path))

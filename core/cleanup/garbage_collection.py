@@ -93,9 +93,7 @@ class GarbageCollector:
                 continue
             if run.outcome():
                 ended_runs.append(run)
-            elif (
-                datetime.now(UTC) - datetime.fromisoformat(run.last_lease_time()) < self.stale_after
-            ):
+            elif not _is_older(run.last_lease_time(), self.stale_after):
                 active_runs.append(run)
         prefixes = set[str]()
         for run in ended_runs[max(len(ended_runs) - self.keep_runs, 0) :]:

@@ -1,1 +1,1 @@
-"""This package reads data files into typed Arrow tables."""
+"""Reads data files into typed Arrow tables."""

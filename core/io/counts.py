@@ -1,4 +1,4 @@
-"""This module counts how often each value occurs, a chunk at a time."""
+"""Counts how often each value occurs, a chunk at a time."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,14 +11,12 @@ from .column_types.cells import Cells
 
 
 class _Tally(NamedTuple):
-    """A tally holds values and the count of each."""
-
     values: pa.Array
     counts: np.ndarray
 
 
 class ValueCounts:
-    """Value counts can be added to and merged.
+    """Counts values, and can be merged with the counts of other chunks.
 
     When there are more than `capacity` distinct values, the rarest are dropped and `exact` becomes
     False.

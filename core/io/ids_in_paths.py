@@ -1,4 +1,4 @@
-"""This module keeps user ids out of messages and records, where the input's paths hold them."""
+"""Keeps user ids out of messages and records, where the input's paths hold them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -73,14 +73,14 @@ def hiding_ids(files: Sequence[SourceFile], data: Data) -> Iterator[None]:
 
 
 def _seem_to_name_users(
-    files: Sequence[SourceFile], suspects: list[SourceFile], data: Data
+    files: Sequence[SourceFile], candidates: list[SourceFile], data: Data
 ) -> bool:
     """A file that a message is about may be unreadable, so some others are looked into as well."""
     folder = _shared_folder(files)
     others = files[:: max(len(files) // _FILES_PEEKED, 1)]
     return any(
         _names_user(file, folder, _first_ids(file, data), data)
-        for file in (*suspects[:_FILES_PEEKED], *others)
+        for file in (*candidates[:_FILES_PEEKED], *others)
     )
 
 
@@ -124,9 +124,11 @@ def without_files_of(
     """Leaves out the files that are named after forgotten users, because paths are stored."""
     if not forgotten.keys or data.users:
         return files
-    suspects = zip(files, may_name_users(files, forgotten), strict=True)
+    candidates = zip(files, may_name_users(files, forgotten), strict=True)
     others = [
-        file for file, is_suspect in suspects if not (is_suspect and _is_of(forgotten, file, data))
+        file
+        for file, is_candidate in candidates
+        if not (is_candidate and _is_of(forgotten, file, data))
     ]
     return others or files
 
@@ -146,13 +148,13 @@ def may_name_users(files: Sequence[SourceFile], forgotten: ForgottenUsers) -> np
 
 
 def _runs_of_words(path: str) -> set[str]:
-    """Returns each piece of a file's or a folder's name that starts and ends with a word."""
-    pieces = set()
+    """Returns each substring of a file's or a folder's name that starts and ends with a word."""
+    runs = set()
     for name in path.split("/"):
         words = [match.span() for match in re.finditer(r"[^\W\d_]+|\d+", name)]
         for (start, _), (_, end) in combinations_with_replacement(words, 2):
-            pieces.add(name[start:end])
-    return pieces | {piece.lstrip("0") or "0" for piece in pieces}
+            runs.add(name[start:end])
+    return runs | {run.lstrip("0") or "0" for run in runs}
 
 
 def _is_of(forgotten: ForgottenUsers, file: SourceFile, data: Data) -> bool:

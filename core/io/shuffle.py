@@ -28,7 +28,7 @@ _USERS_IN_BUCKET = 1 << 16
 
 
 class Router:
-    """A router maps a column of user ids to the destination of each row."""
+    """Maps a column of user ids to the destination of each row."""
 
     def __init__(self, ids: pa.Array, destinations: np.ndarray, id_type: pa.DataType) -> None:
         """`destinations` has a number for each id. `id_type` is the type of the user column."""
@@ -56,22 +56,22 @@ class Router:
 def partition_rows(table: pa.Table, destinations: np.ndarray, count: int) -> list[pa.Table]:
     """Returns a table for each of `count` destinations, with its rows in their original order."""
     if count <= 3:
-        return [take_rows(table, np.flatnonzero(destinations == index)) for index in range(count)]
+        return [_take_rows(table, np.flatnonzero(destinations == index)) for index in range(count)]
     # NumPy sorts small integers by radix, in linear time. NOWHERE becomes 0 and sorts first.
     keys = (destinations + 1).astype(np.min_scalar_type(count + 1))
     ends = np.bincount(keys, minlength=count + 1).cumsum()
     dropped_count = ends[0]
-    sorted_table = take_rows(table, np.argsort(keys, kind="stable")[dropped_count:])
+    sorted_table = _take_rows(table, np.argsort(keys, kind="stable")[dropped_count:])
     return [sorted_table[start:stop] for start, stop in pairwise(ends - dropped_count)]
 
 
-def take_rows(table: pa.Table, indices: np.ndarray) -> pa.Table:
+def _take_rows(table: pa.Table, indices: np.ndarray) -> pa.Table:
     """Works like `table.take`, but is faster because it does not check the indices."""
     return pc.take(table, pa.array(indices.astype(np.uint32)), boundscheck=False)
 
 
 class _BatchLocation(NamedTuple):
-    """A location says where a serialised record batch lies in the file of one part."""
+    """Says where a serialised record batch lies in the file of one part."""
 
     part: int
     offset: int
@@ -184,7 +184,7 @@ class ExternalSort:
         while start < len(order):
             earliest_stop = min(start + rows_in_group, len(order))
             stop = user_ends[np.searchsorted(user_ends, earliest_stop)]
-            yield take_rows(table, order[start:stop])
+            yield _take_rows(table, order[start:stop])
             start = stop
 
     def discard(self) -> None:

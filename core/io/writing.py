@@ -1,4 +1,4 @@
-"""This module writes tables to a CSV, TSV or Parquet file."""
+"""Writes tables to a CSV, TSV or Parquet file."""
 
 import shutil
 from collections.abc import Iterator

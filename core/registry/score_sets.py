@@ -1,7 +1,5 @@
 """Stores the scores that the live model has given, and how well they turned out to do."""
 
-from contextlib import suppress
-
 from ..documents import DamagedFile, Document
 from ..evaluation.performance import Performance
 from ..evaluation.results import Estimate
@@ -11,7 +9,6 @@ from ..store import Store
 
 #: The key columns of the scores that wait for labels. No real column's name starts with a space.
 PENDING_USER, PENDING_TIME = " user", " time"
-_MANIFEST_FILE = "manifest.json"
 
 
 class ScoreSet(Document):
@@ -46,11 +43,14 @@ class ScoreSets:
         self._latest_path = f"{self.folder}/latest.json"
         self._performance_folder = f"{name}/performance"
 
+    def _manifest_path(self, set_id: str) -> str:
+        return f"{self.folder}/{set_id}/manifest.json"
+
     def scores_path(self, set_id: str) -> str:
         return f"{self.folder}/{set_id}/scores.parquet"
 
     def pending_rows_path(self, set_id: str) -> str:
-        """This is a sample of the scores that had no label yet, with canonical ids."""
+        """The file holds a sample of the scores that had no label yet, with canonical ids."""
         return f"{self.folder}/{set_id}/_pending.parquet"
 
     def pending_labels_path(self, set_id: str) -> str:
@@ -65,9 +65,7 @@ class ScoreSets:
 
     def find(self, set_id: str) -> ScoreSet | None:
         """Returns None unless the set is complete."""
-        with suppress(DamagedFile):
-            return self.store.find(f"{self.folder}/{set_id}/{_MANIFEST_FILE}", ScoreSet)
-        return None
+        return self.store.find_intact(self._manifest_path(set_id), ScoreSet)
 
     def all(self) -> list[ScoreSet]:
         """Returns the complete sets, in the order in which they were made."""
@@ -79,7 +77,7 @@ class ScoreSets:
 
         A set for a chosen time, which is not current, does not replace one for a later time.
         """
-        self.store.write(f"{self.folder}/{score_set.id}/{_MANIFEST_FILE}", score_set.to_bytes())
+        self.store.write(self._manifest_path(score_set.id), score_set.to_bytes())
         for _ in self.store.swap_attempts(self._latest_path):
             stored, latest = self.store.read(self._latest_path), self.latest()
             if latest and not is_current and latest.is_for_later_time_than(score_set):
@@ -93,7 +91,7 @@ class ScoreSets:
         if latest and latest.id == score_set.id and latest.rows != rows:
             self.store.swap(self._latest_path, stored, corrected)
         if score_set.rows != rows:
-            self.store.write(f"{self.folder}/{score_set.id}/{_MANIFEST_FILE}", corrected)
+            self.store.write(self._manifest_path(score_set.id), corrected)
 
     def write_performance(self, performance: Performance) -> None:
         path = f"{self._performance_folder}/{performance.scores}.json"
@@ -104,9 +102,7 @@ class ScoreSets:
 
     def performance(self) -> list[Performance]:
         """Returns the real metrics of every set whose labels have come in, the oldest first."""
-        records = []
-        for entry in self.store.list(self._performance_folder):
-            if entry.path.endswith(".json"):
-                with suppress(DamagedFile):  # it is computed again while its scores are kept
-                    records.append(self.store.load(entry.path, Performance))
-        return sorted(records, key=lambda record: (record.date, record.scored_at))
+        paths = [entry.path for entry in self.store.list(self._performance_folder)]
+        # A damaged record is computed again while its scores are kept.
+        records = [self.store.find_intact(p, Performance) for p in paths if p.endswith(".json")]
+        return sorted(filter(None, records), key=lambda record: (record.date, record.scored_at))

@@ -1,10 +1,9 @@
 """Adds, promotes, rolls back and repairs the numbered versions of a named model."""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 
-from ..documents import DamagedFile, checksum
+from ..documents import DamagedFile, checksum, explaining_damage
 from ..errors import InputError, did_you_mean, first_few
 from ..inference.bundle import CHECKSUMS_FILE, Bundle, Checksums
 from ..io.users.forgotten_users import ForgottenUsers
@@ -52,13 +51,6 @@ class Registry:
     def how_to_repair(self) -> str:
         return f"To restore it from an intact copy, run `{self.command('repair')}`."
 
-    @contextmanager
-    def _explaining_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except DamagedFile as error:
-            raise DamagedFile(f"{error} {self.how_to_repair}") from None
-
     def _version_files(self) -> list[tuple[int, str]]:
         """Returns each file of the versions' folders, as a number and a name, without locks."""
         files = []
@@ -97,17 +89,13 @@ class Registry:
 
     def version(self, number: int) -> Version:
         path = self.version_path(number)
-        with self._explaining_damage():
+        with explaining_damage(self.how_to_repair):
             return Version.from_bytes(self.store.read_verified(path, None), self.store.uri(path))
 
     def readable_version(self, number: int) -> Version | None:
         """Returns a version's record or else its backup, and None if neither can be read."""
-        for path in (self.version_path(number), self.backup_path(number)):
-            with suppress(DamagedFile):
-                version = self.store.find(path, Version)
-                if version:
-                    return version
-        return None
+        version = self.store.find_intact(self.version_path(number), Version)
+        return version or self.store.find_intact(self.backup_path(number), Version)
 
     def find(self, wanted: str | None) -> Version:
         """Returns the version whose number a user typed, or the live version for None."""
@@ -136,7 +124,7 @@ class Registry:
     def _read_pointer(self) -> tuple[bytes | None, LivePointer | None]:
         path = self._pointer_path
         stored = self.store.read(path)
-        with self._explaining_damage():
+        with explaining_damage(self.how_to_repair):
             if stored is None:
                 # If a lost pointer meant that nothing is live, any model could go live next.
                 if not any(name.startswith("triton/") for _, name in self._version_files()):
@@ -156,7 +144,7 @@ class Registry:
         """Opens a version's bundle, and raises DamagedFile unless all of it is intact."""
         version = self.version(number)
         bundle = Bundle(self.store, version.bundle, self.how_to_repair)
-        with self._explaining_damage():
+        with explaining_damage(self.how_to_repair):
             for name, expected in self.expected_checksums(version).items():
                 # The bundle has verified itself, but it may be another version's or of format 1.
                 if name == CHECKSUMS_FILE or not version.checksums:
@@ -364,14 +352,10 @@ def _restore_record(registry: Registry, version: Version) -> list[str]:
     paths = [registry.version_path(version.number)]
     if version.checksums:  # release 0.1.0 wrote no backup
         paths.append(registry.backup_path(version.number))
-    restored = []
-    for path in paths:
-        with suppress(DamagedFile):
-            if registry.store.find(path, Version):
-                continue
+    damaged = [path for path in paths if registry.store.find_intact(path, Version) is None]
+    for path in damaged:
         registry.store.write(path, version.to_bytes())
-        restored.append(path)
-    return restored
+    return damaged
 
 
 def _find_copy(registry: Registry, version: Version, name: str, expected: str) -> bytes | None:

@@ -64,7 +64,7 @@ class Snapshot(Document):
 
     @property
     def warm_start_version(self) -> int | None:
-        """This is the live version, unless its weights would carry an erased user along."""
+        """Returns the live version, unless its weights would carry an erased user along."""
         return None if self.live_version in self.versions_to_replace else self.live_version
 
     @property
@@ -93,7 +93,7 @@ class TaskRecord(Document, Generic[Output]):
 
 
 class GcLease(Document):
-    """A step writes this before it looks for its output, so that `gc` leaves the output alone."""
+    """A step takes a lease before it looks for its output, so that `gc` leaves that alone."""
 
     step: str
     key: str
@@ -127,7 +127,7 @@ class FailureRecord(Document):
 
 
 class Rejection(Document):
-    """Is stored under a snapshot's fingerprint, so that the same job is not trained again."""
+    """Records a rejection by the snapshot's fingerprint, so that the job is not trained again."""
 
     run: str
     live_version: Annotated[int | None, stored_as("rival")]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from ..documents import Document
 from ..errors import UnwantedOutcome
@@ -55,17 +55,17 @@ class RunResult(BaseModel):
     verdict: VerdictKind | None = None
     rejections_in_a_row: int = 0
     version: int | None = None
-    steps: dict[str, StepResult] = Field(default_factory=dict)
-    artifacts: dict[str, str] = Field(default_factory=dict)
-    metrics: dict[str, dict[str, Estimate]] = Field(default_factory=dict)
+    steps: dict[str, StepResult] = {}
+    artifacts: dict[str, str] = {}
+    metrics: dict[str, dict[str, Estimate]] = {}
     #: The baselines' metrics: by target, then `constant` or `live`, then metric.
-    baselines: dict[str, dict[str, dict[str, float]]] = Field(default_factory=dict)
+    baselines: dict[str, dict[str, dict[str, float]]] = {}
     #: The kept weights' metrics on validation users: `loss`, and each `TARGET/METRIC`.
-    validation: dict[str, float] = Field(default_factory=dict)
+    validation: dict[str, float] = {}
     #: By target and feature: the relative rise of the loss when the feature is shuffled.
-    importance: dict[str, dict[str, float]] = Field(default_factory=dict)
-    importance_intervals: dict[str, dict[str, Estimate]] = Field(default_factory=dict)
-    warnings: list[str] = Field(default_factory=list)
+    importance: dict[str, dict[str, float]] = {}
+    importance_intervals: dict[str, dict[str, Estimate]] = {}
+    warnings: list[str] = []
     scoring: ScoringResult | None = None  # with `scoring.after_retraining`
 
     def headline_metrics(self, column: str) -> list[str]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple, Self
 
-from ..documents import DamagedFile
+from ..documents import explaining_damage
 from ..errors import InputError
 from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
 from ..formatting import format_duration
@@ -82,13 +82,9 @@ class Run:
         return f"{self.folder}/{name}"
 
     def _find(self, path: str, document_type: type[DocumentT]) -> DocumentT | None:
-        try:
+        folder = self.store.uri(self.folder)
+        with explaining_damage(f"Delete the folder {folder}, which no model needs."):
             return self.store.find(path, document_type)
-        except DamagedFile as error:
-            folder = self.store.uri(self.folder)
-            raise DamagedFile(
-                f"{error} Delete the folder {folder}, which no model needs."
-            ) from None
 
     def _load(self, path: str, document_type: type[DocumentT]) -> DocumentT:
         # A missing file is left to the store, which has a message for it.
@@ -115,14 +111,14 @@ class Run:
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        return self.load_snapshot()
+        return self.load_snapshot(self.path(_SNAPSHOT_FILE))
 
-    def load_snapshot(self, path: str | None = None) -> Snapshot:
-        return self._load(path or self.path(_SNAPSHOT_FILE), Snapshot)
+    def load_snapshot(self, path: str) -> Snapshot:
+        return self._load(path, Snapshot)
 
     @cached_property
     def started(self) -> str:
-        """This is the time at which the run started, or "" if the folder holds no run."""
+        """Returns the time at which the run started, or "" if the folder holds no run."""
         if self.has_snapshot():
             return self.snapshot.started
         heartbeat = self.heartbeat()
@@ -235,7 +231,7 @@ class Run:
 
 
 class ScoringRun(Run):
-    """It has a heartbeat, a failure and a report, but no snapshot. `gc` does not count it."""
+    """A scoring run has a heartbeat, a failure and a report, but no snapshot for `gc` to count."""
 
     AREA = "scoring"
 

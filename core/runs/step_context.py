@@ -18,7 +18,6 @@ from .outputs.step_output import (
     OutputWriter,
     PendingOutput,
     StepOutput,
-    find_intact_output,
     find_output,
     load_output,
     make_output,
@@ -36,9 +35,7 @@ _RECENT_OUTPUTS = 3
 class StepContext:
     """One task of one run."""
 
-    def __init__(
-        self, task: RunningTask, run: Run, snapshot: Snapshot, snapshot_path: str | None
-    ) -> None:
+    def __init__(self, task: RunningTask, run: Run, snapshot: Snapshot, snapshot_path: str) -> None:
         self.name = task.step
         self.run = run
         self.store = run.store
@@ -103,9 +100,11 @@ class StepContext:
 
     def recent_outputs(self, output_type: type[Output]) -> list[Output]:
         """Returns the newest intact outputs of earlier runs, leased, to take parts from."""
+        if self.snapshot.force:
+            return []
         outputs: dict[str, Output | None] = {}
         with suppress(DamagedFile):  # then more is computed, which is all that it costs
-            for run in [] if self.snapshot.force else Run.all_of(self.store, self.spec.name)[::-1]:
+            for run in reversed(Run.all_of(self.store, self.spec.name)):
                 if not run.has_snapshot() or run.snapshot.code != code_version():
                     continue
                 records = run.task_records(output_type.STEP)
@@ -113,7 +112,9 @@ class StepContext:
                 key_folder = last_output.key_folder if last_output else None
                 if key_folder and key_folder not in outputs:
                     self.renew_lease(key_folder.rpartition("/")[2])
-                    outputs[key_folder] = find_intact_output(self.store, key_folder, output_type)
+                    outputs[key_folder] = find_output(
+                        self.store, key_folder, output_type, warn=False
+                    )
                 if len(outputs) == _RECENT_OUTPUTS:
                     break
         return [output for output in outputs.values() if output]

@@ -53,9 +53,8 @@ class ArtifactRef(Document):
     store: str
     run_folder: str
     step: str
-    #: These are paths in the store. Format 1 has neither, and snapshot has no output.
-    snapshot: str | None = None
-    output: str | None = None
+    snapshot: str  # a path in the store
+    output: str | None = None  # a folder of the store; the snapshot step has none
     uri: str = ""  # for whoever reads the artifact in the UI or in another pipeline
 
     @classmethod

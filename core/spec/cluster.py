@@ -59,10 +59,8 @@ class Cluster(Section):
     )
     secret_keys: Annotated[list[Variable], OneOrMore] | None = Field(
         None,
-        exclude_if=lambda keys: keys is None,  # so that older releases still read stored specs
         description="The keys of the secret that pods get as environment variables. The default is "
-        "`AWS_ENDPOINT_URL`, "
-        "`AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_REGION`.",
+        "`AWS_ENDPOINT_URL`, `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_REGION`.",
     )
     service_account: Name | None = Field(
         None,
@@ -122,8 +120,7 @@ class Cluster(Section):
         2,
         ge=0,
         description="How many times a step is retried if its pod is lost. By default Kubeflow "
-        "does not "
-        "retry a step that exits with an error.",
+        "does not retry a step that exits with an error.",
     )
     retry_policy: Literal["Always", "OnFailure", "OnError", "OnTransientError"] | None = Field(
         None,

@@ -1,4 +1,4 @@
-"""This module reads and writes a spec's YAML without YAML's implicit typing.
+"""Reads and writes a spec's YAML without YAML's implicit typing.
 
 Scalars stay text until the schema gives them a type, so a column called `no` or a user called
 `007` is not turned into False or 7.
@@ -28,11 +28,11 @@ def is_expanded_in_pods(text: str) -> bool:
 
 
 class Unquoted(str):
-    """This is a scalar written without quotes, which may be meant as a number or a boolean."""
+    """Marks a scalar written without quotes, which may be meant as a number or a boolean."""
 
 
 class Dumper(yaml.SafeDumper):
-    """This dumper also quotes text such as 1e3, which the spec would read back as a number."""
+    """Also quotes text such as 1e3, which the spec would read back as a number."""
 
 
 def _represent_text(dumper: Dumper, text: str) -> yaml.ScalarNode:
@@ -110,7 +110,7 @@ def _check_depth(text: str, source: str) -> None:
 
 
 class _NodeConverter:
-    """A converter turns YAML nodes into Python values, and limits how far aliases may expand."""
+    """Turns YAML nodes into Python values, and limits how far aliases may expand."""
 
     def __init__(self, source: str) -> None:
         self._source = source

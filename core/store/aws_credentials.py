@@ -52,7 +52,7 @@ def find_aws_identity(endpoint: str | None, region: str | None) -> AwsIdentity |
 def _find_identity(
     endpoint: str | None, region: str | None, *_cache_key: Any
 ) -> AwsIdentity | None:
-    """This is cached, as the store is opened for every file and a role should be assumed once."""
+    """The result is cached: the store is opened for every file, and a role is assumed once."""
     session = botocore.session.Session()
     if region:
         session.set_config_variable("region", region)  # botocore does not read AWS_REGION

@@ -169,3 +169,10 @@ class Store(ABC):
         """Reads a document, or returns None if it is missing."""
         content = self.read(path)
         return None if content is None else document_type.from_bytes(content, self.uri(path))
+
+    def find_intact(self, path: str, document_type: type[DocumentT]) -> DocumentT | None:
+        """Reads a document, or returns None if it is missing or damaged."""
+        try:
+            return self.find(path, document_type)
+        except DamagedFile:
+            return None

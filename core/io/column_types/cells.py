@@ -1,4 +1,4 @@
-"""This module converts whole columns of cells to numbers, flags, labels and ids."""
+"""Converts whole columns of cells to numbers, flags, labels and ids."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -88,7 +88,7 @@ def _parse_formatted_numbers(cells: Cells, decimal: str) -> Cells:
 
 
 def look_up(cells: Cells, label_map: dict[str, float]) -> Cells:
-    """The meaning of each text, whatever its case; null where it has none."""
+    """Maps each text to its value in `label_map`, whatever its case, or else to null."""
     positions = pc.index_in(pc.utf8_lower(cells), pa.array(list(label_map), pa.string()))
     return pa.array(list(label_map.values()), pa.float64()).take(positions)
 
@@ -98,12 +98,10 @@ def as_numbers(cells: Cells) -> np.ndarray:
 
     So do periods such as 2024-01, and durations become seconds.
     """
-    if pa.types.is_timestamp(cells.type):
+    if pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type):
         return as_numbers(cells.cast(pa.int64())) / TICKS_PER_SECOND[cells.type.unit]
     if pa.types.is_string(cells.type):
         cells = by_label(cells, _parse_quantities)
-    elif pa.types.is_duration(cells.type):
-        return as_numbers(cells.cast(pa.int64())) / TICKS_PER_SECOND[cells.type.unit]
     elif not pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64(), safe=False)
     return cells.to_numpy(zero_copy_only=False)

@@ -1,4 +1,4 @@
-"""This module converts the cells of a file to their column's inferred type."""
+"""Converts the cells of a file to their column's inferred type."""
 
 from collections.abc import Sequence
 

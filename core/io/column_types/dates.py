@@ -1,4 +1,4 @@
-"""This module parses dates and times in the formats that people commonly write."""
+"""Parses dates and times in the formats that people commonly write."""
 
 from datetime import datetime
 from itertools import product

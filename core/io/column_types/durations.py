@@ -1,4 +1,4 @@
-"""This module parses durations and times of day as seconds."""
+"""Parses durations and times of day as seconds."""
 
 import numpy as np
 import pyarrow as pa

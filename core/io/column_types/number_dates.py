@@ -1,4 +1,4 @@
-"""This module recognises and parses dates that are written as numbers: 20230131 or 1675123200."""
+"""Recognises and parses dates that are written as numbers: 20230131 or 1675123200."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...spec import Spec
 from ..column_names import names_dates
 from .cells import Cells, as_numbers
-from .placeholder_dates import DateProfile
+from .placeholder_dates import DateProfile, seconds_at
 
 COMPACT = "compact"
 _TICKS_PER_SECOND = {
@@ -34,11 +34,7 @@ _TIME_DIGITS = (0, 2, 4, 6, 9)
 _NO_DATE = (0, -1, 99_999_999)
 
 
-def _seconds(date: str) -> float:
-    return float(np.datetime64(date, "s").astype(np.int64))
-
-
-_FIRST_DAY, _LAST_DAY = _seconds("0001-01-01"), _seconds("9999-12-31")
+_FIRST_DAY, _LAST_DAY = seconds_at("0001-01-01"), seconds_at("9999-12-31")
 
 
 def parse_number_dates(numbers: Cells, cell_format: str) -> pa.Array:
@@ -109,7 +105,7 @@ def _epoch_microseconds(values: np.ndarray, cell_format: str) -> np.ndarray:
 
 
 def _is_within(times: np.ndarray, years: tuple[str, str], ticks_per_second: float) -> np.ndarray:
-    start, end = (_seconds(year) * ticks_per_second for year in years)
+    start, end = (seconds_at(year) * ticks_per_second for year in years)
     return (times >= start) & (times < end)
 
 
@@ -121,7 +117,7 @@ def _as_timestamps(microseconds: np.ndarray) -> pa.Array:
 
 @dataclass
 class NumberDateProfile:
-    """A profile says, a chunk at a time, how well a column of numbers fits each format."""
+    """Records, a chunk at a time, how well a column of numbers fits each format."""
 
     #: The number of cells, apart from those that stand for "no date" or "for ever".
     count: int = 0

@@ -1,4 +1,4 @@
-"""This module parses months, quarters and weeks, such as 2024-01, 2024Q1 and 2024-W05."""
+"""Parses months, quarters and weeks, such as 2024-01, 2024Q1 and 2024-W05."""
 
 import re
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Databases write "no date" and "for ever" as dates. This module tells those from real dates."""
+"""Tells real dates from the placeholders that databases write for "no date" and "for ever"."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -23,19 +23,21 @@ class Placeholder(NamedTuple):
     end: float
 
 
-def _seconds(day: str) -> float:
+def seconds_at(day: str) -> float:
     return float(np.datetime64(day, "s").astype(np.int64))
 
 
 def _around(first_day: str, last_day: str | None = None) -> Placeholder:
     """Includes the day before and the day after, to which a time zone may have moved it."""
     name = f"{first_day} to {last_day}" if last_day else first_day
-    return Placeholder(name, _seconds(first_day) - _DAY, _seconds(last_day or first_day) + 2 * _DAY)
+    return Placeholder(
+        name, seconds_at(first_day) - _DAY, seconds_at(last_day or first_day) + 2 * _DAY
+    )
 
 
 #: These take in 0000-00-00, 0001-01-01, 4712-12-31, 9999-12-31 and both infinities.
-FAR_PAST = Placeholder("1000-01-01 or earlier", -np.inf, _seconds("1000-01-03"))
-FAR_FUTURE = Placeholder("2900-01-01 or later", _seconds("2900-01-01"), np.inf)
+FAR_PAST = Placeholder("1000-01-01 or earlier", -np.inf, seconds_at("1000-01-03"))
+FAR_FUTURE = Placeholder("2900-01-01 or later", seconds_at("2900-01-01"), np.inf)
 #: These are placeholders only in a column that has no other dates near them.
 _POSSIBLY_REAL = (
     _around("1582-10-15"),  # the first Gregorian day
@@ -72,7 +74,7 @@ POSSIBLY_REAL_NAMES = [placeholder.name for placeholder in _POSSIBLY_REAL]
 
 @dataclass
 class DateProfile:
-    """A profile summarises a column of dates, a chunk at a time."""
+    """Summarises a column of dates, a chunk at a time."""
 
     #: The number of cells on each placeholder's days, by its name.
     counts: Counter[str] = field(default_factory=Counter)

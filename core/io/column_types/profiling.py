@@ -1,4 +1,4 @@
-"""This module reads a group of files once, for all that schema inference needs to know of it."""
+"""Reads a group of files once, for all that schema inference needs to know of it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -26,7 +26,7 @@ _IDS_SAMPLED = 100  # from each file
 
 
 class CellProfile(Record):
-    """This is the part of a group's profile that holds no list of ids."""
+    """Holds all of a group's profile except its ids."""
 
     texts: dict[str, TextProfile]  # by column
     dates: dict[str, DateProfile]  # of the columns that the files declare as timestamps
@@ -48,7 +48,7 @@ class ProfileCache(Protocol):
     """A cache keeps profiles from one run to the next."""
 
     def find(self, group: FileGroup) -> GroupProfile | None:
-        """May be called from several threads at once."""
+        """Returns a kept profile. Several threads may call this at once."""
 
     def add(self, group: FileGroup, profile: GroupProfile) -> GroupProfile:
         """Returns the profile as it is kept."""

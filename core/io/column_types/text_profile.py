@@ -1,4 +1,4 @@
-"""This module records which cell formats fit the text in one column of one file.
+"""Records which cell formats fit the text in one column of one file.
 
 A cell format is one way to parse text: as integers, as numbers with a decimal point or a decimal
 comma, as booleans, as flags, as dates with the day or the month first, as periods such as 2024-01,
@@ -83,7 +83,7 @@ _NUMBER_AND_DATE_FORMATS = ("integer", ".", ",", "dmy", "mdy")
 
 
 class ExampleCell(NamedTuple):
-    """An example cell is one that a message may point to."""
+    """Locates a cell that a message may point to."""
 
     location: str
     value: str
@@ -94,7 +94,7 @@ class ExampleCell(NamedTuple):
 
 @dataclass
 class ParseFailures:
-    """These are the cells that one format could not parse."""
+    """Counts the cells that one format could not parse."""
 
     count: int = 0
     first: ExampleCell | None = None
@@ -104,7 +104,7 @@ class ParseFailures:
 
 @dataclass
 class NumberShapes:
-    """These facts about a column's numbers tell codes from quantities."""
+    """Records the facts about a column's numbers that tell codes from quantities."""
 
     has_fractions: bool = False
     has_negatives: bool = False
@@ -153,7 +153,7 @@ class NumberShapes:
 
 @dataclass
 class TextProfile:
-    """A profile summarises a column of text, a chunk at a time, for type inference."""
+    """Summarises a column of text, a chunk at a time, for type inference."""
 
     #: The number of cells that are not missing.
     value_count: int = 0

@@ -1,4 +1,4 @@
-"""This module infers each column's type from what all the files hold."""
+"""Infers each column's type from what all the files hold."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -39,7 +39,7 @@ _AMBIGUITY_MESSAGES = {
 
 
 class Column(Record):
-    """A column's inferred type comes with the facts that later checks need."""
+    """Holds a column's inferred type, with the facts that later checks need."""
 
     name: str
     type: ColumnType
@@ -68,13 +68,13 @@ class Column(Record):
 
     @property
     def label_type(self) -> ColumnType:
-        """This is the column's type if its cells are used as labels."""
+        """Returns the column's type if its cells are used as labels."""
         return "text" if self.cell_format in (*TEXT_QUANTITIES, SECONDS) else self.type
 
 
 @dataclass
 class ColumnProfile:
-    """A column profile describes one column of one file."""
+    """Describes one column of one file."""
 
     uri: str
     declared_type: pa.DataType | None  # None in formats without types, such as CSV
@@ -86,7 +86,7 @@ class ColumnProfile:
 
 
 class InferredColumn(NamedTuple):
-    """This is the result of type inference for a column, over all files."""
+    """Holds the result of type inference for a column, over all files."""
 
     column: Column
     arrow_type: pa.DataType
@@ -95,7 +95,7 @@ class InferredColumn(NamedTuple):
 
 
 class InferredType(NamedTuple):
-    """This is a column's type in one file, or in all of them once they are unified."""
+    """Holds a column's type in one file, or in all of them once they are unified."""
 
     type: ColumnType
     arrow_type: pa.DataType
@@ -104,7 +104,7 @@ class InferredType(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    """A candidate is a possible type, with the number of cells that do not fit it."""
+    """Holds a possible type, with the number of cells that do not fit it."""
 
     inferred: InferredType
     failure_count: int
@@ -117,7 +117,7 @@ _DURATION = InferredType("number", pa.string(), "duration")
 
 
 class TypeInferrer:
-    """An inferrer chooses the type and the cell format of each column.
+    """Chooses the type and the cell format of each column.
 
     When a cell such as 03/04/2025 can be parsed in two ways, the same column in other files
     decides. Failing that, the format that was used in training or other columns do.

@@ -12,9 +12,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...documents import seed_from
 from ...errors import Failure, InputError, did_you_mean
 from ...locations import S3
 from ...spec.source import DataSource
@@ -65,7 +63,7 @@ class Database(Protocol):
 
 
 class RecordDatabase(ABC, Generic[Item]):
-    """This kind of database cannot hash its records, so they are hashed here, without decoding."""
+    """A database that cannot hash its records itself. They are hashed here, without decoding."""
 
     def __init__(self) -> None:
         self._checksums_of_reads: dict[tuple[str | None, str], Checksum] = {}
@@ -80,8 +78,9 @@ class RecordDatabase(ABC, Generic[Item]):
     def _to_table(self, batch: list[Item]) -> pa.Table: ...
 
     def _add_batch(self, total: Checksum, batch: list[Item]) -> Checksum:
-        records = self._record_bytes(batch)
-        return total.plus(Checksum(len(records), digest_records(records)))
+        records = np.array(self._record_bytes(batch), object)
+        digest = int(pd.util.hash_array(records, categorize=False).sum())
+        return total.plus(Checksum(len(records), digest))
 
     def checksum(self, start: str | None, end: str) -> Checksum:
         """A range that has been read is described as it was read, even if it has changed since."""
@@ -224,30 +223,3 @@ def query_failed(server: str, reason: str) -> InputError:
         f"{server} refused the query: {reason.rstrip('.')}. It must be one SELECT statement, which "
         "changes nothing."
     )
-
-
-def digest_rows(table: pa.Table) -> int:
-    """Returns a 64-bit sum, which ignores the rows' order and can be added to other tables'."""
-    rows = np.zeros(len(table), np.uint64)
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        cells = column.combine_chunks()
-        # An empty cell counts as nothing, like one in a column that this batch does not have.
-        if cells.null_count < len(cells):
-            hashes = _hash_values(cells.drop_null()) + np.uint64(seed_from(name))
-            rows[cells.is_valid().to_numpy(zero_copy_only=False)] += pd.util.hash_array(hashes)
-    return int(pd.util.hash_array(rows).sum())
-
-
-def digest_records(records: list[bytes]) -> int:
-    """Returns a 64-bit sum of the hashes of records that have not been decoded."""
-    return int(pd.util.hash_array(np.array(records, object), categorize=False).sum())
-
-
-def _hash_values(values: pa.Array) -> np.ndarray:
-    if pa.types.is_nested(values.type):
-        values = pa.array(map(repr, values.to_pylist()), pa.string())
-    if pa.types.is_primitive(values.type) and not pa.types.is_time(values.type):
-        return pd.util.hash_array(values.to_numpy(zero_copy_only=False))
-    encoded = pc.dictionary_encode(values)
-    labels = np.array([str(label) for label in encoded.dictionary.to_pylist()], object)
-    return pd.util.hash_array(labels, categorize=False)[encoded.indices.to_numpy()]

@@ -8,15 +8,17 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...documents import DamagedFile
+from ...documents import seed_from
 from ...errors import Failure, StoreUnreachable
 from ...spec.source import EXTRACT_SUFFIX
 from ...store import Entry, Store
 from ..files import ExtractListing, SourceFile, describe_file
-from .database import digest_rows
 
 LISTING_FILE = f"rows{EXTRACT_SUFFIX}"
 
@@ -65,10 +67,7 @@ class ExtractFolder:
 
     def latest(self) -> Extract | None:
         """Returns None unless there is an extract, and all of its parts are there."""
-        try:
-            extract = self.store.find(self.listing_path, Extract)
-        except DamagedFile:
-            return None
+        extract = self.store.find_intact(self.listing_path, Extract)
         parts = extract.files if extract else []
         is_complete = all(self.store.size(self.path_of(part)) == part.size for part in parts)
         return extract if is_complete else None
@@ -112,3 +111,25 @@ class ExtractFolder:
             with suppress(Failure, OSError):
                 self.store.remove(self._written)
             self._written = []
+
+
+def digest_rows(table: pa.Table) -> int:
+    """Returns a 64-bit sum, which ignores the rows' order and can be added to other tables'."""
+    rows = np.zeros(len(table), np.uint64)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        cells = column.combine_chunks()
+        # An empty cell counts as nothing, like one in a column that this batch does not have.
+        if cells.null_count < len(cells):
+            hashes = _hash_values(cells.drop_null()) + np.uint64(seed_from(name))
+            rows[cells.is_valid().to_numpy(zero_copy_only=False)] += pd.util.hash_array(hashes)
+    return int(pd.util.hash_array(rows).sum())
+
+
+def _hash_values(values: pa.Array) -> np.ndarray:
+    if pa.types.is_nested(values.type):
+        values = pa.array(map(repr, values.to_pylist()), pa.string())
+    if pa.types.is_primitive(values.type) and not pa.types.is_time(values.type):
+        return pd.util.hash_array(values.to_numpy(zero_copy_only=False))
+    encoded = pc.dictionary_encode(values)
+    labels = np.array([str(label) for label in encoded.dictionary.to_pylist()], object)
+    return pd.util.hash_array(labels, categorize=False)[encoded.indices.to_numpy()]

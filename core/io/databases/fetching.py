@@ -34,7 +34,7 @@ from .database import Checksum, Database
 from .extracts import Extract, ExtractFolder, ExtractPart
 
 
-def user_column_of(spec: Spec, key: str) -> str:
+def _user_column_of(spec: Spec, key: str) -> str:
     table = spec.tables()[key]
     return (table.user if isinstance(table, UserTable) else None) or spec.data.user
 
@@ -47,7 +47,7 @@ class ForgottenRows:
         self._forgotten = forgotten
         self._data = spec.data
         self._is_lookup_table = key == "data.users"
-        self._user = user_column_of(spec, key)
+        self._user = _user_column_of(spec, key)
         self._lookup = spec.data.users if key in ("data", "scoring") else None
         #: The column by which `forget` can remove rows from the extract, if there is one.
         self.user_column = None if self._lookup or self._is_lookup_table else self._user
@@ -131,7 +131,7 @@ def _extract_folder(spec: Spec, key: str, store: Store) -> ExtractFolder:
     """The columns that find a row's user count too, because they decide which rows are kept."""
     lookup_key = spec.data.users.key if spec.data.users else None
     source = spec.sources()[key].model_dump(exclude_defaults=True)
-    name = fingerprint(source, user_column_of(spec, key), lookup_key, key if lookup_key else None)
+    name = fingerprint(source, _user_column_of(spec, key), lookup_key, key if lookup_key else None)
     return ExtractFolder(store, f"{spec.name}/sources/{name}")
 
 
@@ -155,7 +155,7 @@ class _Fetch:
         self._folder = folder
         self._forgotten_rows = forgotten_rows
         self._force = force
-        self._server_hash = server_hash(source, os.environ)
+        self._server_hash = _server_hash(source, os.environ)
         earlier = folder.latest()
         self._earlier = earlier if earlier and folder.is_unchanged(earlier) else None
         self._rows_fetched = 0
@@ -247,7 +247,7 @@ def connect(source: DataSource, key: str, environment: Mapping[str, str]) -> Ite
         raise
 
 
-def server_hash(source: DataSource, environment: Mapping[str, str]) -> str:
+def _server_hash(source: DataSource, environment: Mapping[str, str]) -> str:
     """Hashes the address's host and port. A hash of its password could be guessed at."""
     address = environment.get(source.url_variable or "", "").strip()
     return fingerprint(re.split("[/?]", address.rpartition("@")[2].rpartition("://")[2])[0])

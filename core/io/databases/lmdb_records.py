@@ -18,7 +18,7 @@ from ...documents import fingerprint
 from ...errors import InputError
 from ...plugins import instantiate
 from ...spec.source import DataSource
-from ..formats.records import Record, records_to_table
+from ..formats.records import Record, columns_to_table, to_columns
 from .database import DatabaseUnreachable, RecordDatabase, in_batches, local_file
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
@@ -103,7 +103,7 @@ class Lmdb(RecordDatabase[Pair]):
         return [b"%d %b%b" % (len(key), key, content) for key, content in batch]
 
     def _to_table(self, batch: list[Pair]) -> pa.Table:
-        return records_to_table([row for pair in batch for row in self._rows(*pair)])
+        return columns_to_table(to_columns([row for pair in batch for row in self._rows(*pair)]))
 
     def _rows(self, key: bytes, content: bytes) -> list[Record]:
         source = self._source

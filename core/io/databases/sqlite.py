@@ -29,12 +29,12 @@ from .database import (
     query_failed,
 )
 
-_ROWS_IN_PIECE = 100
+_ROWS_PER_FETCH = 100
 _LOCK_WAIT_SECONDS = 20
 #: Later versions write equal values differently, depending on which are the same object.
 _MARSHAL_VERSION = 2
 
-Piece = list[tuple[Any, ...]]
+Rows = list[tuple[Any, ...]]
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def _require_whole_file(location: str) -> None:
             )
 
 
-class Sqlite(RecordDatabase[Piece]):
+class Sqlite(RecordDatabase[Rows]):
     """All statements run in one transaction, and so see the same rows."""
 
     def __init__(self, connection: sqlite3.Connection, source: DataSource) -> None:
@@ -97,15 +97,15 @@ class Sqlite(RecordDatabase[Piece]):
     def count(self, start: str | None, end: str) -> int:
         return self._select("count(*)", start, end).fetchone()[0]
 
-    def _batches(self, start: str | None, end: str | None) -> Iterator[list[Piece]]:
+    def _batches(self, start: str | None, end: str | None) -> Iterator[list[Rows]]:
         cursor = self._select("*", start, end)
-        pieces = iter(lambda: cursor.fetchmany(_ROWS_IN_PIECE), [])
-        # Each piece's first row stands for the size of the others.
-        return in_batches(pieces, lambda piece: len(piece) * len(repr(piece[0])))
+        fetches = iter(lambda: cursor.fetchmany(_ROWS_PER_FETCH), [])
+        # The first row of each fetch stands for the size of the others.
+        return in_batches(fetches, lambda rows: len(rows) * len(repr(rows[0])))
 
-    def _record_bytes(self, batch: list[Piece]) -> list[bytes]:
-        return [marshal.dumps(row, _MARSHAL_VERSION) for piece in batch for row in piece]
+    def _record_bytes(self, batch: list[Rows]) -> list[bytes]:
+        return [marshal.dumps(row, _MARSHAL_VERSION) for rows in batch for row in rows]
 
-    def _to_table(self, batch: list[Piece]) -> pa.Table:
+    def _to_table(self, batch: list[Rows]) -> pa.Table:
         columns = zip(*chain.from_iterable(batch), strict=True)
         return columns_to_table(dict(zip(self._names, columns, strict=True)))

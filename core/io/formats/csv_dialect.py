@@ -78,7 +78,7 @@ def split_rows(
 
 
 class Dialect(NamedTuple):
-    """A dialect says how a file separates its cells, and where its data starts."""
+    """Says how a file separates its cells, and where its data starts."""
 
     delimiter: str
     column_names: list[str]

@@ -1,4 +1,4 @@
-"""This module reads CSV and other delimited files. Every cell is read as text."""
+"""Reads CSV and other delimited files. Every cell is read as text."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -31,7 +31,7 @@ _TOTALS_LABEL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?
 
 
 class DelimitedReader(Reader):
-    """This reader parses with Arrow, and with Python's slower `csv` module where Arrow cannot."""
+    """Parses with Arrow, and with Python's slower `csv` module where Arrow cannot."""
 
     def __init__(
         self, file: TextFile, dialect: Dialect, quoting: Quoting | None, has_padded_quotes: bool

@@ -1,4 +1,4 @@
-"""This module reads JSON Lines, including MongoDB's extended JSON.
+"""Reads JSON Lines, including MongoDB's extended JSON.
 
 Nested objects become `outer.inner` columns.
 """
@@ -17,7 +17,7 @@ import pyarrow as pa
 from ...errors import InputError
 from ..scratch import ScratchTables, StoredTable
 from .reader import Chunk, Reader
-from .records import to_columns
+from .records import as_text, to_columns
 from .text import Block, TextFile
 
 _BLOCK_SIZE = 4 << 20
@@ -35,7 +35,7 @@ class _ParsedBlock(NamedTuple):
 
 
 class JsonLinesReader(Reader):
-    """This reader makes a text column of every key that occurs in the file."""
+    """Makes a text column of every key that occurs in the file."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class JsonLinesReader(Reader):
             numbers, columns = _parse_at_once(block) or self._parse_line_by_line(block)
             yield (
                 numbers,
-                pa.table({_escape(key): _as_text(cells) for key, cells in columns.items()}),
+                pa.table({as_text(key): _text_array(cells) for key, cells in columns.items()}),
             )
 
     def _parse_line_by_line(self, block: Block) -> _ParsedBlock:
@@ -121,28 +121,11 @@ def _parse_at_once(block: Block) -> _ParsedBlock | None:
     return None
 
 
-def _as_text(values: list[Any]) -> pa.Array:
+def _text_array(values: list[Any]) -> pa.Array:
     try:
         return pa.array(values, pa.string())
     except (pa.ArrowTypeError, UnicodeEncodeError):
-        return pa.array(map(_spell, values), pa.string())
-
-
-def _spell(value: Any) -> str | None:
-    """Lists and booleans stay JSON text."""
-    if value is None:
-        return None
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return _escape(value) if isinstance(value, str) else json.dumps(value)
-
-
-def _escape(text: str) -> str:
-    """Keeps half of a surrogate pair, such as a truncated emoji, as it was written in the file.
-
-    UTF-8 cannot encode it.
-    """
-    return text.encode(errors="backslashreplace").decode()
+        return pa.array(map(as_text, values), pa.string())
 
 
 def _unwrap_mongo(wrapper: dict[str, Any]) -> Any:

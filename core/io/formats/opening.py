@@ -14,8 +14,8 @@ from .json_lines import JsonLinesReader
 from .reader import Reader
 from .text import TextFile, open_decompressed
 
-#: How many bytes `detect_format` needs.
-MAGIC_LENGTH = 16
+#: How many bytes `_detect_format` needs.
+_MAGIC_LENGTH = 16
 _UNSUPPORTED_BY_MAGIC = {
     b"PK\x03\x04": "a zip archive or Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -41,8 +41,8 @@ def open_reader(
     It is not read if its `json_keys` are known already.
     """
     with open_decompressed(uri) as stream:
-        first_bytes = stream.read(MAGIC_LENGTH)
-    file_format = detect_format(uri, first_bytes)
+        first_bytes = stream.read(_MAGIC_LENGTH)
+    file_format = _detect_format(uri, first_bytes)
     if file_format == "parquet":
         return ParquetReader(uri)
     if file_format == "arrow":
@@ -50,14 +50,14 @@ def open_reader(
 
     file = TextFile(uri, data.encoding)
     head = file.read_head()
-    if detect_text_format(uri, head) == "json_lines":
+    if _detect_text_format(uri, head) == "json_lines":
         return JsonLinesReader(file, scratch or ScratchTables(), json_keys, enough_names)
     dialect = detect_dialect(uri, head, expected_names, data.delimiter, data.columns, data.quoting)
     has_padded_quotes = f'{dialect.delimiter} "' in head
     return DelimitedReader(file, dialect, data.quoting, has_padded_quotes)
 
 
-def detect_format(uri: str, first_bytes: bytes) -> Literal["parquet", "arrow", "text"]:
+def _detect_format(uri: str, first_bytes: bytes) -> Literal["parquet", "arrow", "text"]:
     """Returns the format of a decompressed file, and refuses well-known unsupported formats."""
     if first_bytes.startswith(b"PAR1"):
         return "parquet"
@@ -69,7 +69,7 @@ def detect_format(uri: str, first_bytes: bytes) -> Literal["parquet", "arrow", "
     return "text"
 
 
-def detect_text_format(uri: str, head: str) -> Literal["json_lines", "delimited"]:
+def _detect_text_format(uri: str, head: str) -> Literal["json_lines", "delimited"]:
     """Returns the format of a text file, given its first lines."""
     without_comments = _COMMENT_LINE.sub("", head[:4096])
     start = "".join(without_comments.split())

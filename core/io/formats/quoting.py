@@ -1,4 +1,4 @@
-"""This module checks the quotes of delimited text, since a stray one can swallow many rows."""
+"""Checks the quotes of delimited text, since a stray one can swallow many rows."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""This module defines the interface that the reader of each file format implements."""
+"""Defines the interface that the reader of each file format implements."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -15,7 +15,7 @@ UNNAMED_PREFIX = "unnamed_"
 
 
 class Chunk(NamedTuple):
-    """A chunk holds consecutive rows of one file."""
+    """Holds consecutive rows of one file."""
 
     table: pa.Table
     #: Turns a row index of `table` into text for a message, such as "data.csv, line 12".
@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
 
 
 class Reader(ABC):
-    """A reader streams the rows of one file."""
+    """Streams the rows of one file."""
 
     names: list[str]
     #: The types that the file declares. Other columns are read as text, for type inference.

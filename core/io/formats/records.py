@@ -47,13 +47,8 @@ def _add_column(columns: dict[str, list[Any]], name: str, values: list[Any]) -> 
     columns[name] = values
 
 
-def records_to_table(records: list[Record]) -> pa.Table:
-    """Nested records become `outer.inner` columns, as in JSON Lines."""
-    return columns_to_table(to_columns(records))
-
-
 def columns_to_table(columns: Mapping[str, Sequence[Any]]) -> pa.Table:
-    """The type of a text column is left to be inferred from all batches, as in JSON Lines."""
+    """Builds a table whose text columns get their types later, inferred from all batches."""
     table = pa.table({name: _to_array(values) for name, values in columns.items()})
     return with_untyped_text(table, table.column_names)
 
@@ -67,14 +62,15 @@ def _to_array(values: Sequence[Any]) -> pa.Array:
     if is_plain and not is_ambiguous:
         with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
             return pa.array(values)
-    return pa.array(map(_spell, values), pa.string())
+    return pa.array(map(as_text, values), pa.string())
 
 
 def _has_dates(types: set[type]) -> bool:
     return any(issubclass(kind, date) for kind in types)
 
 
-def _spell(value: Any) -> str | None:
+def as_text(value: Any) -> str | None:
+    """Writes a cell as text. Lists and booleans become JSON."""
     if value is None:
         return None
     if isinstance(value, np.ndarray):
@@ -83,4 +79,5 @@ def _spell(value: Any) -> str | None:
         return value.hex()
     if isinstance(value, bool | list | tuple):
         return json.dumps(value, default=str)
+    # UTF-8 cannot encode half of a surrogate pair, such as a truncated emoji.
     return str(value).encode(errors="backslashreplace").decode()

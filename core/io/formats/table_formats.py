@@ -141,7 +141,7 @@ _TABLE_FORMATS = (
 
 
 class LiveEntries(NamedTuple):
-    """These are the files that hold current rows."""
+    """Lists the files that hold current rows."""
 
     entries: list[Entry]
     #: The partition values of each file of a Delta table, by its path.

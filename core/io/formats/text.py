@@ -18,7 +18,7 @@ _CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "b
 
 
 class Block(NamedTuple):
-    """A block holds whole lines of a file, as UTF-8 with `\\n` line ends."""
+    """Holds whole lines of a file, as UTF-8 with `\\n` line ends."""
 
     first_line: int
     content: bytes

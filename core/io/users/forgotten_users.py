@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...documents import ChecksummedDocument, DamagedFile, Record, fingerprint
+from ...documents import ChecksummedDocument, Record, explaining_damage, fingerprint
 from ...spec import Spec
 from ...spec.loading import with_settings
 from ...store import Store
@@ -38,22 +38,20 @@ class ForgottenUsers(ChecksummedDocument):
 
     @classmethod
     def load(cls, store: Store, name: str) -> Self:
-        try:
+        with explaining_damage(
+            "Without it, erased users may be trained on. Put back your own copy, or delete it and "
+            "run `userfold forget` with all of those users again."
+        ):
             return store.find(cls.path(name), cls) or cls()
-        except DamagedFile as error:
-            raise DamagedFile(
-                f"{error} Without it, erased users may be trained on. Put back your own copy, or "
-                "delete it and run `userfold forget` with all of those users again."
-            ) from None
 
     @property
     def digest(self) -> str:
-        """This is "" until somebody is forgotten."""
+        """Returns a hash of the forgotten users, or "" if there are none."""
         return fingerprint(self.keys) if self.keys else ""
 
     @property
     def versions(self) -> set[int]:
-        """These versions have learned from a forgotten user."""
+        """Returns the versions that have learned from a forgotten user."""
         return {number for erasure in self.erasures for number in erasure.versions}
 
     @property

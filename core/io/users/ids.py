@@ -37,12 +37,7 @@ def canonical_ids(text: _Cells) -> _Cells:
     encoded = pc.dictionary_encode(_as_array(text))
     ids = pc.replace_substring_regex(encoded.dictionary, _ZERO_FRACTION_PATTERN, r"\1\2")
     ids = _replace_matching(ids, _SCIENTIFIC_PATTERN, _expand_exponents)
-    return canonical_uuids(ids).take(encoded.indices)
-
-
-def canonical_uuids(text: _Cells) -> pa.Array:
-    """Writes UUIDs in lower case with dashes, and leaves all other text as it is."""
-    return _replace_matching(_as_array(text), UUID_PATTERN, _with_dashes)
+    return _replace_matching(ids, UUID_PATTERN, _with_dashes).take(encoded.indices)
 
 
 def uuid_spellings(uuids: pa.Array) -> Iterator[pa.Array]:

@@ -61,7 +61,7 @@ def restore_canonical_ids(table: pa.Table) -> pa.Table:
 
 
 class UserIndex:
-    """An index maps each key in the `data.users` table to its one user."""
+    """Maps each key in the `data.users` table to its one user."""
 
     def __init__(self, keys: Cells, users: Cells, location: str) -> None:
         pairs = pa.table({"key": as_ids(keys), "user": as_labels(users)}).drop_null()

@@ -6,10 +6,17 @@ moment never mixes files into an output that someone is reading.
 
 import contextlib
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
-from ...documents import ChecksummedDocument, DamagedFile, Record, checksum, fingerprint
+from ...documents import (
+    ChecksummedDocument,
+    DamagedFile,
+    Record,
+    checksum,
+    explaining_damage,
+    fingerprint,
+)
 from ...errors import Failure, StoreUnreachable
 from ...progress import emit
 from ...store import Store
@@ -53,7 +60,7 @@ class StepOutput(ChecksummedDocument):
 
     def copy_files(self, store: Store, destination: str) -> None:
         for name in self.files:
-            with _explaining_damage():
+            with explaining_damage(_HOW_TO_FIX):
                 content = store.read_verified(self.path(name), self.checksums.get(name))
             store.write(f"{destination}/{name}", content)
 
@@ -102,31 +109,23 @@ OutputWriter = Callable[[PendingOutput], Record]
 
 def load_output(store: Store, folder: str, output_type: type[Output]) -> Output:
     """Returns an output that an earlier step handed on, and raises DamagedFile if it changed."""
-    with _explaining_damage():
+    with explaining_damage(_HOW_TO_FIX):
         return _load_verified(store, folder, output_type)
 
 
-def find_output(store: Store, key_folder: str, output_type: type[Output]) -> Output | None:
+def find_output(
+    store: Store, key_folder: str, output_type: type[Output], warn: bool = True
+) -> Output | None:
     """Returns the output that was committed under a key, if it is still complete and intact."""
     try:
-        return _find_committed(store, key_folder, output_type)
+        output = store.find(f"{key_folder}/{MANIFEST_FILE}", output_type)
+        if output is None:
+            return None
+        _load_verified(store, output.folder, output_type)
     except DamagedFile as error:
-        emit("warning", f"{error} The step's output is made again.")
+        if warn:
+            emit("warning", f"{error} The step's output is made again.")
         return None
-
-
-def find_intact_output(store: Store, key_folder: str, output_type: type[Output]) -> Output | None:
-    """Works like `find_output`, but does not warn of damage."""
-    with contextlib.suppress(DamagedFile):
-        return _find_committed(store, key_folder, output_type)
-    return None
-
-
-def _find_committed(store: Store, key_folder: str, output_type: type[Output]) -> Output | None:
-    output = store.find(f"{key_folder}/{MANIFEST_FILE}", output_type)
-    if output is None:
-        return None
-    _load_verified(store, output.folder, output_type)
     return output if output.is_complete(store) else None
 
 
@@ -171,14 +170,6 @@ def _checksums(pending: PendingOutput, sizes: dict[str, int]) -> dict[str, str]:
     if sum(sizes.values()) > _MAX_HASHED_PARQUET_BYTES:
         names = [name for name in names if not name.endswith((".parquet", ".pq"))]
     return {name: checksum(pending.store.require(pending.path(name))) for name in names}
-
-
-@contextlib.contextmanager
-def _explaining_damage() -> Iterator[None]:
-    try:
-        yield
-    except DamagedFile as error:
-        raise DamagedFile(f"{error} {_HOW_TO_FIX}") from None
 
 
 def _file_sizes(store: Store, folder: str) -> dict[str, int]:
