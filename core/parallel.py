@@ -14,8 +14,8 @@ Result = TypeVar("Result")
 _MAX_WORKERS = 4  # each holds a batch in memory
 
 
-class Share(NamedTuple):
-    """Identifies one pod's part of the work that several pods share."""
+class Worker(NamedTuple):
+    """Identifies one of the pods that share a step's work."""
 
     number: int = 0
     total: int = 1  # the number of pods

@@ -18,7 +18,7 @@ from ...core.features.selection import default_kind, select_features
 from ...core.features.summaries import SummaryCache, summarise, summarise_share
 from ...core.io.column_types.type_inference import Column
 from ...core.io.stats import ColumnStats, Stats
-from ...core.parallel import Share
+from ...core.parallel import Worker
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitSize, SplitsOutput
 from ...core.runs.outputs.stats import NoSummary, StatsOutput
@@ -61,7 +61,7 @@ def run_share(inputs: Artifact, splits: Artifact, share: int, shares: int) -> No
         kinds, kept_kinds = _select(step, rows.columns())
         key_folder = step.lease_key_folder(_cache_key(step, rows.output, kept_kinds))
         if step.find_reusable(key_folder, StatsOutput) is None:
-            own_share = Share(int(share), int(shares))  # KFP hands over a loop's items as floats
+            own_share = Worker(int(share), int(shares))  # KFP hands over a loop's items as floats
             summarise_share(step, kinds, rows, step.shared_output(key_folder), own_share)
 
 

@@ -20,7 +20,7 @@ from .events import Events, Timeline
 from .period import Periods, is_within, skip_periods
 from .views import SINGLE_ROW, View
 
-_CELLS_PER_PIECE = 5_000_000
+_CELLS_PER_SHARD = 5_000_000
 OF_NUMBERS = ("sum", "mean", "min", "max", "std", "first", "last", "trend")
 _OF_CATEGORIES = ("distinct", "share")
 _OF_NEWEST_ROW = ("newest", "age")
@@ -40,26 +40,26 @@ class _Selection(NamedTuple):
 def with_features(
     derivation: Derivation, examples: Events, tables: Mapping[str, Events], view: View = SINGLE_ROW
 ) -> Iterator[Events]:
-    """Yields the examples a piece at a time, with a column for each derived feature.
+    """Yields the examples a shard at a time, with a column for each derived feature.
 
-    For a view of sequences, each piece holds whole users in the view's order.
+    For a view of sequences, each shard holds whole users in the view's order.
     """
-    size = max(_CELLS_PER_PIECE // max(len(derivation.features), 1), 1)
+    size = max(_CELLS_PER_SHARD // max(len(derivation.features), 1), 1)
     users, start = examples.timeline.groups, 0
     while start < len(examples):
         stop = min(start + size, len(examples))
         if view.is_sequence:
             stop = int(np.searchsorted(users, users[stop - 1], side="right"))
-        piece, start = examples[start:stop], stop
-        first_user, last_user = piece.timeline.groups[[0, -1]]
+        shard, start = examples[start:stop], stop
+        first_user, last_user = shard.timeline.groups[[0, -1]]
         own_rows = {name: rows.of_users(first_user, last_user) for name, rows in tables.items()}
-        columns = dict(zip(piece.table.schema.names, piece.table.columns, strict=True))
-        table = pa.table(columns | compute_features(derivation, piece, own_rows))
+        columns = dict(zip(shard.table.schema.names, shard.table.columns, strict=True))
+        table = pa.table(columns | compute_features(derivation, shard, own_rows))
         if view.is_sequence:
-            order = view.order(table, piece.timeline.groups)
-            yield Events(table.take(order), piece.timeline[order])
+            order = view.order(table, shard.timeline.groups)
+            yield Events(table.take(order), shard.timeline[order])
         else:
-            yield Events(table, piece.timeline)
+            yield Events(table, shard.timeline)
 
 
 def compute_features(

@@ -6,6 +6,7 @@ value as padding. Training applies the same rule, so that it sees the same windo
 """
 
 import zoneinfo
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from ..io.shuffle import sort_order
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from .views import Steps
+
+_GAP_FACTOR = 1.5  # a time step this many times the median counts as a gap
 
 
 class TimeStep(Record):
@@ -95,6 +98,23 @@ class Windows(Record):
 
     def steps(self, rows: Any, step_counts: Any, library: Any) -> Steps:
         return window_rows(rows, step_counts, self.length, library)
+
+    def count_irregular_times(self, table: pa.Table) -> Counter[str]:
+        """Counts repeated times and gaps between consecutive rows of the same series."""
+        steps = self.time_gaps(table)[self.continues_sequence(table)]
+        positive_steps = steps[steps > 0]
+        median_step = 0
+        if len(positive_steps):
+            median_step = np.quantile(positive_steps[:10_000], 0.5, method="lower")
+        gaps = np.count_nonzero(positive_steps > _GAP_FACTOR * median_step)
+        series_breaks = np.count_nonzero(positive_steps > (self.max_gap or np.inf))
+        return Counter(
+            {
+                "rows with the same time as the row before": len(steps) - len(positive_steps),
+                f"gaps of over {_GAP_FACTOR} times the usual step": int(gaps),
+                "gaps that start a new series": int(series_breaks),
+            }
+        )
 
     def continues_sequence(self, table: pa.Table) -> np.ndarray:
         """Says for each row after the first whether it has the previous row's user and sequence."""

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from ..documents import fingerprint
 from ..io.column_types.cells import as_numbers
 from ..io.stats import ColumnStats
-from ..parallel import Share, in_threads
+from ..parallel import Worker, in_threads
 from ..progress import ProgressBar
 from ..runs.outputs.split_reader import Splits
 from ..runs.outputs.stats import StatsOutput
@@ -188,7 +188,7 @@ def _blur_long_integers(stats: ColumnStats) -> None:
 
 
 def summarise_share(
-    step: StepContext, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Share
+    step: StepContext, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Worker
 ) -> None:
     """Summarises this pod's share of the new files, and stores the summaries for `summarise`."""
     bar = ProgressBar(splits.rows("train") // share.total, "summarising")

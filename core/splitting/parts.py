@@ -1,29 +1,33 @@
-"""Works out what each group of input files contributes, reading it only if no earlier run has."""
+"""Works out what each group of input files contributes, reading it only if no earlier run has.
+
+Periods count back from the data's end, so a schedule needs no dates.
+"""
+
+from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
 from ..checks.findings import Problem
+from ..checks.gaps import EMPTY_SHARE, choose_cycle, describe_gap, find_gaps
 from ..documents import checksum, fingerprint
-from ..examples.coverage import TimeCounts, find_coverage
-from ..examples.period import Period, period_up_to, selects_by_time
+from ..errors import InputError
+from ..examples.coverage import Coverage, TimeCounts, find_coverage
+from ..examples.period import TOO_NEW, TOO_OLD, Period, period_up_to, selects_by_time
+from ..io.column_types.cells import as_ids, as_numbers
 from ..io.column_types.number_dates import formats_to_try
+from ..io.counts import ValueCounts
 from ..io.parts import FileGroup
 from ..io.shuffle import Router
 from ..io.source import Source
 from ..parallel import in_threads
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.step_context import StepContext
+from ..spec import Spec
 from ..spec.durations import parse_duration
 from .reuse import EarlierSplits, StoredProfiles
-from .time_range import (
-    PeriodCounts,
-    count_times,
-    count_within,
-    effect_on,
-    find_holes,
-    is_outside,
-)
+from .users import PeriodCounts
 
 #: The key of a part that has no rows, because its files lie outside the period.
 EMPTY_PART = "empty"
@@ -55,7 +59,7 @@ class InputParts:
 
         def extent_of(group: FileGroup) -> tuple[str, TimeCounts]:
             key = self._conversion_key(group, [column])
-            return key, self._earlier.time_counts(key) or count_times(self._source, group, column)
+            return key, self._earlier.time_counts(key) or _count_times(self._source, group, column)
 
         extents = list(in_threads(extent_of, self._source.groups))
         self.index.time_counts = dict(extents)
@@ -64,7 +68,7 @@ class InputParts:
         has_dates = self._source.columns[column].type == "timestamp"
         coverage = find_coverage(counts, has_dates, spec.checks)
         warnings += coverage.describe_stray_rows(column)
-        problems += find_holes(spec, counts, coverage)
+        problems += _find_holes(spec, counts, coverage)
         return period_up_to(coverage.end - parse_duration(spec.data.label_delay or 0), spec)
 
     def count_within(self, period: Period) -> PeriodCounts:
@@ -79,9 +83,9 @@ class InputParts:
         def part_key(number: int) -> str:
             group, effect = source.groups[number], None
             if period:
-                if is_outside(period, self._extents[number]):
+                if _is_outside(period, self._extents[number]):
                     return EMPTY_PART
-                effect = [period.column, effect_on(period, self._extents[number])]
+                effect = [period.column, _effect_on(period, self._extents[number])]
             own_splits = split_of(self._profiles.id_counts(group).values)
             conversion = self._conversion_key(group, source.schema.names)
             written_ids = str(source.written_id_type)
@@ -99,3 +103,88 @@ class InputParts:
                 [str(field), column.type, group[0].cell_formats.get(name), placeholders]
             )
         return fingerprint(self._earlier.group_key(group), conversions)
+
+
+def _count_times(source: Source, group: FileGroup, column: str) -> TimeCounts:
+    tables = source.group_tables(group, [column])
+    times = (as_numbers(table[column]).astype(np.float64, copy=False) for table in tables)
+    return TimeCounts.merge(map(TimeCounts.of, times))
+
+
+def _find_holes(spec: Spec, counts: TimeCounts, coverage: Coverage) -> list[Problem]:
+    """A table has its own labels, so a hole matters only if it takes up much of a period."""
+    settings = (spec.data.lookback, spec.data.label_delay, spec.split.holdout)
+    lengths = [parse_duration(setting or 0) for setting in settings]
+    times = np.array(counts.last)
+    cycle = choose_cycle(times, coverage, max(lengths))
+    return [
+        describe_gap(gap, "The data", coverage.has_dates)
+        for gap in find_gaps(times, np.array(counts.rows), coverage, cycle, spec.checks)
+        if gap.share <= EMPTY_SHARE
+        and gap.before - max(gap.after, coverage.end - sum(lengths)) > max(lengths) / 2
+    ]
+
+
+def _effect_on(period: Period, extent: TimeCounts) -> list[float | str | None]:
+    """Returns the period's limits as far as they matter to a group, so a moving one may not."""
+
+    def position(limit: float | None, if_unset: str) -> float | str | None:
+        if limit is None:
+            return if_unset
+        if not extent.rows or limit >= extent.last[-1]:
+            return "after"
+        return "before" if limit < extent.first[0] else limit
+
+    return [
+        position(period.start, if_unset="before"),
+        position(period.cutoff, if_unset="after"),
+        position(period.end, if_unset="after"),
+    ]
+
+
+def _is_outside(period: Period, extent: TimeCounts) -> bool:
+    start, _, end = _effect_on(period, extent)
+    return start == "after" or end == "before"
+
+
+def count_within(
+    source: Source,
+    user: str,
+    period: Period,
+    extents: list[TimeCounts],
+    id_counts: Callable[[FileGroup], ValueCounts],
+) -> PeriodCounts:
+    """Counts each user's rows in the period. It reads only the groups that a limit cuts through."""
+    counts = PeriodCounts(ValueCounts(), ValueCounts(), Counter())
+    for group, extent in zip(source.groups, extents, strict=True):
+        start, cutoff, end = effect = _effect_on(period, extent)
+        if extent.rows_without_time or any(isinstance(limit, float) for limit in effect):
+            _count_by_reading(source, group, user, period, counts)
+        elif start == "after" or end == "before":
+            reason = TOO_OLD if start == "after" else TOO_NEW
+            counts.dropped[reason] += sum(part.rows for part in group)
+        else:
+            rows = id_counts(group)
+            counts.rows.merge(rows)
+            if cutoff == "after":
+                counts.rows_before_holdout.merge(rows)
+    if not counts.rows_before_holdout.counts.sum():
+        raise InputError(
+            "No rows are left to train on. Shorten data.label_delay or split.holdout, or lengthen "
+            "data.lookback."
+        )
+    return counts._replace(dropped=+counts.dropped)
+
+
+def _count_by_reading(
+    source: Source, group: FileGroup, user: str, period: Period, counts: PeriodCounts
+) -> None:
+    rows, rows_before_holdout = ValueCounts(), ValueCounts()
+    for table in source.group_tables(group, [user, period.column]):
+        for reason, mask in period.excluded_rows(table).items():
+            counts.dropped[reason] += int(mask.sum())
+        in_period = period.within(table)
+        rows.add(in_period[user])
+        rows_before_holdout.add(in_period[user].filter(~period.held_out(in_period)))
+    counts.rows.merge(rows.relabelled(as_ids))
+    counts.rows_before_holdout.merge(rows_before_holdout.relabelled(as_ids))

@@ -23,8 +23,7 @@ from .assignment import assign_splits, propose_splits, splits_under_old_spelling
 from .history_plan import HistoryPlan, check_main_table, plan_history
 from .parts import InputParts
 from .reuse import EarlierSplits
-from .time_range import PeriodCounts
-from .users import Users, choose_users
+from .users import PeriodCounts, Users, choose_users
 
 _TRAIN, _VAL, _TEST = range(len(SPLITS))
 

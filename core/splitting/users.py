@@ -1,5 +1,6 @@
 """Counts each user's rows, and chooses the users that the run keeps."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,17 @@ from ..io.users.ids import positions, user_keys
 from ..runs.outputs.splits import SPLITS
 from ..spec import Spec
 from ..spec.data import Data
-from .time_range import PeriodCounts
 
 _SAMPLE_SEED = 7_654_321_987  # any seed that a split is unlikely to have
 _IDS_CHECKED_FOR_ROUNDING = 1000
+
+
+class PeriodCounts(NamedTuple):
+    """Counts the rows that a period keeps and leaves out."""
+
+    rows: ValueCounts  # by user
+    rows_before_holdout: ValueCounts  # by user
+    dropped: Counter[str]  # by reason
 
 
 class Users(NamedTuple):

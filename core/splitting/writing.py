@@ -1,28 +1,47 @@
-"""Writes each split's rows, in input order or, for windows, sorted by user and time."""
+"""Writes each split's examples: as the rows were read, or after a shuffle by user."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..examples.definitions import MAIN
+from ..examples.kinds import example_kind
 from ..examples.period import Period
-from ..examples.windows import Windows
+from ..examples.tables import cells_per_user, shuffle_by_user
 from ..io.shuffle import ExternalSort, Router, pack_users, partition_rows
 from ..io.source import Source
 from ..io.users.user_column import restore_written_ids
-from ..parallel import Share, in_threads
+from ..parallel import Worker, in_threads
 from ..progress import ProgressBar, emit
 from ..runs.outputs.splits import FUTURE, SPLITS, part_name
 from ..runs.outputs.step_output import PendingOutput
+from ..runs.records import Snapshot
+from ..spec import Spec
+from .derived import RowCounts, derive_examples
+from .history_plan import HistoryPlan
 from .parts import EMPTY_PART
 from .plan import SplitPlan
 from .reuse import EarlierSplits
 
-_GAP_FACTOR = 1.5  # a time step this many times the median counts as a gap
+
+def write_splits(
+    snapshot: Snapshot,
+    plan: SplitPlan,
+    earlier: EarlierSplits,
+    pending: PendingOutput,
+    worker: Worker,
+) -> RowCounts:
+    """Writes one worker's part of all splits."""
+    spec = snapshot.spec
+    if plan.history:
+        return _write_derived(snapshot, plan, plan.history, pending, worker)
+    if example_kind(spec).view.is_sequence:
+        return _write_sorted(spec, plan, pending, worker)
+    _write_as_read(plan, spec.data.user, earlier, pending, worker)
+    return RowCounts()
 
 
 class PartWriter(ExitStack):
@@ -84,13 +103,13 @@ def _read_part(
         bar.advance(len(table))
 
 
-def write_as_read(
-    plan: SplitPlan, user: str, earlier: EarlierSplits, pending: PendingOutput, share: Share
+def _write_as_read(
+    plan: SplitPlan, user: str, earlier: EarlierSplits, pending: PendingOutput, worker: Worker
 ) -> None:
-    """Copies rows to their splits in input order. Each pod copies a share of the input files."""
+    """Copies rows to their splits in input order. Each worker copies some of the files."""
     source, period = plan.source, plan.summary.period
     split_router = Router(plan.users.ids, plan.splits, source.schema.field(user).type)
-    bar = ProgressBar(sum(part.rows for part in source.parts) // share.total, "writing splits")
+    bar = ProgressBar(sum(part.rows for part in source.parts) // worker.total, "writing splits")
 
     def write_part(number: int) -> int:
         """Returns the number of input files that an earlier run has split already."""
@@ -100,98 +119,108 @@ def write_as_read(
             return 0 if key == EMPTY_PART else len(group)
         with PartWriter(pending, number, user, period, windowed=False) as writer:
             for table in _read_part(source, number, period, bar):
-                pieces = partition_rows(table, split_router(table[user]), len(SPLITS))
-                for split, rows in zip(SPLITS, pieces, strict=True):
+                by_split = partition_rows(table, split_router(table[user]), len(SPLITS))
+                for split, rows in zip(SPLITS, by_split, strict=True):
                     writer.write(split, rows)
         return 0
 
-    reused_files = sum(in_threads(write_part, share.among(len(source.groups))))
+    reused_files = sum(in_threads(write_part, worker.among(len(source.groups))))
     if reused_files:
         emit("note", f"reused the splits of {reused_files:,} of {len(source.parts):,} input files")
 
 
-class _Buckets(NamedTuple):
-    """Groups the users into buckets that each fit in memory and belong to one split."""
+class _Buckets:
+    """Packs the users into buckets that each fit in memory, and belong to one split.
 
-    user_order: np.ndarray  # indices into the plan's users
-    bucket_of_user: np.ndarray  # for each user in that order
-    split_of_bucket: list[str]
-
-
-def assign_buckets(plan: SplitPlan, cells_per_user: np.ndarray) -> _Buckets:
-    # Users are ordered by hash within a split, so that each row group is a fair sample of them.
-    user_order = np.lexsort((plan.users.keys, plan.splits))
-    buckets_by_split = []
-    split_of_bucket: list[str] = []
-    for index, split in enumerate(SPLITS):
-        split_users = user_order[plan.splits[user_order] == index]
-        buckets = pack_users(cells_per_user[split_users], column_count=1)
-        buckets_by_split.append(buckets + len(split_of_bucket))
-        bucket_count = buckets[-1] + 1
-        split_of_bucket += [split] * bucket_count
-    return _Buckets(user_order, np.concatenate(buckets_by_split), split_of_bucket)
-
-
-def write_in_order(
-    plan: SplitPlan, windows: Windows, pending: PendingOutput, share: Share
-) -> Counter[str]:
-    """Writes rows sorted by user and time, and returns counts of irregular time steps.
-
-    A row group holds whole users, so later steps can cut each group into windows by itself.
-    Each pod writes a share of the users, and therefore reads all input files.
+    Each worker writes some of the buckets, and therefore reads all input files.
     """
-    source = plan.source
-    period = plan.summary.period
-    user_order, bucket_of_user, split_of_bucket = assign_buckets(
-        plan, plan.users.rows * len(source.schema)
-    )
-    own_buckets = share.among(len(split_of_bucket))
-    is_own_user = np.isin(bucket_of_user, own_buckets)
-    if not is_own_user.any():
-        return Counter()
-    own_users = user_order[is_own_user]
-    sorter = ExternalSort(
-        pending.store,
-        pending.path(f"_unordered-{share.number}"),
-        source.schema.field(windows.user),
-        plan.users.ids.take(own_users),
-        bucket_of_user[is_own_user],
-    )
-    rows_to_read = sum(part.rows for part in source.parts)
-    rows_to_write = int(plan.users.rows[own_users].sum())
-    bar = ProgressBar(rows_to_read + rows_to_write, "ordering rows")
+
+    def __init__(self, plan: SplitPlan, cells_per_user: np.ndarray, worker: Worker) -> None:
+        # Users are ordered by hash within a split, so that each row group is a fair sample of them.
+        order = np.lexsort((plan.users.keys, plan.splits))
+        by_split = []
+        self._splits: list[str] = []
+        for index, split in enumerate(SPLITS):
+            buckets = pack_users(cells_per_user[order[plan.splits[order] == index]], column_count=1)
+            by_split.append(buckets + len(self._splits))
+            self._splits += [split] * (buckets[-1] + 1)
+        buckets = np.concatenate(by_split)
+        self._own = worker.among(len(self._splits))
+        self._period = plan.summary.period
+        is_own = np.isin(buckets, self._own)
+        self.ids = plan.users.ids.take(order[is_own])
+        self.of_ids = buckets[is_own]
+        self.rows = int(plan.users.rows[order[is_own]].sum())
+
+    def write(
+        self,
+        spec: Spec,
+        pending: PendingOutput,
+        examples_of: Callable[[int, str, RowCounts], Iterator[pa.Table]],
+    ) -> RowCounts:
+        """Writes the tables that `examples_of` yields for each bucket, given it and its split.
+
+        With windows, a table holds whole users, so later steps can take each row group by itself.
+        """
+        view, user = example_kind(spec).view, spec.data.user
+
+        def write_bucket(bucket: int) -> RowCounts:
+            split, counts = self._splits[bucket], RowCounts()
+            with PartWriter(pending, bucket, user, self._period, view.is_sequence) as writer:
+                for table in examples_of(bucket, split, counts):
+                    writer.write(split, table)
+                    counts.time_irregularities += view.count_irregular_times(table)
+            return counts
+
+        return sum(in_threads(write_bucket, self._own), RowCounts())
+
+
+def _write_sorted(spec: Spec, plan: SplitPlan, pending: PendingOutput, worker: Worker) -> RowCounts:
+    source, data = plan.source, spec.data
+    buckets = _Buckets(plan, plan.users.rows * len(source.schema), worker)
+    if not len(buckets.ids):
+        return RowCounts()
+    folder, user = pending.path(f"_unordered-{worker.number}"), source.schema.field(data.user)
+    sorter = ExternalSort(pending.store, folder, user, buckets.ids, buckets.of_ids)
+    bar = ProgressBar(sum(part.rows for part in source.parts) + buckets.rows, "ordering rows")
 
     def spill_part(number: int) -> None:
-        sorter.add_part(number, _read_part(source, number, period, bar))
+        sorter.add_part(number, _read_part(source, number, plan.summary.period, bar))
 
-    def write_bucket(bucket: int) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        with PartWriter(pending, bucket, windows.user, period, windowed=True) as writer:
-            for table in sorter.read_sorted(bucket, windows.sequence, windows.time):
-                writer.write(split_of_bucket[bucket], table)
-                counts += _count_irregular_steps(windows, table)
-                bar.advance(len(table))
-        return counts
+    def examples_of(bucket: int, split: str, counts: RowCounts) -> Iterator[pa.Table]:
+        for table in sorter.read_sorted(bucket, data.sequence, data.time):
+            yield table
+            bar.advance(len(table))
 
     list(in_threads(spill_part, range(len(source.groups))))
-    counts = sum(in_threads(write_bucket, own_buckets), Counter())
+    counts = buckets.write(spec, pending, examples_of)
     sorter.discard()
     return counts
 
 
-def _count_irregular_steps(windows: Windows, table: pa.Table) -> Counter[str]:
-    """Counts repeated times and gaps between consecutive rows of the same series."""
-    steps = windows.time_gaps(table)[windows.continues_sequence(table)]
-    positive_steps = steps[steps > 0]
-    median_step = 0
-    if len(positive_steps):
-        median_step = np.quantile(positive_steps[:10_000], 0.5, method="lower")
-    gaps = np.count_nonzero(positive_steps > _GAP_FACTOR * median_step)
-    series_breaks = np.count_nonzero(positive_steps > (windows.max_gap or np.inf))
-    return Counter(
-        {
-            "rows with the same time as the row before": len(steps) - len(positive_steps),
-            f"gaps of over {_GAP_FACTOR} times the usual step": int(gaps),
-            "gaps that start a new series": int(series_breaks),
-        }
+def _write_derived(
+    snapshot: Snapshot,
+    plan: SplitPlan,
+    history: HistoryPlan,
+    pending: PendingOutput,
+    worker: Worker,
+) -> RowCounts:
+    tables = history.open_tables(snapshot, plan.source)
+    buckets = _Buckets(plan, cells_per_user(tables.values(), plan.users.ids), worker)
+    if not len(buckets.ids):
+        return RowCounts()
+    rows_to_read = sum(part.rows for table in tables.values() for part in table.source.parts)
+    bar = ProgressBar(rows_to_read + buckets.rows, "deriving examples")
+    folder = pending.path(f"_unordered-{worker.number}")
+    groups = shuffle_by_user(
+        tables, buckets.ids, buckets.of_ids, pending.store, folder, bar.advance
     )
+
+    def examples_of(bucket: int, split: str, counts: RowCounts) -> Iterator[pa.Table]:
+        for events in groups.read(bucket):
+            yield from derive_examples(snapshot.spec, history, events, split, counts)
+            bar.advance(len(events[MAIN]))
+
+    counts = buckets.write(snapshot.spec, pending, examples_of)
+    groups.discard()
+    return counts

@@ -13,7 +13,7 @@ from ...components.compute_stats.executor import fit_features, reuse_or_compute
 from ...components.compute_stats.preflight import run_preflight
 from ...components.evaluate.executor import TestScores, reuse_or_evaluate
 from ...components.export.executor import Candidate, decide_and_deploy, reuse_or_bundle
-from ...components.snapshot.executor import begin_run, register_run, take_snapshot
+from ...components.snapshot.executor import begin_run, register_run
 from ...components.split_by_user.executor import show_summary
 from ...components.train.executor import reuse_or_train
 from ...components.train.request import TrainRequest
@@ -26,6 +26,7 @@ from ...core.io.files import SourceFile
 from ...core.io.stats import Stats
 from ...core.nn.predictor import Predictor
 from ...core.nn.tensor_files import read_tensors, write_tensors
+from ...core.registry.snapshot import take_snapshot
 from ...core.runs.outputs.bundle import ParityCheck
 from ...core.runs.outputs.model import ModelOutput, TrainingSummary
 from ...core.runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes

@@ -8,12 +8,12 @@ from pydantic import BaseModel
 
 from userfold.components.compute_stats import executor as compute_stats
 from userfold.components.evaluate import executor as evaluate
-from userfold.components.split_by_user import executor as split_by_user
 from userfold.components.train import executor as train
 from userfold.core import Spec
 from userfold.core.documents import fingerprint
 from userfold.core.spec.evaluation import Checks
 from userfold.core.spec.history import Cutoffs
+from userfold.core.splitting import splitter as split_by_user
 
 #: The keys and sections that are deliberately in no step's `spec_settings`, and why.
 EXEMPT = {

@@ -46,7 +46,7 @@ def test_the_merging_steps_read_no_rows_and_a_retried_share_does_no_harm(
 
         def split():
             job.call("plan-split")
-            share_out("write-share", "userfold.components.split_by_user.executor._write_rows")
+            share_out("write-share", "userfold.core.splitting.splitter.write_splits")
 
         def stats():
             share_out("summarise-share", f"{Summaries.__module__}.Summaries.read")

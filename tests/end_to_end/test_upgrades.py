@@ -48,7 +48,7 @@ def test_a_withdrawn_model_stays_withdrawn_with_other_code(job, command, monkeyp
     job.write(TABLE).run("features.exclude=flag")
     job.run()
     command("models", "rollback", "job", "--store", job.store)
-    for module in ("components.snapshot.executor", "core.runs.step_context"):
+    for module in ("core.registry.snapshot", "core.runs.step_context"):
         monkeypatch.setattr(f"userfold.{module}.code_version", lambda: "upgraded")
     assert "version 2, which was withdrawn" in job.run().reason
     shutil.rmtree(Path(job.store, "job/versions/2"))
