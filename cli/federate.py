@@ -1,6 +1,5 @@
 """Defines `userfold federate`, for federated training across real sites."""
 
-import os
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,13 +10,12 @@ from typer import Option, Typer
 
 from ..core.errors import InputError
 from ..core.locations import DEFAULT_STORE, absolute
-from ..core.spec import Spec, load_spec
+from ..core.spec import load_spec
 from .options import AsJson, Force, Overrides, SpecFile, StoreUri
 
 app = Typer(help="Train across sites that keep their own data.", no_args_is_help=True)
 
 Insecure = Annotated[bool, Option("--insecure", help="Connect without TLS, and require no token.")]
-_TOKEN_VARIABLE = "USERFOLD_FEDERATION_TOKEN"
 
 
 class _Address(NamedTuple):
@@ -25,31 +23,11 @@ class _Address(NamedTuple):
     port: int
 
 
-def _load_federated_spec(file: Path, overrides: list[str]) -> Spec:
-    """Loads a spec, and checks that it can be trained across real sites."""
-    spec = load_spec(file, overrides)
+def _require_flower() -> None:
     if not find_spec("flwr"):
         raise InputError(
             "This command needs Flower. In your clone of userfold, run: pip install '.[federated]'"
         )
-    if not spec.train.federated:
-        raise InputError("The spec is not federated. Add train: {federated: {rounds: 20}}.")
-    if spec.data.samples or spec.train.federated.partition:
-        raise InputError(
-            "Training across real sites supports neither data.samples nor "
-            "train.federated.partition. Remove them from the spec."
-        )
-    return spec
-
-
-def _read_token(insecure: bool) -> str:
-    token = os.environ.get(_TOKEN_VARIABLE, "").strip()
-    if (not token and not insecure) or not token.isascii():
-        raise InputError(
-            f"Set {_TOKEN_VARIABLE} to the same ASCII secret on the server and at every site. "
-            "`openssl rand -hex 20` generates one."
-        )
-    return token
 
 
 def _parse_address(text: str) -> _Address:
@@ -82,16 +60,23 @@ def server(
 ) -> None:
     """Coordinate one federated run. The sites do all the work that needs their data."""
     # The server only averages weights, so it needs no GPU.
-    job = _load_federated_spec(spec, [*(overrides or []), "train.device=cpu"])
-    token = _read_token(insecure)
-    tls_files = (cert, key) if cert and key else None
-    if insecure == bool(tls_files):
-        raise InputError("Give either --cert and --key for TLS, or --insecure, but not both.")
-    from ..pipelines.federation.hosting import ServerSettings, host_server
+    job = load_spec(spec, [*(overrides or []), "train.device=cpu"])
+    _require_flower()
+    from ..pipelines.federation.hosting import (
+        ServerSettings,
+        host_server,
+        read_token,
+        require_trainable_at_sites,
+    )
     from ..pipelines.local_run.progress_display import progress_display
     from ..pipelines.local_run.runner import new_run_id
     from .display import print_result
 
+    require_trainable_at_sites(job)
+    token = read_token(insecure)
+    tls_files = (cert, key) if cert and key else None
+    if insecure == bool(tls_files):
+        raise InputError("Give either --cert and --key for TLS, or --insecure, but not both.")
     settings = ServerSettings(
         spec=job, store=absolute(store), run=new_run_id(), force=force, sites=sites, wait=wait
     )
@@ -117,12 +102,14 @@ def client(
     overrides: Overrides = None,
 ) -> None:
     """Take part in one run, with this site's data and store."""
-    job = _load_federated_spec(spec, overrides or [])
-    token = _read_token(insecure)
-    _parse_address(server)
+    job = load_spec(spec, overrides or [])
+    _require_flower()
     from ..core.io.source import find_inputs
-    from ..pipelines.federation.hosting import host_site
+    from ..pipelines.federation.hosting import host_site, read_token, require_trainable_at_sites
 
+    require_trainable_at_sites(job)
+    token = read_token(insecure)
+    _parse_address(server)
     if not job.sources():
         find_inputs(job.data)  # reports a wrong path before waiting for the server
     print(f"{name} is waiting for {server}, for up to {wait:,.0f} seconds.", flush=True)

@@ -1,4 +1,4 @@
-"""Defines `run`, `predict`, `init`, `score`, `serve` and `backtest`, which work on this machine."""
+"""Defines the commands that work on this machine, from `init` and `run` to `serve` and `demo`."""
 
 import json
 import shlex
@@ -52,13 +52,13 @@ def run(
     from ..core.runs.result import check_outcome
     from .display import print_result
 
-    result = run_with_progress(job, store, until, force)
+    result = _run_with_progress(job, store, until, force)
     print_result(job.name, result, as_json)
     if until is None:
         check_outcome(job, result)
 
 
-def run_with_progress(
+def _run_with_progress(
     job: Spec, store: str, until: str | None = None, force: bool = False, announces: bool = True
 ) -> "RunResult":
     from ..pipelines.local_run.pipelines import run_with_listener
@@ -263,3 +263,65 @@ def _print_backtest(spec: Spec, result: "BacktestResult") -> None:
     for as_of, reason in result.skipped.items():
         print(f"\nSkipped {as_of}: {reason}")
     print(f"\nNothing was promoted. Report: {result.artifacts['report']}")
+
+
+def demo(
+    folder: Annotated[
+        Path | None, Argument(help="The folder for the demo's data, spec and store.")
+    ] = None,
+    story: Annotated[
+        bool, Option("--story", help="Simulate four weeks of retraining, scoring and alerts.")
+    ] = False,
+    store: Annotated[
+        str | None, Option(metavar="URI", help="Use this store instead of one inside the folder.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the pipeline on generated user events."""
+    from ..pipelines.demo import write_demo
+    from .display import print_result
+
+    folder = folder or Path("userfold-story" if story else "userfold-demo")
+    store = store or str(folder / "store")
+    if story:
+        _run_story(folder, store, as_json)
+        return
+    spec, events = write_demo(folder)
+    job = load_spec(spec)
+    print_result(job.name, _run_with_progress(job, store, announces=False), as_json)
+    if not as_json:
+        command = ["userfold", "predict", "demo", str(events), "-o", "scores.csv", "--store", store]
+        print(f"\nNext: {shlex.join(command)}")
+
+
+def _run_story(folder: Path, store: str, as_json: bool) -> None:
+    from ..pipelines.demo import story_weeks
+    from .display import print_performance
+
+    results = []
+    for week in story_weeks(folder):
+        print(f"\n{week.description}", file=sys.stderr if as_json else sys.stdout, flush=True)
+        job = load_spec(week.spec)
+        results.append(_run_with_progress(job, store, announces=False))
+        if not as_json:
+            _print_week(job, store, results[-1])
+    if as_json:
+        print(json.dumps([result.model_dump() for result in results], indent=2))
+        return
+    scoring = results[-1].scoring
+    print_performance(scoring.performance if scoring else [])
+    print(f"\nNext: {shlex.join(['userfold', 'runs', 'list', '--store', store])}")
+    print(f"  or: {shlex.join(['userfold', 'serve', 'shop', '--store', store])}")
+
+
+def _print_week(job: Spec, store: str, result: "RunResult") -> None:
+    """Shows the notification instead of sending it."""
+    from ..pipelines.local_run.announcing import notification_title
+    from .display import print_verdict, wrap
+
+    print_verdict(job.name, result)
+    if result.scoring:
+        print_verdict(job.name, result.scoring)
+    print(f"Report: {result.artifacts.get('local_report', result.artifacts['report'])}")
+    if title := notification_title(job, store, result.run):
+        print(wrap(f'With USERFOLD_NOTIFY_URL set, you would be told: "{title}"'))

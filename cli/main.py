@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import Failure, InputError, UnwantedOutcome
-from . import cluster, demo, federate, local, models, runs, tune
+from . import cluster, federate, local, models, runs, tune
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, secrets among them
 )
 for command in (
-    demo.demo,
+    local.demo,
     local.init,
     local.run,
     local.predict,

@@ -145,50 +145,7 @@ def _deploy_live_version(registry: "Registry") -> None:
 @app.command()
 def repair(name: Name, store: StoreUri = DEFAULT_STORE) -> None:
     """Verify every version, and restore damaged files from intact copies in the store."""
-    from ..core.registry.versions import restore_version
-    from ..core.serving.deployment import restore_deployment
+    from ..core.serving.repair import repair_model
 
     [registry] = open_registries(name, store)
-    for number in registry.numbers():
-        for path in restore_version(registry, number):
-            print(f"Restored {registry.store.uri(path)}.")
-    _repair_pointer(registry)
-    live_number = registry.live_number()
-    for number in registry.numbers():
-        damage = _lasting_damage(registry, number) if number != live_number else None
-        if damage:
-            print(f"{damage} Version {number} cannot be used until you restore it from a backup.")
-    if live_number is None:
-        print(f"No version of {name} is live.")
-        return
-    damage = _lasting_damage(registry, live_number)
-    if damage:
-        raise DamagedFile(
-            f"{damage} Restore it from a backup, or give up version {live_number} with "
-            f"`{registry.command('rollback')}`. The last intact version then goes live. If there "
-            "is none, the next run's model only has to beat a constant."
-        )
-    restore_deployment(registry, print)
-    print(f"{name}@{live_number} is live and intact.")
-
-
-def _lasting_damage(registry: "Registry", number: int) -> str | None:
-    damage = registry.find_damage(number)
-    return damage and damage.replace(registry.how_to_repair, "The store has no intact copy.")
-
-
-def _repair_pointer(registry: "Registry") -> None:
-    from ..core.serving.deployment import last_finished_version
-
-    try:
-        registry.pointer()
-    except DamagedFile:
-        number = last_finished_version(registry)
-        if number is None:
-            raise DamagedFile(
-                "live.json cannot be read, and no finished deployment tells which version was "
-                f"live. Choose one of {registry.numbers()}, and run "
-                f"`{registry.command('promote', 'VERSION')}`."
-            ) from None
-        registry.rebuild_pointer(number)
-        print(f"Restored live.json, with version {number}, which was the last to be deployed.")
+    repair_model(registry, print)

@@ -28,7 +28,7 @@ from ...core.runs.steps import Artifact
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
 from ...core.spec.data import Samples
-from ...core.spec.unused import no_effect
+from ...core.spec.section import no_effect
 from .folds import write_fold_stats
 from .preflight import run_preflight
 

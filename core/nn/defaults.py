@@ -2,7 +2,7 @@
 
 from ..features.schema import FeatureSchema
 from ..spec.model import Model
-from ..spec.unused import no_effect
+from ..spec.section import no_effect
 from .networks.architecture import TrainingFacts
 
 

@@ -37,7 +37,7 @@ from ..runs.steps import code_version
 from ..runs.task import RunningTask
 from ..spec import Spec
 from ..spec.schema import OPERATING_SECTIONS
-from ..spec.unused import no_effect
+from ..spec.section import no_effect
 from ..store import Store
 from .records import Version
 from .versions import Registry

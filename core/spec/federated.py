@@ -1,11 +1,14 @@
 """The `train.federated` section configures federated training."""
 
+from collections.abc import Iterator
 from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from ..errors import InputError
-from .section import ClassPath, Column, Options, Section
+from .section import ClassPath, Column, Options, Section, no_effect
+
+_PATH = "train.federated"
 
 
 class Partition(Section):
@@ -137,3 +140,23 @@ class Federated(Section):
                 "your own class with `aggregation_options`."
             )
         return self
+
+    def unused_settings(self) -> Iterator[str]:
+        """Yields a warning for each setting that the others leave without effect."""
+        if not self.clients_per_round:
+            yield from no_effect(self, _PATH, ["selection"], "clients_per_round is not set")
+        if not self.update:
+            yield from no_effect(self, _PATH, ["update_options"], "`update` names no class")
+        if not self.aggregation:
+            reason = "`aggregation` names no class"
+            yield from no_effect(self, _PATH, ["aggregation_options"], reason)
+        if partition := self.partition:
+            reason = f"the partition is by {partition.by}"
+            if partition.by not in ("dirichlet", "sizes"):
+                yield from no_effect(partition, f"{_PATH}.partition", ["alpha"], reason)
+            if partition.by != "classes":
+                yield from no_effect(partition, f"{_PATH}.partition", ["classes"], reason)
+
+    def unused_at_real_sites(self) -> list[str]:
+        reason = "it applies only to simulated clients"
+        return no_effect(self, _PATH, ["site", "test_on", "clock"], reason)

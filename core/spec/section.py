@@ -101,3 +101,13 @@ ClassPath = Annotated[
 ]
 Bytes = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?[KMGT]i?", "a size, such as 8Gi"))]
 Options = Annotated[dict[str, Any], BeforeValidator(_infer_types)]
+
+
+def no_effect(section: Section, path: str, keys: list[str], reason: str) -> list[str]:
+    """Returns a warning for each of the section's `keys` that differs from its default."""
+    warnings = []
+    for key in keys:
+        default = type(section).model_fields[key].get_default(call_default_factory=True)
+        if getattr(section, key) != default:
+            warnings.append(f"{path}.{key} has no effect, because {reason}.")
+    return warnings

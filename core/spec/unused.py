@@ -6,30 +6,13 @@ A setting counts as given if it differs from its default: a compiled spec spells
 
 from collections.abc import Iterator
 
-from .federated import Federated
 from .schema import Spec
-from .section import Section
+from .section import no_effect
 
 
 def unused_settings(spec: Spec) -> list[str]:
     """Returns a warning for each setting that is given, and is not used."""
     return [*_unused_in_data(spec), *_unused_in_training(spec), *_unused_after_training(spec)]
-
-
-def unused_at_real_sites(spec: Spec) -> list[str]:
-    assert spec.train.federated
-    reason = "it applies only to simulated clients"
-    return no_effect(spec.train.federated, "train.federated", ["site", "test_on", "clock"], reason)
-
-
-def no_effect(section: Section, path: str, keys: list[str], reason: str) -> list[str]:
-    """Returns a warning for each of the section's `keys` that differs from its default."""
-    warnings = []
-    for key in keys:
-        default = type(section).model_fields[key].get_default(call_default_factory=True)
-        if getattr(section, key) != default:
-            warnings.append(f"{path}.{key} has no effect, because {reason}.")
-    return warnings
 
 
 def _unused_in_data(spec: Spec) -> Iterator[str]:
@@ -62,24 +45,7 @@ def _unused_in_training(spec: Spec) -> Iterator[str]:
         if train.precision != "fp32":  # which turns TF32 off for clients too
             keys.append("precision")
         yield from no_effect(train, "train", keys, "federated training does not use it")
-        yield from _unused_in_federation(train.federated)
-
-
-def _unused_in_federation(federated: Federated) -> Iterator[str]:
-    path = "train.federated"
-    if not federated.clients_per_round:
-        yield from no_effect(federated, path, ["selection"], "clients_per_round is not set")
-    if not federated.update:
-        yield from no_effect(federated, path, ["update_options"], "`update` names no class")
-    if not federated.aggregation:
-        reason = "`aggregation` names no class"
-        yield from no_effect(federated, path, ["aggregation_options"], reason)
-    if partition := federated.partition:
-        reason = f"the partition is by {partition.by}"
-        if partition.by not in ("dirichlet", "sizes"):
-            yield from no_effect(partition, f"{path}.partition", ["alpha"], reason)
-        if partition.by != "classes":
-            yield from no_effect(partition, f"{path}.partition", ["classes"], reason)
+        yield from train.federated.unused_settings()
 
 
 def _unused_after_training(spec: Spec) -> Iterator[str]:

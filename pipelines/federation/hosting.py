@@ -31,7 +31,8 @@ from ..local_run.runner import Listener, StepLog
 from .relay import TlsFiles, TokenRefused, running_relay
 from .site import DONE_FILE, Site
 
-SCRATCH_VARIABLE = "USERFOLD_FEDERATION_SCRATCH"
+_TOKEN_VARIABLE = "USERFOLD_FEDERATION_TOKEN"
+_SCRATCH_VARIABLE = "USERFOLD_FEDERATION_SCRATCH"
 
 SETTINGS_FILE = "settings.json"  # the command writes the app's settings here
 EVENTS_FILE = "events"  # the server's app appends its progress events here
@@ -75,10 +76,101 @@ class ServerSettings(Document):
 
 def scratch_folder() -> Path:
     """Returns the scratch folder of the command that started this app."""
-    return Path(os.environ[SCRATCH_VARIABLE])
+    return Path(os.environ[_SCRATCH_VARIABLE])
 
 
-def flower_environment(scratch: Path) -> dict[str, str]:
+def require_trainable_at_sites(spec: Spec) -> None:
+    if not spec.train.federated:
+        raise InputError("The spec is not federated. Add train: {federated: {rounds: 20}}.")
+    if spec.data.samples or spec.train.federated.partition:
+        raise InputError(
+            "Training across real sites supports neither data.samples nor "
+            "train.federated.partition. Remove them from the spec."
+        )
+
+
+def read_token(insecure: bool) -> str:
+    token = os.environ.get(_TOKEN_VARIABLE, "").strip()
+    if (not token and not insecure) or not token.isascii():
+        raise InputError(
+            f"Set {_TOKEN_VARIABLE} to the same ASCII secret on the server and at every site. "
+            "`openssl rand -hex 20` generates one."
+        )
+    return token
+
+
+def host_server(
+    settings: ServerSettings,
+    address: tuple[str, int],
+    tls_files: TlsFiles | None,
+    token: str,
+    listener: Listener,
+) -> RunResult:
+    """Runs the pipeline once with the sites that connect to `address`, and returns its result."""
+    port = _free_port()
+    log = StepLog(listener)
+    superlink_url = f"http://127.0.0.1:{port}"
+    with (
+        tempfile.TemporaryDirectory(prefix="userfold-", ignore_cleanup_errors=True) as folder,
+        running_relay(*address, superlink_url, tls_files=tls_files, required_token=token),
+    ):
+        scratch = Path(folder)
+        (scratch / SETTINGS_FILE).write_bytes(settings.to_bytes())
+        with _running_flower("flower-superlink", scratch, f"--port={port}") as poll:
+            _write_flower_app(scratch, port)
+            _wait_until_listening(port, poll)
+            _submit_run(scratch)
+            _follow_events(scratch / EVENTS_FILE, log, poll)
+    run = Run(open_store(settings.store), settings.spec.name, settings.run)
+    if log.has_failed or run.outcome() is None:
+        raise log.failure()
+    return summarise_run(run, STEPS)
+
+
+def host_site(
+    name: str, spec: Spec, store: str, server: str, ca_file: Path | None, token: str, wait: float
+) -> None:
+    """Answers the server until its run is over. It gives up after `wait` seconds of silence."""
+    relay_errors: list[Exception] = []
+    deadline = time.monotonic() + wait
+
+    def extend_deadline() -> None:
+        nonlocal deadline
+        deadline = time.monotonic() + wait
+
+    with (
+        tempfile.TemporaryDirectory(prefix="userfold-", ignore_cleanup_errors=True) as folder,
+        running_relay(
+            "127.0.0.1",
+            0,
+            server,
+            verify=ssl.create_default_context(cafile=ca_file),
+            upstream_token=token,
+            on_error=relay_errors.append,
+            on_reply=extend_deadline,
+        ) as relay_port,
+    ):
+        scratch = Path(folder)
+        site = Site(name=name, spec=spec, store=absolute(store), scratch=folder)
+        (scratch / SETTINGS_FILE).write_bytes(site.to_bytes())
+        arguments = [f"--superlink=127.0.0.1:{relay_port}", f"--port={_free_port()}"]
+        with _running_flower("flower-supernode", scratch, *arguments) as poll:
+            while not (scratch / DONE_FILE).exists():
+                while relay_errors:
+                    _raise_if_permanent(relay_errors.pop(), server)
+                if (scratch / ERRORS_FILE).exists():
+                    time.sleep(_REPLY_SECONDS)
+                    raise Failure((scratch / ERRORS_FILE).read_text().strip())
+                if time.monotonic() > deadline:
+                    raise Failure(
+                        f"{server} has not answered for {wait:,.0f} seconds. Check --server and "
+                        "that the server is running, or raise --wait."
+                    )
+                poll()
+            time.sleep(_REPLY_SECONDS)
+
+
+def _flower_environment(scratch: Path) -> dict[str, str]:
     """Returns the environment variables for Flower's programs and the apps that they start."""
     return os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
@@ -87,18 +179,18 @@ def flower_environment(scratch: Path) -> dict[str, str]:
         "FLWR_DISABLE_UPDATE_CHECK": "1",
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
         "NO_PROXY": ",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"])),
-        SCRATCH_VARIABLE: str(scratch),
+        _SCRATCH_VARIABLE: str(scratch),
         EVENTS_VARIABLE: "1",
     }
 
 
-def free_port() -> int:
+def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
 @contextmanager
-def running_flower(program: str, scratch: Path, *arguments: str) -> Iterator[Callable[[], None]]:
+def _running_flower(program: str, scratch: Path, *arguments: str) -> Iterator[Callable[[], None]]:
     """Runs one of Flower's programs for the length of the block.
 
     It yields a function for polling loops, which sleeps briefly and then raises if the program
@@ -109,7 +201,7 @@ def running_flower(program: str, scratch: Path, *arguments: str) -> Iterator[Cal
     command = [program, "--insecure", "--host=127.0.0.1", *arguments]
     with log.open("w") as output:
         process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=flower_environment(scratch)
+            command, stdout=output, stderr=output, env=_flower_environment(scratch)
         )
 
     def poll() -> None:
@@ -127,34 +219,6 @@ def running_flower(program: str, scratch: Path, *arguments: str) -> Iterator[Cal
         with suppress(subprocess.TimeoutExpired):
             process.wait(10)
         process.kill()
-
-
-def host_server(
-    settings: ServerSettings,
-    address: tuple[str, int],
-    tls_files: TlsFiles | None,
-    token: str,
-    listener: Listener,
-) -> RunResult:
-    """Runs the pipeline once with the sites that connect to `address`, and returns its result."""
-    port = free_port()
-    log = StepLog(listener)
-    superlink_url = f"http://127.0.0.1:{port}"
-    with (
-        tempfile.TemporaryDirectory(prefix="userfold-", ignore_cleanup_errors=True) as folder,
-        running_relay(*address, superlink_url, tls_files=tls_files, required_token=token),
-    ):
-        scratch = Path(folder)
-        (scratch / SETTINGS_FILE).write_bytes(settings.to_bytes())
-        with running_flower("flower-superlink", scratch, f"--port={port}") as poll:
-            _write_flower_app(scratch, port)
-            _wait_until_listening(port, poll)
-            _submit_run(scratch)
-            _follow_events(scratch / EVENTS_FILE, log, poll)
-    run = Run(open_store(settings.store), settings.spec.name, settings.run)
-    if log.has_failed or run.outcome() is None:
-        raise log.failure()
-    return summarise_run(run, STEPS)
 
 
 def _write_flower_app(scratch: Path, port: int) -> None:
@@ -182,7 +246,7 @@ def _wait_until_listening(port: int, poll: Callable[[], None]) -> None:
 def _submit_run(scratch: Path) -> None:
     result = subprocess.run(
         ["flwr", "run", str(scratch / "app"), "own"],
-        env=flower_environment(scratch),
+        env=_flower_environment(scratch),
         capture_output=True,
         text=True,
         timeout=_START_SECONDS,
@@ -222,54 +286,11 @@ def _is_alive(pid: int) -> bool:
     return True
 
 
-def host_site(
-    name: str, spec: Spec, store: str, server: str, ca_file: Path | None, token: str, wait: float
-) -> None:
-    """Answers the server until its run is over. It gives up after `wait` seconds of silence."""
-    relay_errors: list[Exception] = []
-    deadline = time.monotonic() + wait
-
-    def extend_deadline() -> None:
-        nonlocal deadline
-        deadline = time.monotonic() + wait
-
-    with (
-        tempfile.TemporaryDirectory(prefix="userfold-", ignore_cleanup_errors=True) as folder,
-        running_relay(
-            "127.0.0.1",
-            0,
-            server,
-            verify=ssl.create_default_context(cafile=ca_file),
-            upstream_token=token,
-            on_error=relay_errors.append,
-            on_reply=extend_deadline,
-        ) as relay_port,
-    ):
-        scratch = Path(folder)
-        site = Site(name=name, spec=spec, store=absolute(store), scratch=folder)
-        (scratch / SETTINGS_FILE).write_bytes(site.to_bytes())
-        arguments = [f"--superlink=127.0.0.1:{relay_port}", f"--port={free_port()}"]
-        with running_flower("flower-supernode", scratch, *arguments) as poll:
-            while not (scratch / DONE_FILE).exists():
-                while relay_errors:
-                    _raise_if_permanent(relay_errors.pop(), server)
-                if (scratch / ERRORS_FILE).exists():
-                    time.sleep(_REPLY_SECONDS)
-                    raise Failure((scratch / ERRORS_FILE).read_text().strip())
-                if time.monotonic() > deadline:
-                    raise Failure(
-                        f"{server} has not answered for {wait:,.0f} seconds. Check --server and "
-                        "that the server is running, or raise --wait."
-                    )
-                poll()
-            time.sleep(_REPLY_SECONDS)
-
-
 def _raise_if_permanent(error: Exception, server: str) -> None:
     """Raises for a wrong token or certificate. Other errors may pass once the server is up."""
     if isinstance(error, TokenRefused):
         raise InputError(
-            f"{server} refused the token. Set USERFOLD_FEDERATION_TOKEN to the server's value."
+            f"{server} refused the token. Set {_TOKEN_VARIABLE} to the server's value."
         )
     if "SSL" in str(error):
         raise InputError(

@@ -37,7 +37,6 @@ from ...core.runs.steps import code_version
 from ...core.runs.task import running_task
 from ...core.spec import Spec
 from ...core.spec.train import Train
-from ...core.spec.unused import unused_at_real_sites
 from ...core.store import Store
 from ...core.training.federated.client import Update, Weights
 from ...core.training.federated.rounds import FederatedTrainer
@@ -146,7 +145,8 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: 
             SourceFile(uri=f"site {d.name}", size=0, version=d.data_digest) for d in descriptions
         ]
         step = take_snapshot(task, run, spec, force, files, lookup_files=[], other_files={})
-        for warning in unused_at_real_sites(spec):
+        assert spec.train.federated
+        for warning in spec.train.federated.unused_at_real_sites():
             step.warn(warning)
         goes_on = begin_run(step, report=None, end_if_unchanged=True)
         step.finish(None)

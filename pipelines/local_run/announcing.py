@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...components.conclude.ending import Ending, read_ending
-from ...components.conclude.notifications import announce
+from ...components.conclude.notifications import add_alerts, announce, compose_message
 from ...core.errors import Failure
 from ...core.progress import Listener
 from ...core.spec import Spec, dump_spec, parse_spec
@@ -37,6 +37,14 @@ def announcing(
         _announce(spec, store, run_id, pipeline, listener, str(error))
         raise
     _announce(spec, store, run_id, pipeline, listener, "How the run ended is not known.")
+
+
+def notification_title(spec: Spec, store: str, run_id: str) -> str | None:
+    """Returns what people would be told of a retraining run, and tells nobody."""
+    ending = read_ending(open_store(store), spec.name, run_id, "retrain")
+    add_alerts(spec, ending)
+    message = compose_message(ending, spec.notify)
+    return message.title if message else None
 
 
 @contextmanager

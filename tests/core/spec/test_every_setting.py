@@ -13,7 +13,7 @@ from userfold.core.spec import dump_spec, parse_spec
 from userfold.core.spec.federated import Federated
 from userfold.core.spec.model import Model
 from userfold.core.spec.train import Train
-from userfold.core.spec.unused import unused_at_real_sites, unused_settings
+from userfold.core.spec.unused import unused_settings
 from userfold.pipelines import compile_pipeline
 
 TABLE = for_task("regression", users=30, rows=300).assign(
@@ -140,7 +140,8 @@ def test_defaults_that_are_spelled_out_get_no_warning(job, sections):
 
 
 def test_real_sites_report_the_settings_of_a_simulation(job):
-    [warning] = unused_at_real_sites(load_spec(job.write(TABLE, **FEDERATED).spec_file))
+    federated = load_spec(job.write(TABLE, **FEDERATED).spec_file).train.federated
+    [warning] = federated.unused_at_real_sites()
     assert warning.startswith("train.federated.site has no effect")
 
 
