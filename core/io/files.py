@@ -1,4 +1,4 @@
-"""This module lists the data files that a path, folder or glob refers to."""
+"""Lists the data files that a path, folder or glob refers to."""
 
 import re
 from fnmatch import fnmatchcase
@@ -28,7 +28,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 class SourceFile(Record):
-    """A source file is one version of an input file."""
+    """Identifies one version of an input file."""
 
     uri: str
     size: int
@@ -51,14 +51,14 @@ class ExtractListing(Document):
 
 
 class FileListing(NamedTuple):
-    """A listing holds the data files at a location, and warnings about any that were skipped."""
+    """Holds the data files at a location, and warnings about any that were skipped."""
 
     files: list[SourceFile]
     warnings: list[str]
 
 
 class SearchResult(NamedTuple):
-    """A result holds the folder that was searched, and the files in it that match."""
+    """Holds the folder that was searched, and the files in it that match."""
 
     folder: str
     entries: list[Entry]

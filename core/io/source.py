@@ -1,4 +1,4 @@
-"""This module reads many files as one typed table.
+"""Reads many files as one typed table.
 
 Text files are read twice. Schema inference looks at every cell, so that no type depends on a
 sample, and a second pass converts the rows. In typed files, such as Parquet, inference reads only
@@ -47,7 +47,7 @@ class InferredSchema(Record):
 
 
 class InputFiles(NamedTuple):
-    """These are the files at `data.path` and `data.users.path`, with warnings about any skipped."""
+    """Lists the files at `data.path` and `data.users.path`, with warnings about any skipped."""
 
     files: list[SourceFile]
     lookup_files: list[SourceFile]
@@ -82,7 +82,7 @@ class Source:
         self.lookup_files = list(lookup_files)
         self.parts = _open_parts(files, open_file, spec_names)
         self.groups = group_small_files(self.parts)
-        self.names = _all_column_names(self.parts)
+        self.names = list(dict.fromkeys(name for p in self.parts for name in p.renames.values()))
         if lookup_files and data.user not in self.names:
             self.names.insert(0, data.user)
         self.columns: dict[str, Column] = {}
@@ -143,7 +143,7 @@ class Source:
         groups, has_text_ids = [], False
         for group, profile in self._profile_groups(names, cache):
             groups.append(group)
-            self._take_in(group, profile)
+            self._add_profile(group, profile)
             has_text_ids |= profile.cells.has_text_ids
             for name in profiles.keys() & group[0].declared_types.keys():
                 profiles[name].append(_column_profile(group[0], name, profile.cells))
@@ -316,7 +316,7 @@ class Source:
     ) -> GroupProfile:
         return profile_group(group, self._chunks, names, self._id_column, self.data, cache)
 
-    def _take_in(self, group: FileGroup, profile: GroupProfile) -> None:
+    def _add_profile(self, group: FileGroup, profile: GroupProfile) -> None:
         self.ids.merge(profile.id_counts)
         self.other_id_spellings.merge(profile.other_id_spellings)
         for index, part in enumerate(group):
@@ -367,14 +367,6 @@ def _open_parts(
     if not parts:
         raise InputError(f"{files[0].uri} is blank. Point to a file with a header and rows.")
     return parts
-
-
-def _all_column_names(parts: list[Part]) -> list[str]:
-    """Returns each column name once, in order of first appearance."""
-    names = []
-    for part in parts:
-        names.extend(part.renames.values())
-    return list(dict.fromkeys(names))
 
 
 def read_lookup_table(data: Data, lookup_files: list[SourceFile]) -> pa.Table:

@@ -1,4 +1,4 @@
-"""This module reads Parquet and Arrow files, whose columns declare their types."""
+"""Reads Parquet and Arrow files, whose columns declare their types."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
@@ -41,7 +41,7 @@ def with_untyped_text(table: pa.Table, names: Collection[str]) -> pa.Table:
 
 
 class _ColumnarReader(Reader):
-    """This base class converts each column to one of a few simple Arrow types."""
+    """Converts each column to one of a few simple Arrow types."""
 
     def __init__(self, uri: str) -> None:
         super().__init__(uri)
@@ -130,7 +130,7 @@ class _ColumnarReader(Reader):
 
 
 class ParquetReader(_ColumnarReader):
-    """This reader streams a Parquet file, and reads only the requested columns."""
+    """Streams a Parquet file, and reads only the requested columns."""
 
     def columns_without_nulls(self) -> set[str]:
         with self._open() as stream:
@@ -161,7 +161,7 @@ class ParquetReader(_ColumnarReader):
 
 
 class ArrowReader(_ColumnarReader):
-    """This reader takes both Arrow IPC formats: the file (Feather) and the stream."""
+    """Takes both Arrow IPC formats: the file (Feather) and the stream."""
 
     def _read_schema(self, stream: pa.NativeFile) -> pa.Schema:
         if _is_ipc_file(stream):
@@ -181,7 +181,7 @@ class ArrowReader(_ColumnarReader):
 
 
 class TableReader(_ColumnarReader):
-    """This reader takes a table that is in memory already, and so opens no stream."""
+    """Takes a table that is in memory already, and so opens no stream."""
 
     def __init__(self, name: str, table: pa.Table) -> None:
         self._table = table

@@ -80,12 +80,7 @@ class TextFile:
                 # An invalid byte is kept as a surrogate, so that `_to_utf8` can name its line.
                 reader = io.TextIOWrapper(stream, self._encoding, errors="surrogateescape")
                 text = reader.read(size)
-                head = text[:_HEAD_SIZE]
-                if head.count("\0") > len(head) / 1000 + 1:  # An export may pad with a few.
-                    raise InputError(
-                        f"{self.uri} is not {self._encoding} text, Parquet or Arrow. Save it in "
-                        "one of these formats or, if it is UTF-16 or UTF-32, set data.encoding."
-                    )
+                self._check_is_text(text[:_HEAD_SIZE])
                 while text:
                     yield text
                     text = reader.read(size)
@@ -96,6 +91,14 @@ class TextFile:
                 ) from None
             except UnicodeError:
                 raise self._wrong_encoding(self.uri) from None
+
+    def _check_is_text(self, head: str) -> None:
+        """Refuses a file that starts with more NUL characters than a text export would leave."""
+        if head.count("\0") > len(head) / 1000 + 1:
+            raise InputError(
+                f"{self.uri} is not {self._encoding} text, Parquet or Arrow. Save it in one of "
+                "these formats or, if it is UTF-16 or UTF-32, set data.encoding."
+            )
 
     def _to_utf8(self, text: str, first_line: int) -> bytes:
         text = text.replace("\ufeff", "")  # `cat` leaves byte-order marks in the middle, too.
