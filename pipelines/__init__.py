@@ -14,7 +14,7 @@ __all__ = ["RunResult", "compile_pipeline", "run_pipeline"]
 _MODULES = {
     "RunResult": "..core.runs.result",
     "compile_pipeline": ".compiler.targets",
-    "run_pipeline": ".retrain.local",
+    "run_pipeline": ".local_run.pipelines",
 }
 
 
