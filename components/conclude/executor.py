@@ -17,7 +17,7 @@ from ...core.runs.task import running_task
 from ...core.spec import Spec
 from ...core.store import open_store
 from ...core.store.outages import waiting_for_store
-from .ending import Ending, read_ending
+from .conclusion import Conclusion, read_conclusion
 from .notifications import announce
 
 
@@ -42,24 +42,24 @@ def run(
             name = model_name(spec)
             job = _parse_if_valid(spec, overrides)
             if mismatch := release_mismatch():
-                ending = Ending(name, run_id, "failed", mismatch, pipeline=pipeline)
+                conclusion = Conclusion(name, run_id, "failed", mismatch, pipeline=pipeline)
             else:
-                ending = read_ending(open_store(store), name, run_id, pipeline)
+                conclusion = read_conclusion(open_store(store), name, run_id, pipeline)
     except Exception as error:  # someone must hear of this run, above all if the store is down
         if not isinstance(error, Failure | OSError):
             traceback.print_exc()
-        ending = Ending(
+        conclusion = Conclusion(
             name, run_id, "failed", f"How the run ended is not known. {error}", pipeline=pipeline
         )
     try:
-        for warning in announce(ending.spec or job, ending):
+        for warning in announce(conclusion.spec or job, conclusion):
             emit("warning", warning)
-        _show(ending, report, verdict)
+        _show(conclusion, report, verdict)
     except Exception:
         traceback.print_exc()
-        write_artifact(report, render_notice(ending.title, ending.reason).encode())
-    if ending.has_failed:
-        reason = ending.alerts.get("failed", ending.reason)
+        write_artifact(report, render_notice(conclusion.title, conclusion.reason).encode())
+    if conclusion.has_failed:
+        reason = conclusion.alerts.get("failed", conclusion.reason)
         emit("error", f"{reason}\nThis task fails with the run, so that Retry repeats it too.")
         sys.exit(InputError.exit_status)  # on which the Argo target does not retry by itself
     emit("done", "conclude")
@@ -69,10 +69,10 @@ def run_outcome_check(
     spec: str, store: str, run_id: str, pipeline: str = "retrain", overrides: str = ""
 ) -> None:
     with running_task("check-outcome"):
-        ending = read_ending(open_store(store), model_name(spec), run_id, pipeline)
-        assert ending.result, "this task runs only after all the others have succeeded"
-        emit("result", ending.result.model_dump_json())
-        check_outcome(ending.spec or resolve_spec(spec, "", 0, 0, overrides), ending.result)
+        conclusion = read_conclusion(open_store(store), model_name(spec), run_id, pipeline)
+        assert conclusion.result, "this task runs only after all the others have succeeded"
+        emit("result", conclusion.result.model_dump_json())
+        check_outcome(conclusion.spec or resolve_spec(spec, "", 0, 0, overrides), conclusion.result)
         emit("done", "check-outcome")
 
 
@@ -86,15 +86,15 @@ def _parse_if_valid(spec: str, overrides: str) -> Spec | None:
     return None
 
 
-def _show(ending: Ending, report: Artifact, verdict: Any) -> None:
+def _show(conclusion: Conclusion, report: Artifact, verdict: Any) -> None:
     """Puts the verdict and the report at the top level of the run in the UI."""
-    run: Run | None = ending.run
-    page = run.store.read(run.report_path) if run and ending.kind != "failed" else None
-    write_artifact(report, page or render_notice(ending.title, ending.reason).encode())
-    rows = {"outcome": ending.kind, "reason": ending.reason}
-    for event, text in ending.alerts.items():
+    run: Run | None = conclusion.run
+    page = run.store.read(run.report_path) if run and conclusion.kind != "failed" else None
+    write_artifact(report, page or render_notice(conclusion.title, conclusion.reason).encode())
+    rows = {"outcome": conclusion.kind, "reason": conclusion.reason}
+    for event, text in conclusion.alerts.items():
         rows[event] = text
     log_headlines(verdict, rows, run.evaluation() if run else None)
-    emit("outcome", f"{ending.kind}. {ending.reason}")
-    if ending.result and ending.kind != "failed":
-        emit("result", ending.result.model_dump_json())
+    emit("outcome", f"{conclusion.kind}. {conclusion.reason}")
+    if conclusion.result and conclusion.kind != "failed":
+        emit("result", conclusion.result.model_dump_json())

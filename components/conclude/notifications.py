@@ -27,7 +27,7 @@ from ...core.spec.operations import NOTIFY_URL, NOTIFY_URL_FILE, Notify
 from ...core.spec.source import EXTRACT_SUFFIX
 from ...core.store.outages import without_waiting
 from ...core.tracking.mirror import mirror_run
-from .ending import Ending
+from .conclusion import Conclusion
 
 _RECORD_FILE = "announced.json"
 _ALERT_TITLES = {
@@ -40,47 +40,49 @@ _ALERT_TITLES = {
 }
 
 
-def announce(spec: Spec | None, ending: Ending) -> list[str]:
-    """Adds the alerts to `ending`, and returns them with any warnings. A spec may be invalid."""
-    warnings = add_alerts(spec, ending) if spec else []
+def announce(spec: Spec | None, conclusion: Conclusion) -> list[str]:
+    """Adds the alerts to `conclusion`, and returns them with any warnings."""
+    warnings = add_alerts(spec, conclusion) if spec else []  # An invalid spec is None.
     settings = spec.notify if spec else Notify.model_validate({})
-    is_trial = spec and spec.is_trial and ending.pipeline == "retrain"
-    message = None if is_trial else compose_message(ending, settings)
+    is_trial = spec and spec.is_trial and conclusion.pipeline == "retrain"
+    message = None if is_trial else compose_message(conclusion, settings)
     if message:
-        warnings += _send_once(message, ending)
-    run = ending.run
-    if ending.spec and run:  # only a retraining run has a snapshot of its spec
-        warnings += mirror_run(Registry(run.store, run.name), run, ending.kind, ending.reason)
-    already_shown = ending.result.warnings if ending.result else []
-    return [*(text for text in ending.alerts.values() if text not in already_shown), *warnings]
+        warnings += _send_once(message, conclusion)
+    run = conclusion.run
+    if conclusion.spec and run:  # only a retraining run has a snapshot of its spec
+        warnings += mirror_run(
+            Registry(run.store, run.name), run, conclusion.kind, conclusion.reason
+        )
+    already_shown = conclusion.result.warnings if conclusion.result else []
+    return [*(text for text in conclusion.alerts.values() if text not in already_shown), *warnings]
 
 
-def add_alerts(spec: Spec, ending: Ending) -> list[str]:
+def add_alerts(spec: Spec, conclusion: Conclusion) -> list[str]:
     """Returns a warning for each alert that could not be checked."""
-    result = ending.result
+    result = conclusion.result
     if isinstance(result, RunResult) and result.rejections_in_a_row >= spec.notify.max_rejections:
-        ending.alerts["rejections"] = (
+        conclusion.alerts["rejections"] = (
             f"{result.rejections_in_a_row} runs in a row have been rejected, so the live model is "
             "not being renewed."
         )
-    if ending.scoring and ending.scoring.decay:
-        ending.alerts["decayed"] = " ".join(ending.scoring.decay)
-    run = ending.run
+    if conclusion.scoring and conclusion.scoring.decay:
+        conclusion.alerts["decayed"] = " ".join(conclusion.scoring.decay)
+    run = conclusion.run
     if run is None:
         return []
     warnings = []
     try:
         if alert := Registry(run.store, run.name).erasure_alert():
-            ending.alerts["forgotten"] = alert
+            conclusion.alerts["forgotten"] = alert
     except (Failure, OSError) as error:
         warnings.append(f"The live model could not be checked for forgotten users: {error}")
-    if spec.notify.max_data_age and ending.kind != "failed":
+    if spec.notify.max_data_age and conclusion.kind != "failed":
         try:
             if staleness := _describe_staleness(spec, run):
-                ending.alerts["stale"] = staleness
+                conclusion.alerts["stale"] = staleness
         except (Failure, OSError) as error:
             # Data that has vanished or cannot be read must not pass for fresh.
-            ending.alerts["stale"] = f"The data's age could not be checked: {error}"
+            conclusion.alerts["stale"] = f"The data's age could not be checked: {error}"
     return warnings
 
 
@@ -136,35 +138,35 @@ class Announcement(Document):
     addresses: list[int]  # their places in the list, from 1
 
 
-def compose_message(ending: Ending, settings: Notify) -> Message | None:
+def compose_message(conclusion: Conclusion, settings: Notify) -> Message | None:
     """Returns None if nothing happened that `notify.events` lists."""
-    alerts = {event: text for event, text in ending.alerts.items() if event in settings.events}
-    if ending.kind not in settings.events and not alerts:
+    alerts = {event: text for event, text in conclusion.alerts.items() if event in settings.events}
+    if conclusion.kind not in settings.events and not alerts:
         return None
-    lines = [ending.reason, *alerts.values(), ""]
-    run = ending.run
+    lines = [conclusion.reason, *alerts.values(), ""]
+    run = conclusion.run
     with suppress(Failure, OSError), without_waiting():  # the message matters more than the link
         if run and run.store.size(run.report_path) is not None:
             lines.append(f"Report: {run.store.uri(run.report_path)}")
-    if ending.scoring and "scores" in ending.scoring.artifacts:
-        lines.append(f"Scores: {ending.scoring.artifacts['scores']}")
-    lines.append(f"Run: {ending.run_id}")
+    if conclusion.scoring and "scores" in conclusion.scoring.artifacts:
+        lines.append(f"Scores: {conclusion.scoring.artifacts['scores']}")
+    lines.append(f"Run: {conclusion.run_id}")
 
-    severity = "success" if ending.kind == "promoted" and not alerts else "warning"
-    if ending.has_failed:
+    severity = "success" if conclusion.kind == "promoted" and not alerts else "warning"
+    if conclusion.has_failed:
         severity = "failure"
-    title = "; ".join([ending.title, *(_ALERT_TITLES[event] for event in alerts)])
+    title = "; ".join([conclusion.title, *(_ALERT_TITLES[event] for event in alerts)])
     return Message(title, "\n".join(lines), severity)
 
 
-def _send_once(message: Message, ending: Ending) -> list[str]:
+def _send_once(message: Message, conclusion: Conclusion) -> list[str]:
     """Returns a warning for each address that did not take the message.
 
     A run may be concluded several times, by Argo's retries or a person's. An address hears again
     only if the run has ended differently.
     """
-    run = ending.run
-    news = fingerprint(message.title, ending.reason, ending.alerts.get("failed"))
+    run = conclusion.run
+    news = fingerprint(message.title, conclusion.reason, conclusion.alerts.get("failed"))
     told = []
     with suppress(Failure, OSError), without_waiting():  # twice is better than never
         record = run.store.find(run.path(_RECORD_FILE), Announcement) if run else None

@@ -398,8 +398,3 @@ def find_inputs(data: Data, outside: str | None = None) -> InputFiles:
     record_files = [file for file in files if file.uri not in lookup_uris]
     files = record_files or files
     return InputFiles(files, lookup_files, hide_ids_in_listing(warnings, files, data))
-
-
-def open_source(data: Data, spec_names: Collection[str]) -> Source:
-    inputs = find_inputs(data)
-    return Source(inputs.files, data, spec_names, inputs.lookup_files)

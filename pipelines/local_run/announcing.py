@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...components.conclude.ending import Ending, read_ending
+from ...components.conclude.conclusion import Conclusion, read_conclusion
 from ...components.conclude.notifications import add_alerts, announce, compose_message
 from ...core.errors import Failure
 from ...core.progress import Listener
@@ -41,9 +41,9 @@ def announcing(
 
 def notification_title(spec: Spec, store: str, run_id: str) -> str | None:
     """Returns what people would be told of a retraining run, and tells nobody."""
-    ending = read_ending(open_store(store), spec.name, run_id, "retrain")
-    add_alerts(spec, ending)
-    message = compose_message(ending, spec.notify)
+    conclusion = read_conclusion(open_store(store), spec.name, run_id, "retrain")
+    add_alerts(spec, conclusion)
+    message = compose_message(conclusion, spec.notify)
     return message.title if message else None
 
 
@@ -76,10 +76,10 @@ def _announce(
     spec: Spec, store: str, run_id: str, pipeline: str, listener: Listener, fallback_reason: str
 ) -> None:
     try:
-        ending = read_ending(open_store(store), spec.name, run_id, pipeline)
+        conclusion = read_conclusion(open_store(store), spec.name, run_id, pipeline)
     except (Failure, OSError):
-        ending = None
-    if ending is None or (ending.run and not ending.run.started):
-        ending = Ending(spec.name, run_id, "failed", fallback_reason, pipeline=pipeline)
-    for text in announce(spec, ending):
+        conclusion = None
+    if conclusion is None or (conclusion.run and not conclusion.run.started):
+        conclusion = Conclusion(spec.name, run_id, "failed", fallback_reason, pipeline=pipeline)
+    for text in announce(spec, conclusion):
         listener({"kind": "alert", "text": text})

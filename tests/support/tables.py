@@ -1,7 +1,7 @@
 """Reads a table as the split step does, without running a job."""
 
 from userfold.core.features.selection import check_no_parse_problem
-from userfold.core.io.source import open_source
+from userfold.core.io.source import Source, find_inputs
 from userfold.core.spec.data import Data
 
 
@@ -27,3 +27,8 @@ def rows_of(source):
 
 def read_rows(folder, content, **settings):
     return rows_of(open_table(folder, content, **settings))
+
+
+def open_source(data, spec_names):
+    inputs = find_inputs(data)
+    return Source(inputs.files, data, spec_names, inputs.lookup_files)

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.tables import open_source
 
 from userfold.core import InputError, load_spec
 from userfold.core.features.selection import check_no_parse_problem
 from userfold.core.io.formats import text as text_files
-from userfold.core.io.source import open_source
 from userfold.core.spec import parse_spec
 from userfold.core.spec.data import Data
 

@@ -1,10 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support.tables import open_source
 
 from userfold.core.io import repeated_rows
 from userfold.core.io.repeated_rows import SampleCache, find_repeated_rows
-from userfold.core.io.source import Source, open_source
+from userfold.core.io.source import Source
 from userfold.core.io.users.forgotten_users import ForgottenUsers
 from userfold.core.spec.data import Data
 

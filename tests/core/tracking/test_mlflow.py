@@ -17,7 +17,7 @@ from support.data import for_task
 from support.job import ROOT
 from support.servers import background, free_port, unavailable, wait_until
 
-from userfold.components.conclude.ending import read_ending
+from userfold.components.conclude.conclusion import read_conclusion
 from userfold.components.conclude.notifications import announce
 from userfold.core import InputError, load_spec
 from userfold.core.store import open_store
@@ -55,8 +55,8 @@ def client(mlflow_server, monkeypatch):
 
 def run_and_announce(job, *overrides):
     result = job.run(*overrides)
-    ending = read_ending(open_store(job.store), "job", result.run, "retrain")
-    return announce(ending.spec, ending)
+    conclusion = read_conclusion(open_store(job.store), "job", result.run, "retrain")
+    return announce(conclusion.spec, conclusion)
 
 
 def test_runs_are_logged_and_the_alias_follows_the_live_version(job, client, command):

@@ -35,6 +35,7 @@ from support.databases import (
 from support.job import files_holding
 from support.proxy import proxy_to
 from support.servers import free_port
+from support.tables import open_source
 
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.errors import Failure
@@ -42,7 +43,6 @@ from userfold.core.io.databases import database, extracts, mongodb, postgresql
 from userfold.core.io.databases import sqlite as sqlite_source
 from userfold.core.io.databases.fetching import fetch_for_training
 from userfold.core.io.files import find_files
-from userfold.core.io.source import open_source
 from userfold.core.store import open_store, outages
 from userfold.pipelines import compile_pipeline
 from userfold.pipelines.doctor.store import check_sources

@@ -13,7 +13,9 @@ from ...core.store import Store
 
 
 @dataclass
-class Ending:
+class Conclusion:
+    """Says how a run ended, even if it failed before it could store an outcome."""
+
     name: str  # the model's
     run_id: str
     kind: str  # the outcome, or `failed`
@@ -34,7 +36,7 @@ class Ending:
 
     @property
     def has_failed(self) -> bool:
-        """This is also true if a step failed after the outcome was decided."""
+        """A step that fails after the outcome was decided fails the run too."""
         return self.kind == "failed" or "failed" in self.alerts
 
     @property
@@ -42,33 +44,35 @@ class Ending:
         return self.result.scoring if isinstance(self.result, RunResult) else self.result
 
 
-def read_ending(store: Store, name: str, run_id: str, pipeline: str) -> Ending:
+def read_conclusion(store: Store, name: str, run_id: str, pipeline: str) -> Conclusion:
     """Call this only once no step is running any more."""
     scoring_run = ScoringRun(store, name, run_id)
     if pipeline == "score":
         scoring = scoring_run.scoring_result()
         kind = scoring.outcome if scoring else "failed"
         reason = scoring.reason if scoring else _explain_failure(scoring_run)
-        return Ending(name, run_id, kind, reason, scoring_run, result=scoring, pipeline=pipeline)
+        return Conclusion(
+            name, run_id, kind, reason, scoring_run, result=scoring, pipeline=pipeline
+        )
 
     run = Run(store, name, run_id)
     spec = run.snapshot.spec if run.has_snapshot() else None
     if run.outcome() is None:
-        return Ending(name, run_id, "failed", _explain_failure(run), run, spec)
+        return Conclusion(name, run_id, "failed", _explain_failure(run), run, spec)
     result = summarise_run(run, STEPS)
-    ending = Ending(name, run_id, result.outcome, result.reason, run, spec, result)
+    conclusion = Conclusion(name, run_id, result.outcome, result.reason, run, spec, result)
     failure, heartbeat = run.failure(), run.heartbeat()
     if failure and failure.step == "export" and failure.message in result.reason:
-        ending.alerts["failed"] = "The new version could not be deployed."
+        conclusion.alerts["failed"] = "The new version could not be deployed."
     elif heartbeat and not run.task_records(heartbeat.step):  # it decided, and did not finish
-        ending.alerts["failed"] = _explain_failure(run)
+        conclusion.alerts["failed"] = _explain_failure(run)
     elif result.scoring is None and scoring_run.heartbeat():
-        ending.alerts["failed"] = _explain_failure(scoring_run)
+        conclusion.alerts["failed"] = _explain_failure(scoring_run)
     elif result.scoring is None and spec and _was_to_score(spec, run):
-        ending.alerts["failed"] = "score left no record. Its pod did not start, or was killed."
+        conclusion.alerts["failed"] = "score left no record. Its pod did not start, or was killed."
     elif result.scoring and result.scoring.outcome == "stopped":
-        ending.alerts["stopped"] = f"Scoring was stopped. {result.scoring.reason}"
-    return ending
+        conclusion.alerts["stopped"] = f"Scoring was stopped. {result.scoring.reason}"
+    return conclusion
 
 
 def _was_to_score(spec: Spec, run: Run) -> bool:
