@@ -12,7 +12,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-import userfold.components.train  # noqa: F401 (it configures torch, so it must be imported first)
+import userfold.core.training  # noqa: F401 (it configures torch, so it must be imported first)
 
 # isort: split
 import torch

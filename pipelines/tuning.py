@@ -1,4 +1,10 @@
-"""Says which settings `userfold tune` varies, and between which values."""
+"""Searches for better settings with Optuna, on validation users only.
+
+The first trial is the spec as it is, run until training ends. The others are members with other
+hyperparameters, fitted to one loaded dataset. Each is recorded as a run, for `runs compare` and
+`train.resume`. A trial's settings follow from the trials before it, so a killed one resumes from
+its checkpoint.
+"""
 
 from typing import Any
 
@@ -6,28 +12,160 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.distributions import IntDistribution as Integers
 
+from ..components.train.executor import TrainStep
 from ..core.documents import Document, Record, fingerprint
 from ..core.errors import InputError
 from ..core.features.schema import FeatureSchema
 from ..core.io.databases.fetching import fetch_for_training, without_sources
 from ..core.locations import absolute
+from ..core.plugins import add_import_path
 from ..core.progress import Listener
 from ..core.runs.outputs.model import ModelOutput
+from ..core.runs.outputs.split_reader import Splits
+from ..core.runs.outputs.splits import SplitsOutput
 from ..core.runs.outputs.stats import StatsOutput
+from ..core.runs.records import RunOutcome, now
 from ..core.runs.run import Run
+from ..core.runs.step_context import StepContext
+from ..core.runs.steps import STEPS
+from ..core.runs.task import running_task
 from ..core.spec import Spec, dump_spec, parse_spec
 from ..core.spec.feasibility import resolve_monitor
 from ..core.store import open_store
+from ..core.training.dataset import Dataset
 from .local_run.pipelines import run_with_listener
+from .local_run.runner import new_run_id, running_locally
 
 #: These two parameters together give `model.hidden`.
 _WIDTH, _LAYERS = "width", "layers"
 #: A warm start would favour the settings that the live model has.
 _TRIAL_OVERRIDES = ["train.warm_start=false", "gate.promote=false"]
+_REUSED = {"cached": True, "seconds": 0.0}
 _RANDOM_TRIALS = 6  # after these, Optuna's TPE sampler proposes the settings
 
 
-def search_space(spec: Spec, schema: FeatureSchema) -> dict[str, BaseDistribution]:
+class Trial(Record):
+    parameters: dict[str, Any]  # empty for the first trial, which is the spec as it is
+    run: str | None = None
+    #: The monitored validation metric, and the same with a sign that makes lower better.
+    score: float | None = None
+    monitor_value: float | None = None
+    failure: str | None = None
+
+    def record(self, run: Run, monitor: str) -> None:
+        """Takes the scores of the run that has trained this trial."""
+        model = run.last_output(ModelOutput)
+        assert model
+        self.run = run.id
+        self.score = model.summary.best_validation()[monitor]
+        self.monitor_value = model.summary.best_monitor_value()
+
+    @property
+    def overrides(self) -> list[str]:
+        return [f"{key}={value}" for key, value in _as_settings(self.parameters).items()]
+
+
+class Study(Document):
+    monitor: str
+    trials: list[Trial] = []
+
+    @property
+    def best(self) -> Trial:
+        scored = [trial for trial in self.trials if trial.monitor_value is not None]
+        return min(scored, key=lambda trial: trial.monitor_value or 0)
+
+
+def run_search(spec: Spec, location: str, trial_count: int, listener: Listener) -> Study:
+    """Adds trials to the stored study of this spec and data, until it has `trial_count`."""
+    if spec.train.federated or spec.train.resume:
+        raise InputError(
+            "tune trains each trial centrally and from scratch. Remove train.federated and "
+            "train.resume."
+        )
+    store = open_store(absolute(location))
+    store.prepare()
+    spec = parse_spec(dump_spec(without_sources(fetch_for_training(spec, store))), _TRIAL_OVERRIDES)
+    listener({"kind": "heading", "text": f"Trial 1 of {trial_count}"})
+    result = run_with_listener(spec, store.root, "train", False, listener)
+    if "train" not in result.steps:  # a data check stopped the run
+        raise InputError(result.reason or "The run ended before training.")
+    first_run = Run(store, spec.name, result.run)
+    key = fingerprint(first_run.snapshot.job_key, first_run.snapshot.code)
+    path = f"{spec.name}/tuning/{key}.json"
+    study = store.find(path, Study)
+    if study:
+        listener({"kind": "heading", "text": f"Resuming after trial {len(study.trials)}"})
+    else:
+        study = Study(monitor=resolve_monitor(spec), trials=[Trial(parameters={})])
+        study.trials[0].record(first_run, study.monitor)
+        store.write(path, study.to_bytes())
+
+    trials = _TrialTrainer(first_run, listener)
+    space = _search_space(spec, trials.stats.load_schema(store))
+    while len(study.trials) < trial_count:
+        listener({"kind": "heading", "text": f"Trial {len(study.trials) + 1} of {trial_count}"})
+        trial = Trial(parameters=_propose(study, space, spec.train.seed))
+        try:
+            trial.record(trials.train(trial.overrides), study.monitor)
+        except InputError as error:  # such as a loss that diverged
+            trial.failure = str(error)
+        study.trials.append(trial)
+        store.write(path, study.to_bytes())
+    return study
+
+
+class _TrialTrainer:
+    """Trains with other settings on the first trial's splits and statistics."""
+
+    def __init__(self, first_run: Run, listener: Listener) -> None:
+        splits, stats = first_run.last_output(SplitsOutput), first_run.last_output(StatsOutput)
+        assert splits and stats
+        self.stats = stats
+        self._splits = splits
+        self._first_run = first_run
+        self._listener = listener
+        self._dataset = Dataset(Splits(first_run.store, splits))
+
+    def train(self, overrides: list[str]) -> Run:
+        spec = parse_spec(dump_spec(self._first_run.snapshot.spec), overrides)
+        run = Run(self._first_run.store, spec.name, new_run_id())
+        with running_locally(spec, run.id, self._listener) as local_run:
+            local_run.call(self._train, run, spec)
+        return run
+
+    def _train(self, run: Run, spec: Spec) -> None:
+        with running_task(ModelOutput.STEP) as task:
+            task.join(run)
+            add_import_path(spec.code)
+            first = self._first_run.snapshot
+            changes = {"run": run.id, "started": now(), "spec": spec}
+            snapshot = first.model_copy(
+                update=changes | {"fingerprint": fingerprint(first.fingerprint, spec)}
+            )
+            step = StepContext(task, run, snapshot, run.write_snapshot(snapshot))
+            for name in STEPS[: STEPS.index(ModelOutput.STEP)]:
+                if record := self._first_run.last_record(name):
+                    run.add_task_record(name, record.model_copy(update=_REUSED))
+            step.finish(TrainStep(step, dataset=self._dataset).run(self._splits, self.stats))
+            reason = "It was a trial of `userfold tune`, which ends after training."
+            run.write_outcome(RunOutcome(kind="stopped", reason=reason))
+
+
+def _propose(study: Study, space: dict[str, BaseDistribution], seed: int) -> dict[str, Any]:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(
+        seed=(seed + len(study.trials)) % 2**32, n_startup_trials=_RANDOM_TRIALS
+    )
+    search = optuna.create_study(sampler=sampler)
+    for trial in study.trials[1:]:
+        value = float("inf") if trial.monitor_value is None else trial.monitor_value
+        search.add_trial(
+            optuna.create_trial(params=trial.parameters, distributions=space, value=value)
+        )
+    return search.ask(space).params
+
+
+def _search_space(spec: Spec, schema: FeatureSchema) -> dict[str, BaseDistribution]:
     """Leaves out the settings that the model lacks, or that would have no effect on this data."""
     architecture = spec.model.architecture(has_windows=spec.window is not None)
     reads_windows = architecture.reads == "windows"
@@ -52,7 +190,7 @@ def search_space(spec: Spec, schema: FeatureSchema) -> dict[str, BaseDistributio
     return space
 
 
-def as_settings(parameters: dict[str, Any]) -> dict[str, Any]:
+def _as_settings(parameters: dict[str, Any]) -> dict[str, Any]:
     """Returns a trial's parameters by spec key, rounded as a person would write them."""
     settings = {
         key: float(f"{value:.3g}") if isinstance(value, float) else value
@@ -62,91 +200,3 @@ def as_settings(parameters: dict[str, Any]) -> dict[str, Any]:
     if _WIDTH in parameters:
         settings["model.hidden"] = [parameters[_WIDTH]] * parameters[_LAYERS]
     return settings
-
-
-class Trial(Record):
-    parameters: dict[str, Any]  # empty for the first trial, which is the spec as it is
-    run: str | None = None
-    #: The monitored validation metric, and the same with a sign that makes lower better.
-    score: float | None = None
-    monitor_value: float | None = None
-    failure: str | None = None
-
-    @property
-    def overrides(self) -> list[str]:
-        return [f"{key}={value}" for key, value in as_settings(self.parameters).items()]
-
-
-class Study(Document):
-    monitor: str
-    trials: list[Trial] = []
-
-    @property
-    def best(self) -> Trial:
-        scored = [trial for trial in self.trials if trial.monitor_value is not None]
-        return min(scored, key=lambda trial: trial.monitor_value or 0)
-
-
-def run_search(spec: Spec, location: str, trial_count: int, listener: Listener) -> Study:
-    """Adds trials to the stored study of this spec and data, until it has `trial_count`."""
-    if spec.train.federated or spec.train.resume:
-        raise InputError(
-            "tune trains each trial centrally and from scratch. Remove train.federated and "
-            "train.resume."
-        )
-    store = open_store(absolute(location))
-    store.prepare()
-    spec = without_sources(fetch_for_training(spec, store))
-    prepared = _run(spec, [], store.root, "compute-stats", listener)
-    stats = prepared.last_output(StatsOutput)
-    assert stats
-    space = search_space(spec, stats.load_schema(store))
-    key = fingerprint(prepared.snapshot.job_key, prepared.snapshot.code)
-    path = f"{spec.name}/tuning/{key}.json"
-    study = store.find(path, Study) or Study(monitor=resolve_monitor(spec))
-    if study.trials:
-        listener({"kind": "heading", "text": f"Resuming after trial {len(study.trials)}"})
-
-    while len(study.trials) < trial_count:
-        listener({"kind": "heading", "text": f"Trial {len(study.trials) + 1} of {trial_count}"})
-        trial = Trial(parameters=_propose(study, space, spec.train.seed) if study.trials else {})
-        try:
-            _train(spec, trial, store.root, study.monitor, listener)
-        except InputError as error:  # such as a loss that diverged
-            if not study.trials:
-                raise
-            trial.failure = str(error)
-        study.trials.append(trial)
-        store.write(path, study.to_bytes())
-    return study
-
-
-def _propose(study: Study, space: dict[str, BaseDistribution], seed: int) -> dict[str, Any]:
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sampler = optuna.samplers.TPESampler(
-        seed=(seed + len(study.trials)) % 2**32, n_startup_trials=_RANDOM_TRIALS
-    )
-    search = optuna.create_study(sampler=sampler)
-    for trial in study.trials[1:]:
-        value = float("inf") if trial.monitor_value is None else trial.monitor_value
-        search.add_trial(
-            optuna.create_trial(params=trial.parameters, distributions=space, value=value)
-        )
-    return search.ask(space).params
-
-
-def _train(spec: Spec, trial: Trial, location: str, monitor: str, listener: Listener) -> None:
-    run = _run(spec, trial.overrides, location, "train", listener)
-    model = run.last_output(ModelOutput)
-    if model is None:  # a data check stopped the run
-        outcome = run.outcome()
-        raise InputError(outcome.reason if outcome else "The run ended before training.")
-    trial.run = run.id
-    trial.score = model.summary.best_validation()[monitor]
-    trial.monitor_value = model.summary.best_monitor_value()
-
-
-def _run(spec: Spec, overrides: list[str], location: str, until: str, listener: Listener) -> Run:
-    trial_spec = parse_spec(dump_spec(spec), [*overrides, *_TRIAL_OVERRIDES])
-    result = run_with_listener(trial_spec, location, until, False, listener)
-    return Run(open_store(location), spec.name, result.run)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 # Tests run side by side, where a second thread mostly spins. NumPy and torch read this on import.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-import userfold.components.train  # noqa: F401 (it configures torch, so it must be imported first)
+import userfold.core.training  # noqa: F401 (it configures torch, so it must be imported first)
 
 # isort: split
 import pytest

@@ -1,36 +1,29 @@
 """Summarises the training users' rows, fits the features to them, and checks them for drift."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from ...core.checks.leakage import ROWS_SAMPLED, leakage_warnings
+from ...core.checks.leakage import leakage_warnings, sample_training_rows
 from ...core.checks.trainability import require_trainable_data
 from ...core.examples.windows import Windows, fit_time_step
-from ...core.features.column_fitting import apply_label_totals, label_totals
-from ...core.features.samples import SampleInput
-from ...core.features.schema import FeatureSchema
-from ...core.features.schema_fitting import fit_schema, kinds_to_keep
+from ...core.features.column_fitting import label_totals
+from ...core.features.fold_fitting import fit_fold
+from ...core.features.schema_fitting import fit_features, kinds_to_keep, measure_samples
 from ...core.features.selection import default_kind, select_features
-from ...core.features.summaries import SummaryCache, summarise, summarise_share
 from ...core.io.column_types.type_inference import Column
-from ...core.io.stats import ColumnStats, Stats
+from ...core.io.stats import Stats
 from ...core.parallel import Worker
+from ...core.runs.checkpoint_paths import require_resumable
 from ...core.runs.outputs.split_reader import Splits
-from ...core.runs.outputs.splits import SplitSize, SplitsOutput
+from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.outputs.stats import NoSummary, StatsOutput
 from ...core.runs.outputs.step_output import OutputWriter, PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact
 from ...core.spec import Spec
 from ...core.spec.columns import Kind
-from ...core.spec.data import Samples
-from ...core.spec.section import no_effect
-from .folds import write_fold_stats
 from .preflight import run_preflight
+from .stored_summaries import StoredSummaries
 
 
 def spec_settings(spec: Spec) -> list[Any]:
@@ -49,7 +42,7 @@ def run(inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact | 
         output = _fit_with_earlier_kinds(step, rows)
         should_train = run_preflight(step, rows.output, output, report)
         if should_train:
-            require_trainable_data(step, rows, output)
+            _require_trainable(step, rows, output)
         step.finish(output, stats)
     return should_train
 
@@ -61,8 +54,21 @@ def run_share(inputs: Artifact, splits: Artifact, share: int, shares: int) -> No
         kinds, kept_kinds = _select(step, rows.columns())
         key_folder = step.lease_key_folder(_cache_key(step, rows.output, kept_kinds))
         if step.find_reusable(key_folder, StatsOutput) is None:
-            own_share = Worker(int(share), int(shares))  # KFP hands over a loop's items as floats
-            summarise_share(step, kinds, rows, step.shared_output(key_folder), own_share)
+            worker = Worker(int(share), int(shares))  # KFP hands over a loop's items as floats
+            StoredSummaries(step, kinds, rows, key_folder).write_share(worker)
+
+
+def _require_trainable(step: StepContext, rows: Splits, stats: StatsOutput) -> None:
+    """Refuses a job that is sure to fail, before a GPU is requested."""
+    spec, schema = step.spec, stats.load_schema(step.store)
+    if step.snapshot.resume:
+        require_resumable(step.snapshot.resume, spec, schema)
+    folds = rows.output.summary.folds
+    require_trainable_data(spec, schema, stats.load_stats(step.store), rows, folds)
+    if spec.classes():
+        from ...core.training.dry_run import try_own_classes  # it imports torch
+
+        try_own_classes(spec, schema, rows)
 
 
 def _receive_rows(step: StepContext, splits: Artifact) -> Splits:
@@ -116,40 +122,6 @@ def _cache_key(step: StepContext, splits: SplitsOutput, kept_kinds: dict[str, Ki
     return [splits.digest, dataset_source, spec_settings(step.spec), kept_kinds]
 
 
-def fit_features(
-    spec: Spec,
-    kinds: dict[str, Kind],
-    columns: dict[str, Column],
-    stats: dict[str, ColumnStats],
-    train_size: SplitSize,
-    sum_labels: Callable[[FeatureSchema], np.ndarray],
-    warnings: list[str],
-    kept_kinds: dict[str, Kind] | None = None,
-) -> FeatureSchema:
-    """Fits the schema to statistics from any source. Only `sum_labels` needs the rows."""
-    size = (train_size.users, train_size.rows)
-    schema = fit_schema(spec, kinds, columns, stats, size, warnings, kept_kinds or {})
-    warnings += _unused_feature_settings(spec, schema)
-    for name in [*kinds, spec.data.time]:
-        column = columns.get(name or "")
-        if column and column.cell_format:
-            schema.cell_formats[column.name] = column.cell_format
-    if schema.has_derived_labels:
-        apply_label_totals(schema, sum_labels(schema))
-    return schema
-
-
-def _unused_feature_settings(spec: Spec, schema: FeatureSchema) -> list[str]:
-    warnings = []
-    if all(feature.column in spec.features.transforms for feature in schema.numeric):
-        reason = "there is no numeric feature that it would apply to"
-        warnings += no_effect(spec.features, "features", ["transform"], reason)
-    if not schema.categorical:
-        reason = "there is no categorical feature"
-        warnings += no_effect(spec.features, "features", ["min_count", "max_categories"], reason)
-    return warnings
-
-
 def _compute(
     step: StepContext, splits: Splits, kept_kinds: dict[str, Kind], pending: PendingOutput
 ) -> NoSummary:
@@ -161,24 +133,21 @@ def _compute(
             f"Column {name!r} stays {kind}, as in earlier runs, although this data alone would "
             "give it another kind. To change that, list the features by kind in the spec."
         )
-    shared_output = step.shared_output(pending.key_folder)
-    cache = SummaryCache(step, kinds, splits, pending)
-    stats = summarise(spec, kinds, splits, shared_output, cache)
-    step.store.delete(shared_output.folder)
+    stats = StoredSummaries(step, kinds, splits, pending.key_folder).merge(pending)
     train_size = splits.output.summary.splits["train"]
     schema = fit_features(
         spec,
         kinds,
         columns,
         stats,
-        train_size,
+        (train_size.users, train_size.rows),
         lambda schema: label_totals(schema, splits),
         pending.warnings,
         kept_kinds,
     )
     if spec.data.samples:
-        schema.samples = _measure_samples(spec.data.samples, splits)
-    sample = _sample_training_rows(splits, [spec.data.user, *schema.columns])
+        schema.samples = measure_samples(spec.data.samples, splits)
+    sample = sample_training_rows(splits, [spec.data.user, *schema.columns])
     # The past of a log may well predict. Whether it was written later is tested when it is split.
     trusted = [name for name, column in columns.items() if column.derived_by == "history"]
     trusted += spec.features.known_in_advance
@@ -188,26 +157,5 @@ def _compute(
         rows = next(splits.tables("train", windows.columns))
         windows.step = fit_time_step(windows, rows, splits.columns()[windows.time].time_zone)
     for fold in splits.output.summary.folds:
-        write_fold_stats(spec, kinds, schema, splits, fold, pending)
+        StatsOutput.write(pending, *fit_fold(spec, kinds, schema, splits, fold), fold)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)
-
-
-def _measure_samples(source: Samples, splits: Splits) -> SampleInput:
-    """Loads one sample, to learn the shape of all."""
-    samples = SampleInput(source=source, shape=[])
-    first_row = next(splits.tables("train", [source.column]))[:1]
-    first_batch = next(samples.load(samples.uris(first_row), [[0]]))
-    samples.shape = list(first_batch.shape[1:])
-    return samples
-
-
-def _sample_training_rows(splits: Splits, columns: list[str]) -> pa.Table:
-    tables = []
-    rows = 0
-    for table in splits.tables("train", columns):
-        tables.append(table)
-        rows += len(table)
-        if rows >= ROWS_SAMPLED:
-            break
-    picked = np.random.default_rng(0).choice(rows, min(rows, ROWS_SAMPLED), replace=False)
-    return pa.concat_tables(tables).take(np.sort(picked))

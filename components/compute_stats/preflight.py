@@ -59,7 +59,8 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
     logs = _log_checks(step, splits, derivation) if derivation else None
     new_rows = None
     if has_all_rows and not spec.cutoffs:
-        new_rows = NewRows(step, Splits(store, splits), all_rows, moving)
+        earlier_kinds = step.snapshot.earlier_kinds
+        new_rows = NewRows(store, spec, Splits(store, splits), all_rows, moving, earlier_kinds)
 
     result = DataChecks(
         live_version=live_version, rows_before=0, rows_now=all_rows.rows, changes={}, findings=[]
@@ -96,13 +97,16 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
     if live_version or result.findings:
         step.run.write_data_checks(result)
     warnings = [finding.text for finding in result.findings if finding.action == "warn"]
-    for warning in [*warnings, *(logs.warnings if logs else [])]:
+    warnings += (new_rows.warnings if new_rows else []) + (logs.warnings if logs else [])
+    for warning in warnings:
         step.warn(warning)
     still_live = f", and version {live_version} stays live" if live_version else ""
     reason = explain_stop(problems, spec, f"Nothing was trained{still_live}.")
-    for checked in (new_rows, logs):
-        if checked and not spec.is_trial:  # a trial must not change what later runs check
-            checked.record(has_passed=reason is None)
+    if not spec.is_trial:  # a trial must not change what later runs check
+        if new_rows:
+            new_rows.record(has_passed=reason is None, run_id=step.run.id)
+        if logs:
+            logs.record(has_passed=reason is None)
     return reason
 
 

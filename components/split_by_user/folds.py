@@ -1,4 +1,4 @@
-"""Copies the rows into a training, a validation and a test split for each fold."""
+"""Gives each user a split in each fold. The folds share the one copy of the rows."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,14 +6,12 @@ import pyarrow.compute as pc
 
 from ...core.errors import InputError
 from ...core.features.folds import Fold, FoldRule
-from ...core.io.shuffle import Router, partition_rows
 from ...core.io.users.assignments import load_assignments
 from ...core.io.users.ids import positions, user_keys
 from ...core.runs.outputs.split_reader import Splits
-from ...core.runs.outputs.splits import SPLITS, SplitSize, SplitsOutput, SplitSummary, split_sizes
+from ...core.runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
 from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext
-from ...core.splitting.writing import PartWriter
 
 _TRAIN, _VAL, _TEST = range(len(SPLITS))
 
@@ -29,12 +27,27 @@ def write_folds(step: StepContext, pending: PendingOutput, summary: SplitSummary
         folder=pending.folder, digest="", files=pending.file_sizes(), warnings=[], summary=summary
     )
     rows = Splits(step.store, written.with_all_users_in_train())
-    ids = rows.user_ids("train", spec.data.user)
-    fold_sizes = []
+    ids, row_counts = _count_rows(rows, spec.data.user)
+    columns, fold_sizes = [ids], []
     for fold in rule.folds:
         splits = _split_users(fold, ids, spec.split.val)
-        fold_sizes.append(_write_fold(fold, rows, spec.data.user, ids, splits, pending))
+        columns.append(pa.array(SPLITS).take(splits))
+        counts = {
+            split: (int((splits == index).sum()), int(row_counts[splits == index].sum()))
+            for index, split in enumerate(SPLITS)
+        }
+        fold_sizes.append(split_sizes(counts, len(ids), int(row_counts.sum())))
+    names = [spec.data.user, *(fold.folder for fold in rule.folds)]
+    SplitsOutput.write_fold_users(pending, pa.table(columns, names))
     return summary.model_copy(update={"fold_rule": rule, "fold_sizes": fold_sizes})
+
+
+def _count_rows(rows: Splits, user: str) -> tuple[pa.Array, np.ndarray]:
+    """Returns the users' ids, and how many rows each has."""
+    pieces = [pc.value_counts(table[user]) for table in rows.tables("train", [user])]
+    counts = pa.Table.from_struct_array(pa.concat_arrays(pieces))
+    totals = counts.group_by("values", use_threads=False).aggregate([("counts", "sum")])
+    return totals["values"].combine_chunks(), totals["counts_sum"].to_numpy()
 
 
 def _split_users(fold: Fold, ids: pa.Array, val_share: float) -> np.ndarray:
@@ -54,22 +67,3 @@ def _split_users(fold: Fold, ids: pa.Array, val_share: float) -> np.ndarray:
     splits = np.full(len(ids), _TEST, np.int8)
     splits[others] = np.where(is_validation, _VAL, _TRAIN)
     return splits
-
-
-def _write_fold(
-    fold: Fold, rows: Splits, user: str, ids: pa.Array, splits: np.ndarray, pending: PendingOutput
-) -> dict[str, SplitSize]:
-    router = Router(ids, splits, ids.type)
-    row_counts = dict.fromkeys(SPLITS, 0)
-    with PartWriter(pending, 0, user, period=None, windowed=False) as writer:
-        for shard in rows.shards("train"):  # with windows, a shard holds whole users, in order
-            table = rows.read_shard(shard, shard.metadata.schema.to_arrow_schema().names)
-            pieces = partition_rows(table, router(pc.cast(table[user], ids.type)), len(SPLITS))
-            for split, piece in zip(SPLITS, pieces, strict=True):
-                writer.write(f"{fold.folder}/{split}", piece)
-                row_counts[split] += len(piece)
-    counts = {
-        split: (int(np.count_nonzero(splits == index)), row_counts[split])
-        for index, split in enumerate(SPLITS)
-    }
-    return split_sizes(counts, len(ids), sum(row_counts.values()))

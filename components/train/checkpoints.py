@@ -1,10 +1,14 @@
-"""Each checkpoint is one self-contained file in the store, and is written atomically."""
+"""Keeps a member's checkpoints and TensorBoard log in the store.
+
+Each checkpoint is one self-contained file, and is written atomically. A thread writes them, so that
+an outage of the store does not idle the GPU.
+"""
 
 import io
 import threading
 import time
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -13,103 +17,118 @@ from torch import Tensor
 from ...core.documents import STORED, DamagedFile, Document, stored_as
 from ...core.errors import StoreUnreachable
 from ...core.features.schema import FeatureSchema
-from ...core.io.files import SourceFile
 from ...core.nn.tensor_files import read_tensors, write_tensors
 from ...core.progress import emit
-from ...core.runs.checkpoint_paths import CHECKPOINT_FILE, record_checkpoint_folder
+from ...core.runs.checkpoint_paths import (
+    CHECKPOINT_FILE,
+    model_fingerprint,
+    record_checkpoint_folder,
+    require_resumable,
+)
 from ...core.runs.step_context import StepContext
-from ...core.spec.model import Model
 from ...core.store import locate
 from ...core.store.outages import without_waiting
 from ...core.training.history import TrainingHistory
+from ...core.training.member import Checkpoint, Checkpoints, TrainingState
 
 _MAX_WAIT_SECONDS = 5
-EVENTS_FILE = "events.out.tfevents.0.userfold"
+_EVENTS_FILE = "events.out.tfevents.0.userfold"
 
 
-class CheckpointHeader(Document):
-    """Holds everything in a checkpoint that is not a tensor."""
-
+class _Header(TrainingState, Document):
     run: str
     #: This identifies the model's name, features and targets, which must match to resume.
     model_fingerprint: Annotated[str, stored_as("fits")]
-    model: Model
-    #: This is set only after a warm start, and has the parent model's preprocessing.
-    feature_schema: Annotated[FeatureSchema | None, stored_as("layout")] = None
-    optimizer: str
-    monitor: str
-    #: This identifies the data and settings that the position in the batch stream refers to.
-    stream_fingerprint: Annotated[str, stored_as("key")]
-    history: Annotated[TrainingHistory, stored_as("progress")]
 
 
-class Checkpoint(NamedTuple):
-    """Pairs a header with tensors, whose keys are grouped by prefixes such as `model/`."""
-
-    header: CheckpointHeader
-    tensors: dict[str, Tensor]
-
-
-def add_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {f"{prefix}/{key}": value for key, value in tensors.items()}
-
-
-def select_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """Returns the tensors under a prefix, with the prefix removed from their keys."""
-    start = f"{prefix}/"
-    return {
-        key.removeprefix(start): value for key, value in tensors.items() if key.startswith(start)
-    }
-
-
-class Checkpoints:
+class StoredCheckpoints(Checkpoints):
     """Manages one training's checkpoint folder. Every process reads it, and only one writes."""
 
-    def __init__(self, step: StepContext, cache_key: str, is_writer: bool, cold: bool) -> None:
-        """`cold` is for the cold start that a warm start is compared with."""
-        self.folder = f"{step.spec.name}/checkpoints/{cache_key}"
-        if cold:
-            self.folder += "/cold-start"
+    def __init__(
+        self, step: StepContext, cache_key: str, schema: FeatureSchema, is_writer: bool
+    ) -> None:
+        self.folder = self._own_folder = f"{step.spec.name}/checkpoints/{cache_key}"
         self._step = step
         self._store = step.store
         self._cache_key = cache_key
+        self._schema = schema
+        self._fingerprint = model_fingerprint(step.spec, schema)
         self._is_writer = is_writer
-        self._interval = step.spec.train.checkpoint_seconds
-        self._due_at = time.monotonic() + self._interval
+        self._saved_at = time.monotonic()
         self._writes = BackgroundWrites()
-        self.record_with_run()
 
-    def record_with_run(self) -> None:
+    def keep(self, cold: bool) -> None:
         """Makes this the folder that `train.resume` finds by the run's id."""
+        self.folder = f"{self._own_folder}/cold-start" if cold else self._own_folder
         if self._is_writer:
             record_checkpoint_folder(self._step.run, self.folder)
 
+    def open(self, cold: bool) -> Checkpoint | None:
+        """Returns an earlier attempt's checkpoint, or else the one that `train.resume` names."""
+        self.keep(cold)
+        self._saved_at = time.monotonic()
+        return self._load_latest() or self._load_named()
+
+    def _load_latest(self) -> Checkpoint | None:
+        path = f"{self.folder}/latest/{CHECKPOINT_FILE}"
+        content = self._store.read(path)
+        if content is None:
+            return None
+        try:
+            header, tensors = _parse(content, self._store.uri(path))
+        except DamagedFile as error:
+            emit("warning", f"{error} Training starts afresh.")
+            return None
+        snapshot = self._step.snapshot
+        if snapshot.force and header.run != snapshot.run:
+            return None  # a forced run resumes only from its own attempts
+        return Checkpoint(header, tensors)
+
+    def _load_named(self) -> Checkpoint | None:
+        file = self._step.snapshot.resume
+        if file is None:
+            return None
+        require_resumable(file, self._step.spec, self._schema)
+        store, path = locate(file.uri)
+        header, tensors = _parse(store.require(path), file.uri)
+        # That run may have stopped early, and would otherwise stop again at once.
+        header.history.patience_reset_at = len(header.history.epochs)
+        return Checkpoint(header, tensors)
+
     def is_due(self) -> bool:
-        return self._is_writer and time.monotonic() >= self._due_at
+        due_at = self._saved_at + self._step.spec.train.checkpoint_seconds
+        return self._is_writer and time.monotonic() >= due_at
 
-    def queue_file(self, name: str, content: bytes) -> None:
-        """Queues a file, which is written with the next `save` or `flush`."""
-        if self._is_writer:
-            self._writes.add(name, lambda: self._store.write(f"{self.folder}/{name}", content))
-
-    def save(self, checkpoint: Checkpoint, best_epoch: int | None = None) -> None:
+    def save(self, checkpoint: Checkpoint, ends_epoch: bool) -> None:
         """Saves a checkpoint as `latest`, and also as `epoch-N` if it is among the best."""
         if not self._is_writer:
             return
-        content = write_tensors(checkpoint.tensors, checkpoint.header.model_dump(mode="json"))
-        if best_epoch is not None:
-            self.queue_file(f"epoch-{best_epoch}/{CHECKPOINT_FILE}", content)
+        state, history = checkpoint.state, checkpoint.state.history
+        header = _Header(run=self._step.run.id, model_fingerprint=self._fingerprint, **dict(state))
+        content = write_tensors(checkpoint.tensors, header.model_dump(mode="json"))
+        best_epochs = history.best_epochs(self._step.spec.train.keep_best)
+        if ends_epoch:
+            self._queue_file(f"tensorboard/{_EVENTS_FILE}", _encode_events(history))
+            if history.epochs[-1] in best_epochs:
+                self._queue_file(f"epoch-{history.epochs[-1].number}/{CHECKPOINT_FILE}", content)
         # `latest` comes last, so that once it is written, so is every file that it relies on.
-        self.queue_file(f"latest/{CHECKPOINT_FILE}", content)
+        self._queue_file(f"latest/{CHECKPOINT_FILE}", content)
         self._writes.add("lease", lambda: self._step.renew_lease(self._cache_key))  # against `gc`
+        if ends_epoch:
+            self._queue_cleanup({f"epoch-{epoch.number}" for epoch in best_epochs})
         self._writes.start()
-        self._due_at = time.monotonic() + self._interval
+        self._saved_at = time.monotonic()
 
-    def keep_only_epochs(self, numbers: list[int]) -> None:
+    def close(self, history: TrainingHistory) -> None:
+        if self._is_writer:
+            self._queue_file(f"tensorboard/{_EVENTS_FILE}", _encode_events(history))
+            self._writes.flush()
+
+    def _queue_file(self, name: str, content: bytes) -> None:
+        self._writes.add(name, lambda: self._store.write(f"{self.folder}/{name}", content))
+
+    def _queue_cleanup(self, folders_to_keep: set[str]) -> None:
         """Deletes the checkpoints of all other epochs."""
-        if not self._is_writer:
-            return
-        folders_to_keep = {f"epoch-{number}" for number in numbers}
 
         def is_outdated(path: str) -> bool:
             return path.startswith("epoch-") and path.partition("/")[0] not in folders_to_keep
@@ -121,47 +140,13 @@ class Checkpoints:
 
         self._writes.discard(is_outdated)
         self._writes.add("cleanup", delete_outdated)
-        self._writes.start()
-
-    def flush(self) -> None:
-        """Returns once all checkpoints are in the store."""
-        self._writes.flush()
-
-    def load_latest(self) -> Checkpoint | None:
-        """Returns the checkpoint that an earlier attempt at this same training left, if any."""
-        path = f"{self.folder}/latest/{CHECKPOINT_FILE}"
-        content = self._store.read(path)
-        if content is None:
-            return None
-        try:
-            checkpoint = _parse(content, self._store.uri(path))
-        except DamagedFile as error:
-            emit("warning", f"{error} Training starts afresh.")
-            return None
-        snapshot = self._step.snapshot
-        if snapshot.force and checkpoint.header.run != snapshot.run:
-            return None  # a forced run resumes only from its own attempts
-        return checkpoint
 
 
-def read_checkpoint(file: SourceFile) -> Checkpoint:
-    """Reads the checkpoint that `train.resume` names."""
-    store, path = locate(file.uri)
-    return _parse(store.require(path), file.uri)
-
-
-def _parse(content: bytes, source: str) -> Checkpoint:
+def _parse(content: bytes, source: str) -> tuple[_Header, dict[str, Tensor]]:
     tensors, header = read_tensors(content, source)
     if "progress" not in header:  # the stored name of `history`
         raise DamagedFile(f"{source} holds only weights, and is not a checkpoint.")
-    return Checkpoint(CheckpointHeader.model_validate(header, context=STORED), tensors)
-
-
-class _QueuedWrite(NamedTuple):
-    """Pairs the function that performs a write with the name that it is queued under."""
-
-    name: str
-    write: Callable[[], None]
+    return _Header.model_validate(header, context=STORED), tensors
 
 
 class BackgroundWrites:
@@ -230,15 +215,12 @@ class BackgroundWrites:
             self._store_is_down = False
             emit("waiting", "The store is back, and the checkpoint is saved.")
 
-    def _oldest(self) -> _QueuedWrite | None:
+    def _oldest(self) -> tuple[str, Callable[[], None]] | None:
         with self._lock:
-            if not self._pending:
-                return None
-            name = next(iter(self._pending))
-            return _QueuedWrite(name, self._pending[name])
+            return next(iter(self._pending.items()), None)
 
 
-def encode_events(history: TrainingHistory) -> bytes:
+def _encode_events(history: TrainingHistory) -> bytes:
     """Returns an event file with the whole history.
 
     The file is rewritten each time, because an object store cannot append to it. This also keeps

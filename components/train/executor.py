@@ -4,7 +4,9 @@ Torch is imported only once training is needed, because the import alone takes s
 """
 
 import json
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from ...core.features.folds import FOLDS_FILE, Fold, FoldRule
 from ...core.features.schema import SCHEMA_FILE
@@ -13,19 +15,17 @@ from ...core.report import render_loss_curves
 from ...core.runs.outputs.model import FOLD_RECORDS, ModelOutput, TrainingSummary
 from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.outputs.stats import StatsOutput
-from ...core.runs.outputs.step_output import OutputWriter, PendingOutput
+from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact, write_artifact
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_gpus_are_used
-from .live_parent import choose_parent
-from .request import TrainRequest, collect_result
+from .request import TrainRequest, choose_parent, collect_result
 
-
-class _Resources(NamedTuple):
-    gpus: int  # on each node
-    nodes: int
-    image: str  # of the other nodes' pods
+if TYPE_CHECKING:
+    from ...core.nn.predictor import Predictor
+    from ...core.training.dataset import Dataset
+    from ...core.training.federated.rounds import Clients
 
 
 def spec_settings(spec: Spec) -> list[Any]:
@@ -48,15 +48,8 @@ def run(
 ) -> dict[str, Any]:
     """Returns the settings of the Kubeflow UI's TensorBoard viewer."""
     with running_step(ModelOutput.STEP, inputs) as step:
-        splits_output = step.receive(splits, SplitsOutput)
-        stats_output = step.receive(stats, StatsOutput)
-        resources = _Resources(int(gpus), int(nodes), image)
-        models = [
-            _reuse_or_train_fold(step, splits_output, stats_output, fold, resources)
-            for fold in splits_output.summary.folds or [None]
-        ]
-        rule = splits_output.summary.fold_rule
-        output = join_folds(step, rule, stats_output, models) if rule else models[0]
+        trainer = TrainStep(step, int(gpus), int(nodes), image)
+        output = trainer.run(step.receive(splits, SplitsOutput), step.receive(stats, StatsOutput))
         logs = step.store.uri(f"{output.summary.checkpoints}/tensorboard")
         viewer = {"outputs": [{"type": "tensorboard", "source": logs}]}
         if tensorboard is not None:
@@ -84,93 +77,96 @@ def run_folds(
     with running_step(ModelOutput.STEP, inputs) as step:
         splits_output = step.receive(splits, SplitsOutput)
         stats_output = step.receive(stats, StatsOutput)
-        resources = _Resources(int(gpus), int(nodes), image)
+        trainer = TrainStep(step, int(gpus), int(nodes), image)
         folds = splits_output.summary.folds or [None]
         for fold in folds[int(share) :: int(shares)]:
-            output = _reuse_or_train_fold(step, splits_output, stats_output, fold, resources)
+            output = trainer.reuse_or_train(splits_output, stats_output, fold)
             if fold is None:
                 step.record(output, under=FOLD_RECORDS)
 
 
-def _reuse_or_train_fold(
-    step: StepContext,
-    splits: SplitsOutput,
-    stats: StatsOutput,
-    fold: Fold | None,
-    resources: _Resources,
-) -> ModelOutput:
-    """Without a fold, this is the run's only model."""
-    if fold:
-        splits, stats = splits.for_fold(fold), stats.for_fold(fold)
-    # Even a forced run takes what its own pods have trained.
-    records = step.run.task_records(FOLD_RECORDS)
-    if records:
-        key_folder = step.lease_key_folder(_cache_key(step, stats))
-        for record in records:
-            if record.output and record.output.key_folder == key_folder:
-                return record.output
+@dataclass(frozen=True)
+class TrainStep:
+    """The step's work, with the resources to do it on. `tune` and a federation's server use it."""
 
-    def write(pending: PendingOutput) -> TrainingSummary:
-        require_gpus_are_used(step.spec.train, resources.gpus)
-        request = TrainRequest(
-            inputs=step.reference(),
-            splits=splits,
-            stats=stats,
-            key=pending.key,
-            gpus=resources.gpus,
+    step: StepContext
+    gpus: int = 0  # on each node
+    nodes: int = 1
+    image: str = ""  # of the other nodes' pods
+    dataset: "Dataset | None" = None  # if the caller has loaded the splits already
+    remote_clients: "Callable[[Predictor], Clients] | None" = None
+
+    def run(self, splits: SplitsOutput, stats: StatsOutput) -> ModelOutput:
+        rule = splits.summary.fold_rule
+        if rule is None:
+            return self.reuse_or_train(splits, stats, None)
+        models = [self.reuse_or_train(splits, stats, fold) for fold in rule.folds]
+        return _join_folds(self.step, rule, stats, models)
+
+    def reuse_or_train(
+        self, splits: SplitsOutput, stats: StatsOutput, fold: Fold | None
+    ) -> ModelOutput:
+        """Without a fold, this is the run's only model."""
+        step, snapshot = self.step, self.step.snapshot
+        stats = stats.for_fold(fold) if fold else stats
+        parent = choose_parent(step, stats)
+        # The setting decides how much better a cold start must be to replace the warm one.
+        start = [parent, step.spec.train.warm_start] if parent else None
+        key = [stats.digest, snapshot.plugins, snapshot.resume, start, spec_settings(step.spec)]
+        for record in step.run.task_records(FOLD_RECORDS):
+            if record.output and record.output.key_folder == step.lease_key_folder(key):
+                return record.output  # even a forced run takes what its own pods have trained
+
+        def write(pending: PendingOutput) -> TrainingSummary:
+            request = TrainRequest(
+                inputs=step.reference(),
+                splits=splits,
+                stats=stats,
+                key=pending.key,
+                parent_version=parent,
+                gpus=self.gpus,
+            )
+            return self._train(request, pending)
+
+        if fold:
+            emit("note", f"fold {fold.number} of {fold.rule.count}")
+        output = step.reuse_or_make(ModelOutput, key, write)
+        summary = output.summary
+        best = f"{summary.unit} {summary.best_epoch} of {summary.epochs}"
+        emit("note", f"{summary.model.name} on {summary.device}: kept {best}")
+        if summary.warm_started:
+            emit("note", f"warm-started from version {parent}" if parent else "warm-started")
+        if fold:
+            step.record(output, under=FOLD_RECORDS)
+        return output
+
+    def _train(self, request: TrainRequest, pending: PendingOutput) -> TrainingSummary:
+        step = self.step
+        require_gpus_are_used(step.spec.train, self.gpus)
+        if self.nodes > 1:
+            from .train_job import train_on_nodes
+
+            train_on_nodes(step, request, self.nodes, self.image)
+            return collect_result(step, request, pending)
+
+        from ...core.training.devices import count_processes
+        from .processes import NodePlacement, train_in_processes
+        from .training import train_model
+
+        processes = count_processes(step.spec.train, self.gpus)
+        if processes > 1:
+            train_in_processes(request, NodePlacement(processes))
+            return collect_result(step, request, pending)
+        return train_model(
+            step, request, pending, dataset=self.dataset, remote_clients=self.remote_clients
         )
-        return _train(step, request, pending, resources.nodes, resources.image)
-
-    if fold:
-        emit("note", f"fold {fold.number} of {fold.rule.count}")
-    output = reuse_or_train(step, stats, write)
-    if fold:
-        step.record(output, under=FOLD_RECORDS)
-    return output
 
 
-def _cache_key(step: StepContext, stats: StatsOutput) -> list[Any]:
-    snapshot = step.snapshot
-    parent = choose_parent(step, stats)
-    # The setting decides how much better a cold start must be to replace the warm one.
-    start = [parent, step.spec.train.warm_start] if parent else None
-    return [stats.digest, snapshot.plugins, snapshot.resume, start, spec_settings(step.spec)]
-
-
-def reuse_or_train(step: StepContext, stats: StatsOutput, write: OutputWriter) -> ModelOutput:
-    output = step.reuse_or_make(ModelOutput, _cache_key(step, stats), write)
-    summary = output.summary
-    best = f"{summary.unit} {summary.best_epoch} of {summary.epochs}"
-    emit("note", f"{summary.model.name} on {summary.device}: kept {best}")
-    if summary.warm_started:
-        parent = None if step.snapshot.resume else step.snapshot.warm_start_version
-        emit("note", f"warm-started from version {parent}" if parent else "warm-started")
-    return output
-
-
-def _train(
-    step: StepContext, request: TrainRequest, pending: PendingOutput, nodes: int, image: str
-) -> TrainingSummary:
-    if nodes > 1:
-        from .train_job import train_on_nodes
-
-        train_on_nodes(step, request, nodes, image)
-        return collect_result(step, request, pending)
-
-    from ...core.training.devices import count_processes
-    from .processes import NodePlacement, train_in_processes
-    from .training import train_model
-
-    processes = count_processes(step.spec.train, request.gpus)
-    if processes == 1:
-        return train_model(step, request, pending)
-    train_in_processes(request, NodePlacement(processes))
-    return collect_result(step, request, pending)
-
-
-def join_folds(
+def _join_folds(
     step: StepContext, rule: FoldRule, stats: StatsOutput, models: list[ModelOutput]
 ) -> ModelOutput:
+    """Returns the output that is evaluated and exported, which holds all the folds' models."""
+
     def write(pending: PendingOutput) -> TrainingSummary:
         for fold, model in zip(rule.folds, models, strict=True):
             model.copy_files(step.store, pending.path(fold.folder))

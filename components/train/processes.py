@@ -34,7 +34,7 @@ from ...core.signals import on_stop_signals
 from ...core.store.outages import waiting_for_store
 from ...core.training.devices import Ranks, choose_device, count_processes
 from .request import TrainRequest, result_folder
-from .training import fit, train_model
+from .training import train_model
 
 #: A rank waits this long for the others, at the rendezvous and in each collective. NCCL's own 10
 #: minutes are too few for a node that starts late, a long validation, or an outage of the store.
@@ -159,5 +159,5 @@ def _train_as_rank(local_rank: int, request: TrainRequest, placement: NodePlacem
             lambda pending: train_model(step, request, pending, ranks),
         )
     else:
-        fit(step, request, PendingOutput(step.store, folder), ranks)
+        train_model(step, request, PendingOutput(step.store, folder), ranks)
     distributed.destroy_process_group()

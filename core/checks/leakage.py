@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..features.schema import CategoryFeature, FeatureSchema, FittedTarget
+from ..features.split_rows import SplitRows
 from ..io.column_types.cells import Cells
 from ..io.stats import ColumnStats
 
@@ -116,3 +117,15 @@ def _explained_variance(groups: np.ndarray, labels: np.ndarray, target: FittedTa
     if total_squares > 0:
         return float(1 - (within_squares / (n_rows - n_groups)) / (total_squares / (n_rows - 1)))
     return 0.0
+
+
+def sample_training_rows(splits: SplitRows, columns: list[str]) -> pa.Table:
+    tables = []
+    rows = 0
+    for table in splits.tables("train", columns):
+        tables.append(table)
+        rows += len(table)
+        if rows >= ROWS_SAMPLED:
+            break
+    picked = np.random.default_rng(0).choice(rows, min(rows, ROWS_SAMPLED), replace=False)
+    return pa.concat_tables(tables).take(np.sort(picked))

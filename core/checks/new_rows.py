@@ -5,7 +5,7 @@ so neither earlier nor later weeks dilute a broken one, and it never becomes the
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +15,11 @@ import pyarrow.parquet as pq
 
 from ..documents import DamagedFile
 from ..errors import Failure
-from ..features.selection import select_features
+from ..features.selection import EarlierKind, select_features
+from ..features.split_rows import SplitRows
 from ..io.stats import ColumnStats, Stats
-from ..runs.outputs.split_reader import Splits
-from ..runs.step_context import StepContext
+from ..spec import Spec
+from ..store import Store
 from .compare import MIN_ROWS, USER, Sample, compare, missing_share
 from .findings import Problem
 from .row_sample import NO_LIMIT, columns_to_hash, sample_rows
@@ -84,27 +85,37 @@ class SeenRows(NamedTuple):
 class NewRows:
     """Call `check`, and then `record` with the run's decision."""
 
-    def __init__(self, step: StepContext, splits: Splits, stats: Stats, moving: set[str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        spec: Spec,
+        splits: SplitRows,
+        stats: Stats,
+        moving: set[str],
+        earlier_kinds: Mapping[str, EarlierKind],
+    ) -> None:
+        self.warnings: list[str] = []
         self._moving = moving
-        self._step = step
+        self._store = store
+        self._spec = spec
         self._splits = splits
         self._stats = stats
-        self._path = f"{step.spec.name}/seen_rows.parquet"
+        self._path = f"{spec.name}/seen_rows.parquet"
         self._columns = splits.columns()
-        features, _ = select_features(step.spec, self._columns, step.snapshot.earlier_kinds)
+        features, _ = select_features(spec, self._columns, earlier_kinds)
         features = {
             name: kind
             for name, kind in features.items()
             if self._columns[name].derived_by != "history"  # Its log is checked instead.
         }
-        self._kinds = features | step.spec.tasks
-        self._hashed = columns_to_hash(step.spec, list(features), stats.rows)
+        self._kinds = features | spec.tasks
+        self._hashed = columns_to_hash(spec, list(features), stats.rows)
         self._seen = self._load() or SeenRows.empty(self._hashed)
-        self._sample = sample_rows(splits, step.spec, self._seen.columns, len(self._kinds))
+        self._sample = sample_rows(store, splits, spec, self._seen.columns, len(self._kinds))
 
     def check(self, live_stats: Stats | None) -> list[Problem]:
         """Compares each batch with the rows that have passed, or else with the live model's."""
-        spec = self._step.spec
+        spec = self._spec
         is_known = self._sample.keys < self._seen.limit
         all_batches = self._seen.batches_of(self._sample.keys)
         batches = all_batches[is_known]
@@ -133,28 +144,32 @@ class NewRows:
             return [problem for problem in problems if problem.check not in ("constant", "drift")]
         return problems
 
-    def record(self, has_passed: bool) -> None:
+    def record(self, has_passed: bool, run_id: str) -> None:
         sample, columns = self._sample, self._seen.columns
         if not has_passed:
-            seen = self._seen.after_stop(sample.keys, self._step.run.id)
+            seen = self._seen.after_stop(sample.keys, run_id)
         else:
             if len(columns) > 2 * len(self._hashed):  # The data has outgrown hashing so many.
                 columns = self._hashed
-                sample = sample_rows(self._splits, self._step.spec, columns, len(self._kinds))
+                sample = sample_rows(
+                    self._store, self._splits, self._spec, columns, len(self._kinds)
+                )
             keys = np.unique(sample.keys)
             missing = {name: missing_share(stats) for name, stats in self._stats.columns.items()}
             batches = np.full(len(keys), PASSED)
             seen = SeenRows(keys, batches, columns, sample.limit, missing, [], sample.identity)
-        self._step.store.write(self._path, seen.to_bytes())
+        self._store.write(self._path, seen.to_bytes())
 
     def _load(self) -> SeenRows | None:
         """Returns None if there is no record, or none that this data can be matched to."""
-        store = self._step.store
+        store = self._store
         content = store.read(self._path)
         try:
             seen = SeenRows.from_bytes(content, store.uri(self._path)) if content else None
         except DamagedFile as damage:
-            self._step.warn(f"{damage} This run takes all rows as new, and writes the file again.")
+            self.warnings.append(
+                f"{damage} This run takes all rows as new, and writes the file again."
+            )
             return None
         usable = {name for name, column in self._columns.items() if column.type != "nested"}
         return seen if seen and usable.issuperset(seen.columns) else None
@@ -168,7 +183,7 @@ class NewRows:
         live_stats: Stats | None,
     ) -> Iterator[Problem]:
         """Yields each kind of problem once, for the newest batch that has it."""
-        spec = self._step.spec
+        spec = self._spec
         numeric = [name] if self._kinds[name] in ("numeric", "regression") else []
         pairs = pa.table({name: rows[name], USER: rows[spec.data.user]})
         reference = Sample.of_rows(pairs.filter(batches == PASSED), numeric)

@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..documents import fingerprint
+from ..features.split_rows import FUTURE, Shard, SplitRows
 from ..io.column_types.cells import Cells, as_numbers
 from ..parallel import in_threads
-from ..runs.outputs.split_reader import Shard, Splits
-from ..runs.outputs.splits import FUTURE
 from ..spec import Spec
+from ..store import Store
 
 _MAX_ROWS_SAMPLED = 200_000
 _MAX_CELLS_SAMPLED = 10_000_000
@@ -96,7 +96,7 @@ class RowSample(NamedTuple):
         step = 1 + old_rows // _MAX_OLD_ROWS_READ
         return ~np.isin(self.shard_numbers, np.setdiff1d(old_shards, old_shards[::-step]))
 
-    def read(self, splits: Splits, columns: list[str], mask: np.ndarray) -> pa.Table:
+    def read(self, splits: SplitRows, columns: list[str], mask: np.ndarray) -> pa.Table:
         def read_shard(number: int) -> pa.Table:
             table = splits.read_shard(self.shards[number], columns)
             return table.take(self.rows[mask & (self.shard_numbers == number)])
@@ -112,10 +112,12 @@ def columns_to_hash(spec: Spec, features: list[str], row_count: int) -> list[str
     return [name for name in names if name not in spec.tasks][:count]
 
 
-def sample_rows(splits: Splits, spec: Spec, hashed: list[str], column_count: int) -> RowSample:
+def sample_rows(
+    store: Store, splits: SplitRows, spec: Spec, hashed: list[str], column_count: int
+) -> RowSample:
     """Samples the training users' rows, with those that `split.holdout` keeps out of training."""
     size = min(_MAX_ROWS_SAMPLED, _MAX_CELLS_SAMPLED // column_count)
-    store, path = splits.store, f"{spec.name}/row_hashes.parquet"
+    path = f"{spec.name}/row_hashes.parquet"
     sampler = _Sampler(splits, spec, hashed, size)
     earlier = RowHashes.from_bytes(store.read(path))
     if earlier.parts.keys().isdisjoint(sampler.part_keys.values()):
@@ -139,18 +141,17 @@ def sample_rows(splits: Splits, spec: Spec, hashed: list[str], column_count: int
 
 
 class _Sampler:
-    def __init__(self, splits: Splits, spec: Spec, hashed: list[str], size: int) -> None:
+    def __init__(self, splits: SplitRows, spec: Spec, hashed: list[str], size: int) -> None:
         self._splits = splits
         self._exact_columns = (spec.data.user, spec.data.time)
         self._hashed = hashed
         self._size = size
-        self._future_files = set(splits.files(FUTURE))
         self.shards: dict[str, list[Shard]] = defaultdict(list)  # by file
         for shard in splits.shards("train") + splits.shards(FUTURE):
             self.shards[shard.file].append(shard)
         self.part_keys = {
             file: fingerprint(key, hashed)
-            for file, key in splits.output.content_keys(splits.store).items()
+            for file, key in splits.content_keys().items()
             if file in self.shards
         }
 
@@ -184,9 +185,8 @@ class _Sampler:
             if is_exact:  # The user and the time come first.
                 identity = int(hashes.sum())
         is_candidate = hashes < limit
-        period = self._splits.period()
-        if period and shard.file in self._future_files:  # With windows, it repeats earlier rows.
-            is_candidate &= period.held_out(self._splits.read_shard(shard, [period.column]))
+        if shard.split == FUTURE:  # With windows, it repeats earlier rows.
+            is_candidate &= self._splits.is_held_out(shard)
         rows = np.flatnonzero(is_candidate).astype(np.uint64)
         return PartHashes(np.stack([hashes[rows], np.full_like(rows, shard.group), rows]), identity)
 

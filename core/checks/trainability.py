@@ -6,24 +6,19 @@ import numpy as np
 
 from ..errors import InputError
 from ..examples.windows import rows_to_end
+from ..features.folds import Fold
 from ..features.schema import FeatureSchema
+from ..features.split_rows import SplitRows
 from ..io.stats import Stats
-from ..runs.checkpoint_paths import require_resumable
-from ..runs.outputs.split_reader import Splits
-from ..runs.outputs.stats import StatsOutput
-from ..runs.step_context import StepContext
 from ..spec import Spec
 from ..spec.feasibility import resolve_monitor
 from ..spec.federated import Partition
 from ..spec.section import parse_size
 
 
-def require_trainable_data(step: StepContext, splits: Splits, stats: StatsOutput) -> None:
-    spec = step.spec
-    schema = stats.load_schema(step.store)
-    if step.snapshot.resume:
-        require_resumable(step.snapshot.resume, spec, schema)
-    folds = splits.output.summary.folds
+def require_trainable_data(
+    spec: Spec, schema: FeatureSchema, stats: Stats, splits: SplitRows, folds: list[Fold]
+) -> None:
     if spec.train.epochs != 0:
         for own_splits in [splits.for_fold(fold) for fold in folds] or [splits]:
             _require_training_labels(spec, schema, own_splits)
@@ -31,14 +26,12 @@ def require_trainable_data(step: StepContext, splits: Splits, stats: StatsOutput
     # With folds, "train" holds all users, and each of them is tested.
     _require_test_labels(spec, schema, splits, "train" if folds else "test")
     if spec.train.federated:
-        _require_clients(spec, schema, splits, stats.load_stats(step.store))
-    if spec.classes():
-        from ...components.compute_stats.dry_run import try_own_classes  # it imports torch
-
-        try_own_classes(spec, schema, splits)
+        _require_clients(spec, schema, splits, stats)
 
 
-def _labels(schema: FeatureSchema, splits: Splits, split: str, stride: int) -> Iterator[np.ndarray]:
+def _labels(
+    schema: FeatureSchema, splits: SplitRows, split: str, stride: int
+) -> Iterator[np.ndarray]:
     """Yields the [rows, targets] labels that each row group's examples have, with NaN for none."""
     windows = schema.windows
     needs_positions = windows is not None and (windows.horizon > 0 or stride > 1)
@@ -60,13 +53,13 @@ def _stride(spec: Spec) -> int:
     return spec.window.stride if spec.window else 1
 
 
-def _require_training_labels(spec: Spec, schema: FeatureSchema, splits: Splits) -> None:
+def _require_training_labels(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> None:
     row_groups = _labels(schema, splits, "train", _stride(spec))
     if all(np.isnan(labels).all() for labels in row_groups):
         raise InputError(f"No train user has a usable label. {_label_advice(spec)}")
 
 
-def _require_validation_labels(spec: Spec, schema: FeatureSchema, splits: Splits) -> None:
+def _require_validation_labels(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> None:
     lowest = np.full(len(schema.targets), np.inf)
     highest = np.full(len(schema.targets), -np.inf)
     for labels in _labels(schema, splits, "val", _stride(spec)):
@@ -102,7 +95,7 @@ def _why_undefined(metric: str, lowest_label: float, highest_label: float) -> st
     return None
 
 
-def _require_test_labels(spec: Spec, schema: FeatureSchema, splits: Splits, split: str) -> None:
+def _require_test_labels(spec: Spec, schema: FeatureSchema, splits: SplitRows, split: str) -> None:
     has_label = np.zeros(len(schema.targets), bool)
     for labels in _labels(schema, splits, split, stride=1):
         has_label |= ~np.isnan(labels).all(0)
@@ -120,7 +113,7 @@ def _label_advice(spec: Spec) -> str:
     return f"{advice}, or lower window.stride." if _stride(spec) > 1 else f"{advice}."
 
 
-def _require_clients(spec: Spec, schema: FeatureSchema, splits: Splits, stats: Stats) -> None:
+def _require_clients(spec: Spec, schema: FeatureSchema, splits: SplitRows, stats: Stats) -> None:
     """Checks that the simulated clients can be formed."""
     federated = spec.train.federated
     assert federated

@@ -7,9 +7,9 @@ from ..io.column_types.cells import FLAGS, as_numbers
 from ..io.column_types.conversion import date_markers, number_markers
 from ..io.column_types.type_inference import TEXT_QUANTITIES, Column
 from ..io.stats import ColumnStats
-from ..runs.outputs.split_reader import Splits
 from ..spec.columns import Features, Target
 from .schema import FeatureSchema, FittedTarget, NumberFeature
+from .split_rows import SplitRows
 from .transforms import Operation, affine, fit_chain
 
 MAX_CLASSES = 10_000
@@ -177,7 +177,7 @@ def _binary_class_names(stats: ColumnStats, label_map: dict[str, float]) -> list
     return [names[value] for value in sorted(names)]
 
 
-def label_totals(schema: FeatureSchema, splits: Splits) -> np.ndarray:
+def label_totals(schema: FeatureSchema, splits: SplitRows) -> np.ndarray:
     """Returns weighted sums of the training labels, as a vector that federated sites can add up.
 
     The vector starts with the weight of all rows. For each target, it then has the weight of the

@@ -1,14 +1,19 @@
 """Builds the feature schema by fitting every feature and target to its column's statistics."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from ..examples.windows import Windows
 from ..io.column_types.type_inference import Column
 from ..io.stats import ColumnStats, Stats
 from ..spec import Spec
 from ..spec.columns import Kind
+from ..spec.data import Samples
+from ..spec.unused import no_effect
 from .column_fitting import (
+    apply_label_totals,
     binary_label_map,
     fit_binary,
     fit_missing_values,
@@ -16,8 +21,55 @@ from .column_fitting import (
     fit_target,
     with_moments,
 )
+from .samples import SampleInput
 from .schema import CategoryFeature, FeatureSchema
 from .selection import EarlierKind, has_kind_from_spec
+from .split_rows import SplitRows
+
+
+def fit_features(
+    spec: Spec,
+    kinds: dict[str, Kind],
+    columns: dict[str, Column],
+    stats: dict[str, ColumnStats],
+    size: tuple[int, int],
+    sum_labels: Callable[[FeatureSchema], np.ndarray],
+    warnings: list[str],
+    kept_kinds: dict[str, Kind] | None = None,
+) -> FeatureSchema:
+    """Fits the schema to statistics from any source. Only `sum_labels` needs the rows.
+
+    `size` is the number of training users and of training rows.
+    """
+    schema = fit_schema(spec, kinds, columns, stats, size, warnings, kept_kinds or {})
+    warnings += _unused_feature_settings(spec, schema)
+    for name in [*kinds, spec.data.time]:
+        column = columns.get(name or "")
+        if column and column.cell_format:
+            schema.cell_formats[column.name] = column.cell_format
+    if schema.has_derived_labels:
+        apply_label_totals(schema, sum_labels(schema))
+    return schema
+
+
+def _unused_feature_settings(spec: Spec, schema: FeatureSchema) -> list[str]:
+    warnings = []
+    if all(feature.column in spec.features.transforms for feature in schema.numeric):
+        reason = "there is no numeric feature that it would apply to"
+        warnings += no_effect(spec.features, "features", ["transform"], reason)
+    if not schema.categorical:
+        reason = "there is no categorical feature"
+        warnings += no_effect(spec.features, "features", ["min_count", "max_categories"], reason)
+    return warnings
+
+
+def measure_samples(source: Samples, splits: SplitRows) -> SampleInput:
+    """Loads one sample, to learn the shape of all."""
+    samples = SampleInput(source=source, shape=[])
+    first_row = next(splits.tables("train", [source.column]))[:1]
+    first_batch = next(samples.load(samples.uris(first_row), [[0]]))
+    samples.shape = list(first_batch.shape[1:])
+    return samples
 
 
 def fit_schema(

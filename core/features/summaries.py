@@ -1,31 +1,28 @@
-"""Summarises each file of training rows, unless a pod or a run has, and merges the summaries."""
+"""Summarises each file of training rows, and merges the summaries into statistics."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..documents import fingerprint
 from ..io.column_types.cells import as_numbers
 from ..io.stats import ColumnStats
-from ..parallel import Worker, in_threads
+from ..parallel import in_threads
 from ..progress import ProgressBar
-from ..runs.outputs.split_reader import Splits
-from ..runs.outputs.stats import StatsOutput
-from ..runs.outputs.step_output import PendingOutput
-from ..runs.step_context import StepContext
 from ..spec import Spec
 from ..spec.columns import Kind
 from .column_fitting import MAX_CLASSES
 from .label_summary import LabelSummary
 from .number_summary import NumberSummary
+from .split_rows import SplitRows
 
 _FEW_TRAINING_USERS = 30
 _SMALLEST_LONG_INTEGER = 1e6
 
 
-def users_needed(spec: Spec, splits: Splits) -> int:
+def users_needed(spec: Spec, splits: SplitRows) -> int:
     """Returns how many training users must have a label before a model may store it.
 
     Counting rows would not do, because a name or an address has many rows but only one user.
@@ -56,7 +53,7 @@ class Summaries:
             else:
                 self.columns[name] = LabelSummary(min_count=1, cap=MAX_CLASSES)
 
-    def read(self, splits: Splits, file: str, bar: ProgressBar) -> "Summaries":
+    def read(self, splits: SplitRows, file: str, bar: ProgressBar) -> "Summaries":
         """Adds the rows of one file, and returns itself."""
         has_labels = any(isinstance(summary, LabelSummary) for summary in self.columns.values())
         names = [*self.columns, self._user] if has_labels else self.columns
@@ -92,71 +89,25 @@ def _from_arrow(value: pa.Scalar) -> Any:
     return value.as_py()
 
 
-class SummaryCache:
-    """Keeps each part's summary in the output, for later runs whose splits share that part."""
-
-    def __init__(
-        self, step: StepContext, kinds: dict[str, Kind], splits: Splits, pending: PendingOutput
-    ) -> None:
-        self._pending = pending
-        features = step.spec.features
-        columns = kinds | step.spec.tasks
-        min_users = users_needed(step.spec, splits)
-        self._names = {
-            file: "summaries/"
-            + fingerprint(key, columns, features.min_count, features.max_categories, min_users)
-            for file, key in splits.output.content_keys(step.store).items()
-        }
-        outputs = step.recent_outputs(StatsOutput) if self._names else []
-        self._earlier_paths = {
-            name: output.path(name) for output in outputs for name in output.files
-        }
-
-    def has(self, file: str) -> bool:
-        return self._names.get(file) in self._earlier_paths
-
-    def take(self, file: str) -> bytes:
-        """Adds an earlier run's summary to the output, and returns it."""
-        store, name = self._pending.store, self._names[file]
-        store.copy(self._earlier_paths[name], self._pending.path(name))
-        return store.require(self._earlier_paths[name])
-
-    def add(self, file: str, summaries: Summaries) -> None:
-        if file in self._names:
-            self._pending.write(self._names[file], summaries.to_bytes())
-
-
 def summarise(
     spec: Spec,
     kinds: dict[str, Kind],
-    splits: Splits,
-    shared: PendingOutput | None = None,
-    cache: SummaryCache | None = None,
+    splits: SplitRows,
     min_users: int | None = None,
+    summarise_file: Callable[[str], Summaries] | None = None,
 ) -> dict[str, ColumnStats]:
-    """Returns each column's statistics, reusing the summaries that other pods left in `shared`.
+    """Returns each column's statistics. A given `summarise_file` may reuse stored summaries.
 
     Files are merged in the same order whichever pod or run read them, so the result is the same.
     """
     bar = ProgressBar(splits.rows("train"), "summarising")
-    files = splits.files("train")
     min_users = min_users or users_needed(spec, splits)
-    stored_paths = {entry.path for entry in shared.store.list(shared.folder)} if shared else set()
 
-    def summarise_file(number: int) -> Summaries:
-        file, summaries = files[number], Summaries(spec, kinds, min_users)
-        if cache and cache.has(file):
-            return summaries.restore(cache.take(file))
-        if shared and shared.path(f"{number}.parquet") in stored_paths:
-            summaries.restore(shared.store.require(shared.path(f"{number}.parquet")))
-        else:
-            summaries.read(splits, file, bar)
-        if cache:
-            cache.add(file, summaries)
-        return summaries
+    def read_file(file: str) -> Summaries:
+        return Summaries(spec, kinds, min_users).read(splits, file, bar)
 
     merged = Summaries(spec, kinds, min_users).columns
-    for file_summaries in in_threads(summarise_file, range(len(files))):
+    for file_summaries in in_threads(summarise_file or read_file, splits.files("train")):
         for name, summary in file_summaries.columns.items():
             merged[name].merge(summary)  # pyright: ignore[reportArgumentType]
     stats = {name: summary.result() for name, summary in merged.items()}
@@ -185,20 +136,3 @@ def _blur_long_integers(stats: ColumnStats) -> None:
     is_blurred = (np.abs(values) >= _SMALLEST_LONG_INTEGER) & (steps > 1)
     stats.quantiles = np.where(is_blurred, rounded, values)[positions].tolist()
     stats.min, stats.max = stats.quantiles[0], stats.quantiles[-1]
-
-
-def summarise_share(
-    step: StepContext, kinds: dict[str, Kind], splits: Splits, shared: PendingOutput, share: Worker
-) -> None:
-    """Summarises this pod's share of the new files, and stores the summaries for `summarise`."""
-    bar = ProgressBar(splits.rows("train") // share.total, "summarising")
-    files = splits.files("train")
-    cache = SummaryCache(step, kinds, splits, shared)
-    min_users = users_needed(step.spec, splits)
-
-    def summarise_and_store(number: int) -> None:
-        if not cache.has(files[number]):
-            summaries = Summaries(step.spec, kinds, min_users).read(splits, files[number], bar)
-            shared.write(f"{number}.parquet", summaries.to_bytes())
-
-    list(in_threads(summarise_and_store, share.among(len(files))))

@@ -10,10 +10,11 @@ import jinja2
 from ..evaluation.performance import Performance
 from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
 from ..formatting import METRIC_EXPLANATIONS, METRIC_TITLES, VIEW_TITLES, format_number, format_time
-from ..runs.outputs.model import RoundRecord, TrainingSummary
+from ..runs.outputs.model import TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
 from ..runs.run import RunOutputs
 from ..spec.evaluation import LOSSES, LOWER_IS_BETTER
+from ..training.history import RoundRecord
 from .charts import Chart, IntervalScale, Line
 from .lift import lift_by_decile
 from .performance_chart import performance_chart

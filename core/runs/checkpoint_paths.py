@@ -60,7 +60,7 @@ def require_resumable(file: SourceFile, spec: Spec, schema: FeatureSchema) -> No
         header = read_header(store.require(path), file.uri)
     except DamagedFile as error:
         raise InputError(f"train.resume: {error} Choose another checkpoint.") from None
-    # These keys are the stored names of the fields of the train step's `CheckpointHeader`.
+    # These keys are the stored names of the fields of a checkpoint's header.
     if "progress" not in header:
         raise InputError(
             f"train.resume: {file.uri} holds only weights, and is not a checkpoint. Choose another "

@@ -12,21 +12,19 @@ shards, each takes its own shards instead.
 import math
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import count
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from ..documents import stored_as
-from ..features.schema import FeatureSchema
+from ..features.split_rows import Shard
 from ..nn.examples import Batch, Examples
-from ..runs.outputs.split_reader import Shard, Splits
 from ..spec import Spec
 from ..spec.section import parse_size
-from .dataset import ExampleLoader, JudgedRows, no_labels_error
+from .dataset import ExampleLoader, no_labels_error
 from .devices import SINGLE_PROCESS, Ranks
+from .history import StreamPosition
 
 _CPU = torch.device("cpu")
 _MAX_VALIDATION_OUTPUTS = 20_000_000  # all are held in memory, which matters with many classes
@@ -36,15 +34,6 @@ _CUTOFFS_PER_EPOCH = 4
 _MIN_DEFAULT_EPOCHS = 20
 _MAX_DEFAULT_EPOCHS = 100
 _MIN_DEFAULT_STEPS = 500  # with very few steps in an epoch, this allows more epochs
-
-
-@dataclass
-class StreamPosition:
-    """Locates the next batch by its pass over the data, its buffer, and its place in that."""
-
-    data_pass: Annotated[int, stored_as("sweep")] = 0
-    buffer: Annotated[int, stored_as("load")] = 0
-    batch: int = 0
 
 
 class _Buffer(NamedTuple):
@@ -60,20 +49,16 @@ class BatchStream:
 
     def __init__(
         self,
-        splits: Splits,
-        schema: FeatureSchema,
+        loader: ExampleLoader,
         spec: Spec,
         device: torch.device,
         ranks: Ranks = SINGLE_PROCESS,
     ) -> None:
-        settings = spec.train
-        self._splits = splits
-        self._schema = schema
-        self._spec = spec
+        settings, splits = spec.train, loader.splits
         self._settings = settings
         self._device = device
         self._ranks = ranks
-        self._loader = ExampleLoader(splits, schema, spec)
+        self._loader = loader
         self._shards = splits.shards("train")
 
         rows = splits.rows("train")
@@ -84,7 +69,9 @@ class BatchStream:
         # Two buffers are in memory at a time: the current one and the next.
         self._rows_per_buffer = min(host_bytes, device_bytes) // (2 * bytes_per_row)
         self.is_streamed: bool = rows * bytes_per_row > device_bytes
-        self._all_examples = None if self.is_streamed else self._loader.load(self._shards, device)
+        self._all_examples = (
+            None if self.is_streamed else loader.load_and_keep(self._shards, device)
+        )
         self._has_own_shards = self.is_streamed and 1 < ranks.size <= len(self._shards)
         if self._has_own_shards:
             self._shards = _shards_for_rank(self._shards, ranks)
@@ -109,12 +96,12 @@ class BatchStream:
     def validation_examples(self) -> Examples:
         """Returns the judged validation examples, or a sample of `train.val_rows` of them."""
         rng = np.random.default_rng(self._settings.val_seed)
-        outputs_per_example = sum(target.width for target in self._schema.targets)
+        outputs_per_example = sum(target.width for target in self._loader.schema.targets)
         max_examples = min(self._settings.val_rows, _MAX_VALIDATION_OUTPUTS // outputs_per_example)
         # Load more rows than are needed, so that the sample comes from several parts of the data.
         rows = min(4 * max_examples * self._loader.stride, self._rows_per_buffer)
-        shards = _group_shards(self._splits.shards("val"), rng, rows)[0]
-        examples = self._loader.load(shards, self._device, JudgedRows(self._splits, self._spec))
+        shards = _group_shards(self._loader.splits.shards("val"), rng, rows)[0]
+        examples = self._loader.load_and_keep(shards, self._device)
         if not examples.count:
             raise no_labels_error("val")
         if examples.count > max_examples:

@@ -1,18 +1,22 @@
-"""The loader reads shards of the splits, and encodes their rows as tensors."""
+"""A dataset is the one copy of the rows that all members read, and encode as tensors."""
+
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from ..documents import fingerprint
 from ..errors import InputError
 from ..evaluation.newest import first_judged_cutoff
+from ..features.folds import Fold
 from ..features.schema import FeatureSchema
+from ..features.split_rows import Shard, SplitRows
 from ..io.column_types.cells import as_numbers
 from ..nn.examples import Examples
 from ..nn.preprocess import Preprocess
 from ..parallel import in_threads
-from ..runs.outputs.split_reader import Shard, Splits
 from ..spec import Spec
 from ..spec.section import parse_size
 
@@ -20,7 +24,7 @@ from ..spec.section import parse_size
 class JudgedRows:
     """Hides the validation users' labels at older cut-offs. Without cut-offs it hides nothing."""
 
-    def __init__(self, splits: Splits, spec: Spec) -> None:
+    def __init__(self, splits: SplitRows, spec: Spec) -> None:
         #: A table must have these columns, and those of the targets.
         self.columns: list[str] = []
         self._first_cutoffs: dict[str, float] = {}  # a longer label ends at an earlier cut-off
@@ -45,9 +49,11 @@ class JudgedRows:
 class ExampleLoader:
     """Loads preprocessed examples onto a device, and knows how much memory a row takes."""
 
-    def __init__(self, splits: Splits, schema: FeatureSchema, spec: Spec) -> None:
-        self._splits = splits
-        self._schema = schema
+    def __init__(self, splits: SplitRows, schema: FeatureSchema, spec: Spec) -> None:
+        self.splits = splits
+        self.schema = schema
+        self._spec = spec
+        self._kept: dict[object, Examples] = {}
         self._memory_limit = parse_size(spec.train.memory)
         self._preprocess = Preprocess(schema.with_leads().numbers)
         self.stride = spec.window.stride if spec.window else 1
@@ -55,34 +61,70 @@ class ExampleLoader:
         self.bytes_per_row = self._encode(first_row).bytes_per_row
 
     def _encode(self, table: pa.Table) -> Examples:
-        return Examples.encode(table, self._schema, self._preprocess, self.stride)
+        return Examples.encode(table, self.schema, self._preprocess, self.stride)
 
     def load(
         self, shards: list[Shard], device: torch.device, judged: JudgedRows | None = None
     ) -> Examples:
-        columns = self._schema.columns
+        columns = self.schema.columns
         if judged:
             columns = list(dict.fromkeys([*columns, *judged.columns]))
-        tables = in_threads(
-            lambda shard: self._splits.read_shard(shard, columns), shards, workers=1
-        )
+        tables = in_threads(lambda shard: self.splits.read_shard(shard, columns), shards, workers=1)
         if judged:
             tables = map(judged.hide_older_labels, tables)
         rows = sum(shard.rows for shard in shards)
         return Examples.join(map(self._encode, tables), rows, device)
 
+    def load_and_keep(self, shards: list[Shard], device: torch.device) -> Examples:
+        """Loads shards of one split once. Validation users have only the labels that are judged."""
+        key = (device, *((shard.split, shard.file, shard.group) for shard in shards))
+        if key not in self._kept:
+            judged = JudgedRows(self.splits, self._spec) if shards[0].split == "val" else None
+            self._kept[key] = self.load(shards, device, judged)
+        return replace(self._kept[key])
+
+    @property
+    def kept_bytes(self) -> int:
+        return self.bytes_per_row * sum(len(examples.labels) for examples in self._kept.values())
+
     def load_split(self, split: str, device: torch.device) -> Examples:
         """Loads a whole split at once, as federated training needs."""
-        size = self._splits.rows(split) * self.bytes_per_row
+        size = self.splits.rows(split) * self.bytes_per_row
         if size > self._memory_limit:
             raise InputError(
                 f"Federated training holds all rows in memory, and the {split} split takes "
                 f"{size / 2**30:.2f} GiB. Raise train.memory, or set data.lookback."
             )
-        examples = self.load(self._splits.shards(split), device)
+        examples = self.load(self.splits.shards(split), device)
         if not examples.count:
             raise no_labels_error(split)
         return examples
+
+
+class Dataset:
+    """Members with the same users and preprocessing share their tensors, while memory allows."""
+
+    def __init__(self, splits: SplitRows) -> None:
+        self._splits = splits
+        self._loaders: dict[str, ExampleLoader] = {}
+
+    def splits(self, fold: Fold | None) -> SplitRows:
+        return self._splits.for_fold(fold) if fold else self._splits
+
+    def loader(self, fold: Fold | None, schema: FeatureSchema, spec: Spec) -> ExampleLoader:
+        key = fingerprint(fold, schema, spec.window, spec.cutoffs, spec.train.memory)
+        if key not in self._loaders:
+            loader = ExampleLoader(self.splits(fold), schema, spec)
+            kept_bytes = sum(other.kept_bytes for other in self._loaders.values())
+            new_bytes = loader.splits.rows("train") * loader.bytes_per_row
+            if kept_bytes + new_bytes > parse_size(spec.train.memory):
+                self.release()
+            self._loaders[key] = loader
+        return self._loaders[key]
+
+    def release(self) -> None:
+        """Frees the tensors that were kept for later members."""
+        self._loaders.clear()
 
 
 def no_labels_error(split: str) -> InputError:

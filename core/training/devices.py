@@ -1,4 +1,4 @@
-"""This module chooses the device and the number of processes, and prepares each process."""
+"""Chooses the device, explains a GPU that does not work, and tells the processes apart."""
 
 import ctypes
 import json

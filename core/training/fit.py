@@ -1,16 +1,128 @@
-"""Decides when a warm start is checked against a cold start, and which of the two is kept."""
+"""`fit` trains members on a dataset. It knows nothing of stores, runs or steps.
 
+A warm start that may be worse than a cold one is trained both ways, and the better is kept.
+"""
+
+from collections.abc import Callable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
+import torch
+
+from ..errors import Failure
+from ..nn.defaults import unused_model_settings
+from ..nn.predictor import Predictor
+from ..progress import emit
 from ..spec.evaluation import LOSSES
 from ..spec.train import Train
+from .dataset import Dataset
+from .devices import SINGLE_PROCESS, Ranks, prepare_process
+from .federated.rounds import Clients, FederatedTrainer
+from .federated.simulation import SimulatedClients
+from .history import Throughput, TrainingHistory
+from .loop import Trainer
+from .member import Member
 from .session import TrainingSession
+from .validation import calibrate_intervals
 
 _SMALL_DATA_ROWS = 10_000  # below this, a warm start may overfit, and training twice is cheap
 _NO_GAIN = 0.005  # if training lowers the loss by less, the live model's weights may hold it back
 _DRIFTED_GAIN = 0.1  # if training lowers the loss by more, the live model no longer fitted
 _MARGIN = 0.01
 _MARGIN_IF_REQUESTED = 0.05  # for `warm_start: true`
+
+
+class Fitted(NamedTuple):
+    """What became of one member."""
+
+    predictor: Predictor  # with the best epoch's weights
+    history: TrainingHistory
+    is_warm_started: bool
+    throughput: Throughput
+    warnings: list[str]
+
+
+def fit(
+    dataset: Dataset,
+    members: Sequence[Member],
+    device: torch.device,
+    ranks: Ranks = SINGLE_PROCESS,
+    remote_clients: Callable[[Predictor], Clients] | None = None,
+) -> list[Fitted]:
+    """Trains the members one after another. Each one's result is the same as if it were alone.
+
+    With several processes, each calls this with its own `ranks`. A federation's clients are
+    simulated from the dataset, unless `remote_clients` reaches real ones.
+    """
+    prepare_process()
+    fitter = _Fitter(dataset, device, ranks, remote_clients)
+    try:
+        return [fitter.fit(member) for member in members]
+    except torch.OutOfMemoryError as error:
+        cause = str(error).partition("\n")[0][:300]
+        raise Failure(
+            "The GPU ran out of memory. Lower train.batch_size or the model's size. "
+            f"Torch said: {cause}"
+        ) from None
+
+
+class _Fitter(NamedTuple):
+    dataset: Dataset
+    device: torch.device
+    ranks: Ranks
+    remote_clients: Callable[[Predictor], Clients] | None
+
+    def fit(self, member: Member) -> Fitted:
+        settings = member.spec.train
+        session, throughput = self._train(member, cold=False)
+        if needs_cold_start_too(settings, session):
+            emit("note", "training from a cold start too, to compare")
+            self.dataset.release()  # a warm start's preprocessing is its own
+            cold_session, cold_throughput = self._train(member, cold=True)
+            keeps_cold = _prefers_cold_start(settings, session, cold_session)
+            member.checkpoints.keep(keeps_cold)
+            if keeps_cold:
+                session, throughput = cold_session, cold_throughput
+
+        predictor = session.best_predictor()
+        if predictor.schema.interval_targets and self.ranks.is_main:
+            splits = self.dataset.splits(member.fold)
+            calibrate_intervals(predictor.cpu().eval(), splits, member.spec)
+        warnings = session.warnings
+        for target in member.spec.tasks:
+            if missing := member.stats.columns[target].missing:
+                warnings.append(f"{target}: {missing:,} train rows have no label.")
+        warnings += unused_model_settings(member.spec.model, predictor.schema)
+        return Fitted(predictor, session.history, session.is_warm_started, throughput, warnings)
+
+    def _train(self, member: Member, cold: bool) -> tuple[TrainingSession, Throughput]:
+        spec, splits = member.spec, self.dataset.splits(member.fold)
+        session = TrainingSession(member, splits.digest, self.device, self.ranks, cold)
+        throughput = Throughput()
+        if spec.train.trains_centrally:
+            throughput = Trainer(session, self.dataset).fit()
+        elif spec.train.epochs != 0:  # with 0, a checkpoint is only exported
+            if self.remote_clients:
+                clients = self.remote_clients(session.predictor)
+            else:
+                clients = SimulatedClients(splits, session.predictor, spec, self.device)
+            FederatedTrainer(session, clients, spec.train).fit()
+        member.checkpoints.close(session.history)
+        return session, throughput
+
+
+def _prefers_cold_start(settings: Train, warm: TrainingSession, cold: TrainingSession) -> bool:
+    """Compares the two starts, and reports how they differ."""
+    gain = gain_of_cold_start(warm, cold)
+    change = f"{abs(gain):.1%} {'lower' if gain > 0 else 'higher'}"
+    comparison = f"the cold start's validation loss is {change} than the warm start's"
+    emit("note", comparison)
+    is_kept = is_cold_start_kept(settings, warm, gain)
+    if is_kept and settings.warm_start is True:
+        cold.warnings.append(
+            f"train.warm_start is true, but the cold start was kept, because {comparison}."
+        )
+    return is_kept
 
 
 def needs_cold_start_too(settings: Train, session: TrainingSession) -> bool:

@@ -1,21 +1,54 @@
 """The training history records how far training has come. Every checkpoint stores it."""
 
-import math
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
 from ..documents import Record, stored_as
-from ..errors import InputError
-from ..runs.outputs.model import EpochRecord, RoundRecord
-from ..spec import Spec
-from ..spec.evaluation import LOWER_IS_BETTER
-from ..spec.feasibility import resolve_monitor
-from .batches import StreamPosition
-from .optimizer import count_warmup_steps
 
-_DEFAULT_PATIENCE_EPOCHS = 5
-_MIN_DEFAULT_PATIENCE_STEPS = 50  # a few steps without improvement may be no more than noise
+
+class EpochRecord(Record):
+    """One validation, after an epoch or a federated round."""
+
+    number: int
+    step: int
+    learning_rate: Annotated[float, stored_as("rate")]
+    train_loss: float
+    validation: dict[str, float]
+    #: The metric of `train.monitor`, signed so that lower is better.
+    monitor_value: Annotated[float, stored_as("badness")]
+    ended: float  # seconds since 1970
+
+
+class RoundRecord(Record):
+    """One round of federated training."""
+
+    number: int
+    chosen: int  # clients that were asked
+    reported: int  # clients that answered in time
+    loss: float | None  # in the clients' training
+    seconds: float  # virtual, in a simulation
+    bytes: int  # of weights, in both directions
+    ended: float  # seconds since 1970
+
+
+@dataclass
+class StreamPosition:
+    """Locates the next batch by its pass over the data, its buffer, and its place in that."""
+
+    data_pass: Annotated[int, stored_as("sweep")] = 0
+    buffer: Annotated[int, stored_as("load")] = 0
+    batch: int = 0
+
+
+class Throughput(Record):
+    """How centralised training ran. Federated training has none of these."""
+
+    precision: str | None = None
+    streamed: bool | None = None
+    batch_size: int | None = None
+    examples_per_second: int | None = None
 
 
 class TrainingHistory(Record):
@@ -42,51 +75,3 @@ class TrainingHistory(Record):
     def best_epochs(self, count: int) -> list[EpochRecord]:
         """Returns the best epochs by the monitored metric, starting with the very best."""
         return sorted(self.epochs, key=lambda epoch: epoch.monitor_value)[:count]
-
-
-class EarlyStopping:
-    """Applies `train.monitor`, `train.patience` and `train.tolerance`.
-
-    It keeps no state of its own and reads the history, so a resumed run stops at the same epoch.
-    """
-
-    def __init__(self, spec: Spec) -> None:
-        self.monitor = resolve_monitor(spec)
-        self._lower_is_better = self.monitor.rpartition("/")[2] in LOWER_IS_BETTER
-        self._settings = spec.train
-
-    def monitor_value(self, metrics: dict[str, float]) -> float:
-        """Returns the monitored metric, negated if necessary so that lower is always better."""
-        if self.monitor not in metrics:
-            raise InputError(
-                f"{self.monitor} is undefined on the validation users, perhaps because their "
-                "labels have only one class. Set train.monitor: loss."
-            )
-        value = metrics[self.monitor]
-        return value if self._lower_is_better else -value
-
-    def should_stop(self, history: TrainingHistory) -> bool:
-        if not history.epochs:
-            return False
-        steps_per_epoch = history.steps_in_last_epoch()
-        warmup_steps = count_warmup_steps(self._settings, steps_per_epoch)
-        best_value = math.inf
-        epochs_without_improvement = 0
-        for epoch in history.epochs:
-            if epoch.monitor_value < best_value - self._settings.tolerance:
-                best_value = epoch.monitor_value
-                epochs_without_improvement = 0
-            elif epoch.step >= warmup_steps:  # earlier steps may be too small to improve anything
-                epochs_without_improvement += 1
-        epochs_since_reset = len(history.epochs) - history.patience_reset_at
-        return min(epochs_without_improvement, epochs_since_reset) >= self._patience(
-            steps_per_epoch
-        )
-
-    def _patience(self, steps_per_epoch: int) -> int:
-        if self._settings.patience:
-            return self._settings.patience
-        if self._settings.federated:
-            return _DEFAULT_PATIENCE_EPOCHS
-        epochs_for_min_steps = math.ceil(_MIN_DEFAULT_PATIENCE_STEPS / steps_per_epoch)
-        return max(_DEFAULT_PATIENCE_EPOCHS, epochs_for_min_steps)

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ...components.train.checkpoints import add_prefix, select_prefix
 from ..nn.examples import Batch
 from ..nn.loss import Loss
 from ..nn.predictor import Predictor
 from ..spec.train import Train
 from .devices import SINGLE_PROCESS, Ranks
+from .member import add_prefix, select_prefix
 from .optimizer import make_optimizer, optimizer_step, set_learning_rate
 from .precision import allow_tf32, choose_precision, keep_recurrent_layers_in_fp32, trains_with_tf32
 

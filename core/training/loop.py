@@ -1,18 +1,23 @@
-"""This is the training loop of centralised training."""
+"""The training loop of centralised training."""
 
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 
-from ..nn.examples import Batch, Examples
+import torch
+
+from ..documents import seed_from
+from ..nn.loss import Loss
 from ..progress import ProgressBar
 from ..signals import on_stop_signals
+from ..spec.feasibility import require_compilers
 from ..spec.train import Train
 from .batches import BatchStream
+from .dataset import Dataset
+from .history import Throughput
 from .learner import Learner
-from .optimizer import learning_rate_at
+from .schedule import count_warmup_steps, learning_rate_at
 from .session import TrainingSession
 from .validation import validate
 
@@ -20,78 +25,91 @@ from .validation import validate
 class Trainer:
     """Trains and validates epoch by epoch, from wherever the session's history left off."""
 
-    def __init__(
-        self, session: TrainingSession, learner: Learner, stream: BatchStream, settings: Train
-    ) -> None:
+    def __init__(self, session: TrainingSession, dataset: Dataset) -> None:
+        spec, device, ranks = session.member.spec, session.device, session.ranks
+        if spec.train.compile:
+            require_compilers(on_gpu=device.type == "cuda")
+        loader = dataset.loader(session.member.fold, session.predictor.schema, spec)
         self._session = session
-        self._history = session.history
-        self._learner = learner
-        self._stream = stream
-        self._settings = settings
+        self._stream = stream = BatchStream(loader, spec, device, ranks)
+        length = {"epochs": stream.epochs, "steps_per_epoch": stream.steps_per_epoch}
+        self._settings = settings = spec.train.model_copy(update=length)
+        session.warnings += _warmup_warnings(settings, stream)
+        loss = Loss(list(spec.output_targets.values())).to(device)
+        predictor = session.predictor.to(device)
+        self._learner = Learner(predictor, loss, settings, stream.batch_size, ranks)
+        if checkpoint := session.resumed_from:
+            same_optimizer = checkpoint.state.optimizer == settings.optimizer
+            self._learner.load_state_dict(checkpoint.tensors, load_optimizer=same_optimizer)
+        if not ranks.is_main:  # otherwise every rank would draw the same dropout masks
+            torch.manual_seed(seed_from(settings.seed, ranks.rank, session.history.step))
+        self._validation = stream.validation_examples() if ranks.is_main else None
         self._stop_requested = threading.Event()
-        #: This counts only the time that this attempt spent on training steps.
-        self.train_seconds = 0.0
 
-    def fit(self) -> None:
-        session, history, stream = self._session, self._history, self._stream
-        validation = stream.validation_examples() if session.ranks.is_main else None
+    def fit(self) -> Throughput:
+        session, learner, stream = self._session, self._learner, self._stream
+        history = session.history
         if session.is_warm_started and history.step == 0:
-            history.initial_loss = self._validate(validation)["loss"]
-        total_steps = stream.epochs * stream.steps_per_epoch
-        bar = ProgressBar(total_steps, f"epoch {len(history.epochs) + 1}")
+            history.initial_loss = self._validate()["loss"]
+        first_step, train_seconds = history.step, 0.0
+        bar = ProgressBar(
+            stream.epochs * stream.steps_per_epoch, f"epoch {len(history.epochs) + 1}"
+        )
         bar.advance(history.step)
         with (
             on_stop_signals(self._stop_requested.set),
             closing(stream.batches(history.position)) as batches,
         ):
             while len(history.epochs) < stream.epochs and not session.should_stop_early():
-                train_loss = self._train_epoch(batches, bar)
-                self._end_epoch(train_loss, validation, bar)
+                learner.predictor.train()
+                started = time.perf_counter()
+                remaining_steps = max(stream.steps_per_epoch - history.step_in_epoch, 0)
+                for batch in islice(batches, remaining_steps):
+                    learner.step(batch, history.step, self._learning_rate(history.step))
+                    history.step += 1
+                    history.step_in_epoch += 1
+                    bar.advance()
+                    self._checkpoint_if_needed()
+                train_loss = session.ranks.mean(learner.loss_sum) / history.step_in_epoch
+                train_seconds += time.perf_counter() - started
+                session.require_finite(train_loss)
 
-    def _train_epoch(self, batches: Iterator[Batch], bar: ProgressBar) -> float:
-        """Takes the epoch's remaining steps, and returns its mean training loss."""
-        history, learner = self._history, self._learner
-        learner.predictor.train()
-        started = time.perf_counter()
-        remaining_steps = max(self._stream.steps_per_epoch - history.step_in_epoch, 0)
-        for batch in islice(batches, remaining_steps):
-            learner.step(batch, history.step, self._learning_rate(history.step))
-            history.step += 1
-            history.step_in_epoch += 1
-            bar.advance()
-            self._checkpoint_if_needed()
-        train_loss = self._session.ranks.mean(learner.loss_sum) / history.step_in_epoch
-        self.train_seconds += time.perf_counter() - started
-        self._session.require_finite(train_loss)
-        return train_loss
+                metrics = self._validate()
+                self._record_epoch(train_loss, metrics)
+                monitor, epoch = session.early_stopping.monitor, len(history.epochs) + 1
+                bar.text = f"epoch {epoch}, validation {monitor} {metrics[monitor]:.4g}"
 
-    def _end_epoch(self, train_loss: float, validation: Examples | None, bar: ProgressBar) -> None:
-        """Validates the model, and records the epoch in every process."""
-        session, history, learner = self._session, self._history, self._learner
-        metrics = self._validate(validation)
-        history.step_in_epoch = 0
-        learner.loss_sum.zero_()
-        epoch = len(history.epochs) + 1
-        learning_rate = self._learning_rate(history.step - 1)
-        state = learner.state_dict()
-        session.record_epoch(epoch, learning_rate, train_loss, metrics, learner.candidate(), state)
-        monitor = session.early_stopping.monitor
-        bar.text = f"epoch {epoch + 1}, validation {monitor} {metrics[monitor]:.4g}"
+        examples = (history.step - first_step) * stream.batch_size
+        return Throughput(
+            precision=str(learner.precision).removeprefix("torch."),
+            streamed=stream.is_streamed,
+            batch_size=stream.batch_size,
+            examples_per_second=round(examples / train_seconds) if examples else 0,
+        )
 
-    def _validate(self, validation: Examples | None) -> dict[str, float]:
+    def _validate(self) -> dict[str, float]:
         """Validates in the main process, and shares the metrics so that all stop together."""
         learner = self._learner
         candidate = learner.candidate()
         metrics = None
-        if validation is not None:
-            metrics = validate(candidate, learner.loss, validation, self._settings.val_seed)
+        if self._validation is not None:
+            metrics = validate(candidate, learner.loss, self._validation, self._settings.val_seed)
         return self._session.ranks.broadcast(metrics, learner.device)
 
+    def _record_epoch(self, train_loss: float, metrics: dict[str, float]) -> None:
+        history, learner = self._session.history, self._learner
+        history.step_in_epoch = 0
+        learner.loss_sum.zero_()
+        number, learning_rate = len(history.epochs) + 1, self._learning_rate(history.step - 1)
+        self._session.record_epoch(
+            number, learning_rate, train_loss, metrics, learner.candidate(), learner.state_dict()
+        )
+
     def _checkpoint_if_needed(self) -> None:
-        """Saves a checkpoint when one is due. After a stop signal, saves one and ends the step."""
+        """Saves a checkpoint when one is due. After a stop signal, saves one and ends training."""
         session = self._session
         must_stop = session.ranks.is_main and self._stop_requested.is_set()
-        if must_stop or session.checkpoints.is_due():
+        if must_stop or session.member.checkpoints.is_due():
             session.require_finite(self._learner.loss_sum.item())
             session.save_checkpoint(self._learner.state_dict())
         if must_stop:
@@ -99,3 +117,17 @@ class Trainer:
 
     def _learning_rate(self, step: int) -> float:
         return learning_rate_at(step, self._settings, self._stream.steps_per_epoch)
+
+
+def _warmup_warnings(settings: Train, stream: BatchStream) -> list[str]:
+    warnings = []
+    total_steps = stream.epochs * stream.steps_per_epoch
+    if (settings.warmup_steps or 0) > total_steps:
+        warnings.append(
+            f"Training has at most {total_steps:,} steps, so it ends within the warm-up and never "
+            "reaches train.learning_rate. Lower train.warmup_steps."
+        )
+    warmup_steps = count_warmup_steps(settings, stream.steps_per_epoch)
+    if settings.schedule != "constant" and warmup_steps >= total_steps:
+        warnings.append("train.schedule has no effect, because training ends within the warm-up.")
+    return warnings

@@ -1,4 +1,4 @@
-"""Validation measures the model's loss and metrics on the validation users."""
+"""Measures a model on the validation users, and calibrates its prediction intervals on them."""
 
 import math
 
@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 import torch
 
 from ..evaluation.metrics import metric_function, point_estimates
+from ..features.split_rows import SplitRows
 from ..metrics.weighting import RowWeights
 from ..nn.examples import Examples
 from ..nn.inference import predict_table
 from ..nn.loss import Loss
 from ..nn.predictor import Predictor
-from ..runs.outputs.split_reader import Splits
 from ..spec import Spec
 from ..spec.evaluation import METRICS
 from .dataset import JudgedRows
@@ -67,8 +67,12 @@ def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) ->
     return metrics
 
 
-def calibrate_intervals(predictor: Predictor, splits: Splits, spec: Spec) -> None:
-    """Sets the predictor's `interval_scales`."""
+def calibrate_intervals(predictor: Predictor, splits: SplitRows, spec: Spec) -> None:
+    """Sets the predictor's `interval_scales`, by conformal prediction.
+
+    The network learns two quantiles of the error. Their distances from the prediction are scaled,
+    until the interval holds the stated share of the labels of users that were not trained on.
+    """
     schema = predictor.schema
     predictor.interval_scales.fill_(1)
     user_pieces, label_pieces, output_pieces = [], [], []

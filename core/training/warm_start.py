@@ -11,20 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..documents import STORED
 from ..errors import InputError
 from ..features.calendar import CALENDAR_PARTS
-from ..features.folds import Fold
 from ..features.schema import FeatureSchema, FittedTarget, NumberFeature
 from ..features.transforms import apply_transform
 from ..io.stats import ColumnStats, Stats
-from ..nn.defaults import with_defaults
 from ..nn.networks.axes import AxesByParameter, Axis, Names, NetworkNames, name_pairs
 from ..nn.networks.interface import UNKNOWN_SLOT
 from ..nn.predictor import Predictor
-from ..registry.versions import Registry
-from ..runs.step_context import StepContext
 from ..spec.model import Model
+from .member import Member
 
 _NOT_IN_PARENT = -1
 _MAX_SHARE_OUTSIDE = 0.25  # of the new values, beyond the range that the parent was fitted on
@@ -35,31 +31,20 @@ class CannotWarmStart(Exception):
     """The parent's weights cannot be used. The message is a clause that says why."""
 
 
-def warm_start_from_live(
-    step: StepContext, schema: FeatureSchema, stats: Stats, on_gpu: bool, fold: Fold | None
-) -> Predictor:
-    """Returns a model that starts from the live version, or from its model of the same fold.
-
-    It raises CannotWarmStart if it cannot.
-    """
-    assert step.snapshot.live_version
-    registry = Registry(step.store, step.spec.name)
-    version = registry.version(step.snapshot.live_version)
-    bundle = registry.bundle(version.number)  # this verifies the weights
-    model = with_defaults(step.spec.model, schema, on_gpu)
-    if model.is_custom and version.spec["model"]["name"] != model.name:
+def warm_start_from_parent(member: Member, model: Model) -> Predictor:
+    """Returns `model` with the weights of the member's parent, or raises CannotWarmStart."""
+    assert member.parent
+    if model.is_custom and member.parent.settings.name != model.name:
         raise CannotWarmStart(f"it was not built with the class {model.name}")
-    folder = f"{bundle.folder}/{fold.folder}" if fold else bundle.folder
     try:
-        parent = Predictor.load(step.store, folder)
+        parent = member.parent.load()
     except (RuntimeError, InputError):
         raise CannotWarmStart("its class has changed or can no longer be imported") from None
     # Default sizes follow the amount of data. While the spec's own sizes are unchanged, the
     # parent's are kept, so that more data alone does not throw its weights away.
-    parent_settings = Model.model_validate(version.spec["model"], context=STORED)
-    if step.spec.model.structure() == parent_settings.structure():
+    if member.spec.model.structure() == member.parent.settings.structure():
         model = model.model_copy(update=parent.model.structure())
-    return warm_start_from(parent, model, schema, stats)
+    return warm_start_from(parent, model, member.schema, member.stats)
 
 
 def warm_start_from(

@@ -9,17 +9,17 @@ from typing import Protocol
 
 import numpy as np
 
-from ...components.compute_stats.executor import fit_features, reuse_or_compute
+from ...components.compute_stats.executor import reuse_or_compute
 from ...components.compute_stats.preflight import run_preflight
 from ...components.evaluate.executor import TestScores, reuse_or_evaluate
 from ...components.export.executor import Candidate, decide_and_deploy, reuse_or_bundle
 from ...components.snapshot.executor import begin_run, register_run
 from ...components.split_by_user.executor import show_summary
-from ...components.train.executor import reuse_or_train
-from ...components.train.request import TrainRequest
+from ...components.train.executor import TrainStep
 from ...core.errors import Failure, InputError, first_few
 from ...core.features.column_fitting import MAX_CLASSES
 from ...core.features.schema import FeatureSchema
+from ...core.features.schema_fitting import fit_features
 from ...core.inference.bundle import Bundle
 from ...core.io.column_types.type_inference import Column
 from ...core.io.files import SourceFile
@@ -28,7 +28,7 @@ from ...core.nn.predictor import Predictor
 from ...core.nn.tensor_files import read_tensors, write_tensors
 from ...core.registry.snapshot import take_snapshot
 from ...core.runs.outputs.bundle import ParityCheck
-from ...core.runs.outputs.model import ModelOutput, TrainingSummary
+from ...core.runs.outputs.model import ModelOutput
 from ...core.runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
 from ...core.runs.outputs.stats import NoSummary, StatsOutput
 from ...core.runs.outputs.step_output import PendingOutput
@@ -39,8 +39,6 @@ from ...core.spec import Spec
 from ...core.spec.train import Train
 from ...core.store import Store
 from ...core.training.federated.client import Update, Weights
-from ...core.training.federated.rounds import FederatedTrainer
-from ...core.training.session import TrainingSession
 from .messages import (
     WEIGHTS_KEY,
     DocumentT,
@@ -171,9 +169,8 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: 
         return
 
     with running_step("train", inputs) as step:
-        model = reuse_or_train(
-            step, stats, lambda pending: _train(step, splits, stats, sites, pending)
-        )
+        trainer = TrainStep(step, remote_clients=lambda predictor: RemoteClients(sites, predictor))
+        model = trainer.run(splits, stats)
         step.finish(model)
 
     with running_step("evaluate", inputs) as step:
@@ -257,7 +254,8 @@ def _pool_and_fit(
         return np.sum([answer.totals for answer in answers.values()], axis=0)
 
     train_size = splits.summary.splits["train"]
-    schema = fit_features(spec, kinds, columns, stats, train_size, sum_labels, pending.warnings)
+    size = (train_size.users, train_size.rows)
+    schema = fit_features(spec, kinds, columns, stats, size, sum_labels, pending.warnings)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)
 
 
@@ -273,22 +271,6 @@ def _common_column(name: str, descriptions: list[SiteDescription]) -> Column:
             "reading": cell_formats[-1] if cell_formats else None,
         }
     )
-
-
-def _train(
-    step: StepContext,
-    splits: SplitsOutput,
-    stats: StatsOutput,
-    sites: Sites,
-    pending: PendingOutput,
-) -> TrainingSummary:
-    request = TrainRequest(
-        inputs=step.reference(), splits=splits, stats=stats, key=pending.key, gpus=0
-    )
-    session = TrainingSession(step, request, pending)
-    if step.spec.train.epochs != 0:
-        FederatedTrainer(session, RemoteClients(sites, session.predictor), step.spec.train).fit()
-    return session.finish()
 
 
 def _files_as(label: str, store: Store, folder: str) -> Payload:

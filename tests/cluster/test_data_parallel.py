@@ -29,8 +29,10 @@ from userfold.core.runs.step_context import StepContext
 from userfold.core.runs.steps import ArtifactRef
 from userfold.core.runs.task import RunningTask
 from userfold.core.store import open_store
-from userfold.core.training.batches import BatchStream, StreamPosition
+from userfold.core.training.batches import BatchStream
+from userfold.core.training.dataset import ExampleLoader
 from userfold.core.training.devices import Ranks
+from userfold.core.training.history import StreamPosition
 from userfold.pipelines.argo_step import artifact_path
 from userfold.pipelines.doctor.cluster import check_trainer
 
@@ -70,7 +72,8 @@ def test_ranks_see_disjoint_examples(job, monkeypatch, memory):
     schema = store.load(job.output("compute-stats").path("features.json"), FeatureSchema)
     for rank in range(3):
         splits, spec = Splits(store, job.output("split-by-user")), load_spec(job.spec_file)
-        stream = BatchStream(splits, schema, spec, torch.device("cpu"), Ranks(rank, 3))
+        loader = ExampleLoader(splits, schema, spec)
+        stream = BatchStream(loader, spec, torch.device("cpu"), Ranks(rank, 3))
         batches = zip(range(stream.steps_per_epoch), stream.batches(StreamPosition()), strict=False)
         seen.append({tuple(row) for _, batch in batches for row in batch.inputs.numbers.tolist()})
     assert sum(map(len, seen)) == len(set.union(*seen)) > 0.7 * schema.rows
@@ -220,7 +223,9 @@ def test_the_jobs_pods_take_the_gpus_and_pass_pod_security(cluster, job, plane, 
     job.write(TABLE, cluster={"node_selector": {"pool": "gpu"}}).run(until="compute-stats")
     inputs = ArtifactRef.read(job.artifacts["inputs"])
     splits, stats = job.output("split-by-user"), job.output("compute-stats")
-    request = TrainRequest(inputs=inputs, splits=splits, stats=stats, key="key", gpus=2)
+    request = TrainRequest(
+        inputs=inputs, splits=splits, stats=stats, key="key", parent_version=None, gpus=2
+    )
     step = StepContext.open(RunningTask("train"), inputs)
     written = manifest(step, request, nodes=3, image="team/i:1")
     plane.apply(namespace, written)

@@ -17,10 +17,10 @@ from support.data import for_task
 from support.job import cli, read_result
 from support.servers import background, free_port, program, wait_until
 
+from userfold.components.train import training
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.errors import Failure
 from userfold.core.runs.steps import STEPS
-from userfold.core.training import session
 from userfold.pipelines.federation.server import RemoteClients, run_federation
 from userfold.pipelines.federation.site import Site
 
@@ -168,7 +168,7 @@ def test_a_site_gives_up_on_a_server_that_does_not_answer(job):
 
 def test_a_server_that_sees_a_gpu_resumes_its_momentum_on_one_device(job, monkeypatch):
     """The meta device stands in for the GPU: its tensors refuse to mix with the CPU's."""
-    monkeypatch.setattr(session, "choose_device", lambda setting, gpus: torch.device("meta"))
+    monkeypatch.setattr(training, "choose_device", lambda setting, gpus: torch.device("meta"))
     prepare(job, TABLE.drop(columns="email"), momentum=0.5)
     fit, played = RemoteClients.fit, []
 

@@ -20,7 +20,12 @@ NUMBERS = range(1, 4)
 
 
 def users_of(job, fold, split):
-    return set(job.split(f"fold-{fold}/{split}").user)
+    splits = Splits(open_store(job.store), job.output("split-by-user"))
+    rows = splits.for_fold(splits.output.summary.folds[fold - 1])
+    tables = [rows.read_shard(shard, ["user"]) for shard in rows.shards(split)]
+    users = [user for table in tables for user in table["user"].to_pylist()]
+    assert (len(users), len(set(users))) == (rows.rows(split), rows.users(split))
+    return set(users)
 
 
 def fold_of_each_user(job):
@@ -54,6 +59,10 @@ def test_every_user_is_tested_once_and_keeps_the_fold(job):
         own_mean = table.x[table.user.isin(train)].mean()
         assert yaml.safe_load(stats)["columns"]["x"]["mean"] == pytest.approx(own_mean)
     assert users_of(job, 1, "val") != users_of(job, 2, "val")
+    folder = Path(result.artifacts["splits"])
+    assert sum(len(pd.read_parquet(file)) for file in folder.rglob("*.parquet")) == len(job.rows())
+    listed = pd.read_parquet(folder / "_folds.pq")
+    assert set(listed.user[listed["fold-2"] == "test"]) == users_of(job, 2, "test")
 
     before = fold_of_each_user(job)
     job.write(table, split=FOLDS | {"seed": 7}).run(until="split-by-user")

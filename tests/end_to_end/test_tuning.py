@@ -6,7 +6,9 @@ import pytest
 from support.data import for_task
 
 from userfold.core import load_spec
-from userfold.pipelines.local_run.pipelines import run_with_listener
+from userfold.core.runs.run import Run
+from userfold.core.store import open_store
+from userfold.core.training.dataset import ExampleLoader
 from userfold.pipelines.tuning import run_search
 
 
@@ -14,20 +16,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.fixture
-def trial_results(monkeypatch):
-    """The result of each run that a search has made so far."""
-    results = []
-
-    def run(*arguments):
-        results.append(run_with_listener(*arguments))
-        return results[-1]
-
-    monkeypatch.setattr("userfold.pipelines.tuning.run_with_listener", run)
-    return results
-
-
-def test_a_killed_search_resumes_and_never_touches_test_users(job, trial_results, tmp_path):
+def test_a_killed_search_resumes_and_never_touches_test_users(job, tmp_path):
     table = for_task("regression")
     spec = load_spec(job.write(table, train={"epochs": 2, "learning_rate": 1e-5}).spec_file)
 
@@ -38,14 +27,14 @@ def test_a_killed_search_resumes_and_never_touches_test_users(job, trial_results
     with pytest.raises(Killed):
         run_search(spec, job.store, 8, kill_at_trial_4)
     study = run_search(spec, job.store, 8, lambda event: None)
-    trainings = [result for result in trial_results if "train" in result.steps]
-    assert len(trainings) == len(study.trials) == 8
-    assert all(result.steps["compute-stats"].cached for result in trainings)
+    runs = [run for run in Run.all_of(open_store(job.store), "job") if run.last_record("train")]
+    assert sum(not run.last_record("train").cached for run in runs) == len(study.trials) == 8
+    assert sum(not run.last_record("compute-stats").cached for run in runs) == 1
     assert study.best.score < 0.5 * study.trials[0].score
     assert not list(Path(job.store).rglob("evaluation.json")) and not job.registry().numbers()
 
     # With other labels for the test users, and without a kill, the search is the same.
-    job.result = trainings[0]
+    job.run(until="split-by-user")
     table.loc[table.user.isin(job.users()["test"]), "y"] *= -1
     table.to_csv(spec.data.path, index=False)
     job.store = str(tmp_path / "other-store")
@@ -53,6 +42,22 @@ def test_a_killed_search_resumes_and_never_touches_test_users(job, trial_results
     assert [(t.parameters, t.score) for t in again.trials] == [
         (t.parameters, t.score) for t in study.trials
     ]
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_trials_share_the_loaded_rows_and_score_as_runs_do(job, command, monkeypatch, folds):
+    job.write(for_task("regression"), train={"epochs": 2}, split={"folds": folds})
+    loads, load = [], ExampleLoader.load
+    monkeypatch.setattr(ExampleLoader, "load", lambda *given: loads.append(1) or load(*given))
+    study = run_search(load_spec(job.spec_file), job.store, 4, lambda event: None)
+    # The first trial is a run of its own. The others load the train and val splits once in all.
+    assert len(loads) == 2 * 2 * (folds or 1)
+    last = study.trials[-1]
+    assert job.run(*last.overrides, until="train", force=True).validation["loss"] == last.score
+    runs = [trial.run for trial in study.trials]
+    comparison = command.json("runs", "compare", "job", *runs, "--store", job.store)
+    assert comparison["validation"]["loss"] == [trial.score for trial in study.trials]
+    assert "train.learning_rate" in comparison["differences"]
 
 
 def test_the_command_writes_a_spec_that_runs_from_elsewhere(job, command, monkeypatch):

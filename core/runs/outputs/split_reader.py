@@ -2,32 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...documents import DamagedFile
+from ...documents import DamagedFile, fingerprint
 from ...examples.period import Period
 from ...features.folds import Fold
+from ...features.split_rows import Shard
 from ...io.column_types.type_inference import Column
+from ...io.shuffle import Router
 from ...io.users.user_column import restore_canonical_ids
 from ...parallel import in_threads
 from ...store import Store
-from .splits import SplitsOutput
+from .splits import SPLITS, SplitSize, SplitsOutput
 
 _READ_BUFFER_BYTES = 1 << 18  # for each column
-
-
-class Shard(NamedTuple):
-    """One row group of one file. With windows, it holds whole users."""
-
-    file: str
-    group: int
-    rows: int
-    metadata: pq.FileMetaData  # of the file, so that its footer is parsed once
 
 
 def _is_damage(error: Exception) -> bool:
@@ -37,12 +31,19 @@ def _is_damage(error: Exception) -> bool:
     return any(word in str(error).lower() for word in ("checksum", "thrift", "page", "corrupt"))
 
 
-class Splits(NamedTuple):
+@dataclass(frozen=True)
+class Splits:
+    """The `SplitRows` of a stored output."""
+
     store: Store
     output: SplitsOutput
 
+    @property
+    def digest(self) -> str:
+        return self.output.digest
+
     def for_fold(self, fold: Fold) -> "Splits":
-        return Splits(self.store, self.output.for_fold(fold))
+        return _FoldSplits(self.store, self.output, fold)
 
     def user_ids(self, split: str, user: str) -> pa.Array:
         """Returns the distinct values of the column `user`."""
@@ -65,11 +66,23 @@ class Splits(NamedTuple):
     def period(self) -> Period | None:
         return self.output.summary.period
 
+    def is_held_out(self, shard: Shard) -> np.ndarray:
+        period = self.period()
+        if period is None:
+            return np.zeros(shard.rows, bool)
+        return period.held_out(self.read_shard(shard, [period.column]))
+
+    def content_keys(self) -> dict[str, str]:
+        return self.output.content_keys(self.store)
+
+    def _size(self, split: str) -> SplitSize:
+        return self.output.summary.splits[split]
+
     def rows(self, split: str) -> int:
-        return self.output.summary.splits[split].rows
+        return self._size(split).rows
 
     def users(self, split: str) -> int:
-        return self.output.summary.splits[split].users
+        return self._size(split).users
 
     def files(self, split: str) -> list[str]:
         return self.output.parquet_files(split)
@@ -89,15 +102,15 @@ class Splits(NamedTuple):
 
     def shards(self, split: str) -> list[Shard]:
         shards = []
-        for file_shards in in_threads(self._file_shards, self.files(split)):
+        for file_shards in in_threads(partial(self._file_shards, split), self.files(split)):
             shards += file_shards
         return shards
 
-    def _file_shards(self, file: str) -> list[Shard]:
+    def _file_shards(self, split: str, file: str) -> list[Shard]:
         with self._open(file) as stream:
             metadata = pq.read_metadata(stream)
         return [
-            Shard(file, group, metadata.row_group(group).num_rows, metadata)
+            Shard(split, file, group, metadata.row_group(group).num_rows, metadata)
             for group in range(metadata.num_row_groups)
         ]
 
@@ -132,6 +145,67 @@ class Splits(NamedTuple):
         distinct_columns = list(dict.fromkeys(columns))
         for file in self.files(split):
             yield from self.read(file, distinct_columns, max_rows)
+
+
+@dataclass(frozen=True)
+class _FoldSplits(Splits):
+    """A fold is a mask of users. Each of its splits reads all rows, and keeps its own users'."""
+
+    fold: Fold
+
+    @property
+    def digest(self) -> str:
+        return fingerprint(self.output.digest, self.fold.number)
+
+    @cached_property
+    def _all_rows(self) -> Splits:
+        return Splits(self.store, self.output.with_all_users_in_train())
+
+    @cached_property
+    def _users(self) -> tuple[pa.Field, Router]:
+        """The user column, and what gives each of its cells an index into SPLITS."""
+        with self._open(self.output.fold_users_path) as stream:
+            table = pq.ParquetFile(stream, page_checksum_verification=True).read()
+        user = table.schema.field(0)
+        splits = pc.index_in(table[self.fold.number], pa.array(SPLITS)).to_numpy()
+        return user, Router(table[0].combine_chunks(), splits.astype(np.int8), user.type)
+
+    def _own_rows(self, split: str, table: pa.Table, columns: list[str]) -> pa.Table:
+        user, split_of = self._users
+        is_own = split_of(table[user.name].cast(user.type)) == SPLITS.index(split)
+        return table.select(columns).filter(is_own)
+
+    def _with_user(self, columns: list[str]) -> list[str]:
+        return list(dict.fromkeys([*columns, self._users[0].name]))
+
+    def _size(self, split: str) -> SplitSize:
+        return self.output.summary.fold_sizes[self.fold.number - 1][split]
+
+    def files(self, split: str) -> list[str]:
+        """A split has no files of its own, so it is read as one file that has the split's name."""
+        return [split] if split in SPLITS and self.rows(split) else []
+
+    def read(
+        self, file: str, columns: list[str], max_rows: int | None = None
+    ) -> Iterator[pa.Table]:
+        for table in self._all_rows.tables("train", self._with_user(columns), max_rows):
+            if len(own_rows := self._own_rows(file, table, columns)):
+                yield own_rows
+
+    def shards(self, split: str) -> list[Shard]:
+        def own_part(shard: Shard) -> Shard:
+            shard = shard._replace(split=split)
+            return shard._replace(rows=len(self.read_shard(shard, self._with_user([]))))
+
+        shards = self._all_rows.shards("train") if self.files(split) else []
+        return [shard for shard in in_threads(own_part, shards) if shard.rows]
+
+    def read_shard(self, shard: Shard, columns: list[str]) -> pa.Table:
+        table = self._all_rows.read_shard(shard, self._with_user(columns))
+        return self._own_rows(shard.split, table, columns)
+
+    def content_keys(self) -> dict[str, str]:
+        return {}
 
 
 def _read_tables(

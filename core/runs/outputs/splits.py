@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...checks.findings import Problem
-from ...documents import Document, Record, fingerprint, stored_as
+from ...documents import Document, Record, stored_as
 from ...examples.coverage import Coverage, TimeCounts
 from ...examples.definitions import Derivation
 from ...examples.period import Period
 from ...features.folds import Fold, FoldRule
+from ...features.split_rows import FUTURE
 from ...io.column_types.type_inference import Column
 from ...io.files import SourceFile
 from ...io.source import InferredSchema
@@ -21,15 +22,14 @@ from ...io.users.ids import keys_from_bytes, keys_to_bytes
 from ...store import Store
 from .step_output import PendingOutput, StepOutput
 
-#: Training users' rows in the held-out period. With windows, their history is there too.
-FUTURE = "future"
 _COLUMNS_FILE = "_columns.json"
 _INPUT_FILE = "_input.json"
 _DERIVATION_FILE = "_history.json"
 _PART_INDEX_FILE = "_parts.json"
-# These two are Parquet. Their suffix keeps them out of a search for the splits' *.parquet.
+# These are Parquet. Their suffix keeps them out of a search for the splits' *.parquet.
 PROFILES_FILE = "_profiles.pq"
 _TRAINING_USERS_FILE = "_training_users.pq"
+_FOLDS_FILE = "_folds.pq"
 
 
 class SplitSize(Record):
@@ -134,19 +134,9 @@ class SplitsOutput(StepOutput):
     #: The folders that hold each split, if this is a view of the stored output.
     split_folders: dict[str, list[str]] = {}
 
-    def for_fold(self, fold: Fold) -> "SplitsOutput":
-        """Returns a view whose splits are the fold's own."""
-        sizes = self.summary.fold_sizes[fold.number - 1]
-        changes = {
-            "digest": fingerprint(self.digest, fold.number),
-            "summary": self.summary.model_copy(update={"splits": sizes}),
-            "split_folders": {split: [f"{fold.folder}/{split}"] for split in SPLITS},
-        }
-        return self.model_copy(update=changes)
-
     def with_all_users_in_train(self) -> "SplitsOutput":
         """Returns a view of what the folds' models together are trained on."""
-        sizes = [self.summary.splits[split] for split in SPLITS]
+        sizes = [size for split, size in self.summary.splits.items() if split in SPLITS]
         users, rows = sum(size.users for size in sizes), sum(size.rows for size in sizes)
         only_train = split_sizes({"train": (users, rows)}, users, rows)
         changes = {
@@ -195,6 +185,17 @@ class SplitsOutput(StepOutput):
         if _TRAINING_USERS_FILE not in self.files:
             return None
         return keys_from_bytes(store.read(self.path(_TRAINING_USERS_FILE)))
+
+    @staticmethod
+    def write_fold_users(pending: PendingOutput, users: pa.Table) -> None:
+        content = pa.BufferOutputStream()
+        pq.write_table(users, content, write_page_checksum=True)
+        pending.write(_FOLDS_FILE, content.getvalue().to_pybytes())
+
+    @property
+    def fold_users_path(self) -> str:
+        """This table has the user column first, and then each user's split in each `fold-N`."""
+        return self.path(_FOLDS_FILE)
 
     @staticmethod
     def write_derivation(pending: PendingOutput, derivation: Derivation) -> None:

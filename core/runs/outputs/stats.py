@@ -26,9 +26,12 @@ class StatsOutput(StepOutput):
         )
 
     @staticmethod
-    def write(pending: PendingOutput, stats: Stats, schema: FeatureSchema) -> NoSummary:
-        pending.write(STATS_FILE, stats.to_bytes())
-        pending.write(SCHEMA_FILE, schema.to_bytes())
+    def write(
+        pending: PendingOutput, stats: Stats, schema: FeatureSchema, fold: Fold | None = None
+    ) -> NoSummary:
+        prefix = f"{fold.folder}/" if fold else ""
+        pending.write(prefix + STATS_FILE, stats.to_bytes())
+        pending.write(prefix + SCHEMA_FILE, schema.to_bytes())
         return NoSummary()
 
     @property

@@ -7,16 +7,16 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from ....components.train.checkpoints import add_prefix, select_prefix
 from ...errors import InputError
 from ...evaluation.metrics import pool_metric
 from ...plugins import instantiate
 from ...progress import ProgressBar
-from ...runs.outputs.model import RoundRecord
 from ...signals import on_stop_signals
 from ...spec.section import parse_size
 from ...spec.train import Train
-from ..optimizer import learning_rate_at
+from ..history import RoundRecord
+from ..member import add_prefix, select_prefix
+from ..schedule import learning_rate_at
 from ..session import TrainingSession
 from .client import Update, Weights, get_weights, set_weights
 

@@ -12,10 +12,10 @@ import torch
 
 from ...documents import seed_from
 from ...errors import InputError
+from ...features.split_rows import SplitRows
 from ...io.column_types.cells import as_labels
 from ...nn.examples import Examples
 from ...nn.predictor import Predictor
-from ...runs.outputs.split_reader import Splits
 from ...spec import Spec
 from ...spec.federated import Partition
 from ..dataset import ExampleLoader
@@ -67,7 +67,7 @@ class SimulatedClients:
     """Trains the chosen clients one after another, in this process."""
 
     def __init__(
-        self, splits: Splits, predictor: Predictor, spec: Spec, device: torch.device
+        self, splits: SplitRows, predictor: Predictor, spec: Spec, device: torch.device
     ) -> None:
         assert spec.train.federated
         self._splits = splits

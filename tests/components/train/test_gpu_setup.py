@@ -19,8 +19,7 @@ from userfold.core.errors import Failure, InputError
 from userfold.core.spec.feasibility import require_compilers
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS, Model
 from userfold.core.spec.train import Train
-from userfold.core.training import devices as cuda_support
-from userfold.core.training import learner
+from userfold.core.training import devices, learner
 from userfold.core.training.devices import Ranks, choose_device, count_processes
 from userfold.core.training.precision import choose_precision
 
@@ -109,8 +108,8 @@ def test_a_missing_gpu_is_explained_by_both_versions(
 
     file = tmp_path / "version"
     file.write_text("NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5 2024")
-    monkeypatch.setattr(cuda_support, "_DRIVER_VERSION_FILE", file)
-    monkeypatch.setattr(cuda_support.ctypes, "CDLL", load)
+    monkeypatch.setattr(devices, "_DRIVER_VERSION_FILE", file)
+    monkeypatch.setattr(devices.ctypes, "CDLL", load)
     monkeypatch.setattr(torch.version, "cuda", built_for)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(InputError, match=re.escape(expected)):

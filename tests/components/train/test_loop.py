@@ -27,8 +27,10 @@ from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.spec.train import Train
 from userfold.core.store import open_store
 from userfold.core.training import learner
-from userfold.core.training.batches import BatchStream, StreamPosition
-from userfold.core.training.optimizer import learning_rate_at
+from userfold.core.training.batches import BatchStream
+from userfold.core.training.dataset import ExampleLoader
+from userfold.core.training.history import StreamPosition
+from userfold.core.training.schedule import learning_rate_at
 
 DROPOUT = {"name": "tabm", "hidden": [16], "members": 2, "dropout": 0.2}
 
@@ -117,7 +119,11 @@ def batch_stream(job, device="cpu"):
         Splits(open_store(job.store), job.output("split-by-user")),
     )
     schema = FeatureSchema(**job.features())
-    return BatchStream(splits, schema, spec, torch.device(device)), schema, spec
+    return (
+        BatchStream(ExampleLoader(splits, schema, spec), spec, torch.device(device)),
+        schema,
+        spec,
+    )
 
 
 def test_streaming_mixes_shards_and_gives_each_row_once_a_pass(job, small_shards):

@@ -15,7 +15,7 @@ from userfold.core.spec.train import Train
 from userfold.core.store import open_store
 from userfold.core.training import fit as comparison
 from userfold.core.training.learner import Learner
-from userfold.core.training.optimizer import learning_rate_at
+from userfold.core.training.schedule import learning_rate_at
 
 ONE_STEP_EPOCHS = {"epochs": None, "batch_size": 1024}
 

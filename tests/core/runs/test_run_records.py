@@ -43,7 +43,7 @@ def test_a_run_without_a_readable_name_is_recorded_too(spec):
 
 
 def test_a_crash_is_recorded(job, listed, monkeypatch):
-    monkeypatch.setattr("userfold.components.compute_stats.executor.fit_schema", lambda *_: 1 / 0)
+    monkeypatch.setattr("userfold.components.compute_stats.executor.fit_features", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         job.write(TABLE).run()
     assert "compute-stats: It crashed with ZeroDivisionError" in listed()[0]["reason"]

@@ -2,20 +2,20 @@
 
 import torch
 
-from ...core.features.schema import FeatureSchema
-from ...core.nn.defaults import with_defaults
-from ...core.nn.examples import Examples
-from ...core.nn.loss import Loss
-from ...core.nn.predictor import Predictor
-from ...core.plugins import instantiate
-from ...core.runs.outputs.split_reader import Splits
-from ...core.spec import Spec
+from ..features.schema import FeatureSchema
+from ..features.split_rows import SplitRows
+from ..nn.defaults import with_defaults
+from ..nn.examples import Examples
+from ..nn.loss import Loss
+from ..nn.predictor import Predictor
+from ..plugins import instantiate
+from ..spec import Spec
 
 _ROWS = 8
 
 
 @torch.no_grad()
-def try_own_classes(spec: Spec, schema: FeatureSchema, splits: Splits) -> None:
+def try_own_classes(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> None:
     predictor = Predictor(with_defaults(spec.model, schema, on_gpu=False), schema).eval()
     rows = next(splits.tables("train", schema.columns))[:_ROWS]
     examples = Examples.encode(rows, schema, predictor.preprocess)

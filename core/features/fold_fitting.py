@@ -4,8 +4,12 @@ The folds' models share one ONNX signature. So each column keeps the kind, and e
 classes, that it has among all users.
 """
 
-from ...core.errors import InputError
-from ...core.features.column_fitting import (
+from ..errors import InputError
+from ..io.column_types.cells import FLAGS
+from ..io.stats import ColumnStats, Stats
+from ..spec import Spec
+from ..spec.columns import Kind
+from .column_fitting import (
     apply_label_totals,
     class_shares,
     fit_binary,
@@ -13,25 +17,19 @@ from ...core.features.column_fitting import (
     label_totals,
     with_moments,
 )
-from ...core.features.folds import Fold
-from ...core.features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
-from ...core.features.summaries import summarise
-from ...core.io.column_types.cells import FLAGS
-from ...core.io.stats import STATS_FILE, ColumnStats, Stats
-from ...core.runs.outputs.split_reader import Splits
-from ...core.runs.outputs.step_output import PendingOutput
-from ...core.spec import Spec
-from ...core.spec.columns import Kind
+from .folds import Fold
+from .schema import FeatureSchema, FittedTarget
+from .split_rows import SplitRows
+from .summaries import summarise
 
 
-def write_fold_stats(
+def fit_fold(
     spec: Spec,
     kinds: dict[str, Kind],
     shared_schema: FeatureSchema,
-    all_rows: Splits,
+    all_rows: SplitRows,
     fold: Fold,
-    pending: PendingOutput,
-) -> None:
+) -> tuple[Stats, FeatureSchema]:
     rows = all_rows.for_fold(fold)
     stats = summarise(spec, kinds, rows)
     schema = shared_schema.model_copy(deep=True)
@@ -42,12 +40,11 @@ def write_fold_stats(
         _refit_target(target, stats[target.column], fold)
     if schema.has_derived_labels:
         apply_label_totals(schema, label_totals(schema, rows))
-    pending.write(f"{fold.folder}/{STATS_FILE}", Stats(rows=schema.rows, columns=stats).to_bytes())
-    pending.write(f"{fold.folder}/{SCHEMA_FILE}", schema.to_bytes())
+    return Stats(rows=schema.rows, columns=stats), schema
 
 
 def _refit_features(
-    spec: Spec, schema: FeatureSchema, rows: Splits, stats: dict[str, ColumnStats]
+    spec: Spec, schema: FeatureSchema, rows: SplitRows, stats: dict[str, ColumnStats]
 ) -> None:
     columns = rows.columns()
     schema.numeric = [

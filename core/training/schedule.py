@@ -1,0 +1,88 @@
+"""The learning rate at each step, and early stopping. Neither keeps any state of its own."""
+
+import math
+
+from ..errors import InputError
+from ..spec import Spec
+from ..spec.evaluation import LOWER_IS_BETTER
+from ..spec.feasibility import resolve_monitor
+from ..spec.train import Train
+from .history import TrainingHistory
+
+_DEFAULT_WARMUP_STEPS = 20
+_MAX_DEFAULT_WARMUP_EPOCHS = 5
+_DEFAULT_PATIENCE_EPOCHS = 5
+_MIN_DEFAULT_PATIENCE_STEPS = 50  # a few steps without improvement may be no more than noise
+
+
+def count_warmup_steps(settings: Train, steps_per_epoch: int) -> int:
+    if settings.federated:
+        return 0
+    if settings.warmup_steps is not None:
+        return settings.warmup_steps
+    return min(_DEFAULT_WARMUP_STEPS, _MAX_DEFAULT_WARMUP_EPOCHS * steps_per_epoch)
+
+
+# Torch's schedulers keep state, which would tie a checkpoint to its learning rate and schedule,
+# and federated clients get a new optimizer each round. A function of the step suits both.
+def learning_rate_at(step: int, settings: Train, steps_per_epoch: int) -> float:
+    warmup_steps = count_warmup_steps(settings, steps_per_epoch)
+    if step < warmup_steps:
+        return settings.learning_rate * (step + 1) / warmup_steps
+    steps_since_warmup = step - warmup_steps
+    if settings.schedule == "exponential":
+        return settings.learning_rate * settings.decay ** (steps_since_warmup / steps_per_epoch)
+    if settings.schedule == "cosine":
+        total_steps = (settings.epochs or 0) * steps_per_epoch
+        decay_steps = max(total_steps - warmup_steps, 1)
+        angle = math.pi * steps_since_warmup / decay_steps
+        return settings.learning_rate * (1 + math.cos(angle)) / 2
+    return settings.learning_rate
+
+
+class EarlyStopping:
+    """Applies `train.monitor`, `train.patience` and `train.tolerance`.
+
+    It keeps no state of its own and reads the history, so a resumed run stops at the same epoch.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self.monitor = resolve_monitor(spec)
+        self._lower_is_better = self.monitor.rpartition("/")[2] in LOWER_IS_BETTER
+        self._settings = spec.train
+
+    def monitor_value(self, metrics: dict[str, float]) -> float:
+        """Returns the monitored metric, negated if necessary so that lower is always better."""
+        if self.monitor not in metrics:
+            raise InputError(
+                f"{self.monitor} is undefined on the validation users, perhaps because their "
+                "labels have only one class. Set train.monitor: loss."
+            )
+        value = metrics[self.monitor]
+        return value if self._lower_is_better else -value
+
+    def should_stop(self, history: TrainingHistory) -> bool:
+        if not history.epochs:
+            return False
+        steps_per_epoch = history.steps_in_last_epoch()
+        warmup_steps = count_warmup_steps(self._settings, steps_per_epoch)
+        best_value = math.inf
+        epochs_without_improvement = 0
+        for epoch in history.epochs:
+            if epoch.monitor_value < best_value - self._settings.tolerance:
+                best_value = epoch.monitor_value
+                epochs_without_improvement = 0
+            elif epoch.step >= warmup_steps:  # earlier steps may be too small to improve anything
+                epochs_without_improvement += 1
+        epochs_since_reset = len(history.epochs) - history.patience_reset_at
+        return min(epochs_without_improvement, epochs_since_reset) >= self._patience(
+            steps_per_epoch
+        )
+
+    def _patience(self, steps_per_epoch: int) -> int:
+        if self._settings.patience:
+            return self._settings.patience
+        if self._settings.federated:
+            return _DEFAULT_PATIENCE_EPOCHS
+        epochs_for_min_steps = math.ceil(_MIN_DEFAULT_PATIENCE_STEPS / steps_per_epoch)
+        return max(_DEFAULT_PATIENCE_EPOCHS, epochs_for_min_steps)
