@@ -103,6 +103,7 @@ class DerivationFitter:
                 data.weight,
                 data.veto,
                 data.sequence,
+                data.samples.column if data.samples else None,
                 data.users.key if data.users else None,
             }
             listed = [
@@ -163,7 +164,7 @@ class DerivationFitter:
         label_delays = {}
         if name == MAIN and not spec.cutoffs:
             label_delays = dict.fromkeys(spec.tasks, parse_duration(spec.data.label_delay or 0))
-        example_columns = set() if spec.cutoffs else set(self._examples.table.schema.names)
+        example_columns = set(self._examples.table.schema.names)
         return LogDescription(
             table=name,
             sample=sample,

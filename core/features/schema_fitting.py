@@ -131,9 +131,9 @@ def fit_schema(
         name = target.column
         fitted = fit_target(target, columns[name], stats[name], warnings)
         fitted.interval = target.interval
-        horizons = spec.window.listed_horizons if spec.window else []
-        for horizon in horizons or [None]:
-            schema.targets.append(fitted.model_copy(update={"horizon": horizon}))
+        for horizon in schema.view.horizons or [None]:
+            given = f"{target.given}_{horizon}" if target.given and horizon else target.given
+            schema.targets.append(fitted.model_copy(update={"horizon": horizon, "given": given}))
         if target.task == "binary":
             stats[name] = with_moments(stats[name], fitted.label_map)
     return schema

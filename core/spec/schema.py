@@ -9,10 +9,10 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from ..errors import did_you_mean
 from .cluster import Cluster
 from .columns import Features, Target
+from .combinations import check_example_settings
 from .data import Data, ListedUsers, Split, UserLookup
 from .evaluation import Checks, Evaluate, Gate, Task, metric_names
 from .history import Attributes, Cutoffs, History, Log
-from .history_rules import check_history_settings
 from .model import Model
 from .operations import FailOn, Mlflow, Notify, Scoring, Serving
 from .prediction_rules import check_prediction_settings
@@ -48,7 +48,8 @@ class Spec(Section):
     score: dict[Column, float] = Field(
         {},
         description="A weight for each target to include in a combined score. The weighted sum of "
-        "their predictions becomes an extra output of the model.",
+        "their predictions becomes an extra output of the model. With a list of horizons, name "
+        "a target at a horizon, such as `sales_7`.",
     )
     code: str | None = Field(
         None,
@@ -120,8 +121,8 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_history(self) -> Self:
-        check_history_settings(self)
+    def _check_examples(self) -> Self:
+        check_example_settings(self)
         return self
 
     @model_validator(mode="after")
@@ -185,6 +186,8 @@ class Spec(Section):
                 "data.veto applies only to binary targets, and there are none. Remove it."
             )
         scalar_targets = [target.column for target in self.targets if target.task != "multiclass"]
+        outputs = self.output_targets.items()
+        scalar_targets = [name for name, target in outputs if target.column in scalar_targets]
         for name in self.score:
             if name not in scalar_targets:
                 raise ValueError(
@@ -195,9 +198,9 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _check_samples_have_a_custom_model(self) -> Self:
-        if self.data.samples and (self.window or not self.model.is_custom):
+        if self.data.samples and not self.model.is_custom:
             raise ValueError(
-                "data.samples needs your own class as model.name, and cannot be used with a window."
+                "data.samples needs your own class as model.name. No built-in model reads samples."
             )
         return self
 

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from ..documents import Document, fingerprint
 from ..errors import InputError
 from ..examples.kinds import example_kind
+from ..examples.period import Period
 from ..io.files import check_unchanged
 from ..io.source import InferredSchema, Source
 from ..io.users.user_column import restore_canonical_ids
@@ -123,21 +124,26 @@ def _sum_up(
     summary.dropped |= counts.dropped
     if history:
         SplitsOutput.write_derivation(pending, history.derivation)
-        summary.splits = _count_examples(spec, pending)
+        summary.splits = _count_examples(spec, summary.period, pending)
         if summary.cutoffs:
             label_ends, features = history.times.label_ends().tolist(), history.derivation.features
             summary.examples_digest = fingerprint(counts.row_hashes, label_ends, features)
     return summary
 
 
-def _count_examples(spec: Spec, pending: PendingOutput) -> dict[str, SplitSize]:
+def _count_examples(
+    spec: Spec, period: Period | None, pending: PendingOutput
+) -> dict[str, SplitSize]:
     """Counts the users and examples that were written, and fails if a split has none."""
     counts = {}
     for split in (*SPLITS, FUTURE):
         users = rows = 0
+        times = [period.column] if period and split == FUTURE else []
         for entry in pending.store.list(pending.path(split)):  # no user is in two files
             with pending.store.open(entry.path) as stream:
-                table = restore_canonical_ids(pq.ParquetFile(stream).read([spec.data.user]))
+                table = restore_canonical_ids(pq.ParquetFile(stream).read([spec.data.user, *times]))
+            if period and times:  # The earlier rows are there only as steps of windows.
+                table = table.filter(period.held_out(table))
             users += pc.count_distinct(table[spec.data.user]).as_py()
             rows += len(table)
         if rows:

@@ -1,18 +1,44 @@
-"""Checks that history, cut-offs and attributes fit the rest of the spec."""
+"""Checks that the sections which define examples fit each other, and the rest of the spec."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .schema import Spec
 
+_NOT_A_ROW = "an example at a cut-off is not one row of the log"
+_POOLED_ROWS = "the features are chosen from rows of all the training users together"
+#: Each pair of settings that cannot work together, with the reason.
+_CONFLICTS = [
+    ("cutoffs", "window", f"a window is a run of rows, and {_NOT_A_ROW}"),
+    ("cutoffs", "data.samples", _NOT_A_ROW),
+    ("cutoffs", "data.weight", _NOT_A_ROW),
+    ("cutoffs", "data.veto", "the label's `where` chooses the rows instead"),
+    ("window", "data.samples", "a model takes one sample for each example, not one for each step"),
+    ("cutoffs", "train.federated", _POOLED_ROWS),
+    ("history", "train.federated", _POOLED_ROWS),
+    ("attributes", "train.federated", _POOLED_ROWS),
+    (
+        "a list in window.horizon",
+        "train.federated",
+        "sites do not pool the time between their rows",
+    ),
+    (
+        "a target's `interval`",
+        "train.federated",
+        "it is calibrated on all validation users at once",
+    ),
+]
 
-def check_history_settings(spec: "Spec") -> None:
+
+def check_example_settings(spec: "Spec") -> None:
     _check_labels(spec)
     _check_spellings(spec)
-    if not spec.derives_examples:
-        return
-    section = "cutoffs" if spec.cutoffs else "history" if spec.history else "attributes"
-    _check_combinations(spec, section)
+    _check_conflicts(spec)
+    for column in spec.window.known if spec.window else []:
+        if column in spec.tasks:
+            raise ValueError(
+                f"window.known lists the target {column!r}, which would leak the label. Remove it."
+            )
     spec.other_tables()  # refuses two tables of one name
     logs = spec.history.logs if spec.history else []
     if spec.history and not spec.data.time and not logs:
@@ -58,18 +84,19 @@ def _check_labels(spec: "Spec") -> None:
             raise ValueError(f"the label {target.column!r} has the name of data.time. Rename it.")
 
 
-def _check_combinations(spec: "Spec", section: str) -> None:
-    data = spec.data
-    reasons = {
-        "window": (spec.window, "a window model reads the earlier rows themselves"),
-        "data.samples": (data.samples, "samples are loaded only for plain rows"),
-        "train.federated": (
-            spec.train.federated,
-            "the features are chosen from rows of all the training users together",
-        ),
-        "data.weight": (spec.cutoffs and data.weight, "an example is not one row of the log"),
-        "data.veto": (spec.cutoffs and data.veto, "the label's `where` chooses the rows instead"),
+def _check_conflicts(spec: "Spec") -> None:
+    settings = {
+        "cutoffs": spec.cutoffs,
+        "history": spec.history,
+        "attributes": spec.attributes,
+        "window": spec.window,
+        "a list in window.horizon": spec.window and spec.window.listed_horizons,
+        "a target's `interval`": any(target.interval for target in spec.targets),
+        "data.samples": spec.data.samples,
+        "data.weight": spec.data.weight,
+        "data.veto": spec.data.veto,
+        "train.federated": spec.train.federated,
     }
-    for key, (is_set, reason) in reasons.items():
-        if is_set:
-            raise ValueError(f"{section} cannot be used with {key}, because {reason}. Remove one.")
+    for first, second, reason in _CONFLICTS:
+        if settings[first] and settings[second]:
+            raise ValueError(f"{first} cannot be used with {second}, because {reason}. Remove one.")
