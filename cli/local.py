@@ -216,7 +216,7 @@ def serve(
     ] = 2,
 ) -> None:
     """Serve the live model over HTTP, with the Open Inference Protocol (KServe v2)."""
-    from ..core.serving.server.hosting import serve_model
+    from ..core.serving.server.app import serve_model
 
     serve_model(name, store, host, port, int(max_request_mb * 1e6), poll_seconds)
 

@@ -8,6 +8,7 @@ from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import Scores
 from ...core.examples.coverage import Coverage
 from ...core.examples.definitions import MAIN, previous_label_column
+from ...core.examples.kinds import example_kind
 from ...core.examples.labels import compute_label, compute_previous_label
 from ...core.features.schema import FittedTarget
 from ...core.inference.bundle import Bundle
@@ -42,7 +43,7 @@ def score_at_cutoff(
     baselines = CutoffBaselines(splits, bundle.schema)
 
     pieces: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
-    for examples, log in logs.at_cutoff(cutoff, spec.cutoffs.active_length):
+    for examples, log in logs.at_time(example_kind(spec), cutoff):
         outputs = predict_all(backend, examples.table).values()
         for target, fitted, output in zip(
             spec.targets, bundle.schema.targets, outputs, strict=False

@@ -190,10 +190,11 @@ class VersionExamples:
             is_test_row = user_number(table[user]) != NOWHERE
             if period:
                 is_test_row &= period.includes(table)
-            if time and not spec.window:  # the history engine orders events by float64 times
+            if time and spec.derives_examples:
                 times = as_numbers(table[time]).astype(np.float64)
-                table = table.drop_columns(time).append_column(time, [times])
                 is_test_row &= np.isfinite(times)
+                if not spec.window:  # events are ordered by these rounded times
+                    table = table.drop_columns(time).append_column(time, [times])
             tables.append(table.filter(is_test_row))
         keys = pa.concat_tables(tables)
         order = sort_order(keys, user_number(keys[user]), sequence, time)

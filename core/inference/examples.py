@@ -11,12 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from ..examples.cutoffs import cutoff_examples
 from ..examples.definitions import MAIN, Derivation, TableColumns
 from ..examples.events import Events, Timeline, keep
 from ..examples.features import OF_NUMBERS, with_features
+from ..examples.kinds import ExampleKind
 from ..examples.period import Periods
-from ..examples.tables import ROW_NUMBER, SHARED_SETTINGS, InputTable, UserGroups, rows_per_user
+from ..examples.tables import (
+    ROW_NUMBER,
+    SHARED_SETTINGS,
+    InputTable,
+    cells_per_user,
+    shuffle_by_user,
+)
 from ..examples.windows import Windows
 from ..features.reading import Reading
 from ..features.schema import FeatureSchema
@@ -208,10 +214,9 @@ class HistoryExamples:
         if wanted is None:
             yield from self._without_history()
 
-    def at_cutoff(self, time: float, active: float) -> Iterator[tuple[Events, Events]]:
-        """Works like `derive`, for each user who has a row within `active` before the time."""
-        keys, cutoffs = self.tables[MAIN].keys, np.array([time])
-        return self.derive(self.user_ids(), lambda log: cutoff_examples(keys, log, cutoffs, active))
+    def at_time(self, kind: ExampleKind, time: float) -> Iterator[tuple[Events, Events]]:
+        """Works like `derive`, for the examples that `kind` has at a time."""
+        return self.derive(self.user_ids(), lambda log: kind.for_scoring(log, time))
 
     def derive(
         self, ids: pa.Array, make_examples: ExampleMaker, row_numbers: bool = False
@@ -224,13 +229,9 @@ class HistoryExamples:
             return
         main = self.tables[MAIN]._replace(written_ids=True, row_numbers=row_numbers)
         tables = self.tables | {MAIN: main}
-        cells_per_user = np.sum(
-            [rows_per_user(table, ids) * len(table.columns) for table in tables.values()], 0
-        )
-        buckets = pack_users(cells_per_user, column_count=1)
-        groups = UserGroups(None, "rows", tables, ids, buckets)
+        buckets = pack_users(cells_per_user(tables.values(), ids), column_count=1)
+        groups = shuffle_by_user(tables, ids, buckets)
         try:
-            groups.spill(lambda rows: None)
             for bucket in range(buckets[-1] + 1):
                 for events in groups.read(bucket):
                     examples = make_examples(events[MAIN])
@@ -253,6 +254,11 @@ class HistoryExamples:
             for rows in main.read(part):
                 has_no_user = rows[main.keys.user].is_null().to_numpy()
                 rows = rows.filter(has_no_user | np.isnan(main.times(rows)))
+                if len(rows) and self._schema.view.is_sequence:
+                    raise InputError(
+                        "Some rows have no user or no time, so no window can be built for them. "
+                        "Fill those in, or remove the rows."
+                    )
                 self._rows_without_history += len(rows)
                 for piece in with_features(self._derivation, as_events(rows), no_rows):
                     yield piece.table

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from ..examples.windows import steps_in_series, window_rows
 from ..features.folds import Fold
 from ..features.schema import Feature
 from ..io.column_types.cells import Cells, as_numbers
@@ -30,11 +29,10 @@ class OnnxBackend:
 
     def run(self, table: pa.Table, inputs: GraphInputs | None = None) -> Outputs:
         """Returns the outputs for every row. `inputs` replaces the result of `graph_inputs`."""
-        windows = self.schema.windows
         batches = []
         for feed in self._feeds(table, inputs or self.graph_inputs(table)):
             outputs = self.run_graph(feed)
-            if windows and windows.every_step:
+            if self.schema.view.every_step:
                 outputs = {name: _last_step(values) for name, values in outputs.items()}
             batches.append(outputs)
         return join_outputs(batches)
@@ -61,20 +59,15 @@ class OnnxBackend:
         all_rows = range(len(table))
         size = schema.scoring_batch_size
         batches = [all_rows[start : start + size] for start in all_rows[::size]]
-        step_counts = None
-        if schema.windows:
-            step_counts = steps_in_series(schema.windows.positions(table), schema.steps)
+        step_counts = schema.view.count_steps(table)
         samples = None
         if schema.samples:
             samples = schema.samples.load(schema.samples.uris(table), batches)
 
         for batch in batches:
             ends = np.array(batch)
-            if step_counts is None:
-                rows = ends[:, None]
-            else:
-                rows, is_real = window_rows(ends, step_counts[ends, None], schema.steps, np)
-                rows[~is_real] = _PADDING_ROW
+            rows, is_real = schema.view.steps(ends, step_counts[ends], np)
+            rows = np.where(is_real, rows, _PADDING_ROW)
             feed = {name: column[rows] for name, column in columns.items()}
             if samples:
                 feed[self._input_names[-1]] = next(samples).numpy()

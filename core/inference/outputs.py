@@ -8,6 +8,7 @@ from ..errors import InputError
 from ..examples.windows import forecast_times
 from ..features.schema import Feature, FeatureSchema, FittedTarget
 from ..io.stats import ColumnStats
+from ..io.users.user_column import restore_written_ids
 from .bundle import Bundle
 from .onnx_backend import OnnxBackend
 from .predict import Outputs, Piece
@@ -16,6 +17,19 @@ _TYPICAL_PERCENTILES = [12, 37, 62, 87]
 _TYPICAL_LABELS = 4
 
 Columns = dict[str, pa.Array]
+
+
+def prediction_table(
+    bundle: Bundle, piece: Piece, outputs: Outputs, key_columns: list[str], reasons: int = 0
+) -> pa.Table:
+    """Returns the piece's key columns, with ids as the input wrote them, and its predictions."""
+    rows = restore_written_ids(piece.rows, bundle.reading.user)
+    return pa.table(
+        {name: rows[name] for name in key_columns}
+        | output_columns(bundle.schema, outputs)
+        | _horizon_columns(bundle.schema, piece)
+        | _reason_columns(bundle, piece, outputs, reasons)
+    )
 
 
 def output_columns(schema: FeatureSchema, outputs: Outputs) -> Columns:
@@ -36,7 +50,7 @@ def _prediction_column(target: FittedTarget, y_pred: np.ndarray) -> pa.Array:
     return pa.array(target.classes).cast(label_type).take(y_pred.argmax(1))
 
 
-def horizon_columns(schema: FeatureSchema, piece: Piece) -> Columns:
+def _horizon_columns(schema: FeatureSchema, piece: Piece) -> Columns:
     """Returns the time that each listed horizon's forecast is for."""
     windows = schema.windows
     if not (windows and windows.horizons and windows.time):
@@ -67,7 +81,7 @@ def check_reason_count(bundle: Bundle, count: int) -> None:
         )
 
 
-def reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) -> Columns:
+def _reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) -> Columns:
     """Returns the feature that moves each row's prediction most, then the second, and so on.
 
     A feature's effect is the distance between the prediction and the mean of those that the row

@@ -68,14 +68,13 @@ def join_outputs(batches: list[Outputs]) -> Outputs:
 def rows_per_piece(schema: FeatureSchema) -> int:
     cells_per_row = len(schema.columns) + sum(target.width for target in schema.targets)
     rows = min(_CELLS_PER_PIECE // cells_per_row, _MAX_ROWS_PER_PIECE)
-    return max(rows, schema.steps)  # or else most of the work would go into the history
+    return max(rows, schema.view.length)  # or else most of the work would go into the history
 
 
 def cut_into_pieces(tables: Iterable[pa.Table], schema: FeatureSchema) -> Iterator[Piece]:
     """Yields pieces whose own rows together are those of `tables`, however long a series is."""
     size = rows_per_piece(schema)
-    history = schema.steps - 1
-    horizon = schema.windows.horizon if schema.windows else 0
+    history, horizon = schema.view.length - 1, schema.view.horizon
     # Small tables are joined, unless they differ in type, as features of an empty history may.
     for _, tables_alike in groupby(tables, lambda table: table.schema):
         pending = None

@@ -13,6 +13,7 @@ from ..checks.logs import Log, checked_tables, sample_table
 from ..errors import InputError
 from ..examples.cutoffs import just_after, time_like_log
 from ..examples.definitions import MAIN
+from ..examples.kinds import example_kind
 from ..examples.tables import TableScan, sample_users, scan
 from ..formatting import format_time
 from ..spec import Spec
@@ -92,7 +93,7 @@ class ScoredLogs:
         assert cutoffs
         time = self._time
         scored_users = 0
-        for examples, _ in self._examples.at_cutoff(time, cutoffs.active_length):
+        for examples, _ in self._examples.at_time(example_kind(self._spec), time):
             yield examples.table
             scored_users += len(examples)
 

@@ -28,7 +28,6 @@ from ..io.ids_in_paths import hiding_ids
 from ..io.scratch import ScratchTables
 from ..io.shuffle import partition_rows
 from ..io.source import InputFiles, Source, find_inputs
-from ..io.users.user_column import restore_written_ids
 from ..io.writing import write_tables
 from ..locations import absolute
 from ..spec import Spec
@@ -38,7 +37,7 @@ from .bundle import Bundle
 from .examples import HistoryExamples, TableExamples, main_columns
 from .model_input import check_binary_feature, needed_columns, open_model_input
 from .onnx_backend import OnnxBackend
-from .outputs import check_reason_count, horizon_columns, output_columns, reason_columns
+from .outputs import check_reason_count, prediction_table
 from .predict import Piece, predict
 from .scored_logs import ScoredLogs
 
@@ -180,14 +179,7 @@ class Scoring:
             self._monitor.add(rows)
             self._rows += len(rows)
             self._series_without_future += _count_series_without_future(schema, piece)
-
-            rows = restore_written_ids(rows, bundle.reading.user)
-            yield pa.table(
-                {name: rows[name] for name in key_columns}
-                | output_columns(schema, outputs)
-                | horizon_columns(schema, piece)
-                | reason_columns(bundle, piece, outputs, self._reasons)
-            )
+            yield prediction_table(bundle, piece, outputs, key_columns, self._reasons)
 
     def summary(self) -> ScoringSummary:
         """Call this after `tables` has ended."""

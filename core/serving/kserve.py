@@ -5,7 +5,11 @@ from typing import Any
 
 from ..errors import InputError
 from ..spec.operations import Serving
-from .triton import THREADS
+
+# The manifest gives a replica this many cores. By default ONNX Runtime starts a thread
+# for each core of the node, and the pod's CPU limit then throttles them all.
+THREADS = 1
+
 
 #: Two servers can both hold s3://userfold, so a URI alone does not tell their stores apart.
 _OWNER_ANNOTATION = "userfold/owner"
