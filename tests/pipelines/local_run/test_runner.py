@@ -182,7 +182,7 @@ def test_a_plain_script_trains_in_two_processes_and_never_imports_kfp(job):
     (job.folder / "script.py").write_text("""
 import sys
 from userfold.core import load_spec
-from userfold.pipelines.retrain.local import run_with_listener
+from userfold.pipelines.local_run.pipelines import run_with_listener
 
 print("started")
 spec, events = load_spec("spec.yaml", ["train.processes=2"]), []
