@@ -16,11 +16,10 @@ from userfold.components.evaluate.evidence import gather_evidence
 from userfold.components.evaluate.gate import apply_gate
 from userfold.components.evaluate.predictions import TargetPredictions
 from userfold.components.evaluate.target_metrics import bootstrap_scores
-from userfold.core.evaluation.metrics import loss_per_user
 from userfold.core.evaluation.newest import newest_rows
 from userfold.core.evaluation.results import Scores, TargetEvaluation, Verdict
-from userfold.core.features.schema import FittedTarget
 from userfold.core.spec.evaluation import Gate
+from userfold.core.tasks import Task, task_named
 
 TEST_SHARE = 0.15
 TRUE_CHANGES = [0.05, 0.0, -0.05]  # of the candidate's loss
@@ -96,7 +95,7 @@ def model_error(scenario: Scenario, change: float) -> float:
 
 def draw(
     scenario: Scenario, n_users: int, change: float, random: np.random.Generator
-) -> tuple[FittedTarget, TargetPredictions]:
+) -> tuple[Task, TargetPredictions]:
     """Draws the test rows. The two models' errors are independent, which is the hard case."""
     rows_per_user = np.ones(n_users, int)
     if scenario.median_rows > 1:
@@ -129,24 +128,24 @@ def draw(
         constant, classes = sigmoid(scenario.base_logit + SIGNAL * points) @ weights, ["0", "1"]
     outputs["constant"] = np.full(len(users), constant)
     y_pred = {model: values[:, None] for model, values in outputs.items()}
-    target = FittedTarget(
+    target = task_named(scenario.task)(
         column="y", task=scenario.task, source="number", constant=[constant], classes=classes
     )
     in_holdout = np.zeros(len(users), bool)
     return target, TargetPredictions(users, y_true, y_pred, None, in_holdout, {}, times=times)
 
 
-def compare_losses(target: FittedTarget, test: TargetPredictions) -> Scores:
+def compare_losses(target: Task, test: TargetPredictions) -> Scores:
     """Leaves out the metrics that the gate does not look at."""
     rows = test.row_weights()
     user_losses = {
-        model: loss_per_user(target.task, test.y_true, y_pred, rows)
+        model: target.loss_per_user(test.y_true, y_pred, rows)
         for model, y_pred in test.y_pred.items()
     }
-    return bootstrap_scores(target.task, user_losses, rows, lambda counts: {})
+    return bootstrap_scores(target, user_losses, rows, lambda counts: {})
 
 
-def judge(target: FittedTarget, test: TargetPredictions, scenario: Scenario) -> Verdict:
+def judge(target: Task, test: TargetPredictions, scenario: Scenario) -> Verdict:
     test_share = scenario.test_share
     evaluation = TargetEvaluation(
         **dict(compare_losses(target, test)),

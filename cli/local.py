@@ -15,7 +15,6 @@ from ..core.locations import DEFAULT_STORE, S3, absolute
 from ..core.plugins import add_import_path
 from ..core.progress import listening
 from ..core.spec import Spec, load_spec
-from ..core.spec.evaluation import HEADLINE_METRICS
 from .listing import print_rows
 from .options import (
     AsJson,
@@ -242,8 +241,8 @@ def backtest(
 
 
 def _print_backtest(spec: Spec, result: "BacktestResult") -> None:
-    for column, task in spec.tasks.items():
-        metric = HEADLINE_METRICS[task][0]
+    for target in spec.targets:
+        column, metric = target.column, target.task_class.HEADLINE_METRICS[0]
         rows = []
         for date in result.dates:
             estimate = date.metrics.get(column, {}).get(metric)

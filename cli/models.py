@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 app = Typer(help="List, promote, roll back and repair versions.", no_args_is_help=True)
 
-_MAIN_METRICS = ("roc_auc", "rmse", "accuracy")
-
 
 def _main_scores(version: "Version") -> str:
-    """Describes each target by the first of the main metrics that it has."""
+    """Describes each target by its most telling metric."""
+    from ..core.tasks import headline_metrics
+
     scores = []
     for target, metrics in version.metrics.items():
-        metric = next((name for name in _MAIN_METRICS if name in metrics), None)
+        metric = next(iter(headline_metrics(metrics)), None)
         if metric:
             scores.append(f"{target} {metric} {format_number(metrics[metric].value)}")
     return ", ".join(scores)

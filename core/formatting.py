@@ -2,42 +2,6 @@
 
 from datetime import UTC, datetime
 
-METRIC_TITLES = {
-    "roc_auc": "ROC AUC",
-    "pr_auc": "PR AUC",
-    "user_auc": "ROC AUC within users",
-    "log_loss": "Log loss",
-    "rce": "Relative cross-entropy",
-    "calibration_error": "Calibration error",
-    "accuracy": "Accuracy",
-    "predicted_rate": "Predicted rate",
-    "actual_rate": "Actual rate",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "rmsle": "RMSLE",
-    "macro_f1": "Macro F1",
-    "coverage": "Interval coverage",
-    "interval_width": "Interval width",
-}
-METRIC_EXPLANATIONS = {
-    "roc_auc": "the chance that a positive row scores above a negative one; guessing gets 0.5",
-    "pr_auc": "the mean precision over all levels of recall; guessing gets the actual rate",
-    "user_auc": "ROC AUC among one user's own rows, averaged over the users",
-    "log_loss": "how surprised the model is by the labels; confident mistakes cost most",
-    "rce": "the percentage by which the log loss beats always predicting the actual rate",
-    "calibration_error": "the mean gap between the predicted and the actual rate, by decile",
-    "accuracy": "the share of rows whose most likely class is the right one",
-    "predicted_rate": "the mean predicted probability, which should be near the actual rate",
-    "actual_rate": "the share of rows that are positive",
-    "rmse": "the typical error in the target's units, with large errors counting most",
-    "mae": "the mean size of the errors, in the target's units",
-    "r2": "the share of the target's variance that the model explains; its mean gets 0",
-    "rmsle": "RMSE on a log scale, which is roughly the typical relative error",
-    "macro_f1": "the balance of precision and recall, with every class counting equally",
-    "coverage": "the share of labels that lie within their prediction interval",
-    "interval_width": "the mean distance between the bounds, in the target's units",
-}
 VIEW_TITLES = {
     "per_user": "Users weighted equally",
     "weighted": "Weighted rows",

@@ -24,7 +24,7 @@ from ..core.features.selection import (
 )
 from ..core.formatting import format_time
 from ..core.io.column_names import names_codes
-from ..core.io.column_types.cells import FLAGS, as_labels
+from ..core.io.column_types.cells import as_labels
 from ..core.io.column_types.number_dates import NUMBER_DATE_FORMATS, formats_to_try
 from ..core.io.column_types.type_inference import Column
 from ..core.io.databases.fetching import fetch_for_training
@@ -35,14 +35,13 @@ from ..core.progress import emit
 from ..core.spec import Spec, parse_spec
 from ..core.spec.columns import Kind
 from ..core.spec.durations import parse_duration
-from ..core.spec.evaluation import Task
 from ..core.spec.history import Cutoffs
 from ..core.spec.overrides import set_value
 from ..core.splitting.history_plan import check_main_table
 from ..core.store import open_store
+from ..core.tasks import TASKS
 
 _SAMPLE_ROWS = 200_000
-_MAX_INTEGER_CLASSES = 10
 #: From 1,000 users, one split lets the gate see a gain of 5%. Below 10, folds would be empty.
 _USERS_FOR_FOLDS = range(10, 1000)
 _OPTIONAL_SECTIONS = ("window", "split", "model", "train")
@@ -63,13 +62,6 @@ class LabelFlags(NamedTuple):
     churn: str | None
     sums: list[str]
     within: str | None
-
-
-class _TaskGuess(NamedTuple):
-    """A guess holds a target's task, and the comment that explains it in the draft."""
-
-    task: Task
-    comment: str
 
 
 def draft_spec(
@@ -287,16 +279,12 @@ def _targets_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]:
     return lines
 
 
-def _guess_task(column: Column, sample: pa.Table) -> _TaskGuess:
+def _guess_task(column: Column, sample: pa.Table) -> tuple[str, str]:
+    """Returns the task that suits a column best, and the comment that explains it."""
     labels = [] if column.type == "nested" else _distinct_labels(sample, column.name)
-    comment = f"{len(labels):,} distinct values"
-    if len(labels) == 2 or all(label.lower() in FLAGS for label in labels):
-        return _TaskGuess("binary", comment)
-    if column.type == "text":
-        return _TaskGuess("multiclass", comment)
-    if column.type == "integer" and len(labels) <= _MAX_INTEGER_CLASSES:
-        return _TaskGuess("multiclass", f"{comment}; if they are amounts, use regression")
-    return _TaskGuess("regression", comment)
+    guesses = {name: task.guess(column, labels) for name, task in TASKS.items()}
+    best = max(guesses, key=guesses.__getitem__)
+    return best, f"{len(labels):,} distinct values{guesses[best].remark}"
 
 
 def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]:

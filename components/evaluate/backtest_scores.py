@@ -4,19 +4,18 @@ from collections import defaultdict
 
 import numpy as np
 
-from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import Scores
 from ...core.examples.coverage import Coverage
 from ...core.examples.definitions import MAIN, previous_label_column
 from ...core.examples.kinds import example_kind
 from ...core.examples.labels import compute_label, compute_previous_label
-from ...core.features.schema import FittedTarget
 from ...core.inference.bundle import Bundle
 from ...core.inference.examples import HistoryExamples
 from ...core.inference.onnx_backend import OnnxBackend
 from ...core.inference.predict import predict_all
 from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
+from ...core.tasks import Task, has_label
 from .cutoff_baselines import CutoffBaselines
 from .predictions import TargetPredictions
 from .target_metrics import compute_scores
@@ -56,11 +55,10 @@ def score_at_cutoff(
                 "candidate": output,
                 "constant": np.broadcast_to(fitted.constant, output.shape),
             }
-            if fitted.task == "multiclass":
-                y_pred = {name: summarise_classes(y_true, rows) for name, rows in y_pred.items()}
+            y_pred = {name: fitted.summarise(y_true, rows) for name, rows in y_pred.items()}
             arrays = {"y_true": y_true, **y_pred, **baselines.predict(target.column, table)}
             for name, values in arrays.items():
-                pieces[target.column][name].append(values[~np.isnan(y_true)])
+                pieces[target.column][name].append(values[has_label(y_true)])
 
     return {
         target.column: _score_target(target, pieces[target.column])
@@ -69,7 +67,7 @@ def score_at_cutoff(
     }
 
 
-def _score_target(target: FittedTarget, pieces: dict[str, list[np.ndarray]]) -> Scores:
+def _score_target(target: Task, pieces: dict[str, list[np.ndarray]]) -> Scores:
     y_pred = {name: np.concatenate(arrays) for name, arrays in pieces.items()}
     y_true = y_pred.pop("y_true")
     predictions = TargetPredictions(
@@ -80,4 +78,4 @@ def _score_target(target: FittedTarget, pieces: dict[str, list[np.ndarray]]) -> 
         in_holdout=np.zeros(len(y_true), bool),
         slice_columns={},
     )
-    return compute_scores(target.task, predictions, predictions.row_weights())
+    return compute_scores(target, predictions, predictions.row_weights())

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from ...core.features.schema import FittedTarget
 from ...core.io.column_types.cells import Cells
+from ...core.tasks import Task
 
 
 class NaiveForecaster:
@@ -14,11 +14,11 @@ class NaiveForecaster:
     forecasts are the constant predictor's.
     """
 
-    def __init__(self, targets: list[FittedTarget]) -> None:
+    def __init__(self, targets: list[Task]) -> None:
         self._constant = np.array([target.constant[0] for target in targets])
         # Offsets from the mean are small, so long cumulative sums of them stay accurate. Binary
         # labels are summed as they are, which is exact and so keeps equal forecasts tied.
-        self._centre = self._constant * [target.task == "regression" for target in targets]
+        self._centre = np.array([target.centre for target in targets])
         # The last row of the previous piece had these values.
         self._user = None
         self._count = self._sum = self._last_offset = np.zeros(len(targets))

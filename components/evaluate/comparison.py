@@ -11,11 +11,10 @@ from ...core.evaluation.results import (
     TargetEvaluation,
     is_version,
 )
-from ...core.spec.evaluation import LOSSES, Task
+from ...core.tasks import Task
 
 #: With fewer test users than this, bootstrap intervals are too narrow to trust.
 FEW_USERS = 10
-_LOSS_NAMES = {"rmse": "RMSE", "log_loss": "log loss"}
 _BASELINE_NAMES = {"live": "the live model", "constant": "a constant predictor"}
 _MARGINS_FOR_80_PERCENT_POWER = 1.43  # (1.96 + 0.84) / 1.96
 _SMALLEST_GAP = 0.001  # keeps the number of users needed finite
@@ -28,13 +27,15 @@ class Comparison(NamedTuple):
     """Holds the candidate's loss on one target, relative to one baseline's."""
 
     column: str
-    task: Task
+    task: type[Task]
     baseline: str
     users: int
     relative_loss: Estimate
 
     @classmethod
-    def from_scores(cls, column: str, task: Task, scores: Scores, baseline: str) -> "Comparison":
+    def from_scores(
+        cls, column: str, task: type[Task], scores: Scores, baseline: str
+    ) -> "Comparison":
         users = scores.users_compared.get(baseline, scores.users)
         return cls(column, task, baseline, users, scores.relative_loss[baseline])
 
@@ -60,7 +61,7 @@ class Comparison(NamedTuple):
         else:
             interval = "there is no interval with only one test user"
         return (
-            f"{_LOSS_NAMES[LOSSES[self.task]]} on {self.column} is "
+            f"{self.task.GATE_LOSS.words} on {self.column} is "
             f"{_describe_change(self.relative_loss.value)} than {self.baseline_name}'s ({interval})"
         )
 
@@ -79,7 +80,7 @@ def widen_intervals(target: TargetEvaluation) -> None:
             if users < 2:
                 continue
             estimate = scores.relative_loss[baseline]
-            factor = math.exp(_log_margin(sums, users, target.task))
+            factor = math.exp(_log_margin(sums, users, target.task_class))
             low = min(estimate.low, (1 + estimate.value) / factor - 1)
             high = max(estimate.high, (1 + estimate.value) * factor - 1)
             if baseline == "constant" and is_no_luck:
@@ -100,7 +101,7 @@ def describe_strongest_baselines(targets: dict[str, TargetEvaluation]) -> str:
         rules = simple_baselines(target.gate_scores)
         if len(rules) > 1:
             change = _describe_change(target.gate_scores.relative_loss[rules[0]].value)
-            loss = _LOSS_NAMES[LOSSES[target.task]]
+            loss = target.task_class.GATE_LOSS.words
             clauses.append(f"{loss} on {name} is {change} than that of `{rules[0]}`")
     if not clauses:
         return ""
@@ -113,7 +114,7 @@ def round_up(count: float) -> int:
     return math.ceil(count / unit) * unit
 
 
-def _log_margin(sums: LossSums, users: int, task: Task) -> float:
+def _log_margin(sums: LossSums, users: int, task: type[Task]) -> float:
     """Returns the half-width of a 95% t interval for the logarithm of the ratio of the losses.
 
     A bootstrap cannot reach beyond the users that it has, so it is too sure when they are few, or
@@ -130,9 +131,7 @@ def _log_margin(sums: LossSums, users: int, task: Task) -> float:
     # One user in hundreds may have most of the loss. With one degree of freedom the interval would
     # then be five times as wide, and would hold the true ratio hardly more often.
     df = max(effective_users - 1, min(users / _USERS_PER_DF, _MIN_DF_WITH_MANY_USERS), 1)
-    standard_error = math.sqrt(max(variance, 0) * (df + 1) / df)
-    if task == "regression":  # RMSE is the square root of the summed loss
-        standard_error /= 2
+    standard_error = math.sqrt(max(variance, 0) * (df + 1) / df) * task.gate_power()
     return min(t_quantile(df) * standard_error, _LARGEST_LOG_MARGIN)
 
 

@@ -1,54 +1,31 @@
 """Two rules that are hard to beat at a cut-off: recency alone, and the last span repeated."""
 
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ...core.examples.definitions import previous_label_column
-from ...core.features.schema import FeatureSchema, FittedTarget
-from ...core.io.column_types.cells import as_numbers
+from ...core.features.schema import FeatureSchema
 from ...core.runs.outputs.split_reader import Splits
+from ...core.tasks.base import Baseline
 
 _TRAINING_ROWS = 200_000
-_BINS = 20
-
-
-class _Rule(NamedTuple):
-    """Predicts from one column: the value itself, or training users' mean label at that value."""
-
-    column: str
-    if_missing: float
-    values: np.ndarray | None = None
-    mean_labels: np.ndarray | None = None
-
-    def predict(self, table: pa.Table) -> np.ndarray:
-        y_pred = values = as_numbers(table[self.column])
-        if self.values is not None and self.mean_labels is not None:
-            y_pred = np.interp(values, self.values, self.mean_labels)
-        return np.where(np.isnan(values), self.if_missing, y_pred)[:, None]
 
 
 class CutoffBaselines:
     """Is fitted on training users. Without cut-offs, it has no baselines."""
 
     def __init__(self, splits: Splits, schema: FeatureSchema) -> None:
-        self._rules: dict[str, dict[str, _Rule]] = {}
+        self._rules: dict[str, dict[str, Baseline]] = {}
         derivation = splits.output.load_derivation(splits.store)
         if derivation is None or not splits.output.summary.cutoffs:
             return
         recency = derivation.recency_feature()
+        sample = partial(_training_sample, splits)
         for target in schema.targets:
-            if target.task == "multiclass":
-                continue
             previous = previous_label_column(target.column)
-            rules = self._rules[target.column] = {}
-            if recency:
-                rules["recency"] = _fit_rule(splits, recency, target)
-            if target.task == "binary":  # its loss needs a probability, and not a yes or no
-                rules["last_span"] = _fit_rule(splits, previous, target)
-            else:
-                rules["last_span"] = _Rule(previous, if_missing=target.constant[0])
+            self._rules[target.column] = target.cutoff_baselines(recency, previous, sample)
 
     @property
     def columns(self) -> list[str]:
@@ -58,22 +35,11 @@ class CutoffBaselines:
         return {name: rule.predict(table) for name, rule in self._rules.get(target, {}).items()}
 
 
-def _fit_rule(splits: Splits, column: str, target: FittedTarget) -> _Rule:
+def _training_sample(splits: Splits, columns: list[str]) -> pa.Table:
     tables, rows = [], 0
-    for table in splits.tables("train", [column, target.column]):
+    for table in splits.tables("train", columns):
         tables.append(table)
         rows += len(table)
         if rows >= _TRAINING_ROWS:
             break
-    sample = pa.concat_tables(tables)
-    values, labels = as_numbers(sample[column]), target.encode(sample[target.column])
-    is_usable = ~np.isnan(values) & ~np.isnan(labels)
-    values, labels, constant = values[is_usable], labels[is_usable], target.constant[0]
-    if not len(values):
-        return _Rule(column, constant, np.zeros(1), np.array([constant]))
-    edges = np.unique(np.quantile(values, np.linspace(0, 1, _BINS + 1), method="lower"))
-    _, bins = np.unique(np.searchsorted(edges, values), return_inverse=True)
-    counts = np.bincount(bins)
-    # One more row with the constant's label keeps probabilities away from 0 and 1.
-    mean_labels = (np.bincount(bins, labels) + constant) / (counts + 1)
-    return _Rule(column, constant, np.bincount(bins, values) / counts, mean_labels)
+    return pa.concat_tables(tables)

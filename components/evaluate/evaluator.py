@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from ...core.errors import InputError
 from ...core.evaluation.newest import first_judged_cutoff
 from ...core.evaluation.results import TargetEvaluation
-from ...core.features.schema import FittedTarget
 from ...core.inference.bundle import Bundle
 from ...core.nn.fold_ensemble import FoldEnsemble
 from ...core.nn.predictor import Predictor
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import FUTURE
 from ...core.spec import Spec
+from ...core.tasks import Task
 from .evidence import gather_evidence
 from .folds import add_version_comparisons, pool_folds, without_models
 from .live_model import Incomparable, judged_periods
@@ -123,7 +123,7 @@ def _add_versions(scorer: VersionScorer, spec: Spec, versions: dict[str, Bundle]
 
 def _evaluate_target(
     spec: Spec,
-    target: FittedTarget,
+    target: Task,
     predictions: TargetPredictions,
     future: SplitPredictions | None,
     live_start: float | None,
@@ -139,7 +139,7 @@ def _evaluate_target(
     if spec.cutoffs and predictions.times is not None:
         evaluation.cutoffs = np.unique(predictions.times).tolist()
         if predictions is not all_cutoffs:
-            scores = compute_scores(target.task, all_cutoffs, all_cutoffs.row_weights())
+            scores = compute_scores(target, all_cutoffs, all_cutoffs.row_weights())
             evaluation.views["all_cutoffs"] = scores
     evaluation.evidence = gather_evidence(target, predictions)
     return evaluation

@@ -12,15 +12,13 @@ from ...core.evaluation.results import (
     VerdictKind,
     is_earlier_version,
 )
-from ...core.spec.evaluation import LOSSES, LOWER_IS_BETTER, Gate, metric_names
+from ...core.spec.columns import metric_names
+from ...core.spec.evaluation import Gate
 from .comparison import FEW_USERS, Comparison, round_up, simple_baselines
 
 #: It takes this many test users to replace a live model, and as many with a rare label.
 _MIN_USERS = 3
 _LARGEST_TOLERANCE_TO_OFFER = 0.5
-#: A first model that loses by this much to a simple rule fails, however wide the interval is. Both
-#: are about a fifth of the summed loss.
-_LARGE_LOSS = {"rmse": 0.1, "log_loss": 0.2}
 #: Several small shares of the newest rows are looked at, so one must stand out by more than its
 #: 95% margin. This factor makes the margin three standard errors.
 _MARGINS_TO_DISAGREE = 1.55
@@ -65,7 +63,7 @@ def _accept(targets: Targets, tolerance: float) -> Verdict:
     for column, target in targets.items():
         scores = target.gate_scores
         baseline = "live" if "live" in scores.relative_loss else "constant"
-        comparisons.append(Comparison.from_scores(column, target.task, scores, baseline))
+        comparisons.append(Comparison.from_scores(column, target.task_class, scores, baseline))
     details = "; its ".join(comparison.describe() for comparison in comparisons)
     versus_live = [comparison for comparison in comparisons if comparison.baseline == "live"]
     if any(comparison.relative_loss.high >= 0 for comparison in versus_live):
@@ -114,7 +112,7 @@ class _TargetRules:
 
     def _compare(self, baseline: str, scores: Scores | None = None) -> Comparison:
         scores = scores or self._target.gate_scores
-        return Comparison.from_scores(self._column, self._target.task, scores, baseline)
+        return Comparison.from_scores(self._column, self._target.task_class, scores, baseline)
 
     def _check_labels_vary(self) -> Verdict | None:
         """Refuses test rows on which always predicting the usual label would win."""
@@ -199,7 +197,7 @@ class _TargetRules:
             estimate = comparison.relative_loss
             if baseline == "constant" or estimate.value <= self._tolerance:
                 continue
-            if estimate.low > 0 or estimate.value > _LARGE_LOSS[LOSSES[self._target.task]]:
+            if estimate.low > 0 or estimate.value > comparison.task.GATE_LOSS.large_gap:
                 yield _reject(
                     "worse",
                     f"The candidate is worse than a simple rule: its {comparison.describe()}. Try "
@@ -287,7 +285,7 @@ def _floor_failures(targets: Targets, floors: dict[str, float]) -> Iterator[Verd
             )
             continue
         measured = f"The candidate's {metric} on {column} is {estimate.value:.4g}"
-        if metric in LOWER_IS_BETTER:
+        if targets[column].task_class.METRICS[metric].lower_is_better:
             if estimate.value > floor:
                 yield _reject(
                     "below_floor", f"{measured}, but gate.floors requires at most {floor:g}."
@@ -311,7 +309,7 @@ def _slice_failures(targets: Targets, tolerance: float | None) -> Iterator[Verdi
                 versus_live = scores.relative_loss.get("live")
                 users = scores.users_compared.get("live", scores.users)
                 if versus_live and users >= FEW_USERS and versus_live.low > tolerance:
-                    comparison = Comparison.from_scores(column, target.task, scores, "live")
+                    comparison = Comparison.from_scores(column, target.task_class, scores, "live")
                     yield _reject(
                         "worse",
                         f"The candidate is clearly worse where {slice_column} is {label}: "

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 import torch
 
 from ...core.evaluation.bootstrap import bootstrap, confidence_interval
-from ...core.evaluation.metrics import loss_per_user
 from ...core.evaluation.results import Estimate
 from ...core.examples.windows import steps_in_series, window_rows
 from ...core.features.schema import FeatureSchema
@@ -22,7 +21,7 @@ from ...core.nn.networks.interface import MISSING_SLOT
 from ...core.nn.predictor import Predictor
 from ...core.runs.outputs.model import TrainingSummary
 from ...core.runs.outputs.split_reader import Splits
-from ...core.spec.evaluation import Task
+from ...core.tasks import Task
 from .evaluator import TrainedModel
 
 #: Scoring an example costs a third or less of training on it, so this keeps the cost near a tenth.
@@ -79,7 +78,7 @@ def permutation_importance(
                 column: np.bincount(users, np.concatenate([piece[index] for piece in pieces]))
                 for column, pieces in losses.items()
             }
-            importance[target.name] = _estimate_rises(target.task, user_losses)
+            importance[target.name] = _estimate_rises(target, user_losses)
     return importance
 
 
@@ -87,7 +86,7 @@ def _draw_sample(splits: Splits, schema: FeatureSchema, user: str, count: int) -
     random = np.random.default_rng(0)
     table = pa.concat_tables(splits.sample("val", [user, *schema.columns], _ROWS_READ))
     labels, weights = schema.example_labels(table), schema.example_weights(table)
-    weights = np.where(np.isnan(labels), 0, weights)
+    weights = np.where(np.isnan(labels[:, : len(schema.targets)]), 0, weights)
     ends = random.permutation(np.flatnonzero(weights.any(1)))[:count]
     if len(ends) < 2:
         return None
@@ -120,7 +119,7 @@ def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tu
 @torch.inference_mode()
 def _example_losses(predictor: Predictor, sample: _Sample) -> np.ndarray:
     schema = predictor.schema
-    losses = np.zeros(sample.labels.T.shape)
+    losses = np.zeros(sample.weights.T.shape)
     for start in range(0, len(sample.labels), schema.scoring_batch_size):
         batch = slice(start, start + schema.scoring_batch_size)
         is_real = sample.is_real[batch, :, None]
@@ -131,17 +130,17 @@ def _example_losses(predictor: Predictor, sample: _Sample) -> np.ndarray:
         outputs = predictor(numbers, categories)
         for index, target in enumerate(schema.targets):
             y_pred = outputs[index][:, -1] if predictor.shape.every_step else outputs[index]
-            y_true = np.nan_to_num(sample.labels[batch, index])
+            y_true = np.nan_to_num(schema.label_of(sample.labels[batch], index))
             each_example = RowWeights(np.arange(len(y_true)), sample.weights[batch, index])
-            losses[index, batch] = loss_per_user(target.task, y_true, y_pred.numpy(), each_example)
+            losses[index, batch] = target.loss_per_user(y_true, y_pred.numpy(), each_example)
     return losses
 
 
-def _estimate_rises(task: Task, user_losses: dict[str | None, np.ndarray]) -> dict[str, Estimate]:
+def _estimate_rises(target: Task, user_losses: dict[str | None, np.ndarray]) -> dict[str, Estimate]:
     """`user_losses` has each user's loss by shuffled feature, and under None with no shuffling."""
     usual = user_losses.pop(None)
     shuffled = np.stack(list(user_losses.values()), axis=1)
-    power = 0.5 if task == "regression" else 1  # RMSE is the root of the summed loss
+    power = target.gate_power()
 
     def rises(counts: np.ndarray) -> dict[str, np.ndarray]:
         ratios = safe_divide(counts @ shuffled, (counts @ usual)[:, None]) ** power

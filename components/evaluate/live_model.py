@@ -4,16 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.errors import first_few
-from ...core.evaluation.metrics import summarise_classes
 from ...core.evaluation.results import JudgedPeriod, TargetEvaluation
-from ...core.features.schema import FeatureSchema, FittedTarget, NumberFeature
+from ...core.features.schema import FeatureSchema, NumberFeature
 from ...core.features.selection import mixes_dates_and_numbers
 from ...core.inference.bundle import Bundle
-from ...core.io.column_types.cells import as_ids
 from ...core.io.column_types.type_inference import Column
 from ...core.spec import Spec
-
-_MAX_CLASS_TURNOVER = 0.2  # as a share of the training rows
+from ...core.tasks import Task
 
 
 class Incomparable(Exception):
@@ -101,31 +98,8 @@ def _check_targets(live: FeatureSchema, candidate: FeatureSchema) -> None:
         )
     for target in candidate.targets:
         live_target = live_targets.get(target.name)
-        if live_target is None:
-            continue
-        if live_target.task != target.task:
-            raise Incomparable(
-                f"the task of {target.name!r} has changed from {live_target.task} to {target.task}"
-            )
-        if _labels_were_renamed(live_target, target):
-            raise Incomparable(
-                f"the labels of {target.name!r} have changed from {first_few(live_target.classes)}"
-            )
-
-
-def _labels_were_renamed(live_target: FittedTarget, target: FittedTarget) -> bool:
-    if target.task == "binary":
-        return any(label.lower() not in live_target.label_map for label in target.classes)
-    # Rare classes come and go, but common ones that swap places were probably renamed.
-    added_share = _share_of_own_classes(target, live_target)
-    removed_share = _share_of_own_classes(live_target, target)
-    return min(added_share, removed_share) > _MAX_CLASS_TURNOVER
-
-
-def _share_of_own_classes(target: FittedTarget, other: FittedTarget) -> float:
-    """Returns the share of a target's training rows whose class the other target lacks."""
-    is_own = ~np.isin(target.classes, other.classes)
-    return float(np.asarray(target.constant)[is_own].sum())
+        if live_target and (cause := target.why_incomparable(live_target)):
+            raise Incomparable(cause)
 
 
 def check_binary_labels(live: FeatureSchema, table: pa.Table) -> None:
@@ -138,59 +112,16 @@ def check_binary_labels(live: FeatureSchema, table: pa.Table) -> None:
             )
 
 
-def live_output_index(live: FeatureSchema, target: FittedTarget) -> int | None:
-    """Returns the index of the live model's output with the same column and task, if it has one."""
-    for index, live_target in enumerate(live.targets):
-        if live_target.name == target.name and live_target.task == target.task:
-            return index
-    return None
+def live_output_index(live: FeatureSchema, target: Task) -> int | None:
+    """Returns the index of the live model's output with the same name, if it has one."""
+    names = [live_target.name for live_target in live.targets]
+    return names.index(target.name) if target.name in names else None
 
 
-def align_classes(
-    y_pred: np.ndarray, live_target: FittedTarget, target: FittedTarget
+def align_predictions(
+    live: Bundle, index: int, target: Task, y_true: np.ndarray, y_pred: np.ndarray
 ) -> np.ndarray:
-    """Rearranges the live model's predictions to match the classes of the candidate's target."""
+    """Turns the predictions of a version's target at `index` into those of the candidate's."""
     if not np.isfinite(y_pred).all():
         raise Incomparable(f"some of its predictions of {target.name!r} are NaN or infinite")
-    if target.task == "regression":
-        return y_pred
-    if target.task == "binary":
-        return y_pred if target.has_same_positive(live_target) else 1 - y_pred
-
-    # A class that the live model never saw gets probability 0, from a padding column at -1.
-    padded = np.pad(y_pred, ((0, 0), (0, 1)))
-    live_indices = {label: index for index, label in enumerate(live_target.classes)}
-    aligned = padded[:, [live_indices.get(label, -1) for label in target.classes]]
-    # An extra last column holds the classes that the candidate no longer has.
-    removed_classes = y_pred[:, ~np.isin(live_target.classes, target.classes)].sum(1)
-    return np.c_[aligned, removed_classes]
-
-
-def without_marker_classes(target: FittedTarget, markers: list[str]) -> FittedTarget:
-    """Takes the share from classes that a version reads as missing, as no row of them is judged."""
-    spellings = set(as_ids(pa.array(markers, pa.string())).to_pylist())  # -999.0 is -999
-    is_marker = [label in spellings for label in as_ids(pa.array(target.classes)).to_pylist()]
-    return target.model_copy(update={"constant": np.where(is_marker, 0, target.constant).tolist()})
-
-
-def summarise_allowing_for_new_classes(
-    y_true: np.ndarray, aligned: np.ndarray, live_target: FittedTarget, target: FittedTarget
-) -> np.ndarray:
-    """Summarises aligned class probabilities, with a fair log loss for classes that are new.
-
-    A probability of 0 would cost so much that any candidate would win. A new class gets its share
-    of the training rows or, if that is more, its part of what the removed classes got, since it may
-    be one of them by another name. The predicted class stays as it would be served.
-    """
-    summary = summarise_classes(y_true, aligned)
-    added_share = _share_of_own_classes(target, live_target)
-    if not added_share:
-        return summary
-    is_new_class = ~np.isin(target.classes, live_target.classes)
-    rows = np.flatnonzero(np.isin(y_true, np.flatnonzero(is_new_class)))
-    class_shares = np.asarray(target.constant)[y_true[rows].astype(np.int64)]
-    removed_share = _share_of_own_classes(live_target, target)
-    probabilities = summary["true_probability"]
-    probabilities *= 1 - max(added_share - removed_share, 0)
-    probabilities[rows] = class_shares * np.maximum(aligned[rows, -1] / added_share, 1)
-    return summary
+    return target.align(live.schema.targets[index], y_true, y_pred, live.reading.missing)

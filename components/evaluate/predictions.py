@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.evaluation.metrics import summarise_classes
 from ...core.inference.predict import Outputs, Piece, predict, rows_per_piece
 from ...core.io.column_types.cells import Cells, as_numbers
 from ...core.metrics.weighting import RowWeights
@@ -21,6 +20,7 @@ from ...core.progress import ProgressBar
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import FUTURE
 from ...core.spec import Spec
+from ...core.tasks import has_label
 from .baselines import NaiveForecaster
 from .cutoff_baselines import CutoffBaselines
 from .spool import LazyMapping, Spool
@@ -133,9 +133,9 @@ class SplitPredictions:
             times=spool.array("times") if self._time_column else None,
             bounds=spool.array(("bounds", column)) if has_interval else None,
         )
-        has_label = ~np.isnan(all_rows.y_true)
-        is_judged = has_label & ~self._left_out.get(column, np.False_)
-        return all_rows.filter(is_judged)._replace(unlabelled_rows=int((~has_label).sum()))
+        is_labelled = has_label(all_rows.y_true)
+        is_judged = is_labelled & ~self._left_out.get(column, np.False_)
+        return all_rows.filter(is_judged)._replace(unlabelled_rows=int((~is_labelled).sum()))
 
     def _score_candidate(self) -> pa.Array:
         """Spools the labels and the candidate's predictions. Returns the users' ids, in order."""
@@ -185,16 +185,16 @@ class SplitPredictions:
         weights = schema.example_weights(table)[own_rows] if schema.weight else None
         arrays: dict[Hashable, np.ndarray] = {}
         for index, target in enumerate(schema.targets):
-            y_true = labels[:, index]
+            y_true = schema.label_of(labels, index)
             y_pred = {
                 "candidate": outputs[target.output_name()],
                 "constant": np.broadcast_to(target.constant, (piece.size, target.width)),
             }
-            if target.task == "multiclass":
-                y_pred = {name: summarise_classes(y_true, rows) for name, rows in y_pred.items()}
-            else:
-                y_pred |= {name: forecast[:, [index]] for name, forecast in forecasts.items()}
-                y_pred |= self._cutoff_baselines.predict(target.column, table[own_rows])
+            y_pred = {name: target.summarise(y_true, rows) for name, rows in y_pred.items()}
+            y_pred |= target.forecast_baselines(
+                {name: f[:, index] for name, f in forecasts.items()}
+            )
+            y_pred |= self._cutoff_baselines.predict(target.column, table[own_rows])
             self._models[target.name] = list(y_pred)
             arrays["labels", target.name] = y_true
             arrays |= {(model, target.name): values for model, values in y_pred.items()}
@@ -211,7 +211,7 @@ class SplitPredictions:
             return {}
         assert self.schema.windows
         table, own_rows = piece.table, piece.own_rows
-        labels = self.schema.labels(table)
+        labels = self.schema.labels(table)[:, : len(self.schema.targets)]
         forecasts = self._forecaster.forecast(labels[own_rows], table[self._user_column][own_rows])
         positions = self.schema.windows.positions(table)
         for name, values in self._window_baselines.forecast(labels, positions).items():

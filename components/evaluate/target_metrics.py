@@ -3,26 +3,24 @@
 import numpy as np
 
 from ...core.evaluation.bootstrap import bootstrap, confidence_interval
-from ...core.evaluation.metrics import (
-    WHY_UNDEFINED,
-    loss_function,
-    loss_per_user,
-    metric_function,
-    point_estimates,
-    with_interval_metrics,
-)
 from ...core.evaluation.newest import judged_period, newest_rows
 from ...core.evaluation.results import LossSums, Scores, TargetEvaluation, is_earlier_version
-from ...core.features.schema import FittedTarget
-from ...core.metrics.weighting import MetricFunction, RowWeights
-from ...core.spec.evaluation import LOSSES, METRICS, Task
-from .curves import MAX_CONFUSION_CLASSES, compute_curves, confusion_matrix
+from ...core.metrics.weighting import (
+    MetricFunction,
+    RowWeights,
+    mean_function,
+    point_estimates,
+    safe_divide,
+)
+from ...core.tasks import Task
 from .predictions import TargetPredictions
 from .slices import slice_rows
 
+_MAX_CONFUSION_CLASSES = 50
+
 
 def evaluate_target(
-    target: FittedTarget,
+    target: Task,
     test: TargetPredictions,
     future: TargetPredictions | None,
     live_start: float | None = None,
@@ -32,88 +30,87 @@ def evaluate_target(
     `future` holds the training users' rows in the held-out period, and `live_start` is the time at
     which the live model's own test rows began.
     """
-    task = target.task
-    unweighted = compute_scores(task, test, test.row_weights(weighted=False))
+    unweighted = compute_scores(target, test, test.row_weights(weighted=False))
     undefined = {
-        name: WHY_UNDEFINED[name]
-        for name in METRICS[task]
-        if name in WHY_UNDEFINED and name not in unweighted.metrics
+        name: metric.why_undefined
+        for name, metric in target.METRICS.items()
+        if metric.why_undefined and name not in unweighted.metrics
     }
     evaluation = TargetEvaluation(
         **dict(unweighted),
-        task=task,
+        task=target.task,
         unlabelled_rows=test.unlabelled_rows,
         undefined=undefined,
-        views=_score_views(task, test, future),
+        views=_score_views(target, test, future),
     )
     if test.times is not None:
         evaluation.period = judged_period(test.times)
         for name, mask in newest_rows(test.times, live_start):
-            evaluation.views[name] = _score_subset(task, test, mask)
+            evaluation.views[name] = _score_subset(target, test, mask)
     for column, cells in test.slice_columns.items():
         evaluation.slices[column] = {
-            label: _score_subset(task, test, mask) for label, mask in slice_rows(cells, test.users)
+            label: _score_subset(target, test, mask)
+            for label, mask in slice_rows(cells, test.users)
         }
     for model in ("candidate", "live"):
         if model in test.y_pred:
-            evaluation.curves[model] = compute_curves(task, test.y_true, test.y_pred[model])
-    if 0 < len(target.classes) <= MAX_CONFUSION_CLASSES:
-        matrix = confusion_matrix(target, test.y_true, test.y_pred["candidate"])
-        evaluation.classes = matrix.classes
-        evaluation.confusion = matrix.counts
+            evaluation.curves[model] = target.curves(test.y_true, test.y_pred[model])
+    if 0 < len(target.classes) <= _MAX_CONFUSION_CLASSES:
+        top_class = target.predicted_classes(test.y_true, test.y_pred["candidate"])
+        evaluation.classes, evaluation.confusion = _confusion_matrix(target, test.y_true, top_class)
     return evaluation
 
 
 def _score_views(
-    task: Task, test: TargetPredictions, future: TargetPredictions | None
+    target: Task, test: TargetPredictions, future: TargetPredictions | None
 ) -> dict[str, Scores]:
     """Returns the scores under each other weighting of the rows, and in the held-out period."""
     unweighted = test.row_weights(weighted=False)
-    views = {"per_user": compute_scores(task, test, unweighted.normalized_per_user())}
+    views = {"per_user": compute_scores(target, test, unweighted.normalized_per_user())}
     if test.weights is not None:
         weighted = test.row_weights()
-        views["weighted"] = compute_scores(task, test, weighted)
-        views["weighted_per_user"] = compute_scores(task, test, weighted.normalized_per_user())
+        views["weighted"] = compute_scores(target, test, weighted)
+        views["weighted_per_user"] = compute_scores(target, test, weighted.normalized_per_user())
     if future is not None and future.in_holdout.any():
-        views["known_users_later"] = _score_subset(task, future, future.in_holdout)
+        views["known_users_later"] = _score_subset(target, future, future.in_holdout)
     if test.in_holdout.any():
-        views["new_users_later"] = _score_subset(task, test, test.in_holdout)
+        views["new_users_later"] = _score_subset(target, test, test.in_holdout)
     return views
 
 
-def _score_subset(task: Task, predictions: TargetPredictions, mask: np.ndarray) -> Scores:
+def _score_subset(target: Task, predictions: TargetPredictions, mask: np.ndarray) -> Scores:
     subset = predictions.filter(mask)
-    return compute_scores(task, subset, subset.row_weights())
+    return compute_scores(target, subset, subset.row_weights())
 
 
-def compute_scores(task: Task, predictions: TargetPredictions, rows: RowWeights) -> Scores:
+def compute_scores(target: Task, predictions: TargetPredictions, rows: RowWeights) -> Scores:
     """Returns the candidate's metrics with bootstrap intervals, and compares it with baselines."""
     y_true, y_pred = predictions.y_true, predictions.y_pred
     user_losses, baseline_metrics = {}, {}
     for model, outputs in y_pred.items():
-        user_losses[model] = loss_per_user(task, y_true, outputs, rows)
+        user_losses[model] = target.loss_per_user(y_true, outputs, rows)
         if is_earlier_version(model):  # only the gate looks at these, and only at their loss
-            losses = point_estimates(loss_function(task, user_losses[model], rows), rows)
-            baseline_metrics[model] = {LOSSES[task]: losses["loss"]} if losses else {}
+            losses = point_estimates(_loss_function(target, user_losses[model], rows), rows)
+            baseline_metrics[model] = {target.GATE_LOSS.metric: losses["loss"]} if losses else {}
         elif model != "candidate":
-            compute_metrics = metric_function(task, y_true, outputs, rows)
+            compute_metrics = target.metric_function(y_true, outputs, rows)
             baseline_metrics[model] = point_estimates(compute_metrics, rows)
-    compute_metrics = metric_function(task, y_true, y_pred["candidate"], rows)
+    compute_metrics = target.metric_function(y_true, y_pred["candidate"], rows)
     if predictions.bounds is not None:
-        compute_metrics = with_interval_metrics(compute_metrics, y_true, predictions.bounds, rows)
-    scores = bootstrap_scores(task, user_losses, rows, compute_metrics)
+        compute_metrics = _with_interval_metrics(compute_metrics, y_true, predictions.bounds, rows)
+    scores = bootstrap_scores(target, user_losses, rows, compute_metrics)
     scores.baselines = baseline_metrics
     return scores
 
 
 def bootstrap_scores(
-    task: Task,
+    target: Task,
     user_losses: dict[str, np.ndarray],
     rows: RowWeights,
     compute_metrics: MetricFunction,
 ) -> Scores:
     """Bootstraps the candidate's metrics, and its loss relative to each other model's."""
-    functions = {model: loss_function(task, sums, rows) for model, sums in user_losses.items()}
+    functions = {model: _loss_function(target, sums, rows) for model, sums in user_losses.items()}
     losses = {model: point_estimates(function, rows) for model, function in functions.items()}
     resampled = bootstrap(functions | {"metrics": compute_metrics}, rows)
     scores = Scores(
@@ -143,3 +140,35 @@ def _sum_losses(candidate: np.ndarray, baseline: np.ndarray) -> LossSums:
 
 def _relative_loss(loss: np.ndarray | float, baseline_loss: np.ndarray | float) -> np.ndarray:
     return np.subtract(loss, baseline_loss) / np.maximum(baseline_loss, 1e-12)
+
+
+def _loss_function(target: Task, user_losses: np.ndarray, rows: RowWeights) -> MetricFunction:
+    """Returns a cheap function that computes only the gate's loss, under the key `loss`."""
+    user_weights, power = rows.sum_by_user(), target.gate_power()
+    return lambda counts: {
+        "loss": safe_divide(counts @ user_losses, counts @ user_weights) ** power
+    }
+
+
+def _with_interval_metrics(
+    compute_metrics: MetricFunction, y_true: np.ndarray, bounds: np.ndarray, rows: RowWeights
+) -> MetricFunction:
+    """Adds the coverage and the mean width of prediction intervals, given as [rows, 2]."""
+
+    def row_values(y_true: np.ndarray, bounds: np.ndarray) -> dict[str, np.ndarray]:
+        low, high = bounds.T
+        return {"coverage": (low <= y_true) & (y_true <= high), "interval_width": high - low}
+
+    compute_means = mean_function(rows, row_values, y_true, bounds)
+    return lambda counts: compute_metrics(counts) | compute_means(counts)
+
+
+def _confusion_matrix(
+    target: Task, y_true: np.ndarray, top_class: np.ndarray
+) -> tuple[list[str], list[list[int]]]:
+    """Returns the classes, and the count of rows by true class and then by predicted class."""
+    true_class, classes = y_true.astype(np.int64), list(target.classes)
+    if true_class.max() >= len(classes):
+        classes.append("(not seen in training)")
+    counts = np.bincount(true_class * len(classes) + top_class, minlength=len(classes) ** 2)
+    return classes, counts.reshape(len(classes), -1).tolist()

@@ -5,21 +5,20 @@ import pyarrow as pa
 
 from ...core.features.folds import FoldRule
 from ...core.features.reading import Reading
-from ...core.features.schema import FeatureSchema, FittedTarget
+from ...core.features.schema import FeatureSchema
 from ...core.inference.bundle import Bundle
 from ...core.inference.onnx_backend import OnnxBackend
 from ...core.inference.predict import Backend, Outputs, cut_into_pieces, predict
 from ...core.progress import ProgressBar
 from ...core.runs.outputs.split_reader import Splits
 from ...core.spec import Spec
+from ...core.tasks import Task, has_label
 from .live_model import (
     Incomparable,
-    align_classes,
+    align_predictions,
     check_binary_labels,
     check_comparable,
     live_output_index,
-    summarise_allowing_for_new_classes,
-    without_marker_classes,
 )
 from .predictions import SplitPredictions
 from .version_examples import POSITION, VersionExamples
@@ -62,7 +61,7 @@ class VersionScorer:
         for target in targets:
             self._test.finish(model, target.name, positions)
 
-    def _shared_targets(self, bundle: Bundle) -> list[tuple[FittedTarget, int]]:
+    def _shared_targets(self, bundle: Bundle) -> list[tuple[Task, int]]:
         """Pairs the candidate's targets that a version predicts with the index of its output."""
         shared = []
         for target in self._test.schema.targets:
@@ -77,11 +76,7 @@ class VersionScorer:
         shared_targets = self._shared_targets(bundle)
         for target, _ in shared_targets:
             test.discard(model, target.name)  # an earlier attempt may have stopped halfway
-        class_labels = {
-            target.name: test.labels(target.name)
-            for target, _ in shared_targets
-            if target.task == "multiclass"
-        }
+        labels = {target.name: test.labels(target.name) for target, _ in shared_targets}
         backend: Backend
         if bundle.fold_rule:
             backend = _OutOfFoldBackend(bundle, bundle.fold_rule, test)
@@ -97,22 +92,15 @@ class VersionScorer:
                     monitor.add(piece.rows)
                 positions.append(piece.rows[POSITION].to_numpy())
                 for target, index in shared_targets:
-                    own_target = schema.targets[index]
-                    y_pred = align_classes(outputs[own_target.output_name()], own_target, target)
-                    if target.task == "multiclass":
-                        y_true = class_labels[target.name][positions[-1]]
-                        judged = without_marker_classes(target, bundle.reading.missing)
-                        y_pred = summarise_allowing_for_new_classes(
-                            y_true, y_pred, own_target, judged
-                        )
+                    y_true = labels[target.name][positions[-1]]
+                    y_pred = outputs[schema.targets[index].output_name()]
+                    y_pred = align_predictions(bundle, index, target, y_true, y_pred)
                     test.append(model, target.name, y_pred)
                 bar.advance(piece.size)
         self.warnings += [f"For the live model, {warning}" for warning in monitor.warnings()]
         return np.concatenate(positions)
 
-    def _keep_agreed_labels(
-        self, live: Bundle, reading: Reading, targets: list[FittedTarget]
-    ) -> None:
+    def _keep_agreed_labels(self, live: Bundle, reading: Reading, targets: list[Task]) -> None:
         """Leaves out the rows whose label is a missing value to the live model.
 
         A spec that has lost a marker such as -999 takes it for a label. The candidate has learned
@@ -128,7 +116,7 @@ class VersionScorer:
                 )
 
     def _compare_labels(
-        self, live: Bundle, reading: Reading, targets: list[FittedTarget]
+        self, live: Bundle, reading: Reading, targets: list[Task]
     ) -> dict[str, np.ndarray]:
         """Returns each target's mask of the rows that have a label only by this run's reading.
 
@@ -150,7 +138,7 @@ class VersionScorer:
                 f"{reading.changed_settings(self._spec.data)}"
             )
 
-        live_labels = np.empty((self._splits.rows("test"), len(schema.targets)))
+        live_labels = np.empty((self._splits.rows("test"), schema.label_width))
         with self._examples.rows(live, reading, schema.windows, label_columns) as tables:
             for piece in cut_into_pieces(tables, schema):
                 positions = piece.rows[POSITION].to_numpy()
@@ -159,10 +147,10 @@ class VersionScorer:
         masks = {}
         for target in targets:
             labels = self._test.labels(target.name)
-            theirs = live_labels[:, schema.target_index(target.name)]
-            both_have_label = ~np.isnan(labels) & ~np.isnan(theirs)
-            masks[target.name] = ~np.isnan(labels) & np.isnan(theirs)
-            if not both_have_label.any() or (both_have_label & (labels != theirs)).any():
+            theirs = schema.label_of(live_labels, schema.target_index(target.name))
+            both_have_label = has_label(labels) & has_label(theirs)
+            masks[target.name] = has_label(labels) & ~has_label(theirs)
+            if not both_have_label.any() or (labels != theirs)[both_have_label].any():
                 raise Incomparable(
                     f"it reads other labels from {target.name!r}, because the spec has changed "
                     f"{reading.changed_settings(self._spec.data)}"

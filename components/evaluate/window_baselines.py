@@ -22,7 +22,8 @@ class WindowBaselines:
         table = pa.concat_tables(splits.sample("train", columns, _TRAINING_ROWS))
         positions = windows.positions(table)
         lags = range(2, min(windows.length, _LONGEST_SEASON) + 1)
-        self._seasons = [_find_season(labels, positions, lags) for labels in schema.labels(table).T]
+        by_target = schema.labels(table).T[: len(schema.targets)]
+        self._seasons = [_find_season(labels, positions, lags) for labels in by_target]
 
     def forecast(self, labels: np.ndarray, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Returns each forecast as [rows, targets], with NaN where the window cannot give one."""

@@ -70,7 +70,8 @@ def to_onnx(
 
 
 def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
-    width = next((target.width for target in schema.targets if target.column == spec.target), 1)
+    widths = {target.column: target.output_widths for target in schema.targets}
+    width = widths[spec.target][spec.kind] if spec.target else 1
     if not (schema.windows and schema.windows.every_step):
         return ["batch", width]
     if width == 1:

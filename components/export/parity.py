@@ -92,9 +92,7 @@ def _raw_values(spec: InputSpec, column: ColumnReading) -> list[str] | list[floa
 
 def _scales(schema: FeatureSchema) -> list[float]:
     """Returns the typical size of each output."""
-    scales = [target.std for target in schema.targets]
-    for target in schema.interval_targets:
-        scales += [target.std, target.std]
+    scales = [target.std for target, _ in schema.outputs]
     if schema.score:
         terms = schema.score.items()
         scales.append(

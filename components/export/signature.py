@@ -1,14 +1,14 @@
 """This module writes a model's signature, which is all that a client of the ONNX graph needs."""
 
 import re
-from typing import Literal
 
 from ...core.features.monitoring import Expected, expected_inputs
 from ...core.features.reading import Reading
-from ...core.features.schema import CategoryFeature, Feature, FeatureSchema, FittedTarget
+from ...core.features.schema import CategoryFeature, Feature, FeatureSchema
 from ...core.inference.signature import InputSpec, OutputSpec, Signature
 from ...core.io.column_types.type_inference import SECONDS
 from ...core.io.stats import Stats
+from ...core.tasks import Task
 from .spellings import missing_spellings
 
 
@@ -26,16 +26,14 @@ def make_signature(schema: FeatureSchema, reading: Reading, stats: Stats) -> Sig
         column = schema.samples.source.column
         shape = schema.samples.shape
         inputs.append(InputSpec(name=column, column=column, dtype="float32", shape=shape))
-    outputs = [_output(target, "pred") for target in schema.targets]
-    for target in schema.interval_targets:
-        outputs += [_output(target, "low"), _output(target, "high")]
+    outputs = [_output(target, kind) for target, kind in schema.outputs]
     if schema.score:
         outputs.append(OutputSpec(name="score", target=None))
     _rename_to_identifiers([*inputs, *outputs])
     return Signature(inputs=inputs, outputs=outputs)
 
 
-def _output(target: FittedTarget, kind: Literal["pred", "low", "high"]) -> OutputSpec:
+def _output(target: Task, kind: str) -> OutputSpec:
     return OutputSpec(
         name=target.output_name(kind),
         target=target.column,

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...core.checks.compare import (
     MANY_PERCENTILES,
@@ -21,10 +19,8 @@ from ...core.checks.user_ids import find_respelling, find_rounding
 from ...core.evaluation.results import TargetEvaluation
 from ...core.examples.definitions import MAIN
 from ...core.features.monitoring import moving_features
-from ...core.features.schema import FittedTarget
 from ...core.formatting import format_time
 from ...core.inference.bundle import Bundle
-from ...core.io.column_types.cells import as_labels, as_numbers
 from ...core.io.source import Source
 from ...core.io.users.assignments import UNASSIGNED, load_assignments
 from ...core.io.users.ids import user_keys
@@ -33,6 +29,7 @@ from ...core.registry.score_sets import ScoreSet
 from ...core.spec import Spec
 from ...core.spec.evaluation import Checks
 from ...core.store import Store
+from ...core.tasks import Task
 from .sampling import SamplingMonitor
 
 _NEARLY_ALL = 0.9
@@ -160,29 +157,14 @@ def check_scores(bundle: Bundle, scores: pa.Table | None, checks: Checks) -> Ite
         if name in checks.ignore:
             continue
         drift = _score_drift(target, tested[target.name], scores[name])
-        has_one_value = pc.count_distinct(scores[name]).as_py() == 1
-        if has_one_value and target.task != "multiclass" and drift > checks.max_drift:
+        if drift > checks.max_drift and target.is_stuck(scores[name]):
             yield Problem("constant", f"Every row has the same {name}.", name)
         elif drift > checks.max_drift + sampling_noise(len(scores)) and not may_drift:
             text = f"{name} has drifted by at least {drift:.2f} from the test users' scores."
             yield Problem("drift", text, name)
 
 
-def _score_drift(target: FittedTarget, tested: TargetEvaluation, scores: pa.ChunkedArray) -> float:
-    """Returns a lower bound of the distance from the test users' scores, given their deciles."""
-    if target.task == "multiclass":
-        if not tested.confusion:
-            return 0.0
-        before = np.sum(tested.confusion, axis=0)
-        labels = as_labels(scores).to_numpy()
-        now = np.array([np.mean(labels == label) for label in tested.classes])
-        return float(np.abs(before / before.sum() - now).sum() / 2)
-    if "candidate" not in tested.curves:  # federated sites do not send their curves
-        return 0.0
-    # Between k and k + 1 tenths of the test scores lie below the mean of decile k.
-    means = np.array([mean for mean, _ in tested.curves["candidate"].calibration], np.float32)
-    ordered = np.sort(as_numbers(scores).astype(np.float32))
-    below = np.searchsorted(ordered, means - 1e-5 * abs(means), "left") / len(ordered)
-    at_most = np.searchsorted(ordered, means + 1e-5 * abs(means), "right") / len(ordered)
-    shares = np.arange(len(means) + 1) / len(means)
-    return float(max((below - shares[1:]).max(), (shares[:-1] - at_most).max(), 0))
+def _score_drift(target: Task, tested: TargetEvaluation, scores: pa.ChunkedArray) -> float:
+    by_predicted_class = map(sum, zip(*tested.confusion, strict=True))
+    predicted = dict(zip(tested.classes, by_predicted_class, strict=False))
+    return target.score_drift(scores, tested.curves.get("candidate"), predicted)

@@ -109,7 +109,7 @@ class LabelLookup:
         end = np.inf if horizon else np.nextafter(examples.times.max(), np.inf)
         rows = _read(table, ids, examples.times.min(), end) if has_times else _read(table, ids)
         events = as_events(table, rows, user_router(table, ids)(rows[table.keys.user]))
-        labels = schema.labels(events.table) if len(events) else np.zeros((0, len(schema.targets)))
+        labels = schema.labels(events.table) if len(events) else np.zeros((0, schema.label_width))
         labels[events.timeline.times > self._coverage.end] = np.nan
         if windows and horizon and len(events):
             labels = windows.shift_by_horizon(labels, windows.positions(events.table))

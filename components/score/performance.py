@@ -7,12 +7,9 @@ import pyarrow.parquet as pq
 
 from ...core.documents import DamagedFile, checksum
 from ...core.evaluation.bootstrap import bootstrap, confidence_interval
-from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.evaluation.performance import Performance, TargetPerformance
 from ...core.evaluation.results import Estimate
-from ...core.features.schema import FittedTarget
-from ...core.io.column_types.cells import as_numbers
-from ...core.metrics.weighting import RowWeights, mean_function
+from ...core.metrics.weighting import RowWeights, point_estimates
 from ...core.registry.score_sets import (
     PENDING_USER,
     PendingLabels,
@@ -20,6 +17,7 @@ from ...core.registry.score_sets import (
     ScoreSets,
 )
 from ...core.spec import Spec
+from ...core.tasks import Task, has_label
 from .labels import LabelLookup
 
 _MIN_USERS = 10
@@ -54,7 +52,7 @@ def _measure(
         return None
     content = sets.store.read_verified(sets.pending_rows_path(score_set.id), None)
     scores = pq.read_table(pa.BufferReader(content))
-    fitted_targets = pending.label_schema.targets
+    schema = pending.label_schema
     if earlier and lookup.is_lost(pending, scores):
         sets.remove_performance(score_set.id)
         return None
@@ -63,23 +61,25 @@ def _measure(
     if earlier:
         # An export of only the last months no longer has these labels, which stay as they were.
         rows_before = sum(target.rows for target in earlier.targets.values())
-        is_expired = np.count_nonzero(~np.isnan(labels)) < 0.9 * rows_before
+        is_expired = (
+            np.count_nonzero(~np.isnan(labels[:, : len(schema.targets)])) < 0.9 * rows_before
+        )
         if is_expired or labels_checksum == earlier.labels_checksum:
             return None
     users = pc.dictionary_encode(scores[PENDING_USER].combine_chunks()).indices.to_numpy()
 
     targets = {}
-    for target, y_true in zip(fitted_targets, labels.T, strict=True):
-        has_label = ~np.isnan(y_true)
-        _, numbers = np.unique(users[has_label], return_inverse=True)
+    for target, y_true in schema.split_labels(labels):
+        is_labelled = has_label(y_true)
+        _, numbers = np.unique(users[is_labelled], return_inverse=True)
         if len(numbers) and numbers.max() + 1 >= _MIN_USERS:
             rows = RowWeights(numbers, np.broadcast_to(1.0, len(numbers)))
-            y_pred = scores[target.output_name()].filter(has_label)
+            y_pred = scores[target.output_name()].filter(is_labelled)
             targets[target.name] = TargetPerformance(
                 task=target.task,
                 users=rows.n_users,
                 rows=len(numbers),
-                metrics=_estimate(target, y_true[has_label], y_pred, rows),
+                metrics=_estimate(target, y_true[is_labelled], y_pred, rows),
                 promised=pending.promised.get(target.name, {}),
             )
     if not targets:
@@ -95,13 +95,9 @@ def _measure(
 
 
 def _estimate(
-    target: FittedTarget, y_true: np.ndarray, predictions: pa.ChunkedArray, rows: RowWeights
+    target: Task, y_true: np.ndarray, predictions: pa.ChunkedArray, rows: RowWeights
 ) -> dict[str, Estimate]:
-    if target.task == "multiclass":  # scores have only the class, and so give no log loss
-        is_right = (target.encode(predictions) == y_true).astype(np.float64)
-        compute = mean_function(rows, lambda values: {"accuracy": values}, is_right)
-    else:
-        compute = metric_function(target.task, y_true, as_numbers(predictions)[:, None], rows)
+    compute = target.performance_function(y_true, predictions, rows)
     resampled = bootstrap({"live": compute}, rows)["live"]
     return {
         name: confidence_interval(value, resampled[name], rows.n_users)

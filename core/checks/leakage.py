@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..features.schema import CategoryFeature, FeatureSchema, FittedTarget
+from ..features.schema import CategoryFeature, FeatureSchema
 from ..features.split_rows import SplitRows
 from ..io.column_types.cells import Cells
 from ..io.stats import ColumnStats
+from ..tasks import Task
 
 ROWS_SAMPLED = 20_000
 _MIN_ROWS = 100
@@ -93,27 +94,16 @@ def _quantile_bins(values: np.ndarray) -> np.ndarray:
     return np.where(is_finite, bins + 1, 0)
 
 
-def _explained_variance(groups: np.ndarray, labels: np.ndarray, target: FittedTarget) -> float:
+def _explained_variance(groups: np.ndarray, labels: np.ndarray, target: Task) -> float:
     """Returns the adjusted R² of predicting the target by its mean in each group."""
     has_label = ~np.isnan(labels)
     labels = labels[has_label]
     _, groups = np.unique(groups[has_label], return_inverse=True)
-    group_sizes = np.bincount(groups)
-    n_rows, n_groups = len(labels), len(group_sizes)
+    n_rows, n_groups = len(labels), len(np.bincount(groups))
     if n_rows < max(_MIN_ROWS, 2 * n_groups):
         return 0.0
 
-    if target.task == "regression":
-        centred = labels - labels.mean()
-        total_squares = centred @ centred
-        within_squares = total_squares - (np.bincount(groups, centred) ** 2 / group_sizes).sum()
-    else:
-        # These are the same sums of squares, over the one-hot encoding of the classes.
-        classes = labels.astype(np.int64)
-        stride = target.width + 2  # more than any class number
-        pair_codes, pair_counts = np.unique(groups * stride + classes, return_counts=True)
-        total_squares = n_rows - (np.bincount(classes) ** 2).sum() / n_rows
-        within_squares = n_rows - (pair_counts**2 / group_sizes[pair_codes // stride]).sum()
+    total_squares, within_squares = target.sums_of_squares(labels, groups)
     if total_squares > 0:
         return float(1 - (within_squares / (n_rows - n_groups)) / (total_squares / (n_rows - 1)))
     return 0.0

@@ -108,7 +108,7 @@ class NewRows:
             for name, kind in features.items()
             if self._columns[name].derived_by != "history"  # Its log is checked instead.
         }
-        self._kinds = features | spec.tasks
+        self._kinds = features | spec.target_kinds
         self._hashed = columns_to_hash(spec, list(features), stats.rows)
         self._seen = self._load() or SeenRows.empty(self._hashed)
         self._sample = sample_rows(store, splits, spec, self._seen.columns, len(self._kinds))
@@ -184,7 +184,7 @@ class NewRows:
     ) -> Iterator[Problem]:
         """Yields each kind of problem once, for the newest batch that has it."""
         spec = self._spec
-        numeric = [name] if self._kinds[name] in ("numeric", "regression") else []
+        numeric = [name] if self._kinds[name] == "numeric" else []
         pairs = pa.table({name: rows[name], USER: rows[spec.data.user]})
         reference = Sample.of_rows(pairs.filter(batches == PASSED), numeric)
         if live_stats:

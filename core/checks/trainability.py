@@ -60,12 +60,11 @@ def _require_training_labels(spec: Spec, schema: FeatureSchema, splits: SplitRow
 
 
 def _require_validation_labels(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> None:
-    lowest = np.full(len(schema.targets), np.inf)
-    highest = np.full(len(schema.targets), -np.inf)
+    lowest = np.full(schema.label_width, np.inf)
+    highest = np.full(schema.label_width, -np.inf)
     for labels in _labels(schema, splits, "val", _stride(spec)):
-        for column, target in zip(labels.T, schema.targets, strict=True):
-            if target.task == "multiclass":  # a class that training never saw cannot be validated
-                column[column == target.width] = np.nan
+        learnable = [target.learnable(y_true) for target, y_true in schema.split_labels(labels)]
+        labels = schema.join_labels(learnable)
         lowest = np.fmin(lowest, np.fmin.reduce(labels, initial=np.inf))
         highest = np.fmax(highest, np.fmax.reduce(labels, initial=-np.inf))
     if np.isinf(lowest).all():
@@ -98,7 +97,7 @@ def _why_undefined(metric: str, lowest_label: float, highest_label: float) -> st
 def _require_test_labels(spec: Spec, schema: FeatureSchema, splits: SplitRows, split: str) -> None:
     has_label = np.zeros(len(schema.targets), bool)
     for labels in _labels(schema, splits, split, stride=1):
-        has_label |= ~np.isnan(labels).all(0)
+        has_label |= ~np.isnan(labels[:, : len(schema.targets)]).all(0)
     if not has_label.all():
         column = schema.targets[has_label.argmin()].name
         raise InputError(f"No test user has a value for {column!r}. {_label_advice(spec)}")
@@ -135,8 +134,4 @@ def _require_clients(spec: Spec, schema: FeatureSchema, splits: SplitRows, stats
 
 def _require_room_for_classes(partition: Partition, schema: FeatureSchema, stats: Stats) -> None:
     target = schema.targets[0]
-    if target.task == "regression":  # its classes are its deciles
-        class_count = len(set(stats.columns[target.column].quantiles[10::10]))
-    else:
-        class_count = len(target.classes)
-    partition.require_room_for(class_count)
+    partition.require_room_for(target.stratum_count(stats.columns[target.column]))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ..spec.evaluation import LOSSES, METRICS
 from .results import Evaluation
 
 _ROWS_PER_PAGE = 10
@@ -12,8 +11,8 @@ def log_headlines(metrics: Any, verdict: dict[str, str], evaluation: Evaluation 
     """Logs the verdict and the main metrics, numbered because the UI sorts metrics by name."""
     rows: dict[str, str | float] = dict(verdict)
     for column, scores in evaluation.targets.items() if evaluation else []:
-        main_metric = METRICS[scores.task][0]
-        for name in (main_metric, LOSSES[scores.task]):
+        task = scores.task_class
+        for name in (task.HEADLINE_METRICS[0], task.GATE_LOSS.metric):
             if name in scores.metrics:
                 rows[f"{column} {name}"] = scores.metrics[name].value
     first_page = list(rows.items())[:_ROWS_PER_PAGE]

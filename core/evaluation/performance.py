@@ -1,8 +1,7 @@
 """Records how well published scores did, once their labels were known."""
 
 from ..documents import Document, Record
-from ..formatting import METRIC_TITLES
-from ..spec.evaluation import LOSSES, LOWER_IS_BETTER, Task
+from ..tasks import all_metrics, task_named
 from .results import Estimate
 
 #: The test was on other users at another time, so a loss this near to its promise is no decay.
@@ -10,7 +9,7 @@ _DECAY_MARGIN = 0.05
 
 
 class TargetPerformance(Record):
-    task: Task
+    task: str
     users: int
     rows: int
     metrics: dict[str, Estimate]
@@ -18,8 +17,7 @@ class TargetPerformance(Record):
 
     @property
     def main_metric(self) -> str:
-        """Is a loss, which has a value even if all labels are alike, as ROC AUC has not."""
-        return "accuracy" if self.task == "multiclass" else LOSSES[self.task]
+        return task_named(self.task).performance_metric()
 
     @property
     def has_decayed(self) -> bool:
@@ -27,7 +25,7 @@ class TargetPerformance(Record):
         real, promised = self.metrics.get(self.main_metric), self.promised.get(self.main_metric)
         if real is None or promised is None:
             return False
-        if self.main_metric in LOWER_IS_BETTER:
+        if all_metrics()[self.main_metric].lower_is_better:
             return real.low > max(promised.high, promised.value * (1 + _DECAY_MARGIN))
         return real.high < promised.low
 
@@ -51,7 +49,7 @@ class Performance(Document):
 
     def describe_decay(self) -> list[str]:
         return [
-            f"Version {self.version} has decayed: its {METRIC_TITLES[target.main_metric]} on "
+            f"Version {self.version} has decayed: its {all_metrics()[target.main_metric].title} on "
             f"{column} was {target.metrics[target.main_metric].describe()} for the scores of "
             f"{self.date}, where its test promised "
             f"{target.promised[target.main_metric].describe()}."

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from ..documents import Document, Record, stored_as
 from ..formatting import format_number
-from ..spec.evaluation import Task
+from ..metrics.metric import Curves
+from ..tasks import Task, task_named
 
 EVALUATION = "evaluation.json"
 CHECKS = "checks.json"
@@ -19,7 +20,6 @@ VerdictKind = Literal[
     "below_floor",
     "incomparable",
 ]
-Points = list[tuple[float, float]]
 
 
 def earlier_version_name(number: int) -> str:
@@ -78,23 +78,10 @@ class Scores(Record):
     users_compared: dict[str, int] = {}
 
 
-class Curves(Record):
-    """Holds the points of one model's plots. A plot that does not suit the task is empty."""
-
-    #: Each point is (false positive rate, true positive rate, threshold).
-    roc: list[tuple[float, float, float]] = []
-    #: Each point is (recall, precision).
-    precision: Points = []
-    #: Each point is (mean prediction, mean label) in one bin of predictions.
-    calibration: Points = []
-    #: Each point is a bin's mean prediction, then its residuals' 10th, 50th and 90th percentiles.
-    residuals: list[tuple[float, float, float, float]] = []
-
-
 class Evidence(Record):
     """Says how much the test users can show about one target."""
 
-    usual_class: str  # the most frequent class of the test rows, or "" for regression
+    usual_class: str  # the most frequent class of the test rows, or "" without classes
     users_with_other_labels: int  # than the most frequent one
     #: Whether the predictions clearly rise and fall with the labels, within or between users.
     follows_labels: bool
@@ -111,7 +98,7 @@ class JudgedPeriod(Record):
 class TargetEvaluation(Scores):
     """Holds all results for one target. In the inherited scores, every test row has weight 1."""
 
-    task: Task
+    task: str
     unlabelled_rows: int
     undefined: dict[str, str]  # metrics left out, with the reason
     #: The scores under other weightings or on other rows. There is always `per_user`. Row weights
@@ -128,6 +115,10 @@ class TargetEvaluation(Scores):
     evidence: Evidence | None = None  # is absent from evaluations of release 0.1.0
     #: The relative rise of the loss on validation users when a feature is shuffled, largest first.
     importance: dict[str, Estimate] = {}
+
+    @property
+    def task_class(self) -> type[Task]:
+        return task_named(self.task)
 
     @property
     def gate_scores(self) -> Scores:

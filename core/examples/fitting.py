@@ -198,7 +198,9 @@ class DerivationFitter:
         categories = {*(spec.features.categorical or []), settings.by}
         numbers: set[str | None] = {*(spec.features.numeric or [])}
         if name == MAIN:
-            categories |= {column for column, task in spec.tasks.items() if task == "multiclass"}
+            categories |= {
+                column for column, kind in spec.target_kinds.items() if kind == "categorical"
+            }
             numbers |= {target.label.of for target in spec.targets if target.label}
         roles = find_roles(self._samples[name], columns, categories, numbers)
         for column, reason in roles.unused.items():

@@ -6,19 +6,18 @@ classes, that it has among all users.
 
 from ..errors import InputError
 from ..io.column_types.cells import FLAGS
-from ..io.stats import ColumnStats, Stats
+from ..io.stats import ColumnStats, Stats, with_moments
 from ..spec import Spec
 from ..spec.columns import Kind
+from ..tasks import Task
 from .column_fitting import (
     apply_label_totals,
-    class_shares,
     fit_binary,
     fit_numeric,
     label_totals,
-    with_moments,
 )
 from .folds import Fold
-from .schema import FeatureSchema, FittedTarget
+from .schema import FeatureSchema
 from .split_rows import SplitRows
 from .summaries import summarise
 
@@ -70,15 +69,10 @@ def _values_of_labels(stats: ColumnStats) -> dict[str, float]:
     return {label: float(FLAGS.get(label, label)) for label in labels}
 
 
-def _refit_target(target: FittedTarget, stats: ColumnStats, fold: Fold) -> None:
+def _refit_target(target: Task, stats: ColumnStats, fold: Fold) -> None:
     if not stats.count:
         raise InputError(
             f"No training row of fold {fold.number} has a value for the target {target.column!r}. "
             "Add labelled users, or remove split.folds."
         )
-    if target.task == "regression":
-        target.constant, target.std = [stats.mean or 0.0], stats.std or 1.0
-    elif target.task == "binary":
-        target.constant = [with_moments(stats, target.label_map).mean or 0.0]
-    else:
-        target.constant = class_shares(stats, target.classes)
+    target.refit(stats)

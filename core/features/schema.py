@@ -1,6 +1,6 @@
 """The feature schema describes a model's features and targets, as fitted on the training users."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from ..documents import Document, Record, stored_as
 from ..errors import InputError
 from ..examples.views import SINGLE_ROW, View
-from ..examples.windows import Windows, left_out_if_empty, rows_to_end
-from ..io.column_types.cells import Cells, as_labels, as_numbers, by_label
+from ..examples.windows import Windows, rows_to_end
+from ..io.column_types.cells import Cells, as_labels, as_numbers
 from ..io.column_types.type_inference import ColumnType
 from ..io.label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
 from ..nn.networks.interface import FIRST_SLOT
-from ..spec.evaluation import Task
+from ..tasks import FittedTarget, Task
 from .samples import SampleInput
 from .transforms import Operation
 
@@ -111,66 +111,6 @@ class CategoryFeature(Record):
 Feature = NumberFeature | CategoryFeature
 
 
-class FittedTarget(Record):
-    """A target, with its classes or its scale."""
-
-    column: str
-    task: Task
-    source: ColumnType
-    #: The constant predictor's output: the mean, the positive rate or each class's share.
-    constant: list[float]
-    std: float = 1.0
-    classes: list[str] = []  # negative then positive, if binary
-    label_map: Annotated[dict[str, float], stored_as("meanings")] = {}
-    given: str | None = None  # the binary target that this one is conditional on
-    interval: float | None = left_out_if_empty(None)  # the share of labels that it should hold
-    horizon: int | None = left_out_if_empty(None)  # if the spec lists horizons, each is a target
-
-    @property
-    def name(self) -> str:
-        """Metrics are reported under this name."""
-        return f"{self.column}_{self.horizon}" if self.horizon else self.column
-
-    def output_name(self, kind: str = "pred") -> str:
-        """Returns a name such as `sales_pred`, `sales_low` or `sales_pred_7`."""
-        name = f"{self.column}_{kind}"
-        return f"{name}_{self.horizon}" if self.horizon else name
-
-    @property
-    def width(self) -> int:
-        """The network has this many outputs for the target."""
-        return len(self.constant)
-
-    def has_same_positive(self, other: "FittedTarget") -> bool:
-        """Returns False if the other binary target takes this one's positive label as negative."""
-        return other.label_map.get(self.classes[-1].lower(), 1.0) == 1.0
-
-    def encode(self, cells: Cells) -> np.ndarray:
-        """Returns the labels as float64, with NaN where they are missing.
-
-        A class that training did not see gets the number after the last class.
-        """
-        if self.task == "regression":
-            numbers = as_numbers(cells).astype(np.float64, copy=False)
-            return np.where(np.isfinite(numbers), numbers, np.nan)
-        if self.task == "binary":
-            return as_numbers(by_label(cells, self._encode_binary_labels))
-        codes = np.arange(len(self.classes), dtype=np.float64)
-        encoder = LabelEncoder(self.classes, codes, unknown_code=len(codes), missing_code=np.nan)
-        return encoder.encode(cells)
-
-    def _encode_binary_labels(self, labels: Cells) -> Cells:
-        codes = BinaryEncoder(self.label_map).encode_labels(labels)
-        unknown_labels = labels.filter(pc.is_nan(codes)).drop_null()
-        if len(unknown_labels):
-            raise InputError(
-                f"The binary target {self.column!r} has a third label, "
-                f"{unknown_labels[0].as_py()!r}, that the training users do not have. Fix the "
-                "label, or use task: multiclass."
-            )
-        return codes
-
-
 class Lead(NamedTuple):
     """An extra input of a forecast: the value that a known feature has some rows later."""
 
@@ -228,21 +168,29 @@ class FeatureSchema(Document):
     @property
     def label_columns(self) -> list[str]:
         """These columns are needed to compute the labels and their weights."""
-        names = [target.column for target in self.targets]
+        names = [name for target in self.targets for name in target.label_columns]
         names += [name for name in (self.veto, self.weight) if name]
         return list(dict.fromkeys(names))
 
     @property
-    def interval_targets(self) -> list[FittedTarget]:
+    def interval_targets(self) -> list[Task]:
         return [target for target in self.targets if target.interval]
 
     @property
+    def outputs(self) -> list[tuple[Task, str]]:
+        """Lists the targets' outputs with their kinds: every prediction, and then the others."""
+        outputs = [(target, kind) for target in self.targets for kind in target.output_widths]
+        return sorted(outputs, key=lambda output: output[1] != "pred")
+
+    @property
     def output_names(self) -> list[str]:
-        """The model's outputs are the targets, the bounds of their intervals, and the score."""
-        names = [target.output_name() for target in self.targets]
-        for target in self.interval_targets:
-            names += [target.output_name("low"), target.output_name("high")]
+        """The model's outputs are those of the targets, and then the score."""
+        names = [target.output_name(kind) for target, kind in self.outputs]
         return [*names, "score"] if self.score else names
+
+    def outputs_of(self, target: Task, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Picks one target's outputs from those by name, and returns them by kind."""
+        return {kind: outputs[target.output_name(kind)] for kind in target.output_widths}
 
     @property
     def leads(self) -> list[Lead]:
@@ -281,8 +229,10 @@ class FeatureSchema(Document):
 
     @property
     def has_derived_labels(self) -> bool:
-        """Vetoes, conditions and weights span columns, so no column's statistics show them."""
-        return bool(self.veto or self.weight or any(target.given for target in self.targets))
+        """Says whether labels span columns, so that no column's statistics show them."""
+        if self.veto or self.weight:
+            return True
+        return any(target.given or len(target.label_columns) > 1 for target in self.targets)
 
     @property
     def steps(self) -> int:
@@ -321,23 +271,56 @@ class FeatureSchema(Document):
         categories = _encode_columns(table, inputs.categorical, np.int64)
         return numbers, categories
 
+    def label_positions(self) -> list[list[int]]:
+        """Returns the columns of each target in the matrix of all labels.
+
+        Column i is the first number of target i, and is NaN if that label is missing. The second
+        numbers of longer labels come after all first ones, and so on.
+        """
+        sizes = [sum(target.label_sizes.values()) for target in self.targets]
+        owners = [
+            index for rank in range(max(sizes)) for index, size in enumerate(sizes) if rank < size
+        ]
+        return [np.flatnonzero(np.equal(owners, index)).tolist() for index in range(len(sizes))]
+
+    @property
+    def label_width(self) -> int:
+        return sum(map(len, self.label_positions()))
+
+    def label_of(self, labels: np.ndarray, index: int) -> np.ndarray:
+        """Returns one target's `y_true` from the matrix of all labels."""
+        positions = self.label_positions()[index]
+        return labels[:, index] if len(positions) == 1 else labels[:, positions]
+
+    def split_labels(self, labels: np.ndarray) -> list[tuple[Task, np.ndarray]]:
+        """Pairs each target with its `y_true`."""
+        return [(target, self.label_of(labels, index)) for index, target in enumerate(self.targets)]
+
+    def join_labels(self, by_target: Sequence[np.ndarray]) -> np.ndarray:
+        """Returns the matrix of all labels, in which each column is contiguous."""
+        transposed = np.empty((self.label_width, len(by_target[0])))
+        for positions, y_true in zip(self.label_positions(), by_target, strict=True):
+            transposed[positions] = y_true.T
+        return transposed.T
+
     def labels(self, table: pa.Table) -> np.ndarray:
-        """Returns [rows, targets] labels. A veto or an unmet condition makes a label negative."""
-        labels = _encode_columns(table, self.targets, np.float64)
-        is_vetoed = as_numbers(table[self.veto]) > 0 if self.veto else None
-        for column, target in zip(labels.T, self.targets, strict=True):
-            if target.task == "binary" and is_vetoed is not None:
-                column[is_vetoed] = 0
+        """Returns the matrix of all labels, after vetoes and unmet conditions."""
+        by_target: list[np.ndarray] = []
+        for target in self.targets:
+            y_true = target.labels(table)
+            if self.veto:
+                y_true = target.vetoed(y_true, as_numbers(table[self.veto]) > 0)
             if target.given:
-                column[labels[:, self.target_index(target.given)] == 0] = 0
-        return labels
+                y_true = target.vetoed(y_true, by_target[self.target_index(target.given)] == 0)
+            by_target.append(y_true)
+        return self.join_labels(by_target)
 
     def example_labels(self, table: pa.Table) -> np.ndarray:
         """Returns the labels that each row predicts, which for a forecast are of later rows."""
         return self.view.at_horizon(self.labels(table), table)
 
     def example_weights(self, table: pa.Table) -> np.ndarray:
-        """Returns the weights of `example_labels`, in the same shape."""
+        """Returns the weights of `example_labels`, as [rows, targets]."""
         weights = np.repeat(self.row_weights(table)[:, None], len(self.targets), axis=1)
         return self.view.at_horizon(weights, table)
 
@@ -368,9 +351,7 @@ def _is_in(numbers: Any, values: list[float], library: Any) -> Any:
     return first
 
 
-def _encode_columns(
-    table: pa.Table, columns: Sequence[Feature | FittedTarget], dtype: type
-) -> np.ndarray:
+def _encode_columns(table: pa.Table, columns: Sequence[Feature], dtype: type) -> np.ndarray:
     """Returns a [rows, columns] matrix in which each column is contiguous."""
     transposed = np.empty((len(columns), len(table)), dtype)
     for index, fitted in enumerate(columns):

@@ -5,21 +5,20 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from ..errors import InputError
 from ..examples.windows import Windows
 from ..io.column_types.type_inference import Column
-from ..io.stats import ColumnStats, Stats
+from ..io.label_encoding import binary_label_map
+from ..io.stats import ColumnStats, Stats, with_moments
 from ..spec import Spec
 from ..spec.columns import Kind
 from ..spec.data import Samples
 from ..spec.unused import no_effect
 from .column_fitting import (
     apply_label_totals,
-    binary_label_map,
     fit_binary,
     fit_missing_values,
     fit_numeric,
-    fit_target,
-    with_moments,
 )
 from .samples import SampleInput
 from .schema import CategoryFeature, FeatureSchema
@@ -129,13 +128,16 @@ def fit_schema(
 
     for target in spec.targets:
         name = target.column
-        fitted = fit_target(target, columns[name], stats[name], warnings)
+        if not stats[name].count:
+            raise InputError(
+                f"No training row has a value for the target {name!r}. Check the column."
+            )
+        fitted = target.task_class.fit(target, columns[name], stats[name], warnings)
         fitted.interval = target.interval
         for horizon in schema.view.horizons or [None]:
             given = f"{target.given}_{horizon}" if target.given and horizon else target.given
             schema.targets.append(fitted.model_copy(update={"horizon": horizon, "given": given}))
-        if target.task == "binary":
-            stats[name] = with_moments(stats[name], fitted.label_map)
+        stats[name] = fitted.complete_stats(stats[name])
     return schema
 
 

@@ -18,12 +18,6 @@ _KIND_BY_COLUMN_TYPE: dict[str, Kind] = {
     "flag": "binary",
     "text": "categorical",
 }
-#: A forecast uses the past values of each target as a feature of this kind.
-_KIND_BY_TASK: dict[str, Kind] = {
-    "regression": "numeric",
-    "binary": "binary",
-    "multiclass": "categorical",
-}
 
 
 class FeatureSelection(NamedTuple):
@@ -143,7 +137,7 @@ def _past_target_features(spec: Spec, kinds: dict[str, Kind]) -> dict[str, Kind]
         else:
             is_feature = target.column not in spec.features.exclude
         if is_feature:
-            past_targets[target.column] = _KIND_BY_TASK[target.task]
+            past_targets[target.column] = target.task_class.COLUMN_KIND
     return past_targets
 
 
@@ -171,13 +165,13 @@ def _check_columns(
             check_duration_units(spec.spans(), columns[spec.data.time])
     uses = [(name, False) for name in spec.evaluate.slices]
     uses += [(name, kind == "numeric") for name, kind in kinds.items()]
-    uses += [(target.column, target.task == "regression") for target in spec.targets]
+    uses += [(name, kind == "numeric") for name, kind in spec.target_kinds.items()]
     uses += [(name, True) for name in (spec.data.weight, spec.data.veto) if name]
     for name, as_number in uses:
         with problems.collect():
             check_usable(columns[name], as_number)
     label_columns = [name for name, kind in kinds.items() if kind == "categorical"]
-    label_columns += [target.column for target in spec.targets if target.task == "multiclass"]
+    label_columns += [name for name, kind in spec.target_kinds.items() if kind == "categorical"]
     if spec.data.sequence:
         label_columns.append(spec.data.sequence)
     for name in label_columns:

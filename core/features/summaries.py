@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..io.column_types.cells import as_numbers
-from ..io.stats import ColumnStats
+from ..io.stats import MAX_CLASSES, ColumnStats
 from ..parallel import in_threads
 from ..progress import ProgressBar
 from ..spec import Spec
 from ..spec.columns import Kind
-from .column_fitting import MAX_CLASSES
 from .label_summary import LabelSummary
 from .number_summary import NumberSummary
 from .split_rows import SplitRows
@@ -40,15 +39,15 @@ class Summaries:
         """A category needs `min_users` users, and a class needs at most two."""
         self._user = spec.data.user
         self.columns: dict[str, NumberSummary | LabelSummary] = {}
-        for name, kind in (kinds | spec.tasks).items():
-            if kind in ("numeric", "regression"):
+        for name, kind in (kinds | spec.target_kinds).items():
+            if kind == "numeric":
                 self.columns[name] = NumberSummary()
-            elif kind == "categorical":
+            elif kind == "categorical" and name not in spec.tasks:
                 limits = spec.features
                 self.columns[name] = LabelSummary(
                     limits.min_count, limits.max_categories, min_users
                 )
-            elif kind == "multiclass":
+            elif kind == "categorical":
                 self.columns[name] = LabelSummary(1, MAX_CLASSES, min(min_users, 2))
             else:
                 self.columns[name] = LabelSummary(min_count=1, cap=MAX_CLASSES)

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..examples.windows import forecast_times
-from ..features.schema import Feature, FeatureSchema, FittedTarget
+from ..features.schema import Feature, FeatureSchema
 from ..io.stats import ColumnStats
 from ..io.users.user_column import restore_written_ids
 from .bundle import Bundle
@@ -33,21 +33,26 @@ def prediction_table(
 
 
 def output_columns(schema: FeatureSchema, outputs: Outputs) -> Columns:
-    """Returns the predictions, the bounds of their intervals and the weighted score."""
-    columns = {}
-    for target in schema.targets:
-        columns[target.output_name()] = _prediction_column(target, outputs[target.output_name()])
-    for name in schema.output_names[len(schema.targets) :]:
-        columns[name] = pa.array(outputs[name][:, 0])
+    """Returns each target's prediction, then the targets' other columns and the weighted score."""
+    by_target = [
+        target.output_columns(schema.outputs_of(target, outputs)) for target in schema.targets
+    ]
+    columns = dict(next(iter(own.items())) for own in by_target)
+    for own in by_target:
+        columns |= own
+    if schema.score:
+        columns["score"] = pa.array(outputs["score"][:, 0])
     return columns
 
 
-def _prediction_column(target: FittedTarget, y_pred: np.ndarray) -> pa.Array:
-    """Converts predictions to Arrow. The likeliest class becomes a label, in the target's type."""
-    if target.task != "multiclass":
-        return pa.array(y_pred[:, 0])
-    label_type = {"integer": pa.int64(), "number": pa.float64()}.get(target.source, pa.string())
-    return pa.array(target.classes).cast(label_type).take(y_pred.argmax(1))
+def placeholder_columns(schema: FeatureSchema) -> Columns:
+    """Returns one row of made-up `output_columns`, which shows their names and types."""
+    widths = {
+        target.output_name(kind): target.output_widths[kind] for target, kind in schema.outputs
+    }
+    return output_columns(
+        schema, {name: np.zeros((1, widths.get(name, 1))) for name in schema.output_names}
+    )
 
 
 def _horizon_columns(schema: FeatureSchema, piece: Piece) -> Columns:

@@ -40,7 +40,7 @@ class OutputSpec(Record):
     name: str
     target: str | None  # None for the weighted score
     classes: list[str] = []  # for a binary target, the output is the last class's probability
-    kind: Literal["pred", "low", "high"] = "pred"  # the prediction, or a bound of its interval
+    kind: str = "pred"  # the prediction, or another output such as the bound `low`
     horizon: int | None = None  # if the spec lists horizons
 
 

@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     """The inputs, labels and loss weights of one training step."""
 
     inputs: Inputs
-    labels: Tensor  # [batch, targets]; NaN if missing, standardised if regression
+    labels: Tensor  # the schema's matrix of all labels, standardised, with NaN if missing
     weights: Tensor  # each label's weight in the loss; 0 if it is left out
 
 
@@ -188,19 +188,13 @@ def _take(tensor: Tensor, rows: Tensor) -> Tensor:
 
 
 def _training_labels(schema: FeatureSchema, table: pa.Table) -> np.ndarray:
-    """Returns the labels with regression targets standardised, and unseen classes as missing."""
-    labels = schema.labels(table)
-    for column, target in zip(labels.T, schema.targets, strict=True):
-        if target.task == "regression":
-            column[:] = (column - target.constant[0]) / target.std
-        elif target.task == "multiclass":
-            column[column == target.width] = np.nan  # an unseen class has no output to train
-    return labels
+    pairs = schema.split_labels(schema.labels(table))
+    return schema.join_labels([target.standardise(target.learnable(y)) for target, y in pairs])
 
 
 def _label_weights(schema: FeatureSchema, table: pa.Table, labels: np.ndarray) -> np.ndarray:
     """Returns each label's weight, which is 0 if it is missing or its condition is not met."""
-    weights = ~np.isnan(labels) * schema.row_weights(table)[:, None]
+    weights = ~np.isnan(labels[:, : len(schema.targets)]) * schema.row_weights(table)[:, None]
     for column, target in zip(weights.T, schema.targets, strict=True):
         if target.given:
             column *= labels[:, schema.target_index(target.given)] == 1

@@ -1,13 +1,13 @@
 """The training loss is a weighted sum of one loss for each target."""
 
+import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ..errors import InputError
+from ..features.schema import FeatureSchema
 from ..plugins import instantiate
-from ..spec.columns import Target
+from ..spec import Spec
 from .examples import Batch
-from .intervals import pinball_loss
 
 
 class Loss(nn.Module):
@@ -16,56 +16,52 @@ class Loss(nn.Module):
     A missing label gets zero weight instead of being filtered out, which would wait for the GPU.
     """
 
-    def __init__(self, targets: list[Target]) -> None:
+    def __init__(self, spec: Spec, schema: FeatureSchema) -> None:
         super().__init__()
-        self._targets = targets
+        self._settings = list(spec.output_targets.values())
+        self._targets = schema.targets
+        self._label_positions = schema.label_positions()
         self._custom_losses = nn.ModuleDict()
-        for index, target in enumerate(targets):
+        for index, target in enumerate(self._settings):
             if target.loss:
                 self._custom_losses[str(index)] = instantiate(target.loss, **target.loss_options)
 
     def forward(self, scores: list[Tensor], batch: Batch) -> Tensor:
         """Returns the mean over examples, and over an ensemble's members."""
         all_labels = batch.labels.nan_to_num()
-        if len(scores) == 1:  # splitting would only add operations to each step
+        if len(self._targets) == 1:  # splitting would only add operations to each step
             labels, weights = [all_labels], [batch.weights]
         else:
-            labels, weights = all_labels.split(1, -1), batch.weights.split(1, -1)
+            labels = [_columns(all_labels, positions) for positions in self._label_positions]
+            weights = batch.weights.split(1, -1)
         terms = []
         interval_scores = iter(scores[len(self._targets) :])
         for index, target in enumerate(self._targets):
-            losses = self._per_example(index, scores[index].float(), labels[index])
-            if target.interval:  # the bounds follow the prediction, and must not pull it along
-                errors = labels[index] - scores[index].detach().float()
-                losses = losses + pinball_loss(
-                    errors, next(interval_scores).float(), target.interval
-                )
+            score, weight = scores[index].float(), self._settings[index].weight
+            losses = self._per_example(index, score, labels[index])
+            if target.interval:
+                bounds = next(interval_scores).float()
+                losses = losses + target.interval_loss(score, bounds, labels[index])
             term = (losses * weights[index]).mean()
-            terms.append(term if target.weight == 1 else term * target.weight)
+            terms.append(term if weight == 1 else term * weight)
         return sum(terms[1:], start=terms[0])
 
     def _per_example(self, index: int, score: Tensor, label: Tensor) -> Tensor:
-        target = self._targets[index]
+        target, custom_loss = self._targets[index], self._settings[index].loss
         if score.dim() > label.dim():  # each member of an ensemble has its own score
-            label = label.expand(*score.shape[:-1], 1)
-        if target.loss:
-            return self._custom_per_example(index, score, label)
-        if target.task == "regression":
-            return functional.mse_loss(score, label, reduction="none")
-        if target.task == "binary":
-            return functional.binary_cross_entropy_with_logits(score, label, reduction="none")
-        return -score.log_softmax(-1).gather(-1, label.long())  # cross-entropy
-
-    def _custom_per_example(self, index: int, score: Tensor, label: Tensor) -> Tensor:
-        target = self._targets[index]
-        custom_loss = self._custom_losses[str(index)]
-        if target.task == "multiclass":
-            losses = custom_loss(score.flatten(0, -2), label.flatten().long())
-        else:
-            losses = custom_loss(score.flatten(), label.flatten())
-        if losses.numel() != label.numel():
+            label = label.expand(*score.shape[:-1], -1)
+        if not custom_loss:
+            return target.loss(score, target.named(label))
+        losses = self._custom_losses[str(index)](*target.custom_loss_arguments(score, label))
+        if losses.numel() != label.shape[:-1].numel():
             raise InputError(
-                f"The loss {target.loss} must return one value for each example, so that missing "
+                f"The loss {custom_loss} must return one value for each example, so that missing "
                 "labels can be masked. For a loss from torch, set loss_options: {reduction: none}."
             )
-        return losses.view(label.shape)
+        return losses.view(*label.shape[:-1], 1)
+
+
+def _columns(labels: Tensor, positions: list[int]) -> Tensor:
+    """Takes slices, because indexing with a list would copy that list to the GPU in each step."""
+    columns = [labels[..., position : position + 1] for position in positions]
+    return columns[0] if len(columns) == 1 else torch.cat(columns, -1)

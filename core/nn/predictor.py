@@ -6,12 +6,12 @@ from torch import Tensor, nn
 from ..documents import STORED
 from ..errors import InputError
 from ..examples.windows import real_steps
-from ..features.schema import SCHEMA_FILE, FeatureSchema, FittedTarget
+from ..features.schema import SCHEMA_FILE, FeatureSchema
 from ..spec.model import Model
 from ..store import Store
+from ..tasks import Task, float64_constant
 from .building import build_network
 from .examples import has_any_value, mask_padding
-from .intervals import half_widths
 from .networks.interface import Inputs, Shape
 from .preprocess import Preprocess
 from .tensor_files import read_tensors, write_tensors
@@ -37,7 +37,9 @@ class Predictor(nn.Module):
         self.schema = schema
         inputs = schema.with_leads()
         self.preprocess = Preprocess(inputs.numbers)
-        priors = [_constant_scores(schema, target) for target in schema.targets]
+        priors = [
+            target.initial_scores(_condition_rate(schema, target)) for target in schema.targets
+        ]
         priors += [torch.zeros(2) for _ in schema.interval_targets]
         if schema.interval_targets:
             self.register_buffer("interval_scales", torch.ones(len(schema.interval_targets)))
@@ -59,7 +61,7 @@ class Predictor(nn.Module):
         self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
 
     def scores(self, inputs: Inputs) -> list[Tensor]:
-        """Returns each target's standardised value or logits, then two scores for each interval.
+        """Returns each target's scores, then two scores for each interval.
 
         An ensemble's scores have an extra first axis for its members.
         """
@@ -83,26 +85,19 @@ class Predictor(nn.Module):
 
     def to_predictions(self, scores: list[Tensor]) -> list[Tensor]:
         """Returns the outputs that the schema's `output_names` lists."""
-        predictions: dict[str, Tensor] = {}
-        for target, score in zip(self.schema.targets, scores, strict=False):
-            if target.task == "regression":
-                prediction = _unstandardise(target, self.average_members(score))
-            else:
-                probabilities = score.sigmoid() if target.task == "binary" else score.softmax(-1)
-                prediction = self.average_members(probabilities)
-                if target.given:
-                    prediction = prediction * predictions[target.given]
-            predictions[target.name] = prediction
-        outputs = list(predictions.values())
+        targets = self.schema.targets
+        by_target: dict[str, dict[str, Tensor]] = {}
+        for target, score in zip(targets, scores, strict=False):
+            own = by_target[target.name] = target.predict(score, self.average_members)
+            if target.given:
+                own["pred"] = own["pred"] * by_target[target.given]["pred"]
         for index, target in enumerate(self.schema.interval_targets):
-            distances = half_widths(self.average_members(scores[len(predictions) + index]))
-            distances = (distances * self.interval_scales[index]).double()
-            distances = distances * _float64_constant(target.std, like=distances)
-            centre = predictions[target.name]
-            outputs += [centre - distances[..., :1], centre + distances[..., 1:]]
+            own, bounds = by_target[target.name], self.average_members(scores[len(targets) + index])
+            own |= target.predict_interval(own["pred"], bounds, self.interval_scales[index])
+        outputs = [by_target[target.name][kind] for target, kind in self.schema.outputs]
         if self.schema.score:
             terms = [
-                predictions[name].double() * _float64_constant(weight, like=scores[0])
+                by_target[name]["pred"].double() * float64_constant(weight, like=scores[0])
                 for name, weight in self.schema.score.items()
             ]
             outputs.append(sum(terms[1:], start=terms[0]))
@@ -138,24 +133,5 @@ def _update_has_prior(predictor: Predictor, _incompatible_keys: object = None) -
     predictor.has_prior = predictor.prior.is_meta or bool(predictor.prior.any())
 
 
-def _constant_scores(schema: FeatureSchema, target: FittedTarget) -> Tensor:
-    """Returns the scores at which the model predicts the target's training mean or rates."""
-    if target.task == "regression":
-        return torch.zeros(1)
-    rates = torch.tensor(target.constant)
-    if target.given:
-        rates /= schema.targets[schema.target_index(target.given)].constant[0]
-    if target.task == "binary":
-        return rates.logit(1e-6)
-    return rates.clamp(min=1e-9).log()
-
-
-def _unstandardise(target: FittedTarget, scores: Tensor) -> Tensor:
-    mean = _float64_constant(target.constant[0], like=scores)
-    std = _float64_constant(target.std, like=scores)
-    return scores.double() * std + mean
-
-
-def _float64_constant(value: float, like: Tensor) -> Tensor:
-    """Wraps a number in a tensor, because export would round a plain number to float32."""
-    return like.new_tensor([value], dtype=torch.float64)
+def _condition_rate(schema: FeatureSchema, target: Task) -> float:
+    return schema.targets[schema.target_index(target.given)].constant[0] if target.given else 1.0

@@ -1,20 +1,19 @@
 """Plots what each past date's model scored, beside the baselines."""
 
 from ..evaluation.backtest import BacktestDate, BacktestResult
-from ..formatting import METRIC_TITLES
-from ..spec.evaluation import HEADLINE_METRICS, Task
+from ..tasks import metric_titles, task_named
 from .charts import Chart, Line
 from .page import load_template
 
 _BASELINE_STYLES = {"constant": "guide", "last_span": "mark", "recency": "live"}
 
 
-def render_backtest(result: BacktestResult, tasks: dict[str, Task]) -> str:
+def render_backtest(result: BacktestResult, tasks: dict[str, str]) -> str:
     return load_template("backtest.html").render(
         result=result,
-        metrics={column: HEADLINE_METRICS[task] for column, task in tasks.items()},
+        metrics={column: task_named(task).HEADLINE_METRICS for column, task in tasks.items()},
         chart=_chart,
-        titles=METRIC_TITLES,
+        titles=metric_titles(),
     )
 
 
@@ -34,5 +33,5 @@ def _chart(dates: list[BacktestDate], column: str, metric: str) -> Chart:
             lines.append(Line(name.replace("_", " "), style, points))
     values = [(position, estimate.value) for position, estimate in estimates]
     lines.append(Line("model", "candidate", values))
-    title = METRIC_TITLES[metric]
+    title = metric_titles()[metric]
     return Chart(title, "as of", title, lines, x_names=[date.as_of for date in dates])

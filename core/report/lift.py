@@ -15,9 +15,9 @@ class Decile(NamedTuple):
 
 def lift_by_decile(target: TargetEvaluation) -> list[Decile]:
     """Returns the highest decile first, and nothing where a ratio of labels has no meaning."""
-    if target.task == "multiclass" or "candidate" not in target.curves:
+    if "candidate" not in target.curves:
         return []
-    deciles = target.curves["candidate"].calibration[::-1]
+    deciles = target.task_class.lift_deciles(target.curves["candidate"])[::-1]
     total = sum(actual for _, actual in deciles)
     if total <= 0:
         return []

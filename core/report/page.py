@@ -9,11 +9,11 @@ import jinja2
 
 from ..evaluation.performance import Performance
 from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
-from ..formatting import METRIC_EXPLANATIONS, METRIC_TITLES, VIEW_TITLES, format_number, format_time
+from ..formatting import VIEW_TITLES, format_number, format_time
 from ..runs.outputs.model import TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
 from ..runs.run import RunOutputs
-from ..spec.evaluation import LOSSES, LOWER_IS_BETTER
+from ..tasks import all_metrics, metric_titles
 from ..training.history import RoundRecord
 from .charts import Chart, IntervalScale, Line
 from .lift import lift_by_decile
@@ -51,10 +51,9 @@ def render_report(contents: ReportContents) -> str:
         lift_by_decile=lift_by_decile,
         time_range=_time_range,
         interval_scale=IntervalScale,
-        losses=LOSSES,
-        lower_is_better=LOWER_IS_BETTER,
-        titles=METRIC_TITLES | VIEW_TITLES,
-        explanations=METRIC_EXPLANATIONS,
+        titles=metric_titles() | VIEW_TITLES,
+        lower_is_better=[name for name, metric in all_metrics().items() if metric.lower_is_better],
+        explanations={name: metric.explanation for name, metric in all_metrics().items()},
     )
 
 

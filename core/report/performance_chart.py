@@ -1,7 +1,7 @@
 """Plots the real performance of published scores, beside what each version's test promised."""
 
 from ..evaluation.performance import Performance
-from ..formatting import METRIC_TITLES
+from ..tasks import metric_titles
 from .charts import Chart, Line
 
 
@@ -23,5 +23,5 @@ def performance_chart(records: list[Performance], column: str) -> Chart | None:
     if promised:
         lines.append(Line("promised", "live", promised))
     lines.append(Line("real", "candidate", real))
-    title = METRIC_TITLES[metric]
+    title = metric_titles()[metric]
     return Chart(title, "scores of", title, lines, x_names=[record.date for record in records])

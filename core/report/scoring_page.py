@@ -1,7 +1,7 @@
 """Fills the pages that explain a scoring run, or a run that failed."""
 
-from ..formatting import METRIC_TITLES
 from ..runs.result import ScoringResult
+from ..tasks import metric_titles
 from .page import load_template
 from .performance_chart import performance_chart
 
@@ -12,7 +12,7 @@ def render_scoring_report(name: str, result: ScoringResult) -> str:
         result=result,
         performance=result.performance,
         performance_chart=performance_chart,
-        titles=METRIC_TITLES,
+        titles=metric_titles(),
     )
 
 

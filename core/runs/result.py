@@ -11,7 +11,7 @@ from ..evaluation.performance import Performance
 from ..evaluation.results import CheckFinding, Estimate, VerdictKind, is_earlier_version
 from ..io.stats import STATS_FILE
 from ..spec import Spec
-from ..spec.evaluation import HEADLINE_METRICS
+from ..tasks import TASKS, headline_metrics
 
 if TYPE_CHECKING:  # they import pyarrow, which `submit` does not need
     from .outputs.step_output import StepOutput
@@ -70,14 +70,10 @@ class RunResult(BaseModel):
 
     def headline_metrics(self, column: str) -> list[str]:
         """Names the few metrics of a target that a short summary shows."""
-        metrics = self.metrics[column]
-        for names in HEADLINE_METRICS.values():
-            if names[0] in metrics:
-                return [name for name in (*names, "coverage") if name in metrics]
-        return list(metrics)[:2]
+        return headline_metrics(self.metrics[column])
 
     def headline_validation(self) -> dict[str, float]:
-        shown = {"loss", *(names[0] for names in HEADLINE_METRICS.values())}
+        shown = {"loss", *(task.HEADLINE_METRICS[0] for task in TASKS.values())}
         return {
             key: value for key, value in self.validation.items() if key.rpartition("/")[2] in shown
         }

@@ -1,12 +1,15 @@
 """The `features` and `targets` sections say which columns the model reads and predicts."""
 
-from typing import Annotated, Literal, Self, get_args
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from .evaluation import Task
 from .history import Label
 from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
+
+if TYPE_CHECKING:
+    from ..tasks import Task
 
 Kind = Literal["numeric", "binary", "categorical"]
 Transform = Literal["zscore", "minmax", "robust", "quantile", "signed_log", "clip", "none"]
@@ -71,7 +74,9 @@ class Target(Section):
     """A target is a column that the model predicts."""
 
     column: Column = Field(description="The column to predict.")
-    task: Task = Field(description="The kind of prediction to make.")
+    task: str = Field(
+        description="The kind of prediction to make: `regression`, `binary` or `multiclass`."
+    )
     label: Label | None = Field(
         None,
         description="How to compute the label from the log at each of the `cutoffs`. `column` is "
@@ -102,21 +107,50 @@ class Target(Section):
     )
     loss_options: Options = Field({}, description="Keyword arguments for the `loss` class.")
 
-    @model_validator(mode="after")
-    def _check_binary_only_settings(self) -> Self:
-        for key in ("positive", "given"):
-            if getattr(self, key) is not None and self.task != "binary":
-                raise ValueError(f"`{key}` applies only to task: binary. Remove it.")
-        return self
+    @property
+    def task_class(self) -> type["Task"]:
+        return _tasks()[self.task]
+
+    @field_validator("task")
+    @classmethod
+    def _check_task(cls, task: str) -> str:
+        if task not in _tasks():
+            raise ValueError(f"there is no task {task!r}. Use one of {', '.join(_tasks())}.")
+        return task
 
     @model_validator(mode="after")
-    def _check_interval(self) -> Self:
-        if self.interval and self.task != "regression":
-            raise ValueError("`interval` applies only to task: regression. Remove it.")
+    def _check_settings_suit_task(self) -> Self:
+        for key in type(self).model_fields:
+            tasks = tasks_with_setting(key)
+            if tasks and self.task not in tasks and getattr(self, key) is not None:
+                raise ValueError(f"`{key}` applies only to task: {' or '.join(tasks)}. Remove it.")
+        tasks = tasks_with_setting("yes_or_no")
+        if self.label and self.label.is_yes_or_no and self.task not in tasks:
+            raise ValueError(
+                f"aggregate: {self.label.aggregate} gives 0 or 1. Use task: {' or '.join(tasks)}."
+            )
         return self
 
-    @model_validator(mode="after")
-    def _check_label_suits_task(self) -> Self:
-        if self.label and self.label.is_yes_or_no and self.task != "binary":
-            raise ValueError(f"aggregate: {self.label.aggregate} gives 0 or 1. Use task: binary.")
-        return self
+
+def _tasks() -> Mapping[str, type["Task"]]:
+    from ..tasks import TASKS  # Tasks are fitted from a `Target`, so they import this module.
+
+    return TASKS
+
+
+def tasks_with_setting(setting: str) -> list[str]:
+    return [name for name, task in _tasks().items() if setting in task.SETTINGS]
+
+
+def metric_names(tasks: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    """Maps each name that a spec can use for a metric to its target column and metric.
+
+    A name is `TARGET/METRIC`, or `METRIC` alone for the first target that has that metric.
+    """
+    names: dict[str, tuple[str, str]] = {}
+    for column, task in tasks.items():
+        for name, metric in _tasks()[task].METRICS.items():
+            if metric.selectable:
+                names.setdefault(name, (column, name))
+                names[f"{column}/{name}"] = column, name
+    return names

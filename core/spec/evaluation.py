@@ -1,6 +1,5 @@
 """The `checks`, `evaluate` and `gate` sections say how the data and the candidate are judged."""
 
-from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -8,7 +7,6 @@ from pydantic import AfterValidator, Field
 from .durations import parse_duration, parse_time
 from .section import Column, Columns, OneOrMore, Section
 
-Task = Literal["regression", "binary", "multiclass"]
 Action = Literal["warn", "stop", "off"]
 CheckName = Literal[
     "columns",
@@ -22,35 +20,6 @@ CheckName = Literal[
     "gaps",
     "leakage",
 ]
-
-#: The metrics that `train.monitor` and `gate.floors` can name.
-METRICS: dict[Task, tuple[str, ...]] = {
-    "regression": ("rmse", "mae", "r2", "rmsle"),
-    "binary": ("roc_auc", "pr_auc", "log_loss", "rce", "accuracy", "calibration_error", "user_auc"),
-    "multiclass": ("accuracy", "macro_f1", "log_loss"),
-}
-#: The metric by which the gate compares models.
-LOSSES: dict[Task, str] = {"regression": "rmse", "binary": "log_loss", "multiclass": "log_loss"}
-#: The metrics that short summaries show, the most telling first.
-HEADLINE_METRICS: dict[Task, tuple[str, ...]] = {
-    "regression": ("rmse", "mae"),
-    "binary": ("roc_auc", "log_loss"),
-    "multiclass": ("accuracy", "log_loss"),
-}
-LOWER_IS_BETTER = ("loss", "rmse", "mae", "rmsle", "log_loss", "calibration_error")
-
-
-def metric_names(tasks: Mapping[str, Task]) -> dict[str, tuple[str, str]]:
-    """Maps each name that a spec can use for a metric to its target column and metric.
-
-    A name is `TARGET/METRIC`, or `METRIC` alone for the first target that has that metric.
-    """
-    names: dict[str, tuple[str, str]] = {}
-    for column, task in tasks.items():
-        for metric in METRICS[task]:
-            names.setdefault(metric, (column, metric))
-            names[f"{column}/{metric}"] = column, metric
-    return names
 
 
 def parse_period(text: str) -> tuple[float, float, bool]:

@@ -9,7 +9,7 @@ import shutil
 import sys
 
 from ..errors import InputError, did_you_mean
-from .evaluation import metric_names
+from .columns import metric_names
 from .schema import Spec
 from .train import Train
 

@@ -8,10 +8,10 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ..errors import did_you_mean
 from .cluster import Cluster
-from .columns import Features, Target
+from .columns import Features, Kind, Target, metric_names, tasks_with_setting
 from .combinations import check_example_settings
 from .data import Data, ListedUsers, Split, UserLookup
-from .evaluation import Checks, Evaluate, Gate, Task, metric_names
+from .evaluation import Checks, Evaluate, Gate
 from .history import Attributes, Cutoffs, History, Log
 from .model import Model
 from .operations import FailOn, Mlflow, Notify, Scoring, Serving
@@ -179,19 +179,19 @@ class Spec(Section):
                     f"the target {target.column!r} has `given: {target.given}`, but `given` must "
                     "name a binary target that is listed before it."
                 )
-            if target.task == "binary":
+            if "given" in target.task_class.SETTINGS:
                 binary_targets.append(target.column)
-        if self.data.veto and not binary_targets:
+        if self.data.veto and not self._targets_with_setting("veto"):
             raise ValueError(
                 "data.veto applies only to binary targets, and there are none. Remove it."
             )
-        scalar_targets = [target.column for target in self.targets if target.task != "multiclass"]
+        scalar_targets = self._targets_with_setting("score")
         outputs = self.output_targets.items()
         scalar_targets = [name for name, target in outputs if target.column in scalar_targets]
         for name in self.score:
             if name not in scalar_targets:
                 raise ValueError(
-                    f"score: {name!r} is not a regression or binary target. "
+                    f"score: {name!r} is not a {' or '.join(tasks_with_setting('score'))} target. "
                     f"{did_you_mean(name, scalar_targets)}"
                 )
         return self
@@ -298,9 +298,25 @@ class Spec(Section):
         return {key: duration for key, duration in durations.items() if duration}
 
     @property
-    def tasks(self) -> dict[str, Task]:
+    def tasks(self) -> dict[str, str]:
         """Maps each target column to its task."""
         return {target.column: target.task for target in self.targets}
+
+    @property
+    def target_kinds(self) -> dict[str, Kind]:
+        """Maps each target column to the way in which it is read and summarised."""
+        return {target.column: target.task_class.COLUMN_KIND for target in self.targets}
+
+    @property
+    def target_columns(self) -> list[str]:
+        """Lists all the columns that the targets' labels are read from."""
+        others = [
+            name for target in self.targets for name in target.task_class.other_columns(target)
+        ]
+        return [*self.tasks, *others]
+
+    def _targets_with_setting(self, setting: str) -> list[str]:
+        return [target.column for target in self.targets if setting in target.task_class.SETTINGS]
 
     @property
     def output_targets(self) -> dict[str, Target]:
@@ -313,7 +329,7 @@ class Spec(Section):
         }
 
     @property
-    def output_tasks(self) -> dict[str, Task]:
+    def output_tasks(self) -> dict[str, str]:
         return {name: target.task for name, target in self.output_targets.items()}
 
     @property
@@ -344,7 +360,7 @@ class Spec(Section):
             "features.numeric": features.numeric or [],
             "features.binary": features.binary or [],
             "features.categorical": features.categorical or [],
-            "targets": [target.column for target in self.targets],
+            "targets": self.target_columns,
             "data.samples.column": [data.samples.column] if data.samples else [],
             "data.weight": [data.weight],
             "data.veto": [data.veto],

@@ -1,7 +1,15 @@
 """A task is a kind of target. Each kind is one file here, and no other code tells them apart."""
 
 from .base import Task, first_numbers, float64_constant, has_label
-from .registry import TASKS, FittedTarget, all_metrics, pool_metric, task_named
+from .registry import (
+    TASKS,
+    FittedTarget,
+    all_metrics,
+    headline_metrics,
+    metric_titles,
+    pool_metric,
+    task_named,
+)
 
 __all__ = [
     "TASKS",
@@ -11,6 +19,8 @@ __all__ = [
     "first_numbers",
     "float64_constant",
     "has_label",
+    "headline_metrics",
+    "metric_titles",
     "pool_metric",
     "task_named",
 ]

@@ -1,6 +1,6 @@
 """Lists the kinds of task, and looks up a task or a metric by its name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -35,6 +35,18 @@ FittedTarget = Annotated[SerializeAsAny[Task], BeforeValidator(_as_its_own_kind)
 def all_metrics() -> dict[str, Metric]:
     """Returns the metrics of all tasks. A name means the same in every task that has it."""
     return {name: metric for task in TASKS.values() for name, metric in task.METRICS.items()}
+
+
+def metric_titles() -> dict[str, str]:
+    return {name: metric.title for name, metric in all_metrics().items()}
+
+
+def headline_metrics(names: Collection[str]) -> list[str]:
+    """Picks the few that a short summary shows from the names of one target's metrics."""
+    for task in TASKS.values():
+        if task.HEADLINE_METRICS[0] in names:
+            return [name for name in (*task.HEADLINE_METRICS, "coverage") if name in names]
+    return list(names)[:2]
 
 
 def pool_metric(name: str, values: Sequence[float], sizes: Sequence[float]) -> float:

@@ -23,7 +23,7 @@ def try_own_classes(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> Non
     scores = predictor.scores(batch.inputs)
     if spec.cluster.cpu_image:
         return  # the other classes may need packages that only the train step's image has
-    Loss(list(spec.output_targets.values()))(scores, batch)
+    Loss(spec, schema)(scores, batch)
     if federated := spec.train.federated:
         if federated.update:
             instantiate(federated.update, **federated.update_options)

@@ -13,7 +13,6 @@ from ..errors import Failure
 from ..nn.defaults import unused_model_settings
 from ..nn.predictor import Predictor
 from ..progress import emit
-from ..spec.evaluation import LOSSES
 from ..spec.train import Train
 from .dataset import Dataset
 from .devices import SINGLE_PROCESS, Ranks, prepare_process
@@ -140,7 +139,7 @@ def gain_of_cold_start(warm: TrainingSession, cold: TrainingSession) -> float:
     if [target.std for target in targets] == [target.std for target in cold_targets]:
         return _gain(warm_metrics["loss"], cold_metrics["loss"])
     # A warm start keeps its parent's scale of the labels, so the two losses have different units.
-    names = [f"{target.name}/{LOSSES[target.task]}" for target in targets]
+    names = [f"{target.name}/{target.GATE_LOSS.metric}" for target in targets]
     return fmean(
         _gain(warm_metrics[name], cold_metrics[name]) for name in names if name in warm_metrics
     )

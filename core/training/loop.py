@@ -35,7 +35,7 @@ class Trainer:
         length = {"epochs": stream.epochs, "steps_per_epoch": stream.steps_per_epoch}
         self._settings = settings = spec.train.model_copy(update=length)
         session.warnings += _warmup_warnings(settings, stream)
-        loss = Loss(list(spec.output_targets.values())).to(device)
+        loss = Loss(spec, session.predictor.schema).to(device)
         predictor = session.predictor.to(device)
         self._learner = Learner(predictor, loss, settings, stream.batch_size, ranks)
         if checkpoint := session.resumed_from:

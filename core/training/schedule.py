@@ -4,9 +4,9 @@ import math
 
 from ..errors import InputError
 from ..spec import Spec
-from ..spec.evaluation import LOWER_IS_BETTER
 from ..spec.feasibility import resolve_monitor
 from ..spec.train import Train
+from ..tasks import all_metrics
 from .history import TrainingHistory
 
 _DEFAULT_WARMUP_STEPS = 20
@@ -48,7 +48,8 @@ class EarlyStopping:
 
     def __init__(self, spec: Spec) -> None:
         self.monitor = resolve_monitor(spec)
-        self._lower_is_better = self.monitor.rpartition("/")[2] in LOWER_IS_BETTER
+        metric = self.monitor.rpartition("/")[2]
+        self._lower_is_better = metric == "loss" or all_metrics()[metric].lower_is_better
         self._settings = spec.train
 
     def monitor_value(self, metrics: dict[str, float]) -> float:

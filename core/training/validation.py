@@ -7,15 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from ..evaluation.metrics import metric_function, point_estimates
 from ..features.split_rows import SplitRows
-from ..metrics.weighting import RowWeights
+from ..metrics.weighting import RowWeights, point_estimates
 from ..nn.examples import Examples
 from ..nn.inference import predict_table
 from ..nn.loss import Loss
 from ..nn.predictor import Predictor
 from ..spec import Spec
-from ..spec.evaluation import METRICS
+from ..tasks import has_label
 from .dataset import JudgedRows
 from .precision import allow_tf32
 
@@ -49,20 +48,16 @@ def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) ->
     if not math.isfinite(metrics["loss"]):
         return metrics
     labels = torch.cat(label_batches).cpu().double().numpy()
-    for index, target in enumerate(schema.targets):
-        has_label = ~np.isnan(labels[:, index])
-        y_true = labels[has_label, index]
-        if target.task == "regression":  # these labels are standardised, unlike the predictions
-            y_true = y_true * target.std + target.constant[0]
-            # Rounding in float32 may leave a 0 slightly negative, which has no RMSLE.
-            y_true[np.abs(y_true) < 1e-6 * abs(target.constant[0])] = 0
+    for index, (target, y_true) in enumerate(schema.split_labels(labels)):
+        is_labelled = has_label(y_true)
+        y_true = target.unstandardise(y_true[is_labelled])
         y_pred = torch.cat([outputs[index] for outputs in prediction_batches]).cpu().numpy()
         if not len(y_true):
             continue
         weights = RowWeights.plain(len(y_true))
-        compute_metrics = metric_function(target.task, y_true, y_pred[has_label], weights)
+        compute_metrics = target.metric_function(y_true, y_pred[is_labelled], weights)
         for name, value in point_estimates(compute_metrics, weights).items():
-            if name in METRICS[target.task] and name != "user_auc":  # examples have no user ids
+            if target.METRICS[name].selectable and name != "user_auc":  # examples have no user ids
                 metrics[f"{target.name}/{name}"] = value
     return metrics
 
@@ -93,9 +88,9 @@ def calibrate_intervals(predictor: Predictor, splits: SplitRows, spec: Spec) -> 
         y_pred, low, high = (outputs[target.output_name(kind)] for kind in ("pred", "low", "high"))
         half_widths = np.where(y_true < y_pred, y_pred - low, high - y_pred)
         needed_scales = np.abs(y_true - y_pred) / half_widths
-        has_label = np.isfinite(needed_scales)
-        if has_label.any():
-            scale = conformal_quantile(needed_scales[has_label], users[has_label], target.interval)
+        is_used = np.isfinite(needed_scales)
+        if is_used.any():
+            scale = conformal_quantile(needed_scales[is_used], users[is_used], target.interval)
             predictor.interval_scales[index] = scale
 
 

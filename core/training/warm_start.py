@@ -13,13 +13,14 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..features.calendar import CALENDAR_PARTS
-from ..features.schema import FeatureSchema, FittedTarget, NumberFeature
+from ..features.schema import FeatureSchema, NumberFeature
 from ..features.transforms import apply_transform
 from ..io.stats import ColumnStats, Stats
 from ..nn.networks.axes import AxesByParameter, Axis, Names, NetworkNames, name_pairs
 from ..nn.networks.interface import UNKNOWN_SLOT
 from ..nn.predictor import Predictor
 from ..spec.model import Model
+from ..tasks import Task
 from .member import Member
 
 _NOT_IN_PARENT = -1
@@ -135,14 +136,14 @@ def _fixed_shapes(tensors: dict[str, Tensor], axes: AxesByParameter) -> dict[str
 
 
 def _converted_prior(parent: Predictor, child: Predictor) -> Tensor:
-    """Returns the parent's prior, shifted to make up for each regression target's new mean."""
+    """Returns the parent's prior, shifted to make up for each target's new centre."""
     prior = parent.prior.clone()
     outputs = output_names(parent.schema)
     for target in child.schema.targets:
         old = matching_target(parent.schema, target)
-        if old and target.task == "regression" and old.std == target.std:
-            mean_shift = (old.constant[0] - target.constant[0]) / old.std
-            prior[outputs.index(OutputName(old.name))] += mean_shift
+        if old and old.centre != target.centre and old.std == target.std:
+            mean_shift = (old.centre - target.centre) / old.std
+            prior[outputs.index(OutputName(old.name, old.head_names[0]))] += mean_shift
     return prior
 
 
@@ -205,10 +206,7 @@ class OutputName(NamedTuple):
 def output_names(schema: FeatureSchema) -> list[OutputName]:
     names = []
     for target in schema.targets:
-        if target.task == "multiclass":
-            names += [OutputName(target.name, label) for label in target.classes]
-        else:
-            names.append(OutputName(target.name))
+        names += [OutputName(target.name, label) for label in target.head_names]
     for target in schema.interval_targets:
         names += [OutputName(target.name, "low"), OutputName(target.name, "high")]
     return names
@@ -260,14 +258,10 @@ def inherit_schema(fitted: FeatureSchema, parent: FeatureSchema, stats: Stats) -
     return schema
 
 
-def matching_target(parent: FeatureSchema, target: FittedTarget) -> FittedTarget | None:
+def matching_target(parent: FeatureSchema, target: Task) -> Task | None:
     """Returns the parent's target with the same column and the same meaning, if it has one."""
     old = next((old for old in parent.targets if old.name == target.name), None)
-    if old is None or old.task != target.task or old.given != target.given:
-        return None
-    if target.task == "binary" and not target.has_same_positive(old):
-        return None
-    return old
+    return old if old and target.can_start_from(old) else None
 
 
 def _was_constant(binary_feature: NumberFeature) -> bool:

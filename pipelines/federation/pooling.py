@@ -6,10 +6,10 @@ from itertools import chain
 
 import numpy as np
 
-from ...core.evaluation.metrics import pool_metric, relative_cross_entropy
 from ...core.evaluation.results import Estimate, Evidence, LossSums, Scores, TargetEvaluation
 from ...core.io.stats import QUANTILE_LEVELS, ColumnStats
-from ...core.spec.evaluation import LOSSES
+from ...core.metrics.metric import relative_cross_entropy
+from ...core.tasks import pool_metric
 
 
 def pool_stats(sites: Sequence[ColumnStats], cap: int) -> ColumnStats:
@@ -53,7 +53,7 @@ def pool_stats(sites: Sequence[ColumnStats], cap: int) -> ColumnStats:
 def pool_target(sites: Sequence[TargetEvaluation]) -> TargetEvaluation:
     """Pools one target's evaluations. The result has no curves and no confusion matrix."""
     task = sites[0].task
-    loss_name = LOSSES[task]
+    loss_name = sites[0].task_class.GATE_LOSS.metric
     pooled = _pool_scores(sites, loss_name, per_user=False)
     undefined = {}
     for site in sites:

@@ -17,13 +17,12 @@ from ...components.snapshot.executor import begin_run, register_run
 from ...components.split_by_user.executor import show_summary
 from ...components.train.executor import TrainStep
 from ...core.errors import Failure, InputError, first_few
-from ...core.features.column_fitting import MAX_CLASSES
 from ...core.features.schema import FeatureSchema
 from ...core.features.schema_fitting import fit_features
 from ...core.inference.bundle import Bundle
 from ...core.io.column_types.type_inference import Column
 from ...core.io.files import SourceFile
-from ...core.io.stats import Stats
+from ...core.io.stats import MAX_CLASSES, Stats
 from ...core.nn.predictor import Predictor
 from ...core.nn.tensor_files import read_tensors, write_tensors
 from ...core.registry.snapshot import take_snapshot

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...core.errors import Failure, InputError
-from ...core.evaluation.metrics import metric_function, point_estimates
 from ...core.locations import S3
-from ...core.metrics.weighting import RowWeights
+from ...core.metrics.weighting import RowWeights, point_estimates
 from ...core.runs.run import Run
 from ...core.serving.scorer import load_model
 from ...core.spec import Spec, parse_spec
 from ...core.spec.cluster import Cluster
 from ...core.store import locate, open_store
 from ...core.store.outages import waiting_for_store
+from ...core.tasks import task_named
 from ..compiler.targets import compile_for_kubeflow
 from ..demo import DEMO_ROWS, DEMO_SPEC, generate_visits
 from .client import Kubeflow
@@ -90,7 +90,8 @@ class Verification:
         probabilities = model.predict(fresh_rows)[[f"{target}_pred"]].to_numpy()
         y_true = fresh_rows[target].to_numpy(float)
         weights = RowWeights.plain(len(fresh_rows))
-        compute_metrics = metric_function("binary", y_true, probabilities, weights)
+        fitted = task_named("binary")(column=target, task="binary", source="integer", constant=[])
+        compute_metrics = fitted.metric_function(y_true, probabilities, weights)
         return point_estimates(compute_metrics, weights)["roc_auc"]
 
     def clean_up(self) -> list[str]:

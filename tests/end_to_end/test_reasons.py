@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 from userfold.core import InputError, load_model
-from userfold.core.formatting import METRIC_EXPLANATIONS, METRIC_TITLES
 
 
 def known_causes(task, rows=6000):
@@ -55,7 +54,3 @@ def test_each_row_gets_its_own_reasons_without_torch(job):
     assert model.predict(table[:50], explain=1).reason_1.tolist() == scores.reason_1[:50].tolist()
     with pytest.raises(InputError, match="Ask for at most 5"):
         model.predict(table, explain=6)
-
-
-def test_every_metric_has_an_explanation():
-    assert METRIC_EXPLANATIONS.keys() == METRIC_TITLES.keys()

@@ -9,6 +9,7 @@ from ...errors import InputError, first_few
 from ...examples.definitions import MAIN
 from ...inference.bundle import Bundle
 from ...inference.examples import main_columns
+from ...inference.outputs import placeholder_columns
 from ...inference.scoring import score_table
 from ...io.column_types.cells import as_labels
 from ...io.files import TableInMemory
@@ -26,9 +27,20 @@ class HistoryModel:
         self._spec = bundle.spec()
         self._columns = {name: derivation.columns_of(name) for name in derivation.tables}
         self._columns[MAIN] = main_columns(bundle.schema, derivation)
-        schema = bundle.schema
-        labels = {target.output_name() for target in schema.targets if target.task == "multiclass"}
-        self._numbers = set(schema.output_names) - labels
+        placeholders = placeholder_columns(bundle.schema)
+        classes = {
+            target.output_name()
+            for target in bundle.schema.targets
+            if target.COLUMN_KIND == "categorical"
+        }
+        self._outputs = {
+            name: _as_tensor(column, as_text=name in classes)
+            for name, column in placeholders.items()
+        }
+
+    def _is_text(self, name: str) -> bool:
+        """Keys are sent as text, and so are classes, even if they are numbers."""
+        return name not in self._outputs or self._outputs[name].dtype == object
 
     def metadata(self) -> dict[str, Any]:
         inputs = []
@@ -46,8 +58,9 @@ class HistoryModel:
                 )
         keys = self._derivation.tables[MAIN]
         outputs = [describe_tensor(name, "BYTES", [1]) for name in (keys.user, keys.time) if name]
-        for name in self._bundle.schema.output_names:
-            outputs.append(describe_tensor(name, "FP64" if name in self._numbers else "BYTES", [1]))
+        for name, tensor in self._outputs.items():
+            datatype = "BYTES" if tensor.dtype == object else "FP64"
+            outputs.append(describe_tensor(name, datatype, [tensor.shape[1]]))
         return {"inputs": inputs, "outputs": outputs}
 
     def infer(self, inputs: Tensors, as_of: Any) -> tuple[Tensors, list[str]]:
@@ -59,14 +72,21 @@ class HistoryModel:
         }
         main = tables.pop(MAIN)
         scores, summary = score_table(self._bundle, self._spec, main, as_of, other_tables=tables)
-        outputs = {}
-        for name in scores.column_names:
-            if name in self._numbers:
-                values = scores[name].to_numpy().astype(np.float64)
-            else:
-                values = as_labels(scores[name]).fill_null("").to_numpy()
-            outputs[name] = values[:, None]
+        outputs = {
+            name: _as_tensor(scores[name].combine_chunks(), as_text=self._is_text(name))
+            for name in scores.column_names
+        }
         return outputs, summary.warnings + summary.describe_skipped()
+
+
+def _as_tensor(column: pa.Array, as_text: bool) -> np.ndarray:
+    """Returns [rows, width] numbers or text. Each list of a column becomes one row."""
+    width = 1
+    if pa.types.is_fixed_size_list(column.type):
+        column, width = column.flatten(), column.type.list_size
+    if as_text or pa.types.is_string(column.type):
+        return as_labels(column).fill_null("").to_numpy(zero_copy_only=False).reshape(-1, width)
+    return column.to_numpy(zero_copy_only=False).astype(np.float64).reshape(-1, width)
 
 
 def _input_name(table: str, column: str) -> str:

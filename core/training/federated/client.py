@@ -82,7 +82,7 @@ class Client:
         self._predictor = predictor
         self._settings = spec.train
         self._local_epochs = federated.local_epochs
-        self._loss = Loss(spec.targets).to(predictor.prior.device)
+        self._loss = Loss(spec, predictor.schema).to(predictor.prior.device)
         if federated.update:
             self._local_update = instantiate(federated.update, **federated.update_options)
         else:

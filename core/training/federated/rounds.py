@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from ...errors import InputError
-from ...evaluation.metrics import pool_metric
 from ...plugins import instantiate
 from ...progress import ProgressBar
 from ...signals import on_stop_signals
 from ...spec.section import parse_size
 from ...spec.train import Train
+from ...tasks import pool_metric
 from ..history import RoundRecord
 from ..member import add_prefix, select_prefix
 from ..schedule import learning_rate_at

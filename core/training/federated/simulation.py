@@ -53,9 +53,6 @@ def _client_shares(partition: Partition, group_count: int, rng: np.random.Genera
     return shares
 
 
-_REGRESSION_BINS = 10  # a partition treats these quantile bins of the label as classes
-
-
 class _Assignment(NamedTuple):
     """Holds the clients' names, and for each example the index of its client among them."""
 
@@ -103,9 +100,7 @@ class SimulatedClients:
 
     def _assign_by_partition(self, examples: Examples, partition: Partition) -> _Assignment:
         labels = np.nan_to_num(examples.labels[examples.indices, 0].cpu().numpy())
-        if self._spec.targets[0].task == "regression":
-            levels = np.arange(1, _REGRESSION_BINS) / _REGRESSION_BINS
-            labels = np.searchsorted(np.quantile(labels, levels), labels)
+        labels = examples.schema.targets[0].strata(labels)
         names = [str(number) for number in range(partition.clients)]
         return _Assignment(names, partition_examples(labels, partition, self._spec.train.seed))
 

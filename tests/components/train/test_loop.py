@@ -236,7 +236,9 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(job, name):
     )
     stream, schema, spec = batch_stream(job, "meta")
     predictor = Predictor(with_defaults(spec.model, schema, on_gpu=True), schema).to("meta")
-    model_learner = learner.Learner(predictor, Loss(spec.targets), spec.train, stream.batch_size)
+    model_learner = learner.Learner(
+        predictor, Loss(spec, predictor.schema), spec.train, stream.batch_size
+    )
     for number, batch in enumerate(islice(stream.batches(StreamPosition()), 2)):
         assert all(tensor is None or tensor.is_meta for tensor in (*batch.inputs, *batch[1:]))
         model_learner.step(batch, number, 0.1)

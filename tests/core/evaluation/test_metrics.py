@@ -7,8 +7,8 @@ from support.data import for_task
 
 from userfold.components.evaluate.predictions import TargetPredictions
 from userfold.components.evaluate.target_metrics import compute_scores
-from userfold.core.evaluation.metrics import metric_function, point_estimates
-from userfold.core.metrics.weighting import RowWeights
+from userfold.core.metrics.weighting import RowWeights, point_estimates
+from userfold.core.tasks import task_named
 
 RANDOM = np.random.default_rng(0)
 ROWS = 500
@@ -16,10 +16,16 @@ USERS = np.arange(ROWS) % 20
 WEIGHTS = pytest.mark.parametrize("weights", [np.ones(ROWS), RANDOM.poisson(1, ROWS) * 1.0])
 
 
+def target_of(task):
+    return task_named(task)(column="y", task=task, source="number", constant=[0])
+
+
 def compute_metrics(task, y_true, predicted, weights):
     rows = RowWeights(USERS[: len(y_true)], weights)
     predicted = predicted.reshape(len(y_true), -1)
-    return point_estimates(metric_function(task, y_true.astype(float), predicted, rows), rows)
+    return point_estimates(
+        target_of(task).metric_function(y_true.astype(float), predicted, rows), rows
+    )
 
 
 @WEIGHTS
@@ -91,7 +97,9 @@ def test_a_draw_of_users_equals_repeating_their_rows():
     y_true = (RANDOM.random(20_000) < probability) * 1.0
     users = np.arange(20_000) % 50
     row_weights = RowWeights(users, np.ones(20_000))
-    resampled = metric_function("binary", y_true, probability[:, None], row_weights)(counts)
+    resampled = target_of("binary").metric_function(y_true, probability[:, None], row_weights)(
+        counts
+    )
     rows = np.repeat(np.arange(20_000), counts[0, users].astype(int))
     exact = reference.roc_auc_score(y_true[rows], probability[rows])
     assert resampled["roc_auc"][0] == pytest.approx(exact, abs=1e-4)
@@ -113,7 +121,7 @@ def test_intervals_cover_the_truth_where_resampling_rows_would_not(monkeypatch):
         y_pred = {"candidate": signal[:, None], "constant": np.zeros((600, 1))}
         for unit, groups in (("users", users), ("rows", np.arange(600))):
             predictions = TargetPredictions(groups, y_true, y_pred, None, np.zeros(600, bool), {})
-            scores = compute_scores("regression", predictions, predictions.row_weights())
+            scores = compute_scores(target_of("regression"), predictions, predictions.row_weights())
             estimates = scores.metrics | {"relative_loss": scores.relative_loss["constant"]}
             for name, estimate in estimates.items():
                 if name in true_values:

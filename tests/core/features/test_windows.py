@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from userfold.core import InputError, Inputs, Shape
 from userfold.core.examples.windows import Windows
-from userfold.core.features.schema import FeatureSchema, FittedTarget, NumberFeature
+from userfold.core.features.schema import FeatureSchema, NumberFeature
 from userfold.core.io import shuffle as external_sort
 from userfold.core.nn.building import build_network
 from userfold.core.nn.examples import Examples
@@ -51,7 +51,7 @@ def examples_of(table, stride=None, **settings):
         numeric=[NumberFeature(column="x", source="number", fill=0, chain=[], flag_missing=False)],
         binary=[],
         categorical=[],
-        targets=[FittedTarget(column="y", task="regression", source="number", constant=[0])],
+        targets=[{"column": "y", "task": "regression", "source": "number", "constant": [0]}],
         windows=Windows(**defaults | settings),
     )
     rows = pa.Table.from_pandas(table.assign(x=table.index + 0.0, y=table.index + 0.0))

@@ -8,8 +8,8 @@ from userfold.components.evaluate.predictions import TargetPredictions
 from userfold.components.evaluate.target_metrics import evaluate_target
 from userfold.core.features.label_summary import LabelSummary
 from userfold.core.features.number_summary import NumberSummary
-from userfold.core.features.schema import FittedTarget
 from userfold.core.io.stats import QUANTILE_LEVELS
+from userfold.core.tasks import task_named
 from userfold.pipelines.federation.pooling import pool_stats, pool_target
 
 ROWS = 1200
@@ -83,7 +83,7 @@ def make_predictions(task):
 
 
 def evaluate(task, predictions):
-    target = FittedTarget(column="y", task=task, source="number", constant=[0])
+    target = task_named(task)(column="y", task=task, source="number", constant=[0])
     return evaluate_target(target, predictions, None)
 
 
