@@ -2,11 +2,9 @@
 
 import time
 
-from ...core.errors import Failure, InputError
+from ...core.errors import Failure
 from ...core.io.databases.fetching import fetch_sources, with_stored_extracts
-from ...core.plugins import add_import_path
 from ...core.progress import emit, is_local_run
-from ...core.registry.score_sets import ScoreSets
 from ...core.registry.versions import Registry
 from ...core.report.scoring_page import render_scoring_report
 from ...core.runs.result import ScoringResult, summarise_run
@@ -16,8 +14,7 @@ from ...core.runs.steps import STEPS, Artifact, write_artifact
 from ...core.runs.task import running_task
 from ...core.spec import Spec
 from ...core.spec.durations import NEWEST
-from .performance import measure_performance
-from .publishing import publish_scores
+from .publishing import score_with_live_model
 
 
 def run(
@@ -45,7 +42,9 @@ def run(
             task.join(this_run)
             job = resolve_scoring_spec(spec, data_path, overrides)
         job, warnings = _fetch(job, this_run, after_retraining)
-        result = _score(job, this_run, None if as_of.strip() in ("", NEWEST) else as_of)
+        result = score_with_live_model(
+            job, this_run, None if as_of.strip() in ("", NEWEST) else as_of
+        )
         result.warnings += warnings
 
         page = render_scoring_report(job.name, result).encode()
@@ -92,29 +91,3 @@ def _fetch(spec: Spec, this_run: ScoringRun, after_retraining: bool) -> tuple[Sp
         if not spec.scoring.path:
             raise
         return with_stored_extracts(spec, store), [f"No new labels were fetched. {error}"]
-
-
-def _score(spec: Spec, this_run: ScoringRun, as_of: str | None) -> ScoringResult:
-    registry = Registry(this_run.store, spec.name)
-    version = registry.live()
-    if version is None:
-        raise InputError(
-            f"No version of {spec.name} is live in {registry.store.root}. Run the retraining "
-            "pipeline until it promotes one, or check the store."
-        )
-    add_import_path(spec.code)
-    sets = ScoreSets(this_run.store, spec.name)
-    result = publish_scores(spec, registry, version, this_run.id, as_of)
-    if alert := registry.erasure_alert():
-        result.warnings.append(alert)
-    is_log_doubtful = result.outcome == "stopped" and spec.cutoffs and not spec.scoring.path
-    try:
-        if not is_log_doubtful:
-            result.warnings += measure_performance(spec, sets)
-    except InputError as error:  # the scores are good without it
-        result.warnings.append(f"Earlier scores were not compared with their labels: {error}")
-    result.performance = sets.performance()
-    own_records = [record for record in result.performance if record.version == version.number]
-    result.decay = own_records[-1].describe_decay() if own_records else []
-    result.artifacts["report"] = this_run.store.uri(this_run.report_path)
-    return result

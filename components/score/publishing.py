@@ -18,15 +18,18 @@ from ...core.inference.bundle import Bundle
 from ...core.inference.scoring import Scoring
 from ...core.io.users.forgotten_users import ForgottenUsers
 from ...core.io.writing import write_tables
+from ...core.plugins import add_import_path
 from ...core.progress import ProgressBar
 from ...core.registry.records import Version
 from ...core.registry.score_sets import PendingLabels, ScoreSet, ScoreSets
 from ...core.registry.versions import Registry
 from ...core.runs.result import ScoringResult
+from ...core.runs.run import ScoringRun
 from ...core.spec import Spec
 from ...core.spec.durations import NEWEST
 from .checks import check_ids, check_inputs, check_log_end, check_scores
 from .labels import without_known_labels
+from .performance import measure_performance
 from .sampling import SamplingMonitor, ScoreSamples
 
 
@@ -34,99 +37,164 @@ class _Stopped(Exception):
     """Is raised before the file is complete, so that it never appears."""
 
 
-def publish_scores(
-    spec: Spec, registry: Registry, version: Version, set_id: str, as_of: str | None
-) -> ScoringResult:
-    sets, bundle = ScoreSets(registry.store, spec.name), registry.bundle(version.number)
-    source = spec.scoring.path or spec.data.path
-    earlier_sets = [other for other in sets.all() if other.source == source and other.id != set_id]
-    previous = earlier_sets[-1] if earlier_sets else None
-    # A growing table is scored whole each time, and one week is a small part of it.
-    new_after = previous.newest_time if previous and not bundle.spec().cutoffs else None
-    monitor = SamplingMonitor(bundle, new_after)
-    # This is the whole log, so its own end is the time to score at.
-    time = NEWEST if as_of is None and bundle.spec().cutoffs else as_of
-    scoring, warnings = _open(bundle, spec, source, time, monitor, registry.store.root)
-    samples = ScoreSamples(bundle, new_after if source == spec.data.path else None)
-    scored_at = datetime.now(UTC)
-    forgotten = ForgottenUsers.load(registry.store, spec.name)
-    logs = scoring.logs()
-    log_checks = LogChecks(
-        registry.store, spec.name, logs, "scoring" if spec.scoring.path else "data"
-    )
-    problems: list[Problem] = [
-        *check_ids(spec, registry.store, scoring.source, version, warnings),
-        *scoring.repeated_rows(),
-        *log_checks.run(),
-    ]
-    if as_of is None:
-        problems += check_log_end(bundle, logs, sets.latest())
+def score_with_live_model(spec: Spec, this_run: ScoringRun, as_of: str | None) -> ScoringResult:
+    """Publishes new scores, and measures how well earlier ones did."""
+    registry = Registry(this_run.store, spec.name)
+    version = registry.live()
+    if version is None:
+        raise InputError(
+            f"No version of {spec.name} is live in {registry.store.root}. Run the retraining "
+            "pipeline until it promotes one, or check the store."
+        )
+    add_import_path(spec.code)
+    sets = ScoreSets(this_run.store, spec.name)
+    result = _Publication(spec, registry, version, this_run.id, as_of).run()
+    if alert := registry.erasure_alert():
+        result.warnings.append(alert)
+    is_log_doubtful = result.outcome == "stopped" and spec.cutoffs and not spec.scoring.path
+    try:
+        if not is_log_doubtful:
+            result.warnings += measure_performance(spec, sets)
+    except InputError as error:  # the scores are good without it
+        result.warnings.append(f"Earlier scores were not compared with their labels: {error}")
+    result.performance = sets.performance()
+    own_records = [record for record in result.performance if record.version == version.number]
+    result.decay = own_records[-1].describe_decay() if own_records else []
+    result.artifacts["report"] = this_run.store.uri(this_run.report_path)
+    return result
 
-    def stop_if_failed() -> None:
-        latest = sets.latest()
+
+class _Publication:
+    """One set of scores, from opening the input to becoming the newest set."""
+
+    def __init__(
+        self, spec: Spec, registry: Registry, version: Version, set_id: str, as_of: str | None
+    ) -> None:
+        self._spec = spec
+        self._registry = registry
+        self._version = version
+        self._id = set_id
+        self._as_of = as_of
+        self._sets = sets = ScoreSets(registry.store, spec.name)
+        self._bundle = bundle = registry.bundle(version.number)
+        self._has_cutoffs = bundle.spec().cutoffs is not None
+        self._source = source = spec.scoring.path or spec.data.path
+        earlier = [other for other in sets.all() if other.source == source and other.id != set_id]
+        self._previous = previous = earlier[-1] if earlier else None
+        # A growing table is scored whole each time, and one week is a small part of it.
+        new_after = previous.newest_time if previous and not self._has_cutoffs else None
+        self._inputs = SamplingMonitor(bundle, new_after)
+        self._samples = ScoreSamples(bundle, new_after if source == spec.data.path else None)
+        # This is the whole log, so its own end is the time to score at.
+        time = NEWEST if as_of is None and self._has_cutoffs else as_of
+        self._scoring, self._warnings = _open(
+            bundle, spec, source, time, self._inputs, registry.store.root
+        )
+        self._scored_at = datetime.now(UTC)
+        self._forgotten = ForgottenUsers.load(registry.store, spec.name)
+        self._problems: list[Problem] = []
+
+    def run(self) -> ScoringResult:
+        spec, scoring, store = self._spec, self._scoring, self._registry.store
+        logs = scoring.logs()
+        log_checks = LogChecks(store, spec.name, logs, "scoring" if spec.scoring.path else "data")
+        self._problems += check_ids(spec, store, scoring.source, self._version, self._warnings)
+        self._problems += scoring.repeated_rows()
+        self._problems += log_checks.run()
+        if self._as_of is None:
+            self._problems += check_log_end(self._bundle, logs, self._sets.latest())
+
+        uri = store.uri(self._sets.scores_path(self._id))
+        result = ScoringResult(
+            run=self._id, version=self._version.number, outcome="scored", reason=""
+        )
+        try:
+            self._stop_if_failed()
+            result.rows = write_tables(self._checked_tables(), uri)
+        except _Stopped as stop:
+            result.outcome, result.reason = "stopped", str(stop)
+        log_checks.record(has_passed=result.outcome == "scored")
+
+        summary = scoring.summary()
+        result.findings = apply_actions(self._problems, spec.checks)
+        result.warnings = [*self._warnings, *log_checks.warnings, *summary.warnings]
+        result.warnings += summary.describe_skipped()
+        result.warnings += [finding.text for finding in result.findings if finding.action == "warn"]
+        if result.outcome == "scored":
+            self._publish(uri, result)
+        return result
+
+    def _checked_tables(self) -> Iterator[pa.Table]:
+        """Yields the scores. After the last, it raises _Stopped if they fail a check."""
+        bundle, samples, checks = self._bundle, self._samples, self._spec.checks
+        bar = ProgressBar(self._scoring.expected_rows, "scoring")
+        for table in self._scoring.tables():
+            bar.advance(len(table))
+            table = self._forgotten.drop_rows(table, bundle.reading.user)
+            samples.add(table)
+            yield _stamp(table, self._version.number, self._scored_at)
+        self._problems += check_inputs(bundle, self._inputs, checks)
+        self._problems += check_scores(bundle, samples.by_row.table(), checks)
+        # Scores for an earlier time are of fewer users.
+        before = self._sets.latest() if self._has_cutoffs and self._previous else self._previous
+        if before and before.rows and self._as_of is None:
+            self._problems += compare_volume(before.rows, samples.rows, "scores", checks)
+        self._stop_if_failed()
+
+    def _stop_if_failed(self) -> None:
+        latest = self._sets.latest()
         kept = f", and those of {latest.scored_at[:10]} stay the newest" if latest else ""
-        reason = explain_stop(problems, spec, f"No scores were published{kept}.")
+        reason = explain_stop(self._problems, self._spec, f"No scores were published{kept}.")
         if reason:
             raise _Stopped(reason)
 
-    def stamped_tables() -> Iterator[pa.Table]:
-        bar = ProgressBar(scoring.expected_rows, "scoring")
-        for table in scoring.tables():
-            bar.advance(len(table))
-            table = forgotten.drop_rows(table, bundle.reading.user)
-            samples.add(table)
-            yield _stamp(table, version.number, scored_at)
-        problems.extend(check_inputs(bundle, monitor, spec.checks))
-        problems.extend(check_scores(bundle, samples.by_row.table(), spec.checks))
-        # Scores for an earlier time are of fewer users.
-        before = sets.latest() if bundle.spec().cutoffs and previous else previous
-        if before and before.rows and as_of is None:
-            problems.extend(compare_volume(before.rows, samples.rows, "scores", spec.checks))
-        stop_if_failed()
-
-    uri = sets.store.uri(sets.scores_path(set_id))
-    result = ScoringResult(run=set_id, version=version.number, outcome="scored", reason="")
-    try:
-        stop_if_failed()
-        result.rows = write_tables(stamped_tables(), uri)
-    except _Stopped as stop:
-        result.outcome, result.reason = "stopped", str(stop)
-    log_checks.record(has_passed=result.outcome == "scored")
-    summary = scoring.summary()
-    result.findings = apply_actions(problems, spec.checks)
-    result.warnings = [*warnings, *log_checks.warnings, *summary.warnings]
-    result.warnings += summary.describe_skipped()
-    result.warnings += [finding.text for finding in result.findings if finding.action == "warn"]
-    if result.outcome == "stopped":
-        return result
-
-    newest_time = samples.newest_time(spec.checks)
-    derivation = bundle.derivation
-    if derivation and bundle.spec().cutoffs and newest_time is not None:
-        result.as_of = format_time(newest_time, derivation.has_dates[MAIN])
-    _keep_for_labels(spec, sets, set_id, bundle, version, samples, result.warnings)
-    score_set = ScoreSet(
-        id=set_id,
-        uri=uri,
-        version=version.number,
-        scored_at=scored_at.isoformat(timespec="milliseconds"),
-        as_of=result.as_of,
-        rows=result.rows,
-        source=source,
-        newest_time=newest_time,
-    )
-    latest = sets.latest()
-    if as_of is None and latest and latest.is_for_later_time_than(score_set):
-        result.warnings.append(
-            f"The log ends before {latest.as_of}, which the previous scores were for. If it has "
-            "lost its newest rows, restore them and score again."
+    def _publish(self, uri: str, result: ScoringResult) -> None:
+        newest_time = self._samples.newest_time(self._spec.checks)
+        derivation = self._bundle.derivation
+        if derivation and self._has_cutoffs and newest_time is not None:
+            result.as_of = format_time(newest_time, derivation.has_dates[MAIN])
+        self._keep_for_labels(result.warnings)
+        score_set = ScoreSet(
+            id=self._id,
+            uri=uri,
+            version=self._version.number,
+            scored_at=self._scored_at.isoformat(timespec="milliseconds"),
+            as_of=result.as_of,
+            rows=result.rows,
+            source=self._source,
+            newest_time=newest_time,
         )
-    sets.publish(score_set, is_current=as_of is None)
-    finish_concurrent_erasure(registry, forgotten)
-    what = f"users as of {result.as_of}" if result.as_of else "rows"
-    result.reason = f"{spec.name}@{version.number} scored {result.rows:,} {what}."
-    result.artifacts["scores"] = uri
-    return result
+        latest = self._sets.latest()
+        if self._as_of is None and latest and latest.is_for_later_time_than(score_set):
+            result.warnings.append(
+                f"The log ends before {latest.as_of}, which the previous scores were for. If it "
+                "has lost its newest rows, restore them and score again."
+            )
+        self._sets.publish(score_set, is_current=self._as_of is None)
+        finish_concurrent_erasure(self._registry, self._forgotten)
+        what = f"users as of {result.as_of}" if result.as_of else "rows"
+        result.reason = f"{self._spec.name}@{self._version.number} scored {result.rows:,} {what}."
+        result.artifacts["scores"] = uri
+
+    def _keep_for_labels(self, warnings: list[str]) -> None:
+        """Stores a sample of the scores whose labels are not known yet, and so were not learned."""
+        sets, targets = self._sets, self._bundle.spec().targets
+        no_inputs = {"numeric": [], "binary": [], "categorical": [], "samples": None}
+        pending = PendingLabels(
+            label_schema=self._bundle.schema.model_copy(update=no_inputs | {"weight": None}),
+            labels={target.column: target.label for target in targets if target.label},
+            promised=self._version.metrics,
+        )
+        sample = self._samples.of_users()
+        try:
+            rows = without_known_labels(self._spec, pending, sample, sets.store.root)
+        except InputError as error:
+            warnings.append(f"These scores will not be compared with their labels: {error}")
+            return
+        if len(rows):
+            with sets.store.create(sets.pending_rows_path(self._id)) as stream:
+                pq.write_table(rows, stream)
+            sets.store.write(sets.pending_labels_path(self._id), pending.to_bytes())
 
 
 def _open(
@@ -166,31 +234,3 @@ def _stamp(table: pa.Table, version: int, scored_at: datetime) -> pa.Table:
     time = pa.scalar(scored_at, pa.timestamp("ms", "UTC"))
     table = table.append_column("model_version", [np.full(len(table), version, np.int32)])
     return table.append_column("scored_at", pa.repeat(time, len(table)))
-
-
-def _keep_for_labels(
-    spec: Spec,
-    sets: ScoreSets,
-    set_id: str,
-    bundle: Bundle,
-    version: Version,
-    samples: ScoreSamples,
-    warnings: list[str],
-) -> None:
-    """Stores a sample of the scores whose labels are not known yet, so no model has seen them."""
-    own_spec = bundle.spec()
-    no_features = {"numeric": [], "binary": [], "categorical": [], "samples": None, "weight": None}
-    pending = PendingLabels(
-        label_schema=bundle.schema.model_copy(update=no_features),
-        labels={target.column: target.label for target in own_spec.targets if target.label},
-        promised=version.metrics,
-    )
-    try:
-        rows = without_known_labels(spec, pending, samples.of_users(), sets.store.root)
-    except InputError as error:
-        warnings.append(f"These scores will not be compared with their labels: {error}")
-        return
-    if len(rows):
-        with sets.store.create(sets.pending_rows_path(set_id)) as stream:
-            pq.write_table(rows, stream)
-        sets.store.write(sets.pending_labels_path(set_id), pending.to_bytes())
