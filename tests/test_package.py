@@ -40,6 +40,7 @@ CORE_PACKAGES = [
     "serving",
     "tracking",
     "cleanup",
+    "scoring",
 ]
 
 

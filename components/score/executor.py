@@ -12,9 +12,9 @@ from ...core.runs.run import Run, ScoringRun
 from ...core.runs.run_form import model_name, resolve_scoring_spec
 from ...core.runs.steps import STEPS, Artifact, write_artifact
 from ...core.runs.task import running_task
+from ...core.scoring.publishing import score_with_live_model
 from ...core.spec import Spec
 from ...core.spec.durations import NEWEST
-from .publishing import score_with_live_model
 
 
 def run(

@@ -10,9 +10,9 @@ from sklearn.metrics import roc_auc_score
 from support.data import for_task
 from support.logs import day, orders, write_log
 
-from userfold.components.score import publishing
 from userfold.core import InputError
 from userfold.core.registry.score_sets import ScoreSets
+from userfold.core.scoring import publishing
 from userfold.core.store import open_store
 
 

@@ -5,19 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...core.documents import DamagedFile, checksum
-from ...core.evaluation.bootstrap import bootstrap, confidence_interval
-from ...core.evaluation.performance import Performance, TargetPerformance
-from ...core.evaluation.results import Estimate
-from ...core.metrics.weighting import RowWeights, point_estimates
-from ...core.registry.score_sets import (
-    PENDING_USER,
-    PendingLabels,
-    ScoreSet,
-    ScoreSets,
-)
-from ...core.spec import Spec
-from ...core.tasks import Task, has_label
+from ..documents import DamagedFile, checksum
+from ..evaluation.bootstrap import bootstrap, confidence_interval
+from ..evaluation.performance import Performance, TargetPerformance
+from ..evaluation.results import Estimate
+from ..metrics.weighting import RowWeights, point_estimates
+from ..registry.score_sets import PENDING_USER, PendingLabels, ScoreSet, ScoreSets
+from ..spec import Spec
+from ..tasks import Task, has_label
 from .labels import LabelLookup
 
 _MIN_USERS = 10

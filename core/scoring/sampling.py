@@ -5,13 +5,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.checks.compare import USER
-from ...core.examples.coverage import TimeCounts, find_coverage
-from ...core.features.monitoring import InputMonitor
-from ...core.inference.bundle import Bundle
-from ...core.io.column_types.cells import as_ids, as_numbers, by_label
-from ...core.registry.score_sets import PENDING_TIME, PENDING_USER
-from ...core.spec.evaluation import Checks
+from ..checks.compare import USER
+from ..examples.coverage import TimeCounts, find_coverage
+from ..features.monitoring import InputMonitor
+from ..inference.bundle import Bundle
+from ..io.column_types.cells import as_ids, as_numbers, by_label
+from ..registry.score_sets import PENDING_TIME, PENDING_USER
+from ..spec.evaluation import Checks
 
 _ROWS_FOR_CHECKS = 20_000
 _ROWS_FOR_LABELS = 400_000

@@ -7,26 +7,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.checks.compare import compare_volume
-from ...core.checks.findings import Problem, apply_actions, explain_stop
-from ...core.checks.log_checks import LogChecks
-from ...core.cleanup.erasure import finish_concurrent_erasure
-from ...core.errors import InputError
-from ...core.examples.definitions import MAIN
-from ...core.formatting import format_time
-from ...core.inference.bundle import Bundle
-from ...core.inference.scoring import Scoring
-from ...core.io.users.forgotten_users import ForgottenUsers
-from ...core.io.writing import write_tables
-from ...core.plugins import add_import_path
-from ...core.progress import ProgressBar
-from ...core.registry.records import Version
-from ...core.registry.score_sets import PendingLabels, ScoreSet, ScoreSets
-from ...core.registry.versions import Registry
-from ...core.runs.result import ScoringResult
-from ...core.runs.run import ScoringRun
-from ...core.spec import Spec
-from ...core.spec.durations import NEWEST
+from ..checks.compare import compare_volume
+from ..checks.findings import Problem, apply_actions, explain_stop
+from ..checks.log_checks import LogChecks
+from ..cleanup.erasure import finish_concurrent_erasure
+from ..errors import InputError
+from ..examples.definitions import MAIN
+from ..formatting import format_time
+from ..inference.bundle import Bundle
+from ..inference.scoring import Scoring
+from ..io.users.forgotten_users import ForgottenUsers
+from ..io.writing import write_tables
+from ..plugins import add_import_path
+from ..progress import ProgressBar
+from ..registry.records import Version
+from ..registry.score_sets import PendingLabels, ScoreSet, ScoreSets
+from ..registry.versions import Registry
+from ..runs.result import ScoringResult
+from ..runs.run import ScoringRun
+from ..spec import Spec
+from ..spec.durations import NEWEST
 from .checks import check_ids, check_inputs, check_log_end, check_scores
 from .labels import without_known_labels
 from .performance import measure_performance

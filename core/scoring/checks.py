@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from ...core.checks.compare import (
+from ..checks.compare import (
     MANY_PERCENTILES,
     MIN_ROWS,
     USER,
@@ -13,23 +13,23 @@ from ...core.checks.compare import (
     is_constant,
     sampling_noise,
 )
-from ...core.checks.findings import Problem
-from ...core.checks.logs import Log
-from ...core.checks.user_ids import find_respelling, find_rounding
-from ...core.evaluation.results import TargetEvaluation
-from ...core.examples.definitions import MAIN
-from ...core.features.monitoring import moving_features
-from ...core.formatting import format_time
-from ...core.inference.bundle import Bundle
-from ...core.io.source import Source
-from ...core.io.users.assignments import UNASSIGNED, load_assignments
-from ...core.io.users.ids import user_keys
-from ...core.registry.records import Version
-from ...core.registry.score_sets import ScoreSet
-from ...core.spec import Spec
-from ...core.spec.evaluation import Checks
-from ...core.store import Store
-from ...core.tasks import Task
+from ..checks.findings import Problem
+from ..checks.logs import Log
+from ..checks.user_ids import find_respelling, find_rounding
+from ..evaluation.results import TargetEvaluation
+from ..examples.definitions import MAIN
+from ..features.monitoring import moving_features
+from ..formatting import format_time
+from ..inference.bundle import Bundle
+from ..io.source import Source
+from ..io.users.assignments import UNASSIGNED, load_assignments
+from ..io.users.ids import user_keys
+from ..registry.records import Version
+from ..registry.score_sets import ScoreSet
+from ..spec import Spec
+from ..spec.evaluation import Checks
+from ..store import Store
+from ..tasks import Task
 from .sampling import SamplingMonitor
 
 _NEARLY_ALL = 0.9

@@ -7,19 +7,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.checks.findings import check_repeats, explain_stop
-from ...core.checks.logs import scan_for_gaps
-from ...core.errors import InputError
-from ...core.examples.coverage import Coverage
-from ...core.examples.events import Timeline
-from ...core.examples.labels import compute_label
-from ...core.examples.period import merge_periods
-from ...core.examples.tables import InputTable, as_events, open_main_table, user_router
-from ...core.features.schema import FeatureSchema
-from ...core.io.column_types.cells import as_numbers
-from ...core.registry.score_sets import PENDING_TIME, PENDING_USER, PendingLabels
-from ...core.spec import Spec
-from ...core.spec.durations import parse_duration
+from ..checks.findings import check_repeats, explain_stop
+from ..checks.logs import scan_for_gaps
+from ..errors import InputError
+from ..examples.coverage import Coverage
+from ..examples.events import Timeline
+from ..examples.labels import compute_label
+from ..examples.period import merge_periods
+from ..examples.tables import InputTable, as_events, open_main_table, user_router
+from ..features.schema import FeatureSchema
+from ..io.column_types.cells import as_numbers
+from ..registry.score_sets import PENDING_TIME, PENDING_USER, PendingLabels
+from ..spec import Spec
+from ..spec.durations import parse_duration
 
 _MAX_ROWS_AT_ONCE = 15_000_000
 

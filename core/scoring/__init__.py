@@ -1,0 +1,1 @@
+"""The score step's work: checks and publishes the live model's scores, and judges earlier ones."""
