@@ -127,6 +127,22 @@ def test_files_that_need_the_new_settings_are_scored_with_them(job):
     assert gate_rmse(job) == pytest.approx(served_rmse(job, table.y, table.user), rel=1e-6)
 
 
+def test_a_live_model_without_an_encoding_reads_files_that_now_need_one(job, command):
+    table = signal_table()
+    table["x"] = np.where(table.x > 0, "Köln", "Zürich")
+    write(job, table).run()
+    expected = served_rmse(job, table.y, table.user)
+    write(job, table.to_csv(index=False).encode("cp1252"), data={"encoding": "cp1252"})
+    job.run(until="evaluate")
+    assert gate_rmse(job) == pytest.approx(expected, rel=1e-6)
+
+    before, after = job.folder / "served.parquet", job.folder / "after.parquet"
+    arguments = ["predict", "job", job.folder / "data.csv", "-o", after, "--store", job.store]
+    assert "data.encoding" in command(*arguments, status=2)
+    command(*arguments, "--set", "data.encoding=cp1252")
+    assert pd.read_parquet(after).equals(pd.read_parquet(before))
+
+
 def test_a_live_model_that_no_setting_helps_is_incomparable(job):
     table = signal_table()
     write(job, table).run()
