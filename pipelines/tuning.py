@@ -167,7 +167,7 @@ def _propose(study: Study, space: dict[str, BaseDistribution], seed: int) -> dic
 
 def _search_space(spec: Spec, schema: FeatureSchema) -> dict[str, BaseDistribution]:
     """Leaves out the settings that the model lacks, or that would have no effect on this data."""
-    architecture = spec.model.architecture(has_windows=spec.window is not None)
+    architecture = spec.model.architecture(has_windows=schema.view.is_sequence)
     reads_windows = architecture.reads == "windows"
     space: dict[str, BaseDistribution] = {
         "train.learning_rate": FloatDistribution(0.0005, 0.02, log=True),
@@ -181,7 +181,10 @@ def _search_space(spec: Spec, schema: FeatureSchema) -> dict[str, BaseDistributi
     optional = {
         "dropout": (FloatDistribution(0, 0.4), True),
         "blur": (FloatDistribution(0, 0.3), schema.categorical),
-        "bins": (CategoricalDistribution([0, 8, 24, 64]), schema.numeric and not spec.window),
+        "bins": (
+            CategoricalDistribution([0, 8, 24, 64]),
+            schema.numeric and not schema.view.is_sequence,
+        ),
         "jitter": (FloatDistribution(0, 0.5), schema.numeric),
     }
     for key, (distribution, has_effect) in optional.items():

@@ -9,8 +9,8 @@ from ...core.checks.logs import Log, checked_tables
 from ...core.checks.new_rows import NewRows
 from ...core.documents import DamagedFile, fingerprint
 from ...core.evaluation.results import DataChecks
-from ...core.examples.cutoffs import time_like_log
 from ...core.examples.definitions import MAIN, Derivation
+from ...core.examples.kinds import example_kind
 from ...core.features.monitoring import moving_features
 from ...core.registry.track_record import conclude_run
 from ...core.registry.versions import Registry, Version
@@ -58,7 +58,7 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
     has_all_rows = bool(splits.parquet_files("train")) and not spec.data.limit
     logs = _log_checks(step, splits, derivation) if derivation else None
     new_rows = None
-    if has_all_rows and not spec.cutoffs:
+    if has_all_rows and example_kind(spec).one_per_row:
         earlier_kinds = step.snapshot.earlier_kinds
         new_rows = NewRows(store, spec, Splits(store, splits), all_rows, moving, earlier_kinds)
 
@@ -111,11 +111,9 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
 
 
 def _log_checks(step: StepContext, splits: SplitsOutput, derivation: Derivation) -> LogChecks:
-    until, main = (
-        step.spec.cutoffs.until if step.spec.cutoffs else None,
-        splits.summary.coverages[MAIN],
-    )
-    end = min(time_like_log(until, "cutoffs.until", main.has_dates), main.end) if until else None
+    main = splits.summary.coverages[MAIN]
+    declared_end = example_kind(step.spec).declared_end(main)
+    end = None if declared_end is None else min(declared_end, main.end)
     logs = {
         name: Log(
             name,

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ...core.errors import InputError
 from ...core.evaluation.newest import first_judged_cutoff
 from ...core.evaluation.results import TargetEvaluation
+from ...core.examples.kinds import example_kind
 from ...core.inference.bundle import Bundle
 from ...core.nn.fold_ensemble import FoldEnsemble
 from ...core.nn.predictor import Predictor
@@ -131,12 +132,13 @@ def _evaluate_target(
     if not len(predictions.y_true):
         raise InputError(f"No test user has a value for {target.name!r}. Add labelled users.")
     all_cutoffs = predictions
-    if spec.cutoffs:
-        predictions = _at_newest_cutoffs(predictions, spec.cutoffs.newest)
+    kind = example_kind(spec)
+    if not kind.one_per_row:
+        predictions = _at_newest_cutoffs(predictions, kind.judged_times)
     evaluation = evaluate_target(
         target, predictions, future.for_target(target.name) if future else None, live_start
     )
-    if spec.cutoffs and predictions.times is not None:
+    if not kind.one_per_row and predictions.times is not None:
         evaluation.cutoffs = np.unique(predictions.times).tolist()
         if predictions is not all_cutoffs:
             scores = compute_scores(target, all_cutoffs, all_cutoffs.row_weights())

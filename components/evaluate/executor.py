@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...core.evaluation.results import Evaluation, TargetEvaluation
+from ...core.examples.kinds import example_kind
 from ...core.inference.bundle import Bundle
 from ...core.registry.versions import Registry
 from ...core.runs.outputs.evaluation import EvaluationOutput
@@ -38,7 +39,7 @@ TestScorer = Callable[[dict[str, Bundle]], TestScores]
 def spec_settings(spec: Spec) -> list[Any]:
     """Returns the parts of the spec that belong in the step's cache key."""
     gate = spec.gate.model_dump(exclude={"promote"})
-    return [gate, spec.evaluate, spec.cutoffs.newest if spec.cutoffs else None]
+    return [gate, spec.evaluate, example_kind(spec).judged_times]
 
 
 def run(

@@ -14,7 +14,6 @@ import torch
 
 from ...core.evaluation.bootstrap import bootstrap, confidence_interval
 from ...core.evaluation.results import Estimate
-from ...core.examples.windows import steps_in_series, window_rows
 from ...core.features.schema import FeatureSchema
 from ...core.metrics.weighting import RowWeights, safe_divide
 from ...core.nn.networks.interface import MISSING_SLOT
@@ -90,10 +89,7 @@ def _draw_sample(splits: Splits, schema: FeatureSchema, user: str, count: int) -
     ends = random.permutation(np.flatnonzero(weights.any(1)))[:count]
     if len(ends) < 2:
         return None
-    step_counts = np.ones(len(table), np.int64)
-    if schema.windows:
-        step_counts = steps_in_series(schema.windows.positions(table), schema.steps)
-    rows, is_real = window_rows(ends, step_counts[ends, None], schema.steps, np)
+    rows, is_real = schema.view.steps(ends, schema.view.count_steps(table)[ends], np)
     used_rows, indices = np.unique(rows, return_inverse=True)
     numbers, categories = schema.with_leads().raw_arrays(schema.add_leads(table).take(used_rows))
     indices = indices.reshape(rows.shape)
@@ -125,7 +121,7 @@ def _example_losses(predictor: Predictor, sample: _Sample) -> np.ndarray:
         is_real = sample.is_real[batch, :, None]
         numbers = torch.from_numpy(np.where(is_real, sample.numbers[batch], np.nan))
         categories = torch.from_numpy(np.where(is_real, sample.categories[batch], MISSING_SLOT))
-        if not schema.windows:
+        if not schema.view.is_sequence:
             numbers, categories = numbers[:, 0], categories[:, 0]
         outputs = predictor(numbers, categories)
         for index, target in enumerate(schema.targets):

@@ -29,17 +29,13 @@ def check_comparable(live: FeatureSchema, candidate: FeatureSchema) -> None:
 def _check_windows(live: FeatureSchema, candidate: FeatureSchema) -> None:
     if _single_horizon(live) != _single_horizon(candidate):
         raise Incomparable("it predicts another horizon than the candidate")
-    if live.windows is None:
-        return
-    if candidate.windows is None or live.windows.columns != candidate.windows.columns:
+    if live.view.columns and live.view.columns != candidate.view.columns:
         raise Incomparable("its windows need the rows in a different order")
 
 
 def _single_horizon(schema: FeatureSchema) -> int | None:
     """Returns None for listed horizons, which are compared as targets of their own."""
-    if schema.windows is None:
-        return 0
-    return None if schema.windows.horizons else schema.windows.horizon
+    return None if schema.view.horizons else schema.view.horizon
 
 
 def judged_periods(live: Bundle | None, spec: Spec) -> dict[str, JudgedPeriod]:

@@ -83,10 +83,9 @@ class SplitPredictions:
         self._models: dict[str, list[str]] = {}  # those that have predicted each target
         self._left_out: dict[str, np.ndarray] = {}  # by target, a mask of labelled rows
         self._forecaster = NaiveForecaster(self.schema.targets)
-        windows = self.schema.windows
         self._window_baselines = None
-        if windows and windows.horizon:
-            self._window_baselines = WindowBaselines(splits, self.schema, windows)
+        if self.schema.view.horizon:
+            self._window_baselines = WindowBaselines(splits, self.schema, self.schema.view)
         self._time_column = spec.data.time
         self._cutoff_baselines = CutoffBaselines(splits, self.schema)
         self.user_ids = self._score_candidate()
@@ -209,11 +208,10 @@ class SplitPredictions:
         """Returns each baseline's forecasts for the piece's own rows, as [rows, targets]."""
         if self._window_baselines is None:
             return {}
-        assert self.schema.windows
         table, own_rows = piece.table, piece.own_rows
         labels = self.schema.labels(table)[:, : len(self.schema.targets)]
         forecasts = self._forecaster.forecast(labels[own_rows], table[self._user_column][own_rows])
-        positions = self.schema.windows.positions(table)
+        positions = self.schema.view.positions(table)
         for name, values in self._window_baselines.forecast(labels, positions).items():
             values = values[own_rows]
             forecasts[name] = np.where(np.isnan(values), forecasts["last_value"], values)

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from ...core.examples.kinds import example_kind
 from ...core.features.folds import FoldRule
 from ...core.features.reading import Reading
 from ...core.features.schema import FeatureSchema
@@ -127,10 +128,10 @@ class VersionScorer:
         reading = reading.model_copy(update={"missing": [*reading.missing, *data.missing]})
         schema = _without_unused_windows(self._test.schema)
         label_columns = [name for name in schema.label_columns if name != schema.weight]
-        columns = [*label_columns, *(schema.windows.columns if schema.windows else [])]
+        columns = [*label_columns, *schema.view.columns]
         if reading.agrees_with(data, self._splits.columns(), columns):
             return {}
-        if self._spec.cutoffs and not self._spec.label_inputs():
+        if example_kind(self._spec).computed_labels() and not self._spec.label_inputs():
             return {}  # these labels only count rows
         if live.derivation:
             raise Incomparable(
@@ -177,7 +178,7 @@ class _OutOfFoldBackend:
 
 def _check_same_examples(version: Spec, spec: Spec) -> None:
     """Raises Incomparable unless a version's examples and labels mean what this run's do."""
-    if bool(version.cutoffs) != bool(spec.cutoffs):
+    if example_kind(version).one_per_row != example_kind(spec).one_per_row:
         raise Incomparable("only one of it and the candidate predicts at cut-offs")
     labels = {target.column: target.label for target in version.targets}
     for target in spec.targets:
@@ -188,6 +189,6 @@ def _check_same_examples(version: Spec, spec: Spec) -> None:
 
 def _without_unused_windows(schema: FeatureSchema) -> FeatureSchema:
     """Only a forecast's labels depend on the order of the rows."""
-    if schema.windows and schema.windows.horizon:
+    if schema.view.horizon:
         return schema
     return schema.model_copy(update={"windows": None})

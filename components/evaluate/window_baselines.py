@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from ...core.examples.windows import Windows
+from ...core.examples.views import View
 from ...core.features.schema import FeatureSchema
 from ...core.runs.outputs.split_reader import Splits
 
@@ -15,7 +15,7 @@ _NEAR_THE_BEST = 1.1
 class WindowBaselines:
     """Each target's season is the lag at which the training users' labels repeat best."""
 
-    def __init__(self, splits: Splits, schema: FeatureSchema, windows: Windows) -> None:
+    def __init__(self, splits: Splits, schema: FeatureSchema, windows: View) -> None:
         self._schema = schema
         self._windows = windows
         columns = [*schema.label_columns, *windows.columns]

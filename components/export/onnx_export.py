@@ -72,7 +72,7 @@ def to_onnx(
 def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
     widths = {target.column: target.output_widths for target in schema.targets}
     width = widths[spec.target][spec.kind] if spec.target else 1
-    if not (schema.windows and schema.windows.every_step):
+    if not schema.view.every_step:
         return ["batch", width]
     if width == 1:
         return ["batch", schema.steps]
@@ -167,7 +167,7 @@ class _ColumnPredictor(nn.Module):
 
     def forward(self, *columns: Tensor) -> tuple[Tensor, ...]:
         schema = self.predictor.schema.with_leads()
-        if schema.windows:
+        if schema.view.is_sequence:
             columns = tuple(column[..., None] for column in columns)
         # `empty` stands in for a kind of feature that the model lacks. It is sliced from an input,
         # so that its batch size stays dynamic.

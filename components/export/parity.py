@@ -52,9 +52,7 @@ def _with_raw_values(bundle: Bundle, table: pa.Table) -> tuple[dict[str, np.ndar
     schema, reading = bundle.schema, bundle.reading
     random = np.random.default_rng(0)
     inputs = OnnxBackend(bundle).graph_inputs(table)
-    other_roles = set(schema.label_columns)
-    if schema.windows:
-        other_roles |= {*schema.windows.columns, *schema.windows.known}
+    other_roles = {*schema.label_columns, *schema.view.columns, *schema.view.known}
     for spec in bundle.signature.inputs[: len(inputs)]:
         name = spec.column
         raw_values = _raw_values(spec, reading.inputs[name])

@@ -4,12 +4,10 @@ from ...core.errors import StoreUnreachable
 from ...core.parallel import Worker
 from ...core.progress import emit
 from ...core.runs.outputs.splits import SplitsOutput, SplitSummary
-from ...core.runs.outputs.step_output import PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact
 from ...core.splitting.recovery import prepare_assignments
 from ...core.splitting.splitter import Splitter, require_unchanged_inputs
-from .folds import write_folds
 
 
 def run(inputs: Artifact, splits: Artifact, sizes: Artifact | None = None) -> SplitsOutput:
@@ -51,12 +49,7 @@ def show_summary(summary: SplitSummary) -> None:
 def _reuse_or_split(step: StepContext) -> SplitsOutput:
     try:
         splitter = Splitter(step)
-
-        def write(pending: PendingOutput) -> SplitSummary:
-            summary = splitter.split(pending)
-            return write_folds(step, pending, summary) if step.spec.split.folds else summary
-
-        return step.reuse_or_make(SplitsOutput, splitter.cache_key, write)
+        return step.reuse_or_make(SplitsOutput, splitter.cache_key, splitter.split)
     except StoreUnreachable:
         raise
     except Exception:

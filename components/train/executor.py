@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ...core.examples.kinds import example_kind
 from ...core.features.folds import FOLDS_FILE, Fold, FoldRule
 from ...core.features.schema import SCHEMA_FILE
 from ...core.progress import emit
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 def spec_settings(spec: Spec) -> list[Any]:
     """Returns the parts of the spec that belong in the step's cache key."""
     training = spec.train.model_dump(exclude={"checkpoint_seconds", "warm_start", "processes"})
-    newest_cutoffs = spec.cutoffs.newest if spec.cutoffs else None
+    newest_cutoffs = example_kind(spec).judged_times
     return [spec.window, spec.model, spec.targets, training, newest_cutoffs]
 
 

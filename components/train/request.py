@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core.documents import Document
 from ...core.errors import Failure
+from ...core.examples.kinds import example_kind
 from ...core.io.stats import ColumnStats
 from ...core.registry.records import load_training_users
 from ...core.registry.versions import Registry
@@ -76,7 +77,7 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
         return None  # every id has changed, so it may know our test users by their old ones
     if setting is True:
         return live_version
-    if step.spec.cutoffs:
+    if not example_kind(step.spec).one_per_row:
         # A new cut-off adds few users and repeats the rest, whom a warm start would only memorise.
         return None
     if step.spec.split.holdout and step.spec.split.holdout != live.spec().split.holdout:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from ..errors import first_few
 from ..evaluation.results import ColumnChange
+from ..examples.kinds import example_kind
 from ..features.drift import measure_drift
 from ..features.schema import FeatureSchema
 from ..io.stats import Stats
@@ -29,7 +30,7 @@ def compare_with_live(
     if not spec.data.limit:
         problems += compare_volume(old_stats.rows, new_stats.rows, "training rows", spec.checks)
     new_share = min(max(from_new_files, 1 - old_stats.rows / new_stats.rows), 1)
-    if new_share < _MIN_NEW_ROW_SHARE or spec.cutoffs:
+    if new_share < _MIN_NEW_ROW_SHARE or not example_kind(spec).one_per_row:
         new_share = 1
     columns = {name: stats for name, stats in new_stats.columns.items() if name not in skipped}
     sample = Sample(columns, new_share=new_share)

@@ -16,6 +16,7 @@ import pyarrow as pa
 from ..examples.coverage import Coverage
 from ..examples.definitions import MAIN, TableColumns
 from ..examples.events import Categories, Events, Timeline, keep
+from ..examples.kinds import example_kind
 from ..examples.labels import compute_label
 from ..examples.period import DAY
 from ..examples.tables import TableScan
@@ -96,7 +97,7 @@ class Leaks:
             for name in self._logs
         ]
         for name, rows in self._rows.items():
-            if name == MAIN and not self._spec.cutoffs:
+            if name == MAIN and example_kind(self._spec).one_per_row:
                 continue  # Its rows are the examples, and its columns are their own.
             for column in self._columns[name]:
                 # A column that varies within users says when each value became true.
@@ -112,7 +113,7 @@ class Leaks:
             if coverage.end > main.end + (main.end - main.start) / 10:
                 continue  # Its newest rows are those of a few veterans among the examples' users.
             timeline, tiers = examples.timeline, _SUSPICIOUS
-            if name == MAIN and not spec.cutoffs:
+            if name == MAIN and example_kind(spec).one_per_row:
                 # A labelled row sees its own values. Drift is common there, so it takes more.
                 timeline = Timeline(timeline.groups, np.nextafter(timeline.times, np.inf))
                 tiers = _SUSPICIOUS_IN_OWN_ROW

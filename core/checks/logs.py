@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from ..errors import first_few
 from ..examples.coverage import Coverage
-from ..examples.definitions import MAIN, Derivation
+from ..examples.definitions import MAIN, OF_NUMBERS, Derivation
 from ..examples.events import Events, Timeline
-from ..examples.features import OF_NUMBERS
+from ..examples.kinds import example_kind
 from ..examples.labels import counted_rows
 from ..examples.tables import InputTable, sample_users, scan
 from ..formatting import format_time
@@ -30,7 +30,7 @@ def checked_tables(derivation: Derivation, spec: Spec) -> list[str]:
     if not spec.data.time:
         return []
     dated = [name for name, keys in derivation.tables.items() if keys.time]
-    return [name for name in dated if name != MAIN or spec.cutoffs]
+    return [name for name in dated if name != MAIN or not example_kind(spec).one_per_row]
 
 
 def sample_table(events: Events, columns: list[str]) -> pa.Table:
@@ -90,7 +90,7 @@ class Log:
             return main.end - (main.end - main.start) / 4
         if not data.lookback:
             return -np.inf
-        delays = [data.label_delay or 0, self.spec.cutoffs.every if self.spec.cutoffs else 0]
+        delays = [data.label_delay or 0, example_kind(self.spec).period_length]
         lengths = [
             *map(parse_duration, [data.lookback, *delays]),
             2 * max(self._label_spans, default=0),

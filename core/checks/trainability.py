@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import InputError
-from ..examples.windows import rows_to_end
+from ..examples.kinds import example_kind
 from ..features.folds import Fold
 from ..features.schema import FeatureSchema
 from ..features.split_rows import SplitRows
@@ -33,28 +33,20 @@ def _labels(
     schema: FeatureSchema, splits: SplitRows, split: str, stride: int
 ) -> Iterator[np.ndarray]:
     """Yields the [rows, targets] labels that each row group's examples have, with NaN for none."""
-    windows = schema.windows
-    needs_positions = windows is not None and (windows.horizon > 0 or stride > 1)
-    order_columns = windows.columns if windows and needs_positions else []
+    view = schema.view
+    order_columns = view.columns if view.horizon or stride > 1 else []
     for table in splits.tables(split, [*schema.label_columns, *order_columns]):
         labels = schema.labels(table)
         weights = schema.row_weights(table)  # this also refuses negative weights
         if split != "test":
             labels[weights == 0] = np.nan
-        if windows and needs_positions:
-            positions = windows.positions(table)
-            labels = windows.shift_by_horizon(labels, positions)
-            if not windows.every_step:  # otherwise a window has the labels of all its steps
-                labels = labels[(rows_to_end(positions) - windows.horizon) % stride == 0]
-        yield labels
-
-
-def _stride(spec: Spec) -> int:
-    return spec.window.stride if spec.window else 1
+        labels = view.at_horizon(labels, table)
+        # A window that predicts at every step has the labels of the rows between two strides.
+        yield labels if view.every_step else labels[view.on_stride(table, stride)]
 
 
 def _require_training_labels(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> None:
-    row_groups = _labels(schema, splits, "train", _stride(spec))
+    row_groups = _labels(schema, splits, "train", example_kind(spec).stride)
     if all(np.isnan(labels).all() for labels in row_groups):
         raise InputError(f"No train user has a usable label. {_label_advice(spec)}")
 
@@ -62,7 +54,7 @@ def _require_training_labels(spec: Spec, schema: FeatureSchema, splits: SplitRow
 def _require_validation_labels(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> None:
     lowest = np.full(schema.label_width, np.inf)
     highest = np.full(schema.label_width, -np.inf)
-    for labels in _labels(schema, splits, "val", _stride(spec)):
+    for labels in _labels(schema, splits, "val", example_kind(spec).stride):
         learnable = [target.learnable(y_true) for target, y_true in schema.split_labels(labels)]
         labels = schema.join_labels(learnable)
         lowest = np.fmin(lowest, np.fmin.reduce(labels, initial=np.inf))
@@ -109,7 +101,7 @@ def _label_advice(spec: Spec) -> str:
         horizon = spec.window.longest_horizon
         advice = f"A series needs more than {horizon:,} rows to have one. Shorten window.horizon"
         advice += ", or raise window.max_gap" if spec.window.max_gap else ""
-    return f"{advice}, or lower window.stride." if _stride(spec) > 1 else f"{advice}."
+    return f"{advice}, or lower window.stride." if example_kind(spec).stride > 1 else f"{advice}."
 
 
 def _require_clients(spec: Spec, schema: FeatureSchema, splits: SplitRows, stats: Stats) -> None:

@@ -45,14 +45,14 @@ class TimeCounts(Record):
         return counts
 
     @classmethod
-    def merge(cls, pieces: Iterable["TimeCounts"]) -> "TimeCounts":
-        pieces = [cls(), *pieces]
-        first = np.concatenate([piece.first for piece in pieces])
-        last = np.concatenate([piece.last for piece in pieces])
-        rows = np.concatenate([piece.rows for piece in pieces])
-        order, width = np.argsort(first), max(piece.width for piece in pieces)
+    def merge(cls, shards: Iterable["TimeCounts"]) -> "TimeCounts":
+        shards = [cls(), *shards]
+        first = np.concatenate([shard.first for shard in shards])
+        last = np.concatenate([shard.last for shard in shards])
+        rows = np.concatenate([shard.rows for shard in shards])
+        order, width = np.argsort(first), max(shard.width for shard in shards)
         counts = _into_bins(first[order], last[order], rows[order], width)
-        counts.rows_without_time = sum(piece.rows_without_time for piece in pieces)
+        counts.rows_without_time = sum(shard.rows_without_time for shard in shards)
         return counts
 
 

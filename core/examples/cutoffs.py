@@ -35,6 +35,8 @@ class UsersAtCutoffs(RowsWithHistory):
     def __init__(self, spec: Spec, cutoffs: Cutoffs) -> None:
         super().__init__(spec)
         self._cutoffs = cutoffs
+        self.period_length = parse_duration(cutoffs.every)
+        self.judged_times = cutoffs.newest
         self._keys = TableColumns(user=spec.data.user, time=spec.data.time)
         self._labels = {target.column: target.label for target in spec.targets if target.label}
 
@@ -50,13 +52,16 @@ class UsersAtCutoffs(RowsWithHistory):
             for name, label in self._labels.items()
         }
 
+    def declared_end(self, coverage: Coverage) -> float | None:
+        until = self._cutoffs.until
+        return time_like_log(until, "cutoffs.until", coverage.has_dates) if until else None
+
     def place(self, coverage: Coverage) -> ExampleTimes:
-        if self._cutoffs.until:
-            until = time_like_log(self._cutoffs.until, "cutoffs.until", coverage.has_dates)
-            coverage = coverage.until(until)
+        if (end := self.declared_end(coverage)) is not None:
+            coverage = coverage.until(end)
         coverage = super().place(coverage).coverage
         spans = [parse_duration(label.within) for label in self._labels.values()]
-        cutoffs = _place_cutoffs(self.spec, parse_duration(self._cutoffs.every), spans, coverage)
+        cutoffs = _place_cutoffs(self.spec, self.period_length, spans, coverage)
         period = period_up_to(cutoffs[-1], self.spec) if selects_by_time(self.spec) else None
         return ExampleTimes(coverage=coverage, period=period, cutoffs=cutoffs, label_spans=spans)
 

@@ -21,18 +21,8 @@ _OfCategories = Literal["distinct", "share"]
 #: These take a cell of the newest row: as it is, or as the time that has passed since a date.
 _OfNewestRow = Literal["newest", "age"]
 Aggregate = Literal[_OfTimes, _OfNumbers, _OfCategories, _OfNewestRow]
-_GROWING = (
-    "count",
-    "recency",
-    "tenure",
-    "active_days",
-    "gap_mean",
-    "gap_max",
-    "gap_last",
-    "sum",
-    "distinct",
-    "age",
-)
+OF_NUMBERS, OF_CATEGORIES, OF_NEWEST_ROW = map(get_args, (_OfNumbers, _OfCategories, _OfNewestRow))
+_GROWING = (*get_args(_OfTimes), "sum", "distinct", "age")
 _OF_TYPICAL_VALUES = ("mean", "first", "last", "newest")
 _NEED_TWO_ROWS = ("gap_mean", "gap_max", "gap_last", "std", "trend")
 
@@ -158,7 +148,7 @@ class Derivation(Document):
 
     def history_features(self) -> set[str]:
         """Returns the features that aggregate a log, as opposed to being attributes."""
-        return {f.name for f in self.features if f.aggregate not in get_args(_OfNewestRow)}
+        return {f.name for f in self.features if f.aggregate not in OF_NEWEST_ROW}
 
     def ages(self) -> set[str]:
         return {feature.name for feature in self.features if feature.aggregate == "age"}

@@ -15,15 +15,20 @@ from .aggregates import (
     Ranges,
     TimeAggregates,
 )
-from .definitions import MAIN, Derivation, DerivedFeature, Span
+from .definitions import (
+    MAIN,
+    OF_CATEGORIES,
+    OF_NEWEST_ROW,
+    OF_NUMBERS,
+    Derivation,
+    DerivedFeature,
+    Span,
+)
 from .events import Events, Timeline
 from .period import Periods, is_within, skip_periods
 from .views import SINGLE_ROW, View
 
 _CELLS_PER_SHARD = 5_000_000
-OF_NUMBERS = ("sum", "mean", "min", "max", "std", "first", "last", "trend")
-_OF_CATEGORIES = ("distinct", "share")
-_OF_NEWEST_ROW = ("newest", "age")
 
 
 class _Selection(NamedTuple):
@@ -66,7 +71,7 @@ def compute_features(
     derivation: Derivation, examples: Events, tables: Mapping[str, Events]
 ) -> dict[str, Cells]:
     """Returns each feature by name. `tables` has all the rows of the examples' users."""
-    logs = {f.table for f in derivation.features if f.aggregate not in _OF_NEWEST_ROW}
+    logs = {f.table for f in derivation.features if f.aggregate not in OF_NEWEST_ROW}
     lost = {name: derivation.lost if name in logs else [] for name in tables}
     tables = {name: _without_lost_time(events, lost[name]) for name, events in tables.items()}
     features_by_selection = defaultdict(list)
@@ -133,12 +138,12 @@ class _HasValueMasks:
 
     def of(self, feature: DerivedFeature) -> np.ndarray | None:
         """Returns None if the feature uses every row."""
-        if feature.column is None or feature.aggregate in _OF_NEWEST_ROW:
+        if feature.column is None or feature.aggregate in OF_NEWEST_ROW:
             return None
         key = (feature.table, feature.column)
         if key not in self._masks:
             events = self._tables[feature.table]
-            if feature.aggregate in _OF_CATEGORIES:
+            if feature.aggregate in OF_CATEGORIES:
                 has_value = events.categories(feature.column, feature.match_case).codes > 0
             else:
                 has_value = np.isfinite(events.numbers(feature.column))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
+from ..examples.kinds import example_kind
 from ..features.reading import ColumnReading
 from ..features.selection import check_no_parse_problems, reason_to_exclude
 from ..io.column_types.cells import as_ids
@@ -162,7 +163,7 @@ class DerivationFitter:
         labels = [target.label for target in spec.targets if target.label and name == MAIN]
         roles = self._roles(name, settings)
         label_delays = {}
-        if name == MAIN and not spec.cutoffs:
+        if name == MAIN and example_kind(spec).one_per_row:
             label_delays = dict.fromkeys(spec.tasks, parse_duration(spec.data.label_delay or 0))
         example_columns = set(self._examples.table.schema.names)
         return LogDescription(

@@ -61,6 +61,10 @@ class Rows:
     derives_features = False
     #: Whether there is an example for each row. Otherwise there is one for each user at a time.
     one_per_row = True
+    #: The time between one user's examples, if it is fixed.
+    period_length = 0.0
+    #: Early stopping and the gate judge this many of the newest times, if the spec says how many.
+    judged_times: int | None = None
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -81,6 +85,10 @@ class Rows:
     def computed_labels(self) -> dict[str, Column]:
         """Returns the columns of the labels that `add_labels` computes."""
         return {}
+
+    def declared_end(self, coverage: Coverage) -> float | None:
+        """Returns the time at which the spec has the data end early, if it does."""
+        return None
 
     def place(self, coverage: Coverage) -> ExampleTimes:
         """`data.lookback` and `split.holdout` select examples. Older rows are still history."""

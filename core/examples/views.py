@@ -61,6 +61,10 @@ class View(Protocol):
         """Returns the indices that put rows in the view's order. `users` numbers their users."""
         ...
 
+    def positions(self, table: pa.Table) -> np.ndarray:
+        """Returns each row's position in its series, counting from 0."""
+        ...
+
     def at_horizon(self, values: np.ndarray, table: pa.Table) -> np.ndarray:
         """Gives each example the values [rows, targets] of the rows that it predicts, or NaN."""
         ...
@@ -98,6 +102,9 @@ class SingleRow:
 
     def order(self, table: pa.Table, users: np.ndarray) -> np.ndarray:
         return np.arange(len(table))
+
+    def positions(self, table: pa.Table) -> np.ndarray:
+        return np.zeros(len(table), np.int64)
 
     def at_horizon(self, values: np.ndarray, table: pa.Table) -> np.ndarray:
         return values

@@ -22,6 +22,11 @@ from ..spec.durations import parse_duration
 from .views import Steps
 
 _GAP_FACTOR = 1.5  # a time step this many times the median counts as a gap
+_STEPS_PER_BLOCK = 1 << 18  # limits the memory that `count_real_steps` uses
+_HOUR = 3600
+_DAY = 86_400
+_MIN_WEEKS = 4  # without a row on some weekday, before forecasts skip that day
+_MEAN_MONTH = 30.44 * _DAY
 
 
 class TimeStep(Record):
@@ -80,7 +85,17 @@ class Windows(Record):
         return sort_order(table, users, self.sequence, self.time)
 
     def at_horizon(self, values: np.ndarray, table: pa.Table) -> np.ndarray:
-        return self.shift_by_horizon(values, self.positions(table)) if self.horizon else values
+        """Listed horizons repeat along the targets."""
+        if not self.horizon:
+            return values
+        positions = self.positions(table)
+        horizons = self.horizons or [self.horizon]
+        shifted = np.full_like(values, np.nan)
+        for index, horizon in enumerate(horizons):
+            targets = slice(index, None, len(horizons))
+            source_rows = np.flatnonzero(positions >= horizon)
+            shifted[source_rows - horizon, targets] = values[source_rows, targets]
+        return shifted
 
     def on_stride(self, table: pa.Table, stride: int) -> np.ndarray:
         if stride == 1:
@@ -91,7 +106,7 @@ class Windows(Record):
     def count_steps(self, table: pa.Table, has_value: np.ndarray | None = None) -> np.ndarray:
         positions = self.positions(table)
         if has_value is None:
-            counts = steps_in_series(positions, self.length)
+            counts = np.minimum(positions + 1, self.length)
         else:
             counts = count_real_steps(has_value, positions, self.length)
         return counts.astype(np.int16)[:, None]
@@ -140,21 +155,6 @@ class Windows(Record):
         series_starts = np.maximum.accumulate(np.where(np.r_[False, continues_series], 0, rows))
         return rows - series_starts
 
-    def shift_by_horizon(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """Gives each row the values from `horizon` rows later in its series, or NaN at its end.
-
-        `values` is [rows, targets]. Listed horizons repeat along the targets.
-        """
-        if not self.horizon:
-            return values
-        horizons = self.horizons or [self.horizon]
-        shifted = np.full_like(values, np.nan)
-        for index, horizon in enumerate(horizons):
-            targets = slice(index, None, len(horizons))
-            source_rows = np.flatnonzero(positions >= horizon)
-            shifted[source_rows - horizon, targets] = values[source_rows, targets]
-        return shifted
-
 
 def rows_to_end(positions: np.ndarray) -> np.ndarray:
     """Counts the rows that follow each row in its series."""
@@ -172,9 +172,6 @@ def _equals_previous(cells: Cells) -> np.ndarray:
     return is_equal.to_numpy(zero_copy_only=False).copy()
 
 
-_STEPS_PER_BLOCK = 1 << 18  # limits the memory that `count_real_steps` uses
-
-
 def window_rows(ends: Any, step_counts: Any, length: int, library: Any) -> Steps:
     """Lays out the windows that end at the rows `ends`. `library` is numpy or torch.
 
@@ -190,14 +187,9 @@ def real_steps(has_value: Any) -> Any:
     return has_value.cumsum(1) > 0
 
 
-def steps_in_series(positions: np.ndarray, length: int) -> np.ndarray:
-    """Counts the steps of each row's window that lie within the row's own series."""
-    return np.minimum(positions + 1, length)
-
-
 def count_real_steps(has_value: np.ndarray, positions: np.ndarray, length: int) -> np.ndarray:
     """Counts the real steps in the window that ends at each row of a table."""
-    counts = steps_in_series(positions, length)
+    counts = np.minimum(positions + 1, length)
     # Only a window whose first row has no value can have more padding than that.
     first_rows = np.arange(len(counts)) - counts + 1
     affected = np.flatnonzero(~has_value[first_rows])
@@ -207,12 +199,6 @@ def count_real_steps(has_value: np.ndarray, positions: np.ndarray, length: int) 
         rows, is_in_series = window_rows(ends, counts[ends, None], length, np)
         counts[ends] = real_steps(has_value[rows] & is_in_series).sum(1)
     return counts
-
-
-_HOUR = 3600
-_DAY = 86_400
-_MIN_WEEKS = 4  # without a row on some weekday, before forecasts skip that day
-_MEAN_MONTH = 30.44 * _DAY
 
 
 def fit_time_step(

@@ -220,8 +220,7 @@ class FeatureSchema(Document):
         """Appends the leads to a table that holds whole series in order."""
         if not self.leads:
             return table
-        assert self.windows
-        rows_left = rows_to_end(self.windows.positions(table))
+        rows_left = rows_to_end(self.view.positions(table))
         for lead in self.leads:
             later_rows = pa.array(np.arange(len(table)) + lead.rows, mask=rows_left < lead.rows)
             table = table.append_column(lead.name, table[lead.column].take(later_rows))

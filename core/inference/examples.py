@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from ..examples.definitions import MAIN, Derivation, TableColumns
+from ..examples.definitions import MAIN, OF_NUMBERS, Derivation, TableColumns
 from ..examples.events import Events, Timeline, keep
-from ..examples.features import OF_NUMBERS, with_features
+from ..examples.features import with_features
 from ..examples.kinds import ExampleKind
 from ..examples.period import Periods
 from ..examples.tables import (

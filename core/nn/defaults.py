@@ -8,12 +8,11 @@ from .networks.architecture import TrainingFacts
 
 def with_defaults(model: Model, schema: FeatureSchema, on_gpu: bool) -> Model:
     """Returns the model with defaults for this data and device. It is stored with the weights."""
-    windows = schema.windows
-    architecture = model.architecture(has_windows=windows is not None)
+    architecture = model.architecture(has_windows=schema.view.is_sequence)
     facts = TrainingFacts(
         rows=schema.rows,
         users=schema.users,
-        is_forecast=windows is not None and windows.horizon > 0,
+        is_forecast=schema.view.horizon > 0,
         on_gpu=on_gpu,
     )
     settings = architecture.defaults(facts) | model.model_dump(exclude_none=True)

@@ -82,21 +82,21 @@ class Examples:
         )
 
     @classmethod
-    def join(cls, pieces: Iterable["Examples"], rows: int, device: torch.device) -> "Examples":
-        """Concatenates pieces with `rows` rows in all, in place, so no data is held twice."""
+    def join(cls, shards: Iterable["Examples"], rows: int, device: torch.device) -> "Examples":
+        """Concatenates shards with `rows` rows in all, in place, so no data is held twice."""
         joined = None
         indices = []
         uris = []
         start = 0
-        for piece in pieces:
+        for shard in shards:
             if joined is None:
-                joined = piece.map_tensors(lambda tensor: _allocate(tensor, rows, device))
-            for source, target in zip(piece._row_tensors(), joined._row_tensors(), strict=True):
+                joined = shard.map_tensors(lambda tensor: _allocate(tensor, rows, device))
+            for source, target in zip(shard._row_tensors(), joined._row_tensors(), strict=True):
                 target[start : start + len(source)] = source
-            indices.append(piece.indices + start)
-            if piece.uris is not None:
-                uris.append(piece.uris)
-            start += len(piece.labels)
+            indices.append(shard.indices + start)
+            if shard.uris is not None:
+                uris.append(shard.uris)
+            start += len(shard.labels)
         assert joined is not None
         joined.indices = torch.cat(indices).to(device)
         joined.uris = np.concatenate(uris) if uris else None

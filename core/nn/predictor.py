@@ -47,13 +47,12 @@ class Predictor(nn.Module):
         _update_has_prior(self)
         self.register_load_state_dict_post_hook(_update_has_prior)
         self._target_widths = [len(prior) for prior in priors]
-        windows = schema.windows
         self.shape = Shape(
             numbers=self.preprocess.width,
             categories=[feature.slots for feature in inputs.categorical],
             outputs=len(self.prior),
-            length=windows.length if windows else None,
-            every_step=windows.every_step if windows else False,
+            length=schema.view.length if schema.view.is_sequence else None,
+            every_step=schema.view.every_step,
             sample=tuple(schema.samples.shape) if schema.samples else None,
             percentiles=[feature.percentiles for feature in inputs.numeric],
         )
@@ -107,7 +106,7 @@ class Predictor(nn.Module):
         self, raw_numbers: Tensor, categories: Tensor, samples: Tensor | None = None
     ) -> list[Tensor]:
         numbers = self.preprocess(raw_numbers)
-        if self.schema.windows:
+        if self.schema.view.is_sequence:
             is_real = real_steps(has_any_value(raw_numbers, categories).float())
             inputs = mask_padding(numbers, categories, is_real)
         else:

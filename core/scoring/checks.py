@@ -18,6 +18,7 @@ from ..checks.logs import Log
 from ..checks.user_ids import find_respelling, find_rounding
 from ..evaluation.results import TargetEvaluation
 from ..examples.definitions import MAIN
+from ..examples.kinds import example_kind
 from ..features.monitoring import moving_features
 from ..formatting import format_time
 from ..inference.bundle import Bundle
@@ -115,7 +116,7 @@ def check_inputs(bundle: Bundle, inputs: SamplingMonitor, checks: Checks) -> lis
                     )
                     problems["missing", column] = Problem("missing", text, column)
     # Examples at cut-offs weigh early users more than today's list of users does.
-    may_drift = bundle.spec().cutoffs is not None
+    may_drift = not example_kind(bundle.spec()).one_per_row
     return [problem for problem in problems.values() if problem.check != "drift" or not may_drift]
 
 
@@ -151,7 +152,7 @@ def check_scores(bundle: Bundle, scores: pa.Table | None, checks: Checks) -> Ite
         return
     tested = bundle.load_evaluation().targets
     # With cut-offs, the test is from another season, and its scores are no reference.
-    may_drift = bundle.spec().cutoffs is not None
+    may_drift = not example_kind(bundle.spec()).one_per_row
     for target in bundle.schema.targets:
         name = target.output_name()
         if name in checks.ignore:

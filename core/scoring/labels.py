@@ -12,6 +12,7 @@ from ..checks.logs import scan_for_gaps
 from ..errors import InputError
 from ..examples.coverage import Coverage
 from ..examples.events import Timeline
+from ..examples.kinds import example_kind
 from ..examples.labels import compute_label
 from ..examples.period import merge_periods
 from ..examples.tables import InputTable, as_events, open_main_table, user_router
@@ -60,7 +61,7 @@ class LabelLookup:
             return Coverage(start=-np.inf, end=np.inf, has_dates=False)
         log = scan_for_gaps(self._open([]), spec)
         coverage, lost = log.coverage, log.coverage.lost
-        if spec.cutoffs and spec.checks.gaps == "stop":
+        if example_kind(spec).computed_labels() and spec.checks.gaps == "stop":
             lost = merge_periods([*lost, *((gap.after, gap.before) for gap in log.gaps())])
         end = coverage.end - parse_duration(spec.data.label_delay or 0)
         return coverage.model_copy(update={"end": end, "lost": lost})
@@ -101,9 +102,9 @@ class LabelLookup:
         return y_true
 
     def _from_rows(self, schema: FeatureSchema, ids: pa.Array, examples: Timeline) -> np.ndarray:
-        windows, has_times = schema.windows, bool(self._spec.data.time)
-        horizon = windows.horizon if windows else 0
-        if horizon and windows and (windows.sequence or not has_times):
+        data, horizon = self._spec.data, schema.view.horizon
+        has_times = bool(data.time)
+        if horizon and (not has_times or not {*schema.view.columns} <= {data.user, data.time}):
             raise InputError("a forecast is matched to its label only by user and data.time.")
         table = self._open(schema.label_columns)
         end = np.inf if horizon else np.nextafter(examples.times.max(), np.inf)
@@ -111,8 +112,8 @@ class LabelLookup:
         events = as_events(table, rows, user_router(table, ids)(rows[table.keys.user]))
         labels = schema.labels(events.table) if len(events) else np.zeros((0, schema.label_width))
         labels[events.timeline.times > self._coverage.end] = np.nan
-        if windows and horizon and len(events):
-            labels = windows.shift_by_horizon(labels, windows.positions(events.table))
+        if len(events):
+            labels = schema.view.at_horizon(labels, events.table)
         times = events.timeline.times if has_times else np.zeros(len(events))
         known = pd.DataFrame(labels, pd.MultiIndex.from_arrays([events.timeline.groups, times]))
         wanted = pd.MultiIndex.from_arrays([examples.groups, examples.times])

@@ -13,6 +13,7 @@ from ..checks.log_checks import LogChecks
 from ..cleanup.erasure import finish_concurrent_erasure
 from ..errors import InputError
 from ..examples.definitions import MAIN
+from ..examples.kinds import example_kind
 from ..formatting import format_time
 from ..inference.bundle import Bundle
 from ..inference.scoring import Scoring
@@ -51,7 +52,8 @@ def score_with_live_model(spec: Spec, this_run: ScoringRun, as_of: str | None) -
     result = _Publication(spec, registry, version, this_run.id, as_of).run()
     if alert := registry.erasure_alert():
         result.warnings.append(alert)
-    is_log_doubtful = result.outcome == "stopped" and spec.cutoffs and not spec.scoring.path
+    is_log_scored = not example_kind(spec).one_per_row and not spec.scoring.path
+    is_log_doubtful = result.outcome == "stopped" and is_log_scored
     try:
         if not is_log_doubtful:
             result.warnings += measure_performance(spec, sets)
@@ -77,16 +79,16 @@ class _Publication:
         self._as_of = as_of
         self._sets = sets = ScoreSets(registry.store, spec.name)
         self._bundle = bundle = registry.bundle(version.number)
-        self._has_cutoffs = bundle.spec().cutoffs is not None
+        self._one_per_row = example_kind(bundle.spec()).one_per_row
         self._source = source = spec.scoring.path or spec.data.path
         earlier = [other for other in sets.all() if other.source == source and other.id != set_id]
         self._previous = previous = earlier[-1] if earlier else None
         # A growing table is scored whole each time, and one week is a small part of it.
-        new_after = previous.newest_time if previous and not self._has_cutoffs else None
+        new_after = previous.newest_time if previous and self._one_per_row else None
         self._inputs = SamplingMonitor(bundle, new_after)
         self._samples = ScoreSamples(bundle, new_after if source == spec.data.path else None)
         # This is the whole log, so its own end is the time to score at.
-        time = NEWEST if as_of is None and self._has_cutoffs else as_of
+        time = NEWEST if as_of is None and not self._one_per_row else as_of
         self._scoring, self._warnings = _open(
             bundle, spec, source, time, self._inputs, registry.store.root
         )
@@ -136,7 +138,7 @@ class _Publication:
         self._problems += check_inputs(bundle, self._inputs, checks)
         self._problems += check_scores(bundle, samples.by_row.table(), checks)
         # Scores for an earlier time are of fewer users.
-        before = self._sets.latest() if self._has_cutoffs and self._previous else self._previous
+        before = self._sets.latest() if not self._one_per_row and self._previous else self._previous
         if before and before.rows and self._as_of is None:
             self._problems += compare_volume(before.rows, samples.rows, "scores", checks)
         self._stop_if_failed()
@@ -151,7 +153,7 @@ class _Publication:
     def _publish(self, uri: str, result: ScoringResult) -> None:
         newest_time = self._samples.newest_time(self._spec.checks)
         derivation = self._bundle.derivation
-        if derivation and self._has_cutoffs and newest_time is not None:
+        if derivation and not self._one_per_row and newest_time is not None:
             result.as_of = format_time(newest_time, derivation.has_dates[MAIN])
         self._keep_for_labels(result.warnings)
         score_set = ScoreSet(

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
+from ..examples.kinds import example_kind
 from ..features.reading import Reading
 from ..inference.bundle import Bundle
 from ..inference.scoring import columns_read, score_table, spec_for_scoring
@@ -60,7 +61,7 @@ class Scorer:
         for message in summary.warnings:
             warnings.warn(message, stacklevel=2)
         scores = predictions.to_pandas()
-        if self._spec.cutoffs:
+        if not example_kind(self._spec).one_per_row:
             return scores
         user = self._bundle.reading.user
         if user in scores and list(rows.columns).count(user) == 1:

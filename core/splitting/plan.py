@@ -10,6 +10,7 @@ from ..checks.user_ids import find_respelling, find_rounding
 from ..documents import fingerprint
 from ..errors import InputError
 from ..examples.definitions import MAIN, describe_features
+from ..examples.kinds import example_kind
 from ..features.selection import select_features
 from ..io.ids_in_paths import parts_name_users
 from ..io.repeated_rows import SampleCache
@@ -40,14 +41,14 @@ class SplitPlan(NamedTuple):
 def make_plan(
     step: StepContext, source: Source, earlier: EarlierSplits, pending: PendingOutput
 ) -> SplitPlan:
-    spec = step.spec
+    spec, kind = step.spec, example_kind(step.spec)
     parts = InputParts(step, source, earlier, pending)
     dropped = dict(source.skipped())
     pending.warnings += source.placeholder_warnings()
     period = None
     problems: list[Problem] = []
     # A bad cell should fail before the rows are copied.
-    if spec.derives_examples:  # every row is history, so the period applies only to the examples
+    if kind.derives_features:  # every row is history, so the period applies only to the examples
         check_main_table(spec, source)
     else:
         select_features(spec, source.columns, step.snapshot.earlier_kinds)
@@ -76,8 +77,8 @@ def make_plan(
         problems=problems,
         paths_hold_ids=parts_name_users(source.parts, spec.data),
     )
-    if not spec.derives_examples:
-        if not spec.window:
+    if not kind.derives_features:
+        if not kind.view.is_sequence:
             parts.add_part_keys(users.ids, splits, period)
         return SplitPlan(source, users, splits, summary, parts.index)
 

@@ -29,6 +29,7 @@ from ..runs.records import Snapshot
 from ..runs.step_context import StepContext
 from ..spec import Spec
 from .derived import RowCounts
+from .folds import write_folds
 from .history_plan import HistoryPlan
 from .plan import SplitPlan, make_plan
 from .reuse import EarlierSplits
@@ -95,7 +96,8 @@ class Splitter:
             plan = make_plan(step, self._source, self._earlier, pending)
             counts = write_splits(step.snapshot, plan, self._earlier, pending, Worker())
         require_unchanged_inputs(step.snapshot)
-        return _sum_up(step.snapshot, plan, counts, pending)
+        summary = _sum_up(step.snapshot, plan, counts, pending)
+        return write_folds(step, pending, summary) if step.spec.split.folds else summary
 
 
 def require_unchanged_inputs(snapshot: Snapshot) -> None:

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ..examples.kinds import example_kind
 from ..features.split_rows import Shard
 from ..nn.examples import Batch, Examples
 from ..spec import Spec
@@ -85,7 +86,7 @@ class BatchStream:
         batch_size = settings.batch_size or default_batch_size(example_count)
         self.batch_size = max(min(batch_size, example_count), ranks.size)
         default_steps = min(example_count // self.batch_size, _MAX_DEFAULT_STEPS_PER_EPOCH)
-        if spec.cutoffs and not settings.epochs:
+        if not example_kind(spec).one_per_row and not settings.epochs:
             # A user's examples are so alike that the best weights often come within one pass.
             examples_per_epoch = _CUTOFFS_PER_EPOCH * splits.users("train")
             default_steps = min(default_steps, math.ceil(examples_per_epoch / self.batch_size))

@@ -10,6 +10,7 @@ import torch
 from ..documents import fingerprint
 from ..errors import InputError
 from ..evaluation.newest import first_judged_cutoff
+from ..examples.kinds import example_kind
 from ..features.folds import Fold
 from ..features.schema import FeatureSchema
 from ..features.split_rows import Shard, SplitRows
@@ -28,7 +29,8 @@ class JudgedRows:
         #: A table must have these columns, and those of the targets.
         self.columns: list[str] = []
         self._first_cutoffs: dict[str, float] = {}  # a longer label ends at an earlier cut-off
-        if not spec.cutoffs or not spec.data.time:
+        kind = example_kind(spec)
+        if kind.one_per_row or not spec.data.time:
             return
         self.columns = [time] = [spec.data.time]
         for target in spec.tasks:
@@ -36,7 +38,7 @@ class JudgedRows:
             labelled = [pc.unique(table[time].filter(table[target].is_valid())) for table in tables]
             cutoffs = as_numbers(pa.concat_arrays(labelled))
             if len(cutoffs):
-                self._first_cutoffs[target] = first_judged_cutoff(cutoffs, spec.cutoffs.newest)
+                self._first_cutoffs[target] = first_judged_cutoff(cutoffs, kind.judged_times)
 
     def hide_older_labels(self, table: pa.Table) -> pa.Table:
         for target, first_cutoff in self._first_cutoffs.items():
@@ -56,7 +58,7 @@ class ExampleLoader:
         self._kept: dict[object, Examples] = {}
         self._memory_limit = parse_size(spec.train.memory)
         self._preprocess = Preprocess(schema.with_leads().numbers)
-        self.stride = spec.window.stride if spec.window else 1
+        self.stride = example_kind(spec).stride
         first_row = next(splits.tables("train", schema.columns))[:1]
         self.bytes_per_row = self._encode(first_row).bytes_per_row
 

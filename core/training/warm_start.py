@@ -97,7 +97,7 @@ def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) ->
             raise CannotWarmStart(
                 f"its model.{key} is {parent_value}, but the new model's is {value}"
             )
-    if (schema.windows is None) != (parent.schema.windows is None):
+    if schema.view.is_sequence != parent.schema.view.is_sequence:
         raise CannotWarmStart("one of the two models reads windows and the other does not")
     if not any(matching_target(parent.schema, target) for target in schema.targets):
         raise CannotWarmStart("it predicts none of the new model's targets")

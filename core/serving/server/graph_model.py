@@ -31,7 +31,7 @@ class GraphModel:
         self._known_labels = {
             name: {MISSING_TEXT, *feature.labels} for name, feature in self._features.items()
         }
-        self._steps = bundle.schema.steps if bundle.schema.windows else 1
+        self._steps = bundle.schema.steps
         self._is_optional = {
             name: column.type == "empty" for name, column in bundle.reading.inputs.items()
         }

@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.errors import InputError
-from ...core.features.folds import Fold, FoldRule
-from ...core.io.users.assignments import load_assignments
-from ...core.io.users.ids import positions, user_keys
-from ...core.runs.outputs.split_reader import Splits
-from ...core.runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
-from ...core.runs.outputs.step_output import PendingOutput
-from ...core.runs.step_context import StepContext
+from ..errors import InputError
+from ..features.folds import Fold, FoldRule
+from ..io.users.assignments import load_assignments
+from ..io.users.ids import positions, user_keys
+from ..runs.outputs.split_reader import Splits
+from ..runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
+from ..runs.outputs.step_output import PendingOutput
+from ..runs.step_context import StepContext
 
 _TRAIN, _VAL, _TEST = range(len(SPLITS))
 
@@ -44,8 +44,8 @@ def write_folds(step: StepContext, pending: PendingOutput, summary: SplitSummary
 
 def _count_rows(rows: Splits, user: str) -> tuple[pa.Array, np.ndarray]:
     """Returns the users' ids, and how many rows each has."""
-    pieces = [pc.value_counts(table[user]) for table in rows.tables("train", [user])]
-    counts = pa.Table.from_struct_array(pa.concat_arrays(pieces))
+    shards = [pc.value_counts(table[user]) for table in rows.tables("train", [user])]
+    counts = pa.Table.from_struct_array(pa.concat_arrays(shards))
     totals = counts.group_by("values", use_threads=False).aggregate([("counts", "sum")])
     return totals["values"].combine_chunks(), totals["counts_sum"].to_numpy()
 
