@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from userfold.components.evaluate.comparison import widen_intervals
-from userfold.components.evaluate.evidence import gather_evidence
-from userfold.components.evaluate.gate import apply_gate
-from userfold.components.evaluate.predictions import TargetPredictions
-from userfold.components.evaluate.target_metrics import bootstrap_scores
 from userfold.core.evaluation.newest import newest_rows
 from userfold.core.evaluation.results import Scores, TargetEvaluation, Verdict
+from userfold.core.gate.comparison import widen_intervals
+from userfold.core.gate.predictions import TargetPredictions
+from userfold.core.gate.rules import apply_gate
+from userfold.core.gate.target_metrics import bootstrap_scores, gather_evidence
 from userfold.core.spec.evaluation import Gate
 from userfold.core.tasks import Task, task_named
 

@@ -30,7 +30,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..core.evaluation.backtest import BacktestResult
+    from ..core.evaluation.results import BacktestResult
     from ..pipelines import RunResult
 
 Data = Annotated[str, Argument(metavar="DATA", help="A file, folder, glob or s3:// URI.")]

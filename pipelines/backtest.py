@@ -9,21 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..components.evaluate.backtest_scores import score_at_cutoff
 from ..core.checks.findings import explain_stop
 from ..core.checks.logs import scan_for_gaps
 from ..core.errors import InputError
-from ..core.evaluation.backtest import BacktestDate, BacktestResult
+from ..core.evaluation.results import BacktestDate, BacktestResult
 from ..core.examples.coverage import Coverage
 from ..core.examples.kinds import example_kind
 from ..core.examples.tables import open_main_table
 from ..core.formatting import format_time
+from ..core.gate.backtest import score_at_cutoff
 from ..core.io.databases.fetching import fetch_for_training, without_sources
 from ..core.io.scratch import scratch_folder
 from ..core.io.users.forgotten_users import ForgottenUsers
 from ..core.progress import Listener
 from ..core.registry.versions import find_bundle
-from ..core.report.backtest_page import render_backtest
+from ..core.report.page import render_backtest
 from ..core.runs.outputs.split_reader import Splits
 from ..core.runs.run import Run
 from ..core.spec import Spec

@@ -36,6 +36,8 @@ CORE_PACKAGES = [
     "runs",
     "registry",
     "splitting",
+    "gate",
+    "export",
     "report",
     "serving",
     "tracking",

@@ -6,9 +6,13 @@ from typing import Any
 from ...core.checks.leakage import leakage_warnings, sample_training_rows
 from ...core.checks.trainability import require_trainable_data
 from ...core.examples.windows import Windows, fit_time_step
-from ...core.features.column_fitting import label_totals
-from ...core.features.fold_fitting import fit_fold
-from ...core.features.schema_fitting import fit_features, kinds_to_keep, measure_samples
+from ...core.features.schema_fitting import (
+    fit_features,
+    fit_fold,
+    kinds_to_keep,
+    label_totals,
+    measure_samples,
+)
 from ...core.features.selection import default_kind, select_features
 from ...core.io.column_types.type_inference import Column
 from ...core.io.stats import Stats

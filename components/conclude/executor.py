@@ -5,10 +5,10 @@ import traceback
 from typing import Any
 
 from ...core.errors import Failure, InputError
-from ...core.evaluation.headlines import log_headlines
 from ...core.images import release_mismatch
 from ...core.progress import emit
-from ...core.report.scoring_page import render_notice
+from ...core.report.kfp_metrics import log_headlines
+from ...core.report.page import render_notice
 from ...core.runs.result import check_outcome
 from ...core.runs.run import Run
 from ...core.runs.run_form import model_name, resolve_spec

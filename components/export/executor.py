@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...core.errors import Failure
-from ...core.evaluation.headlines import log_headlines
+from ...core.export.promotion import promote_or_reject
 from ...core.registry.track_record import conclude_run
 from ...core.registry.versions import Registry
+from ...core.report.kfp_metrics import log_headlines
 from ...core.report.writing import write_report
 from ...core.runs.outputs.bundle import BundleOutput, ParityCheck
 from ...core.runs.outputs.evaluation import EvaluationOutput
@@ -20,7 +21,6 @@ from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact
 from ...core.serving.deployment import deploy_promotion
-from .promotion import promote_or_reject
 
 #: Compares ONNX with torch on test rows, for the bundle in a folder.
 ParityChecker = Callable[[str], ParityCheck]
@@ -54,7 +54,7 @@ def run(
         )
 
         def check_parity_here(folder: str) -> ParityCheck:
-            from .parity import check_parity  # a reused step must not import torch
+            from ...core.export.parity import check_parity  # a reused step must not import torch
 
             return check_parity(Splits(step.store, candidate.splits), step.store, folder)
 
@@ -73,8 +73,8 @@ def reuse_or_bundle(
     step: StepContext, candidate: Candidate, check_parity: ParityChecker
 ) -> BundleOutput:
     def write(pending: PendingOutput) -> ParityCheck:
-        from .bundling import write_bundle  # a reused step must not import torch
-        from .parity import require_parity
+        from ...core.export.bundling import write_bundle  # a reused step must not import torch
+        from ...core.export.parity import require_parity
 
         write_bundle(step, *candidate, pending)
         parity = check_parity(pending.folder)

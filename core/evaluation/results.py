@@ -1,6 +1,8 @@
-"""Defines the stored results of the evaluate step and of the data checks."""
+"""Defines the stored results of the evaluate step, of the data checks and of a backtest."""
 
 from typing import Annotated, Literal
+
+from pydantic import BaseModel
 
 from ..documents import Document, Record, stored_as
 from ..formatting import format_number
@@ -179,3 +181,20 @@ class DataChecks(Document):
     rows_now: int
     changes: dict[str, ColumnChange]
     findings: list[CheckFinding]
+
+
+class BacktestDate(BaseModel):
+    """Holds what the model that could have been trained at one cut-off scored there."""
+
+    as_of: str
+    training_rows: int
+    users: int  # all who were eligible, whether or not they were trained on at earlier cut-offs
+    metrics: dict[str, dict[str, Estimate]]  # by target and metric
+    baselines: dict[str, dict[str, dict[str, float]]]  # by target, baseline and metric
+
+
+class BacktestResult(BaseModel):
+    name: str
+    dates: list[BacktestDate] = []
+    skipped: dict[str, str] = {}  # the dates at which no model could be trained, with the reason
+    artifacts: dict[str, str] = {}

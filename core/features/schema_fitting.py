@@ -1,4 +1,8 @@
-"""Builds the feature schema by fitting every feature and target to its column's statistics."""
+"""Builds the feature schema by fitting every feature and target to its column's statistics.
+
+Each fold is fitted to its own training users. The folds' models share one ONNX signature, so each
+column keeps the kind, and each target the classes, that it has among all users.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,23 +11,23 @@ import numpy as np
 
 from ..errors import InputError
 from ..examples.windows import Windows
-from ..io.column_types.type_inference import Column
+from ..io.column_types.cells import FLAGS, as_numbers
+from ..io.column_types.conversion import date_markers, number_markers
+from ..io.column_types.type_inference import TEXT_QUANTITIES, Column
 from ..io.label_encoding import binary_label_map
 from ..io.stats import ColumnStats, Stats, with_moments
 from ..spec import Spec
-from ..spec.columns import Kind
+from ..spec.columns import Features, Kind
 from ..spec.data import Samples
 from ..spec.unused import no_effect
-from .column_fitting import (
-    apply_label_totals,
-    fit_binary,
-    fit_missing_values,
-    fit_numeric,
-)
+from ..tasks import Task, has_label
+from .folds import Fold
 from .samples import SampleInput
-from .schema import CategoryFeature, FeatureSchema
+from .schema import CategoryFeature, FeatureSchema, NumberFeature
 from .selection import EarlierKind, has_kind_from_spec
 from .split_rows import SplitRows
+from .summaries import summarise
+from .transforms import Operation, affine, fit_chain
 
 
 def fit_features(
@@ -180,3 +184,149 @@ def _holds_zeros_and_ones(stats: ColumnStats) -> bool:
     mean = stats.mean or 0.0
     variance = (stats.std or 0.0) ** 2 * (stats.count - 1) / stats.count
     return {stats.min, stats.max} <= {0, 1} and math.isclose(variance, mean * (1 - mean))
+
+
+def fit_numeric(column: Column, stats: ColumnStats, settings: Features) -> NumberFeature:
+    transforms = settings.transforms.get(column.name, settings.transform)
+    chain = fit_chain(transforms, stats)
+    feature = _number_feature(column, stats, chain.operations)
+    feature.transforms = list(transforms)
+    feature.percentiles = chain.percentiles
+
+    if settings.calendar is None:
+        wants_calendar = column.type == "timestamp"
+    else:
+        wants_calendar = column.name in settings.calendar
+    feature.calendar = wants_calendar and stats.min != stats.max
+
+    # Other transforms are chosen for skewed columns, where the median is a better fill value.
+    if transforms != ["zscore"] and stats.count:
+        feature.fill = stats.quantiles[50]
+    return feature
+
+
+def fit_binary(column: Column, stats: ColumnStats, label_map: dict[str, float]) -> NumberFeature:
+    value_range = (stats.max or 0.0) - (stats.min or 0.0)
+    feature = _number_feature(column, stats, [affine(stats.mean or 0.0, value_range / 2)])
+    if column.type in ("text", "flag") or column.cell_format in TEXT_QUANTITIES:
+        feature.source = column.label_type
+        feature.label_map = label_map
+        feature.spellings = list(stats.vocabulary)
+    elif value_range:
+        feature.values = [stats.min or 0.0, stats.max or 0.0]
+    return feature
+
+
+def _number_feature(column: Column, stats: ColumnStats, chain: list[Operation]) -> NumberFeature:
+    return NumberFeature(
+        column=column.name,
+        source=column.type,
+        fill=stats.mean or 0.0,
+        chain=chain,
+        flag_missing=stats.missing > 0 and stats.count > 0,
+    )
+
+
+def fit_missing_values(column: Column, missing: list[str]) -> list[float]:
+    """Returns the numbers that the markers in data.missing stand for in the column."""
+    if column.type == "timestamp":
+        markers = date_markers(missing, column.cell_format)
+    elif column.type in ("integer", "number", "text"):
+        markers = number_markers(missing, column.cell_format)
+    else:
+        return []
+    return [value for value in as_numbers(markers).tolist() if np.isfinite(value)]
+
+
+def label_totals(schema: FeatureSchema, splits: SplitRows) -> np.ndarray:
+    """Returns weighted sums of the training labels, as a vector that federated sites can add up.
+
+    The vector starts with the weight of all rows. For each target, it then has the weight of the
+    labelled rows, followed by its `label_sums`.
+    """
+    totals = np.zeros(1 + sum(1 + target.width for target in schema.targets))
+    for table in splits.tables("train", schema.label_columns):
+        row_weights = schema.row_weights(table)
+        table_totals = [row_weights.sum()]
+        for target, y_true in schema.split_labels(schema.labels(table)):
+            is_used = has_label(target.learnable(y_true))
+            weights = row_weights[is_used]
+            table_totals += [weights.sum(), *target.label_sums(y_true[is_used], weights)]
+        totals += table_totals
+    return totals
+
+
+def apply_label_totals(schema: FeatureSchema, totals: np.ndarray) -> None:
+    """Sets the mean row weight and each target's constant predictor from `label_totals`.
+
+    The constant must be weighted as the loss is, or any model would beat it just by learning the
+    weighted mean.
+    """
+    schema.mean_weight = float(totals[0] / schema.rows)
+    start = 1
+    for target in schema.targets:
+        end = start + 1 + target.width
+        total_weight, *label_sums = totals[start:end].tolist()
+        start = end
+        if not total_weight:
+            raise InputError(
+                f"All training rows with a label for {target.column!r} have weight 0. Check "
+                "data.weight."
+            )
+        target.fit_constant(label_sums, total_weight)
+
+
+def fit_fold(
+    spec: Spec,
+    kinds: dict[str, Kind],
+    shared_schema: FeatureSchema,
+    all_rows: SplitRows,
+    fold: Fold,
+) -> tuple[Stats, FeatureSchema]:
+    rows = all_rows.for_fold(fold)
+    stats = summarise(spec, kinds, rows)
+    schema = shared_schema.model_copy(deep=True)
+    schema.users, schema.rows, schema.mean_weight = rows.users("train"), rows.rows("train"), 1.0
+    _refit_features(spec, schema, rows, stats)
+    schema.copy_missing_rules(shared_schema)
+    for target in schema.targets:
+        _refit_target(target, stats[target.column], fold)
+    if schema.has_derived_labels:
+        apply_label_totals(schema, label_totals(schema, rows))
+    return Stats(rows=schema.rows, columns=stats), schema
+
+
+def _refit_features(
+    spec: Spec, schema: FeatureSchema, rows: SplitRows, stats: dict[str, ColumnStats]
+) -> None:
+    columns = rows.columns()
+    schema.numeric = [
+        fit_numeric(columns[feature.column], stats[feature.column], spec.features)
+        for feature in schema.numeric
+    ]
+    for feature in schema.binary:
+        name = feature.column
+        label_map = feature.label_map or _values_of_labels(stats[name])
+        stats[name] = with_moments(stats[name], label_map)
+        fitted = fit_binary(columns[name], stats[name], label_map)
+        feature.chain, feature.fill = fitted.chain, fitted.fill
+        feature.flag_missing = fitted.flag_missing
+    for category in schema.categorical:
+        shared_labels = set(category.vocabulary)
+        own_labels = stats[category.column].vocabulary
+        category.vocabulary = [label for label in own_labels if label in shared_labels]
+
+
+def _values_of_labels(stats: ColumnStats) -> dict[str, float]:
+    """Maps the labels of a binary column that holds booleans or numbers to their values."""
+    labels = [label.lower() for label in stats.vocabulary]
+    return {label: float(FLAGS.get(label, label)) for label in labels}
+
+
+def _refit_target(target: Task, stats: ColumnStats, fold: Fold) -> None:
+    if not stats.count:
+        raise InputError(
+            f"No training row of fold {fold.number} has a value for the target {target.column!r}. "
+            "Add labelled users, or remove split.folds."
+        )
+    target.refit(stats)

@@ -1,23 +1,30 @@
-"""Fills the report's templates, which escape all text."""
+"""Fills the templates of a run's report, of scoring and of a backtest. They escape all text."""
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
 from ..evaluation.performance import Performance
-from ..evaluation.results import Curves, DataChecks, Evaluation, TargetEvaluation
+from ..evaluation.results import (
+    BacktestDate,
+    BacktestResult,
+    Curves,
+    DataChecks,
+    Evaluation,
+    TargetEvaluation,
+)
 from ..formatting import VIEW_TITLES, format_number, format_time
 from ..runs.outputs.model import TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
+from ..runs.result import ScoringResult
 from ..runs.run import RunOutputs
-from ..tasks import all_metrics, metric_titles
+from ..tasks import all_metrics, metric_titles, task_named
 from ..training.history import RoundRecord
 from .charts import Chart, IntervalScale, Line
-from .lift import lift_by_decile
-from .performance_chart import performance_chart
 
 
 class ReportContents(NamedTuple):
@@ -174,3 +181,93 @@ def _residuals_chart(curves: Curves) -> Chart:
 def _prediction_range(curves: Curves) -> tuple[float, float]:
     """Returns the mean predictions of the lowest and the highest bin."""
     return curves.calibration[0][0], curves.calibration[-1][0]
+
+
+class Decile(NamedTuple):
+    predicted: float
+    actual: float
+    lift: float
+    share_so_far: float  # of the sum of all labels, in this decile and the higher ones
+
+
+def lift_by_decile(target: TargetEvaluation) -> list[Decile]:
+    """Returns the highest decile first, and nothing where a ratio of labels has no meaning."""
+    if "candidate" not in target.curves:
+        return []
+    deciles = target.task_class.lift_deciles(target.curves["candidate"])[::-1]
+    total = sum(actual for _, actual in deciles)
+    if total <= 0:
+        return []
+    totals_so_far = accumulate(actual for _, actual in deciles)
+    return [
+        Decile(predicted, actual, actual * len(deciles) / total, so_far / total)
+        for (predicted, actual), so_far in zip(deciles, totals_so_far, strict=True)
+    ]
+
+
+def performance_chart(records: list[Performance], column: str) -> Chart | None:
+    metric = records[-1].targets[column].main_metric
+    records = [record for record in records if metric in record.targets[column].metrics]
+    if not records:
+        return None
+    targets = list(enumerate(record.targets[column] for record in records))
+    lower_edge = [(position, target.metrics[metric].low) for position, target in targets]
+    upper_edge = [(position, target.metrics[metric].high) for position, target in targets]
+    real = [(position, target.metrics[metric].value) for position, target in targets]
+    promised = [
+        (position, target.promised[metric].value)
+        for position, target in targets
+        if metric in target.promised
+    ]
+    lines = [Line("95% interval", "band", lower_edge + upper_edge[::-1])]
+    if promised:
+        lines.append(Line("promised", "live", promised))
+    lines.append(Line("real", "candidate", real))
+    title = metric_titles()[metric]
+    return Chart(title, "scores of", title, lines, x_names=[record.date for record in records])
+
+
+def render_scoring_report(name: str, result: ScoringResult) -> str:
+    return load_template("scoring.html").render(
+        name=name,
+        result=result,
+        performance=result.performance,
+        performance_chart=performance_chart,
+        titles=metric_titles(),
+    )
+
+
+def render_notice(title: str, text: str) -> str:
+    return load_template("notice.html").render(title=title, text=text)
+
+
+_BASELINE_STYLES = {"constant": "guide", "last_span": "mark", "recency": "live"}
+
+
+def render_backtest(result: BacktestResult, tasks: dict[str, str]) -> str:
+    return load_template("backtest.html").render(
+        result=result,
+        metrics={column: task_named(task).HEADLINE_METRICS for column, task in tasks.items()},
+        chart=_backtest_chart,
+        titles=metric_titles(),
+    )
+
+
+def _backtest_chart(dates: list[BacktestDate], column: str, metric: str) -> Chart:
+    """`dates` are those at which the metric is defined."""
+    estimates = list(enumerate(date.metrics[column][metric] for date in dates))
+    lower_edge = [(position, estimate.low) for position, estimate in estimates]
+    upper_edge = [(position, estimate.high) for position, estimate in estimates]
+    lines = [Line("95% interval", "band", lower_edge + upper_edge[::-1])]
+    for name, style in _BASELINE_STYLES.items():
+        points = [
+            (position, date.baselines[column][name][metric])
+            for position, date in enumerate(dates)
+            if metric in date.baselines[column].get(name, {})
+        ]
+        if points:
+            lines.append(Line(name.replace("_", " "), style, points))
+    values = [(position, estimate.value) for position, estimate in estimates]
+    lines.append(Line("model", "candidate", values))
+    title = metric_titles()[metric]
+    return Chart(title, "as of", title, lines, x_names=[date.as_of for date in dates])

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...components.compute_stats.executor import reuse_or_compute
 from ...components.compute_stats.preflight import run_preflight
-from ...components.evaluate.executor import TestScores, reuse_or_evaluate
+from ...components.evaluate.executor import reuse_or_evaluate
 from ...components.export.executor import Candidate, decide_and_deploy, reuse_or_bundle
 from ...components.snapshot.executor import begin_run, register_run
 from ...components.split_by_user.executor import show_summary
@@ -19,6 +19,7 @@ from ...components.train.executor import TrainStep
 from ...core.errors import Failure, InputError, first_few
 from ...core.features.schema import FeatureSchema
 from ...core.features.schema_fitting import fit_features
+from ...core.gate.decision import TestScores
 from ...core.inference.bundle import Bundle
 from ...core.io.column_types.type_inference import Column
 from ...core.io.files import SourceFile

@@ -17,8 +17,8 @@ from ...core.checks.findings import explain_stop
 from ...core.documents import Document, checksum
 from ...core.errors import Failure, InputError
 from ...core.evaluation.results import TargetEvaluation
-from ...core.features.column_fitting import label_totals
 from ...core.features.reading import Reading
+from ...core.features.schema_fitting import label_totals
 from ...core.features.selection import select_features
 from ...core.features.summaries import summarise
 from ...core.inference.bundle import Bundle
@@ -170,7 +170,7 @@ class Site(Document):
         return to_payload(ValidationResponse(examples=examples.count, metrics=metrics))
 
     def _evaluate(self, request: Request, payload: Payload) -> Payload:
-        from ...components.evaluate.evaluator import TrainedModel, score_models
+        from ...core.gate.evaluator import TrainedModel, score_models
         from ...core.nn.predictor import WEIGHTS_FILE, Predictor
 
         with _temporary_store(payload) as files:
@@ -189,7 +189,7 @@ class Site(Document):
         return to_payload(response)
 
     def _check_parity(self, payload: Payload) -> Payload:
-        from ...components.export.parity import check_parity
+        from ...core.export.parity import check_parity
 
         with _temporary_store(payload) as files:
             parity = check_parity(self._splits, files, "candidate")
@@ -207,7 +207,7 @@ class Site(Document):
 
 def _remove_private_details(evaluation: TargetEvaluation) -> None:
     """Removes the curves, the confusion matrix and the slices that have few users."""
-    from ...components.evaluate.comparison import FEW_USERS
+    from ...core.gate.comparison import FEW_USERS
 
     evaluation.curves = {}
     evaluation.classes = []

@@ -7,7 +7,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support.job import Job
 
-from userfold.components.export.parity import TOLERANCE
+from userfold.core.export.parity import TOLERANCE
 from userfold.core.spec.columns import Transform
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 

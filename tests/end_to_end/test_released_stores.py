@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from support.job import ROOT
 
-from userfold.components.export.parity import check_parity
 from userfold.core import load_model
+from userfold.core.export.parity import check_parity
 from userfold.core.io.databases.extracts import Extract
 from userfold.core.registry.score_sets import ScoreSets
 from userfold.core.registry.versions import Registry

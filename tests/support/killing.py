@@ -19,9 +19,9 @@ _CONTEXT.set_forkserver_preload(
         "torch.onnx",
         "userfold.pipelines.local_run.pipelines",
         "userfold.components.train.training",
-        "userfold.components.evaluate.evaluator",
-        "userfold.components.export.bundling",
-        "userfold.components.export.parity",
+        "userfold.core.gate.evaluator",
+        "userfold.core.export.bundling",
+        "userfold.core.export.parity",
     ]
 )
 

@@ -1,5 +1,1 @@
-"""The built-in models live here, one folder each, and `registry.py` lists them.
-
-A folder's `__init__.py` holds the model's `Architecture`, which the spec imports and which
-therefore must not import torch. Its `network.py` holds the `nn.Module`.
-"""
+"""The built-in models: one module for each network, and its `Architecture` in `registry.py`."""

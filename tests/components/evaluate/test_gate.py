@@ -195,7 +195,7 @@ def test_small_losses_do_not_add_up_beyond_the_tolerance(job):
 def test_the_outcome_counts_rejections_in_a_row_and_gives_the_live_models_age(job, monkeypatch):
     three_weeks_ago = (datetime.now(UTC) - timedelta(days=21)).isoformat()
     with monkeypatch.context() as patch:
-        patch.setattr("userfold.components.export.promotion.now", lambda: three_weeks_ago)
+        patch.setattr("userfold.core.export.promotion.now", lambda: three_weeks_ago)
         job.write(for_task("regression")).run("features.exclude=flag")
     age = "The live model, version 1, is 21 days old."
     assert job.run("features.exclude=x").reason.endswith(f"1 run in a row has been rejected. {age}")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from userfold.components.evaluate.comparison import widen_intervals
-from userfold.components.evaluate.gate import apply_gate
 from userfold.core.evaluation.bootstrap import t_quantile
 from userfold.core.evaluation.results import Estimate, Evidence, LossSums, Scores, TargetEvaluation
+from userfold.core.gate.comparison import widen_intervals
+from userfold.core.gate.rules import apply_gate
 from userfold.core.spec.evaluation import Gate
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import root_mean_squared_error
 
-from userfold.components.evaluate.version_examples import VersionExamples
 from userfold.core import InputError
+from userfold.core.gate.version_examples import VersionExamples
 from userfold.core.inference import predict
 from userfold.core.inference.scoring import score_files
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from support.data import visits
 
-from userfold.components.evaluate import spool
-from userfold.components.evaluate.evaluator import score_models, trained_models
 from userfold.core import load_spec
+from userfold.core.gate import spool
+from userfold.core.gate.evaluator import score_models, trained_models
 from userfold.core.inference import predict
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.store import open_store

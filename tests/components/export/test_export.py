@@ -7,9 +7,9 @@ import pytest
 import safetensors.numpy
 from support.data import for_task
 
-from userfold.components.export import bundling
 from userfold.core import InputError, load_spec
 from userfold.core.errors import Failure
+from userfold.core.export import bundling
 from userfold.core.inference.scoring import score_files
 from userfold.core.registry.versions import find_bundle
 from userfold.core.store import open_store

@@ -5,8 +5,8 @@ import pytest
 from sklearn import metrics as reference
 from support.data import for_task
 
-from userfold.components.evaluate.predictions import TargetPredictions
-from userfold.components.evaluate.target_metrics import compute_scores
+from userfold.core.gate.predictions import TargetPredictions
+from userfold.core.gate.target_metrics import compute_scores
 from userfold.core.metrics.weighting import RowWeights, point_estimates
 from userfold.core.tasks import task_named
 

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from userfold.components.evaluate.predictions import TargetPredictions
-from userfold.components.evaluate.target_metrics import evaluate_target
 from userfold.core.features.label_summary import LabelSummary
 from userfold.core.features.number_summary import NumberSummary
+from userfold.core.gate.predictions import TargetPredictions
+from userfold.core.gate.target_metrics import evaluate_target
 from userfold.core.io.stats import QUANTILE_LEVELS
 from userfold.core.tasks import task_named
 from userfold.pipelines.federation.pooling import pool_stats, pool_target

@@ -1,0 +1,154 @@
+"""Measures permutation importance: how much the loss rises when one feature is shuffled.
+
+It uses validation users, so that choosing features by it does not tune on the test users.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from ..evaluation.bootstrap import bootstrap, confidence_interval
+from ..evaluation.results import Estimate
+from ..features.schema import FeatureSchema
+from ..metrics.weighting import RowWeights, safe_divide
+from ..nn.networks.interface import MISSING_SLOT
+from ..nn.predictor import Predictor
+from ..runs.outputs.model import TrainingSummary
+from ..runs.outputs.split_reader import Splits
+from ..tasks import Task
+from .evaluator import TrainedModel
+
+#: Scoring an example costs a third or less of training on it, so this keeps the cost near a tenth.
+_SCORED_PER_TRAINED_EXAMPLE = 0.3
+_MIN_EXAMPLES = 100
+_MAX_EXAMPLES = 20_000
+_MAX_CELLS = 20_000_000
+_ROWS_READ = 200_000  # the examples are drawn from these
+
+
+class _Sample(NamedTuple):
+    """Holds examples as the exported graph takes them: [examples, steps, features]."""
+
+    numbers: np.ndarray
+    categories: np.ndarray
+    is_real: np.ndarray  # [examples, steps]; false for a window's padding
+    labels: np.ndarray
+    weights: np.ndarray  # for each label
+    users: np.ndarray  # their ids, as text
+
+
+def permutation_importance(
+    models: list[TrainedModel], training: TrainingSummary, user: str
+) -> dict[str, dict[str, Estimate]]:
+    """Returns the relative rise of each target's loss by feature, the largest first."""
+    schema = models[0].predictor.schema
+    if schema.samples or not schema.features:
+        return {}
+    cells = schema.steps * len(schema.features)
+    trained = training.history[-1].step * (training.batch_size or 0)
+    affordable = min(trained * _SCORED_PER_TRAINED_EXAMPLE / len(schema.features), _MAX_EXAMPLES)
+    count = int(max(min(affordable, _MAX_CELLS / cells), _MIN_EXAMPLES))
+
+    # Each entry has the losses of one model's examples, as [targets, examples].
+    losses: dict[str | None, list[np.ndarray]] = defaultdict(list)
+    ids, weights = [], []
+    for splits, predictor in models:
+        sample = _draw_sample(splits, schema=predictor.schema, user=user, count=count)
+        if sample is None:
+            continue
+        ids.append(sample.users)
+        weights.append(sample.weights)
+        losses[None].append(_example_losses(predictor, sample))
+        for column, shuffled in _shuffle_each_feature(sample, predictor.schema):
+            losses[column].append(_example_losses(predictor, shuffled))
+    if not ids:
+        return {}
+    users = pc.dictionary_encode(pa.array(np.concatenate(ids))).indices.to_numpy()
+    total_weights = np.concatenate(weights).sum(0)
+    importance = {}
+    for index, target in enumerate(schema.targets):
+        if total_weights[index] > 0:
+            user_losses = {
+                column: np.bincount(users, np.concatenate([piece[index] for piece in pieces]))
+                for column, pieces in losses.items()
+            }
+            importance[target.name] = _estimate_rises(target, user_losses)
+    return importance
+
+
+def _draw_sample(splits: Splits, schema: FeatureSchema, user: str, count: int) -> _Sample | None:
+    random = np.random.default_rng(0)
+    table = pa.concat_tables(splits.sample("val", [user, *schema.columns], _ROWS_READ))
+    labels, weights = schema.example_labels(table), schema.example_weights(table)
+    weights = np.where(np.isnan(labels[:, : len(schema.targets)]), 0, weights)
+    ends = random.permutation(np.flatnonzero(weights.any(1)))[:count]
+    if len(ends) < 2:
+        return None
+    rows, is_real = schema.view.steps(ends, schema.view.count_steps(table)[ends], np)
+    used_rows, indices = np.unique(rows, return_inverse=True)
+    numbers, categories = schema.with_leads().raw_arrays(schema.add_leads(table).take(used_rows))
+    indices = indices.reshape(rows.shape)
+    users = table[user].take(ends).cast(pa.string()).to_numpy()
+    return _Sample(
+        numbers[indices], categories[indices], is_real, labels[ends], weights[ends], users
+    )
+
+
+def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tuple[str, _Sample]]:
+    """Gives each example the next one's values of a feature. They are in random order already."""
+    inputs = schema.with_leads()
+    for feature in schema.features:
+        names = schema.input_names_of(feature.column)
+        is_number = np.isin([number.column for number in inputs.numbers], names)
+        is_category = np.isin([category.column for category in inputs.categorical], names)
+        numbers, categories = sample.numbers.copy(), sample.categories.copy()
+        numbers[..., is_number] = np.roll(numbers[..., is_number], 1, axis=0)
+        categories[..., is_category] = np.roll(categories[..., is_category], 1, axis=0)
+        yield feature.column, sample._replace(numbers=numbers, categories=categories)
+
+
+@torch.inference_mode()
+def _example_losses(predictor: Predictor, sample: _Sample) -> np.ndarray:
+    schema = predictor.schema
+    losses = np.zeros(sample.weights.T.shape)
+    for start in range(0, len(sample.labels), schema.scoring_batch_size):
+        batch = slice(start, start + schema.scoring_batch_size)
+        is_real = sample.is_real[batch, :, None]
+        numbers = torch.from_numpy(np.where(is_real, sample.numbers[batch], np.nan))
+        categories = torch.from_numpy(np.where(is_real, sample.categories[batch], MISSING_SLOT))
+        if not schema.view.is_sequence:
+            numbers, categories = numbers[:, 0], categories[:, 0]
+        outputs = predictor(numbers, categories)
+        for index, target in enumerate(schema.targets):
+            y_pred = outputs[index][:, -1] if predictor.shape.every_step else outputs[index]
+            y_true = np.nan_to_num(schema.label_of(sample.labels[batch], index))
+            each_example = RowWeights(np.arange(len(y_true)), sample.weights[batch, index])
+            losses[index, batch] = target.loss_per_user(y_true, y_pred.numpy(), each_example)
+    return losses
+
+
+def _estimate_rises(target: Task, user_losses: dict[str | None, np.ndarray]) -> dict[str, Estimate]:
+    """`user_losses` has each user's loss by shuffled feature, and under None with no shuffling."""
+    usual = user_losses.pop(None)
+    shuffled = np.stack(list(user_losses.values()), axis=1)
+    power = target.gate_power()
+
+    def rises(counts: np.ndarray) -> dict[str, np.ndarray]:
+        ratios = safe_divide(counts @ shuffled, (counts @ usual)[:, None]) ** power
+        return dict(zip(map(str, user_losses), ratios.T - 1, strict=True))
+
+    n_users = len(usual)
+    resampled = bootstrap({"rises": rises}, RowWeights(np.arange(n_users), np.ones(n_users)))[
+        "rises"
+    ]
+    estimates = {
+        column: confidence_interval(float(value[0]), resampled[column], n_users)
+        for column, value in rises(np.ones((1, n_users))).items()
+        if np.isfinite(value[0])
+    }
+    return dict(sorted(estimates.items(), key=lambda item: -item[1].value))

@@ -1,0 +1,207 @@
+"""Makes the test examples as a stored version would be served them.
+
+The splits hold the cells as this run's spec reads them, and the features that this run derives. A
+version with other settings, column types or derived features gets its examples from the input
+files, through the same code as `userfold predict`.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InputError
+from ..examples.definitions import MAIN, Derivation
+from ..examples.events import Events, Timeline
+from ..examples.tables import ROW_NUMBER
+from ..examples.windows import Windows
+from ..features.reading import Reading
+from ..inference.bundle import Bundle
+from ..inference.examples import HistoryExamples, TableExamples, numbered_rows
+from ..inference.model_input import open_model_input
+from ..inference.predict import rows_per_piece
+from ..io.column_types.cells import as_numbers
+from ..io.files import SourceFile, check_unchanged, find_files
+from ..io.shuffle import NOWHERE, Router, sort_order
+from ..io.source import Source
+from ..runs.outputs.split_reader import Splits
+from ..runs.outputs.splits import SplitInput
+from ..spec import Spec
+from .live_model import Incomparable, check_columns
+from .predictions import SplitPredictions
+
+#: This column has each example's position in the test split.
+POSITION = " position"
+
+
+class _TestRows(NamedTuple):
+    """Says which rows of the input files are test rows."""
+
+    rows_by_file: dict[str, int]  # all rows, by URI
+    row_numbers: np.ndarray  # counted through all files, in ascending order
+    positions: np.ndarray  # of those rows in the split
+
+
+class VersionExamples:
+    """Each method gives tables with the column POSITION, or raises Incomparable."""
+
+    def __init__(self, splits: Splits, spec: Spec, test: SplitPredictions) -> None:
+        self._splits = splits
+        self._spec = spec
+        self._test = test
+
+    @contextmanager
+    def inputs(self, bundle: Bundle, reading: Reading) -> Iterator[Iterator[pa.Table]]:
+        """Gives the version's inputs for every test example."""
+        schema = bundle.schema
+        if bundle.derivation:
+            with self._reading_files(bundle):
+                yield self._from_logs(bundle, bundle.derivation, reading)
+        elif reading.agrees_with(self._spec.data, self._splits.columns(), schema.input_columns):
+            yield self._from_split(schema.input_columns, rows_per_piece(schema))
+        else:
+            with self.rows(bundle, reading, schema.windows) as tables:
+                yield tables
+
+    @contextmanager
+    def rows(
+        self, bundle: Bundle, reading: Reading, windows: Windows | None, labels: Iterable[str] = ()
+    ) -> Iterator[Iterator[pa.Table]]:
+        """Gives the test rows of the files, with the columns `labels`, in the order of windows."""
+        with self._reading_files(bundle):
+            files, labels = self._input, list(labels)
+            source = open_model_input(
+                bundle.schema, reading, files.files, files.lookup_files, labels
+            )
+            source.require_all(dict.fromkeys(labels, "The model's labels"))
+            tables = TableExamples(source, windows).of_rows(self._row_numbers(source))
+            yield self._all_of_them(map(self._with_positions, tables))
+
+    @contextmanager
+    def _reading_files(self, bundle: Bundle) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            # The error quotes a cell and a path, which must reach neither a report nor a server.
+            if not bundle.derivation:
+                check_columns(bundle.schema, self._splits.columns())
+            raise Incomparable("`userfold predict` with it refuses these files") from None
+        finally:
+            for file in self._input.all_files:  # a file that was replaced explains any failure
+                check_unchanged(file)
+
+    @cached_property
+    def _input(self) -> SplitInput:
+        return self._splits.output.load_input(self._splits.store)
+
+    def _from_split(self, columns: list[str], max_rows: int) -> Iterator[pa.Table]:
+        start = 0
+        for table in self._splits.tables("test", columns, max_rows):
+            yield table.append_column(POSITION, [np.arange(start, start + len(table))])
+            start += len(table)
+
+    def _from_logs(
+        self, bundle: Bundle, derivation: Derivation, reading: Reading
+    ) -> Iterator[pa.Table]:
+        files = self._files_by_table(bundle, derivation)
+        logs = HistoryExamples(bundle.schema, derivation, reading, files, self._input.lookup_files)
+        coverage = self._splits.output.summary.coverages.get(MAIN)
+        logs.skip(coverage.lost if coverage else [])  # as `score` would today
+        ids = self._test.user_ids.cast(pa.string())
+        if self._spec.cutoffs:
+            return self._all_of_them(self._at_cutoffs(logs, ids))
+        tables = logs.of_rows(self._row_numbers(logs.source), ids)
+        return self._all_of_them(map(self._with_positions, tables))
+
+    def _at_cutoffs(self, logs: HistoryExamples, ids: pa.Array) -> Iterator[pa.Table]:
+        user, time = self._spec.data.user, self._spec.data.time or ""
+        keys = pa.concat_tables(self._splits.tables("test", [user, time]))
+        users = pc.index_in(keys[user], self._test.user_ids).to_numpy()
+        positions = pa.table({POSITION: np.arange(len(keys))})
+        wanted = Events(positions, Timeline(users, as_numbers(keys[time])))
+
+        def examples_of(log: Events) -> Events:
+            return wanted.of_users(*log.timeline.groups[[0, -1]]) if len(log) else wanted[:0]
+
+        for examples, _ in logs.derive(ids, examples_of):
+            yield examples.table
+
+    def _files_by_table(
+        self, bundle: Bundle, derivation: Derivation
+    ) -> dict[str, list[SourceFile]]:
+        """Gives the version this run's files wherever the spec still has the table."""
+        files = {MAIN: self._input.files}
+        current = self._input.other_files
+        own_tables = bundle.spec().other_tables()
+        new_names = {
+            setting: name
+            for name, (setting, _) in self._spec.other_tables().items()
+            if name not in own_tables
+        }
+        for name, (setting, table) in own_tables.items():
+            if name in current:
+                files[name] = current[name]
+            elif setting in new_names:  # its path has changed, and so has its name
+                files[name] = current[new_names[setting]]
+            else:
+                files[name], _ = find_files(table.path)
+        return {name: files[name] for name in derivation.tables}
+
+    def _all_of_them(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Yields the tables, and then fails unless they had a row for each test example."""
+        rows = 0
+        for table in tables:
+            rows += len(table)
+            yield table
+        if rows != self._splits.rows("test"):
+            raise Incomparable("it finds other examples in the files")
+
+    def _row_numbers(self, source: Source) -> np.ndarray:
+        if _rows_by_file(source) != self._test_rows.rows_by_file:
+            raise Incomparable("it finds other rows in the files")
+        return self._test_rows.row_numbers
+
+    def _with_positions(self, table: pa.Table) -> pa.Table:
+        indices = np.searchsorted(self._test_rows.row_numbers, table[ROW_NUMBER].to_numpy())
+        return table.append_column(POSITION, [self._test_rows.positions[indices]])
+
+    @cached_property
+    def _test_rows(self) -> _TestRows:
+        """Finds the test rows by their users and times, read as this run reads them.
+
+        The split keeps each user's rows in input order or, with windows or history, in time order.
+        So a user's nth row in that order is the user's nth row in the split.
+        """
+        spec, files, period = self._spec, self._input, self._splits.period()
+        source = Source(files.files, spec.data, spec.named_columns(), files.lookup_files)
+        source.restore_schema(files.inferred)
+        user, ids = spec.data.user, self._test.user_ids
+        sequence = spec.data.sequence if spec.window else None
+        time = spec.data.time if spec.window or spec.derives_examples else None
+        columns = [name for name in (user, sequence, time, period and period.column) if name]
+        user_number = Router(ids, np.arange(len(ids), dtype=np.int32), ids.type)
+
+        tables = []
+        for table in numbered_rows(source, list(dict.fromkeys(columns))):
+            is_test_row = user_number(table[user]) != NOWHERE
+            if period:
+                is_test_row &= period.includes(table)
+            if time and spec.derives_examples:
+                times = as_numbers(table[time]).astype(np.float64)
+                is_test_row &= np.isfinite(times)
+                if not spec.window:  # events are ordered by these rounded times
+                    table = table.drop_columns(time).append_column(time, [times])
+            tables.append(table.filter(is_test_row))
+        keys = pa.concat_tables(tables)
+        order = sort_order(keys, user_number(keys[user]), sequence, time)
+        positions = np.empty(len(keys), np.int64)
+        positions[order] = np.argsort(self._test.users(), kind="stable")
+        return _TestRows(_rows_by_file(source), keys[ROW_NUMBER].to_numpy(), positions)
+
+
+def _rows_by_file(source: Source) -> dict[str, int]:
+    return {part.file.uri: part.rows for part in source.parts}
