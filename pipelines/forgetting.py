@@ -1,6 +1,7 @@
 """Erases users from a model's store, and records that they must stay out of later runs."""
 
 import csv
+import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,8 +32,10 @@ class ForgettingResult(NamedTuple):
 
 def read_ids(file: Path) -> list[str]:
     """Reads a file that has one id on each line."""
+    content = file.read_bytes()
     try:
-        text = file.read_text("utf-8").replace("\ufeff", "")  # `cat` keeps every byte-order mark
+        # `cat` keeps every byte-order mark.
+        text = content.decode(json.detect_encoding(content)).replace("\ufeff", "")
     except UnicodeDecodeError:
         raise InputError(f"{file} is not valid UTF-8 text. Save it as UTF-8.") from None
     ids = []

@@ -123,8 +123,8 @@ class Data(Section):
     )
     encoding: str | None = Field(
         None,
-        description="The encoding of all text files, such as `cp1252` or `utf-16`. The default is "
-        "UTF-8.",
+        description="The encoding of all text files, such as `cp1252`. UTF-8, UTF-16 and UTF-32 "
+        "need no setting.",
     )
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark in numbers. By default it is detected."

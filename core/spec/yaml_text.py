@@ -4,6 +4,7 @@ Scalars stay text until the schema gives them a type, so a column called `no` or
 `007` is not turned into False or 7.
 """
 
+import json
 import re
 from typing import Any
 
@@ -53,10 +54,10 @@ def write_yaml(document: Any) -> str:
 
 
 def decode_yaml(content: bytes, source: str) -> str:
-    """Returns the text of a spec file, which is UTF-8 with or without a byte-order mark."""
+    """Returns the text of a spec file, which is UTF-8 or another form of Unicode."""
     _check_size(len(content), source)
     try:
-        return content.decode("utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise InputError(f"{source} is not valid UTF-8 text. Save it as UTF-8.") from None
 

@@ -198,12 +198,12 @@ def test_scores_that_were_published_during_an_erasure_are_cleaned(job, forget):
 def test_ids_come_from_a_file_as_spreadsheets_save_it(job, command):
     job.write(for_task("regression", users=30, rows=300)).run(until="split-by-user")
     file = job.folder / "ids.csv"
-    file.write_text('7.0\r\n"8"\r\n\r\n 9 \r\nnobody\r\n', "utf-8-sig", newline="")
+    file.write_text('7.0\r\n"8"\r\n\r\n 9 \r\nnobody\r\n', "utf-16", newline="")
     printed = command("forget", "job", "--users", file, "--store", job.store)
     assert "Forgot 4 user(s)" in printed and "1 of the ids have never been" in printed
     job.run(until="split-by-user")
     assert set(job.rows().user) == set(range(30)) - {7, 8, 9}
-    file.write_text("7\n", "utf-16")
+    file.write_text("Zoë\n", "cp1252")
     assert "UTF-8" in command("forget", "job", "--users", file, "--store", job.store, status=2)
     file.write_text("id;name\n7;x\n")
     assert "several columns" in command(

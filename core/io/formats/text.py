@@ -1,8 +1,10 @@
 """Reads a text file, compressed or not, as UTF-8 blocks of whole lines."""
 
 import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +49,13 @@ class TextFile:
     def __init__(self, uri: str, encoding: str | None) -> None:
         """`encoding` is the setting data.encoding."""
         self.uri = uri
-        self._encoding = encoding or "UTF-8"
+        self._setting = encoding
+
+    @cached_property
+    def _encoding(self) -> str:
+        """Is the setting, or else the form of Unicode that the first bytes declare."""
+        with open_decompressed(self.uri) as stream:
+            return self._setting or json.detect_encoding(stream.read(4))
 
     def read_head(self) -> str:
         """Returns enough of the first lines to detect the format and the dialect."""
@@ -97,7 +105,7 @@ class TextFile:
         if head.count("\0") > len(head) / 1000 + 1:
             raise InputError(
                 f"{self.uri} is not {self._encoding} text, Parquet or Arrow. Save it in one of "
-                "these formats or, if it is UTF-16 or UTF-32, set data.encoding."
+                "these formats, or set data.encoding."
             )
 
     def _to_utf8(self, text: str, first_line: int) -> bytes:

@@ -107,10 +107,13 @@ def test_a_variant_reads_like_the_clean_file(tmp_path, variant):
     assert read(tmp_path, VARIANTS[variant]) == read(tmp_path, CLEAN)
 
 
-@pytest.mark.parametrize(
-    "encoding", ["cp1252", "cp850", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-)
-def test_another_encoding_than_utf8_needs_the_setting(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_unicode_needs_no_setting(tmp_path, encoding):
+    assert read(tmp_path, CLEAN.encode(encoding)) == read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp850"])
+def test_another_encoding_than_unicode_needs_the_setting(tmp_path, encoding):
     with pytest.raises(InputError, match=r"table\.data.* data\.encoding"):
         read(tmp_path, CLEAN.encode(encoding))
     assert read(tmp_path, CLEAN.encode(encoding), encoding=encoding) == read(tmp_path, CLEAN)
@@ -125,7 +128,7 @@ def test_a_wrong_encoding_setting_is_refused(tmp_path, setting):
 
 def test_a_file_that_mixes_encodings_is_refused(tmp_path):
     content = "user,city\n1,Köln\n".encode() + "2,Zürich\n".encode("cp1252")
-    with pytest.raises(InputError, match=r"line 3 is not valid UTF-8.* data\.encoding"):
+    with pytest.raises(InputError, match=r"line 3 is not valid utf-8.* data\.encoding"):
         read(tmp_path, content)
 
 
@@ -181,7 +184,7 @@ LONG_FILE = "Title\nuser,note,a\n" + '1,"two\nlines",1.5\n\n' * 400
         ("1 2 3\n4 5 6\n", "no header.* 3 columns in data.columns"),
         ("user,a,a\n1,2,3\n", "several columns called 'a'"),
         (b"PK\3\4....", "Excel"),
-        (bytes(range(256)) * 9, "is not UTF-8 text"),
+        (bytes(range(256)) * 9, "is not .*text"),
         (FRAME.to_parquet()[:-20], "damaged or cut short"),
         (gzip.compress(LONG_FILE.encode())[:-12], "damaged or cut short"),
         ("\n \n", "is blank"),
@@ -220,16 +223,15 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
         assert len(rows) <= 1 + pieces.count("\n") + pieces.count("\r")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_spec_as_windows_saves_it(tmp_path, encoding):
     text = "name: a\r\ndata:\xa0{path: d, user: größe}\r\ntargets: [{column: y, task: binary}]\r\n"
     (tmp_path / "spec.yaml").write_bytes(text.encode(encoding))
     assert load_spec(tmp_path / "spec.yaml").data.user == "größe"
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "cp1252"])
-def test_a_spec_in_another_encoding_is_refused(tmp_path, encoding):
-    (tmp_path / "spec.yaml").write_bytes("name: für\n".encode(encoding))
+def test_a_spec_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "spec.yaml").write_bytes("name: für\n".encode("cp1252"))
     with pytest.raises(InputError, match="Save it as UTF-8"):
         load_spec(tmp_path / "spec.yaml")
 
