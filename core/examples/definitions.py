@@ -7,7 +7,7 @@ from typing import Literal, Self, get_args
 from pydantic import model_validator
 
 from ..documents import Document, Record
-from ..features.reading import ColumnReading
+from ..features.parse_options import ColumnOptions
 from ..spec.durations import parse_duration
 from .period import Periods
 
@@ -100,7 +100,7 @@ class Derivation(Document):
     #: Whether times are dates. Lengths of time are then given in days, and else in their own unit.
     has_dates: dict[str, bool]
     #: What each column that the features read was read as in training, by table.
-    readings: dict[str, dict[str, ColumnReading]] = {}
+    readings: dict[str, dict[str, ColumnOptions]] = {}
     #: Whether rows with the same time count in the order of their lines, as they did in format 1.
     uses_line_order: bool = False
     #: The periods whose rows are lost. Features are computed as if that time had not passed.

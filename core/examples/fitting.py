@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.kinds import example_kind
-from ..features.reading import ColumnReading
+from ..features.parse_options import ColumnOptions
 from ..features.selection import check_no_parse_problems, reason_to_exclude
 from ..io.column_types.cells import as_ids
 from ..io.column_types.type_inference import Column
@@ -222,8 +222,8 @@ class DerivationFitter:
         return sorted(spans, key=lambda span: span.length)
 
 
-def _reading_of(column: Column) -> ColumnReading:
-    return ColumnReading(
+def _reading_of(column: Column) -> ColumnOptions:
+    return ColumnOptions(
         type=column.type,
         cell_format=None if column.fits_either_order else column.cell_format,
         is_label=column.type == "text",

@@ -13,7 +13,7 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from ..features.reading import Reading
+from ..features.parse_options import ParseOptions
 from ..features.schema import CategoryFeature, Feature, FeatureSchema
 from ..inference.signature import InputSpec, OutputSpec, Signature
 from ..io.label_encoding import LabelEncoder
@@ -35,18 +35,18 @@ _ONNX_TYPES = {
 
 
 def to_onnx(
-    predictor: Predictor | FoldEnsemble, reading: Reading, stats: Stats
+    predictor: Predictor | FoldEnsemble, parse_options: ParseOptions, stats: Stats
 ) -> tuple[bytes, Signature]:
     """Returns the serialised ONNX model and its signature."""
     schema = predictor.schema
-    signature = make_signature(schema, reading, stats)
+    signature = make_signature(schema, parse_options, stats)
     traced = _trace(predictor, signature).graph
 
     features = schema.with_leads().features
     input_nodes = []
     inputs = []
     for index, spec in enumerate(signature.inputs):
-        input_nodes.append(_input_node(features, reading, index, spec))
+        input_nodes.append(_input_node(features, parse_options, index, spec))
         shape = ["batch", *(spec.shape or [schema.steps])]
         inputs.append(helper.make_tensor_value_info(spec.name, _ONNX_TYPES[spec.dtype], shape))
 
@@ -79,14 +79,14 @@ def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
 
 
 def _input_node(
-    features: list[Feature], reading: Reading, index: int, spec: InputSpec
+    features: list[Feature], parse_options: ParseOptions, index: int, spec: InputSpec
 ) -> onnx.NodeProto:
     """Returns the node that connects one of the model's inputs to the traced graph."""
     is_sample = index == len(features)
     encoder = None if is_sample else features[index].label_encoder()
     if encoder:
         feature = features[index].model_copy(update={"column": spec.column})  # a lead has its own
-        table = lookup_table(feature, encoder, reading)
+        table = lookup_table(feature, encoder, parse_options)
         return _label_encoder_node(encoder, table, spec.name, _traced_input_name(index))
     return helper.make_node("Identity", [spec.name], [_traced_input_name(index)])
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import Failure
-from ..features.reading import ColumnReading, Reading
+from ..features.parse_options import ColumnOptions, ParseOptions
 from ..features.schema import FeatureSchema
 from ..inference.bundle import Bundle
 from ..inference.onnx_backend import OnnxBackend
@@ -49,34 +49,36 @@ def _with_raw_values(bundle: Bundle, table: pa.Table) -> tuple[dict[str, np.ndar
 
     Returns the graph's inputs with those values as they are, and the table as Python reads them.
     """
-    schema, reading = bundle.schema, bundle.reading
+    schema, parse_options = bundle.schema, bundle.parse_options
     random = np.random.default_rng(0)
     inputs = OnnxBackend(bundle).graph_inputs(table)
     other_roles = {*schema.label_columns, *schema.view.columns, *schema.view.known}
     for spec in bundle.signature.inputs[: len(inputs)]:
         name = spec.column
-        raw_values = _raw_values(spec, reading.inputs[name])
+        raw_values = _raw_values(spec, parse_options.inputs[name])
         if name in other_roles or not raw_values:
             continue
         is_raw = random.random(len(table)) < _RAW_SHARE
         raw = random.choice(np.array(raw_values, inputs[name].dtype), len(table))
         inputs[name] = np.where(is_raw, raw, inputs[name])
         if spec.dtype == "string":
-            cells = pc.if_else(is_raw, _read_labels(spec, reading, raw), as_labels(table[name]))
+            cells = pc.if_else(
+                is_raw, _read_labels(spec, parse_options, raw), as_labels(table[name])
+            )
         else:
             cells = pa.array(mask_ranges(inputs[name], spec.missing_ranges, np))
         table = table.set_column(table.schema.get_field_index(name), name, cells)
     return inputs, table
 
 
-def _read_labels(spec: InputSpec, reading: Reading, raw: np.ndarray) -> Cells:
+def _read_labels(spec: InputSpec, parse_options: ParseOptions, raw: np.ndarray) -> Cells:
     """Reads raw text. A label of the signature stands for itself, whatever the decimal mark is."""
     text = pa.array(raw, pa.string())
     is_label = pc.is_in(text, pa.array(spec.labels, pa.string()))
-    return pc.if_else(is_label, text, reading.read_labels(spec.column, text))
+    return pc.if_else(is_label, text, parse_options.read_labels(spec.column, text))
 
 
-def _raw_values(spec: InputSpec, column: ColumnReading) -> list[str] | list[float]:
+def _raw_values(spec: InputSpec, column: ColumnOptions) -> list[str] | list[float]:
     """Returns unclean values of the kinds that the signature says the graph takes."""
     if spec.dtype == "float64":
         third_values = [spec.values[1] + 8] if spec.values else []

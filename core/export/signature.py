@@ -12,7 +12,7 @@ from itertools import product
 import pyarrow as pa
 
 from ..features.monitoring import Expected, expected_inputs
-from ..features.reading import ColumnReading, Reading
+from ..features.parse_options import ColumnOptions, ParseOptions
 from ..features.schema import CategoryFeature, Feature, FeatureSchema
 from ..inference.signature import InputSpec, OutputSpec, Signature
 from ..io.column_types.cells import MISSING, MISSING_UNLESS_TEXT
@@ -22,10 +22,10 @@ from ..io.stats import Stats
 from ..tasks import Task
 
 
-def make_signature(schema: FeatureSchema, reading: Reading, stats: Stats) -> Signature:
+def make_signature(schema: FeatureSchema, parse_options: ParseOptions, stats: Stats) -> Signature:
     expected = expected_inputs(schema, stats)
     by_name = {
-        feature.column: _input(feature, reading, expected[feature.column])
+        feature.column: _input(feature, parse_options, expected[feature.column])
         for feature in schema.features
     }
     for lead in schema.leads:
@@ -53,15 +53,15 @@ def _output(target: Task, kind: str) -> OutputSpec:
     )
 
 
-def _input(feature: Feature, reading: Reading, expected: Expected) -> InputSpec:
-    column = reading.inputs[feature.column]
+def _input(feature: Feature, parse_options: ParseOptions, expected: Expected) -> InputSpec:
+    column = parse_options.inputs[feature.column]
     spec = InputSpec(
         name=feature.column,
         column=feature.column,
         dtype="float64",
         type=column.type,
         text_format=column.cell_format,
-        missing_text=missing_spellings(column, reading),
+        missing_text=missing_spellings(column, parse_options),
         training_shares=expected.shares,
     )
     if isinstance(feature, CategoryFeature) or feature.label_map:
@@ -95,11 +95,13 @@ _PADDINGS = ("", " ", "  ")
 _LABELS_PADDED = 200  # the most frequent ones, because padding makes the table nine times larger
 
 
-def lookup_table(feature: Feature, encoder: LabelEncoder, reading: Reading) -> dict[str, float]:
+def lookup_table(
+    feature: Feature, encoder: LabelEncoder, parse_options: ParseOptions
+) -> dict[str, float]:
     """Returns the code of every spelling of a feature's labels and of its missing markers."""
-    column = reading.inputs[feature.column]
-    spellings = [*missing_spellings(column, reading), *encoder.other_spellings()]
-    for marker in (MISSING_TEXT, *reading.missing):
+    column = parse_options.inputs[feature.column]
+    spellings = [*missing_spellings(column, parse_options), *encoder.other_spellings()]
+    for marker in (MISSING_TEXT, *parse_options.missing):
         spellings += padded([marker, f"{marker}.0"])
     if column.type == "timestamp":
         for placeholder in _PLACEHOLDER_DATES:
@@ -111,7 +113,9 @@ def lookup_table(feature: Feature, encoder: LabelEncoder, reading: Reading) -> d
         spellings += _cases(spelling)
     spellings = list(dict.fromkeys(spellings))
 
-    codes = encoder.encode(reading.read_labels(feature.column, pa.array(spellings, pa.string())))
+    codes = encoder.encode(
+        parse_options.read_labels(feature.column, pa.array(spellings, pa.string()))
+    )
     table = {
         spelling: code
         for spelling, code in zip(spellings, codes.tolist(), strict=True)
@@ -121,13 +125,13 @@ def lookup_table(feature: Feature, encoder: LabelEncoder, reading: Reading) -> d
     return table | dict(zip(encoder.labels, encoder.codes.tolist(), strict=True))
 
 
-def missing_spellings(column: ColumnReading, reading: Reading) -> list[str]:
+def missing_spellings(column: ColumnOptions, parse_options: ParseOptions) -> list[str]:
     """Returns all the text that means a missing value in the column."""
     unless_text = () if column.type == "text" else MISSING_UNLESS_TEXT
-    return list(dict.fromkeys([*reading.missing, *MISSING, *unless_text]))
+    return list(dict.fromkeys([*parse_options.missing, *MISSING, *unless_text]))
 
 
-def spellings_of(label: str, column: ColumnReading) -> list[str]:
+def spellings_of(label: str, column: ColumnOptions) -> list[str]:
     """Returns the ways in which clients commonly write a label."""
     spellings = [*_cases(label), unicodedata.normalize("NFD", label)]
     if column.type == "number":

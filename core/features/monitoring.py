@@ -1,4 +1,4 @@
-"""This module finds the features that have far more unusable values than they had in training."""
+"""Finds the features that have far more unusable values than they had in training."""
 
 from collections import Counter
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""This module loads samples, such as images, from the files that a column of the table names."""
+"""Loads samples, such as images, from the files that a column of the table names."""
 
 import os
 from collections.abc import Iterator, Sequence

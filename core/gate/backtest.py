@@ -33,7 +33,7 @@ def score_at_cutoff(
     logs = HistoryExamples(
         bundle.schema,
         derivation,
-        bundle.reading,
+        bundle.parse_options,
         files,
         split_input.lookup_files,
         spec.label_inputs(),

@@ -120,4 +120,4 @@ def align_predictions(
     """Turns the predictions of a version's target at `index` into those of the candidate's."""
     if not np.isfinite(y_pred).all():
         raise Incomparable(f"some of its predictions of {target.name!r} are NaN or infinite")
-    return target.align(live.schema.targets[index], y_true, y_pred, live.reading.missing)
+    return target.align(live.schema.targets[index], y_true, y_pred, live.parse_options.missing)

@@ -55,14 +55,13 @@ class Spool:
         for batch in table.to_batches():
             self._write(name, memoryview(batch.serialize()))
 
-    def cell_chunks(self, name: Hashable) -> Iterator[pa.Array]:
+    def cells(self, name: Hashable) -> pa.ChunkedArray:
+        schema, arrays = self._schemas[name], []
         for chunk in self._chunks[name]:
             self._file.seek(chunk.offset)
             content = pa.py_buffer(self._file.read(chunk.size))
-            yield pa.ipc.read_record_batch(content, self._schemas[name])[0]
-
-    def cells(self, name: Hashable) -> pa.ChunkedArray:
-        return pa.chunked_array(list(self.cell_chunks(name)), self._schemas[name][0].type)
+            arrays.append(pa.ipc.read_record_batch(content, schema)[0])
+        return pa.chunked_array(arrays, schema[0].type)
 
     def discard(self, name: Hashable) -> None:
         """Forgets what was appended under a name, so that the name can be used again."""

@@ -19,7 +19,7 @@ from ..examples.definitions import MAIN, Derivation
 from ..examples.events import Events, Timeline
 from ..examples.tables import ROW_NUMBER
 from ..examples.windows import Windows
-from ..features.reading import Reading
+from ..features.parse_options import ParseOptions
 from ..inference.bundle import Bundle
 from ..inference.examples import HistoryExamples, TableExamples, numbered_rows
 from ..inference.model_input import open_model_input
@@ -55,27 +55,33 @@ class VersionExamples:
         self._test = test
 
     @contextmanager
-    def inputs(self, bundle: Bundle, reading: Reading) -> Iterator[Iterator[pa.Table]]:
+    def inputs(self, bundle: Bundle, parse_options: ParseOptions) -> Iterator[Iterator[pa.Table]]:
         """Gives the version's inputs for every test example."""
         schema = bundle.schema
         if bundle.derivation:
             with self._reading_files(bundle):
-                yield self._from_logs(bundle, bundle.derivation, reading)
-        elif reading.agrees_with(self._spec.data, self._splits.columns(), schema.input_columns):
+                yield self._from_logs(bundle, bundle.derivation, parse_options)
+        elif parse_options.agrees_with(
+            self._spec.data, self._splits.columns(), schema.input_columns
+        ):
             yield self._from_split(schema.input_columns, rows_per_piece(schema))
         else:
-            with self.rows(bundle, reading, schema.windows) as tables:
+            with self.rows(bundle, parse_options, schema.windows) as tables:
                 yield tables
 
     @contextmanager
     def rows(
-        self, bundle: Bundle, reading: Reading, windows: Windows | None, labels: Iterable[str] = ()
+        self,
+        bundle: Bundle,
+        parse_options: ParseOptions,
+        windows: Windows | None,
+        labels: Iterable[str] = (),
     ) -> Iterator[Iterator[pa.Table]]:
         """Gives the test rows of the files, with the columns `labels`, in the order of windows."""
         with self._reading_files(bundle):
             files, labels = self._input, list(labels)
             source = open_model_input(
-                bundle.schema, reading, files.files, files.lookup_files, labels
+                bundle.schema, parse_options, files.files, files.lookup_files, labels
             )
             source.require_all(dict.fromkeys(labels, "The model's labels"))
             tables = TableExamples(source, windows).of_rows(self._row_numbers(source))
@@ -105,10 +111,12 @@ class VersionExamples:
             start += len(table)
 
     def _from_logs(
-        self, bundle: Bundle, derivation: Derivation, reading: Reading
+        self, bundle: Bundle, derivation: Derivation, parse_options: ParseOptions
     ) -> Iterator[pa.Table]:
         files = self._files_by_table(bundle, derivation)
-        logs = HistoryExamples(bundle.schema, derivation, reading, files, self._input.lookup_files)
+        logs = HistoryExamples(
+            bundle.schema, derivation, parse_options, files, self._input.lookup_files
+        )
         coverage = self._splits.output.summary.coverages.get(MAIN)
         logs.skip(coverage.lost if coverage else [])  # as `score` would today
         ids = self._test.user_ids.cast(pa.string())

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from ..examples.kinds import example_kind
 from ..features.folds import FoldRule
-from ..features.reading import Reading
+from ..features.parse_options import ParseOptions
 from ..features.schema import FeatureSchema
 from ..inference.bundle import Bundle
 from ..inference.onnx_backend import OnnxBackend
@@ -39,17 +39,17 @@ class VersionScorer:
         """Adds a version's predictions under the name `model`, or raises Incomparable."""
         _check_same_examples(bundle.spec(), self._spec)
         check_comparable(bundle.schema, self._test.schema)
-        reading = bundle.reading
-        changed = reading.changed_settings(self._spec.data)
+        parse_options = bundle.parse_options
+        changed = parse_options.changed_settings(self._spec.data)
         warning = f"The live model was scored with its own {changed}, which the spec has changed."
         try:
-            positions = self._predict(model, bundle, reading)
+            positions = self._predict(model, bundle, parse_options)
         except Incomparable:
             if not changed:
                 raise
             # The files have changed with the spec, so the version can be served only with --set.
-            reading = reading.with_settings(self._spec.data)
-            positions = self._predict(model, bundle, reading)
+            parse_options = parse_options.with_settings(self._spec.data)
+            positions = self._predict(model, bundle, parse_options)
             warning = (
                 f"The live model cannot read these files, so it was scored with the spec's "
                 f"{changed}. Until it is replaced, `userfold predict` needs that through --set."
@@ -57,7 +57,7 @@ class VersionScorer:
 
         targets = [target for target, _ in self._shared_targets(bundle)]
         if model == "live" and changed:
-            self._keep_agreed_labels(bundle, reading, targets)
+            self._keep_agreed_labels(bundle, parse_options, targets)
             self.warnings.append(warning)
         for target in targets:
             self._test.finish(model, target.name, positions)
@@ -71,7 +71,7 @@ class VersionScorer:
                 shared.append((target, index))
         return shared
 
-    def _predict(self, model: str, bundle: Bundle, reading: Reading) -> np.ndarray:
+    def _predict(self, model: str, bundle: Bundle, parse_options: ParseOptions) -> np.ndarray:
         """Appends the version's predictions, and returns the position of each in the test split."""
         schema, test = bundle.schema, self._test
         shared_targets = self._shared_targets(bundle)
@@ -86,7 +86,7 @@ class VersionScorer:
         bar = ProgressBar(self._splits.rows("test"), f"scoring test rows with {model}")
         monitor = bundle.input_monitor()
         positions = []
-        with self._examples.inputs(bundle, reading) as tables:
+        with self._examples.inputs(bundle, parse_options) as tables:
             for piece, outputs in predict(backend, tables):
                 check_binary_labels(schema, piece.rows)
                 if model == "live":
@@ -101,14 +101,16 @@ class VersionScorer:
         self.warnings += [f"For the live model, {warning}" for warning in monitor.warnings()]
         return np.concatenate(positions)
 
-    def _keep_agreed_labels(self, live: Bundle, reading: Reading, targets: list[Task]) -> None:
+    def _keep_agreed_labels(
+        self, live: Bundle, parse_options: ParseOptions, targets: list[Task]
+    ) -> None:
         """Leaves out the rows whose label is a missing value to the live model.
 
         A spec that has lost a marker such as -999 takes it for a label. The candidate has learned
         to predict it, and would beat a better live model on such rows.
         """
-        changed = reading.changed_settings(self._spec.data)
-        for column, mask in self._compare_labels(live, reading, targets).items():
+        changed = parse_options.changed_settings(self._spec.data)
+        for column, mask in self._compare_labels(live, parse_options, targets).items():
             if mask.any():
                 self._test.leave_out(column, mask)
                 self.warnings.append(
@@ -117,30 +119,32 @@ class VersionScorer:
                 )
 
     def _compare_labels(
-        self, live: Bundle, reading: Reading, targets: list[Task]
+        self, live: Bundle, parse_options: ParseOptions, targets: list[Task]
     ) -> dict[str, np.ndarray]:
-        """Returns each target's mask of the rows that have a label only by this run's reading.
+        """Returns each target's mask of the rows that have a label only as this run parses it.
 
-        It raises Incomparable if the readings give a row two labels, as either may be the true one.
+        It raises Incomparable if a row gets two different labels, as either may be the true one.
         """
         data = self._spec.data
         # A marker that the spec has added is no dispute: no model is judged on its rows.
-        reading = reading.model_copy(update={"missing": [*reading.missing, *data.missing]})
+        parse_options = parse_options.model_copy(
+            update={"missing": [*parse_options.missing, *data.missing]}
+        )
         schema = _without_unused_windows(self._test.schema)
         label_columns = [name for name in schema.label_columns if name != schema.weight]
         columns = [*label_columns, *schema.view.columns]
-        if reading.agrees_with(data, self._splits.columns(), columns):
+        if parse_options.agrees_with(data, self._splits.columns(), columns):
             return {}
         if example_kind(self._spec).computed_labels() and not self._spec.label_inputs():
             return {}  # these labels only count rows
         if live.derivation:
             raise Incomparable(
                 "it may read other labels, because the spec has changed "
-                f"{reading.changed_settings(self._spec.data)}"
+                f"{parse_options.changed_settings(self._spec.data)}"
             )
 
         live_labels = np.empty((self._splits.rows("test"), schema.label_width))
-        with self._examples.rows(live, reading, schema.windows, label_columns) as tables:
+        with self._examples.rows(live, parse_options, schema.windows, label_columns) as tables:
             for piece in cut_into_pieces(tables, schema):
                 positions = piece.rows[POSITION].to_numpy()
                 live_labels[positions] = schema.example_labels(piece.table)[piece.own_rows]
@@ -154,7 +158,7 @@ class VersionScorer:
             if not both_have_label.any() or (labels != theirs)[both_have_label].any():
                 raise Incomparable(
                     f"it reads other labels from {target.name!r}, because the spec has changed "
-                    f"{reading.changed_settings(self._spec.data)}"
+                    f"{parse_options.changed_settings(self._spec.data)}"
                 )
         return masks
 

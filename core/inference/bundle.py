@@ -11,7 +11,7 @@ from ..evaluation.results import EVALUATION, Evaluation
 from ..examples.definitions import DERIVATION_FILE, Derivation
 from ..features.folds import FOLDS_FILE, Fold, FoldRule
 from ..features.monitoring import Exemptions, InputMonitor
-from ..features.reading import READING_FILE, Reading
+from ..features.parse_options import PARSE_OPTIONS_FILE, ParseOptions
 from ..features.schema import SCHEMA_FILE, FeatureSchema
 from ..io.stats import STATS_FILE, Stats
 from ..parallel import available_cores
@@ -63,11 +63,11 @@ class Bundle:
         return with_settings(spec, paths) if separator and paths else spec
 
     @cached_property
-    def reading(self) -> Reading:
+    def parse_options(self) -> ParseOptions:
         """This says how the model's input is read. Release 0.1.0 did not store it."""
-        if READING_FILE in self.files.checksums:
-            return self.files.load(READING_FILE, Reading)
-        return Reading.of_model(self.spec().data, self.schema, self.stats, {})
+        if PARSE_OPTIONS_FILE in self.files.checksums:
+            return self.files.load(PARSE_OPTIONS_FILE, ParseOptions)
+        return ParseOptions.of_model(self.spec().data, self.schema, self.stats, {})
 
     @cached_property
     def derivation(self) -> Derivation | None:

@@ -24,7 +24,7 @@ from ..examples.tables import (
     shuffle_by_user,
 )
 from ..examples.windows import Windows
-from ..features.reading import Reading
+from ..features.parse_options import ParseOptions
 from ..features.schema import FeatureSchema
 from ..features.selection import check_time
 from ..io.files import SourceFile
@@ -58,7 +58,7 @@ class TableExamples:
     def __init__(self, source: ModelInput, windows: Windows | None) -> None:
         self.source = source
         self._windows = windows
-        keys = TableColumns(user=source.reading.user, time=source.reading.time)
+        keys = TableColumns(user=source.parse_options.user, time=source.parse_options.time)
         self.tables = {MAIN: InputTable(source, keys, source.schema.names)}
         self.key_columns = [name for name in (keys.user, keys.time) if name in source.schema.names]
         self.keeps_input_order = windows is None
@@ -110,7 +110,7 @@ class HistoryExamples:
         self,
         schema: FeatureSchema,
         derivation: Derivation,
-        reading: Reading,
+        parse_options: ParseOptions,
         files: Mapping[str, list[SourceFile]],
         lookup_files: Sequence[SourceFile] = (),
         other_columns: Sequence[str] = (),
@@ -123,45 +123,45 @@ class HistoryExamples:
         self._derivation = derivation
         own_inputs = {
             name: column
-            for name, column in reading.inputs.items()
+            for name, column in parse_options.inputs.items()
             if name not in derivation.feature_names
         }
         inputs = derivation.readings[MAIN] | own_inputs
-        main_reading = reading.model_copy(update={"inputs": inputs})
+        main_options = parse_options.model_copy(update={"inputs": inputs})
         columns = list(dict.fromkeys([*main_columns(schema, derivation), *other_columns]))
-        self.tables = {MAIN: self._open(MAIN, main_reading, columns, files[MAIN], lookup_files)}
+        self.tables = {MAIN: self._open(MAIN, main_options, columns, files[MAIN], lookup_files)}
         self.source = cast(ModelInput, self.tables[MAIN].source)
         main_keys = derivation.tables[MAIN]
         self.key_columns = [name for name in (main_keys.user, main_keys.time) if name]
         self._rows_without_history = 0
         for name, keys in derivation.tables.items():
             if name != MAIN:
-                settings = reading.model_dump(include=SHARED_SETTINGS) | keys.model_dump()
-                own_reading = Reading(**settings, inputs=derivation.readings[name])
+                settings = parse_options.model_dump(include=SHARED_SETTINGS) | keys.model_dump()
+                own_options = ParseOptions(**settings, inputs=derivation.readings[name])
                 columns = derivation.columns_of(name)
-                self.tables[name] = self._open(name, own_reading, columns, files[name])
+                self.tables[name] = self._open(name, own_options, columns, files[name])
 
     def _open(
         self,
         name: str,
-        reading: Reading,
+        parse_options: ParseOptions,
         columns: list[str],
         files: list[SourceFile],
         lookup_files: Sequence[SourceFile] = (),
     ) -> InputTable:
-        lookup_key = [reading.users.key] if reading.users else []
-        source = ModelInput(files, reading, [*columns, *lookup_key], lookup_files)
+        lookup_key = [parse_options.users.key] if parse_options.users else []
+        source = ModelInput(files, parse_options, [*columns, *lookup_key], lookup_files)
         for column in columns:
             if not source.was_empty(column):
                 self._require(source, name, column)
-        real_dates = {column: how.real_dates for column, how in reading.inputs.items()}
+        real_dates = {column: how.real_dates for column, how in parse_options.inputs.items()}
         source.infer_as_in_training([*columns, *lookup_key], real_dates)
         keys = self._derivation.tables[name]
         if keys.time and any(part.rows for part in source.parts):
             check_time(source.columns[keys.time])
         numbers = self._number_columns(name)
         for column in columns:
-            if column in reading.inputs and not source.was_empty(column):
+            if column in parse_options.inputs and not source.was_empty(column):
                 check_column_type(source, column, as_number=column in numbers)
         return InputTable(source, keys, columns)
 

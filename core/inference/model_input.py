@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ..errors import InputError, Problems, first_few
 from ..features.monitoring import Expected, is_third_value
-from ..features.reading import Reading
+from ..features.parse_options import ParseOptions
 from ..features.schema import FeatureSchema, NumberFeature
 from ..features.selection import (
     check_no_parse_problem,
@@ -31,32 +31,32 @@ from ..io.parts import Part
 from ..io.source import Source
 
 
-def needed_columns(schema: FeatureSchema, reading: Reading) -> list[str]:
+def needed_columns(schema: FeatureSchema, parse_options: ParseOptions) -> list[str]:
     """Returns the columns that scoring reads: the model's inputs, and the keys of each row."""
-    users_key = reading.users.key if reading.users else None
-    keys = [name for name in (reading.user, reading.time, users_key) if name]
+    users_key = parse_options.users.key if parse_options.users else None
+    keys = [name for name in (parse_options.user, parse_options.time, users_key) if name]
     return [*schema.input_columns, *keys]
 
 
 class ModelInput(Source):
-    """A source whose tables hold the cells that one model's reading gives."""
+    """A source whose tables hold the cells as one model parses them."""
 
     def __init__(
         self,
         files: list[SourceFile],
-        reading: Reading,
+        parse_options: ParseOptions,
         names: Collection[str],
         lookup_files: Sequence[SourceFile] = (),
     ) -> None:
-        super().__init__(files, reading.data_settings(files[0].uri), names, lookup_files)
-        self.reading = reading
+        super().__init__(files, parse_options.data_settings(files[0].uri), names, lookup_files)
+        self.parse_options = parse_options
         self._codes_used_as_numbers: list[str] = []
 
     def infer_as_in_training(self, names: list[str], real_dates: dict[str, list[str]]) -> None:
-        inputs = self.reading.inputs
+        inputs = self.parse_options.inputs
         self.infer_schema(
             names,
-            ids=self.reading.user if self.reading.user in self.names else None,
+            ids=self.parse_options.user if self.parse_options.user in self.names else None,
             training_formats={
                 name: column.cell_format for name, column in inputs.items() if column.cell_format
             },
@@ -76,7 +76,7 @@ class ModelInput(Source):
         self, part: Part, columns: list[str] | None = None, written_ids: bool = False
     ) -> Iterator[pa.Table]:
         """Yields the rows of one file. A feature that was empty in training is empty here too."""
-        inputs = self.reading.inputs
+        inputs = self.parse_options.inputs
         empty = [name for name in columns or inputs if self.was_empty(name)]
         columns = [name for name in columns or self.schema.names if name not in empty]
         for table in super().tables(part, columns, written_ids):
@@ -105,19 +105,19 @@ class ModelInput(Source):
         return True
 
     def was_empty(self, name: str) -> bool:
-        return name in self.reading.inputs and self.reading.inputs[name].type == "empty"
+        return name in self.parse_options.inputs and self.parse_options.inputs[name].type == "empty"
 
     def _is_mixed(self, name: str) -> bool:
         """Says whether some cells keep the column from having the type that it had in training."""
-        return self.columns[name].type == "text" and self.reading.inputs[name].type != "text"
+        return self.columns[name].type == "text" and self.parse_options.inputs[name].type != "text"
 
     def _read_each_label(self, name: str, table: pa.Table) -> pa.Array:
-        return by_label(table[name], lambda text: self.reading.read_labels(name, text))
+        return by_label(table[name], lambda text: self.parse_options.read_labels(name, text))
 
 
 def open_model_input(
     schema: FeatureSchema,
-    reading: Reading,
+    parse_options: ParseOptions,
     files: list[SourceFile],
     lookup_files: Sequence[SourceFile] = (),
     other_columns: Collection[str] = (),
@@ -127,14 +127,14 @@ def open_model_input(
     The tables have the model's inputs, and the user, the time and `other_columns` where the files
     have those. `lookup_files` are the files at `data.users.path`, if the users are to be looked up.
     """
-    names = [*needed_columns(schema, reading), *other_columns]
-    source = ModelInput(files, reading, names, lookup_files)
-    inputs = reading.inputs
+    names = [*needed_columns(schema, parse_options), *other_columns]
+    source = ModelInput(files, parse_options, names, lookup_files)
+    inputs = parse_options.inputs
     unused = {name for name, column in inputs.items() if column.type == "empty"}
     source.require_all(
         {name: "The model's inputs" for name in schema.input_columns if name not in unused}
     )
-    source.infer_as_in_training(names, _real_dates(schema, reading))
+    source.infer_as_in_training(names, _real_dates(schema, parse_options))
     problems = Problems()
     if schema.windows and schema.windows.time:
         with problems.collect():
@@ -151,15 +151,16 @@ def open_model_input(
     return source
 
 
-def _real_dates(schema: FeatureSchema, reading: Reading) -> dict[str, list[str]]:
+def _real_dates(schema: FeatureSchema, parse_options: ParseOptions) -> dict[str, list[str]]:
     """Returns the placeholder dates that stay dates, for each column that had dates in training."""
     real_dates = {
         name: column.real_dates
-        for name, column in reading.inputs.items()
+        for name, column in parse_options.inputs.items()
         if column.type == "timestamp"
     }
-    if reading.time and reading.time not in schema.input_columns:  # It is only written back.
-        real_dates[reading.time] = [placeholder.name for placeholder in PLACEHOLDERS]
+    time = parse_options.time
+    if time and time not in schema.input_columns:  # It is only written back.
+        real_dates[time] = [placeholder.name for placeholder in PLACEHOLDERS]
     return real_dates
 
 
@@ -168,7 +169,7 @@ def _check_labels_are_not_merged(source: ModelInput, name: str, labels: list[str
 
     Where the labels are not known, any number with a fraction may do so.
     """
-    if name not in source.reading.text_columns:
+    if name not in source.parse_options.text_columns:
         return
     if source.columns[name].type not in ("integer", "number"):
         return
@@ -191,7 +192,7 @@ def _check_labels_are_not_merged(source: ModelInput, name: str, labels: list[str
 
 def check_column_type(source: ModelInput, name: str, as_number: bool) -> None:
     """Fails if a column cannot mean what it meant in training."""
-    column, training = source.columns[name], source.reading.inputs[name]
+    column, training = source.columns[name], source.parse_options.inputs[name]
     if as_number and training.type == "integer" and column.lettered_codes:
         source.ignore_lettered_codes(name)
         return

@@ -23,7 +23,7 @@ def prediction_table(
     bundle: Bundle, piece: Piece, outputs: Outputs, key_columns: list[str], reasons: int = 0
 ) -> pa.Table:
     """Returns the piece's key columns, with ids as the input wrote them, and its predictions."""
-    rows = restore_written_ids(piece.rows, bundle.reading.user)
+    rows = restore_written_ids(piece.rows, bundle.parse_options.user)
     return pa.table(
         {name: rows[name] for name in key_columns}
         | output_columns(bundle.schema, outputs)

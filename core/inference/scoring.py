@@ -21,7 +21,7 @@ from ..examples.period import declared_periods
 from ..examples.tables import ROW_NUMBER, require_one_row_per_user, without_other_tables
 from ..examples.windows import rows_to_end
 from ..features.monitoring import InputMonitor
-from ..features.reading import Reading
+from ..features.parse_options import ParseOptions
 from ..features.schema import FeatureSchema
 from ..io.files import SourceFile, TableInMemory, find_files
 from ..io.ids_in_paths import hiding_ids
@@ -88,9 +88,9 @@ class Scoring:
         if bundle.schema.samples and spec.data.samples:
             bundle.schema.samples.source = spec.data.samples
 
-        reading = bundle.reading.with_settings(spec.data)
+        parse_options = bundle.parse_options.with_settings(spec.data)
         location = data if isinstance(data, str) else data.uri
-        settings = reading.data_settings(location)
+        settings = parse_options.data_settings(location)
         inputs = _find_scoring_files(bundle, settings, data, outside)
         self._warnings = list(inputs.warnings)
         has_paths = isinstance(data, str)
@@ -98,23 +98,25 @@ class Scoring:
         self._logs = None
         with self._hiding_ids():
             if bundle.derivation:
-                self._examples = self._open_logs(reading, inputs, other_tables or {})
+                self._examples = self._open_logs(parse_options, inputs, other_tables or {})
                 self._logs = ScoredLogs(bundle, spec, self._examples, as_of)
             else:
-                source = open_model_input(bundle.schema, reading, inputs.files, inputs.lookup_files)
+                source = open_model_input(
+                    bundle.schema, parse_options, inputs.files, inputs.lookup_files
+                )
                 self._examples = TableExamples(source, bundle.schema.windows)
         self.source = self._examples.source
         if not any(part.rows for part in self.source.parts):
             raise InputError(f"{location} has a header but no rows to score.")
 
     def _open_logs(
-        self, reading: Reading, inputs: InputFiles, given: Mapping[str, TableInMemory]
+        self, parse_options: ParseOptions, inputs: InputFiles, given: Mapping[str, TableInMemory]
     ) -> HistoryExamples:
         spec, schema, derivation = self._spec, self._bundle.schema, self._bundle.derivation
         assert derivation
         other_files = _find_other_files(spec, derivation, given, self._warnings)
         files = {MAIN: without_other_tables(inputs.files, other_files), **other_files}
-        examples = HistoryExamples(schema, derivation, reading, files, inputs.lookup_files)
+        examples = HistoryExamples(schema, derivation, parse_options, files, inputs.lookup_files)
         if spec.data.time:
             has_dates = derivation.has_dates[MAIN]
             examples.skip(declared_periods(spec.checks.lost, "checks.lost", has_dates))
@@ -245,7 +247,7 @@ def spec_for_scoring(bundle: Bundle, overrides: list[str]) -> Spec:
 
 def columns_read(bundle: Bundle) -> list[str]:
     """Returns the columns that scoring reads from the files or the frame that it is given."""
-    columns = needed_columns(bundle.schema, bundle.reading)
+    columns = needed_columns(bundle.schema, bundle.parse_options)
     if bundle.derivation:
         columns += main_columns(bundle.schema, bundle.derivation)
     return columns

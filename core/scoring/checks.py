@@ -68,7 +68,7 @@ def check_log_end(bundle: Bundle, logs: dict[str, Log], latest: ScoreSet | None)
 def check_inputs(bundle: Bundle, inputs: SamplingMonitor, checks: Checks) -> list[Problem]:
     """Compares the inputs with the training rows. Features of history have their logs checked."""
     derivation = bundle.derivation
-    moving = moving_features(bundle.schema, bundle.reading.time)
+    moving = moving_features(bundle.schema, bundle.parse_options.time)
     moving |= derivation.ages() if derivation else set()
     from_history = derivation.history_features() if derivation else set()
     features = [feature for feature in bundle.schema.features if feature.column not in from_history]

@@ -132,7 +132,7 @@ class _Publication:
         bar = ProgressBar(self._scoring.expected_rows, "scoring")
         for table in self._scoring.tables():
             bar.advance(len(table))
-            table = self._forgotten.drop_rows(table, bundle.reading.user)
+            table = self._forgotten.drop_rows(table, bundle.parse_options.user)
             samples.add(table)
             yield _stamp(table, self._version.number, self._scored_at)
         self._problems += check_inputs(bundle, self._inputs, checks)

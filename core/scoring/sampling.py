@@ -51,7 +51,7 @@ class SamplingMonitor(InputMonitor):
     def __init__(self, bundle: Bundle, new_after: float | None) -> None:
         super().__init__(bundle.schema, bundle.stats, bundle.derivation_exemptions())
         self._columns = [feature.column for feature in bundle.schema.features]
-        self._user, self._time = bundle.reading.user, bundle.reading.time
+        self._user, self._time = bundle.parse_options.user, bundle.parse_options.time
         self._new_after = new_after
         self.all_rows = RowSampler(_ROWS_FOR_CHECKS)
         self.new_rows = RowSampler(_ROWS_FOR_CHECKS)
@@ -79,7 +79,7 @@ class ScoreSamples:
     """Samples the predictions by row for the checks, and by user for the labels."""
 
     def __init__(self, bundle: Bundle, new_after: float | None) -> None:
-        self._user, self._time = bundle.reading.user, bundle.reading.time
+        self._user, self._time = bundle.parse_options.user, bundle.parse_options.time
         self._columns = [target.output_name() for target in bundle.schema.targets]
         self._new_after = new_after
         self._by_user = RowSampler(_ROWS_FOR_LABELS)

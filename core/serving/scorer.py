@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..examples.kinds import example_kind
-from ..features.reading import Reading
+from ..features.parse_options import ParseOptions
 from ..inference.bundle import Bundle
 from ..inference.scoring import columns_read, score_table, spec_for_scoring
 from ..io.files import TableInMemory
@@ -50,7 +50,7 @@ class Scorer:
         What the command would warn of, such as many unknown labels, is issued as a `UserWarning`.
         """
         try:
-            table = frame_to_table(self._select_columns(rows), self._bundle.reading)
+            table = frame_to_table(self._select_columns(rows), self._bundle.parse_options)
             frame = TableInMemory(uri="the DataFrame", table=table)
             predictions, summary = score_table(self._bundle, self._spec, frame, as_of, explain)
         except (pa.ArrowException, ValueError) as error:
@@ -63,7 +63,7 @@ class Scorer:
         scores = predictions.to_pandas()
         if not example_kind(self._spec).one_per_row:
             return scores
-        user = self._bundle.reading.user
+        user = self._bundle.parse_options.user
         if user in scores and list(rows.columns).count(user) == 1:
             scores[user] = rows[user].array  # Arrow has no type for ids such as UUID objects
         return scores.set_axis(rows.index)
@@ -89,12 +89,12 @@ def load_model(
     return Scorer(find_bundle(str(model), str(store)), overrides)
 
 
-def frame_to_table(frame: pd.DataFrame, reading: Reading) -> pa.Table:
+def frame_to_table(frame: pd.DataFrame, parse_options: ParseOptions) -> pa.Table:
     """Returns the frame's columns. One that mixes types becomes text, as it would be in a file."""
     arrays = []
     names = [str(name) for name in frame.columns]
     for position, name in enumerate(names):
-        arrays.append(_to_arrow(frame.iloc[:, position], reading.decimal_mark(name)))
+        arrays.append(_to_arrow(frame.iloc[:, position], parse_options.decimal_mark(name)))
     return pa.Table.from_arrays(arrays, names)
 
 

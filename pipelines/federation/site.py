@@ -17,7 +17,7 @@ from ...core.checks.findings import explain_stop
 from ...core.documents import Document, checksum
 from ...core.errors import Failure, InputError
 from ...core.evaluation.results import TargetEvaluation
-from ...core.features.reading import Reading
+from ...core.features.parse_options import ParseOptions
 from ...core.features.schema_fitting import label_totals
 from ...core.features.selection import select_features
 from ...core.features.summaries import summarise
@@ -179,7 +179,9 @@ class Site(Document):
             readings = SiteReadings(self._splits.store, self.spec)
             readings.remember(files.require(f"candidate/{WEIGHTS_FILE}"))
             for bundle in versions.values():
-                bundle.reading = readings.recall(bundle.read(WEIGHTS_FILE), bundle.reading)
+                bundle.parse_options = readings.recall(
+                    bundle.read(WEIGHTS_FILE), bundle.parse_options
+                )
             targets, incomparable, warnings = score_models(
                 self._splits, self.spec, [TrainedModel(self._splits, candidate)], versions
             )
@@ -261,13 +263,17 @@ class SiteReadings:
         """Stores the present settings for a model that was just trained, unless it has some."""
         path = self._path(weights)
         if self._store.size(path) is None:
-            self._store.write(path, Reading.model_validate(self._spec.data.model_dump()).to_bytes())
+            self._store.write(
+                path, ParseOptions.model_validate(self._spec.data.model_dump()).to_bytes()
+            )
 
-    def recall(self, weights: bytes, reading: Reading) -> Reading:
+    def recall(self, weights: bytes, parse_options: ParseOptions) -> ParseOptions:
         """Returns a model's reading at this site. One that is new here gets today's settings."""
         data = self._spec.data
-        remembered = self._store.find(self._path(weights), Reading)
-        return reading.with_settings(remembered.data_settings(data.path) if remembered else data)
+        remembered = self._store.find(self._path(weights), ParseOptions)
+        return parse_options.with_settings(
+            remembered.data_settings(data.path) if remembered else data
+        )
 
     def _path(self, weights: bytes) -> str:
         return f"{self._spec.name}/site-readings/{checksum(weights)}.json"

@@ -46,7 +46,7 @@ def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from ...core.features.reading import Reading
+    from ...core.features.parse_options import ParseOptions
     from ...core.io.users.forgotten_users import ForgottenUsers
     from ...core.serving.scorer import frame_to_table
     from ...core.store import open_store
@@ -61,7 +61,7 @@ def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
     forgotten = ForgottenUsers.load(store, spec.name)
     stream = pa.BufferOutputStream()
     try:
-        table = frame_to_table(frame, Reading(user=spec.data.user))
+        table = frame_to_table(frame, ParseOptions(user=spec.data.user))
         pq.write_table(forgotten.drop_rows(table, spec.data.user), stream)
     except (pa.ArrowException, ValueError) as error:
         raise InputError(

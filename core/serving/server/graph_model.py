@@ -33,7 +33,7 @@ class GraphModel:
         }
         self._steps = bundle.schema.steps
         self._is_optional = {
-            name: column.type == "empty" for name, column in bundle.reading.inputs.items()
+            name: column.type == "empty" for name, column in bundle.parse_options.inputs.items()
         }
         self._monitor = bundle.input_monitor()
         self._unmonitored: deque[Tensors] = deque(maxlen=_REQUESTS_MONITORED)
@@ -107,7 +107,7 @@ class GraphModel:
             return values
         feature = self._features[column]
         text = as_labels(pa.array(values, from_pandas=True))
-        labels = self._bundle.reading.read_labels(column, text)
+        labels = self._bundle.parse_options.read_labels(column, text)
         self._check_if_binary(column, labels)
         encoder = feature.label_encoder()
         assert encoder
@@ -116,17 +116,19 @@ class GraphModel:
     def _read_numbers(self, column: str, values: np.ndarray) -> np.ndarray:
         if values.dtype == object:
             values = self._parse_numbers(column, values)
-        elif values.dtype.itemsize < 8 and self._bundle.reading.missing:
+        elif values.dtype.itemsize < 8 and self._bundle.parse_options.missing:
             # The graph knows a marker such as -99.9 only as a float64.
-            values = as_numbers(drop_markers(pa.array(values), self._bundle.reading.missing, None))
-        cell_format = self._bundle.reading.inputs[column].cell_format
+            values = as_numbers(
+                drop_markers(pa.array(values), self._bundle.parse_options.missing, None)
+            )
+        cell_format = self._bundle.parse_options.inputs[column].cell_format
         if cell_format and cell_format in NUMBER_DATE_FORMATS:
             # The graph takes seconds, and a client may send the numbers of the training data.
             seconds = as_numbers(parse_number_dates(pa.array(values), cell_format))
             values = np.where(np.isnan(seconds), values, seconds)
         usual_values = self._monitor.expected[column].values
         if usual_values and not set(usual_values).issuperset(values.tolist()):
-            cells = drop_markers(pa.array(values), self._bundle.reading.missing, None)
+            cells = drop_markers(pa.array(values), self._bundle.parse_options.missing, None)
             self._check_if_binary(column, cells)
         return values.astype(np.float64)
 
@@ -137,10 +139,12 @@ class GraphModel:
 
     def _parse_numbers(self, column: str, texts: np.ndarray) -> np.ndarray:
         """Parses dates and amounts as in training."""
-        reading = self._bundle.reading.model_copy(update={"users": None})
+        parse_options = self._bundle.parse_options.model_copy(update={"users": None})
         table = pa.table({column: pa.array(texts, pa.string())})
-        source = ModelInput([TableInMemory(uri="the request", table=table)], reading, [column])
-        source.infer_as_in_training([column], {column: reading.inputs[column].real_dates})
+        source = ModelInput(
+            [TableInMemory(uri="the request", table=table)], parse_options, [column]
+        )
+        source.infer_as_in_training([column], {column: parse_options.inputs[column].real_dates})
         check_column_type(source, column, as_number=True)
         return as_numbers(pa.concat_tables(source.tables(source.parts[0], [column]))[column])
 

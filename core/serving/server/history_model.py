@@ -47,7 +47,7 @@ class HistoryModel:
         for table, columns in self._columns.items():
             readings = self._derivation.readings[table]
             if table == MAIN:
-                readings = self._bundle.reading.inputs | readings
+                readings = self._bundle.parse_options.inputs | readings
             for column in columns:
                 is_number = column in readings and readings[column].is_number
                 is_number &= column != self._derivation.tables[table].user

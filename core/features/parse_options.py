@@ -1,4 +1,4 @@
-"""A reading says how a model's input is read. It is fixed in training, and stored in the bundle."""
+"""Parsing settings that are saved at training time, so that scoring reads cells the same way."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -29,14 +29,14 @@ from ..io.stats import ColumnStats, Stats
 from ..spec.data import Data, TimeFormat
 from .schema import FeatureSchema
 
-READING_FILE = "reading.json"
+PARSE_OPTIONS_FILE = "reading.json"
 
 _NUMBER_TYPES = ("integer", "number")
 _NOT_PARSING = {"format", "inputs", "user", "users", "time", "sequence"}
 _LONG_INTEGER_PATTERN = r"^-?[1-9]\d{15,}$"  # A float would round it.
 
 
-class ColumnReading(Record):
+class ColumnOptions(Record):
     """What one column was read as in training."""
 
     type: ColumnType
@@ -72,7 +72,7 @@ class _UserLookup(Record):
     key: str
 
 
-class Reading(Document):
+class ParseOptions(Document):
     """The content of `reading.json`. Apart from `inputs`, the fields are the spec's `data` keys."""
 
     user: str
@@ -89,17 +89,17 @@ class Reading(Document):
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     #: The features, and the time and sequence columns if their types are known.
-    inputs: dict[str, ColumnReading] = {}
+    inputs: dict[str, ColumnOptions] = {}
 
     @classmethod
     def of_model(
         cls, data: Data, schema: FeatureSchema, stats: Stats, columns: Mapping[str, Column]
-    ) -> "Reading":
-        """Returns a model's reading. `columns` is empty if the splits are not at hand."""
+    ) -> "ParseOptions":
+        """Returns a model's options. `columns` is empty if the splits are not at hand."""
         inputs = {}
         for name in (data.time, data.sequence):
             if name and name in columns and columns[name].type != "empty":
-                inputs[name] = ColumnReading(
+                inputs[name] = ColumnOptions(
                     type=columns[name].label_type if name == data.sequence else columns[name].type,
                     cell_format=columns[name].cell_format,
                     real_dates=columns[name].real_dates,
@@ -109,10 +109,10 @@ class Reading(Document):
                 cell_format = schema.cell_formats[name]
                 is_date = cell_format in ("dmy", "mdy", "period", *NUMBER_DATE_FORMATS)
                 column_type = "timestamp" if is_date else "number"
-                inputs[name] = ColumnReading(type=column_type, cell_format=cell_format)
+                inputs[name] = ColumnOptions(type=column_type, cell_format=cell_format)
         for feature in schema.features:
             name = feature.column
-            column = ColumnReading(
+            column = ColumnOptions(
                 type=feature.source if stats.columns[name].count else "empty",
                 cell_format=schema.cell_formats.get(name),
                 is_label=feature.label_encoder() is not None,
@@ -129,14 +129,14 @@ class Reading(Document):
                 column.cell_format = None
         return cls.model_validate(data.model_dump() | {"inputs": inputs})
 
-    def with_settings(self, data: Data) -> "Reading":
-        """Returns the reading for files that are formatted as `data` says.
+    def with_settings(self, data: Data) -> "ParseOptions":
+        """Returns the options for files that are formatted as `data` says.
 
         The model's own missing markers always apply, because its graph has them too.
         """
         missing = list(dict.fromkeys([*self.missing, *data.missing]))
         own_fields = {"missing": missing, "inputs": self.inputs}
-        return Reading.model_validate(data.model_dump() | own_fields)
+        return ParseOptions.model_validate(data.model_dump() | own_fields)
 
     @property
     def text_columns(self) -> list[str]:
@@ -231,7 +231,7 @@ def _placeholders_trained_on(stats: ColumnStats) -> list[str]:
     return [placeholder.name for placeholder in placeholders_between(stats.min, stats.max)]
 
 
-def _is_read_alike(own: ColumnReading, other: Column) -> bool:
+def _is_read_alike(own: ColumnOptions, other: Column) -> bool:
     if own.is_text and other.cell_format in TEXT_QUANTITIES:
         return True
     if other.cell_format == "duration" and own.cell_format not in ("duration", SECONDS):
