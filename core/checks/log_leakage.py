@@ -17,7 +17,7 @@ from ..examples.coverage import Coverage
 from ..examples.definitions import MAIN, TableColumns
 from ..examples.events import Categories, Events, Timeline, keep
 from ..examples.kinds import example_kind
-from ..examples.labels import compute_label
+from ..examples.labels import Spans
 from ..examples.period import DAY
 from ..examples.tables import TableScan
 from ..formatting import format_time
@@ -119,7 +119,7 @@ class Leaks:
                 tiers = _SUSPICIOUS_IN_OWN_ROW
             late_columns = _LateColumns(log, coverage, timeline, labels, tiers)
             for column in self._columns[name]:
-                if (name, column) not in self.mirrors and column not in spec.tasks:
+                if (name, column) not in self.mirrors and column not in spec.target_columns:
                     is_summed = column in spec.label_inputs()
                     if problem := late_columns.find_problem(column, with_extremes=not is_summed):
                         self.late[name, column] = problem
@@ -141,7 +141,7 @@ def _example_labels(spec: Spec, examples: Events, log: Events, coverage: Coverag
     columns = []
     for target in spec.targets:
         if target.label:
-            cells = compute_label(target.label, log, examples.timeline, coverage)
+            cells = Spans(target.label, log, examples.timeline, coverage).aggregate()
         else:
             cells = examples.table[target.column]
         columns.append(_as_columns(cells, with_missing=False))

@@ -109,7 +109,7 @@ def columns_to_hash(spec: Spec, features: list[str], row_count: int) -> list[str
     """Leaves out the targets, because a label that arrives late does not make its row new."""
     names = dict.fromkeys(name for name in (spec.data.user, spec.data.time, *features) if name)
     count = max(_MAX_CELLS_HASHED // row_count, _MIN_COLUMNS_HASHED)
-    return [name for name in names if name not in spec.tasks][:count]
+    return [name for name in names if name not in spec.target_columns][:count]
 
 
 def sample_rows(

@@ -18,9 +18,9 @@ from ..spec.durations import parse_duration, parse_time
 from ..spec.history import Cutoffs
 from .aggregates import SECONDS_PER_DAY
 from .coverage import Coverage
-from .definitions import TableColumns, previous_label_column
+from .definitions import TableColumns
 from .events import Events, Timeline
-from .labels import compute_label, compute_previous_label
+from .labels import with_label
 from .period import period_up_to, selects_by_time
 from .rows import ExampleTimes, RowsWithHistory
 
@@ -47,10 +47,14 @@ class UsersAtCutoffs(RowsWithHistory):
         return [name for name in (self._keys.user, self._keys.time) if name]
 
     def computed_labels(self) -> dict[str, Column]:
-        return {
-            name: Column(name=name, type="number" if label.of else "integer")
-            for name, label in self._labels.items()
-        }
+        columns = {}
+        for target in self.spec.targets:
+            if target.label:
+                own_type = "number" if target.label.of else "integer"
+                columns[target.column] = Column(name=target.column, type=own_type)
+                for name in target.task_class.other_columns(target):
+                    columns[name] = Column(name=name, type="number")
+        return columns
 
     def declared_end(self, coverage: Coverage) -> float | None:
         until = self._cutoffs.until
@@ -75,10 +79,9 @@ class UsersAtCutoffs(RowsWithHistory):
     def add_labels(self, examples: Events, log: Events, times: ExampleTimes) -> pa.Table:
         table, timeline = examples.table, examples.timeline
         log = log.of_users(*timeline.groups[[0, -1]])
-        for name, label in self._labels.items():
-            table = table.append_column(name, compute_label(label, log, timeline, times.coverage))
-            previous = compute_previous_label(label, log, timeline)
-            table = table.append_column(previous_label_column(name), previous)
+        for target in self.spec.targets:
+            if target.label:
+                table = with_label(table, target, log, timeline, times.coverage)
         return table
 
 

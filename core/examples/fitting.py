@@ -62,7 +62,7 @@ class DerivationFitter:
                     self._describe_log(name, history, settings)
                 ).proposals()
         chosen = self._choose(proposals, history.max_features) if history else []
-        taken = {*self._examples.table.schema.names, *spec.tasks}
+        taken = {*self._examples.table.schema.names, *spec.target_columns}
         derivation = Derivation(
             tables={name: table.keys for name, table in self._tables.items()},
             features=_with_unique_names([*attributes, *chosen], taken),
@@ -111,7 +111,7 @@ class DerivationFitter:
                 column for names in (spec.features.listed() or {}).values() for column in names
             ]
             if wanted is None and set(listed) & set(table.source.columns):
-                wanted = [*listed, *spec.tasks]
+                wanted = [*listed, *spec.target_columns]
         columns = []
         for column in table.source.columns.values():
             if column.name in skipped or (wanted is not None and column.name not in wanted):
@@ -164,7 +164,9 @@ class DerivationFitter:
         roles = self._roles(name, settings)
         label_delays = {}
         if name == MAIN and example_kind(spec).one_per_row:
-            label_delays = dict.fromkeys(spec.tasks, parse_duration(spec.data.label_delay or 0))
+            label_delays = dict.fromkeys(
+                spec.target_columns, parse_duration(spec.data.label_delay or 0)
+            )
         example_columns = set(self._examples.table.schema.names)
         return LogDescription(
             table=name,
@@ -189,7 +191,9 @@ class DerivationFitter:
             example_categories=[
                 column
                 for column in roles.categories
-                if column in example_columns and column not in spec.tasks and spec.data.time
+                if column in example_columns
+                and column not in spec.target_columns
+                and spec.data.time
             ],
         )
 

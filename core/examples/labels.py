@@ -3,26 +3,80 @@
 import numpy as np
 import pyarrow as pa
 
+from ..spec.columns import Target
 from ..spec.durations import parse_duration
 from ..spec.history import Label
 from .aggregates import NumberAggregates, Ranges
 from .coverage import Coverage
+from .definitions import previous_label_column
 from .events import Events, Timeline
 
 
-def compute_label(label: Label, log: Events, examples: Timeline, coverage: Coverage) -> pa.Array:
-    """Aggregates the rows with `t <= time < t + within`. An uncovered span gives null."""
-    ends = examples.times + parse_duration(label.within)
-    values = _aggregate(label, log, examples.groups, examples.times, ends)
-    return pa.array(values, mask=~coverage.covers(examples.times, ends) | np.isnan(values))
+class Spans:
+    """Holds the rows that a label counts, with `t <= time < t + within` for each example."""
+
+    def __init__(self, label: Label, log: Events, examples: Timeline, coverage: Coverage) -> None:
+        self._label = label
+        self._log = log
+        self._coverage = coverage
+        self._users, self._starts = examples.groups, examples.times
+        self._length = parse_duration(label.within)
+        self._ends = self._starts + self._length
+        self._is_counted = counted_rows(label, log)
+        self._rows = log.timeline if self._is_counted.all() else log.timeline[self._is_counted]
+
+    def aggregate(self) -> pa.Array:
+        values = self._aggregate(self._ranges(self._starts, self._ends))
+        is_covered = self._coverage.covers(self._starts, self._ends)
+        return pa.array(values, mask=~is_covered | np.isnan(values))
+
+    def previous_aggregate(self) -> pa.Array:
+        """Returns the aggregate of the span that ends at each example's time."""
+        ranges = self._ranges(self._starts - self._length, self._starts)
+        return pa.array(self._aggregate(ranges), from_pandas=True)
+
+    def covered_lengths(self) -> np.ndarray:
+        ends = np.clip(self._coverage.end, self._starts, self._ends)
+        return np.where(self._coverage.covers(self._starts, ends), ends - self._starts, np.nan)
+
+    def time_to_first_row(self) -> np.ndarray:
+        ranges = self._ranges(self._starts, self._ends)
+        first_times = np.append(self._rows.times, np.inf)[ranges.start[0]]
+        return np.where(ranges.count[0] > 0, first_times - self._starts, np.inf)
+
+    def values(self, column: str) -> pa.ListArray:
+        ranges = self._ranges(self._starts, self._ends)
+        offsets = np.r_[0, ranges.count[0].cumsum()]
+        rows = np.arange(offsets[-1]) + np.repeat(ranges.start[0] - offsets[:-1], ranges.count[0])
+        cells = self._log.table[column].take(np.flatnonzero(self._is_counted)[rows])
+        return pa.ListArray.from_arrays(offsets, cells.combine_chunks())
+
+    def _ranges(self, starts: np.ndarray, ends: np.ndarray) -> Ranges:
+        rows, users = self._rows, self._users
+        return Ranges(
+            rows.rows_before(users, starts)[None], rows.rows_before(users, ends), len(rows)
+        )
+
+    def _aggregate(self, ranges: Ranges) -> np.ndarray:
+        label = self._label
+        if label.of:
+            numbers = self._log.numbers(label.of)[self._is_counted]
+            return getattr(NumberAggregates(ranges, self._rows, numbers), label.aggregate)[0]
+        count = ranges.count[0]
+        if label.aggregate == "count":
+            return count
+        return (count == 0 if label.aggregate == "none" else count > 0).astype(np.int64)
 
 
-def compute_previous_label(label: Label, log: Events, examples: Timeline) -> pa.Array:
-    """Returns the label of the span that ends at each example's time."""
-    starts = examples.times - parse_duration(label.within)
-    return pa.array(
-        _aggregate(label, log, examples.groups, starts, examples.times), from_pandas=True
-    )
+def with_label(
+    table: pa.Table, target: Target, log: Events, examples: Timeline, coverage: Coverage
+) -> pa.Table:
+    """Appends the columns of a target's label, and the aggregate of the span before."""
+    assert target.label
+    spans = Spans(target.label, log, examples, coverage)
+    for name, cells in target.task_class.labels_from_log(target.column, spans).items():
+        table = table.append_column(name, cells)
+    return table.append_column(previous_label_column(target.column), spans.previous_aggregate())
 
 
 def counted_rows(label: Label, log: Events) -> np.ndarray:
@@ -32,18 +86,3 @@ def counted_rows(label: Label, log: Events) -> np.ndarray:
     if label.of:
         is_counted &= np.isfinite(log.numbers(label.of))
     return is_counted
-
-
-def _aggregate(
-    label: Label, log: Events, users: np.ndarray, starts: np.ndarray, ends: np.ndarray
-) -> np.ndarray:
-    is_used = counted_rows(label, log)
-    rows = log.timeline if is_used.all() else log.timeline[is_used]
-    ranges = Ranges(rows.rows_before(users, starts)[None], rows.rows_before(users, ends), len(rows))
-    if label.of:
-        aggregates = NumberAggregates(ranges, rows, log.numbers(label.of)[is_used])
-        return getattr(aggregates, label.aggregate)[0]
-    count = ranges.count[0]
-    if label.aggregate == "count":
-        return count
-    return (count == 0 if label.aggregate == "none" else count > 0).astype(np.int64)

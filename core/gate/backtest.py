@@ -6,9 +6,9 @@ import numpy as np
 
 from ..evaluation.results import Scores
 from ..examples.coverage import Coverage
-from ..examples.definitions import MAIN, previous_label_column
+from ..examples.definitions import MAIN
 from ..examples.kinds import example_kind
-from ..examples.labels import compute_label, compute_previous_label
+from ..examples.labels import with_label
 from ..inference.bundle import Bundle
 from ..inference.examples import HistoryExamples
 from ..inference.onnx_backend import OnnxBackend
@@ -47,10 +47,8 @@ def score_at_cutoff(
         for target, fitted, output in zip(
             spec.targets, bundle.schema.targets, outputs, strict=False
         ):
-            assert target.label
-            y_true = fitted.encode(compute_label(target.label, log, examples.timeline, coverage))
-            previous = compute_previous_label(target.label, log, examples.timeline)
-            table = examples.table.append_column(previous_label_column(target.column), previous)
+            table = with_label(examples.table, target, log, examples.timeline, coverage)
+            y_true = fitted.labels(table)
             y_pred = {
                 "candidate": output,
                 "constant": np.broadcast_to(fitted.constant, output.shape),

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..examples.coverage import Coverage
 from ..examples.events import Timeline
 from ..examples.kinds import example_kind
-from ..examples.labels import compute_label
+from ..examples.labels import Spans
 from ..examples.period import merge_periods
 from ..examples.tables import InputTable, as_events, open_main_table, user_router
 from ..features.schema import FeatureSchema
@@ -80,25 +80,28 @@ class LabelLookup:
         return self._tables[key]
 
     def _from_log(self, pending: PendingLabels, ids: pa.Array, examples: Timeline) -> np.ndarray:
-        targets = pending.label_schema.targets
-        labels = [pending.labels[target.column] for target in targets]
+        schema = pending.label_schema
+        labels = [pending.labels[target.column] for target in schema.targets]
         cutoff, spans = examples.times[0], [parse_duration(label.within) for label in labels]
         if not self._coverage.covers(cutoff, cutoff + np.array(spans)).any():
-            return np.full((len(examples), len(targets)), np.nan)
+            return np.full((len(examples), schema.label_width), np.nan)
         columns = [name for label in labels for name in (label.of, *label.where) if name]
         table = self._open(columns)
         router = user_router(table, ids)
         # A label's span can hold much of a large log, so its users are taken a share at a time.
         shares = 1 + sum(part.rows for part in table.source.parts) // _MAX_ROWS_AT_ONCE
-        y_true = np.full((len(examples), len(targets)), np.nan)
+        y_true = np.full((len(examples), schema.label_width), np.nan)
         for share in range(shares):
             rows = _read(table, ids, cutoff, cutoff + max(spans), share, shares)
             log = as_events(table, rows, router(rows[table.keys.user]))
             own = np.flatnonzero(examples.groups % shares == share)
             own = own[np.argsort(examples.groups[own])]
-            for index, (target, label) in enumerate(zip(targets, labels, strict=True)):
-                cells = compute_label(label, log, examples[own], self._coverage)
-                y_true[own, index] = target.encode(cells)
+            by_target = []
+            for target, label in zip(schema.targets, labels, strict=True):
+                spans_after = Spans(label, log, examples[own], self._coverage)
+                cells = target.labels_from_log(target.column, spans_after)
+                by_target.append(target.labels(pa.table(cells)))
+            y_true[own] = schema.join_labels(by_target)
         return y_true
 
     def _from_rows(self, schema: FeatureSchema, ids: pa.Array, examples: Timeline) -> np.ndarray:

@@ -111,6 +111,11 @@ class Target(Section):
     def task_class(self) -> type["Task"]:
         return _tasks()[self.task]
 
+    @property
+    def columns(self) -> list[str]:
+        """The label is read from these columns."""
+        return [self.column, *self.task_class.other_columns(self)]
+
     @field_validator("task")
     @classmethod
     def _check_task(cls, task: str) -> str:

@@ -94,7 +94,7 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _check_column_roles(self) -> Self:
-        label_columns = [target.column for target in self.targets]
+        label_columns = self.target_columns
         if self.data.veto:
             label_columns.append(self.data.veto)
         features: list[str] = []
@@ -310,10 +310,7 @@ class Spec(Section):
     @property
     def target_columns(self) -> list[str]:
         """Lists all the columns that the targets' labels are read from."""
-        others = [
-            name for target in self.targets for name in target.task_class.other_columns(target)
-        ]
-        return [*self.tasks, *others]
+        return [name for target in self.targets for name in target.columns]
 
     def _targets_with_setting(self, setting: str) -> list[str]:
         return [target.column for target in self.targets if setting in target.task_class.SETTINGS]
@@ -380,7 +377,9 @@ class Spec(Section):
         """Returns those of `named_columns` that the files at `data.path` must have."""
         if not self.derives_examples:
             return self.named_columns()
-        declared_labels = [target.column for target in self.targets if target.label]
+        declared_labels = [
+            name for target in self.targets if target.label for name in target.columns
+        ]
         columns = {
             column: key
             for column, key in self.named_columns().items()

@@ -41,6 +41,26 @@ class Baseline(Protocol):
     def predict(self, table: pa.Table) -> np.ndarray: ...
 
 
+class LabelSpans(Protocol):
+    """Shows the rows that a `label` counts, in the span that follows each example's time."""
+
+    def aggregate(self) -> pa.Array:
+        """Returns the label's aggregate, which is null unless the data covers the whole span."""
+        ...
+
+    def covered_lengths(self) -> np.ndarray:
+        """Returns how much of each span has passed where the data ends, or NaN if some is lost."""
+        ...
+
+    def time_to_first_row(self) -> np.ndarray:
+        """Returns the time from each span's start to its first row, or infinity without one."""
+        ...
+
+    def values(self, column: str) -> pa.ListArray:
+        """Returns each span's cells of a column, in the order of time."""
+        ...
+
+
 class Guess(NamedTuple):
     """Says how well a task suits a column. `userfold init` writes the best-suited task."""
 
@@ -114,6 +134,11 @@ class Task(Record):
         self.constant = [value / total_weight for value in sums]
 
     # Labels
+
+    @classmethod
+    def labels_from_log(cls, column: str, spans: LabelSpans) -> dict[str, pa.Array]:
+        """Returns the target's column and its `other_columns`, for a target that has a `label`."""
+        return {column: spans.aggregate()}
 
     @property
     def label_columns(self) -> list[str]:

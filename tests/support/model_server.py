@@ -57,9 +57,10 @@ def _as_array(column):
 
 
 @contextmanager
-def model_server(job, *flags, environment=None):
+def model_server(job, *flags, environment=None, program=None):
     port = free_port()
-    command = [Path(sys.executable).with_name("userfold"), "serve", "job", f"--store={job.store}"]
+    program = program or [Path(sys.executable).with_name("userfold")]
+    command = [*program, "serve", "job", f"--store={job.store}"]
     command += [f"--port={port}", "--poll-seconds=0.1", *flags]
     with background(command, job.folder / "serve.log", environment) as process:
         server = ModelServer(f"127.0.0.1:{port}")

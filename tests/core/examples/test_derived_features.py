@@ -10,7 +10,7 @@ from userfold.core.examples.cutoffs import cutoff_times, examples_at
 from userfold.core.examples.definitions import MAIN, Derivation, DerivedFeature, Span, TableColumns
 from userfold.core.examples.events import sort_events
 from userfold.core.examples.features import compute_features
-from userfold.core.examples.labels import compute_label
+from userfold.core.examples.labels import Spans
 from userfold.core.spec.history import Label
 
 SEEDS = range(6)
@@ -136,17 +136,22 @@ def test_labels_cover_their_span_and_an_unfinished_span_gives_none(aggregate):
     of = "x" if aggregate in ("sum", "mean", "min", "max") else None
     label = Label(aggregate=aggregate, within=3, of=of, where={"kind": ["a", "b"]})
     examples = examples_at(cutoff_times(2, 0, 20), events(log).timeline, np.inf)
-    expected = []
+    expected, counted_times = [], []
     for user, time in zip(examples.groups, examples.times, strict=True):
         rows = log[(log.user == user) & log.time.between(time, time + 3, "left")]
         rows = rows[rows.kind.isin(["a", "b"])]
+        counted_times.append(sorted((rows.dropna(subset=of) if of else rows).time))
         counts = {"none": len(rows) == 0, "any": len(rows) > 0, "count": len(rows)}
         value = rows.x.agg(aggregate) if of else counts[aggregate]
         expected.append(float(value) if time + 3 <= 17 else np.nan)
-    labels = compute_label(
-        label, events(log), examples, Coverage(start=-np.inf, end=17, has_dates=False)
-    )
-    np.testing.assert_allclose(labels.to_pandas().astype(float), expected, atol=1e-12)
+    spans = Spans(label, events(log), examples, Coverage(start=-np.inf, end=17, has_dates=False))
+    np.testing.assert_allclose(spans.aggregate().to_pandas().astype(float), expected, atol=1e-12)
+    assert [sorted(times) for times in spans.values("time").to_pylist()] == counted_times
+    first_times = [min(times, default=np.inf) for times in counted_times]
+    np.testing.assert_allclose(spans.time_to_first_row(), first_times - examples.times)
+    is_begun = examples.times < 17
+    lengths = np.minimum(17 - examples.times, 3)
+    np.testing.assert_allclose(spans.covered_lengths()[is_begun], lengths[is_begun])
 
 
 @pytest.mark.parametrize("active", [np.inf, 1.5])
