@@ -15,7 +15,7 @@ from ..io.column_types.cells import Cells, as_labels, as_numbers
 from ..io.column_types.type_inference import ColumnType
 from ..io.label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
 from ..nn.networks.interface import FIRST_SLOT
-from ..tasks import FittedTarget, Task
+from ..tasks import FittedTarget, Task, has_label
 from .samples import SampleInput
 from .transforms import Operation
 
@@ -300,6 +300,8 @@ class FeatureSchema(Document):
         transposed = np.empty((self.label_width, len(by_target[0])))
         for positions, y_true in zip(self.label_positions(), by_target, strict=True):
             transposed[positions] = y_true.T
+            if y_true.ndim > 1:  # a missing label has none of its numbers
+                transposed[np.ix_(positions, ~has_label(y_true))] = np.nan
         return transposed.T
 
     def labels(self, table: pa.Table) -> np.ndarray:

@@ -15,7 +15,9 @@ from ..evaluation.results import (
     Curves,
     DataChecks,
     Evaluation,
+    Scores,
     TargetEvaluation,
+    is_earlier_version,
 )
 from ..formatting import VIEW_TITLES, format_number, format_time
 from ..runs.outputs.model import TrainingSummary
@@ -54,6 +56,7 @@ def render_report(contents: ReportContents) -> str:
         warnings=[*contents.snapshot_warnings, *output_warnings],
         performance=contents.performance,
         performance_chart=performance_chart,
+        shown_baselines=_shown_baselines,
         target_charts=_target_charts,
         lift_by_decile=lift_by_decile,
         time_range=_time_range,
@@ -128,6 +131,12 @@ def _federated_charts(rounds: list[RoundRecord]) -> list[Chart]:
     ]
 
 
+def _shown_baselines(scores: Scores) -> list[str]:
+    """Returns the live model and then the simple rules."""
+    baselines = [name for name in scores.baselines if not is_earlier_version(name)]
+    return sorted(baselines, key=lambda name: name != "live")
+
+
 def _target_charts(target: TargetEvaluation) -> list[Chart]:
     if not target.curves:  # federated sites do not send their curves
         return []
@@ -136,7 +145,8 @@ def _target_charts(target: TargetEvaluation) -> list[Chart]:
     charts = []
     if curves["candidate"].roc:
         charts += [_roc_chart(curves), _precision_recall_chart(curves)]
-    charts.append(_calibration_chart(curves))
+    if curves["candidate"].calibration:
+        charts.append(_calibration_chart(curves))
     if curves["candidate"].residuals:
         charts.append(_residuals_chart(curves["candidate"]))
     return charts

@@ -35,7 +35,7 @@ def check_example_settings(spec: "Spec") -> None:
     _check_spellings(spec)
     _check_conflicts(spec)
     for column in spec.window.known if spec.window else []:
-        if column in spec.tasks:
+        if column in spec.target_columns:
             raise ValueError(
                 f"window.known lists the target {column!r}, which would leak the label. Remove it."
             )
