@@ -90,7 +90,7 @@ class Log:
             return main.end - (main.end - main.start) / 4
         if not data.lookback:
             return -np.inf
-        delays = [data.label_delay or 0, example_kind(self.spec).period_length]
+        delays = [data.label_delay or 0, example_kind(self.spec).spacing]
         lengths = [
             *map(parse_duration, [data.lookback, *delays]),
             2 * max(self._label_spans, default=0),

@@ -35,8 +35,10 @@ class UsersAtCutoffs(RowsWithHistory):
     def __init__(self, spec: Spec, cutoffs: Cutoffs) -> None:
         super().__init__(spec)
         self._cutoffs = cutoffs
-        self.period_length = parse_duration(cutoffs.every)
+        self.spacing = parse_duration(cutoffs.every)
         self.judged_times = cutoffs.newest
+        if cutoffs.active:
+            self.eligibility = f"within {cutoffs.active} before"
         self._keys = TableColumns(user=spec.data.user, time=spec.data.time)
         self._labels = {target.column: target.label for target in spec.targets if target.label}
 
@@ -65,7 +67,7 @@ class UsersAtCutoffs(RowsWithHistory):
             coverage = coverage.until(end)
         coverage = super().place(coverage).coverage
         spans = [parse_duration(label.within) for label in self._labels.values()]
-        cutoffs = _place_cutoffs(self.spec, self.period_length, spans, coverage)
+        cutoffs = _place_cutoffs(self.spec, self.spacing, spans, coverage)
         period = period_up_to(cutoffs[-1], self.spec) if selects_by_time(self.spec) else None
         return ExampleTimes(coverage=coverage, period=period, cutoffs=cutoffs, label_spans=spans)
 

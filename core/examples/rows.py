@@ -62,9 +62,11 @@ class Rows:
     #: Whether there is an example for each row. Otherwise there is one for each user at a time.
     one_per_row = True
     #: The time between one user's examples, if it is fixed.
-    period_length = 0.0
+    spacing = 0.0
     #: Early stopping and the gate judge this many of the newest times, if the spec says how many.
     judged_times: int | None = None
+    #: Says in messages when a user must have a row, to be scored at a time.
+    eligibility = "before"
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from ..errors import InputError
 from ..examples.definitions import MAIN, Derivation
 from ..examples.events import Events, Timeline
+from ..examples.kinds import example_kind
 from ..examples.tables import ROW_NUMBER
 from ..examples.windows import Windows
 from ..features.parse_options import ParseOptions
@@ -120,7 +121,7 @@ class VersionExamples:
         coverage = self._splits.output.summary.coverages.get(MAIN)
         logs.skip(coverage.lost if coverage else [])  # as `score` would today
         ids = self._test.user_ids.cast(pa.string())
-        if self._spec.cutoffs:
+        if not example_kind(self._spec).one_per_row:
             return self._all_of_them(self._at_cutoffs(logs, ids))
         tables = logs.of_rows(self._row_numbers(logs.source), ids)
         return self._all_of_them(map(self._with_positions, tables))
@@ -188,8 +189,9 @@ class VersionExamples:
         source = Source(files.files, spec.data, spec.named_columns(), files.lookup_files)
         source.restore_schema(files.inferred)
         user, ids = spec.data.user, self._test.user_ids
-        sequence = spec.data.sequence if spec.window else None
-        time = spec.data.time if spec.window or spec.derives_examples else None
+        kind = example_kind(spec)
+        sequence = spec.data.sequence if kind.view.is_sequence else None
+        time = spec.data.time if kind.view.is_sequence or kind.derives_features else None
         columns = [name for name in (user, sequence, time, period and period.column) if name]
         user_number = Router(ids, np.arange(len(ids), dtype=np.int32), ids.type)
 
@@ -198,10 +200,10 @@ class VersionExamples:
             is_test_row = user_number(table[user]) != NOWHERE
             if period:
                 is_test_row &= period.includes(table)
-            if time and spec.derives_examples:
+            if time and kind.derives_features:
                 times = as_numbers(table[time]).astype(np.float64)
                 is_test_row &= np.isfinite(times)
-                if not spec.window:  # events are ordered by these rounded times
+                if not kind.view.is_sequence:  # events are ordered by these rounded times
                     table = table.drop_columns(time).append_column(time, [times])
             tables.append(table.filter(is_test_row))
         keys = pa.concat_tables(tables)

@@ -17,7 +17,7 @@ from ..examples.kinds import example_kind
 from ..examples.tables import TableScan, sample_users, scan
 from ..formatting import format_time
 from ..spec import Spec
-from ..spec.durations import NEWEST, parse_duration
+from ..spec.durations import NEWEST
 from .bundle import Bundle
 from .examples import HistoryExamples
 
@@ -35,6 +35,7 @@ class ScoredLogs:
         self._bundle = bundle
         self._derivation = bundle.derivation
         self._spec = spec
+        self._kind = example_kind(spec)
         self._examples = examples
         self._main = examples.tables[MAIN]
         self._user_count = len(examples.source.ids.values.drop_null())
@@ -51,13 +52,13 @@ class ScoredLogs:
             columns = [c for c in table.columns if c not in (table.keys.user, table.keys.time)]
             rows = sample_table(self._scans[name].sample, columns)
             coverages = {name: table_scan.coverage for name, table_scan in self._scans.items()}
-            until = self._time if spec.cutoffs and self._as_of not in (None, NEWEST) else None
+            until = self._time if self._as_of not in (None, NEWEST) else None
             logs[name] = Log(name, rows, coverages, derivation, spec, until)
         return logs
 
     def problems_of_whole_log(self) -> list[Problem]:
         """Some users' rows may have any shape, and what came before training has been checked."""
-        if not self._spec.cutoffs or not self._is_whole_log:
+        if self._kind.one_per_row or not self._is_whole_log:
             return []
         problems, trained_until = [], self._derivation.log_end or -np.inf
         for log in self.logs().values():
@@ -89,23 +90,19 @@ class ScoredLogs:
 
     def examples_of_users(self) -> Iterator[pa.Table]:
         """Yields an example for each eligible user, from their rows before the time."""
-        cutoffs = self._spec.cutoffs
-        assert cutoffs
         time = self._time
         scored_users = 0
-        for examples, _ in self._examples.at_time(example_kind(self._spec), time):
+        for examples, _ in self._examples.at_time(self._kind, time):
             yield examples.table
             scored_users += len(examples)
 
-        when = f"within {cutoffs.active} before" if cutoffs.active else "before"
-        when += f" {format_time(time, self._main.has_dates)}"
+        when = f"{self._kind.eligibility} {format_time(time, self._main.has_dates)}"
         if not scored_users:
             raise InputError(f"No user has a row {when}. Give a later log, or another --as-of.")
         self.skipped += Counter({f"users with no row {when}": self._user_count - scored_users})
 
     @cached_property
     def _time(self) -> float:
-        assert self._spec.cutoffs
         has_dates, source = self._main.has_dates, self._main.source
         as_of, log = self._as_of, self._scans[MAIN]
         end = log.coverage.end
@@ -127,7 +124,7 @@ class ScoredLogs:
             self.warnings += log.coverage.describe_stray_rows(self._main.keys.time)
             return just_after(end, has_dates)
         time = time_like_log(as_of, "--as-of", has_dates)
-        if self._is_whole_log and time - end > parse_duration(self._spec.cutoffs.every):
+        if self._is_whole_log and time - end > self._kind.spacing:
             self.warnings.append(
                 f"The log ends at {format_time(end, has_dates)}, long before {as_of}, so "
                 "every user seems to have been inactive since. Give a newer log if there is one."

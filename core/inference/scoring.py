@@ -17,6 +17,7 @@ from ..checks.findings import Problem, apply_actions, check_repeats, explain_sto
 from ..checks.logs import Log
 from ..errors import InputError
 from ..examples.definitions import MAIN, Derivation
+from ..examples.kinds import example_kind
 from ..examples.period import declared_periods
 from ..examples.tables import ROW_NUMBER, require_one_row_per_user, without_other_tables
 from ..examples.windows import rows_to_end
@@ -74,7 +75,8 @@ class Scoring:
         monitor: InputMonitor | None = None,
         outside: str | None = None,
     ) -> None:
-        if as_of is not None and not spec.cutoffs:
+        self._one_per_row = example_kind(spec).one_per_row
+        if as_of is not None and self._one_per_row:
             raise InputError(
                 "--as-of is only for a model with `cutoffs`. This one scores each row at its "
                 "own time."
@@ -131,7 +133,7 @@ class Scoring:
 
     @property
     def expected_rows(self) -> int:
-        if self._spec.cutoffs:
+        if not self._one_per_row:
             return len(self.source.ids.values)
         return sum(part.rows for part in self.source.parts)
 
@@ -164,7 +166,7 @@ class Scoring:
         examples = self._examples
         keys = examples.key_columns
         with self._hiding_ids():
-            if self._logs and self._spec.cutoffs:
+            if self._logs and not self._one_per_row:
                 yield from self._score(self._logs.examples_of_users(), keys)
             elif examples.keeps_input_order:
                 yield from self._score(examples.of_rows(), keys)
@@ -300,9 +302,9 @@ def _find_other_files(
 
 def _count_series_without_future(schema: FeatureSchema, piece: Piece) -> int:
     column = schema.targets[0].column
-    if not schema.windows or not schema.leads or column not in piece.table.schema.names:
+    if not schema.leads or column not in piece.table.schema.names:
         return 0
-    is_last = rows_to_end(schema.windows.positions(piece.table))[piece.own_rows] == 0
+    is_last = rows_to_end(schema.view.positions(piece.table))[piece.own_rows] == 0
     last_cells = piece.rows[column].filter(is_last)
     return len(last_cells) - last_cells.null_count
 

@@ -62,7 +62,7 @@ def spec_with(key, value):
             "window": {"length": 4},
         }
     ).model_copy(deep=True)
-    if key.startswith("targets.label."):  # which counts only with cut-offs
+    if key.startswith(("cutoffs.", "targets.label.")):  # a label counts only with cut-offs
         vars(spec)["cutoffs"] = Cutoffs(every=1)
     section = spec
     *parents, name = key.split(".")
