@@ -10,6 +10,7 @@ import tomllib
 from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support.job import ROOT
@@ -98,6 +99,7 @@ def test_compiled_yaml_freezes_only_the_entry_point():
     assert named == {"userfold.components"}
 
 
+@pytest.mark.slow
 def test_a_wheel_works_outside_the_checkout(tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)

@@ -13,12 +13,13 @@ from userfold.core import Spec, load_spec
 from userfold.pipelines import run_pipeline
 
 
-def test_from_a_table_to_predictions(tmp_path):
+def test_from_a_table_to_predictions(tmp_path, command, monkeypatch):
     folder = tmp_path / "meine größe"
     folder.mkdir()
+    monkeypatch.chdir(folder)
     table = visits().drop(columns=["amount", "size"]).rename(columns={"x": "x: #1"})
     table.to_csv(folder / "My Visits.csv", index=False)
-    cli("init", "My Visits.csv", "--user", "user", "--target", "bought", cwd=folder)
+    command("init", "My Visits.csv", "--user", "user", "--target", "bought")
     spec = load_spec(folder / "spec.yaml")
     assert spec.features.listed() == {
         "numeric": ["x: #1"],
@@ -34,11 +35,11 @@ def test_from_a_table_to_predictions(tmp_path):
     assert result["artifacts"].keys() >= {"splits", "stats", "report", "bundle"}
     assert load_spec(result["artifacts"]["spec"]).train.epochs == 3
 
-    again = cli(*run, cwd=folder)
-    assert [line.split()[0] for line in again.stderr.splitlines()] == ["snapshot"]
-    assert all(word in again.stdout for word in ("roc_auc", "constant", "Unchanged", "bundle"))
+    again = command.streams(*run)
+    assert [line.split()[0] for line in again.err.splitlines()] == ["snapshot"]
+    assert all(word in again.out for word in ("roc_auc", "constant", "Unchanged", "bundle"))
 
-    cli("predict", "my-visits", "My Visits.csv", "-o", "out.csv", cwd=folder)
+    command("predict", "my-visits", "My Visits.csv", "-o", "out.csv")
     assert pd.read_csv(folder / "out.csv").bought_pred.corr(table.bought) > 0.7
 
 

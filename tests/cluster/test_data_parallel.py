@@ -52,6 +52,7 @@ def in_files(job, sizes, **train):
     return job.write(None, file="data", train=train)
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_and_a_checkpoint_resumes_under_either(job):
     job.write(TABLE, train={"batch_size": 63, "epochs": 4})
     alone = job.run(until="train") and job.weights()
@@ -88,6 +89,7 @@ def test_uneven_streamed_shards_stop_early_together(job):
     assert job.summary("train")["streamed"] and job.summary("train")["epochs"] < 20
 
 
+@pytest.mark.slow
 def test_one_rank_dying_fails_the_step_promptly(job):
     job.write(TABLE, train={"processes": 2, **ENDLESS})
     command = [

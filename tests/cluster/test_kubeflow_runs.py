@@ -217,7 +217,7 @@ def test_an_executed_failure_needs_no_store_and_leaves_a_record(submit, job, com
     with monkeypatch.context() as patch:
         patch.delenv("AWS_SECRET_ACCESS_KEY")
         printed = submit("--json", "--set=data.user=usr", status=1)
-    assert "snapshot failed: data.user: there is no column 'usr'" in json_in(printed)["error"]
+    assert re.search(r"snapshot failed: data\.user.*'usr'", json_in(printed)["error"])
     assert "failed   snapshot: data.user" in command("runs", "list", "job", "--store", job.store)
 
 

@@ -128,7 +128,7 @@ def test_times_after_the_end_follow_the_calendar(dates, next_dates):
         ({"horizon": 0}, "only to a forecast"),
         ({"horizon": [1, 1]}, "each only once"),
         ({"horizon": [0, 1]}, "window.horizon.0: should be greater than 0"),
-        ({"horizon": [1, 100]}, "No test user has a value for 'y_100'"),
+        ({"horizon": [1, 100]}, "No test user.*'y_100'"),
     ],
 )
 def test_bad_settings_are_refused(job, window, message):

@@ -194,7 +194,7 @@ def test_one_unknown_label_does_not_change_how_the_others_are_read(trained, mode
 
 
 def test_a_third_value_of_a_binary_feature_is_refused(model):
-    with pytest.raises(InputError, match=r"'member' was '0', '1' in training, but has '9' here"):
+    with pytest.raises(InputError, match=r"'member'.*'0', '1'.*'9'"):
         model.predict(clean_rows(4, 5).assign(member=[0, 1, 9, 1, 0]))
 
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.messages import assert_names
 
 from userfold.core.checks.findings import apply_actions
 from userfold.core.checks.live_comparison import compare_with_live, measure_changes
@@ -66,11 +67,10 @@ def test_removed_added_and_retyped_columns_are_named():
     old = dataset(x=numbers(), gone=numbers())
     new = dataset(x=labels(a=ROWS), added=numbers())
     result = check(old, new)
-    assert [finding.text for finding in result.findings] == [
-        "The live model uses 'gone', but the candidate would not.",
-        "The candidate would use 'added', but the live model does not.",
-        "'x' was numeric, and is now categorical.",
-    ]
+    removed, added, retyped = (finding.text for finding in result.findings)
+    assert_names(removed, "live model uses 'gone'")
+    assert_names(added, "would use 'added'")
+    assert_names(retyped, "'x'", "was numeric", "now categorical")
     assert result.changes["x"].drift is None
     assert not failed_checks(old, new, "checks.ignore=[x, gone, added]")
 

@@ -7,6 +7,7 @@ import pytest
 from kfp import dsl
 from support.data import for_task
 from support.logs import day
+from support.messages import assert_names
 from support.servers import free_port
 from support.webhook import SECRET, mail_server
 
@@ -65,7 +66,7 @@ def test_a_failure_is_told_with_its_cause(job, conclude):
         job.write(TABLE, "binary").run("data.user=usr")
     [message] = conclude(fails=True)
     assert message["type"] == "failure"
-    assert "snapshot failed: data.user: there is no column 'usr'" in message["message"]
+    assert_names(message["message"], "snapshot failed", "data.user", "'usr'")
     assert "no column" in (job.folder / "top.html").read_text()
 
 

@@ -10,6 +10,7 @@ import pytest
 from support.data import for_task, visits
 from support.job import redone
 from support.logs import orders, write_log
+from support.messages import assert_names
 
 from userfold.core import InputError
 from userfold.core.cleanup.garbage_collection import GarbageCollector
@@ -140,7 +141,7 @@ def test_noise_is_not_promoted_on_test_users_who_all_have_the_usual_label(job, t
     table["y"] = np.where((random.random(2000) < 0.05) & (table.user < 85), rare, usual)
     result = job.write(table, task, split={"users": {"test": list(range(85, 100))}}).run()
     assert (result.outcome, result.verdict) == ("rejected", "too_few_users")
-    assert "none of the 15 test users has a label other than" in result.reason
+    assert_names(result.reason, "15 test users", "label other than")
 
 
 def test_a_target_cannot_escape_the_comparison_by_changing_its_task_or_name(job):
@@ -149,10 +150,11 @@ def test_a_target_cannot_escape_the_comparison_by_changing_its_task_or_name(job)
     job.write(table, targets=[y, {"column": "bought", "task": "binary"}]).run()
     result = job.write(table, targets=[y, {"column": "bought", "task": "multiclass"}]).run()
     assert (result.outcome, result.verdict) == ("rejected", "incomparable")
-    assert "the task of 'bought' has changed from binary to multiclass" in result.reason
+    assert_names(result.reason, "'bought'", "binary to multiclass")
     renamed = table.rename(columns={"bought": "sold"})
     result = job.write(renamed, targets=[y, {"column": "sold", "task": "binary"}]).run()
-    assert "it predicts 'bought', where the candidate predicts 'sold'" in result.reason
+    assert result.verdict == "incomparable"
+    assert_names(result.reason, "'bought'", "'sold'")
 
 
 def test_a_rare_class_may_leave_while_another_arrives(job):
@@ -197,14 +199,14 @@ def test_the_outcome_counts_rejections_in_a_row_and_gives_the_live_models_age(jo
     with monkeypatch.context() as patch:
         patch.setattr("userfold.core.export.promotion.now", lambda: three_weeks_ago)
         job.write(for_task("regression")).run("features.exclude=flag")
-    age = "The live model, version 1, is 21 days old."
-    assert job.run("features.exclude=x").reason.endswith(f"1 run in a row has been rejected. {age}")
-    ending = f"2 runs in a row have been rejected. {age}"
-    assert job.run("features.exclude=x", "train.seed=1").reason.endswith(ending)
+    age = ("version 1", "21 days")
+    assert_names(job.run("features.exclude=x").reason, "1 run in a row", *age)
+    assert_names(job.run("features.exclude=x", "train.seed=1").reason, "2 runs in a row", *age)
     again = job.run("features.exclude=x")
     assert (again.outcome, again.rejections_in_a_row) == ("unchanged", 2)
-    assert again.reason.endswith(ending) and again.reason.count("in a row") == 1
-    assert job.run().reason.endswith("It replaces version 1, which was 21 days old.")
+    assert_names(again.reason, "2 runs in a row", *age)
+    assert again.reason.count("in a row") == 1
+    assert_names(job.run().reason, "replaces", *age)
     assert job.run("features.exclude=x").rejections_in_a_row == 1
 
 

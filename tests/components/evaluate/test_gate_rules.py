@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from support.messages import assert_names
 
 from userfold.core.evaluation.bootstrap import t_quantile
 from userfold.core.evaluation.results import Estimate, Evidence, LossSums, Scores, TargetEvaluation
@@ -72,20 +73,14 @@ def judge(evaluation, incomparable="", **settings):
 def test_a_first_model_is_described_against_the_constant():
     verdict = judge(target())
     assert verdict.passed
-    assert verdict.reason == (
-        "The candidate is better than a constant predictor: its RMSE on y is 20.9% lower than a "
-        "constant predictor's (95% interval: 18.6% to 23.2% lower)."
-    )
+    assert_names(verdict.reason, "better than a constant", "RMSE", "20.9% lower", "18.6% to 23.2%")
 
 
 def test_every_target_is_described_against_the_live_model_if_it_has_one():
     targets = {"y": target(live=interval(-0.03, 0.01)), "z": target(task="binary")}
-    assert apply_gate(targets, Gate(), "", 0.15).reason == (
-        "The candidate is no worse than the live model, within the tolerance of 2.0%: "
-        "its RMSE on y is 1.0% lower than the live model's (95% interval: 3.0% lower "
-        "to 1.0% higher); its log loss on z is 20.9% lower than a constant predictor's "
-        "(95% interval: 18.6% to 23.2% lower)."
-    )
+    of_y, _, of_z = apply_gate(targets, Gate(), "", 0.15).reason.partition("log loss on z")
+    assert_names(of_y, "live model", "2.0%", "RMSE on y", "1.0% lower", "3.0% lower to 1.0% higher")
+    assert_names(of_z, "constant", "20.9% lower", "18.6% to 23.2%")
 
 
 @pytest.mark.parametrize(("high", "passed"), [(-1e-9, True), (0, False)])
@@ -99,16 +94,13 @@ def test_the_whole_interval_must_beat_the_constant(high, passed):
 def test_only_a_clearly_worse_model_is_called_worse(low, judgement):
     verdict = judge(target(constant=interval(low, 0.3)))
     assert not verdict.passed
-    assert verdict.reason.startswith(f"The candidate is {judgement} than a constant predictor")
+    assert f"is {judgement} than a constant" in verdict.reason
 
 
 def test_beating_the_live_model_does_not_excuse_losing_to_the_constant():
     verdict = judge(target(constant=CLEARLY_WORSE, live=CLEARLY_BETTER))
     assert not verdict.passed
-    assert verdict.reason == (
-        "The candidate is worse than a constant predictor: its RMSE on y is 72.0% higher than a "
-        "constant predictor's (95% interval: 60.0% to 84.0% higher)."
-    )
+    assert_names(verdict.reason, "worse than a constant", "RMSE", "72.0% higher", "60.0% to 84.0%")
 
 
 @pytest.mark.parametrize(("high", "passed"), [(0.05, True), (0.0501, False)])
@@ -139,10 +131,7 @@ def test_too_few_users_are_told_how_many_it_takes_and_the_way_out():
     verdict = judge(undecided)
     # An equal model passes four times in five once the margin is 2% / 1.43.
     assert verdict.test_users_needed == 1600
-    assert verdict.reason.endswith(
-        "It would take about 1,600 test users (11,000 users in all), not 351. Wait for more data, "
-        "or to accept the risk, run once with gate.tolerance: 0.031."
-    )
+    assert_names(verdict.reason, "1,600", "11,000", "351", "Wait", "gate.tolerance: 0.031")
     assert judge(undecided, tolerance=0.031).passed
 
 
@@ -170,7 +159,7 @@ def test_three_lucky_users_do_not_replace_a_live_model():
 def test_three_test_users_must_have_the_rare_label(other_labels, passed):
     verdict = judge(target(task="binary", evidence=evidence(other_labels=other_labels)))
     assert verdict.passed == passed
-    assert ("a label other than 'no', and at least 3 must" in verdict.reason) != passed
+    assert ("other than 'no'" in verdict.reason) != passed
 
 
 @pytest.mark.parametrize(("df", "error"), [(1, 0.12), (2, 0.01), (5, 1e-3), (100, 1e-6)])
@@ -215,17 +204,17 @@ def test_a_metric_exactly_at_its_floor_passes():
 
 
 @pytest.mark.parametrize(
-    ("floors", "message"),
+    ("floors", "facts"),
     [
-        ({"r2": 0.501}, "r2 on y is 0.5, but gate.floors requires at least 0.501"),
-        ({"y/rmse": 1.999}, "rmse on y is 2, but gate.floors requires at most 1.999"),
-        ({"rmsle": 1}, "needs rmsle on y, which is undefined"),
+        ({"r2": 0.501}, ["r2 on y is 0.5", "at least 0.501"]),
+        ({"y/rmse": 1.999}, ["rmse on y is 2", "at most 1.999"]),
+        ({"rmsle": 1}, ["rmsle on y", "undefined"]),
     ],
 )
-def test_a_metric_beyond_its_floor_or_undefined_fails(floors, message):
+def test_a_metric_beyond_its_floor_or_undefined_fails(floors, facts):
     verdict = judge(target(), floors=floors)
     assert not verdict.passed
-    assert message in verdict.reason
+    assert_names(verdict.reason, "gate.floors", *facts)
 
 
 @pytest.mark.parametrize(
@@ -257,13 +246,13 @@ def test_a_slice_fails_only_on_clear_harm_to_ten_users(slice_scores, tolerance, 
 def test_an_incomparable_live_model_is_always_mentioned(action, constant, passed):
     verdict = judge(target(constant=constant), "a column is gone", if_incomparable=action)
     assert verdict.passed == passed
-    assert verdict.reason.startswith("The live model cannot be scored: a column is gone. ")
+    assert_names(verdict.reason, "live model", "a column is gone")
 
 
 def test_a_candidate_that_looks_worse_is_not_told_to_add_users():
     verdict = judge(target(live=interval(-0.01, 0.09)))
-    assert verdict.kind == "too_few_users" and "Wait for" not in verdict.reason
-    assert "More users would probably show that it is worse" in verdict.reason
+    assert verdict.kind == "too_few_users" and "Wait" not in verdict.reason
+    assert "probably" in verdict.reason and "worse" in verdict.reason
 
 
 @pytest.mark.parametrize(

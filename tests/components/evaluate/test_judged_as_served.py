@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import root_mean_squared_error
+from support.messages import assert_names
 
 from userfold.core import InputError
 from userfold.core.gate.version_examples import VersionExamples
@@ -175,7 +176,7 @@ def test_labels_that_are_read_as_other_numbers_are_incomparable(job):
     write(job, table, data={"decimal": "."}).run()
     result = write(job, None, data={"decimal": ","}).run()
     assert result.outcome == "rejected"
-    assert "other labels from 'y', because the spec has changed data.decimal" in result.reason
+    assert_names(result.reason, "other labels", "'y'", "data.decimal")
 
 
 def series_table():

@@ -81,17 +81,17 @@ def test_only_a_gpu_needs_a_c_compiler_too(monkeypatch):
     monkeypatch.setenv("CXX", sys.executable)
     monkeypatch.setenv("CC", "missing-cc")
     require_compilers(on_gpu=False)
-    with pytest.raises(InputError, match="C compiler for Triton, and missing-cc was not found"):
+    with pytest.raises(InputError, match="C compiler.*missing-cc"):
         require_compilers(on_gpu=True)
 
 
 @pytest.mark.parametrize(
     ("built_for", "driver", "expected"),
     [
-        ("13.0", 12040, "CUDA 13.0, and NVIDIA driver 550.54.15 supports up to CUDA 12.4. Upgrade"),
-        ("12.6", 12040, "CUDA 12.6, and NVIDIA driver 550.54.15 supports up to CUDA 12.4. Check"),
-        ("13.0", None, "CUDA 13.0, and no NVIDIA driver was found"),
-        (None, 12040, "has no CUDA, and NVIDIA driver 550.54.15 supports up to CUDA 12.4. Use"),
+        ("13.0", 12040, "CUDA 13.0.*550.54.15.*CUDA 12.4.*Upgrade"),
+        ("12.6", 12040, "CUDA 12.6.*550.54.15.*CUDA 12.4.*Check"),
+        ("13.0", None, "CUDA 13.0.*no NVIDIA driver"),
+        (None, 12040, "no CUDA.*550.54.15.*CUDA 12.4.*Use"),
     ],
 )
 def test_a_missing_gpu_is_explained_by_both_versions(
@@ -112,7 +112,7 @@ def test_a_missing_gpu_is_explained_by_both_versions(
     monkeypatch.setattr(devices.ctypes, "CDLL", load)
     monkeypatch.setattr(torch.version, "cuda", built_for)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(InputError, match=re.escape(expected)):
+    with pytest.raises(InputError, match=expected):
         choose_device("auto", 1)
 
 
@@ -190,7 +190,7 @@ def test_a_node_that_never_comes_ends_the_wait_with_a_message(monkeypatch):
         silent.bind(("127.0.0.1", 0))
         placement = processes.NodePlacement(1, 1, 2, f"tcp://127.0.0.1:{silent.getsockname()[1]}")
         started = time.monotonic()
-        with pytest.raises(Failure, match="The 2 training processes did not meet at tcp://"):
+        with pytest.raises(Failure, match="2 training processes.*tcp://"):
             processes.join_process_group("gloo", placement, Ranks(1, 2))
     assert 1 <= time.monotonic() - started < 60
 

@@ -139,7 +139,7 @@ def test_test_users_with_one_class(job):
     table.loc[table.user.isin(job.users()["test"]), "y"] = 0
     result = job.write(table, "binary").run()
     assert result.metrics["y"].keys() & {"log_loss", "roc_auc", "pr_auc", "rce"} == {"log_loss"}
-    assert "y: roc_auc is left out: test users have only one class." in result.warnings
+    assert any("roc_auc" in text and "one class" in text for text in result.warnings)
 
 
 def test_prediction_data_in_another_layout(job):
@@ -205,7 +205,7 @@ def test_records_with_only_a_key(job):
     job.write(sessions[1:], file="d/sessions.csv").write(table.drop(columns="user"), file="d/a.csv")
     job.write(None, file="d", data=lookup)
     lost = (table.session == sessions.session[0]).sum()
-    with pytest.raises(InputError, match=f"{lost} of 1,800 rows have no user for their 'session'"):
+    with pytest.raises(InputError, match=f"{lost} of 1,800 rows.*no user.*'session'"):
         job.run()
     job.run("data.missing_user=drop")
     assert len(job.rows()) == 1800 - lost

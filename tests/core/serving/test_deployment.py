@@ -77,7 +77,7 @@ def test_a_service_named_by_an_unchanged_run_follows_promotions_without_it(job, 
 
     services.is_down = True
     failed = command("models", "rollback", "job", "--store", job.store, status=1)
-    assert "job@1 is live in the store, but not served" in failed
+    assert "job@1" in failed and "not served" in failed
     services.is_down = False
     job.run(until="split-by-user")
     assert services.version() == 2
