@@ -67,7 +67,7 @@ def test_series_that_were_text_stay_apart(job, settings, third):
     assert job.onnx(window, length=3)[0][0, 0] == pytest.approx(alone)
     model = load_model(job.result.artifacts["bundle"])
     assert model.predict(rows.astype(str)).y_pred[1] == pytest.approx(alone)
-    with pytest.raises(InputError, match="'series'.*text.*numbers"):
+    with pytest.raises(InputError, match=r"'series'.*text.*numbers"):
         model.predict(rows.astype({"series": float}))
 
 

@@ -52,7 +52,7 @@ def test_a_class_of_one_user_is_counted_and_not_stored(job):
     assert any(warning.startswith(f"{left_out} training rows") for warning in result.warnings)
 
     job.write(table(60).assign(y=lambda rows: rows.email), task="multiclass")
-    with pytest.raises(InputError, match="fewer than two classes.*training users"):
+    with pytest.raises(InputError, match=r"fewer than two classes.*training users"):
         job.run(until="compute-stats")
 
 

@@ -81,7 +81,7 @@ def test_only_a_gpu_needs_a_c_compiler_too(monkeypatch):
     monkeypatch.setenv("CXX", sys.executable)
     monkeypatch.setenv("CC", "missing-cc")
     require_compilers(on_gpu=False)
-    with pytest.raises(InputError, match="C compiler.*missing-cc"):
+    with pytest.raises(InputError, match=r"C compiler.*missing-cc"):
         require_compilers(on_gpu=True)
 
 
@@ -190,7 +190,7 @@ def test_a_node_that_never_comes_ends_the_wait_with_a_message(monkeypatch):
         silent.bind(("127.0.0.1", 0))
         placement = processes.NodePlacement(1, 1, 2, f"tcp://127.0.0.1:{silent.getsockname()[1]}")
         started = time.monotonic()
-        with pytest.raises(Failure, match="2 training processes.*tcp://"):
+        with pytest.raises(Failure, match=r"2 training processes.*tcp://"):
             processes.join_process_group("gloo", placement, Ranks(1, 2))
     assert 1 <= time.monotonic() - started < 60
 

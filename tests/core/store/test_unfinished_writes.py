@@ -173,6 +173,6 @@ def test_a_manifest_lists_what_was_written_and_needs_all_of_it(location):
         return summary
 
     assert make_output(store, "a", Output, write).files == {"small": 1, "train/part": 2, "copy": 1}
-    with pytest.raises(Failure, match="train/part.*does not have"):
+    with pytest.raises(Failure, match=r"train/part.*does not have"):
         make_output(store, "b", Output, write_and_lose_a_part)
     assert store.list("b") == []
