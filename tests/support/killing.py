@@ -9,20 +9,18 @@ from itertools import count
 
 from userfold.core.store.s3 import S3Store
 
+from .job import ROOT
+
 _CONTEXT = multiprocessing.get_context("forkserver")  # imports torch once, for all attempts
+_STEP_MODULES = [
+    ".".join(("userfold", *file.relative_to(ROOT).with_suffix("").parts))
+    for folder in ("components/*", "core/training", "core/gate", "core/export")
+    for file in sorted(ROOT.glob(f"{folder}/[!_]*.py"))
+]
+_LAZY_IMPORTS = ["torch._dynamo", "torch.onnx", "onnx", "onnxruntime", "pandas"]
 # The server does not have the tests' folder on its path, so this lists what `support.job` imports.
 _CONTEXT.set_forkserver_preload(
-    [
-        "pytest",
-        "userfold.pipelines.retrain",
-        "torch._dynamo",
-        "torch.onnx",
-        "userfold.pipelines.local_run.pipelines",
-        "userfold.components.train.training",
-        "userfold.core.gate.evaluator",
-        "userfold.core.export.bundling",
-        "userfold.core.export.parity",
-    ]
+    ["pytest", "userfold.pipelines.retrain", *_STEP_MODULES, *_LAZY_IMPORTS]
 )
 
 

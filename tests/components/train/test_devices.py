@@ -201,6 +201,7 @@ def test_a_simulated_federation_resumes_with_its_momentum(job, device, monkeypat
     assert_same_weights(job, whole)
 
 
+@pytest.mark.slow
 def test_two_processes_learn_what_one_does(job, device):
     if device == "cuda" and torch.cuda.device_count() < 2:
         pytest.skip("only one GPU is visible")
