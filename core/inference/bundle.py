@@ -122,6 +122,8 @@ class Bundle:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = available_cores()
+        # Otherwise its threads go on spinning after each call, and use up a pod's CPU quota.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.log_severity_level = 3  # errors only
         model = self.read(name)
         try:
