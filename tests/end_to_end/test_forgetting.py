@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from support.data import for_task
-from support.job import ROOT, files_holding
+from support.job import ROOT, files_holding, shared_between_tests
 
 from userfold.core import InputError
 from userfold.core.cleanup.erasure import finish_concurrent_erasure
@@ -38,6 +38,7 @@ def contents(location):
     return {entry.path: store.read(entry.path) for entry in store.list("")}
 
 
+@shared_between_tests
 def train_and_score(job):
     """Returns the first training user, whose cells are the first in the file."""
     rows = pd.concat([ROWS, UNLABELLED])

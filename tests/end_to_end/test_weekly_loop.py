@@ -11,7 +11,7 @@ import pytest
 import yaml
 from support.argo import on_this_machine, run_workflow
 from support.data import for_task
-from support.job import ROOT
+from support.job import ROOT, shared_between_tests
 from support.servers import wait_until
 from support.webhook import SECRET
 from support.workflows import Execution
@@ -26,6 +26,7 @@ FOLLOWED = ["scoring.after_retraining=true", "fail_on=unchanged"]
 
 
 @pytest.fixture
+@shared_between_tests
 def trained(job):
     job.write(TABLE, "binary", cluster={"image": "i", "gpus": 0}).run()
     return job

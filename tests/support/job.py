@@ -1,9 +1,13 @@
 """Runs the components' own functions in this process, with KFP's artifacts."""
 
+import copy
+import functools
 import inspect
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -181,6 +185,30 @@ class Job:
                 cells = column.to_numpy(np.float64, na_value=np.nan)
             feed[item["name"]] = cells.reshape(-1, length)
         return onnxruntime.InferenceSession(self.bundle_file("model.onnx")).run(None, feed)
+
+
+def shared_between_tests(prepare):
+    """Runs `prepare(job, …)` once, and gives each later job the files and state that it left.
+
+    A store records its own path, so the job moves to a folder that is put back for each test.
+    """
+    prepared = {}
+
+    @functools.wraps(prepare)
+    def share(job, *arguments):
+        if job.store != str(job.folder / "store"):
+            return prepare(job, *arguments)
+        if arguments not in prepared:
+            first = Job(Path(tempfile.mkdtemp(prefix="shared-", dir=job.folder.parent)))
+            prepared[arguments] = first, prepare(first, *arguments)
+            shutil.copytree(first.folder, f"{first.folder}-untouched")
+        first, returned = prepared[arguments]
+        shutil.rmtree(first.folder)
+        shutil.copytree(f"{first.folder}-untouched", first.folder)
+        vars(job).update(copy.deepcopy(vars(first)))
+        return copy.deepcopy(returned, {id(first): job})
+
+    return share
 
 
 def redone(result):

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from support.job import shared_between_tests
 
 UNTIL = {"until": "compute-stats"}
 BREAKS = {
@@ -67,6 +68,7 @@ class Schedule:
         return self.job.run(*overrides, until=until)
 
 
+@shared_between_tests
 def start(job, layout="folder"):
     schedule = Schedule(job, layout)
     assert not schedule.run({number: week(number) for number in range(6)}).reason

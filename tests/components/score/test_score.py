@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 from support.data import for_task
+from support.job import shared_between_tests
 from support.logs import day, orders, write_log
 
 from userfold.core import InputError
@@ -21,6 +22,7 @@ def week(number, task="binary"):
     return table.assign(at=day(7 * number) + pd.to_timedelta(table.index, "min"))
 
 
+@shared_between_tests
 def train(job, task="binary"):
     settings = {"features": {"exclude": ["at"]}, "scoring": {"path": "current.csv"}}
     job.write(week(0, task), task, "weeks/0.csv", data={"path": "weeks", "time": "at"}, **settings)

@@ -10,7 +10,7 @@ from threading import Barrier
 import pandas as pd
 import pytest
 from support.data import for_task
-from support.job import Job, redone
+from support.job import Job, redone, shared_between_tests
 
 from userfold.core import InputError, load_model
 
@@ -18,6 +18,7 @@ TABLE = for_task("regression")
 
 
 @pytest.fixture
+@shared_between_tests
 def two_versions(job):
     job.write(TABLE).run("features.exclude=flag")
     assert job.run().version == 2

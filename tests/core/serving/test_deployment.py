@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from support.data import for_task
-from support.job import Job
+from support.job import Job, shared_between_tests
 
 from userfold.core import InputError
 from userfold.core.errors import Failure
@@ -48,12 +48,17 @@ def serving_files(job):
     return {file: file.read_bytes() for file in files if file.is_file()}
 
 
+@shared_between_tests
+def train_first_version(job):
+    job.write(TABLE).run("features.exclude=flag")
+
+
 @pytest.fixture
 def services(job, monkeypatch):
     """`shop` serves version 1, as the docs set it up."""
     services = Services()
     monkeypatch.setattr("userfold.core.kubernetes_api.CustomObjects", lambda *_: services)
-    job.write(TABLE).run("features.exclude=flag")
+    train_first_version(job)
     services.by_name["shop"] = manifest(job)
     return services
 
