@@ -7,7 +7,7 @@ SERVERS := minio-server minio-client etcd kubernetes-server kubernetes-client se
 PYTEST := PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" \
 	pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-all test-gpu bytecode lint format services generated constraints
+.PHONY: demo test test-slow test-all test-gpu bytecode image-parts lint format services generated constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/userfold demo
@@ -24,6 +24,10 @@ test-all: bytecode services
 # The tests start many processes, and PYTHONDONTWRITEBYTECODE would have each compile it all.
 bytecode: $(VENV)/.dev
 	$(BIN)/python -m compileall -q cli components core pipelines
+
+# The base system and the wheels that the container tests build their image from.
+image-parts: $(VENV)/.dev services
+	cd tests && ../$(BIN)/python -c 'from support import containers; containers.fetch_image_parts()'
 
 # For a machine with an NVIDIA GPU. Without one it fails, and says why.
 test-gpu: $(VENV)/.dev

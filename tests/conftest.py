@@ -101,6 +101,16 @@ def pytest_collection_modifyitems(items):
         "test_report",
         "test_examples",
         "test_compiled_pipelines",
+        "test_devices",
+        "test_floors",
+        "test_seaweedfs_overlay",
+        "test_kubernetes",
+        "test_mlflow",
+        "test_databases",
+        "test_faulty_logs",
+        "test_every_setting",
+        "test_gate",
+        "test_new_rows",
     )
     places = {name: place for place, name in enumerate(longest)}
     items.sort(key=lambda item: places.get(item.path.stem, len(longest)))

@@ -47,19 +47,19 @@ def _base_system():
 def _wheels():
     """Downloaded out here, where pip knows this machine's indexes and certificates."""
     folder, pins = _CACHE / "wheels", ROOT / "constraints.txt"
-    _run(
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "-d",
-        folder,
-        "-c",
-        pins,
-        f"{ROOT}[delta,federated,lmdb,mlflow,mongodb,sql]",
-        "setuptools",
-    )
+    wanted = pins.read_text() + (ROOT / "pyproject.toml").read_text()
+    downloaded_for = folder / "downloaded-for.txt"
+    if not downloaded_for.exists() or downloaded_for.read_text() != wanted:
+        packages = [f"{ROOT}[delta,federated,lmdb,mlflow,mongodb,sql]", "setuptools"]
+        _run(sys.executable, "-m", "pip", "download", "-d", folder, "-c", pins, *packages)
+        downloaded_for.write_text(wanted)
     return folder
+
+
+def fetch_image_parts():
+    """Does the slow downloads ahead of the first test that needs the image."""
+    _base_system()
+    _wheels()
 
 
 class Podman:
