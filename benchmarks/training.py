@@ -25,8 +25,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from userfold.core import InputError, Inputs, Shape
 from userfold.core.nn.building import build_network
 from userfold.core.spec.model import Model
-from userfold.core.training.devices import choose_device, prepare_process
-from userfold.core.training.precision import allow_tf32
+from userfold.core.training.devices import allow_tf32, choose_device, prepare_process
 
 BATCH = 1024
 LENGTH = 30

@@ -77,11 +77,8 @@ class Study(Document):
 
 def run_search(spec: Spec, location: str, trial_count: int, listener: Listener) -> Study:
     """Adds trials to the stored study of this spec and data, until it has `trial_count`."""
-    if spec.train.federated or spec.train.resume:
-        raise InputError(
-            "tune trains each trial centrally and from scratch. Remove train.federated and "
-            "train.resume."
-        )
+    if spec.train.resume:
+        raise InputError("tune trains each trial from scratch. Remove train.resume.")
     store = open_store(absolute(location))
     store.prepare()
     spec = parse_spec(dump_spec(without_sources(fetch_for_training(spec, store))), _TRIAL_OVERRIDES)

@@ -70,7 +70,7 @@ def _require_trainable(step: StepContext, rows: Splits, stats: StatsOutput) -> N
     folds = rows.output.summary.folds
     require_trainable_data(spec, schema, stats.load_stats(step.store), rows, folds)
     if spec.classes():
-        from ...core.training.dry_run import try_own_classes  # it imports torch
+        from ...core.training.fit import try_own_classes  # it imports torch
 
         try_own_classes(spec, schema, rows)
 

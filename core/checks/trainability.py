@@ -19,14 +19,14 @@ from ..spec.section import parse_size
 def require_trainable_data(
     spec: Spec, schema: FeatureSchema, stats: Stats, splits: SplitRows, folds: list[Fold]
 ) -> None:
-    if spec.train.epochs != 0:
-        for own_splits in [splits.for_fold(fold) for fold in folds] or [splits]:
+    for own_splits in [splits.for_fold(fold) for fold in folds] or [splits]:
+        if spec.train.epochs != 0:
             _require_training_labels(spec, schema, own_splits)
             _require_validation_labels(spec, schema, own_splits)
+        if spec.train.federated:
+            _require_clients(spec, schema, own_splits, stats)
     # With folds, "train" holds all users, and each of them is tested.
     _require_test_labels(spec, schema, splits, "train" if folds else "test")
-    if spec.train.federated:
-        _require_clients(spec, schema, splits, stats)
 
 
 def _labels(

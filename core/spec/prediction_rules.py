@@ -15,7 +15,6 @@ def _check_folds(spec: "Spec") -> None:
     conflicts = {
         "split.holdout": (spec.split.holdout, "the folds test every period"),
         "split.users": (len(spec.split.open_shares()) < 3, "the folds test every user"),
-        "train.federated": (spec.train.federated, "a federation trains one model"),
         "train.resume": (spec.train.resume, "a checkpoint belongs to one model"),
     }
     for key, (is_set, reason) in conflicts.items():

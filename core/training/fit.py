@@ -10,9 +10,15 @@ from typing import NamedTuple
 import torch
 
 from ..errors import Failure
-from ..nn.defaults import unused_model_settings
+from ..features.schema import FeatureSchema
+from ..features.split_rows import SplitRows
+from ..nn.defaults import unused_model_settings, with_defaults
+from ..nn.examples import Examples
+from ..nn.loss import Loss
 from ..nn.predictor import Predictor
+from ..plugins import instantiate
 from ..progress import emit
+from ..spec import Spec
 from ..spec.train import Train
 from .dataset import Dataset
 from .devices import SINGLE_PROCESS, Ranks, prepare_process
@@ -29,6 +35,7 @@ _NO_GAIN = 0.005  # if training lowers the loss by less, the live model's weight
 _DRIFTED_GAIN = 0.1  # if training lowers the loss by more, the live model no longer fitted
 _MARGIN = 0.01
 _MARGIN_IF_REQUESTED = 0.05  # for `warm_start: true`
+_ROWS_TRIED = 8
 
 
 class Fitted(NamedTuple):
@@ -160,3 +167,21 @@ def _gain_of_warm_start(session: TrainingSession) -> float:
 
 def _gain(loss_before: float, loss: float) -> float:
     return (loss_before - loss) / max(abs(loss_before), 1e-12)  # a user's own loss may be negative
+
+
+@torch.no_grad()
+def try_own_classes(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> None:
+    """Tries the user's own classes on a few rows, so that they fail before a GPU is requested."""
+    predictor = Predictor(with_defaults(spec.model, schema, on_gpu=False), schema).eval()
+    rows = next(splits.tables("train", schema.columns))[:_ROWS_TRIED]
+    examples = Examples.encode(rows, schema, predictor.preprocess)
+    batch = next(examples.batches(_ROWS_TRIED, examples.indices))
+    scores = predictor.scores(batch.inputs)
+    if spec.cluster.cpu_image:
+        return  # the other classes may need packages that only the train step's image has
+    Loss(spec, schema)(scores, batch)
+    if federated := spec.train.federated:
+        if federated.update:
+            instantiate(federated.update, **federated.update_options)
+        if federated.aggregation:
+            instantiate(federated.aggregation, **federated.aggregation_options)

@@ -1,25 +1,82 @@
-"""The learner takes training steps, and owns every tensor that a checkpoint must restore."""
+"""The learner takes training steps, and owns every tensor that a checkpoint must restore.
+
+Federated clients build and step their optimizers with the same functions.
+"""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from ..features.schema import FeatureSchema
 from ..nn.examples import Batch
 from ..nn.loss import Loss
+from ..nn.networks.architecture import small_data_factor
 from ..nn.predictor import Predictor
 from ..spec.train import Train
-from .devices import SINGLE_PROCESS, Ranks
+from .devices import (
+    SINGLE_PROCESS,
+    Ranks,
+    allow_tf32,
+    choose_precision,
+    keep_recurrent_layers_in_fp32,
+    trains_with_tf32,
+)
 from .member import add_prefix, select_prefix
-from .optimizer import make_optimizer, optimizer_step, set_learning_rate
-from .precision import allow_tf32, choose_precision, keep_recurrent_layers_in_fp32, trains_with_tf32
 
 _STEPS_BETWEEN_UPDATES = 4  # in long epochs, where updating at each step would only cost time
 _SHORT_EPOCH_STEPS = 32
 _DECAY_OFFSET = 8  # the average reaches back over about the last eighth of the steps
+_NO_LOSS_SCALING = torch.GradScaler("cpu", enabled=False)
+
+
+def make_optimizer(
+    parameters: list[nn.Parameter], settings: Train, schema: FeatureSchema
+) -> Optimizer:
+    weight_decay = settings.weight_decay
+    if weight_decay is None:
+        is_adamw = settings.optimizer == "adamw"
+        weight_decay = 0.1 * small_data_factor(schema.rows) if is_adamw else 0.0
+    if settings.optimizer == "sgd":
+        # Not fused: if loss scaling skips the first step, fused SGD leaves its momentum unset.
+        return SGD(parameters, settings.learning_rate, momentum=0.9, weight_decay=weight_decay)
+    adam_class = AdamW if settings.optimizer == "adamw" else Adam
+    fused = not parameters[0].is_meta  # the tests' stand-in for a GPU has no fused kernels
+    return adam_class(parameters, settings.learning_rate, weight_decay=weight_decay, fused=fused)
+
+
+def set_learning_rate(optimizer: Optimizer, learning_rate: float) -> None:
+    optimizer.param_groups[0]["lr"] = learning_rate
+
+
+def optimizer_step(
+    optimizer: Optimizer,
+    loss: Tensor,
+    clip_norm: float | None,
+    scaler: torch.GradScaler = _NO_LOSS_SCALING,
+    adjust_gradients: Callable[[], None] | None = None,
+) -> None:
+    """Backpropagates the loss, clips the gradients, updates the weights and clears the gradients.
+
+    `adjust_gradients` is called just before clipping, when the gradients are no longer scaled.
+    """
+    parameters = optimizer.param_groups[0]["params"]
+    scaler.scale(loss).backward()
+    if clip_norm or adjust_gradients:  # otherwise the step unscales them, which is cheaper
+        scaler.unscale_(optimizer)
+    if adjust_gradients:
+        adjust_gradients()
+    if clip_norm:
+        nn.utils.clip_grad_norm_(parameters, clip_norm)
+    scaler.step(optimizer)
+    scaler.update()
+    for parameter in parameters:  # this is `zero_grad`, without its overhead on each call
+        parameter.grad = None
 
 
 def trainable_parameters(module: nn.Module) -> list[nn.Parameter]:

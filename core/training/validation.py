@@ -16,7 +16,7 @@ from ..nn.predictor import Predictor
 from ..spec import Spec
 from ..tasks import has_label
 from .dataset import JudgedRows
-from .precision import allow_tf32
+from .devices import allow_tf32
 
 #: Conformal prediction raises the level by about 1 / users. With very few users, that would make
 #: the intervals useless.

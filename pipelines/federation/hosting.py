@@ -82,9 +82,9 @@ def scratch_folder() -> Path:
 def require_trainable_at_sites(spec: Spec) -> None:
     if not spec.train.federated:
         raise InputError("The spec is not federated. Add train: {federated: {rounds: 20}}.")
-    if spec.data.samples or spec.train.federated.partition:
+    if spec.data.samples or spec.split.folds or spec.train.federated.partition:
         raise InputError(
-            "Training across real sites supports neither data.samples nor "
+            "Training across real sites does not support data.samples, split.folds or "
             "train.federated.partition. Remove them from the spec."
         )
 

@@ -10,10 +10,12 @@ from support.data import for_task
 from support.job import redone
 
 from userfold.components import run_step
-from userfold.core import InputError
+from userfold.core import InputError, load_spec
 from userfold.core.nn.inference import predict_table
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.store import open_store
+from userfold.core.training.learner import Learner
+from userfold.pipelines.federation.hosting import require_trainable_at_sites
 
 FOLDS = {"folds": 3}
 NUMBERS = range(1, 4)
@@ -135,6 +137,34 @@ def test_pods_train_the_folds_and_the_train_step_only_joins_them(job, monkeypatc
     monkeypatch.delattr("userfold.components.train.training.train_model")
     job.call("train")
     assert job.stored("train", "fold-2/weights.safetensors") == in_one_pod
+
+
+def test_streamed_folds_train_on_their_own_users_only(job, monkeypatch):
+    monkeypatch.setattr("userfold.core.io.formats.columnar.rows_in_chunk", lambda columns: 100)
+    table = for_task("regression")
+    table = table.assign(x=table.user, user="id " + table.user.astype(str))
+    sections = {"features": {"transform": "none"}, "train": {"epochs": 1, "memory": "20K"}}
+    seen, step = [], Learner.step
+
+    def watched_step(self, batch, number, learning_rate):
+        if number == 0:
+            seen.append(set())
+        seen[-1] |= {f"id {x:.0f}" for x in batch.inputs.numbers[:, 0].tolist()}
+        step(self, batch, number, learning_rate)
+
+    monkeypatch.setattr(Learner, "step", watched_step)
+    job.write(table, file="d.parquet", split=FOLDS, **sections).run(until="train")
+    assert job.summary("train")["streamed"]
+    assert seen == [users_of(job, fold, "train") for fold in NUMBERS]
+
+
+def test_a_federation_is_simulated_in_folds(job):
+    train = {"epochs": None, "federated": {"rounds": 2, "clients_per_round": 10}}
+    job.write(for_task("regression", users=40), split={"folds": 2}, train=train).run()
+    assert [fold["unit"] for fold in job.summary("train")["folds"]] == ["round", "round"]
+    assert job.evaluation().users == 40
+    with pytest.raises(InputError, match=r"split\.folds"):
+        require_trainable_at_sites(load_spec(job.spec_file))
 
 
 def test_gc_keeps_what_the_next_run_reuses(job, command):

@@ -60,6 +60,13 @@ def test_trials_share_the_loaded_rows_and_score_as_runs_do(job, command, monkeyp
     assert "train.learning_rate" in comparison["differences"]
 
 
+def test_a_simulated_federation_is_tuned(job):
+    train = {"epochs": None, "federated": {"rounds": 1, "clients_per_round": 5}}
+    spec = load_spec(job.write(for_task("regression"), train=train).spec_file)
+    first, second = run_search(spec, job.store, 2, lambda event: None).trials
+    assert second.failure is None and first.score != second.score
+
+
 def test_the_command_writes_a_spec_that_runs_from_elsewhere(job, command, monkeypatch):
     monkeypatch.chdir(job.folder)
     job.write(for_task("regression"), train={"epochs": 2, "learning_rate": 1e-5})

@@ -15,8 +15,8 @@ from ...nn.predictor import Predictor
 from ...plugins import instantiate
 from ...spec import Spec
 from ..batches import default_batch_size
-from ..optimizer import make_optimizer, optimizer_step, set_learning_rate
-from ..precision import allow_tf32, trains_with_tf32
+from ..devices import allow_tf32, trains_with_tf32
+from ..learner import make_optimizer, optimizer_step, set_learning_rate
 from ..validation import validate
 
 Weights = dict[str, Tensor]

@@ -14,8 +14,8 @@ from userfold.core.nn.predictor import Predictor
 from userfold.core.spec import feasibility
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.training import learner
+from userfold.core.training.devices import keep_recurrent_layers_in_fp32
 from userfold.core.training.federated.simulation import SimulatedClients
-from userfold.core.training.precision import keep_recurrent_layers_in_fp32
 
 TABLE = for_task("regression")
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)

@@ -20,8 +20,7 @@ from userfold.core.spec.feasibility import require_compilers
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS, Model
 from userfold.core.spec.train import Train
 from userfold.core.training import devices, learner
-from userfold.core.training.devices import Ranks, choose_device, count_processes
-from userfold.core.training.precision import choose_precision
+from userfold.core.training.devices import Ranks, choose_device, choose_precision, count_processes
 
 CUDA = torch.device("cuda")
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
