@@ -301,7 +301,7 @@ class FeatureSchema(Document):
         for positions, y_true in zip(self.label_positions(), by_target, strict=True):
             transposed[positions] = y_true.T
             if y_true.ndim > 1:  # a missing label has none of its numbers
-                transposed[np.ix_(positions, ~has_label(y_true))] = np.nan
+                transposed[positions] = np.where(has_label(y_true), y_true.T, np.nan)
         return transposed.T
 
     def labels(self, table: pa.Table) -> np.ndarray:
