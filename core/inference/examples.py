@@ -60,7 +60,8 @@ class TableExamples:
         self._windows = windows
         keys = TableColumns(user=source.parse_options.user, time=source.parse_options.time)
         self.tables = {MAIN: InputTable(source, keys, source.schema.names)}
-        self.key_columns = [name for name in (keys.user, keys.time) if name in source.schema.names]
+        present = source.schema.names
+        self.key_columns = [name for name in (keys.user, keys.time) if name and name in present]
         self.keeps_input_order = windows is None
 
     def of_rows(self, wanted: np.ndarray | None = None) -> Iterator[pa.Table]:

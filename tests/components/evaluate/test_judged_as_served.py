@@ -211,6 +211,21 @@ def test_a_forecast_keeps_its_rows_and_labels_when_the_files_are_read_again(job)
     assert "reads other labels" in job.run("data.date_order=mdy", "data.lookback=null").reason
 
 
+@pytest.mark.parametrize(
+    "sections",
+    [{"split": {"folds": 3}}, {"history": {}}, {"history": {}, "window": {"length": 2}}],
+    ids=["folds", "history", "history in windows"],
+)
+def test_examples_made_from_the_files_meet_their_own_labels(job, sections):
+    table = series_table()
+    table["y"] += table.x
+    data = {"time": "day", "date_order": "dmy", "lookback": "100d"}
+    assert write(job, table, data=data, **sections).run().outcome == "promoted"
+    before = job.evaluation()
+    job.run("data.missing=[-999]", until="evaluate")
+    assert gate_rmse(job) == pytest.approx(before.metrics["rmse"].value, rel=1e-4)
+
+
 def test_the_files_are_read_again_only_if_the_readings_differ(job, monkeypatch):
     table = marker(signal_table())
     write(job, table, data={"missing": [-999]}).run()
