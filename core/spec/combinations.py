@@ -1,4 +1,4 @@
-"""Checks that the sections which define examples fit each other, and the rest of the spec."""
+"""Checks that the spec's sections fit each other, and lists those that cannot be combined."""
 
 from typing import TYPE_CHECKING
 
@@ -27,10 +27,13 @@ _CONFLICTS = [
         "train.federated",
         "it is calibrated on all validation users at once",
     ),
+    ("split.folds", "split.holdout", "the folds test every period"),
+    ("split.folds", "split.users", "the folds test every user"),
+    ("split.folds", "train.resume", "a checkpoint belongs to one model"),
 ]
 
 
-def check_example_settings(spec: "Spec") -> None:
+def check_combinations(spec: "Spec") -> None:
     _check_labels(spec)
     _check_spellings(spec)
     _check_conflicts(spec)
@@ -95,6 +98,10 @@ def _check_conflicts(spec: "Spec") -> None:
         "data.samples": spec.data.samples,
         "data.weight": spec.data.weight,
         "data.veto": spec.data.veto,
+        "split.folds": spec.split.folds,
+        "split.holdout": spec.split.holdout,
+        "split.users": len(spec.split.open_shares()) < 3,
+        "train.resume": spec.train.resume,
         "train.federated": spec.train.federated,
     }
     for first, second, reason in _CONFLICTS:

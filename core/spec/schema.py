@@ -9,13 +9,12 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from ..errors import did_you_mean
 from .cluster import Cluster
 from .columns import Features, Kind, Target, metric_names, tasks_with_setting
-from .combinations import check_example_settings
+from .combinations import check_combinations
 from .data import Data, ListedUsers, Split, UserLookup
 from .evaluation import Checks, Evaluate, Gate
 from .history import Attributes, Cutoffs, History, Log
 from .model import Model
 from .operations import FailOn, Mlflow, Notify, Scoring, Serving
-from .prediction_rules import check_prediction_settings
 from .section import Column, OneOrMore, Section
 from .source import EXTRACT_SUFFIX, DataSource
 from .train import Train
@@ -121,13 +120,8 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_examples(self) -> Self:
-        check_example_settings(self)
-        return self
-
-    @model_validator(mode="after")
-    def _check_predictions(self) -> Self:
-        check_prediction_settings(self)
+    def _check_combinations(self) -> Self:
+        check_combinations(self)
         return self
 
     @model_validator(mode="after")

@@ -178,7 +178,7 @@ def test_gc_keeps_what_the_next_run_reuses(job, command):
 @pytest.mark.parametrize("conflict", [{"holdout": 3}, {"users": {"test": ["1"]}}])
 def test_what_cannot_be_combined_is_refused(job, conflict):
     job.write(for_task("regression"), data={"time": "x"}, split=FOLDS | conflict)
-    with pytest.raises(InputError, match=r"split\.folds cannot be combined with split\."):
+    with pytest.raises(InputError, match=r"split\.folds cannot be used with split\."):
         job.run()
 
 

@@ -163,8 +163,9 @@ def test_a_broken_week_is_found_without_reading_all_old_rows(job, monkeypatch):
         Splits(job.registry().store, job.output("split-by-user")),
         load_spec(job.spec_file),
     )
-    reused = row_sample.sample_rows(splits, spec, ["user", "t", "count", "colour"], 3)
+    store = job.registry().store
+    reused = row_sample.sample_rows(store, splits, spec, ["user", "t", "count", "colour"], 3)
     Path(job.store, "job/row_hashes.parquet").write_text("damaged")
-    fresh = row_sample.sample_rows(splits, spec, ["user", "t", "count", "colour"], 3)
+    fresh = row_sample.sample_rows(store, splits, spec, ["user", "t", "count", "colour"], 3)
     for field in ("keys", "shard_numbers", "rows", "limit", "identity"):
         np.testing.assert_array_equal(getattr(reused, field), getattr(fresh, field))
