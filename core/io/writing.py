@@ -1,5 +1,6 @@
 """Writes tables to a CSV, TSV or Parquet file."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from itertools import chain
@@ -50,7 +51,7 @@ def _write_file(tables: Iterator[pa.Table], file: Path, suffix: str) -> int:
         first_table = next(tables)
         writer = pq.ParquetWriter(file, first_table.schema)
     else:
-        tables = (_escape_formulas(_spell_ids(table)) for table in tables)
+        tables = (_escape_formulas(_as_text_types(table)) for table in tables)
         first_table = next(tables)
         options = csv.WriteOptions(delimiter=_DELIMITER_BY_SUFFIX[suffix])
         writer = csv.CSVWriter(file, first_table.schema, write_options=options)
@@ -68,10 +69,16 @@ def _upload(file: Path, uri: str) -> None:
         shutil.copyfileobj(local, remote)
 
 
-def _spell_ids(table: pa.Table) -> pa.Table:
-    """Writes the ids that text files have no type for, such as UUIDs, as text."""
-    columns = [spell(cells) if needs_spelling(cells.type) else cells for cells in table.columns]
-    return pa.table(columns, table.column_names)
+def _as_text_types(table: pa.Table) -> pa.Table:
+    """Turns what text files have no type for into text: lists into JSON, and ids such as UUIDs."""
+
+    def convert(cells: Cells) -> Cells:
+        if pa.types.is_fixed_size_list(cells.type):
+            lists = [json.dumps(values, ensure_ascii=False) for values in cells.to_pylist()]
+            return pa.array(lists, pa.string())
+        return spell(cells) if needs_spelling(cells.type) else cells
+
+    return pa.table([convert(cells) for cells in table.columns], table.column_names)
 
 
 def _escape_formulas(table: pa.Table) -> pa.Table:

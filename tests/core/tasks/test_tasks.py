@@ -19,6 +19,8 @@ from userfold.core import load_spec
 from userfold.core.documents import DamagedFile
 from userfold.core.errors import InputError
 from userfold.core.features.schema import FeatureSchema
+from userfold.core.inference.scoring import score_files
+from userfold.core.registry.versions import find_bundle
 from userfold.core.tasks import TASKS, all_metrics
 
 #: These write the specs of `init`, of the demo and of `verify`, and so choose a task by its name.
@@ -120,8 +122,28 @@ def test_a_new_task_is_trained_judged_exported_and_served(job, point_task):
 def test_a_new_task_takes_its_label_from_a_log_and_works_with_folds(job, point_task):
     label = {"aggregate": "count", "within": "30d"}
     targets = [{"column": "y", "task": "point", "label": label}]
-    write_log(job, orders(), targets=targets, split={"folds": 2}).run(until="evaluate")
+    write_log(job, orders(), targets=targets, split={"folds": 2}).run()
     evaluation = job.evaluation()
     assert evaluation.metrics["distance"].value < evaluation.baselines["constant"]["distance"]
     assert "y_north" not in [feature["column"] for feature in job.features()["numeric"]]
     assert 0 < job.features()["targets"][0]["constant"][1] < 1
+    scores = job.predict(orders())
+    assert np.stack(scores.y_pred).shape == (len(scores), 2)
+
+
+def test_a_new_task_forecasts_at_several_horizons(job, point_task):
+    table = points().assign(step=np.arange(1500) % 5)
+    table["y_north"] = table.step * 1.0
+    window = {"length": 2, "horizon": [1, 2]}
+    job.write(table, "point", data={"time": "step"}, window=window).run()
+    scores = job.predict(table[table.step < 3])
+    for horizon in (1, 2):
+        north = np.stack(scores[f"y_pred_{horizon}"])[:, 1]
+        assert abs(north.mean() - (1 + horizon)) < 0.6
+
+
+def test_a_vector_is_written_to_csv(job, point_task):
+    job.write(points(), "point").run()
+    bundle = find_bundle(job.result.artifacts["bundle"], job.store)
+    score_files(bundle, bundle.spec([]), str(job.folder / "data.csv"), str(job.folder / "out.csv"))
+    assert len(json.loads(pd.read_csv(job.folder / "out.csv").y_pred[0])) == 2
