@@ -1,11 +1,12 @@
 """What earlier releases stored still opens, whole."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from support.job import ROOT
+from support.job import ROOT, Job
 
 from userfold.core import load_model
 from userfold.core.export.parity import check_parity
@@ -21,6 +22,13 @@ from userfold.core.store import open_store
 from userfold.pipelines.forgetting import forget_users
 
 ARCHIVES = sorted((ROOT / "tests/stores").glob("*.tar.xz"))
+#: What `write_kinds.py` trains, and where each model finds its other tables now.
+KINDS = {
+    "intervals_and_given": [],
+    "horizons": [],
+    "labelled_history": ["--set=history.logs.0.path=plays.csv"],
+    "cutoffs_with_attributes": ["--set=attributes.0.path=people.csv"],
+}
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
@@ -95,3 +103,26 @@ def test_its_weekly_model_scores_and_keeps_a_forgotten_user_out(job, archive, co
     assert forget_users(registry, ["7"], dry_run=True).versions == [1]
     command("gc", "--store", job.store)
     assert 1 not in registry.numbers()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "archive", sorted((ROOT / "tests/stores/kinds").iterdir()), ids=lambda archive: archive.name
+)
+def test_each_kind_of_model_scores_and_is_judged_as_it_was(
+    tmp_path, archive, kind, command, monkeypatch
+):
+    shutil.unpack_archive(archive, tmp_path)
+    job = Job(tmp_path / kind)
+    monkeypatch.chdir(job.folder)
+    command("predict", "job", "rows.csv", "-o", "scores.csv", "--store", job.store, *KINDS[kind])
+    dates = ["at"] if kind == "cutoffs_with_attributes" else []
+    scores, expected = (
+        pd.read_csv(f"{name}.csv", parse_dates=dates) for name in ("scores", "expected")
+    )
+    pd.testing.assert_frame_equal(scores, expected, check_dtype=False, rtol=1e-4, atol=1e-5)
+
+    baselines = job.run("train.epochs=1", "train.seed=1").baselines
+    for target, losses in json.loads(Path("losses.json").read_text()).items():
+        as_live_model = {name: baselines[target]["live"][name] for name in losses}
+        assert as_live_model == pytest.approx(losses, rel=1e-4)
