@@ -164,6 +164,7 @@ def test_what_cannot_work_is_refused_with_the_reason(job, sections, message):
         write_log(job, orders(users=60), **sections).run()
 
 
+@pytest.mark.slow
 def test_init_writes_a_spec_that_backtest_tries_without_promoting(tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     log = orders()

@@ -64,7 +64,9 @@ def assert_same_as_fresh(job):
     assert (job.stats(), job.features()) == (fresh.stats(), fresh.features())
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))]
+)
 def test_any_history_of_changes_gives_a_fresh_runs_result(job, command, capsys, monkeypatch, seed):
     random, folder = np.random.default_rng(seed), job.folder / "weeks"
     if seed % 2:  # The files are then read in groups.
