@@ -1,7 +1,5 @@
 """Assembles the `userfold` command, and turns failures into messages and exit statuses."""
 
-import atexit
-import gc
 import io
 import json
 import sys
@@ -11,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import Failure, InputError, UnwantedOutcome
+from ..core.signals import limit_garbage_collection
 from . import cluster, federate, local, models, runs, tune
 
 app = typer.Typer(
@@ -58,7 +57,7 @@ def _global_options(
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or Python spends up to a second collecting torch's objects
+    limit_garbage_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack some characters
     try:

@@ -4,13 +4,12 @@ Nothing that a running task imports may import a `component.py`, because KFP's d
 exist inside a task.
 """
 
-import atexit
-import gc
 import sys
 from importlib import import_module
 from typing import Any
 
 from ..core.images import release_mismatch
+from ..core.signals import limit_garbage_collection
 
 #: For each component: its folder, and the function in that folder's `executor.py`.
 EXECUTORS = {
@@ -39,7 +38,7 @@ def run_step(component: str, /, **arguments: Any) -> Any:
     if component != "conclude" and (mismatch := release_mismatch()):  # conclude notifies of it
         print(f"error: {mismatch}", flush=True)
         sys.exit(2)
-    atexit.register(gc.freeze)  # or Python spends up to a second collecting at exit
+    limit_garbage_collection()
     folder, function = EXECUTORS[component]
     executor = import_module(f"{__name__}.{folder}.executor")
     return getattr(executor, function)(**arguments)

@@ -1,5 +1,7 @@
-"""Lets a process shut down gracefully on SIGTERM and Ctrl-C."""
+"""Lets a process start and end quickly, and shut down gracefully on SIGTERM and Ctrl-C."""
 
+import atexit
+import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -9,6 +11,16 @@ from contextlib import contextmanager
 #: early, and a signal that came too late for training still ends the run.
 stop_requested = threading.Event()
 _handlers: list[Callable[..., None]] = []
+
+
+def limit_garbage_collection() -> None:
+    """Keeps Python from searching torch's objects for cycles, again and again and at exit.
+
+    That takes two seconds of a run. Young objects, which may hold a batch, are still collected
+    often. Call this only in a process of userfold's own.
+    """
+    gc.set_threshold(2000, 10, 100)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

@@ -4,14 +4,14 @@ Each checkpoint is one self-contained file, and is written atomically. A thread 
 an outage of the store does not idle the GPU.
 """
 
-import io
+import struct
 import threading
 import time
 from collections.abc import Callable
 from typing import Annotated
 
+import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 
 from ...core.documents import STORED, DamagedFile, Document, stored_as
@@ -236,12 +236,19 @@ def _encode_events(history: TrainingHistory) -> bytes:
         scalars = {f"round/{name}": value for name, value in fields.items()}
         events.append(_scalar_event(record.number, record.ended, scalars))
 
-    content = io.BytesIO()
-    writer = RecordWriter(content)
-    writer.write(Event(file_version="brain.Event:2").SerializeToString())
-    for event in sorted(events, key=lambda event: event.step):
-        writer.write(event.SerializeToString())
-    return content.getvalue()
+    events.sort(key=lambda event: event.step)
+    return b"".join(map(_tfrecord, [Event(file_version="brain.Event:2"), *events]))
+
+
+def _tfrecord(event: Event) -> bytes:
+    """Frames an event as TensorBoard's own writer does, which takes long to import."""
+    data = event.SerializeToString()
+    record = b""
+    for field in (struct.pack("<Q", len(data)), data):
+        crc = google_crc32c.value(field)
+        masked_crc = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+        record += field + struct.pack("<I", masked_crc)
+    return record
 
 
 def _scalar_event(step: int, wall_time: float, scalars: dict[str, float]) -> Event:

@@ -5,8 +5,6 @@ once, so the main one could lose its peers before it saves a checkpoint. It also
 failure with one exit status, and opens a TCP port even on a single machine.
 """
 
-import atexit
-import gc
 import multiprocessing
 import os
 import signal
@@ -30,7 +28,7 @@ from ...core.runs.outputs.step_output import PendingOutput, make_output
 from ...core.runs.records import FailureRecord
 from ...core.runs.step_context import StepContext
 from ...core.runs.task import RunningTask
-from ...core.signals import on_stop_signals
+from ...core.signals import limit_garbage_collection, on_stop_signals
 from ...core.store.outages import waiting_for_store
 from ...core.training.devices import Ranks, choose_device, count_processes
 from .request import TrainRequest, result_folder
@@ -126,7 +124,7 @@ def _worker(
     events: SimpleQueue | None,
 ) -> None:
     """Trains as one rank. If that fails, it leaves the reason in `scratch` for its parent."""
-    atexit.register(gc.freeze)  # or Python spends a second collecting torch's objects
+    limit_garbage_collection()
     request = TrainRequest.from_bytes(request_json, "The training request")
     torch.set_num_threads(max(available_cores() // placement.processes_per_node, 1))
     reporting = listening(events.put) if events else nullcontext()

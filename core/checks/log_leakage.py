@@ -239,9 +239,18 @@ class _LogSummaries:
         self._users = np.unique(log.timeline.groups)[:_MAX_USERS]
         self._log = log = log.of_users(0, self._users[-1]) if len(log) else log
         numbers = [name for name in columns if not pa.types.is_string(log.table[name].type)]
-        self._values = [log.numbers(name) for name in numbers[:_MAX_NUMBER_COLUMNS]]
+        values = [log.numbers(name) for name in numbers[:_MAX_NUMBER_COLUMNS]]
         labels = [name for name in columns if name not in numbers]
-        self._codes = [log.categories(name).codes for name in labels[:_MAX_NUMBER_COLUMNS]]
+        is_new_time = np.zeros(len(log), bool)
+        is_new_time[log.timeline.first_tied_row(np.arange(len(log)))] = True
+        summaries = [(log.timeline.times, ["max", "size", "min"]), (is_new_time, ["sum"])]
+        summaries += [(column, ["sum", "mean", "last", "max"]) for column in values]
+        for one, other in combinations(values[:3], 2):  # such as quantity times price
+            summaries.append((one * other, ["sum"]))
+        for name in labels[:_MAX_NUMBER_COLUMNS]:
+            summaries.append((log.categories(name).codes, ["last"]))
+        self._rows = pd.DataFrame(dict(enumerate(column for column, _ in summaries)), copy=False)
+        self._aggregates = dict(enumerate(names for _, names in summaries))
         self._cache: dict[float, pd.DataFrame] = {}
 
     def _up_to(self, share: float) -> pd.DataFrame:
@@ -249,16 +258,8 @@ class _LogSummaries:
         if share not in self._cache:
             times, groups = self._log.timeline.times, self._log.timeline.groups
             is_past = times <= np.quantile(times, share)
-            by_user = pd.Series(times[is_past]).groupby(groups[is_past])
-            summaries = [by_user.max(), by_user.size(), by_user.min(), by_user.nunique()]
-            for values in self._values:
-                by_user = pd.Series(values[is_past]).groupby(groups[is_past])
-                summaries += [by_user.sum(), by_user.mean(), by_user.last(), by_user.max()]
-            for one, other in combinations(self._values[:3], 2):  # such as quantity times price
-                summaries.append(pd.Series((one * other)[is_past]).groupby(groups[is_past]).sum())
-            for codes in self._codes:
-                summaries.append(pd.Series(codes[is_past]).groupby(groups[is_past]).last())
-            self._cache[share] = pd.concat(summaries, axis=1)
+            by_user = self._rows.loc[is_past].groupby(groups[is_past])
+            self._cache[share] = pd.DataFrame(by_user.agg(self._aggregates))
         return self._cache[share]
 
     def are_mirrored_by(self, table: Events, column: str) -> bool:

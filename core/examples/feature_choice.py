@@ -240,7 +240,7 @@ def frequent_labels(
     categories = sample.categories(column, match_case)
     slots = categories.count + 1
     rows = np.bincount(categories.codes, minlength=slots)[1:]
-    pairs = np.unique(sample.timeline.groups.astype(np.int64) * slots + categories.codes)
+    pairs = pd.unique(sample.timeline.groups.astype(np.int64) * slots + categories.codes)
     users = np.bincount(pairs % slots, minlength=slots)[1:]
     codes = np.flatnonzero((rows >= min_share * len(sample)) & (users >= min_users))
     counts = dict(zip(categories.labels.take(codes).to_pylist(), rows[codes], strict=True))

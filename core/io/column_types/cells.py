@@ -61,7 +61,7 @@ def parse_numbers(cells: Cells, decimal: str = ".") -> Cells:
             return cells.cast(pa.float64())
         except pa.ArrowInvalid:
             pass
-    return _parse_formatted_numbers(cells, decimal)
+    return by_label(cells, lambda labels: _parse_formatted_numbers(labels, decimal))
 
 
 def _parse_formatted_numbers(cells: Cells, decimal: str) -> Cells:
