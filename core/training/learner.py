@@ -1,22 +1,14 @@
-"""The learner takes training steps, and owns every tensor that a checkpoint must restore.
-
-Federated clients build and step their optimizers with the same functions.
-"""
+"""The learner takes training steps, and owns every tensor that a checkpoint must restore."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim import SGD, Adam, AdamW, Optimizer
-from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ..features.schema import FeatureSchema
 from ..nn.examples import Batch
 from ..nn.loss import Loss
-from ..nn.networks.architecture import small_data_factor
 from ..nn.predictor import Predictor
 from ..spec.train import Train
 from .devices import (
@@ -28,55 +20,11 @@ from .devices import (
     trains_with_tf32,
 )
 from .member import add_prefix, select_prefix
+from .optimizers import FusedAdam, make_optimizer, optimizer_step, set_learning_rate
 
 _STEPS_BETWEEN_UPDATES = 4  # in long epochs, where updating at each step would only cost time
 _SHORT_EPOCH_STEPS = 32
 _DECAY_OFFSET = 8  # the average reaches back over about the last eighth of the steps
-_NO_LOSS_SCALING = torch.GradScaler("cpu", enabled=False)
-
-
-def make_optimizer(
-    parameters: list[nn.Parameter], settings: Train, schema: FeatureSchema
-) -> Optimizer:
-    weight_decay = settings.weight_decay
-    if weight_decay is None:
-        is_adamw = settings.optimizer == "adamw"
-        weight_decay = 0.1 * small_data_factor(schema.rows) if is_adamw else 0.0
-    if settings.optimizer == "sgd":
-        # Not fused: if loss scaling skips the first step, fused SGD leaves its momentum unset.
-        return SGD(parameters, settings.learning_rate, momentum=0.9, weight_decay=weight_decay)
-    adam_class = AdamW if settings.optimizer == "adamw" else Adam
-    fused = not parameters[0].is_meta  # the tests' stand-in for a GPU has no fused kernels
-    return adam_class(parameters, settings.learning_rate, weight_decay=weight_decay, fused=fused)
-
-
-def set_learning_rate(optimizer: Optimizer, learning_rate: float) -> None:
-    optimizer.param_groups[0]["lr"] = learning_rate
-
-
-def optimizer_step(
-    optimizer: Optimizer,
-    loss: Tensor,
-    clip_norm: float | None,
-    scaler: torch.GradScaler = _NO_LOSS_SCALING,
-    adjust_gradients: Callable[[], None] | None = None,
-) -> None:
-    """Backpropagates the loss, clips the gradients, updates the weights and clears the gradients.
-
-    `adjust_gradients` is called just before clipping, when the gradients are no longer scaled.
-    """
-    parameters = optimizer.param_groups[0]["params"]
-    scaler.scale(loss).backward()
-    if clip_norm or adjust_gradients:  # otherwise the step unscales them, which is cheaper
-        scaler.unscale_(optimizer)
-    if adjust_gradients:
-        adjust_gradients()
-    if clip_norm:
-        nn.utils.clip_grad_norm_(parameters, clip_norm)
-    scaler.step(optimizer)
-    scaler.update()
-    for parameter in parameters:  # this is `zero_grad`, without its overhead on each call
-        parameter.grad = None
 
 
 def trainable_parameters(module: nn.Module) -> list[nn.Parameter]:
@@ -86,8 +34,8 @@ def trainable_parameters(module: nn.Module) -> list[nn.Parameter]:
 class WeightAverage:
     """Keeps an exponential moving average (EMA) of the weights, whose decay grows with the step.
 
-    It uses torch's EMA update but not `AveragedModel`, which regroups the parameters and copies
-    every buffer on each update. That would noticeably slow the small built-in models.
+    It does not use torch's `AveragedModel`, which regroups the parameters and copies every buffer
+    on each update. That would noticeably slow the small built-in models.
     """
 
     def __init__(self, predictor: Predictor, steps_per_epoch: int) -> None:
@@ -98,11 +46,21 @@ class WeightAverage:
         self._current = tuple(trainable_parameters(predictor))
         self._averages = tuple(trainable_parameters(self.predictor))
 
-    def update(self, step: int) -> None:
-        if step % self._interval == 0:
-            updates = step // self._interval
-            update_ema = get_ema_multi_avg_fn(decay=updates / (updates + _DECAY_OFFSET))
-            update_ema(self._averages, self._current, updates)
+    def share_at(self, step: int) -> float:
+        """Returns the share that the weights after this step get in the average."""
+        if step % self._interval:
+            return 0.0
+        updates = step // self._interval
+        return 1 - updates / (updates + _DECAY_OFFSET)
+
+    @torch.no_grad()
+    def update(self, share: float | Tensor) -> None:
+        if isinstance(share, Tensor):  # with a tensor, `lerp` takes a kernel for each parameter
+            changes = torch._foreach_sub(self._current, self._averages)
+            torch._foreach_mul_(changes, share)
+            torch._foreach_add_(self._averages, changes)
+        elif share:
+            torch._foreach_lerp_(self._averages, self._current, share)
 
     def copy_buffers(self) -> None:
         """Takes over the trained model's buffers, such as batch norm's running statistics."""
@@ -152,7 +110,8 @@ class Learner:
             self._average = WeightAverage(predictor, settings.steps_per_epoch or 1)
         self._candidate = self._average.predictor if self._average else predictor
         parameters = trainable_parameters(predictor)
-        self._optimizer = make_optimizer(parameters, settings, predictor.schema)
+        build_optimizer = make_optimizer if settings.optimizer == "sgd" else FusedAdam
+        self._optimizer = build_optimizer(parameters, settings, predictor.schema)
 
         self.precision = choose_precision(
             settings.precision, self.device, predictor.model, batch_size
@@ -175,13 +134,25 @@ class Learner:
         self.loss_sum = torch.zeros((), device=self.device)
 
     def step(self, batch: Batch, step_number: int, learning_rate: float) -> None:
+        self.update(batch, learning_rate, self.average_share(step_number))
+
+    def average_share(self, step_number: int) -> float:
+        return self._average.share_at(step_number) if self._average else 0.0
+
+    def update(
+        self, batch: Batch, learning_rate: float | Tensor, average_share: float | Tensor
+    ) -> None:
+        """Updates the weights and their average in place, and reads nothing back.
+
+        All that differs between steps is in the arguments, so a CUDA graph can capture this.
+        """
         allow_tf32(self._uses_tf32)  # validation turns it off
         set_learning_rate(self._optimizer, learning_rate)
         loss = self._compute_loss(batch)
         optimizer_step(self._optimizer, loss, self._clip_norm, self._scaler)
         self.loss_sum += loss.detach()
         if self._average:
-            self._average.update(step_number)
+            self._average.update(average_share)
 
     def candidate(self) -> Predictor:
         """Returns the model to validate and export, in evaluation mode."""

@@ -16,7 +16,7 @@ from ...plugins import instantiate
 from ...spec import Spec
 from ..batches import default_batch_size
 from ..devices import allow_tf32, trains_with_tf32
-from ..learner import make_optimizer, optimizer_step, set_learning_rate
+from ..optimizers import make_optimizer, optimizer_step, set_learning_rate
 from ..validation import validate
 
 Weights = dict[str, Tensor]
