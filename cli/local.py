@@ -94,6 +94,9 @@ def predict(
     explain: Annotated[
         int, Option(metavar="K", min=0, help="Add the K features that move each prediction most.")
     ] = 0,
+    embedding: Annotated[
+        bool, Option("--embedding", help="Add the vector that each prediction is computed from.")
+    ] = False,
 ) -> None:
     """Score rows with a trained model or, if it has cut-offs, each user of a log."""
     from ..core.inference.scoring import score_files, spec_for_scoring
@@ -102,7 +105,7 @@ def predict(
     bundle = find_bundle(model, store)
     spec = spec_for_scoring(bundle, overrides or [])
     add_import_path(spec.code)
-    summary = score_files(bundle, spec, data, output, as_of, explain)
+    summary = score_files(bundle, spec, data, output, as_of, explain, embedding)
     print(f"Wrote {summary.rows:,} predictions to {output}.")
     for sentence in summary.describe_skipped():
         print(sentence)

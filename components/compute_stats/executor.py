@@ -5,6 +5,7 @@ from typing import Any
 
 from ...core.checks.leakage import leakage_warnings, sample_training_rows
 from ...core.checks.trainability import require_trainable_data
+from ...core.examples.event_fitting import fit_events
 from ...core.examples.windows import Windows, fit_time_step
 from ...core.features.schema_fitting import (
     fit_features,
@@ -152,6 +153,10 @@ def _compute(
     if spec.data.samples:
         schema.samples = measure_samples(spec.data.samples, splits)
     sample = sample_training_rows(splits, [spec.data.user, *schema.columns])
+    derivation = splits.output.load_derivation(step.store)
+    sequence = derivation.events if derivation else None
+    if sequence:
+        schema.events = fit_events(spec, sequence, schema, splits)
     # The past of a log may well predict. Whether it was written later is tested when it is split.
     trusted = [name for name, column in columns.items() if column.derived_by == "history"]
     trusted += spec.features.known_in_advance
@@ -161,5 +166,9 @@ def _compute(
         rows = next(splits.tables("train", windows.columns))
         windows.step = fit_time_step(windows, rows, splits.columns()[windows.time].time_zone)
     for fold in splits.output.summary.folds:
-        StatsOutput.write(pending, *fit_fold(spec, kinds, schema, splits, fold), fold)
+        fold_stats, fold_schema = fit_fold(spec, kinds, schema, splits, fold)
+        if sequence:
+            fold_rows = splits.for_fold(fold)
+            fold_schema.events = fit_events(spec, sequence, fold_schema, fold_rows, schema.events)
+        StatsOutput.write(pending, fold_stats, fold_schema, fold)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)

@@ -69,7 +69,7 @@ class Log:
         self.name, self.spec, self._main = name, spec, coverages[MAIN]
         events = Events(rows, Timeline(rows[USER].to_numpy(), rows[TIME].to_numpy()))
         self.events, self._timeline = events, events.timeline
-        features = [feature for feature in derivation.features if feature.table == name]
+        features = [feature for feature in derivation.readers if feature.table == name]
         #: The columns that features read as numbers.
         self.summed_columns = {f.column or "" for f in features if f.aggregate in OF_NUMBERS}
         # A table's name changes with its path, so it is paired with its settings by position.

@@ -10,6 +10,7 @@ from ..documents import Document, Record
 from ..features.parse_options import ColumnOptions
 from ..spec.durations import parse_duration
 from .period import Periods
+from .views import EVENTS, EVENTS_TITLE
 
 DERIVATION_FILE = "history.json"
 #: Among the tables that features come from, this name stands for the one at `data.path`.
@@ -82,6 +83,19 @@ class DerivedFeature(Record):
         return [*labels, (self.column, self.category)] if self.column and self.category else labels
 
 
+class EventSequence(Record):
+    """Says which steps of one log an example gets, and what is computed from each step's rows."""
+
+    table: str = MAIN
+    length: int  # the newest this many steps are kept
+    bucket: float | str | None = None  # the time that a step covers; without it, a step is a row
+    fields: list[DerivedFeature]  # the first is the time from the step to the example
+
+    @property
+    def cells(self) -> int:
+        return self.length * len(self.fields)
+
+
 class TableColumns(Record):
     """Names the columns that place a table's rows."""
 
@@ -92,11 +106,12 @@ class TableColumns(Record):
 class Derivation(Document):
     """The content of `history.json`."""
 
-    FORMAT = 2
+    FORMAT = 3
 
-    format: int = 2
+    format: int = 3
     tables: dict[str, TableColumns]
     features: list[DerivedFeature]
+    events: EventSequence | None = None
     #: Whether times are dates. Lengths of time are then given in days, and else in their own unit.
     has_dates: dict[str, bool]
     #: What each column that the features read was read as in training, by table.
@@ -128,7 +143,15 @@ class Derivation(Document):
 
     @cached_property
     def feature_names(self) -> set[str]:
-        return {feature.name for feature in self.features}
+        return {feature.name for feature in self.features} | self._event_columns()
+
+    def _event_columns(self) -> set[str]:
+        return {EVENTS} if self.events else set()
+
+    @property
+    def readers(self) -> list[DerivedFeature]:
+        """Lists all that reads the tables: the features, and the fields of the events."""
+        return [*self.features, *(self.events.fields if self.events else [])]
 
     def growing_features(self) -> set[str]:
         """Returns the features whose range grows with time, however sound the data is."""
@@ -148,7 +171,8 @@ class Derivation(Document):
 
     def history_features(self) -> set[str]:
         """Returns the features that aggregate a log, as opposed to being attributes."""
-        return {f.name for f in self.features if f.aggregate not in OF_NEWEST_ROW}
+        aggregates = {f.name for f in self.features if f.aggregate not in OF_NEWEST_ROW}
+        return aggregates | self._event_columns()
 
     def ages(self) -> set[str]:
         return {feature.name for feature in self.features if feature.aggregate == "age"}
@@ -157,7 +181,7 @@ class Derivation(Document):
         """Returns one of those columns whose later values a feature can see."""
         for table, columns in leaking_columns.items():
             for column in columns:
-                if any(f.reads(table, column) and not f.hides_future for f in self.features):
+                if any(f.reads(table, column) and not f.hides_future for f in self.readers):
                     return column
         return None
 
@@ -183,12 +207,22 @@ class Derivation(Document):
     def restricted_to(self, names: list[str]) -> "Derivation":
         features = [feature for feature in self.features if feature.name in names]
         fields = {name: getattr(self, name) for name in Derivation.model_fields}
-        return Derivation.model_validate(fields | {"features": features})
+        events = self.events if EVENTS in names else None
+        return Derivation.model_validate(fields | {"features": features, "events": events})
+
+    def without_column(self, table: str, column: str) -> "Derivation":
+        """Leaves out the features, and the fields of the events, that read a column."""
+        names = [feature.name for feature in self.features if not feature.reads(table, column)]
+        derivation = self.restricted_to([*names, EVENTS])
+        if self.events:
+            fields = [field for field in self.events.fields if not field.reads(table, column)]
+            derivation.events = self.events.model_copy(update={"fields": fields})
+        return derivation
 
     def columns_of(self, table: str) -> list[str]:
         """Returns the columns of a table that the features read."""
         names: list[str | None] = [self.tables[table].user, self.tables[table].time]
-        for feature in self.features:
+        for feature in self.readers:
             if feature.table == table:
                 names += [feature.column, feature.same, feature.where[0] if feature.where else None]
             elif table == MAIN:
@@ -220,10 +254,13 @@ _PHRASES = {
 
 
 def describe_features(derivation: Derivation) -> dict[str, str]:
-    return {
+    descriptions = {
         feature.name: _describe(feature, derivation.has_dates[feature.table])
         for feature in derivation.features
     }
+    if derivation.events:
+        descriptions[EVENTS_TITLE] = f"the newest {derivation.events.length} events, in their order"
+    return descriptions
 
 
 def _describe(feature: DerivedFeature, has_dates: bool) -> str:

@@ -17,7 +17,7 @@ _NEED_ORDER = ("first", "last", "trend")
 _MAX_SHARES = 5  # of one column
 _MIN_SHARE = 0.02
 #: A label that fewer users have says little about new users, and may be a user's own name.
-_MIN_USERS_WITH_LABEL = 3
+MIN_USERS_WITH_LABEL = 3
 
 #: A priority, and the aggregates that have it over each of the spans.
 _Group = tuple[int, list[Aggregate], list[Span]]
@@ -153,7 +153,7 @@ class FeatureProposer:
     def _labels(self, column: str, min_share: float) -> list[str]:
         match_case = column in self._log.case_sensitive
         return frequent_labels(
-            self._log.sample, column, min_share, _MIN_USERS_WITH_LABEL, match_case
+            self._log.sample, column, min_share, MIN_USERS_WITH_LABEL, match_case
         )
 
     def _propose(

@@ -26,7 +26,8 @@ from .definitions import (
 )
 from .events import Events, Timeline
 from .period import Periods, is_within, skip_periods
-from .views import SINGLE_ROW, View
+from .sequences import compute_sequences
+from .views import EVENTS, SINGLE_ROW, View
 
 _CELLS_PER_SHARD = 5_000_000
 
@@ -49,7 +50,8 @@ def with_features(
 
     For a view of sequences, each shard holds whole users in the view's order.
     """
-    size = max(_CELLS_PER_SHARD // max(len(derivation.features), 1), 1)
+    cells = len(derivation.features) + (derivation.events.cells if derivation.events else 0)
+    size = max(_CELLS_PER_SHARD // max(cells, 1), 1)
     users, start = examples.timeline.groups, 0
     while start < len(examples):
         stop = min(start + size, len(examples))
@@ -70,8 +72,8 @@ def with_features(
 def compute_features(
     derivation: Derivation, examples: Events, tables: Mapping[str, Events]
 ) -> dict[str, Cells]:
-    """Returns each feature by name. `tables` has all the rows of the examples' users."""
-    logs = {f.table for f in derivation.features if f.aggregate not in OF_NEWEST_ROW}
+    """Returns each feature, and any EVENTS. `tables` has all the rows of the examples' users."""
+    logs = {f.table for f in derivation.readers if f.aggregate not in OF_NEWEST_ROW}
     lost = {name: derivation.lost if name in logs else [] for name in tables}
     tables = {name: _without_lost_time(events, lost[name]) for name, events in tables.items()}
     features_by_selection = defaultdict(list)
@@ -88,24 +90,33 @@ def compute_features(
         )
         features_by_selection[key].append(feature)
 
-    have_times = derivation.tables[MAIN].time is not None
+    def times_in(table: str) -> np.ndarray:
+        have_times = derivation.tables[MAIN].time is not None
+        now = example_times(tables[table].timeline, examples.timeline, have_times)
+        return skip_periods(now, lost[table])
+
+    def unit_of(table: str) -> float:
+        return SECONDS_PER_DAY if derivation.has_dates[table] else 1
+
     columns: dict[str, Cells] = {}
     for selection, features in features_by_selection.items():
-        events = tables[selection.table]
-        now = example_times(events.timeline, examples.timeline, have_times)
-        now = skip_periods(now, lost[selection.table])
         past = _Past(
-            events,
+            tables[selection.table],
             examples,
-            now,
+            times_in(selection.table),
             selection,
             has_value_masks.of(features[0]),
             spans=list({feature.span.name: feature.span for feature in features}.values()),
-            unit=SECONDS_PER_DAY if derivation.has_dates[selection.table] else 1,
+            unit=unit_of(selection.table),
             uses_line_order=derivation.uses_line_order,
         )
         columns |= {feature.name: past.compute(feature) for feature in features}
-    return {feature.name: columns[feature.name] for feature in derivation.features}
+    columns = {feature.name: columns[feature.name] for feature in derivation.features}
+    if sequence := derivation.events:
+        log = sequence.table
+        timeline = Timeline(examples.timeline.groups, times_in(log))
+        columns[EVENTS] = compute_sequences(sequence, tables[log], timeline, unit_of(log))
+    return columns
 
 
 def _without_lost_time(log: Events, lost: Periods) -> Events:

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from ..examples.kinds import example_kind
 from ..features.parse_options import ColumnOptions
-from ..features.selection import check_no_parse_problems, reason_to_exclude
+from ..features.selection import check_duration_units, check_no_parse_problems, reason_to_exclude
 from ..io.column_types.cells import as_ids
 from ..io.column_types.type_inference import Column
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from ..spec.history import Attributes, History, Log
-from .definitions import MAIN, Derivation, DerivedFeature, Span
+from .definitions import MAIN, Derivation, DerivedFeature, EventSequence, Span
 from .events import Events, Timeline
 from .feature_choice import (
     ColumnRoles,
@@ -26,6 +26,7 @@ from .feature_choice import (
     find_roles,
 )
 from .features import example_times
+from .sequence_choice import sequence_of_events, sequence_of_items
 from .tables import InputTable
 
 _END_NAME = re.compile(r"(?i)(^|[\W_])(to|until|ends?|ended|expir\w*|cancel\w*)($|[\W_])")
@@ -51,21 +52,21 @@ class DerivationFitter:
     def fit(self) -> Derivation:
         spec, history = self._spec, self._spec.history_settings
         attributes: list[DerivedFeature] = []
-        proposals: list[Proposal] = []
+        logs: list[LogDescription] = []
         if history and spec.data.time:
-            proposals += FeatureProposer(self._describe_log(MAIN, history, history)).proposals()
+            logs.append(self._describe_log(MAIN, history, history))
         for name, (_, settings) in spec.other_tables().items():
             if isinstance(settings, Attributes):
                 attributes += self._attribute_features(name, settings)
             elif history:
-                proposals += FeatureProposer(
-                    self._describe_log(name, history, settings)
-                ).proposals()
+                logs.append(self._describe_log(name, history, settings))
+        proposals = [proposal for log in logs for proposal in FeatureProposer(log).proposals()]
         chosen = self._choose(proposals, history.max_features) if history else []
         taken = {*self._examples.table.schema.names, *spec.target_columns}
         derivation = Derivation(
             tables={name: table.keys for name, table in self._tables.items()},
             features=_with_unique_names([*attributes, *chosen], taken),
+            events=self._choose_events(logs, history) if history else None,
             has_dates={name: self._has_dates(name) for name in self._tables},
         )
         for name, table in self._tables.items():
@@ -75,6 +76,25 @@ class DerivationFitter:
                 if column != table.keys.user
             }
         return derivation
+
+    def _choose_events(self, logs: list[LogDescription], history: History) -> EventSequence | None:
+        """A task's events come from `data.path`, and others from the log with the most rows."""
+        length = None if history.events == "auto" else history.events
+        if columns := self._spec.event_columns():
+            sequence = sequence_of_items(logs[0], self._examples.timeline, columns, length)
+        elif length:
+            log = max((log for log in logs if log.has_times), key=lambda log: len(log.sample))
+            if history.bucket:
+                table = self._tables[log.table]
+                time = table.source.columns[table.keys.time or ""]
+                check_duration_units({"history.bucket": history.bucket}, time)
+            sequence = sequence_of_events(log, length, history.bucket)
+        else:
+            return None
+        # The log's own columns keep their names, and the two fields of time give way.
+        times, others = sequence.fields[:2], _with_unique_names(sequence.fields[2:], set())
+        sequence.fields = [*_with_unique_names(times, {field.name for field in others}), *others]
+        return sequence
 
     def _has_dates(self, name: str) -> bool:
         return self._tables[name if self._tables[name].keys.time else MAIN].has_dates

@@ -11,6 +11,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
+#: This column of the examples has their events. No real column's name starts with a space.
+EVENTS = " events"
+#: Reasons and importance name all the events together like this.
+EVENTS_TITLE = "sequence of events"
+
 
 class Steps(NamedTuple):
     """The rows that make up a batch. Both fields are [examples, length], as arrays or tensors."""

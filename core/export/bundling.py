@@ -35,7 +35,8 @@ def write_bundle(
         derivation = derivation.restricted_to(predictor.schema.input_columns)
         pending.write(DERIVATION_FILE, derivation.to_bytes())
         for graph_input in signature.inputs:
-            graph_input.derived = graph_input.column in derivation.feature_names
+            is_feature = graph_input.column in derivation.feature_names
+            graph_input.derived = is_feature or bool(graph_input.events)
     pending.write("model.onnx", graph)
     if isinstance(predictor, FoldEnsemble):  # for the gate and the warm starts of later runs
         for fold, member in zip(splits.summary.folds, predictor.members, strict=True):

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ..features.parse_options import ParseOptions
 from ..features.schema import CategoryFeature, Feature, FeatureSchema
 from ..inference.signature import InputSpec, OutputSpec, Signature
-from ..io.label_encoding import LabelEncoder
+from ..io.label_encoding import MISSING_TEXT, LabelEncoder
 from ..io.stats import Stats
 from ..nn.fold_ensemble import FoldEnsemble
 from ..nn.predictor import Predictor
@@ -42,12 +42,12 @@ def to_onnx(
     signature = make_signature(schema, parse_options, stats)
     traced = _trace(predictor, signature).graph
 
-    features = schema.with_leads().features
+    features = _graph_features(schema)
     input_nodes = []
     inputs = []
     for index, spec in enumerate(signature.inputs):
         input_nodes.append(_input_node(features, parse_options, index, spec))
-        shape = ["batch", *(spec.shape or [schema.steps])]
+        shape = ["batch", *(spec.shape or [spec.events or schema.steps])]
         inputs.append(helper.make_tensor_value_info(spec.name, _ONNX_TYPES[spec.dtype], shape))
 
     output_nodes = []
@@ -68,6 +68,11 @@ def to_onnx(
     return model.SerializeToString(), signature
 
 
+def _graph_features(schema: FeatureSchema) -> list[Feature]:
+    """Returns the features and then the fields of the events. Only samples come after them."""
+    return [*schema.with_leads().features, *(schema.events.features if schema.events else [])]
+
+
 def _output_shape(schema: FeatureSchema, spec: OutputSpec) -> list[str | int]:
     widths = {target.column: target.output_widths for target in schema.targets}
     width = widths[spec.target][spec.kind] if spec.target else 1
@@ -84,6 +89,10 @@ def _input_node(
     """Returns the node that connects one of the model's inputs to the traced graph."""
     is_sample = index == len(features)
     encoder = None if is_sample else features[index].label_encoder()
+    if encoder and spec.events:
+        table = dict(zip(encoder.labels, encoder.codes.tolist(), strict=True))
+        table[MISSING_TEXT] = encoder.missing_code
+        return _label_encoder_node(encoder, table, spec.name, _traced_input_name(index))
     if encoder:
         feature = features[index].model_copy(update={"column": spec.column})  # a lead has its own
         table = lookup_table(feature, encoder, parse_options)
@@ -122,7 +131,8 @@ def _traced_dtype(feature: Feature) -> torch.dtype:
 def _trace(predictor: Predictor | FoldEnsemble, signature: Signature) -> onnx.ModelProto:
     schema = predictor.schema.with_leads()
     example_inputs = [
-        torch.zeros(2, schema.steps, dtype=_traced_dtype(feature)) for feature in schema.features
+        torch.zeros(2, spec.events or schema.steps, dtype=_traced_dtype(feature))
+        for feature, spec in zip(_graph_features(predictor.schema), signature.inputs, strict=False)
     ]
     if schema.samples:
         example_inputs.append(torch.zeros(2, *schema.samples.shape))
@@ -157,7 +167,7 @@ def mask_ranges(numbers: Any, ranges: list[tuple[float, float]], library: Any) -
 
 
 class _ColumnPredictor(nn.Module):
-    """Wraps a predictor so that it takes one tensor for each feature, and then any samples."""
+    """Wraps a predictor so that it takes one tensor for each input of the signature."""
 
     def __init__(self, predictor: Predictor | FoldEnsemble, signature: Signature) -> None:
         super().__init__()
@@ -184,8 +194,16 @@ class _ColumnPredictor(nn.Module):
         numbers = torch.cat(number_columns, -1) if number_columns else empty.double()
         categories = torch.cat(category_columns, -1) if category_columns else empty.long()
 
+        raw_events = None
+        if schema.events:
+            fields = columns[len(schema.features) :][: len(schema.events.features)]
+            count = len(schema.events.numeric)
+            values = torch.stack(fields[:count], -1)
+            slots = torch.stack(fields[count:], -1) if fields[count:] else values[..., :0].long()
+            raw_events = (values, slots)
+
         outputs = []
-        for output in self.predictor(numbers, categories, samples):
+        for output in self.predictor(numbers, categories, samples, raw_events):
             # A single value for every step is returned as [batch, length], like the inputs.
             is_one_value_per_step = output.dim() == 3 and output.shape[-1] == 1
             outputs.append(output[..., 0] if is_one_value_per_step else output)

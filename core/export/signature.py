@@ -32,6 +32,8 @@ def make_signature(schema: FeatureSchema, parse_options: ParseOptions, stats: St
         changes = {"name": lead.name, "ahead": lead.rows}
         by_name[lead.name] = by_name[lead.column].model_copy(update=changes)
     inputs = [by_name[feature.column] for feature in schema.with_leads().features]
+    if schema.events:
+        inputs += [_event_input(field, schema.events.length) for field in schema.events.features]
     if schema.samples:
         column = schema.samples.source.column
         shape = schema.samples.shape
@@ -77,6 +79,15 @@ def _input(feature: Feature, parse_options: ParseOptions, expected: Expected) ->
             spec.unit = "seconds since 1970-01-01 UTC"
         elif column.cell_format in ("duration", SECONDS):
             spec.unit = "seconds"
+    return spec
+
+
+def _event_input(field: Feature, length: int) -> InputSpec:
+    name = f"events_{field.column}"
+    spec = InputSpec(name=name, column=field.column, dtype="float64", events=length)
+    if isinstance(field, CategoryFeature):
+        spec.dtype, spec.labels, spec.missing_text = "string", field.labels, [MISSING_TEXT]
+        spec.normalize = ["trim", "nfc", "match_labels"]
     return spec
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..documents import Document, Record, stored_as
+from ..documents import Document, Record, left_out_if_empty, stored_as
 from ..errors import InputError
-from ..examples.views import SINGLE_ROW, View
+from ..examples.views import EVENTS, SINGLE_ROW, View
 from ..examples.windows import Windows, rows_to_end
 from ..io.column_types.cells import Cells, as_labels, as_numbers
 from ..io.column_types.type_inference import ColumnType
 from ..io.label_encoding import BinaryEncoder, CategoryEncoder, LabelEncoder
-from ..nn.networks.interface import FIRST_SLOT
+from ..nn.networks.interface import FIRST_SLOT, MISSING_SLOT
 from ..tasks import FittedTarget, Task, has_label
 from .samples import SampleInput
 from .transforms import Operation
@@ -25,6 +25,7 @@ SCHEMA_FILE = "features.json"
 _MISSING_RULES = {"missing_values", "values", "was_empty"}
 _SCORING_BATCH_ROWS = 1024
 _SCORING_BATCH_STEPS = 1 << 14
+_SCORING_BATCH_EVENTS = 1 << 15
 _SCORING_BATCH_OUTPUTS = 1 << 18  # an ensemble holds this many for each of its members
 _SCORING_BATCH_SAMPLES = 64
 
@@ -111,6 +112,38 @@ class CategoryFeature(Record):
 Feature = NumberFeature | CategoryFeature
 
 
+class EventSchema(Record):
+    """Describes the fields of the steps in the column EVENTS, each like a feature of a row."""
+
+    length: int
+    numeric: list[NumberFeature]  # The first is a step's age, which only padding lacks.
+    categorical: list[CategoryFeature]
+
+    @property
+    def features(self) -> list[Feature]:
+        return [*self.numeric, *self.categorical]
+
+    @property
+    def cells(self) -> int:
+        return self.length * len(self.features)
+
+    def steps(self, table: pa.Table) -> tuple[pa.Table, np.ndarray]:
+        """Returns all examples' steps as rows, and the mask [examples, length] of their places."""
+        lists = table[EVENTS].combine_chunks()
+        counts = pc.list_value_length(lists).to_numpy()
+        is_real = np.arange(self.length) >= self.length - counts[:, None]
+        return pa.Table.from_struct_array(lists.flatten()), is_real
+
+    def raw_arrays(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Returns raw numbers and slots as [examples, length, fields], padded in front."""
+        steps, is_real = self.steps(table)
+        numbers = np.full((*is_real.shape, len(self.numeric)), np.nan)
+        numbers[is_real] = _encode_columns(steps, self.numeric, np.float64)
+        categories = np.full((*is_real.shape, len(self.categorical)), MISSING_SLOT)
+        categories[is_real] = _encode_columns(steps, self.categorical, np.int64)
+        return numbers, categories
+
+
 class Lead(NamedTuple):
     """An extra input of a forecast: the value that a known feature has some rows later."""
 
@@ -133,6 +166,7 @@ class FeatureSchema(Document):
     rows: int = 0  # in the training split
     windows: Windows | None = None
     samples: SampleInput | None = None
+    events: EventSchema | None = left_out_if_empty(None)
     #: Each column's decimal mark or date order in training, for files too small to infer it from.
     cell_formats: Annotated[dict[str, str], stored_as("readings")] = {}
     veto: str | None = None  # the column that turns a row's binary labels negative
@@ -161,6 +195,8 @@ class FeatureSchema(Document):
     def input_columns(self) -> list[str]:
         """These columns are needed to make a prediction."""
         names = [feature.column for feature in self.features]
+        if self.events:
+            names.append(EVENTS)
         if self.samples:
             names.append(self.samples.source.column)
         return list(dict.fromkeys([*names, *self.view.columns]))
@@ -247,7 +283,13 @@ class FeatureSchema(Document):
         if self.view.every_step:
             outputs *= self.steps
         rows = min(_SCORING_BATCH_STEPS // self.steps, _SCORING_BATCH_OUTPUTS // outputs)
+        if self.events:
+            rows = min(rows, _SCORING_BATCH_EVENTS // self.events.length)
         return min(max(rows, 1), _SCORING_BATCH_ROWS)
+
+    @property
+    def event_cells(self) -> int:
+        return self.events.cells if self.events else 0
 
     def without_missing_rules(self) -> dict[str, Any]:
         """Returns the fields by which a checkpoint is matched to its data."""

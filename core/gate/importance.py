@@ -14,6 +14,7 @@ import torch
 
 from ..evaluation.bootstrap import bootstrap, confidence_interval
 from ..evaluation.results import Estimate
+from ..examples.views import EVENTS_TITLE
 from ..features.schema import FeatureSchema
 from ..metrics.weighting import RowWeights, safe_divide
 from ..nn.networks.interface import MISSING_SLOT
@@ -40,6 +41,7 @@ class _Sample(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray  # for each label
     users: np.ndarray  # their ids, as text
+    events: tuple[np.ndarray, np.ndarray] | None  # their numbers and their categories
 
 
 def permutation_importance(
@@ -49,7 +51,7 @@ def permutation_importance(
     schema = models[0].predictor.schema
     if schema.samples or not schema.features:
         return {}
-    cells = schema.steps * len(schema.features)
+    cells = schema.steps * len(schema.features) + schema.event_cells
     trained = training.history[-1].step * (training.batch_size or 0)
     affordable = min(trained * _SCORED_PER_TRAINED_EXAMPLE / len(schema.features), _MAX_EXAMPLES)
     count = int(max(min(affordable, _MAX_CELLS / cells), _MIN_EXAMPLES))
@@ -83,7 +85,8 @@ def permutation_importance(
 
 def _draw_sample(splits: Splits, schema: FeatureSchema, user: str, count: int) -> _Sample | None:
     random = np.random.default_rng(0)
-    table = pa.concat_tables(splits.sample("val", [user, *schema.columns], _ROWS_READ))
+    rows_read = min(_ROWS_READ, _MAX_CELLS // max(schema.event_cells, 1))
+    table = pa.concat_tables(splits.sample("val", [user, *schema.columns], rows_read))
     labels, weights = schema.example_labels(table), schema.example_weights(table)
     weights = np.where(np.isnan(labels[:, : len(schema.targets)]), 0, weights)
     ends = random.permutation(np.flatnonzero(weights.any(1)))[:count]
@@ -94,8 +97,9 @@ def _draw_sample(splits: Splits, schema: FeatureSchema, user: str, count: int) -
     numbers, categories = schema.with_leads().raw_arrays(schema.add_leads(table).take(used_rows))
     indices = indices.reshape(rows.shape)
     users = table[user].take(ends).cast(pa.string()).to_numpy()
+    events = schema.events.raw_arrays(table.take(ends)) if schema.events else None
     return _Sample(
-        numbers[indices], categories[indices], is_real, labels[ends], weights[ends], users
+        numbers[indices], categories[indices], is_real, labels[ends], weights[ends], users, events
     )
 
 
@@ -110,6 +114,9 @@ def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tu
         numbers[..., is_number] = np.roll(numbers[..., is_number], 1, axis=0)
         categories[..., is_category] = np.roll(categories[..., is_category], 1, axis=0)
         yield feature.column, sample._replace(numbers=numbers, categories=categories)
+    if sample.events:
+        numbers, categories = (np.roll(array, 1, axis=0) for array in sample.events)
+        yield EVENTS_TITLE, sample._replace(events=(numbers, categories))
 
 
 @torch.inference_mode()
@@ -123,7 +130,8 @@ def _example_losses(predictor: Predictor, sample: _Sample) -> np.ndarray:
         categories = torch.from_numpy(np.where(is_real, sample.categories[batch], MISSING_SLOT))
         if not schema.view.is_sequence:
             numbers, categories = numbers[:, 0], categories[:, 0]
-        outputs = predictor(numbers, categories)
+        events = sample.events and [torch.from_numpy(array[batch]) for array in sample.events]
+        outputs = predictor(numbers, categories, raw_events=events)
         for index, target in enumerate(schema.targets):
             y_pred = outputs[index][:, -1] if predictor.shape.every_step else outputs[index]
             y_true = np.nan_to_num(schema.label_of(sample.labels[batch], index))

@@ -25,6 +25,9 @@ from .signature import SIGNATURE_FILE, Signature
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
+    from ..nn.fold_ensemble import FoldEnsemble
+    from ..nn.predictor import Predictor
+
 _HOW_TO_FIX = "Copy the whole bundle again from where it came, or run the pipeline again."
 CHECKSUMS_FILE = "checksums.json"
 _FILES_OF_FORMAT_1 = (
@@ -37,6 +40,7 @@ class Bundle:
     """Reads a bundle's files and its ONNX graph. Opening a damaged one raises DamagedFile."""
 
     def __init__(self, store: Store, folder: str, how_to_fix: str = _HOW_TO_FIX) -> None:
+        self._store = store
         self.folder = folder
         self.files = BundleFiles(store, folder, how_to_fix)
         self.files.verify()
@@ -110,6 +114,13 @@ class Bundle:
     @cached_property
     def session(self) -> "InferenceSession":
         return self._open_session("model.onnx")
+
+    @cached_property
+    def torch_model(self) -> "Predictor | FoldEnsemble":
+        """Only embeddings need this, because the graph has no output for them."""
+        from ..nn.fold_ensemble import load_trained
+
+        return load_trained(self._store, self.folder)
 
     def fold_session(self, fold: Fold) -> "InferenceSession":
         if fold.number not in self._fold_sessions:

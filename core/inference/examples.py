@@ -187,6 +187,8 @@ class HistoryExamples:
             )
             if feature.table == table and is_number:
                 numbers.add(feature.column)
+        if (events := self._derivation.events) and events.table == table:
+            numbers |= {field.column for field in events.fields if field.aggregate in OF_NUMBERS}
         return numbers
 
     def skip(self, lost: Periods) -> None:

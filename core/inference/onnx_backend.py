@@ -25,6 +25,7 @@ class OnnxBackend:
         self.schema = bundle.schema
         self._session = bundle.fold_session(fold) if fold else bundle.session
         self._input_names = [spec.name for spec in bundle.signature.inputs]
+        self._event_names = [spec.name for spec in bundle.signature.inputs if spec.events]
         self._output_names = bundle.schema.output_names
 
     def run(self, table: pa.Table, inputs: GraphInputs | None = None) -> Outputs:
@@ -69,9 +70,23 @@ class OnnxBackend:
             rows, is_real = schema.view.steps(ends, step_counts[ends], np)
             rows = np.where(is_real, rows, _PADDING_ROW)
             feed = {name: column[rows] for name, column in columns.items()}
+            feed |= self._event_feed(table[batch.start : batch.stop])
             if samples:
                 feed[self._input_names[-1]] = next(samples).numpy()
             yield feed
+
+    def _event_feed(self, table: pa.Table) -> dict[str, np.ndarray]:
+        """Returns each field of the rows' events, padded in front with missing values."""
+        events = self.schema.events
+        if not events:
+            return {}
+        steps, is_real = events.steps(table)
+        rows = np.full(is_real.shape, _PADDING_ROW)
+        rows[is_real] = np.arange(len(steps))
+        return {
+            name: _with_padding_row(_input_array(field, steps[field.column]))[rows]
+            for name, field in zip(self._event_names, events.features, strict=True)
+        }
 
 
 def _last_step(values: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..examples.views import EVENTS, EVENTS_TITLE
 from ..examples.windows import forecast_times
 from ..features.schema import Feature, FeatureSchema
 from ..io.stats import ColumnStats
@@ -20,7 +21,12 @@ Columns = dict[str, pa.Array]
 
 
 def prediction_table(
-    bundle: Bundle, piece: Piece, outputs: Outputs, key_columns: list[str], reasons: int = 0
+    bundle: Bundle,
+    piece: Piece,
+    outputs: Outputs,
+    key_columns: list[str],
+    reasons: int = 0,
+    embedding: bool = False,
 ) -> pa.Table:
     """Returns the piece's key columns, with ids as the input wrote them, and its predictions."""
     rows = restore_written_ids(piece.rows, bundle.parse_options.user)
@@ -29,7 +35,15 @@ def prediction_table(
         | output_columns(bundle.schema, outputs)
         | _horizon_columns(bundle.schema, piece)
         | _reason_columns(bundle, piece, outputs, reasons)
+        | (_embedding_column(bundle, piece) if embedding else {})
     )
+
+
+def _embedding_column(bundle: Bundle, piece: Piece) -> Columns:
+    from ..nn.embeddings import embed_table  # it imports torch
+
+    vectors = embed_table(bundle.torch_model, piece.table)[piece.own_rows]
+    return {"embedding": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])}
 
 
 def output_columns(schema: FeatureSchema, outputs: Outputs) -> Columns:
@@ -91,7 +105,8 @@ def _reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) 
 
     A feature's effect is the distance between the prediction and the mean of those that the row
     would get with typical training values in that feature's place. The reasons explain the first
-    target or, if that has several classes, the predicted class.
+    target or, if that has several classes, the predicted class. The events count as one feature,
+    whose effect is the distance to the prediction without any.
     """
     if not count:
         return {}
@@ -100,7 +115,10 @@ def _reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) 
     explained = schema.output_names[0]
     usual = outputs[explained]
     predicted = (np.arange(piece.size), usual.argmax(1))
-    effects = np.zeros((piece.size, len(schema.features)), np.float32)
+    names = [feature.column for feature in schema.features]
+    if schema.events:
+        names.append(EVENTS_TITLE)
+    effects = np.zeros((piece.size, len(names)), np.float32)
     for index, feature in enumerate(schema.features):
         shift = np.zeros(piece.size)
         for value, share in _typical_values(feature, bundle.stats.columns[feature.column]).items():
@@ -109,9 +127,14 @@ def _reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) 
             y_pred = backend.run(table, changed)[explained][piece.own_rows]
             shift += share * (y_pred - usual)[predicted]
         effects[:, index] = np.abs(shift)
-    names = pa.array([feature.column for feature in schema.features], pa.string())
+    if schema.events:
+        no_events = pc.list_slice(table[EVENTS], 0, 0)
+        table = table.drop_columns(EVENTS).append_column(EVENTS, no_events)
+        y_pred = backend.run(table, inputs)[explained][piece.own_rows]
+        effects[:, -1] = np.abs(y_pred - usual)[predicted]
+    titles = pa.array(names, pa.string())
     strongest = np.argsort(-effects, axis=1, kind="stable")[:, :count]
-    return {f"reason_{rank}": names.take(indices) for rank, indices in enumerate(strongest.T, 1)}
+    return {f"reason_{rank}": titles.take(indices) for rank, indices in enumerate(strongest.T, 1)}
 
 
 def _typical_values(feature: Feature, stats: ColumnStats) -> dict[str | float, float]:

@@ -67,6 +67,7 @@ def join_outputs(batches: list[Outputs]) -> Outputs:
 
 def rows_per_piece(schema: FeatureSchema) -> int:
     cells_per_row = len(schema.columns) + sum(target.width for target in schema.targets)
+    cells_per_row += schema.event_cells
     rows = min(_CELLS_PER_PIECE // cells_per_row, _MAX_ROWS_PER_PIECE)
     return max(rows, schema.view.length)  # or else most of the work would go into the history
 

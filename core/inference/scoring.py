@@ -71,6 +71,7 @@ class Scoring:
         as_of: str | None = None,
         *,
         reasons: int = 0,
+        embedding: bool = False,
         other_tables: Mapping[str, TableInMemory] | None = None,
         monitor: InputMonitor | None = None,
         outside: str | None = None,
@@ -85,6 +86,7 @@ class Scoring:
         self._bundle = bundle
         self._spec = spec
         self._reasons = reasons
+        self._embedding = embedding
         self._monitor = monitor or bundle.input_monitor()
         self._rows = self._series_without_future = 0
         if bundle.schema.samples and spec.data.samples:
@@ -183,7 +185,9 @@ class Scoring:
             self._monitor.add(rows)
             self._rows += len(rows)
             self._series_without_future += _count_series_without_future(schema, piece)
-            yield prediction_table(bundle, piece, outputs, key_columns, self._reasons)
+            yield prediction_table(
+                bundle, piece, outputs, key_columns, self._reasons, self._embedding
+            )
 
     def summary(self) -> ScoringSummary:
         """Call this after `tables` has ended."""
@@ -208,9 +212,10 @@ def score_files(
     destination: str,
     as_of: str | None = None,
     reasons: int = 0,
+    embedding: bool = False,
 ) -> ScoringSummary:
     """Scores the files at `location`, and writes predictions to `destination`."""
-    scoring = Scoring(bundle, spec, location, as_of, reasons=reasons)
+    scoring = Scoring(bundle, spec, location, as_of, reasons=reasons, embedding=embedding)
     if scoring.reads(absolute(destination)):
         raise InputError(f"{destination} is one of the inputs. Write the predictions elsewhere.")
     scoring.require_sound_logs()
@@ -225,11 +230,20 @@ def score_table(
     as_of: object = None,
     reasons: int = 0,
     other_tables: Mapping[str, TableInMemory] | None = None,
+    embedding: bool = False,
 ) -> tuple[pa.Table, ScoringSummary]:
     """Returns what `score_files` would write if the table were a file."""
     time = None if as_of is None else str(as_of)
     try:
-        scoring = Scoring(bundle, spec, table, time, reasons=reasons, other_tables=other_tables)
+        scoring = Scoring(
+            bundle,
+            spec,
+            table,
+            time,
+            reasons=reasons,
+            embedding=embedding,
+            other_tables=other_tables,
+        )
         scoring.require_sound_logs()
         return pa.concat_tables(scoring.tables()), scoring.summary()
     except InputError as error:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ..documents import Document, Record
+from ..documents import Document, Record, left_out_if_empty
 from ..features.monitoring import Shares
 
 SIGNATURE_FILE = "signature.json"
@@ -18,6 +18,8 @@ class InputSpec(Record):
     # The other fields describe a feature. Release 0.1.0 did not write them.
     #: Whether it is computed from logs or joined from attributes, as `history.json` defines.
     derived: bool = False
+    #: If not 0, the input is a field of this many events, and `column` names the field.
+    events: int = left_out_if_empty(0)
     ahead: int = 0  # if not 0, each step holds the column's value from this many rows later
     type: str | None = None  # the column's type in training
     unit: str | None = None

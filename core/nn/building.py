@@ -47,7 +47,11 @@ class Flattened(nn.Module):
         steps = window.length or 1
         return Shape(steps * (window.numbers + 1), steps * window.categories, window.outputs)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    @staticmethod
+    def as_row(inputs: Inputs) -> Inputs:
         assert inputs.mask is not None
         numbers = torch.cat([inputs.numbers.flatten(1), inputs.mask], 1)
-        return self.network(Inputs(numbers, inputs.categories.flatten(1)))
+        return Inputs(numbers, inputs.categories.flatten(1))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.network(self.as_row(inputs))

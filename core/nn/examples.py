@@ -5,6 +5,7 @@ Windows are not stored. A window is given by its last row and by its number of r
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from ..features.schema import FeatureSchema
-from .networks.interface import MISSING_SLOT, Inputs
-from .preprocess import Preprocess, is_present
+from ..features.schema import EventSchema, FeatureSchema
+from .networks.interface import MISSING_SLOT, EventInputs, Inputs
+from .preprocess import Preprocess, PreprocessEvents, is_present
 
 _ROW_TENSORS = ("numbers", "categories", "labels", "weights", "step_counts")
+_ROW_TENSORS += ("event_values", "event_categories")
 _ROWS_PER_PREPROCESS = 4096  # few enough for the float64 steps to stay in the processor's cache
 _CELLS_PER_GATHER = 1 << 19  # several batches' worth: fewer calls, and still in the cache
 
@@ -40,6 +42,9 @@ class Examples:
     weights: Tensor
     #: The real steps in the window that ends at each row: [rows, 1], or [rows, 0] without windows.
     step_counts: Tensor
+    #: Each row's events, flattened. A step's values are its numbers, its age and its mask.
+    event_values: Tensor
+    event_categories: Tensor
     indices: Tensor  # the rows that are examples; other rows serve only as steps of windows
     uris: np.ndarray | None = None  # each row's object, with data.samples
 
@@ -50,6 +55,7 @@ class Examples:
         schema: FeatureSchema,
         preprocess: Preprocess,
         stride: int | None = None,
+        has_labels: bool = True,
     ) -> "Examples":
         """Encodes a table. With windows, the table must hold whole users in order.
 
@@ -57,11 +63,13 @@ class Examples:
         those that have a label and, with windows, fall on the stride.
         """
         raw_numbers, categories = map(torch.from_numpy, schema.raw_arrays(table))
-        labels = _training_labels(schema, table)
-        weights = _label_weights(schema, table, labels)
         view = schema.view
-        labels = view.at_horizon(labels, table)
-        weights = np.nan_to_num(view.at_horizon(weights, table), copy=False)
+        labels = weights = np.empty((len(table), 0))
+        if has_labels:
+            labels = _training_labels(schema, table)
+            weights = _label_weights(schema, table, labels)
+            labels = view.at_horizon(labels, table)
+            weights = np.nan_to_num(view.at_horizon(weights, table), copy=False)
         has_value = has_any_value(raw_numbers, categories).numpy() if view.is_sequence else None
         step_counts = view.count_steps(table, has_value)
         is_example = view.on_stride(table, stride or 1)
@@ -70,6 +78,7 @@ class Examples:
             if view.every_step:
                 has_label = _any_in_window(has_label, step_counts[:, 0])
             is_example &= has_label
+        event_values, event_categories = _encode_events(table, schema.events)
         return cls(
             schema,
             numbers=_preprocess_in_blocks(raw_numbers, preprocess),
@@ -77,6 +86,8 @@ class Examples:
             labels=torch.from_numpy(labels).float().contiguous(),
             weights=torch.from_numpy(weights).float().contiguous(),
             step_counts=torch.from_numpy(step_counts),
+            event_values=event_values,
+            event_categories=event_categories,
             indices=torch.from_numpy(np.flatnonzero(is_example)),
             uris=schema.samples.uris(table) if schema.samples else None,
         )
@@ -127,7 +138,7 @@ class Examples:
             yield from self._batches_with_samples(size, rows)
             return
         features = self.numbers.shape[1] + self.categories.shape[1]
-        cells_per_batch = size * self.schema.steps * features
+        cells_per_batch = size * (self.schema.steps * features + self.schema.event_cells)
         batches_per_gather = max(_CELLS_PER_GATHER // cells_per_batch, 1)
         for block_rows in rows.split(size * batches_per_gather):
             yield from _split_batch(self._gather(block_rows), size)
@@ -144,7 +155,8 @@ class Examples:
     def _gather(self, rows: Tensor) -> Batch:
         view = self.schema.view
         if not view.is_sequence:
-            inputs = Inputs(_take(self.numbers, rows), _take(self.categories, rows))
+            numbers, categories = _take(self.numbers, rows), _take(self.categories, rows)
+            inputs = Inputs(numbers, categories, events=self._gather_events(rows))
             return Batch(inputs, _take(self.labels, rows), _take(self.weights, rows))
         steps, is_real = view.steps(rows, _take(self.step_counts, rows), torch)
         inputs = mask_padding(_take(self.numbers, steps), _take(self.categories, steps), is_real)
@@ -153,13 +165,37 @@ class Examples:
         labels = _take(self.labels, steps).masked_fill_(~is_real[..., None], torch.nan)
         return Batch(inputs, labels, _take(self.weights, steps) * is_real[..., None])
 
+    def _gather_events(self, rows: Tensor) -> EventInputs | None:
+        events = self.schema.events
+        if not events:
+            return None
+        values = _take(self.event_values, rows).unflatten(-1, (events.length, -1))
+        categories = _take(self.event_categories, rows).long()
+        categories = categories.unflatten(-1, (events.length, len(events.categorical)))
+        return EventInputs(values[..., :-2], categories, values[..., -2], values[..., -1])
+
+
+def _encode_events(table: pa.Table, schema: EventSchema | None) -> tuple[Tensor, Tensor]:
+    """Returns `event_values` and `event_categories`, which have no columns without events."""
+    if not schema:
+        return torch.empty(len(table), 0), torch.empty(len(table), 0, dtype=torch.int32)
+    preprocess = PreprocessEvents(schema)
+    raw_numbers, categories = map(torch.from_numpy, schema.raw_arrays(table))
+    values = torch.empty(len(table), schema.length, preprocess.shape.numbers + 2)
+    size = max(_ROWS_PER_PREPROCESS // schema.length, 1)
+    for start in range(0, len(table), size):
+        block = slice(start, start + size)
+        events = preprocess(raw_numbers[block], categories[block])
+        parts = [events.numbers, events.ages[..., None], events.mask[..., None]]
+        torch.cat(parts, -1, out=values[block])
+    return values.flatten(1), categories.flatten(1).int()
+
 
 def _split_batch(block: Batch, size: int) -> Iterator[Batch]:
     """Yields views of a large batch, `size` examples at a time."""
-    input_tensors = [tensor for tensor in block.inputs if tensor is not None]
-    splits = [tensor.split(size) for tensor in (block.labels, block.weights, *input_tensors)]
-    for labels, weights, *inputs in zip(*splits, strict=True):
-        yield Batch(Inputs(*inputs), labels, weights)
+    for start in range(0, len(block.labels), size):
+        take = itemgetter(slice(start, start + size))
+        yield Batch(block.inputs.map(take), take(block.labels), take(block.weights))
 
 
 def _preprocess_in_blocks(raw_numbers: Tensor, preprocess: Preprocess) -> Tensor:

@@ -7,7 +7,7 @@ from ..features.folds import FOLDS_FILE, FoldRule
 from ..features.schema import SCHEMA_FILE, CategoryFeature, FeatureSchema
 from ..store import Store
 from .networks.interface import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT
-from .predictor import Predictor
+from .predictor import Predictor, RawEvents
 
 
 class FoldEnsemble(nn.Module):
@@ -20,9 +20,15 @@ class FoldEnsemble(nn.Module):
         self._adapted = nn.ModuleList(_WithSharedSlots(schema, member) for member in members)
 
     def forward(
-        self, raw_numbers: Tensor, categories: Tensor, samples: Tensor | None = None
+        self,
+        raw_numbers: Tensor,
+        categories: Tensor,
+        samples: Tensor | None = None,
+        raw_events: RawEvents | None = None,
     ) -> list[Tensor]:
-        by_member = [member(raw_numbers, categories, samples) for member in self._adapted]
+        by_member = [
+            member(raw_numbers, categories, samples, raw_events) for member in self._adapted
+        ]
         return [torch.stack(outputs).mean(0) for outputs in zip(*by_member, strict=True)]
 
 
@@ -36,29 +42,46 @@ def load_trained(store: Store, folder: str) -> Predictor | FoldEnsemble:
 
 
 class _WithSharedSlots(nn.Module):
-    """Translates each category's slot in the shared vocabulary to its slot in a member's own."""
-
-    own_slots: Tensor  # for all features, one after another
-    offsets: Tensor  # where each feature starts in `own_slots`
+    """Gives a member its inputs with the slots of its own vocabularies."""
 
     def __init__(self, schema: FeatureSchema, member: Predictor) -> None:
         super().__init__()
         self.member = member
-        own_slots, offsets = [], []
-        features = schema.with_leads().categorical
-        for shared, own in zip(features, member.schema.with_leads().categorical, strict=True):
-            offsets.append(len(own_slots))
-            own_slots += _translate_slots(shared, own)
-        self.register_buffer("own_slots", torch.tensor(own_slots, dtype=torch.int64))
-        self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.int64))
-        self._has_categories = bool(features)
+        shared, own = schema.with_leads(), member.schema.with_leads()
+        self.own_slots = _OwnSlots(shared.categorical, own.categorical)
+        if shared.events and own.events:
+            self.own_event_slots = _OwnSlots(shared.events.categorical, own.events.categorical)
 
     def forward(
-        self, raw_numbers: Tensor, categories: Tensor, samples: Tensor | None
+        self,
+        raw_numbers: Tensor,
+        categories: Tensor,
+        samples: Tensor | None,
+        raw_events: RawEvents | None,
     ) -> list[Tensor]:
-        if self._has_categories:
-            categories = self.own_slots[categories + self.offsets]
-        return self.member(raw_numbers, categories, samples)
+        if raw_events:
+            raw_events = (raw_events[0], self.own_event_slots(raw_events[1]))
+        return self.member(raw_numbers, self.own_slots(categories), samples, raw_events)
+
+
+class _OwnSlots(nn.Module):
+    """Translates each category's slot in the shared vocabulary to its slot in a member's own."""
+
+    slots: Tensor  # for all features, one after another
+    offsets: Tensor  # where each feature starts in `slots`
+
+    def __init__(self, shared: list[CategoryFeature], own: list[CategoryFeature]) -> None:
+        super().__init__()
+        slots, offsets = [], []
+        for shared_feature, own_feature in zip(shared, own, strict=True):
+            offsets.append(len(slots))
+            slots += _translate_slots(shared_feature, own_feature)
+        self.register_buffer("slots", torch.tensor(slots, dtype=torch.int64))
+        self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.int64))
+        self._has_categories = bool(shared)
+
+    def forward(self, categories: Tensor) -> Tensor:
+        return self.slots[categories + self.offsets] if self._has_categories else categories
 
 
 def _translate_slots(shared: CategoryFeature, own: CategoryFeature) -> list[int]:

@@ -12,11 +12,15 @@ from ..store import Store
 from ..tasks import Task, float64_constant
 from .building import build_network
 from .examples import has_any_value, mask_padding
+from .networks.events import EventEncoder
 from .networks.interface import Inputs, Shape
-from .preprocess import Preprocess
+from .preprocess import Preprocess, PreprocessEvents
 from .tensor_files import read_tensors, write_tensors
 
 WEIGHTS_FILE = "weights.safetensors"
+
+#: The untransformed numbers and the slots of padded events, as `EventSchema.raw_arrays` has them.
+RawEvents = tuple[Tensor, Tensor]
 
 
 class Predictor(nn.Module):
@@ -37,6 +41,7 @@ class Predictor(nn.Module):
         self.schema = schema
         inputs = schema.with_leads()
         self.preprocess = Preprocess(inputs.numbers)
+        self.preprocess_events = PreprocessEvents(schema.events) if schema.events else None
         priors = [
             target.initial_scores(_condition_rate(schema, target)) for target in schema.targets
         ]
@@ -55,8 +60,13 @@ class Predictor(nn.Module):
             every_step=schema.view.every_step,
             sample=tuple(schema.samples.shape) if schema.samples else None,
             percentiles=[feature.percentiles for feature in inputs.numeric],
+            events=self.preprocess_events.shape if self.preprocess_events else None,
         )
         self.network = build_network(model, self.shape)
+        self.event_encoder = None
+        tasks_read_events = all(target.event_vocabulary() is not None for target in schema.targets)
+        if self.shape.events and not model.architecture().reads_events and not tasks_read_events:
+            self.event_encoder = EventEncoder(self.shape.events, self.shape.outputs)
         self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
 
     def scores(self, inputs: Inputs) -> list[Tensor]:
@@ -72,6 +82,8 @@ class Predictor(nn.Module):
                 f"{self.model.name} returned the shape {list(scores.shape)}. It must return "
                 f"[{leading_axes}, {self.shape.outputs}]."
             )
+        if self.event_encoder:
+            scores = scores + self.event_encoder(inputs.events)
         if self.has_prior:
             scores = scores + self.prior
         if len(self._target_widths) == 1:
@@ -103,7 +115,11 @@ class Predictor(nn.Module):
         return outputs
 
     def forward(
-        self, raw_numbers: Tensor, categories: Tensor, samples: Tensor | None = None
+        self,
+        raw_numbers: Tensor,
+        categories: Tensor,
+        samples: Tensor | None = None,
+        raw_events: RawEvents | None = None,
     ) -> list[Tensor]:
         numbers = self.preprocess(raw_numbers)
         if self.schema.view.is_sequence:
@@ -111,6 +127,8 @@ class Predictor(nn.Module):
             inputs = mask_padding(numbers, categories, is_real)
         else:
             inputs = Inputs(numbers, categories, samples=samples)
+        if self.preprocess_events and raw_events:
+            inputs = inputs._replace(events=self.preprocess_events(*raw_events))
         return self.to_predictions(self.scores(inputs))
 
     def to_bytes(self) -> bytes:

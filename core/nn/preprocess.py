@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from ..features.calendar import CALENDAR_PARTS, calendar_parts
-from ..features.schema import NumberFeature
+from ..features.schema import EventSchema, NumberFeature
 from ..features.transforms import apply_transform
+from .networks.interface import MISSING_SLOT, EventInputs, EventShape
 
 _MAX_UNSCALED = 1e30  # so that no value is infinite after the cast to float32
 _MAX_SCALED = 1e4  # so that an absurd value cannot overflow inside the network
@@ -68,6 +69,29 @@ class Preprocess(nn.Module):
             chain(filled.index_select(-1, chain.get_buffer("columns"))) for chain in self.chains
         ]
         return torch.cat(outputs, -1).index_select(-1, self.order)
+
+
+class PreprocessEvents(nn.Module):
+    """Scales the numbers of padded events. The padding is blanked, whatever it held."""
+
+    def __init__(self, schema: EventSchema) -> None:
+        super().__init__()
+        self.numbers = Preprocess(schema.numeric)
+        self.shape = EventShape(
+            length=schema.length,
+            numbers=self.numbers.width,
+            categories=[feature.slots for feature in schema.categorical],
+            columns=[feature.column for feature in schema.categorical],
+        )
+
+    def forward(self, raw_numbers: Tensor, categories: Tensor) -> EventInputs:
+        raw_ages = raw_numbers[..., 0]
+        is_real = is_present(raw_ages)
+        mask = is_real.float()
+        if self.shape.categories:
+            categories = torch.where(is_real[..., None], categories, MISSING_SLOT)
+        ages = torch.where(is_real, raw_ages.float(), 0.0)
+        return EventInputs(self.numbers(raw_numbers) * mask[..., None], categories, ages, mask)
 
 
 def is_present(raw: Tensor) -> Tensor:

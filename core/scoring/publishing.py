@@ -183,7 +183,9 @@ class _Publication:
         sets, targets = self._sets, self._bundle.spec().targets
         no_inputs = {"numeric": [], "binary": [], "categorical": [], "samples": None}
         pending = PendingLabels(
-            label_schema=self._bundle.schema.model_copy(update=no_inputs | {"weight": None}),
+            label_schema=self._bundle.schema.model_copy(
+                update=no_inputs | {"weight": None, "events": None}
+            ),
             labels={target.column: target.label for target in targets if target.label},
             promised=self._version.metrics,
         )
@@ -204,13 +206,14 @@ def _open(
 ) -> tuple[Scoring, list[str]]:
     """Reads the files as the model does or, if it cannot, as today's spec says."""
     own_spec = _with_todays_settings(bundle.spec(), spec)
+    options = {"embedding": spec.scoring.embedding, "monitor": monitor, "outside": store}
     try:
-        return Scoring(bundle, own_spec, source, as_of, monitor=monitor, outside=store), []
+        return Scoring(bundle, own_spec, source, as_of, **options), []
     except InputError as error:
         data = spec.data.model_copy(update=own_spec.data.model_dump(include={"user", "time"}))
         try:
             todays_spec = own_spec.model_copy(update={"data": data})
-            scoring = Scoring(bundle, todays_spec, source, as_of, monitor=monitor, outside=store)
+            scoring = Scoring(bundle, todays_spec, source, as_of, **options)
         except InputError:
             raise error from None
     return scoring, ["The live model's own `data` settings do not fit the files. The spec's do."]

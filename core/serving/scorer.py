@@ -41,18 +41,25 @@ class Scorer:
         bundle.check_loadable()
 
     def predict(
-        self, rows: pd.DataFrame, as_of: str | float | date | None = None, explain: int = 0
+        self,
+        rows: pd.DataFrame,
+        as_of: str | float | date | None = None,
+        explain: int = 0,
+        embedding: bool = False,
     ) -> pd.DataFrame:
         """Returns what `userfold predict` would write for these rows, with the same index.
 
         For a model with cut-offs, the rows are a log, and the result has a row for each user.
-        `explain` adds that many main reasons to each row, as `--explain` does.
+        `explain` adds that many main reasons to each row, as `--explain` does, and `embedding` adds
+        each row's vector, as `--embedding` does.
         What the command would warn of, such as many unknown labels, is issued as a `UserWarning`.
         """
         try:
             table = frame_to_table(self._select_columns(rows), self._bundle.parse_options)
             frame = TableInMemory(uri="the DataFrame", table=table)
-            predictions, summary = score_table(self._bundle, self._spec, frame, as_of, explain)
+            predictions, summary = score_table(
+                self._bundle, self._spec, frame, as_of, explain, embedding=embedding
+            )
         except (pa.ArrowException, ValueError) as error:
             raise InputError(
                 f"Cannot read the DataFrame: {error}. Give each column a unique name and values of "

@@ -14,6 +14,7 @@ _CONFLICTS = [
     ("cutoffs", "data.weight", _NOT_A_ROW),
     ("cutoffs", "data.veto", "the label's `where` chooses the rows instead"),
     ("window", "data.samples", "a model takes one sample for each example, not one for each step"),
+    ("window", "history.events", "a window is a sequence of rows already"),
     ("cutoffs", "train.federated", _POOLED_ROWS),
     ("history", "train.federated", _POOLED_ROWS),
     ("attributes", "train.federated", _POOLED_ROWS),
@@ -55,6 +56,28 @@ def check_combinations(spec: "Spec") -> None:
                 f"history.logs.{index} needs `time`, or else rows from after an example would be "
                 "taken as its past."
             )
+    _check_events(spec)
+
+
+def _check_events(spec: "Spec") -> None:
+    history = spec.history
+    if not history:
+        return
+    if columns := spec.event_columns():
+        if history.events == 0 or history.bucket:
+            setting = "history.bucket" if history.bucket else "history.events: 0"
+            raise ValueError(
+                f"a target needs each earlier row's {columns[0]!r} as an event. Remove {setting}."
+            )
+    elif history.events in ("auto", 0):
+        if history.bucket:
+            raise ValueError(
+                "history.bucket needs the number of buckets, as in history.events: 32."
+            )
+    elif not spec.data.time and not any(log.time for log in history.logs):
+        raise ValueError(
+            "history.events needs events that have an order. Give a log in history.logs its `time`."
+        )
 
 
 def _check_spellings(spec: "Spec") -> None:
@@ -91,6 +114,7 @@ def _check_conflicts(spec: "Spec") -> None:
     settings = {
         "cutoffs": spec.cutoffs,
         "history": spec.history,
+        "history.events": spec.history and spec.history.events not in ("auto", 0),
         "attributes": spec.attributes,
         "window": spec.window,
         "a list in window.horizon": spec.window and spec.window.listed_horizons,

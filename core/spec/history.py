@@ -11,6 +11,7 @@ from .source import OptionalSource, PathUnlessSource
 
 LabelAggregate = Literal["none", "any", "count", "sum", "mean", "min", "max"]
 _AGGREGATES_OF_A_COLUMN = ("sum", "mean", "min", "max")
+_MAX_EVENTS = 4096
 
 
 def _check_time(text: str) -> str:
@@ -164,6 +165,16 @@ class History(Section):
     )
     logs: Annotated[list[Log], OneOrMore] = Field(
         [], description="Other logs to compute features from."
+    )
+    events: Literal["auto"] | Annotated[int, Field(ge=0, le=_MAX_EVENTS)] = Field(
+        "auto",
+        description="How many of each user's newest events the model reads, beside the aggregates, "
+        "or 0 for the aggregates alone. With `auto`, it reads events only if a task needs them.",
+    )
+    bucket: Duration | None = Field(
+        None,
+        description="Merge the rows within each such length of time, such as `7d`, into one of "
+        "the `events`. By default, each row is an event.",
     )
     max_features: PositiveInt = Field(
         400, description="The largest number of features that are computed from history."

@@ -46,6 +46,11 @@ class Scoring(Section):
     after_retraining: bool = Field(
         False, description="Whether each retraining run ends by scoring, whatever its outcome."
     )
+    embedding: bool = Field(
+        False,
+        description="Whether the scores get the column `embedding`, with the vector that each "
+        "prediction is computed from.",
+    )
 
 
 class Notify(Section):

@@ -240,6 +240,11 @@ class Spec(Section):
         """With cut-offs, history is on by default."""
         return self.history or (History.model_validate({}) if self.cutoffs else None)
 
+    def event_columns(self) -> list[str]:
+        """Returns the columns of `data.path` whose values the targets' tasks read as events."""
+        columns = [target.task_class.event_column(target) for target in self.targets]
+        return [column for column in dict.fromkeys(columns) if column]
+
     def other_tables(self) -> dict[str, tuple[str, Log | Attributes]]:
         """Returns each other log and attribute table by its name, with its key in the spec."""
         tables: dict[str, tuple[str, Log | Attributes]] = {}

@@ -238,9 +238,9 @@ def _without_leaks(
         is_own &= column not in spec.reserved_columns()
         if column in derivation.columns_of(table) or (is_own and not spec.features.listed()):
             summary.problems.append(problem)
-    named_columns, kept = spec.named_columns(), derivation.features
+    named_columns = spec.named_columns()
     for table, column in leaks.mirrors:
-        features = [feature for feature in kept if feature.reads(table, column)]
+        features = [feature for feature in derivation.readers if feature.reads(table, column)]
         if not features:
             continue
         of_table = f" of {table}" if table else ""
@@ -255,8 +255,8 @@ def _without_leaks(
                 raise InputError(f"{finding} Remove it from {setting}. {declaration}")
         if any(feature.name not in spec.features.exclude for feature in features):
             warnings.append(f"{finding} It is left out. {declaration}")
-        kept = [feature for feature in kept if feature not in features]
-    return derivation.restricted_to([feature.name for feature in kept])
+        derivation = derivation.without_column(table, column)
+    return derivation
 
 
 def _write_log_samples(

@@ -128,7 +128,7 @@ def _sum_up(
         SplitsOutput.write_derivation(pending, history.derivation)
         summary.splits = _count_examples(spec, summary.period, pending)
         if summary.cutoffs:
-            label_ends, features = history.times.label_ends().tolist(), history.derivation.features
+            label_ends, features = history.times.label_ends().tolist(), history.derivation.readers
             summary.examples_digest = fingerprint(counts.row_hashes, label_ends, features)
     return summary
 

@@ -118,6 +118,15 @@ class Task(Record):
     def fit(cls, target: Target, column: Column, stats: ColumnStats, warnings: list[str]) -> Self:
         """Finds the target's classes or scale, and its constant. It may append to `warnings`."""
 
+    @classmethod
+    def event_column(cls, target: Target) -> str | None:
+        """Names a column of the log whose earlier values the model must get as events."""
+        return None
+
+    def event_vocabulary(self) -> list[str] | None:
+        """Returns the labels of `event_column` that have slots, if the task chooses them."""
+        return None
+
     def refit(self, stats: ColumnStats) -> None:
         """Fits the constant and the scale to one fold's rows, and keeps the classes."""
 

@@ -27,6 +27,8 @@ class Architecture(ABC):
     name: str
     #: A model that reads rows is given a window as one wide row.
     reads: Literal["rows", "windows", "either"] = "rows"
+    #: Whether it reads `Inputs.events` itself. Otherwise the event encoder reads them beside it.
+    reads_events = False
     #: The `model.*` keys that apply to it. With "options", it also takes free-form arguments.
     settings: tuple[str, ...] = ("hidden", "dropout")
 
@@ -57,6 +59,7 @@ class CustomArchitecture(Architecture):
     """A user's own class, which the spec names as `package.module:Class`."""
 
     reads = "either"
+    reads_events = True
     settings = ("options",)
 
     def __init__(self, class_path: str) -> None:

@@ -39,6 +39,13 @@ class TabM(nn.Module):
         self.offsets = nn.Parameter(torch.zeros(members, shape.outputs, 1))
 
     def forward(self, inputs: Inputs) -> Tensor:
+        return torch.baddbmm(self.offsets, self.heads, self._hidden(inputs)).transpose(1, 2)
+
+    def embedding(self, inputs: Inputs) -> Tensor:
+        """The members share their weights, so their units are alike enough to be averaged."""
+        return self._hidden(inputs).mean(0).t()
+
+    def _hidden(self, inputs: Inputs) -> Tensor:
         # With the batch as the last axis, every layer's result is contiguous.
         x = self.embed(inputs).t()
         for layer in self.layers:
@@ -46,7 +53,7 @@ class TabM(nn.Module):
             if self.training and self.dropout.p:
                 # Members share one mask, because on a CPU drawing masks costs more than the layer.
                 x = x * self.dropout(torch.ones_like(x[0]))
-        return torch.baddbmm(self.offsets, self.heads, x).transpose(1, 2)
+        return x
 
 
 class _BatchEnsembleLayer(nn.Module):

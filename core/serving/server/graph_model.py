@@ -31,6 +31,8 @@ class GraphModel:
         self._known_labels = {
             name: {MISSING_TEXT, *feature.labels} for name, feature in self._features.items()
         }
+        events = bundle.schema.events
+        self._event_fields = {field.column: field for field in events.features} if events else {}
         self._steps = bundle.schema.steps
         self._is_optional = {
             name: column.type == "empty" for name, column in bundle.parse_options.inputs.items()
@@ -41,7 +43,9 @@ class GraphModel:
     def metadata(self) -> dict[str, Any]:
         datatypes = {"float64": "FP64", "float32": "FP32", "string": "BYTES"}
         inputs = [
-            describe_tensor(spec.name, datatypes[spec.dtype], spec.shape or [self._steps])
+            describe_tensor(
+                spec.name, datatypes[spec.dtype], spec.shape or [spec.events or self._steps]
+            )
             for spec in self._bundle.signature.inputs
         ]
         outputs = [
@@ -54,9 +58,10 @@ class GraphModel:
 
     def find_missing(self, inputs: Tensors) -> list[str]:
         return [
-            spec.name if spec.ahead else spec.column
+            spec.name if spec.ahead or spec.events else spec.column
             for spec in self._bundle.signature.inputs
-            if _find_input(spec, inputs) is None and not self._is_optional.get(spec.column)
+            if _find_input(spec, inputs) is None
+            and (spec.events or not self._is_optional.get(spec.column))
         ]
 
     def infer(self, inputs: Tensors) -> Tensors:
@@ -85,22 +90,35 @@ class GraphModel:
                 raise InputError(f"The input {spec.column!r} must be FP32 of the shape {shape}.")
             return values.astype(np.float32)
         missing = np.array(MISSING_TEXT, object) if spec.dtype == "string" else np.array(np.nan)
-        if values is None or self._is_optional[spec.column]:
-            return np.full((rows, self._steps), missing)
-        if values.ndim == 1 and self._steps == 1:
+        steps = spec.events or self._steps
+        if values is None or (not spec.events and self._is_optional[spec.column]):
+            return np.full((rows, steps), missing)
+        if values.ndim == 1 and steps == 1:
             values = values[:, None]
-        if values.ndim != 2 or len(values) != rows or values.shape[1] > self._steps:
+        if values.ndim != 2 or len(values) != rows or values.shape[1] > steps:
             raise InputError(
-                f"The input {spec.column!r} has the shape {list(values.shape)}. With {rows} "
-                f"row(s) in the request, it must be {[rows, self._steps]}."
+                f"The input {spec.name if spec.events else spec.column!r} has the shape "
+                f"{list(values.shape)}. With {rows} row(s) in the request, it must be "
+                f"{[rows, steps]}."
             )
-        read = self._read_labels if spec.dtype == "string" else self._read_numbers
-        cells = read(spec.column, values.ravel()).reshape(values.shape)
+        if spec.events:
+            cells = self._read_events(spec, values.ravel()).reshape(values.shape)
+        else:
+            read = self._read_labels if spec.dtype == "string" else self._read_numbers
+            cells = read(spec.column, values.ravel()).reshape(values.shape)
         steps_sent = cells.size // rows
-        if steps_sent == self._steps:
+        if steps_sent == steps:
             return cells
-        padding = np.full((rows, self._steps - steps_sent), missing)  # before a short history
+        padding = np.full((rows, steps - steps_sent), missing)  # before a short history
         return np.concatenate([padding, cells], axis=1)
+
+    def _read_events(self, spec: InputSpec, values: np.ndarray) -> np.ndarray:
+        encoder = self._event_fields[spec.column].label_encoder()
+        if encoder:
+            return encoder.onnx_input(pa.array(values, from_pandas=True))
+        if values.dtype == object:
+            raise InputError(f"The input {spec.name!r} must be FP64, with NaN for the padding.")
+        return values.astype(np.float64)
 
     def _read_labels(self, column: str, values: np.ndarray) -> np.ndarray:
         if values.dtype == object and self._known_labels[column].issuperset(values):
@@ -157,7 +175,7 @@ class GraphModel:
         if feeds:
             columns = {}
             for spec in self._bundle.signature.inputs:
-                if spec.shape or spec.ahead:
+                if spec.shape or spec.ahead or spec.events:
                     continue
                 values = np.concatenate([feed[spec.name] for feed in feeds])
                 if spec.dtype == "string":
@@ -172,7 +190,7 @@ class GraphModel:
 
 
 def _find_input(spec: InputSpec, inputs: Tensors) -> np.ndarray | None:
-    """An input may go by its name in the signature or, unless it looks ahead, by its column's."""
-    if spec.ahead:
+    """An input may go by its name in the signature or, if it is a plain feature, its column's."""
+    if spec.ahead or spec.events:
         return inputs.get(spec.name)
     return inputs.get(spec.column, inputs.get(spec.name))

@@ -1,0 +1,80 @@
+"""Fits the scaling and the vocabularies of the events to a sample of the training examples."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..features.label_summary import LabelSummary
+from ..features.number_summary import NumberSummary
+from ..features.schema import CategoryFeature, EventSchema, FeatureSchema, NumberFeature
+from ..features.split_rows import SplitRows
+from ..features.summaries import users_needed
+from ..features.transforms import fit_chain
+from ..io.column_types.cells import as_numbers
+from ..io.stats import ColumnStats
+from ..spec import Spec
+from .definitions import EventSequence
+from .views import EVENTS
+
+_CELLS_SAMPLED = 20_000_000
+#: Amounts and times have long tails, and a log of measurements has typing errors.
+_TRANSFORMS = ["signed_log", "clip", "zscore"]
+
+
+def fit_events(
+    spec: Spec,
+    sequence: EventSequence,
+    schema: FeatureSchema,
+    splits: SplitRows,
+    shared: EventSchema | None = None,
+) -> EventSchema:
+    """The schema's targets must be fitted already, because a task may bring a vocabulary.
+
+    A fold keeps only the labels that are in the `shared` schema of all users.
+    """
+    task_vocabularies = {
+        settings.task_class.event_column(settings): target.event_vocabulary()
+        for settings, target in zip(spec.targets, schema.targets, strict=True)
+    }
+    limits, min_users = spec.features, users_needed(spec, splits)
+    summaries: dict[str, NumberSummary | LabelSummary] = {}
+    for field in sequence.fields:
+        if field.aggregate == "newest":
+            summaries[field.name] = LabelSummary(limits.min_count, limits.max_categories, min_users)
+        else:
+            summaries[field.name] = NumberSummary()
+    user = spec.data.user
+    for table in splits.sample("train", [user, EVENTS], max(_CELLS_SAMPLED // sequence.cells, 1)):
+        lists = table[EVENTS].combine_chunks()
+        steps: pa.StructArray = lists.flatten()
+        users = table[user].take(pc.list_parent_indices(lists))
+        for name, summary in summaries.items():
+            if isinstance(summary, NumberSummary):
+                summary.add(as_numbers(steps.field(name)).astype(float))
+            elif task_vocabularies.get(name) is None:
+                summary.add(steps.field(name), users)
+
+    events = EventSchema(length=sequence.length, numeric=[], categorical=[])
+    for name, summary in summaries.items():
+        if isinstance(summary, NumberSummary):
+            events.numeric.append(_fit_number(name, summary.result()))
+        else:
+            vocabulary = task_vocabularies.get(name) or list(summary.result().vocabulary)
+            feature = CategoryFeature(column=name, source="text", vocabulary=vocabulary)
+            events.categorical.append(feature)
+    for feature, of_all in zip(
+        events.categorical, shared.categorical if shared else [], strict=False
+    ):
+        known = set(of_all.vocabulary)
+        feature.vocabulary = [label for label in feature.vocabulary if label in known]
+    return events
+
+
+def _fit_number(name: str, stats: ColumnStats) -> NumberFeature:
+    return NumberFeature(
+        column=name,
+        source="number",
+        fill=stats.quantiles[50] if stats.count else 0.0,
+        transforms=_TRANSFORMS,
+        chain=fit_chain(_TRANSFORMS, stats).operations,
+        flag_missing=stats.missing > 0 and stats.count > 0,
+    )

@@ -1,0 +1,101 @@
+"""Chooses, from training users' rows of one log, the events that a model reads."""
+
+import numpy as np
+
+from .definitions import Aggregate, DerivedFeature, EventSequence
+from .events import Timeline
+from .feature_choice import MIN_USERS_WITH_LABEL, LogDescription, frequent_labels
+
+_MAX_ITEMS = 256
+_MIN_ITEMS = 8
+_MAX_FIELDS = 128
+_MAX_COUNTED_LABELS = 10  # of one column
+_MIN_SHARE_COUNTED = 0.02
+
+
+def sequence_of_items(
+    log: LogDescription, examples: Timeline, columns: list[str], length: int | None
+) -> EventSequence:
+    """Returns single rows, with the columns that a task needs as their only categories."""
+    if length is None:
+        usual = np.quantile(_past_rows(log, examples), 0.95) if len(examples) else 0
+        length = int(np.clip(2 ** np.ceil(np.log2(max(usual, 1))), _MIN_ITEMS, _MAX_ITEMS))
+    fields = [_field(log, "newest", column) for column in columns]
+    fields += [_field(log, "mean", name) for name in log.roles.numbers if name not in columns]
+    return _sequence(log, fields, length, bucket=None)
+
+
+def sequence_of_events(
+    log: LogDescription, length: int, bucket: float | str | None
+) -> EventSequence:
+    """Returns steps with all of the log's usable columns."""
+    by = log.measurement_column
+    fields = [_field(log, "count")] if bucket else []
+    if bucket:
+        fields += [_field(log, "count", where=where) for where in log.label_filters]
+    if by:  # Each kind of measurement has a scale of its own, and so gets a field of its own.
+        fields += [
+            _field(log, "mean", column, where=(by, label))
+            for label in _labels(log, by, min_share=0)
+            for column in log.roles.numbers
+        ]
+    else:
+        fields += [_field(log, "mean", column) for column in log.roles.numbers]
+        fields += [_field(log, "sum", column) for column in log.roles.numbers if bucket]
+    for column in log.roles.categories:
+        if not bucket:
+            fields.append(_field(log, "newest", column))
+        elif column != by:
+            fields += _category_fields_of_buckets(log, column)
+    unique = {field.model_dump_json(): field for field in fields}
+    return _sequence(log, list(unique.values())[:_MAX_FIELDS], length, bucket)
+
+
+def _category_fields_of_buckets(log: LogDescription, column: str) -> list[DerivedFeature]:
+    labels = _labels(log, column, _MIN_SHARE_COUNTED)[:_MAX_COUNTED_LABELS]
+    fields = [_field(log, "count", where=(column, label)) for label in labels]
+    if log.sample.is_ambiguous(column).sum() < len(log.sample) / 2:  # baskets have no newest item
+        fields.append(_field(log, "newest", column))
+    return fields
+
+
+def _past_rows(log: LogDescription, examples: Timeline) -> np.ndarray:
+    timeline, users = log.sample.timeline, examples.groups
+    return timeline.rows_before(users, examples.times) - timeline.rows_before(users, -np.inf)
+
+
+def _labels(log: LogDescription, column: str, min_share: float) -> list[str]:
+    match_case = column in log.case_sensitive
+    return frequent_labels(log.sample, column, min_share, MIN_USERS_WITH_LABEL, match_case)
+
+
+def _field(
+    log: LogDescription,
+    aggregate: Aggregate,
+    column: str | None = None,
+    where: tuple[str, str] | None = None,
+) -> DerivedFeature:
+    columns_read = [name for name in (column, where[0] if where else None) if name]
+    suffix = aggregate if aggregate in ("count", "sum") else None
+    parts = [*(where or ()), column, suffix]
+    if where and column:
+        parts = [where[1], column]
+    return DerivedFeature(
+        name="_".join(part for part in parts if part),
+        table=log.table,
+        aggregate=aggregate,
+        column=column,
+        where=where,
+        delay=max((log.label_delays.get(name, 0) for name in columns_read), default=0),
+        match_case=any(name in log.case_sensitive for name in columns_read),
+    )
+
+
+def _sequence(
+    log: LogDescription, fields: list[DerivedFeature], length: int, bucket: float | str | None
+) -> EventSequence:
+    times = [
+        DerivedFeature(name="time_ago", table=log.table, aggregate="recency"),
+        DerivedFeature(name="time_gap", table=log.table, aggregate="gap_last"),
+    ]
+    return EventSequence(table=log.table, length=length, bucket=bucket, fields=[*times, *fields])

@@ -1,0 +1,164 @@
+"""Gives each example its user's newest events, as a list of steps in the column EVENTS.
+
+A step is one row of a log or, with a bucket, the rows that lie in one stretch of time before the
+example. The list stays with its example wherever that goes, so a long history is cut only here.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..io.column_types.cells import as_labels, by_label
+from ..spec.durations import parse_duration
+from .definitions import OF_NUMBERS, DerivedFeature, EventSequence
+from .events import Events, Timeline
+
+
+def compute_sequences(
+    sequence: EventSequence, log: Events, examples: Timeline, unit: float
+) -> pa.ListArray:
+    """Returns each example's steps, oldest first. Ages and gaps are multiples of `unit`."""
+    if sequence.bucket:
+        starts, stops = _buckets(
+            log.timeline, examples, sequence.length, parse_duration(sequence.bucket)
+        )
+    else:
+        log = _with_ties_in_order(log, sequence.fields)
+        starts, stops = _single_rows(log.timeline, examples, sequence.length)
+    is_real = stops > starts
+    counts = is_real.sum(1)
+    steps = _Steps(log, examples, counts, starts[is_real], stops[is_real], unit)
+    arrays = [steps.compute(field, is_bucket=bool(sequence.bucket)) for field in sequence.fields]
+    values = pa.StructArray.from_arrays(arrays, [field.name for field in sequence.fields])
+    return pa.ListArray.from_arrays(np.r_[0, counts.cumsum()].astype(np.int32), values)
+
+
+def _single_rows(log: Timeline, examples: Timeline, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each step's range of rows, as [examples, length]. Padding has an empty range."""
+    first = log.rows_before(examples.groups, -np.inf)[:, None]
+    stop = log.rows_before(examples.groups, examples.times)[:, None]
+    edges = np.maximum(stop + np.arange(-length, 1), first)
+    return edges[:, :-1], edges[:, 1:]
+
+
+def _buckets(
+    log: Timeline, examples: Timeline, length: int, bucket: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Works like `_single_rows`. Buckets count back from the example, and skip the empty ones."""
+    users, now = examples.groups, examples.times
+    first = log.rows_before(users, -np.inf)
+    edges = np.repeat(log.rows_before(users, now)[:, None], length + 1, axis=1)
+    for step in reversed(range(length)):
+        edges[:, step] = edges[:, step + 1]
+        has_more = np.flatnonzero(edges[:, step] > first)
+        newest = log.times[edges[has_more, step] - 1]
+        begins = now[has_more] - np.ceil((now[has_more] - newest) / bucket) * bucket
+        # Rounding must not leave the newest row out of its own bucket.
+        edges[has_more, step] = log.rows_before(users[has_more], np.minimum(begins, newest))
+    return edges[:, :-1], edges[:, 1:]
+
+
+def _with_ties_in_order(log: Events, fields: list[DerivedFeature]) -> Events:
+    """Sorts rows with the same user and time by their values, so that their lines do not matter."""
+    if not log.timeline.has_ties:
+        return log
+    keys: dict[tuple[str, bool], np.ndarray] = {}
+    # A label that is not known yet must not decide the order of the values that are.
+    for field in sorted(fields, key=lambda field: field.delay):
+        if field.where and (field.where[0], False) not in keys:
+            keys[field.where[0], False] = _label_ranks(log, field.where[0])
+        is_number = field.aggregate in OF_NUMBERS
+        if field.column and (field.column, is_number) not in keys:
+            read = _finite_numbers if is_number else _label_ranks
+            keys[field.column, is_number] = read(log, field.column)
+    instants = log.timeline.first_tied_row(np.arange(len(log)))
+    return Events(log.table.take(np.lexsort([*reversed(keys.values()), instants])), log.timeline)
+
+
+def _label_ranks(log: Events, column: str) -> np.ndarray:
+    ranks = by_label(log.table[column], lambda labels: pc.rank(labels, tiebreaker="dense"))
+    return ranks.to_numpy()
+
+
+def _finite_numbers(log: Events, column: str) -> np.ndarray:
+    numbers = log.numbers(column)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+class _Steps:
+    """Holds the steps of all examples, one after another. Each is a range of the log's rows."""
+
+    def __init__(
+        self,
+        log: Events,
+        examples: Timeline,
+        counts: np.ndarray,
+        starts: np.ndarray,
+        stops: np.ndarray,
+        unit: float,
+    ) -> None:
+        self._log = log
+        self._examples = examples
+        self._counts = counts
+        self._starts = starts
+        self._stops = stops
+        self._unit = unit
+
+    def compute(self, field: DerivedFeature, is_bucket: bool) -> pa.Array:
+        if field.aggregate == "newest":
+            return self._newest_labels(field, is_bucket)
+        if field.aggregate == "recency":
+            now = np.repeat(self._examples.times, self._counts)
+            values = (now - self._log.timeline.times[self._stops - 1]) / self._unit
+        elif field.aggregate == "gap_last":
+            values = self._gaps() / self._unit
+        else:
+            values = self._totals(field)
+        with np.errstate(over="ignore"):  # an infinite value counts as missing
+            return pa.array(values.astype(np.float32), from_pandas=True)
+
+    def _gaps(self) -> np.ndarray:
+        timeline, starts = self._log.timeline, self._starts
+        gaps = timeline.times[self._stops - 1] - timeline.times[starts - 1]
+        return np.where(starts > timeline.first_row_of_group[starts], gaps, np.nan)
+
+    def _known_stops(self, delay: float) -> np.ndarray:
+        """Returns the ends of the steps without the rows whose labels have not settled."""
+        if not delay:
+            return self._stops
+        examples = self._examples
+        known = self._log.timeline.rows_before(examples.groups, examples.times - delay)
+        return np.clip(np.repeat(known, self._counts), self._starts, self._stops)
+
+    def _newest_labels(self, field: DerivedFeature, is_bucket: bool) -> pa.Array:
+        assert field.column
+        stops = self._known_stops(field.delay)
+        is_missing = stops == self._starts
+        if is_bucket:
+            is_missing |= self._log.is_ambiguous(field.column)[stops - 1]
+        labels = as_labels(self._log.table[field.column].combine_chunks())
+        return labels.take(pa.array(stops - 1, mask=is_missing))
+
+    def _totals(self, field: DerivedFeature) -> np.ndarray:
+        """Returns each step's count, sum or mean of the rows that the field selects."""
+        log = self._log
+        is_selected = np.ones(len(log), bool)
+        if field.where:
+            column, label = field.where
+            is_selected = log.categories(column, field.match_case).is_among([label])
+        if field.column:
+            is_selected &= np.isfinite(log.numbers(field.column))
+        selected_before = np.r_[0, is_selected.cumsum()]
+        starts = selected_before[self._starts]
+        stops = selected_before[self._known_stops(field.delay)]
+        counts = stops - starts
+        if not field.column:
+            return counts
+        # A running total would be quicker, but would carry the rounding errors of other rows.
+        has_rows = counts > 0
+        edges = np.column_stack([starts[has_rows], stops[has_rows]]).ravel()
+        sums = np.full(len(counts), np.nan)
+        sums[has_rows] = np.add.reduceat(np.r_[log.numbers(field.column)[is_selected], 0], edges)[
+            ::2
+        ]
+        return sums if field.aggregate == "sum" else sums / np.maximum(counts, 1)

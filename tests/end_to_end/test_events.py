@@ -1,0 +1,131 @@
+"""Models that read the events themselves, and embeddings."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from support.job import Job
+from support.logs import orders, write_log
+from support.messages import assert_names
+
+from userfold.core import InputError, load_model, load_spec
+from userfold.core.examples.views import EVENTS, EVENTS_TITLE
+
+OWN_CLASS = """
+import torch
+from torch import nn
+
+class Reader(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        assert shape.events.length == 3 and shape.events.columns == ["kind"]
+        self.head = nn.Linear(shape.events.numbers + 1, shape.outputs)
+
+    def forward(self, inputs):
+        events = inputs.events
+        return self.head(torch.cat([events.numbers[:, -1], events.mask[:, :1]], -1))
+"""
+
+
+def order_decides(users=700):
+    """Everyone has the same rows but for their order, which no aggregate shows."""
+    random = np.random.default_rng(0)
+    pages = np.array([f"page{number}" for number in range(8)])
+    pages_seen = random.permuted(np.tile(pages, (users, 1)), axis=1)
+    visits = pd.DataFrame(
+        {
+            "user": np.repeat(np.arange(users), 8),
+            "step": np.tile(np.arange(8), users),
+            "page": pages_seen.ravel(),
+            "secret": random.random(8 * users),
+        }
+    )
+    is_later = (pages_seen == "page6").argmax(1) > (pages_seen == "page7").argmax(1)
+    return visits, pd.DataFrame({"user": np.arange(users), "y": is_later * 1})
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    job = Job(tmp_path_factory.mktemp("events"))
+    write_log(job, orders(users=200), history={"events": 6}, scoring={"embedding": True}).run()
+    return job
+
+
+def one_cutoff(job):
+    examples = job.rows()
+    cutoff = examples["at"].sort_values().iloc[len(examples) // 2]
+    return cutoff, examples[examples["at"] == cutoff].sort_values("user")
+
+
+def test_the_graph_takes_padded_events_and_scores_them_as_predict_does(trained):
+    cutoff, examples = one_cutoff(trained)
+    feed = {}
+    for item in json.loads(trained.bundle_file("signature.json").read_text())["inputs"]:
+        if length := item.get("events"):
+            padding, dtype = ("", object) if item["dtype"] == "string" else (np.nan, float)
+            fields = [[step[item["column"]] for step in steps] for steps in examples[EVENTS]]
+            padded = [[padding] * (length - len(values)) + values for values in fields]
+            feed[item["name"]] = np.array(padded, dtype)
+        else:
+            feed[item["name"]] = examples[[item["column"]]].to_numpy(float, na_value=np.nan)
+    assert feed["events_kind"].shape == (len(examples), 6)
+    expected = onnxruntime.InferenceSession(trained.bundle_file("model.onnx")).run(None, feed)[0]
+
+    log = orders(users=200)
+    for given in (log, log[log["at"] < cutoff].sample(frac=1, random_state=0)):
+        scores = trained.predict(given, as_of=str(cutoff)).sort_values("user")
+        np.testing.assert_allclose(scores.y_pred, expected[:, 0], atol=1e-6)
+
+
+def test_the_events_have_an_importance_and_can_be_a_reason(trained):
+    assert EVENTS_TITLE in trained.result.importance["y"]
+    count = len(trained.result.importance["y"]) - 1
+    scores = load_model("job", trained.store).predict(orders(users=200), explain=count)
+    assert (scores.filter(like="reason_") == EVENTS_TITLE).any(axis=None)
+
+
+def test_predict_score_and_python_give_the_same_embeddings(trained, command):
+    output = trained.folder / "vectors.parquet"
+    data = trained.folder / "data.csv"
+    command("predict", "job", data, "-o", output, "--store", trained.store, "--embedding")
+    vectors = np.stack(pd.read_parquet(output).embedding)
+    assert vectors.shape[1] > 16 and len(np.unique(vectors, axis=0)) == len(vectors) == 200
+    from_python = load_model("job", trained.store).predict(orders(users=200), embedding=True)
+    np.testing.assert_allclose(np.stack(from_python.embedding), vectors, atol=1e-5)
+    published = pd.read_parquet(trained.score().artifacts["scores"])
+    np.testing.assert_allclose(np.stack(published.embedding), vectors, atol=1e-5)
+
+
+def test_it_learns_an_order_that_aggregates_miss_without_the_excluded_columns(job):
+    visits, labels = order_decides()
+    visits.to_csv(job.folder / "visits.csv", index=False)
+    history = {"events": 8, "logs": [{"path": "visits.csv", "time": "step"}]}
+    sections = {"history": history, "features": {"exclude": ["secret"]}, "train": {"epochs": 30}}
+    result = job.write(labels, "binary", **sections).run(until="evaluate")
+    assert result.metrics["y"]["roc_auc"].value > 0.9
+    assert list(job.split("train")[EVENTS][0][0]) == ["time_ago", "time_gap", "page"]
+
+
+def test_a_users_own_class_gets_the_events_at_cutoffs_and_with_folds(job):
+    (job.folder / "event_reader.py").write_text(OWN_CLASS)
+    sections = {"model": {"name": "event_reader:Reader"}, "code": ".", "split": {"folds": 2}}
+    write_log(job, orders(users=150), history={"events": 3}, train={"epochs": 1}, **sections).run()
+    inputs = json.loads(job.bundle_file("signature.json").read_text())["inputs"]
+    assert "events_amount" in [item["name"] for item in inputs]
+    assert job.predict(orders(users=150)).y_pred.nunique() > 50
+
+
+@pytest.mark.parametrize(
+    ("history", "names"),
+    [
+        ({"bucket": "7d"}, ["history.bucket", "history.events"]),
+        ({"events": -1}, ["history.events"]),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(job, history, names):
+    write_log(job, orders(users=5), history=history)
+    with pytest.raises(InputError) as error:
+        load_spec(job.spec_file)
+    assert_names(str(error.value), *names)
