@@ -6,6 +6,8 @@ import pytest
 from support.job import ROOT
 
 from userfold.core import InputError
+from userfold.core.serving.server.live_model import LoadedVersion
+from userfold.core.serving.server.protocol import InferenceRequest
 
 DAYS = 40
 
@@ -106,3 +108,14 @@ def test_a_row_has_its_sample_beside_its_history(job):
     rmse = job.evaluation().metrics["rmse"].value
     assert ((test.y_pred - test.y) ** 2).mean() ** 0.5 == pytest.approx(rmse, rel=1e-4)
     assert not np.allclose(job.predict(table.assign(file="0.npy")).y_pred, scores.y_pred)
+
+    # The server takes the sample as a tensor, and opens no file that a request names.
+    served = LoadedVersion(job.registry(), 1)
+    inputs = {item["name"]: item["shape"] for item in served.metadata()["inputs"]}
+    assert [-1, 1, 3, 3] in inputs.values() and "user" not in inputs
+    events = {name: cells.to_numpy() for name, cells in table.astype({"file": object}).items()}
+    with pytest.raises(InputError, match="lacks"):
+        served.infer(InferenceRequest(None, {}, events, []))
+    tensors = {name: np.zeros([2, *shape[1:]]) for name, shape in inputs.items()}
+    [output] = served.infer(InferenceRequest(None, {}, tensors, []))["outputs"]
+    assert output["shape"] == (2, 1)

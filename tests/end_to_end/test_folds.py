@@ -1,5 +1,6 @@
 """With folds every user is tested once, and no model is judged on a user that it has seen."""
 
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,16 @@ def test_every_user_is_tested_once_and_keeps_the_fold(job):
     before = fold_of_each_user(job)
     job.write(table, split=FOLDS | {"seed": 7}).run(until="split-by-user")
     assert before.items() < fold_of_each_user(job).items()
+
+
+def test_a_user_whose_id_has_two_spellings_is_in_one_split_of_each_fold(job):
+    table = for_task("regression", users=30)
+    ids = [str(uuid.UUID(int=0xABC + user)) for user in table.user]
+    spellings = [text.upper() if row % 2 else text for row, text in enumerate(ids)]
+    job.write(table.assign(user=spellings), split=FOLDS).run(until="split-by-user")
+    for fold in NUMBERS:
+        users = [user for split in ("train", "val", "test") for user in users_of(job, fold, split)]
+        assert sorted(users) == sorted(set(ids))
 
 
 @pytest.mark.parametrize("task", ["regression", "binary", "multiclass"])

@@ -78,6 +78,16 @@ def test_a_forgotten_user_is_nowhere_in_the_store_and_stays_out(job, location, f
     assert forget(user)["versions"] == []
 
 
+def test_with_folds_even_a_test_user_was_learned_from_and_is_erased(job, forget):
+    job.write(ROWS, split={"folds": 2}, train={"epochs": 2}, **SETTINGS).run()
+    user = min(job.users()["test"])
+    assert "_folds.pq" in {Path(path).name for path in files_holding(job.store, user)}
+    assert forget(user)["versions"] == [1]
+    assert not files_holding(job.store, user)
+    job.run(until="split-by-user")
+    assert not files_holding(job.store, user)
+
+
 def test_the_replacement_must_still_beat_a_constant(job, forget):
     forget(train_and_score(job))
     job.write(ROWS.assign(y=ROWS.y.sample(frac=1, random_state=0).to_numpy()), **SETTINGS)

@@ -22,7 +22,9 @@ class LoadedVersion:
         bundle = registry.bundle(number)
         add_import_path(bundle.spec().code)
         self.graph = GraphModel(bundle)
-        self._history = HistoryModel(bundle) if bundle.derivation else None
+        # Raw rows name their samples by path, and no client may choose the files that are read.
+        takes_events = bundle.derivation and not bundle.schema.samples
+        self._history = HistoryModel(bundle) if takes_events else None
 
     def metadata(self) -> dict[str, Any]:
         model = {"name": self.name, "versions": [str(self.number)], "platform": "userfold"}
