@@ -3,7 +3,7 @@
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from typer import Option, Typer
@@ -18,11 +18,6 @@ app = Typer(help="Train across sites that keep their own data.", no_args_is_help
 Insecure = Annotated[bool, Option("--insecure", help="Connect without TLS, and require no token.")]
 
 
-class _Address(NamedTuple):
-    host: str
-    port: int
-
-
 def _require_flower() -> None:
     if not find_spec("flwr"):
         raise InputError(
@@ -30,11 +25,11 @@ def _require_flower() -> None:
         )
 
 
-def _parse_address(text: str) -> _Address:
+def _parse_address(text: str) -> tuple[str, int]:
     with suppress(ValueError):
         parts = urlsplit(f"//{text}")
         if parts.hostname and parts.port and not parts.path:
-            return _Address(parts.hostname, parts.port)
+            return parts.hostname, parts.port
     raise InputError(f"{text!r} is not an address. Write it as host:9092.")
 
 

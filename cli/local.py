@@ -15,6 +15,7 @@ from ..core.locations import DEFAULT_STORE, S3, absolute
 from ..core.plugins import add_import_path
 from ..core.progress import listening
 from ..core.spec import Spec, load_spec
+from ..core.spec.loading import with_settings
 from .listing import print_rows
 from .options import (
     AsJson,
@@ -190,8 +191,7 @@ def score(
     """Run the scoring pipeline: score with the live model, check the scores, and store them."""
     job = load_spec(spec, [*(overrides or []), *outcome_overrides(fail_on)])
     if data:
-        scoring = job.scoring.model_copy(update={"path": absolute(data)})
-        job = job.model_copy(update={"scoring": scoring})
+        job = with_settings(job, {"scoring.path": absolute(data)})
     from ..core.runs.result import check_outcome
     from ..pipelines.local_run.pipelines import run_scoring
     from ..pipelines.local_run.progress_display import command_progress

@@ -31,6 +31,11 @@ class StoreUnreachable(Failure):
     """The store does not answer, so error handlers should not try to write to it."""
 
 
+def failure_with_status(exit_status: int, message: str) -> Failure:
+    """Rebuilds the error that ended another process, so that bad input is still told as such."""
+    return InputError(message) if exit_status == InputError.exit_status else Failure(message)
+
+
 class Problems:
     """Collects the errors of checks that do not depend on each other, to tell them at once."""
 

@@ -11,12 +11,11 @@ import pyarrow as pa
 from ..core.cleanup.erasure import Eraser
 from ..core.errors import InputError
 from ..core.io.column_types.cells import as_ids
-from ..core.io.users.assignments import UNASSIGNED, Assignments, load_assignments
+from ..core.io.users.assignments import TEST, UNASSIGNED, Assignments, load_assignments
 from ..core.io.users.forgotten_users import Erasure, ForgottenUsers
 from ..core.io.users.ids import user_keys
 from ..core.registry.records import load_training_users
 from ..core.registry.versions import Registry
-from ..core.runs.outputs.splits import SPLITS
 from ..core.runs.records import now
 from ..core.runs.run import Run, ScoringRun, run_state
 
@@ -104,5 +103,5 @@ def _has_learned(
         return bool(np.isin(keys, training_users).any())
     splits = assignments.look_up(keys)
     if version and not version.spec.get("split", {}).get("folds"):
-        splits = splits[splits != SPLITS.index("test")]
+        splits = splits[splits != TEST]
     return bool((splits != UNASSIGNED).any())

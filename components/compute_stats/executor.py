@@ -41,7 +41,7 @@ def spec_settings(spec: Spec) -> list[Any]:
 
 
 def run(inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact | None) -> bool:
-    """Returns whether to train."""
+    """Fits or reuses the feature schema, runs the data checks, and returns whether to train."""
     with running_step(StatsOutput.STEP, inputs) as step:
         rows = _receive_rows(step, splits)
         output = _fit_with_earlier_kinds(step, rows)

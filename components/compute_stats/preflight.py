@@ -1,30 +1,25 @@
 """Ends the run before a GPU is requested, if the data fails a check or gives nothing new."""
 
-from contextlib import suppress
-
 from ...core.checks.findings import Problem, apply_actions, explain_stop
 from ...core.checks.live_comparison import compare_with_live, measure_changes
 from ...core.checks.log_checks import LogChecks
-from ...core.checks.logs import Log, checked_tables
+from ...core.checks.logs import LogSample, checked_tables
 from ...core.checks.new_rows import NewRows
-from ...core.documents import DamagedFile, fingerprint
 from ...core.evaluation.results import DataChecks
 from ...core.examples.definitions import MAIN, Derivation
 from ...core.examples.kinds import example_kind
 from ...core.features.monitoring import moving_features
-from ...core.registry.track_record import conclude_run
+from ...core.registry.previous_result import find_run_with_same_examples
+from ...core.registry.track_record import end_run
 from ...core.registry.versions import Registry, Version
 from ...core.report.writing import end_unchanged_run, write_report
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.outputs.stats import StatsOutput
-from ...core.runs.records import PreviousResult, RunOutcome, Snapshot
-from ...core.runs.run import Run, RunOutputs
+from ...core.runs.records import RunOutcome
+from ...core.runs.run import RunOutputs
 from ...core.runs.step_context import StepContext
 from ...core.runs.steps import Artifact
-from ...core.spec.schema import OPERATING_SECTIONS
-
-_NO_NEW_EXAMPLES = "The log gives no new examples, because no further label is complete"
 
 
 def run_preflight(
@@ -37,7 +32,7 @@ def run_preflight(
         reason = f"{respelling} Nothing was trained." if respelling else _check(step, splits, stats)
         if reason:
             outcome = RunOutcome(kind="stopped", reason=reason)
-            conclude_run(step, outcome)
+            end_run(step, outcome)
             write_report(step, report, RunOutputs(splits, stats), outcome)
             return False
         previous = find_run_with_same_examples(step, splits)
@@ -115,7 +110,7 @@ def _log_checks(step: StepContext, splits: SplitsOutput, derivation: Derivation)
     declared_end = example_kind(step.spec).declared_end(main)
     end = None if declared_end is None else min(declared_end, main.end)
     logs = {
-        name: Log(
+        name: LogSample(
             name,
             splits.load_log_sample(step.store, derivation, name),
             splits.summary.coverages,
@@ -139,54 +134,3 @@ def _share_from_new_files(step: StepContext, live: Version, splits: SplitsOutput
     new_bytes = sum(file.size for file in new_files)
     all_bytes = max(sum(file.size for file in files), 1)
     return new_bytes / all_bytes / splits.summary.share_of_rows_used
-
-
-def find_run_with_same_examples(step: StepContext, splits: SplitsOutput) -> PreviousResult | None:
-    snapshot, digest = step.snapshot, splits.summary.examples_digest
-    if digest is None or snapshot.force or step.spec.is_trial:
-        return None
-    with suppress(DamagedFile):  # Then the examples are trained on again, which is all it costs.
-        for run in reversed(Run.all_of(step.store, step.spec.name)):
-            outcome = run.outcome()
-            if (
-                outcome
-                and outcome.kind in ("promoted", "rejected")
-                and not run.snapshot.spec.is_trial
-            ):
-                output = run.last_output(SplitsOutput)
-                is_same = output is not None and output.summary.examples_digest == digest
-                if is_same and _job(run.snapshot) == _job(snapshot):
-                    return _standing_result(step, run)
-    return None
-
-
-def _job(snapshot: Snapshot) -> str:
-    """Hashes all but the data that a verdict depends on. The checks have passed by now."""
-    settings = snapshot.spec.model_dump(mode="json", exclude={*OPERATING_SECTIONS, "checks"})
-    del settings["data"]["path"]
-    others = [snapshot.code, snapshot.plugins, snapshot.resume, snapshot.forgotten]
-    return fingerprint(settings, others, snapshot.spec.checks.lost, snapshot.versions_to_replace)
-
-
-def _standing_result(step: StepContext, run: Run) -> PreviousResult | None:
-    """Returns None if another version has gone live since, so that the gate might differ."""
-    outcome, live_version = run.outcome(), step.snapshot.live_version
-    assert outcome
-    bundle = outcome.bundle if outcome.bundle and step.store.list(outcome.bundle) else None
-    pointer = Registry(step.store, step.spec.name).pointer()
-    if outcome.kind == "rejected":
-        if run.snapshot.live_version != live_version:
-            return None
-        verdict = outcome.reason.removesuffix(outcome.track_record)
-        reason = f"{_NO_NEW_EXAMPLES}, and their candidate was rejected before. {verdict}"
-        return PreviousResult(run=run.id, reason=reason, bundle=bundle)
-    if outcome.version == live_version:
-        reason = f"{_NO_NEW_EXAMPLES}. The live model came from these."
-        return PreviousResult(run=run.id, reason=reason, version=live_version, bundle=bundle)
-    if pointer and outcome.version in pointer.withdrawn:
-        reason = (
-            f"{_NO_NEW_EXAMPLES}. These made version {outcome.version}, which was withdrawn. To "
-            "train and judge it again, use --force."
-        )
-        return PreviousResult(run=run.id, reason=reason, bundle=None)
-    return None

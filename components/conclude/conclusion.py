@@ -45,7 +45,7 @@ class Conclusion:
 
 
 def read_conclusion(store: Store, name: str, run_id: str, pipeline: str) -> Conclusion:
-    """Call this only once no step is running any more."""
+    """Reads how a run ended. Call it only once no step is running any more."""
     scoring_run = ScoringRun(store, name, run_id)
     if pipeline == "score":
         scoring = scoring_run.scoring_result()

@@ -72,7 +72,7 @@ def run_outcome_check(
         conclusion = read_conclusion(open_store(store), model_name(spec), run_id, pipeline)
         assert conclusion.result, "this task runs only after all the others have succeeded"
         emit("result", conclusion.result.model_dump_json())
-        check_outcome(conclusion.spec or resolve_spec(spec, "", 0, 0, overrides), conclusion.result)
+        check_outcome(conclusion.spec or resolve_spec(spec, overrides), conclusion.result)
         emit("done", "check-outcome")
 
 
@@ -80,7 +80,7 @@ def _parse_if_valid(spec: str, overrides: str) -> Spec | None:
     """A run that failed on its overrides is still reported as its spec says."""
     for text in (overrides, ""):
         try:
-            return resolve_spec(spec, "", 0, 0, text)
+            return resolve_spec(spec, text)
         except Failure:
             continue
     return None

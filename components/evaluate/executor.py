@@ -7,8 +7,7 @@ from ...core.examples.kinds import example_kind
 from ...core.gate.decision import TestScorer, TestScores, write_evaluation
 from ...core.inference.bundle import Bundle
 from ...core.report.kfp_metrics import log_metrics
-from ...core.runs.outputs.evaluation import EvaluationOutput
-from ...core.runs.outputs.model import ModelOutput
+from ...core.runs.outputs.model import EvaluationOutput, ModelOutput
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.step_context import StepContext, running_step

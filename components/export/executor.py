@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 
 from ...core.errors import Failure
 from ...core.export.promotion import promote_or_reject
-from ...core.registry.track_record import conclude_run
+from ...core.registry.track_record import end_run
 from ...core.registry.versions import Registry
 from ...core.report.kfp_metrics import log_headlines
 from ...core.report.writing import write_report
-from ...core.runs.outputs.bundle import BundleOutput, ParityCheck
-from ...core.runs.outputs.evaluation import EvaluationOutput
-from ...core.runs.outputs.model import ModelOutput
+from ...core.runs.outputs.model import BundleOutput, EvaluationOutput, ModelOutput, ParityCheck
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.outputs.stats import StatsOutput
@@ -94,7 +92,7 @@ def decide_and_deploy(
     evaluation = candidate.evaluation.load(step.store)
     outcome = promote_or_reject(step, registry, bundle, evaluation, candidate.model.summary)
     step.run.write_evaluation(evaluation)
-    conclude_run(step, outcome)
+    end_run(step, outcome)
     outputs = RunOutputs(*candidate, bundle)
     try:
         if outcome.kind == "promoted":

@@ -27,7 +27,7 @@ def run(
     overrides: str = "",
     after_retraining: bool = False,
 ) -> ScoringResult | None:
-    """With `after_retraining`, the spec is that of the retraining run that has the same id."""
+    """Runs the score step. `after_retraining` takes the spec from the run with the same id."""
     with running_task("score", is_first=not after_retraining) as task:
         this_run = ScoringRun.prepare(store, model_name(spec), run_id)
         retraining = Run(this_run.store, this_run.name, run_id)
@@ -80,14 +80,14 @@ def _show_skipped(reason: str, report: Artifact | None) -> None:
 
 
 def _fetch(spec: Spec, this_run: ScoringRun, after_retraining: bool) -> tuple[Spec, list[str]]:
-    """A retraining run has just fetched all but `scoring`. `data` may be needed only for labels."""
+    """Fetches the databases' rows, and returns the spec that points at them, with any warnings."""
     store = this_run.store
-    if after_retraining:
+    if after_retraining:  # that run has just fetched the others
         return fetch_sources(spec, store, ["scoring"]), []
     spec = fetch_sources(spec, store, spec.sources().keys() - {"data"})
     try:
         return fetch_sources(spec, store, ["data"]), []
     except Failure as error:
-        if not spec.scoring.path:
+        if not spec.scoring.path:  # otherwise `data` is needed only for labels
             raise
         return with_stored_extracts(spec, store), [f"No new labels were fetched. {error}"]

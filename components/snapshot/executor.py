@@ -11,7 +11,7 @@ from ...core.runs.run import Run, RunOutputs
 from ...core.runs.run_form import gpu_count, model_name, resolve_spec
 from ...core.runs.step_context import StepContext
 from ...core.runs.steps import Artifact
-from ...core.runs.task import RunningTask, running_task
+from ...core.runs.task import running_task
 from ...core.serving.deployment import finish_deployment, warn_if_unfinished
 from ...core.spec.feasibility import require_compilers, require_gpus_are_used
 from ...core.spec.unused import unused_settings
@@ -40,28 +40,22 @@ def run(
     end_if_unchanged: bool = False,
 ) -> SnapshotResult:
     with running_task("snapshot", is_first=True) as task:
-        this_run = register_run(task, model_name(spec), store, run_id)
-        job = resolve_spec(spec, data_path, epochs, learning_rate, overrides)
+        this_run = Run.prepare(store, model_name(spec), run_id)
+        task.join(this_run)  # first, so that a fault in the spec or the data is recorded too
+        job = resolve_spec(spec, overrides, data_path, epochs, learning_rate)
         node_selector, tolerations = job.cluster.placement(gpu_count(gpus))
         require_gpus_are_used(job.train, gpu_count(gpus))
         if job.train.compile and job.train.trains_centrally and not job.cluster.cpu_image:
             require_compilers(on_gpu=gpu_count(gpus) > 0)  # the train step has this same image
         forgotten = ForgottenUsers.load(this_run.store, job.name)
         job = fetch_for_training(forgotten.hide_in(job), this_run.store, force)
-        files, lookup_files, other_files, warnings = find_tables(job, forgotten, this_run.store)
-        step = take_snapshot(task, this_run, job, force, files, lookup_files, other_files)
-        for warning in warnings:
+        tables = find_tables(job, forgotten, this_run.store)
+        step = take_snapshot(task, this_run, job, force, tables)
+        for warning in tables.warnings:
             step.warn(warning)
         goes_on = begin_run(step, report, end_if_unchanged)
         step.finish(None, inputs)
     return SnapshotResult(node_selector, tolerations, goes_on)
-
-
-def register_run(task: RunningTask, name: str, location: str, run_id: str) -> Run:
-    """Gives the run a record, before anything about its spec or data can fail."""
-    this_run = Run.prepare(location, name, run_id)
-    task.join(this_run)
-    return this_run
 
 
 def begin_run(step: StepContext, report: Artifact | None, end_if_unchanged: bool) -> bool:

@@ -47,7 +47,7 @@ def run(
     nodes: int = 1,
     image: str = "",
 ) -> dict[str, Any]:
-    """Returns the settings of the Kubeflow UI's TensorBoard viewer."""
+    """Trains or reuses the model, and returns the settings of Kubeflow's TensorBoard viewer."""
     with running_step(ModelOutput.STEP, inputs) as step:
         trainer = TrainStep(step, int(gpus), int(nodes), image)
         output = trainer.run(step.receive(splits, SplitsOutput), step.receive(stats, StatsOutput))
@@ -107,7 +107,7 @@ class TrainStep:
     def reuse_or_train(
         self, splits: SplitsOutput, stats: StatsOutput, fold: Fold | None
     ) -> ModelOutput:
-        """Without a fold, this is the run's only model."""
+        """Returns one fold's model or, without a fold, the run's only model."""
         step, snapshot = self.step, self.step.snapshot
         stats = stats.for_fold(fold) if fold else stats
         parent = choose_parent(step, stats)

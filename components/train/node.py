@@ -1,4 +1,4 @@
-"""Each pod of a TrainJob runs this module. Kubeflow Trainer sets the PET_ variables it reads."""
+"""The entry point of each pod of a TrainJob. Kubeflow Trainer sets the PET_ variables it reads."""
 
 import os
 import signal

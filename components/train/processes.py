@@ -1,4 +1,4 @@
-"""This module starts a training process for each GPU of a node, and ends all if one fails.
+"""Starts a training process for each GPU of a node, and ends all if one fails.
 
 It uses `torch.multiprocessing` rather than torchrun. Torchrun passes SIGTERM to all workers at
 once, so the main one could lose its peers before it saves a checkpoint. It also reports every
@@ -20,7 +20,7 @@ import torch
 from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, start_processes
 
-from ...core.errors import Failure, InputError
+from ...core.errors import Failure, failure_with_status
 from ...core.parallel import available_cores
 from ...core.progress import emit, is_local_run, listening
 from ...core.runs.outputs.model import ModelOutput
@@ -88,8 +88,7 @@ def _explain_failure(error: ProcessException, scratch: str) -> Failure:
     if files:
         first_file = min(files, key=lambda file: file.stat().st_mtime_ns)
         failure = FailureRecord.from_bytes(first_file.read_bytes(), str(first_file))
-        error_class = InputError if failure.status == InputError.exit_status else Failure
-        return error_class(failure.message)
+        return failure_with_status(failure.status, failure.message)
     advice = "Run again to resume."
     if getattr(error, "signal_name", None) == "SIGKILL":
         advice += " If it ran out of memory, raise cluster.memory or lower train.memory."

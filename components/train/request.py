@@ -58,6 +58,7 @@ def collect_result(
 
 
 def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
+    """Returns the version to warm-start from, or None for a cold start."""
     live_version = step.snapshot.warm_start_version
     setting = step.spec.train.warm_start
     if live_version is None or step.snapshot.resume or setting is False:

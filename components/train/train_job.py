@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...core.documents import fingerprint
-from ...core.errors import Failure, InputError, StoreUnreachable
+from ...core.errors import Failure, InputError, StoreUnreachable, failure_with_status
 from ...core.formatting import format_duration
 from ...core.images import CONTAINER_SECURITY, POD_SECURITY, kubernetes_name
 from ...core.kubernetes_api import CustomObjects, ResourceKind, UnknownField, pod_owner_references
@@ -107,8 +107,8 @@ def _wait_for_job(store: Store, folder: str, jobs: CustomObjects, name: str) -> 
                 return
             # A node's own report comes first, because the runtime restarts a failed pod six times.
             if failure:
-                error_class = InputError if failure.status == InputError.exit_status else Failure
-                raise error_class(f"The TrainJob {name} failed: {failure.message}")
+                message = f"The TrainJob {name} failed: {failure.message}"
+                raise failure_with_status(failure.status, message)
             if "Failed" in conditions:
                 raise Failure(f"The TrainJob {name} failed: {conditions['Failed'].get('message')}")
             if any(child_job.get("ready") for child_job in status.get("jobsStatus", [])):

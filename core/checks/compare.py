@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..features.drift import MAX_LABELS_COMPARED, measure_drift
 from ..features.monitoring import usual_range
 from ..io.column_types.cells import Cells, as_labels, as_numbers
 from ..io.stats import QUANTILE_LEVELS, ColumnStats
@@ -31,6 +30,8 @@ _MIN_OBSERVATIONS_FOR_UNITS = 20
 _SMALL_UNIT_FACTOR = 1.5
 _DRIFT_OF_SEPARATE_RANGES = 0.9
 _MAX_STRETCHES = 100
+# Rarer labels are pooled into one, or sampling noise alone would look like drift.
+_MAX_LABELS_COMPARED = 50
 _MIN_VALUES_PER_USER = 1.1  # on average, for a column to vary within users
 #: A month or a flag may well have one value all week. A column with this many values may not.
 MANY_PERCENTILES = 50
@@ -49,11 +50,11 @@ class Sample(NamedTuple):
     @classmethod
     def of_rows(cls, rows: pa.Table, numeric: Collection[str], name: str = "rows") -> "Sample":
         columns = [column for column in rows.schema.names if column != USER]
-        stats = {column: summarise(rows[column], column in numeric) for column in columns}
+        stats = {column: _column_stats(rows[column], column in numeric) for column in columns}
         return cls(stats, rows, name)
 
 
-def summarise(cells: Cells, is_numeric: bool) -> ColumnStats:
+def _column_stats(cells: Cells, is_numeric: bool) -> ColumnStats:
     if is_numeric:
         numbers = as_numbers(cells).astype(np.float64, copy=False)
         numbers = numbers[np.isfinite(numbers)]
@@ -136,7 +137,7 @@ class _ColumnComparison:
         if how:
             yield self._problem("units", f"seems to be in other units in the {rows}: {how}.")
             return
-        labels = min(len(before.vocabulary), MAX_LABELS_COMPARED)
+        labels = min(len(before.vocabulary), _MAX_LABELS_COMPARED)
         noise = sampling_noise(observations, before.count) * (1 + labels**0.5 / 4)
         if drift - noise > self._checks.max_drift * self._sample.new_share:
             text = f"has drifted by {drift:.2f} in the {rows}."
@@ -209,7 +210,7 @@ class _ColumnComparison:
         if not is_scaled and not is_shifted:
             return None
         # Some columns, such as rainfall or a running total, change this much all the time.
-        earlier = [_size_and_spread(summarise(cells, True)) for cells in self._stretches()]
+        earlier = [_size_and_spread(_column_stats(cells, True)) for cells in self._stretches()]
         sizes = [measures[0] for measures in earlier if measures is not None] or [old[0]]
         smallest, largest = np.quantile(sizes, [0.1, 0.9])
         if not is_scaled:
@@ -250,3 +251,30 @@ def _size_and_spread(stats: ColumnStats) -> np.ndarray | None:
 
 def _is_usual(in_each_stretch: list[bool]) -> bool:
     return sum(in_each_stretch) > len(in_each_stretch) / 3
+
+
+def measure_drift(old: ColumnStats, new: ColumnStats) -> float | None:
+    """Returns the distance between two distributions, or None if they cannot be compared."""
+    if old.quantiles and new.quantiles:
+        return _kolmogorov_smirnov_distance(old.quantiles, new.quantiles)
+    if old.vocabulary and new.count and not new.quantiles:
+        return _total_variation_distance(old, new)
+    return None
+
+
+def _kolmogorov_smirnov_distance(old_quantiles: list[float], new_quantiles: list[float]) -> float:
+    points = np.array(old_quantiles + new_quantiles)
+    old_ranks = np.searchsorted(old_quantiles, points, "right")
+    new_ranks = np.searchsorted(new_quantiles, points, "right")
+    return float(np.abs(old_ranks - new_ranks).max() / len(old_quantiles))
+
+
+def _total_variation_distance(old: ColumnStats, new: ColumnStats) -> float:
+    labels = list(old.vocabulary)[:_MAX_LABELS_COMPARED]
+    differences = [
+        old.vocabulary[label] / old.count - new.vocabulary.get(label, 0) / new.count
+        for label in labels
+    ]
+    # Shares sum to 1, so the pooled rest differs by as much as these labels do in total.
+    difference_of_rest = abs(sum(differences))
+    return (sum(abs(difference) for difference in differences) + difference_of_rest) / 2

@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterator
 from ..errors import first_few
 from ..evaluation.results import ColumnChange
 from ..examples.kinds import example_kind
-from ..features.drift import measure_drift
 from ..features.schema import FeatureSchema
 from ..io.stats import Stats
 from ..spec import Spec
-from .compare import Sample, compare, compare_volume
+from .compare import Sample, compare, compare_volume, measure_drift
 from .findings import Problem
 
 # A change is not attributed to the new rows if they are a smaller share of all rows than this.
@@ -24,7 +23,7 @@ def compare_with_live(
     moving: Collection[str] = (),
     skipped: Collection[str] = (),
 ) -> list[Problem]:
-    """`from_new_files` is the share of this run's rows from files added or changed since."""
+    """Finds changed columns, volume and values. `from_new_files` is a share of this run's rows."""
     (old_schema, old_stats), (new_schema, new_stats) = old, new
     problems = list(_schema_problems(old_schema, new_schema, [*spec.checks.ignore, *skipped]))
     if not spec.data.limit:

@@ -13,7 +13,7 @@ from ..store import Store
 from .compare import MIN_ROWS, USER
 from .findings import Problem
 from .log_values import LogValues
-from .logs import Log
+from .logs import LogSample
 
 _SHRUNK_SHARE = 0.8
 
@@ -46,7 +46,7 @@ class LogChecks:
     """Training and scoring share one record of what has passed. Call `run`, and then `record`."""
 
     def __init__(
-        self, store: Store, model_name: str, logs: Mapping[str, Log], section: str = "data"
+        self, store: Store, model_name: str, logs: Mapping[str, LogSample], section: str = "data"
     ) -> None:
         path = f"{model_name}/checked_logs.json"
         self.warnings: list[str] = []
@@ -109,8 +109,8 @@ class LogChecks:
         self._store.write(self._path, checked.to_bytes())
 
 
-def _find_losses(log: Log, before: _Sizes | None) -> Iterator[Problem]:
-    """Neither a file that is absent from all of the log's time, nor empty times leave a gap."""
+def _find_losses(log: LogSample, before: _Sizes | None) -> Iterator[Problem]:
+    """Finds lost rows that leave no gap in time: a log that has shrunk, or rows without a time."""
     now = log.coverage
     if log.is_of_attributes or before is None:
         return

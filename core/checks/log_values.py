@@ -12,11 +12,11 @@ from ..examples.definitions import MAIN
 from ..examples.events import Events, Timeline
 from ..examples.period import is_within
 from ..io.column_types.cells import as_numbers
-from ..io.repeated_rows import hash_cells
+from ..io.repeated_rows import hash_rows
 from ..spec.durations import parse_duration
 from .compare import MIN_ROWS, UNIT_FACTOR, USER, Sample, compare
 from .findings import Problem
-from .logs import TIME, Log
+from .logs import TIME, LogSample
 
 _MAX_CYCLES_APART = 12  # of a batch, that are also checked one by one
 _MIN_USERS_IN_OTHER_UNITS = 10
@@ -27,7 +27,7 @@ _MIN_DEVIANCE_OF_VANISHING = 20
 class LogValues:
     """Judges one row of each visit, within the span that the model uses."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: LogSample) -> None:
         self._log, self._spec = log, log.spec
         table, timeline, coverage = log.events.table, log.events.timeline, log.coverage
         rows = one_row_per_visit(timeline)
@@ -43,12 +43,10 @@ class LogValues:
         self._numeric = floats | log.summed_columns
 
     def doubled_rows(self) -> Iterator[Problem]:
-        """Equal lines are real, but not if every line of a period has one."""
+        """Finds a period in which every row is there twice. Single repeated rows are normal."""
         if self._log.is_of_attributes or not len(self._times):
             return
-        hashes = np.zeros(len(self._log.events.table), np.uint64)
-        for cells in self._log.events.table.columns:
-            hashes = pd.util.hash_array(hashes + hash_cells(cells, is_exact=True))
+        hashes = hash_rows(self._log.events.table, self._log.events.table.column_names)
         _, positions, counts = np.unique(hashes, return_inverse=True, return_counts=True)
         is_doubled = (counts[positions] > 1)[self._visit_rows]
         start, stop = _longest_run(is_doubled)
@@ -98,10 +96,9 @@ class LogValues:
 
     def _usual_findings(self, column: str, reference: Sample, stop: int) -> set[str]:
         """Returns the checks that the weeks before would have failed too, in healthy data."""
-        edges = self._times[stop - 1] - self._log.cycle * np.arange(_MAX_CYCLES_APART + 1)[::-1]
         by_cycle = [
             {p.check for p in self._compare(column, reference, slice(first, last), "rows")}
-            for first, last in pairwise(np.searchsorted(self._times, edges, "right"))
+            for first, last in self._cycles_before(stop)
             if last > first
         ]
         # What has failed, and has then passed again, comes and goes with the calendar.
@@ -112,6 +109,11 @@ class LogValues:
             usual.add("drift")
         return usual
 
+    def _cycles_before(self, stop: int) -> Iterator[tuple[int, int]]:
+        """Yields the range of rows of each of the last cycles, such as weeks, up to a row."""
+        edges = self._times[stop - 1] - self._log.cycle * np.arange(_MAX_CYCLES_APART + 1)[::-1]
+        return pairwise(np.searchsorted(self._times, edges, "right"))
+
     def has_enough_rows_after(self, time: float) -> bool:
         return int(np.count_nonzero(self._times > time)) >= MIN_ROWS
 
@@ -120,8 +122,7 @@ class LogValues:
         for start, stop in pairwise(bounds):
             if stop - start < MIN_ROWS:
                 continue
-            edges = self._times[stop - 1] - self._log.cycle * np.arange(_MAX_CYCLES_APART + 1)[::-1]
-            for first, last in pairwise(np.searchsorted(self._times, edges, "right")):
+            for first, last in self._cycles_before(stop):
                 if first >= start and MIN_ROWS <= last - first <= (stop - start) * 2 / 3:
                     yield slice(first, last)
             yield slice(start, stop)

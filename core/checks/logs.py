@@ -50,7 +50,7 @@ def _visit_weights(timeline: Timeline, step: float) -> np.ndarray:
     return np.repeat(capped / capped.mean() / sizes, sizes)
 
 
-class Log:
+class LogSample:
     """Holds some users' rows of one log or dated attribute table, with the span that it covers."""
 
     def __init__(
@@ -183,9 +183,9 @@ class Log:
         return text.partition(" ")[0] if is_long else text
 
 
-def scan_for_gaps(table: InputTable, spec: Spec) -> Log:
+def scan_for_gaps(table: InputTable, spec: Spec) -> LogSample:
     """Reads the main log's users and times, for those who take only labels from it."""
     keys = [name for name in (table.keys.user, table.keys.time) if name]
     sample, coverage, _ = scan(table._replace(columns=keys), sample_users([table]), spec.checks)
     no_features = Derivation(tables={MAIN: table.keys}, features=[], has_dates={})
-    return Log(MAIN, sample_table(sample, []), {MAIN: coverage}, no_features, spec)
+    return LogSample(MAIN, sample_table(sample, []), {MAIN: coverage}, no_features, spec)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ..documents import DamagedFile
 from ..errors import Failure
 from ..features.selection import EarlierKind, select_features
 from ..features.split_rows import SplitRows
 from ..io.stats import ColumnStats, Stats
+from ..io.writing import from_parquet, to_parquet
 from ..spec import Spec
 from ..store import Store
 from .compare import MIN_ROWS, USER, Sample, compare, missing_share
@@ -50,7 +50,7 @@ class SeenRows(NamedTuple):
     @classmethod
     def from_bytes(cls, content: bytes, source: str) -> "SeenRows":
         try:
-            table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+            table = from_parquet(content)
             header = json.loads(table.schema.metadata[b"userfold"])
             if header.pop("format") > _FORMAT:
                 raise Failure(f"{source} was written by a newer userfold. Upgrade userfold.")
@@ -62,9 +62,7 @@ class SeenRows(NamedTuple):
         header = {"format": _FORMAT} | self._asdict()
         columns = {"key": header.pop("keys"), "batch": header.pop("batches")}
         table = pa.table(columns, metadata={"userfold": json.dumps(header)})
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, use_dictionary=["batch"], write_page_checksum=True)
-        return sink.getvalue().to_pybytes()
+        return to_parquet(table, use_dictionary=["batch"], write_page_checksum=True)
 
     def batches_of(self, keys: np.ndarray) -> np.ndarray:
         """Returns the batch of each row. Rows that no run has had get the next number."""
@@ -83,7 +81,7 @@ class SeenRows(NamedTuple):
 
 
 class NewRows:
-    """Call `check`, and then `record` with the run's decision."""
+    """Checks a table's new rows. Call `check`, and then `record` with the run's decision."""
 
     def __init__(
         self,

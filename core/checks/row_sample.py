@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ..documents import fingerprint
 from ..features.split_rows import FUTURE, Shard, SplitRows
 from ..io.column_types.cells import Cells, as_numbers
+from ..io.repeated_rows import hash_cells
+from ..io.writing import from_parquet, to_parquet
 from ..parallel import in_threads
 from ..spec import Spec
 from ..store import Store
@@ -52,8 +52,7 @@ class RowHashes(NamedTuple):
     def from_bytes(cls, content: bytes | None) -> "RowHashes":
         """A file that cannot be used counts as empty, which only costs time."""
         try:
-            file = pq.ParquetFile(pa.BufferReader(content or b""), page_checksum_verification=True)
-            table = file.read()
+            table = from_parquet(content or b"")
             header = json.loads(table.schema.metadata[b"userfold"])
             if header.pop("checksum") != fingerprint(header) or header["format"] != _FORMAT:
                 return cls.empty()
@@ -72,9 +71,7 @@ class RowHashes(NamedTuple):
         metadata = {"userfold": json.dumps(header | {"checksum": fingerprint(header)})}
         rows = np.concatenate([part.rows for part in self.parts.values()], axis=1)
         table = pa.table(list(rows), _COLUMNS, metadata=metadata)
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, use_dictionary=False, write_page_checksum=True)
-        return sink.getvalue().to_pybytes()
+        return to_parquet(table, use_dictionary=False, write_page_checksum=True)
 
 
 class RowSample(NamedTuple):
@@ -181,7 +178,7 @@ class _Sampler:
         hashes, identity = np.zeros(len(table), np.uint64), 0
         for name in self._hashed:
             is_exact = name in self._exact_columns
-            hashes = hashes * _HASH_MULTIPLIER + _hash_cells(table[name], is_exact)
+            hashes = hashes * _HASH_MULTIPLIER + _hash_values(table[name], is_exact)
             if is_exact:  # The user and the time come first.
                 identity = int(hashes.sum())
         is_candidate = hashes < limit
@@ -196,11 +193,10 @@ def _join(pieces: list[PartHashes], limit: int) -> PartHashes:
     return PartHashes(rows[:, rows[0] < limit], sum(piece.identity for piece in pieces))
 
 
-def _hash_cells(cells: Cells, is_exact: bool) -> np.ndarray:
+def _hash_values(cells: Cells, is_exact: bool) -> np.ndarray:
+    """Hashes all numbers as floats, so that a column whose type widens keeps its stored hashes."""
     if cells.type == pa.string():
-        encoded = pc.dictionary_encode(cells.fill_null("").combine_chunks())
-        labels = encoded.dictionary.to_numpy(zero_copy_only=False)
-        return pd.util.hash_array(labels, categorize=False)[encoded.indices.to_numpy()]
+        return hash_cells(cells, is_exact)
     # Reading and writing a CSV file again may change the last digits of its measurements.
     with np.errstate(over="ignore"):
         values = as_numbers(cells).astype(np.float64 if is_exact else np.float32)

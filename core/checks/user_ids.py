@@ -58,8 +58,11 @@ def find_respelling(
     is_new: np.ndarray,
     source: Source,
     data: Data,
+    live_files: list[SourceFile],
 ) -> Respelling | None:
-    """Takes the input's canonical ids with their keys, and marks those that are not known."""
+    """Takes the input's canonical ids with their keys, and a mask of those that are not known."""
+    if rounding := _find_rounding(known, source, live_files, len(keys), data.user):
+        return rounding
     if not len(known.keys):
         return _find_respelled_period(all_ids, keys, source, data)
     if not is_new.any():
@@ -225,7 +228,7 @@ def _are_apart(ids: pa.Array, other_ids: pa.Array, source: Source, data: Data) -
     return _Apart(not share_a_file, in_time=bool(rows_meanwhile < len(fewer) / 10))
 
 
-def find_rounding(
+def _find_rounding(
     known: Assignments, source: Source, live_files: list[SourceFile], user_count: int, column: str
 ) -> Respelling | None:
     """Looks for long ids that a float or a spreadsheet has rounded, in files new to the live model.

@@ -1,1 +1,1 @@
-"""This package computes metrics, and defines the documents that store them."""
+"""Gives metrics their bootstrap intervals, and defines the documents that store them."""

@@ -5,8 +5,7 @@ from ..features.parse_options import PARSE_OPTIONS_FILE, ParseOptions
 from ..inference.bundle import write_checksums
 from ..io.stats import STATS_FILE
 from ..nn.fold_ensemble import FoldEnsemble
-from ..runs.outputs.evaluation import EvaluationOutput
-from ..runs.outputs.model import ModelOutput
+from ..runs.outputs.model import EvaluationOutput, ModelOutput
 from ..runs.outputs.splits import SplitsOutput
 from ..runs.outputs.stats import StatsOutput
 from ..runs.outputs.step_output import PendingOutput

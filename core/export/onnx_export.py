@@ -1,4 +1,4 @@
-"""This module exports a predictor as an ONNX graph that takes raw columns.
+"""Exports a predictor as an ONNX graph that takes raw columns.
 
 Torch has no strings, so the predictor is traced with its text already encoded as numbers. Nodes
 that do that encoding are then added in front of the traced graph.

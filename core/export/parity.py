@@ -13,7 +13,7 @@ from ..inference.signature import InputSpec
 from ..io.column_types.cells import Cells, as_labels
 from ..nn.fold_ensemble import load_trained
 from ..nn.inference import predict_table
-from ..runs.outputs.bundle import ParityCheck
+from ..runs.outputs.model import ParityCheck
 from ..runs.outputs.split_reader import Splits
 from ..store import Store
 from .onnx_export import mask_ranges

@@ -7,8 +7,7 @@ from ..io.files import SourceFile
 from ..io.ids_in_paths import without_names
 from ..registry.records import Version, load_training_users, write_training_users
 from ..registry.versions import Registry
-from ..runs.outputs.bundle import BundleOutput
-from ..runs.outputs.model import TrainingSummary
+from ..runs.outputs.model import BundleOutput, TrainingSummary
 from ..runs.outputs.splits import SplitsOutput
 from ..runs.records import Rejection, RunOutcome, now, rejection_path
 from ..runs.step_context import StepContext

@@ -1,1 +1,1 @@
-"""From the splits' columns to what a model takes and predicts."""
+"""Chooses the features, summarises them on training users, and fits the `FeatureSchema`."""

@@ -1,4 +1,4 @@
-"""This module computes cyclical calendar features, using only operations that ONNX supports."""
+"""Computes cyclical calendar features, using only operations that ONNX supports."""
 
 import math
 

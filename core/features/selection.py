@@ -1,4 +1,4 @@
-"""This module chooses the feature columns, and checks that every column suits its role."""
+"""Chooses the feature columns, and checks that every column suits its role."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..io.column_types.cells import as_numbers
 from ..io.stats import MAX_CLASSES, ColumnStats
+from ..io.writing import from_parquet, to_parquet
 from ..parallel import in_threads
 from ..progress import ProgressBar
 from ..spec import Spec
@@ -70,13 +70,11 @@ class Summaries:
 
     def to_bytes(self) -> bytes:
         states = {name: [summary.state()] for name, summary in self.columns.items()}
-        sink = pa.BufferOutputStream()
-        pq.write_table(pa.table(states), sink)
-        return sink.getvalue().to_pybytes()
+        return to_parquet(pa.table(states))
 
     def restore(self, content: bytes) -> "Summaries":
         """Loads the state that `to_bytes` wrote, and returns itself."""
-        states = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        states = from_parquet(content)
         for name, summary in self.columns.items():
             summary.restore({key: _from_arrow(value) for key, value in states[name][0].items()})
         return self

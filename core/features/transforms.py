@@ -1,4 +1,4 @@
-"""This module applies fitted transforms to numeric features, in NumPy and torch alike."""
+"""Applies fitted transforms to numeric features, in NumPy and torch alike."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from ..evaluation.results import Evaluation, TargetEvaluation
 from ..inference.bundle import Bundle
 from ..registry.versions import Registry
-from ..runs.outputs.evaluation import EvaluationOutput
-from ..runs.outputs.model import ModelOutput
+from ..runs.outputs.model import EvaluationOutput, ModelOutput
 from ..runs.outputs.splits import SplitsOutput
 from ..runs.outputs.stats import NoSummary
 from ..runs.outputs.step_output import PendingOutput

@@ -1,12 +1,10 @@
 """A bundle is the folder of an exported model. Scoring with it needs onnxruntime, but not torch."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..documents import ChecksummedDocument, DamagedFile, checksum
+from ..documents import ChecksummedDocument, DamagedFile, checksum, explaining_damage
 from ..evaluation.results import EVALUATION, Evaluation
 from ..examples.definitions import DERIVATION_FILE, Derivation
 from ..features.folds import FOLDS_FILE, Fold, FoldRule
@@ -42,23 +40,28 @@ class Bundle:
     def __init__(self, store: Store, folder: str, how_to_fix: str = _HOW_TO_FIX) -> None:
         self._store = store
         self.folder = folder
-        self.files = BundleFiles(store, folder, how_to_fix)
-        self.files.verify()
-        self.signature = self.files.load(SIGNATURE_FILE, Signature)
-        self.schema = self.files.load(SCHEMA_FILE, FeatureSchema)
+        self._store = store
+        self._how_to_fix = how_to_fix
+        with explaining_damage(how_to_fix):
+            stored = store.find(f"{folder}/{CHECKSUMS_FILE}", Checksums)
+        #: This is empty for a bundle of format 1, whose files can only be checked by parsing them.
+        self.checksums = stored.files if stored else {}
+        self._verify()
+        self.signature = self._load(SIGNATURE_FILE, Signature)
+        self.schema = self._load(SCHEMA_FILE, FeatureSchema)
         self._fold_sessions: dict[int, InferenceSession] = {}
 
     def spec(self, overrides: list[str] | None = None) -> Spec:
         """Returns the stored spec. The overrides are the user's own, so they are strict."""
         text = self.read("spec.yaml").decode(errors="replace")
-        with self.files.explaining_damage():
-            spec = parse_stored_spec(text, self.files.uri("spec.yaml"))
+        with explaining_damage(self._how_to_fix):
+            spec = parse_stored_spec(text, self._uri("spec.yaml"))
         spec = self._with_extracts_beside(spec)
         return parse_spec(dump_spec(spec), overrides) if overrides else spec
 
     def _with_extracts_beside(self, spec: Spec) -> Spec:
         """A database's rows lie in the bundle's own store, which may have been moved or copied."""
-        store_root, separator, _ = self.files.uri("").rpartition(f"/{spec.name}/bundles/")
+        store_root, separator, _ = self._uri("").rpartition(f"/{spec.name}/bundles/")
         paths = {
             key: f"{store_root}/{spec.name}/sources/{path.rpartition('/sources/')[2]}"
             for key, path in spec.locations().items()
@@ -69,21 +72,21 @@ class Bundle:
     @cached_property
     def parse_options(self) -> ParseOptions:
         """This says how the model's input is read. Release 0.1.0 did not store it."""
-        if PARSE_OPTIONS_FILE in self.files.checksums:
-            return self.files.load(PARSE_OPTIONS_FILE, ParseOptions)
+        if PARSE_OPTIONS_FILE in self.checksums:
+            return self._load(PARSE_OPTIONS_FILE, ParseOptions)
         return ParseOptions.of_model(self.spec().data, self.schema, self.stats, {})
 
     @cached_property
     def derivation(self) -> Derivation | None:
         """This says how the model's inputs are derived from logs, if they are."""
-        if DERIVATION_FILE in self.files.checksums:
-            return self.files.load(DERIVATION_FILE, Derivation)
+        if DERIVATION_FILE in self.checksums:
+            return self._load(DERIVATION_FILE, Derivation)
         return None
 
     @cached_property
     def fold_rule(self) -> FoldRule | None:
         """This says which fold's model has not trained on a user, if the model has folds."""
-        return self.files.load(FOLDS_FILE, FoldRule) if FOLDS_FILE in self.files.checksums else None
+        return self._load(FOLDS_FILE, FoldRule) if FOLDS_FILE in self.checksums else None
 
     @cached_property
     def stats(self) -> Stats:
@@ -99,13 +102,33 @@ class Bundle:
         return Exemptions(derivation.unbounded_features(), derivation.activity_features())
 
     def load_stats(self, fold: Fold | None = None) -> Stats:
-        return self.files.load(f"{fold.folder}/{STATS_FILE}" if fold else STATS_FILE, Stats)
+        return self._load(f"{fold.folder}/{STATS_FILE}" if fold else STATS_FILE, Stats)
 
     def load_evaluation(self) -> Evaluation:
-        return self.files.load(EVALUATION, Evaluation)
+        return self._load(EVALUATION, Evaluation)
 
     def read(self, name: str) -> bytes:
-        return self.files.read(name)
+        with explaining_damage(self._how_to_fix):
+            return self._store.read_verified(f"{self.folder}/{name}", self.checksums.get(name))
+
+    def _load(self, name: str, document_type: type[DocumentT]) -> DocumentT:
+        content = self.read(name)
+        with explaining_damage(self._how_to_fix):
+            return document_type.from_bytes(content, self._uri(name))
+
+    def _uri(self, name: str) -> str:
+        return self._store.uri(f"{self.folder}/{name}")
+
+    def _verify(self) -> None:
+        """Checks every file, so that a damaged bundle is refused before any of it is used."""
+        for name in self.checksums:
+            self.read(name)
+        if self.checksums:
+            return
+        is_format_1 = self._load(SIGNATURE_FILE, Signature).format == 1
+        for name in _FILES_OF_FORMAT_1 if is_format_1 else [CHECKSUMS_FILE]:
+            if not self._store.size(f"{self.folder}/{name}"):
+                raise DamagedFile(f"{self._uri(name)} is missing or empty. {self._how_to_fix}")
 
     def check_loadable(self) -> None:
         """Loads the ONNX graph, and raises DamagedFile if it is missing or damaged."""
@@ -140,9 +163,8 @@ class Bundle:
         try:
             return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors have no narrower base class
-            with self.files.explaining_damage():
-                uri = self.files.uri(name)
-                raise DamagedFile(f"{uri} cannot be loaded: {error}") from None
+            problem = f"{self._uri(name)} cannot be loaded: {error}"
+            raise DamagedFile(f"{problem} {self._how_to_fix}") from None
 
 
 class Checksums(ChecksummedDocument):
@@ -160,46 +182,3 @@ def write_checksums(store: Store, folder: str) -> None:
         if name != CHECKSUMS_FILE
     }
     store.write(f"{folder}/{CHECKSUMS_FILE}", Checksums(files=files).to_bytes())
-
-
-class BundleFiles:
-    """Raises DamagedFile for a missing or changed file, with `how_to_fix` in the message."""
-
-    def __init__(self, store: Store, folder: str, how_to_fix: str) -> None:
-        self._store = store
-        self._folder = folder
-        self._how_to_fix = how_to_fix
-        with self.explaining_damage():
-            stored = store.find(f"{folder}/{CHECKSUMS_FILE}", Checksums)
-        #: This is empty for a bundle of format 1, whose files can only be checked by parsing them.
-        self.checksums = stored.files if stored else {}
-
-    def uri(self, name: str) -> str:
-        return self._store.uri(f"{self._folder}/{name}")
-
-    @contextmanager
-    def explaining_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except DamagedFile as error:
-            raise DamagedFile(f"{error} {self._how_to_fix}") from None
-
-    def verify(self) -> None:
-        """Checks every file, so that a damaged bundle is refused before any of it is used."""
-        for name in self.checksums:
-            self.read(name)
-        if self.checksums:
-            return
-        is_format_1 = self.load(SIGNATURE_FILE, Signature).format == 1
-        for name in _FILES_OF_FORMAT_1 if is_format_1 else [CHECKSUMS_FILE]:
-            if not self._store.size(f"{self._folder}/{name}"):
-                raise DamagedFile(f"{self.uri(name)} is missing or empty. {self._how_to_fix}")
-
-    def read(self, name: str) -> bytes:
-        with self.explaining_damage():
-            return self._store.read_verified(f"{self._folder}/{name}", self.checksums.get(name))
-
-    def load(self, name: str, document_type: type[DocumentT]) -> DocumentT:
-        content = self.read(name)
-        with self.explaining_damage():
-            return document_type.from_bytes(content, self.uri(name))

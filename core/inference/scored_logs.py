@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..checks.findings import Problem
 from ..checks.log_values import LogValues
-from ..checks.logs import Log, checked_tables, sample_table
+from ..checks.logs import LogSample, checked_tables, sample_table
 from ..errors import InputError
 from ..examples.cutoffs import just_after, time_like_log
 from ..examples.definitions import MAIN
@@ -43,7 +43,7 @@ class ScoredLogs:
         self.warnings: list[str] = []
         self.skipped: Counter[str] = Counter()
 
-    def logs(self) -> dict[str, Log]:
+    def logs(self) -> dict[str, LogSample]:
         """Returns a sample of each log, for the data checks."""
         spec, derivation = self._spec, self._derivation
         logs = {}
@@ -53,7 +53,7 @@ class ScoredLogs:
             rows = sample_table(self._scans[name].sample, columns)
             coverages = {name: table_scan.coverage for name, table_scan in self._scans.items()}
             until = self._time if self._as_of not in (None, NEWEST) else None
-            logs[name] = Log(name, rows, coverages, derivation, spec, until)
+            logs[name] = LogSample(name, rows, coverages, derivation, spec, until)
         return logs
 
     def problems_of_whole_log(self) -> list[Problem]:

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..checks.findings import Problem, apply_actions, check_repeats, explain_stop
-from ..checks.logs import Log
+from ..checks.logs import LogSample
 from ..errors import InputError
 from ..examples.definitions import MAIN, Derivation
 from ..examples.kinds import example_kind
@@ -147,7 +147,7 @@ class Scoring:
                 problems += check_repeats(table.source, user, time, self._spec.checks)
         return problems
 
-    def logs(self) -> dict[str, Log]:
+    def logs(self) -> dict[str, LogSample]:
         with self._hiding_ids():
             return self._logs.logs() if self._logs else {}
 

@@ -246,6 +246,13 @@ def _marks_export(cells: Cells, is_date: bool) -> bool:
     return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
+def hash_rows(table: pa.Table, columns: list[str], seed: int = 0) -> np.ndarray:
+    hashes = np.full(len(table), seed, np.uint64)
+    for column in columns:
+        hashes = pd.util.hash_array(hashes + hash_cells(table[column], is_exact=True))
+    return hashes
+
+
 def hash_cells(cells: Cells, is_exact: bool) -> np.ndarray:
     """Hashes each cell. Unless `is_exact`, fractions are compared in single precision."""
     if pa.types.is_string(cells.type):

@@ -1,4 +1,4 @@
-"""This module defines `stats.json`, the column statistics of the training users' rows."""
+"""Defines `stats.json`, the column statistics of the training users' rows."""
 
 from ..documents import Document, Record
 

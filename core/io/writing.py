@@ -1,10 +1,11 @@
-"""Writes tables to a CSV, TSV or Parquet file."""
+"""Writes tables to a CSV, TSV or Parquet file, and turns small ones into bytes and back."""
 
 import json
 import shutil
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,18 @@ from .users.ids import needs_spelling, spell
 
 _DELIMITER_BY_SUFFIX = {".csv": ",", ".tsv": "\t"}
 _PARQUET_SUFFIXES = (".parquet", ".pq")
+
+
+def to_parquet(table: pa.Table, **options: Any) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, **options)
+    return sink.getvalue().to_pybytes()
+
+
+def from_parquet(content: bytes) -> pa.Table:
+    """Verifies the pages' checksums, if the file has them."""
+    file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+    return file.read(use_threads=False)
 
 
 def write_tables(tables: Iterator[pa.Table], destination: str) -> int:

@@ -1,1 +1,1 @@
-"""This package wraps a network into a whole model, and turns tables into its batches."""
+"""Wraps a network into a whole model, and turns tables into its batches."""

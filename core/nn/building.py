@@ -1,4 +1,4 @@
-"""This module builds and initialises the network that a spec names."""
+"""Builds and initialises the network that a spec names."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""This module fills in the model settings that a spec leaves out, and finds unused ones."""
+"""Fills in the model settings that a spec leaves out, and finds unused ones."""
 
 from ..features.schema import FeatureSchema
 from ..spec.model import Model

@@ -1,1 +1,1 @@
-"""Keeps a model's numbered versions, and records which one is live."""
+"""Keeps a model's versions and scores, and starts and ends runs, which depend on the live one."""

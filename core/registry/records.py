@@ -8,7 +8,7 @@ import numpy as np
 from ..documents import ChecksummedDocument, DamagedFile, checksum
 from ..evaluation.results import Estimate
 from ..io.files import SourceFile
-from ..io.users.ids import keys_from_bytes, keys_to_bytes
+from ..io.users.assignments import keys_from_bytes, keys_to_bytes
 from ..runs.outputs.model import ModelOutput
 from ..runs.run import Run
 from ..store import Store

@@ -1,11 +1,8 @@
 """Freezes what a run depends on: its files, its code, and what earlier runs have left."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from ..documents import STORED, DamagedFile, fingerprint
+from ..documents import fingerprint
 from ..errors import Failure, StoreUnreachable, did_you_mean
 from ..examples.tables import find_other_files, open_other_table, without_other_tables
 from ..features.schema import FeatureSchema
@@ -18,18 +15,11 @@ from ..io.source import Source, find_inputs
 from ..io.stats import Stats
 from ..io.users.forgotten_users import ForgottenUsers
 from ..plugins import add_import_path, source_version
-from ..progress import emit
 from ..runs.checkpoint_paths import find_checkpoint
-from ..runs.outputs.bundle import BundleOutput
 from ..runs.outputs.stats import StatsOutput
 from ..runs.records import (
-    JOB_KEY_PREFIX,
-    PreviousResult,
-    Rejection,
     Snapshot,
-    job_key,
     now,
-    rejection_path,
 )
 from ..runs.run import Run
 from ..runs.step_context import StepContext
@@ -39,7 +29,7 @@ from ..spec import Spec
 from ..spec.schema import OPERATING_SECTIONS
 from ..spec.section import no_effect
 from ..store import Store
-from .records import Version
+from .previous_result import find_previous_result
 from .versions import Registry
 
 #: People change these settings to give a column another type, so a change starts afresh.
@@ -47,9 +37,9 @@ _TYPE_SETTINGS = {"missing", "text", "decimal", "date_order"}
 
 
 class InputTables(NamedTuple):
-    files: list[SourceFile]
-    lookup_files: list[SourceFile]
-    other_files: dict[str, list[SourceFile]]
+    files: list[SourceFile]  # of `data.path`
+    lookup_files: list[SourceFile]  # of `data.users`
+    other_files: dict[str, list[SourceFile]]  # of other logs and attribute tables, by name
     warnings: list[str]
 
 
@@ -86,14 +76,10 @@ def _check_against_headers(
 
 
 def take_snapshot(
-    task: RunningTask,
-    this_run: Run,
-    spec: Spec,
-    force: bool,
-    files: list[SourceFile],
-    lookup_files: list[SourceFile],
-    other_files: dict[str, list[SourceFile]],
+    task: RunningTask, this_run: Run, spec: Spec, force: bool, tables: InputTables
 ) -> StepContext:
+    """Stores the snapshot that all later steps read, and returns the first step's context."""
+    files, lookup_files, other_files, _ = tables
     add_import_path(spec.code)
     plugins = {path: source_version(path) for path in spec.classes()}
     resume = None
@@ -130,82 +116,6 @@ def take_snapshot(
     if not force:
         snapshot.previous_result = find_previous_result(registry, live, snapshot)
     return StepContext(task, this_run, snapshot, this_run.write_snapshot(snapshot))
-
-
-def find_previous_result(
-    registry: Registry, live: Version | None, snapshot: Snapshot
-) -> PreviousResult | None:
-    """Looks for an earlier run of this very job, after which training is a waste."""
-    if not snapshot.spec.gate.promote:  # such a run is for its report
-        return None
-    if live and live.fingerprint == snapshot.fingerprint:
-        reason = "The live model came from this data, spec and code."
-        return PreviousResult(run=live.run, reason=reason, version=live.number, bundle=live.bundle)
-    withdrawn = _find_withdrawn(registry, snapshot)
-    if withdrawn:
-        return withdrawn
-    try:
-        return _find_rejected(registry, snapshot)
-    except DamagedFile as error:
-        emit("warning", f"{error} The candidate is judged again.")
-        return None
-
-
-def _find_withdrawn(registry: Registry, snapshot: Snapshot) -> PreviousResult | None:
-    pointer = registry.pointer()
-    if pointer is None:
-        return None
-    for number, withdrawn_job in pointer.withdrawn.items():
-        if not withdrawn_job.startswith(JOB_KEY_PREFIX):
-            withdrawn_job = _recover_job_key(registry, number, snapshot.plugins)
-        if withdrawn_job != snapshot.job_key:
-            continue
-        reason = (
-            f"This data and spec made version {number}, which was withdrawn. To train and judge "
-            "it again, use --force."
-        )
-        if registry.find_damage(number):  # or `gc` has removed it
-            return PreviousResult(run=None, reason=reason, bundle=None)
-        version = registry.version(number)
-        return PreviousResult(run=version.run, reason=reason, bundle=version.bundle)
-    return None
-
-
-def _recover_job_key(registry: Registry, number: int, plugins: dict[str, str]) -> str | None:
-    """Works out the key of a version that release 0.1.0 made, from its run or its record."""
-    version = registry.readable_version(number)
-    run_ids = [version.run] if version else registry.store.folders(f"{registry.name}/runs")
-    for run_id in run_ids:
-        run = Run(registry.store, registry.name, run_id)
-        with suppress(DamagedFile):
-            outcome = run.outcome()
-            if outcome and outcome.version == number and run.has_snapshot():
-                return run.snapshot.job_key
-    if version is None:
-        return None
-    try:
-        return job_key(Spec.model_validate(version.spec, context=STORED), version.files, plugins)
-    except ValidationError:  # then this run's spec, which is valid, is another one
-        return None
-
-
-def _find_rejected(registry: Registry, snapshot: Snapshot) -> PreviousResult | None:
-    """A rejection stands while the same version is live, and the rejected bundle is still there."""
-    store, fingerprint = registry.store, snapshot.fingerprint
-    rejection = store.find(rejection_path(registry.name, fingerprint), Rejection)
-    if rejection is None or rejection.live_version != snapshot.live_version:
-        return None
-    run = Run(store, registry.name, rejection.run)
-    outcome = run.outcome() if run.has_snapshot() else None
-    if outcome is None or outcome.kind != "rejected" or run.snapshot.fingerprint != fingerprint:
-        return None
-    bundle = run.last_output(BundleOutput)
-    if bundle is None or not store.list(bundle.folder):  # `gc` has removed it
-        return None
-    bundle.verify(store)
-    verdict = outcome.reason.removesuffix(outcome.track_record)
-    reason = f"This candidate was rejected before. {verdict}"
-    return PreviousResult(run=run.id, reason=reason, bundle=bundle.folder)
 
 
 def find_earlier_kinds(spec: Spec, live: Bundle | None, this_run: Run) -> dict[str, EarlierKind]:

@@ -9,7 +9,7 @@ from ..runs.step_context import StepContext
 from .versions import Registry
 
 
-def conclude_run(step: StepContext, outcome: RunOutcome) -> None:
+def end_run(step: StepContext, outcome: RunOutcome) -> None:
     """Adds the track record to the outcome and its reason, and records the outcome."""
     rejections = _earlier_rejections_in_a_row(step.run)
     if outcome.kind == "rejected" and not step.spec.is_trial:
@@ -36,7 +36,7 @@ def conclude_run(step: StepContext, outcome: RunOutcome) -> None:
     outcome.rejections_in_a_row = 0 if outcome.kind == "promoted" else rejections
     outcome.track_record = "".join(f" {sentence}" for sentence in sentences)
     outcome.reason += outcome.track_record
-    step.conclude(outcome)
+    step.record_outcome(outcome)
 
 
 def _earlier_rejections_in_a_row(this_run: Run) -> int:

@@ -7,7 +7,7 @@ from ..documents import DamagedFile, checksum, explaining_damage
 from ..errors import InputError, did_you_mean, first_few
 from ..inference.bundle import CHECKSUMS_FILE, Bundle, Checksums
 from ..io.users.forgotten_users import ForgottenUsers
-from ..runs.outputs.bundle import BundleOutput
+from ..runs.outputs.model import BundleOutput
 from ..spec.schema import is_safe_name
 from ..store import Store, locate, open_store
 from .records import LivePointer, Version, recover_checksums
@@ -159,7 +159,7 @@ class Registry:
         try:
             bundle = self.bundle(number)
             bundle.check_loadable()
-            if not bundle.files.checksums:  # then only parsing shows damage
+            if not bundle.checksums:  # then only parsing shows damage
                 bundle.spec()
                 bundle.load_stats()
                 bundle.load_evaluation()

@@ -3,7 +3,7 @@
 from ..evaluation.results import Evaluation
 from ..inference.bundle import Bundle
 from ..registry.score_sets import ScoreSets
-from ..registry.track_record import conclude_run
+from ..registry.track_record import end_run
 from ..runs.records import PreviousResult, RunOutcome
 from ..runs.run import RunOutputs
 from ..runs.step_context import StepContext
@@ -43,5 +43,5 @@ def end_unchanged_run(
         evaluation = Bundle(step.store, previous.bundle).load_evaluation()
         step.run.write_evaluation(evaluation)
     outcome = previous.as_outcome()
-    conclude_run(step, outcome)
+    end_run(step, outcome)
     write_report(step, artifact, step.run.last_outputs(), outcome, evaluation)

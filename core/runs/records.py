@@ -117,6 +117,10 @@ class RunOutcome(Document):
     #: The end of `reason`, about earlier rejections and the live model's age. It goes out of date.
     track_record: str = ""
 
+    @property
+    def verdict(self) -> str:
+        return self.reason.removesuffix(self.track_record)
+
 
 class FailureRecord(Document):
     """The run's last failure. A retry may still lead to an outcome."""

@@ -86,7 +86,7 @@ class RunResult(BaseModel):
 
 
 def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
-    """`steps` are those that were asked for, which with `--until` are not all."""
+    """Reads a run's result from the store. With `--until`, `steps` are only the first few."""
     result = RunResult(run=run.id)
     outcome = run.outcome()
     paths = {"spec": run.spec_path} if run.has_snapshot() else {}

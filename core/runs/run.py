@@ -14,9 +14,7 @@ from ..spec import dump_spec
 from ..spec.schema import is_safe_name
 from ..store import Store, open_store
 from ..store.base import DocumentT
-from .outputs.bundle import BundleOutput
-from .outputs.evaluation import EvaluationOutput
-from .outputs.model import FOLD_RECORDS, ModelOutput
+from .outputs.model import FOLD_RECORDS, BundleOutput, EvaluationOutput, ModelOutput
 from .outputs.splits import SplitsOutput
 from .outputs.stats import StatsOutput
 from .outputs.step_output import Output, StepOutput

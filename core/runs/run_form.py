@@ -9,6 +9,7 @@ from ..errors import InputError, first_few
 from ..locations import S3, absolute
 from ..progress import emit
 from ..spec import Spec, dump_spec, load_spec, parse_spec
+from ..spec.loading import with_settings
 from ..spec.overrides import AS_IN_SPEC, flatten_settings, split_overrides
 from ..spec.schema import is_safe_name
 from ..spec.yaml_text import decode_yaml, is_expanded_in_pods, parse_yaml
@@ -63,7 +64,7 @@ def _decompressed(spec: str) -> str:
 
 
 def resolve_spec(
-    spec: str, data_path: str, epochs: int, learning_rate: float, override_text: str
+    spec: str, override_text: str, data_path: str = "", epochs: int = 0, learning_rate: float = 0
 ) -> Spec:
     """Loads the spec, and applies the form's other fields to it.
 
@@ -81,11 +82,10 @@ def resolve_spec(
 
 def resolve_scoring_spec(spec: str, data_path: str, override_text: str) -> Spec:
     """In the scoring form, `data_path` is what to score."""
-    job = resolve_spec(spec, "", 0, 0, override_text)
+    job = resolve_spec(spec, override_text)
     if data_path.strip() in ("", AS_IN_SPEC):
         return job
-    scoring = job.scoring.model_copy(update={"path": absolute(data_path.strip())})
-    return job.model_copy(update={"scoring": scoring})
+    return with_settings(job, {"scoring.path": absolute(data_path.strip())})
 
 
 def _form_overrides(

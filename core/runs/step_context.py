@@ -33,7 +33,7 @@ _RECENT_OUTPUTS = 3
 
 
 class StepContext:
-    """One task of one run."""
+    """Gives a running step its spec, its store and its run, and caches the step's output."""
 
     def __init__(self, task: RunningTask, run: Run, snapshot: Snapshot, snapshot_path: str) -> None:
         self.name = task.step
@@ -45,7 +45,7 @@ class StepContext:
         self._snapshot_path = snapshot_path
         self._notes = TaskNotes()
         self._was_cached = False
-        self._has_concluded = False
+        self._has_outcome = False
         task.hide_ids = partial(hide_ids, files=snapshot.files, data=self.spec.data)
 
     @classmethod
@@ -145,10 +145,10 @@ class StepContext:
         records = self.run.task_records("snapshot")
         return records[-1].notes.warnings if records else []
 
-    def conclude(self, outcome: RunOutcome) -> None:
+    def record_outcome(self, outcome: RunOutcome) -> None:
         """Records how the run ends. The step that calls this is the run's last."""
         self.run.write_outcome(outcome)
-        self._has_concluded = True
+        self._has_outcome = True
         emit("outcome", f"{outcome.kind}. {outcome.reason}")
 
     def reference(self, output: StepOutput | None = None) -> ArtifactRef:
@@ -178,7 +178,7 @@ class StepContext:
             write_artifact(artifact, self.reference(output).to_bytes())
         how = "reused" if self._was_cached else f"{seconds:.1f} s"
         emit("done", f"{self.name} ({how})", step=self.name, how=how, run=self.run.folder)
-        if self._has_concluded and not is_local_run():
+        if self._has_outcome and not is_local_run():
             # `userfold submit --wait` reads this line, because it may have no access to the store.
             emit("result", summarise_run(self.run, STEPS).model_dump_json())
 

@@ -48,6 +48,8 @@ class HeartbeatWriter:
 
 
 class RunningTask:
+    """One execution of a step, or of a pod's share of one. This is KFP's sense of "task"."""
+
     def __init__(self, step: str) -> None:
         self.step = step
         self.started = time.perf_counter()

@@ -14,8 +14,8 @@ from ..checks.compare import (
     sampling_noise,
 )
 from ..checks.findings import Problem
-from ..checks.logs import Log
-from ..checks.user_ids import find_respelling, find_rounding
+from ..checks.logs import LogSample
+from ..checks.user_ids import find_respelling
 from ..evaluation.results import TargetEvaluation
 from ..examples.definitions import MAIN
 from ..examples.kinds import example_kind
@@ -40,21 +40,22 @@ _RISE_OF_STRONG_FEATURE = 1.0  # of the loss, when the feature is shuffled
 def check_ids(
     spec: Spec, store: Store, source: Source, live: Version, warnings: list[str]
 ) -> list[Problem]:
-    """A respelled id splits a user's history in two, and matches nobody who reads the scores."""
+    """Finds respelled ids, which split a user's history in two and match nobody downstream."""
     if spec.checks.ids == "off" or spec.data.user not in source.schema.names:
         return []
     known, ids = load_assignments(store, spec.name), source.ids.values.drop_null()
     keys = user_keys(ids)
     is_new = known.look_up(keys) == UNASSIGNED
-    respelling = find_rounding(known, source, live.files, len(ids), spec.data.user)
-    respelling = respelling or find_respelling(known, ids, keys, is_new, source, spec.data)
+    respelling = find_respelling(known, ids, keys, is_new, source, spec.data, live.files)
     if respelling and not respelling.is_certain:
         warnings.append(respelling.finding)
     return [Problem("ids", respelling.finding)] if respelling and respelling.is_certain else []
 
 
-def check_log_end(bundle: Bundle, logs: dict[str, Log], latest: ScoreSet | None) -> list[Problem]:
-    """A file that is cut short must not replace newer scores. Those alone may have been wrong."""
+def check_log_end(
+    bundle: Bundle, logs: dict[str, LogSample], latest: ScoreSet | None
+) -> list[Problem]:
+    """Finds a log that ends before both the training log and the latest scores: it is cut short."""
     log, trained_until = logs.get(MAIN), bundle.derivation.log_end if bundle.derivation else None
     if not (log and trained_until and latest and latest.newest_time):
         return []
@@ -121,7 +122,7 @@ def check_inputs(bundle: Bundle, inputs: SamplingMonitor, checks: Checks) -> lis
 
 
 def _vanished_strong_features(bundle: Bundle, reference: Sample, sample: Sample) -> list[str]:
-    """A month may be the same in all current rows, but a model hardly stands or falls with it."""
+    """Returns the features that the model relies on heavily, and that now have only one value."""
     strong = {
         column
         for target in bundle.load_evaluation().targets.values()
@@ -137,7 +138,7 @@ def _vanished_strong_features(bundle: Bundle, reference: Sample, sample: Sample)
 
 
 def _unreadable_columns(bundle: Bundle, rows: pa.Table) -> list[str]:
-    """Renamed labels are drift to a model that is trained on them, but missing to the live one."""
+    """Returns the columns in which the live model knows hardly any label, as after a renaming."""
     monitor = bundle.input_monitor()
     monitor.add(rows)
     return [

@@ -26,7 +26,7 @@ _MAX_ROWS_AT_ONCE = 15_000_000
 
 
 class LabelLookup:
-    """Raises InputError if `data.path` cannot give the labels that a model predicts."""
+    """Reads the true labels of scored rows from `data.path`, or raises InputError if it cannot."""
 
     def __init__(self, spec: Spec, store: str) -> None:
         self._spec = spec

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ..documents import DamagedFile, checksum
 from ..evaluation.bootstrap import bootstrap, confidence_interval
 from ..evaluation.performance import Performance, TargetPerformance
 from ..evaluation.results import Estimate
+from ..io.writing import from_parquet
 from ..metrics.weighting import RowWeights, point_estimates
 from ..registry.score_sets import PENDING_USER, PendingLabels, ScoreSet, ScoreSets
 from ..spec import Spec
@@ -45,8 +45,7 @@ def _measure(
     pending = sets.store.find(sets.pending_labels_path(score_set.id), PendingLabels)
     if pending is None:
         return None
-    content = sets.store.read_verified(sets.pending_rows_path(score_set.id), None)
-    scores = pq.read_table(pa.BufferReader(content))
+    scores = from_parquet(sets.store.read_verified(sets.pending_rows_path(score_set.id), None))
     schema = pending.label_schema
     if earlier and lookup.is_lost(pending, scores):
         sets.remove_performance(score_set.id)

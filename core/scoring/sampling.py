@@ -1,7 +1,6 @@
 """Keeps bounded samples of what is scored, for the checks and for the labels that come later."""
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,6 +9,7 @@ from ..examples.coverage import TimeCounts, find_coverage
 from ..features.monitoring import InputMonitor
 from ..inference.bundle import Bundle
 from ..io.column_types.cells import as_ids, as_numbers, by_label
+from ..io.repeated_rows import hash_cells
 from ..registry.score_sets import PENDING_TIME, PENDING_USER
 from ..spec.evaluation import Checks
 
@@ -105,7 +105,7 @@ class ScoreSamples:
         users = by_label(scores[self._user], as_ids)
         rows = predictions.append_column(PENDING_USER, users).append_column(PENDING_TIME, [times])
         rows = rows.filter(is_usable)
-        self._by_user.add(rows, _hash_to_unit(rows[PENDING_USER]))
+        self._by_user.add(rows, hash_cells(rows[PENDING_USER], is_exact=True) / 2.0**64)
 
     def newest_time(self, checks: Checks) -> float | None:
         """Leaves out stray rows, after which no later row would count as new."""
@@ -115,9 +115,3 @@ class ScoreSamples:
 
     def of_users(self) -> pa.Table | None:
         return self._by_user.table()
-
-
-def _hash_to_unit(ids: pa.ChunkedArray) -> np.ndarray:
-    encoded = pc.dictionary_encode(ids.combine_chunks())
-    hashes = pd.util.hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
-    return (hashes / 2.0**64)[encoded.indices.to_numpy()]

@@ -1,1 +1,1 @@
-"""Bundles: scoring with them, and putting the live one where servers look."""
+"""Serves the live model from Python and over HTTP, and deploys it for Triton and KServe."""

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from ..documents import STORED, ChecksummedDocument, DamagedFile, fingerprint, stored_as
+from ..documents import (
+    STORED,
+    ChecksummedDocument,
+    DamagedFile,
+    explaining_damage,
+    fingerprint,
+    stored_as,
+)
 from ..errors import Failure
 from ..registry.versions import Registry
 from ..spec.operations import Serving
@@ -41,10 +48,8 @@ class Deployment(ChecksummedDocument):
 
 
 def deployed_version(registry: Registry) -> int | None:
-    try:
+    with explaining_damage(registry.how_to_repair):
         deployment = registry.store.find(_record_path(registry), Deployment)
-    except DamagedFile as error:
-        raise DamagedFile(f"{error} {registry.how_to_repair}") from None
     return deployment.version if deployment else None
 
 
@@ -58,8 +63,7 @@ def deploy(registry: Registry, warn: Warn) -> Deployment:
     """Makes servers follow a person's promotion or rollback, with the recorded settings."""
     deployment = _load(registry, warn)
     deployment.is_finished = False  # the service may have been changed by hand since
-    error = _catch_up(registry, deployment)
-    if error:
+    if error := _catch_up(registry, deployment):
         raise _not_served(registry, error)
     return deployment
 
@@ -115,8 +119,7 @@ def restore_deployment(registry: Registry, warn: Warn) -> None:
     """Publishes the live version again if the record or a file that servers read is damaged."""
     deployment = _load(registry, warn)
     _restore_files(registry, deployment, warn)
-    error = _catch_up(registry, deployment)
-    if error:
+    if error := _catch_up(registry, deployment):
         raise _not_served(registry, error)
 
 

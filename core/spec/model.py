@@ -1,4 +1,4 @@
-"""This module defines the spec's `model` section."""
+"""Defines the spec's `model` section."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,1 +1,1 @@
-"""This package assigns users to splits, and writes each split's examples."""
+"""Assigns users to splits, and writes each split's examples."""

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from ..documents import Record
@@ -12,7 +11,7 @@ from ..examples.definitions import MAIN
 from ..examples.events import Events, keep
 from ..examples.features import with_features
 from ..examples.kinds import example_kind
-from ..io.repeated_rows import hash_cells
+from ..io.repeated_rows import hash_rows
 from ..runs.outputs.splits import SPLITS
 from ..spec import Spec
 from ..spec.history import Log
@@ -61,7 +60,7 @@ def derive_examples(
     for shard in with_features(derivation, examples, events, kind.view):
         if times.cutoffs and attributes:
             columns = [spec.data.user, spec.data.time or "", *attributes]
-            counts.row_hashes += int(_hash_rows(shard.table, columns, split).sum())
+            counts.row_hashes += int(hash_rows(shard.table, columns, SPLITS.index(split)).sum())
         yield kind.add_labels(shard, events[MAIN], times)
 
 
@@ -76,12 +75,6 @@ def _hash_logs(
         end = history.times.end_of_labels() if name == MAIN else history.times.cutoffs[-1]
         is_used = np.isin(rows.timeline.groups, examples.timeline.groups, kind="table")
         is_used &= rows.timeline.times < end
-        total += int(_hash_rows(rows.table, history.columns_read(spec, name), split)[is_used].sum())
+        hashes = hash_rows(rows.table, history.columns_read(spec, name), SPLITS.index(split))
+        total += int(hashes[is_used].sum())
     return total
-
-
-def _hash_rows(table: pa.Table, columns: list[str], split: str) -> np.ndarray:
-    hashes = np.full(len(table), SPLITS.index(split), np.uint64)
-    for column in columns:
-        hashes = pd.util.hash_array(hashes + hash_cells(table[column], is_exact=True))
-    return hashes

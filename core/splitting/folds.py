@@ -6,14 +6,12 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..features.folds import Fold, FoldRule
-from ..io.users.assignments import load_assignments
+from ..io.users.assignments import TEST, TRAIN, VAL, load_assignments
 from ..io.users.ids import positions, user_keys
 from ..runs.outputs.split_reader import Splits
 from ..runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.step_context import StepContext
-
-_TRAIN, _VAL, _TEST = range(len(SPLITS))
 
 
 def write_folds(step: StepContext, pending: PendingOutput, summary: SplitSummary) -> SplitSummary:
@@ -64,6 +62,6 @@ def _split_users(fold: Fold, ids: pa.Array, val_share: float) -> np.ndarray:
     is_validation = hash_positions < val_share
     is_validation[hash_positions.argmin()] = True
     is_validation[hash_positions.argmax()] = False
-    splits = np.full(len(ids), _TEST, np.int8)
-    splits[others] = np.where(is_validation, _VAL, _TRAIN)
+    splits = np.full(len(ids), TEST, np.int8)
+    splits[others] = np.where(is_validation, VAL, TRAIN)
     return splits

@@ -79,7 +79,7 @@ def plan_history(
     row_samples: SampleCache,
     pending: PendingOutput,
 ) -> HistoryPlan:
-    """This also adds to `summary`, and to the output's warnings and files."""
+    """Chooses the examples' times and features. Also adds to `summary`, and to `pending`."""
     spec, warnings = snapshot.spec, pending.warnings
     kind = example_kind(spec)
     keys = TableColumns(user=spec.data.user, time=spec.data.time)
@@ -99,7 +99,7 @@ def plan_history(
     sampled_ids, is_training = _sample_users(tables, users, is_training_user)
     scans = {name: scan(table, sampled_ids, spec.checks) for name, table in tables.items()}
     times = kind.place(scans[MAIN].coverage)
-    _note_times(spec, tables, scans, times, summary, warnings)
+    _report_unusable_times(spec, tables, scans, times, summary, warnings)
     training_rows = {
         name: keep(rows, is_training[rows.timeline.groups]) for name, (rows, *_) in scans.items()
     }
@@ -208,7 +208,7 @@ def _sample_users(
     return users.ids.take(sampled), is_training[sampled]
 
 
-def _note_times(
+def _report_unusable_times(
     spec: Spec,
     tables: dict[str, InputTable],
     scans: dict[str, TableScan],

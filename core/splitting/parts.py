@@ -34,7 +34,7 @@ EMPTY_PART = "empty"
 
 
 class InputParts:
-    """Making one infers the source's schema. Its `index` fills as the methods are called."""
+    """Infers the source's schema, and fills `index` with the keys by which parts are reused."""
 
     def __init__(
         self, step: StepContext, source: Source, earlier: EarlierSplits, pending: PendingOutput
@@ -85,7 +85,7 @@ class InputParts:
             if period:
                 if _is_outside(period, self._extents[number]):
                     return EMPTY_PART
-                effect = [period.column, _effect_on(period, self._extents[number])]
+                effect = [period.column, _limits_within(period, self._extents[number])]
             own_splits = split_of(self._profiles.id_counts(group).values)
             conversion = self._conversion_key(group, source.schema.names)
             written_ids = str(source.written_id_type)
@@ -125,7 +125,7 @@ def _find_holes(spec: Spec, counts: TimeCounts, coverage: Coverage) -> list[Prob
     ]
 
 
-def _effect_on(period: Period, extent: TimeCounts) -> list[float | str | None]:
+def _limits_within(period: Period, extent: TimeCounts) -> list[float | str | None]:
     """Returns the period's limits as far as they matter to a group, so a moving one may not."""
 
     def position(limit: float | None, if_unset: str) -> float | str | None:
@@ -143,7 +143,7 @@ def _effect_on(period: Period, extent: TimeCounts) -> list[float | str | None]:
 
 
 def _is_outside(period: Period, extent: TimeCounts) -> bool:
-    start, _, end = _effect_on(period, extent)
+    start, _, end = _limits_within(period, extent)
     return start == "after" or end == "before"
 
 
@@ -157,7 +157,7 @@ def count_within(
     """Counts each user's rows in the period. It reads only the groups that a limit cuts through."""
     counts = PeriodCounts(ValueCounts(), ValueCounts(), Counter())
     for group, extent in zip(source.groups, extents, strict=True):
-        start, cutoff, end = effect = _effect_on(period, extent)
+        start, cutoff, end = effect = _limits_within(period, extent)
         if extent.rows_without_time or any(isinstance(limit, float) for limit in effect):
             _count_by_reading(source, group, user, period, counts)
         elif start == "after" or end == "before":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..checks.findings import Problem, check_repeats
-from ..checks.user_ids import find_respelling, find_rounding
+from ..checks.user_ids import find_respelling
 from ..documents import fingerprint
 from ..errors import InputError
 from ..examples.definitions import MAIN, describe_features
@@ -15,7 +15,7 @@ from ..features.selection import select_features
 from ..io.ids_in_paths import parts_name_users
 from ..io.repeated_rows import SampleCache
 from ..io.source import Source
-from ..io.users.assignments import UNASSIGNED, earliest, load_assignments
+from ..io.users.assignments import TEST, TRAIN, UNASSIGNED, VAL, earliest, load_assignments
 from ..registry.versions import Registry
 from ..runs.outputs.splits import FUTURE, SPLITS, PartIndex, SplitSize, SplitSummary, split_sizes
 from ..runs.outputs.step_output import PendingOutput
@@ -25,8 +25,6 @@ from .history_plan import HistoryPlan, check_main_table, plan_history
 from .parts import InputParts
 from .reuse import EarlierSplits
 from .users import PeriodCounts, Users, choose_users
-
-_TRAIN, _VAL, _TEST = range(len(SPLITS))
 
 
 class SplitPlan(NamedTuple):
@@ -63,10 +61,10 @@ def make_plan(
     splits, respelling = _choose_splits(step, source, users, pending.warnings)
     pending.content_hash = fingerprint(splits[np.argsort(users.keys)].tobytes().hex(), period)
 
-    has_usable_rows = (splits == _TEST) | (users.early_rows > 0)
+    has_usable_rows = (splits == TEST) | (users.early_rows > 0)
     users = users.keep(has_usable_rows, dropped, "who are new within split.holdout")
     splits = splits[has_usable_rows]
-    late_validation_rows = int((users.rows - users.early_rows)[splits == _VAL].sum())
+    late_validation_rows = int((users.rows - users.early_rows)[splits == VAL].sum())
     if late_validation_rows:
         dropped["rows of validation users within split.holdout"] = late_validation_rows
     summary = SplitSummary(
@@ -82,9 +80,7 @@ def make_plan(
             parts.add_part_keys(users.ids, splits, period)
         return SplitPlan(source, users, splits, summary, parts.index)
 
-    history = plan_history(
-        step.snapshot, source, users, splits == _TRAIN, summary, samples, pending
-    )
+    history = plan_history(step.snapshot, source, users, splits == TRAIN, summary, samples, pending)
     select_features(spec, history.columns, step.snapshot.earlier_kinds)
     pending.content_hash = fingerprint(pending.content_hash, history.derivation, history.times)
     summary.period = history.times.period
@@ -105,10 +101,8 @@ def _choose_splits(
     respelling = None
     if spec.checks.ids != "off":
         live = Registry(step.store, spec.name).readable_version(step.snapshot.live_version or 0)
-        live_files = live.files if live else []
-        rounding = find_rounding(known, source, live_files, len(is_new), spec.data.user)
-        respelling = rounding or find_respelling(
-            known, users.ids, users.keys, is_new, source, spec.data
+        respelling = find_respelling(
+            known, users.ids, users.keys, is_new, source, spec.data, live.files if live else []
         )
     if respelling:
         inherited = earliest(inherited, respelling.splits)
@@ -129,14 +123,14 @@ def _choose_splits(
 
 
 def _split_sizes(users: Users, splits: np.ndarray) -> dict[str, SplitSize]:
-    used_rows = np.where(splits == _TEST, users.rows, users.early_rows)
+    used_rows = np.where(splits == TEST, users.rows, users.early_rows)
     counts = {}
     for index, split in enumerate(SPLITS):
         rows_by_user = used_rows[splits == index]
         if not len(rows_by_user):
             raise InputError(f"No {split} user has rows before split.holdout. Shorten it.")
         counts[split] = (len(rows_by_user), int(rows_by_user.sum()))
-    future_rows = (users.rows - used_rows)[splits == _TRAIN]
+    future_rows = (users.rows - used_rows)[splits == TRAIN]
     if future_rows.any():
         counts[FUTURE] = (int(np.count_nonzero(future_rows)), int(future_rows.sum()))
     return split_sizes(counts, len(users.rows), int(users.rows.sum()))

@@ -123,7 +123,7 @@ class _ProfileFile(NamedTuple):
 
 
 class StoredProfiles(ExitStack):
-    """This is the `ProfileCache` of split-by-user. `id_counts` works once it has been closed."""
+    """Keeps what type inference found in each file. `id_counts` works once it has been closed."""
 
     def __init__(
         self, earlier: EarlierSplits, pending: PendingOutput, forgotten: ForgottenUsers

@@ -12,6 +12,7 @@ from ..examples.kinds import example_kind
 from ..examples.period import Period
 from ..io.files import check_unchanged
 from ..io.source import InferredSchema, Source
+from ..io.users.assignments import TEST
 from ..io.users.user_column import restore_canonical_ids
 from ..parallel import Worker
 from ..runs.outputs.splits import (
@@ -45,7 +46,7 @@ def spec_settings(spec: Spec) -> list[Any]:
 
 
 class Splitter:
-    """`split` does all the work, except what `store_plan` and `write_share` have done already."""
+    """`split` plans and writes. With `cluster.data_pods`, other pods have done both before it."""
 
     def __init__(self, step: StepContext) -> None:
         self._step = step
@@ -72,7 +73,7 @@ class Splitter:
             _SharedPlan(pending).save(make_plan(self._step, self._source, self._earlier, pending))
 
     def write_share(self, worker: Worker) -> None:
-        """Without a stored plan there is nothing to do, because the step will reuse its output."""
+        """Writes one pod's rows. There is no stored plan if the step will reuse its output."""
         step = self._step
         pending = step.shared_output(step.lease_key_folder(self.cache_key))
         shared_plan = _SharedPlan(pending)
@@ -96,7 +97,7 @@ class Splitter:
             plan = make_plan(step, self._source, self._earlier, pending)
             counts = write_splits(step.snapshot, plan, self._earlier, pending, Worker())
         require_unchanged_inputs(step.snapshot)
-        summary = _sum_up(step.snapshot, plan, counts, pending)
+        summary = _describe_splits(step.snapshot, plan, counts, pending)
         return write_folds(step, pending, summary) if step.spec.split.folds else summary
 
 
@@ -105,7 +106,7 @@ def require_unchanged_inputs(snapshot: Snapshot) -> None:
         check_unchanged(file)
 
 
-def _sum_up(
+def _describe_splits(
     snapshot: Snapshot, plan: SplitPlan, counts: RowCounts, pending: PendingOutput
 ) -> SplitSummary:
     """Writes the files that describe the splits, and returns their summary."""
@@ -120,7 +121,7 @@ def _sum_up(
     SplitsOutput.write_input(pending, split_input)
     SplitsOutput.write_part_index(pending, plan.part_index)
     # Validation users choose the weights that are kept. With folds, every user is trained on.
-    is_learned_from = (plan.splits != SPLITS.index("test")) | bool(spec.split.folds)
+    is_learned_from = (plan.splits != TEST) | bool(spec.split.folds)
     SplitsOutput.write_training_users(pending, plan.users.keys[is_learned_from])
     summary.time_irregularities = dict(counts.time_irregularities)
     summary.dropped |= counts.dropped

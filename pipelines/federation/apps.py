@@ -11,7 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from ...core.errors import Failure, InputError
 from ...core.progress import emit
-from .hosting import ERRORS_FILE, EVENTS_FILE, SETTINGS_FILE, ServerSettings, scratch_folder
+from .hosting import ERRORS_FILE, EVENTS_FILE, SETTINGS_FILE, ServerSettings, command_folder
 from .messages import Payload, Request, SiteDescription, from_payload, to_payload
 
 server = ServerApp()
@@ -23,9 +23,9 @@ _POLL_SECONDS = 0.2
 
 @server.main()
 def _serve(grid: Grid, context: Context) -> None:
-    settings_file = scratch_folder() / SETTINGS_FILE
+    settings_file = command_folder() / SETTINGS_FILE
     settings = ServerSettings.from_bytes(settings_file.read_bytes(), str(settings_file))
-    with (scratch_folder() / EVENTS_FILE).open("a") as events, redirect_stdout(events):
+    with (command_folder() / EVENTS_FILE).open("a") as events, redirect_stdout(events):
         emit("start", "snapshot", process=os.getpid())
         try:
             _run_then_shut_down_sites(grid, settings)
@@ -50,13 +50,13 @@ def _run_then_shut_down_sites(grid: Grid, settings: ServerSettings) -> None:
 def _answer(message: Message, context: Context) -> Message:
     from .site import Site
 
-    settings_file = scratch_folder() / SETTINGS_FILE
+    settings_file = command_folder() / SETTINGS_FILE
     try:
         site = Site.from_bytes(settings_file.read_bytes(), str(settings_file))
         response = site.answer(payload_of(message))
     except Exception as error:
         # The error may quote a cell of the data, so it stays at the site.
-        with (scratch_folder() / ERRORS_FILE).open("a") as errors:
+        with (command_folder() / ERRORS_FILE).open("a") as errors:
             print(error if isinstance(error, Failure) else traceback.format_exc(), file=errors)
         return Message(Error(code=0, reason="See the site's log."), reply_to=message)
     return Message(to_record(response), reply_to=message)

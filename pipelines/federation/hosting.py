@@ -74,7 +74,7 @@ class ServerSettings(Document):
     wait: float  # how many seconds they have to join
 
 
-def scratch_folder() -> Path:
+def command_folder() -> Path:
     """Returns the scratch folder of the command that started this app."""
     return Path(os.environ[_SCRATCH_VARIABLE])
 

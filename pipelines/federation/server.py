@@ -13,7 +13,7 @@ from ...components.compute_stats.executor import reuse_or_compute
 from ...components.compute_stats.preflight import run_preflight
 from ...components.evaluate.executor import reuse_or_evaluate
 from ...components.export.executor import Candidate, decide_and_deploy, reuse_or_bundle
-from ...components.snapshot.executor import begin_run, register_run
+from ...components.snapshot.executor import begin_run
 from ...components.split_by_user.executor import show_summary
 from ...components.train.executor import TrainStep
 from ...core.errors import Failure, InputError, first_few
@@ -26,12 +26,12 @@ from ...core.io.files import SourceFile
 from ...core.io.stats import MAX_CLASSES, Stats
 from ...core.nn.predictor import Predictor
 from ...core.nn.tensor_files import read_tensors, write_tensors
-from ...core.registry.snapshot import take_snapshot
-from ...core.runs.outputs.bundle import ParityCheck
-from ...core.runs.outputs.model import ModelOutput
+from ...core.registry.snapshot import InputTables, take_snapshot
+from ...core.runs.outputs.model import ModelOutput, ParityCheck
 from ...core.runs.outputs.splits import SPLITS, SplitsOutput, SplitSummary, split_sizes
 from ...core.runs.outputs.stats import NoSummary, StatsOutput
 from ...core.runs.outputs.step_output import PendingOutput
+from ...core.runs.run import Run
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import code_version
 from ...core.runs.task import running_task
@@ -136,13 +136,14 @@ class RemoteClients:
 
 def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: Transport) -> None:
     with running_task("snapshot", is_first=True) as task:
-        run = register_run(task, spec.name, store, run_id)
+        run = Run.prepare(store, spec.name, run_id)
+        task.join(run)
         descriptions = _wait_for_sites(transport, spec)
         # Each site counts as one input file, whose version changes with the site's data.
         files = [
             SourceFile(uri=f"site {d.name}", size=0, version=d.data_digest) for d in descriptions
         ]
-        step = take_snapshot(task, run, spec, force, files, lookup_files=[], other_files={})
+        step = take_snapshot(task, run, spec, force, InputTables(files, [], {}, []))
         assert spec.train.federated
         for warning in spec.train.federated.unused_at_real_sites():
             step.warn(warning)

@@ -176,10 +176,10 @@ class Site(Document):
         with _temporary_store(payload) as files:
             versions = {name: Bundle(files, name) for name in request.versions}
             candidate = Predictor.load(files, "candidate")
-            readings = SiteReadings(self._splits.store, self.spec)
-            readings.remember(files.require(f"candidate/{WEIGHTS_FILE}"))
+            settings = SiteParseOptions(self._splits.store, self.spec)
+            settings.remember(files.require(f"candidate/{WEIGHTS_FILE}"))
             for bundle in versions.values():
-                bundle.parse_options = readings.recall(
+                bundle.parse_options = settings.recall(
                     bundle.read(WEIGHTS_FILE), bundle.parse_options
                 )
             targets, incomparable, warnings = score_models(
@@ -248,7 +248,7 @@ def _coarsen_quantiles(quantiles: list[float], value_count: int) -> list[float]:
     return np.interp(levels, levels[knots], np.array(quantiles)[knots]).tolist()
 
 
-class SiteReadings:
+class SiteParseOptions:
     """Remembers the `data` settings with which this site's files were read for each model.
 
     A bundle has only the server's settings, but each site has its own, and may change them later.
@@ -268,7 +268,7 @@ class SiteReadings:
             )
 
     def recall(self, weights: bytes, parse_options: ParseOptions) -> ParseOptions:
-        """Returns a model's reading at this site. One that is new here gets today's settings."""
+        """Returns a model's parse options at this site. A model that is new here gets today's."""
         data = self._spec.data
         remembered = self._store.find(self._path(weights), ParseOptions)
         return parse_options.with_settings(

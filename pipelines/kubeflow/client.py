@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import kfp
@@ -71,13 +71,6 @@ class KubeflowError(Failure):
         super().__init__(message)
         self.status = status
         self.exit_status = 2 if status in (400, 401, 403) else 1
-
-
-class Lookup(NamedTuple):
-    """An object on the server, and whether this call created it."""
-
-    item: Any
-    was_created: bool
 
 
 class Kubeflow:
@@ -173,19 +166,21 @@ class Kubeflow:
                     return items
         raise Failure(f"Kubeflow's list of {resource} does not end after {_MAX_PAGES:,} pages.")
 
-    def find_or_create(self, find: Callable[[], Any], create: Callable[[], Any]) -> Lookup:
-        """Returns what `find` finds, and calls `create` if it finds nothing."""
+    def find_or_create(
+        self, find: Callable[[], Any], create: Callable[[], Any]
+    ) -> tuple[Any, bool]:
+        """Returns the object that `find` finds or else `create` makes, and whether it is new."""
         existing = find()
         if existing:
-            return Lookup(existing, was_created=False)
+            return existing, False
         try:
-            return Lookup(create(), was_created=True)
+            return create(), True
         except KubeflowError as error:
             if error.status == 409:  # someone else has just created it
                 existing = find()
             if not existing:
                 raise
-            return Lookup(existing, was_created=False)
+            return existing, False
 
     def link(self, page: str) -> str:
         """Returns the URL of a page of Kubeflow's UI."""

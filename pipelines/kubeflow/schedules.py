@@ -1,6 +1,6 @@
 """Manages schedules by name. Kubeflow calls them recurring runs."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from ...core.errors import Failure, InputError, did_you_mean
 from ..compiler.kubeflow import CompiledPipeline
@@ -9,13 +9,6 @@ from .client import Kubeflow, KubeflowError
 from .submitting import run_settings
 
 ScheduleAction = Literal["enable", "disable", "delete"]
-
-
-class SavedSchedule(NamedTuple):
-    """A new schedule, and whether it replaced one of the same name."""
-
-    schedule: Any
-    replaced: bool
 
 
 def fetch_schedules(kubeflow: Kubeflow) -> list[Any]:
@@ -54,8 +47,8 @@ def create_or_replace_schedule(
     name: str,
     cron: str,
     service_account: str | None,
-) -> SavedSchedule:
-    """Creates a schedule, and deletes others of that name. A paused schedule stays paused.
+) -> tuple[Any, bool]:
+    """Returns the new schedule, and whether it replaced one of that name, whose pause it keeps.
 
     Kubeflow cannot update a schedule. The new one is created first, so that there always is one.
     If the old one cannot be deleted, the new one is deleted instead, so that two do not remain.
@@ -95,4 +88,4 @@ def create_or_replace_schedule(
         if len(_schedules_named(kubeflow, name)) > 1:
             _apply(kubeflow, "delete", newest)
             raise Failure(f"{error} The schedule is left as it was.") from None
-    return SavedSchedule(newest, replaced=bool(old))
+    return newest, bool(old)

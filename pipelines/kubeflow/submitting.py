@@ -128,9 +128,9 @@ def run_settings(
         with kubeflow.request("create an experiment") as client:
             return client.create_experiment(compiled.name, namespace=kubeflow.namespace)
 
-    experiment = kubeflow.find_or_create(
+    experiment, _ = kubeflow.find_or_create(
         lambda: find_experiment(kubeflow, compiled.name), create_experiment
-    ).item
+    )
     settings = {"experiment_id": experiment.experiment_id, "service_account": service_account}
     if version := find_uploaded(kubeflow, compiled):
         # The version is pinned, because a schedule that follows the newest one can overlap runs.

@@ -61,7 +61,7 @@ def run_with_listener(
     listener: Listener,
     announces: bool = True,
 ) -> RunResult:
-    """Without `announces`, neither people nor MLflow hear of the run."""
+    """Runs the retraining pipeline. Without `announces`, neither people nor MLflow hear of it."""
     last_step = STEPS[-1] if until is None else until
     if last_step not in STEPS:
         raise InputError(f"There is no step {last_step!r}. {did_you_mean(last_step, STEPS)}")
@@ -74,7 +74,7 @@ def run_with_listener(
         _retrain(run, location, force, last_step)
         if is_whole_run and spec.scoring.after_retraining:
             run.call(score.run, run.spec_text, location, run_id, after_retraining=True)
-    return _end_run(location, spec.name, run_id, STEPS[: STEPS.index(last_step) + 1])
+    return _result_of(location, spec.name, run_id, STEPS[: STEPS.index(last_step) + 1])
 
 
 def _retrain(run: LocalRun, store: str, force: bool, until: str) -> None:
@@ -110,7 +110,7 @@ def _retrain(run: LocalRun, store: str, force: bool, until: str) -> None:
     run.call(export.run, inputs, splits, stats, model, evaluation, bundle, report=None)
 
 
-def _end_run(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
+def _result_of(location: str, name: str, run_id: str, steps: Sequence[str]) -> RunResult:
     """Records the outcome of a run that `until` cut short, and returns the result."""
     run = Run(open_store(location), name, run_id)
     with waiting_for_store():

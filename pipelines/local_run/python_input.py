@@ -44,10 +44,10 @@ def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
     """Names the file by its content, so that the same frame again gives an unchanged run."""
     import pandas as pd
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     from ...core.features.parse_options import ParseOptions
     from ...core.io.users.forgotten_users import ForgottenUsers
+    from ...core.io.writing import to_parquet
     from ...core.serving.scorer import frame_to_table
     from ...core.store import open_store
 
@@ -59,16 +59,14 @@ def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
     store = open_store(location)
     store.prepare()
     forgotten = ForgottenUsers.load(store, spec.name)
-    stream = pa.BufferOutputStream()
     try:
         table = frame_to_table(frame, ParseOptions(user=spec.data.user))
-        pq.write_table(forgotten.drop_rows(table, spec.data.user), stream)
+        content = to_parquet(forgotten.drop_rows(table, spec.data.user))
     except (pa.ArrowException, ValueError) as error:
         raise InputError(
             f"Cannot read the DataFrame: {error}. Give each column a unique name and values of "
             "one type."
         ) from None
-    content = stream.getvalue().to_pybytes()
     path = f"{spec.name}/frames/{hashlib.sha256(content).hexdigest()[:16]}.parquet"
     if store.size(path) != len(content):
         store.write(path, content)

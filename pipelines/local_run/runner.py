@@ -14,7 +14,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import pyarrow as pa
 
-from ...core.errors import Failure, InputError
+from ...core.errors import Failure, failure_with_status
 from ...core.io.scratch import scratch_folder
 from ...core.progress import EVENT_PREFIX, Listener, listening
 from ...core.runs.steps import STEPS
@@ -135,8 +135,6 @@ class StepLog:
     def failure(self) -> Failure:
         """Returns the best explanation that the output gives for a failed run."""
         if self._error_event:
-            is_input_error = self._error_event["status"] == InputError.exit_status
-            error_type = InputError if is_input_error else Failure
-            return error_type(self._error_event["text"])
+            return failure_with_status(self._error_event["status"], self._error_event["text"])
         output = "\n".join(self._last_lines) or "It left no message: it may have run out of memory."
         return Failure(f"The step {self.step} crashed.\n{output}")

@@ -1,6 +1,5 @@
 """Reads and writes `assignments.parquet`, the record of each user's split, and its backup."""
 
-import hashlib
 import json
 import re
 from typing import NamedTuple
@@ -9,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...documents import DamagedFile
+from ...documents import DamagedFile, checksum
 from ...errors import Failure
 from ...store import Store
+from ..writing import from_parquet, to_parquet
 from .id_forms import FORMS, Flag
 
 SPLITS = ("train", "val", "test")
+TRAIN, VAL, TEST = range(len(SPLITS))
 FORMAT = 2
 UNASSIGNED = -1
 # The checksum is that of the whole file, with zeros in its own place.
@@ -44,15 +45,15 @@ class Assignments(NamedTuple):
         """Parses the stored file. If there is none yet, no user is assigned."""
         if content is None:
             return cls.empty()
-        checksum = _CHECKSUM.search(content)
-        if checksum and checksum[1] != _sha256(_with_checksum(content, _BLANK_CHECKSUM)).encode():
+        stored = _CHECKSUM.search(content)
+        if stored and stored[1] != checksum(_with_checksum(content, _BLANK_CHECKSUM)).encode():
             raise DamagedFile(f"{source} is damaged: its checksum does not match.")
         try:
             file = pq.ParquetFile(pa.BufferReader(content))
             header = json.loads(file.metadata.metadata[b"userfold"])
             if header["format"] == 1 and "sha256" not in header:
                 return cls._from_format_1(file.read(), header["rules"])
-            if not checksum:
+            if not stored:
                 raise ValueError("the checksum is gone")
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
             raise DamagedFile(f"{source} is damaged or cut short.") from None
@@ -82,7 +83,7 @@ class Assignments(NamedTuple):
             file.write_table(table)
             file.add_key_value_metadata({"userfold": json.dumps(header)})
         content = sink.getvalue().to_pybytes()
-        return _with_checksum(content, _sha256(content))
+        return _with_checksum(content, checksum(content))
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Returns the index of each key, or -1 for a new user."""
@@ -145,9 +146,19 @@ def back_up(store: Store, name: str) -> None:
             return
 
 
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def keys_to_bytes(keys: np.ndarray) -> bytes:
+    """Returns a Parquet file with the distinct keys."""
+    table = pa.table({"key": np.unique(keys)}, metadata={"userfold": '{"format": 1}'})
+    return to_parquet(table, use_dictionary=False, write_page_checksum=True)
 
 
-def _with_checksum(content: bytes, checksum: str) -> bytes:
-    return _CHECKSUM.sub(f'"sha256": "{checksum}'.encode(), content)
+def keys_from_bytes(content: bytes | None) -> np.ndarray | None:
+    """Returns None for a file that is missing or damaged."""
+    try:
+        return from_parquet(content or b"")["key"].to_numpy()
+    except (pa.ArrowException, OSError, KeyError):
+        return None
+
+
+def _with_checksum(content: bytes, digest: str) -> bytes:
+    return _CHECKSUM.sub(f'"sha256": "{digest}'.encode(), content)

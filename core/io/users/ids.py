@@ -14,7 +14,6 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 _HEX = "[0-9a-fA-F]"
 _UUID_DIGITS = rf"{_HEX}{{8}}-?{_HEX}{{4}}-?{_HEX}{{4}}-?{_HEX}{{4}}-?{_HEX}{{12}}"
@@ -143,20 +142,3 @@ def positions(keys: np.ndarray, seed: int) -> np.ndarray:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
     return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
-
-
-def keys_to_bytes(keys: np.ndarray) -> bytes:
-    """Returns a Parquet file with the distinct keys."""
-    table = pa.table({"key": np.unique(keys)}, metadata={"userfold": '{"format": 1}'})
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, use_dictionary=False, write_page_checksum=True)
-    return sink.getvalue().to_pybytes()
-
-
-def keys_from_bytes(content: bytes | None) -> np.ndarray | None:
-    """Returns None for a file that is missing or damaged."""
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content or b""), page_checksum_verification=True)
-        return file.read()["key"].to_numpy()
-    except (pa.ArrowException, OSError, KeyError):
-        return None

@@ -1,4 +1,4 @@
-"""This module implements DCN-v2 (Wang et al., WWW 2021)."""
+"""Implements DCN-v2 (Wang et al., WWW 2021)."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""This module defines the linear model."""
+"""Defines the linear model."""
 
 from torch import Tensor, nn
 

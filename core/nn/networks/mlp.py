@@ -1,4 +1,4 @@
-"""This module defines the multilayer perceptron."""
+"""Defines the multilayer perceptron."""
 
 from itertools import pairwise
 

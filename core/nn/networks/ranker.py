@@ -1,4 +1,4 @@
-"""This module defines the ranker and its residual blocks."""
+"""Defines the ranker and its residual blocks."""
 
 from itertools import pairwise
 

@@ -1,4 +1,4 @@
-"""This module implements TabM (Gorishniy, Kotelnikov and Babenko, ICLR 2025)."""
+"""Implements TabM (Gorishniy, Kotelnikov and Babenko, ICLR 2025)."""
 
 from itertools import pairwise
 

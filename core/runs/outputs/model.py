@@ -1,13 +1,15 @@
-"""The output of train: the best weights, their feature schema, and how training went."""
+"""The outputs of train, evaluate and export: a model's weights, its test scores and its bundle."""
 
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from ...documents import stored_as
+from ...documents import Record, stored_as
+from ...evaluation.results import EVALUATION, Evaluation
 from ...spec.model import Model
 from ...store import Store
 from ...training.history import EpochRecord, RoundRecord, Throughput
-from .step_output import StepOutput
+from .stats import NoSummary
+from .step_output import PendingOutput, StepOutput
 
 if TYPE_CHECKING:
     from ...nn.fold_ensemble import FoldEnsemble
@@ -57,3 +59,32 @@ class ModelOutput(StepOutput):
         from ...nn.fold_ensemble import load_trained  # a reused step must not import torch
 
         return load_trained(store, self.folder)
+
+
+class EvaluationOutput(StepOutput):
+    STEP = "evaluate"
+
+    summary: NoSummary
+
+    @staticmethod
+    def write(pending: PendingOutput, evaluation: Evaluation) -> NoSummary:
+        pending.write(EVALUATION, evaluation.to_bytes())
+        return NoSummary()
+
+    def load(self, store: Store) -> Evaluation:
+        return store.load(self.path(EVALUATION), Evaluation)
+
+
+class ParityCheck(Record):
+    """How closely the ONNX graph matches the torch model on test rows."""
+
+    rows_checked: int
+    largest_difference: float
+
+
+class BundleOutput(StepOutput):
+    """Export writes a bundle whether or not it is promoted."""
+
+    STEP = "export"
+
+    summary: ParityCheck

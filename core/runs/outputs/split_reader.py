@@ -33,7 +33,7 @@ def _is_damage(error: Exception) -> bool:
 
 @dataclass(frozen=True)
 class Splits:
-    """The `SplitRows` of a stored output."""
+    """Reads the rows of a `SplitsOutput`. Layers below `runs/` know it as `SplitRows`."""
 
     store: Store
     output: SplitsOutput

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ...checks.findings import Problem
 from ...documents import Document, Record, stored_as
@@ -17,8 +16,8 @@ from ...features.split_rows import FUTURE
 from ...io.column_types.type_inference import Column
 from ...io.files import SourceFile
 from ...io.source import InferredSchema
-from ...io.users.assignments import SPLITS
-from ...io.users.ids import keys_from_bytes, keys_to_bytes
+from ...io.users.assignments import SPLITS, keys_from_bytes, keys_to_bytes
+from ...io.writing import from_parquet, to_parquet
 from ...store import Store
 from .step_output import PendingOutput, StepOutput
 
@@ -188,9 +187,7 @@ class SplitsOutput(StepOutput):
 
     @staticmethod
     def write_fold_users(pending: PendingOutput, users: pa.Table) -> None:
-        content = pa.BufferOutputStream()
-        pq.write_table(users, content, write_page_checksum=True)
-        pending.write(_FOLDS_FILE, content.getvalue().to_pybytes())
+        pending.write(_FOLDS_FILE, to_parquet(users, write_page_checksum=True))
 
     @property
     def fold_users_path(self) -> str:
@@ -211,14 +208,11 @@ class SplitsOutput(StepOutput):
     def write_log_sample(
         pending: PendingOutput, derivation: Derivation, table: str, rows: pa.Table
     ) -> None:
-        content = pa.BufferOutputStream()
-        pq.write_table(rows, content)
-        pending.write(_log_sample_file(derivation, table), content.getvalue().to_pybytes())
+        pending.write(_log_sample_file(derivation, table), to_parquet(rows))
 
     def load_log_sample(self, store: Store, derivation: Derivation, table: str) -> pa.Table:
         """Returns some users' rows of a log, for the data checks."""
-        name = _log_sample_file(derivation, table)
-        return pq.ParquetFile(pa.BufferReader(store.require(self.path(name)))).read()
+        return from_parquet(store.require(self.path(_log_sample_file(derivation, table))))
 
     def parquet_files(self, split: str) -> list[str]:
         prefixes = tuple(f"{folder}/" for folder in self.split_folders.get(split, [split]))

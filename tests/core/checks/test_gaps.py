@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from userfold.core.checks.log_values import LogValues
-from userfold.core.checks.logs import Log, sample_table
+from userfold.core.checks.logs import LogSample, sample_table
 from userfold.core.examples.coverage import TimeCounts, find_coverage
 from userfold.core.examples.definitions import MAIN, Derivation, TableColumns
 from userfold.core.examples.events import sort_events
@@ -28,7 +28,7 @@ def open_log(users, times, *overrides, **columns):
     events = sort_events(pa.table({"at": times, **columns}), users, times)
     keys = {MAIN: TableColumns(user="user", time="at")}
     derivation = Derivation(tables=keys, features=[], has_dates={})
-    return Log(MAIN, sample_table(events, list(columns)), {MAIN: coverage}, derivation, spec)
+    return LogSample(MAIN, sample_table(events, list(columns)), {MAIN: coverage}, derivation, spec)
 
 
 def draw(rates, seed=0):

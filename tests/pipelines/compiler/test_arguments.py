@@ -51,7 +51,7 @@ def test_dollars_arrive_in_the_spec_and_in_the_forms_path(cluster_spec):
     retraining, scoring = (compile_for_kubeflow(name, spec, STORE) for name in ("retrain", "score"))
     text = spec_in_pod(retraining, "snapshot")
     assert "name: Churn_v2\n" in text
-    arrived = resolve_spec(text, in_pod(retraining.defaults["data_path"]), 0, 0, "none")
+    arrived = resolve_spec(text, "none", in_pod(retraining.defaults["data_path"]))
     assert arrived.data == spec.data
     form_path = in_pod(scoring.defaults["data_path"])
     arrived = resolve_scoring_spec(spec_in_pod(scoring, "score"), form_path, "none")
@@ -62,8 +62,8 @@ def test_dollars_arrive_in_the_spec_and_in_the_forms_path(cluster_spec):
 
 def test_a_dollar_typed_into_the_form_is_refused_with_a_spelling_that_works(cluster_spec):
     with pytest.raises(InputError, match=r"Write each \$ as \\x24"):
-        resolve_spec(str(cluster_spec), "", 0, 0, in_pod('data.missing=["$$"]'))
-    spec = resolve_spec(str(cluster_spec), "", 0, 0, in_pod(r'data.missing=["\x24\x24"]'))
+        resolve_spec(str(cluster_spec), in_pod('data.missing=["$$"]'))
+    spec = resolve_spec(str(cluster_spec), in_pod(r'data.missing=["\x24\x24"]'))
     assert spec.data.missing == ["$$"]
 
 
@@ -79,7 +79,7 @@ def test_a_large_spec_fits_the_arguments_of_every_pod(cluster_spec):
     for component in (compiled.pipeline["root"], *compiled.pipeline["components"].values()):
         assert len(json.dumps(component)) < 64 << 10  # Argo repeats it in one variable
     text = spec_in_pod(compiled, "score")
-    assert resolve_spec(text, "", 0, 0, "").data.missing == markers
+    assert resolve_spec(text, "").data.missing == markers
     assert model_name(text) == "Churn_v2"
 
 

@@ -133,16 +133,16 @@ def test_committed_components_fit_into_another_pipeline():
 
 def test_the_form_reaches_the_spec(cluster_spec):
     more = "train.seed=4; model.hidden=[8, 8] train.epochs=9"
-    spec = resolve_spec(cluster_spec.read_text(), " s3://b/*.csv ", 5, 1e-5, more)
+    spec = resolve_spec(cluster_spec.read_text(), more, " s3://b/*.csv ", 5, 1e-5)
     assert (spec.data.path, spec.model.hidden) == ("s3://b/*.csv", [8, 8])
     assert (spec.train.epochs, spec.train.learning_rate, spec.train.seed) == (9, 1e-5, 4)
     with pytest.raises(InputError, match="fixed when the pipeline is compiled"):
-        resolve_spec(cluster_spec.read_text(), "", 0, 0, "cluster.memory=1Ti")
+        resolve_spec(cluster_spec.read_text(), "cluster.memory=1Ti")
 
 
 def test_the_ready_made_pipeline_reads_a_spec_from_the_store(cluster_spec, bucket):
     form = CompiledPipeline.from_yaml((ROOT / "pipelines/userfold.yaml").read_text()).defaults
-    fields = [form[name] for name in ("data_path", "epochs", "learning_rate", "overrides")]
+    fields = [form[name] for name in ("overrides", "data_path", "epochs", "learning_rate")]
     with pytest.raises(InputError, match="no spec at"):
         resolve_spec(f"{bucket}/jobs/a.yaml", *fields)
     text = cluster_spec.read_text().replace("s3://data", "..") + "train: {epochs: 7}"
