@@ -30,7 +30,8 @@ def leakage_warnings(
     if len(sample) < _MIN_ROWS:
         return []
     warnings = []
-    labels = {target.column: target.encode(sample[target.column]) for target in schema.targets}
+    targets = {column: target for target in schema.targets for column in target.label_columns}
+    labels = {column: target.encode(sample[column]) for column, target in targets.items()}
     for feature in schema.features:
         name = feature.column
         if name in labels or name in trusted:  # a forecast may use its target's past values
@@ -49,12 +50,12 @@ def leakage_warnings(
 
         values = feature.encode(sample[name])
         groups = values if is_categorical else _quantile_bins(values)
-        for target in schema.targets:
-            explained = _explained_variance(groups, labels[target.column], target)
+        for column, target in targets.items():
+            explained = _explained_variance(groups, labels[column], target)
             if explained >= _SUSPICIOUS_EXPLAINED_VARIANCE:
                 warnings.append(
                     f"{name!r} alone explains {explained:.0%} of the variance of "
-                    f"{target.column!r}, so it may leak the target. Unless it is known at "
+                    f"{column!r}, so it may leak the target. Unless it is known at "
                     "prediction time, add it to features.exclude."
                 )
     return warnings

@@ -41,6 +41,7 @@ class UsersAtCutoffs(RowsWithHistory):
             self.eligibility = f"within {cutoffs.active} before"
         self._keys = TableColumns(user=spec.data.user, time=spec.data.time)
         self._labels = {target.column: target.label for target in spec.targets if target.label}
+        self._censored = [target.column for target in spec.targets if target.task_class.IS_CENSORED]
 
     def settings(self) -> list[Any]:
         return [*super().settings(), self._cutoffs.model_dump(exclude={"newest"})]
@@ -69,7 +70,22 @@ class UsersAtCutoffs(RowsWithHistory):
         spans = [parse_duration(label.within) for label in self._labels.values()]
         cutoffs = _place_cutoffs(self.spec, self.spacing, spans, coverage)
         period = period_up_to(cutoffs[-1], self.spec) if selects_by_time(self.spec) else None
-        return ExampleTimes(coverage=coverage, period=period, cutoffs=cutoffs, label_spans=spans)
+        if self._censored and not self.spec.split.holdout:  # which would keep them from training
+            newer = cutoff_times(self.spacing, cutoffs[-1], coverage.end)
+            is_covered = coverage.covers(newer, np.full(len(newer), coverage.end))
+            cutoffs += newer[is_covered & (newer < coverage.end)].tolist()
+            if period:
+                period.end = cutoffs[-1]
+        return ExampleTimes(
+            coverage=coverage,
+            period=period,
+            cutoffs=cutoffs,
+            label_spans=spans,
+            has_censored_labels=bool(self._censored),
+        )
+
+    def unfinished_span(self, column: str) -> float:
+        return parse_duration(self._labels[column].within) if column in self._censored else 0.0
 
     def for_training(self, log: Events, times: ExampleTimes) -> Events:
         cutoffs = np.array(times.cutoffs)
@@ -78,12 +94,14 @@ class UsersAtCutoffs(RowsWithHistory):
     def for_scoring(self, log: Events, time: float) -> Events:
         return cutoff_examples(self._keys, log, np.array([time]), self._cutoffs.active_length)
 
-    def add_labels(self, examples: Events, log: Events, times: ExampleTimes) -> pa.Table:
+    def add_labels(
+        self, examples: Events, log: Events, times: ExampleTimes, hidden_from: float = np.inf
+    ) -> pa.Table:
         table, timeline = examples.table, examples.timeline
         log = log.of_users(*timeline.groups[[0, -1]])
         for target in self.spec.targets:
             if target.label:
-                table = with_label(table, target, log, timeline, times.coverage)
+                table = with_label(table, target, log, timeline, times.coverage, hidden_from)
         return table
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..spec.columns import Target
-from ..spec.durations import parse_duration
+from ..spec.durations import parse_duration, unit_of
 from ..spec.history import Label
 from .aggregates import NumberAggregates, Ranges
 from .coverage import Coverage
@@ -13,36 +13,50 @@ from .events import Events, Timeline
 
 
 class Spans:
-    """Holds the rows that a label counts, with `t <= time < t + within` for each example."""
+    """Holds the rows that a label counts, with `t <= time < t + within` for each example.
 
-    def __init__(self, label: Label, log: Events, examples: Timeline, coverage: Coverage) -> None:
+    For the examples before the time `hidden_from`, the log ends there.
+    """
+
+    def __init__(
+        self,
+        label: Label,
+        log: Events,
+        examples: Timeline,
+        coverage: Coverage,
+        hidden_from: float = np.inf,
+    ) -> None:
         self._label = label
         self._log = log
         self._coverage = coverage
         self._users, self._starts = examples.groups, examples.times
         self._length = parse_duration(label.within)
         self._ends = self._starts + self._length
+        self._log_ends = np.where(
+            self._starts < hidden_from, min(coverage.end, hidden_from), coverage.end
+        )
+        _, self.unit = unit_of(label.within)
         self._is_counted = counted_rows(label, log)
         self._rows = log.timeline if self._is_counted.all() else log.timeline[self._is_counted]
 
     def aggregate(self) -> pa.Array:
-        values = self._aggregate(self._ranges(self._starts, self._ends))
-        is_covered = self._coverage.covers(self._starts, self._ends)
+        values = self._aggregate(self._starts, self._ends)
+        is_covered = self._coverage.covers(self._starts, self._ends) & (
+            self._ends <= self._log_ends
+        )
         return pa.array(values, mask=~is_covered | np.isnan(values))
 
     def previous_aggregate(self) -> pa.Array:
         """Returns the aggregate of the span that ends at each example's time."""
-        ranges = self._ranges(self._starts - self._length, self._starts)
-        return pa.array(self._aggregate(ranges), from_pandas=True)
+        values = self._aggregate(self._starts - self._length, self._starts)
+        return pa.array(values, from_pandas=True)
 
     def covered_lengths(self) -> np.ndarray:
-        ends = np.clip(self._coverage.end, self._starts, self._ends)
+        ends = np.clip(self._log_ends, self._starts, self._ends)
         return np.where(self._coverage.covers(self._starts, ends), ends - self._starts, np.nan)
 
     def time_to_first_row(self) -> np.ndarray:
-        ranges = self._ranges(self._starts, self._ends)
-        first_times = np.append(self._rows.times, np.inf)[ranges.start[0]]
-        return np.where(ranges.count[0] > 0, first_times - self._starts, np.inf)
+        return self._time_to_first_row(self._starts, self._ranges(self._starts, self._ends))
 
     def values(self, column: str) -> pa.ListArray:
         ranges = self._ranges(self._starts, self._ends)
@@ -57,8 +71,14 @@ class Spans:
             rows.rows_before(users, starts)[None], rows.rows_before(users, ends), len(rows)
         )
 
-    def _aggregate(self, ranges: Ranges) -> np.ndarray:
-        label = self._label
+    def _time_to_first_row(self, starts: np.ndarray, ranges: Ranges) -> np.ndarray:
+        first_times = np.append(self._rows.times, np.inf)[ranges.start[0]]
+        return np.where(ranges.count[0] > 0, first_times - starts, np.inf)
+
+    def _aggregate(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        label, ranges = self._label, self._ranges(starts, ends)
+        if label.aggregate == "first":
+            return np.minimum(self._time_to_first_row(starts, ranges), self._length) / self.unit
         if label.of:
             numbers = self._log.numbers(label.of)[self._is_counted]
             return getattr(NumberAggregates(ranges, self._rows, numbers), label.aggregate)[0]
@@ -69,11 +89,16 @@ class Spans:
 
 
 def with_label(
-    table: pa.Table, target: Target, log: Events, examples: Timeline, coverage: Coverage
+    table: pa.Table,
+    target: Target,
+    log: Events,
+    examples: Timeline,
+    coverage: Coverage,
+    hidden_from: float = np.inf,
 ) -> pa.Table:
     """Appends the columns of a target's label, and the aggregate of the span before."""
     assert target.label
-    spans = Spans(target.label, log, examples, coverage)
+    spans = Spans(target.label, log, examples, coverage, hidden_from)
     for name, cells in target.task_class.labels_from_log(target.column, spans).items():
         table = table.append_column(name, cells)
     return table.append_column(previous_label_column(target.column), spans.previous_aggregate())

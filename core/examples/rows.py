@@ -27,6 +27,7 @@ class ExampleTimes(Record):
     period: Period | None = None
     cutoffs: list[float] = []
     label_spans: list[float] = []  # of the labels that are computed from the log
+    has_censored_labels: bool = False  # those are learned from unfinished spans too
 
     def label_ends(self) -> np.ndarray:
         """Returns the end of each label at each cut-off, or NaN where the log does not cover it."""
@@ -36,6 +37,8 @@ class ExampleTimes(Record):
 
     def end_of_labels(self) -> float:
         """No example depends on a row at or after this time."""
+        if self.has_censored_labels:
+            return min(self.coverage.end, self.cutoffs[-1] + max(self.label_spans))
         return float(np.nanmax(self.label_ends()))
 
     def known_in_training(self, times: np.ndarray) -> np.ndarray:
@@ -46,11 +49,17 @@ class ExampleTimes(Record):
             return times < self.end_of_labels()
         return times <= self.coverage.end
 
-    def overlaps_holdout(self, times: np.ndarray) -> np.ndarray:
-        """Marks the earlier cut-offs whose labels reach into the held-out period."""
+    def first_held_out(self) -> float:
+        """Returns the oldest cut-off within `split.holdout`, or infinity without one."""
         if not self.cutoffs or self.period is None or self.period.cutoff is None:
+            return np.inf
+        return min(time for time in self.cutoffs if time > self.period.cutoff)
+
+    def overlaps_holdout(self, times: np.ndarray) -> np.ndarray:
+        """Marks the earlier cut-offs whose labels reach into the held-out period, and stay so."""
+        first_held_out = self.first_held_out()
+        if first_held_out == np.inf or self.has_censored_labels:  # those are cut short instead
             return np.zeros(len(times), bool)
-        first_held_out = min(time for time in self.cutoffs if time > self.period.cutoff)
         return (times < first_held_out) & (times + max(self.label_spans) > first_held_out)
 
 
@@ -106,9 +115,15 @@ class Rows:
         """Returns the examples to score. `time` matters only if they have none of their own."""
         return log
 
-    def add_labels(self, examples: Events, log: Events, times: ExampleTimes) -> pa.Table:
-        """Returns the examples' table with their labels."""
+    def add_labels(
+        self, examples: Events, log: Events, times: ExampleTimes, hidden_from: float = np.inf
+    ) -> pa.Table:
+        """Returns the examples' table with their labels. Earlier ones end at `hidden_from`."""
         return examples.table
+
+    def unfinished_span(self, column: str) -> float:
+        """Returns how long before the newest examples a target's labels may be cut short."""
+        return 0.0
 
 
 class RowsWithHistory(Rows):

@@ -214,9 +214,9 @@ class FeatureSchema(Document):
 
     @property
     def outputs(self) -> list[tuple[Task, str]]:
-        """Lists the targets' outputs with their kinds: every prediction, and then the others."""
+        """Lists the targets' outputs with their kinds: each `y_pred`, and then the others."""
         outputs = [(target, kind) for target in self.targets for kind in target.output_widths]
-        return sorted(outputs, key=lambda output: output[1] != "pred")
+        return sorted(outputs, key=lambda output: output[1] != output[0].JUDGED_OUTPUT)
 
     @property
     def output_names(self) -> list[str]:

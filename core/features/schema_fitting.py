@@ -244,7 +244,7 @@ def label_totals(schema: FeatureSchema, splits: SplitRows) -> np.ndarray:
     The vector starts with the weight of all rows. For each target, it then has the weight of the
     labelled rows, followed by its `label_sums`.
     """
-    totals = np.zeros(1 + sum(1 + target.width for target in schema.targets))
+    totals = np.zeros(1 + sum(1 + target.label_sum_count for target in schema.targets))
     for table in splits.tables("train", schema.label_columns):
         row_weights = schema.row_weights(table)
         table_totals = [row_weights.sum()]
@@ -265,7 +265,7 @@ def apply_label_totals(schema: FeatureSchema, totals: np.ndarray) -> None:
     schema.mean_weight = float(totals[0] / schema.rows)
     start = 1
     for target in schema.targets:
-        end = start + 1 + target.width
+        end = start + 1 + target.label_sum_count
         total_weight, *label_sums = totals[start:end].tolist()
         start = end
         if not total_weight:

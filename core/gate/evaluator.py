@@ -138,7 +138,9 @@ def _evaluate_target(
     all_cutoffs = predictions
     kind = example_kind(spec)
     if not kind.one_per_row:
-        predictions = _at_newest_cutoffs(predictions, kind.judged_times)
+        predictions = _at_newest_cutoffs(
+            predictions, kind.judged_times, kind.unfinished_span(target.column)
+        )
     evaluation = evaluate_target(
         target, predictions, future.for_target(target.name) if future else None, live_start
     )
@@ -151,11 +153,16 @@ def _evaluate_target(
     return evaluation
 
 
-def _at_newest_cutoffs(predictions: TargetPredictions, count: int | None) -> TargetPredictions:
+def _at_newest_cutoffs(
+    predictions: TargetPredictions, count: int | None, unfinished: float
+) -> TargetPredictions:
     assert predictions.times is not None
-    if count is None and predictions.in_holdout.any():
-        return predictions.filter(predictions.in_holdout)
-    return predictions.filter(predictions.times >= first_judged_cutoff(predictions.times, count))
+    if predictions.in_holdout.any():
+        if count is None:
+            return predictions.filter(predictions.in_holdout)
+        unfinished = 0  # a held-out period ends with the last whole span
+    first_cutoff = first_judged_cutoff(predictions.times, count, unfinished)
+    return predictions.filter(predictions.times >= first_cutoff)
 
 
 def _require_same_user_column(live: Bundle, spec: Spec) -> None:

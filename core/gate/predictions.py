@@ -185,7 +185,7 @@ class SplitPredictions:
         for index, target in enumerate(schema.targets):
             y_true = schema.label_of(labels, index)
             y_pred = {
-                "candidate": outputs[target.output_name()],
+                "candidate": outputs[target.output_name(target.JUDGED_OUTPUT)],
                 "constant": np.broadcast_to(target.constant, (piece.size, target.width)),
             }
             y_pred = {name: target.summarise(y_true, rows) for name, rows in y_pred.items()}

@@ -94,7 +94,7 @@ class VersionScorer:
                 positions.append(piece.rows[POSITION].to_numpy())
                 for target, index in shared_targets:
                     y_true = labels[target.name][positions[-1]]
-                    y_pred = outputs[schema.targets[index].output_name()]
+                    y_pred = outputs[schema.targets[index].output_name(target.JUDGED_OUTPUT)]
                     y_pred = align_predictions(bundle, index, target, y_true, y_pred)
                     test.append(model, target.name, y_pred)
                 bar.advance(piece.size)

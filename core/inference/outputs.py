@@ -112,7 +112,7 @@ def _reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) 
         return {}
     schema, backend, table = bundle.schema, OnnxBackend(bundle), piece.table
     inputs = backend.graph_inputs(table)
-    explained = schema.output_names[0]
+    explained = schema.targets[0].output_name()
     usual = outputs[explained]
     predicted = (np.arange(piece.size), usual.argmax(1))
     names = [feature.column for feature in schema.features]

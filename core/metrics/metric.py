@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..documents import Record
+from ..documents import Record, left_out_if_empty
 
 Points = list[tuple[float, float]]
 
@@ -33,6 +33,13 @@ class GateLoss(NamedTuple):
     large_gap: float = 0.2
 
 
+class RiskGroup(Record):
+    """Each point is a time, and the share of a group's rows that have had no event by then."""
+
+    predicted: Points
+    actual: Points  # the Kaplan-Meier estimate
+
+
 class Curves(Record):
     """Holds the points of one model's plots. A plot that does not suit the task is empty."""
 
@@ -44,6 +51,8 @@ class Curves(Record):
     calibration: Points = []
     #: Each point is a bin's mean prediction, then its residuals' 10th, 50th and 90th percentiles.
     residuals: list[tuple[float, float, float, float]] = []
+    #: The rows are grouped by their expected time to the event, the shortest first.
+    survival: list[RiskGroup] = left_out_if_empty([])
 
 
 LOG_LOSS = Metric(

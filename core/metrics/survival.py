@@ -39,7 +39,9 @@ def kaplan_meier(
     censored = np.bincount(ranks, weights * ~observed)
     later = np.r_[(events + censored)[:0:-1].cumsum()[::-1], 0]
     staying, leaving = (later, censored) if of_censoring else (later + censored, events)
-    return StepCurve(distinct, np.nan_to_num(safe_divide(staying, staying + leaving), nan=1).cumprod())
+    return StepCurve(
+        distinct, np.nan_to_num(safe_divide(staying, staying + leaving), nan=1).cumprod()
+    )
 
 
 def concordance_function(

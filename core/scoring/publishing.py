@@ -155,7 +155,7 @@ class _Publication:
         derivation = self._bundle.derivation
         if derivation and not self._one_per_row and newest_time is not None:
             result.as_of = format_time(newest_time, derivation.has_dates[MAIN])
-        self._keep_for_labels(result.warnings)
+        self._keep_for_labels(newest_time, result.warnings)
         score_set = ScoreSet(
             id=self._id,
             uri=uri,
@@ -178,9 +178,18 @@ class _Publication:
         result.reason = f"{self._spec.name}@{self._version.number} scored {result.rows:,} {what}."
         result.artifacts["scores"] = uri
 
-    def _keep_for_labels(self, warnings: list[str]) -> None:
+    def _has_learned_from(self, cutoff: float | None) -> bool:
+        """Says whether training saw the start of a censored label's span at this cut-off."""
+        derivation, targets = self._bundle.derivation, self._bundle.schema.targets
+        if self._one_per_row or cutoff is None or not derivation or derivation.log_end is None:
+            return False
+        return cutoff < derivation.log_end and any(target.IS_CENSORED for target in targets)
+
+    def _keep_for_labels(self, newest_time: float | None, warnings: list[str]) -> None:
         """Stores a sample of the scores whose labels are not known yet, and so were not learned."""
         sets, targets = self._sets, self._bundle.spec().targets
+        if self._has_learned_from(newest_time):
+            return
         no_inputs = {"numeric": [], "binary": [], "categorical": [], "samples": None}
         pending = PendingLabels(
             label_schema=self._bundle.schema.model_copy(

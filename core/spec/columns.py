@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from .durations import Duration
 from .history import Label
 from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
 
@@ -75,7 +76,8 @@ class Target(Section):
 
     column: Column = Field(description="The column to predict.")
     task: str = Field(
-        description="The kind of prediction to make: `regression`, `binary` or `multiclass`."
+        description="The kind of prediction to make: `regression`, `binary`, `multiclass` or "
+        "`time_to_event`."
     )
     label: Label | None = Field(
         None,
@@ -87,7 +89,16 @@ class Target(Section):
         description="The positive label of a binary target. Set it if that label is not 1, true "
         "or yes.",
     )
-
+    observed: Column | None = Field(
+        None,
+        description="The column that is true where the event of a `time_to_event` target happened "
+        "at that time, and false where the time is censored.",
+    )
+    times: Annotated[list[Duration], OneOrMore] | None = Field(
+        None,
+        description="The times by which `predict` gives the probability of the event, such as "
+        "`[30d, 90d]`. By default there are three. In a table, the last one is also the horizon.",
+    )
     given: Column | None = Field(
         None,
         description="A binary target, listed earlier, that this one is conditional on. This "
@@ -134,6 +145,12 @@ class Target(Section):
             raise ValueError(
                 f"aggregate: {self.label.aggregate} gives 0 or 1. Use task: {' or '.join(tasks)}."
             )
+        tasks = tasks_with_setting("first")
+        if self.label and self.label.aggregate == "first" and self.task not in tasks:
+            raise ValueError(
+                f"aggregate: first gives a censored time. Use task: {' or '.join(tasks)}."
+            )
+        self.task_class.check_target(self)
         return self
 
 

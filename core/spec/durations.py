@@ -27,6 +27,12 @@ def parse_duration(duration: float | str) -> float:
         raise ValueError(f"{duration!r} is not a length of time. Write it as 30 or 7d.") from None
 
 
+def unit_of(duration: float | str) -> tuple[str, float]:
+    """Returns the name and the length of a duration's unit. A plain number has "" and 1."""
+    match = re.fullmatch(_NUMBER_WITH_UNIT, str(duration))
+    return (match[2], _SECONDS_PER_UNIT[match[2]]) if match else ("", 1)
+
+
 class Time(NamedTuple):
     value: float  # for a date, in seconds since 1970
     is_date: bool

@@ -9,7 +9,7 @@ from .durations import Duration, parse_duration, parse_time
 from .section import Column, Columns, OneOrMore, Section
 from .source import OptionalSource, PathUnlessSource
 
-LabelAggregate = Literal["none", "any", "count", "sum", "mean", "min", "max"]
+LabelAggregate = Literal["none", "any", "count", "sum", "mean", "min", "max", "first"]
 _AGGREGATES_OF_A_COLUMN = ("sum", "mean", "min", "max")
 _MAX_EVENTS = 4096
 
@@ -24,7 +24,7 @@ class Label(Section):
 
     aggregate: LabelAggregate = Field(
         description="What to compute from the rows: whether there are `none` or `any`, their "
-        "`count`, or the `sum`, `mean`, `min` or `max` of a column."
+        "`count`, the time to the `first`, or the `sum`, `mean`, `min` or `max` of a column."
     )
     within: Duration = Field(
         description="The length of time that the label covers, such as `90d`. It includes the "

@@ -44,7 +44,9 @@ def derive_examples(
     examples = kind.for_training(events[MAIN], times)
     if kind.one_per_row:
         counts.dropped[_ONLY_HISTORY] += len(events[MAIN]) - len(examples)
+    hidden_from = np.inf
     if split != "test":
+        hidden_from = times.first_held_out()
         overlaps = times.overlaps_holdout(examples.timeline.times)
         counts.dropped["examples whose labels reach into split.holdout"] += int(overlaps.sum())
         examples = keep(examples, ~overlaps)
@@ -61,7 +63,7 @@ def derive_examples(
         if times.cutoffs and attributes:
             columns = [spec.data.user, spec.data.time or "", *attributes]
             counts.row_hashes += int(hash_rows(shard.table, columns, SPLITS.index(split)).sum())
-        yield kind.add_labels(shard, events[MAIN], times)
+        yield kind.add_labels(shard, events[MAIN], times, hidden_from)
 
 
 def _hash_logs(

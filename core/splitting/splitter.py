@@ -130,7 +130,8 @@ def _describe_splits(
         summary.splits = _count_examples(spec, summary.period, pending)
         if summary.cutoffs:
             label_ends, features = history.times.label_ends().tolist(), history.derivation.readers
-            summary.examples_digest = fingerprint(counts.row_hashes, label_ends, features)
+            end = history.times.end_of_labels()  # a censored label grows with the log
+            summary.examples_digest = fingerprint(counts.row_hashes, label_ends, end, features)
     return summary
 
 

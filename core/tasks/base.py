@@ -44,6 +44,11 @@ class Baseline(Protocol):
 class LabelSpans(Protocol):
     """Shows the rows that a `label` counts, in the span that follows each example's time."""
 
+    @property
+    def unit(self) -> float:
+        """The unit of the label's `within` has this length in the log's time."""
+        ...
+
     def aggregate(self) -> pa.Array:
         """Returns the label's aggregate, which is null unless the data covers the whole span."""
         ...
@@ -79,6 +84,11 @@ class Task(Record):
     SETTINGS: ClassVar[tuple[str, ...]] = ()
     #: How the target's column is read and summarised, and what it is as a forecast's feature.
     COLUMN_KIND: ClassVar[Kind] = "numeric"
+    #: Whether a label may be cut short where the data ends. The task then learns from unfinished
+    #: spans, and an earlier row's label is no feature, because it can tell what comes later.
+    IS_CENSORED: ClassVar[bool] = False
+    #: The kind of output that is `y_pred`.
+    JUDGED_OUTPUT: ClassVar[str] = "pred"
     METRICS: ClassVar[dict[str, Metric]]
     #: The metrics that short summaries show, the most telling first.
     HEADLINE_METRICS: ClassVar[tuple[str, ...]]
@@ -109,6 +119,10 @@ class Task(Record):
         return Guess(0)
 
     @classmethod
+    def check_target(cls, target: Target) -> None:
+        """Raises ValueError if the target's settings do not fit each other."""
+
+    @classmethod
     def other_columns(cls, target: Target) -> list[str]:
         """Returns the columns that the label is read from, besides `target.column`."""
         return []
@@ -134,8 +148,12 @@ class Task(Record):
         """Returns the column's statistics with what only the fitted target can add to them."""
         return stats
 
+    @property
+    def label_sum_count(self) -> int:
+        return self.width
+
     def label_sums(self, y_true: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Returns `width` weighted sums of learnable labels, which can be added up over parts."""
+        """Returns `label_sum_count` weighted sums of learnable labels, which add up over parts."""
         return np.atleast_1d(weights @ y_true)
 
     def fit_constant(self, sums: list[float], total_weight: float) -> None:
@@ -252,7 +270,7 @@ class Task(Record):
 
     @property
     def width(self) -> int:
-        """The output `pred`, which the metrics judge, has this many numbers."""
+        """`y_pred` has this many numbers for each row."""
         return len(self.constant)
 
     @property

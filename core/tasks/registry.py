@@ -12,8 +12,11 @@ from .base import Task
 from .binary import Binary
 from .multiclass import Multiclass
 from .regression import Regression
+from .time_to_event import TimeToEvent
 
-TASKS: dict[str, type[Task]] = {task.NAME: task for task in (Regression, Binary, Multiclass)}
+TASKS: dict[str, type[Task]] = {
+    task.NAME: task for task in (Regression, Binary, Multiclass, TimeToEvent)
+}
 
 
 def task_named(name: str) -> type[Task]:

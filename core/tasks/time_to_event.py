@@ -365,7 +365,9 @@ class TimeToEvent(ScalarTask):
             times = times[(times <= actual.times[-1]) | (actual.values[-1] == 0)]
             predicted = zip(self.edges[1:], y_pred[rows].mean(0).tolist(), strict=True)
             seen = zip(times.tolist(), actual.at(times).tolist(), strict=True)
-            curves.survival.append(RiskGroup(predicted=[(0, 1), *predicted], actual=[(0, 1), *seen]))
+            curves.survival.append(
+                RiskGroup(predicted=[(0, 1), *predicted], actual=[(0, 1), *seen])
+            )
         return curves
 
     @classmethod
@@ -385,7 +387,10 @@ class TimeToEvent(ScalarTask):
         values, y_true = values[is_usable], y_true[is_usable]
         levels = np.arange(1, _RECENCY_GROUPS) / _RECENCY_GROUPS
         edges = np.unique(np.quantile(values, levels)) if len(values) else np.zeros(0)
-        groups, usual = np.searchsorted(edges, values), time_bins.hazards_of(np.array(self.constant))
+        groups, usual = (
+            np.searchsorted(edges, values),
+            time_bins.hazards_of(np.array(self.constant)),
+        )
         curves = []
         for group in range(len(edges) + 1):
             own = y_true[groups == group]

@@ -38,7 +38,9 @@ class JudgedRows:
             labelled = [pc.unique(table[time].filter(table[target].is_valid())) for table in tables]
             cutoffs = as_numbers(pa.concat_arrays(labelled))
             if len(cutoffs):
-                self._first_cutoffs[target] = first_judged_cutoff(cutoffs, kind.judged_times)
+                self._first_cutoffs[target] = first_judged_cutoff(
+                    cutoffs, kind.judged_times, kind.unfinished_span(target)
+                )
 
     def hide_older_labels(self, table: pa.Table) -> pa.Table:
         for target, first_cutoff in self._first_cutoffs.items():
