@@ -127,6 +127,14 @@ def init(
         list[str] | None,
         Option(metavar="COLUMN", help="A column to predict. Repeat this for several."),
     ] = None,
+    observed: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Take the first --target as the time to an event, which is censored where this "
+            "column is false.",
+        ),
+    ] = None,
     time: Annotated[
         str | None,
         Option(metavar="COLUMN", help="The column that orders each user's rows in time."),
@@ -135,6 +143,13 @@ def init(
         str | None,
         Option(
             metavar="SPAN", help="From a log, predict who has no row in this span, such as 90d."
+        ),
+    ] = None,
+    comeback: Annotated[
+        str | None,
+        Option(
+            metavar="SPAN",
+            help="From a log, predict when each user comes back, up to this span, such as 180d.",
         ),
     ] = None,
     sums: Annotated[
@@ -156,16 +171,18 @@ def init(
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or choose another file with -o.")
-    if bool(target) == bool(churn or sums or within):
+    if bool(target) == bool(churn or comeback or sums or within):
         raise InputError(
             "Say what to predict in one way: --target COLUMN for a table that has its labels, or "
-            "--churn 90d or --sum COLUMN --within 90d for a log."
+            "--churn 90d, --comeback 180d or --sum COLUMN --within 90d for a log."
         )
+    if observed and not target:
+        raise InputError("--observed goes with --target. For a log, --comeback 180d is enough.")
     with listening(_print_event):
         if target:
-            text = draft_spec(data, user, target, time, output.parent, overrides or [])
+            text = draft_spec(data, user, target, time, output.parent, overrides or [], observed)
         else:
-            flags = LabelFlags(churn, sums or [], within)
+            flags = LabelFlags(churn, sums or [], within, comeback)
             text = draft_log_spec(data, user, time, flags, output.parent, overrides or [])
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")

@@ -62,13 +62,25 @@ class LabelFlags(NamedTuple):
     churn: str | None
     sums: list[str]
     within: str | None
+    comeback: str | None = None
+
+    def spans(self) -> dict[str, str | None]:
+        return {"--churn": self.churn, "--within": self.within, "--comeback": self.comeback}
 
 
 def draft_spec(
-    data: str, user: str, targets: list[str], time: str | None, folder: Path, overrides: list[str]
+    data: str,
+    user: str,
+    targets: list[str],
+    time: str | None,
+    folder: Path,
+    overrides: list[str],
+    observed: str | None = None,
 ) -> str:
     """Returns the text of a spec for the table at `data`, to be saved in `folder`."""
     placeholders = [{"column": column, "task": "regression"} for column in targets]
+    if observed:
+        placeholders[0] |= {"task": "time_to_event", "observed": observed}
     spec = _minimal_spec(data, user, time, {"targets": placeholders}, overrides)
     with _open_source(spec) as source:
         check_no_parse_problems(_usable_columns(spec, source))
@@ -88,7 +100,9 @@ def draft_log_spec(
 ) -> str:
     """Returns the text of a spec for the log at `data`, to be saved in `folder`."""
     if not time:
-        raise InputError("--churn and --sum need --time, the column that says when a row happened.")
+        raise InputError(
+            "--churn, --comeback and --sum need --time, the column that says when a row happened."
+        )
     targets = _label_targets(flags)
     labels = [target["label"]["within"] for target in targets]
     placeholder = {"every": labels[0]}
@@ -161,9 +175,9 @@ def _open_files(spec: Spec) -> Source:
     for warning in inputs.warnings:
         emit("warning", warning)
     source = Source(inputs.files, spec.data, spec.named_columns(), inputs.lookup_files)
-    source.require_all(
-        {column: _FLAG_BY_SPEC_KEY.get(key, key) for column, key in spec.input_columns().items()}
-    )
+    flags = {name: _FLAG_BY_SPEC_KEY.get(key, key) for name, key in spec.input_columns().items()}
+    flags |= {target.observed: "--observed" for target in spec.targets if target.observed}
+    source.require_all(flags)
     time = spec.data.time
     number_dates = formats_to_try(spec, source.names, time)
     if time and not spec.spans():  # The draft will name the format, so a run reads it alike.
@@ -271,10 +285,13 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
 
 
 def _targets_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]:
-    lines = ["targets:  # The task is regression, binary or multiclass."]
+    lines = ["targets:  # The task is regression, binary, multiclass or time_to_event."]
     for target in spec.targets:
         column = source.columns[target.column]
         task, comment = _guess_task(column, sample)
+        if target.observed:
+            task = f"{target.task}, observed: {_yaml_string(target.observed)}"
+            comment = "`times: [30, 90]` would give the probability of the event by those times"
         lines.append(f"  - {{column: {_yaml_string(column.name)}, task: {task}}}  # {comment}")
     return lines
 
@@ -348,7 +365,7 @@ def _has_few_users(spec: Spec, source: Source) -> bool:
 
 
 def _label_targets(flags: LabelFlags) -> list[dict[str, Any]]:
-    for flag, span in (("--churn", flags.churn), ("--within", flags.within)):
+    for flag, span in flags.spans().items():
         try:
             if span is not None and not parse_duration(span) > 0:
                 raise ValueError(f"{span!r} should be greater than 0.")
@@ -360,6 +377,9 @@ def _label_targets(flags: LabelFlags) -> list[dict[str, Any]]:
     if flags.churn:
         label = {"aggregate": "none", "within": flags.churn}
         targets.append({"column": "churned", "task": "binary", "label": label})
+    if flags.comeback:
+        label = {"aggregate": "first", "within": flags.comeback}
+        targets.append({"column": "comeback", "task": "time_to_event", "label": label})
     for column in flags.sums:
         within = flags.within or flags.churn
         if not within:
@@ -370,7 +390,7 @@ def _label_targets(flags: LabelFlags) -> list[dict[str, Any]]:
 
 
 def _check_span_units(flags: LabelFlags, time: Column) -> None:
-    for flag, span in (("--churn", flags.churn), ("--within", flags.within)):
+    for flag, span in flags.spans().items():
         if span and time.type == "timestamp" and not span[-1].isalpha():
             raise InputError(
                 f"{flag} needs a unit, because the times are dates. Write {span}d."

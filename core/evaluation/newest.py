@@ -20,8 +20,8 @@ _SHARE_OF_CUTOFFS_JUDGED = 0.25
 def first_judged_cutoff(cutoffs: np.ndarray, count: int | None, unfinished: float = 0) -> float:
     """Returns the oldest of the cut-offs that early stopping and the gate judge a model on.
 
-    `cutoffs` are those of the examples that have a label, and `count` is `cutoffs.newest`. Those within
-    `unfinished` of the last are judged but not counted, as they do not show the whole span.
+    `cutoffs` are those of the examples that have a label, and `count` is `cutoffs.newest`.
+    Those within `unfinished` of the last are judged but not counted, as their spans are cut short.
     """
     distinct = np.unique(cutoffs)
     distinct = distinct[distinct <= max(distinct[-1] - unfinished, distinct[0])]

@@ -52,8 +52,8 @@ class Spans:
         return pa.array(values, from_pandas=True)
 
     def covered_lengths(self) -> np.ndarray:
-        ends = np.clip(self._log_ends, self._starts, self._ends)
-        return np.where(self._coverage.covers(self._starts, ends), ends - self._starts, np.nan)
+        is_covered = self._coverage.covers(self._starts, np.minimum(self._log_ends, self._ends))
+        return np.where(is_covered, np.clip(self._log_ends - self._starts, 0, self._length), np.nan)
 
     def time_to_first_row(self) -> np.ndarray:
         return self._time_to_first_row(self._starts, self._ranges(self._starts, self._ends))

@@ -145,6 +145,8 @@ def _target_charts(target: TargetEvaluation) -> list[Chart]:
     charts = []
     if curves["candidate"].roc:
         charts += [_roc_chart(curves), _precision_recall_chart(curves)]
+    if curves["candidate"].survival:
+        charts.append(_survival_chart(curves["candidate"]))
     if curves["candidate"].calibration:
         charts.append(_calibration_chart(curves))
     if curves["candidate"].residuals:
@@ -173,6 +175,15 @@ def _calibration_chart(curves_by_model: dict[str, Curves]) -> Chart:
     for model, curves in curves_by_model.items():
         lines.append(Line(model, model, curves.calibration))
     return Chart("Calibration by decile", "predicted", "actual", lines)
+
+
+def _survival_chart(curves: Curves) -> Chart:
+    lines = [Line("Kaplan-Meier", "guide", [])]
+    for number, group in enumerate(curves.survival, 1):
+        label = {1: "highest risk", len(curves.survival): "lowest risk"}.get(number, "")
+        lines.append(Line("", f"risk-{number} dashed", group.actual))
+        lines.append(Line(label, f"risk-{number}", group.predicted))
+    return Chart("Survival by quartile of risk", "time", "share without the event", lines)
 
 
 def _residuals_chart(curves: Curves) -> Chart:

@@ -69,8 +69,8 @@ class TimeToEvent(ScalarTask):
     METRICS: ClassVar = {
         "concordance": Metric(
             "Concordance",
-            "the chance that of two rows, the one predicted to have the event sooner does; guessing "
-            "gets 0.5",
+            "the chance that of two rows, the one predicted to have the event sooner does; "
+            "guessing gets 0.5",
             why_undefined="no test row outlasts an observed event",
         ),
         "brier": Metric(
@@ -111,8 +111,9 @@ class TimeToEvent(ScalarTask):
             raise ValueError(f"task: {cls.NAME} needs a label with aggregate: first.")
         if label and target.observed:
             raise ValueError("the log shows whether the event is observed, so remove `observed`.")
-        for time in target.times or [] if label else []:
-            assert label
+        if not label:
+            return
+        for time in target.times or []:
             is_alike = isinstance(time, str) == isinstance(label.within, str)
             if not is_alike or parse_duration(time) > parse_duration(label.within):
                 raise ValueError(
@@ -218,8 +219,8 @@ class TimeToEvent(ScalarTask):
         if is_other.any():
             raise InputError(
                 f"{self.observed!r} says whether the event of {self.column!r} was observed, but "
-                f"has the value {as_labels(cells.filter(is_other)[:1])[0].as_py()!r}. Write an event "
-                "as true, yes or 1, and a censored time as false, no or 0."
+                f"has the value {as_labels(cells.filter(is_other)[:1])[0].as_py()!r}. Write an "
+                "event as true, yes or 1, and a censored time as false, no or 0."
             )
         return flags
 
@@ -251,7 +252,7 @@ class TimeToEvent(ScalarTask):
         return _make_head(tuple(self.edges), tuple(self.constant), scores.device)
 
     def loss(self, scores: "Tensor", label: dict[str, "Tensor"]) -> "Tensor":
-        """Returns the negative log likelihood: a cross-entropy for each bin that the row reached."""
+        """Returns the negative log likelihood: a cross-entropy for each bin that a row reached."""
         from torch.nn import functional
 
         head = self._head(scores)
@@ -490,8 +491,8 @@ def _time_name(time: float | str) -> str:
 
 def _negative_time_error(column: str, time: float) -> InputError:
     return InputError(
-        f"The target {column!r} is a length of time, but has the negative value {time:g}. Fix those "
-        "rows or, if the value means that the time is unknown, add it to data.missing."
+        f"The target {column!r} is a length of time, but has the negative value {time:g}. Fix "
+        "those rows or, if the value means that the time is unknown, add it to data.missing."
     )
 
 
