@@ -4,9 +4,10 @@ Torch is imported only once training is needed, because the import alone takes s
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...core.examples.kinds import example_kind
 from ...core.features.folds import FOLDS_FILE, Fold, FoldRule
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from ...core.nn.predictor import Predictor
     from ...core.training.dataset import Dataset
     from ...core.training.federated.rounds import Clients
+    from .training import TrainedModel
 
 
 def spec_settings(spec: Spec) -> list[Any]:
@@ -80,10 +82,18 @@ def run_folds(
         stats_output = step.receive(stats, StatsOutput)
         trainer = TrainStep(step, int(gpus), int(nodes), image)
         folds = splits_output.summary.folds or [None]
-        for fold in folds[int(share) :: int(shares)]:
-            output = trainer.reuse_or_train(splits_output, stats_output, fold)
-            if fold is None:
-                step.record(output, under=FOLD_RECORDS)
+        own_folds = folds[int(share) :: int(shares)]
+        outputs = trainer.reuse_or_train(splits_output, stats_output, own_folds)
+        if own_folds == [None]:
+            step.record(outputs[0], under=FOLD_RECORDS)
+
+
+class _Job(NamedTuple):
+    """One model's place in the cache, and what to train if it is not there."""
+
+    cache_key: list[Any]
+    key_folder: str
+    request: TrainRequest
 
 
 @dataclass(frozen=True)
@@ -100,38 +110,79 @@ class TrainStep:
     def run(self, splits: SplitsOutput, stats: StatsOutput) -> ModelOutput:
         rule = splits.summary.fold_rule
         if rule is None:
-            return self.reuse_or_train(splits, stats, None)
-        models = [self.reuse_or_train(splits, stats, fold) for fold in rule.folds]
-        return _join_folds(self.step, rule, stats, models)
+            [output] = self.reuse_or_train(splits, stats, [None])
+        else:
+            models = self.reuse_or_train(splits, stats, rule.folds)
+            output = _join_folds(self.step, rule, stats, models)
+        if usage := output.summary.describe_gpu_usage():
+            emit("note", usage)
+        if advice := output.summary.cpu_advice():
+            if self.gpus:
+                self.step.warn(f"{advice} To request no GPU, set cluster.gpus: 0.")
+            else:
+                emit("note", advice)
+        return output
 
     def reuse_or_train(
-        self, splits: SplitsOutput, stats: StatsOutput, fold: Fold | None
-    ) -> ModelOutput:
-        """Returns one fold's model or, without a fold, the run's only model."""
+        self, splits: SplitsOutput, stats: StatsOutput, folds: Sequence[Fold | None]
+    ) -> list[ModelOutput]:
+        """Returns each fold's model or, without a fold, the run's only model."""
+        jobs = [self._job(splits, stats.for_fold(fold) if fold else stats) for fold in folds]
+        trained = self._train_side_by_side(jobs)
+        return [self._reuse_or_make(job, trained.get(job.key_folder)) for job in jobs]
+
+    def _job(self, splits: SplitsOutput, stats: StatsOutput) -> _Job:
         step, snapshot = self.step, self.step.snapshot
-        stats = stats.for_fold(fold) if fold else stats
         parent = choose_parent(step, stats)
         # The setting decides how much better a cold start must be to replace the warm one.
         start = [parent, step.spec.train.warm_start] if parent else None
         key = [stats.digest, snapshot.plugins, snapshot.resume, start, spec_settings(step.spec)]
-        for record in step.run.task_records(FOLD_RECORDS):
-            if record.output and record.output.key_folder == step.lease_key_folder(key):
-                return record.output  # even a forced run takes what its own pods have trained
+        key_folder = step.lease_key_folder(key)
+        request = TrainRequest(
+            inputs=step.reference(),
+            splits=splits,
+            stats=stats,
+            key=key_folder.rpartition("/")[2],
+            parent_version=parent,
+            gpus=self.gpus,
+        )
+        return _Job(key, key_folder, request)
 
-        def write(pending: PendingOutput) -> TrainingSummary:
-            request = TrainRequest(
-                inputs=step.reference(),
-                splits=splits,
-                stats=stats,
-                key=pending.key,
-                parent_version=parent,
-                gpus=self.gpus,
-            )
-            return self._train(request, pending)
+    def _made_by_this_run(self, job: _Job) -> ModelOutput | None:
+        """Even a forced run takes what its own pods have trained."""
+        for record in self.step.run.task_records(FOLD_RECORDS):
+            if record.output and record.output.key_folder == job.key_folder:
+                return record.output
+        return None
 
+    def _train_side_by_side(self, jobs: list[_Job]) -> dict[str, "TrainedModel"]:
+        """Trains the missing folds at once if they can share a GPU, and returns them by folder.
+
+        Otherwise it trains none, so that each fold is stored as soon as it is done.
+        """
+        step = self.step
+        if not step.spec.train.cuda_graph or self.nodes > 1:
+            return {}
+        missing = [
+            job
+            for job in jobs
+            if not (self._made_by_this_run(job) or step.find_reusable(job.key_folder, ModelOutput))
+        ]
+        if len(missing) < 2 or self._count_processes() > 1:
+            return {}
+        from .training import train_models
+
+        models = train_models(step, [job.request for job in missing], dataset=self.dataset)
+        return {job.key_folder: model for job, model in zip(missing, models, strict=True)}
+
+    def _reuse_or_make(self, job: _Job, trained: "TrainedModel | None") -> ModelOutput:
+        if output := self._made_by_this_run(job):
+            return output
+        step, fold, parent = self.step, job.request.stats.fold, job.request.parent_version
         if fold:
             emit("note", f"fold {fold.number} of {fold.rule.count}")
-        output = step.reuse_or_make(ModelOutput, key, write)
+        write = trained.write if trained else partial(self._train, job.request)
+        output = step.reuse_or_make(ModelOutput, job.cache_key, write)
         summary = output.summary
         best = f"{summary.unit} {summary.best_epoch} of {summary.epochs}"
         emit("note", f"{summary.model.name} on {summary.device}: kept {best}")
@@ -141,26 +192,32 @@ class TrainStep:
             step.record(output, under=FOLD_RECORDS)
         return output
 
+    def _count_processes(self) -> int:
+        from ...core.training.devices import count_processes
+
+        require_gpus_are_used(self.step.spec.train, self.gpus)
+        return count_processes(self.step.spec.train, self.gpus)
+
     def _train(self, request: TrainRequest, pending: PendingOutput) -> TrainingSummary:
         step = self.step
-        require_gpus_are_used(step.spec.train, self.gpus)
         if self.nodes > 1:
             from .train_job import train_on_nodes
 
+            require_gpus_are_used(step.spec.train, self.gpus)
             train_on_nodes(step, request, self.nodes, self.image)
             return collect_result(step, request, pending)
 
-        from ...core.training.devices import count_processes
         from .processes import NodePlacement, train_in_processes
-        from .training import train_model
+        from .training import train_models
 
-        processes = count_processes(step.spec.train, self.gpus)
+        processes = self._count_processes()
         if processes > 1:
             train_in_processes(request, NodePlacement(processes))
             return collect_result(step, request, pending)
-        return train_model(
-            step, request, pending, dataset=self.dataset, remote_clients=self.remote_clients
+        [model] = train_models(
+            step, [request], dataset=self.dataset, remote_clients=self.remote_clients
         )
+        return model.write(pending)
 
 
 def _join_folds(

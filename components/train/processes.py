@@ -24,7 +24,7 @@ from ...core.errors import Failure, failure_with_status
 from ...core.parallel import available_cores
 from ...core.progress import emit, is_local_run, listening
 from ...core.runs.outputs.model import ModelOutput
-from ...core.runs.outputs.step_output import PendingOutput, make_output
+from ...core.runs.outputs.step_output import make_output
 from ...core.runs.records import FailureRecord
 from ...core.runs.step_context import StepContext
 from ...core.runs.task import RunningTask
@@ -32,7 +32,7 @@ from ...core.signals import limit_garbage_collection, on_stop_signals
 from ...core.store.outages import waiting_for_store
 from ...core.training.devices import Ranks, choose_device, count_processes
 from .request import TrainRequest, result_folder
-from .training import train_model
+from .training import train_models
 
 #: A rank waits this long for the others, at the rendezvous and in each collective. NCCL's own 10
 #: minutes are too few for a node that starts late, a long validation, or an outage of the store.
@@ -147,14 +147,7 @@ def _train_as_rank(local_rank: int, request: TrainRequest, placement: NodePlacem
     if on_gpu:
         torch.cuda.set_device(local_rank)
     join_process_group("nccl" if on_gpu else "gloo", placement, ranks)
-    folder = result_folder(step, request)
+    [model] = train_models(step, [request], ranks)
     if ranks.is_main:
-        make_output(
-            step.store,
-            folder,
-            ModelOutput,
-            lambda pending: train_model(step, request, pending, ranks),
-        )
-    else:
-        train_model(step, request, PendingOutput(step.store, folder), ranks)
+        make_output(step.store, result_folder(step, request), ModelOutput, model.write)
     distributed.destroy_process_group()

@@ -1,7 +1,8 @@
-"""Turns a request into a member, fits it in this process, and stores the best weights."""
+"""Turns requests into members, fits them in this process, and stores the best weights."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ...core.documents import STORED
 from ...core.features.schema import SCHEMA_FILE
@@ -15,55 +16,72 @@ from ...core.spec.model import Model
 from ...core.training.dataset import Dataset
 from ...core.training.devices import SINGLE_PROCESS, Ranks, choose_device
 from ...core.training.federated.rounds import Clients
-from ...core.training.fit import fit
+from ...core.training.fit import Fitted, fit
 from ...core.training.member import Member, Parent
 from .checkpoints import StoredCheckpoints
 from .request import TrainRequest
 
 
-def train_model(
+class TrainedModel(NamedTuple):
+    """A fitted member that is not stored yet."""
+
+    fitted: Fitted
+    device: str
+    processes: int
+    checkpoints: str  # a folder of the store
+
+    def write(self, pending: PendingOutput) -> TrainingSummary:
+        fitted = self.fitted
+        weights, history = fitted.predictor.to_bytes(), fitted.history
+        pending.content_hash = hashlib.sha256(weights).hexdigest()
+        pending.warnings += fitted.warnings
+        pending.write(WEIGHTS_FILE, weights)
+        pending.write(SCHEMA_FILE, fitted.predictor.schema.to_bytes())
+        return TrainingSummary(
+            model=fitted.predictor.model,
+            weights_hash=pending.content_hash,
+            device=self.device,
+            processes=self.processes,
+            warm_started=fitted.is_warm_started,
+            unit="round" if history.rounds else "epoch",
+            epochs=(history.rounds or history.epochs)[-1].number,
+            best_epoch=history.best_epochs(1)[0].number,
+            history=history.epochs,
+            rounds=history.rounds,
+            checkpoints=self.checkpoints,
+            **dict(fitted.throughput),
+        )
+
+
+def train_models(
     step: StepContext,
-    request: TrainRequest,
-    pending: PendingOutput,
+    requests: Sequence[TrainRequest],
     ranks: Ranks = SINGLE_PROCESS,
     dataset: Dataset | None = None,
     remote_clients: Callable[[Predictor], Clients] | None = None,
-) -> TrainingSummary:
-    """With several processes, each calls this, and the main one writes to `pending`."""
-    schema = request.stats.load_schema(step.store)
-    checkpoints = StoredCheckpoints(step, request.key, schema, is_writer=ranks.is_main)
-    member = Member(
-        spec=step.spec,
-        schema=schema,
-        stats=request.stats.load_stats(step.store),
-        fold=request.stats.fold,
-        parent=_parent(step, request),
-        checkpoints=checkpoints,
-    )
-    dataset = dataset or Dataset(Splits(step.store, request.splits))
-    device = choose_device(step.spec.train.device, request.gpus)
-    [fitted] = fit(dataset, [member], device, ranks, remote_clients)
-
-    weights, history = fitted.predictor.to_bytes(), fitted.history
-    pending.content_hash = hashlib.sha256(weights).hexdigest()
-    pending.warnings += fitted.warnings
-    if ranks.is_main:
-        pending.write(WEIGHTS_FILE, weights)
-        pending.write(SCHEMA_FILE, fitted.predictor.schema.to_bytes())
-    return TrainingSummary(
-        model=fitted.predictor.model,
-        weights_hash=pending.content_hash,
-        device=device.type,
-        processes=ranks.size,
-        warm_started=fitted.is_warm_started,
-        unit="round" if history.rounds else "epoch",
-        epochs=(history.rounds or history.epochs)[-1].number,
-        best_epoch=history.best_epochs(1)[0].number,
-        history=history.epochs,
-        rounds=history.rounds,
-        checkpoints=checkpoints.folder,
-        **dict(fitted.throughput),
-    )
+) -> list[TrainedModel]:
+    """The requests are for folds of the same splits. With several processes, each calls this."""
+    members, all_checkpoints = [], []
+    for request in requests:
+        schema = request.stats.load_schema(step.store)
+        checkpoints = StoredCheckpoints(step, request.key, schema, is_writer=ranks.is_main)
+        member = Member(
+            spec=step.spec,
+            schema=schema,
+            stats=request.stats.load_stats(step.store),
+            fold=request.stats.fold,
+            parent=_parent(step, request),
+            checkpoints=checkpoints,
+        )
+        members.append(member)
+        all_checkpoints.append(checkpoints)
+    dataset = dataset or Dataset(Splits(step.store, requests[0].splits))
+    device = choose_device(step.spec.train.device, requests[0].gpus)
+    results = fit(dataset, members, device, ranks, remote_clients)
+    return [
+        TrainedModel(fitted, device.type, ranks.size, checkpoints.folder)
+        for fitted, checkpoints in zip(results, all_checkpoints, strict=True)
+    ]
 
 
 def _parent(step: StepContext, request: TrainRequest) -> Parent | None:

@@ -62,6 +62,9 @@ class RunResult(BaseModel):
     baselines: dict[str, dict[str, dict[str, float]]] = {}
     #: The kept weights' metrics on validation users: `loss`, and each `TARGET/METRIC`.
     validation: dict[str, float] = {}
+    #: How long training held GPUs, and the share of that time in which they were busy.
+    gpu_seconds: float = 0.0
+    gpu_busy: float | None = None
     #: By target and feature: the relative rise of the loss when the feature is shuffled.
     importance: dict[str, dict[str, float]] = {}
     importance_intervals: dict[str, dict[str, Estimate]] = {}
@@ -100,6 +103,9 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
             paths |= _output_paths(run, record.output, outcome)
             if step == "train":
                 result.validation = record.output.summary.best_validation()
+            if step == "train" and not record.cached:
+                result.gpu_seconds = record.output.summary.total_gpu_seconds()
+                result.gpu_busy = record.output.summary.gpu_busy()
         result.warnings += record.notes.warnings
     if "compute-stats" in result.steps:
         paths["report"] = run.report_path

@@ -146,6 +146,11 @@ class Train(Section):
         description="Whether to use `torch.compile`. It needs a C++ compiler, and on a GPU also a "
         "C compiler.",
     )
+    cuda_graph: bool = Field(
+        False,
+        description="Whether to capture a built-in model's training step as a CUDA graph, and to "
+        "train the folds of one pod side by side. It needs a GPU, and has not yet run on one.",
+    )
     memory: Bytes = Field(
         "1.5Gi",
         description="The memory budget for training data. Data that does not fit is streamed.",

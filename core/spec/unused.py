@@ -41,7 +41,14 @@ def _unused_in_training(spec: Spec) -> Iterator[str]:
     if train.resume and train.warm_start is True:
         yield "train.warm_start has no effect, because training continues from train.resume."
     if train.federated:
-        keys = ["average", "warmup_steps", "compile", "val_rows", "checkpoint_seconds"]
+        keys = [
+            "average",
+            "warmup_steps",
+            "compile",
+            "cuda_graph",
+            "val_rows",
+            "checkpoint_seconds",
+        ]
         if train.precision != "fp32":  # which turns TF32 off for clients too
             keys.append("precision")
         yield from no_effect(train, "train", keys, "federated training does not use it")

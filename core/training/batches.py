@@ -10,13 +10,14 @@ shards, each takes its own shards instead.
 """
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..examples.kinds import example_kind
 from ..features.split_rows import Shard
@@ -26,6 +27,8 @@ from ..spec.section import parse_size
 from .dataset import ExampleLoader, no_labels_error
 from .devices import SINGLE_PROCESS, Ranks
 from .history import StreamPosition
+
+Item = TypeVar("Item")
 
 _CPU = torch.device("cpu")
 _MAX_VALIDATION_OUTPUTS = 20_000_000  # all are held in memory, which matters with many classes
@@ -70,17 +73,17 @@ class BatchStream:
         # Two buffers are in memory at a time: the current one and the next.
         self._rows_per_buffer = min(host_bytes, device_bytes) // (2 * bytes_per_row)
         self.is_streamed: bool = rows * bytes_per_row > device_bytes
-        self._all_examples = (
+        self.resident_examples = (
             None if self.is_streamed else loader.load_and_keep(self._shards, device)
         )
         self._has_own_shards = self.is_streamed and 1 < ranks.size <= len(self._shards)
         if self._has_own_shards:
             self._shards = _shards_for_rank(self._shards, ranks)
 
-        if self._all_examples is None:
+        if self.resident_examples is None:
             example_count = rows // self._loader.stride
         else:
-            example_count = self._all_examples.count
+            example_count = self.resident_examples.count
         if not example_count:
             raise no_labels_error("train")
         batch_size = settings.batch_size or default_batch_size(example_count)
@@ -112,6 +115,15 @@ class BatchStream:
 
     def batches(self, position: StreamPosition) -> Generator[Batch, None, None]:
         """Yields batches from `position` on, and keeps updating it to point at the next batch."""
+        return self._walk(position, Examples.batches)
+
+    def batch_rows(self, position: StreamPosition) -> Generator[Tensor, None, None]:
+        """Yields the same batches as their rows in `resident_examples`, without gathering them."""
+        return self._walk(position, lambda _, size, rows: iter(rows.view(-1, size)))
+
+    def _walk(
+        self, position: StreamPosition, split: Callable[[Examples, int, Tensor], Iterator[Item]]
+    ) -> Generator[Item, None, None]:
         if self._has_own_shards:  # the position is the main process's, so all begin a new pass
             position.data_pass += 1
             position.buffer = 0
@@ -128,7 +140,7 @@ class BatchStream:
             rng = np.random.default_rng([self._settings.seed, data_pass, buffer, 1])
             order = self._split_into_batches(rng.permutation(examples.count))[first_batch:]
             rows = torch.from_numpy(order.ravel()).to(self._device, non_blocking=True)
-            batches = examples.batches(order.shape[1], examples.indices[rows])
+            batches = split(examples, order.shape[1], examples.indices[rows])
             del examples, order, rows  # so that this buffer is freed before a third is read
             for number, batch in enumerate(batches, first_batch):
                 position.batch = number + 1
@@ -145,16 +157,16 @@ class BatchStream:
         return batches if self._has_own_shards else batches[:, ranks.rank :: ranks.size]
 
     def _buffers(self, first_pass: int, first_buffer: int) -> Iterator[_Buffer]:
-        if self._all_examples is None:
+        if self.resident_examples is None:
             return self._prefetched_buffers(first_pass, first_buffer)
-        examples = self._all_examples
+        examples = self.resident_examples
         return (_Buffer(data_pass, 0, examples) for data_pass in count(first_pass))
 
     def _prefetched_buffers(self, first_pass: int, first_buffer: int) -> Iterator[_Buffer]:
         """Yields each buffer while another thread reads the next."""
         buffers = self._read_buffers(first_pass, first_buffer)
-        gpu = torch.cuda.current_device() if self._device.type == "cuda" else None
-        with ThreadPoolExecutor(1, initializer=_prepare_reader, initargs=(gpu,)) as reader:
+        stream = torch.cuda.current_stream() if self._device.type == "cuda" else None
+        with ThreadPoolExecutor(1, initializer=_prepare_reader, initargs=(stream,)) as reader:
             future = reader.submit(next, buffers)
             while True:
                 ready = [future.result()]  # popped below, so that this frame keeps no reference
@@ -180,11 +192,12 @@ class BatchStream:
         return examples
 
 
-def _prepare_reader(gpu: int | None) -> None:
-    """Sets up the reading thread, because torch keeps both settings for each thread."""
+def _prepare_reader(stream: "torch.cuda.Stream | None") -> None:
+    """Sets up the reading thread, because torch keeps these settings for each thread."""
     torch.set_num_threads(1)  # a second pool of threads would stall that of training
-    if gpu is not None:
-        torch.cuda.set_device(gpu)
+    if stream is not None:  # on training's stream, a copy ends before the steps that read it
+        torch.cuda.set_device(stream.device)
+        torch.cuda.set_stream(stream)
 
 
 def _group_shards(

@@ -88,6 +88,10 @@ class ExampleLoader:
         return replace(self._kept[key])
 
     @property
+    def training_bytes(self) -> int:
+        return self.bytes_per_row * self.splits.rows("train")
+
+    @property
     def kept_bytes(self) -> int:
         return self.bytes_per_row * sum(len(examples.labels) for examples in self._kept.values())
 
@@ -120,8 +124,7 @@ class Dataset:
         if key not in self._loaders:
             loader = ExampleLoader(self.splits(fold), schema, spec)
             kept_bytes = sum(other.kept_bytes for other in self._loaders.values())
-            new_bytes = loader.splits.rows("train") * loader.bytes_per_row
-            if kept_bytes + new_bytes > parse_size(spec.train.memory):
+            if kept_bytes + loader.training_bytes > parse_size(spec.train.memory):
                 self.release()
             self._loaders[key] = loader
         return self._loaders[key]

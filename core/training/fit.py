@@ -4,6 +4,7 @@ A warm start that may be worse than a cold one is trained both ways, and the bet
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from statistics import fmean
 from typing import NamedTuple
 
@@ -19,15 +20,19 @@ from ..nn.predictor import Predictor
 from ..plugins import instantiate
 from ..progress import emit
 from ..spec import Spec
+from ..spec.section import parse_size
 from ..spec.train import Train
+from .cuda_graph import uses_cuda_graph
 from .dataset import Dataset
 from .devices import SINGLE_PROCESS, Ranks, prepare_process
 from .federated.rounds import Clients, FederatedTrainer
 from .federated.simulation import SimulatedClients
-from .history import Throughput, TrainingHistory
+from .gpu_usage import meter_for, seconds_per_cpu_step
+from .history import SHORT_TRAINING_SECONDS, Throughput, TrainingHistory
 from .loop import Trainer
 from .member import Member
 from .session import TrainingSession
+from .turns import Turns, run_alone, run_in_turns
 from .validation import calibrate_intervals
 
 _SMALL_DATA_ROWS = 10_000  # below this, a warm start may overfit, and training twice is cheap
@@ -36,6 +41,7 @@ _DRIFTED_GAIN = 0.1  # if training lowers the loss by more, the live model no lo
 _MARGIN = 0.01
 _MARGIN_IF_REQUESTED = 0.05  # for `warm_start: true`
 _ROWS_TRIED = 8
+_MOST_AT_ONCE = 8  # CUDA has this many hardware queues for a process
 
 
 class Fitted(NamedTuple):
@@ -55,7 +61,10 @@ def fit(
     ranks: Ranks = SINGLE_PROCESS,
     remote_clients: Callable[[Predictor], Clients] | None = None,
 ) -> list[Fitted]:
-    """Trains the members one after another. Each one's result is the same as if it were alone.
+    """Trains the members. Each one's result is the same as if it were alone.
+
+    Members whose steps are CUDA graphs share the GPU. Others train one after another: on a CPU a
+    step is bound by its arithmetic, and an eager step on a GPU by Python.
 
     With several processes, each calls this with its own `ranks`. A federation's clients are
     simulated from the dataset, unless `remote_clients` reaches real ones.
@@ -63,7 +72,8 @@ def fit(
     prepare_process()
     fitter = _Fitter(dataset, device, ranks, remote_clients)
     try:
-        return [fitter.fit(member) for member in members]
+        groups = fitter.groups(members)
+        return [fitted for group in groups for fitted in fitter.fit_group(group)]
     except torch.OutOfMemoryError as error:
         cause = str(error).partition("\n")[0][:300]
         raise Failure(
@@ -78,13 +88,52 @@ class _Fitter(NamedTuple):
     ranks: Ranks
     remote_clients: Callable[[Predictor], Clients] | None
 
-    def fit(self, member: Member) -> Fitted:
+    def groups(self, members: Sequence[Member]) -> list[Sequence[Member]]:
+        """Returns the sets of members that train at once."""
+        size = 1
+        if len(members) > 1 and all(map(self._is_captured, members)) and self._all_fit(members):
+            size = _MOST_AT_ONCE
+        return [members[start : start + size] for start in range(0, len(members), size)]
+
+    def _is_captured(self, member: Member) -> bool:
+        return uses_cuda_graph(member.spec, self.device, self.ranks.size)
+
+    def _all_fit(self, members: Sequence[Member]) -> bool:
+        loaders = (self.dataset.loader(each.fold, each.schema, each.spec) for each in members)
+        total_bytes = sum(loader.training_bytes for loader in loaders)
+        return total_bytes <= parse_size(members[0].spec.train.memory)
+
+    def fit_group(self, members: Sequence[Member]) -> list[Fitted]:
+        meter = meter_for(self.device)
+        with meter or nullcontext():
+            if self._is_captured(members[0]):  # even alone, a capture needs a stream of its own
+                results = run_in_turns([self._fit(member) for member in members], self.device)
+            else:
+                results = [run_alone(self._fit(member)) for member in members]
+        if meter and self.ranks.is_main:
+            for member, fitted in zip(members, results, strict=True):
+                throughput = fitted.throughput
+                throughput.gpu_seconds = meter.seconds * self.ranks.size / len(members)
+                throughput.gpu_busy_share = meter.busy_share
+                if meter.seconds < SHORT_TRAINING_SECONDS:
+                    throughput.cpu_seconds = self._estimate_cpu_seconds(member, fitted)
+        return results
+
+    def _estimate_cpu_seconds(self, member: Member, fitted: Fitted) -> float | None:
+        spec, batch_size = member.spec, fitted.throughput.batch_size
+        if not batch_size or spec.classes():  # a user's own code may not run on a CPU
+            return None
+        loader = self.dataset.loader(member.fold, fitted.predictor.schema, spec)
+        seconds = seconds_per_cpu_step(fitted.predictor, loader, spec, batch_size)
+        return seconds and seconds * fitted.history.step
+
+    def _fit(self, member: Member) -> Turns[Fitted]:
         settings = member.spec.train
-        session, throughput = self._train(member, cold=False)
+        session, throughput = yield from self._train(member, cold=False)
         if needs_cold_start_too(settings, session):
             emit("note", "training from a cold start too, to compare")
             self.dataset.release()  # a warm start's preprocessing is its own
-            cold_session, cold_throughput = self._train(member, cold=True)
+            cold_session, cold_throughput = yield from self._train(member, cold=True)
             keeps_cold = _prefers_cold_start(settings, session, cold_session)
             member.checkpoints.keep(keeps_cold)
             if keeps_cold:
@@ -101,12 +150,12 @@ class _Fitter(NamedTuple):
         warnings += unused_model_settings(member.spec.model, predictor.schema)
         return Fitted(predictor, session.history, session.is_warm_started, throughput, warnings)
 
-    def _train(self, member: Member, cold: bool) -> tuple[TrainingSession, Throughput]:
+    def _train(self, member: Member, cold: bool) -> Turns[tuple[TrainingSession, Throughput]]:
         spec, splits = member.spec, self.dataset.splits(member.fold)
         session = TrainingSession(member, splits.digest, self.device, self.ranks, cold)
         throughput = Throughput()
         if spec.train.trains_centrally:
-            throughput = Trainer(session, self.dataset).fit()
+            throughput = yield from Trainer(session, self.dataset).fit()
         elif spec.train.epochs != 0:  # with 0, a checkpoint is only exported
             if self.remote_clients:
                 clients = self.remote_clients(session.predictor)

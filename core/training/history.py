@@ -7,6 +7,9 @@ from pydantic import Field
 
 from ..documents import Record, stored_as
 
+#: Getting a GPU node and pulling its image takes about this long, so such training needs no GPU.
+SHORT_TRAINING_SECONDS = 300
+
 
 class EpochRecord(Record):
     """One validation, after an epoch or a federated round."""
@@ -43,12 +46,18 @@ class StreamPosition:
 
 
 class Throughput(Record):
-    """How centralised training ran. Federated training has none of these."""
+    """How training ran. Federated training has only the GPU's seconds and share."""
 
     precision: str | None = None
     streamed: bool | None = None
     batch_size: int | None = None
     examples_per_second: int | None = None
+    cuda_graph: bool | None = None
+    #: How long training held a GPU, summed over the GPUs. Members that share one share its time.
+    gpu_seconds: float | None = None
+    gpu_busy_share: float | None = None  # of that time, in which a kernel ran
+    #: After a short training on a GPU, an estimate of what its steps would take on the CPU.
+    cpu_seconds: float | None = None
 
 
 class TrainingHistory(Record):

@@ -1,25 +1,30 @@
 """The training loop of centralised training."""
 
-import threading
 import time
+from collections.abc import Callable, Generator
 from contextlib import closing
 from itertools import islice
+from typing import Any
 
 import torch
 
 from ..documents import seed_from
 from ..nn.loss import Loss
 from ..progress import ProgressBar
-from ..signals import on_stop_signals
+from ..signals import on_stop_signals, stop_requested
 from ..spec.feasibility import require_compilers
 from ..spec.train import Train
 from .batches import BatchStream
+from .cuda_graph import CapturedStep, reason_not_to_capture
 from .dataset import Dataset
-from .history import Throughput
+from .history import StreamPosition, Throughput
 from .learner import Learner
 from .schedule import count_warmup_steps, learning_rate_at
 from .session import TrainingSession
+from .turns import Turns
 from .validation import validate
+
+_STEPS_PER_TURN = 32  # few enough that a GPU's queue takes them all without blocking
 
 
 class Trainer:
@@ -44,9 +49,24 @@ class Trainer:
         if not ranks.is_main:  # otherwise every rank would draw the same dropout masks
             torch.manual_seed(seed_from(settings.seed, ranks.rank, session.history.step))
         self._validation = stream.validation_examples() if ranks.is_main else None
-        self._stop_requested = threading.Event()
+        self._step: Callable[[Any, int, float], None] = self._learner.step
+        self._batches: Callable[[StreamPosition], Generator[Any, None, None]] = stream.batches
+        self._is_captured = settings.cuda_graph and self._use_cuda_graph()
 
-    def fit(self) -> Throughput:
+    def _use_cuda_graph(self) -> bool:
+        """A captured step gathers its own batch, so the stream gives it only the rows."""
+        session, stream = self._session, self._stream
+        spec, examples = session.member.spec, stream.resident_examples
+        reason = reason_not_to_capture(spec, session.device, session.ranks.size, stream.is_streamed)
+        if reason:
+            session.warnings.append(f"train.cuda_graph has no effect, because {reason}.")
+            return False
+        assert examples
+        self._step = CapturedStep(self._learner, examples, stream.batch_size).step
+        self._batches = stream.batch_rows
+        return True
+
+    def fit(self) -> Turns[Throughput]:
         session, learner, stream = self._session, self._learner, self._stream
         history = session.history
         if session.is_warm_started and history.step == 0:
@@ -57,19 +77,22 @@ class Trainer:
         )
         bar.advance(history.step)
         with (
-            on_stop_signals(self._stop_requested.set),
-            closing(stream.batches(history.position)) as batches,
+            on_stop_signals(lambda: None),  # the loop looks at `stop_requested` after each step
+            closing(self._batches(history.position)) as batches,
         ):
             while len(history.epochs) < stream.epochs and not session.should_stop_early():
                 learner.predictor.train()
                 started = time.perf_counter()
                 remaining_steps = max(stream.steps_per_epoch - history.step_in_epoch, 0)
                 for batch in islice(batches, remaining_steps):
-                    learner.step(batch, history.step, self._learning_rate(history.step))
+                    self._step(batch, history.step, self._learning_rate(history.step))
                     history.step += 1
                     history.step_in_epoch += 1
                     bar.advance()
                     self._checkpoint_if_needed()
+                    if history.step_in_epoch % _STEPS_PER_TURN == 0:
+                        yield
+                yield  # before reading the loss, which waits for the GPU
                 train_loss = session.ranks.mean(learner.loss_sum) / history.step_in_epoch
                 train_seconds += time.perf_counter() - started
                 session.require_finite(train_loss)
@@ -83,6 +106,7 @@ class Trainer:
         return Throughput(
             precision=str(learner.precision).removeprefix("torch."),
             streamed=stream.is_streamed,
+            cuda_graph=self._is_captured,
             batch_size=stream.batch_size,
             examples_per_second=round(examples / train_seconds) if examples else 0,
         )
@@ -108,7 +132,7 @@ class Trainer:
     def _checkpoint_if_needed(self) -> None:
         """Saves a checkpoint when one is due. After a stop signal, saves one and ends training."""
         session = self._session
-        must_stop = session.ranks.is_main and self._stop_requested.is_set()
+        must_stop = session.ranks.is_main and stop_requested.is_set()
         if must_stop or session.member.checkpoints.is_due():
             session.require_finite(self._learner.loss_sum.item())
             session.save_checkpoint(self._learner.state_dict())

@@ -145,7 +145,7 @@ def test_pods_train_the_folds_and_the_train_step_only_joins_them(job, monkeypatc
     data = {name: job.artifacts[name] for name in ("inputs", "splits", "stats")}
     for share in range(2):  # fewer pods than folds, as after an override in the run form
         run_step("train-fold", **data, share=share, shares=2)
-    monkeypatch.delattr("userfold.components.train.training.train_model")
+    monkeypatch.delattr("userfold.components.train.training.train_models")
     job.call("train")
     assert job.stored("train", "fold-2/weights.safetensors") == in_one_pod
 

@@ -1,13 +1,15 @@
 """The outputs of train, evaluate and export: a model's weights, its test scores and its bundle."""
 
+import math
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from ...documents import Record, stored_as
 from ...evaluation.results import EVALUATION, Evaluation
+from ...formatting import format_duration
 from ...spec.model import Model
 from ...store import Store
-from ...training.history import EpochRecord, RoundRecord, Throughput
+from ...training.history import SHORT_TRAINING_SECONDS, EpochRecord, RoundRecord, Throughput
 from .stats import NoSummary
 from .step_output import PendingOutput, StepOutput
 
@@ -42,6 +44,35 @@ class TrainingSummary(Throughput):
 
     def best_monitor_value(self) -> float:
         return fmean(epoch.monitor_value for epoch in self._best_epochs())
+
+    def total_gpu_seconds(self) -> float:
+        return sum(summary.gpu_seconds or 0 for summary in self.folds or [self])
+
+    def gpu_busy(self) -> float | None:
+        """Returns the share of the GPU's seconds in which it ran a kernel, over all folds."""
+        measured = [
+            (summary.gpu_busy_share, summary.gpu_seconds)
+            for summary in self.folds or [self]
+            if summary.gpu_busy_share is not None and summary.gpu_seconds
+        ]
+        if not measured:
+            return None
+        return fmean([share for share, _ in measured], [seconds for _, seconds in measured])
+
+    def describe_gpu_usage(self) -> str | None:
+        seconds, busy = self.total_gpu_seconds(), self.gpu_busy()
+        if not seconds:
+            return None
+        usage = f"Training took {seconds:,.0f} GPU seconds"
+        return f"{usage}." if busy is None else f"{usage}, and the card was {busy:.0%} busy."
+
+    def cpu_advice(self) -> str | None:
+        """Says so if a CPU would have trained all folds in a few minutes."""
+        seconds = sum(summary.cpu_seconds or math.inf for summary in self.folds or [self])
+        if seconds > SHORT_TRAINING_SECONDS:
+            return None
+        duration = format_duration(max(seconds, 1))
+        return f"A CPU would have done: these training steps take about {duration} on this one."
 
     def _best_epochs(self) -> list[EpochRecord]:
         return [

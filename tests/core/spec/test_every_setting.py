@@ -38,6 +38,7 @@ OTHER_VALUES = {
         "val_rows": 10,
         "seed": 1,
         "precision": "bf16",
+        "cuda_graph": True,
     },
     Federated: {
         "site": "colour",

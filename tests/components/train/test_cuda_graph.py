@@ -1,0 +1,138 @@
+"""The captured step. `make test-gpu` captures real graphs, and a CPU replays torch's operators."""
+
+import shutil
+import signal
+
+import pytest
+import torch
+from support.data import for_task
+from support.gpu import capture_on_cpu
+from support.messages import assert_names
+
+from userfold.core.errors import Failure
+from userfold.core.spec import feasibility
+from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
+from userfold.core.store import open_store
+from userfold.core.tasks import TASKS
+from userfold.core.training import cuda_graph, learner
+from userfold.core.training.cuda_graph import CapturedStep
+
+TABLE = for_task("regression", users=30, rows=600)
+DROPOUT = {"name": "tabm", "hidden": [8], "members": 2, "dropout": 0.2}
+#: Each step has another learning rate, and the weight average moves at every fourth.
+SETTINGS = {"epochs": 1, "steps_per_epoch": 33, "batch_size": 16, "warmup_steps": 2}
+SETTINGS |= {"schedule": "cosine"}
+SHORT = SETTINGS | {"steps_per_epoch": 8}
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setattr(cuda_graph, "supports_graphs", lambda device: True)
+        monkeypatch.setattr(cuda_graph, "capture", capture_on_cpu)
+    return request.param
+
+
+def train(job, device, *overrides, **options):
+    job.run(f"train.device={device}", *overrides, until="train", **options)
+    return job.summary("train")
+
+
+def assert_capture_changes_nothing(job, device):
+    eager, expected = train(job, device), job.weights()
+    captured = train(job, device, "train.cuda_graph=true")
+    assert (eager["cuda_graph"], captured["cuda_graph"]) == (False, True)
+    tolerance = 1e-4 if device == "cpu" else 2e-3  # some CUDA kernels add in no fixed order
+    torch.testing.assert_close(job.weights(), expected, rtol=0, atol=tolerance)
+    losses = [summary["history"][-1]["train_loss"] for summary in (eager, captured)]
+    assert losses[1] == pytest.approx(losses[0], rel=10 * tolerance)
+
+
+@pytest.mark.parametrize("name", [*TABLE_MODELS, *SEQUENCE_MODELS])
+def test_every_model_learns_the_same_when_captured(job, device, name):
+    window = {"window": {"length": 3, "predict": "every"}} if name in SEQUENCE_MODELS else {}
+    model = {"name": name} | ({} if name == "linear" else {"hidden": [8], "dropout": 0.2})
+    job.write(TABLE, model=model, train=SHORT | {"clip_norm": 0.5}, **window)
+    assert_capture_changes_nothing(job, device)
+
+
+#: For each task, what writes a job with it.
+JOBS = {
+    "regression": lambda job, **sections: job.write(
+        TABLE, targets=[{"column": "y", "task": "regression", "interval": 0.8}], **sections
+    ),
+    "binary": lambda job, **sections: job.write(for_task("binary"), "binary", **sections),
+    "multiclass": lambda job, **sections: job.write(
+        for_task("multiclass"), "multiclass", **sections
+    ),
+}
+
+
+@pytest.mark.parametrize("case", list(TASKS | JOBS))
+def test_every_task_learns_the_same_when_captured(job, device, case):
+    JOBS[case](job, model=DROPOUT, train=SHORT)
+    assert_capture_changes_nothing(job, device)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"average": False, "optimizer": "adam"}, {"precision": "fp16"}]
+)
+def test_settings_act_the_same_when_captured(job, device, settings, monkeypatch):
+    if device == "cpu" and "precision" in settings:  # it is refused only for being slow
+        monkeypatch.setattr(learner, "choose_precision", lambda *_: torch.float16)
+        monkeypatch.setattr(feasibility, "_uses_fp16", lambda settings: False)
+    job.write(TABLE, train=SETTINGS | {"learning_rate": 0.001} | settings)
+    assert_capture_changes_nothing(job, device)
+
+
+def test_the_stand_in_refuses_what_a_graph_cannot_hold():
+    x = torch.ones(3)
+    for step in (lambda: x.sum().item(), lambda: x[x > 0], x.unique, lambda: x.new_tensor([1])):
+        with pytest.raises(AssertionError):
+            capture_on_cpu(step)
+
+
+def test_folds_side_by_side_resume_and_end_as_they_do_alone(job, device, monkeypatch):
+    def weights():
+        members = job.output("train").load_predictor(open_store(job.store)).members
+        return [member.state_dict() for member in members]
+
+    settings = SHORT | {"epochs": 2, "cuda_graph": True}
+    job.write(TABLE, model=DROPOUT, split={"folds": 3}, train=settings)
+    numbers, step = [], CapturedStep.step
+
+    def watched_step(self, rows, number, learning_rate):
+        numbers.append(number)
+        if stops_at == len(numbers):
+            signal.raise_signal(signal.SIGTERM)
+        step(self, rows, number, learning_rate)
+
+    monkeypatch.setattr(CapturedStep, "step", watched_step)
+    stops_at = None
+    with monkeypatch.context() as patch:
+        patch.setattr("userfold.core.training.fit._MOST_AT_ONCE", 1)
+        train(job, device)
+    alone = weights()
+    assert numbers == 3 * list(range(16))
+
+    shutil.rmtree(job.store)
+    numbers.clear()
+    stops_at, handler = 37, signal.getsignal(signal.SIGTERM)
+    with pytest.raises(Failure, match="checkpoint is saved"):
+        train(job, device)
+    assert numbers == [*3 * list(range(8)), *range(8, 16), *range(8, 13), 8]
+    assert signal.getsignal(signal.SIGTERM) == handler
+    train(job, device)
+    assert len(numbers) == 3 * 16, "no step is taken twice"
+    torch.testing.assert_close(weights(), alone, rtol=0, atol=0 if device == "cpu" else 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("override", "reason"), [("train.optimizer=sgd", "sgd"), ("train.memory=10K", "streamed")]
+)
+def test_a_step_that_cannot_be_captured_runs_eagerly(job, device, override, reason, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (20_000, 20_000))
+    job.write(TABLE, train=SHORT | {"cuda_graph": True})
+    assert not train(job, device, override)["cuda_graph"]
+    [warning] = job.result.warnings
+    assert_names(warning, "train.cuda_graph", reason)
