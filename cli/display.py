@@ -59,6 +59,8 @@ def print_result(
     for label, uri in result.artifacts.items():
         if shows_all or label in _MAIN_ARTIFACTS:
             print(f"{label:<14}{uri}")  # whole, so that it can be copied
+    if isinstance(result, RunResult) and result.outcome == "rejected" and result.blocking_targets:
+        print(f"\nTo make it live anyway, run: userfold models promote {name}@{result.run}")
 
 
 def print_verdict(name: str, result: RunResult | ScoringResult) -> None:

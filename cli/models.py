@@ -93,15 +93,35 @@ def show_model(
 
 @app.command()
 def promote(
-    model: Annotated[str, Argument(metavar="NAME@VERSION", help="A version in the registry.")],
+    model: Annotated[
+        str,
+        Argument(
+            metavar="NAME@VERSION|NAME@RUN",
+            help="A version in the registry, or the id of a run whose model was not promoted.",
+        ),
+    ],
     store: StoreUri = DEFAULT_STORE,
 ) -> None:
-    """Make a version live and deploy it, without applying the gate."""
-    from ..core.registry.versions import find_version
+    """Make a version or a rejected run's model live and deploy it, without applying the gate."""
+    from ..core.export.promotion import register_run
+    from ..core.registry.versions import Registry
+    from ..core.runs.run import Run
 
-    if "@" not in model:
-        raise InputError(f"Say which version, as in {model}@2. `userfold models list` shows them.")
-    registry, version = find_version(model, store)
+    name, _, wanted = model.partition("@")
+    if not wanted:
+        raise InputError(
+            f"Say which version or run, as in {name}@2. `userfold models list` shows the versions, "
+            "and `userfold runs list` the runs."
+        )
+    registry = Registry.existing(store, name)
+    run = Run(registry.store, name, wanted)
+    if wanted in registry.store.folders(f"{name}/runs") and run.has_snapshot():
+        version = register_run(registry, run)
+        evaluation = run.evaluation()
+        if evaluation and not evaluation.verdict.passed:
+            print(f"Warning: the gate rejected it. {evaluation.verdict.reason}", file=sys.stderr)
+    else:
+        version = registry.find(wanted)
     registry.promote(version.number)
     _deploy_live_version(registry)
 

@@ -135,6 +135,7 @@ class Verdict(Record):
     reason: str
     kind: VerdictKind | None = None  # is absent from evaluations of release 0.1.0
     test_users_needed: int | None = None  # roughly, if there are too few to tell
+    blocking_targets: list[str] = []  # those that break a rule
 
 
 class Evaluation(Document):

@@ -84,7 +84,9 @@ def _add_baselines(ratios: dict[int, float], number: int, parent: int, scores: S
 
 
 def _was_forced(evaluation: Evaluation, tolerance: float) -> bool:
-    """Returns whether a version went live only because a person had relaxed the gate."""
+    """Returns whether a version went live only because a person relaxed or overruled the gate."""
+    if not evaluation.verdict.passed:
+        return True
     for target in evaluation.targets.values():
         relative_loss = target.gate_scores.relative_loss
         if "live" in relative_loss and relative_loss["live"].high < 0:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import product
 
+from ..errors import first_few
 from ..evaluation.newest import NEWEST_VIEWS, WITHOUT_BACKFILL
 from ..evaluation.results import Scores, TargetEvaluation, Verdict, VerdictKind, is_earlier_version
 from ..spec.columns import metric_names
@@ -13,6 +14,7 @@ from .comparison import FEW_USERS, Comparison, round_up, simple_baselines
 #: It takes this many test users to replace a live model, and as many with a rare label.
 _MIN_USERS = 3
 _LARGEST_TOLERANCE_TO_OFFER = 0.5
+_MAX_REASONS = 3  # each horizon of a forecast is a target, so there may be dozens
 #: Several small shares of the newest rows are looked at, so one must stand out by more than its
 #: 95% margin. This factor makes the margin three standard errors.
 _MARGINS_TO_DISAGREE = 1.55
@@ -31,17 +33,38 @@ def apply_gate(targets: Targets, gate: Gate, incomparable: str, test_share: floa
         advice = "To replace it anyway, set gate.if_incomparable: beat_constant."
         return _reject("incomparable", caveat + advice)
 
-    failures = []
+    rejections = {}
     for column, target in targets.items():
-        failures += _TargetRules(column, target, gate.tolerance, test_share).failures()
-    failures += _floor_failures(targets, gate.floors)
-    failures += _slice_failures(targets, gate.slice_tolerance)
-    # More users would not help a candidate that clearly fails another rule.
-    failures.sort(key=lambda failure: failure.kind == "too_few_users")
+        failures = [
+            *_TargetRules(column, target, gate.tolerance, test_share).failures(),
+            *_floor_failures(column, targets, gate.floors),
+            *_slice_failures(column, target, gate.slice_tolerance),
+        ]
+        if failures:
+            rejections[column] = min(failures, key=_is_undecided)
 
-    verdict = failures[0] if failures else _accept(targets, gate.tolerance)
+    verdict = _reject_all(rejections, targets) if rejections else _accept(targets, gate.tolerance)
     verdict.reason = caveat + verdict.reason
     return verdict
+
+
+def _is_undecided(failure: Verdict) -> bool:
+    """Such a failure is named last, because more users would not help against any other."""
+    return failure.kind == "too_few_users"
+
+
+def _reject_all(rejections: dict[str, Verdict], targets: Targets) -> Verdict:
+    """Joins the targets' rejections. With several targets, it says which block and which pass."""
+    ordered = sorted(rejections.values(), key=_is_undecided)
+    sentences = [rejection.reason for rejection in ordered]
+    if len(targets) > 1:
+        passing = [column for column in targets if column not in rejections]
+        summary = f"It is blocked by {first_few(rejections)}"
+        if passing:
+            summary += f", while {first_few(passing)} would pass"
+        sentences = [f"{summary}.", *sentences[:_MAX_REASONS]]
+    changes = {"reason": " ".join(sentences), "blocking_targets": list(rejections)}
+    return ordered[0].model_copy(update=changes)
 
 
 def _reject(kind: VerdictKind, reason: str) -> Verdict:
@@ -266,11 +289,13 @@ class _TargetRules:
         return Verdict(passed=False, kind="too_few_users", reason=reason, test_users_needed=needed)
 
 
-def _floor_failures(targets: Targets, floors: dict[str, float]) -> Iterator[Verdict]:
-    """Yields a verdict for each metric in `gate.floors` that is too poor or is undefined."""
-    names = metric_names({column: target.task for column, target in targets.items()})
+def _floor_failures(column: str, targets: Targets, floors: dict[str, float]) -> Iterator[Verdict]:
+    """Yields a verdict for each metric of one target that misses its floor or is undefined."""
+    names = metric_names({name: target.task for name, target in targets.items()})
     for name, floor in floors.items():
-        column, metric = names[name]
+        owner, metric = names[name]
+        if owner != column:
+            continue
         estimate = targets[column].gate_scores.metrics.get(metric)
         if estimate is None:
             yield _reject(
@@ -290,22 +315,23 @@ def _floor_failures(targets: Targets, floors: dict[str, float]) -> Iterator[Verd
             )
 
 
-def _slice_failures(targets: Targets, tolerance: float | None) -> Iterator[Verdict]:
+def _slice_failures(
+    column: str, target: TargetEvaluation, tolerance: float | None
+) -> Iterator[Verdict]:
     """Yields a verdict for each slice in which the candidate is clearly worse than the live model.
 
     Only clear harm counts, because small slices have wide intervals and would block every model.
     """
     if tolerance is None:
         return
-    for column, target in targets.items():
-        for slice_column, slices in target.slices.items():
-            for label, scores in slices.items():
-                versus_live = scores.relative_loss.get("live")
-                users = scores.users_compared.get("live", scores.users)
-                if versus_live and users >= FEW_USERS and versus_live.low > tolerance:
-                    comparison = Comparison.from_scores(column, target.task_class, scores, "live")
-                    yield _reject(
-                        "worse",
-                        f"The candidate is clearly worse where {slice_column} is {label}: "
-                        f"its {comparison.describe()}.",
-                    )
+    for slice_column, slices in target.slices.items():
+        for label, scores in slices.items():
+            versus_live = scores.relative_loss.get("live")
+            users = scores.users_compared.get("live", scores.users)
+            if versus_live and users >= FEW_USERS and versus_live.low > tolerance:
+                comparison = Comparison.from_scores(column, target.task_class, scores, "live")
+                yield _reject(
+                    "worse",
+                    f"The candidate is clearly worse where {slice_column} is {label}: "
+                    f"its {comparison.describe()}.",
+                )

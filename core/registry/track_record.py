@@ -11,7 +11,9 @@ from .versions import Registry
 
 def end_run(step: StepContext, outcome: RunOutcome) -> None:
     """Adds the track record to the outcome and its reason, and records the outcome."""
-    rejections = _earlier_rejections_in_a_row(step.run)
+    registry, number = Registry(step.store, step.spec.name), step.snapshot.live_version
+    live = registry.readable_version(number) if number else None
+    rejections = _earlier_rejections_in_a_row(step.run, live.run if live else None)
     if outcome.kind == "rejected" and not step.spec.is_trial:
         rejections += 1
     sentences = []
@@ -23,7 +25,6 @@ def end_run(step: StepContext, outcome: RunOutcome) -> None:
             sentences.append(
                 f"{runs} in a row {'has' if rejections == 1 else 'have'} been rejected."
             )
-    registry, number = Registry(step.store, step.spec.name), step.snapshot.live_version
     age = _describe_age(registry, number) if number else None
     if age and outcome.kind == "promoted":
         sentences.append(f"It replaces version {number}, which was {age} old.")
@@ -39,7 +40,7 @@ def end_run(step: StepContext, outcome: RunOutcome) -> None:
     step.record_outcome(outcome)
 
 
-def _earlier_rejections_in_a_row(this_run: Run) -> int:
+def _earlier_rejections_in_a_row(this_run: Run, live_run: str | None) -> int:
     """Counts the rejected runs since the last promoted one, without trials."""
     ended_runs = []
     for run_id in this_run.store.folders(f"{this_run.name}/runs"):
@@ -48,7 +49,9 @@ def _earlier_rejections_in_a_row(this_run: Run) -> int:
             outcome = run.outcome()
             if not outcome or run.id == this_run.id or not run.has_snapshot():
                 continue
-            if not run.snapshot.spec.is_trial:
+            if run.id == live_run:  # a person may have promoted it after its rejection
+                ended_runs.append((run.started, "promoted"))
+            elif not run.snapshot.spec.is_trial:
                 ended_runs.append((run.started, outcome.kind))
         except DamagedFile:  # an old record must not stop this run
             continue

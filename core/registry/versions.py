@@ -109,7 +109,7 @@ class Registry:
         if wanted is None or not numbers:
             raise InputError(
                 f"No version of {self.name} has been promoted. To use a rejected model, give the "
-                "bundle path that its run printed."
+                f"bundle path that its run printed, or run `{self.command('promote', 'RUN')}`."
             )
         if wanted not in map(str, numbers):
             raise InputError(
@@ -173,11 +173,11 @@ class Registry:
         It adds nothing and returns None if the version's parent is no longer the live one.
         """
         # An earlier attempt of this run may have registered the bundle already.
-        registered = self._find_by_bundle(version.bundle)
+        registered = self.find_by_bundle(version.bundle)
         if registered is None:
             if self.live_number() != version.parent:
                 return None
-            registered = self._register(bundle, version)
+            registered = self.register(bundle, version)
         number = registered.number
 
         def replace_parent(current: LivePointer | None) -> LivePointer | None:
@@ -262,7 +262,7 @@ class Registry:
         version = self.readable_version(number)
         return version.job if version else ""
 
-    def _find_by_bundle(self, bundle: str) -> Version | None:
+    def find_by_bundle(self, bundle: str) -> Version | None:
         for number in reversed(self.numbers()[-_RECENT_VERSIONS:]):
             # A run that loses the race to go live removes its version, so this may be gone.
             version = self.readable_version(number)
@@ -270,7 +270,7 @@ class Registry:
                 return version
         return None
 
-    def _register(self, bundle: BundleOutput, version: Version) -> Version:
+    def register(self, bundle: BundleOutput, version: Version) -> Version:
         """Stores the version under the next free number, and returns it with that number."""
         # The bundle is copied, so that a step's output can be deleted or remade safely.
         bundle.copy_files(self.store, version.bundle)

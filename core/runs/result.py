@@ -53,6 +53,7 @@ class RunResult(BaseModel):
     reason: str = ""
     #: What the gate found, if the run got that far.
     verdict: VerdictKind | None = None
+    blocking_targets: list[str] = []  # those on which the gate rejected the candidate
     rejections_in_a_row: int = 0
     version: int | None = None
     steps: dict[str, StepResult] = {}
@@ -113,6 +114,7 @@ def summarise_run(run: "Run", steps: Sequence[str]) -> RunResult:
     if evaluation:
         paths["evaluation"] = run.evaluation_path
         result.verdict = evaluation.verdict.kind
+        result.blocking_targets = evaluation.verdict.blocking_targets
         for column, target in evaluation.targets.items():
             result.metrics[column] = target.metrics
             if target.importance:

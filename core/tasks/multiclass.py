@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _MAX_INTEGER_CLASSES = 10  # a column with more distinct integers is taken for amounts
+_MAX_PROBABILITY_COLUMNS = 100  # thousands of them would make scores far larger than their input
 _MAX_CLASS_TURNOVER = 0.2  # as a share of the training rows
 
 
@@ -115,10 +116,16 @@ class Multiclass(Task):
         return {"pred": average(scores.softmax(-1))}
 
     def output_columns(self, outputs: Mapping[str, np.ndarray]) -> dict[str, pa.Array]:
-        """Gives the most likely class, in the type that the target had."""
+        """Gives the most likely class, in the type that the target had, and the probabilities."""
         label_type = {"integer": pa.int64(), "number": pa.float64()}.get(self.source, pa.string())
         classes = pa.array(self.classes).cast(label_type)
-        return {self.output_name(): classes.take(outputs["pred"].argmax(1))}
+        probabilities = outputs["pred"]
+        columns = {self.output_name(): classes.take(probabilities.argmax(1))}
+        if self.width > _MAX_PROBABILITY_COLUMNS:
+            return columns | {self.output_name("prob"): pa.array(probabilities.max(1))}
+        for label, values in zip(self.classes, probabilities.T, strict=True):
+            columns[self.output_name(f"prob_{label}")] = pa.array(values)
+        return columns
 
     def summarise(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
         """Keeps three numbers a row, as a structured array."""
@@ -197,7 +204,7 @@ class Multiclass(Task):
 
     @classmethod
     def performance_metric(cls) -> str:
-        return "accuracy"  # published scores have only the class, and so give no log loss
+        return "accuracy"  # only the class of a published score is kept, which gives no log loss
 
     def performance_function(
         self, y_true: np.ndarray, scores: pa.ChunkedArray, rows: RowWeights

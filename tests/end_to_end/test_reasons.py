@@ -44,7 +44,8 @@ def test_each_row_gets_its_own_reasons_without_torch(job):
     arguments = ["predict", "job", "data.csv", "-o", "out.csv", "--explain=2", "--store", job.store]
     subprocess.run([sys.executable, "-c", code, *arguments], cwd=job.folder, check=True)
     scores = pd.read_csv(job.folder / "out.csv")
-    assert list(scores.columns) == ["user", "y_pred", "reason_1", "reason_2"]
+    columns = [name for name in scores.columns if not name.startswith("y_prob_")]
+    assert columns == ["user", "y_pred", "reason_1", "reason_2"]
     paid = table.plan == "paid"
     effects = {"strong": 3 * table.strong, "weak": table.weak, "plan": 4 * (paid - paid.mean())}
     assert (pd.DataFrame(effects).abs().idxmax(axis=1) == scores.reason_1).mean() > 0.93

@@ -33,13 +33,16 @@ def test_onnxruntime_alone_scores_raw_columns(job, task, width):
     table = for_task(task)
     table["flag"] = table.flag.map({True: "Yes", False: "No"})
     job.write(table, task).run()
-    expected = job.predict(table).y_pred
+    scores = job.predict(table)
+    expected = scores.y_pred
     for rows in (1, 7):
         [y_pred] = job.onnx(table[:rows])
         assert y_pred.shape == (rows, width)
         if task == "multiclass":
             [output] = json.loads(job.bundle_file("signature.json").read_text())["outputs"]
             assert [output["classes"][i] for i in y_pred.argmax(1)] == list(expected[:rows])
+            columns = [f"y_prob_{label}" for label in output["classes"]]
+            np.testing.assert_allclose(y_pred, scores[columns][:rows], atol=1e-6)
         else:
             np.testing.assert_allclose(y_pred[:, 0], expected[:rows], rtol=1e-5)
 

@@ -144,3 +144,26 @@ print(len(scores), "torch" in sys.modules)
     assert (
         subprocess.check_output([sys.executable, "-c", script], cwd=job.folder) == b"1800 False\n"
     )
+
+
+def test_the_verdict_names_the_blocking_target_and_a_person_can_overrule_it(job, command):
+    table = for_task("regression")
+    table["noise"] = np.random.default_rng(1).normal(size=len(table))
+    targets = [{"column": name, "task": "regression"} for name in ("y", "noise")]
+    rejected = job.write(table, targets=targets).run()
+    assert (rejected.outcome, rejected.blocking_targets) == ("rejected", ["noise"])
+    assert "blocked by 'noise', while 'y' would pass" in rejected.reason
+    trial, unchanged = job.run("data.limit=50"), job.run()
+    refused = command("models", "promote", f"job@{trial.run}", "--store", job.store, status=2)
+    assert "data.limit" in refused.stderr
+
+    for run in (rejected.run, unchanged.run):  # both name the same model
+        done = command("models", "promote", f"job@{run}", "--store", job.store)
+        assert "'noise'" in done.stderr and "job@1 is live" in done.stdout
+    assert job.registry().numbers() == [1] and not job.registry().find_damage(1)
+    assert job.run().version == 1
+    assert job.run("train.seed=1").rejections_in_a_row == 1
+
+    command("forget", "job", "--user", "7", "--store", job.store)
+    refused = command("models", "promote", f"job@{job.result.run}", "--store", job.store, status=2)
+    assert "forgotten" in refused.stderr
