@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Barrier
 
+import numpy as np
 import pandas as pd
 import pytest
 from support.data import for_task
@@ -155,15 +156,15 @@ def test_the_verdict_names_the_blocking_target_and_a_person_can_overrule_it(job,
     assert "blocked by 'noise', while 'y' would pass" in rejected.reason
     trial, unchanged = job.run("data.limit=50"), job.run()
     refused = command("models", "promote", f"job@{trial.run}", "--store", job.store, status=2)
-    assert "data.limit" in refused.stderr
+    assert "data.limit" in refused
 
     for run in (rejected.run, unchanged.run):  # both name the same model
         done = command("models", "promote", f"job@{run}", "--store", job.store)
-        assert "'noise'" in done.stderr and "job@1 is live" in done.stdout
+        assert "'noise'" in done and "job@1 is live" in done
     assert job.registry().numbers() == [1] and not job.registry().find_damage(1)
     assert job.run().version == 1
     assert job.run("train.seed=1").rejections_in_a_row == 1
 
     command("forget", "job", "--user", "7", "--store", job.store)
     refused = command("models", "promote", f"job@{job.result.run}", "--store", job.store, status=2)
-    assert "forgotten" in refused.stderr
+    assert "forgotten" in refused
