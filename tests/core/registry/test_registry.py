@@ -165,6 +165,6 @@ def test_the_verdict_names_the_blocking_target_and_a_person_can_overrule_it(job,
     assert job.run().version == 1
     assert job.run("train.seed=1").rejections_in_a_row == 1
 
-    command("forget", "job", "--user", "7", "--store", job.store)
+    command("forget", "job", "7", "--store", job.store)
     refused = command("models", "promote", f"job@{job.result.run}", "--store", job.store, status=2)
     assert "forgotten" in refused
