@@ -44,6 +44,8 @@ from ..core.tasks import TASKS
 _SAMPLE_ROWS = 200_000
 #: From 1,000 users, one split lets the gate see a gain of 5%. Below 10, folds would be empty.
 _USERS_FOR_FOLDS = range(10, 1000)
+_MOST_EXAMPLES_FOR_CPU = 500_000
+_WORK_PER_WINDOW = 5  # a step on windows takes about so many times as long as one on rows
 _OPTIONAL_SECTIONS = ("window", "split", "model", "train")
 #: The draft shows the defaults of these keys, as comments.
 _DEFAULTS_TO_SHOW = {"train", "val", "test", "seed", "epochs", "learning_rate", "device"}
@@ -90,6 +92,7 @@ def draft_spec(
             *_opening_sections(spec, source, folder),
             _targets_section(spec, source, sample),
             _features_section(spec, source, sample),
+            _cluster_section(spec, examples=int(source.ids.counts.sum())),
             _optional_sections(spec, source),
         ]
     )
@@ -141,6 +144,7 @@ def draft_log_spec(
             example_lines,
             _label_targets_section(spec),
             feature_lines,
+            _cluster_section(spec, examples=len(source.ids.values) * len(cutoffs)),
             _optional_sections(spec, source),
         ]
     )
@@ -206,7 +210,7 @@ def _opening_sections(spec: Spec, source: Source, folder: Path) -> list[list[str
 
 
 def _join_sections(sections: list[list[str]]) -> str:
-    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
 def _default_model_name(data: str) -> str:
@@ -335,6 +339,17 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
         lines.append(f"  {kind}:" if entries else f"  {kind}: []")
         lines += entries
     return lines + exclusions
+
+
+def _cluster_section(spec: Spec, examples: int) -> list[str]:
+    """Proposes to request no GPU, if a CPU trains on so many examples in a few minutes."""
+    train = spec.train
+    wants_gpu = train.device == "cuda" or train.precision == "fp16" or train.cuda_graph
+    is_unknown_work = spec.model.is_custom or spec.data.samples or train.processes
+    work = examples * (_WORK_PER_WINDOW if spec.window else 1)
+    if wants_gpu or is_unknown_work or work > _MOST_EXAMPLES_FOR_CPU:
+        return []
+    return ["cluster:", "  gpus: 0  # A CPU trains on this much data in a few minutes at most."]
 
 
 def _optional_sections(spec: Spec, source: Source) -> list[str]:

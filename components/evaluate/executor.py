@@ -35,10 +35,15 @@ def run(
 
         def score(versions: dict[str, Bundle]) -> TestScores:
             # A reused step must not import torch.
-            from ...core.gate.evaluator import score_models, trained_models
+            from ...core.gate.evaluator import (
+                score_models,
+                trained_models,
+                use_gpu_if_trained_on_one,
+            )
             from ...core.gate.importance import permutation_importance
 
             models = trained_models(rows, candidate.load_predictor(step.store))
+            use_gpu_if_trained_on_one(models, candidate.summary)
             scores = TestScores(*score_models(rows, step.spec, models, versions))
             importance = permutation_importance(models, candidate.summary, step.spec.data.user)
             for name, rises in importance.items():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 
 from ..errors import InputError
 from ..evaluation.newest import first_judged_cutoff
@@ -14,10 +15,12 @@ from ..examples.kinds import example_kind
 from ..inference.bundle import Bundle
 from ..nn.fold_ensemble import FoldEnsemble
 from ..nn.predictor import Predictor
+from ..runs.outputs.model import TrainingSummary
 from ..runs.outputs.split_reader import Splits
 from ..runs.outputs.splits import FUTURE
 from ..spec import Spec
 from ..tasks import Task
+from ..training.devices import allow_tf32
 from .live_model import Incomparable, judged_periods
 from .predictions import (
     SplitPredictions,
@@ -45,6 +48,15 @@ def trained_models(splits: Splits, candidate: Predictor | FoldEnsemble) -> list[
         return [TrainedModel(splits, candidate)]
     pairs = zip(splits.output.summary.folds, candidate.members, strict=True)
     return [TrainedModel(splits.for_fold(fold), member) for fold, member in pairs]
+
+
+def use_gpu_if_trained_on_one(models: list[TrainedModel], training: TrainingSummary) -> None:
+    """Moves the models to the step's GPU. On a cluster, only the train step has one."""
+    if training.device != "cuda" or not torch.cuda.is_available():
+        return
+    allow_tf32(False)  # the exported model computes without it
+    for model in models:
+        model.predictor.to("cuda")
 
 
 def score_models(

@@ -5,6 +5,7 @@ It uses validation users, so that choosing features by it does not tune on the t
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -122,21 +123,22 @@ def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tu
 @torch.inference_mode()
 def _example_losses(predictor: Predictor, sample: _Sample) -> np.ndarray:
     schema = predictor.schema
+    to_device = partial(torch.as_tensor, device=predictor.prior.device)
     losses = np.zeros(sample.weights.T.shape)
     for start in range(0, len(sample.labels), schema.scoring_batch_size):
         batch = slice(start, start + schema.scoring_batch_size)
         is_real = sample.is_real[batch, :, None]
-        numbers = torch.from_numpy(np.where(is_real, sample.numbers[batch], np.nan))
-        categories = torch.from_numpy(np.where(is_real, sample.categories[batch], MISSING_SLOT))
+        numbers = to_device(np.where(is_real, sample.numbers[batch], np.nan))
+        categories = to_device(np.where(is_real, sample.categories[batch], MISSING_SLOT))
         if not schema.view.is_sequence:
             numbers, categories = numbers[:, 0], categories[:, 0]
-        events = sample.events and [torch.from_numpy(array[batch]) for array in sample.events]
+        events = sample.events and [to_device(array[batch]) for array in sample.events]
         outputs = predictor(numbers, categories, raw_events=events)
         for index, target in enumerate(schema.targets):
             y_pred = outputs[index][:, -1] if predictor.shape.every_step else outputs[index]
             y_true = np.nan_to_num(schema.label_of(sample.labels[batch], index))
             each_example = RowWeights(np.arange(len(y_true)), sample.weights[batch, index])
-            losses[index, batch] = target.loss_per_user(y_true, y_pred.numpy(), each_example)
+            losses[index, batch] = target.loss_per_user(y_true, y_pred.cpu().numpy(), each_example)
     return losses
 
 

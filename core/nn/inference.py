@@ -7,6 +7,7 @@ import torch
 from .examples import Examples
 from .fold_ensemble import FoldEnsemble
 from .predictor import Predictor
+from .preprocess import Preprocess
 
 
 class TorchBackend:
@@ -27,7 +28,7 @@ def predict_table(predictor: Predictor | FoldEnsemble, table: pa.Table) -> list[
     if isinstance(predictor, FoldEnsemble):
         by_member = [predict_table(member, table) for member in predictor.members]
         return [np.mean(outputs, axis=0) for outputs in zip(*by_member, strict=True)]
-    examples = Examples.encode(table, predictor.schema, predictor.preprocess)
+    examples = _encode_on_device(table, predictor)
     batch_outputs = []
     for batch in examples.batches(predictor.schema.scoring_batch_size, examples.indices):
         outputs = predictor.to_predictions(predictor.scores(batch.inputs))
@@ -35,4 +36,15 @@ def predict_table(predictor: Predictor | FoldEnsemble, table: pa.Table) -> list[
             outputs = [output[:, -1] for output in outputs]
         # A view would keep all the steps in memory.
         batch_outputs.append([output.clone() for output in outputs])
-    return [torch.cat(pieces).numpy() for pieces in zip(*batch_outputs, strict=True)]
+    return [torch.cat(pieces).cpu().numpy() for pieces in zip(*batch_outputs, strict=True)]
+
+
+def _encode_on_device(table: pa.Table, predictor: Predictor) -> Examples:
+    """Encodes on the CPU, as training does, and moves the tensors to where the model is."""
+    schema, device = predictor.schema, predictor.prior.device
+    if device.type == "cpu":
+        return Examples.encode(table, schema, predictor.preprocess)
+    examples = Examples.encode(table, schema, Preprocess(schema.with_leads().numbers))
+    examples = examples.map_tensors(lambda tensor: tensor.to(device))
+    examples.indices = examples.indices.to(device)
+    return examples

@@ -24,7 +24,7 @@ from ..spec.section import parse_size
 from ..spec.train import Train
 from .cuda_graph import uses_cuda_graph
 from .dataset import Dataset
-from .devices import SINGLE_PROCESS, Ranks, prepare_process
+from .devices import SINGLE_PROCESS, Ranks, allow_tf32, prepare_process
 from .federated.rounds import Clients, FederatedTrainer
 from .federated.simulation import SimulatedClients
 from .gpu_usage import meter_for, seconds_per_cpu_step
@@ -142,7 +142,8 @@ class _Fitter(NamedTuple):
         predictor = session.best_predictor()
         if predictor.schema.interval_targets and self.ranks.is_main:
             splits = self.dataset.splits(member.fold)
-            calibrate_intervals(predictor.cpu().eval(), splits, member.spec)
+            allow_tf32(False)  # the exported model computes without it
+            calibrate_intervals(predictor.eval(), splits, member.spec)
         warnings = session.warnings
         for target in member.spec.tasks:
             if missing := member.stats.columns[target].missing:

@@ -70,16 +70,14 @@ class MetaAsGpu(TorchDispatchMode):
     Whatever is read back from them is all ones.
     """
 
-    def __init__(self):
-        super().__init__()
-        self.operators_on_device = set()
-
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         tensors = _tensors(args, kwargs)
         if not any(tensor.is_meta for tensor in tensors):
             return operator(*args, **kwargs)
-        self.operators_on_device.add(operator)
+        with self:  # in inference mode, operators such as `to` and `item` arrive whole
+            if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
         if operator is aten._local_scalar_dense.default:
             return torch.ones((), dtype=args[0].dtype).item()
         if operator is aten._to_copy.default and kwargs.get("device") == torch.device("cpu"):

@@ -2,14 +2,18 @@
 
 import shutil
 import signal
+from functools import partial
 
+import pandas as pd
 import pytest
 import torch
 from support.data import for_task
-from support.gpu import capture_on_cpu
+from support.gpu import MetaAsGpu, capture_on_cpu
+from support.logs import orders, write_log
 from support.messages import assert_names
 
 from userfold.core.errors import Failure
+from userfold.core.nn.predictor import Predictor
 from userfold.core.spec import feasibility
 from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
 from userfold.core.store import open_store
@@ -56,15 +60,26 @@ def test_every_model_learns_the_same_when_captured(job, device, name):
     assert_capture_changes_nothing(job, device)
 
 
-#: For each task, what writes a job with it.
+def with_target(table, **target):
+    targets = [{"column": "y"} | target]
+    return lambda job, **sections: job.write(table, targets=targets, **sections)
+
+
+def with_dates_and_windows(job, **sections):
+    table = TABLE.assign(day=pd.date_range("2024-01-01", periods=len(TABLE)), x=TABLE.x.shift())
+    job.write(table, window={"length": 3}, features={"transform": "quantile"}, **sections)
+
+
+#: For each task and each kind of input, what writes a job with it.
 JOBS = {
-    "regression": lambda job, **sections: job.write(
-        TABLE, targets=[{"column": "y", "task": "regression", "interval": 0.8}], **sections
+    "regression": with_target(TABLE, task="regression", interval=0.8),
+    "binary": with_target(for_task("binary"), task="binary"),
+    "multiclass": with_target(for_task("multiclass"), task="multiclass"),
+    "time_to_event": with_target(
+        TABLE.assign(died=TABLE.index % 3 > 0), task="time_to_event", observed="died"
     ),
-    "binary": lambda job, **sections: job.write(for_task("binary"), "binary", **sections),
-    "multiclass": lambda job, **sections: job.write(
-        for_task("multiclass"), "multiclass", **sections
-    ),
+    "events": partial(write_log, log=orders(users=60), history={"events": 4}),
+    "windows": with_dates_and_windows,
 }
 
 
@@ -72,6 +87,27 @@ JOBS = {
 def test_every_task_learns_the_same_when_captured(job, device, case):
     JOBS[case](job, model=DROPOUT, train=SHORT)
     assert_capture_changes_nothing(job, device)
+
+
+@pytest.mark.parametrize("case", list(TASKS | JOBS))
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+def test_eager_training_and_evaluation_stay_on_the_device(job, case, monkeypatch):
+    def move_to_meta(models, training):
+        for model in models:
+            model.predictor.to("meta")
+
+    def watched_scores(self, inputs):
+        devices.add(inputs.numbers.device.type)
+        return scores(self, inputs)
+
+    devices, scores, meta = set(), Predictor.scores, torch.device("meta")
+    monkeypatch.setattr(Predictor, "scores", watched_scores)
+    monkeypatch.setattr("userfold.components.train.training.choose_device", lambda *_: meta)
+    monkeypatch.setattr("userfold.core.gate.evaluator.use_gpu_if_trained_on_one", move_to_meta)
+    JOBS[case](job, model=DROPOUT, train={"epochs": 1, "steps_per_epoch": 1})
+    with MetaAsGpu():
+        job.run(until="evaluate")
+    assert devices == {"meta"}
 
 
 @pytest.mark.parametrize(
