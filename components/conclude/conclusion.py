@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ...core.registry.versions import Registry
+from ...core.registry.score_sets import why_not_scored_after_retraining
 from ...core.runs.records import FailureRecord, Heartbeat, now
 from ...core.runs.result import RunResult, ScoringResult, summarise_run
 from ...core.runs.run import Run, ScoringRun
@@ -68,17 +68,11 @@ def read_conclusion(store: Store, name: str, run_id: str, pipeline: str) -> Conc
         conclusion.alerts["failed"] = _explain_failure(run)
     elif result.scoring is None and scoring_run.heartbeat():
         conclusion.alerts["failed"] = _explain_failure(scoring_run)
-    elif result.scoring is None and spec and _was_to_score(spec, run):
+    elif result.scoring is None and spec and not why_not_scored_after_retraining(spec, store):
         conclusion.alerts["failed"] = "score left no record. Its pod did not start, or was killed."
     elif result.scoring and result.scoring.outcome == "stopped":
         conclusion.alerts["stopped"] = f"Scoring was stopped. {result.scoring.reason}"
     return conclusion
-
-
-def _was_to_score(spec: Spec, run: Run) -> bool:
-    if not spec.scoring.after_retraining or spec.is_trial:
-        return False
-    return Registry(run.store, run.name).live_number() is not None
 
 
 def _explain_failure(run: Run) -> str:

@@ -5,7 +5,7 @@ import time
 from ...core.errors import Failure
 from ...core.io.databases.fetching import fetch_sources, with_stored_extracts
 from ...core.progress import emit, is_local_run
-from ...core.registry.versions import Registry
+from ...core.registry.score_sets import why_not_scored_after_retraining
 from ...core.report.page import render_scoring_report
 from ...core.runs.result import ScoringResult, summarise_run
 from ...core.runs.run import Run, ScoringRun
@@ -33,8 +33,7 @@ def run(
         retraining = Run(this_run.store, this_run.name, run_id)
         if after_retraining:
             job = retraining.snapshot.spec
-            reason = _why_not_after_retraining(job, Registry(this_run.store, job.name))
-            if reason:
+            if reason := why_not_scored_after_retraining(job, this_run.store):
                 _show_skipped(reason, report)
                 return None
             task.join(this_run)
@@ -61,14 +60,6 @@ def run(
             whole_result = summarise_run(retraining, STEPS) if after_retraining else result
             emit("result", whole_result.model_dump_json())
     return result
-
-
-def _why_not_after_retraining(spec: Spec, registry: Registry) -> str | None:
-    if not spec.scoring.after_retraining:
-        return "scoring.after_retraining is not set"
-    if spec.is_trial:
-        return "this run is a trial"
-    return None if registry.live_number() else "no version is live"
 
 
 def _show_skipped(reason: str, report: Artifact | None) -> None:

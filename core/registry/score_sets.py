@@ -4,8 +4,10 @@ from ..documents import DamagedFile, Document
 from ..evaluation.performance import Performance
 from ..evaluation.results import Estimate
 from ..features.schema import FeatureSchema
+from ..spec import Spec
 from ..spec.history import Label
 from ..store import Store
+from .versions import Registry
 
 #: The key columns of the scores that wait for labels. No real column's name starts with a space.
 PENDING_USER, PENDING_TIME = " user", " time"
@@ -106,3 +108,12 @@ class ScoreSets:
         # A damaged record is computed again while its scores are kept.
         records = [self.store.find_intact(p, Performance) for p in paths if p.endswith(".json")]
         return sorted(filter(None, records), key=lambda record: (record.date, record.scored_at))
+
+
+def why_not_scored_after_retraining(spec: Spec, store: Store) -> str | None:
+    """Returns None if a retraining run with this spec is to end by scoring."""
+    if not spec.scoring.after_retraining:
+        return "scoring.after_retraining is not set"
+    if spec.is_trial:
+        return "this run is a trial"
+    return None if Registry(store, spec.name).live_number() else "no version is live"
