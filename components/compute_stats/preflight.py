@@ -55,7 +55,9 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
     new_rows = None
     if has_all_rows and example_kind(spec).one_per_row:
         earlier_kinds = step.snapshot.earlier_kinds
-        new_rows = NewRows(store, spec, Splits(store, splits), all_rows, moving, earlier_kinds)
+        # New rows have been followed only briefly, so censored times are compared in all rows.
+        unlike = {*moving, *spec.censored_columns}
+        new_rows = NewRows(store, spec, Splits(store, splits), all_rows, unlike, earlier_kinds)
 
     result = DataChecks(
         live_version=live_version, rows_before=0, rows_now=all_rows.rows, changes={}, findings=[]
@@ -82,7 +84,10 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
         in_all_rows = [
             problem
             for problem in in_all_rows
-            if problem.check not in ("constant", "units")
+            if (
+                problem.check not in ("constant", "units")
+                or problem.column in spec.censored_columns
+            )
             and (problem.check, problem.column) not in measured
         ]
     in_logs = logs.run() if logs else []

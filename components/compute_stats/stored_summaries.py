@@ -30,6 +30,7 @@ class StoredSummaries:
         }
         features = step.spec.features
         settings = [kinds | step.spec.tasks, features.min_count, features.max_categories]
+        settings += step.spec.censored_columns
         #: By file, the summary's name in an output. Only files with a content key have one.
         self._names = {
             file: f"summaries/{fingerprint(key, *settings, self._min_users)}"

@@ -127,9 +127,8 @@ class DerivationFitter:
                 data.samples.column if data.samples else None,
                 data.users.key if data.users else None,
             }
-            for target in spec.targets:
-                if target.task_class.IS_CENSORED and not target.label:
-                    skipped |= set(target.columns) - set(wanted or [])
+            # An earlier row's time to the event tells what comes after the example.
+            skipped |= set(spec.censored_columns) - set(wanted or [])
             listed = [
                 column for names in (spec.features.listed() or {}).values() for column in names
             ]

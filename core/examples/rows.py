@@ -134,7 +134,10 @@ class RowsWithHistory(Rows):
     def settings(self) -> list[Any]:
         spec, features = self.spec, self.spec.features
         # The columns' roles decide what is derived from them.
-        labels = [target.model_dump(include={"column", "task", "label"}) for target in spec.targets]
+        labels = [
+            target.model_dump(include={"column", "task", "label", "observed"})
+            for target in spec.targets
+        ]
         roles = [features.listed(), features.exclude, features.known_in_advance]
         roles += [spec.data.weight, spec.data.veto, spec.data.samples and spec.data.samples.column]
         return [*super().settings(), spec.history, spec.attributes, labels, roles]

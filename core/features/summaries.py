@@ -39,7 +39,8 @@ class Summaries:
         """A category needs `min_users` users, and a class needs at most two."""
         self._user = spec.data.user
         self.columns: dict[str, NumberSummary | LabelSummary] = {}
-        for name, kind in (kinds | spec.target_kinds).items():
+        censored: dict[str, Kind] = dict.fromkeys(spec.censored_columns, "numeric")
+        for name, kind in (kinds | spec.target_kinds | censored).items():
             if kind == "numeric":
                 self.columns[name] = NumberSummary()
             elif kind == "categorical" and name not in spec.tasks:

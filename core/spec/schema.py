@@ -311,6 +311,11 @@ class Spec(Section):
         """Lists all the columns that the targets' labels are read from."""
         return [name for target in self.targets for name in target.columns]
 
+    @property
+    def censored_columns(self) -> list[str]:
+        """Lists the columns of a table that hold censored times, or say which ones are."""
+        return [name for target in self.targets if target.observed for name in target.columns]
+
     def _targets_with_setting(self, setting: str) -> list[str]:
         return [target.column for target in self.targets if setting in target.task_class.SETTINGS]
 

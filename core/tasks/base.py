@@ -84,8 +84,7 @@ class Task(Record):
     SETTINGS: ClassVar[tuple[str, ...]] = ()
     #: How the target's column is read and summarised, and what it is as a forecast's feature.
     COLUMN_KIND: ClassVar[Kind] = "numeric"
-    #: Whether a label may be cut short where the data ends. The task then learns from unfinished
-    #: spans, and an earlier row's label is no feature, because it can tell what comes later.
+    #: Whether a label may be cut short where the data ends. Unfinished spans then give examples.
     IS_CENSORED: ClassVar[bool] = False
     #: The kind of output that is `y_pred`.
     JUDGED_OUTPUT: ClassVar[str] = "pred"

@@ -177,6 +177,15 @@ def test_a_tables_scores_are_checked_and_judged_once_labels_come(job):
     assert "y_pred has drifted" in job.score("checks.drift=stop").reason
 
 
+def test_briefly_followed_rows_pass_the_checks_but_another_unit_does_not(job):
+    table, new = patients(), patients(300, seed=1).assign(user=np.arange(5000, 5300))
+    job.write(table, targets=[DIED]).run()
+    table = pd.concat([table, new.assign(y=new.y.clip(upper=1), died=new.died & (new.y < 1))])
+    assert "Nothing was trained" not in job.write(table, targets=[DIED]).run().reason
+    stopped = job.write(table.assign(y=table.y * 24), targets=[DIED]).run()
+    assert_names(stopped.reason, "'y'", "units")
+
+
 def expected_labels(log, examples, end):
     sales = log[log.kind == "sale"].assign(sold=lambda rows: rows["at"])
     examples = examples.assign(at=examples["at"].astype(sales["at"].dtype)).sort_values("at")
