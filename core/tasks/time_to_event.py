@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _SCORES = 6  # cosines over the bins, of which the first is flat
-_WAVE_SCALE = 1.0
 #: The gate's loss has so few periods that it hardly depends on where a version's own edges lie.
 _GATE_PERIODS = 4
 _BRIER_TIMES = 40
@@ -468,7 +467,7 @@ def _make_head(edges: tuple[float, ...], curve: tuple[float, ...], device: "torc
     numbers, orders = np.arange(1, len(edges)), np.arange(_SCORES)[:, None]
     # Quick waves are smaller, so that they take more evidence to learn.
     waves = np.cos(np.pi * orders * (numbers - 0.5) / len(numbers))
-    waves[1:] *= _WAVE_SCALE / orders[1:]
+    waves[1:] /= orders[1:]
     hazards = time_bins.hazards_of(np.array(curve))
     arrays = waves, np.log(hazards / (1 - hazards)), edges[:-1], np.diff(edges), numbers
     with torch.inference_mode(False):  # training may use what a prediction has cached
