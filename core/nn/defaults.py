@@ -6,14 +6,13 @@ from ..spec.section import no_effect
 from .networks.architecture import TrainingFacts
 
 
-def with_defaults(model: Model, schema: FeatureSchema, on_gpu: bool) -> Model:
-    """Returns the model with defaults for this data and device. It is stored with the weights."""
+def with_defaults(model: Model, schema: FeatureSchema) -> Model:
+    """Returns the model with defaults for this data. It is stored with the weights."""
     architecture = model.architecture(has_windows=schema.view.is_sequence)
     facts = TrainingFacts(
         rows=schema.rows,
         users=schema.users,
         is_forecast=schema.view.horizon > 0,
-        on_gpu=on_gpu,
     )
     settings = architecture.defaults(facts) | model.model_dump(exclude_none=True)
     return Model.model_validate(settings | {"name": architecture.name})

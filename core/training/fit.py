@@ -222,7 +222,7 @@ def _gain(loss_before: float, loss: float) -> float:
 @torch.no_grad()
 def try_own_classes(spec: Spec, schema: FeatureSchema, splits: SplitRows) -> None:
     """Tries the user's own classes on a few rows, so that they fail before a GPU is requested."""
-    predictor = Predictor(with_defaults(spec.model, schema, on_gpu=False), schema).eval()
+    predictor = Predictor(with_defaults(spec.model, schema), schema).eval()
     rows = next(splits.tables("train", schema.columns))[:_ROWS_TRIED]
     examples = Examples.encode(rows, schema, predictor.preprocess)
     batch = next(examples.batches(_ROWS_TRIED, examples.indices))

@@ -37,7 +37,7 @@ class TrainingSession:
         self._settings = settings = member.spec.train
         self._best_weights: dict[str, Tensor] = {}
         self._state = TrainingState(
-            model=with_defaults(member.spec.model, member.schema, on_gpu=device.type == "cuda"),
+            model=with_defaults(member.spec.model, member.schema),
             optimizer=settings.optimizer,
             monitor=self.early_stopping.monitor,
             stream_fingerprint=fingerprint(

@@ -12,12 +12,11 @@ if TYPE_CHECKING:
 
 
 class TrainingFacts(NamedTuple):
-    """The facts about the data and the device that a model's defaults may depend on."""
+    """The facts about the data that a model's defaults may depend on."""
 
     rows: int
     users: int
     is_forecast: bool
-    on_gpu: bool
 
 
 class Architecture(ABC):

@@ -67,12 +67,14 @@ class PiecewiseLinearEmbedding(nn.Module):
         self.width = features * width
 
     def forward(self, numbers: Tensor) -> Tensor:
-        values = numbers.t()[..., None]  # [features, batch, 1]
-        bin_fractions = ((values - self.starts) * self.slopes).clamp(0, 1)
+        # With the batch as the last axis, every operation runs over long contiguous rows.
+        values = numbers.t().contiguous()[:, None]  # [features, 1, batch]
+        starts, slopes = self.starts.transpose(1, 2), self.slopes.transpose(1, 2)
+        bin_fractions = (values - starts).mul_(slopes).sub_(0.5).clamp_(-0.5, 0.5)
         # Outliers are squashed, or the linear part would carry them straight to the output.
         squashed = values * (1 + values.square() / 25).rsqrt()
-        vectors = torch.baddbmm(squashed * self.line, bin_fractions - 0.5, self.steps)
-        return vectors.transpose(0, 1).flatten(1)
+        line = squashed * self.line.transpose(1, 2)
+        return torch.baddbmm(line, self.steps.transpose(1, 2), bin_fractions).flatten(0, 1).t()
 
 
 class FeatureEmbedding(nn.Module):
@@ -106,4 +108,8 @@ class FeatureEmbedding(nn.Module):
             parts.append(numbers)
         if self.categories:
             parts.append(self.categories(inputs.categories))
-        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+        if len(parts) == 1:
+            return parts[0]
+        if self.numeric:  # its vectors lie in memory with the batch last, and stay that way
+            return torch.cat([part.t() for part in parts]).t()
+        return torch.cat(parts, -1)

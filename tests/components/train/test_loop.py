@@ -235,7 +235,7 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(job, name):
         for_task("multiclass"), "multiclass", model={"name": name}, train={"clip_norm": 1}, **window
     )
     stream, schema, spec = batch_stream(job, "meta")
-    predictor = Predictor(with_defaults(spec.model, schema, on_gpu=True), schema).to("meta")
+    predictor = Predictor(with_defaults(spec.model, schema), schema).to("meta")
     model_learner = learner.Learner(
         predictor, Loss(spec, predictor.schema), spec.train, stream.batch_size
     )
