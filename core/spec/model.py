@@ -40,8 +40,7 @@ class Model(Section):
     )
     members: PositiveInt | None = Field(
         None,
-        description="The number of members in `tabm`'s ensemble. The default depends on the "
-        "number of rows and on the device.",
+        description="The number of members in `tabm`'s ensemble. The default is 4.",
     )
     bins: int | None = Field(
         None,

@@ -18,8 +18,8 @@ class Train(Section):
     epochs: NonNegativeInt | None = Field(
         None,
         description="The maximum number of epochs. The default is 100, or enough for 500 steps; "
-        "on a CPU it is lowered to as few as 20, so that training sees about 6 million examples. "
-        "With 0, the `resume` checkpoint is exported without training.",
+        "on large data it is lowered to as few as 20, so that training sees about 6 million "
+        "examples. With 0, the `resume` checkpoint is exported without training.",
     )
     steps_per_epoch: PositiveInt | None = Field(
         None,
@@ -80,7 +80,9 @@ class Train(Section):
     patience: PositiveInt | None = Field(
         None,
         description="Stop early after this many epochs, past the warm-up, in which the monitored "
-        "metric does not improve. The default is 5, or enough epochs for 50 steps.",
+        "metric does not improve. The default is 2, or enough epochs for 100 steps, and then the "
+        "loss must also fall by 0.1% to count, unless `tolerance` is set. In federated training "
+        "the default is 5.",
     )
     tolerance: float = Field(
         0.0,

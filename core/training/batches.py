@@ -27,17 +27,14 @@ from ..spec.section import parse_size
 from .dataset import ExampleLoader, no_labels_error
 from .devices import SINGLE_PROCESS, Ranks
 from .history import StreamPosition
+from .schedule import default_batch_size, default_epochs
 
 Item = TypeVar("Item")
 
 _CPU = torch.device("cpu")
 _MAX_VALIDATION_OUTPUTS = 20_000_000  # all are held in memory, which matters with many classes
-_CPU_EXAMPLE_BUDGET = 6_000_000  # the default model takes a few minutes for these on two cores
 _MAX_DEFAULT_STEPS_PER_EPOCH = 2000
 _CUTOFFS_PER_EPOCH = 4
-_MIN_DEFAULT_EPOCHS = 20
-_MAX_DEFAULT_EPOCHS = 100
-_MIN_DEFAULT_STEPS = 500  # with very few steps in an epoch, this allows more epochs
 
 
 class _Buffer(NamedTuple):
@@ -94,8 +91,7 @@ class BatchStream:
             examples_per_epoch = _CUTOFFS_PER_EPOCH * splits.users("train")
             default_steps = min(default_steps, math.ceil(examples_per_epoch / self.batch_size))
         self.steps_per_epoch = settings.steps_per_epoch or default_steps
-        default_epochs = _default_epochs(self.steps_per_epoch, self.batch_size, device)
-        self.epochs = settings.epochs or default_epochs
+        self.epochs = settings.epochs or default_epochs(self.steps_per_epoch, self.batch_size)
 
     def validation_examples(self) -> Examples:
         """Returns the judged validation examples, or a sample of `train.val_rows` of them."""
@@ -222,16 +218,3 @@ def _shards_for_rank(shards: list[Shard], ranks: Ranks) -> list[Shard]:
         if rank == ranks.rank:
             assigned.append(shard)
     return assigned
-
-
-def default_batch_size(example_count: int) -> int:
-    """Returns the power of two from 64 to 1,024 that comes closest to 200 batches in a pass."""
-    return int(2 ** np.clip(np.round(np.log2(example_count / 200)), 6, 10))
-
-
-def _default_epochs(steps_per_epoch: int, batch_size: int, device: torch.device) -> int:
-    most_epochs = max(_MAX_DEFAULT_EPOCHS, _MIN_DEFAULT_STEPS // steps_per_epoch)
-    if device != _CPU:
-        return most_epochs
-    affordable_epochs = _CPU_EXAMPLE_BUDGET // (steps_per_epoch * batch_size)
-    return min(max(affordable_epochs, _MIN_DEFAULT_EPOCHS), most_epochs)

@@ -1,4 +1,4 @@
-"""The learning rate at each step, and early stopping. Neither keeps any state of its own."""
+"""The batch size, the length of training, the learning rate at each step, and early stopping."""
 
 import math
 
@@ -11,8 +11,29 @@ from .history import TrainingHistory
 
 _DEFAULT_WARMUP_STEPS = 20
 _MAX_DEFAULT_WARMUP_EPOCHS = 5
-_DEFAULT_PATIENCE_EPOCHS = 5
-_MIN_DEFAULT_PATIENCE_STEPS = 50  # a few steps without improvement may be no more than noise
+_EXAMPLE_BUDGET = 6_000_000  # the default model takes about a minute for these on two cores
+_MIN_DEFAULT_EPOCHS = 20
+_MAX_DEFAULT_EPOCHS = 100
+_MIN_DEFAULT_STEPS = 500  # with very few steps in an epoch, this allows more epochs
+_DEFAULT_PATIENCE_ROUNDS = 5
+_DEFAULT_PATIENCE_EPOCHS = 2  # the average of the weights makes the validation curve smooth
+_MIN_DEFAULT_PATIENCE_STEPS = 100  # a few steps without improvement may be no more than noise
+_MIN_DEFAULT_GAIN = 0.001  # of the loss: a smaller gain is not worth waiting for
+
+
+def default_batch_size(example_count: int) -> int:
+    """Returns the power of two from 64 to 1,024 nearest to twice the examples' square root.
+
+    Smaller batches spend most of a step on the weights, and larger ones need more passes.
+    """
+    exponent = round(math.log2(2 * math.sqrt(max(example_count, 1))))
+    return 2 ** min(max(exponent, 6), 10)
+
+
+def default_epochs(steps_per_epoch: int, batch_size: int) -> int:
+    most_epochs = max(_MAX_DEFAULT_EPOCHS, _MIN_DEFAULT_STEPS // steps_per_epoch)
+    affordable_epochs = _EXAMPLE_BUDGET // (steps_per_epoch * batch_size)
+    return min(max(affordable_epochs, _MIN_DEFAULT_EPOCHS), most_epochs)
 
 
 def count_warmup_steps(settings: Train, steps_per_epoch: int) -> int:
@@ -70,7 +91,7 @@ class EarlyStopping:
         best_value = math.inf
         epochs_without_improvement = 0
         for epoch in history.epochs:
-            if epoch.monitor_value < best_value - self._settings.tolerance:
+            if epoch.monitor_value < best_value - self._tolerance(epoch.monitor_value):
                 best_value = epoch.monitor_value
                 epochs_without_improvement = 0
             elif epoch.step >= warmup_steps:  # earlier steps may be too small to improve anything
@@ -80,10 +101,16 @@ class EarlyStopping:
             steps_per_epoch
         )
 
+    def _tolerance(self, monitor_value: float) -> float:
+        settings = self._settings
+        if settings.tolerance or settings.patience or settings.federated or self.monitor != "loss":
+            return settings.tolerance
+        return _MIN_DEFAULT_GAIN * abs(monitor_value)
+
     def _patience(self, steps_per_epoch: int) -> int:
         if self._settings.patience:
             return self._settings.patience
         if self._settings.federated:
-            return _DEFAULT_PATIENCE_EPOCHS
+            return _DEFAULT_PATIENCE_ROUNDS
         epochs_for_min_steps = math.ceil(_MIN_DEFAULT_PATIENCE_STEPS / steps_per_epoch)
         return max(_DEFAULT_PATIENCE_EPOCHS, epochs_for_min_steps)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class TabMArchitecture(Architecture):
-    """TabM takes its size and its regularisation from the number of rows and the device."""
+    """TabM takes its bins and its regularisation from the number of rows."""
 
     name = "tabm"
     settings = ("hidden", "dropout", "members", "bins", "blur")
@@ -33,11 +33,10 @@ class TabMArchitecture(Architecture):
         is_tiny = facts.rows < 4_000
         is_small = facts.rows < 15_000
         is_large = facts.rows >= 100_000
-        members_on_cpu = 16 if is_small else 8
         dropout_if_small = 0.2 if is_tiny else 0.1
         return {
-            "hidden": [256, 256] if facts.on_gpu and is_large else [128, 128],
-            "members": 32 if facts.on_gpu else members_on_cpu,
+            "hidden": [128, 128],
+            "members": 4,
             "bins": 64 if is_large or is_tiny else 24,
             "blur": round(0.1 * small_data_factor(facts.rows), 4),
             "dropout": dropout_if_small if is_small else 0.0,
@@ -57,9 +56,13 @@ class TabMArchitecture(Architecture):
             "offsets": {1: names.output_axis()},
         }
 
+    def is_faster_in_cpu_bf16(self, batch_size: int, /, **settings: Any) -> bool:
+        rows_per_step = batch_size * settings.get("members", 1)
+        return rows_per_step >= 1024 and min(settings.get("hidden", [0])) >= 128
+
 
 class MlpArchitecture(Architecture):
-    """The MLP is the only built-in model that is known to gain from bf16 on a CPU."""
+    """The MLP has one dense layer for each width in `hidden`."""
 
     name = "mlp"
 

@@ -14,9 +14,9 @@ from ...nn.loss import Loss
 from ...nn.predictor import Predictor
 from ...plugins import instantiate
 from ...spec import Spec
-from ..batches import default_batch_size
 from ..devices import allow_tf32, trains_with_tf32
 from ..optimizers import make_optimizer, optimizer_step, set_learning_rate
+from ..schedule import default_batch_size
 from ..validation import validate
 
 Weights = dict[str, Tensor]

@@ -34,7 +34,7 @@ def test_the_average_moves_in_every_epoch_of_one_step(job):
 def test_the_default_patience_and_length_follow_the_steps(job):
     job.write(for_task("regression", rows=300), train=ONE_STEP_EPOCHS)
     job.run("train.tolerance=9", until="train")
-    assert job.summary("train")["epochs"] == 4 + 50  # the warm-up ends with the fifth epoch
+    assert job.summary("train")["epochs"] == 4 + 100  # the warm-up ends with the fifth epoch
     job.run("train.learning_rate=0.0001", "train.batch_size=52", until="train")
     assert job.summary("train")["history"][-1]["step"] == 500
 
