@@ -32,7 +32,7 @@ image-parts: $(VENV)/.dev services
 # For a machine with an NVIDIA GPU. Without one it fails, and says why.
 test-gpu: $(VENV)/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" pytest --require-gpu -m cuda $(ARGS)
-	$(BIN)/python benchmarks/training.py --device cuda
+	$(BIN)/python benchmarks/training.py --device cuda --cases limit tabm folds
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -55,7 +55,7 @@ def permutation_importance(
     cells = schema.steps * len(schema.features) + schema.event_cells
     trained = training.history[-1].step * (training.batch_size or 0)
     affordable = min(trained * _SCORED_PER_TRAINED_EXAMPLE / len(schema.features), _MAX_EXAMPLES)
-    count = int(max(min(affordable, _MAX_CELLS / cells), _MIN_EXAMPLES))
+    count = int(max(min(affordable, _MAX_CELLS / cells) / len(models), _MIN_EXAMPLES))
 
     # Each entry has the losses of one model's examples, as [targets, examples].
     losses: dict[str | None, list[np.ndarray]] = defaultdict(list)
