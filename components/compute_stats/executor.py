@@ -12,7 +12,9 @@ from ...core.features.schema_fitting import (
     fit_fold,
     kinds_to_keep,
     label_totals,
+    links_to_keep,
     measure_samples,
+    with_links,
 )
 from ...core.features.selection import default_kind, select_features
 from ...core.io.column_types.type_inference import Column
@@ -26,7 +28,7 @@ from ...core.runs.outputs.step_output import OutputWriter, PendingOutput
 from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact
 from ...core.spec import Spec
-from ...core.spec.columns import Kind
+from ...core.spec.columns import Kind, Link
 from .preflight import run_preflight
 from .stored_summaries import StoredSummaries
 
@@ -86,25 +88,26 @@ def reuse_or_compute(step: StepContext, splits: SplitsOutput, write: OutputWrite
 
 
 def _fit_with_earlier_kinds(step: StepContext, rows: Splits) -> StatsOutput:
-    """Fits the features, and fits them again if one has needlessly changed its kind.
+    """Fits the features, and fits them again if a kind or a target's link changed needlessly.
 
     Only the kinds that differ from the inferred ones are in the cache key. Otherwise a second run
     could not reuse the output of the first, which had no earlier kinds.
     """
 
-    def fit(kept_kinds: dict[str, Kind]) -> StatsOutput:
-        cache_key = _cache_key(step, rows.output, kept_kinds)
-        return step.reuse_or_make(StatsOutput, cache_key, partial(_compute, step, rows, kept_kinds))
+    def fit(kept_kinds: dict[str, Kind], kept_links: dict[str, Link]) -> StatsOutput:
+        cache_key = [*_cache_key(step, rows.output, kept_kinds), *kept_links.items()]
+        compute = partial(_compute, step, rows, kept_kinds, kept_links)
+        return step.reuse_or_make(StatsOutput, cache_key, compute)
 
     _, kept_kinds = _select(step, rows.columns())
-    output = fit(kept_kinds)
-    earlier_kinds = step.snapshot.earlier_kinds
-    if not earlier_kinds:
+    output = fit(kept_kinds, {})
+    earlier_kinds, live_links = step.snapshot.earlier_kinds, step.snapshot.live_links
+    if not earlier_kinds and not live_links:
         return output
-    changed = kinds_to_keep(
-        earlier_kinds, output.load_schema(step.store), output.load_stats(step.store)
-    )
-    return fit(kept_kinds | changed) if changed else output
+    stats = output.load_stats(step.store)
+    changed = kinds_to_keep(earlier_kinds, output.load_schema(step.store), stats)
+    kept_links = links_to_keep(step.spec, live_links, stats)
+    return fit(kept_kinds | changed, kept_links) if changed or kept_links else output
 
 
 def _select(
@@ -128,9 +131,13 @@ def _cache_key(step: StepContext, splits: SplitsOutput, kept_kinds: dict[str, Ki
 
 
 def _compute(
-    step: StepContext, splits: Splits, kept_kinds: dict[str, Kind], pending: PendingOutput
+    step: StepContext,
+    splits: Splits,
+    kept_kinds: dict[str, Kind],
+    kept_links: dict[str, Link],
+    pending: PendingOutput,
 ) -> NoSummary:
-    spec = step.spec
+    spec = with_links(step.spec, kept_links)
     columns = splits.columns()
     kinds, pending.warnings = select_features(spec, columns, step.snapshot.earlier_kinds)
     for name, kind in kept_kinds.items():

@@ -10,6 +10,7 @@ _DECAY_MARGIN = 0.05
 
 class TargetPerformance(Record):
     task: str
+    link: str | None = None
     users: int
     rows: int
     metrics: dict[str, Estimate]
@@ -17,7 +18,7 @@ class TargetPerformance(Record):
 
     @property
     def main_metric(self) -> str:
-        return task_named(self.task).performance_metric()
+        return task_named(self.task, self.link).performance_metric()
 
     @property
     def has_decayed(self) -> bool:

@@ -19,6 +19,7 @@ VerdictKind = Literal[
     "worse",
     "too_few_users",
     "no_better_than_constant",
+    "biased",
     "below_floor",
     "incomparable",
 ]
@@ -101,6 +102,7 @@ class TargetEvaluation(Scores):
     """Holds all results for one target. In the inherited scores, every test row has weight 1."""
 
     task: str
+    link: str | None = None
     unlabelled_rows: int
     undefined: dict[str, str]  # metrics left out, with the reason
     #: The scores under other weightings or on other rows. There is always `per_user`. Row weights
@@ -120,7 +122,7 @@ class TargetEvaluation(Scores):
 
     @property
     def task_class(self) -> type[Task]:
-        return task_named(self.task)
+        return task_named(self.task, self.link)
 
     @property
     def gate_scores(self) -> Scores:

@@ -17,10 +17,10 @@ from ..io.column_types.type_inference import TEXT_QUANTITIES, Column
 from ..io.label_encoding import binary_label_map
 from ..io.stats import ColumnStats, Stats, with_moments
 from ..spec import Spec
-from ..spec.columns import Features, Kind
+from ..spec.columns import Features, Kind, Link, Target
 from ..spec.data import Samples
 from ..spec.unused import no_effect
-from ..tasks import Task, has_label
+from ..tasks import Task, choose_link, has_label, task_named
 from .folds import Fold
 from .samples import SampleInput
 from .schema import CategoryFeature, FeatureSchema, NumberFeature
@@ -136,13 +136,39 @@ def fit_schema(
             raise InputError(
                 f"No training row has a value for the target {name!r}. Check the column."
             )
-        fitted = target.task_class.fit(target, columns[name], stats[name], warnings)
+        task = task_named(target.task, _link(spec, target, stats[name]))
+        fitted = task.fit(target, columns[name], stats[name], warnings)
         fitted.interval = target.interval
         for horizon in schema.view.horizons or [None]:
             given = f"{target.given}_{horizon}" if target.given and horizon else target.given
             schema.targets.append(fitted.model_copy(update={"horizon": horizon, "given": given}))
         stats[name] = fitted.complete_stats(stats[name])
     return schema
+
+
+def _link(spec: Spec, target: Target, stats: ColumnStats, live_link: Link | None = None) -> Link:
+    if spec.model.is_custom or target.loss:  # they are promised scores in standard deviations
+        return target.link or "identity"
+    return choose_link(target, stats, live_link)
+
+
+def links_to_keep(spec: Spec, live_links: Mapping[str, Link], stats: Stats) -> dict[str, Link]:
+    """Returns the live model's link for each target that this data alone would narrowly change."""
+    kept: dict[str, Link] = {}
+    for target in spec.targets:
+        column_stats = stats.columns[target.column]
+        link = _link(spec, target, column_stats, live_links.get(target.column))
+        if link != _link(spec, target, column_stats):
+            kept[target.column] = link
+    return kept
+
+
+def with_links(spec: Spec, links: Mapping[str, Link]) -> Spec:
+    targets = [
+        target.model_copy(update={"link": links.get(target.column, target.link)})
+        for target in spec.targets
+    ]
+    return spec.model_copy(update={"targets": targets})
 
 
 def _kind_from_stats(spec: Spec, kind: Kind, column: Column, stats: ColumnStats) -> Kind:

@@ -14,6 +14,7 @@ from .comparison import FEW_USERS, Comparison, round_up, simple_baselines
 #: It takes this many test users to replace a live model, and as many with a rare label.
 _MIN_USERS = 3
 _LARGEST_TOLERANCE_TO_OFFER = 0.5
+_MAX_EXCESS_BIAS = 0.1  # as a share of the labels' total
 _MAX_REASONS = 3  # each horizon of a forecast is a target, so there may be dozens
 #: Several small shares of the newest rows are looked at, so one must stand out by more than its
 #: 95% margin. This factor makes the margin three standard errors.
@@ -126,6 +127,7 @@ class _TargetRules:
         if "live" not in baselines:
             yield from self._simple_baseline_failures()
         yield from self._newest_rows_failures()
+        yield from self._bias_failures()
 
     def _compare(self, baseline: str, scores: Scores | None = None) -> Comparison:
         scores = scores or self._target.gate_scores
@@ -253,6 +255,31 @@ class _TargetRules:
                     f"there its {comparison.describe()}. Leave the older rows out with "
                     f"data.lookback, or to accept the risk, {_run_with_tolerance(loss)}.",
                 )
+
+    def _bias_failures(self) -> Iterator[Verdict]:
+        """A gain on many small amounts can hide from the loss that the total is far off.
+
+        A season or a trend puts every model's total off, so only the excess over the live model's
+        error counts, or for a first model that over the constant predictor's.
+        """
+        scores = self._target.gate_scores
+        baseline = "live" if "live" in scores.relative_loss else "constant"
+        if baseline in scores.users_compared:  # the live model has trained on the other users
+            scores = self._target.views.get("unseen_by_live", scores)
+        ratio = scores.metrics.get("total_ratio")
+        their_ratio = scores.baselines.get(baseline, {}).get("total_ratio")
+        if ratio is None or their_ratio is None or scores.users < FEW_USERS:
+            return
+        excess = max(ratio.low - 1, 1 - ratio.high) - abs(their_ratio - 1)
+        if excess > max(_MAX_EXCESS_BIAS, self._tolerance):
+            yield _reject(
+                "biased",
+                f"The candidate is biased: its predictions of {self._column} add up to "
+                f"{ratio.value:.0%} of the real total (95% interval: {ratio.low:.0%} to "
+                f"{ratio.high:.0%}), and {self._compare(baseline).baseline_name}'s to "
+                f"{their_ratio:.0%}. Look at the deciles in the report, or to accept the bias, "
+                f"{_run_with_tolerance(excess)}.",
+            )
 
     def _constant_failures(self) -> Iterator[Verdict]:
         comparison, evidence = self._compare("constant"), self._target.evidence

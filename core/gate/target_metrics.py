@@ -47,6 +47,7 @@ def evaluate_target(
     evaluation = TargetEvaluation(
         **dict(unweighted),
         task=target.task,
+        link=target.link,
         unlabelled_rows=test.unlabelled_rows,
         undefined=undefined,
         views=_score_views(target, test, future),

@@ -51,6 +51,8 @@ class Curves(Record):
     calibration: Points = []
     #: Each point is a bin's mean prediction, then its residuals' 10th, 50th and 90th percentiles.
     residuals: list[tuple[float, float, float, float]] = []
+    #: Each point is (the sum of the predictions, the sum of the labels) in a bin of `calibration`.
+    totals: Points = left_out_if_empty([])
     #: The rows are grouped by their expected time to the event, the shortest first.
     survival: list[RiskGroup] = left_out_if_empty([])
 

@@ -12,6 +12,7 @@ from ..store import Store
 from ..tasks import Task, float64_constant
 from .building import build_network
 from .examples import has_any_value, mask_padding
+from .linear_path import LinearPath
 from .networks.events import EventEncoder
 from .networks.interface import Inputs, Shape
 from .preprocess import Preprocess, PreprocessEvents
@@ -67,6 +68,7 @@ class Predictor(nn.Module):
         tasks_read_events = all(target.event_vocabulary() is not None for target in schema.targets)
         if self.shape.events and not model.architecture().reads_events and not tasks_read_events:
             self.event_encoder = EventEncoder(self.shape.events, self.shape.outputs)
+        self.linear_path = _linear_path(inputs, self.shape.outputs)
         self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
 
     def scores(self, inputs: Inputs) -> list[Tensor]:
@@ -84,6 +86,10 @@ class Predictor(nn.Module):
             )
         if self.event_encoder:
             scores = scores + self.event_encoder(inputs.events)
+        if self.linear_path:
+            reads_last_step = self.shape.length and not self.shape.every_step
+            numbers = inputs.numbers[:, -1] if reads_last_step else inputs.numbers
+            scores = scores + self.linear_path(numbers)
         if self.has_prior:
             scores = scores + self.prior
         if len(self._target_widths) == 1:
@@ -143,6 +149,13 @@ class Predictor(nn.Module):
         predictor = cls(Model.model_validate(header["model"], context=STORED), schema)
         predictor.load_state_dict(tensors)
         return predictor.eval()
+
+
+def _linear_path(schema: FeatureSchema, outputs: int) -> LinearPath | None:
+    is_used = [target.HAS_LINEAR_PATH for target in schema.targets for _ in target.head_names]
+    if not schema.numeric or not any(is_used):
+        return None
+    return LinearPath(schema.numeric, is_used + [False] * (outputs - len(is_used)))
 
 
 def _update_has_prior(predictor: Predictor, _incompatible_keys: object = None) -> None:

@@ -26,6 +26,7 @@ from ..runs.step_context import StepContext
 from ..runs.steps import code_version
 from ..runs.task import RunningTask
 from ..spec import Spec
+from ..spec.columns import Link
 from ..spec.schema import OPERATING_SECTIONS
 from ..spec.section import no_effect
 from ..store import Store
@@ -110,6 +111,7 @@ def take_snapshot(
         live_version=live.number if live else None,
         previous_result=None,
         earlier_kinds=find_earlier_kinds(spec, live_bundle, this_run),
+        live_links=_links(live_bundle.schema) if live_bundle else {},
         forgotten=forgotten.digest,
         versions_to_replace=sorted(forgotten.versions),
     )
@@ -135,6 +137,10 @@ def find_earlier_kinds(spec: Spec, live: Bundle | None, this_run: Run) -> dict[s
         except Failure:  # `gc` has removed the run's statistics.
             continue
     return {}
+
+
+def _links(schema: FeatureSchema) -> dict[str, Link]:
+    return {target.column: "log" if target.link else "identity" for target in schema.targets}
 
 
 def _infers_alike(earlier: Spec, spec: Spec) -> bool:

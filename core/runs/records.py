@@ -8,6 +8,7 @@ from ..documents import Document, Record, fingerprint, stored_as
 from ..features.selection import EarlierKind
 from ..io.files import SourceFile
 from ..spec import Spec
+from ..spec.columns import Link
 from ..spec.overrides import flatten_settings
 from ..spec.schema import OPERATING_SECTIONS
 from ..spec.train import LEARNING_RATE_WITH_CUTOFFS
@@ -59,6 +60,7 @@ class Snapshot(Document):
     previous_result: Annotated[PreviousResult | None, stored_as("precedent")]
     #: The kind of each inferred feature in the live model, or else in the last run.
     earlier_kinds: dict[str, EarlierKind] = {}
+    live_links: dict[str, Link] = {}  # of the live model's targets, by column
     forgotten: str = ""  # a hash of the erased users, if there are any
     versions_to_replace: list[int] = []  # They have learned from erased users.
 

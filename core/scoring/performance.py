@@ -71,6 +71,7 @@ def _measure(
             y_pred = scores[target.output_name()].filter(is_labelled)
             targets[target.name] = TargetPerformance(
                 task=target.task,
+                link=target.link,
                 users=rows.n_users,
                 rows=len(numbers),
                 metrics=_estimate(target, y_true[is_labelled], y_pred, rows),

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ..tasks import Task
 
 Kind = Literal["numeric", "binary", "categorical"]
+Link = Literal["identity", "log"]
 Transform = Literal["zscore", "minmax", "robust", "quantile", "signed_log", "clip", "none"]
 Chain = Annotated[list[Transform], OneOrMore]
 
@@ -112,6 +113,12 @@ class Target(Section):
         description="Also predict a range that holds this share of a regression target's labels, "
         "such as 0.9. `predict` then adds `TARGET_low` and `TARGET_high`.",
     )
+    link: Link | None = Field(
+        None,
+        description="With `log`, a regression model learns the logarithm of the mean, which suits "
+        "spend and counts. By default, a skewed target with few or no negative values gets `log`, "
+        "unless the model or the loss is a class of your own.",
+    )
     weight: float = Field(1.0, gt=0, description="The weight of this target in the training loss.")
     loss: ClassPath | None = Field(
         None, description="Your own loss class for this target, as `package.module:Class`."
@@ -140,6 +147,8 @@ class Target(Section):
             tasks = tasks_with_setting(key)
             if tasks and self.task not in tasks and getattr(self, key) is not None:
                 raise ValueError(f"`{key}` applies only to task: {' or '.join(tasks)}. Remove it.")
+        if self.link == "log" and self.loss:
+            raise ValueError("link: log has a loss of its own. Remove either `link` or `loss`.")
         tasks = tasks_with_setting("yes_or_no")
         if self.label and self.label.is_yes_or_no and self.task not in tasks:
             raise ValueError(

@@ -80,6 +80,10 @@ class Task(Record):
     """
 
     NAME: ClassVar[str]
+    #: A subclass that is the same task with another link function names that, such as "log".
+    LINK: ClassVar[str | None] = None
+    #: Whether a linear function of the numeric features' logarithms is added to its scores.
+    HAS_LINEAR_PATH: ClassVar[bool] = False
     #: The optional settings of the spec that apply to this task, such as `interval` or `score`.
     SETTINGS: ClassVar[tuple[str, ...]] = ()
     #: How the target's column is read and summarised, and what it is as a forecast's feature.
@@ -95,6 +99,7 @@ class Task(Record):
 
     column: str
     task: str
+    link: str | None = left_out_if_empty(None)
     source: ColumnType
     #: The constant predictor's output, such as the mean, the positive rate or each class's share.
     constant: list[float]
@@ -265,6 +270,11 @@ class Task(Record):
         """Returns the outputs `low` and `high`, widened by the calibrated `scale`."""
         raise NotImplementedError
 
+    @property
+    def interval_floor(self) -> float:
+        """No scale takes the output `low` below this."""
+        return -np.inf
+
     # Outputs
 
     @property
@@ -359,7 +369,7 @@ class Task(Record):
 
     def can_start_from(self, parent: "Task") -> bool:
         """Says whether the scores of the same target in an earlier model mean what these do."""
-        return parent.task == self.task and parent.given == self.given
+        return type(parent) is type(self) and parent.given == self.given
 
     def why_incomparable(self, live: "Task") -> str | None:
         """Returns a clause if the live model's target of this name predicts something else."""

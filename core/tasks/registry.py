@@ -7,7 +7,10 @@ import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny
 
 from ..errors import did_you_mean
+from ..io.stats import ColumnStats
 from ..metrics.metric import Metric
+from ..spec.columns import Link, Target
+from .amount import Amount, is_amount
 from .base import Task
 from .binary import Binary
 from .multiclass import Multiclass
@@ -19,15 +22,27 @@ TASKS: dict[str, type[Task]] = {
 }
 
 
-def task_named(name: str) -> type[Task]:
+def task_named(name: str, link: str | None = None) -> type[Task]:
+    if (name, link) == (Amount.NAME, Amount.LINK):
+        return Amount
     if name not in TASKS:
         raise ValueError(f"there is no task {name!r}. {did_you_mean(name, TASKS)}")
     return TASKS[name]
 
 
+def choose_link(target: Target, stats: ColumnStats, live_link: Link | None = None) -> Link:
+    """Returns the link that the spec gives a target, or else the one that suits its column."""
+    if target.link:
+        return target.link
+    if target.task != Amount.NAME:
+        return "identity"
+    was_amount = live_link == Amount.LINK if live_link else None
+    return "log" if is_amount(stats, was_amount) else "identity"
+
+
 def _as_its_own_kind(fields: Any) -> Any:
     if isinstance(fields, dict):
-        return task_named(str(fields.get("task"))).model_validate(fields)
+        return task_named(str(fields.get("task")), fields.get("link")).model_validate(fields)
     return fields
 
 
@@ -48,7 +63,8 @@ def headline_metrics(names: Collection[str]) -> list[str]:
     """Picks the few that a short summary shows from the names of one target's metrics."""
     for task in TASKS.values():
         if task.HEADLINE_METRICS[0] in names:
-            return [name for name in (*task.HEADLINE_METRICS, "coverage") if name in names]
+            shown = (*task.HEADLINE_METRICS, "deviance", "total_ratio", "coverage")
+            return [name for name in shown if name in names]
     return list(names)[:2]
 
 

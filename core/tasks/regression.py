@@ -22,7 +22,7 @@ class Regression(ScalarTask):
     """The network learns the standardised label by squared error, and an interval by quantiles."""
 
     NAME = "regression"
-    SETTINGS = ("interval", "score")
+    SETTINGS = ("interval", "score", "link")
     METRICS: ClassVar = {
         "rmse": Metric(
             "RMSE",
@@ -43,6 +43,16 @@ class Regression(ScalarTask):
             "RMSE on a log scale, which is roughly the typical relative error",
             lower_is_better=True,
             power=0.5,
+        ),
+        "deviance": Metric(
+            "Deviance",
+            "a squared error that weighs large amounts less, so that a few do not decide it",
+            lower_is_better=True,
+        ),
+        "total_ratio": Metric(
+            "Total ratio",
+            "the sum of the predictions divided by the sum of the labels; 1 is unbiased",
+            selectable=False,
         ),
         "coverage": Metric(
             "Interval coverage",

@@ -21,6 +21,8 @@ from .devices import allow_tf32
 #: Conformal prediction raises the level by about 1 / users. With very few users, that would make
 #: the intervals useless.
 _MAX_CORRECTION = 0.02
+#: Bounds are measured at a scale so small that none is cut off at its target's `interval_floor`.
+_TRIAL_SCALE = 1 / 64
 
 
 @torch.no_grad()
@@ -69,7 +71,7 @@ def calibrate_intervals(predictor: Predictor, splits: SplitRows, spec: Spec) -> 
     until the interval holds the stated share of the labels of users that were not trained on.
     """
     schema = predictor.schema
-    predictor.interval_scales.fill_(1)
+    predictor.interval_scales.fill_(_TRIAL_SCALE)
     user_pieces, label_pieces, output_pieces = [], [], []
     judged = JudgedRows(splits, spec)
     columns = [spec.data.user, *schema.columns, *judged.columns]
@@ -87,9 +89,12 @@ def calibrate_intervals(predictor: Predictor, splits: SplitRows, spec: Spec) -> 
         y_true = labels[:, schema.target_index(target.name)]
         y_pred, low, high = (outputs[target.output_name(kind)] for kind in ("pred", "low", "high"))
         half_widths = np.where(y_true < y_pred, y_pred - low, high - y_pred)
-        needed_scales = np.abs(y_true - y_pred) / half_widths
+        needed_scales = _TRIAL_SCALE * np.abs(y_true - y_pred) / half_widths
         is_used = np.isfinite(needed_scales)
         if is_used.any():
+            is_out_of_reach = y_true < target.interval_floor
+            needed_scales[is_out_of_reach] = needed_scales[is_used].max()
+            is_used |= is_out_of_reach
             scale = conformal_quantile(needed_scales[is_used], users[is_used], target.interval)
             predictor.interval_scales[index] = scale
 

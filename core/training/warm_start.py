@@ -80,6 +80,13 @@ def warm_start_from(
             parent=parent_tensors.get(name),
             parent_axes=parent_axes.get(name, {}),
         )
+    if child.linear_path and parent.linear_path:
+        _copy_by_name(
+            child=state["linear_path.weight"],
+            child_axes=_linear_path_axes(child, child_names),
+            parent=parent.linear_path.weight,
+            parent_axes=_linear_path_axes(parent, parent_names),
+        )
     _copy_by_name(
         child=state["prior"],
         child_axes={0: Axis(child_names.outputs)},
@@ -88,6 +95,11 @@ def warm_start_from(
     )
     child.load_state_dict(state)
     return child
+
+
+def _linear_path_axes(predictor: Predictor, names: NetworkNames) -> dict[int, Axis]:
+    numeric_features = names.numbers[: len(predictor.shape.percentiles)]
+    return {0: Axis(numeric_features), 1: Axis(names.outputs)}
 
 
 def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) -> None:

@@ -64,6 +64,7 @@ def pool_target(sites: Sequence[TargetEvaluation]) -> TargetEvaluation:
     return TargetEvaluation(
         **dict(pooled),
         task=task,
+        link=sites[0].link,
         unlabelled_rows=sum(site.unlabelled_rows for site in sites),
         undefined={name: why for name, why in undefined.items() if name not in pooled.metrics},
         views=_pool_named_scores([site.views for site in sites], loss_name),
