@@ -16,7 +16,7 @@ from userfold.core.evaluation.results import Scores, TargetEvaluation, Verdict
 from userfold.core.gate.comparison import widen_intervals
 from userfold.core.gate.predictions import TargetPredictions
 from userfold.core.gate.rules import apply_gate
-from userfold.core.gate.target_metrics import bootstrap_scores, gather_evidence
+from userfold.core.gate.target_metrics import bootstrap_scores, compute_scores, gather_evidence
 from userfold.core.spec.evaluation import Gate
 from userfold.core.tasks import Task, task_named
 
@@ -43,6 +43,8 @@ class Scenario(NamedTuple):
     backfilled: float = 0
     #: A first model is compared with a simple baseline, in place of a live model.
     baseline: str = "live"
+    link: str | None = None
+    bias: float = 1  # multiplies the candidate's predictions, after its true change
 
 
 SCENARIOS = {
@@ -59,6 +61,9 @@ SCENARIOS |= {
 SCENARIOS |= {
     "regression, 80% backfilled": Scenario("regression", 12, backfilled=0.8),
     "regression, a first model": Scenario("regression", 12, baseline="last_span"),
+    "spend": Scenario("regression", 1, link="log"),
+    "spend, the candidate 30% too low": Scenario("regression", 1, link="log", bias=0.7),
+    "spend, the candidate 30% too high": Scenario("regression", 1, link="log", bias=1.3),
 }
 
 
@@ -73,8 +78,36 @@ def normal_grid() -> tuple[np.ndarray, np.ndarray]:
     return points, weights / weights.sum()
 
 
+def spend_target() -> Task:
+    task = task_named("regression", "log")
+    return task(column="y", task="regression", link="log", source="number", constant=[1])
+
+
+def mean_spend(log_values: np.ndarray, spread: float) -> np.ndarray:
+    """Returns log-normal values with a mean of 1, from their centred logarithms."""
+    return np.exp(log_values - spread**2 / 2)
+
+
+def draw_spend(means: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Sums a Poisson number of orders, so that most are 0. Larger users order more, and oftener."""
+    orders = random.poisson(means**0.5)
+    return random.gamma(2 * orders, means**0.5 / 2)
+
+
+@cache
+def spend_sample() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns true means, labels and standard errors, from which true losses are estimated."""
+    random = np.random.default_rng(0)
+    means = mean_spend(random.normal(0, SIGNAL, 200_000), SIGNAL)
+    return means, draw_spend(means, random), random.normal(size=len(means))
+
+
 def true_loss(scenario: Scenario, error: float) -> float:
     """Returns the expected loss of a model whose error has this standard deviation."""
+    if scenario.link:
+        means, y_true, errors = spend_sample()
+        y_pred = means * mean_spend(error * errors, error)
+        return float(spend_target().row_losses(y_true, y_pred[:, None]).mean())
     if scenario.task == "regression":
         return (1 + error**2) ** 0.5
     points, weights = normal_grid()
@@ -87,7 +120,7 @@ def true_loss(scenario: Scenario, error: float) -> float:
 @cache
 def model_error(scenario: Scenario, change: float) -> float:
     """Returns the error that makes a model's true loss `change` above the live model's."""
-    errors = np.linspace(0, 2, 1001)
+    errors = np.linspace(0, 0.6, 21) if scenario.link else np.linspace(0, 2, 1001)
     losses = [true_loss(scenario, error) for error in errors]
     return float(np.interp(losses[0] * (1 + ROOM_TO_IMPROVE) * (1 + change), losses, errors))
 
@@ -116,7 +149,14 @@ def draw(
         model: truth + np.where(is_backfilled, old, new) * noise()
         for model, (old, new) in errors.items()
     }
-    if scenario.task == "regression":
+    if scenario.link:
+        y_true, constant, classes = draw_spend(mean_spend(truth, SIGNAL), random), 1.0, []
+        outputs = {
+            model: mean_spend(values, np.hypot(SIGNAL, errors[model][1]))
+            for model, values in outputs.items()
+        }
+        outputs["candidate"] *= scenario.bias
+    elif scenario.task == "regression":
         spread = scenario.noise_spread
         y_true = truth + noise() * random.lognormal(-(spread**2), spread, n_users)[users]
         constant, classes = 0.0, []
@@ -127,8 +167,13 @@ def draw(
         constant, classes = sigmoid(scenario.base_logit + SIGNAL * points) @ weights, ["0", "1"]
     outputs["constant"] = np.full(len(users), constant)
     y_pred = {model: values[:, None] for model, values in outputs.items()}
-    target = task_named(scenario.task)(
-        column="y", task=scenario.task, source="number", constant=[constant], classes=classes
+    target = task_named(scenario.task, scenario.link)(
+        column="y",
+        task=scenario.task,
+        link=scenario.link,
+        source="number",
+        constant=[constant],
+        classes=classes,
     )
     in_holdout = np.zeros(len(users), bool)
     return target, TargetPredictions(users, y_true, y_pred, None, in_holdout, {}, times=times)
@@ -137,6 +182,8 @@ def draw(
 def compare_losses(target: Task, test: TargetPredictions) -> Scores:
     """Leaves out the metrics that the gate does not look at."""
     rows = test.row_weights()
+    if target.link:  # the gate also looks at the totals
+        return compute_scores(target, test, rows)
     user_losses = {
         model: target.loss_per_user(test.y_true, y_pred, rows)
         for model, y_pred in test.y_pred.items()
@@ -149,6 +196,7 @@ def judge(target: Task, test: TargetPredictions, scenario: Scenario) -> Verdict:
     evaluation = TargetEvaluation(
         **dict(compare_losses(target, test)),
         task=target.task,
+        link=target.link,
         unlabelled_rows=0,
         undefined={},
         evidence=gather_evidence(target, test),

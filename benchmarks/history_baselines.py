@@ -1,5 +1,7 @@
 """The hand-made features and the known rules that `history_quality.py` compares with."""
 
+from collections.abc import Iterable
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -55,13 +57,20 @@ def last_ten_mean(events: pd.DataFrame, examples: pd.DataFrame) -> pd.Series:
 
 
 def bg_nbd_forecast(purchase_days: pd.DataFrame, cutoff: pd.Timestamp, weeks: int) -> pd.Series:
-    """Returns each customer's expected purchases, by equation 10 of Fader, Hardie and Lee, 2005."""
-    r, alpha, a, b = 0.243, 4.414, 0.793, 2.426  # as fitted there, to this data
+    """Returns each customer's expected purchases, with the published parameters for CDNOW."""
     times = purchase_days[purchase_days.time < cutoff].groupby("user").time
     week = pd.Timedelta(days=7)
     repeats = times.size() - 1
     last = (times.max() - times.min()) / week
     age = (cutoff - pd.Timedelta(days=1) - times.min()) / week
+    return bg_nbd_purchases([0.243, 4.414, 0.793, 2.426], repeats, last, age, weeks)
+
+
+def bg_nbd_purchases(
+    parameters: Iterable[float], repeats: pd.Series, last: pd.Series, age: pd.Series, weeks: float
+) -> pd.Series:
+    """Returns the expected purchases, by equation 10 of Fader, Hardie and Lee, 2005."""
+    r, alpha, a, b = parameters
     end = alpha + age + weeks
     series = hyp2f1(r + repeats, b + repeats, a + b + repeats - 1, weeks / end)
     if_alive = (

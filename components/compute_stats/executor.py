@@ -106,7 +106,7 @@ def _fit_with_earlier_kinds(step: StepContext, rows: Splits) -> StatsOutput:
         return output
     stats = output.load_stats(step.store)
     changed = kinds_to_keep(earlier_kinds, output.load_schema(step.store), stats)
-    kept_links = links_to_keep(step.spec, live_links, stats)
+    kept_links = links_to_keep(step.spec, live_links, stats.columns)
     return fit(kept_kinds | changed, kept_links) if changed or kept_links else output
 
 

@@ -158,6 +158,9 @@ class Lead(NamedTuple):
 class FeatureSchema(Document):
     """Everything that is needed to turn a table into a model's inputs and labels."""
 
+    #: Only a schema whose target has a link has format 2, so that others keep their hash.
+    FORMAT = 2
+
     numeric: list[NumberFeature]
     binary: list[NumberFeature]
     categorical: list[CategoryFeature]

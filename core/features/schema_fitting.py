@@ -139,6 +139,8 @@ def fit_schema(
         task = task_named(target.task, _link(spec, target, stats[name]))
         fitted = task.fit(target, columns[name], stats[name], warnings)
         fitted.interval = target.interval
+        if fitted.link:
+            schema.format = FeatureSchema.FORMAT
         for horizon in schema.view.horizons or [None]:
             given = f"{target.given}_{horizon}" if target.given and horizon else target.given
             schema.targets.append(fitted.model_copy(update={"horizon": horizon, "given": given}))
@@ -152,11 +154,13 @@ def _link(spec: Spec, target: Target, stats: ColumnStats, live_link: Link | None
     return choose_link(target, stats, live_link)
 
 
-def links_to_keep(spec: Spec, live_links: Mapping[str, Link], stats: Stats) -> dict[str, Link]:
+def links_to_keep(
+    spec: Spec, live_links: Mapping[str, Link], stats: Mapping[str, ColumnStats]
+) -> dict[str, Link]:
     """Returns the live model's link for each target that this data alone would narrowly change."""
     kept: dict[str, Link] = {}
     for target in spec.targets:
-        column_stats = stats.columns[target.column]
+        column_stats = stats[target.column]
         link = _link(spec, target, column_stats, live_links.get(target.column))
         if link != _link(spec, target, column_stats):
             kept[target.column] = link

@@ -89,7 +89,7 @@ class Predictor(nn.Module):
         if self.linear_path:
             reads_last_step = self.shape.length and not self.shape.every_step
             numbers = inputs.numbers[:, -1] if reads_last_step else inputs.numbers
-            scores = scores + self.linear_path(numbers)
+            scores = self.linear_path(scores, numbers)
         if self.has_prior:
             scores = scores + self.prior
         if len(self._target_widths) == 1:

@@ -139,8 +139,8 @@ class Amount(Regression):
 
         spread = prediction.abs() / float64_constant(self.std, prediction) + _SMALLEST_SPREAD
         outputs = super().predict_interval(prediction, bounds, scale * spread.float())
-        floor = torch.minimum(float64_constant(self.lowest_bound, prediction), prediction)
-        return outputs | {"low": torch.maximum(outputs["low"], floor)}
+        low, floor = outputs["low"], float64_constant(self.lowest_bound, prediction)
+        return outputs | {"low": torch.where(prediction > floor, torch.maximum(low, floor), low)}
 
     @property
     def interval_floor(self) -> float:

@@ -272,7 +272,7 @@ class Task(Record):
 
     @property
     def interval_floor(self) -> float:
-        """No scale takes the output `low` below this."""
+        """Where the prediction is above this, no scale takes the output `low` below it."""
         return -np.inf
 
     # Outputs

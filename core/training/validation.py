@@ -92,7 +92,7 @@ def calibrate_intervals(predictor: Predictor, splits: SplitRows, spec: Spec) -> 
         needed_scales = _TRIAL_SCALE * np.abs(y_true - y_pred) / half_widths
         is_used = np.isfinite(needed_scales)
         if is_used.any():
-            is_out_of_reach = y_true < target.interval_floor
+            is_out_of_reach = (y_true < target.interval_floor) & (y_pred > target.interval_floor)
             needed_scales[is_out_of_reach] = needed_scales[is_used].max()
             is_used |= is_out_of_reach
             scale = conformal_quantile(needed_scales[is_used], users[is_used], target.interval)

@@ -16,6 +16,7 @@ from ..features.calendar import CALENDAR_PARTS
 from ..features.schema import FeatureSchema, NumberFeature
 from ..features.transforms import apply_transform
 from ..io.stats import ColumnStats, Stats
+from ..nn.linear_path import LinearPath
 from ..nn.networks.axes import AxesByParameter, Axis, Names, NetworkNames, name_pairs
 from ..nn.networks.interface import UNKNOWN_SLOT
 from ..nn.predictor import Predictor
@@ -81,12 +82,7 @@ def warm_start_from(
             parent_axes=parent_axes.get(name, {}),
         )
     if child.linear_path and parent.linear_path:
-        _copy_by_name(
-            child=state["linear_path.weight"],
-            child_axes=_linear_path_axes(child, child_names),
-            parent=parent.linear_path.weight,
-            parent_axes=_linear_path_axes(parent, parent_names),
-        )
+        _copy_linear_path(child.linear_path, child_names, parent.linear_path, parent_names)
     _copy_by_name(
         child=state["prior"],
         child_axes={0: Axis(child_names.outputs)},
@@ -97,9 +93,17 @@ def warm_start_from(
     return child
 
 
-def _linear_path_axes(predictor: Predictor, names: NetworkNames) -> dict[int, Axis]:
-    numeric_features = names.numbers[: len(predictor.shape.percentiles)]
-    return {0: Axis(numeric_features), 1: Axis(names.outputs)}
+def _copy_linear_path(
+    child: LinearPath, child_names: NetworkNames, parent: LinearPath, parent_names: NetworkNames
+) -> None:
+    child_outputs, parent_outputs = Axis(child_names.outputs), Axis(parent_names.outputs)
+    _copy_by_name(child.bias, {0: child_outputs}, parent.bias, {0: parent_outputs})
+    _copy_by_name(
+        child=child.weight,
+        child_axes={0: Axis(child_names.numbers[: len(child.weight)]), 1: child_outputs},
+        parent=parent.weight * (parent.weight_scale / child.weight_scale),
+        parent_axes={0: Axis(parent_names.numbers[: len(parent.weight)]), 1: parent_outputs},
+    )
 
 
 def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) -> None:

@@ -18,7 +18,7 @@ from ...components.split_by_user.executor import show_summary
 from ...components.train.executor import TrainStep
 from ...core.errors import Failure, InputError, first_few
 from ...core.features.schema import FeatureSchema
-from ...core.features.schema_fitting import fit_features
+from ...core.features.schema_fitting import fit_features, links_to_keep, with_links
 from ...core.gate.decision import TestScores
 from ...core.inference.bundle import Bundle
 from ...core.io.column_types.type_inference import Column
@@ -162,7 +162,7 @@ def run_federation(spec: Spec, store: str, run_id: str, force: bool, transport: 
 
     with running_step("compute-stats", inputs) as step:
         stats = reuse_or_compute(
-            step, splits, lambda pending: _pool_and_fit(spec, descriptions, sites, splits, pending)
+            step, splits, lambda pending: _pool_and_fit(step, descriptions, sites, splits, pending)
         )
         should_train = run_preflight(step, splits, stats, report=None)
         step.finish(stats)
@@ -233,13 +233,13 @@ def _add_up_sizes(descriptions: list[SiteDescription]) -> SplitSummary:
 
 
 def _pool_and_fit(
-    spec: Spec,
+    step: StepContext,
     descriptions: list[SiteDescription],
     sites: Sites,
     splits: SplitsOutput,
     pending: PendingOutput,
 ) -> NoSummary:
-    kinds = descriptions[0].kinds
+    spec, kinds = step.spec, descriptions[0].kinds
     columns, stats = {}, {}
     for name in descriptions[0].stats:
         columns[name] = _common_column(name, descriptions)
@@ -256,6 +256,7 @@ def _pool_and_fit(
 
     train_size = splits.summary.splits["train"]
     size = (train_size.users, train_size.rows)
+    spec = with_links(spec, links_to_keep(spec, step.snapshot.live_links, stats))
     schema = fit_features(spec, kinds, columns, stats, size, sum_labels, pending.warnings)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)
 

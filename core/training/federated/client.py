@@ -33,6 +33,8 @@ class Update(NamedTuple):
 def get_weights(predictor: Predictor) -> Weights:
     """Copies the tensors that are exchanged. Preprocessing is fixed before the first round."""
     state = predictor.network.state_dict(prefix="network.") | {"prior": predictor.prior}
+    if predictor.linear_path:
+        state |= predictor.linear_path.state_dict(prefix="linear_path.")
     return {name: value.clone() for name, value in state.items() if value.is_floating_point()}
 
 
@@ -59,7 +61,7 @@ class LocalSteps:
     ) -> None:
         adjust = None
         if self._proximal:
-            parameters = list(network.parameters())
+            parameters = optimizer.param_groups[0]["params"]
             server_values = [parameter.detach().clone() for parameter in parameters]
             adjust = partial(self._add_proximal_gradients, parameters, server_values)
         for batch in batches:

@@ -73,6 +73,9 @@ def with_dates_and_windows(job, **sections):
 #: For each task and each kind of input, what writes a job with it.
 JOBS = {
     "regression": with_target(TABLE, task="regression", interval=0.8),
+    "amount": with_target(
+        TABLE.assign(y=TABLE.y - 85), task="regression", interval=0.8, link="log"
+    ),
     "binary": with_target(for_task("binary"), task="binary"),
     "multiclass": with_target(for_task("multiclass"), task="multiclass"),
     "time_to_event": with_target(
