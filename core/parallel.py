@@ -3,7 +3,7 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -39,6 +39,9 @@ def in_threads(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Result]:
     """Maps `work` over `items` in threads, in order, running at most `workers` items ahead."""
+    if isinstance(items, Sized) and len(items) == 1:  # A thread would only add to the latency.
+        yield from map(work, items)
+        return
     workers = workers or min(available_cores(), _MAX_WORKERS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:

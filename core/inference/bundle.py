@@ -156,8 +156,8 @@ class Bundle:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = available_cores()
-        # Otherwise its threads go on spinning after each call, and use up a pod's CPU quota.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Otherwise its threads spin while they wait, which uses up a pod's CPU quota.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3  # errors only
         model = self.read(name)
         try:

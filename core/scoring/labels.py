@@ -1,5 +1,6 @@
 """Looks up the labels of scored rows in today's training data."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +33,7 @@ class LabelLookup:
         self._spec = spec
         self._store = store
         self._tables: dict[tuple[str, ...], InputTable] = {}
+        self._kept_chunks: dict[tuple[str, ...], list[pa.Table]] = {}
 
     def labels(self, pending: PendingLabels, scores: pa.Table) -> np.ndarray:
         """Returns [rows, targets] labels, with NaN where there is none yet."""
@@ -43,7 +45,7 @@ class LabelLookup:
         return self._from_rows(pending.label_schema, ids, examples)
 
     def is_large(self) -> bool:
-        return sum(part.rows for part in self._open([]).source.parts) > _MAX_ROWS_AT_ONCE
+        return _count_rows(self._open([])) > _MAX_ROWS_AT_ONCE
 
     def is_lost(self, pending: PendingLabels, scores: pa.Table) -> bool:
         """Says whether the log has lost rows from each label's span."""
@@ -89,10 +91,10 @@ class LabelLookup:
         table = self._open(columns)
         router = user_router(table, ids)
         # A label's span can hold much of a large log, so its users are taken a share at a time.
-        shares = 1 + sum(part.rows for part in table.source.parts) // _MAX_ROWS_AT_ONCE
+        shares = 1 + _count_rows(table) // _MAX_ROWS_AT_ONCE
         y_true = np.full((len(examples), schema.label_width), np.nan)
         for share in range(shares):
-            rows = _read(table, ids, cutoff, cutoff + max(spans), share, shares)
+            rows = self._read(table, ids, cutoff, cutoff + max(spans), share, shares)
             log = as_events(table, rows, router(rows[table.keys.user]))
             own = np.flatnonzero(examples.groups % shares == share)
             own = own[np.argsort(examples.groups[own])]
@@ -111,7 +113,11 @@ class LabelLookup:
             raise InputError("a forecast is matched to its label only by user and data.time.")
         table = self._open(schema.label_columns)
         end = np.inf if horizon else np.nextafter(examples.times.max(), np.inf)
-        rows = _read(table, ids, examples.times.min(), end) if has_times else _read(table, ids)
+        rows = (
+            self._read(table, ids, examples.times.min(), end)
+            if has_times
+            else self._read(table, ids)
+        )
         events = as_events(table, rows, user_router(table, ids)(rows[table.keys.user]))
         labels = schema.labels(events.table) if len(events) else np.zeros((0, schema.label_width))
         labels[events.timeline.times > self._coverage.end] = np.nan
@@ -125,32 +131,46 @@ class LabelLookup:
         y_true[wanted.duplicated(keep=False)] = np.nan
         return y_true
 
+    def _read(
+        self,
+        table: InputTable,
+        ids: pa.Array,
+        start: float = -np.inf,
+        end: float = np.inf,
+        share: int = 0,
+        shares: int = 1,
+    ) -> pa.Table:
+        """Returns the rows with `start <= time < end` of one share of the users."""
+        router, pieces = user_router(table, ids), [table.empty()]
+        for rows in self._chunks(table):
+            times = table.times(rows)
+            rows = rows.filter((times >= start) & (times < end))
+            users = router(rows[table.keys.user])
+            pieces.append(rows.filter((users >= 0) & (users % shares == share)))
+        return pa.concat_tables(pieces).combine_chunks()
 
-def _read(
-    table: InputTable,
-    ids: pa.Array,
-    start: float = -np.inf,
-    end: float = np.inf,
-    share: int = 0,
-    shares: int = 1,
-) -> pa.Table:
-    """Returns the rows with `start <= time < end` of one share of the users."""
-    router, pieces = user_router(table, ids), [table.empty()]
-    for part in table.source.parts:
-        for rows in table.read(part):
-            users, times = router(rows[table.keys.user]), table.times(rows)
-            is_wanted = (users >= 0) & (users % shares == share) & (times >= start) & (times < end)
-            pieces.append(rows.filter(is_wanted))
-    return pa.concat_tables(pieces).combine_chunks()
+    def _chunks(self, table: InputTable) -> Iterable[pa.Table]:
+        """Every set of scores needs the rows, so they are read only once if they fit in memory."""
+        chunks = (rows for part in table.source.parts for rows in table.read(part))
+        if _count_rows(table) > _MAX_ROWS_AT_ONCE:
+            return chunks
+        key = tuple(table.columns)
+        if key not in self._kept_chunks:
+            self._kept_chunks[key] = list(chunks)
+        return self._kept_chunks[key]
+
+
+def _count_rows(table: InputTable) -> int:
+    return sum(part.rows for part in table.source.parts)
 
 
 def without_known_labels(
-    spec: Spec, pending: PendingLabels, scores: pa.Table | None, store: str
+    lookup: LabelLookup, pending: PendingLabels, scores: pa.Table | None
 ) -> pa.Table:
     """Keeps the scores that are real predictions: a model may have trained on a known label."""
     if scores is None:
         return pa.table({})
-    labels = LabelLookup(spec, store).labels(pending, scores)
+    labels = lookup.labels(pending, scores)
     is_pending = np.isnan(labels).all(axis=1)
     if pending.labels:
         return scores.filter(is_pending)

@@ -11,7 +11,6 @@ from ..evaluation.results import Estimate
 from ..io.writing import from_parquet
 from ..metrics.weighting import RowWeights, point_estimates
 from ..registry.score_sets import PENDING_USER, PendingLabels, ScoreSet, ScoreSets
-from ..spec import Spec
 from ..tasks import Task, has_label
 from .labels import LabelLookup
 
@@ -20,11 +19,11 @@ _MIN_USERS = 10
 _SETS_REVISITED_IF_LARGE = 4
 
 
-def measure_performance(spec: Spec, sets: ScoreSets) -> list[str]:
+def measure_performance(sets: ScoreSets, lookup: LabelLookup) -> list[str]:
     """Stores the performance of each set whose labels are new or changed, and returns warnings."""
     measured = {record.scores: record for record in sets.performance()}
     older = list(measured)[:-_SETS_REVISITED_IF_LARGE]
-    lookup, warnings = LabelLookup(spec, sets.store.root), []
+    warnings = []
     for score_set in sets.all():
         if score_set.id in older and lookup.is_large():
             continue

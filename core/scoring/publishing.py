@@ -29,7 +29,7 @@ from ..runs.run import ScoringRun
 from ..spec import Spec
 from ..spec.durations import NEWEST
 from .checks import check_ids, check_inputs, check_log_end, check_scores
-from .labels import without_known_labels
+from .labels import LabelLookup, without_known_labels
 from .performance import measure_performance
 from .sampling import SamplingMonitor, ScoreSamples
 
@@ -49,14 +49,15 @@ def score_with_live_model(spec: Spec, this_run: ScoringRun, as_of: str | None) -
         )
     add_import_path(spec.code)
     sets = ScoreSets(this_run.store, spec.name)
-    result = _Publication(spec, registry, version, this_run.id, as_of).run()
+    labels = LabelLookup(spec, this_run.store.root)
+    result = _Publication(spec, registry, version, this_run.id, as_of, labels).run()
     if alert := registry.erasure_alert():
         result.warnings.append(alert)
     is_log_scored = not example_kind(spec).one_per_row and not spec.scoring.path
     is_log_doubtful = result.outcome == "stopped" and is_log_scored
     try:
         if not is_log_doubtful:
-            result.warnings += measure_performance(spec, sets)
+            result.warnings += measure_performance(sets, labels)
     except InputError as error:  # the scores are good without it
         result.warnings.append(f"Earlier scores were not compared with their labels: {error}")
     result.performance = sets.performance()
@@ -70,13 +71,20 @@ class _Publication:
     """One set of scores, from opening the input to becoming the newest set."""
 
     def __init__(
-        self, spec: Spec, registry: Registry, version: Version, set_id: str, as_of: str | None
+        self,
+        spec: Spec,
+        registry: Registry,
+        version: Version,
+        set_id: str,
+        as_of: str | None,
+        labels: LabelLookup,
     ) -> None:
         self._spec = spec
         self._registry = registry
         self._version = version
         self._id = set_id
         self._as_of = as_of
+        self._labels = labels
         self._sets = sets = ScoreSets(registry.store, spec.name)
         self._bundle = bundle = registry.bundle(version.number)
         self._one_per_row = example_kind(bundle.spec()).one_per_row
@@ -200,7 +208,7 @@ class _Publication:
         )
         sample = self._samples.of_users()
         try:
-            rows = without_known_labels(self._spec, pending, sample, sets.store.root)
+            rows = without_known_labels(self._labels, pending, sample)
         except InputError as error:
             warnings.append(f"These scores will not be compared with their labels: {error}")
             return

@@ -135,7 +135,10 @@ class TextFile:
 
 def _lines_outside_quotes(characters: np.ndarray, line_ends: np.ndarray) -> int:
     """Returns how many lines can be cut off without splitting a quoted cell."""
-    quotes_before = np.searchsorted(np.flatnonzero(characters == ord('"')), line_ends)
+    is_quote = characters == ord('"')
+    if len(line_ends) and np.count_nonzero(is_quote[: line_ends[-1]]) % 2 == 0:  # the usual case
+        return len(line_ends)
+    quotes_before = np.searchsorted(np.flatnonzero(is_quote), line_ends)
     closed_lines = np.flatnonzero(quotes_before % 2 == 0)
     # No cell is longer than a line may be, so a quote that stays open for longer is a stray one.
     if len(closed_lines) and len(characters) - line_ends[closed_lines[-1]] <= _MAX_LINE_BYTES:
