@@ -150,6 +150,8 @@ def _trace(predictor: Predictor | FoldEnsemble, signature: Signature) -> onnx.Mo
             output_names=output_names,
             dynamic_axes={name: {0: "batch"} for name in input_names + output_names},
             opset_version=_OPSET,
+            # onnxruntime folds them as it loads. Folded here, tabm's weights are ten times larger.
+            do_constant_folding=False,
             dynamo=False,  # the TorchScript exporter is about ten times quicker
         )
     return onnx.load_from_string(buffer.getvalue())
@@ -164,6 +166,11 @@ def mask_ranges(numbers: Any, ranges: list[tuple[float, float]], library: Any) -
     )
     is_inside = (numbers[..., None] >= starts) & (numbers[..., None] < ends)
     return library.where(is_inside.any(-1), library.nan, numbers)
+
+
+def _as_double(column: Tensor) -> Tensor:
+    """A needless cast would be traced too, as one more node for each feature."""
+    return column if column.dtype == torch.float64 else column.double()
 
 
 class _ColumnPredictor(nn.Module):
@@ -187,7 +194,7 @@ class _ColumnPredictor(nn.Module):
             samples = None
             empty = columns[-1][..., :0]
         number_columns = [
-            mask_ranges(feature.mask(column.double(), torch), spec.missing_ranges, torch)
+            mask_ranges(feature.mask(_as_double(column), torch), spec.missing_ranges, torch)
             for feature, spec, column in zip(schema.numbers, self._inputs, columns, strict=False)
         ]
         category_columns = columns[len(schema.numbers) : len(schema.features)]

@@ -27,6 +27,7 @@ _SCORING_BATCH_ROWS = 1024
 _SCORING_BATCH_STEPS = 1 << 14
 _SCORING_BATCH_EVENTS = 1 << 15
 _SCORING_BATCH_OUTPUTS = 1 << 18  # an ensemble holds this many for each of its members
+_SCORING_BATCH_NUMBERS = 1 << 16  # a network may spread each over dozens of bins
 _SCORING_BATCH_SAMPLES = 64
 
 
@@ -279,13 +280,14 @@ class FeatureSchema(Document):
 
     @property
     def scoring_batch_size(self) -> int:
-        """Scoring uses this batch size, at which memory grows with neither windows nor classes."""
+        """Scoring uses this batch size, at which memory does not grow with the model's width."""
         if self.samples:
             return _SCORING_BATCH_SAMPLES
         outputs = sum(target.width for target in self.targets)
         if self.view.every_step:
             outputs *= self.steps
         rows = min(_SCORING_BATCH_STEPS // self.steps, _SCORING_BATCH_OUTPUTS // outputs)
+        rows = min(rows, _SCORING_BATCH_NUMBERS // max(len(self.numeric), 1))
         if self.events:
             rows = min(rows, _SCORING_BATCH_EVENTS // self.events.length)
         return min(max(rows, 1), _SCORING_BATCH_ROWS)

@@ -27,7 +27,7 @@ from .evaluator import TrainedModel
 
 #: Scoring an example costs a third or less of training on it, so this keeps the cost near a tenth.
 _SCORED_PER_TRAINED_EXAMPLE = 0.3
-_MIN_EXAMPLES = 100
+_MIN_EXAMPLES = 100  # of all folds together
 _MAX_EXAMPLES = 20_000
 _MAX_CELLS = 20_000_000
 _ROWS_READ = 200_000  # the examples are drawn from these
@@ -55,7 +55,7 @@ def permutation_importance(
     cells = schema.steps * len(schema.features) + schema.event_cells
     trained = training.history[-1].step * (training.batch_size or 0)
     affordable = min(trained * _SCORED_PER_TRAINED_EXAMPLE / len(schema.features), _MAX_EXAMPLES)
-    count = int(max(min(affordable, _MAX_CELLS / cells) / len(models), _MIN_EXAMPLES))
+    count = max(int(max(min(affordable, _MAX_CELLS / cells), _MIN_EXAMPLES) / len(models)), 2)
 
     # Each entry has the losses of one model's examples, as [targets, examples].
     losses: dict[str | None, list[np.ndarray]] = defaultdict(list)
