@@ -11,7 +11,7 @@ from ..features.schema import Feature, FeatureSchema
 from ..io.stats import ColumnStats
 from ..io.users.user_column import restore_written_ids
 from .bundle import Bundle
-from .onnx_backend import OnnxBackend
+from .onnx_backend import GraphInputs, OnnxBackend
 from .predict import Outputs, Piece
 
 _TYPICAL_PERCENTILES = [12, 37, 62, 87]
@@ -122,9 +122,7 @@ def _reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) 
     for index, feature in enumerate(schema.features):
         shift = np.zeros(piece.size)
         for value, share in _typical_values(feature, bundle.stats.columns[feature.column]).items():
-            replacement = np.full(len(table), value, inputs[feature.column].dtype)
-            changed = inputs | dict.fromkeys(schema.input_names_of(feature.column), replacement)
-            y_pred = backend.run(table, changed)[explained][piece.own_rows]
+            y_pred = _predict_with_value(backend, piece, inputs, feature.column, value, usual)
             shift += share * (y_pred - usual)[predicted]
         effects[:, index] = np.abs(shift)
     if schema.events:
@@ -135,6 +133,29 @@ def _reason_columns(bundle: Bundle, piece: Piece, outputs: Outputs, count: int) 
     titles = pa.array(names, pa.string())
     strongest = np.argsort(-effects, axis=1, kind="stable")[:, :count]
     return {f"reason_{rank}": titles.take(indices) for rank, indices in enumerate(strongest.T, 1)}
+
+
+def _predict_with_value(
+    backend: OnnxBackend,
+    piece: Piece,
+    inputs: GraphInputs,
+    column: str,
+    value: str | float,
+    usual: np.ndarray,
+) -> np.ndarray:
+    """Returns what the `usual` predictions of the first target become with `value` in `column`."""
+    schema, table = backend.schema, piece.table
+    explained = schema.targets[0].output_name()
+    replacement = np.full(len(table), value, inputs[column].dtype)
+    changed = inputs | dict.fromkeys(schema.input_names_of(column), replacement)
+    if schema.view.is_sequence:
+        return backend.run(table, changed)[explained][piece.own_rows]
+    y_pred = usual.copy()
+    rows = np.flatnonzero(inputs[column] != replacement)  # The others have that value already.
+    if len(rows):
+        changed = {name: cells[rows] for name, cells in changed.items()}
+        y_pred[rows] = backend.run(table.take(rows), changed)[explained]
+    return y_pred
 
 
 def _typical_values(feature: Feature, stats: ColumnStats) -> dict[str | float, float]:
