@@ -341,14 +341,15 @@ class _LateColumns:
         users, times = timeline.groups, timeline.times
         longest_delay = _LONGEST_DELAY if self._coverage.has_dates else (end - times[0]) / 2
         for is_marked in self._marks(column, with_extremes):
+            is_marked_visit = is_marked[self._visits]
             for gain, share, deviance in self._tiers:
-                row = find_vanishing(is_marked[self._visits], times, share, deviance)
+                row = find_vanishing(is_marked_visit, times, share, deviance)
                 if row is None or len(np.unique(users[row:])) < _MIN_USERS / 2:
                     continue
                 if end - times[row] > longest_delay:
                     break  # It has ended for good, as a product or a rule does.
                 if self._predicts(is_marked, gain):
-                    return self._describe(column, is_marked[self._visits], row)
+                    return self._describe(column, is_marked_visit, row)
         return None
 
     def _marks(self, column: str, with_extremes: bool) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -147,8 +148,12 @@ class LogValues:
         sizes = np.log(values[rows])
         # The more that neighbouring values differ, the more it takes to be sure of their median.
         window = max(MIN_ROWS, int((8 * np.median(np.abs(np.diff(sizes)))) ** 2))
-        medians = pd.Series(sizes).rolling(window, center=True, min_periods=window // 2).median()
-        is_off = np.abs(medians.to_numpy() - np.median(sizes)) >= np.log(UNIT_FACTOR)
+        rolling = partial(pd.Series.rolling, window=window, center=True, min_periods=window // 2)
+        usual_size, limit = np.median(sizes), np.log(UNIT_FACTOR)
+        # A rolling median is slow, and can only be off where half of its window's values are.
+        if rolling(pd.Series(np.abs(sizes - usual_size) >= limit)).mean().to_numpy().max() < 0.49:
+            return []
+        is_off = np.abs(rolling(pd.Series(sizes)).median().to_numpy() - usual_size) >= limit
         is_new = self._times[rows] > new_after
         # If the values had that size before, an earlier run has accepted it.
         if not (is_off & is_new).any() or is_off[~is_new][-1:].any():

@@ -220,6 +220,10 @@ class _Sampler:
             is_sampled = hashes < sample.limit
             if self._user and self._forgotten.keys:
                 is_sampled &= ~self._forgotten.includes(table[self._user])
+            # This only saves time: sorting whole rows is slow, and `cut_to` would drop these.
+            lowest = pd.unique(np.sort(hashes[is_sampled])[: 2 * size])
+            if len(lowest) > size:
+                is_sampled &= hashes <= lowest[size]
             rows = np.ones(np.count_nonzero(is_sampled), _ROW)
             rows["hash"], rows["content"] = hashes[is_sampled], contents[is_sampled]
             rows["time"], rows["file"] = times[is_sampled], files[is_sampled]
