@@ -21,7 +21,7 @@ from ..metrics.weighting import (
     row_blocks,
     safe_divide,
 )
-from ..tasks import Task, first_numbers
+from ..tasks import Task
 from .predictions import TargetPredictions
 
 _MAX_CONFUSION_CLASSES = 50
@@ -261,7 +261,7 @@ _MAX_ROWS = 200_000  # for the test of association, which needs far fewer
 
 def gather_evidence(target: Task, test: TargetPredictions) -> Evidence:
     rows, sample = test.row_weights(), _sample(len(test.y_true))
-    all_labels = first_numbers(test.y_true)
+    all_labels = target.outcomes(test.y_true)
     labels, counts = np.unique(all_labels[sample], return_counts=True)
     usual_label = labels[counts.argmax()]
     is_known_class = 0 <= usual_label < len(target.classes)

@@ -1,6 +1,6 @@
 """A task is a kind of target. Each kind is one file here, and no other code tells them apart."""
 
-from .base import Task, first_numbers, float64_constant, has_label
+from .base import Task, float64_constant, has_label
 from .registry import (
     TASKS,
     FittedTarget,
@@ -18,7 +18,6 @@ __all__ = [
     "Task",
     "all_metrics",
     "choose_link",
-    "first_numbers",
     "float64_constant",
     "has_label",
     "headline_metrics",

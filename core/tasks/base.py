@@ -332,6 +332,10 @@ class Task(Record):
         compute = mean_function(rows, lambda values: {"mean": values}, losses)
         return lambda counts: {self.GATE_LOSS.metric: compute(counts)["mean"] ** self.gate_power()}
 
+    def outcomes(self, y_true: np.ndarray) -> np.ndarray:
+        """Returns a number for each label. The gate needs a few users whose numbers are unusual."""
+        return first_numbers(y_true)
+
     def follows_labels(self, users: np.ndarray, y_true: np.ndarray, y_pred: np.ndarray) -> bool:
         """Tests whether predictions match labels clearly better than shuffled ones would."""
         return False

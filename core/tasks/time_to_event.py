@@ -342,6 +342,11 @@ class TimeToEvent(ScalarTask):
         rmse = time_rmse_function(*_split(y_true), expected, self.edges[-1], rows)
         return lambda counts: concordance(counts) | rmse(counts)
 
+    def outcomes(self, y_true: np.ndarray) -> np.ndarray:
+        """Rows without an event are all alike, however long they were followed."""
+        times, observed = _split(y_true)
+        return np.where(observed & (times <= self.edges[-1]), times, np.inf)
+
     def follows_labels(self, users: np.ndarray, y_true: np.ndarray, y_pred: np.ndarray) -> bool:
         """A row's label here is how many fewer events it had than the constant expects of it."""
         times, observed = _split(y_true)

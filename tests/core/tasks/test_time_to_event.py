@@ -186,6 +186,17 @@ def test_briefly_followed_rows_pass_the_checks_but_another_unit_does_not(job):
     assert_names(stopped.reason, "'y'", "units")
 
 
+def test_nothing_is_promoted_if_no_test_user_has_the_event(job):
+    table = patients(600)
+    job.write(table, targets=[DIED]).run(until="split-by-user")
+    table.loc[table.user.isin(job.users()["test"]), "died"] = False
+    result = job.write(
+        table, targets=[DIED], train={"epochs": None, "federated": {"rounds": 2}}
+    ).run()
+    assert result.verdict == "too_few_users" and "none of" in result.reason
+    assert "concordance" in job.evaluation().undefined
+
+
 def expected_labels(log, examples, end):
     sales = log[log.kind == "sale"].assign(sold=lambda rows: rows["at"])
     examples = examples.assign(at=examples["at"].astype(sales["at"].dtype)).sort_values("at")
