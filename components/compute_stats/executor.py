@@ -5,8 +5,10 @@ from typing import Any
 
 from ...core.checks.leakage import leakage_warnings, sample_training_rows
 from ...core.checks.trainability import require_trainable_data
+from ...core.examples.definitions import Derivation
 from ...core.examples.event_fitting import fit_events
 from ...core.examples.windows import Windows, fit_time_step
+from ...core.features.schema import FeatureSchema
 from ...core.features.schema_fitting import (
     fit_features,
     fit_fold,
@@ -161,6 +163,8 @@ def _compute(
         schema.samples = measure_samples(spec.data.samples, splits)
     sample = sample_training_rows(splits, [spec.data.user, *schema.columns])
     derivation = splits.output.load_derivation(step.store)
+    if derivation:
+        _find_past_totals(spec, derivation, schema)
     sequence = derivation.events if derivation else None
     if sequence:
         schema.events = fit_events(spec, sequence, schema, splits)
@@ -179,3 +183,12 @@ def _compute(
             fold_schema.events = fit_events(spec, sequence, fold_schema, fold_rows, schema.events)
         StatsOutput.write(pending, fold_stats, fold_schema, fold)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)
+
+
+def _find_past_totals(spec: Spec, derivation: Derivation, schema: FeatureSchema) -> None:
+    labels = {target.column: target.label for target in spec.targets}
+    for target in schema.targets:
+        if target.HAS_LINEAR_PATH and (label := labels[target.column]):
+            target.past_totals = [
+                feature.name for feature in derivation.features if feature.is_past_total_of(label)
+            ]

@@ -9,6 +9,7 @@ from pydantic import model_validator
 from ..documents import Document, Record
 from ..features.parse_options import ColumnOptions
 from ..spec.durations import parse_duration
+from ..spec.history import Label
 from .period import Periods
 from .views import EVENTS, EVENTS_TITLE
 
@@ -76,6 +77,17 @@ class DerivedFeature(Record):
     def reads(self, table: str, column: str) -> bool:
         columns = (self.column, self.same, self.where[0] if self.where else None)
         return table == self.table and column in columns
+
+    def is_past_total_of(self, label: Label) -> bool:
+        """Says whether the feature adds up in the past what the label adds up in the future."""
+        if self.table != MAIN or self.aggregate not in ("sum", "count"):
+            return False
+        if (self.aggregate, self.column) != (label.aggregate, label.of):
+            return False
+        if self.where is None:
+            return not label.where
+        column, value = self.where
+        return value.casefold() in map(str.casefold, label.where.get(column, []))
 
     def named_labels(self) -> list[tuple[str, str]]:
         """Returns the categories that the feature looks for, each with its column."""

@@ -1,14 +1,18 @@
-"""The linear path adds a weighted sum of the numeric features' logarithms to a network's scores.
+"""The linear path lets a score under a log link go on rising, to the very largest users.
 
-Under a log link that is a power law, such as "twice last quarter's spend, twice the next one's".
-It goes on beyond the bins and the range that a network has learned, to the very largest users.
+A network's bins and layers level off where its training rows end. So a weighted sum of the numeric
+features' logarithms is added to its score, which makes the mean a power law of them.
+
+That power is fitted to the many small users, whose past says little, and is too low for the large
+ones, who go on as before. So if the label is a sum or a count of a log, the mean also has a second
+term: a weighted sum of its own past totals, of which the score lets more or less through.
 """
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..features.schema import NumberFeature
+from ..features.schema import FeatureSchema, NumberFeature
 from ..features.transforms import apply_transform
 
 _MIN_SPREAD = 0.25  # so that the logarithm of a feature that hardly varies is not magnified
@@ -16,6 +20,7 @@ _MIN_SPREAD = 0.25  # so that the logarithm of a feature that hardly varies is n
 #: few. These factors let the path go first, and leave the network only what it cannot explain.
 _PATH_GAIN = 10
 _NETWORK_GAIN = 0.25
+_MAX_SCORE = 30  # keeps its exponential finite and above 0
 
 
 class LinearPath(nn.Module):
@@ -28,9 +33,24 @@ class LinearPath(nn.Module):
     spread: Tensor
     path_gains: Tensor  # for each score; 0 where its target has no linear path
     network_gains: Tensor  # for each score; 1 where its target has no linear path
+    past_shares: Tensor  # [features, scores]: the initial weights of the past totals, or else 0
+    has_past: Tensor  # for each score
 
-    def __init__(self, features: list[NumberFeature], is_used: list[bool]) -> None:
+    def __init__(self, schema: FeatureSchema, outputs: int) -> None:
         super().__init__()
+        features = schema.numeric
+        is_used = [False] * outputs
+        past_shares = np.zeros((len(features), outputs))
+        start = 0
+        for target in schema.targets:
+            end = start + len(target.head_names)
+            is_used[start:end] = [target.HAS_LINEAR_PATH] * (end - start)
+            past_shares[:, start] = _past_shares(features, target.past_totals)
+            start = end
+        self._derive("past_shares", torch.from_numpy(past_shares))
+        self._derive("has_past", self.past_shares.any(0), torch.bool)
+        self._reads_past = bool(past_shares.any())
+
         origins = [_origin(feature) for feature in features]
         self._derive("origin", origins)
         self._derive("unit", list(map(_unit, features, origins)))
@@ -42,8 +62,10 @@ class LinearPath(nn.Module):
         typical = self._logarithms(torch.tensor(percentiles[1:] + percentiles[:-1]).float() / 2)
         self._derive("mean", typical.mean(0))
         self._derive("spread", typical.std(0).clamp(min=_MIN_SPREAD))
-        self.weight = nn.Parameter(torch.zeros(len(features), len(is_used)))
-        self.bias = nn.Parameter(torch.zeros(len(is_used)))
+        self.weight = nn.Parameter(torch.zeros(len(features), outputs))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        #: Each is the logarithm of the factor by which training has changed a past total's share.
+        self.past_weight = nn.Parameter(torch.zeros_like(self.weight), self._reads_past)
         self.weight_scale = len(features) ** -0.5  # many features together move a score faster
 
     def _derive(self, name: str, values: list | Tensor, dtype: torch.dtype = torch.float32) -> None:
@@ -55,10 +77,28 @@ class LinearPath(nn.Module):
         return torch.where(self.is_logged, distances.sign() * distances.abs().log1p(), numbers)
 
     def forward(self, network_scores: Tensor, numbers: Tensor) -> Tensor:
-        logarithms = self._logarithms(numbers[..., : self.weight.shape[0]])
-        standardised = (logarithms - self.mean) / self.spread
+        numbers = numbers[..., : self.weight.shape[0]]
+        standardised = (self._logarithms(numbers) - self.mean) / self.spread
         path_scores = standardised @ (self.weight * self.weight_scale) + self.bias
-        return network_scores * self.network_gains + path_scores * self.path_gains
+        scores = network_scores * self.network_gains + path_scores * self.path_gains
+        if not self._reads_past:
+            return scores
+        shares = self.past_shares * (self.past_weight * _PATH_GAIN).exp()
+        past = (numbers - self.origin).relu() @ shares
+        means = scores.clamp(-_MAX_SCORE, _MAX_SCORE).exp() / 2 + 2 * scores.sigmoid() * past
+        return torch.where(self.has_past, means.log(), scores)
+
+
+def _past_shares(features: list[NumberFeature], past_totals: list[str]) -> np.ndarray:
+    """Returns weights that give the past totals equal shares of a sum whose mean is about 1."""
+    shares = np.zeros(len(features))
+    for index, feature in enumerate(features):
+        if feature.column in past_totals and _keeps_its_tail(feature):
+            origin = _origin(feature)
+            # A z-score's mean is 0, and the percentiles miss the part that the largest rows hold.
+            mean = max(np.mean(feature.percentiles[:100]), 0) - origin
+            shares[index] = 1 / mean if mean > 0 else 0
+    return shares / max(np.count_nonzero(shares), 1)
 
 
 def _keeps_its_tail(feature: NumberFeature) -> bool:

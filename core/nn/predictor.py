@@ -68,7 +68,9 @@ class Predictor(nn.Module):
         tasks_read_events = all(target.event_vocabulary() is not None for target in schema.targets)
         if self.shape.events and not model.architecture().reads_events and not tasks_read_events:
             self.event_encoder = EventEncoder(self.shape.events, self.shape.outputs)
-        self.linear_path = _linear_path(inputs, self.shape.outputs)
+        self.linear_path = None
+        if inputs.numeric and any(target.HAS_LINEAR_PATH for target in schema.targets):
+            self.linear_path = LinearPath(inputs, self.shape.outputs)
         self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
 
     def scores(self, inputs: Inputs) -> list[Tensor]:
@@ -149,13 +151,6 @@ class Predictor(nn.Module):
         predictor = cls(Model.model_validate(header["model"], context=STORED), schema)
         predictor.load_state_dict(tensors)
         return predictor.eval()
-
-
-def _linear_path(schema: FeatureSchema, outputs: int) -> LinearPath | None:
-    is_used = [target.HAS_LINEAR_PATH for target in schema.targets for _ in target.head_names]
-    if not schema.numeric or not any(is_used):
-        return None
-    return LinearPath(schema.numeric, is_used + [False] * (outputs - len(is_used)))
 
 
 def _update_has_prior(predictor: Predictor, _incompatible_keys: object = None) -> None:

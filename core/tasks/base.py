@@ -100,6 +100,8 @@ class Task(Record):
     column: str
     task: str
     link: str | None = left_out_if_empty(None)
+    #: With a linear path: the features that hold the label's own sum or count over earlier spans.
+    past_totals: list[str] = left_out_if_empty([])
     source: ColumnType
     #: The constant predictor's output, such as the mean, the positive rate or each class's share.
     constant: list[float]

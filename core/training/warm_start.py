@@ -98,12 +98,11 @@ def _copy_linear_path(
 ) -> None:
     child_outputs, parent_outputs = Axis(child_names.outputs), Axis(parent_names.outputs)
     _copy_by_name(child.bias, {0: child_outputs}, parent.bias, {0: parent_outputs})
-    _copy_by_name(
-        child=child.weight,
-        child_axes={0: Axis(child_names.numbers[: len(child.weight)]), 1: child_outputs},
-        parent=parent.weight * (parent.weight_scale / child.weight_scale),
-        parent_axes={0: Axis(parent_names.numbers[: len(parent.weight)]), 1: parent_outputs},
-    )
+    child_axes = {0: Axis(child_names.numbers[: len(child.weight)]), 1: child_outputs}
+    parent_axes = {0: Axis(parent_names.numbers[: len(parent.weight)]), 1: parent_outputs}
+    rescaled = parent.weight * (parent.weight_scale / child.weight_scale)
+    _copy_by_name(child.weight, child_axes, rescaled, parent_axes)
+    _copy_by_name(child.past_weight, child_axes, parent.past_weight, parent_axes)
 
 
 def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) -> None:
