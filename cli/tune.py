@@ -27,6 +27,9 @@ def tune(
     trials: Annotated[
         int, Option(min=1, help="The number of trials, including those of an earlier search.")
     ] = 20,
+    prune: Annotated[
+        bool, Option(help="Stop a trial early if it is not catching up with the best so far.")
+    ] = True,
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -41,7 +44,7 @@ def tune(
     from ..pipelines.tuning import run_search
 
     with command_progress(notes=False) as listen:
-        study = run_search(job, store, trials, listen)
+        study = run_search(job, store, trials, listen, prune)
     output.parent.mkdir(parents=True, exist_ok=True)
     best = load_spec(spec, [*(overrides or []), *study.best.overrides])
     output.write_text(_portable_yaml(best, output.parent), encoding="utf-8")
@@ -63,7 +66,8 @@ def _print_study(study: "Study", output: Path, as_json: bool) -> None:
     best_number = study.trials.index(study.best) + 1
     if as_json:
         trials = [
-            trial.model_dump(include={"run", "score", "failure"}) | {"overrides": trial.overrides}
+            trial.model_dump(include={"run", "score", "failure", "pruned"})
+            | {"overrides": trial.overrides}
             for trial in study.trials
         ]
         result = {"monitor": study.monitor, "best": best_number, "spec": str(output)}
@@ -73,7 +77,8 @@ def _print_study(study: "Study", output: Path, as_json: bool) -> None:
         {
             "trial": number,
             "run": trial.run or "",
-            f"validation {study.monitor}": trial.failure or format_number(trial.score),
+            f"validation {study.monitor}": trial.failure
+            or ("pruned" if trial.pruned else format_number(trial.score)),
         }
         for number, trial in enumerate(study.trials, 1)
     ]

@@ -3,7 +3,7 @@
 The first trial is the spec as it is, run until training ends. The others are members with other
 hyperparameters, fitted to one loaded dataset. Each is recorded as a run, for `runs compare` and
 `train.resume`. A trial's settings follow from the trials before it, so a killed one resumes from
-its checkpoint.
+its checkpoint. One that cannot catch up with the best so far is pruned.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ from ..core.features.schema import FeatureSchema
 from ..core.io.databases.fetching import fetch_for_training, without_sources
 from ..core.locations import absolute
 from ..core.plugins import add_import_path
-from ..core.progress import Listener
+from ..core.progress import Listener, emit
 from ..core.runs.outputs.model import ModelOutput
 from ..core.runs.outputs.split_reader import Splits
 from ..core.runs.outputs.splits import SplitsOutput
@@ -33,6 +33,7 @@ from ..core.spec import Spec, dump_spec, parse_spec
 from ..core.spec.feasibility import resolve_monitor
 from ..core.store import open_store
 from ..core.training.dataset import Dataset
+from ..core.training.pruning import Curve, Pruned, Pruner, curve_of
 from .local_run.pipelines import run_with_listener
 from .local_run.runner import new_run_id, running_locally
 
@@ -51,6 +52,9 @@ class Trial(Record):
     score: float | None = None
     monitor_value: float | None = None
     failure: str | None = None
+    #: A pruned trial has no score, and its `monitor_value` is only an estimate for the sampler.
+    pruned: bool = False
+    curves: list[Curve] = []  # one for each fold, against which later trials are pruned
 
     def record(self, run: Run, monitor: str) -> None:
         """Takes the scores of the run that has trained this trial."""
@@ -59,6 +63,7 @@ class Trial(Record):
         self.run = run.id
         self.score = model.summary.best_validation()[monitor]
         self.monitor_value = model.summary.best_monitor_value()
+        self.curves = [curve_of(fold.history) for fold in model.summary.folds or [model.summary]]
 
     @property
     def overrides(self) -> list[str]:
@@ -71,11 +76,13 @@ class Study(Document):
 
     @property
     def best(self) -> Trial:
-        scored = [trial for trial in self.trials if trial.monitor_value is not None]
+        scored = [trial for trial in self.trials if trial.score is not None]
         return min(scored, key=lambda trial: trial.monitor_value or 0)
 
 
-def run_search(spec: Spec, location: str, trial_count: int, listener: Listener) -> Study:
+def run_search(
+    spec: Spec, location: str, trial_count: int, listener: Listener, prune: bool = True
+) -> Study:
     """Adds trials to the stored study of this spec and data, until it has `trial_count`."""
     if spec.train.resume:
         raise InputError("tune trains each trial from scratch. Remove train.resume.")
@@ -103,7 +110,14 @@ def run_search(spec: Spec, location: str, trial_count: int, listener: Listener) 
         listener({"kind": "heading", "text": f"Trial {len(study.trials) + 1} of {trial_count}"})
         trial = Trial(parameters=_propose(study, space, spec.train.seed))
         try:
-            trial.record(trials.train(trial.overrides), study.monitor)
+            run, pruned = trials.train(
+                trial.overrides, Pruner(study.best.curves) if prune else None
+            )
+            if pruned:
+                trial.run, trial.pruned = run.id, True
+                trial.monitor_value = (study.best.monitor_value or 0) + pruned.gap
+            else:
+                trial.record(run, study.monitor)
         except InputError as error:  # such as a loss that diverged
             trial.failure = str(error)
         study.trials.append(trial)
@@ -123,14 +137,14 @@ class _TrialTrainer:
         self._listener = listener
         self._dataset = Dataset(Splits(first_run.store, splits))
 
-    def train(self, overrides: list[str]) -> Run:
+    def train(self, overrides: list[str], pruner: Pruner | None) -> tuple[Run, Pruned | None]:
         spec = parse_spec(dump_spec(self._first_run.snapshot.spec), overrides)
         run = Run(self._first_run.store, spec.name, new_run_id())
         with running_locally(spec, run.id, self._listener) as local_run:
-            local_run.call(self._train, run, spec)
-        return run
+            pruned = local_run.call(self._train, run, spec, pruner)
+        return run, pruned
 
-    def _train(self, run: Run, spec: Spec) -> None:
+    def _train(self, run: Run, spec: Spec, pruner: Pruner | None) -> Pruned | None:
         with running_task(ModelOutput.STEP) as task:
             task.join(run)
             add_import_path(spec.code)
@@ -143,9 +157,23 @@ class _TrialTrainer:
             for name in STEPS[: STEPS.index(ModelOutput.STEP)]:
                 if record := self._first_run.last_record(name):
                     run.add_task_record(name, record.model_copy(update=_REUSED))
-            step.finish(TrainStep(step, dataset=self._dataset).run(self._splits, self.stats))
+            trainer = TrainStep(step, dataset=self._dataset, pruner=pruner)
+            try:
+                step.finish(trainer.run(self._splits, self.stats))
+            except Pruned as pruned:
+                reason = f"It was a trial of `userfold tune`, and was {pruned}."
+                run.write_outcome(RunOutcome(kind="stopped", reason=reason))
+                emit(
+                    "done",
+                    f"{step.name} ({pruned})",
+                    step=step.name,
+                    how=str(pruned),
+                    run=run.folder,
+                )
+                return pruned.with_traceback(None)  # which would keep the model in memory
             reason = "It was a trial of `userfold tune`, which ends after training."
             run.write_outcome(RunOutcome(kind="stopped", reason=reason))
+            return None
 
 
 def _propose(study: Study, space: dict[str, BaseDistribution], seed: int) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from ...core.runs.step_context import StepContext, running_step
 from ...core.runs.steps import Artifact, write_artifact
 from ...core.spec import Spec
 from ...core.spec.feasibility import require_gpus_are_used
+from ...core.training.pruning import Pruner
 from .request import TrainRequest, choose_parent, collect_result
 
 if TYPE_CHECKING:
@@ -106,6 +107,9 @@ class TrainStep:
     image: str = ""  # of the other nodes' pods
     dataset: "Dataset | None" = None  # if the caller has loaded the splits already
     remote_clients: "Callable[[Predictor], Clients] | None" = None
+    pruner: Pruner | None = (
+        None  # it ends a hopeless trial of `tune`, if that trains in one process
+    )
 
     def run(self, splits: SplitsOutput, stats: StatsOutput) -> ModelOutput:
         rule = splits.summary.fold_rule
@@ -161,7 +165,7 @@ class TrainStep:
         Otherwise it trains none, so that each fold is stored as soon as it is done.
         """
         step = self.step
-        if not step.spec.train.cuda_graph or self.nodes > 1:
+        if not step.spec.train.cuda_graph or self.nodes > 1 or self.pruner:
             return {}
         missing = [
             job
@@ -184,6 +188,8 @@ class TrainStep:
         write = trained.write if trained else partial(self._train, job.request)
         output = step.reuse_or_make(ModelOutput, job.cache_key, write)
         summary = output.summary
+        if self.pruner:
+            self.pruner.finish_fold(summary.history)
         best = f"{summary.unit} {summary.best_epoch} of {summary.epochs}"
         emit("note", f"{summary.model.name} on {summary.device}: kept {best}")
         if summary.warm_started:
@@ -215,7 +221,11 @@ class TrainStep:
             train_in_processes(request, NodePlacement(processes))
             return collect_result(step, request, pending)
         [model] = train_models(
-            step, [request], dataset=self.dataset, remote_clients=self.remote_clients
+            step,
+            [request],
+            dataset=self.dataset,
+            remote_clients=self.remote_clients,
+            pruner=self.pruner,
         )
         return model.write(pending)
 

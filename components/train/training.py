@@ -18,6 +18,7 @@ from ...core.training.devices import SINGLE_PROCESS, Ranks, choose_device
 from ...core.training.federated.rounds import Clients
 from ...core.training.fit import Fitted, fit
 from ...core.training.member import Member, Parent
+from ...core.training.pruning import Pruner
 from .checkpoints import StoredCheckpoints
 from .request import TrainRequest
 
@@ -59,6 +60,7 @@ def train_models(
     ranks: Ranks = SINGLE_PROCESS,
     dataset: Dataset | None = None,
     remote_clients: Callable[[Predictor], Clients] | None = None,
+    pruner: Pruner | None = None,
 ) -> list[TrainedModel]:
     """The requests are for folds of the same splits. With several processes, each calls this."""
     members, all_checkpoints = [], []
@@ -72,6 +74,7 @@ def train_models(
             fold=request.stats.fold,
             parent=_parent(step, request),
             checkpoints=checkpoints,
+            pruner=pruner,
         )
         members.append(member)
         all_checkpoints.append(checkpoints)

@@ -17,6 +17,7 @@ from ..nn.predictor import Predictor
 from ..spec import Spec
 from ..spec.model import Model
 from .history import TrainingHistory
+from .pruning import Pruner
 
 
 class TrainingState(Record):
@@ -87,6 +88,7 @@ class Member:
     fold: Fold | None = None  # the mask of users; without one, the dataset's own splits apply
     parent: Parent | None = None
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    pruner: Pruner | None = None  # if the member is a tuning trial
 
     @property
     def seed(self) -> int:

@@ -15,7 +15,8 @@ from ..progress import emit
 from .devices import Ranks
 from .history import EpochRecord, StreamPosition, TrainingHistory
 from .member import Checkpoint, Member, TrainingState, add_prefix, select_prefix
-from .schedule import EarlyStopping
+from .pruning import Pruned
+from .schedule import EarlyStopping, count_warmup_steps
 from .warm_start import CannotWarmStart, warm_start_from_parent
 
 
@@ -96,7 +97,22 @@ class TrainingSession:
         return predictor
 
     def should_stop_early(self) -> bool:
-        return self.early_stopping.should_stop(self.history)
+        """Raises Pruned instead, if training would go on but the member is a hopeless trial."""
+        if self.early_stopping.should_stop(self.history):
+            return True
+        if self.member.pruner and self._is_warmed_up():
+            try:
+                self.member.pruner.check(self.history.epochs)
+            except Pruned:
+                self.member.checkpoints.close(self.history)
+                raise
+        return False
+
+    def _is_warmed_up(self) -> bool:
+        if not self.history.epochs:
+            return False
+        warmup_steps = count_warmup_steps(self._settings, self.history.steps_in_last_epoch())
+        return self.history.epochs[-1].step >= warmup_steps
 
     def require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):

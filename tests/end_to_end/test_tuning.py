@@ -9,6 +9,8 @@ from userfold.core import load_spec
 from userfold.core.runs.run import Run
 from userfold.core.store import open_store
 from userfold.core.training.dataset import ExampleLoader
+from userfold.core.training.pruning import is_hopeless
+from userfold.pipelines import tuning
 from userfold.pipelines.tuning import run_search
 
 
@@ -28,7 +30,9 @@ def test_a_killed_search_resumes_and_never_touches_test_users(job, tmp_path):
         run_search(spec, job.store, 8, kill_at_trial_4)
     study = run_search(spec, job.store, 8, lambda event: None)
     runs = [run for run in Run.all_of(open_store(job.store), "job") if run.last_record("train")]
-    assert sum(not run.last_record("train").cached for run in runs) == len(study.trials) == 8
+    finished = [trial for trial in study.trials if not trial.pruned]
+    assert sum(not run.last_record("train").cached for run in runs) == len(finished)
+    assert len(study.trials) == 8
     assert sum(not run.last_record("compute-stats").cached for run in runs) == 1
     assert study.best.score < 0.5 * study.trials[0].score
     assert not list(Path(job.store).rglob("evaluation.json")) and not job.registry().numbers()
@@ -49,7 +53,7 @@ def test_trials_share_the_loaded_rows_and_score_as_runs_do(job, command, monkeyp
     job.write(for_task("regression"), train={"epochs": 2}, split={"folds": folds})
     loads, load = [], ExampleLoader.load
     monkeypatch.setattr(ExampleLoader, "load", lambda *given: loads.append(1) or load(*given))
-    study = run_search(load_spec(job.spec_file), job.store, 4, lambda event: None)
+    study = run_search(load_spec(job.spec_file), job.store, 4, lambda event: None, prune=False)
     # The first trial is a run of its own. The others load the train and val splits once in all.
     assert len(loads) == 2 * 2 * (folds or 1)
     last = study.trials[-1]
@@ -58,6 +62,38 @@ def test_trials_share_the_loaded_rows_and_score_as_runs_do(job, command, monkeyp
     comparison = command.json("runs", "compare", "job", *runs, "--store", job.store)
     assert comparison["validation"]["loss"] == [trial.score for trial in study.trials]
     assert "train.learning_rate" in comparison["differences"]
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_a_hopeless_trial_is_pruned_and_leaves_no_model(job, command, monkeypatch, folds):
+    proposals = [{"train.learning_rate": rate} for rate in (1e-5, 0.01)]
+    monkeypatch.setattr(tuning, "_propose", lambda study, *_: proposals[len(study.trials) - 1])
+    train = {"epochs": 3, "steps_per_epoch": 20, "learning_rate": 0.001}
+    job.write(for_task("regression"), train=train, split={"folds": folds})
+    flags = ["--trials=3", "-o", job.folder / "best.yaml", "--store", job.store]
+    result = command.json("tune", job.spec_file, *flags)
+    assert [trial["pruned"] for trial in result["trials"]] == [False, True, False]
+    assert result["best"] == 3 and "pruned" in command("tune", job.spec_file, *flags)
+    run = Run(open_store(job.store), "job", result["trials"][1]["run"])
+    assert "pruned after epoch 1" in run.outcome().reason and not run.last_record("train")
+    assert run.id in command("runs", "list", "job", "--store", job.store)
+
+    job.run(*result["trials"][1]["overrides"], until="train")
+    assert job.summary("train")["epochs"] == 3
+
+
+@pytest.mark.parametrize(
+    ("curve", "expected"),
+    [
+        ([1.105], False),  # close behind
+        ([1.12], True),
+        ([1.105, 1.035], False),  # at this pace it catches up
+        ([1.02, 1.019], True),
+        ([0.9, 1.5], False),  # its best epoch is the best so far
+    ],
+)
+def test_a_trial_is_hopeless_if_it_lags_or_stalls(curve, expected):
+    assert is_hopeless(curve, best=[1.1, 1.03, 1.0, 1.01]) == expected
 
 
 def test_a_simulated_federation_is_tuned(job):
