@@ -10,10 +10,10 @@ from scipy.special import hyp2f1
 Examples = tuple[pd.DataFrame, np.ndarray]
 
 
-def fit_lightgbm(train: Examples, val: Examples) -> lightgbm.Booster:
+def fit_lightgbm(train: Examples, val: Examples, objective: str = "binary") -> lightgbm.Booster:
     train_set, val_set = (lightgbm.Dataset(x.to_numpy(float), y) for x, y in (train, val))
     return lightgbm.train(
-        {"objective": "binary", "learning_rate": 0.05, "verbose": -1},
+        {"objective": objective, "learning_rate": 0.05, "verbose": -1},
         train_set,
         num_boost_round=10_000,
         valid_sets=[val_set],

@@ -86,17 +86,20 @@ def cdnow(data: Path, folder: Path) -> None:
     churn(data / "cdnow/transactions.csv", "customer_id", "date", cdnow_log(data), folder)
 
 
-def retail(data: Path, folder: Path) -> None:
-    file = data / "online-retail/transactions.parquet"
-    rows = pd.read_parquet(file).dropna(subset="CustomerID")
-    log = pd.DataFrame(
+def retail_log(data: Path) -> pd.DataFrame:
+    rows = pd.read_parquet(data / "online-retail/transactions.parquet").dropna(subset="CustomerID")
+    return pd.DataFrame(
         {
             "user": rows.CustomerID.astype(float),
             "time": rows.InvoiceDate.dt.tz_localize(None),
             "amount": rows.Quantity * rows.UnitPrice,
         }
     )
-    churn(file, "CustomerID", "InvoiceDate", log, folder)
+
+
+def retail(data: Path, folder: Path) -> None:
+    file = data / "online-retail/transactions.parquet"
+    churn(file, "CustomerID", "InvoiceDate", retail_log(data), folder)
 
 
 def physionet(data: Path, folder: Path) -> None:
