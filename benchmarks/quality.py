@@ -48,21 +48,20 @@ def peer_loss(python: str, peer: str, table: Table, splits: str, seconds: float)
     return float(measure(python, PEERS, *arguments).output.split()[-1])
 
 
-def compare(
-    name: str, folder: Path, autogluon: str | None, overrides: list[str]
-) -> dict[str, float]:
+def compare(name: str, folder: Path, options: argparse.Namespace) -> dict[str, float]:
     table = TABLES[name]
-    result = run(name, load_table(name), folder / "one-split", *overrides)
-    splits = result["artifacts"]["splits"]
+    result = run(name, load_table(name), folder / "one-split", *options.set)
+    splits, seconds = result["artifacts"]["splits"], result["seconds"]
     losses = {"userfold": loss_of_bundle(table, result["artifacts"]["bundle"], f"{splits}/test")}
     for peer in ("lightgbm", "catboost"):
-        losses[peer] = peer_loss(sys.executable, peer, table, splits, result["seconds"])
-    times = f"{result['seconds']:.0f} s"
-    if autogluon:  # The folds get no test user either, so that their average can be tested.
+        losses[peer] = peer_loss(sys.executable, peer, table, splits, seconds)
+    if options.autogluon:
+        losses["autogluon"] = peer_loss(options.autogluon, "autogluon", table, splits, seconds)
+    times = f"{seconds:.0f} s"
+    if options.folds:  # The folds get no test user either, so that their average can be tested.
         rows = pd.concat(pd.read_parquet(f"{splits}/{split}") for split in ("train", "val"))
-        folds = run(name, rows, folder / "folds", "split.folds=5", *overrides)
+        folds = run(name, rows, folder / "folds", "split.folds=5", *options.set)
         losses["folds"] = loss_of_bundle(table, folds["artifacts"]["bundle"], f"{splits}/test")
-        losses["autogluon"] = peer_loss(autogluon, "autogluon", table, splits, folds["seconds"])
         times += f", {folds['seconds']:.0f} s in folds"
     listed = "  ".join(f"{model} {loss:.5g}" for model, loss in losses.items())
     print(f"{name:<14}{listed}  ({times})", flush=True)
@@ -73,20 +72,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=list(TABLES))
     parser.add_argument("--autogluon", metavar="PYTHON", help="A Python that has AutoGluon.")
+    parser.add_argument("--folds", action="store_true", help="Also train five folds.")
     parser.add_argument("--set", action="append", default=[], help="Change a default.")
     options = parser.parse_args()
     changes = defaultdict(list)
     for name in options.tables:
         with tempfile.TemporaryDirectory() as folder:
-            losses = compare(name, Path(folder), options.autogluon, options.set)
+            losses = compare(name, Path(folder), options)
         group = "held-out tables" if name in HELD_OUT else "tables to choose on"
         best_trees = min(losses["lightgbm"], losses["catboost"])
         changes[group, "userfold against the better trees"].append(
             losses["userfold"] / best_trees - 1
         )
         if options.autogluon:
-            changes[group, "folds against AutoGluon"].append(
-                losses["folds"] / losses["autogluon"] - 1
+            changes[group, "userfold against AutoGluon"].append(
+                losses["userfold"] / losses["autogluon"] - 1
             )
     for (group, pair), values in changes.items():
         print(f"{group}, {pair}: {statistics.fmean(values):+.2%}, at worst {max(values):+.2%}")

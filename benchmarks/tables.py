@@ -41,9 +41,14 @@ TABLES = {
     "Tuna": Table("Ecdat", "Tuna.hid", "Tuna.choice", "multiclass", "", "Tuna.id"),
     "Hsb82": Table("mlmRev", "school", "mAch", "regression", ""),
     "PSID7682": Table("AER", "id", "wage", "regression", ""),
+    "Ketchup": Table("Ecdat", "Ketchup.hid", "Ketchup.choice", "multiclass", "", "Ketchup.id"),
+    "Yogurt": Table("Ecdat", "id", "choice", "multiclass", ""),
+    "muscatine": Table("geepack", "id", "numobese", "binary", "", "obese"),
+    "LaborSupply": Table("Ecdat", "id", "lnhr", "regression", ""),
+    "Exam": Table("mlmRev", "school", "normexam", "regression", "", "student"),
 }
 #: No default is chosen on these.
-HELD_OUT = ("wagepan", "movielens", "Tuna", "Hsb82", "PSID7682")
+HELD_OUT = ("Ketchup", "Yogurt", "muscatine", "LaborSupply", "Exam")
 
 
 def load_table(name: str) -> pd.DataFrame:

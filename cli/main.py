@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import Failure, InputError, UnwantedOutcome
+from ..core.parallel import limit_thread_pools
 from ..core.signals import limit_garbage_collection
 from . import cluster, federate, local, models, runs, tune
 
@@ -58,6 +59,7 @@ def _global_options(
 
 def main() -> None:
     limit_garbage_collection()
+    limit_thread_pools()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack some characters
     try:

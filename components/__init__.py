@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from ..core.images import release_mismatch
+from ..core.parallel import limit_thread_pools
 from ..core.signals import limit_garbage_collection
 
 #: For each component: its folder, and the function in that folder's `executor.py`.
@@ -39,6 +40,7 @@ def run_step(component: str, /, **arguments: Any) -> Any:
         print(f"error: {mismatch}", flush=True)
         sys.exit(2)
     limit_garbage_collection()
+    limit_thread_pools()
     folder, function = EXECUTORS[component]
     executor = import_module(f"{__name__}.{folder}.executor")
     return getattr(executor, function)(**arguments)

@@ -12,6 +12,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_WORKERS = 4  # each holds a batch in memory
+_CGROUP = Path("/sys/fs/cgroup")
+#: These hold the quota and its period, in cgroup v2 and in v1.
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 class Worker(NamedTuple):
@@ -27,12 +30,30 @@ class Worker(NamedTuple):
 
 def available_cores() -> int:
     """Returns how many cores we may use. A pod sees all of its node's, so its quota is checked."""
+    return min(_visible_cores(), _cpu_quota() or _visible_cores())
+
+
+def limit_thread_pools() -> None:
+    """Has torch, Arrow and NumPy size their pools by the quota. Call it before importing them."""
+    if available_cores() < _visible_cores():
+        os.environ.setdefault("OMP_NUM_THREADS", str(available_cores()))
+
+
+def _visible_cores() -> int:
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(visible or 1, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):
-        return visible or 1
+    return visible or 1
+
+
+def _cpu_quota() -> int | None:
+    """Returns the container's CPU limit in whole cores, if it has one."""
+    for names in _QUOTA_FILES:
+        try:
+            text = " ".join((_CGROUP / name).read_text() for name in names)
+            quota, period = map(int, text.split())
+        except (OSError, ValueError):  # without a limit, cgroup v2 has the word "max"
+            continue
+        return math.ceil(quota / period) if quota > 0 else None
+    return None
 
 
 def in_threads(

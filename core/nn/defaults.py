@@ -12,6 +12,7 @@ def with_defaults(model: Model, schema: FeatureSchema) -> Model:
     facts = TrainingFacts(
         rows=schema.rows,
         users=schema.users,
+        numeric_features=len(schema.numeric),
         is_forecast=schema.view.horizon > 0,
     )
     settings = architecture.defaults(facts) | model.model_dump(exclude_none=True)
@@ -22,7 +23,8 @@ def unused_model_settings(model: Model, schema: FeatureSchema) -> list[str]:
     """Returns a warning for each setting of a kind of feature that the data does not have."""
     warnings = []
     if not schema.numeric:
-        warnings += no_effect(model, "model", ["bins", "jitter"], "there is no numeric feature")
+        numeric_keys = ["bins", "number_width", "peaks", "jitter"]
+        warnings += no_effect(model, "model", numeric_keys, "there is no numeric feature")
     if not schema.categorical:
         warnings += no_effect(model, "model", ["blur"], "there is no categorical feature")
     return warnings

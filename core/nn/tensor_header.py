@@ -9,7 +9,7 @@ import safetensors
 from ..documents import DamagedFile
 from ..errors import Failure
 
-FORMAT = 1
+FORMAT = 2
 #: A file's checksum is computed with this in the checksum's own place.
 BLANK_CHECKSUM = "0" * 64
 

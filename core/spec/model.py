@@ -14,7 +14,7 @@ TABLE_MODELS = tuple(name for name, entry in ARCHITECTURES.items() if entry.read
 SEQUENCE_MODELS = tuple(name for name, entry in ARCHITECTURES.items() if entry.reads == "windows")
 
 _KEYS_OF_EVERY_MODEL = {"name", "init"}
-_KEYS_THAT_SHAPE_WEIGHTS = {"name", "hidden", "members", "bins", "options"}
+_KEYS_THAT_SHAPE_WEIGHTS = {"name", "hidden", "members", "bins", "number_width", "options"}
 
 
 def _as_code(names: tuple[str, ...]) -> str:
@@ -48,6 +48,18 @@ class Model(Section):
         le=100,
         description="The number of bins in `tabm`'s piecewise-linear embedding of each numeric "
         "feature. 0 turns these embeddings off.",
+    )
+    number_width: PositiveInt | None = Field(
+        None,
+        description="The length of the vector in which `tabm` embeds each numeric feature. The "
+        "default is 8, and as low as 2 with many such features.",
+        exclude_if=lambda value: value is None,  # so that other specs keep their hashes
+    )
+    peaks: bool | None = Field(
+        None,
+        description="Whether `tabm`'s embeddings can single out a numeric feature's frequent "
+        "values, such as a promotional price. The default is true, unless there are many features.",
+        exclude_if=lambda value: value is None,
     )
     blur: float | None = Field(
         None,
@@ -99,7 +111,7 @@ class Model(Section):
 
     def structure(self) -> dict[str, Any]:
         """Returns the settings that two models must share for one to start from the other."""
-        return self.model_dump(include=_KEYS_THAT_SHAPE_WEIGHTS)
+        return {key: value for key, value in self if key in _KEYS_THAT_SHAPE_WEIGHTS}
 
     def check_usable_with(self, window: Window | None) -> None:
         """Raises ValueError if the model cannot take its settings or the spec's `window`."""

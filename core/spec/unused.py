@@ -34,8 +34,12 @@ def _unused_in_data(spec: Spec) -> Iterator[str]:
 
 def _unused_in_training(spec: Spec) -> Iterator[str]:
     train = spec.train
-    if spec.window and spec.model.bins:
-        yield "model.bins has no effect, because the numbers in a window are not binned."
+    embedding_keys = ["number_width", "peaks"]
+    if spec.window:
+        keys = ["bins", *embedding_keys] if spec.model.bins else embedding_keys
+        yield from no_effect(spec.model, "model", keys, "the numbers in a window are not binned")
+    elif spec.model.bins == 0:
+        yield from no_effect(spec.model, "model", embedding_keys, "model.bins is 0")
     if train.schedule != "exponential":
         yield from no_effect(train, "train", ["decay"], "train.schedule is not exponential")
     if train.resume and train.warm_start is True:

@@ -16,6 +16,7 @@ class TrainingFacts(NamedTuple):
 
     rows: int
     users: int
+    numeric_features: int
     is_forecast: bool
 
 

@@ -67,8 +67,11 @@ def embedded_names(embedding: "FeatureEmbedding", names: NetworkNames) -> Names:
     binned = names.numbers[: embedding.binned_count]
     plain = names.numbers[embedding.binned_count :]
     categorical = name_pairs(["label"], names.categories)
-    components = range(embedding.vector_width)
-    return [*name_pairs(binned, components), *plain, *name_pairs(categorical, components)]
+    return [
+        *name_pairs(binned, range(embedding.number_width)),
+        *plain,
+        *name_pairs(categorical, range(embedding.vector_width)),
+    ]
 
 
 def embedding_axes(embedding: "FeatureEmbedding", names: NetworkNames) -> AxesByParameter:
@@ -76,6 +79,7 @@ def embedding_axes(embedding: "FeatureEmbedding", names: NetworkNames) -> AxesBy
     binned = Axis(names.numbers[: embedding.binned_count])
     return {
         "embed.numeric.steps": {0: binned},
+        "embed.numeric.peaks": {0: binned},
         "embed.numeric.line": {0: binned},
         "embed.categories.vectors": {0: names.slot_axis()},
     }

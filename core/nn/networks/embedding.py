@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from .interface import FIRST_SLOT, Inputs, Shape
 
+_PEAK_SCALE = 4
+_PEAK_INITIAL_SLOPE = 0.02  # a pure square would have no gradient at zero
+
 
 class CategoryEmbedding(nn.Module):
     """Looks up a learned vector for each categorical feature, all in one table.
@@ -45,25 +48,39 @@ class PiecewiseLinearEmbedding(nn.Module):
     """Embeds each number by a learned function that is linear between training quantiles.
 
     It follows Gorishniy, Rubachev and Babenko (NeurIPS 2022), and starts as a linear embedding.
+
+    A bin's step moves all higher values too, so it takes thousands of updates to single out one
+    value, such as a promotional price. With `peaks`, each edge that is a frequent value also has a
+    vector that moves no other edge.
     """
 
     starts: Tensor  # the lower edge of each bin
     slopes: Tensor  # 1 / the width of each bin, or 0 where a feature has fewer bins
+    has_peak: Tensor  # 1 where the upper edge of a bin is a frequent value
 
-    def __init__(self, percentiles: Sequence[list[float]], bins: int, width: int) -> None:
+    def __init__(
+        self, percentiles: Sequence[list[float]], bins: int, width: int, peaks: bool = False
+    ) -> None:
         super().__init__()
         features = len(percentiles)
         starts = np.zeros((features, 1, bins), np.float32)
         slopes = np.zeros((features, 1, bins), np.float32)
-        for feature, values in enumerate(percentiles):
+        has_peak = np.zeros((features, bins, 1), np.float32)
+        for feature, given in enumerate(percentiles):
+            values = np.array(given, np.float32)
             edge_positions = np.linspace(0, len(values) - 1, bins + 1).round().astype(int)
-            edges = np.unique(np.array(values, np.float32)[edge_positions])
+            edges = np.unique(values[edge_positions])
             starts[feature, 0, : len(edges) - 1] = edges[:-1]
             slopes[feature, 0, : len(edges) - 1] = 1 / np.maximum(np.diff(edges), 1e-12)
+            has_peak[feature, : len(edges) - 1, 0] = (edges[1:, None] == values).sum(1) > 1
         self.register_buffer("starts", torch.from_numpy(starts))
         self.register_buffer("slopes", torch.from_numpy(slopes))
         self.steps = nn.Parameter(torch.zeros(features, bins, width))
         self.line = nn.Parameter(torch.empty(features, 1, width).uniform_(-0.5, 0.5))
+        self.peaks = None
+        if peaks:
+            self.register_buffer("has_peak", torch.from_numpy(has_peak))
+            self.peaks = nn.Parameter(torch.zeros(features, bins, width))
         self.width = features * width
 
     def forward(self, numbers: Tensor) -> Tensor:
@@ -74,25 +91,44 @@ class PiecewiseLinearEmbedding(nn.Module):
         # Outliers are squashed, or the linear part would carry them straight to the output.
         squashed = values * (1 + values.square() / 25).rsqrt()
         line = squashed * self.line.transpose(1, 2)
-        return torch.baddbmm(line, self.steps.transpose(1, 2), bin_fractions).flatten(0, 1).t()
+        return torch.baddbmm(line, self._steps().transpose(1, 2), bin_fractions).flatten(0, 1).t()
+
+    def _steps(self) -> Tensor:
+        """Returns each bin's step. A peak is a step up in one bin, and back down in the next."""
+        if self.peaks is None:
+            return self.steps
+        # Squaring lets a peak grow only under a steady gradient, so few of them fit noise.
+        roots = self.peaks * self.has_peak
+        heights = _PEAK_SCALE * roots * (roots.abs() + _PEAK_INITIAL_SLOPE)
+        previous_heights = torch.cat([torch.zeros_like(heights[:, :1]), heights[:, :-1]], 1)
+        return self.steps + heights - previous_heights
 
 
 class FeatureEmbedding(nn.Module):
     """Concatenates the numbers and the categories' vectors.
 
-    With `bins`, each numeric feature is embedded as a vector too.
+    With `bins`, each numeric feature is embedded as a vector too, of the length `number_width`.
     """
 
-    def __init__(self, shape: Shape, width: int = 8, bins: int = 0, blur: float = 0) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        width: int = 8,
+        bins: int = 0,
+        blur: float = 0,
+        number_width: int = 8,
+        peaks: bool = False,
+    ) -> None:
         super().__init__()
         self.vector_width = width
+        self.number_width = number_width
         self.binned_count = len(shape.percentiles) if bins else 0
         self._plain_count = shape.numbers - self.binned_count
         self.width = self._plain_count
         self.numeric = None
         self.categories = None
         if self.binned_count:
-            self.numeric = PiecewiseLinearEmbedding(shape.percentiles, bins, width)
+            self.numeric = PiecewiseLinearEmbedding(shape.percentiles, bins, number_width, peaks)
             self.width += self.numeric.width
         if shape.categories:
             self.categories = CategoryEmbedding(shape.categories, width, blur=blur)

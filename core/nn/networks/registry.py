@@ -24,20 +24,23 @@ if TYPE_CHECKING:
 
 
 class TabMArchitecture(Architecture):
-    """TabM takes its bins and its regularisation from the number of rows."""
+    """TabM takes its size and its regularisation from the numbers of rows and features."""
 
     name = "tabm"
-    settings = ("hidden", "dropout", "members", "bins", "blur")
+    settings = ("hidden", "dropout", "members", "bins", "number_width", "peaks", "blur")
 
     def defaults(self, facts: TrainingFacts) -> dict[str, Any]:
         is_tiny = facts.rows < 4_000
         is_small = facts.rows < 15_000
-        is_large = facts.rows >= 100_000
+        is_wide = facts.numeric_features > 64  # the first layer then takes most of each step
+        width_if_wide = 4 if facts.numeric_features <= 128 else 2
         dropout_if_small = 0.2 if is_tiny else 0.1
         return {
             "hidden": [128, 128],
             "members": 4,
-            "bins": 64 if is_large or is_tiny else 24,
+            "bins": 24 if facts.numeric_features > 32 else 64,
+            "number_width": width_if_wide if is_wide else 8,
+            "peaks": not is_wide,
             "blur": round(0.1 * small_data_factor(facts.rows), 4),
             "dropout": dropout_if_small if is_small else 0.0,
         }

@@ -23,9 +23,13 @@ class TabM(nn.Module):
         members: int = 1,
         bins: int = 0,
         blur: float = 0.0,
+        number_width: int = 8,
+        peaks: bool = False,
     ) -> None:
         super().__init__()
-        self.embed = FeatureEmbedding(shape, bins=bins, blur=blur)
+        self.embed = FeatureEmbedding(
+            shape, bins=bins, blur=blur, number_width=number_width, peaks=peaks
+        )
         self.layers = nn.ModuleList(
             _BatchEnsembleLayer(in_features, out_features, members)
             for in_features, out_features in pairwise([self.embed.width, *hidden])

@@ -62,6 +62,7 @@ OTHER_VALUES = {
         "dropout": 0.5,
         "members": 2,
         "bins": 4,
+        "number_width": 3,
         "blur": 0.5,
         "jitter": 0.9,
         "init": "xavier",
@@ -73,7 +74,7 @@ TESTED_ELSEWHERE = {
     Train: "patience tolerance val_seed keep_best checkpoint_seconds resume warm_start device "
     "processes compile memory federated",
     Federated: "update aggregation",
-    Model: "name",
+    Model: "name peaks",
 }
 CENTRAL = {"train": {"epochs": 2}}
 FEDERATED = {"train": {"epochs": None, "federated": {"rounds": 2, "site": "site"}}}
