@@ -40,7 +40,8 @@ class Model(Section):
     )
     members: PositiveInt | None = Field(
         None,
-        description="The number of members in `tabm`'s ensemble. The default is 4.",
+        description="The number of members in `tabm`'s ensemble. The default is 4, or 8 on small "
+        "data.",
     )
     bins: int | None = Field(
         None,

@@ -45,6 +45,7 @@ def test_every_version_predicts_as_it_did_in_onnx_and_in_torch(released):
     for number in registry.numbers():
         scores = load_model(f"job@{number}", released.store).predict(rows)
         expected = pd.read_csv(released.folder / f"expected/{number}.csv")
+        scores = scores[expected.columns]  # earlier releases wrote no class probabilities
         pd.testing.assert_frame_equal(scores, expected, check_dtype=False, rtol=1e-4)
         splits = Splits(
             registry.store, Run.all_of(registry.store, "job")[-1].last_output(SplitsOutput)

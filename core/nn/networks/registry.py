@@ -37,7 +37,7 @@ class TabMArchitecture(Architecture):
         dropout_if_small = 0.2 if is_tiny else 0.1
         return {
             "hidden": [128, 128],
-            "members": 4,
+            "members": 8 if facts.rows < 8_000 else 4,
             "bins": 24 if facts.numeric_features > 32 else 64,
             "number_width": width_if_wide if is_wide else 8,
             "peaks": not is_wide,
