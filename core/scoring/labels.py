@@ -69,6 +69,9 @@ class LabelLookup:
         return coverage.model_copy(update={"end": end, "lost": lost})
 
     def _open(self, columns: list[str]) -> InputTable:
+        """With no columns, it returns any table that is open, since each has users and times."""
+        if not columns and self._tables:
+            return next(iter(self._tables.values()))
         key = tuple(columns)
         if key not in self._tables:
             table = open_main_table(self._spec, columns, self._store)

@@ -226,7 +226,8 @@ class TextProfile:
         if numbers is not None:
             self.shapes.add(values, numbers)
         if not self.looks_like_codes and not self.failures["."].ruled_out:
-            self.looks_like_codes = any_match(values, _CODE_PATTERN)
+            digits = values.filter(pc.ascii_is_decimal(values))  # quicker than the pattern
+            self.looks_like_codes = any_match(digits, _CODE_PATTERN)
 
     def _try_formats(
         self, values: Cells, example_at: Callable[[int], ExampleCell]

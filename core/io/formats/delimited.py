@@ -132,7 +132,7 @@ class DelimitedReader(Reader):
         self, block: Block, quoting: Quoting, count_skipped: bool = False
     ) -> Iterator[Row]:
         """Yields the rows with their line numbers, skipping comments and refusing ragged rows."""
-        for row in split_rows(block.content.decode(), self._delimiter, block.first_line, quoting):
+        for row in split_rows(block.text, self._delimiter, block.first_line, quoting):
             if len(row.cells) == len(self.names):
                 yield row
                 continue

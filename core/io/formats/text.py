@@ -4,8 +4,8 @@ import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +19,17 @@ _HEAD_SIZE = 1 << 18
 _CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2"}
 
 
-class Block(NamedTuple):
+@dataclass
+class Block:
     """Holds whole lines of a file, as UTF-8 with `\\n` line ends."""
 
     first_line: int
     content: bytes
+
+    @cached_property
+    def text(self) -> str:
+        """It is kept, because profiling asks for the lines of several cells in every column."""
+        return self.content.decode()
 
 
 @contextmanager
