@@ -63,8 +63,8 @@ def fit(
 ) -> list[Fitted]:
     """Trains the members. Each one's result is the same as if it were alone.
 
-    Members whose steps are CUDA graphs share the GPU. Others train one after another: on a CPU a
-    step is bound by its arithmetic, and an eager step on a GPU by Python.
+    Members whose steps are CUDA graphs share the GPU. Others train one after another: stacking
+    them saves little on a CPU, and a GPU's eager steps wait for Python.
 
     With several processes, each calls this with its own `ranks`. A federation's clients are
     simulated from the dataset, unless `remote_clients` reaches real ones.
