@@ -158,6 +158,7 @@ def _compute(
         lambda schema: label_totals(schema, splits),
         pending.warnings,
         kept_kinds,
+        splits,
     )
     if spec.data.samples:
         schema.samples = measure_samples(spec.data.samples, splits)

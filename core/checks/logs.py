@@ -168,8 +168,8 @@ class LogSample:
             if not label or not columns or not set(columns) <= set(self.events.table.schema.names):
                 continue
             is_counted = counted_rows(label, self.events)
-            if label.of:
-                is_counted &= self.events.numbers(label.of) != 0
+            if label.number_column:
+                is_counted &= self.events.numbers(label.number_column) != 0
             for gap in self._find_gaps(*self._returns(self._timeline[is_counted])):
                 # The checks of new rows see the newest, and `gaps` a hole in all the rows.
                 is_closed = gap.before < self.coverage.end

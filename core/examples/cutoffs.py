@@ -54,6 +54,7 @@ class UsersAtCutoffs(RowsWithHistory):
         for target in self.spec.targets:
             if target.label:
                 own_type = "number" if target.label.of else "integer"
+                own_type = "text" if target.label.lists_items else own_type
                 columns[target.column] = Column(name=target.column, type=own_type)
                 for name in target.task_class.other_columns(target):
                     columns[name] = Column(name=name, type="number")

@@ -190,6 +190,8 @@ class DerivationFitter:
                 spec.target_columns, parse_duration(spec.data.label_delay or 0)
             )
         example_columns = set(self._examples.table.schema.names)
+        if spec.hides_own_columns:
+            example_columns &= set(spec.features.categorical or [])
         return LogDescription(
             table=name,
             sample=sample,
@@ -228,7 +230,8 @@ class DerivationFitter:
             categories |= {
                 column for column, kind in spec.target_kinds.items() if kind == "categorical"
             }
-            numbers |= {target.label.of for target in spec.targets if target.label}
+            categories |= set(spec.event_columns())
+            numbers |= {target.label.number_column for target in spec.targets if target.label}
         roles = find_roles(self._samples[name], columns, categories, numbers)
         for column, reason in roles.unused.items():
             self._warnings.append(f"Column {column!r} gives no history features, because {reason}.")

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ..io.column_types.cells import as_labels
 from ..spec.columns import Target
 from ..spec.durations import parse_duration, unit_of
 from ..spec.history import Label
@@ -59,11 +61,32 @@ class Spans:
         return self._time_to_first_row(self._starts, self._ranges(self._starts, self._ends))
 
     def values(self, column: str) -> pa.ListArray:
+        offsets, rows = self._rows_of_spans()
+        cells = self._log.table[column].take(np.flatnonzero(self._is_counted)[rows])
+        return pa.ListArray.from_arrays(offsets, cells.combine_chunks())
+
+    def distinct_items(self) -> pa.ListArray:
+        """The items are in the order of their first rows and, at one time, of their text."""
+        assert self._label.of
+        items = as_labels(self._log.table[self._label.of].combine_chunks()).filter(self._is_counted)
+        ranks = pc.rank(items, tiebreaker="dense").to_numpy().astype(np.int64)
+        in_order = np.lexsort([ranks, self._rows.times, self._rows.groups])
+        offsets, rows = self._rows_of_spans()
+        rows = in_order[rows]
+        examples = np.repeat(np.arange(len(self._users)), np.diff(offsets))
+        firsts = np.sort(np.unique(examples * (len(ranks) + 1) + ranks[rows], return_index=True)[1])
+        return pa.ListArray.from_arrays(
+            pa.array(np.searchsorted(firsts, offsets), pa.int32()),
+            items.take(rows[firsts]),
+            mask=self.aggregate().is_null(),
+        )
+
+    def _rows_of_spans(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns where each span starts, and the counted rows of one span after another."""
         ranges = self._ranges(self._starts, self._ends)
         offsets = np.r_[0, ranges.count[0].cumsum()]
         rows = np.arange(offsets[-1]) + np.repeat(ranges.start[0] - offsets[:-1], ranges.count[0])
-        cells = self._log.table[column].take(np.flatnonzero(self._is_counted)[rows])
-        return pa.ListArray.from_arrays(offsets, cells.combine_chunks())
+        return offsets, rows
 
     def _ranges(self, starts: np.ndarray, ends: np.ndarray) -> Ranges:
         rows, users = self._rows, self._users
@@ -79,11 +102,11 @@ class Spans:
         label, ranges = self._label, self._ranges(starts, ends)
         if label.aggregate == "first":
             return np.minimum(self._time_to_first_row(starts, ranges), self._length) / self.unit
-        if label.of:
-            numbers = self._log.numbers(label.of)[self._is_counted]
+        if label.number_column:
+            numbers = self._log.numbers(label.number_column)[self._is_counted]
             return getattr(NumberAggregates(ranges, self._rows, numbers), label.aggregate)[0]
         count = ranges.count[0]
-        if label.aggregate == "count":
+        if label.aggregate == "count" or label.lists_items:
             return count
         return (count == 0 if label.aggregate == "none" else count > 0).astype(np.int64)
 
@@ -108,6 +131,8 @@ def counted_rows(label: Label, log: Events) -> np.ndarray:
     is_counted = np.ones(len(log), bool)
     for column, values in label.where.items():
         is_counted &= log.categories(column, label.match_case).is_among(values)
-    if label.of:
-        is_counted &= np.isfinite(log.numbers(label.of))
+    if label.number_column:
+        is_counted &= np.isfinite(log.numbers(label.number_column))
+    elif label.of:
+        is_counted &= log.categories(label.of, match_case=True).codes > 0
     return is_counted

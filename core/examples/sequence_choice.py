@@ -6,7 +6,7 @@ from .definitions import Aggregate, DerivedFeature, EventSequence
 from .events import Timeline
 from .feature_choice import MIN_USERS_WITH_LABEL, LogDescription, frequent_labels
 
-_MAX_ITEMS = 256
+_MAX_ITEMS = 512
 _MIN_ITEMS = 8
 _MAX_FIELDS = 128
 _MAX_COUNTED_LABELS = 10  # of one column
@@ -21,6 +21,7 @@ def sequence_of_items(
         usual = np.quantile(_past_rows(log, examples), 0.95) if len(examples) else 0
         length = int(np.clip(2 ** np.ceil(np.log2(max(usual, 1))), _MIN_ITEMS, _MAX_ITEMS))
     fields = [_field(log, "newest", column) for column in columns]
+    fields += [_field(log, "count", where=where) for where in dict.fromkeys(log.label_filters)]
     fields += [_field(log, "mean", name) for name in log.roles.numbers if name not in columns]
     return _sequence(log, fields, length, bucket=None)
 

@@ -38,6 +38,8 @@ def check_parity(splits: Splits, store: Store, folder: str) -> ParityCheck:
     onnx_outputs = OnnxBackend(bundle).run(table, raw_inputs).values()
     differences = []
     for expected, actual, scale in zip(torch_outputs, onnx_outputs, _scales(schema), strict=True):
+        if expected.dtype.kind == "i":
+            continue  # Near ties may swap places in a ranking, so only its scores are compared.
         magnitude = np.maximum(np.abs(expected), max(scale, 1))
         differences.append(np.max(np.abs(expected - actual) / magnitude))
     largest = float(np.nan_to_num(np.max(differences), nan=1e30))

@@ -49,7 +49,7 @@ def _output(target: Task, kind: str) -> OutputSpec:
     return OutputSpec(
         name=target.output_name(kind),
         target=target.column,
-        classes=target.classes,
+        classes=target.output_labels(kind),
         kind=kind,
         horizon=target.horizon,
     )

@@ -31,6 +31,11 @@ class LabelSummary:
         self._missing = 0
 
     def add(self, cells: Cells, users: Cells | None = None) -> None:
+        if pa.types.is_list(cells.type):  # each item counts as a row
+            self._rows += cells.null_count
+            self._missing += cells.null_count
+            users = users.take(pc.list_parent_indices(cells)) if users else None
+            cells = pc.list_flatten(cells)
         # Counting first means that only the distinct values are converted to labels.
         value_counts = ValueCounts()
         value_counts.add(cells)

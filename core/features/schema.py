@@ -28,6 +28,7 @@ _SCORING_BATCH_STEPS = 1 << 14
 _SCORING_BATCH_EVENTS = 1 << 15
 _SCORING_BATCH_OUTPUTS = 1 << 18  # an ensemble holds this many for each of its members
 _SCORING_BATCH_NUMBERS = 1 << 16  # a network may spread each over dozens of bins
+_SCORING_BATCH_ITEMS = 1 << 24  # each row has a score for every item of a catalogue
 _SCORING_BATCH_SAMPLES = 64
 
 
@@ -290,6 +291,9 @@ class FeatureSchema(Document):
         rows = min(rows, _SCORING_BATCH_NUMBERS // max(len(self.numeric), 1))
         if self.events:
             rows = min(rows, _SCORING_BATCH_EVENTS // self.events.length)
+        for target in self.targets:
+            if catalogue := target.event_vocabulary():
+                rows = min(rows, _SCORING_BATCH_ITEMS // len(catalogue))
         return min(max(rows, 1), _SCORING_BATCH_ROWS)
 
     @property

@@ -6,6 +6,7 @@ column keeps the kind, and each target the classes, that it has among all users.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from ..spec.columns import Features, Kind, Link, Target
 from ..spec.data import Samples
 from ..spec.unused import no_effect
 from ..tasks import Task, choose_link, has_label, task_named
+from ..tasks.base import TrainingRows
 from .folds import Fold
 from .samples import SampleInput
 from .schema import CategoryFeature, FeatureSchema, NumberFeature
@@ -39,12 +41,15 @@ def fit_features(
     sum_labels: Callable[[FeatureSchema], np.ndarray],
     warnings: list[str],
     kept_kinds: dict[str, Kind] | None = None,
+    rows: SplitRows | None = None,
 ) -> FeatureSchema:
     """Fits the schema to statistics from any source. Only `sum_labels` needs the rows.
 
-    `size` is the number of training users and of training rows.
+    `size` is the number of training users and of training rows. A federation has no `rows`.
     """
     schema = fit_schema(spec, kinds, columns, stats, size, warnings, kept_kinds or {})
+    if rows:
+        _fit_targets_to_rows(spec, schema, rows, warnings)
     warnings += _unused_feature_settings(spec, schema)
     for name in [*kinds, spec.data.time]:
         column = columns.get(name or "")
@@ -53,6 +58,14 @@ def fit_features(
     if schema.has_derived_labels:
         apply_label_totals(schema, sum_labels(schema))
     return schema
+
+
+def _fit_targets_to_rows(
+    spec: Spec, schema: FeatureSchema, splits: SplitRows, warnings: list[str]
+) -> None:
+    rows = TrainingRows(partial(splits.tables, "train"), spec.data.user, spec.data.time or "")
+    for target in schema.targets:
+        target.fit_to_rows(rows, warnings)
 
 
 def _unused_feature_settings(spec: Spec, schema: FeatureSchema) -> list[str]:
@@ -321,6 +334,7 @@ def fit_fold(
     schema.copy_missing_rules(shared_schema)
     for target in schema.targets:
         _refit_target(target, stats[target.column], fold)
+    _fit_targets_to_rows(spec, schema, rows, warnings=[])
     if schema.has_derived_labels:
         apply_label_totals(schema, label_totals(schema, rows))
     return Stats(rows=schema.rows, columns=stats), schema

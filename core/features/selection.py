@@ -86,6 +86,11 @@ def _infer_features(
         if name in reserved:
             continue
         reason = reason_to_exclude(column)
+        if not reason and spec.hides_own_columns and not column.derived_by:
+            reason = (
+                "it may describe the row's own item. If it is known before the item is, list it "
+                "in `features`"
+            )
         if reason:
             warnings.append(f"Column {name!r} is not a feature, because {reason}.")
             continue

@@ -1,5 +1,6 @@
 """Computes the simple rules that a model is compared with, for forecasts and at cut-offs."""
 
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..examples.definitions import previous_label_column
-from ..examples.views import View
+from ..examples.views import EVENTS, View
 from ..features.schema import FeatureSchema
 from ..io.column_types.cells import Cells
 from ..runs.outputs.split_reader import Splits
@@ -120,13 +121,19 @@ def _mean_change(labels: np.ndarray, positions: np.ndarray, lag: int) -> float:
 
 
 _TRAINING_ROWS = 200_000
+_TRAINING_CELLS = 20_000_000  # of events
 
 
 class CutoffBaselines:
-    """Is fitted on training users. Without cut-offs, it has no baselines."""
+    """Is fitted on training users. Without cut-offs or events, it has no baselines."""
 
     def __init__(self, splits: Splits, schema: FeatureSchema) -> None:
-        self._rules: dict[str, dict[str, Baseline]] = {}
+        self._rules: dict[str, dict[str, Baseline]] = defaultdict(dict)
+        if schema.events:
+            rows = min(_TRAINING_ROWS, _TRAINING_CELLS // schema.event_cells)
+            for target in schema.targets:
+                sample = partial(_training_sample, splits, max_rows=rows)
+                self._rules[target.column] |= target.event_baselines(EVENTS, sample)
         derivation = splits.output.load_derivation(splits.store)
         if derivation is None or not splits.output.summary.cutoffs:
             return
@@ -134,7 +141,7 @@ class CutoffBaselines:
         sample = partial(_training_sample, splits)
         for target in schema.targets:
             previous = previous_label_column(target.column)
-            self._rules[target.column] = target.cutoff_baselines(recency, previous, sample)
+            self._rules[target.column] |= target.cutoff_baselines(recency, previous, sample)
 
     @property
     def columns(self) -> list[str]:
@@ -144,11 +151,13 @@ class CutoffBaselines:
         return {name: rule.predict(table) for name, rule in self._rules.get(target, {}).items()}
 
 
-def _training_sample(splits: Splits, columns: list[str]) -> pa.Table:
+def _training_sample(
+    splits: Splits, columns: list[str], max_rows: int = _TRAINING_ROWS
+) -> pa.Table:
     tables, rows = [], 0
     for table in splits.tables("train", columns):
         tables.append(table)
         rows += len(table)
-        if rows >= _TRAINING_ROWS:
+        if rows >= max_rows:
             break
     return pa.concat_tables(tables)

@@ -125,7 +125,7 @@ def _log_margin(sums: LossSums, users: int, task: type[Task]) -> float:
     # One user in hundreds may have most of the loss. With one degree of freedom the interval would
     # then be five times as wide, and would hold the true ratio hardly more often.
     df = max(effective_users - 1, min(users / _USERS_PER_DF, _MIN_DF_WITH_MANY_USERS), 1)
-    standard_error = math.sqrt(max(variance, 0) * (df + 1) / df) * task.gate_power()
+    standard_error = math.sqrt(max(variance, 0) * (df + 1) / df) * abs(task.gate_power())
     return min(t_quantile(df) * standard_error, _LARGEST_LOG_MARGIN)
 
 

@@ -123,8 +123,10 @@ class _TargetRules:
         # Beating the live model is not enough, because on changed labels it may be far worse
         # than the constant.
         yield from self._constant_failures()
+        if self._target.task_class.GATE_LOSS.must_beat_rules:
+            yield from self._best_baseline_failures()
         # Rejecting a replacement on this ground would only keep a model that is no better.
-        if "live" not in baselines:
+        elif "live" not in baselines:
             yield from self._simple_baseline_failures()
         yield from self._newest_rows_failures()
         yield from self._bias_failures()
@@ -208,6 +210,15 @@ class _TargetRules:
             advice,
             comparison.baseline,
         )
+
+    def _best_baseline_failures(self) -> Iterator[Verdict]:
+        comparison = self._compare(simple_baselines(self._target.gate_scores)[0])
+        if comparison.relative_loss.value >= 0:
+            yield _reject(
+                "worse",
+                f"The candidate does not beat the best simple rule: its {comparison.describe()}. "
+                "Add users or train for longer, or use that rule in place of a model.",
+            )
 
     def _simple_baseline_failures(self) -> Iterator[Verdict]:
         """Yields a verdict for each simple rule that beats the candidate clearly, or by far."""

@@ -61,6 +61,8 @@ class OnnxBackend:
         size = schema.scoring_batch_size
         batches = [all_rows[start : start + size] for start in all_rows[::size]]
         step_counts = schema.view.count_steps(table)
+        # Labels are looked up once, because that takes long in a catalogue of a million items.
+        event_columns, event_rows = self._event_inputs(table)
         samples = None
         if schema.samples:
             samples = schema.samples.load(schema.samples.uris(table), batches)
@@ -70,23 +72,24 @@ class OnnxBackend:
             rows, is_real = schema.view.steps(ends, step_counts[ends], np)
             rows = np.where(is_real, rows, _PADDING_ROW)
             feed = {name: column[rows] for name, column in columns.items()}
-            feed |= self._event_feed(table[batch.start : batch.stop])
+            feed |= {name: column[event_rows[ends]] for name, column in event_columns.items()}
             if samples:
                 feed[self._input_names[-1]] = next(samples).numpy()
             yield feed
 
-    def _event_feed(self, table: pa.Table) -> dict[str, np.ndarray]:
-        """Returns each field of the rows' events, padded in front with missing values."""
+    def _event_inputs(self, table: pa.Table) -> tuple[GraphInputs, np.ndarray]:
+        """Returns each field of all events, and each example's rows in them, padded in front."""
         events = self.schema.events
         if not events:
-            return {}
+            return {}, np.zeros(0)
         steps, is_real = events.steps(table)
         rows = np.full(is_real.shape, _PADDING_ROW)
         rows[is_real] = np.arange(len(steps))
-        return {
-            name: _with_padding_row(_input_array(field, steps[field.column]))[rows]
+        columns = {
+            name: _with_padding_row(_input_array(field, steps[field.column]))
             for name, field in zip(self._event_names, events.features, strict=True)
         }
+        return columns, rows
 
 
 def _last_step(values: np.ndarray) -> np.ndarray:

@@ -92,7 +92,12 @@ def _time_column(times: np.ndarray, time_type: pa.DataType) -> pa.Array:
 
 
 def check_reason_count(bundle: Bundle, count: int) -> None:
-    features = len(bundle.schema.features)
+    features, explained = len(bundle.schema.features), bundle.schema.targets[0]
+    if count and explained.event_vocabulary():
+        raise InputError(
+            f"Cannot give reasons for {explained.name!r}, because a reason is what moves one "
+            "number, and its prediction is a list. Leave them out, or list another target first."
+        )
     if not 0 <= count <= features:
         raise InputError(
             f"Cannot give {count} reason(s), because the model has {features} feature(s). Ask for "

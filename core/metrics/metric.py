@@ -31,6 +31,8 @@ class GateLoss(NamedTuple):
     words: str  # its name within a sentence
     #: A first model that loses by this share to a simple rule fails, however wide the interval is.
     large_gap: float = 0.2
+    #: Whether every candidate must be ahead of all simple rules, and not just near them.
+    must_beat_rules: bool = False
 
 
 class RiskGroup(Record):

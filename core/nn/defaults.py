@@ -5,9 +5,15 @@ from ..spec.model import Model
 from ..spec.section import no_effect
 from .networks.architecture import TrainingFacts
 
+#: A ranker does the work itself, and takes only a few numbers from the network.
+_BESIDE_A_RANKER = {"name": "mlp", "hidden": [16]}
+
 
 def with_defaults(model: Model, schema: FeatureSchema) -> Model:
     """Returns the model with defaults for this data. It is stored with the weights."""
+    only_ranks = all(target.event_vocabulary() for target in schema.targets)
+    if only_ranks and not model.model_dump(exclude_defaults=True):
+        model = Model.model_validate(_BESIDE_A_RANKER)
     architecture = model.architecture(has_windows=schema.view.is_sequence)
     facts = TrainingFacts(
         rows=schema.rows,

@@ -1,5 +1,7 @@
 """An embedding is the vector from which a model computes an example's scores."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -15,7 +17,7 @@ from .predictor import Predictor
 
 @torch.inference_mode()
 def embed_table(predictor: Predictor | FoldEnsemble, table: pa.Table) -> np.ndarray:
-    """Returns [rows, width]: the network's last hidden layer, then the event encoder's state.
+    """Returns [rows, width]: the network's last hidden layer, then the vectors of the events.
 
     Each fold's model has a space of its own, so with folds the first one embeds all rows.
     """
@@ -35,6 +37,9 @@ def embed_table(predictor: Predictor | FoldEnsemble, table: pa.Table) -> np.ndar
         parts = [vectors]
         if predictor.event_encoder and batch.inputs.events:
             parts.append(predictor.event_encoder.embedding(batch.inputs.events))
+        if predictor.rankers:
+            scores: list[Any] = predictor.scores(batch.inputs)
+            parts += [scores[int(index)].user for index in predictor.rankers]
         batches.append(torch.cat(parts, -1).float())
     return torch.cat(batches).numpy()
 

@@ -1,5 +1,7 @@
 """With folds, the exported model is the average of the folds' models."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +9,7 @@ from ..features.folds import FOLDS_FILE, FoldRule
 from ..features.schema import SCHEMA_FILE, CategoryFeature, FeatureSchema
 from ..store import Store
 from .networks.interface import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT
-from .predictor import Predictor, RawEvents
+from .predictor import Predictor, RawEvents, choose_outputs
 
 
 class FoldEnsemble(nn.Module):
@@ -29,7 +31,13 @@ class FoldEnsemble(nn.Module):
         by_member = [
             member(raw_numbers, categories, samples, raw_events) for member in self._adapted
         ]
-        return [torch.stack(outputs).mean(0) for outputs in zip(*by_member, strict=True)]
+        return average_outputs(self.schema, by_member)
+
+
+def average_outputs(schema: FeatureSchema, by_member: Sequence[list[Tensor]]) -> list[Tensor]:
+    """Takes each member's outputs before they are final, and returns the ensemble's."""
+    means = [torch.stack(outputs).mean(0) for outputs in zip(*by_member, strict=True)]
+    return choose_outputs(schema, means)
 
 
 def load_trained(store: Store, folder: str) -> Predictor | FoldEnsemble:
@@ -61,7 +69,9 @@ class _WithSharedSlots(nn.Module):
     ) -> list[Tensor]:
         if raw_events:
             raw_events = (raw_events[0], self.own_event_slots(raw_events[1]))
-        return self.member(raw_numbers, self.own_slots(categories), samples, raw_events)
+        return self.member(
+            raw_numbers, self.own_slots(categories), samples, raw_events, is_final=False
+        )
 
 
 class _OwnSlots(nn.Module):

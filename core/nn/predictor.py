@@ -12,6 +12,7 @@ from ..store import Store
 from ..tasks import Task, float64_constant
 from .building import build_network
 from .examples import has_any_value, mask_padding
+from .item_ranker import ItemRanker
 from .linear_path import LinearPath
 from .networks.events import EventEncoder
 from .networks.interface import Inputs, Shape
@@ -71,6 +72,11 @@ class Predictor(nn.Module):
         self.linear_path = None
         if inputs.numeric and any(target.HAS_LINEAR_PATH for target in schema.targets):
             self.linear_path = LinearPath(inputs, self.shape.outputs)
+        self.rankers = nn.ModuleDict()  # by the index of their target
+        for index, target in enumerate(schema.targets):
+            if schema.events and (ranking := target.ranking()):
+                context = self._target_widths[index]
+                self.rankers[str(index)] = ItemRanker(ranking, schema.events, context)
         self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
 
     def scores(self, inputs: Inputs) -> list[Tensor]:
@@ -94,16 +100,18 @@ class Predictor(nn.Module):
             scores = self.linear_path(scores, numbers)
         if self.has_prior:
             scores = scores + self.prior
-        if len(self._target_widths) == 1:
-            return [scores]
-        return list(scores.split(self._target_widths, -1))
+        is_whole = len(self._target_widths) == 1
+        by_target = [scores] if is_whole else list(scores.split(self._target_widths, -1))
+        for key, ranker in self.rankers.items():
+            by_target[int(key)] = ranker(self.average_members(by_target[int(key)]), inputs.events)
+        return by_target
 
     def average_members(self, values: Tensor) -> Tensor:
         """Returns the mean over an ensemble's members, or the values of a single model."""
         return values.mean(0) if values.dim() > self._member_dims else values
 
-    def to_predictions(self, scores: list[Tensor]) -> list[Tensor]:
-        """Returns the outputs that the schema's `output_names` lists."""
+    def to_predictions(self, scores: list[Tensor], is_final: bool = True) -> list[Tensor]:
+        """Returns the outputs that `output_names` lists or, unless final, what folds average."""
         targets = self.schema.targets
         by_target: dict[str, dict[str, Tensor]] = {}
         for target, score in zip(targets, scores, strict=False):
@@ -116,11 +124,11 @@ class Predictor(nn.Module):
         outputs = [by_target[target.name][kind] for target, kind in self.schema.outputs]
         if self.schema.score:
             terms = [
-                by_target[name]["pred"].double() * float64_constant(weight, like=scores[0])
+                by_target[name]["pred"].double() * float64_constant(weight, like=self.prior)
                 for name, weight in self.schema.score.items()
             ]
             outputs.append(sum(terms[1:], start=terms[0]))
-        return outputs
+        return choose_outputs(self.schema, outputs) if is_final else outputs
 
     def forward(
         self,
@@ -128,6 +136,7 @@ class Predictor(nn.Module):
         categories: Tensor,
         samples: Tensor | None = None,
         raw_events: RawEvents | None = None,
+        is_final: bool = True,
     ) -> list[Tensor]:
         numbers = self.preprocess(raw_numbers)
         if self.schema.view.is_sequence:
@@ -137,7 +146,7 @@ class Predictor(nn.Module):
             inputs = Inputs(numbers, categories, samples=samples)
         if self.preprocess_events and raw_events:
             inputs = inputs._replace(events=self.preprocess_events(*raw_events))
-        return self.to_predictions(self.scores(inputs))
+        return self.to_predictions(self.scores(inputs), is_final)
 
     def to_bytes(self) -> bytes:
         return write_tensors(self.state_dict(), {"model": self.model.model_dump()})
@@ -151,6 +160,15 @@ class Predictor(nn.Module):
         predictor = cls(Model.model_validate(header["model"], context=STORED), schema)
         predictor.load_state_dict(tensors)
         return predictor.eval()
+
+
+def choose_outputs(schema: FeatureSchema, outputs: list[Tensor]) -> list[Tensor]:
+    """Lets each target finish its outputs, as by keeping the best items."""
+    by_name = dict(zip(schema.output_names, outputs, strict=True))
+    for target in schema.targets:
+        own = {kind: by_name[target.output_name(kind)] for kind in target.output_widths}
+        by_name |= {target.output_name(kind): value for kind, value in target.choose(own).items()}
+    return list(by_name.values())
 
 
 def _update_has_prior(predictor: Predictor, _incompatible_keys: object = None) -> None:

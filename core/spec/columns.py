@@ -77,8 +77,8 @@ class Target(Section):
 
     column: Column = Field(description="The column to predict.")
     task: str = Field(
-        description="The kind of prediction to make: `regression`, `binary`, `multiclass` or "
-        "`time_to_event`."
+        description="The kind of prediction to make: `regression`, `binary`, `multiclass`, "
+        "`time_to_event` or `items`."
     )
     label: Label | None = Field(
         None,
@@ -99,6 +99,12 @@ class Target(Section):
         None,
         description="The times by which `predict` gives the probability of the event, such as "
         "`[30d, 90d]`. By default there are three. In a table, the last one is also the horizon.",
+    )
+    k: int | None = Field(
+        None,
+        ge=1,
+        le=1000,
+        description="How many items an `items` target lists, and is judged on. The default is 10.",
     )
     given: Column | None = Field(
         None,
@@ -159,6 +165,9 @@ class Target(Section):
             raise ValueError(
                 f"aggregate: first gives a censored time. Use task: {' or '.join(tasks)}."
             )
+        tasks = tasks_with_setting("lists_items")
+        if self.label and self.label.lists_items and self.task not in tasks:
+            raise ValueError(f"aggregate: items gives a list. Use task: {' or '.join(tasks)}.")
         self.task_class.check_target(self)
         return self
 

@@ -66,6 +66,14 @@ def check_combinations(spec: "Spec") -> None:
 
 def _check_events(spec: "Spec") -> None:
     history = spec.history
+    for column in spec.event_columns():
+        needs = f"a target needs each earlier row's {column!r} as an event"
+        if not spec.data.time or not spec.history_settings:
+            raise ValueError(f"{needs}. Set data.time, and add history: {{}} or cutoffs.")
+        if spec.window:
+            raise ValueError(f"{needs}, and a window is a sequence already. Remove window.")
+        if column in (spec.data.user, spec.data.time):
+            raise ValueError(f"{needs}, but that is its user or its time. Name another column.")
     if not history:
         return
     if columns := spec.event_columns():

@@ -9,8 +9,8 @@ from .durations import Duration, parse_duration, parse_time
 from .section import Column, Columns, OneOrMore, Section
 from .source import OptionalSource, PathUnlessSource
 
-LabelAggregate = Literal["none", "any", "count", "sum", "mean", "min", "max", "first"]
-_AGGREGATES_OF_A_COLUMN = ("sum", "mean", "min", "max")
+LabelAggregate = Literal["none", "any", "count", "sum", "mean", "min", "max", "first", "items"]
+_AGGREGATES_OF_A_COLUMN = ("sum", "mean", "min", "max", "items")
 _MAX_EVENTS = 4096
 
 
@@ -24,7 +24,8 @@ class Label(Section):
 
     aggregate: LabelAggregate = Field(
         description="What to compute from the rows: whether there are `none` or `any`, their "
-        "`count`, the time to the `first`, or the `sum`, `mean`, `min` or `max` of a column."
+        "`count`, the time to the `first`, the `sum`, `mean`, `min` or `max` of a column, or "
+        "the distinct `items` in a column."
     )
     within: Duration = Field(
         description="The length of time that the label covers, such as `90d`. It includes the "
@@ -60,6 +61,15 @@ class Label(Section):
             )
 
         return meaning(self) == meaning(other)
+
+    @property
+    def lists_items(self) -> bool:
+        return self.aggregate == "items"
+
+    @property
+    def number_column(self) -> str | None:
+        """Names the column whose numbers are aggregated, if there is one."""
+        return None if self.lists_items else self.of
 
     @property
     def is_yes_or_no(self) -> bool:

@@ -240,6 +240,11 @@ class Spec(Section):
         """With cut-offs, history is on by default."""
         return self.history or (History.model_validate({}) if self.cutoffs else None)
 
+    @property
+    def hides_own_columns(self) -> bool:
+        """Is true if the other columns of an example's own row are features only when listed."""
+        return any(t.task_class.IS_SUBJECT_OF_ROW and not t.label for t in self.targets)
+
     def event_columns(self) -> list[str]:
         """Returns the columns of `data.path` whose values the targets' tasks read as events."""
         columns = [target.task_class.event_column(target) for target in self.targets]

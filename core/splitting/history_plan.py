@@ -138,7 +138,7 @@ def check_main_table(spec: Spec, source: Source) -> None:
         check_duration_units(spec.spans(), source.columns[spec.data.time])
     for target in spec.targets:
         if target.label and target.label.of:
-            check_usable(source.columns[target.label.of], as_number=True)
+            check_usable(source.columns[target.label.of], as_number=not target.label.lists_items)
         for column, values in (target.label.where if target.label else {}).items():
             check_usable(source.columns[column], as_number=False)
             conditions = [value for value in values if value.startswith(("<", ">", "=", "!="))]

@@ -8,7 +8,7 @@ Scoring must work without torch, so a task imports it only inside the methods th
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -30,6 +30,23 @@ if TYPE_CHECKING:
 Average = Callable[["Tensor"], "Tensor"]
 #: Returns these columns of a sample of the training rows.
 TrainingSample = Callable[[list[str]], pa.Table]
+
+
+class TrainingRows(NamedTuple):
+    """Reads all rows of the training users, some columns and a table at a time."""
+
+    tables: Callable[[list[str]], Iterator[pa.Table]]
+    user: str
+    time: str
+
+
+class Ranking(NamedTuple):
+    """Asks for a head that ranks a catalogue. Each array has an entry for each item."""
+
+    column: str  # of the events
+    log_shares: np.ndarray  # of the training labels
+    trend: np.ndarray  # what the newest labels add to `log_shares`
+    has_spans: bool  # whether a label is the items of a span, and not one row's
 
 
 class Baseline(Protocol):
@@ -65,6 +82,10 @@ class LabelSpans(Protocol):
         """Returns each span's cells of a column, in the order of time."""
         ...
 
+    def distinct_items(self) -> pa.ListArray:
+        """Returns the values of the label's `of` as text, or null unless the span is covered."""
+        ...
+
 
 class Guess(NamedTuple):
     """Says how well a task suits a column. `userfold init` writes the best-suited task."""
@@ -90,6 +111,9 @@ class Task(Record):
     COLUMN_KIND: ClassVar[Kind] = "numeric"
     #: Whether a label may be cut short where the data ends. Unfinished spans then give examples.
     IS_CENSORED: ClassVar[bool] = False
+    #: Whether a row's other columns usually describe its label, as a price does a product. They
+    #: are then features only if the spec lists them.
+    IS_SUBJECT_OF_ROW: ClassVar[bool] = False
     #: The kind of output that is `y_pred`.
     JUDGED_OUTPUT: ClassVar[str] = "pred"
     METRICS: ClassVar[dict[str, Metric]]
@@ -146,6 +170,9 @@ class Task(Record):
     def event_vocabulary(self) -> list[str] | None:
         """Returns the labels of `event_column` that have slots, if the task chooses them."""
         return None
+
+    def fit_to_rows(self, rows: TrainingRows, warnings: list[str]) -> None:
+        """Fits what a column's statistics do not show. It follows both `fit` and `refit`."""
 
     def refit(self, stats: ColumnStats) -> None:
         """Fits the constant and the scale to one fold's rows, and keeps the classes."""
@@ -244,6 +271,10 @@ class Task(Record):
         """Names each score that the network gives this target, so that warm starts match them."""
         return [None] if self.width == 1 else [str(index) for index in range(self.width)]
 
+    def ranking(self) -> Ranking | None:
+        """With a ranking, `loss` and `predict` get `ItemScores` in place of the scores."""
+        return None
+
     def initial_scores(self, condition_rate: float) -> "Tensor":
         """Returns the scores that predict the constant. `given` is met at `condition_rate`."""
         import torch
@@ -261,6 +292,10 @@ class Task(Record):
     @abstractmethod
     def predict(self, scores: "Tensor", average: Average) -> dict[str, "Tensor"]:
         """Returns the outputs by kind, each as [..., its width]. Export traces this."""
+
+    def choose(self, outputs: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
+        """Finishes the outputs of `predict` with what cannot be averaged over folds."""
+        return outputs
 
     def interval_loss(self, scores: "Tensor", bounds: "Tensor", label: "Tensor") -> "Tensor":
         """Returns the loss of the two scores in `bounds`, if `interval` is among the settings."""
@@ -288,6 +323,10 @@ class Task(Record):
     def output_widths(self) -> dict[str, int]:
         """Lists the graph's outputs for this target by kind, starting with `pred`."""
         return {"pred": self.width} | ({"low": 1, "high": 1} if self.interval else {})
+
+    def output_labels(self, kind: str) -> list[str]:
+        """Returns the labels that an output of the graph refers to."""
+        return self.classes
 
     def output_name(self, kind: str = "pred") -> str:
         """Returns a name such as `sales_pred`, `sales_low` or `sales_pred_7`."""
@@ -365,6 +404,10 @@ class Task(Record):
         self, recency: str | None, previous_label: str, sample: TrainingSample
     ) -> dict[str, Baseline]:
         """Fits rules to the columns of the time since a user's last row, and of the last label."""
+        return {}
+
+    def event_baselines(self, events: str, sample: TrainingSample) -> dict[str, Baseline]:
+        """Fits rules to the column of each example's events, if the model reads any."""
         return {}
 
     def forecast_baselines(self, forecasts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

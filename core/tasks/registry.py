@@ -13,12 +13,13 @@ from ..spec.columns import Link, Target
 from .amount import Amount, is_amount
 from .base import Task
 from .binary import Binary
+from .items import Items
 from .multiclass import Multiclass
 from .regression import Regression
 from .time_to_event import TimeToEvent
 
 TASKS: dict[str, type[Task]] = {
-    task.NAME: task for task in (Regression, Binary, Multiclass, TimeToEvent)
+    task.NAME: task for task in (Regression, Binary, Multiclass, TimeToEvent, Items)
 }
 
 

@@ -16,6 +16,7 @@ from ..features.calendar import CALENDAR_PARTS
 from ..features.schema import FeatureSchema, NumberFeature
 from ..features.transforms import apply_transform
 from ..io.stats import ColumnStats, Stats
+from ..nn.item_ranker import ItemRanker
 from ..nn.linear_path import LinearPath
 from ..nn.networks.axes import AxesByParameter, Axis, Names, NetworkNames, name_pairs
 from ..nn.networks.interface import UNKNOWN_SLOT
@@ -90,6 +91,7 @@ def warm_start_from(
         parent_axes={0: Axis(parent_names.outputs)},
     )
     child.load_state_dict(state)
+    _copy_rankers(parent, child)
     return child
 
 
@@ -103,6 +105,22 @@ def _copy_linear_path(
     rescaled = parent.weight * (parent.weight_scale / child.weight_scale)
     _copy_by_name(child.weight, child_axes, rescaled, parent_axes)
     _copy_by_name(child.past_weight, child_axes, parent.past_weight, parent_axes)
+
+
+def _copy_rankers(parent: Predictor, child: Predictor) -> None:
+    """Matches items by name. A new item starts with only its popularity."""
+    for key, ranker in child.rankers.items():
+        old = matching_target(parent.schema, child.schema.targets[int(key)])
+        if old is None:
+            continue
+        old_ranker = parent.rankers[str(parent.schema.target_index(old.name))]
+        assert isinstance(ranker, ItemRanker) and isinstance(old_ranker, ItemRanker)
+        if ranker.width != old_ranker.width:
+            raise CannotWarmStart(f"its catalogue of {old.name!r} was of quite another size")
+        axes, old_axes = ranker.warm_start_axes(), old_ranker.warm_start_axes()
+        for name, tensor in ranker.named_parameters():
+            old_tensor = old_ranker.get_parameter(name)
+            _copy_by_name(tensor, axes.get(name, {}), old_tensor, old_axes.get(name, {}))
 
 
 def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) -> None:

@@ -21,6 +21,7 @@ from .protocol import Tensors, describe_tensor
 
 _REQUESTS_MONITORED = 200  # between two calls of `input_shares`
 _ROWS_MONITORED = 50  # of one request
+_OUTPUT_TYPES = {"tensor(double)": "FP64", "tensor(float)": "FP32", "tensor(int64)": "INT64"}
 
 
 class GraphModel:
@@ -49,9 +50,7 @@ class GraphModel:
             for spec in self._bundle.signature.inputs
         ]
         outputs = [
-            describe_tensor(
-                tensor.name, "FP64" if "double" in tensor.type else "FP32", tensor.shape[1:]
-            )
+            describe_tensor(tensor.name, _OUTPUT_TYPES[tensor.type], tensor.shape[1:])
             for tensor in self._bundle.session.get_outputs()
         ]
         return {"inputs": inputs, "outputs": outputs}
