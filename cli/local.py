@@ -158,8 +158,16 @@ def init(
             "--sum", metavar="COLUMN", help="From a log, predict each user's sum of this column."
         ),
     ] = None,
+    items: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="From a log, predict which values of this column come --within a span, or next.",
+        ),
+    ] = None,
     within: Annotated[
-        str | None, Option(metavar="SPAN", help="The span of --sum. By default, that of --churn.")
+        str | None,
+        Option(metavar="SPAN", help="The span of --sum and --items. By default, that of --churn."),
     ] = None,
     output: Annotated[Path, Option("--output", "-o", help="The spec to write.")] = Path(
         "spec.yaml"
@@ -171,10 +179,10 @@ def init(
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or choose another file with -o.")
-    if bool(target) == bool(churn or comeback or sums or within):
+    if bool(target) == bool(churn or comeback or sums or items or within):
         raise InputError(
             "Say what to predict in one way: --target COLUMN for a table that has its labels, or "
-            "--churn 90d, --comeback 180d or --sum COLUMN --within 90d for a log."
+            "--churn 90d, --comeback 180d, --items COLUMN or --sum COLUMN --within 90d for a log."
         )
     if observed and not target:
         raise InputError("--observed goes with --target. For a log, --comeback 180d is enough.")
@@ -182,7 +190,7 @@ def init(
         if target:
             text = draft_spec(data, user, target, time, output.parent, overrides or [], observed)
         else:
-            flags = LabelFlags(churn, sums or [], within, comeback)
+            flags = LabelFlags(churn, sums or [], within, comeback, items)
             text = draft_log_spec(data, user, time, flags, output.parent, overrides or [])
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")

@@ -65,6 +65,7 @@ class LabelFlags(NamedTuple):
     sums: list[str]
     within: str | None
     comeback: str | None = None
+    item_column: str | None = None
 
     def spans(self) -> dict[str, str | None]:
         return {"--churn": self.churn, "--within": self.within, "--comeback": self.comeback}
@@ -104,8 +105,11 @@ def draft_log_spec(
     """Returns the text of a spec for the log at `data`, to be saved in `folder`."""
     if not time:
         raise InputError(
-            "--churn, --comeback and --sum need --time, the column that says when a row happened."
+            "--churn, --comeback, --sum and --items need --time, the column that says when a row "
+            "happened."
         )
+    if flags.item_column and not any(flags.spans().values()) and not flags.sums:
+        return _draft_next_item_spec(data, user, time, flags.item_column, folder, overrides)
     targets = _label_targets(flags)
     labels = [target["label"]["within"] for target in targets]
     placeholder = {"every": labels[0]}
@@ -150,6 +154,24 @@ def draft_log_spec(
     )
 
 
+def _draft_next_item_spec(
+    data: str, user: str, time: str, column: str, folder: Path, overrides: list[str]
+) -> str:
+    sections = {"targets": [{"column": column, "task": "items"}], "history": {}}
+    spec = _minimal_spec(data, user, time, sections, overrides)
+    with _open_source(spec) as source:
+        check_no_parse_problems(_usable_columns(spec, source))
+        check_main_table(spec, source)
+    lines = [
+        "history: {}  # Each row's item is predicted from the user's earlier rows.",
+        "targets:",
+        f"  - {{column: {_yaml_string(column)}, task: items, k: 10}}",
+    ]
+    return _join_sections(
+        [*_opening_sections(spec, source, folder), lines, _optional_sections(spec, source)]
+    )
+
+
 def _minimal_spec(
     data: str, user: str, time: str | None, sections: dict[str, Any], overrides: list[str]
 ) -> Spec:
@@ -181,6 +203,7 @@ def _open_files(spec: Spec) -> Source:
     source = Source(inputs.files, spec.data, spec.named_columns(), inputs.lookup_files)
     flags = {name: _FLAG_BY_SPEC_KEY.get(key, key) for name, key in spec.input_columns().items()}
     flags |= {target.observed: "--observed" for target in spec.targets if target.observed}
+    flags |= dict.fromkeys(spec.event_columns(), "--items")
     source.require_all(flags)
     time = spec.data.time
     number_dates = formats_to_try(spec, source.names, time)
@@ -358,7 +381,7 @@ def _optional_sections(spec: Spec, source: Source) -> list[str]:
     for name in _OPTIONAL_SECTIONS:
         section = getattr(spec, name)
         if section is None:
-            if not spec.cutoffs:
+            if not spec.history_settings:
                 lines.append("# window: {length: 30}  # for time series; off by default")
             continue
         overridden_keys = section.model_fields_set
@@ -386,8 +409,10 @@ def _label_targets(flags: LabelFlags) -> list[dict[str, Any]]:
                 raise ValueError(f"{span!r} should be greater than 0.")
         except ValueError as error:
             raise InputError(f"{flag}: {error}") from None
-    if flags.within and not flags.sums:
-        raise InputError("--within is the span of --sum. For churn alone, write --churn 90d.")
+    if flags.within and not flags.sums and not flags.item_column:
+        raise InputError(
+            "--within is the span of --sum or --items. For churn alone, write --churn 90d."
+        )
     targets = []
     if flags.churn:
         label = {"aggregate": "none", "within": flags.churn}
@@ -401,6 +426,12 @@ def _label_targets(flags: LabelFlags) -> list[dict[str, Any]]:
             raise InputError("--sum needs the length of time to sum over, as in --within 90d.")
         label = {"aggregate": "sum", "of": column, "within": within}
         targets.append({"column": f"{column}_next_{within}", "task": "regression", "label": label})
+    if flags.item_column:
+        within = flags.within or flags.churn
+        if not within:
+            raise InputError("Beside other questions, --items needs a span, as in --within 28d.")
+        label = {"aggregate": "items", "of": flags.item_column, "within": within}
+        targets.append({"column": "next", "task": "items", "label": label})
     return targets
 
 

@@ -1,11 +1,13 @@
 """Runs the torch model on a table, as `OnnxBackend` runs the exported graph."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import torch
 
 from .examples import Examples
-from .fold_ensemble import FoldEnsemble
+from .fold_ensemble import FoldEnsemble, average_outputs
 from .predictor import Predictor
 from .preprocess import Preprocess
 
@@ -26,17 +28,23 @@ class TorchBackend:
 def predict_table(predictor: Predictor | FoldEnsemble, table: pa.Table) -> list[np.ndarray]:
     """Returns the model's outputs for every row. With windows, each row is a window's last step."""
     if isinstance(predictor, FoldEnsemble):
-        by_member = [predict_table(member, table) for member in predictor.members]
-        return [np.mean(outputs, axis=0) for outputs in zip(*by_member, strict=True)]
-    examples = _encode_on_device(table, predictor)
+        by_member = [_batches(member, table, is_final=False) for member in predictor.members]
+        batches = (average_outputs(predictor.schema, own) for own in zip(*by_member, strict=True))
+    else:
+        batches = _batches(predictor, table, is_final=True)
     batch_outputs = []
-    for batch in examples.batches(predictor.schema.scoring_batch_size, examples.indices):
-        outputs = predictor.to_predictions(predictor.scores(batch.inputs))
-        if predictor.shape.every_step:
+    for outputs in batches:
+        if predictor.schema.view.every_step:
             outputs = [output[:, -1] for output in outputs]
         # A view would keep all the steps in memory.
         batch_outputs.append([output.clone() for output in outputs])
     return [torch.cat(pieces).cpu().numpy() for pieces in zip(*batch_outputs, strict=True)]
+
+
+def _batches(predictor: Predictor, table: pa.Table, is_final: bool) -> Iterator[list[torch.Tensor]]:
+    examples = _encode_on_device(table, predictor)
+    for batch in examples.batches(predictor.schema.scoring_batch_size, examples.indices):
+        yield predictor.to_predictions(predictor.scores(batch.inputs), is_final)
 
 
 def _encode_on_device(table: pa.Table, predictor: Predictor) -> Examples:

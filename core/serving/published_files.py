@@ -12,6 +12,7 @@ from ..store import Store
 from .kserve import THREADS, manifest
 
 _TRITON_TYPES = {
+    "tensor(int64)": "TYPE_INT64",
     "tensor(double)": "TYPE_FP64",
     "tensor(float)": "TYPE_FP32",
     "tensor(string)": "TYPE_STRING",

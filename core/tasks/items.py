@@ -49,7 +49,7 @@ _CONTEXT = 8
 _MAX_CATALOGUE = 2_000_000
 _LABEL_WIDTHS = (32, 1024)  # the limits of a label's room, where the cells below set it
 _LABEL_CELLS = 1 << 28  # of all training labels
-_TREND_PSEUDO_COUNT = 2
+_MIN_PSEUDO_COUNT = 2
 _MIN_NDCG = 1e-6  # keeps the inverse finite for a rule that is never right
 _HALF_LIVES_TRIED = (1 / 8, 1 / 2, 2, np.inf)  # as multiples of the median age of an event
 _EVENTS_TO_CHOOSE_HALF_LIFE = 200_000
@@ -133,9 +133,7 @@ class Items(Task):
         self.counts = counts.astype(np.int64).tolist()
         self.constant = _largest(counts, self.k).astype(np.float64).tolist()
         if self.span:
-            expected = counts * recent.sum() / max(counts.sum(), 1)
-            ratios = (recent + _TREND_PSEUDO_COUNT) / (expected + _TREND_PSEUDO_COUNT)
-            self.trend = np.log(ratios).round(3).tolist()
+            self.trend = _trend(counts, recent).round(3).tolist()
 
     def _choose_catalogue(self, found: ItemCounts, warnings: list[str]) -> None:
         """An item of one user says nothing about others, and may identify that user."""
@@ -374,6 +372,17 @@ class _Rule(NamedTuple):
 
     def predict(self, table: pa.Table) -> np.ndarray:
         return self.judge(table)
+
+
+def _trend(counts: np.ndarray, recent: np.ndarray) -> np.ndarray:
+    """Shrinks the ratios by empirical Bayes, so that there is no trend where they are all noise."""
+    expected = counts * recent.sum() / max(counts.sum(), 1)
+    is_seen = expected > 0
+    excess = np.sum((recent - expected)[is_seen] ** 2 / expected[is_seen] - 1)
+    if excess <= 0:
+        return np.zeros(len(counts))
+    pseudo_count = max(expected.sum() / excess, _MIN_PSEUDO_COUNT)
+    return np.log((recent + pseudo_count) / (expected + pseudo_count))
 
 
 def _mean_metrics(summary: np.ndarray, rows: RowWeights) -> MetricFunction:

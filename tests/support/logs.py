@@ -29,6 +29,26 @@ def orders(users=400, days=300, seed=0):
     return log[day < days].sort_values("at", kind="stable", ignore_index=True)
 
 
+NEXT = {
+    "column": "y",
+    "task": "items",
+    "k": 5,
+    "label": {"aggregate": "items", "of": "product", "within": "30d"},
+}
+
+
+def baskets(users=300, days=200, seed=0):
+    """Each user buys three favourites of their own, and others of one range of ten products."""
+    random = np.random.default_rng(seed)
+    user = np.repeat(np.arange(users), 24)
+    favourites = random.integers(60, size=(users, 3))[user, random.integers(3, size=len(user))]
+    of_range = user % 6 * 10 + random.integers(10, size=len(user))
+    products = np.where(random.random(len(user)) < 0.3, favourites, of_range)
+    at = START + pd.to_timedelta(np.repeat(random.integers(days, size=len(user) // 2), 2), "D")
+    log = pd.DataFrame({"user": user, "at": at, "product": [f"p{n}" for n in products]})
+    return log.drop_duplicates().sort_values("at", kind="stable", ignore_index=True)
+
+
 def write_log(job, log, **sections):
     defaults = {"cutoffs": {"every": "15d"}, "targets": [CHURN]}
     sections["data"] = {"time": "at"} | sections.get("data", {})

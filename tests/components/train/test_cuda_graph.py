@@ -81,6 +81,7 @@ JOBS = {
     "time_to_event": with_target(
         TABLE.assign(died=TABLE.index % 3 > 0), task="time_to_event", observed="died"
     ),
+    "items": partial(write_log, log=baskets(60), targets=[NEXT]),
     "events": partial(write_log, log=orders(users=60), history={"events": 4}),
     "windows": with_dates_and_windows,
 }

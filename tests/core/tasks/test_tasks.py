@@ -38,7 +38,7 @@ def is_task_name(node):
 
 
 def test_no_code_outside_the_tasks_branches_on_their_kind():
-    names = set(TASKS) - {"binary"}  # which is also a kind of feature
+    names = set(TASKS) - {"binary", "items"}  # also a kind of feature, and a label's aggregate
     kind_modules = {task.__module__.rpartition(".")[2] for task in TASKS.values()} | {"scalar"}
     branches = []
     for file in source_files("*.py"):

@@ -1,0 +1,190 @@
+"""Measures `task: items` on three public logs, and scoring with a million items and users.
+
+DATA has the folders online-retail, tafeng and amazon-beauty. See docs/benchmarks.md.
+"""
+
+import argparse
+import json
+import resource
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from measuring import USERFOLD, measure
+
+K = 10
+SPAN = pd.Timedelta(days=28)
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+class Job:
+    """Runs commands on logs with the columns `user`, `time` and `item`."""
+
+    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
+        self.data: Path = options.data
+        #: Settings are chosen on what comes one span or basket before the final one.
+        self.is_validation: bool = options.validation
+        self._folder = folder
+        self._overrides = [f"--set={override}" for override in options.set]
+
+    def train(self, log: pd.DataFrame, **sections: Any) -> dict[str, Any]:
+        folder, started = self._folder, cpu_seconds()
+        log.to_parquet(folder / "log.parquet", index=False)
+        data = {"path": "log.parquet", "user": "user", "time": "time"}
+        (folder / "spec.yaml").write_text(json.dumps({"name": "job", "data": data, **sections}))
+        flags = ["--store", folder / "store", "--json", *self._overrides]
+        usage = measure(USERFOLD, "run", folder / "spec.yaml", *flags)
+        self.result = json.loads(usage.output)
+        print(f"run: {cpu_seconds() - started:.0f} CPU-seconds, {usage.gibibytes:.2f} GiB")
+        print(self.result["reason"], flush=True)
+        return self.result
+
+    def users(self, split: str) -> np.ndarray:
+        folder = f"{self.result['artifacts']['splits']}/{split}"
+        return pd.read_parquet(folder, columns=["user"]).user.astype(int).unique()
+
+    def predict(self, log: pd.DataFrame, *flags: str) -> Path:
+        file, output = self._folder / "new.parquet", self._folder / "scores.parquet"
+        log.to_parquet(file, index=False)
+        started, bundle = cpu_seconds(), self.result["artifacts"]["bundle"]
+        usage = measure(USERFOLD, "predict", bundle, file, "-o", output, *flags)
+        print(f"predict: {cpu_seconds() - started:.0f} CPU-seconds, {usage.gibibytes:.2f} GiB")
+        return output
+
+
+def lists_by_user(scores: pd.DataFrame, target: str) -> pd.Series:
+    return pd.Series(scores[f"{target}_pred"].to_numpy(), scores.user.astype(int))
+
+
+def report(title: str, lists: pd.Series, truth: pd.DataFrame) -> None:
+    """Judges the users who have both a list and an item in `truth`."""
+    labels = truth.item.astype(str).groupby(truth.user).agg(set)
+    discounts, rows = 1 / np.log2(np.arange(K) + 2), []
+    for user in labels.index.intersection(lists.index):
+        hits, size = [str(item) in labels[user] for item in lists[user][:K]], len(labels[user])
+        rows.append([discounts[: len(hits)] @ hits / discounts[:size].sum(), sum(hits) / size])
+    ndcg, recall = np.mean(rows, axis=0)
+    print(f"{title:<44}NDCG@10 {ndcg:.4f}  recall@10 {recall:.4f}  {len(rows):,} users")
+
+
+def buying_again(past: pd.DataFrame, weights: pd.Series) -> pd.Series:
+    """Ranks each user's items by their weighted counts, and then everyone's."""
+    popularity = weights.groupby(past.item).sum() / weights.sum()
+    counts = weights.groupby([past.user, past.item]).sum().rename("weight").reset_index()
+    counts["popularity"] = counts.item.map(popularity)
+    own = counts.sort_values(["weight", "popularity"], ascending=False).groupby("user").item
+    popular = list(popularity.nlargest(K).index)
+    return own.agg(lambda items: list(dict.fromkeys([*items[:K], *popular])))
+
+
+def next_span(within: object) -> list[dict[str, Any]]:
+    label = {"aggregate": "items", "of": "item", "within": within}
+    return [{"column": "next", "task": "items", "label": label}]
+
+
+def retail(job: Job) -> None:
+    """Trains on the log without its last 28 days, and is judged on those."""
+    rows = pd.read_parquet(job.data / "online-retail/transactions.parquet")
+    rows = rows[rows.CustomerID.notna() & (rows.Quantity > 0)].astype({"CustomerID": int})
+    names = {"CustomerID": "user", "InvoiceDate": "time", "StockCode": "item"}
+    log = rows.rename(columns=names)[[*names.values(), "Quantity", "UnitPrice"]]
+    now = log.time.max().ceil("D") - SPAN * (2 if job.is_validation else 1)
+    past, truth = log[log.time < now], log[log.time.between(now, now + SPAN, "left")]
+    job.train(past, cutoffs={"every": "14d"}, targets=next_span("28d"))
+    lists = {"userfold": lists_by_user(pd.read_parquet(job.predict(past)), "next")}
+    for days in (30, 60, 120, 240):
+        weights = 0.5 ** ((now - past.time) / pd.Timedelta(days=days))
+        lists[f"buying again, half-life {days}d"] = buying_again(past, weights)
+    is_unseen = ~truth.user.isin(job.users("train"))
+    for users, own_truth in {"all": truth, "unseen": truth[is_unseen]}.items():
+        for name, own_lists in lists.items():
+            report(f"retail, {users}: {name}", own_lists, own_truth)
+
+
+def tafeng(job: Job) -> None:
+    """Is judged on the last basket of the test users, who are 20% of all."""
+    log = pd.read_parquet(job.data / "tafeng/baskets.parquet")
+    log = log.set_axis(["user", "time", "item"], axis=1)
+    split = {"train": 0.72, "val": 0.08, "test": 0.2}
+    cutoffs = {"every": 1, "active": 1, "newest": 1000}  # a user's times are their baskets' numbers
+    job.train(log, cutoffs=cutoffs, targets=next_span(1), split=split, checks={"gaps": "off"})
+    log = log[log.user.isin(job.users("val" if job.is_validation else "test"))]
+    log = log.assign(time=log.time - log.groupby("user").time.transform("max"))
+    past, truth = log[log.time < 0], log[log.time == 0]
+    scores = pd.read_parquet(job.predict(past, "--as-of=0"))
+    report("tafeng: userfold", lists_by_user(scores, "next"), truth)
+    report("tafeng: buying again", buying_again(past, pd.Series(1.0, past.index)), truth)
+
+
+def beauty(job: Job) -> None:
+    """Each user's last item is the test, the one before it validation, and the rest training.
+
+    All items are ranked, less those that the user has had.
+    """
+    log = pd.read_parquet(job.data / "amazon-beauty/events.parquet")
+    log = log.set_axis(["user", "time", "item"], axis=1)
+    rows_to_end = log.groupby("user").time.transform("max") - log.time
+    job.train(
+        log[rows_to_end >= 2],
+        history={},
+        targets=[{"column": "item", "task": "items", "k": 2 * K}],
+        split={"train": 0.97, "val": 0.02, "test": 0.01},
+        features={"min_count": 1},
+    )
+    judged = 1 if job.is_validation else 0
+    log, is_judged = log[rows_to_end >= judged], rows_to_end[rows_to_end >= judged] == judged
+    hidden = log.assign(item=log.item.astype("Int64").mask(is_judged))
+    scores = pd.read_parquet(job.predict(hidden))[is_judged.to_numpy()]
+    seen = log.item[~is_judged].astype(str).groupby(log.user).agg(set)
+    lists = lists_by_user(scores, "item")
+    unseen = {user: [item for item in own if item not in seen[user]] for user, own in lists.items()}
+    report("beauty: userfold", pd.Series(unseen), log[is_judged])
+
+
+def million(job: Job) -> None:
+    """Shows the peak memory of scoring with a million items, as the users grow."""
+    random = np.random.default_rng(0)
+
+    def random_log(users: int, times: int, per_time: int) -> pd.DataFrame:
+        user, time = np.divmod(np.arange(users * times * per_time) // per_time, times)
+        items = random.permutation(len(user)) % 1_100_000
+        return pd.DataFrame({"user": user, "time": time, "item": items})
+
+    job.train(
+        random_log(users=11_000, times=2, per_time=200),
+        cutoffs={"every": 1},
+        history={"events": 16},
+        targets=next_span(1),
+        split={"train": 0.98, "val": 0.01, "test": 0.01},
+        train={"epochs": 1, "steps_per_epoch": 2},
+        checks={"gaps": "off"},
+    )
+    for users in (500, 2000):
+        print(f"{users:,} users")
+        job.predict(random_log(users, times=2, per_time=2))
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (retail, tafeng, beauty, million)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", metavar="DATA", type=Path)
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--validation", action="store_true", help="leave the final figures unseen")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--folder", type=Path, help="keep the runs here")
+    options = parser.parse_args()
+    for name in options.cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(options.folder or scratch, name)
+            folder.mkdir(parents=True, exist_ok=True)
+            cases[name](Job(folder, options))
+
+
+if __name__ == "__main__":
+    main()
