@@ -74,9 +74,9 @@ class ItemRanker(nn.Module):
         features = _COUNTS + _WEIGHTED_COUNTS + 1
         self.of_counts = nn.Linear(features, _HIDDEN)
         # These three give each own item its term for a repeat, and its logit in each head.
-        self.from_hidden = _zero_linear(_HIDDEN, 1 + _HEADS)
-        self.from_counts = _zero_linear(features, 1 + _HEADS)
-        self.queries = _zero_linear(width, (1 + _HEADS) * width)
+        self.from_hidden = _zero_linear(_HIDDEN, 1 + _HEADS, bias=False)
+        self.from_counts = _zero_linear(features, 1 + _HEADS, bias=False)
+        self.queries = _zero_linear(width, (1 + _HEADS) * width, bias=True)
         self.mix = nn.Linear((1 + _HEADS) * width + _HIDDEN, width)
         self.norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(_DROPOUT)
@@ -93,7 +93,8 @@ class ItemRanker(nn.Module):
         vectors = nn.functional.embedding(own.slots, self.vectors, MISSING_SLOT)
 
         of_user = self.of_user(torch.cat([context.tanh(), own.totals.log1p() / 2 - 1], -1))
-        popularity = (self.popularity[own.slots][:, None] - self._mean_log_share) * is_known
+        popularity = self.popularity if self.training else self.popularity + self.trend
+        popularity = (popularity[own.slots][:, None] - self._mean_log_share) * is_known
         features = torch.cat([(own.counts * 10).log1p(), popularity], 1).transpose(1, 2)
         hidden = (self.of_counts(features) + of_user[:, None]).relu()
         terms = (self.from_hidden(hidden) + self.from_counts(features)).transpose(1, 2)
@@ -107,7 +108,7 @@ class ItemRanker(nn.Module):
         mixed = self.mix(torch.cat([newest, pooled, of_user.tanh()], -1))
         user = self.norm(mixed + pooled.view(-1, _HEADS, self.width).mean(1))
         user = self.dropout(user).float() * self._match_gain
-        return ItemScores(self, user, own.slots, vectors, (terms[:, :1] * is_known)[:, 0].float())
+        return ItemScores(self, user, own.slots, vectors, (terms[:, 0] * is_known[:, 0]).float())
 
     def _count_own_items(self, events: EventInputs) -> "_OwnItems":
         ages = events.ages
@@ -174,10 +175,10 @@ def _sum_by_group(weights: Tensor, groups: Tensor, count: int) -> Tensor:
     return sums.scatter_add(2, groups[:, None].expand_as(weights), weights)[..., :count]
 
 
-def _zero_linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
+def _zero_linear(inputs: int, outputs: int, bias: bool) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
     return layer
 
 

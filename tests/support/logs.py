@@ -38,13 +38,14 @@ NEXT = {
 
 
 def baskets(users=300, days=200, seed=0):
-    """Each user buys three favourites of their own, and others of one range of ten products."""
+    """Each user buys favourites of their own, and in each month from the next range of five."""
     random = np.random.default_rng(seed)
     user = np.repeat(np.arange(users), 24)
     favourites = random.integers(60, size=(users, 3))[user, random.integers(3, size=len(user))]
-    of_range = user % 6 * 10 + random.integers(10, size=len(user))
-    products = np.where(random.random(len(user)) < 0.3, favourites, of_range)
-    at = START + pd.to_timedelta(np.repeat(random.integers(days, size=len(user) // 2), 2), "D")
+    when = np.repeat(random.integers(days, size=len(user) // 2), 2)
+    of_range = (user + when // 30) % 12 * 5 + random.integers(5, size=len(user))
+    products = np.where(random.random(len(user)) < 0.2, favourites, of_range)
+    at = START + pd.to_timedelta(when, "D")
     log = pd.DataFrame({"user": user, "at": at, "product": [f"p{n}" for n in products]})
     return log.drop_duplicates().sort_values("at", kind="stable", ignore_index=True)
 

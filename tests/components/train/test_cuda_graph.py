@@ -9,7 +9,7 @@ import pytest
 import torch
 from support.data import for_task
 from support.gpu import MetaAsGpu, capture_on_cpu
-from support.logs import orders, write_log
+from support.logs import NEXT, baskets, orders, write_log
 from support.messages import assert_names
 
 from userfold.core.errors import Failure

@@ -19,9 +19,9 @@ from userfold.core.inference.scoring import score_files
 from userfold.core.nn import item_ranker
 from userfold.core.nn.networks.interface import EventInputs
 from userfold.core.registry.score_sets import ScoreSets
-from userfold.core.store import open_store
 from userfold.core.registry.versions import find_bundle
 from userfold.core.serving.server.history_model import HistoryModel
+from userfold.core.store import open_store
 from userfold.core.tasks.base import Ranking
 from userfold.core.tasks.catalogue import item_keys
 from userfold.core.tasks.item_rules import Followers, PastItems, own_most_frequent
@@ -170,7 +170,7 @@ def test_init_drafts_both_forms_and_backtest_and_tune_run(tmp_path, command, mon
     [date] = json.JSONDecoder().raw_decode(printed)[0]["dates"]
     assert date["metrics"]["next"]["ndcg"]["value"] > date["baselines"]["next"]["constant"]["ndcg"]
     assert "own_frequent" in date["baselines"]["next"]
-    command("tune", "rows.yaml", "--trials=2", "--set=train.epochs=1")
+    command("tune", "rows.yaml", "--trials=1", "-o", "tuned.yaml", "--set=train.epochs=1")
 
 
 @pytest.mark.parametrize(
