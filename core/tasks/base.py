@@ -46,6 +46,7 @@ class Ranking(NamedTuple):
     column: str  # of the events
     log_shares: np.ndarray  # of the training labels
     trend: np.ndarray  # what the newest labels add to `log_shares`
+    examples: int  # with a label
     has_spans: bool  # whether a label is the items of a span, and not one row's
 
 

@@ -84,6 +84,7 @@ class Items(Task):
     span: float | None = None  # the length of time that a label covers, with cut-offs
     label_width: int = 1  # a label holds at most this many items
     catalogue: list[str] = []  # the most frequent first
+    examples: int = 0  # the number of training labels
     counts: list[int] = []  # of the labels that have each item
     #: With cut-offs, the logarithm of each item's share of the newest labels over its share of all.
     trend: list[float] = left_out_if_empty([])
@@ -130,6 +131,7 @@ class Items(Task):
             np.bincount(places + 1, values, len(self.catalogue) + 1)[1:]
             for values in (found.labels, found.recent)
         )
+        self.examples = int(found.label_sizes[1:].sum())
         self.counts = counts.astype(np.int64).tolist()
         self.constant = _largest(counts, self.k).astype(np.float64).tolist()
         if self.span:
@@ -239,7 +241,8 @@ class Items(Task):
     def ranking(self) -> Ranking:
         counts = np.array(self.counts) + 0.5
         trend = np.array(self.trend) if self.trend else np.zeros(len(counts))
-        return Ranking(self.item_column, np.log(counts / counts.sum()), trend, bool(self.span))
+        log_shares = np.log(counts / counts.sum())
+        return Ranking(self.item_column, log_shares, trend, self.examples, bool(self.span))
 
     def loss(self, scores: Any, label: dict[str, "Tensor"]) -> "Tensor":
         return scores.cross_entropy(label["slots"].long())

@@ -43,7 +43,8 @@ def baskets(users=300, days=200, seed=0):
     user = np.repeat(np.arange(users), 24)
     favourites = random.integers(60, size=(users, 3))[user, random.integers(3, size=len(user))]
     when = np.repeat(random.integers(days, size=len(user) // 2), 2)
-    of_range = (user + when // 30) % 12 * 5 + random.integers(5, size=len(user))
+    months = (when + (START - pd.Timestamp(0)).days) // 30  # as cut-offs are counted
+    of_range = (user + months) % 12 * 5 + random.integers(5, size=len(user))
     products = np.where(random.random(len(user)) < 0.2, favourites, of_range)
     at = START + pd.to_timedelta(when, "D")
     log = pd.DataFrame({"user": user, "at": at, "product": [f"p{n}" for n in products]})

@@ -27,7 +27,7 @@ from userfold.core.tasks.catalogue import item_keys
 from userfold.core.tasks.item_rules import Followers, PastItems, own_most_frequent
 
 MONTH = pd.Timedelta(days=30)
-SETTINGS = {"targets": [NEXT], "model": {}, "train": {"epochs": 5}, "cutoffs": {"every": "30d"}}
+SETTINGS = {"targets": [NEXT], "model": {}, "train": {"epochs": 12}, "cutoffs": {"every": "30d"}}
 
 
 def metrics_by_hand(lists, labels):
@@ -195,7 +195,7 @@ def random_ranker(items, length):
     age = NumberFeature(column="age", source="number", fill=5, chain=[], flag_missing=False)
     column = CategoryFeature(column="item", source="text", vocabulary=list(map(str, range(items))))
     shares = 1 / np.arange(1, items + 1)
-    ranking = Ranking("item", np.log(shares / shares.sum()), np.zeros(items), has_spans=False)
+    ranking = Ranking("item", np.log(shares / shares.sum()), np.zeros(items), 8, has_spans=False)
     ranker = item_ranker.ItemRanker(
         ranking, EventSchema(length=length, numeric=[age], categorical=[column]), 1
     )
