@@ -102,16 +102,21 @@ def retail(data: Path, folder: Path) -> None:
     churn(file, "CustomerID", "InvoiceDate", retail_log(data), folder)
 
 
-def physionet(data: Path, folder: Path) -> None:
+def physionet_spec(data: Path, folder: Path) -> dict[str, Any]:
     data, label = data / "physionet2012", "In-hospital_death"
     outcomes = pd.read_csv(data / "outcomes.csv", usecols=["RecordID", label])
     outcomes.to_csv(folder / "deaths.csv", index=False)
-    spec = {
+    return {
         "data": {"path": "deaths.csv", "user": "RecordID"},
         "attributes": {"path": str(data / "patients.csv"), "exclude": ["set"]},
         "history": {"logs": [{"path": str(data / "events.parquet"), "time": "minute"}]},
         "targets": [{"column": label, "task": "binary"}],
     }
+
+
+def physionet(data: Path, folder: Path) -> None:
+    spec = physionet_spec(data, folder)
+    data, label = data / "physionet2012", "In-hospital_death"
     patients = pd.read_csv(data / "patients.csv", index_col="RecordID").drop(columns="set")
     x = patients.join(measurement_features(pd.read_parquet(data / "events.parquet")))
     for seed in range(3):

@@ -107,6 +107,11 @@ class EventSequence(Record):
     def cells(self) -> int:
         return self.length * len(self.fields)
 
+    @property
+    def description(self) -> str:
+        steps = f"buckets of {Span(duration=self.bucket).name}" if self.bucket else "rows"
+        return f"the newest {self.length} {steps} of {self.table or 'the log'}, in their order"
+
 
 class TableColumns(Record):
     """Names the columns that place a table's rows."""
@@ -222,14 +227,18 @@ class Derivation(Document):
         events = self.events if EVENTS in names else None
         return Derivation.model_validate(fields | {"features": features, "events": events})
 
+    def with_events(self, events: EventSequence | None) -> "Derivation":
+        fields = {name: getattr(self, name) for name in Derivation.model_fields}
+        return Derivation.model_validate(fields | {"events": events})
+
     def without_column(self, table: str, column: str) -> "Derivation":
         """Leaves out the features, and the fields of the events, that read a column."""
         names = [feature.name for feature in self.features if not feature.reads(table, column)]
-        derivation = self.restricted_to([*names, EVENTS])
-        if self.events:
-            fields = [field for field in self.events.fields if not field.reads(table, column)]
-            derivation.events = self.events.model_copy(update={"fields": fields})
-        return derivation
+        events = self.events
+        if events:
+            fields = [field for field in events.fields if not field.reads(table, column)]
+            events = events.model_copy(update={"fields": fields})
+        return self.restricted_to(names).with_events(events)
 
     def columns_of(self, table: str) -> list[str]:
         """Returns the columns of a table that the features read."""
@@ -271,7 +280,7 @@ def describe_features(derivation: Derivation) -> dict[str, str]:
         for feature in derivation.features
     }
     if derivation.events:
-        descriptions[EVENTS_TITLE] = f"the newest {derivation.events.length} events, in their order"
+        descriptions[EVENTS_TITLE] = derivation.events.description
     return descriptions
 
 

@@ -299,6 +299,10 @@ _MAX_SPANS = 4
 _MAX_RATIO = 100  # of the longest pasts to the shortest span
 
 
+def span_ladder(has_dates: bool) -> list[Span]:
+    return [Span(duration=duration) for duration in (_DATE_LADDER if has_dates else _NUMBER_LADDER)]
+
+
 def choose_spans(log: Timeline, examples: Timeline, has_dates: bool) -> list[Span]:
     """Returns spans that are neither empty for nearly all examples, nor all of their past."""
     start = log.rows_before(examples.groups, -np.inf)
@@ -309,10 +313,7 @@ def choose_spans(log: Timeline, examples: Timeline, has_dates: bool) -> list[Spa
     now = examples.times[has_past]
     longest = np.quantile(now - log.times[start[has_past]], 0.9)
     shortest = max(np.quantile(now - log.times[stop[has_past] - 1], 0.05), longest / _MAX_RATIO)
-    ladder = [
-        Span(duration=duration) for duration in (_DATE_LADDER if has_dates else _NUMBER_LADDER)
-    ]
-    spans = [span for span in ladder if shortest <= span.length < longest]
+    spans = [span for span in span_ladder(has_dates) if shortest <= span.length < longest]
     if len(spans) <= _MAX_SPANS:
         return spans
     return [spans[round(position)] for position in np.linspace(0, len(spans) - 1, _MAX_SPANS)]

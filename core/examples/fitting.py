@@ -26,7 +26,7 @@ from .feature_choice import (
     find_roles,
 )
 from .features import example_times
-from .sequence_choice import sequence_of_events, sequence_of_items
+from .sequence_choice import default_sequences, sequence_of_events, sequence_of_items
 from .tables import InputTable
 
 _END_NAME = re.compile(r"(?i)(^|[\W_])(to|until|ends?|ended|expir\w*|cancel\w*)($|[\W_])")
@@ -48,6 +48,7 @@ class DerivationFitter:
         self._samples = samples
         self._examples = examples
         self._warnings = warnings
+        self._event_log: LogDescription | None = None  # of the logs with times, the largest
 
     def fit(self) -> Derivation:
         spec, history = self._spec, self._spec.history_settings
@@ -60,6 +61,8 @@ class DerivationFitter:
                 attributes += self._attribute_features(name, settings)
             elif history:
                 logs.append(self._describe_log(name, history, settings))
+        timed_logs = [log for log in logs if log.has_times]
+        self._event_log = max(timed_logs, key=lambda log: len(log.sample), default=None)
         proposals = [proposal for log in logs for proposal in FeatureProposer(log).proposals()]
         chosen = self._choose(proposals, history.max_features) if history else []
         taken = {*self._examples.table.schema.names, *spec.target_columns}
@@ -82,19 +85,32 @@ class DerivationFitter:
         length = None if history.events == "auto" else history.events
         if columns := self._spec.event_columns():
             sequence = sequence_of_items(logs[0], self._examples.timeline, columns, length)
-        elif length:
-            log = max((log for log in logs if log.has_times), key=lambda log: len(log.sample))
+        elif length and self._event_log:
             if history.bucket:
-                table = self._tables[log.table]
+                table = self._tables[self._event_log.table]
                 time = table.source.columns[table.keys.time or ""]
                 check_duration_units({"history.bucket": history.bucket}, time)
-            sequence = sequence_of_events(log, length, history.bucket)
+            sequence = sequence_of_events(self._event_log, length, history.bucket)
         else:
             return None
-        # The log's own columns keep their names, and the two fields of time give way.
-        times, others = sequence.fields[:2], _with_unique_names(sequence.fields[2:], set())
-        sequence.fields = [*_with_unique_names(times, {field.name for field in others}), *others]
-        return sequence
+        return _with_unique_fields(sequence)
+
+    def event_candidates(self, derivation: Derivation) -> list[EventSequence]:
+        """Proposes events for `auto`, from only the columns that the derivation still reads."""
+        log, examples = self._event_log, self._examples.timeline
+        if not log or not len(log.sample):
+            return []
+        times = example_times(log.sample.timeline, examples, bool(self._spec.data.time))
+        examples = Timeline(examples.groups, times)
+        unread = set(log.sample.table.schema.names) - set(derivation.columns_of(log.table))
+        candidates = default_sequences(log, examples, self._has_dates(log.table))
+        for sequence in candidates:
+            sequence.fields = [
+                field
+                for field in sequence.fields
+                if not any(field.reads(log.table, column) for column in unread)
+            ]
+        return [_with_unique_fields(sequence) for sequence in candidates]
 
     def _has_dates(self, name: str) -> bool:
         return self._tables[name if self._tables[name].keys.time else MAIN].has_dates
@@ -258,6 +274,13 @@ def _reading_of(column: Column) -> ColumnOptions:
         is_label=column.type == "text",
         real_dates=column.real_dates,
     )
+
+
+def _with_unique_fields(sequence: EventSequence) -> EventSequence:
+    """The log's own columns keep their names, and the two fields of time give way."""
+    others = _with_unique_names(sequence.fields[2:], set())
+    times = _with_unique_names(sequence.fields[:2], {field.name for field in others})
+    return sequence.model_copy(update={"fields": [*times, *others]})
 
 
 def _with_unique_names(features: Iterable[DerivedFeature], taken: set[str]) -> list[DerivedFeature]:

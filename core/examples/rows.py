@@ -140,4 +140,5 @@ class RowsWithHistory(Rows):
         ]
         roles = [features.listed(), features.exclude, features.known_in_advance]
         roles += [spec.data.weight, spec.data.veto, spec.data.samples and spec.data.samples.column]
+        roles.append(spec.may_choose_events)
         return [*super().settings(), spec.history, spec.attributes, labels, roles]

@@ -4,10 +4,11 @@ import numpy as np
 
 from .definitions import Aggregate, DerivedFeature, EventSequence
 from .events import Timeline
-from .feature_choice import MIN_USERS_WITH_LABEL, LogDescription, frequent_labels
+from .feature_choice import MIN_USERS_WITH_LABEL, LogDescription, frequent_labels, span_ladder
 
 _MAX_ITEMS = 512
 _MIN_ITEMS = 8
+_DEFAULT_LENGTH = 32
 _MAX_FIELDS = 128
 _MAX_COUNTED_LABELS = 10  # of one column
 _MIN_SHARE_COUNTED = 0.02
@@ -24,6 +25,23 @@ def sequence_of_items(
     fields += [_field(log, "count", where=where) for where in dict.fromkeys(log.label_filters)]
     fields += [_field(log, "mean", name) for name in log.roles.numbers if name not in columns]
     return _sequence(log, fields, length, bucket=None)
+
+
+def default_sequences(
+    log: LogDescription, examples: Timeline, has_dates: bool
+) -> list[EventSequence]:
+    """Proposes the newest rows and, where those are only a small part of the past, buckets."""
+    usual_rows = np.quantile(_past_rows(log, examples), 0.9)
+    length = int(np.clip(8 * np.ceil(usual_rows / 8), 8, _DEFAULT_LENGTH))
+    sequences = [sequence_of_events(log, length, bucket=None)]
+    if usual_rows > 4 * length:
+        timeline = log.sample.timeline
+        with_past = examples[_past_rows(log, examples) > 0]
+        pasts = with_past.times - timeline.times[timeline.rows_before(with_past.groups, -np.inf)]
+        shortest = np.quantile(pasts, 0.9) / _DEFAULT_LENGTH
+        buckets = [span.duration for span in span_ladder(has_dates) if span.length >= shortest]
+        sequences += [sequence_of_events(log, _DEFAULT_LENGTH, bucket) for bucket in buckets[:1]]
+    return sequences
 
 
 def sequence_of_events(

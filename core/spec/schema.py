@@ -245,6 +245,15 @@ class Spec(Section):
         """Is true if the other columns of an example's own row are features only when listed."""
         return any(t.task_class.IS_SUBJECT_OF_ROW and not t.label for t in self.targets)
 
+    @property
+    def may_choose_events(self) -> bool:
+        """Says whether the data decides if the model reads events. A class of the user's own, a
+        linear model and a list of features each say that the user wants no more inputs."""
+        history = self.history_settings
+        if not history or history.events != "auto" or self.window or self.event_columns():
+            return False
+        return not (self.model.is_custom or self.model.name == "linear" or self.features.listed())
+
     def event_columns(self) -> list[str]:
         """Returns the columns of `data.path` whose values the targets' tasks read as events."""
         columns = [target.task_class.event_column(target) for target in self.targets]

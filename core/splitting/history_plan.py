@@ -14,6 +14,7 @@ from ..examples.feature_choice import frequent_labels
 from ..examples.fitting import DerivationFitter
 from ..examples.kinds import example_kind
 from ..examples.rows import ExampleTimes
+from ..examples.sequence_trial import best_sequence, is_worth_a_trial
 from ..examples.tables import (
     InputTable,
     TableScan,
@@ -29,6 +30,7 @@ from ..io.column_types.number_dates import formats_to_try
 from ..io.column_types.type_inference import Column
 from ..io.repeated_rows import SampleCache
 from ..io.source import InferredSchema, Source
+from ..progress import emit
 from ..runs.outputs.splits import SplitsOutput, SplitSummary
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.records import Snapshot
@@ -110,13 +112,20 @@ def plan_history(
             for name, rows in samples.items()
         }
     examples = kind.for_training(samples[MAIN], times)
-    derivation = DerivationFitter(spec, tables, samples, examples, warnings).fit()
+    fitter = DerivationFitter(spec, tables, samples, examples, warnings)
+    derivation = fitter.fit()
     warnings += _unmatched_filter_warnings(spec, samples[MAIN])
     warnings += _tied_attribute_warnings(spec, derivation, samples)
 
     leaks = Leaks(spec, scans, training_rows, derivation.tables, examples)
     derivation = _without_leaks(spec, derivation, leaks, summary, warnings)
     derivation.lost = times.coverage.lost
+    if spec.may_choose_events and is_worth_a_trial(examples):
+        candidates = fitter.event_candidates(derivation)
+        events = best_sequence(spec, derivation, candidates, examples, training_rows, times)
+        derivation = derivation.with_events(events)
+    if derivation.events:
+        emit("note", f"the model reads {derivation.events.description}")
     derivation.log_users = len(users.ids)
     derivation.log_end = times.coverage.end
     _write_log_samples(spec, derivation, scans, summary, pending)

@@ -59,12 +59,15 @@ def warm_start_from(
     child_names = network_names(child.schema)
     parent_names = network_names(parent.schema)
     if model.is_custom:
-        if not _have_same_names(child_names, parent_names):
+        event_names = (_event_names(one.schema, []) for one in (child, parent))
+        if not (_have_same_names(child_names, parent_names) and _have_same_names(*event_names)):
             raise CannotWarmStart(
                 "your own class can be warm-started only with the same features and targets"
             )
         # Its weights cannot be matched by name, so each category must keep its slot.
         child.schema.categorical = parent.schema.categorical
+        if child.schema.events and parent.schema.events:
+            child.schema.events.categorical = parent.schema.events.categorical
     parent_names = parent_names._replace(outputs=_reusable_outputs(parent, child))
 
     child_axes = parameter_axes(child, child_names)
@@ -90,6 +93,7 @@ def warm_start_from(
         parent=_converted_prior(parent, child),
         parent_axes={0: Axis(parent_names.outputs)},
     )
+    _copy_event_encoder(child, child_names.outputs, parent, parent_names.outputs)
     child.load_state_dict(state)
     _copy_rankers(parent, child)
     return child
@@ -123,6 +127,34 @@ def _copy_rankers(parent: Predictor, child: Predictor) -> None:
             _copy_by_name(tensor, axes.get(name, {}), old_tensor, old_axes.get(name, {}))
 
 
+def _copy_event_encoder(
+    child: Predictor, child_outputs: Names, parent: Predictor, parent_outputs: Names
+) -> None:
+    """An encoder that the parent lacks stays as it was built, and so adds nothing at first."""
+    if not child.event_encoder or not parent.event_encoder:
+        return
+    child_axes = child.event_encoder.warm_start_axes(_event_names(child.schema, child_outputs))
+    parent_axes = parent.event_encoder.warm_start_axes(_event_names(parent.schema, parent_outputs))
+    parent_tensors = dict(parent.event_encoder.named_parameters())
+    for name, tensor in child.event_encoder.named_parameters():
+        _copy_by_name(
+            tensor, child_axes.get(name, {}), parent_tensors.get(name), parent_axes.get(name, {})
+        )
+
+
+def _event_names(schema: FeatureSchema, outputs: Names) -> NetworkNames:
+    """Names the inputs in `Inputs.events`, which are none for a model without events."""
+    events = schema.events
+    if not events:
+        return NetworkNames([], {}, outputs)
+    numbers: Names = [("numeric", field.column) for field in events.numeric]
+    numbers += [("missing", field.column) for field in events.numeric if field.flag_missing]
+    categories: dict[Hashable, list[str]] = {
+        field.column: field.vocabulary for field in events.categorical
+    }
+    return NetworkNames(numbers, categories, outputs)
+
+
 def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) -> None:
     for key, parent_value in parent.model.structure().items():
         value = getattr(model, key)
@@ -132,6 +164,8 @@ def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) ->
             )
     if schema.view.is_sequence != parent.schema.view.is_sequence:
         raise CannotWarmStart("one of the two models reads windows and the other does not")
+    if parent.schema.events and not schema.events:
+        raise CannotWarmStart("it reads events, and the new model does not")
     if not any(matching_target(parent.schema, target) for target in schema.targets):
         raise CannotWarmStart("it predicts none of the new model's targets")
 

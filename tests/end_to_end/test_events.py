@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
 import pytest
 from support.job import Job
 from support.logs import orders, write_log
@@ -12,6 +13,8 @@ from support.messages import assert_names
 
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.examples.views import EVENTS, EVENTS_TITLE
+from userfold.core.nn.inference import predict_table
+from userfold.core.training.warm_start import warm_start_from
 
 OWN_CLASS = """
 import torch
@@ -29,7 +32,7 @@ class Reader(nn.Module):
 """
 
 
-def order_decides(users=700):
+def order_decides(users=1200):
     """Everyone has the same rows but for their order, which no aggregate shows."""
     random = np.random.default_rng(0)
     pages = np.array([f"page{number}" for number in range(8)])
@@ -98,14 +101,39 @@ def test_predict_score_and_python_give_the_same_embeddings(trained, command):
     np.testing.assert_allclose(np.stack(published.embedding), vectors, atol=1e-5)
 
 
-def test_it_learns_an_order_that_aggregates_miss_without_the_excluded_columns(job):
-    visits, labels = order_decides()
+def write_visits(job, visits, labels):
     visits.to_csv(job.folder / "visits.csv", index=False)
-    history = {"events": 8, "logs": [{"path": "visits.csv", "time": "step"}]}
-    sections = {"history": history, "features": {"exclude": ["secret"]}, "train": {"epochs": 30}}
-    result = job.write(labels, "binary", **sections).run(until="evaluate")
+    history = {"logs": [{"path": "visits.csv", "time": "step"}]}
+    sections = {"history": history, "features": {"exclude": ["secret"]}, "train": {"epochs": 15}}
+    return job.write(labels, "binary", **sections)
+
+
+def test_by_default_it_learns_an_order_that_aggregates_miss_and_a_warm_start_keeps_it(job):
+    result = write_visits(job, *order_decides()).run()
     assert result.metrics["y"]["roc_auc"].value > 0.9
     assert list(job.split("train")[EVENTS][0][0]) == ["time_ago", "time_gap", "page"]
+
+    parent = job.registry().bundle(1).torch_model
+    schema = parent.schema.model_copy(deep=True)
+    schema.events.categorical[0].vocabulary.insert(0, "a new page")
+    child = warm_start_from(parent, parent.model, schema, job.registry().bundle(1).stats).eval()
+    rows = pa.Table.from_pandas(job.split("val"))
+    np.testing.assert_allclose(predict_table(child, rows), predict_table(parent, rows), atol=1e-6)
+
+
+def test_by_default_events_that_tell_nothing_new_are_not_stored(job):
+    visits, labels = order_decides()
+    labels["y"] = 1 * (visits.page[visits.step == 7] == "page0").to_numpy()  # a recency shows it
+    labels["y"] ^= np.random.default_rng(1).random(len(labels)) < 0.2
+    write_visits(job, visits, labels).run(until="split-by-user")
+    assert EVENTS not in job.split("train")
+
+
+def test_a_column_that_mirrors_the_future_is_left_out_of_the_events(job):
+    log = orders(users=200)
+    log["total"] = log.groupby("user").amount.transform("size")
+    write_log(job, log, history={"events": 4}).run(until="split-by-user")
+    assert list(job.split("train")[EVENTS][0][0]) == ["time_ago", "time_gap", "amount", "kind"]
 
 
 def test_a_users_own_class_gets_the_events_at_cutoffs_and_with_folds(job):
