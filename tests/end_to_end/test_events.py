@@ -7,13 +7,15 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support.job import Job
+from support.job import Job, files_holding
 from support.logs import orders, write_log
 from support.messages import assert_names
 
 from userfold.core import InputError, load_model, load_spec
 from userfold.core.examples.views import EVENTS, EVENTS_TITLE
 from userfold.core.nn.inference import predict_table
+from userfold.core.serving.server.live_model import LoadedVersion
+from userfold.core.serving.server.protocol import InferenceRequest
 from userfold.core.training.warm_start import warm_start_from
 
 OWN_CLASS = """
@@ -81,6 +83,14 @@ def test_the_graph_takes_padded_events_and_scores_them_as_predict_does(trained):
         scores = trained.predict(given, as_of=str(cutoff)).sort_values("user")
         np.testing.assert_allclose(scores.y_pred, expected[:, 0], atol=1e-6)
 
+    # The server takes the same tensors, or the raw rows.
+    served = LoadedVersion(trained.registry(), 1)
+    np.testing.assert_allclose(served.graph.infer(feed)["y_pred"], expected, atol=1e-6)
+    rows = {name: cells.to_numpy(object) for name, cells in log.astype(str).items()}
+    outputs = served.infer(InferenceRequest(None, {"as_of": str(cutoff)}, rows, ["y_pred"]))
+    served_scores = np.sort(np.ravel(outputs["outputs"][0]["data"]))
+    np.testing.assert_allclose(served_scores, np.sort(expected[:, 0]), atol=1e-6)
+
 
 def test_the_events_have_an_importance_and_can_be_a_reason(trained):
     assert EVENTS_TITLE in trained.result.importance["y"]
@@ -127,6 +137,30 @@ def test_by_default_events_that_tell_nothing_new_are_not_stored(job):
     labels["y"] ^= np.random.default_rng(1).random(len(labels)) < 0.2
     write_visits(job, visits, labels).run(until="split-by-user")
     assert EVENTS not in job.split("train")
+
+
+def test_the_default_model_gains_from_a_rare_category_at_cutoffs(job):
+    """Users leave after one of the rarer pages, of which the aggregates say nothing."""
+    random = np.random.default_rng(0)
+    log = orders(users=1000)
+    pages = random.choice(20, len(log), p=[0.1] * 5 + [0.5 / 15] * 15)
+    log["kind"] = [f"page{page}" for page in pages]
+    is_farewell = pd.Series(pages >= 18)
+    log = log[is_farewell.groupby(log.user).cumsum() == is_farewell]
+    write_log(job, log, cutoffs={"every": "15d", "active": "30d"}, model={})
+    result = job.run("train.epochs=null", "train.learning_rate=0.001", until="evaluate")
+    assert result.importance["y"][EVENTS_TITLE] > 0.02
+
+
+def test_events_stream_when_they_do_not_fit_and_forget_reaches_them(job, command):
+    log = orders(users=150)
+    log.loc[log.user == 7, "kind"] = "only of user seven"
+    train = {"epochs": 1, "memory": "100K"}
+    write_log(job, log, history={"events": 4}, train=train).run(until="train")
+    assert job.summary("train")["streamed"]
+    assert files_holding(job.store, "only of user seven")
+    command("forget", "job", "7", "--store", job.store)
+    assert not files_holding(job.store, "only of user seven")
 
 
 def test_a_column_that_mirrors_the_future_is_left_out_of_the_events(job):
