@@ -11,8 +11,16 @@ from torch.nn import functional
 from .embedding import FeatureEmbedding
 from .interface import Inputs, Shape
 
+
+class Encoder(nn.Module):
+    """Returns a state for each step of a window."""
+
+    def last_step(self, steps: Tensor, mask: Tensor) -> Tensor:
+        return self(steps, mask)[:, -1]
+
+
 #: An encoder is built from its input width, its hidden widths and the window's length.
-EncoderClass = Callable[[int, list[int], int], nn.Module]
+EncoderClass = Callable[[int, list[int], int], Encoder]
 
 
 class SequenceModel(nn.Module):
@@ -59,9 +67,8 @@ class SequenceModel(nn.Module):
             shift = torch.randn_like(inputs.numbers[:, :1]) * self.spreads
             inputs = inputs._replace(numbers=inputs.numbers + self._jitter * shift)
         steps = self.embed(inputs) * mask
-        encoded = self.encoder(steps, mask)
-        if not self.every_step:
-            encoded = encoded[:, -1]
+        encode = self.encoder if self.every_step else self.encoder.last_step
+        encoded = encode(steps, mask)
         features = torch.cat([self.dropout(encoded), self._summarise(steps, mask)], -1)
         return self.head(self.mix(features))
 
@@ -82,7 +89,7 @@ class SequenceModel(nn.Module):
         return torch.cat([total / divisor, trend, count / self.length], -1)
 
 
-class _RecurrentEncoder(nn.Module):
+class _RecurrentEncoder(Encoder):
     """Runs a stack of recurrent layers over the real steps of a window."""
 
     layer_class: type[nn.GRU | nn.LSTM]
@@ -122,7 +129,7 @@ def _rotate_left(steps: Tensor, shifts: Tensor) -> Tensor:
     return steps.gather(1, sources.expand_as(steps))
 
 
-class TcnEncoder(nn.Module):
+class TcnEncoder(Encoder):
     """Applies residual convolutions, dilated until they reach across most of the window."""
 
     _KERNEL = 3
@@ -132,6 +139,7 @@ class TcnEncoder(nn.Module):
         depth = len(hidden)
         while self._KERNEL**depth < length * 0.8:
             depth += 1
+        self._steps_reached = min(length, self._KERNEL**depth)
         self.first = nn.Linear(width, hidden[-1])
         self.layers = nn.ModuleList(
             nn.Conv1d(hidden[-1], hidden[-1], self._KERNEL, dilation=self._KERNEL**level)
@@ -146,3 +154,20 @@ class TcnEncoder(nn.Module):
             padded = functional.pad(state, ((self._KERNEL - 1) * self._KERNEL**level, 0))
             state = (state + functional.silu(layer(padded))) * mask
         return state.transpose(1, 2)
+
+    def last_step(self, steps: Tensor, mask: Tensor) -> Tensor:
+        """Computes only the states that the last one depends on: a third as many in each layer."""
+        kernel, count = self._KERNEL, self._steps_reached
+        mask = mask[:, -count:]
+        state = self.first(steps[:, -count:]) * mask
+        for layer in self.layers:
+            if padding := -count % kernel:
+                state = functional.pad(state, (0, 0, padding, 0))
+                mask = functional.pad(mask, (0, 0, padding, 0))
+            count = (count + padding) // kernel
+            weight = layer.get_parameter("weight").transpose(1, 2).flatten(1)
+            groups = state.reshape(-1, count, weight.shape[1])
+            change = functional.silu(functional.linear(groups, weight, layer.get_parameter("bias")))
+            mask = mask[:, kernel - 1 :: kernel]
+            state = (state[:, kernel - 1 :: kernel] + change) * mask
+        return state[:, 0]
