@@ -8,4 +8,4 @@ os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 # OpenMP's threads otherwise spin for milliseconds whenever they wait. If another process wants the
 # same cores, they hold up the very threads that they wait for, which slows training tenfold.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "300")

@@ -4,6 +4,8 @@ import ctypes
 import json
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from ..errors import InputError
+from ..nn.networks.interface import Shape
 from ..parallel import available_cores
 from ..spec.model import Model
 from ..spec.train import Train
@@ -20,6 +23,7 @@ from ..spec.train import Train
 # These are the numbers of two `mallopt` parameters, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
+_VALUES_PER_THREAD = 2**19
 _DRIVER_LIBRARY = "libcuda.so.1"
 _DRIVER_VERSION_FILE = Path("/proc/driver/nvidia/version")
 _REBUILD_ADVICE = "docker/Dockerfile says how to build the image for another CUDA version"
@@ -63,6 +67,20 @@ def prepare_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+
+
+@contextmanager
+def useful_threads(model: Model, shape: Shape, batch_size: int) -> Iterator[None]:
+    """Takes fewer threads for small steps, in which more would mostly wait for each other."""
+    threads = torch.get_num_threads()
+    values = model.architecture().values_per_example(shape, **model.network_settings())
+    if values and not shape.events:
+        values_per_step = (values + shape.outputs) * batch_size
+        torch.set_num_threads(min(max(values_per_step // _VALUES_PER_THREAD, 1), threads))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def explain_missing_gpu() -> str:

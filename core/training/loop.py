@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from itertools import islice
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..spec.train import Train
 from .batches import BatchStream
 from .cuda_graph import CapturedStep, reason_not_to_capture
 from .dataset import Dataset
+from .devices import useful_threads
 from .history import StreamPosition, Throughput
 from .learner import Learner
 from .schedule import count_warmup_steps, learning_rate_at
@@ -79,6 +80,7 @@ class Trainer:
         with (
             on_stop_signals(lambda: None),  # the loop looks at `stop_requested` after each step
             closing(self._batches(history.position)) as batches,
+            self._threads(),
         ):
             while len(history.epochs) < stream.epochs and not session.should_stop_early():
                 learner.predictor.train()
@@ -110,6 +112,12 @@ class Trainer:
             batch_size=stream.batch_size,
             examples_per_second=round(examples / train_seconds) if examples else 0,
         )
+
+    def _threads(self) -> AbstractContextManager[None]:
+        predictor = self._learner.predictor
+        if self._learner.device.type != "cpu":
+            return nullcontext()
+        return useful_threads(predictor.model, predictor.shape, self._stream.batch_size)
 
     def _validate(self) -> dict[str, float]:
         """Validates in the main process, and shares the metrics so that all stop together."""

@@ -51,6 +51,10 @@ class Architecture(ABC):
         """Says whether bf16 is known to repay its casts on a processor that supports it."""
         return False
 
+    def values_per_example(self, shape: Shape, /, **settings: Any) -> int | None:
+        """Estimates the size of the largest activations, which limits the useful threads."""
+        return None
+
     def flattens_windows(self, shape: Shape) -> bool:
         return self.reads == "rows" and shape.length is not None
 

@@ -59,6 +59,10 @@ class TabMArchitecture(Architecture):
             "offsets": {1: names.output_axis()},
         }
 
+    def values_per_example(self, shape: Shape, /, **settings: Any) -> int:
+        encoded_numbers = shape.numbers * max(settings.get("bins", 0), shape.length or 1)
+        return encoded_numbers + settings.get("members", 1) * max(settings["hidden"])
+
     def is_faster_in_cpu_bf16(self, batch_size: int, /, **settings: Any) -> bool:
         rows_per_step = batch_size * settings.get("members", 1)
         return rows_per_step >= 1024 and min(settings.get("hidden", [0])) >= 128
@@ -176,6 +180,9 @@ class SequenceArchitecture(Architecture):
         # A forecast depends on the exact level of its own past, so it gets no jitter.
         jitter = 0 if facts.is_forecast else 0.3 * min(100 / max(facts.users, 1), 1)
         return {"hidden": [32], "dropout": 0.0, "jitter": jitter}
+
+    def values_per_example(self, shape: Shape, /, **settings: Any) -> int:
+        return (shape.length or 1) * max(shape.numbers, *settings["hidden"])
 
     def warm_start_axes(self, network: "SequenceModel", names: NetworkNames) -> AxesByParameter:
         embedded = embedded_names(network.embed, names)

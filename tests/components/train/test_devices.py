@@ -9,12 +9,13 @@ from support.job import cli
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from userfold.core import Shape
 from userfold.core.io.formats import columnar
 from userfold.core.nn.predictor import Predictor
 from userfold.core.spec import feasibility
-from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS
+from userfold.core.spec.model import SEQUENCE_MODELS, TABLE_MODELS, Model
 from userfold.core.training import learner
-from userfold.core.training.devices import keep_recurrent_layers_in_fp32
+from userfold.core.training.devices import keep_recurrent_layers_in_fp32, useful_threads
 from userfold.core.training.federated.simulation import SimulatedClients
 
 TABLE = for_task("regression")
@@ -218,3 +219,14 @@ def test_two_processes_learn_what_one_does(job, device):
 def test_a_compiled_model_learns(job, device, name, precision):
     write(job, device, name, precision=precision, compile=True).run(until="train")
     assert min(validation_losses(job)) < 0.25
+
+
+@pytest.mark.parametrize(("batch_size", "threads"), [(64, 1), (2048, 2), (2**20, 4)])
+def test_small_steps_take_fewer_threads(monkeypatch, batch_size, threads):
+    calls = []
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch, "set_num_threads", calls.append)
+    model = Model(name="tabm", hidden=[128], members=4)
+    with useful_threads(model, Shape(numbers=1, categories=[], outputs=1), batch_size):
+        assert calls == [threads]
+    assert calls == [threads, 4]
