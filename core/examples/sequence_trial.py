@@ -32,6 +32,10 @@ _MIN_STANDARD_ERRORS = 3
 _PENALTY = 0.1  # for each example
 #: With these, a step counts this much less than the next. 0 is the newest step alone.
 _DECAYS = (0.0, 0.7, 0.97)
+_KINDS_OF_NUMBERS = (
+    *(pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean),
+    *(pa.types.is_timestamp, pa.types.is_duration),
+)
 
 
 def is_worth_a_trial(examples: Events) -> bool:
@@ -92,11 +96,11 @@ def _draw_examples(spec: Spec, examples: Events, times: ExampleTimes) -> Events:
 
 def _encode(cells: Cells, with_curve: bool = True) -> np.ndarray:
     """Returns [rows, columns]: flags of the frequent labels, or the ranks of numbers."""
-    if pa.types.is_nested(cells.type):
-        return np.zeros((len(cells), 0), np.float32)
     if pa.types.is_string(cells.type):
         codes = _frequent_codes(cells)
         return (codes[:, None] == np.arange(codes.max(initial=-1) + 1)).astype(np.float32)
+    if not any(is_kind(cells.type) for is_kind in _KINDS_OF_NUMBERS):
+        return np.zeros((len(cells), 0), np.float32)
     numbers = pd.Series(as_numbers(cells))
     ranks = (numbers.rank(pct=True).fillna(0.5) - 0.5).to_numpy(np.float32)
     return np.column_stack([ranks, np.abs(ranks)]) if with_curve else ranks[:, None]
