@@ -64,6 +64,7 @@ class TimeToEvent(ScalarTask):
     NAME = "time_to_event"
     SETTINGS = ("observed", "times", "first")
     IS_CENSORED = True
+    HAS_LINEAR_PATH = True
     JUDGED_OUTPUT = "survival"
     METRICS: ClassVar = {
         "concordance": Metric(
