@@ -1,5 +1,8 @@
 """The learner takes training steps, and owns every tensor that a checkpoint must restore."""
 
+# Torch documents its `_foreach` functions, in spite of their names.
+# pyright: reportPrivateImportUsage=false
+
 import copy
 from typing import Any
 
