@@ -6,6 +6,7 @@ from .history import EpochRecord
 
 _MAX_LAG = 0.01  # behind the best trial after as many epochs, as a share of that trial's value
 _MIN_EPOCHS_AHEAD = 2
+_MIN_STEPS = 100  # fewer say little about a trial, and cost little
 
 #: The monitored value after each epoch, signed so that lower is better.
 Curve = list[float]
@@ -36,6 +37,8 @@ class Pruner:
 
     def check(self, epochs: Sequence[EpochRecord]) -> None:
         """Raises Pruned if the fold in training, with those before it, leaves no hope."""
+        if epochs[-1].step < _MIN_STEPS:
+            return
         curve, best = curve_of(epochs), self._best_curves[len(self._gaps)]
         handicap = sum(self._gaps)
         if is_hopeless([value + handicap for value in curve], best):

@@ -68,7 +68,7 @@ def test_trials_share_the_loaded_rows_and_score_as_runs_do(job, command, monkeyp
 def test_a_hopeless_trial_is_pruned_and_leaves_no_model(job, command, monkeypatch, folds):
     proposals = [{"train.learning_rate": rate} for rate in (1e-5, 0.01)]
     monkeypatch.setattr(tuning, "_propose", lambda study, *_: proposals[len(study.trials) - 1])
-    train = {"epochs": 3, "steps_per_epoch": 20, "learning_rate": 0.001}
+    train = {"epochs": 3, "steps_per_epoch": 100, "learning_rate": 0.0003}
     job.write(for_task("regression"), train=train, split={"folds": folds})
     flags = ["--trials=3", "-o", job.folder / "best.yaml", "--store", job.store]
     result = command.json("tune", job.spec_file, *flags)
