@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import mean_tweedie_deviance
 from support.job import ROOT
+from support.logs import SPEND, day, orders, write_log
 
 from userfold.core.features.number_summary import NumberSummary
 from userfold.core.tasks.amount import is_amount
@@ -130,3 +131,37 @@ def test_a_gain_on_the_loss_does_not_excuse_a_total_that_is_far_off():
     assert simulation["judge"](target, test, scenario).passed
     test.y_pred["candidate"] *= 1.3
     assert simulation["judge"](target, test, scenario).kind == "biased"
+
+
+def test_spend_from_a_log_is_carried_forward_scored_and_judged_later(job):
+    log = orders()
+
+    def score_before(number):
+        log[log["at"] < day(number)].to_csv(job.folder / "data.csv", index=False)
+        return job.score()
+
+    first = write_log(job, log[log["at"] < day(200)], targets=[SPEND]).run()
+    past_totals = job.features()["targets"][0]["past_totals"]
+    assert past_totals and all(name.startswith("kind_sale_amount_sum") for name in past_totals)
+    scores = pd.read_parquet(score_before(200).artifacts["scores"])
+    [record] = score_before(235).performance
+    sales = log[(log.kind == "sale") & log["at"].between(day(200), day(230), "left")]
+    ratio = scores.spend_pred.sum() / sales.amount[sales.user.isin(scores.user)].sum()
+    assert record.targets["spend"].main_metric == "deviance"
+    assert record.targets["spend"].metrics["total_ratio"].value == pytest.approx(ratio)
+
+    write_log(job, log[log["at"] < day(200)], targets=[SPEND])
+    warm = job.run("train.warm_start=true", "train.epochs=1", "train.learning_rate=1e-9")
+    assert warm.validation["loss"] == pytest.approx(first.validation["loss"], rel=1e-3)
+
+
+def test_counts_are_forecast_from_windows(job):
+    random = np.random.default_rng(0)
+    rates = np.repeat(random.lognormal(0, 1.2, 150), 20)
+    table = pd.DataFrame({"user": np.arange(3000) // 20, "t": np.arange(3000) % 20})
+    window = {"length": 8, "horizon": [1, 2]}
+    job.write(table.assign(y=random.poisson(rates)), data={"time": "t"}, window=window)
+    result = job.run()
+    assert (
+        result.metrics["y_2"]["deviance"].value < result.baselines["y_2"]["last_value"]["deviance"]
+    )
