@@ -70,7 +70,7 @@ def report(title: str, lists: pd.Series, truth: pd.DataFrame) -> None:
         hits, size = [str(item) in labels[user] for item in lists[user][:K]], len(labels[user])
         rows.append([discounts[: len(hits)] @ hits / discounts[:size].sum(), sum(hits) / size])
     ndcg, recall = np.mean(rows, axis=0)
-    print(f"{title:<44}NDCG@10 {ndcg:.4f}  recall@10 {recall:.4f}  {len(rows):,} users")
+    print(f"{title:<48}NDCG@10 {ndcg:.4f}  recall@10 {recall:.4f}  {len(rows):,} users")
 
 
 def buying_again(past: pd.DataFrame, weights: pd.Series) -> pd.Series:
@@ -135,7 +135,6 @@ def beauty(job: Job) -> None:
         history={},
         targets=[{"column": "item", "task": "items", "k": 2 * K}],
         split={"train": 0.97, "val": 0.02, "test": 0.01},
-        features={"min_count": 1},
     )
     judged = 1 if job.is_validation else 0
     log, is_judged = log[rows_to_end >= judged], rows_to_end[rows_to_end >= judged] == judged

@@ -22,9 +22,6 @@ _HALF_LIVES_IN_STEPS = (8, 2, 0.5)  # a step is an instant at which the user has
 _WEIGHTED_COUNTS = 2  # in these, an event's weight is learned from its numbers
 _COUNTS = len(_HALF_LIVES_IN_TIME) + len(_HALF_LIVES_IN_STEPS)
 _MAX_OWN_ITEMS = 128
-_WIDTH = 64
-_WIDTH_IF_LARGE = 32
-_LARGE_CATALOGUE = 250_000
 _HEADS = 2
 _HIDDEN = 16
 _DROPOUT = 0.4
@@ -68,7 +65,7 @@ class ItemRanker(nn.Module):
         edges = torch.from_numpy(FIRST_SLOT + _strata(len(self._catalogue), _SAMPLED_ITEMS))
         self.register_buffer("edges", edges, persistent=False)
 
-        self.width = width = _WIDTH if len(self._catalogue) < _LARGE_CATALOGUE else _WIDTH_IF_LARGE
+        self.width = width = _vector_width(len(self._catalogue), ranking.has_spans)
         self.vectors = nn.Parameter(torch.randn(len(self.popularity), width) * 0.02)
         self.of_events = nn.Linear(len(events.numeric), _WEIGHTED_COUNTS)
         self.of_user = nn.Linear(context + _COUNTS + 1, _HIDDEN)
@@ -129,6 +126,13 @@ class ItemRanker(nn.Module):
         """Returns each head's weighted sum of the vectors, scaled to unit variance."""
         sums = weights @ vectors
         return self.dropout(sums * (sums.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).flatten(1)
+
+
+def _vector_width(items: int, has_spans: bool) -> int:
+    """A sequence's next item depends most on the match. A large table must fit in an ONNX file."""
+    if items >= 250_000:
+        return 32
+    return 64 if has_spans or items >= 50_000 else 128
 
 
 class _OwnItems(NamedTuple):
