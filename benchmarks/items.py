@@ -135,6 +135,7 @@ def beauty(job: Job) -> None:
         history={},
         targets=[{"column": "item", "task": "items", "k": 2 * K}],
         split={"train": 0.97, "val": 0.02, "test": 0.01},
+        train={"epochs": 4},
     )
     judged = 1 if job.is_validation else 0
     log, is_judged = log[rows_to_end >= judged], rows_to_end[rows_to_end >= judged] == judged
@@ -150,13 +151,15 @@ def million(job: Job) -> None:
     """Shows the peak memory of scoring with a million items, as the users grow."""
     random = np.random.default_rng(0)
 
-    def random_log(users: int, times: int, per_time: int) -> pd.DataFrame:
-        user, time = np.divmod(np.arange(users * times * per_time) // per_time, times)
+    def random_log(users: int, per_user: int) -> pd.DataFrame:
+        """Each user has a row at time 0, `per_user` rows at time 1, and a row at time 2."""
+        user = np.arange(users).repeat(per_user + 2)
+        time = np.tile(np.r_[0, np.ones(per_user, int), 2], users)
         items = random.permutation(len(user)) % 1_100_000
         return pd.DataFrame({"user": user, "time": time, "item": items})
 
     job.train(
-        random_log(users=11_000, times=2, per_time=200),
+        random_log(users=2_200, per_user=1000),
         cutoffs={"every": 1},
         history={"events": 16},
         targets=next_span(1),
@@ -164,9 +167,9 @@ def million(job: Job) -> None:
         train={"epochs": 1, "steps_per_epoch": 2},
         checks={"gaps": "off"},
     )
-    for users in (500, 2000):
+    for users in (200, 1000):
         print(f"{users:,} users")
-        job.predict(random_log(users, times=2, per_time=2))
+        job.predict(random_log(users, per_user=2))
 
 
 def main() -> None:

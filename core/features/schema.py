@@ -291,10 +291,13 @@ class FeatureSchema(Document):
         rows = min(rows, _SCORING_BATCH_NUMBERS // max(len(self.numeric), 1))
         if self.events:
             rows = min(rows, _SCORING_BATCH_EVENTS // self.events.length)
-        for target in self.targets:
-            if catalogue := target.event_vocabulary():
-                rows = min(rows, _SCORING_BATCH_ITEMS // len(catalogue))
+        rows = min(rows, _SCORING_BATCH_ITEMS // max(self.ranked_items, 1))
         return min(max(rows, 1), _SCORING_BATCH_ROWS)
+
+    @property
+    def ranked_items(self) -> int:
+        """Predicting for one example takes a score for each of this many items."""
+        return sum(len(target.event_vocabulary() or []) for target in self.targets)
 
     @property
     def event_cells(self) -> int:

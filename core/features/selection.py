@@ -181,7 +181,7 @@ def _check_columns(
         label_columns.append(spec.data.sequence)
     for name in label_columns:
         with problems.collect():
-            _check_labels_stay_apart(columns[name])
+            check_labels_stay_apart(columns[name])
 
 
 def check_duration_units(durations: dict[str, float | str], time: Column) -> None:
@@ -216,7 +216,7 @@ def unless_plain_numbers(time: Column) -> str:
     return " If they are plain numbers after all, set data.time_format to number."
 
 
-def _check_labels_stay_apart(column: Column) -> None:
+def check_labels_stay_apart(column: Column) -> None:
     if column.may_merge_labels:
         raise InputError(
             f"Column {column.name!r} is used as labels, and has some like 1.1 and some like 1.10, "

@@ -30,6 +30,7 @@ _SCORED_PER_TRAINED_EXAMPLE = 0.3
 _MIN_EXAMPLES = 100  # of all folds together
 _MAX_EXAMPLES = 20_000
 _MAX_CELLS = 20_000_000
+_MAX_ITEM_SCORES = 300_000_000
 _ROWS_READ = 200_000  # the examples are drawn from these
 
 
@@ -55,6 +56,9 @@ def permutation_importance(
     cells = schema.steps * len(schema.features) + schema.event_cells
     trained = training.history[-1].step * (training.batch_size or 0)
     affordable = min(trained * _SCORED_PER_TRAINED_EXAMPLE / len(schema.features), _MAX_EXAMPLES)
+    affordable = min(
+        affordable, _MAX_ITEM_SCORES / len(schema.features) / (schema.ranked_items + 1)
+    )
     count = max(int(max(min(affordable, _MAX_CELLS / cells), _MIN_EXAMPLES) / len(models)), 2)
 
     # Each entry has the losses of one model's examples, as [targets, examples].

@@ -52,10 +52,11 @@ class ItemRanker(nn.Module):
         self._catalogue = events.categorical[self._column].vocabulary
         self._number_names: Names = [field.column for field in events.numeric]
         self.penalty = _L2_PENALTY_OF_SPANS / max(ranking.examples, 1) if ranking.has_spans else 0
-        self._mean_log_share = float(np.exp(ranking.log_shares) @ ranking.log_shares)
+        log_shares = np.maximum(ranking.log_shares, _EXCLUDED)
+        self._mean_log_share = float(np.exp(log_shares) @ log_shares)
         median_age = events.numeric[0].fill or 1
         constants = {
-            "popularity": np.r_[[_EXCLUDED] * FIRST_SLOT, ranking.log_shares],
+            "popularity": np.r_[[_EXCLUDED] * FIRST_SLOT, log_shares],
             "trend": np.r_[[0] * FIRST_SLOT, ranking.trend],
             "time_rates": -np.log(2) / np.array(_HALF_LIVES_IN_TIME)[:, None] / median_age,
             "step_rates": -np.log(2) / np.array(_HALF_LIVES_IN_STEPS)[:, None],
@@ -87,7 +88,7 @@ class ItemRanker(nn.Module):
 
     def forward(self, context: Tensor, events: EventInputs) -> "ItemScores":
         own = self._count_own_items(events)
-        is_known = (own.slots >= FIRST_SLOT).float()[:, None]
+        is_known = (self.popularity[own.slots] > _EXCLUDED).float()[:, None]
         vectors = nn.functional.embedding(own.slots, self.vectors, MISSING_SLOT)
 
         of_user = self.of_user(torch.cat([context.tanh(), own.totals.log1p() / 2 - 1], -1))

@@ -63,5 +63,8 @@ class Loss(nn.Module):
 
 def _columns(labels: Tensor, positions: list[int]) -> Tensor:
     """Takes slices, because indexing with a list would copy that list to the GPU in each step."""
-    columns = [labels[..., position : position + 1] for position in positions]
+    known = set(positions)
+    starts = [position for position in positions if position - 1 not in known]
+    stops = [position + 1 for position in positions if position + 1 not in known]
+    columns = [labels[..., start:stop] for start, stop in zip(starts, stops, strict=True)]
     return columns[0] if len(columns) == 1 else torch.cat(columns, -1)

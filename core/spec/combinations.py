@@ -1,5 +1,6 @@
 """Checks that the spec's sections fit each other, and lists those that cannot be combined."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -66,7 +67,13 @@ def check_combinations(spec: "Spec") -> None:
 
 def _check_events(spec: "Spec") -> None:
     history = spec.history
+    readers = Counter(target.task_class.event_column(target) for target in spec.targets)
     for column in spec.event_columns():
+        if readers[column] > 1:
+            raise ValueError(
+                f"two targets rank {column!r}, but each has its own catalogue, and the events are "
+                "encoded by only one. Put them in two specs."
+            )
         needs = f"a target needs each earlier row's {column!r} as an event"
         if not spec.data.time or not spec.history_settings:
             raise ValueError(f"{needs}. Set data.time, and add history: {{}} or cutoffs.")

@@ -25,7 +25,12 @@ from ..examples.tables import (
     scan,
     users_to_sample,
 )
-from ..features.selection import check_duration_units, check_time, check_usable
+from ..features.selection import (
+    check_duration_units,
+    check_labels_stay_apart,
+    check_time,
+    check_usable,
+)
 from ..io.column_types.number_dates import formats_to_try
 from ..io.column_types.type_inference import Column
 from ..io.repeated_rows import SampleCache
@@ -148,6 +153,8 @@ def check_main_table(spec: Spec, source: Source) -> None:
     for target in spec.targets:
         if target.label and target.label.of:
             check_usable(source.columns[target.label.of], as_number=not target.label.lists_items)
+            if target.label.lists_items:
+                check_labels_stay_apart(source.columns[target.label.of])
         for column, values in (target.label.where if target.label else {}).items():
             check_usable(source.columns[column], as_number=False)
             conditions = [value for value in values if value.startswith(("<", ">", "=", "!="))]

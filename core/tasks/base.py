@@ -44,7 +44,7 @@ class Ranking(NamedTuple):
     """Asks for a head that ranks a catalogue. Each array has an entry for each item."""
 
     column: str  # of the events
-    log_shares: np.ndarray  # of the training labels
+    log_shares: np.ndarray  # of the training labels; -inf for an item that must stay unknown
     trend: np.ndarray  # what the newest labels add to `log_shares`
     examples: int  # with a label
     has_spans: bool  # whether a label is the items of a span, and not one row's

@@ -85,7 +85,7 @@ class Items(Task):
     label_width: int = 1  # a label holds at most this many items
     catalogue: list[str] = []  # the most frequent first
     examples: int = 0  # the number of training labels
-    counts: list[int] = []  # of the labels that have each item
+    counts: list[int] = []  # of the labels that have each item; 0 if a fold must not know it
     #: With cut-offs, the logarithm of each item's share of the newest labels over its share of all.
     trend: list[float] = left_out_if_empty([])
 
@@ -116,19 +116,24 @@ class Items(Task):
         )
 
     def fit_to_rows(self, rows: TrainingRows, warnings: list[str]) -> None:
-        """A fold keeps the catalogue of all users, and counts it in its own."""
+        """A fold keeps the catalogue of all users, but counts only what its own would have."""
         times = np.concatenate([as_numbers(table[0]) for table in rows.tables([rows.time])])
         now = times.max()
         # Where few users reach the newest times, as with numbered baskets, more of the past counts.
         half_life = max(self.span / 2, now - np.quantile(times, 0.9)) if self.span else np.inf
         tables = rows.tables([rows.user, rows.time, self.column])
         found = count_items(tables, rows.user, rows.time, self.column, now, half_life)
+        if found.is_shared.sum() < 2:
+            raise InputError(
+                f"Column {self.item_column!r} has fewer than two items that several training users "
+                "have, so there is nothing to rank. Add users, or choose another column."
+            )
         if not self.catalogue:
             self._choose_catalogue(found, warnings)
             self._choose_label_width(found.label_sizes, len(times), warnings)
         places = self._index.positions(item_keys(found.items))
         counts, recent = (
-            np.bincount(places + 1, values, len(self.catalogue) + 1)[1:]
+            np.bincount(places + 1, values * found.is_shared, len(self.catalogue) + 1)[1:]
             for values in (found.labels, found.recent)
         )
         self.examples = int(found.label_sizes[1:].sum())
@@ -140,11 +145,6 @@ class Items(Task):
     def _choose_catalogue(self, found: ItemCounts, warnings: list[str]) -> None:
         """An item of one user says nothing about others, and may identify that user."""
         kept = np.flatnonzero(found.is_shared)[:_MAX_CATALOGUE]
-        if len(kept) < 2:
-            raise InputError(
-                f"Column {self.item_column!r} has fewer than two items that several training users "
-                "have, so there is nothing to rank. Add users, or choose another column."
-            )
         self.catalogue = found.items.take(kept).to_pylist()
         if left_out := len(found.items) - len(kept):
             share = 1 - found.labels[kept].sum() / found.labels.sum()
@@ -211,7 +211,7 @@ class Items(Task):
         keys = _as_matrix(y_true)
         rows, places = np.nonzero(keys > NO_ITEM)
         items = keys[rows, places]
-        is_known = self._index.positions(items) >= 0
+        is_known = np.r_[self.counts, 0][self._index.positions(items)] > 0
         known = first_in_each_row(rows[is_known], items[is_known], (len(keys), keys.shape[1]))
         return _or_missing(known).reshape(y_true.shape)
 
@@ -239,9 +239,10 @@ class Items(Task):
         return [f"context {index}" for index in range(_CONTEXT)]
 
     def ranking(self) -> Ranking:
-        counts = np.array(self.counts) + 0.5
+        counts = np.array(self.counts)
         trend = np.array(self.trend) if self.trend else np.zeros(len(counts))
-        log_shares = np.log(counts / counts.sum())
+        with np.errstate(divide="ignore"):
+            log_shares = np.log(counts / counts.sum())
         return Ranking(self.item_column, log_shares, trend, self.examples, bool(self.span))
 
     def loss(self, scores: Any, label: dict[str, "Tensor"]) -> "Tensor":

@@ -33,6 +33,8 @@ Item = TypeVar("Item")
 
 _CPU = torch.device("cpu")
 _MAX_VALIDATION_OUTPUTS = 20_000_000  # all are held in memory, which matters with many classes
+_MAX_ITEM_SCORES = 200_000_000  # of one validation, in which each example ranks a whole catalogue
+_MIN_RANKED_EXAMPLES = 2000
 _MAX_DEFAULT_STEPS_PER_EPOCH = 2000
 _CUTOFFS_PER_EPOCH = 4
 
@@ -98,6 +100,8 @@ class BatchStream:
         rng = np.random.default_rng(self._settings.val_seed)
         outputs_per_example = sum(target.width for target in self._loader.schema.targets)
         max_examples = min(self._settings.val_rows, _MAX_VALIDATION_OUTPUTS // outputs_per_example)
+        if items := self._loader.schema.ranked_items:
+            max_examples = min(max_examples, max(_MAX_ITEM_SCORES // items, _MIN_RANKED_EXAMPLES))
         # Load more rows than are needed, so that the sample comes from several parts of the data.
         rows = min(4 * max_examples * self._loader.stride, self._rows_per_buffer)
         shards = _group_shards(self._loader.splits.shards("val"), rng, rows)[0]

@@ -145,16 +145,31 @@ def walks(repeats, users=200):
 @pytest.mark.parametrize(("repeats", "split"), [(True, {}), (False, {"folds": 2})])
 def test_the_next_row_is_learned_and_so_is_whether_items_repeat(job, repeats, split):
     log = walks(repeats)
+    log.loc[[0, 12], "y"] = 99  # which no fold's training users share, unless both are among them
     job.write(log, "items", data={"time": "at"}, history={}, model={}, split=split)
     job.run("train.epochs=4", "targets.0.k=2")
     assert job.evaluation().metrics["recall"].value > 0.85, "a user's first row cannot be known"
     assert not job.features()["categorical"], "`name` gives the row's item away"
+    if split:
+        folds = [json.loads(job.bundle_file(f"fold-{n}/features.json").read_text()) for n in (1, 2)]
+        assert min(fold["targets"][0]["counts"][-1] for fold in folds) == 0
     is_last = log["at"] == 11
     scores = job.predict(log.assign(y=log.y.mask(is_last).astype("Int64"), name=""))
     last_items = log.y[log["at"] == 10]
     pairs = zip(last_items, scores.y_pred[is_last], strict=True)
     steps = (0, 1) if repeats else (1, 2)
     assert np.mean([set(ids) == {str((y + n) % 40) for n in steps} for y, ids in pairs]) > 0.9
+
+
+def test_rows_with_new_items_are_trained_on_and_compared(job):
+    log = walks(repeats=False)
+    file = "weeks/1.csv"
+    job.write(log, "items", file, data={"time": "at", "path": "weeks"}, history={}, model={})
+    assert job.run("train.epochs=2").version == 1
+    later = walks(repeats=False).assign(at=log["at"] + 12, y=log.y.where(log.y > 8, log.y + 100))
+    later.to_csv(job.folder / "weeks/2.csv", index=False)
+    assert job.run("train.epochs=2").version == 2, job.result.reason
+    assert job.evaluation().relative_loss["live"].high < 0
 
 
 def test_init_drafts_both_forms_and_backtest_and_tune_run(tmp_path, command, monkeypatch):
@@ -180,6 +195,7 @@ def test_init_drafts_both_forms_and_backtest_and_tune_run(tmp_path, command, mon
         ({"targets": [NEXT], "cutoffs": {"every": 1}, "history": {"events": 0}}, ["events"]),
         ({"targets": [NEXT | {"task": "regression", "k": None}]}, ["task: items"]),
         ({"targets": [NEXT | {"label": {"aggregate": "count", "within": 1}}]}, ["aggregate"]),
+        ({"targets": [NEXT, NEXT | {"column": "z"}], "cutoffs": {"every": 1}}, ["product"]),
         ({"targets": [NEXT | {"loss": "torch.nn:MSELoss"}]}, ["loss"]),
         ({"targets": [{"column": "y", "task": "binary", "k": 3}]}, ["items"]),
     ],
