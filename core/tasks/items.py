@@ -249,7 +249,8 @@ class Items(Task):
         return scores.cross_entropy(label["slots"].long())
 
     def predict(self, scores: Any, average: Average) -> dict[str, "Tensor"]:
-        return dict.fromkeys(self.output_widths, scores.log_probabilities[:, FIRST_SLOT:].exp())
+        probabilities = scores.log_probabilities[:, FIRST_SLOT:].exp()
+        return {"pred": probabilities, "scores": probabilities}
 
     def choose(self, outputs: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
         best = outputs["scores"].topk(self.width)

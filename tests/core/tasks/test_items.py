@@ -180,7 +180,11 @@ def test_init_drafts_both_forms_and_backtest_and_tune_run(tmp_path, command, mon
     command(*init, "product", "-o", "rows.yaml")
     assert load_spec("rows.yaml").tasks == {"product": "items"}
     command(*init, "product", "--within", "30d", "--churn", "30d")
-    quick = ["--set=model.name=mlp", "--set=train.epochs=2", "--set=cutoffs.every=30d"]
+    quick = [
+        "--set=model.name=mlp",
+        "--set=train={epochs: 10, learning_rate: 0.01}",
+        "--set=cutoffs.every=30d",
+    ]
     printed = command("backtest", "spec.yaml", "--dates=1", "--json", *quick)
     [date] = json.JSONDecoder().raw_decode(printed)[0]["dates"]
     assert date["metrics"]["next"]["ndcg"]["value"] > date["baselines"]["next"]["constant"]["ndcg"]
