@@ -13,6 +13,7 @@ from support.logs import CHURN, orders, write_log
 from userfold.core.nn.inference import predict_table
 from userfold.core.spec.train import Train
 from userfold.core.store import open_store
+from userfold.core.tasks.regression import Regression
 from userfold.core.training import fit as comparison
 from userfold.core.training.learner import Learner
 from userfold.core.training.schedule import learning_rate_at
@@ -108,7 +109,7 @@ def test_a_warm_start_that_gains_nothing_is_tried_cold(job, monkeypatch):
 
 def session(loss, rmse, std, initial_loss=None):
     metrics = {"loss": loss, "y/rmse": rmse}
-    target = SimpleNamespace(name="y", task="regression", std=std)
+    target = SimpleNamespace(name="y", GATE_LOSS=Regression.GATE_LOSS, std=std)
     return SimpleNamespace(
         history=SimpleNamespace(best_validation=lambda: metrics, initial_loss=initial_loss),
         predictor=SimpleNamespace(schema=SimpleNamespace(targets=[target])),
