@@ -169,7 +169,7 @@ def million(job: Job) -> None:
     )
     for users in (200, 1000):
         print(f"{users:,} users")
-        job.predict(random_log(users, per_user=2))
+        job.predict(random_log(users, per_user=2), "--as-of=3")
 
 
 def main() -> None:
