@@ -71,6 +71,9 @@ class Trial(Record):
 
 
 class Study(Document):
+    FORMAT = 2
+
+    format: int = 2
     monitor: str
     trials: list[Trial] = []
 
@@ -94,7 +97,8 @@ def run_search(
     if "train" not in result.steps:  # a data check stopped the run
         raise InputError(result.reason or "The run ended before training.")
     first_run = Run(store, spec.name, result.run)
-    key = fingerprint(first_run.snapshot.job_key, first_run.snapshot.code)
+    # The job's key takes a setting that equals an earlier release's default as not set.
+    key = fingerprint(first_run.snapshot.job_key, first_run.snapshot.code, spec.train)
     path = f"{spec.name}/tuning/{key}.json"
     study = store.find(path, Study)
     if study:

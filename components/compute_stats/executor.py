@@ -169,6 +169,7 @@ def _compute(
     sequence = derivation.events if derivation else None
     if sequence:
         schema.events = fit_events(spec, sequence, schema, splits)
+        schema.update_format()
     # The past of a log may well predict. Whether it was written later is tested when it is split.
     trusted = [name for name, column in columns.items() if column.derived_by == "history"]
     trusted += spec.features.known_in_advance
@@ -182,6 +183,7 @@ def _compute(
         if sequence:
             fold_rows = splits.for_fold(fold)
             fold_schema.events = fit_events(spec, sequence, fold_schema, fold_rows, schema.events)
+            fold_schema.update_format()
         StatsOutput.write(pending, fold_stats, fold_schema, fold)
     return StatsOutput.write(pending, Stats(rows=train_size.rows, columns=stats), schema)
 

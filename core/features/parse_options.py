@@ -75,6 +75,9 @@ class _UserLookup(Record):
 class ParseOptions(Document):
     """The content of `reading.json`. Apart from `inputs`, the fields are the spec's `data` keys."""
 
+    FORMAT = 2
+
+    format: int = 2
     user: str
     time: str | None = None
     time_format: TimeFormat | None = None

@@ -157,10 +157,12 @@ class Lead(NamedTuple):
         return f"{self.column} ahead {self.rows}"
 
 
+_TASKS_OF_FORMAT_1 = ("regression", "binary", "multiclass")
+
+
 class FeatureSchema(Document):
     """Everything that is needed to turn a table into a model's inputs and labels."""
 
-    #: Only a schema whose target has a link has format 2, so that others keep their hash.
     FORMAT = 2
 
     numeric: list[NumberFeature]
@@ -178,6 +180,11 @@ class FeatureSchema(Document):
     weight: str | None = None  # the column of row weights
     mean_weight: float = 1.0
     score: dict[str, float] = {}  # each target's weight in the `score` output
+
+    def update_format(self) -> None:
+        """Keeps format 1 where that can hold the schema, so that its checkpoints still match."""
+        if self.events or any(t.link or t.task not in _TASKS_OF_FORMAT_1 for t in self.targets):
+            self.format = self.FORMAT
 
     @property
     def view(self) -> View:

@@ -152,12 +152,11 @@ def fit_schema(
         task = task_named(target.task, _link(spec, target, stats[name]))
         fitted = task.fit(target, columns[name], stats[name], warnings)
         fitted.interval = target.interval
-        if fitted.link:
-            schema.format = FeatureSchema.FORMAT
         for horizon in schema.view.horizons or [None]:
             given = f"{target.given}_{horizon}" if target.given and horizon else target.given
             schema.targets.append(fitted.model_copy(update={"horizon": horizon, "given": given}))
         stats[name] = fitted.complete_stats(stats[name])
+    schema.update_format()
     return schema
 
 

@@ -50,8 +50,8 @@ class Signature(Document):
     """The content of `signature.json`, in the order of the graph's inputs and outputs."""
 
     #: This is the format of the whole bundle. Format 1 has no `checksums.json`.
-    FORMAT = 2
+    FORMAT = 3
 
-    format: int = 2
+    format: int = 3
     inputs: list[InputSpec]
     outputs: list[OutputSpec]

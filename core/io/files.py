@@ -47,6 +47,9 @@ class TableInMemory(SourceFile):
 class ExtractListing(Document):
     """Lists the files that hold the rows last fetched from a database."""
 
+    FORMAT = 2
+
+    format: int = 2
     files: list[SourceFile]
 
 

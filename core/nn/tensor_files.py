@@ -20,7 +20,7 @@ class TensorFile(NamedTuple):
 def write_tensors(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> bytes:
     # Tied weights share memory, which safetensors refuses, so each tensor is copied.
     copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    metadata = json.dumps({"checksum": BLANK_CHECKSUM, "format": FORMAT, **header})
+    metadata = json.dumps({"checksum": BLANK_CHECKSUM, **header, "format": FORMAT})
     content = safetensors.torch.save(copies, {"userfold": metadata})
     digest = checksum(content, BLANK_CHECKSUM)
     return content.replace(BLANK_CHECKSUM.encode(), digest.encode(), 1)

@@ -44,6 +44,9 @@ class PreviousResult(Record):
 class Snapshot(Document):
     """Everything that a run depends on, frozen as it starts."""
 
+    FORMAT = 2
+
+    format: int = 2
     run: str
     started: str
     spec: Spec
@@ -88,6 +91,9 @@ class TaskNotes(Record):
 class TaskRecord(Document, Generic[Output]):
     """What one finished task did. A run may have several tasks of one step."""
 
+    FORMAT = 2
+
+    format: int = 2
     seconds: float
     cached: bool
     output: Output | None

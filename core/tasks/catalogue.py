@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,6 +20,7 @@ _MERGED = {"labels": "sum", "recent": "sum", "first_user": "min", "last_user": "
 
 def item_keys(items: Cells) -> np.ndarray:
     """Returns whole numbers that a float64 holds exactly, and NO_ITEM for a missing cell."""
+    import pandas as pd
 
     def hash_labels(labels: Cells) -> Cells:
         text = labels.fill_null("").to_numpy(zero_copy_only=False)
@@ -79,6 +79,8 @@ def count_items(
     tables: Iterable[pa.Table], user: str, time: str, column: str, now: float, half_life: float
 ) -> ItemCounts:
     """Holds a row for each distinct item, however many labels there are."""
+    import pandas as pd
+
     counts: list[pa.Table] = []
     sizes = pd.Series([0])
     for table in tables:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from ..io.column_types.cells import Cells
@@ -43,6 +42,8 @@ class Followers:
     """Knows which items were most often in the label, after each last item."""
 
     def __init__(self, past: PastItems, y_true: np.ndarray, popular: np.ndarray) -> None:
+        import pandas as pd
+
         last_keys = past.last_keys()
         rows, places = np.nonzero((y_true > NO_ITEM) & (last_keys != NO_ITEM)[:, None])
         groups, last_items = pd.factorize(last_keys[rows])
@@ -59,6 +60,8 @@ def _top(
     rows: np.ndarray, keys: np.ndarray, weights: np.ndarray, count: int, popular: np.ndarray
 ) -> np.ndarray:
     """Returns each row's keys with the most weight. Popular items break ties and fill the list."""
+    import pandas as pd
+
     k = len(popular)
     codes, distinct = pd.factorize(np.r_[popular, keys], sort=False)
     rows = np.r_[np.repeat(np.arange(count), k), rows]

@@ -34,7 +34,9 @@ class StepOutput(ChecksummedDocument):
     """The manifest of an output. Each step has a subclass, which adds a typed `summary`."""
 
     STEP: ClassVar[str]
+    FORMAT = 3
 
+    format: int = 3
     folder: str
     #: Tells this output from any with other content. Later steps' cache keys include it.
     digest: str

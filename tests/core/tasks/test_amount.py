@@ -11,6 +11,8 @@ from support.job import ROOT
 from support.logs import SPEND, day, orders, write_log
 
 from userfold.core.features.number_summary import NumberSummary
+from userfold.core.serving.server.live_model import LoadedVersion
+from userfold.core.serving.server.protocol import InferenceRequest
 from userfold.core.tasks.amount import is_amount
 
 simulation = runpy.run_path(ROOT / "benchmarks/gate.py")
@@ -153,6 +155,32 @@ def test_spend_from_a_log_is_carried_forward_scored_and_judged_later(job):
     write_log(job, log[log["at"] < day(200)], targets=[SPEND])
     warm = job.run("train.warm_start=true", "train.epochs=1", "train.learning_rate=1e-9")
     assert warm.validation["loss"] == pytest.approx(first.validation["loss"], rel=1e-3)
+
+
+def test_spend_is_served_explained_tuned_and_backtested_beside_other_tasks(job, command):
+    log = orders()
+    comeback = {"aggregate": "first", "within": "30d"}
+    targets = [SPEND, {"column": "back", "task": "time_to_event", "label": comeback}]
+    assert write_log(job, log, targets=targets).run().version == 1
+    assert job.features()["format"] == 2
+    scores, few = job.predict(log, as_of="2024-11-01"), log[log.user < 5]
+    events = {name: cells.to_numpy() for name, cells in few.astype({"at": str}).items()}
+    request = InferenceRequest(None, {"as_of": "2024-11-01"}, events, [])
+    outputs = LoadedVersion(job.registry(), 1).infer(request)["outputs"]
+    served = {output["name"]: output["data"] for output in outputs}
+    for name in ("spend_pred", "back_pred", "back_by_30d"):
+        np.testing.assert_allclose(served[name], scores[name][scores.user < 5], rtol=1e-4)
+
+    store, reasons = ["--store", job.store], job.folder / "reasons.parquet"
+    command("predict", "job", job.folder / "data.csv", "-o", reasons, "--explain=1", *store)
+    assert pd.read_parquet(reasons).reason_1.notna().mean() > 0.9
+    tuned = ["--trials=2", "-o", job.folder / "tuned.yaml", "--set=train.epochs=1"]
+    assert all(
+        trial["score"] for trial in command.json("tune", job.spec_file, *tuned, *store)["trials"]
+    )
+    [date] = command.json("backtest", job.spec_file, "--dates=1", *store)["dates"]
+    constant = date["baselines"]["spend"]["constant"]
+    assert date["metrics"]["spend"]["deviance"]["value"] < constant["deviance"]
 
 
 def test_counts_are_forecast_from_windows(job):
