@@ -95,12 +95,17 @@ class DerivedFeature(Record):
         return [*labels, (self.column, self.category)] if self.column and self.category else labels
 
 
-class EventSequence(Record):
-    """Says which steps of one log an example gets, and what is computed from each step's rows."""
+class EventSteps(Record):
+    """Says which steps of one log an example gets."""
 
     table: str = MAIN
     length: int  # the newest this many steps are kept
     bucket: float | str | None = None  # the time that a step covers; without it, a step is a row
+
+
+class EventSequence(EventSteps):
+    """Also says what is computed from each step's rows."""
+
     fields: list[DerivedFeature]  # the first is the time from the step to the example
 
     @property

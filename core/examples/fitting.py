@@ -14,7 +14,7 @@ from ..io.column_types.type_inference import Column
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from ..spec.history import Attributes, History, Log
-from .definitions import MAIN, Derivation, DerivedFeature, EventSequence, Span
+from .definitions import MAIN, Derivation, DerivedFeature, EventSequence, EventSteps, Span
 from .events import Events, Timeline
 from .feature_choice import (
     ColumnRoles,
@@ -48,7 +48,8 @@ class DerivationFitter:
         self._samples = samples
         self._examples = examples
         self._warnings = warnings
-        self._event_log: LogDescription | None = None  # of the logs with times, the largest
+        self._timed_logs: list[LogDescription] = []
+        self._event_log: LogDescription | None = None  # the largest of those
 
     def fit(self) -> Derivation:
         spec, history = self._spec, self._spec.history_settings
@@ -61,8 +62,8 @@ class DerivationFitter:
                 attributes += self._attribute_features(name, settings)
             elif history:
                 logs.append(self._describe_log(name, history, settings))
-        timed_logs = [log for log in logs if log.has_times]
-        self._event_log = max(timed_logs, key=lambda log: len(log.sample), default=None)
+        self._timed_logs = [log for log in logs if log.has_times]
+        self._event_log = max(self._timed_logs, key=lambda log: len(log.sample), default=None)
         proposals = [proposal for log in logs for proposal in FeatureProposer(log).proposals()]
         chosen = self._choose(proposals, history.max_features) if history else []
         taken = {*self._examples.table.schema.names, *spec.target_columns}
@@ -102,15 +103,16 @@ class DerivationFitter:
             return []
         times = example_times(log.sample.timeline, examples, bool(self._spec.data.time))
         examples = Timeline(examples.groups, times)
-        unread = set(log.sample.table.schema.names) - set(derivation.columns_of(log.table))
         candidates = default_sequences(log, examples, self._has_dates(log.table))
-        for sequence in candidates:
-            sequence.fields = [
-                field
-                for field in sequence.fields
-                if not any(field.reads(log.table, column) for column in unread)
-            ]
-        return [_with_unique_fields(sequence) for sequence in candidates]
+        return [_of_columns_read(sequence, derivation) for sequence in candidates]
+
+    def events_like(self, steps: EventSteps, derivation: Derivation) -> EventSequence | None:
+        """Returns the same steps as an earlier model has, unless their log is gone."""
+        for log in self._timed_logs:
+            if log.table == steps.table and len(log.sample):
+                sequence = sequence_of_events(log, steps.length, steps.bucket)
+                return _of_columns_read(sequence, derivation)
+        return None
 
     def _has_dates(self, name: str) -> bool:
         return self._tables[name if self._tables[name].keys.time else MAIN].has_dates
@@ -274,6 +276,17 @@ def _reading_of(column: Column) -> ColumnOptions:
         is_label=column.type == "text",
         real_dates=column.real_dates,
     )
+
+
+def _of_columns_read(sequence: EventSequence, derivation: Derivation) -> EventSequence:
+    """Leaves out the fields whose columns give no feature, as those that leak do not."""
+    read = {None, *derivation.columns_of(sequence.table)}
+    fields = [
+        field
+        for field in sequence.fields
+        if {field.column, field.where[0] if field.where else None} <= read
+    ]
+    return _with_unique_fields(sequence.model_copy(update={"fields": fields}))
 
 
 def _with_unique_fields(sequence: EventSequence) -> EventSequence:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..documents import fingerprint
 from ..errors import Failure, StoreUnreachable, did_you_mean
+from ..examples.definitions import EventSteps
 from ..examples.tables import find_other_files, open_other_table, without_other_tables
 from ..features.schema import FeatureSchema
 from ..features.selection import EarlierKind, has_kind_from_spec
@@ -112,6 +113,7 @@ def take_snapshot(
         previous_result=None,
         earlier_kinds=find_earlier_kinds(spec, live_bundle, this_run),
         live_links=_links(live_bundle.schema) if live_bundle else {},
+        live_events=_chosen_events(live_bundle) if live_bundle and spec.may_choose_events else None,
         forgotten=forgotten.digest,
         versions_to_replace=sorted(forgotten.versions),
     )
@@ -141,6 +143,13 @@ def find_earlier_kinds(spec: Spec, live: Bundle | None, this_run: Run) -> dict[s
 
 def _links(schema: FeatureSchema) -> dict[str, Link]:
     return {target.column: "log" if target.link else "identity" for target in schema.targets}
+
+
+def _chosen_events(live: Bundle) -> EventSteps | None:
+    events = live.derivation.events if live.derivation else None
+    if not events or not live.spec().may_choose_events:
+        return None
+    return EventSteps(table=events.table, length=events.length, bucket=events.bucket)
 
 
 def _infers_alike(earlier: Spec, spec: Spec) -> bool:

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Annotated, Generic, Literal
 
 from ..documents import Document, Record, fingerprint, stored_as
+from ..examples.definitions import EventSteps
 from ..features.selection import EarlierKind
 from ..io.files import SourceFile
 from ..spec import Spec
@@ -64,6 +65,8 @@ class Snapshot(Document):
     #: The kind of each inferred feature in the live model, or else in the last run.
     earlier_kinds: dict[str, EarlierKind] = {}
     live_links: dict[str, Link] = {}  # of the live model's targets, by column
+    #: The events that `history.events: auto` chose for the live model, if it chose any.
+    live_events: EventSteps | None = None
     forgotten: str = ""  # a hash of the erased users, if there are any
     versions_to_replace: list[int] = []  # They have learned from erased users.
 

@@ -125,7 +125,10 @@ def plan_history(
     leaks = Leaks(spec, scans, training_rows, derivation.tables, examples)
     derivation = _without_leaks(spec, derivation, leaks, summary, warnings)
     derivation.lost = times.coverage.lost
-    if spec.may_choose_events and is_worth_a_trial(examples):
+    # A gain near the trial's threshold would otherwise add and remove inputs from run to run.
+    if snapshot.live_events and (events := fitter.events_like(snapshot.live_events, derivation)):
+        derivation = derivation.with_events(events)
+    elif spec.may_choose_events and is_worth_a_trial(examples):
         candidates = fitter.event_candidates(derivation)
         events = best_sequence(spec, derivation, candidates, examples, training_rows, times)
         derivation = derivation.with_events(events)

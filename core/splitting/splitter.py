@@ -64,6 +64,7 @@ class Splitter:
             spec.checks.ids,  # Unlike the other checks, this one decides what the step stores.
             spec.checks.repeats == "off",
             snapshot.forgotten,
+            snapshot.live_events,
         ]
 
     def store_plan(self) -> None:

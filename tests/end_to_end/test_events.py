@@ -130,6 +130,10 @@ def test_by_default_it_learns_an_order_that_aggregates_miss_and_a_warm_start_kee
     rows = pa.Table.from_pandas(job.split("val"))
     np.testing.assert_allclose(predict_table(child, rows), predict_table(parent, rows), atol=1e-6)
 
+    # The live model's events stay, although so few users are not even worth a trial.
+    write_visits(job, *order_decides(users=300)).run(until="split-by-user")
+    assert list(job.split("train")[EVENTS][0][0]) == ["time_ago", "time_gap", "page"]
+
 
 def test_by_default_events_that_tell_nothing_new_are_not_stored(job):
     visits, labels = order_decides()
