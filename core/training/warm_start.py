@@ -67,6 +67,12 @@ def warm_start_from(
         # Its weights cannot be matched by name, so each category must keep its slot.
         child.schema.categorical = parent.schema.categorical
         if child.schema.events and parent.schema.events:
+            # A ranker's slots are those of its catalogue, and so cannot be the parent's.
+            if child.rankers and _slot_labels(child.schema) != _slot_labels(parent.schema):
+                raise CannotWarmStart(
+                    "your own class can be warm-started only while the items' order of popularity "
+                    "stays the same"
+                )
             child.schema.events.categorical = parent.schema.events.categorical
     parent_names = parent_names._replace(outputs=_reusable_outputs(parent, child))
 
@@ -153,6 +159,10 @@ def _event_names(schema: FeatureSchema, outputs: Names) -> NetworkNames:
         field.column: field.vocabulary for field in events.categorical
     }
     return NetworkNames(numbers, categories, outputs)
+
+
+def _slot_labels(schema: FeatureSchema) -> list[list[str]]:
+    return list(_event_names(schema, []).categories.values())
 
 
 def _check_compatible(parent: Predictor, model: Model, schema: FeatureSchema) -> None:

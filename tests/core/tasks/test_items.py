@@ -18,14 +18,27 @@ from userfold.core.features.schema import CategoryFeature, EventSchema, NumberFe
 from userfold.core.inference.scoring import score_files
 from userfold.core.nn import item_ranker
 from userfold.core.nn.networks.interface import EventInputs
+from userfold.core.nn.predictor import Predictor
 from userfold.core.registry.score_sets import ScoreSets
 from userfold.core.registry.versions import find_bundle
 from userfold.core.serving.server.history_model import HistoryModel
+from userfold.core.spec.model import Model
 from userfold.core.store import open_store
 from userfold.core.tasks.base import Ranking
 from userfold.core.tasks.catalogue import item_keys
 from userfold.core.tasks.item_rules import Followers, PastItems, own_most_frequent
+from userfold.core.training.warm_start import CannotWarmStart, warm_start_from
 
+OWN_CLASS = """
+from torch import nn
+
+class Context(nn.Linear):
+    def __init__(self, shape):
+        super().__init__(shape.numbers, shape.outputs)
+
+    def forward(self, inputs):
+        return super().forward(inputs.numbers)
+"""
 MONTH = pd.Timedelta(days=30)
 SETTINGS = {"targets": [NEXT], "model": {}, "train": {"epochs": 12}, "cutoffs": {"every": "30d"}}
 
@@ -115,6 +128,19 @@ def test_items_come_and_go_between_versions(job):
     assert evaluation.metrics["ndcg"].value > 0.9 * live_ndcg
     catalogue = job.features()["targets"][0]["catalogue"]
     assert "new0" in catalogue and "p0" not in catalogue
+
+
+def test_an_own_class_starts_cold_when_the_items_change_their_slots(job, monkeypatch):
+    (job.folder / "item_context.py").write_text(OWN_CLASS)
+    monkeypatch.syspath_prepend(job.folder)
+    trained(job)
+    bundle, model = job.registry().bundle(1), Model(name="item_context:Context")
+    parent, schema = Predictor(model, bundle.schema), bundle.schema.model_copy(deep=True)
+    warm_start_from(parent, model, schema, bundle.stats)
+    schema.targets[0].catalogue = schema.targets[0].catalogue[::-1]
+    schema.events.categorical[0].vocabulary = schema.targets[0].catalogue
+    with pytest.raises(CannotWarmStart, match="order of popularity"):
+        warm_start_from(parent, model, schema, bundle.stats)
 
 
 def test_a_model_that_a_simple_rule_beats_is_rejected(job):
