@@ -146,7 +146,7 @@ def _deploy_live_version(registry: "Registry") -> None:
     if number is None:
         print(
             f"No version of {registry.name} is live, because none is intact. Servers keep the "
-            "model that they have until a run promotes one, which only has to beat a constant."
+            "model that they have until a run promotes one, which is judged as a first model."
         )
         return
     deployment = deploy(registry, print)

@@ -20,6 +20,9 @@ _MIN_SPREAD = 0.25  # so that the logarithm of a feature that hardly varies is n
 #: few. These factors let the path go first, and leave the network only what it cannot explain.
 _PATH_GAIN = 10
 _NETWORK_GAIN = 0.25
+#: A value counts for at most this many times the farthest one in training. Beyond that, it is more
+#: likely a placeholder or a typing error than a user who is so much larger than all others.
+_MAX_EXTRAPOLATION = 10
 _MAX_SCORE = 30  # keeps its exponential finite and above 0
 
 
@@ -29,6 +32,8 @@ class LinearPath(nn.Module):
     origin: Tensor  # where each feature's raw value is 0, or else the nearest end of its range
     unit: Tensor  # up to about this distance from the origin, the logarithm is linear
     is_logged: Tensor  # false for a feature that its transforms have compressed already
+    lowest: Tensor
+    highest: Tensor
     mean: Tensor
     spread: Tensor
     path_gains: Tensor  # for each score; 0 where its target has no linear path
@@ -59,6 +64,9 @@ class LinearPath(nn.Module):
         self._derive("network_gains", [_NETWORK_GAIN if used else 1 for used in is_used])
         # A constant feature has only one percentile.
         percentiles = np.stack([np.resize(feature.percentiles, 101) for feature in features], 1)
+        reach = np.abs(percentiles - origins).max(0) * _MAX_EXTRAPOLATION
+        self._derive("lowest", torch.from_numpy(origins - reach))
+        self._derive("highest", torch.from_numpy(origins + reach))
         typical = self._logarithms(torch.tensor(percentiles[1:] + percentiles[:-1]).float() / 2)
         self._derive("mean", typical.mean(0))
         self._derive("spread", typical.std(0).clamp(min=_MIN_SPREAD))
@@ -77,7 +85,7 @@ class LinearPath(nn.Module):
         return torch.where(self.is_logged, distances.sign() * distances.abs().log1p(), numbers)
 
     def forward(self, network_scores: Tensor, numbers: Tensor) -> Tensor:
-        numbers = numbers[..., : self.weight.shape[0]]
+        numbers = numbers[..., : self.weight.shape[0]].maximum(self.lowest).minimum(self.highest)
         standardised = (self._logarithms(numbers) - self.mean) / self.spread
         path_scores = standardised @ (self.weight * self.weight_scale) + self.bias
         scores = network_scores * self.network_gains + path_scores * self.path_gains

@@ -64,7 +64,7 @@ def point_service(name: str, namespace: str | None, repository: str, owner: str)
     current = predictor.get(section, {}).get("storageUri") or ""
     annotations = service.get("metadata", {}).get("annotations") or {}
     has_other_owner = annotations.get(_OWNER_ANNOTATION, owner) != owner
-    # A trial in a scratch store has only had to beat a constant, and must not reach production.
+    # A trial in a scratch store was judged against no live model, and must not reach production.
     if has_other_owner or _model_root(current) != _model_root(repository):
         served = current or "a model without a storageUri"
         raise NotOurService(

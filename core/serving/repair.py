@@ -28,7 +28,7 @@ def repair_model(registry: Registry, log_message: Callable[[str], None]) -> None
         raise DamagedFile(
             f"{damage} Restore it from a backup, or give up version {live_number} with "
             f"`{registry.command('rollback')}`. The last intact version then goes live. If there "
-            "is none, the next run's model only has to beat a constant."
+            "is none, the next run's model is judged as a first model."
         )
     restore_deployment(registry, log_message)
     log_message(f"{registry.name}@{live_number} is live and intact.")

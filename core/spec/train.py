@@ -30,7 +30,8 @@ class Train(Section):
     batch_size: PositiveInt | None = Field(
         None,
         description="The number of examples in a batch, summed over all processes. The default "
-        "is about twice the square root of the number of examples, from 64 to 1024.",
+        "is about twice the square root of the number of examples, or half of that root for "
+        "windows, from 64 to 1024.",
     )
     optimizer: Literal["adamw", "adam", "sgd"] = Field(
         "adamw", description="The optimizer to train with. SGD uses a momentum of 0.9."

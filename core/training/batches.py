@@ -85,7 +85,8 @@ class BatchStream:
             example_count = self.resident_examples.count
         if not example_count:
             raise no_labels_error("train")
-        batch_size = settings.batch_size or default_batch_size(example_count)
+        is_sequence = loader.schema.view.is_sequence
+        batch_size = settings.batch_size or default_batch_size(example_count, is_sequence)
         self.batch_size = max(min(batch_size, example_count), ranks.size)
         default_steps = min(example_count // self.batch_size, _MAX_DEFAULT_STEPS_PER_EPOCH)
         if not example_kind(spec).one_per_row and not settings.epochs:

@@ -21,12 +21,14 @@ _MIN_DEFAULT_PATIENCE_STEPS = 100  # a few steps without improvement may be no m
 _MIN_DEFAULT_GAIN = 0.001  # of the loss: a smaller gain is not worth waiting for
 
 
-def default_batch_size(example_count: int) -> int:
+def default_batch_size(example_count: int, is_sequence: bool) -> int:
     """Returns the power of two from 64 to 1,024 nearest to twice the examples' square root.
 
     Smaller batches spend most of a step on the weights, and larger ones need more passes.
+    A window is many rows' worth of work, so windows get a quarter of that.
     """
-    exponent = round(math.log2(2 * math.sqrt(max(example_count, 1))))
+    factor = 0.5 if is_sequence else 2
+    exponent = round(math.log2(factor * math.sqrt(max(example_count, 1))))
     return 2 ** min(max(exponent, 6), 10)
 
 

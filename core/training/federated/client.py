@@ -120,7 +120,8 @@ class Client:
 
     def _batches(self, examples: Examples, seed: int) -> Iterator[Batch]:
         # The default is that of centralised training, unless a small client would get few steps.
-        central_size = default_batch_size(self._predictor.schema.rows)
+        schema = self._predictor.schema
+        central_size = default_batch_size(schema.rows, schema.view.is_sequence)
         batch_size = self._settings.batch_size or min(central_size, max(examples.count // 8, 16))
         rng = np.random.default_rng(seed)
         for _ in range(self._local_epochs):

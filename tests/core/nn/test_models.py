@@ -111,11 +111,13 @@ def test_a_conditional_target_multiplies_probabilities_and_a_score_weighs_them(j
 def test_a_veto_is_the_same_as_negative_labels(job):
     table = funnel()
     vetoed = table.x > 1
-    job.write(table.assign(disliked=vetoed), targets=FUNNEL, data={"veto": "disliked"}).run()
+    job.write(table.assign(disliked=vetoed), targets=FUNNEL, data={"veto": "disliked"})
+    job.run("train.batch_size=64")
     metrics, scores = job.result.metrics, job.predict(table)
     assert scores.opened_pred[table.x > 1.5].mean() < 0.1 and "disliked" not in job.stats()
     table.loc[vetoed, ["opened", "engaged"]] = [False, 0]
-    assert job.write(table, targets=FUNNEL).run("train.warm_start=false").metrics == metrics
+    job.write(table, targets=FUNNEL)
+    assert job.run("train.batch_size=64", "train.warm_start=false").metrics == metrics
 
 
 def test_rows_count_by_their_weight(job):

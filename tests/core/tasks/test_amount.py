@@ -75,7 +75,7 @@ def test_predictions_are_means_that_reach_the_largest_users_and_intervals_cover(
     assert 0.87 < new.y.between(scores.y_low, scores.y_high).mean() < 0.95
     giant = 3 * customers().past.max()
     extremes = job.predict(pd.DataFrame({"user": [0, 1], "past": [giant, 1e300]})).y_pred
-    assert giant / 3 < extremes[0] < 3 * giant and np.isfinite(extremes[1])
+    assert giant / 3 < extremes[0] < 3 * giant and extremes[1] < 10 * giant
 
     job.run("train.warm_start=true", "train.epochs=1", "train.learning_rate=1e-9", until="train")
     history = job.output("train").summary.best_validation()
