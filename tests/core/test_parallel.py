@@ -25,6 +25,6 @@ def test_thread_pools_follow_the_quota(tmp_path, monkeypatch, files, cores, thre
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(parallel, "_CGROUP", tmp_path)
     monkeypatch.setattr(parallel, "_visible_cores", lambda: 64)
-    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.delenv("OMP_NUM_THREADS")
     parallel.limit_thread_pools()
     assert (parallel.available_cores(), os.environ.get("OMP_NUM_THREADS")) == (cores, threads)

@@ -72,6 +72,7 @@ def cutoffs_with_attributes():
         "cutoffs": {"every": "15d"},
         "history": {"spans": ["30d"]},
         "attributes": [{"path": "people.csv"}],
+        "gate": {"tolerance": 0.1},  # so small a model does not beat recency
     }
     return {"data": log, "people": people}, log, sections
 

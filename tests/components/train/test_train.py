@@ -26,7 +26,9 @@ def test_several_targets_share_a_model(job):
     job.write(table, targets=[{"column": name, "task": task} for name, task in tasks.items()]).run()
     for name, task in tasks.items():
         assert job.result.metrics[name][GOOD[task][0]].value > GOOD[task][1]
-    assert list(job.predict(table)) == ["user", "amount_pred", "bought_pred", "size_pred"]
+    columns = ["user", "amount_pred", "bought_pred", "size_pred"]
+    columns += [f"size_prob_{name}" for name in ("large", "medium", "small")]
+    assert list(job.predict(table)) == columns
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(job):
