@@ -82,7 +82,7 @@ class Shop:
                 "channel": random.choice(["web", "shop", "sample"], len(day), p=[0.55, 0.4, 0.05]),
             }
         )
-        is_kept = (log["at"].dt.dayofweek < 6) & (random.random(len(log)) < season)
+        is_kept = (log["at"].dt.day_of_week < 6) & (random.random(len(log)) < season)
         self.log = log[is_kept].sort_values("at", ignore_index=True)
         self._customers = pd.DataFrame({"customer": ids, "business": is_business})
         # A plan ends soon after its customer has left, so an end that lies ahead would leak.

@@ -219,8 +219,8 @@ def fit_time_step(
     if step.time_zone:  # A day has 23 or 25 hours when the clocks change.
         step.length = days * _DAY
     dates = pd.Series(_wall_times(times, step.time_zone))
-    if days == 1 and dates.dt.date.nunique() >= _MIN_WEEKS * dates.dt.weekday.nunique():
-        weekdays = np.isin(range(7), dates.dt.weekday)
+    if days == 1 and dates.dt.date.nunique() >= _MIN_WEEKS * dates.dt.day_of_week.nunique():
+        weekdays = np.isin(range(7), dates.dt.day_of_week)
         step.weekdays = [] if weekdays.all() else weekdays.tolist()
     if days >= 28:
         step.at_month_end = bool(dates.dt.is_month_end.all())

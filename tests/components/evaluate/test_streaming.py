@@ -30,7 +30,7 @@ def flatten(value, path=""):
     if isinstance(value, list | tuple):
         value = dict(enumerate(value))
     if not isinstance(value, dict):
-        return {} if isinstance(value, str) else {path: value}
+        return {} if isinstance(value, str | None) else {path: value}
     leaves = {}
     for key, item in value.items():
         leaves |= flatten(item, f"{path}/{key}")
