@@ -157,9 +157,6 @@ class Lead(NamedTuple):
         return f"{self.column} ahead {self.rows}"
 
 
-_TASKS_OF_FORMAT_1 = ("regression", "binary", "multiclass")
-
-
 class FeatureSchema(Document):
     """Everything that is needed to turn a table into a model's inputs and labels."""
 
@@ -183,7 +180,7 @@ class FeatureSchema(Document):
 
     def update_format(self) -> None:
         """Keeps format 1 where that can hold the schema, so that its checkpoints still match."""
-        if self.events or any(t.link or t.task not in _TASKS_OF_FORMAT_1 for t in self.targets):
+        if self.events or any(target.link or not target.IS_IN_FORMAT_1 for target in self.targets):
             self.format = self.FORMAT
 
     @property

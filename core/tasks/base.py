@@ -115,12 +115,16 @@ class Task(Record):
     #: Whether a row's other columns usually describe its label, as a price does a product. They
     #: are then features only if the spec lists them.
     IS_SUBJECT_OF_ROW: ClassVar[bool] = False
+    #: Whether the first format of `features.json` has this task.
+    IS_IN_FORMAT_1: ClassVar[bool] = False
     #: The kind of output that is `y_pred`.
     JUDGED_OUTPUT: ClassVar[str] = "pred"
     METRICS: ClassVar[dict[str, Metric]]
     #: The metrics that short summaries show, the most telling first.
     HEADLINE_METRICS: ClassVar[tuple[str, ...]]
     GATE_LOSS: ClassVar[GateLoss]
+    #: The default of `train.monitor`, where this is the only target.
+    MONITOR: ClassVar[str] = "loss"
 
     column: str
     task: str

@@ -38,6 +38,7 @@ class Binary(ScalarTask):
     """`classes` holds the negative and then the positive label, and `label_map` all spellings."""
 
     NAME = "binary"
+    IS_IN_FORMAT_1 = True
     SETTINGS = ("positive", "given", "veto", "score", "yes_or_no")
     COLUMN_KIND = "binary"
     METRICS: ClassVar = {

@@ -38,6 +38,7 @@ class Multiclass(Task):
     """A label is an index into `classes`. A class that training did not see comes after them."""
 
     NAME = "multiclass"
+    IS_IN_FORMAT_1 = True
     COLUMN_KIND = "categorical"
     METRICS: ClassVar = {
         "accuracy": ACCURACY,

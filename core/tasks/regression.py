@@ -22,6 +22,7 @@ class Regression(ScalarTask):
     """The network learns the standardised label by squared error, and an interval by quantiles."""
 
     NAME = "regression"
+    IS_IN_FORMAT_1 = True
     SETTINGS = ("interval", "score", "link")
     METRICS: ClassVar = {
         "rmse": Metric(
