@@ -21,7 +21,12 @@ _OTHER_SECTIONS = {"checks", "evaluate", "gate", "code", *OPERATING_SECTIONS}
 #: The files are identified by their content, so a job stays the same when they move.
 _PATH_KEYS = {"data.path", "data.users.path"}
 #: Stored and compiled specs have every default filled in. Add a default here when it changes.
-_EARLIER_DEFAULTS = {"train.patience": 5, "train.warmup_steps": 20, "train.average": True}
+_EARLIER_DEFAULTS = {
+    "train.patience": 5,
+    "train.warmup_steps": 20,
+    "train.average": True,
+    "train.monitor": "loss",
+}
 
 
 def now() -> str:

@@ -194,3 +194,9 @@ def metric_names(tasks: Mapping[str, str]) -> dict[str, tuple[str, str]]:
                 names.setdefault(name, (column, name))
                 names[f"{column}/{name}"] = column, name
     return names
+
+
+def default_monitor(tasks: Mapping[str, str]) -> str:
+    """Only the loss speaks for several targets at once."""
+    first, *others = tasks.values()
+    return "loss" if others else _tasks()[first].MONITOR

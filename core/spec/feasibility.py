@@ -9,7 +9,7 @@ import shutil
 import sys
 
 from ..errors import InputError, did_you_mean
-from .columns import metric_names
+from .columns import default_monitor, metric_names
 from .schema import Spec
 from .train import Train
 
@@ -30,7 +30,7 @@ def resolve_monitor(spec: Spec) -> str:
         if metric != "user_auc":  # validation does not compute it
             keys[name] = f"{column}/{metric}"
     keys["loss"] = "loss"
-    monitor = spec.train.monitor
+    monitor = spec.train.monitor or default_monitor(spec.output_tasks)
     if monitor not in keys:
         raise InputError(
             f"train.monitor: there is no metric {monitor!r}. {did_you_mean(monitor, keys)}"

@@ -73,10 +73,11 @@ class Train(Section):
         "the latest weights. The default is true. Federated training has no such average.",
     )
 
-    monitor: str = Field(
-        "loss",
+    monitor: str | None = Field(
+        None,
         description="The validation metric for early stopping and for choosing the best epoch: "
-        "`loss`, a metric such as `roc_auc`, or `TARGET/METRIC`.",
+        "`loss`, a metric such as `roc_auc`, or `TARGET/METRIC`. The default is `loss`, or `ndcg` "
+        "if the only target is a list of items.",
     )
     patience: PositiveInt | None = Field(
         None,

@@ -78,6 +78,7 @@ class Items(Task):
     }
     HEADLINE_METRICS = ("ndcg", "recall")
     GATE_LOSS = GateLoss("inverse_ndcg", "inverse NDCG", must_beat_rules=True)
+    MONITOR = "ndcg"  # the ranking still improves for epochs after the loss is lowest
 
     k: int
     item_column: str  # of the log

@@ -193,6 +193,10 @@ def gain_of_cold_start(warm: TrainingSession, cold: TrainingSession) -> float:
     """Returns the share by which the cold start's validation loss is lower than the warm one's."""
     warm_metrics, cold_metrics = (session.history.best_validation() for session in (warm, cold))
     targets, cold_targets = (session.predictor.schema.targets for session in (warm, cold))
+    monitor = warm.early_stopping.monitor
+    if len(targets) == 1 and monitor == f"{targets[0].name}/{targets[0].MONITOR}":
+        # This task's loss says little about which model is better.
+        return _gain(*(run.history.best_epochs(1)[0].monitor_value for run in (warm, cold)))
     if [target.std for target in targets] == [target.std for target in cold_targets]:
         return _gain(warm_metrics["loss"], cold_metrics["loss"])
     # A warm start keeps its parent's scale of the labels, so the two losses have different units.

@@ -109,8 +109,9 @@ def test_a_warm_start_that_gains_nothing_is_tried_cold(job, monkeypatch):
 
 def session(loss, rmse, std, initial_loss=None):
     metrics = {"loss": loss, "y/rmse": rmse}
-    target = SimpleNamespace(name="y", GATE_LOSS=Regression.GATE_LOSS, std=std)
+    target = SimpleNamespace(name="y", GATE_LOSS=Regression.GATE_LOSS, MONITOR="loss", std=std)
     return SimpleNamespace(
+        early_stopping=SimpleNamespace(monitor="loss"),
         history=SimpleNamespace(best_validation=lambda: metrics, initial_loss=initial_loss),
         predictor=SimpleNamespace(schema=SimpleNamespace(targets=[target])),
     )
@@ -119,6 +120,18 @@ def session(loss, rmse, std, initial_loss=None):
 def test_a_warm_and_a_cold_start_are_compared_in_the_same_units():
     warm, cold = session(loss=0.25, rmse=2, std=4), session(loss=1, rmse=1, std=1)
     assert comparison.gain_of_cold_start(warm, cold) == 0.5
+
+
+def test_a_warm_and_a_cold_ranker_are_compared_by_ndcg():
+    def ranker(loss, ndcg):
+        best = SimpleNamespace(validation={"loss": loss}, monitor_value=-ndcg)
+        result = session(loss, rmse=1, std=1)
+        result.history.best_epochs = lambda count: [best]
+        result.early_stopping.monitor = "y/ndcg"
+        result.predictor.schema.targets[0].MONITOR = "ndcg"
+        return result
+
+    assert comparison.gain_of_cold_start(ranker(loss=1, ndcg=0.25), ranker(loss=2, ndcg=0.5)) == 1
 
 
 @pytest.mark.parametrize(("initial_loss", "is_kept"), [(1, True), (1.05, False)])

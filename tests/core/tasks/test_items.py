@@ -93,6 +93,12 @@ def test_the_gate_measures_what_predict_lists(job):
     assert any("only one training user" in warning for warning in job.result.warnings)
 
 
+def test_ndcg_chooses_the_best_epoch(job):
+    trained(job)
+    epochs = job.output("train").summary.history
+    assert [epoch.monitor_value for epoch in epochs] == [-e.validation["y/ndcg"] for e in epochs]
+
+
 def test_a_list_depends_on_neither_the_future_nor_the_order_of_lines(job):
     log = trained(job)
     scores = job.predict(log, as_of=str(day(120)))
