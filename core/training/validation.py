@@ -89,7 +89,8 @@ def calibrate_intervals(predictor: Predictor, splits: SplitRows, spec: Spec) -> 
         y_true = labels[:, schema.target_index(target.name)]
         y_pred, low, high = (outputs[target.output_name(kind)] for kind in ("pred", "low", "high"))
         half_widths = np.where(y_true < y_pred, y_pred - low, high - y_pred)
-        needed_scales = _TRIAL_SCALE * np.abs(y_true - y_pred) / half_widths
+        with np.errstate(divide="ignore", invalid="ignore"):  # a bound at its floor has no width
+            needed_scales = _TRIAL_SCALE * np.abs(y_true - y_pred) / half_widths
         is_used = np.isfinite(needed_scales)
         if is_used.any():
             is_out_of_reach = (y_true < target.interval_floor) & (y_pred > target.interval_floor)
