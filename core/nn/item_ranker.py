@@ -28,8 +28,10 @@ _DROPOUT = 0.4
 #: Adam moves each weight by about the learning rate in a step, so these factors set how quickly a
 #: term is learned.
 _COUNT_GAIN = 4.0
-_MATCH_GAIN = 0.4
-#: One user's spans are so alike that the match would memorise them without this penalty.
+_MATCH_GAIN_OF_ROWS = 0.25
+_MATCH_GAIN_OF_SPANS = 0.4
+#: Without a penalty, the match would memorise users. Their spans are the most alike.
+_L2_PENALTY_OF_ROWS = 4.0
 _L2_PENALTY_OF_SPANS = 20.0
 _SAMPLED_ITEMS = 1024
 _SAMPLED_LABELS = 16
@@ -51,7 +53,9 @@ class ItemRanker(nn.Module):
         self._column = [field.column for field in events.categorical].index(ranking.column)
         self._catalogue = events.categorical[self._column].vocabulary
         self._number_names: Names = [field.column for field in events.numeric]
-        self.penalty = _L2_PENALTY_OF_SPANS / max(ranking.examples, 1) if ranking.has_spans else 0
+        penalty = _L2_PENALTY_OF_SPANS if ranking.has_spans else _L2_PENALTY_OF_ROWS
+        self.penalty = penalty / max(ranking.examples, 1)
+        self._match_gain = _MATCH_GAIN_OF_SPANS if ranking.has_spans else _MATCH_GAIN_OF_ROWS
         log_shares = np.maximum(ranking.log_shares, _EXCLUDED)
         self._mean_log_share = float(np.exp(log_shares) @ log_shares)
         median_age = events.numeric[0].fill or 1
@@ -99,14 +103,14 @@ class ItemRanker(nn.Module):
         terms = (self.from_hidden(hidden) + self.from_counts(features)).transpose(1, 2)
 
         newest = self._pool(own.counts[:, _COUNTS - 1 : _COUNTS] * is_known, vectors)
-        queries = self.queries(newest).view(-1, 1 + _HEADS, self.width) * _MATCH_GAIN
+        queries = self.queries(newest).view(-1, 1 + _HEADS, self.width) * self._match_gain
         terms = terms * _COUNT_GAIN + queries @ vectors.transpose(1, 2)
         attention = (terms[:, 1:] + (1 - is_known) * _EXCLUDED).softmax(-1)
         pooled = self._pool(attention * is_known, vectors)
 
         mixed = self.mix(torch.cat([newest, pooled, of_user.tanh()], -1))
         user = self.norm(mixed + pooled.view(-1, _HEADS, self.width).mean(1))
-        user = self.dropout(user).float() * _MATCH_GAIN
+        user = self.dropout(user).float() * self._match_gain
         return ItemScores(self, user, own.slots, vectors, (terms[:, 0] * is_known[:, 0]).float())
 
     def _count_own_items(self, events: EventInputs) -> "_OwnItems":
@@ -218,7 +222,7 @@ class ItemScores:
         if not ranker.training:
             return _mean(-self.log_probabilities.gather(1, labels), labels > 0)
         losses = self._sampled_cross_entropy(_some_of(labels, _SAMPLED_LABELS))
-        return losses + ranker.penalty * ranker.vectors.square().sum() if ranker.penalty else losses
+        return losses + ranker.penalty * ranker.vectors.square().sum()
 
     def _sampled_cross_entropy(self, labels: Tensor) -> Tensor:
         """The softmax's sum is exact over the user's own items and the labels.

@@ -251,7 +251,7 @@ def random_ranker(items, length):
     ranker = item_ranker.ItemRanker(
         ranking, EventSchema(length=length, numeric=[age], categorical=[column]), 1
     )
-    ranker.dropout.p = 0
+    ranker.dropout.p = ranker.penalty = 0
     torch.nn.init.normal_(ranker.from_counts.weight, std=0.05)
     ages = torch.arange(length, 0.0, -1).expand(8, -1)
     slots = torch.randint(2, items, (8, length, 1))
