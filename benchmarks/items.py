@@ -5,7 +5,6 @@ DATA has the folders online-retail, tafeng and amazon-beauty. See docs/benchmark
 
 import argparse
 import json
-import resource
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,6 @@ K = 10
 SPAN = pd.Timedelta(days=28)
 
 
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 class Job:
     """Runs commands on logs with the columns `user`, `time` and `item`."""
 
@@ -30,18 +24,20 @@ class Job:
         self.data: Path = options.data
         #: Settings are chosen on what comes one span or basket before the final one.
         self.is_validation: bool = options.validation
+        self.rectools: str | None = options.rectools
         self._folder = folder
         self._overrides = [f"--set={override}" for override in options.set]
 
     def train(self, log: pd.DataFrame, **sections: Any) -> dict[str, Any]:
-        folder, started = self._folder, cpu_seconds()
+        folder = self._folder
         log.to_parquet(folder / "log.parquet", index=False)
         data = {"path": "log.parquet", "user": "user", "time": "time"}
         (folder / "spec.yaml").write_text(json.dumps({"name": "job", "data": data, **sections}))
         flags = ["--store", folder / "store", "--json", *self._overrides]
         usage = measure(USERFOLD, "run", folder / "spec.yaml", *flags)
         self.result = json.loads(usage.output)
-        print(f"run: {cpu_seconds() - started:.0f} CPU-seconds, {usage.gibibytes:.2f} GiB")
+        self._run_seconds = usage.seconds
+        print(f"run: {usage.seconds:.0f} s, {usage.gibibytes:.2f} GiB")
         print(self.result["reason"], flush=True)
         return self.result
 
@@ -52,10 +48,19 @@ class Job:
     def predict(self, log: pd.DataFrame, *flags: str) -> Path:
         file, output = self._folder / "new.parquet", self._folder / "scores.parquet"
         log.to_parquet(file, index=False)
-        started, bundle = cpu_seconds(), self.result["artifacts"]["bundle"]
+        bundle = self.result["artifacts"]["bundle"]
         usage = measure(USERFOLD, "predict", bundle, file, "-o", output, *flags)
-        print(f"predict: {cpu_seconds() - started:.0f} CPU-seconds, {usage.gibibytes:.2f} GiB")
+        print(f"predict: {usage.seconds:.0f} s, {usage.gibibytes:.2f} GiB")
         return output
+
+    def rectools_lists(self, log: pd.DataFrame) -> pd.Series:
+        """RecTools trains on the same log, for twice as long as our whole run took."""
+        files = [self._folder / f"{name}.parquet" for name in ("log", "new", "rectools")]
+        log.to_parquet(files[1], index=False)
+        script = Path(__file__).with_name("items_peer.py")
+        usage = measure(self.rectools, script, *files, 2 * self._run_seconds)
+        print(f"RecTools: {usage.output.strip()}")
+        return pd.read_parquet(files[2]).sort_values("rank").groupby("user_id").item_id.agg(list)
 
 
 def lists_by_user(scores: pd.DataFrame, target: str) -> pd.Series:
@@ -135,7 +140,6 @@ def beauty(job: Job) -> None:
         history={},
         targets=[{"column": "item", "task": "items", "k": 2 * K}],
         split={"train": 0.97, "val": 0.02, "test": 0.01},
-        train={"epochs": 4},
     )
     judged = 1 if job.is_validation else 0
     log, is_judged = log[rows_to_end >= judged], rows_to_end[rows_to_end >= judged] == judged
@@ -145,21 +149,23 @@ def beauty(job: Job) -> None:
     lists = lists_by_user(scores, "item")
     unseen = {user: [item for item in own if item not in seen[user]] for user, own in lists.items()}
     report("beauty: userfold", pd.Series(unseen), log[is_judged])
+    if job.rectools:
+        report("beauty: RecTools", job.rectools_lists(log[~is_judged]), log[is_judged])
 
 
-def million(job: Job) -> None:
-    """Shows the peak memory of scoring with a million items, as the users grow."""
+def scale(job: Job, items: int, scored_users: list[int]) -> None:
+    """Shows the peak memory of scoring, as the users grow."""
     random = np.random.default_rng(0)
 
     def random_log(users: int, per_user: int) -> pd.DataFrame:
         """Each user has a row at time 0, `per_user` rows at time 1, and a row at time 2."""
         user = np.arange(users).repeat(per_user + 2)
         time = np.tile(np.r_[0, np.ones(per_user, int), 2], users)
-        items = random.permutation(len(user)) % 1_100_000
-        return pd.DataFrame({"user": user, "time": time, "item": items})
+        item = random.permutation(len(user)) % items
+        return pd.DataFrame({"user": user, "time": time, "item": item})
 
     job.train(
-        random_log(users=2_200, per_user=1000),
+        random_log(users=2_200, per_user=items // 1100),  # each item comes about twice
         cutoffs={"every": 1},
         history={"events": 16},
         targets=next_span(1),
@@ -167,18 +173,29 @@ def million(job: Job) -> None:
         train={"epochs": 1, "steps_per_epoch": 2},
         checks={"gaps": "off"},
     )
-    for users in (200, 1000):
+    for users in scored_users:
         print(f"{users:,} users")
         job.predict(random_log(users, per_user=2), "--as-of=3")
 
 
+def million_items(job: Job) -> None:
+    scale(job, items=1_100_000, scored_users=[1000, 5000])
+
+
+def million_users(job: Job) -> None:
+    scale(job, items=11_000, scored_users=[250_000, 1_000_000])
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (retail, tafeng, beauty, million)}
+    cases = {case.__name__: case for case in (retail, tafeng, beauty, million_items, million_users)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA", type=Path)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--validation", action="store_true", help="leave the final figures unseen")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument(
+        "--rectools", metavar="PYTHON", help="a Python with rectools[torch] and pyarrow<20"
+    )
     parser.add_argument("--folder", type=Path, help="keep the runs here")
     options = parser.parse_args()
     for name in options.cases:
