@@ -14,6 +14,9 @@ from ..core.runs.steps import STEPS
 from .listing import open_registries, print_rows
 from .options import AsJson, Name, OptionalName, Pipeline, StoreUri
 
+if TYPE_CHECKING:
+    from ..pipelines.forgetting import ForgettingResult
+
 app = Typer(help="See what runs did, and why.", no_args_is_help=True)
 
 
@@ -142,10 +145,6 @@ def gc(
             print(f"{decimal(size):>10}  {folder}")
             total_bytes += size
     print(f"{'Would free' if dry_run else 'Freed'} {decimal(total_bytes)}.")
-
-
-if TYPE_CHECKING:
-    from ..pipelines.forgetting import ForgettingResult
 
 
 def forget(

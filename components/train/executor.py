@@ -107,9 +107,8 @@ class TrainStep:
     image: str = ""  # of the other nodes' pods
     dataset: "Dataset | None" = None  # if the caller has loaded the splits already
     remote_clients: "Callable[[Predictor], Clients] | None" = None
-    pruner: Pruner | None = (
-        None  # it ends a hopeless trial of `tune`, if that trains in one process
-    )
+    #: It ends a hopeless trial of `tune`, if that trains in one process.
+    pruner: Pruner | None = None
 
     def run(self, splits: SplitsOutput, stats: StatsOutput) -> ModelOutput:
         rule = splits.summary.fold_rule

@@ -64,7 +64,8 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
     if live_version is None or step.snapshot.resume or setting is False:
         return None
     registry = Registry(step.store, step.spec.name)
-    if registry.version(live_version).spec["data"]["user"] != step.spec.data.user:
+    version = registry.version(live_version)
+    if version.spec["data"]["user"] != step.spec.data.user:
         return None  # it was split by another column, so it may have seen our test users
     live = registry.bundle(live_version)
     if live.fold_rule != (stats.fold.rule if stats.fold else None):
@@ -72,7 +73,7 @@ def choose_parent(step: StepContext, stats: StatsOutput) -> int | None:
     splits = step.run.last_output(SplitsOutput)
     if splits and live.derivation and live.derivation.leaks_through(splits.summary.leaking_columns):
         return None  # it has learned to rely on a column that gives the future away
-    old_users = load_training_users(step.store, registry.version(live_version))
+    old_users = load_training_users(step.store, version)
     new_users = splits.load_training_users(step.store) if splits else None
     if old_users is not None and new_users is not None and not np.isin(new_users, old_users).any():
         return None  # every id has changed, so it may know our test users by their old ones

@@ -1,10 +1,9 @@
 """Turns requests into members, fits them in this process, and stores the best weights."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...core.documents import STORED
+from ...core.documents import STORED, checksum
 from ...core.features.schema import SCHEMA_FILE
 from ...core.nn.predictor import WEIGHTS_FILE, Predictor
 from ...core.registry.versions import Registry
@@ -34,7 +33,7 @@ class TrainedModel(NamedTuple):
     def write(self, pending: PendingOutput) -> TrainingSummary:
         fitted = self.fitted
         weights, history = fitted.predictor.to_bytes(), fitted.history
-        pending.content_hash = hashlib.sha256(weights).hexdigest()
+        pending.content_hash = checksum(weights)
         pending.warnings += fitted.warnings
         pending.write(WEIGHTS_FILE, weights)
         pending.write(SCHEMA_FILE, fitted.predictor.schema.to_bytes())

@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ..metrics.weighting import MetricFunction, RowWeights
+from ..metrics.weighting import MetricFunction, RowWeights, point_estimates
 from .results import Estimate
 
 _MIN_RESAMPLES = 100
@@ -37,6 +37,15 @@ def bootstrap(
         for model, compute_metrics in metric_functions.items():
             batches[model].append(compute_metrics(counts))
     return {model: _concatenate(model_batches) for model, model_batches in batches.items()}
+
+
+def estimate_metrics(compute_metrics: MetricFunction, rows: RowWeights) -> dict[str, Estimate]:
+    """Returns each metric that is defined, with its interval."""
+    resampled = bootstrap({"metrics": compute_metrics}, rows)["metrics"]
+    return {
+        name: confidence_interval(value, resampled[name], rows.n_users)
+        for name, value in point_estimates(compute_metrics, rows).items()
+    }
 
 
 def confidence_interval(value: float, resampled: np.ndarray, n_users: int) -> Estimate:

@@ -7,8 +7,6 @@ import numpy as np
 
 from .events import Timeline
 
-SECONDS_PER_DAY = 86_400
-
 
 class _Level(NamedTuple):
     """Lists the ranges that include a run of `width` segments, and where that run starts."""

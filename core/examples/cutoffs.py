@@ -16,12 +16,11 @@ from ..io.users.user_column import WRITTEN_ID
 from ..spec import Spec
 from ..spec.durations import parse_duration, parse_time
 from ..spec.history import Cutoffs
-from .aggregates import SECONDS_PER_DAY
 from .coverage import Coverage
 from .definitions import TableColumns
 from .events import Events, Timeline
 from .labels import with_label
-from .period import period_up_to, selects_by_time
+from .period import DAY, period_up_to, selects_by_time
 from .rows import ExampleTimes, RowsWithHistory
 
 _MAX_CUTOFFS = 5000
@@ -191,8 +190,8 @@ def time_like_log(text: str, setting: str, has_dates: bool) -> float:
 
 def just_after(newest: float, has_dates: bool) -> float:
     """Returns the next day, second or whole number, so that recency counts as at a cut-off."""
-    if has_dates and newest % SECONDS_PER_DAY == 0:
-        return newest + SECONDS_PER_DAY
+    if has_dates and newest % DAY == 0:
+        return newest + DAY
     if has_dates or newest % 1 == 0:
         return math.floor(newest) + 1
     return math.nextafter(newest, math.inf)

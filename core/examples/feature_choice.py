@@ -53,6 +53,10 @@ class LogDescription(NamedTuple):
     #: The columns in which, as a label has declared, case tells categories apart.
     case_sensitive: Collection[str] = ()
 
+    def labels(self, column: str, min_share: float) -> list[str]:
+        match_case = column in self.case_sensitive
+        return frequent_labels(self.sample, column, min_share, MIN_USERS_WITH_LABEL, match_case)
+
 
 class FeatureProposer:
     def __init__(self, log: LogDescription) -> None:
@@ -102,7 +106,7 @@ class FeatureProposer:
         yield from self._propose(3, ["distinct"], log.spans, column=column)
         if column == log.measurement_column:
             return
-        for label in self._labels(column, _MIN_SHARE)[:_MAX_SHARES]:
+        for label in log.labels(column, _MIN_SHARE)[:_MAX_SHARES]:
             share = {"column": column, "category": label}
             yield from self._propose(2 + shift, ["share"], _WHOLE_PAST, **share)
             yield from self._propose(4 + shift, ["share"], log.spans + _LAST_ROWS[1:], **share)
@@ -125,7 +129,7 @@ class FeatureProposer:
             (2, ["mean"], log.spans[-1:]),
             (4, ["mean"], log.spans[:-1]),
         ]
-        for label in self._labels(by, min_share=0):
+        for label in log.labels(by, min_share=0):
             where = (by, label)
             yield from self._propose(1, ["count"], _WHOLE_PAST, where=where)
             if log.has_times:
@@ -146,15 +150,9 @@ class FeatureProposer:
             )
         for column in log.roles.categories:
             if column in log.label_delays:
-                for label in self._labels(column, _MIN_SHARE)[:_MAX_SHARES]:
+                for label in log.labels(column, _MIN_SHARE)[:_MAX_SHARES]:
                     share = {"column": column, "category": label, "same": same}
                     yield from self._propose(0, ["share"], _WHOLE_PAST, **share)
-
-    def _labels(self, column: str, min_share: float) -> list[str]:
-        match_case = column in self._log.case_sensitive
-        return frequent_labels(
-            self._log.sample, column, min_share, MIN_USERS_WITH_LABEL, match_case
-        )
 
     def _propose(
         self, priority: int, aggregates: Iterable[Aggregate], spans: list[Span], **fields: Any

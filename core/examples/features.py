@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from ..io.column_types.cells import Cells, as_labels, as_numbers
 from .aggregates import (
-    SECONDS_PER_DAY,
     CategoryAggregates,
     NumberAggregates,
     Ranges,
@@ -25,7 +24,7 @@ from .definitions import (
     Span,
 )
 from .events import Events, Timeline
-from .period import Periods, is_within, skip_periods
+from .period import DAY, Periods, is_within, skip_periods
 from .sequences import compute_sequences
 from .views import EVENTS, SINGLE_ROW, View
 
@@ -96,7 +95,7 @@ def compute_features(
         return skip_periods(now, lost[table])
 
     def unit_of(table: str) -> float:
-        return SECONDS_PER_DAY if derivation.has_dates[table] else 1
+        return DAY if derivation.has_dates[table] else 1
 
     columns: dict[str, Cells] = {}
     for selection, features in features_by_selection.items():

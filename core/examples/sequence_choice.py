@@ -4,7 +4,7 @@ import numpy as np
 
 from .definitions import Aggregate, DerivedFeature, EventSequence
 from .events import Timeline
-from .feature_choice import MIN_USERS_WITH_LABEL, LogDescription, frequent_labels, span_ladder
+from .feature_choice import LogDescription, span_ladder
 
 _MAX_ITEMS = 512
 _MIN_ITEMS = 8
@@ -55,7 +55,7 @@ def sequence_of_events(
     if by:  # Each kind of measurement has a scale of its own, and so gets a field of its own.
         fields += [
             _field(log, "mean", column, where=(by, label))
-            for label in _labels(log, by, min_share=0)
+            for label in log.labels(by, min_share=0)
             for column in log.roles.numbers
         ]
     else:
@@ -71,7 +71,7 @@ def sequence_of_events(
 
 
 def _category_fields_of_buckets(log: LogDescription, column: str) -> list[DerivedFeature]:
-    labels = _labels(log, column, _MIN_SHARE_COUNTED)[:_MAX_COUNTED_LABELS]
+    labels = log.labels(column, _MIN_SHARE_COUNTED)[:_MAX_COUNTED_LABELS]
     fields = [_field(log, "count", where=(column, label)) for label in labels]
     if log.sample.is_ambiguous(column).sum() < len(log.sample) / 2:  # baskets have no newest item
         fields.append(_field(log, "newest", column))
@@ -81,11 +81,6 @@ def _category_fields_of_buckets(log: LogDescription, column: str) -> list[Derive
 def _past_rows(log: LogDescription, examples: Timeline) -> np.ndarray:
     timeline, users = log.sample.timeline, examples.groups
     return timeline.rows_before(users, examples.times) - timeline.rows_before(users, -np.inf)
-
-
-def _labels(log: LogDescription, column: str, min_share: float) -> list[str]:
-    match_case = column in log.case_sensitive
-    return frequent_labels(log.sample, column, min_share, MIN_USERS_WITH_LABEL, match_case)
 
 
 def _field(

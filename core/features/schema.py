@@ -338,7 +338,10 @@ class FeatureSchema(Document):
         owners = [
             index for rank in range(max(sizes)) for index, size in enumerate(sizes) if rank < size
         ]
-        return [np.flatnonzero(np.equal(owners, index)).tolist() for index in range(len(sizes))]
+        positions: list[list[int]] = [[] for _ in sizes]
+        for position, owner in enumerate(owners):
+            positions[owner].append(position)
+        return positions
 
     @property
     def label_width(self) -> int:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from ..evaluation.bootstrap import bootstrap, confidence_interval
+from ..evaluation.bootstrap import estimate_metrics
 from ..evaluation.results import Estimate
 from ..examples.views import EVENTS_TITLE
 from ..features.schema import FeatureSchema
@@ -157,12 +157,5 @@ def _estimate_rises(target: Task, user_losses: dict[str | None, np.ndarray]) -> 
         return dict(zip(map(str, user_losses), ratios.T - 1, strict=True))
 
     n_users = len(usual)
-    resampled = bootstrap({"rises": rises}, RowWeights(np.arange(n_users), np.ones(n_users)))[
-        "rises"
-    ]
-    estimates = {
-        column: confidence_interval(float(value[0]), resampled[column], n_users)
-        for column, value in rises(np.ones((1, n_users))).items()
-        if np.isfinite(value[0])
-    }
+    estimates = estimate_metrics(rises, RowWeights(np.arange(n_users), np.ones(n_users)))
     return dict(sorted(estimates.items(), key=lambda item: -item[1].value))

@@ -40,7 +40,6 @@ class Bundle:
     def __init__(self, store: Store, folder: str, how_to_fix: str = _HOW_TO_FIX) -> None:
         self._store = store
         self.folder = folder
-        self._store = store
         self._how_to_fix = how_to_fix
         with explaining_damage(how_to_fix):
             stored = store.find(f"{folder}/{CHECKSUMS_FILE}", Checksums)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from ..examples.definitions import MAIN, OF_NUMBERS, Derivation, TableColumns
+from ..examples.definitions import MAIN, OF_NEWEST_ROW, OF_NUMBERS, Derivation, TableColumns
 from ..examples.events import Events, Timeline, keep
 from ..examples.features import with_features
 from ..examples.kinds import ExampleKind
@@ -183,7 +183,7 @@ class HistoryExamples:
             numbers |= model_numbers - self._derivation.feature_names
         for feature in self._derivation.features:
             is_number = feature.aggregate in OF_NUMBERS or (
-                feature.aggregate in ("newest", "age") and feature.name in model_numbers
+                feature.aggregate in OF_NEWEST_ROW and feature.name in model_numbers
             )
             if feature.table == table and is_number:
                 numbers.add(feature.column)

@@ -129,10 +129,8 @@ def open_model_input(
     """
     names = [*needed_columns(schema, parse_options), *other_columns]
     source = ModelInput(files, parse_options, names, lookup_files)
-    inputs = parse_options.inputs
-    unused = {name for name, column in inputs.items() if column.type == "empty"}
     source.require_all(
-        {name: "The model's inputs" for name in schema.input_columns if name not in unused}
+        {name: "The model's inputs" for name in schema.input_columns if not source.was_empty(name)}
     )
     source.infer_as_in_training(names, _real_dates(schema, parse_options))
     problems = Problems()
@@ -140,7 +138,7 @@ def open_model_input(
         with problems.collect():
             check_time(source.columns[schema.windows.time])
     for feature in schema.features:
-        if feature.column not in unused:
+        if not source.was_empty(feature.column):
             with problems.collect():
                 check_column_type(source, feature.column, feature.label_encoder() is None)
                 _check_labels_are_not_merged(source, feature.column, feature.labels)

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..documents import DamagedFile, checksum
-from ..evaluation.bootstrap import bootstrap, confidence_interval
+from ..evaluation.bootstrap import estimate_metrics
 from ..evaluation.performance import Performance, TargetPerformance
 from ..evaluation.results import Estimate
 from ..io.writing import from_parquet
-from ..metrics.weighting import RowWeights, point_estimates
+from ..metrics.weighting import RowWeights
 from ..registry.score_sets import PENDING_USER, PendingLabels, ScoreSet, ScoreSets
 from ..tasks import Task, has_label
 from .labels import LabelLookup
@@ -91,9 +91,4 @@ def _measure(
 def _estimate(
     target: Task, y_true: np.ndarray, predictions: pa.ChunkedArray, rows: RowWeights
 ) -> dict[str, Estimate]:
-    compute = target.performance_function(y_true, predictions, rows)
-    resampled = bootstrap({"live": compute}, rows)["live"]
-    return {
-        name: confidence_interval(value, resampled[name], rows.n_users)
-        for name, value in point_estimates(compute, rows).items()
-    }
+    return estimate_metrics(target.performance_function(y_true, predictions, rows), rows)

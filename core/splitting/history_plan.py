@@ -8,7 +8,7 @@ from ..checks.log_leakage import Leaks
 from ..checks.logs import checked_tables, sample_table
 from ..documents import Record
 from ..errors import InputError, did_you_mean, first_few
-from ..examples.definitions import MAIN, Derivation, TableColumns
+from ..examples.definitions import MAIN, OF_NEWEST_ROW, Derivation, TableColumns
 from ..examples.events import Events, keep
 from ..examples.feature_choice import frequent_labels
 from ..examples.fitting import DerivationFitter
@@ -341,7 +341,7 @@ def _example_columns(
         column = Column(name=feature.name, type="number")
         if feature.aggregate == "newest" and feature.column:
             column = tables[feature.table].source.columns[feature.column]
-        section = "attributes" if feature.aggregate in ("newest", "age") else "history"
+        section = "attributes" if feature.aggregate in OF_NEWEST_ROW else "history"
         columns[feature.name] = column.model_copy(
             update={"name": feature.name, "derived_by": section}
         )

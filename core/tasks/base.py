@@ -475,6 +475,14 @@ def first_numbers(y_true: np.ndarray) -> np.ndarray:
     return y_true if y_true.ndim == 1 else y_true[:, 0]
 
 
+def one_hot_sums_of_squares(labels: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """Returns `Task.sums_of_squares` over the one-hot encoding of the labels."""
+    _, codes, label_counts = np.unique(labels, return_inverse=True, return_counts=True)
+    pairs, counts = np.unique(groups * len(label_counts) + codes, return_counts=True)
+    within = len(labels) - (counts**2 / np.bincount(groups)[pairs // len(label_counts)]).sum()
+    return len(labels) - (label_counts**2).sum() / len(labels), within
+
+
 def has_label(y_true: np.ndarray) -> np.ndarray:
     return ~np.isnan(first_numbers(y_true))
 

@@ -29,6 +29,7 @@ from .base import (
     TrainingRows,
     TrainingSample,
     has_label,
+    one_hot_sums_of_squares,
 )
 from .catalogue import (
     NO_ITEM,
@@ -226,11 +227,7 @@ class Items(Task):
         return np.r_[[NO_ITEM] * FIRST_SLOT, self._index.keys][labels.astype(np.int64)]
 
     def sums_of_squares(self, labels: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-        """The sums are over the one-hot encoding of the items."""
-        _, items, item_counts = np.unique(labels, return_inverse=True, return_counts=True)
-        pairs, counts = np.unique(groups * len(item_counts) + items, return_counts=True)
-        within = len(labels) - (counts**2 / np.bincount(groups)[pairs // len(item_counts)]).sum()
-        return len(labels) - (item_counts**2).sum() / len(labels), within
+        return one_hot_sums_of_squares(labels, groups)
 
     # The network's head
 

@@ -24,7 +24,7 @@ from ..metrics.metric import (
 )
 from ..metrics.weighting import MetricFunction, RowWeights, mean_function
 from ..spec.columns import Target
-from .base import Average, Guess, Task
+from .base import Average, Guess, Task, one_hot_sums_of_squares
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -91,12 +91,7 @@ class Multiclass(Task):
         return np.where(y_true == self.width, np.nan, y_true)
 
     def sums_of_squares(self, labels: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-        """The sums are over the one-hot encoding of the classes."""
-        classes, n_rows = labels.astype(np.int64), len(labels)
-        stride = self.width + 2  # more than any class number
-        pair_codes, pair_counts = np.unique(groups * stride + classes, return_counts=True)
-        total = n_rows - (np.bincount(classes) ** 2).sum() / n_rows
-        return total, n_rows - (pair_counts**2 / np.bincount(groups)[pair_codes // stride]).sum()
+        return one_hot_sums_of_squares(labels, groups)
 
     @property
     def head_names(self) -> list[str | None]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError
 from ..features.calendar import CALENDAR_PARTS
@@ -127,10 +127,7 @@ def _copy_rankers(parent: Predictor, child: Predictor) -> None:
         assert isinstance(ranker, ItemRanker) and isinstance(old_ranker, ItemRanker)
         if ranker.width != old_ranker.width:
             raise CannotWarmStart(f"its catalogue of {old.name!r} was of quite another size")
-        axes, old_axes = ranker.warm_start_axes(), old_ranker.warm_start_axes()
-        for name, tensor in ranker.named_parameters():
-            old_tensor = old_ranker.get_parameter(name)
-            _copy_by_name(tensor, axes.get(name, {}), old_tensor, old_axes.get(name, {}))
+        _copy_parameters(ranker, ranker.warm_start_axes(), old_ranker, old_ranker.warm_start_axes())
 
 
 def _copy_event_encoder(
@@ -141,8 +138,14 @@ def _copy_event_encoder(
         return
     child_axes = child.event_encoder.warm_start_axes(_event_names(child.schema, child_outputs))
     parent_axes = parent.event_encoder.warm_start_axes(_event_names(parent.schema, parent_outputs))
-    parent_tensors = dict(parent.event_encoder.named_parameters())
-    for name, tensor in child.event_encoder.named_parameters():
+    _copy_parameters(child.event_encoder, child_axes, parent.event_encoder, parent_axes)
+
+
+def _copy_parameters(
+    child: nn.Module, child_axes: AxesByParameter, parent: nn.Module, parent_axes: AxesByParameter
+) -> None:
+    parent_tensors = dict(parent.named_parameters())
+    for name, tensor in child.named_parameters():
         _copy_by_name(
             tensor, child_axes.get(name, {}), parent_tensors.get(name), parent_axes.get(name, {})
         )

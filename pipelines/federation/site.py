@@ -52,9 +52,9 @@ if TYPE_CHECKING:
 
 DONE_FILE = "done"  # in the scratch folder; a site creates it when the run is over
 _RUN_ID_FILE = "run"  # in the scratch folder; it names the local run that split the data
+_VALUES_BETWEEN_QUANTILES = 10
 
 # Each method imports what it needs, because most messages need neither torch nor kfp.
-_VALUES_BETWEEN_QUANTILES = 10
 
 
 class Site(Document):

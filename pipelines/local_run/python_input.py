@@ -1,11 +1,11 @@
 """Turns the dict and the DataFrame that `run_pipeline` may be given into a spec and a file."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from ...core.documents import checksum
 from ...core.errors import InputError
 from ...core.spec import Spec, parse_spec
 
@@ -67,7 +67,7 @@ def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:
             f"Cannot read the DataFrame: {error}. Give each column a unique name and values of "
             "one type."
         ) from None
-    path = f"{spec.name}/frames/{hashlib.sha256(content).hexdigest()[:16]}.parquet"
+    path = f"{spec.name}/frames/{checksum(content)[:16]}.parquet"
     if store.size(path) != len(content):
         store.write(path, content)
     return store.uri(path)

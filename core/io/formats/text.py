@@ -60,8 +60,10 @@ class TextFile:
     @cached_property
     def _encoding(self) -> str:
         """Is the setting, or else the form of Unicode that the first bytes declare."""
+        if self._setting:
+            return self._setting
         with open_decompressed(self.uri) as stream:
-            return self._setting or json.detect_encoding(stream.read(4))
+            return json.detect_encoding(stream.read(4))
 
     def read_head(self) -> str:
         """Returns enough of the first lines to detect the format and the dialect."""

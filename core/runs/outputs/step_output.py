@@ -76,7 +76,6 @@ class PendingOutput:
     def __init__(self, store: Store, key_folder: str, attempt: str | None = None) -> None:
         self.store = store
         self.key_folder = key_folder
-        self.key = key_folder.rpartition("/")[2]
         self.folder = f"{key_folder}/{attempt or uuid.uuid4().hex[:8]}"
         self.warnings: list[str] = []
         #: A hash of whatever in the content does not follow from the key, such as trained weights.
