@@ -58,7 +58,7 @@ def _warn_of_default_image(spec: Spec) -> None:
     if spec.cluster.image == DEFAULT_IMAGE:
         _print_to_stderr(
             f"Warning: the image {DEFAULT_IMAGE} is not published. Build and push your own, and "
-            "set cluster.image or give --image."
+            "set cluster.image."
         )
 
 

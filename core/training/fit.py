@@ -170,8 +170,8 @@ class _Fitter(NamedTuple):
 def _prefers_cold_start(settings: Train, warm: TrainingSession, cold: TrainingSession) -> bool:
     """Compares the two starts, and reports how they differ."""
     gain = gain_of_cold_start(warm, cold)
-    change = f"{abs(gain):.1%} {'lower' if gain > 0 else 'higher'}"
-    comparison = f"the cold start's validation loss is {change} than the warm start's"
+    change = f"{abs(gain):.1%} {'better' if gain > 0 else 'worse'}"
+    comparison = f"on the validation users, the cold start is {change} than the warm start"
     emit("note", comparison)
     is_kept = is_cold_start_kept(settings, warm, gain)
     if is_kept and settings.warm_start is True:
@@ -190,7 +190,7 @@ def needs_cold_start_too(settings: Train, session: TrainingSession) -> bool:
 
 
 def gain_of_cold_start(warm: TrainingSession, cold: TrainingSession) -> float:
-    """Returns the share by which the cold start's validation loss is lower than the warm one's."""
+    """Returns the share by which the cold start is better on the validation users."""
     warm_metrics, cold_metrics = (session.history.best_validation() for session in (warm, cold))
     targets, cold_targets = (session.predictor.schema.targets for session in (warm, cold))
     monitor = warm.early_stopping.monitor
