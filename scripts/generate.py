@@ -43,6 +43,8 @@ def section_of(field: FieldInfo) -> type[BaseModel] | None:
 def row(name: str, field: FieldInfo) -> str:
     literals = (kind for kind in nested(field.annotation) if get_origin(kind) is Literal)
     choices = ", ".join(f"`{choice}`" for kind in literals for choice in get_args(kind))
+    if {int, bool} & {kind for kind in nested(field.annotation) if isinstance(kind, type)}:
+        choices = ""  # they are not all that the key takes
     if field.is_required():
         default = "required"
     else:

@@ -89,7 +89,7 @@ class Cluster(Section):
     parallel_folds: bool = Field(
         True,
         description="Whether each of `split.folds` trains in a pod of its own, with its own GPUs. "
-        "Otherwise one pod trains the folds one after another.",
+        "Otherwise one pod trains all the folds.",
     )
     gpu_resource: str = Field(
         "nvidia.com/gpu", description="The name of the cluster's GPU resource."

@@ -136,8 +136,8 @@ class Train(Section):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto",
         description="The precision of training steps. On a GPU, `auto` is fp32 with TF32 for "
-        "built-in models, and bf16 or fp16 for your own. Validation and export are always fp32, "
-        "without TF32.",
+        "built-in models, and bf16 or fp16 for your own. On a CPU it is fp32, or bf16 where that "
+        "is faster. Validation and export are always fp32, without TF32.",
     )
     processes: PositiveInt | None = Field(
         None,
