@@ -1,6 +1,5 @@
 """In each round the server chooses clients and aggregates their updates. Some rounds validate."""
 
-import threading
 import time
 from typing import Any, Protocol
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from ...errors import InputError
 from ...plugins import instantiate
 from ...progress import ProgressBar
-from ...signals import on_stop_signals
+from ...signals import on_stop_signals, stop_requested
 from ...spec.section import parse_size
 from ...spec.train import Train
 from ...tasks import pool_metric
@@ -104,8 +103,7 @@ class FederatedTrainer:
         history = session.history
         bar = ProgressBar(federated.rounds, f"round {history.step + 1}")
         bar.advance(history.step)
-        stop_requested = threading.Event()
-        with on_stop_signals(stop_requested.set):
+        with on_stop_signals(lambda: None):  # the loop looks at `stop_requested` after each round
             while history.step < federated.rounds and not session.should_stop_early():
                 learning_rate = learning_rate_at(history.step, self._settings, steps_per_epoch=1)
                 history.step += 1
