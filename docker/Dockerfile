@@ -9,7 +9,7 @@
 #       --build-arg CUDA_BUILD=cu126 \
 #       --build-arg PIP_EXTRA_INDEX_URL=<the CUDA 12.6 index on PyTorch's install page> .
 #
-# Any base with Python 3.11+ and venv will do. Torch's wheels bring CUDA, and the node its driver.
+# Any base with Python 3.11+, venv and bash will do. Torch's wheels bring CUDA, and the node its driver.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS tools
@@ -19,7 +19,7 @@ COPY pyproject.toml constraints.txt ./
 RUN python3 -m venv /opt/venv && python3 -c 'import tomllib; \
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 extras = project["optional-dependencies"]; \
-names = ["delta", "federated", "lmdb", "mlflow", "mongodb", "sql"]; \
+names = ["delta", "federated", "kuberay", "lmdb", "mlflow", "mongodb", "sql"]; \
 print(*project["dependencies"], *(line for name in names for line in extras[name]), \
 sep="\n")' > requirements.txt
 
@@ -50,6 +50,9 @@ COPY pipelines pipelines
 RUN pip install --no-deps --prefix /package .
 
 FROM ${BASE_IMAGE} AS runtime
+# The official Python images have no bytecode for the standard library, and a pod cannot write any.
+RUN python3 -c 'import compileall, re, sysconfig; \
+compileall.compile_dir(sysconfig.get_path("stdlib"), rx=re.compile("/tests?/"), quiet=2)'
 # Only /tmp is written to. USER is for libraries that ask for a name, which this uid lacks.
 ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=userfold PYTHONUNBUFFERED=1 PYTHONPATH=/opt/models
 # Torch would build some CUDA kernels on first use, and the image has no compiler.

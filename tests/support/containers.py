@@ -33,13 +33,15 @@ def _run(*command, **options):
 
 
 def _base_system():
-    archive = _CACHE / "base.tar"
+    archive = _CACHE / "python.tar"
     if not archive.exists():
         _CACHE.mkdir(parents=True, exist_ok=True)
         sources = list(Path("/etc/apt/sources.list.d").glob("debian.sources"))
         packages = "--include=python3,python3-venv,ca-certificates"
         draft = _CACHE / "draft.tar"
         _run(program("mmdebstrap"), "--variant=apt", packages, "bookworm", draft, *sources)
+        # The official Python images have no bytecode either.
+        _run("tar", "--delete", "--wildcards", "-f", draft, "*.pyc")
         draft.rename(archive)
     return archive
 
@@ -50,7 +52,7 @@ def _wheels():
     wanted = pins.read_text() + (ROOT / "pyproject.toml").read_text()
     downloaded_for = folder / "downloaded-for.txt"
     if not downloaded_for.exists() or downloaded_for.read_text() != wanted:
-        packages = [f"{ROOT}[delta,federated,lmdb,mlflow,mongodb,sql]", "setuptools"]
+        packages = [f"{ROOT}[delta,federated,kuberay,lmdb,mlflow,mongodb,sql]", "setuptools"]
         _run(sys.executable, "-m", "pip", "download", "-d", folder, "-c", pins, *packages)
         downloaded_for.write_text(wanted)
     return folder
@@ -79,16 +81,9 @@ class Podman:
         naming = ["-f", file, "-t", tag, f"--build-arg=BASE_IMAGE={base}"]
         self("build", *isolated, *naming, *options, context)
 
-
-@contextlib.contextmanager
-def podman_with_image(folder):
-    """Yields the command, and the address of its Docker-compatible service."""
-    if os.geteuid() != 0 or sys.version_info[:2] != (3, 11):
-        unavailable("the container tests need root, and Debian 12's Python 3.11")
-    podman = Podman(folder)
-    try:
-        podman("import", _base_system(), "localhost/base")
-        podman.build(
+    def build_userfold(self):
+        self("import", _base_system(), "localhost/base")
+        self.build(
             ROOT / "docker/Dockerfile",
             IMAGE,
             "localhost/base",
@@ -98,6 +93,16 @@ def podman_with_image(folder):
             "--build-arg=PIP_FIND_LINKS=/wheels",
             "--build-arg=PIP_NO_INDEX=1",
         )
+
+
+@contextlib.contextmanager
+def podman_with_image(folder):
+    """Yields the command, and the address of its Docker-compatible service."""
+    if os.geteuid() != 0 or sys.version_info[:2] != (3, 11):
+        unavailable("the container tests need root, and Debian 12's Python 3.11")
+    podman = Podman(folder)
+    try:
+        podman.build_userfold()
         socket = folder / "api.sock"
         service = [*podman.command, "system", "service", "--time=0", f"unix://{socket}"]
         with background(service, folder / "service.log", podman.environment):
