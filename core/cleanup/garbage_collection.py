@@ -13,7 +13,7 @@ from ..registry.records import training_users_path
 from ..registry.score_sets import ScoreSet, ScoreSets
 from ..registry.versions import VERSION_FILE, Registry
 from ..runs.outputs.model import FOLD_RECORDS, ModelOutput
-from ..runs.outputs.step_output import MANIFEST_FILE
+from ..runs.outputs.step_output import MANIFEST_FILE, committed_attempts
 from ..runs.run import Run, ScoringRun, run_state
 from ..runs.steps import STEPS
 from ..serving.deployment import deployed_version
@@ -79,7 +79,10 @@ class GarbageCollector:
         return garbage
 
     def _unneeded(self, files: list[Entry]) -> list[Entry]:
-        prefixes = tuple(self._needed_prefixes())
+        needed = self._needed_prefixes()
+        # Most are whole paths, of which there may be thousands, so those are looked up first.
+        files = [entry for entry in files if entry.path not in needed]
+        prefixes = tuple(needed)
         return [entry for entry in files if not entry.path.startswith(prefixes)]
 
     def _needed_prefixes(self) -> set[str]:
@@ -163,6 +166,7 @@ def _needs_of_ended_run(run: Run) -> set[str]:
     for output in outputs:
         prefixes.add(f"{output.folder}/")
         prefixes.add(f"{output.key_folder}/{MANIFEST_FILE}")
+        prefixes.update(output.references.values())
         if isinstance(output, ModelOutput):
             prefixes.add(f"{output.summary.checkpoints}/")
     return prefixes
@@ -171,7 +175,12 @@ def _needs_of_ended_run(run: Run) -> set[str]:
 def _needs_of_active_run(run: Run) -> set[str]:
     prefixes = {f"{run.name}/bundles/{run.id}-", f"{run.name}/training-users/{run.id}-"}
     for lease in run.leases():
-        prefixes.add(f"{run.name}/steps/{lease.step}/{lease.key}/")
+        key_folder = f"{run.name}/steps/{lease.step}/{lease.key}"
+        prefixes.add(f"{key_folder}/")
+        # This also covers an output that is still being written, whose step has leased the
+        # outputs that it takes files from.
+        for output in committed_attempts(run.store, key_folder):
+            prefixes.update(output.references.values())
         prefixes.add(f"{run.name}/checkpoints/{lease.key}/")
     snapshot = run.snapshot
     if snapshot.resume:

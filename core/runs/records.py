@@ -99,9 +99,9 @@ class TaskNotes(Record):
 class TaskRecord(Document, Generic[Output]):
     """What one finished task did. A run may have several tasks of one step."""
 
-    FORMAT = 2
+    FORMAT = 3
 
-    format: int = 2
+    format: int = 3
     seconds: float
     cached: bool
     output: Output | None

@@ -21,9 +21,7 @@ def write_folds(step: StepContext, pending: PendingOutput, summary: SplitSummary
     # The name's first seed stays in force, so that a new one moves no user to another fold.
     rules = load_assignments(step.store, spec.name).rules
     rule = FoldRule(count=spec.split.folds, seed=int(rules[0][0]) if rules else spec.split.seed)
-    written = SplitsOutput(
-        folder=pending.folder, digest="", files=pending.file_sizes(), warnings=[], summary=summary
-    )
+    written = SplitsOutput.so_far(pending, summary)
     rows = Splits(step.store, written.with_all_users_in_train())
     ids, row_counts = _count_rows(rows, spec.data.user)
     columns, fold_sizes = [ids], []

@@ -32,7 +32,6 @@ _NOT_PARSING = {"path", "source", "samples", "weight", "veto", "lookback", "labe
 
 class EarlierSplits:
     def __init__(self, step: StepContext) -> None:
-        self._store = step.store
         self._snapshot = snapshot = step.snapshot
         self.outputs = step.recent_outputs(SplitsOutput)
         self._indexes = [output.load_part_index(step.store) for output in self.outputs]
@@ -71,9 +70,10 @@ class EarlierSplits:
 
     @cached_property
     def _parts(self) -> dict[str, tuple[SplitsOutput, int]]:
+        # The newest output wins, because `--force` may have made it to replace a damaged one.
         return {
             key: (output, number)
-            for output, index in zip(self.outputs, self._indexes, strict=True)
+            for output, index in zip(self.outputs[::-1], self._indexes[::-1], strict=True)
             for number, key in enumerate(index.part_keys)
         }
 
@@ -85,7 +85,7 @@ class EarlierSplits:
         for split in (*SPLITS, FUTURE):
             name = part_name(split, earlier_number)
             if name in output.files:
-                self._store.copy(output.path(name), pending.path(part_name(split, number)))
+                pending.reuse(output, name, part_name(split, number))
         return True
 
 

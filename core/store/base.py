@@ -50,6 +50,10 @@ class Store(ABC):
         #: The files that this object has written and not removed. Subclasses keep it up to date.
         self._written: set[str] = set()
 
+    def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
+        """Another process opens the store anew, with the credentials of its own environment."""
+        return type(self), (self.root,)
+
     def uri(self, path: str = "") -> str:
         if ".." in path.split("/"):
             raise ValueError(f"{path!r} would leave the store")
@@ -97,6 +101,10 @@ class Store(ABC):
     @abstractmethod
     def copy(self, source: str, destination: str) -> None:
         """Copies a file without reading it here. Removing either file leaves the other whole."""
+
+    def link(self, source: str, destination: str) -> bool:
+        """Gives a file a second path that takes no room, or returns False if the store cannot."""
+        return False
 
     @abstractmethod
     def delete(self, folder: str) -> None:

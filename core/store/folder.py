@@ -115,12 +115,18 @@ class FolderStore(Store):
         return pa.OSFile(str(file), "wb")
 
     def copy(self, source: str, destination: str) -> None:
+        if not self.link(source, destination):
+            shutil.copyfile(self._file(source), self._file_for_writing(destination))
+
+    def link(self, source: str, destination: str) -> bool:
         file = self._file_for_writing(destination)
         file.unlink(missing_ok=True)
         try:
             file.hardlink_to(self._file(source))
         except OSError:  # some file systems have no hard links
-            shutil.copyfile(self._file(source), file)
+            self._written.discard(destination)
+            return False
+        return True
 
     def bytes_freed(self, entries: "list[Entry]") -> dict[str, int]:
         """A file with several hard links gives its room back with the last of them."""

@@ -15,6 +15,7 @@ from ...components.train import executor as train
 from ...core.errors import InputError, did_you_mean
 from ...core.locations import DEFAULT_STORE, absolute
 from ...core.progress import Listener
+from ...core.runs.outputs.splits import SplitsOutput
 from ...core.runs.records import RunOutcome
 from ...core.runs.result import RunResult, ScoringResult, check_outcome, summarise_run
 from ...core.runs.run import Run
@@ -114,6 +115,8 @@ def _result_of(location: str, name: str, run_id: str, steps: Sequence[str]) -> R
     """Records the outcome of a run that `until` cut short, and returns the result."""
     run = Run(open_store(location), name, run_id)
     with waiting_for_store():
+        if steps[-1] == SplitsOutput.STEP and (splits := run.last_output(SplitsOutput)):
+            splits.fill_folder(run.store)  # the folder is what was asked for
         if run.outcome() is None:
             reason = f"It was asked to run only until {steps[-1]}."
             run.write_outcome(RunOutcome(kind="stopped", reason=reason))

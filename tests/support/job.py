@@ -27,7 +27,7 @@ from userfold.core.runs.result import summarise_run
 from userfold.core.runs.run import Run
 from userfold.core.runs.steps import STEPS
 from userfold.core.spec import dump_spec
-from userfold.core.store import locate, open_store
+from userfold.core.store import open_store
 from userfold.pipelines import retrain as graph
 
 ROOT = Path(__file__).parents[2]
@@ -143,8 +143,8 @@ class Job:
         return open_store(self.store).read(self.output(step).path(name))
 
     def split(self, name):
-        store, folder = locate(f"{self.result.artifacts['splits']}/{name}")
-        parts = [pq.read_table(store.open(entry.path)) for entry in store.list(folder)]
+        store, paths = open_store(self.store), self.output("split-by-user").parquet_files(name)
+        parts = [pq.read_table(store.open(path)) for path in paths]
         return pa.concat_tables(parts).to_pandas()
 
     def users(self, column="user"):

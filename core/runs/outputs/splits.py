@@ -133,6 +133,18 @@ class SplitsOutput(StepOutput):
     #: The folders that hold each split, if this is a view of the stored output.
     split_folders: dict[str, list[str]] = {}
 
+    @classmethod
+    def so_far(cls, pending: PendingOutput, summary: SplitSummary) -> "SplitsOutput":
+        """Returns a view through which the step can read the splits that it has written."""
+        return cls(
+            folder=pending.folder,
+            digest="",
+            files=pending.file_sizes(),
+            references=pending.references,
+            warnings=[],
+            summary=summary,
+        )
+
     def with_all_users_in_train(self) -> "SplitsOutput":
         """Returns a view of what the folds' models together are trained on."""
         sizes = [size for split, size in self.summary.splits.items() if split in SPLITS]
@@ -213,6 +225,17 @@ class SplitsOutput(StepOutput):
     def load_log_sample(self, store: Store, derivation: Derivation, table: str) -> pa.Table:
         """Returns some users' rows of a log, for the data checks."""
         return from_parquet(store.require(self.path(_log_sample_file(derivation, table))))
+
+    def parts_elsewhere(self, store: Store) -> list[str]:
+        """Returns the names of the splits' files that its own folder lacks."""
+        names = [name for name in self.references if name.partition("/")[0] in (*SPLITS, FUTURE)]
+        own = dict(store.list(self.folder)) if names else {}
+        return [name for name in names if own.get(f"{self.folder}/{name}") != self.files[name]]
+
+    def fill_folder(self, store: Store) -> None:
+        """Copies those files into its folder, for programs that do not read the manifest."""
+        for name in self.parts_elsewhere(store):
+            store.copy(self.path(name), f"{self.folder}/{name}")
 
     def parquet_files(self, split: str) -> list[str]:
         prefixes = tuple(f"{folder}/" for folder in self.split_folders.get(split, [split]))

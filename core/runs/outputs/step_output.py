@@ -2,11 +2,15 @@
 
 Every attempt writes into a folder of its own, so a crash, a retry or a second run at the same
 moment never mixes files into an output that someone is reading.
+
+An output may take over files of an earlier one. In a folder it gets hard links to them. In a
+bucket they stay where they were first written, and its manifest refers to them.
 """
 
 import contextlib
+import posixpath
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ClassVar, TypeVar
 
 from ...documents import (
@@ -16,6 +20,7 @@ from ...documents import (
     checksum,
     explaining_damage,
     fingerprint,
+    left_out_if_empty,
 )
 from ...errors import Failure, StoreUnreachable
 from ...progress import emit
@@ -34,26 +39,34 @@ class StepOutput(ChecksummedDocument):
     """The manifest of an output. Each step has a subclass, which adds a typed `summary`."""
 
     STEP: ClassVar[str]
-    FORMAT = 3
+    FORMAT = 4
 
-    format: int = 3
+    format: int = 4
     folder: str
     #: Tells this output from any with other content. Later steps' cache keys include it.
     digest: str
     files: dict[str, int]  # sizes, by path below the folder
     checksums: dict[str, str] = {}  # by the same paths
+    #: For each of the files that lies in an earlier output's folder, its path in the store.
+    references: dict[str, str] = left_out_if_empty({})
     warnings: list[str]
 
     def path(self, name: str) -> str:
-        return f"{self.folder}/{name}"
+        """Returns where a file lies, which need not be in this output's folder."""
+        return self.references.get(name) or f"{self.folder}/{name}"
 
     @property
     def key_folder(self) -> str:
         return self.folder.rpartition("/")[0]
 
+    @property
+    def manifest_path(self) -> str:
+        return f"{self.folder}/{_OWN_MANIFEST_FILE}"
+
     def is_complete(self, store: Store) -> bool:
         """Returns whether all of its files are still there, with their sizes."""
-        return self.files.items() <= _file_sizes(store, self.folder).items()
+        listed = _listed_sizes(store, self.folder, self.references)
+        return all(listed.get(self.path(name)) == size for name, size in self.files.items())
 
     def verify(self, store: Store) -> None:
         """Raises DamagedFile if a file that has a checksum is missing or has changed."""
@@ -70,6 +83,21 @@ class StepOutput(ChecksummedDocument):
 Output = TypeVar("Output", bound=StepOutput)
 
 
+class Reference(Record):
+    """Describes a file of an earlier output, as that output's manifest does."""
+
+    path: str
+    size: int
+    checksum: str | None
+
+
+class AddedFiles(Record):
+    """Lists what one process has added to a pending output, for the process that commits it."""
+
+    written: list[str]  # paths in the store
+    references: dict[str, Reference]  # by name
+
+
 class PendingOutput:
     """An output that a step is writing, and has not committed yet."""
 
@@ -80,28 +108,76 @@ class PendingOutput:
         self.warnings: list[str] = []
         #: A hash of whatever in the content does not follow from the key, such as trained weights.
         self.content_hash = ""
+        self._references: dict[str, Reference] = {}
+
+    @property
+    def references(self) -> dict[str, str]:
+        """The path of each file that stays in an earlier output's folder, by name."""
+        return {name: reference.path for name, reference in sorted(self._references.items())}
 
     def path(self, name: str) -> str:
+        """Returns where to write a file. Use `path_to_read` for one that may have been reused."""
         return f"{self.folder}/{name}"
 
     def write(self, name: str, content: bytes) -> None:
         self.store.write(self.path(name), content)
 
+    def reuse(self, earlier: StepOutput, name: str, new_name: str | None = None) -> None:
+        """Takes over a file of an earlier output, without copying it.
+
+        The run must hold a lease on that output, as it does on all of `step.recent_outputs`.
+        """
+        new_name = new_name or name
+        # This is where the content itself lies, so no reference leads to another.
+        path = earlier.path(name)
+        if not self.store.link(path, self.path(new_name)):
+            self._references[new_name] = Reference(
+                path=path, size=earlier.files[name], checksum=earlier.checksums.get(name)
+            )
+
+    def path_to_read(self, name: str) -> str:
+        return self._references[name].path if name in self._references else self.path(name)
+
+    def names(self, folder: str = "") -> list[str]:
+        """Returns the sorted names of all files so far, or of those below one of its folders."""
+        written = self.store.written_files(self.folder)
+        names = {path.removeprefix(f"{self.folder}/") for path in written} | {*self._references}
+        prefix = f"{folder}/" if folder else ""
+        return sorted(name for name in names - {_OWN_MANIFEST_FILE} if name.startswith(prefix))
+
+    def added_files(self) -> AddedFiles:
+        """A worker that was sent a copy of this object returns these, for `include`."""
+        written = sorted(self.store.written_files(self.folder))
+        return AddedFiles(written=written, references=self._references.copy())
+
+    def include(self, added: AddedFiles) -> None:
+        self.store.add_written(added.written)
+        self._references |= added.references
+
     def file_sizes(self) -> dict[str, int]:
-        """Returns the files that were written, by name, and fails if the store lacks one."""
-        listed = _file_sizes(self.store, self.folder)
+        """Returns the size of each file by name, and fails if the store lacks one."""
+        listed = _listed_sizes(self.store, self.folder, self.references)
         sizes = {}
-        for path in sorted(self.store.written_files(self.folder)):
-            name = path.removeprefix(f"{self.folder}/")
-            size = listed[name] if name in listed else self.store.size(path)  # a listing may lag
-            if size is None:
+        for name in self.names():
+            path = self.path_to_read(name)
+            size = listed[path] if path in listed else self.store.size(path)  # a listing may lag
+            if size is None or (name in self._references and size != self._references[name].size):
                 raise Failure(
                     f"{self.store.uri(path)} was written, but the store does not have it. Check "
                     "that nothing else removes files there, and run again."
                 )
             sizes[name] = size
-        sizes.pop(_OWN_MANIFEST_FILE, None)
         return sizes
+
+    def checksums(self, sizes: dict[str, int]) -> dict[str, str]:
+        names = list(sizes)
+        if sum(sizes.values()) > _MAX_HASHED_PARQUET_BYTES:
+            names = [name for name in names if not name.endswith((".parquet", ".pq"))]
+        known = {name: reference.checksum for name, reference in self._references.items()}
+        return {
+            name: known.get(name) or checksum(self.store.require(self.path_to_read(name)))
+            for name in names
+        }
 
 
 #: Writes an output's files, and returns its summary.
@@ -130,6 +206,14 @@ def find_output(
     return output if output.is_complete(store) else None
 
 
+def committed_attempts(store: Store, key_folder: str) -> Iterator[StepOutput]:
+    """Yields the manifest of each finished attempt under a key, without checking its files."""
+    for attempt in store.folders(key_folder):
+        output = store.find_intact(f"{key_folder}/{attempt}/{_OWN_MANIFEST_FILE}", StepOutput)
+        if output:
+            yield output
+
+
 def _load_verified(store: Store, folder: str, output_type: type[Output]) -> Output:
     path = f"{folder}/{_OWN_MANIFEST_FILE}"
     output = output_type.from_bytes(store.read_verified(path, None), store.uri(path))
@@ -156,24 +240,20 @@ def make_output(
             "folder": pending.folder,
             "digest": fingerprint(key_folder, pending.content_hash),
             "files": sizes,
-            "checksums": _checksums(pending, sizes),
+            "checksums": pending.checksums(sizes),
+            "references": pending.references,
             "warnings": pending.warnings,
             "summary": summary,
         }
     )
-    store.write(output.path(_OWN_MANIFEST_FILE), output.to_bytes())
+    store.write(output.manifest_path, output.to_bytes())
     store.write(f"{key_folder}/{MANIFEST_FILE}", output.to_bytes())
     return output
 
 
-def _checksums(pending: PendingOutput, sizes: dict[str, int]) -> dict[str, str]:
-    names = list(sizes)
-    if sum(sizes.values()) > _MAX_HASHED_PARQUET_BYTES:
-        names = [name for name in names if not name.endswith((".parquet", ".pq"))]
-    return {name: checksum(pending.store.require(pending.path(name))) for name in names}
-
-
-def _file_sizes(store: Store, folder: str) -> dict[str, int]:
-    sizes = {entry.path.removeprefix(f"{folder}/"): entry.size for entry in store.list(folder)}
-    sizes.pop(_OWN_MANIFEST_FILE, None)
+def _listed_sizes(store: Store, folder: str, references: dict[str, str]) -> dict[str, int]:
+    """Returns sizes by path. One more listing finds the files of any number of earlier outputs."""
+    sizes = dict(store.list(folder))
+    if references:
+        sizes.update(store.list(posixpath.commonpath(map(posixpath.dirname, references.values()))))
     return sizes
