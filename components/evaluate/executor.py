@@ -46,8 +46,8 @@ def run(
             use_gpu_if_trained_on_one(models, candidate.summary)
             scores = TestScores(*score_models(rows, step.spec, models, versions))
             importance = permutation_importance(models, candidate.summary, step.spec.data.user)
-            for name, rises in importance.items():
-                scores.targets[name].importance = rises
+            for name, (rises, effects) in importance.items():
+                scores.targets[name].importance, scores.targets[name].effects = rises, effects
             return scores
 
         output = reuse_or_evaluate(step, candidate, score)

@@ -46,7 +46,7 @@ def run(
         )
         result.warnings += warnings
 
-        page = render_scoring_report(job.name, result).encode()
+        page = render_scoring_report(job.name, result, this_run.summary()).encode()
         this_run.store.write(this_run.report_path, page)
         if report is not None:
             write_artifact(report, page)

@@ -18,7 +18,10 @@ class TargetPerformance(Record):
 
     @property
     def main_metric(self) -> str:
-        return task_named(self.task, self.link).performance_metric()
+        """The task's own choice may be undefined, or unknown for scores of an earlier release."""
+        preferred = task_named(self.task, self.link).performance_metric()
+        comparable = [name for name in self.metrics if name in self.promised]
+        return preferred if preferred in comparable or not comparable else comparable[0]
 
     @property
     def has_decayed(self) -> bool:

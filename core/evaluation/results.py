@@ -25,6 +25,13 @@ VerdictKind = Literal[
 ]
 
 
+def misleading_metrics(has_cutoffs: bool) -> set[str]:
+    """Names the metrics that are stored, but not shown to people."""
+    # A user's label changes between cut-offs when they come back, which also lowers their next
+    # score. So even a good model ranks one user's own cut-offs the wrong way round.
+    return {"inverse_ndcg", "user_auc"} if has_cutoffs else {"inverse_ndcg"}
+
+
 def earlier_version_name(number: int) -> str:
     """Returns the name under which a version that was live before counts as a baseline."""
     return f"version {number}"
@@ -98,6 +105,16 @@ class JudgedPeriod(Record):
     end: float
 
 
+class Effect(Record):
+    """Says how a feature moves the prediction, when all other features stay as they are."""
+
+    quantity: str  # such as "the chance of churned"
+    #: `raises` and `lowers` are about higher values, and `missing_…` about the lack of a value.
+    kind: Literal["raises", "lowers", "mixed", "missing_raises", "missing_lowers", "by_label"]
+    highest: str = ""  # with `by_label`, the labels that give the highest and the lowest quantity
+    lowest: str = ""
+
+
 class TargetEvaluation(Scores):
     """Holds all results for one target. In the inherited scores, every test row has weight 1."""
 
@@ -119,6 +136,7 @@ class TargetEvaluation(Scores):
     evidence: Evidence | None = None  # is absent from evaluations of release 0.1.0
     #: The relative rise of the loss on validation users when a feature is shuffled, largest first.
     importance: dict[str, Estimate] = {}
+    effects: dict[str, Effect] = {}  # by feature, where there is a quantity to raise or lower
 
     @property
     def task_class(self) -> type[Task]:
@@ -128,6 +146,10 @@ class TargetEvaluation(Scores):
     def gate_scores(self) -> Scores:
         """The gate uses the weighted scores if the rows have weights."""
         return self.views.get("weighted", self)
+
+    @property
+    def hidden_metrics(self) -> set[str]:
+        return misleading_metrics(bool(self.cutoffs))
 
 
 class Verdict(Record):

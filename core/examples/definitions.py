@@ -114,7 +114,7 @@ class EventSequence(EventSteps):
 
     @property
     def description(self) -> str:
-        steps = f"buckets of {Span(duration=self.bucket).name}" if self.bucket else "rows"
+        steps = f"buckets of {_in_words(Span(duration=self.bucket))}" if self.bucket else "rows"
         return f"the newest {self.length} {steps} of {self.table or 'the log'}, in their order"
 
 
@@ -279,6 +279,14 @@ _PHRASES = {
 }
 
 
+def _in_words(span: Span) -> str:
+    """Writes `30d` as `30 days`."""
+    number, unit = span.name[:-1], {"h": "hour", "d": "day", "w": "week"}.get(span.name[-1])
+    if unit is None:
+        return span.name
+    return f"{number} {unit}" if number == "1" else f"{number} {unit}s"
+
+
 def describe_features(derivation: Derivation) -> dict[str, str]:
     descriptions = {
         feature.name: _describe(feature, derivation.has_dates[feature.table])
@@ -302,5 +310,5 @@ def _describe(feature: DerivedFeature, has_dates: bool) -> str:
     if feature.span.rows:
         parts.append(f"over the last {feature.span.rows} rows")
     elif feature.span.duration:
-        parts.append(f"over the last {feature.span.name}")
+        parts.append(f"over the last {_in_words(feature.span)}")
     return " ".join(parts)

@@ -95,7 +95,11 @@ def _could_use_folds(spec: Spec) -> bool:
 
 
 def _target_warnings(target: TargetEvaluation) -> list[str]:
-    warnings = [f"{metric} is left out: {reason}." for metric, reason in target.undefined.items()]
+    warnings = [
+        f"{metric} is left out: {reason}."
+        for metric, reason in target.undefined.items()
+        if metric not in target.hidden_metrics
+    ]
     if target.unlabelled_rows:
         warnings.append(f"{target.unlabelled_rows:,} test rows have no label and are left out.")
     if target.users < FEW_USERS:

@@ -1,5 +1,6 @@
 """Measures permutation importance: how much the loss rises when one feature is shuffled.
 
+The same shuffles show which way each feature moves the prediction, at no further cost.
 It uses validation users, so that choosing features by it does not tune on the test users.
 """
 
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 import torch
 
 from ..evaluation.bootstrap import estimate_metrics
-from ..evaluation.results import Estimate
+from ..evaluation.results import Effect, Estimate
 from ..examples.views import EVENTS_TITLE
 from ..features.schema import FeatureSchema
 from ..metrics.weighting import RowWeights, safe_divide
@@ -23,6 +24,7 @@ from ..nn.predictor import Predictor
 from ..runs.outputs.model import TrainingSummary
 from ..runs.outputs.split_reader import Splits
 from ..tasks import Task
+from .effects import Shuffle, feature_values, find_effect
 from .evaluator import TrainedModel
 
 #: Scoring an example costs a third or less of training on it, so this keeps the cost near a tenth.
@@ -46,10 +48,21 @@ class _Sample(NamedTuple):
     events: tuple[np.ndarray, np.ndarray] | None  # their numbers and their categories
 
 
+class Importance(NamedTuple):
+    """Describes one target's features."""
+
+    rises: dict[str, Estimate]  # of the loss, relative to it, the largest first
+    effects: dict[str, Effect]
+
+
+class _Scored(NamedTuple):
+    losses: np.ndarray  # [targets, examples]
+    quantities: list[dict[str, np.ndarray]]  # those of each target
+
+
 def permutation_importance(
     models: list[TrainedModel], training: TrainingSummary, user: str
-) -> dict[str, dict[str, Estimate]]:
-    """Returns the relative rise of each target's loss by feature, the largest first."""
+) -> dict[str, Importance]:
     schema = models[0].predictor.schema
     if schema.samples or not schema.features:
         return {}
@@ -63,6 +76,7 @@ def permutation_importance(
 
     # Each entry has the losses of one model's examples, as [targets, examples].
     losses: dict[str | None, list[np.ndarray]] = defaultdict(list)
+    shuffles: list[dict[str, list[Shuffle]]] = [defaultdict(list) for _ in schema.targets]
     ids, weights = [], []
     for splits, predictor in models:
         sample = _draw_sample(splits, schema=predictor.schema, user=user, count=count)
@@ -70,9 +84,17 @@ def permutation_importance(
             continue
         ids.append(sample.users)
         weights.append(sample.weights)
-        losses[None].append(_example_losses(predictor, sample))
+        usual = _score(predictor, sample)
+        losses[None].append(usual.losses)
+        values = feature_values(predictor.schema, sample.numbers, sample.categories, sample.is_real)
         for column, shuffled in _shuffle_each_feature(sample, predictor.schema):
-            losses[column].append(_example_losses(predictor, shuffled))
+            scored = _score(predictor, shuffled)
+            losses[column].append(scored.losses)
+            for index, before in enumerate(usual.quantities):
+                after = scored.quantities[index]
+                if before and column in values:
+                    changes = {name: after[name] - before[name] for name in before}
+                    shuffles[index][column].append(Shuffle.of(values[column], changes))
     if not ids:
         return {}
     users = pc.dictionary_encode(pa.array(np.concatenate(ids))).indices.to_numpy()
@@ -84,7 +106,11 @@ def permutation_importance(
                 column: np.bincount(users, np.concatenate([piece[index] for piece in pieces]))
                 for column, pieces in losses.items()
             }
-            importance[target.name] = _estimate_rises(target, user_losses)
+            effects = {column: find_effect(pieces) for column, pieces in shuffles[index].items()}
+            importance[target.name] = Importance(
+                _estimate_rises(target, user_losses),
+                {column: effect for column, effect in effects.items() if effect},
+            )
     return importance
 
 
@@ -125,10 +151,11 @@ def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tu
 
 
 @torch.inference_mode()
-def _example_losses(predictor: Predictor, sample: _Sample) -> np.ndarray:
+def _score(predictor: Predictor, sample: _Sample) -> _Scored:
     schema = predictor.schema
     to_device = partial(torch.as_tensor, device=predictor.prior.device)
     losses = np.zeros(sample.weights.T.shape)
+    quantities = [defaultdict(lambda: np.zeros(len(sample.labels))) for _ in schema.targets]
     for start in range(0, len(sample.labels), schema.scoring_batch_size):
         batch = slice(start, start + schema.scoring_batch_size)
         is_real = sample.is_real[batch, :, None]
@@ -142,8 +169,11 @@ def _example_losses(predictor: Predictor, sample: _Sample) -> np.ndarray:
             y_pred = outputs[index][:, -1] if predictor.shape.every_step else outputs[index]
             y_true = np.nan_to_num(schema.label_of(sample.labels[batch], index))
             each_example = RowWeights(np.arange(len(y_true)), sample.weights[batch, index])
-            losses[index, batch] = target.loss_per_user(y_true, y_pred.cpu().numpy(), each_example)
-    return losses
+            y_pred = y_pred.cpu().numpy()
+            losses[index, batch] = target.loss_per_user(y_true, y_pred, each_example)
+            for name, values in target.quantities(y_pred).items():
+                quantities[index][name][batch] = values
+    return _Scored(losses, [dict(by_name) for by_name in quantities])
 
 
 def _estimate_rises(target: Task, user_losses: dict[str | None, np.ndarray]) -> dict[str, Estimate]:

@@ -128,6 +128,35 @@ def brier_function(
     return mean_function(rows, row_values, times, event_weights, y_pred)
 
 
+def event_brier_function(
+    times: np.ndarray,
+    observed: np.ndarray,
+    probabilities: np.ndarray,
+    grid: np.ndarray,
+    rows: RowWeights,
+) -> MetricFunction:
+    """Computes the mean Brier score of [rows, grid] probabilities of the event by each time.
+
+    A row that was followed up to a time counts there, as it must at the horizon. The score is
+    undefined unless some rows reach every time, because it is compared between sets of rows.
+    """
+    followed = kaplan_meier(times, observed, rows.weights, of_censoring=True)
+    if not len(grid) or not followed.just_before(grid).all():
+        return lambda counts: {}
+    event_weights = _inverse(followed.just_before(times))
+    survivor_weights = 1 / followed.just_before(grid)
+
+    def row_values(
+        event_times: np.ndarray, times: np.ndarray, event_weights: np.ndarray, y_pred: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        happened, was_followed = event_times[:, None] <= grid, times[:, None] >= grid
+        weights = np.where(happened, event_weights[:, None], was_followed * survivor_weights)
+        return {"event_brier": (weights * (happened - y_pred) ** 2).mean(1)}
+
+    event_times = np.where(observed, times, np.inf)
+    return mean_function(rows, row_values, event_times, times, event_weights, probabilities)
+
+
 def time_rmse_function(
     times: np.ndarray, observed: np.ndarray, expected: np.ndarray, horizon: float, rows: RowWeights
 ) -> MetricFunction:

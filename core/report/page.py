@@ -19,6 +19,7 @@ from ..evaluation.results import (
     TargetEvaluation,
     is_earlier_version,
 )
+from ..evaluation.score_summary import ScoreSummary
 from ..formatting import VIEW_TITLES, format_number, format_time
 from ..runs.outputs.model import TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
@@ -248,10 +249,11 @@ def performance_chart(records: list[Performance], column: str) -> Chart | None:
     return Chart(title, "scores of", title, lines, x_names=[record.date for record in records])
 
 
-def render_scoring_report(name: str, result: ScoringResult) -> str:
+def render_scoring_report(name: str, result: ScoringResult, summary: ScoreSummary) -> str:
     return load_template("scoring.html").render(
         name=name,
         result=result,
+        summary=summary,
         performance=result.performance,
         performance_chart=performance_chart,
         titles=metric_titles(),

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from ..documents import explaining_damage
 from ..errors import InputError
 from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
+from ..evaluation.score_summary import ScoreSummary
 from ..formatting import format_duration
 from ..spec import dump_spec
 from ..spec.schema import is_safe_name
@@ -29,6 +30,7 @@ _SNAPSHOT_FILE = "inputs.json"
 _HEARTBEAT_FILE = "heartbeat.json"
 _OUTCOME_FILE = "ending.json"
 _FAILURE_FILE = "fault.json"
+_SUMMARY_FILE = "summary.json"
 _LEASE_FOLDER = "claims"
 #: A working step writes a heartbeat every minute, and waits ten minutes for the store.
 DEAD_AFTER = timedelta(minutes=15)
@@ -235,6 +237,13 @@ class ScoringRun(Run):
 
     def write_scoring_result(self, result: ScoringResult) -> None:
         self.store.write(self._scoring_result_path, result.to_bytes())
+
+    def summary(self) -> ScoreSummary:
+        """Returns an empty summary if there is none, because only the report needs it."""
+        return self.store.find_intact(self.path(_SUMMARY_FILE), ScoreSummary) or ScoreSummary()
+
+    def write_summary(self, summary: ScoreSummary) -> None:
+        self.store.write(self.path(_SUMMARY_FILE), summary.to_bytes())
 
 
 class RunState(NamedTuple):

@@ -67,13 +67,12 @@ def _measure(
         _, numbers = np.unique(users[is_labelled], return_inverse=True)
         if len(numbers) and numbers.max() + 1 >= _MIN_USERS:
             rows = RowWeights(numbers, np.broadcast_to(1.0, len(numbers)))
-            y_pred = scores[target.output_name()].filter(is_labelled)
             targets[target.name] = TargetPerformance(
                 task=target.task,
                 link=target.link,
                 users=rows.n_users,
                 rows=len(numbers),
-                metrics=_estimate(target, y_true[is_labelled], y_pred, rows),
+                metrics=_estimate(target, y_true[is_labelled], scores.filter(is_labelled), rows),
                 promised=pending.promised.get(target.name, {}),
             )
     if not targets:
@@ -89,6 +88,11 @@ def _measure(
 
 
 def _estimate(
-    target: Task, y_true: np.ndarray, predictions: pa.ChunkedArray, rows: RowWeights
+    target: Task, y_true: np.ndarray, scores: pa.Table, rows: RowWeights
 ) -> dict[str, Estimate]:
-    return estimate_metrics(target.performance_function(y_true, predictions, rows), rows)
+    predictions, columns = scores[target.output_name()], target.probability_columns
+    metrics = estimate_metrics(target.performance_function(y_true, predictions, rows), rows)
+    if columns and set(columns) <= set(scores.schema.names):  # an older sample has none of them
+        probabilities = np.stack([scores[name].to_numpy() for name in columns], axis=1)
+        metrics |= estimate_metrics(target.probability_function(y_true, probabilities, rows), rows)
+    return metrics

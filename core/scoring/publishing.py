@@ -32,6 +32,7 @@ from .checks import check_ids, check_inputs, check_log_end, check_scores
 from .labels import LabelLookup, without_known_labels
 from .performance import measure_performance
 from .sampling import SamplingMonitor, ScoreSamples
+from .summary import write_summary
 
 
 class _Stopped(Exception):
@@ -132,6 +133,8 @@ class _Publication:
         result.warnings += [finding.text for finding in result.findings if finding.action == "warn"]
         if result.outcome == "scored":
             self._publish(uri, result)
+        this_run = ScoringRun(store, spec.name, self._id)
+        write_summary(this_run, result, self._samples, logs.values(), self._previous, spec.checks)
         return result
 
     def _checked_tables(self) -> Iterator[pa.Table]:

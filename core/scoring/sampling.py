@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..checks.compare import USER
-from ..examples.coverage import TimeCounts, find_coverage
+from ..examples.coverage import Coverage, TimeCounts, find_coverage
 from ..features.monitoring import InputMonitor
 from ..inference.bundle import Bundle
 from ..io.column_types.cells import as_ids, as_numbers, by_label
@@ -15,6 +15,7 @@ from ..spec.evaluation import Checks
 
 _ROWS_FOR_CHECKS = 20_000
 _ROWS_FOR_LABELS = 400_000
+_CELLS_FOR_LABELS = 4_000_000  # each class of a target has a column
 
 
 class RowSampler:
@@ -80,12 +81,17 @@ class ScoreSamples:
 
     def __init__(self, bundle: Bundle, new_after: float | None) -> None:
         self._user, self._time = bundle.parse_options.user, bundle.parse_options.time
-        self._columns = [target.output_name() for target in bundle.schema.targets]
+        self.targets = bundle.schema.targets
+        self._columns = [
+            name
+            for target in self.targets
+            for name in (target.output_name(), *target.probability_columns)
+        ]
         self._new_after = new_after
-        self._by_user = RowSampler(_ROWS_FOR_LABELS)
+        self._by_user = RowSampler(min(_ROWS_FOR_LABELS, _CELLS_FOR_LABELS // len(self._columns)))
         self.by_row = RowSampler(_ROWS_FOR_CHECKS)
         self.rows = 0
-        self._time_counts = TimeCounts()
+        self.time_counts = TimeCounts()
         self._has_dates = False
 
     def add(self, scores: pa.Table) -> None:
@@ -95,7 +101,7 @@ class ScoreSamples:
         times = np.zeros(len(scores))
         if self._time in scores.schema.names:
             times = as_numbers(scores[self._time]).astype(np.float64)
-            self._time_counts = TimeCounts.merge([self._time_counts, TimeCounts.of(times)])
+            self.time_counts = TimeCounts.merge([self.time_counts, TimeCounts.of(times)])
             self._has_dates = pa.types.is_timestamp(scores[self._time].type)
         if self._user not in scores.schema.names:
             return
@@ -107,11 +113,16 @@ class ScoreSamples:
         rows = rows.filter(is_usable)
         self._by_user.add(rows, hash_cells(rows[PENDING_USER], is_exact=True) / 2.0**64)
 
+    def coverage(self, checks: Checks) -> Coverage | None:
+        """Returns the span of the scored rows' times, if they have any."""
+        if not self.time_counts.rows:
+            return None
+        return find_coverage(self.time_counts, self._has_dates, checks)
+
     def newest_time(self, checks: Checks) -> float | None:
         """Leaves out stray rows, after which no later row would count as new."""
-        if not self._time_counts.rows:
-            return None
-        return find_coverage(self._time_counts, self._has_dates, checks).end
+        coverage = self.coverage(checks)
+        return coverage.end if coverage else None
 
     def of_users(self) -> pa.Table | None:
         return self._by_user.table()

@@ -393,6 +393,10 @@ class Task(Record):
         """Returns each row's index into `classes`, if the target has any."""
         raise NotImplementedError
 
+    def quantities(self, y_pred: np.ndarray) -> dict[str, np.ndarray]:
+        """Returns what a feature can raise or lower in each row, by its name within a sentence."""
+        return {}
+
     @classmethod
     def slice_metric(cls) -> str:
         """The report shows this metric for each slice and view, beside the gate's loss."""
@@ -456,6 +460,17 @@ class Task(Record):
         """Returns the function that computes the metrics of the published `pred` column."""
         numbers = scores.combine_chunks().flatten() if self.width > 1 else scores
         return self.metric_function(y_true, as_numbers(numbers).reshape(-1, self.width), rows)
+
+    @property
+    def probability_columns(self) -> list[str]:
+        """Names the published columns besides `pred` that a proper loss needs."""
+        return []
+
+    def probability_function(
+        self, y_true: np.ndarray, probabilities: np.ndarray, rows: RowWeights
+    ) -> MetricFunction:
+        """Returns the function that computes the metrics of the `probability_columns`."""
+        return self.metric_function(y_true, probabilities, rows)
 
     def score_drift(
         self, scores: pa.ChunkedArray, curves: Curves | None, predicted: dict[str, int]

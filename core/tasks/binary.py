@@ -168,6 +168,12 @@ class Binary(ScalarTask):
     def predicted_classes(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
         return y_pred[:, 0] > 0.5
 
+    def quantities(self, y_pred: np.ndarray) -> dict[str, np.ndarray]:
+        positive = self.classes[-1]
+        is_flag = FLAGS.get(positive.lower()) == 1
+        event = f"of {self.name}" if is_flag else f"that {self.name} is {positive}"
+        return {f"the chance {event}": y_pred[:, 0]}
+
     def last_span_rule(self, column: str, sample: TrainingSample) -> ColumnRule:
         return self.fit_rule(column, sample)  # log loss needs a probability, and not a yes or no
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _MAX_INTEGER_CLASSES = 10  # a column with more distinct integers is taken for amounts
 _MAX_PROBABILITY_COLUMNS = 100  # thousands of them would make scores far larger than their input
+_CLASSES_EXPLAINED = 10
 _MAX_CLASS_TURNOVER = 0.2  # as a share of the training rows
 
 
@@ -117,10 +118,10 @@ class Multiclass(Task):
         classes = pa.array(self.classes).cast(label_type)
         probabilities = outputs["pred"]
         columns = {self.output_name(): classes.take(probabilities.argmax(1))}
-        if self.width > _MAX_PROBABILITY_COLUMNS:
+        if not self.probability_columns:
             return columns | {self.output_name("prob"): pa.array(probabilities.max(1))}
-        for label, values in zip(self.classes, probabilities.T, strict=True):
-            columns[self.output_name(f"prob_{label}")] = pa.array(values)
+        for name, values in zip(self.probability_columns, probabilities.T, strict=True):
+            columns[name] = pa.array(values)
         return columns
 
     def summarise(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
@@ -162,6 +163,13 @@ class Multiclass(Task):
     def predicted_classes(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
         return self.summarise(y_true, y_pred)["top_class"]
 
+    def quantities(self, y_pred: np.ndarray) -> dict[str, np.ndarray]:
+        most_frequent = np.argsort(self.constant)[::-1][:_CLASSES_EXPLAINED]
+        return {
+            f"the chance that {self.name} is {self.classes[index]}": y_pred[:, index]
+            for index in most_frequent
+        }
+
     def is_renamed(self, live: Task) -> bool:
         """Rare classes come and go, but common ones that swap places were probably renamed."""
         added_share = _share_of_own_classes(self, live)
@@ -198,9 +206,11 @@ class Multiclass(Task):
         probabilities[rows] = shares[y_true[rows].astype(np.int64)] * factors
         return summary
 
-    @classmethod
-    def performance_metric(cls) -> str:
-        return "accuracy"  # only the class of a published score is kept, which gives no log loss
+    @property
+    def probability_columns(self) -> list[str]:
+        if self.width > _MAX_PROBABILITY_COLUMNS:
+            return []
+        return [self.output_name(f"prob_{label}") for label in self.classes]
 
     def performance_function(
         self, y_true: np.ndarray, scores: pa.ChunkedArray, rows: RowWeights

@@ -20,6 +20,7 @@ from ..metrics.survival import (
     StepCurve,
     brier_function,
     concordance_function,
+    event_brier_function,
     kaplan_meier,
     time_rmse_function,
 )
@@ -80,6 +81,12 @@ class TimeToEvent(ScalarTask):
             lower_is_better=True,
         ),
         "log_loss": LOG_LOSS,
+        "event_brier": Metric(
+            "Brier score",
+            "the squared error of the published probabilities of the event by each time",
+            lower_is_better=True,
+            why_undefined="no test row was followed up to the last of the target's times",
+        ),
         "time_rmse": Metric(
             "RMSE of the time",
             "the typical error of the expected time up to the horizon",
@@ -320,9 +327,11 @@ class TimeToEvent(ScalarTask):
         of_times = self._time_metrics(y_true, self._expected_times(y_pred), rows)
         brier = brier_function(times, observed, y_pred, self.survival_at, self.brier_times, rows)
         loss = super().metric_function(y_true, y_pred, rows)
+        probabilities = 1 - self.survival_at(y_pred, np.array(list(self.times.values())))
+        published = self.probability_function(y_true, probabilities, rows)
 
         def compute(counts: np.ndarray) -> dict[str, np.ndarray]:
-            metrics = of_times(counts) | brier(counts) | loss(counts)
+            metrics = of_times(counts) | brier(counts) | loss(counts) | published(counts)
             return {name: metrics[name] for name in self.METRICS if name in metrics}
 
         return compute
@@ -354,6 +363,9 @@ class TimeToEvent(ScalarTask):
         expected_events = log_loss(self.survival_at(np.array([self.constant]), times)[0])
         fewer_events = expected_events - (observed & (times <= self.edges[-1]))
         return super().follows_labels(users, fewer_events, self._expected_times(y_pred)[:, None])
+
+    def quantities(self, y_pred: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"the expected time until {self.name}": self._expected_times(y_pred)}
 
     def curves(self, y_true: np.ndarray, y_pred: np.ndarray) -> Curves:
         expected, curves = self._expected_times(y_pred), Curves()
@@ -444,7 +456,17 @@ class TimeToEvent(ScalarTask):
 
     @classmethod
     def performance_metric(cls) -> str:
-        return "time_rmse"  # published scores have no curve, and so give no log loss
+        return "event_brier"  # published scores have no curve, and so give no log loss
+
+    @property
+    def probability_columns(self) -> list[str]:
+        return [self.output_name(f"by_{name}") for name in self.times]
+
+    def probability_function(
+        self, y_true: np.ndarray, probabilities: np.ndarray, rows: RowWeights
+    ) -> MetricFunction:
+        grid = np.array(list(self.times.values()))
+        return event_brier_function(*_split(y_true), probabilities, grid, rows)
 
     def performance_function(
         self, y_true: np.ndarray, scores: pa.ChunkedArray, rows: RowWeights
