@@ -12,6 +12,7 @@ from ..core.errors import InputError
 from ..core.formatting import format_number
 from ..core.locations import DEFAULT_STORE
 from ..core.spec import Spec, load_spec
+from ..core.spec.loading import read_document
 from ..core.spec.overrides import set_value
 from ..core.spec.yaml_text import write_yaml
 from .listing import print_rows
@@ -38,6 +39,8 @@ def tune(
     job = load_spec(spec, overrides or [])
     if output.is_dir() or output.resolve() == Path(spec).resolve():
         raise InputError(f"{output} is a folder or the spec itself. Give -o a new file's name.")
+    if output.resolve() in [base.resolve() for base in read_document(spec).bases]:
+        raise InputError(f"{spec} extends {output}. Give -o a new file's name.")
     if find_spec("optuna") is None:
         raise InputError("tune needs Optuna. Install it with: pip install 'userfold[tune]'")
     from ..pipelines.local_run.progress_display import command_progress
@@ -56,7 +59,7 @@ def _portable_yaml(spec: Spec, folder: Path) -> str:
     from ..pipelines.spec_draft import path_from_spec
 
     document = spec.model_dump(mode="json", exclude_unset=True)
-    paths = spec.locations() | ({"code": spec.code} if spec.code else {})
+    paths = spec.paths() | ({"code": spec.code} if spec.code else {})
     for key, path in paths.items():
         set_value(document, key, path_from_spec(path, folder))
     return write_yaml(json.loads(json.dumps(document)))

@@ -3,13 +3,12 @@
 import base64
 import json
 import lzma
-from pathlib import Path
 
 from ..errors import InputError, first_few
 from ..locations import S3, absolute
 from ..progress import emit
-from ..spec import Spec, dump_spec, load_spec, parse_spec
-from ..spec.loading import with_settings
+from ..spec import Spec, dump_spec, parse_spec
+from ..spec.loading import read_document, validate_spec, with_settings
 from ..spec.overrides import AS_IN_SPEC, flatten_settings, split_overrides
 from ..spec.schema import is_safe_name
 from ..spec.yaml_text import decode_yaml, is_expanded_in_pods, parse_yaml
@@ -77,7 +76,7 @@ def resolve_spec(
         return parse_spec(spec, overrides)
     if spec.startswith(S3):
         return _load_from_bucket(spec, overrides)
-    return load_spec(Path(spec), overrides)
+    return validate_spec(read_document(spec, may_extend=False), overrides)
 
 
 def resolve_scoring_spec(spec: str, data_path: str, override_text: str) -> Spec:

@@ -9,55 +9,73 @@ from pydantic import ValidationError
 from ..documents import STORED, DamagedFile
 from ..errors import InputError
 from ..locations import absolute
+from .document import SpecDocument, read_spec_text
 from .feasibility import require_trainable
-from .overrides import apply_override, set_value
+from .overrides import set_value
 from .schema import Spec, is_safe_name
-from .yaml_text import MAX_BYTES, decode_yaml, parse_yaml, write_yaml
+from .section import UnknownKey
+from .yaml_text import parse_yaml, write_yaml
 
 _MAX_PROBLEMS_SHOWN = 10
 _SCORING_SECTIONS = ("name", "data", "targets", "code", "window", "split")
 
 
 def load_spec(path: str | Path, overrides: Iterable[str] = ()) -> Spec:
-    """Reads a spec file, and applies overrides such as `train.epochs=10`."""
+    """Reads a spec file and its bases, and applies overrides such as `train.epochs=10`."""
+    return validate_spec(read_document(path), overrides)
+
+
+def read_document(path: str | Path, may_extend: bool = True) -> SpecDocument:
     path = Path(path)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+        text = read_spec_text(path)
     except OSError as error:
         raise InputError(
             f"Cannot read the spec {path}: {error.strerror}. To create one, run `userfold init`."
         ) from None
-    text = decode_yaml(content, str(path))
-    return parse_spec(text, overrides, source=str(path), folder=path.parent)
+    return SpecDocument(text, str(path), path.parent, (path,) if may_extend else None)
 
 
 def parse_spec(
     text: str, overrides: Iterable[str] = (), source: str = "The spec", folder: str | Path = "."
 ) -> Spec:
-    """Parses a spec. Errors name `source`, and relative paths are resolved against `folder`."""
-    document = parse_yaml(text, source)
-    if not isinstance(document, dict):
-        raise InputError(f"{source} must be a YAML mapping with the keys name, data and targets.")
-    # Messages name a setting as `checks.units: warn`, so that line works as it is.
-    for key in [key for key in document if "." in str(key)]:
-        set_value(document, str(key), document.pop(key))
+    """Parses a whole spec. Errors name `source`, and relative paths start at `folder`."""
+    return validate_spec(SpecDocument(text, source, folder, extending=None), overrides)
+
+
+def validate_spec(document: SpecDocument, overrides: Iterable[str]) -> Spec:
     for override in overrides:
-        apply_override(document, override)
+        document.override(override)
     try:
-        spec = Spec.model_validate(document)
+        spec = Spec.model_validate(document.values)
     except ValidationError as error:
-        problems = [_describe_problem(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
-        raise InputError("\n  ".join([f"{source} is not valid:", *problems])) from None
+        problems = [
+            _describe_problem(problem) + _locate_problem(problem, document)
+            for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]
+        ]
+        bases = "".join(f", which extends {base}" for base in document.bases)
+        heading = f"{document.source}{bases}{',' if bases else ''} is not valid:"
+        raise InputError("\n  ".join([heading, *problems])) from None
     require_trainable(spec)
-    return with_absolute_paths(spec, folder)
+    return with_absolute_paths(spec, document)
 
 
-def with_absolute_paths(spec: Spec, folder: str | Path) -> Spec:
-    """Returns a copy whose paths mean the same from any working directory."""
-    paths = {key: absolute(path, folder) for key, path in spec.locations().items()}
-    if spec.classes():
-        paths["code"] = absolute(spec.code or ".", folder)
+def with_absolute_paths(spec: Spec, document: SpecDocument | None = None) -> Spec:
+    """Returns a copy whose paths mean the same from any working directory.
+
+    Each starts at the folder of the file that states it, or else at the working directory.
+    """
+
+    def folder_of(key: str) -> str | Path:
+        return document.folder_of(key) if document else "."
+
+    paths = {key: absolute(path, folder_of(key)) for key, path in spec.paths().items()}
+    if spec.classes() and spec.code:
+        paths["code"] = absolute(spec.code, folder_of("code"))
+    elif spec.classes():
+        paths["code"] = absolute(
+            ".", document.folder_naming(spec.classes()[0]) if document else "."
+        )
     if spec.train.resume and not is_safe_name(spec.train.resume):
         # A checkpoint's path is copied from a run's output, so it is not relative to the spec.
         paths["train.resume"] = absolute(spec.train.resume)
@@ -84,13 +102,25 @@ def _describe_problem(problem: Any) -> str:
         return f"{key} is required. Add it."
     if problem["type"] == "value_error":
         text = str(problem["ctx"]["error"])
-    elif key.endswith("source"):  # The input may be an address with a password.
+    elif key.endswith(("source", "write")):  # The input may be an address with a password.
         text = "expected keys such as `kind` below it. The address belongs in a variable."
     elif problem["type"] == "model_type":
         text = f"expected keys and values below it, not {problem['input']!r:.60}."
     else:
         text = f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r:.60}."
     return f"{key}: {text}" if key else text
+
+
+def _locate_problem(problem: Any, document: SpecDocument) -> str:
+    """Names the file and the line, if the spec has several files."""
+    parts = [str(part) for part in problem["loc"]]
+    error = problem.get("ctx", {}).get("error")
+    if isinstance(error, UnknownKey):
+        parts.append(error.key)
+    elif problem["type"] == "missing":
+        parts.pop()
+    origin = document.origin(".".join(parts)) if document.bases else None
+    return f" ({origin.source}, line {origin.mark.line})" if origin else ""
 
 
 def parse_stored_spec(text: str, source: str) -> Spec:

@@ -1,14 +1,14 @@
 """Defines the sections for what follows a run: scoring, serving, notifications and MLflow."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from .cluster import Name
 from .durations import Duration
 from .section import OneOrMore, Section, matching
-from .source import OptionalSource
+from .source import OptionalSource, UrlVariable, require_one_sql_database
 
 Event = Literal[
     "failed", "stopped", "rejected", "promoted", "stale", "rejections", "decayed", "forgotten"
@@ -34,6 +34,31 @@ def _check_tracking_uri(uri: str) -> str:
     return uri
 
 
+class Destination(Section):
+    """Each set of scores that passes its checks replaces this table's rows, in one transaction."""
+
+    kind: Literal["sql"] = Field(description="The kind of database.")
+    url_variable: UrlVariable = None
+    path: str | None = Field(None, min_length=1, description="The SQLite file.")
+    table: Annotated[str, AfterValidator(matching(r"[^\x00]+", "a table's name"))] = Field(
+        description="The table, which userfold creates. In PostgreSQL, a schema may come before "
+        "the first dot, as in `crm.scores`."
+    )
+
+    @model_validator(mode="after")
+    def _check_database(self) -> Self:
+        require_one_sql_database(self.url_variable, self.path)
+        if "://" in (self.path or ""):  # The text may hold a password.
+            raise ValueError(
+                "`path` must be a local SQLite file, because one in a bucket has no transactions. "
+                "For PostgreSQL, put the address in a variable, and name that in `url_variable`."
+            )
+        return self
+
+    def describe(self) -> str:
+        return f"the table {self.table!r} of {self.path or self.url_variable}"
+
+
 class Scoring(Section):
     """These settings are for the scoring pipeline, which scores with the live model."""
 
@@ -51,6 +76,7 @@ class Scoring(Section):
         description="Whether the scores get the column `embedding`, with the vector that each "
         "prediction is computed from.",
     )
+    write: Destination | None = Field(None, exclude_if=lambda destination: destination is None)
 
 
 class Notify(Section):

@@ -213,9 +213,10 @@ class Spec(Section):
             if table.source and (not table.path or table.path.endswith(EXTRACT_SUFFIX))
         }
 
-    def url_variables(self) -> list[str]:
-        """Returns the environment variables that hold the sources' addresses."""
-        return sorted({source.url_variable or "" for source in self.sources().values()} - {""})
+    def url_variables(self, with_destination: bool = True) -> list[str]:
+        """Returns the environment variables that hold the databases' addresses."""
+        databases = [*self.sources().values(), self.scoring.write if with_destination else None]
+        return sorted({each.url_variable for each in databases if each and each.url_variable})
 
     def locations(self) -> dict[str, str]:
         """Returns the paths and URIs that data is read from, by spec key."""
@@ -224,6 +225,11 @@ class Spec(Section):
         if self.data.samples:
             paths["data.samples.root"] = self.data.samples.root
         return {key: path for key, path in paths.items() if path}
+
+    def paths(self) -> dict[str, str]:
+        """Returns the `locations`, and the file that scores are written to."""
+        file = self.scoring.write.path if self.scoring.write else None
+        return self.locations() | ({"scoring.write.path": file} if file else {})
 
     @property
     def is_trial(self) -> bool:

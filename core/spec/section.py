@@ -1,7 +1,7 @@
 """Defines the base class and the field types that the spec's sections share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from pydantic import (
@@ -19,6 +19,12 @@ from ..errors import did_you_mean
 from .yaml_text import Unquoted
 
 _CLASS_PATH = r"\w+(\.\w+)*:\w+"
+
+
+class UnknownKey(ValueError):
+    def __init__(self, key: str, known: Iterable[str]) -> None:
+        super().__init__(f"unknown key {key!r}. {did_you_mean(key, known)}")
+        self.key = key
 
 
 class Section(BaseModel):
@@ -41,7 +47,7 @@ class Section(BaseModel):
             fields = {key: value for key, value in fields.items() if key in cls.model_fields}
         for key in fields:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), cls.model_fields)}")
+                raise UnknownKey(str(key), cls.model_fields)
         # `train:` with nothing under it means the defaults.
         return {key: value for key, value in fields.items() if value is not None}
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from pydantic_core import PydanticKnownError
 
 from .section import ClassPath, Column, Columns, Options, Section
@@ -18,15 +18,34 @@ _KEYS_BY_KIND = {
 _REQUIRED_BY_KIND = {"sql": ["query"], "mongodb": ["url_variable", "collection"], "lmdb": ["path"]}
 
 
+def _require_variable_name(text: str) -> str:
+    if not (text.isascii() and text.isidentifier()):  # The text may hold a password.
+        raise ValueError(
+            "give the name of a variable, such as WAREHOUSE_URL, and put the address in that "
+            "variable. A spec is stored and shown, so it must not hold a password."
+        )
+    return text
+
+
+def require_one_sql_database(url_variable: str | None, path: str | None) -> None:
+    if bool(url_variable) == bool(path):
+        raise ValueError("give either `url_variable`, for PostgreSQL, or `path`, for SQLite.")
+
+
+UrlVariable = Annotated[
+    Annotated[str, AfterValidator(_require_variable_name)] | None,
+    Field(
+        description="The name of the environment variable that holds the server's address, with "
+        "its password. On a cluster, it is a key of `cluster.secret`.",
+    ),
+]
+
+
 class DataSource(Section):
     """A source is read at the start of each run, and its rows are stored as Parquet."""
 
     kind: Literal["sql", "mongodb", "lmdb"] = Field(description="The kind of database.")
-    url_variable: str | None = Field(
-        None,
-        description="The name of the environment variable that holds the server's address, with "
-        "its password. On a cluster, it is a key of `cluster.secret`.",
-    )
+    url_variable: UrlVariable = None
     path: str | None = Field(
         None, min_length=1, description="The SQLite file, or the LMDB folder or file."
     )
@@ -68,16 +87,6 @@ class DataSource(Section):
         "only counted, which is faster than their checksum.",
     )
 
-    @field_validator("url_variable")
-    @classmethod
-    def _check_is_a_name(cls, text: str) -> str:
-        if not (text.isascii() and text.isidentifier()):  # The text may hold a password.
-            raise ValueError(
-                "give the name of a variable, such as WAREHOUSE_URL, and put the address in that "
-                "variable. A spec is stored and shown, so it must not hold a password."
-            )
-        return text
-
     @model_validator(mode="after")
     def _check_keys_fit_the_kind(self) -> Self:
         given = set(self.model_dump(exclude_defaults=True)) - {"kind", "growing", "append_only"}
@@ -86,8 +95,8 @@ class DataSource(Section):
         for key in _REQUIRED_BY_KIND[self.kind]:
             if not getattr(self, key):
                 raise ValueError(f"a source of kind {self.kind} needs `{key}`. Add it.")
-        if self.kind == "sql" and bool(self.url_variable) == bool(self.path):
-            raise ValueError("give either `url_variable`, for PostgreSQL, or `path`, for SQLite.")
+        if self.kind == "sql":
+            require_one_sql_database(self.url_variable, self.path)
         if self.decoder and "format" in given:
             raise ValueError("`decoder` takes the place of `format`. Remove one of them.")
         if self.options and not self.decoder:

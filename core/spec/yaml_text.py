@@ -6,7 +6,7 @@ Scalars stay text until the schema gives them a type, so a column called `no` or
 
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -30,6 +30,11 @@ def is_expanded_in_pods(text: str) -> bool:
 
 class Unquoted(str):
     """Marks a scalar written without quotes, which may be meant as a number or a boolean."""
+
+
+class Mark(NamedTuple):
+    line: int
+    scalar: str | None  # as written, which tells an empty value from `null`
 
 
 class Dumper(yaml.SafeDumper):
@@ -69,6 +74,11 @@ def _check_size(size: int, source: str) -> None:
 
 def parse_yaml(text: str, source: str) -> Any:
     """Parses YAML into dicts, lists, strings and None. Messages call the text `source`."""
+    return parse_yaml_with_marks(text, source)[0]
+
+
+def parse_yaml_with_marks(text: str, source: str) -> tuple[Any, dict[str, Mark]]:
+    """Also returns where each key and item is, by a path such as `targets.0.task`."""
     _check_size(len(text), source)
     text = _SYNTACTIC_SPACES.sub(lambda match: " " * len(match[0]), text)
     try:
@@ -79,8 +89,9 @@ def parse_yaml(text: str, source: str) -> Any:
     except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"{source} is not YAML text. Save it as UTF-8. ({error})") from None
     if root is None:
-        return None
-    return _NodeConverter(source).convert(root, depth=0)
+        return None, {}
+    converter = _NodeConverter(source)
+    return converter.convert(root, (), root, depth=0), converter.marks
 
 
 def _describe_syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
@@ -116,8 +127,12 @@ class _NodeConverter:
     def __init__(self, source: str) -> None:
         self._source = source
         self._value_count = 0
+        self.marks: dict[str, Mark] = {}
 
-    def convert(self, node: yaml.Node, depth: int) -> Any:
+    def convert(self, node: yaml.Node, path: tuple[str, ...], start: yaml.Node, depth: int) -> Any:
+        """`start` is the node's key, or else the node itself."""
+        scalar = node.value if isinstance(node, yaml.ScalarNode) else None
+        self.marks[".".join(path)] = Mark(start.start_mark.line + 1, scalar)
         self._value_count += 1
         if depth > MAX_DEPTH or self._value_count > MAX_VALUES:
             raise InputError(
@@ -125,15 +140,20 @@ class _NodeConverter:
                 "once its aliases are expanded."
             )
         if isinstance(node, yaml.MappingNode):
-            return self._convert_mapping(node, depth)
+            return self._convert_mapping(node, path, depth)
         if isinstance(node, yaml.SequenceNode):
-            return [self.convert(item, depth + 1) for item in node.value]
+            return [
+                self.convert(item, (*path, str(index)), item, depth + 1)
+                for index, item in enumerate(node.value)
+            ]
         if node.tag.endswith(":null"):
             return None
         is_quoted = bool(getattr(node, "style", None))
         return node.value if is_quoted else Unquoted(node.value)
 
-    def _convert_mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+    def _convert_mapping(
+        self, node: yaml.MappingNode, path: tuple[str, ...], depth: int
+    ) -> dict[str, Any]:
         """Converts a mapping. Its own keys override those that it merges in with `<<`."""
         merged: dict[str, Any] = {}
         explicit: dict[str, Any] = {}
@@ -141,8 +161,10 @@ class _NodeConverter:
             location = f"{self._source}, line {key_node.start_mark.line + 1}"
             if not isinstance(key_node, yaml.ScalarNode):
                 raise InputError(f"{location}: a key must be a plain name, not a list or mapping.")
-            value = self.convert(value_node, depth + 1)
-            if key_node.tag.endswith(":merge") and isinstance(value, dict):
+            is_merged = key_node.tag.endswith(":merge")
+            own_path = path if is_merged else (*path, key_node.value)
+            value = self.convert(value_node, own_path, key_node, depth + 1)
+            if is_merged and isinstance(value, dict):
                 merged |= value
             elif key_node.value in explicit:
                 raise InputError(f"{location}: {key_node.value!r} is given twice. Remove one.")

@@ -7,7 +7,9 @@ import yaml
 
 from ...core.documents import checksum
 from ...core.errors import InputError
-from ...core.spec import Spec, parse_spec
+from ...core.spec import Spec
+from ...core.spec.document import SpecDocument
+from ...core.spec.loading import validate_spec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +39,8 @@ def _parse_dict(fields: Mapping[str, Any], has_frame: bool) -> Spec:
             f"The spec holds a {type(error.args[-1]).__name__}. Use only text, numbers, lists and "
             "dicts in it, and give a DataFrame as `data=`."
         ) from None
-    return parse_spec(text, ["data.path=DataFrame"] if has_frame else [])
+    document = SpecDocument(text, "The spec", folder=".", extending=())
+    return validate_spec(document, ["data.path=DataFrame"] if has_frame else [])
 
 
 def _store_frame(frame: "pd.DataFrame", spec: Spec, location: str) -> str:

@@ -67,7 +67,7 @@ class LocalRun:
 @contextmanager
 def running_locally(spec: Spec, run_id: str, listener: Listener) -> Iterator[LocalRun]:
     """Yields the run through which to call the steps. Their events go to `listener`."""
-    spec = with_absolute_paths(spec, ".")
+    spec = with_absolute_paths(spec)
     log = StepLog(listener)
     with (
         _one_run_at_a_time,
