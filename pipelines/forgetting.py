@@ -18,6 +18,7 @@ from ..core.registry.records import load_training_users
 from ..core.registry.versions import Registry
 from ..core.runs.records import now
 from ..core.runs.run import Run, ScoringRun, run_state
+from ..core.scoring.delivery import erase_from_tables
 
 
 class ForgettingResult(NamedTuple):
@@ -27,6 +28,7 @@ class ForgettingResult(NamedTuple):
     versions: list[int]  # the stored ones that have learned from any forgotten user
     live_version: int | None
     unfinished_runs: list[str]
+    unreached_tables: list[str]  # a message for each table of scores that may still hold them
 
 
 def read_ids(file: Path) -> list[str]:
@@ -62,14 +64,16 @@ def forget_users(registry: Registry, ids: list[str], dry_run: bool) -> Forgettin
     while not dry_run and (newest := ForgottenUsers.load(store, name)).keys != forgotten.keys:
         forgotten = newest
         removed += Eraser(registry, forgotten, dry_run).erase()
+    from_tables, unreached_tables = erase_from_tables(store, name, forgotten, dry_run)
     runs = [*Run.all_of(store, name), *ScoringRun.all_of(store, name)]
     return ForgettingResult(
         users=len(keys),
         unknown_users=int(np.count_nonzero(assignments.look_up(keys) == UNASSIGNED)),
-        removed=removed,
+        removed=removed + from_tables,
         versions=sorted(forgotten.versions.intersection(registry.numbers())),
         live_version=registry.live_number(),
         unfinished_runs=[run.id for run in runs if run_state(run).outcome == "unfinished"],
+        unreached_tables=unreached_tables,
     )
 
 

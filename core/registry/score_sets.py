@@ -1,5 +1,7 @@
 """Stores the scores that the live model has given, and how well they turned out to do."""
 
+from datetime import UTC, datetime, timedelta
+
 from ..documents import DamagedFile, Document
 from ..evaluation.performance import Performance
 from ..evaluation.results import Estimate
@@ -11,6 +13,7 @@ from .versions import Registry
 
 #: The key columns of the scores that wait for labels. No real column's name starts with a space.
 PENDING_USER, PENDING_TIME = " user", " time"
+_CLOCK_TOLERANCE = timedelta(seconds=10)
 
 
 class ScoreSet(Document):
@@ -74,17 +77,27 @@ class ScoreSets:
         sets = filter(None, map(self.find, self.store.folders(self.folder)))
         return sorted(sets, key=lambda score_set: score_set.scored_at)
 
-    def publish(self, score_set: ScoreSet, is_current: bool = True) -> None:
-        """Completes a set, and points `latest.json` at it.
+    def publish(
+        self, score_set: ScoreSet, is_current: bool = True, due_path: str | None = None
+    ) -> None:
+        """Completes a set, and points `latest.json` and a delivery's `due_path` at it.
 
         A set for a chosen time, which is not current, does not replace one for a later time.
         """
         self.store.write(self._manifest_path(score_set.id), score_set.to_bytes())
-        for _ in self.store.swap_attempts(self._latest_path):
-            stored, latest = self.store.read(self._latest_path), self.latest()
-            if latest and not is_current and latest.is_for_later_time_than(score_set):
+        latest = self.latest()
+        if latest and not is_current and latest.is_for_later_time_than(score_set):
+            return
+        # What is published must be due already, or a kill between the two would lose it.
+        for path in filter(None, [due_path, self._latest_path]):
+            self._point_at(score_set, path, is_current)
+
+    def _point_at(self, score_set: ScoreSet, path: str, is_current: bool) -> None:
+        for _ in self.store.swap_attempts(path):
+            stored, other = self.store.read(path), self.store.find_intact(path, ScoreSet)
+            if other and not _may_replace(score_set, other, is_current):
                 return
-            if self.store.swap(self._latest_path, stored, score_set.to_bytes()):
+            if self.store.swap(path, stored, score_set.to_bytes()):
                 return
 
     def correct_row_count(self, score_set: ScoreSet, rows: int) -> None:
@@ -108,6 +121,16 @@ class ScoreSets:
         # A damaged record is computed again while its scores are kept.
         records = [self.store.find_intact(p, Performance) for p in paths if p.endswith(".json")]
         return sorted(filter(None, records), key=lambda record: (record.date, record.scored_at))
+
+
+def _may_replace(score_set: ScoreSet, other: ScoreSet, is_current: bool) -> bool:
+    """Of two runs at once, the one that began later has the newer model and the newer rows."""
+    if other.is_for_later_time_than(score_set) and not is_current:
+        return False
+    began, other_began = (datetime.fromisoformat(each.scored_at) for each in (score_set, other))
+    # A set from the future shows a wrong clock, and must not stay the newest until then.
+    is_overtaken = began < other_began <= datetime.now(UTC) + _CLOCK_TOLERANCE
+    return not is_overtaken or score_set.is_for_later_time_than(other)
 
 
 def why_not_scored_after_retraining(spec: Spec, store: Store) -> str | None:

@@ -19,6 +19,7 @@ from ...core.kubernetes_api import REQUEST_TIMEOUT, connect, read_or_none, unrea
 from ...core.locations import S3
 from ...core.spec import Spec
 from ...core.spec.cluster import CA_BUNDLE
+from ...core.store.s3 import S3Store
 from ..kubeflow.client import Kubeflow
 from . import Finding
 from .cluster import (
@@ -28,7 +29,13 @@ from .cluster import (
     check_retry_settings,
     check_trainer,
 )
-from .store import check_access, check_conditional_writes, check_secret, check_sources
+from .store import (
+    check_access,
+    check_conditional_writes,
+    check_destination,
+    check_secret,
+    check_sources,
+)
 
 _OLDEST_BACKEND = (2, 5)
 
@@ -74,10 +81,12 @@ class Doctor:
             "Kubeflow": self._check_version,
             "retries": self._check_retries,
         }
-        if self._spec.url_variables():
+        if self._spec.url_variables(with_destination=False):
             checks["sources"] = lambda: check_sources(
                 self._spec, self._read_secret(cluster.secret) or {}, self._namespace
             )
+        if self._spec.scoring.write:
+            checks["delivery"] = self._check_destination
         if cluster.nodes > 1:
             checks["Trainer"] = lambda: check_trainer(self._api, cluster, self._namespace)
         for name, check in checks.items():
@@ -147,6 +156,14 @@ class Doctor:
             if "AWS_ACCESS_KEY_ID" not in environment:
                 environment = dict(os.environ) | environment
             yield environment
+
+    def _check_destination(self) -> Finding:
+        secret = self._read_secret(self._spec.cluster.secret) or {}
+        if not self._store_answered:
+            return check_destination(self._spec, secret, self._namespace, store=None)
+        with self._store_environment() as environment:
+            store = S3Store(self._store, environment)
+            return check_destination(self._spec, secret, self._namespace, store)
 
     def _check_store(self) -> Finding:
         places = [self._store, *self._spec.locations().values()]

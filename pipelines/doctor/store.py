@@ -8,13 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
+import pyarrow as pa
+
 from ...core.errors import Failure, StoreUnreachable
 from ...core.io.databases.database import DatabaseUnreachable
+from ...core.io.databases.destination import MARKER_PREFIX
 from ...core.io.databases.fetching import connect
 from ...core.io.files import search
 from ...core.locations import S3
+from ...core.scoring.delivery import Delivery, open_table, require_own
 from ...core.spec import Spec
 from ...core.spec.cluster import CA_BUNDLE, Cluster
+from ...core.store import Store
 from ...core.store.s3 import S3Store
 from ...core.store.s3_streams import PART_BYTES
 from . import Finding
@@ -163,22 +168,55 @@ def check_secret(values: dict[str, str] | None, cluster: Cluster, namespace: str
 
 def check_sources(spec: Spec, secret: Mapping[str, str], namespace: str) -> Finding:
     """A local variable replaces the secret's, so that a forwarded port can be tested."""
-    name = spec.cluster.secret
-    for variable in spec.url_variables():
+    for variable in spec.url_variables(with_destination=False):
         if not secret.get(variable):
-            return Finding(
-                "problem",
-                f"{name} lacks {variable}, so the first pod would not start. Add the database's "
-                f"address with: kubectl edit secret {name} -n {namespace}",
-            )
+            return _lacking(variable, spec, namespace)
     servers = {key: source for key, source in spec.sources().items() if source.url_variable}
     for key, source in servers.items():
         try:
             with connect(source, key, {**secret, **os.environ}):
                 pass
         except DatabaseUnreachable as error:
-            return Finding(
-                "unknown",
-                f"{error} If only pods can reach it, forward its port and set that variable here.",
-            )
+            return _unreachable(error)
     return Finding("ok", f"The databases of {', '.join(servers)} can be read.")
+
+
+def check_destination(
+    spec: Spec, secret: Mapping[str, str], namespace: str, store: Store | None
+) -> Finding:
+    """Tries the table in a transaction that is rolled back. Only the store knows its owner."""
+    destination = spec.scoring.write
+    assert destination
+    if not destination.url_variable:
+        return Finding(
+            "warning",
+            f"Pods can write to {destination.path} only if it exists on a volume that they mount. "
+            "Otherwise write to PostgreSQL, with scoring.write.url_variable.",
+        )
+    if not secret.get(destination.url_variable):
+        return _lacking(destination.url_variable, spec, namespace)
+    prefix = Delivery(store, spec.name, destination).marker_prefix() if store else MARKER_PREFIX
+    try:
+        with open_table(destination, {**secret, **os.environ}) as table:
+            if table.columns() is None:
+                table.create(prefix, pa.schema([]))
+            else:
+                require_own(table, prefix)
+            table.check_writable()
+    except DatabaseUnreachable as error:
+        return _unreachable(error)
+    return Finding("ok", f"Scores can be written to {destination.describe()}.")
+
+
+def _lacking(variable: str, spec: Spec, namespace: str) -> Finding:
+    name = spec.cluster.secret
+    return Finding(
+        "problem",
+        f"{name} lacks {variable}, so the pod that needs it would not start. Add the database's "
+        f"address with: kubectl edit secret {name} -n {namespace}",
+    )
+
+
+def _unreachable(error: DatabaseUnreachable) -> Finding:
+    advice = "If only pods can reach it, forward its port and set that variable here."
+    return Finding("unknown", f"{error} {advice}")

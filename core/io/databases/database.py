@@ -3,7 +3,7 @@
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
@@ -17,7 +17,7 @@ from ...errors import Failure, InputError, did_you_mean
 from ...locations import S3
 from ...spec.source import DataSource
 from ...store import locate
-from ...store.outages import NoAnswer
+from ...store.outages import NoAnswer, Server, retry_through_outage
 from ..scratch import scratch_folder
 
 #: Records are read in batches of about this size. As Python objects they take far more.
@@ -28,6 +28,7 @@ _MIN_BYTES_IN_ITEM = 100
 _TIMEOUT_WAIT_SECONDS = 20
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Checksum(NamedTuple):
@@ -121,6 +122,11 @@ def connection_lost(server: str) -> DatabaseUnreachable:
     return DatabaseUnreachable(f"The connection to {server} was lost", advice, was_connected=True)
 
 
+def locked(what: str) -> DatabaseUnreachable:
+    advice = "Run again when its other users have finished."
+    return DatabaseUnreachable(f"{what} is locked", advice, was_connected=True)
+
+
 def query_timed_out(server: str, reason: str, setting: str) -> DatabaseUnreachable:
     advice = f"Raise {setting}, or make the query faster, perhaps with an index."
     error = DatabaseUnreachable(f"{server} stopped the query: {reason}", advice, was_connected=True)
@@ -140,6 +146,36 @@ def sign_in_refused(server: str, variable: str | None) -> InputError:
         f"{server} refused the user or the password in {variable}. Correct them, and write "
         "characters such as @ and / in a password as %40 and %2F."
     )
+
+
+def retry_database(key: str, attempt: Callable[[], Result], has_answered_before: bool) -> Result:
+    """Repeats `attempt` through an outage of the database that the spec names at `key`."""
+
+    def give_up(error: NoAnswer, waited: str) -> Failure:
+        return Failure(f"{error} Gave up after {waited}.")
+
+    server = Server("The database", f"of {key}", give_up, has_answered_before)
+    return retry_through_outage(server, attempt)
+
+
+def address_in(variable: str | None, environment: Mapping[str, str]) -> str:
+    address = environment.get(variable or "", "").strip()
+    if not address:
+        raise InputError(
+            f"The variable {variable} is not set. Set it to the database's address. On a cluster, "
+            "add it to the secret, and upload the pipeline with this spec."
+        )
+    return address
+
+
+@contextmanager
+def needing_driver(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise InputError(
+            f"The driver is not installed. Run: pip install 'userfold[{extra}]'"
+        ) from None
 
 
 def in_batches(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:

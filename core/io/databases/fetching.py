@@ -23,14 +23,13 @@ from ...spec.history import Log, UserTable
 from ...spec.loading import with_settings
 from ...spec.source import DataSource
 from ...store import Store
-from ...store.outages import NoAnswer, Server, retry_through_outage
 from ..column_names import find_name
 from ..column_types.cells import as_ids, as_labels
 from ..files import find_files
 from ..source import read_lookup_table
 from ..users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
 from ..users.ids import user_keys
-from .database import Checksum, Database
+from .database import Checksum, Database, address_in, needing_driver, retry_database
 from .extracts import Extract, ExtractFolder, ExtractPart
 
 
@@ -162,8 +161,7 @@ class _Fetch:
 
     def run(self) -> None:
         has_answered = self._earlier is not None and self._earlier.server == self._server_hash
-        server = Server("The database", f"of {self._key}.source", _give_up, has_answered)
-        extract = retry_through_outage(server, self._attempt)
+        extract = retry_database(f"{self._key}.source", self._attempt, has_answered)
         counts = f"fetched {self._rows_fetched:,} rows, and has {extract.rows:,} in all"
         emit("note", f"{self._key}.source: {counts}")
 
@@ -232,10 +230,6 @@ class _Fetch:
             yield self._forgotten_rows.remove(table)
 
 
-def _give_up(error: NoAnswer, waited: str) -> Failure:
-    return Failure(f"{error} Gave up after {waited}.")
-
-
 @contextmanager
 def connect(source: DataSource, key: str, environment: Mapping[str, str]) -> Iterator[Database]:
     """Each error starts with the source's place in the spec, whose section is `key`."""
@@ -254,7 +248,7 @@ def _server_hash(source: DataSource, environment: Mapping[str, str]) -> str:
 
 
 def _open(source: DataSource, environment: Mapping[str, str]) -> AbstractContextManager[Database]:
-    try:
+    with needing_driver(source.kind):
         if source.kind == "lmdb":
             from .lmdb_records import open_lmdb
 
@@ -262,25 +256,11 @@ def _open(source: DataSource, environment: Mapping[str, str]) -> AbstractContext
         if source.kind == "mongodb":
             from .mongodb import open_mongodb
 
-            return open_mongodb(source, _address(source, environment))
+            return open_mongodb(source, address_in(source.url_variable, environment))
         if source.path:
             from .sqlite import open_sqlite
 
             return open_sqlite(source)
         from .postgresql import open_postgresql
 
-        return open_postgresql(source, _address(source, environment))
-    except ModuleNotFoundError:
-        raise InputError(
-            f"The driver is not installed. Run: pip install 'userfold[{source.kind}]'"
-        ) from None
-
-
-def _address(source: DataSource, environment: Mapping[str, str]) -> str:
-    address = environment.get(source.url_variable or "", "").strip()
-    if not address:
-        raise InputError(
-            f"The variable {source.url_variable} is not set. Set it to the database's address. On "
-            "a cluster, add it to the secret, and upload the pipeline with this spec."
-        )
-    return address
+        return open_postgresql(source, address_in(source.url_variable, environment))

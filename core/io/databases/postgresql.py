@@ -28,7 +28,7 @@ from .database import (
     tls_refused,
 )
 
-_SERVER = "PostgreSQL"
+SERVER = "PostgreSQL"
 #: Without keepalives, a server that vanishes would be waited for forever.
 _CONNECTION_DEFAULTS = {
     "connect_timeout": CONNECT_SECONDS,
@@ -54,15 +54,21 @@ _TIMEOUT_SETTINGS = {
 
 @contextmanager
 def open_postgresql(source: DataSource, address: str) -> Iterator["PostgreSql"]:
-    url = _with_defaults(address, source.url_variable)
+    with connected(address, source.url_variable, autocommit=True) as connection:
+        try:
+            yield PostgreSql(connection, source)
+        except dbapi.Error as error:
+            raise passing_error(error) or _reading_error(error) from None
+
+
+@contextmanager
+def connected(address: str, variable: str | None, autocommit: bool) -> Iterator[dbapi.Connection]:
     try:
-        connection = dbapi.connect(url, autocommit=True)
+        connection = dbapi.connect(_with_defaults(address, variable), autocommit=autocommit)
     except dbapi.Error as error:
-        raise _connection_error(str(error), source.url_variable) from None
+        raise _connection_error(str(error), variable) from None
     try:
-        yield PostgreSql(connection, source)
-    except dbapi.Error as error:
-        raise _reading_error(error) from None
+        yield connection
     finally:
         with suppress(dbapi.Error, RuntimeError):
             connection.close()
@@ -85,46 +91,62 @@ def _with_defaults(address: str, variable: str | None) -> str:
 def _connection_error(message: str, variable: str | None) -> Failure:
     """libpq gives no SQLSTATE before it has connected, and its message may quote the address."""
     if re.search(r'password|percent-encoded|authentication|role ".*" does not exist', message):
-        return sign_in_refused(_SERVER, variable)
+        return sign_in_refused(SERVER, variable)
     if re.search(r'database ".*" does not exist', message):
-        return InputError(f"{_SERVER} has no database of the name in {variable}. Correct it.")
+        return InputError(f"{SERVER} has no database of the name in {variable}. Correct it.")
     if re.search("pg_hba.conf|permission denied for database|not permitted to log in", message):
         return InputError(
-            f"{_SERVER} does not let the user in {variable} connect from here. Check the user's "
+            f"{SERVER} does not let the user in {variable} connect from here. Check the user's "
             "rights, and pg_hba.conf."
         )
     if re.search("certificate|does not support SSL", message):
-        return tls_refused(_SERVER, variable)
+        return tls_refused(SERVER, variable)
     if re.search("invalid URI|invalid .*value|URI query parameter", message):
         return InputError(f"{variable} has an option or a port that is not valid. Correct it.")
     if re.search("too many (clients|connections)|connection slots", message):
         advice = "Close some, or raise its limit."
-        return DatabaseUnreachable(f"{_SERVER} has too many connections", advice, True)
-    return cannot_connect(_SERVER, variable)
+        return DatabaseUnreachable(f"{SERVER} has too many connections", advice, True)
+    return cannot_connect(SERVER, variable)
 
 
-def _reading_error(error: dbapi.Error) -> Failure:
-    state = error.sqlstate
-    if not state and error.status_code.name == "IO":
-        return connection_lost(_SERVER)
-    if not state:
+def reason_of(error: dbapi.Error) -> str:
+    message = dict(error.details).get(b"PG_DIAG_MESSAGE_PRIMARY", b"").decode(errors="replace")
+    return message.rstrip(".") or f"SQLSTATE {error.sqlstate}"
+
+
+def passing_error(error: dbapi.Error) -> DatabaseUnreachable | None:
+    """Returns None if another attempt would fail in the same way."""
+    state, reason = error.sqlstate or "", reason_of(error)
+    if state in _TIMEOUT_SETTINGS:
+        return query_timed_out(SERVER, reason, _TIMEOUT_SETTINGS[state])
+    if state.startswith(_CONNECTION_LOST) or (not state and error.status_code.name == "IO"):
+        return connection_lost(SERVER)
+    if state.startswith(_SERVER_BUSY):
+        advice = "Run again when it is less busy."
+        return DatabaseUnreachable(f"{SERVER} stopped the query: {reason}", advice, True)
+    return None
+
+
+def _reading_error(error: dbapi.Error) -> InputError:
+    if not error.sqlstate:
         return InputError(
             f"The driver cannot read a value: {str(error).strip()}. Cast its column to text."
         )
-    message = dict(error.details).get(b"PG_DIAG_MESSAGE_PRIMARY", b"").decode(errors="replace")
-    reason = message.rstrip(".") or f"SQLSTATE {state}"
-    if state in _TIMEOUT_SETTINGS:
-        return query_timed_out(_SERVER, reason, _TIMEOUT_SETTINGS[state])
-    if state.startswith(_CONNECTION_LOST):
-        return connection_lost(_SERVER)
-    if state.startswith(_SERVER_BUSY):
-        advice = "Run again when it is less busy."
-        return DatabaseUnreachable(f"{_SERVER} stopped the query: {reason}", advice, True)
-    if state.startswith(_BAD_VALUE):
+    reason = reason_of(error)
+    if error.sqlstate.startswith(_BAD_VALUE):
         return InputError(
-            f"{_SERVER} failed on a value: {reason}. Correct it, or leave it out in the query."
+            f"{SERVER} failed on a value: {reason}. Correct it, or leave it out in the query."
         )
-    return query_failed(_SERVER, reason)
+    return query_failed(SERVER, reason)
+
+
+def result_reader(
+    cursor: dbapi.Cursor, statement: str, values: list[str] | None = None
+) -> pa.RecordBatchReader:
+    cursor.execute(statement, values)
+    assert cursor._results
+    # The reader of `fetch_record_batch` drops the SQLSTATE from its errors.
+    return cursor._results.reader
 
 
 class PostgreSql:
@@ -145,14 +167,8 @@ class PostgreSql:
         self.identity = fingerprint(origin, str(self._schema))
         self._mark_type = None
 
-    def _execute(self, statement: str, values: list[str] | None = None) -> pa.RecordBatchReader:
-        self._cursor.execute(statement, values)
-        assert self._cursor._results
-        # The reader of `fetch_record_batch` drops the SQLSTATE from its errors.
-        return self._cursor._results.reader
-
     def _fetch(self, statement: str, values: list[str] | None = None) -> pa.Table:
-        return self._execute(statement, values).read_all()
+        return result_reader(self._cursor, statement, values).read_all()
 
     def _first_value(self, statement: str) -> str | int | None:
         return next(iter(self._fetch(statement).column(0).to_pylist()), None)
@@ -199,7 +215,7 @@ class PostgreSql:
         types = self._type_names()
         selected = ", ".join(_expression(field, types[field.name]) for field in self._schema)
         decimals = [name for name in types if types[name] in _DECIMAL_TYPES]
-        for batch in self._execute(self._select(selected, start, end)):
+        for batch in result_reader(self._cursor, self._select(selected, start, end)):
             columns = list(map(_convert, batch.columns, types.values()))
             yield with_untyped_text(pa.table(columns, list(types)), decimals)
 

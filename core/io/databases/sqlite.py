@@ -21,11 +21,11 @@ from ...spec.source import DataSource
 from ...store import locate
 from ..formats.records import columns_to_table
 from .database import (
-    DatabaseUnreachable,
     RecordDatabase,
     Statements,
     in_batches,
     local_file,
+    locked,
     query_failed,
 )
 
@@ -51,8 +51,7 @@ def open_sqlite(source: DataSource) -> Iterator["Sqlite"]:
         except sqlite3.Error as error:
             name = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
             if name.startswith("SQLITE_BUSY"):
-                advice = "Run again when its writer has finished."
-                raise DatabaseUnreachable(f"{source.path} is locked", advice, True) from None
+                raise locked(source.path) from None
             if name == "SQLITE_ERROR":
                 raise query_failed("SQLite", str(error)) from None
             raise InputError(f"Cannot read {source.path}: {error}. Check the file.") from None

@@ -1,0 +1,251 @@
+"""Writes published scores to the table of `scoring.write`, and erases forgotten users from it.
+
+The store says which set is due, and a writer asks it only once it holds the table's lock. So a
+slow writer cannot put an older set over a newer one, and the next run makes up for a killed one.
+"""
+
+import os
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..documents import Document, explaining_damage, fingerprint
+from ..errors import Failure, InputError
+from ..io.column_names import find_name
+from ..io.databases.database import address_in, needing_driver, retry_database
+from ..io.databases.destination import MARKER_PREFIX, DestinationTable
+from ..io.users.forgotten_users import ForgottenUsers
+from ..registry.score_sets import ScoreSet, ScoreSets
+from ..spec import Spec
+from ..spec.operations import Destination
+from ..store import Store
+
+_CELLS_AT_ONCE = 1_000_000
+
+
+class TableOwner(Document):
+    """Tells this model from one of the same name in another store. It moves with the store."""
+
+    token: str
+
+
+class DeliveredTable(Document):
+    """Records a table that may hold scores, so that `forget` finds it whatever the spec says."""
+
+    destination: Destination
+    marker: str
+    server: str  # a hash of the host and the database
+    user_columns: list[str]
+
+
+class Delivery:
+    """The way from one model's sets of scores to one table."""
+
+    def __init__(self, store: Store, name: str, destination: Destination) -> None:
+        self._store = store
+        self._name = name
+        self._destination = destination
+        self._sets = ScoreSets(store, name)
+        self._owner_path = f"{name}/deliveries/owner.json"
+        #: A copy of the manifest of the newest set that was published for this table.
+        self.due_path = f"{name}/deliveries/due/{fingerprint(destination)}.json"
+
+    @classmethod
+    def of(cls, spec: Spec, store: Store) -> "Delivery | None":
+        destination = spec.scoring.write
+        return cls(store, spec.name, destination) if destination and not spec.is_trial else None
+
+    def deliver(self, user_columns: list[str], own_set: str | None = None) -> str | None:
+        """Writes the set that is due unless the table has it, and says what it wrote.
+
+        `own_set` is the id of the set that the caller has just published.
+        """
+        if self._due() is None:
+            return None
+        try:
+            attempt = partial(self._attempt, user_columns, own_set)
+            written = retry_database("scoring.write", attempt, self._has_answered_before())
+        except Failure as error:
+            error.args = (f"{error} The scores are kept in {self._store.uri(self._sets.folder)}.",)
+            raise
+        if written is None:
+            return None
+        which = "them" if written.id == own_set else f"the scores of run {written.id}"
+        return f"Wrote {which} to the table {self._destination.table!r}."
+
+    def _due(self) -> ScoreSet | None:
+        due = self._store.find_intact(self.due_path, ScoreSet)
+        return due if due and self._store.size(self._sets.scores_path(due.id)) else None
+
+    def _has_answered_before(self) -> bool:
+        server = _server_hash(self._destination)
+        records = (self._store.find_intact(path, DeliveredTable) for path in self._record_paths())
+        return any(record and record.server == server for record in records)
+
+    def _record_paths(self) -> list[str]:
+        return _record_paths(self._store, self._name)
+
+    def _attempt(self, user_columns: list[str], own_set: str | None) -> ScoreSet | None:
+        with open_table(self._destination, os.environ) as table:
+            is_new = table.columns() is None
+            prefix = self.marker_prefix(may_create=True)
+            marker = prefix + secrets.token_hex(8) if is_new else require_own(table, prefix)
+            due = self._due()
+            if due is None or (not is_new and _is_delivered(due, table, own_set)):
+                return due if due and due.id == own_set else None  # its commit went unanswered
+            # `forget` records its users before it looks for tables, so one of us sees the other.
+            user_columns = self._record(marker, user_columns)
+            forgotten = ForgottenUsers.load(self._store, self._name)
+            with self._store.open(self._sets.scores_path(due.id)) as stream:
+                file = pq.ParquetFile(stream)
+                if is_new:
+                    table.create(marker, file.schema_arrow)
+                table.check_writable()
+                table.replace_rows(file.schema_arrow, _other_rows(file, forgotten, user_columns))
+            table.commit()
+        return due
+
+    def marker_prefix(self, may_create: bool = False) -> str:
+        """The table's name counts too, because a copy of a table may have its constraints."""
+        if may_create and self._store.size(self._owner_path) is None:
+            self._store.swap(
+                self._owner_path, None, TableOwner(token=secrets.token_hex()).to_bytes()
+            )
+        with explaining_damage("Put back your own copy, or delete it and drop the table."):
+            owner = self._store.find(self._owner_path, TableOwner)
+        table = self._destination.table.rpartition(".")[2]
+        return f"{MARKER_PREFIX}{fingerprint(owner and owner.token, self._name, table)}_"
+
+    def _record(self, marker: str, user_columns: list[str]) -> list[str]:
+        """Returns the names that the user column has had. The table's lock keeps others out."""
+        path = f"{_records_folder(self._name)}/{marker}.json"
+        earlier = self._store.find_intact(path, DeliveredTable)
+        record = DeliveredTable(
+            destination=self._destination,
+            marker=marker,
+            server=_server_hash(self._destination),
+            user_columns=sorted({*user_columns, *(earlier.user_columns if earlier else [])}),
+        )
+        if record != earlier:
+            self._store.write(path, record.to_bytes())
+        return record.user_columns
+
+
+def require_own(table: DestinationTable, prefix: str) -> str:
+    """Returns the marker of an existing table, which must start with `prefix`."""
+    marker = table.marker()
+    if marker and marker.startswith(prefix):
+        return marker
+    whose = "belongs to another model or store" if marker else "was not made by userfold"
+    raise InputError(
+        f"The table {table.name!r} {whose}, so it is left as it is. Name another table, or drop "
+        "that one."
+    )
+
+
+def _is_delivered(due: ScoreSet, table: DestinationTable, own_set: str | None) -> bool:
+    """The table is ahead of a store that was restored. A fresh set does not rely on clocks."""
+    held, made = table.scored_at(), datetime.fromisoformat(due.scored_at)
+    return held is not None and (held == made or (held > made and due.id != own_set))
+
+
+def _other_rows(
+    file: pq.ParquetFile, forgotten: ForgottenUsers, user_columns: list[str]
+) -> Iterator[pa.Table]:
+    width = sum(getattr(field.type, "list_size", 1) for field in file.schema_arrow)
+    for batch in file.iter_batches(max(_CELLS_AT_ONCE // width, 1)):
+        rows = pa.table(batch)
+        for column in user_columns:
+            rows = forgotten.drop_rows(rows, column)
+        yield rows
+
+
+def erase_from_tables(
+    store: Store, name: str, forgotten: ForgottenUsers, dry_run: bool
+) -> tuple[list[str], list[str]]:
+    """Returns a description of each change, and a message for each table that was not reached."""
+    changes, failures = [], []
+    for path in _record_paths(store, name):
+        try:
+            record = store.load(path, DeliveredTable)
+            attempt = partial(_erase_from_table, store, path, record, forgotten, dry_run)
+            if row_count := retry_database("scoring.write", attempt, has_answered_before=True):
+                changes.append(f"{record.destination.describe()}: {row_count:,} row(s)")
+        except Failure as error:
+            record = store.find_intact(path, DeliveredTable)
+            place = record.destination.describe() if record else "a table"
+            failures.append(
+                f"Their scores may still be in {place}. {error} Then run this command again. If "
+                f"that table no longer exists, delete {store.uri(path)}."
+            )
+    return changes, failures
+
+
+def _erase_from_table(
+    store: Store, path: str, record: DeliveredTable, forgotten: ForgottenUsers, dry_run: bool
+) -> int:
+    destination = record.destination
+    with open_table(destination, os.environ, may_create=False) as table:
+        if table.marker() != record.marker:
+            if _server_hash(destination) != record.server:
+                raise Failure(
+                    f"{destination.url_variable} now leads to another database. Set it to the "
+                    "earlier one."
+                )
+            if not dry_run:  # The table was dropped.
+                store.remove([path])
+            return 0
+        columns = {find_name(user, table.columns() or {}) for user in record.user_columns}
+        if not any(columns):
+            raise Failure(f"It has no column {record.user_columns[0]!r}. Give that name back.")
+        row_count = sum(table.delete_rows(c, forgotten.includes) for c in filter(None, columns))
+        if not dry_run:
+            table.commit()
+    return row_count
+
+
+def _records_folder(name: str) -> str:
+    return f"{name}/deliveries/tables"
+
+
+def _record_paths(store: Store, name: str) -> list[str]:
+    paths = (entry.path for entry in store.list(_records_folder(name)))
+    return [path for path in paths if path.endswith(".json")]
+
+
+def _server_hash(destination: Destination) -> str:
+    """Leaves out the user and the options, because a hash of a password could be guessed at."""
+    address = os.environ.get(destination.url_variable or "", "").strip()
+    return fingerprint(re.sub(r"\?.*", "", address).rpartition("://")[2].rpartition("@")[2])
+
+
+@contextmanager
+def open_table(
+    destination: Destination, environment: Mapping[str, str], may_create: bool = True
+) -> Iterator[DestinationTable]:
+    """Each error starts with the destination's place in the spec."""
+    try:
+        with _open(destination, environment, may_create) as table:
+            yield table
+    except Failure as error:
+        error.args = (f"scoring.write: {error}",)
+        raise
+
+
+def _open(
+    destination: Destination, environment: Mapping[str, str], may_create: bool
+) -> AbstractContextManager[DestinationTable]:
+    if destination.path:
+        from ..io.databases.sqlite_destination import open_sqlite_table
+
+        return open_sqlite_table(destination, may_create)
+    with needing_driver(destination.kind):
+        from ..io.databases.postgresql_destination import open_postgresql_table
+
+    return open_postgresql_table(destination, address_in(destination.url_variable, environment))
