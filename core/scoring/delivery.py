@@ -21,7 +21,9 @@ from ..io.column_names import find_name
 from ..io.databases.database import address_in, needing_driver, retry_database
 from ..io.databases.destination import MARKER_PREFIX, DestinationTable
 from ..io.users.forgotten_users import ForgottenUsers
+from ..registry.records import Version
 from ..registry.score_sets import ScoreSet, ScoreSets
+from ..runs.result import ScoringResult
 from ..spec import Spec
 from ..spec.operations import Destination
 from ..store import Store
@@ -61,10 +63,10 @@ class Delivery:
         destination = spec.scoring.write
         return cls(store, spec.name, destination) if destination and not spec.is_trial else None
 
-    def deliver(self, user_columns: list[str], own_set: str | None = None) -> str | None:
+    def deliver(self, user_columns: list[str], own_set: str) -> str | None:
         """Writes the set that is due unless the table has it, and says what it wrote.
 
-        `own_set` is the id of the set that the caller has just published.
+        `own_set` is the id of the caller's run, and so of any set that it has published.
         """
         if self._due() is None:
             return None
@@ -91,7 +93,7 @@ class Delivery:
     def _record_paths(self) -> list[str]:
         return _record_paths(self._store, self._name)
 
-    def _attempt(self, user_columns: list[str], own_set: str | None) -> ScoreSet | None:
+    def _attempt(self, user_columns: list[str], own_set: str) -> ScoreSet | None:
         with open_table(self._destination, os.environ) as table:
             is_new = table.columns() is None
             prefix = self.marker_prefix(may_create=True)
@@ -137,6 +139,24 @@ class Delivery:
         return record.user_columns
 
 
+def deliver_scores(spec: Spec, store: Store, version: Version, result: ScoringResult) -> None:
+    """Adds what it has done to the result. A stopped run delivers what a killed one has left."""
+    delivery = Delivery.of(spec, store)
+    if delivery is None:
+        if spec.scoring.write:
+            result.warnings.append(
+                "scoring.write was skipped, because data.limit or gate.promote makes this a trial."
+            )
+        return
+    try:
+        if done := delivery.deliver([spec.data.user, version.spec["data"]["user"]], result.run):
+            result.reason += f" {done}"
+    except Failure as error:
+        if result.outcome == "scored":
+            raise
+        result.warnings.append(str(error))  # so that it does not hide why the run has stopped
+
+
 def require_own(table: DestinationTable, prefix: str) -> str:
     """Returns the marker of an existing table, which must start with `prefix`."""
     marker = table.marker()
@@ -149,7 +169,7 @@ def require_own(table: DestinationTable, prefix: str) -> str:
     )
 
 
-def _is_delivered(due: ScoreSet, table: DestinationTable, own_set: str | None) -> bool:
+def _is_delivered(due: ScoreSet, table: DestinationTable, own_set: str) -> bool:
     """The table is ahead of a store that was restored. A fresh set does not rely on clocks."""
     held, made = table.scored_at(), datetime.fromisoformat(due.scored_at)
     return held is not None and (held == made or (held > made and due.id != own_set))

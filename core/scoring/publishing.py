@@ -29,6 +29,7 @@ from ..runs.run import ScoringRun
 from ..spec import Spec
 from ..spec.durations import NEWEST
 from .checks import check_ids, check_inputs, check_log_end, check_scores
+from .delivery import Delivery, deliver_scores
 from .labels import LabelLookup, without_known_labels
 from .performance import measure_performance
 from .sampling import SamplingMonitor, ScoreSamples
@@ -52,6 +53,7 @@ def score_with_live_model(spec: Spec, this_run: ScoringRun, as_of: str | None) -
     sets = ScoreSets(this_run.store, spec.name)
     labels = LabelLookup(spec, this_run.store.root)
     result = _Publication(spec, registry, version, this_run.id, as_of, labels).run()
+    deliver_scores(spec, this_run.store, version, result)
     if alert := registry.erasure_alert():
         result.warnings.append(alert)
     is_log_scored = not example_kind(spec).one_per_row and not spec.scoring.path
@@ -183,7 +185,8 @@ class _Publication:
                 f"The log ends before {latest.as_of}, which the previous scores were for. If it "
                 "has lost its newest rows, restore them and score again."
             )
-        self._sets.publish(score_set, is_current=self._as_of is None)
+        delivery = Delivery.of(self._spec, self._sets.store)
+        self._sets.publish(score_set, self._as_of is None, delivery.due_path if delivery else None)
         finish_concurrent_erasure(self._registry, self._forgotten)
         what = f"users as of {result.as_of}" if result.as_of else "rows"
         result.reason = f"{self._spec.name}@{self._version.number} scored {result.rows:,} {what}."
