@@ -122,7 +122,8 @@ class Job:
             raise stop.__context__ from None
 
     def output(self, step):
-        return Run(open_store(self.store), "job", self.result.run).last_record(step).output
+        name = self.result.artifacts["spec"].split("/")[-4]
+        return Run(open_store(self.store), name, self.result.run).last_record(step).output
 
     def registry(self):
         return Registry(open_store(self.store), "job")
