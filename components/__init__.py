@@ -15,10 +15,7 @@ from ..core.signals import limit_garbage_collection
 #: For each component: its folder, and the function in that folder's `executor.py`.
 EXECUTORS = {
     "snapshot": ("snapshot", "run"),
-    "plan-split": ("split_by_user", "run_planning"),
-    "write-share": ("split_by_user", "run_share"),
     "split-by-user": ("split_by_user", "run"),
-    "summarise-share": ("compute_stats", "run_share"),
     "compute-stats": ("compute_stats", "run"),
     "train-fold": ("train", "run_folds"),
     "train": ("train", "run"),

@@ -1,12 +1,13 @@
-"""Divides work among pods, and among threads where it releases the GIL (Arrow, NumPy, I/O)."""
+"""Divides work among threads where it releases the GIL (Arrow, NumPy, I/O), or among machines."""
 
 import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,19 +18,55 @@ _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
-class Worker(NamedTuple):
-    """Identifies one of the pods that share a step's work."""
+class Cluster(Protocol):
+    def map(
+        self, function: Callable[[Item], Result], parts: Iterable[Item]
+    ) -> Iterator[Result]: ...
 
-    number: int = 0
-    total: int = 1  # the number of pods
 
-    def among(self, count: int) -> range:
-        """Returns the indices that this pod handles, out of `count` items."""
-        return range(self.number, count, self.total)
+_cluster: Cluster | None = None
+_has_one_core = False
+
+
+def current_cluster() -> Cluster | None:
+    return _cluster
+
+
+@contextmanager
+def on_cluster(cluster: Cluster) -> Iterator[None]:
+    """Makes `map_parts` run on the cluster."""
+    global _cluster
+    previous, _cluster = _cluster, cluster
+    try:
+        yield
+    finally:
+        _cluster = previous
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """A cluster runs a task on each of a node's cores, so a task must not count on the others."""
+    global _has_one_core
+    previous, _has_one_core = _has_one_core, True
+    try:
+        yield
+    finally:
+        _has_one_core = previous
+
+
+def map_parts(function: Callable[[Item], Result], parts: Iterable[Item]) -> Iterator[Result]:
+    """Maps `function` over `parts` in order, in threads or on the cluster that is in use.
+
+    The function may run in another process, and more than once. It can write files to a store and
+    advance a progress bar, and must return whatever else it has to tell.
+    """
+    return _cluster.map(function, parts) if _cluster else in_threads(function, parts)
 
 
 def available_cores() -> int:
     """Returns how many cores we may use. A pod sees all of its node's, so its quota is checked."""
+    if _has_one_core:
+        return 1
     return min(_visible_cores(), _cpu_quota() or _visible_cores())
 
 

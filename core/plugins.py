@@ -6,7 +6,7 @@ import importlib.util
 import pkgutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -120,6 +120,18 @@ def source_version(path: str) -> str:
     for file in _source_files(path):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:12]
+
+
+def source_files_by_name(class_paths: Iterable[str]) -> dict[str, bytes]:
+    """Returns the files that define the classes, by their paths below the import path."""
+    files = {}
+    for path in class_paths:
+        module_spec = importlib.util.find_spec(_top_level_name(path))
+        folders = list(module_spec.submodule_search_locations or []) if module_spec else []
+        for file in _source_files(path):
+            package = next((Path(name) for name in folders if file.is_relative_to(name)), file)
+            files[file.relative_to(package.parent).as_posix()] = file.read_bytes()
+    return files
 
 
 def _source_files(path: str) -> list[Path]:

@@ -33,7 +33,6 @@ class Placeholder(Enum):
     """An argument that the cluster fills in."""
 
     RUN_ID = auto()
-    LOOP_ITEM = auto()
 
 
 @dataclass(eq=False)
@@ -66,14 +65,6 @@ class Condition:
 
 
 @dataclass(eq=False)
-class Loop:
-    """Its nodes run `count` times in parallel, with `Placeholder.LOOP_ITEM` counting from 0."""
-
-    count: int
-    nodes: list["Node"] = field(default_factory=list)
-
-
-@dataclass(eq=False)
 class Group:
     """A nested pipeline with the same run form.
 
@@ -84,8 +75,8 @@ class Group:
     nodes: list["Node"] = field(default_factory=list)
 
 
-Node = Task | Condition | Loop | Group
-Block = TypeVar("Block", Condition, Loop, Group)
+Node = Task | Condition | Group
+Block = TypeVar("Block", Condition, Group)
 
 
 class Graph:
@@ -123,9 +114,6 @@ class Graph:
 
     def only_if(self, task: Task, name: str) -> AbstractContextManager[Condition]:
         return self._inside(Condition(name, task))
-
-    def in_parallel(self, count: int) -> AbstractContextManager[Loop]:
-        return self._inside(Loop(count))
 
     def group(self, name: str) -> AbstractContextManager[Group]:
         return self._inside(Group(name))

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from ..components.compute_stats.component import compute_stats, summarise_share
+from ..components.compute_stats.component import compute_stats
 from ..components.conclude.component import conclude
 from ..components.evaluate.component import evaluate
 from ..components.export.component import export
 from ..components.score.component import score
 from ..components.snapshot.component import snapshot
-from ..components.split_by_user.component import plan_split, split_by_user, write_share
+from ..components.split_by_user.component import split_by_user
 from ..components.train.component import train, train_fold
 from ..core.images import kubernetes_name
 from ..core.runs.run_form import path_default, store_default
 from ..core.spec import Spec
 from ..core.spec.feasibility import require_runnable_on_cluster
 from ..core.spec.overrides import NO_OVERRIDES
-from .graph import FormField, Graph, Group, Placeholder, Task, TaskOutput, cluster_of
+from .graph import FormField, Graph, Task, cluster_of
 from .score import add_outcome_check, run_arguments
 
 _DESCRIPTION = "Retrains a model on per-user data, and makes it live if it passes the gate."
@@ -64,11 +64,8 @@ def add_steps(graph: Graph, run: dict[str, Any]) -> None:
 
     # An unchanged run ends here, before anything is split.
     with graph.only_if(snapshot_task, "something-new"):
-        shares = _add_split_shares(graph, inputs)
-        splits = graph.add(split_by_user, after=shares, inputs=inputs).output("splits")
-
-        shares = _add_stats_shares(graph, inputs, splits)
-        stats_task = graph.add(compute_stats, after=shares, inputs=inputs, splits=splits)
+        splits = graph.add(split_by_user, inputs=inputs).output("splits")
+        stats_task = graph.add(compute_stats, inputs=inputs, splits=splits)
         stats = stats_task.output("stats")
 
         # A run that a data check stops ends here, before any pod asks for a GPU.
@@ -77,25 +74,6 @@ def add_steps(graph: Graph, run: dict[str, Any]) -> None:
             model = _add_training(graph, data, gpus, snapshot_task).output("model")
             evaluate_task = graph.add(evaluate, inputs=inputs, splits=splits, model=model)
             graph.add(export, **data, model=model, evaluation=evaluate_task.output("evaluation"))
-
-
-def _add_split_shares(graph: Graph, inputs: TaskOutput) -> list[Task | Group]:
-    """Adds pods that each copy a share of the rows, for split-by-user to commit."""
-    pods, share = graph.cluster.data_pods, Placeholder.LOOP_ITEM
-    if pods == 1:
-        return []
-    plan_task = graph.add(plan_split, inputs=inputs)
-    with graph.in_parallel(pods):
-        return [graph.add(write_share, after=[plan_task], inputs=inputs, share=share, shares=pods)]
-
-
-def _add_stats_shares(graph: Graph, inputs: TaskOutput, splits: TaskOutput) -> list[Task | Group]:
-    """Adds pods that each summarise a share of the files, for compute-stats to merge."""
-    pods, share = graph.cluster.data_pods, Placeholder.LOOP_ITEM
-    if pods == 1:
-        return []
-    with graph.in_parallel(pods):
-        return [graph.add(summarise_share, inputs=inputs, splits=splits, share=share, shares=pods)]
 
 
 def _add_training(

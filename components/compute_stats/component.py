@@ -1,4 +1,4 @@
-"""Declares the compute-stats step to KFP, with the task that shares its work among pods."""
+"""Declares the compute-stats step to KFP."""
 
 from typing import Any
 
@@ -39,14 +39,3 @@ def standalone_component() -> Any:
         return run_step("compute-stats", inputs=inputs, splits=splits, stats=stats, report=report)
 
     return compute_stats
-
-
-@checking_release
-@dsl.component(**COMPONENT_OPTIONS)
-def summarise_share(
-    inputs: Input[Artifact], splits: Input[Dataset], share: int, shares: int
-) -> None:
-    """Summarises one pod's share of the training files."""
-    from userfold.components import run_step  # pyright: ignore[reportMissingImports]
-
-    run_step("summarise-share", inputs=inputs, splits=splits, share=share, shares=shares)

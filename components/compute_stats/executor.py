@@ -21,7 +21,6 @@ from ...core.features.schema_fitting import (
 from ...core.features.selection import default_kind, select_features
 from ...core.io.column_types.type_inference import Column
 from ...core.io.stats import Stats
-from ...core.parallel import Worker
 from ...core.runs.checkpoint_paths import require_resumable
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.splits import SplitsOutput
@@ -54,17 +53,6 @@ def run(inputs: Artifact, splits: Artifact, stats: Artifact, report: Artifact | 
             _require_trainable(step, rows, output)
         step.finish(output, stats)
     return should_train
-
-
-def run_share(inputs: Artifact, splits: Artifact, share: int, shares: int) -> None:
-    """Summarises one pod's share of the files, for `run` to merge."""
-    with running_step(StatsOutput.STEP, inputs) as step:
-        rows = _receive_rows(step, splits)
-        kinds, kept_kinds = _select(step, rows.columns())
-        key_folder = step.lease_key_folder(_cache_key(step, rows.output, kept_kinds))
-        if step.find_reusable(key_folder, StatsOutput) is None:
-            worker = Worker(int(share), int(shares))  # KFP hands over a loop's items as floats
-            StoredSummaries(step, kinds, rows, key_folder).write_share(worker)
 
 
 def _require_trainable(step: StepContext, rows: Splits, stats: StatsOutput) -> None:
@@ -147,7 +135,7 @@ def _compute(
             f"Column {name!r} stays {kind}, as in earlier runs, although this data alone would "
             "give it another kind. To change that, list the features by kind in the spec."
         )
-    stats = StoredSummaries(step, kinds, splits, pending.key_folder).merge(pending)
+    stats = StoredSummaries(step, kinds, splits).merge(pending)
     train_size = splits.output.summary.splits["train"]
     schema = fit_features(
         spec,

@@ -1,9 +1,8 @@
-"""Stores each file's summary, so that no other pod and no later run reads the file again."""
+"""Stores each file's summary, so that no later run reads the file again."""
 
 from ...core.documents import fingerprint
 from ...core.features.summaries import Summaries, summarise, users_needed
 from ...core.io.stats import ColumnStats
-from ...core.parallel import Worker, in_threads
 from ...core.progress import ProgressBar
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.stats import StatsOutput
@@ -13,21 +12,14 @@ from ...core.spec.columns import Kind
 
 
 class StoredSummaries:
-    """Takes a summary from an earlier run's output, else from another pod, else from the rows."""
+    """Takes a summary from an earlier run's output, or else from the rows."""
 
-    def __init__(
-        self, step: StepContext, kinds: dict[str, Kind], splits: Splits, key_folder: str
-    ) -> None:
+    def __init__(self, step: StepContext, kinds: dict[str, Kind], splits: Splits) -> None:
         self._spec = step.spec
         self._store = step.store
         self._kinds = kinds
         self._splits = splits
         self._min_users = users_needed(step.spec, splits)
-        self._shared = step.shared_output(key_folder)
-        self._shared_paths = {
-            file: self._shared.path(f"{number}.parquet")
-            for number, file in enumerate(splits.files("train"))
-        }
         features = step.spec.features
         settings = [kinds | step.spec.tasks, features.min_count, features.max_categories]
         settings += step.spec.censored_columns
@@ -42,25 +34,10 @@ class StoredSummaries:
             file: paths[name] for file, name in self._names.items() if name in paths
         }
 
-    def write_share(self, worker: Worker) -> None:
-        """Summarises this pod's share of the new files, for `merge` to find."""
-        bar = ProgressBar(self._splits.rows("train") // worker.total, "summarising")
-        files = list(self._shared_paths)
-
-        def write_summary(number: int) -> None:
-            file = files[number]
-            if file not in self._earlier_paths:
-                summaries = self._empty().read(self._splits, file, bar)
-                self._store.write(self._shared_paths[file], summaries.to_bytes())
-
-        list(in_threads(write_summary, worker.among(len(files))))
-
     def merge(self, pending: PendingOutput) -> dict[str, ColumnStats]:
         """Returns each column's statistics, and keeps the files' summaries in the output."""
         bar = ProgressBar(self._splits.rows("train"), "summarising")
-        listed = {entry.path for entry in self._store.list(self._shared.folder)}
-        from_pods = {file: path for file, path in self._shared_paths.items() if path in listed}
-        stored_paths = from_pods | self._earlier_paths
+        stored_paths = self._earlier_paths
 
         def summarise_file(file: str) -> Summaries:
             summaries, content = self._empty(), None
@@ -73,9 +50,7 @@ class StoredSummaries:
                 pending.write(self._names[file], content or summaries.to_bytes())
             return summaries
 
-        stats = summarise(self._spec, self._kinds, self._splits, summarise_file=summarise_file)
-        self._store.delete(self._shared.folder)
-        return stats
+        return summarise(self._spec, self._kinds, self._splits, summarise_file=summarise_file)
 
     def _empty(self) -> Summaries:
         return Summaries(self._spec, self._kinds, self._min_users)

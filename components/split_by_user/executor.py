@@ -1,7 +1,6 @@
 """Streams the input into train/, val/ and test/, with all of a user's rows in the same one."""
 
 from ...core.errors import StoreUnreachable
-from ...core.parallel import Worker
 from ...core.progress import emit
 from ...core.runs.outputs.splits import SplitsOutput, SplitSummary
 from ...core.runs.step_context import StepContext, running_step
@@ -20,20 +19,6 @@ def run(inputs: Artifact, splits: Artifact, sizes: Artifact | None = None) -> Sp
                 sizes.metadata |= {f"{split}_users": size.users, f"{split}_rows": size.rows}
         step.finish(output, splits)
     return output
-
-
-def run_planning(inputs: Artifact) -> None:
-    """Stores the plan that the pods of `cluster.data_pods` then follow."""
-    with running_step(SplitsOutput.STEP, inputs) as step:
-        prepare_assignments(step)
-        Splitter(step).store_plan()
-
-
-def run_share(inputs: Artifact, share: int, shares: int) -> None:
-    """Copies one pod's share of the rows."""
-    with running_step(SplitsOutput.STEP, inputs) as step:
-        # KFP hands over a loop's items as floats.
-        Splitter(step).write_share(Worker(int(share), int(shares)))
 
 
 def show_summary(summary: SplitSummary) -> None:

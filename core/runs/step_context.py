@@ -16,12 +16,12 @@ from ..store import open_store
 from .outputs.step_output import (
     Output,
     OutputWriter,
-    PendingOutput,
     StepOutput,
     find_output,
     load_output,
     make_output,
 )
+from .ray_cluster import share_with_workers
 from .records import GcLease, RunOutcome, Snapshot, TaskNotes, TaskRecord, now
 from .result import summarise_run
 from .run import Run
@@ -59,6 +59,7 @@ class StepContext:
                 "the run's images from one commit, and do not move their tags during a run."
             )
         add_import_path(snapshot.spec.code)
+        share_with_workers(run.store, run.folder, snapshot.all_files)
         return cls(task, run, snapshot, inputs.snapshot)
 
     def receive(self, artifact: Artifact, output_type: type[Output]) -> Output:
@@ -128,10 +129,6 @@ class StepContext:
                 "more, to remove what this run has written, and start a new run."
             )
         return forgotten
-
-    def shared_output(self, key_folder: str) -> PendingOutput:
-        """Returns a pending output that is the same for all pods of this run."""
-        return PendingOutput(self.store, key_folder, attempt=fingerprint(self.run.id)[:8])
 
     def warn(self, text: str) -> None:
         """Shows a warning about this run, and keeps it in the task's record."""

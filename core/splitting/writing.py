@@ -14,7 +14,7 @@ from ..examples.tables import cells_per_user, shuffle_by_user
 from ..io.shuffle import ExternalSort, Router, pack_users, partition_rows
 from ..io.source import Source
 from ..io.users.user_column import restore_written_ids
-from ..parallel import Worker, in_threads
+from ..parallel import in_threads
 from ..progress import ProgressBar, emit
 from ..runs.outputs.splits import FUTURE, SPLITS, part_name
 from ..runs.outputs.step_output import PendingOutput
@@ -32,15 +32,14 @@ def write_splits(
     plan: SplitPlan,
     earlier: EarlierSplits,
     pending: PendingOutput,
-    worker: Worker,
 ) -> RowCounts:
-    """Writes one worker's part of all splits."""
+    """Writes all splits."""
     spec = snapshot.spec
     if plan.history:
-        return _write_derived(snapshot, plan, plan.history, pending, worker)
+        return _write_derived(snapshot, plan, plan.history, pending)
     if example_kind(spec).view.is_sequence:
-        return _write_sorted(spec, plan, pending, worker)
-    _write_as_read(plan, spec.data.user, earlier, pending, worker)
+        return _write_sorted(spec, plan, pending)
+    _write_as_read(plan, spec.data.user, earlier, pending)
     return RowCounts()
 
 
@@ -104,12 +103,12 @@ def _read_part(
 
 
 def _write_as_read(
-    plan: SplitPlan, user: str, earlier: EarlierSplits, pending: PendingOutput, worker: Worker
+    plan: SplitPlan, user: str, earlier: EarlierSplits, pending: PendingOutput
 ) -> None:
-    """Copies rows to their splits in input order. Each worker copies some of the files."""
+    """Copies rows to their splits in input order."""
     source, period = plan.source, plan.summary.period
     split_router = Router(plan.users.ids, plan.splits, source.schema.field(user).type)
-    bar = ProgressBar(sum(part.rows for part in source.parts) // worker.total, "writing splits")
+    bar = ProgressBar(sum(part.rows for part in source.parts), "writing splits")
 
     def write_part(number: int) -> int:
         """Returns the number of input files that an earlier run has split already."""
@@ -124,18 +123,15 @@ def _write_as_read(
                     writer.write(split, rows)
         return 0
 
-    reused_files = sum(in_threads(write_part, worker.among(len(source.groups))))
+    reused_files = sum(in_threads(write_part, range(len(source.groups))))
     if reused_files:
         emit("note", f"reused the splits of {reused_files:,} of {len(source.parts):,} input files")
 
 
 class _Buckets:
-    """Packs the users into buckets that each fit in memory, and belong to one split.
+    """Packs the users into buckets that each fit in memory, and belong to one split."""
 
-    Each worker writes some of the buckets, and therefore reads all input files.
-    """
-
-    def __init__(self, plan: SplitPlan, cells_per_user: np.ndarray, worker: Worker) -> None:
+    def __init__(self, plan: SplitPlan, cells_per_user: np.ndarray) -> None:
         # Users are ordered by hash within a split, so that each row group is a fair sample of them.
         order = np.lexsort((plan.users.keys, plan.splits))
         by_split = []
@@ -145,7 +141,7 @@ class _Buckets:
             by_split.append(buckets + len(self._splits))
             self._splits += [split] * (buckets[-1] + 1)
         buckets = np.concatenate(by_split)
-        self._own = worker.among(len(self._splits))
+        self._own = range(len(self._splits))
         self._period = plan.summary.period
         is_own = np.isin(buckets, self._own)
         self.ids = plan.users.ids.take(order[is_own])
@@ -175,12 +171,12 @@ class _Buckets:
         return sum(in_threads(write_bucket, self._own), RowCounts())
 
 
-def _write_sorted(spec: Spec, plan: SplitPlan, pending: PendingOutput, worker: Worker) -> RowCounts:
+def _write_sorted(spec: Spec, plan: SplitPlan, pending: PendingOutput) -> RowCounts:
     source, data = plan.source, spec.data
-    buckets = _Buckets(plan, plan.users.rows * len(source.schema), worker)
+    buckets = _Buckets(plan, plan.users.rows * len(source.schema))
     if not len(buckets.ids):
         return RowCounts()
-    folder, user = pending.path(f"_unordered-{worker.number}"), source.schema.field(data.user)
+    folder, user = pending.path("_unordered"), source.schema.field(data.user)
     sorter = ExternalSort(pending.store, folder, user, buckets.ids, buckets.of_ids)
     bar = ProgressBar(sum(part.rows for part in source.parts) + buckets.rows, "ordering rows")
 
@@ -203,15 +199,14 @@ def _write_derived(
     plan: SplitPlan,
     history: HistoryPlan,
     pending: PendingOutput,
-    worker: Worker,
 ) -> RowCounts:
     tables = history.open_tables(snapshot, plan.source)
-    buckets = _Buckets(plan, cells_per_user(tables.values(), plan.users.ids), worker)
+    buckets = _Buckets(plan, cells_per_user(tables.values(), plan.users.ids))
     if not len(buckets.ids):
         return RowCounts()
     rows_to_read = sum(part.rows for table in tables.values() for part in table.source.parts)
     bar = ProgressBar(rows_to_read + buckets.rows, "deriving examples")
-    folder = pending.path(f"_unordered-{worker.number}")
+    folder = pending.path("_unordered")
     groups = shuffle_by_user(
         tables, buckets.ids, buckets.of_ids, pending.store, folder, bar.advance
     )

@@ -1,6 +1,6 @@
 """Renders a graph as Argo's objects, for clusters without Kubeflow.
 
-Argo gets one flat DAG, in which each task carries the conditions and the loop that are around it.
+Argo gets one flat DAG, in which each task carries the conditions that are around it.
 Each pod runs `argo_step.py`.
 """
 
@@ -20,7 +20,6 @@ from ..graph import (
     FormField,
     Graph,
     Group,
-    Loop,
     Node,
     Placeholder,
     Task,
@@ -39,9 +38,8 @@ def workflow_template(graph: Graph) -> dict[str, Any]:
     deciding_tasks = {task for _, blocks in tasks for task in _deciding_tasks(blocks)}
     dag = {"tasks": [_dag_task(task, blocks) for task, blocks in tasks]}
     templates = [{"name": "pipeline", "dag": dag}]
-    for task, blocks in tasks:
-        is_in_loop = any(isinstance(block, Loop) for block in blocks)
-        templates.append(_template(graph, task, is_in_loop, is_deciding=task in deciding_tasks))
+    for task, _ in tasks:
+        templates.append(_template(graph, task, is_deciding=task in deciding_tasks))
     parameters = [
         {"name": name, "value": _as_text(default)}
         for name, default in graph.form.items()
@@ -55,7 +53,7 @@ def workflow_template(graph: Graph) -> dict[str, Any]:
         "templates": templates,
     }
     if graph.exit_task:
-        templates.append(_template(graph, graph.exit_task, is_in_loop=False, is_deciding=False))
+        templates.append(_template(graph, graph.exit_task, is_deciding=False))
         workflow["onExit"] = graph.exit_task.name
     return _argo_object("WorkflowTemplate", graph.name, workflow)
 
@@ -93,11 +91,6 @@ def _dag_task(task: Task, blocks: tuple[Node, ...]) -> dict[str, Any]:
             f"{{{{tasks.{deciding.name}.outputs.parameters.Output}}}} == true"
             for deciding in deciding_tasks
         )
-    loops = [block for block in blocks if isinstance(block, Loop)]
-    if loops:
-        [loop] = loops  # a flat DAG cannot hold a loop inside a loop
-        node["withItems"] = list(range(loop.count))
-        node["arguments"] = {"parameters": [{"name": "item", "value": "{{item}}"}]}
     return node
 
 
@@ -113,11 +106,9 @@ def _has_finished(node: Task | Group) -> str:
     )
 
 
-def _template(graph: Graph, task: Task, is_in_loop: bool, is_deciding: bool) -> dict[str, Any]:
+def _template(graph: Graph, task: Task, is_deciding: bool) -> dict[str, Any]:
     template: dict[str, Any] = {"name": task.name}
     arguments = _step_arguments(graph, task)
-    if is_in_loop:
-        template["inputs"] = {"parameters": [{"name": "item"}]}
     if is_deciding:
         decision = {"name": "Output", "valueFrom": {"path": _DECISION_FILE}}
         template["outputs"] = {"parameters": [decision]}
@@ -180,8 +171,6 @@ def _resolve(graph: Graph, argument: Any) -> str:
             return f"{argument.task.name}/{argument.name}"
         case Placeholder.RUN_ID:
             return "{{workflow.uid}}"
-        case Placeholder.LOOP_ITEM:
-            return "{{inputs.parameters.item}}"
     return _as_text(argument)
 
 

@@ -21,7 +21,6 @@ from ..graph import (
     FormField,
     Graph,
     Group,
-    Loop,
     Node,
     Placeholder,
     Task,
@@ -145,7 +144,6 @@ class _Builder:
         self._parameters = parameters
         self._nested = nested
         self._kfp_tasks: dict[Task | Group, dsl.PipelineTask] = {}
-        self._loop_item: Any = None
 
     def add_nodes(self, nodes: list[Node]) -> None:
         for node in nodes:
@@ -155,10 +153,6 @@ class _Builder:
                 case Condition():
                     returned = self._kfp_tasks[node.task].outputs["Output"]
                     with dsl.If(returned == True, name=node.name):  # noqa: E712
-                        self.add_nodes(node.nodes)
-                case Loop():
-                    with dsl.ParallelFor(list(range(node.count))) as item:
-                        self._loop_item = item
                         self.add_nodes(node.nodes)
                 case Group():
                     kfp_task = self._nested[node](**self._parameters)
@@ -188,8 +182,6 @@ class _Builder:
                 return self._kfp_tasks[argument.task].outputs[argument.name]
             case Placeholder.RUN_ID:
                 return dsl.PIPELINE_JOB_ID_PLACEHOLDER
-            case Placeholder.LOOP_ITEM:
-                return self._loop_item
         return argument
 
 

@@ -22,14 +22,13 @@ def job(job):
     return job.write(for_task("binary"), "binary", cluster={"gpus": 0})
 
 
-def test_the_compiled_pipeline_with_data_pods_gives_what_one_process_does(job, minio):
-    spec = load_spec(job.spec_file, ["cluster.data_pods=2"])
+def test_the_compiled_pipeline_gives_what_one_process_does(job, minio):
+    spec = load_spec(job.spec_file)
     compile_pipeline(spec, job.folder / "pipeline.yaml", store=job.store)
     pipeline = tuple(yaml.safe_load_all((job.folder / "pipeline.yaml").read_text()))
     execution = Execution({"run_id": "first", "runtime_config": {}}, pipeline, job.folder, minio)
     execution.thread.join(300)
     assert execution.state == "SUCCEEDED", execution.log_file.read_text()
-    assert {"plan-split", "write-share", "summarise-share"} < set(execution.outputs)
 
     in_pods = read_result(job.store, "job", "first", STEPS)
     local = run_with_listener(spec, job.store + "-local", None, False, lambda event: None)
@@ -46,7 +45,7 @@ def test_a_local_run_takes_the_steps_of_the_graph_in_its_order(job):
 
 def test_on_argo_an_unchanged_run_ends_after_snapshot(job):
     job.run()
-    spec = load_spec(job.spec_file, ["cluster.data_pods=2"])
+    spec = load_spec(job.spec_file)
     compile_pipeline(spec, job.folder / "argo.yaml", store=job.store, target="argo")
     template = yaml.safe_load((job.folder / "argo.yaml").read_text())
     run_container = partial(on_this_machine, folder=job.folder)

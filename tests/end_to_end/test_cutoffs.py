@@ -134,21 +134,6 @@ def test_only_recently_active_users_are_examples_or_scored(job):
     assert set(job.predict(log).user) == set(active)
 
 
-def test_several_pods_derive_the_same_examples(job, monkeypatch):
-    monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", 3000)
-
-    def share_out():
-        job.call("plan-split")
-        for share in (1, 0):
-            job.call("write-share", share=share, shares=2)
-
-    write_log(job, orders()).run(until="split-by-user", before={"split-by-user": share_out})
-    alone = Job(job.folder)
-    alone.store += "-alone"
-    alone.run(until="split-by-user")
-    pd.testing.assert_frame_equal(job.rows(), alone.rows())
-
-
 @pytest.mark.parametrize(
     ("sections", "message"),
     [

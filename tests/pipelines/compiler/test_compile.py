@@ -183,24 +183,16 @@ def test_argo_objects_fit_their_schema_and_the_graph(compile_with, public):
     assert [node.get("when") for node in nodes] == [None] + [is_new] * 2 + [is_sound] * 3
 
 
-def test_several_nodes_and_pods_change_only_what_they_must(compile_with):
-    settings = ["--gpus", 4, "--set", "cluster.nodes=2", "--set", "cluster.data_pods=3"]
+def test_several_nodes_change_only_what_they_must(compile_with):
+    settings = ["--gpus", 4, "--set", "cluster.nodes=2"]
     compiled = CompiledPipeline.from_yaml(compile_with(*settings))
     parse_strictly(*compiled)
     assert not any(
         "accelerator" in compiled.executor(task)[0]["resources"] for task in compiled.tasks
     )
     tasks = {task.name: task for task in flatten(compiled)}
-    assert tasks.keys() - {*STEPS, "conclude"} == {"plan-split", "write-share", "summarise-share"}
-    assert tasks["write-share"].items == tasks["summarise-share"].items == [0, 1, 2]
-    assert (
-        "plan-split" in tasks["write-share"].after and "write-share" in tasks["split-by-user"].after
-    )
-    assert "summarise-share" in tasks["compute-stats"].after
+    assert tasks.keys() == {*STEPS, "conclude"}
     assert tasks["train"].inputs["image"] == {"componentInputParameter": "image"}
-    templates = yaml.safe_load(compile_with(*settings, "--target", "argo"))["spec"]["templates"]
-    [helper] = [template for template in templates if template["name"] == "write-share"]
-    assert {"share={{inputs.parameters.item}}", "shares=3"} <= set(helper["container"]["args"])
 
 
 def test_one_output_is_called_report(compile_with):
@@ -267,7 +259,7 @@ def test_folds_get_a_gpu_pod_each_or_share_one(compile_with, target, parallel, g
 
 
 def test_argo_and_kubeflow_wait_for_the_same_tasks(compile_with):
-    flags = [*FOLLOWED, "--set=split.folds=3", "--set=cluster.data_pods=2"]
+    flags = [*FOLLOWED, "--set=split.folds=3"]
     *on_kubeflow, _ = flatten(CompiledPipeline.from_yaml(compile_with(*flags)))
     text = compile_with(*flags, "--target=argo")
     assert "*id0" not in text  # a YAML alias
@@ -281,4 +273,3 @@ def test_argo_and_kubeflow_wait_for_the_same_tasks(compile_with):
         assert set(re.findall(r"([\w-]+)\.Skipped", depends)) == set(task.optional_after)
         deciding_tasks = [output["producerTask"] for output in task.conditions]
         assert re.findall(r"tasks\.([\w-]+)", node.get("when", "")) == deciding_tasks
-        assert node.get("withItems") == task.items
