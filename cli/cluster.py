@@ -74,12 +74,11 @@ def _print_to_stderr(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _warn_if_links_have_no_ui(kubeflow: "Kubeflow") -> None:
-    if kubeflow.links_point_at_api_server:
-        _print_to_stderr(
-            "That link points at the API server, which has no UI. Give the UI's address in "
-            "--ui-url or KF_PIPELINES_UI_ENDPOINT."
-        )
+def _say_how_to_get_links(kubeflow: "Kubeflow") -> None:
+    from ..pipelines.kubeflow.client import NO_LINKS_HINT
+
+    if not kubeflow.ui_url:
+        _print_to_stderr(NO_LINKS_HINT)
 
 
 def compile_command(
@@ -129,8 +128,8 @@ def upload(
     uploaded = submitting.upload(kubeflow, compiled)
     link = kubeflow.link(f"pipelines/details/{uploaded.pipeline_id}/version/{uploaded.version_id}")
     action = "Uploaded" if uploaded.is_new else "Already uploaded"
-    print(f"{action} {compiled.name}: {link}")
-    _warn_if_links_have_no_ui(kubeflow)
+    print(f"{action} {compiled.name}: {link or f'version {uploaded.version_id}'}")
+    _say_how_to_get_links(kubeflow)
 
 
 def submit(
@@ -170,9 +169,9 @@ def submit(
     kubeflow = _connect(host, namespace, ca_file, ui_url)
     compiled = compile_for_kubeflow(pipeline, job, store)
     run_id = start_run(kubeflow, compiled, job.cluster.service_account, force)
-    follower = RunFollower(kubeflow, run_id, compiled.tasks, _print_to_stderr)
-    print(f"Started {follower.link}", file=sys.stderr if as_json else sys.stdout, flush=True)
-    _warn_if_links_have_no_ui(kubeflow)
+    follower = RunFollower(kubeflow, run_id, compiled, _print_to_stderr)
+    print(f"Started {follower.reference}", file=sys.stderr if as_json else sys.stdout, flush=True)
+    _say_how_to_get_links(kubeflow)
     if not wait and not as_json:
         return
     try:
@@ -185,8 +184,8 @@ def submit(
         check_outcome(job, result)
         return
     reason = (
-        "The run succeeded, but the server gave no log, so its outcome is not known here. See the "
-        f"report at {follower.link} or `userfold runs show {run_id} --store {store}`."
+        "The run succeeded, but the server gave no log, so its outcome is not known here. See "
+        f"{follower.reference} or `userfold runs show {run_id} --store {store}`."
     )
     unknown_result = {"run": run_id, "outcome": None, "reason": reason}
     print(json.dumps(unknown_result, indent=2) if as_json else reason)
@@ -318,8 +317,9 @@ def create_schedule(
         kubeflow, compiled, name, cron, job.cluster.service_account
     )
     link = kubeflow.link(f"recurringrun/details/{schedule.recurring_run_id}")
-    print(f"{'Replaced' if replaced else 'Created'} the schedule {name}: {link}")
-    _warn_if_links_have_no_ui(kubeflow)
+    action = "Replaced" if replaced else "Created"
+    print(f"{action} the schedule {name}: {link or f'id {schedule.recurring_run_id}'}")
+    _say_how_to_get_links(kubeflow)
     if is_paused(schedule):
         print(f"It is still paused. To start it: userfold schedule resume {name}")
     print("The next runs start at these times, if the cluster's clock is on UTC:")

@@ -67,7 +67,7 @@ UiUrl = Annotated[
     Option(
         envvar="KF_PIPELINES_UI_ENDPOINT",
         metavar="URL",
-        help="The address of Kubeflow's UI, for links. By default, --host.",
+        help="The address of Kubeflow's UI, for links. By default, --host if it serves the UI.",
     ),
 ]
 Namespace = Annotated[

@@ -23,6 +23,11 @@ def limit_garbage_collection() -> None:
     atexit.register(gc.freeze)
 
 
+def is_handling_stop_signals() -> bool:
+    """Returns whether a stop signal would now end the work in order, rather than the process."""
+    return bool(_handlers)
+
+
 @contextmanager
 def on_stop_signals(callback: Callable[[], None]) -> Iterator[None]:
     """Calls `callback` on SIGTERM and Ctrl-C, instead of ending the process."""

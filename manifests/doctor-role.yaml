@@ -12,10 +12,10 @@ rules:
     resources: [configmaps]
     resourceNames: [kfp-launcher, workflow-controller-configmap]
     verbs: [get]
-  # For `cluster.nodes`.
+  # For `cluster.nodes` and `cluster.data_pods`.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [trainjobs.trainer.kubeflow.org]
+    resourceNames: [trainjobs.trainer.kubeflow.org, rayjobs.ray.io]
     verbs: [get]
   - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes], verbs: [get]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

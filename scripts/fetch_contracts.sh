@@ -17,6 +17,8 @@ fetch kfp-pipelineversions.crd.yaml kubeflow/pipelines 450482265b4c67154a2b84da2
   manifests/kustomize/base/crds/pipelines.kubeflow.org_pipelineversions.yaml
 fetch trainjobs.crd.yaml kubeflow/trainer 8f6c5f067b12301575ce7d9813313e5a91fdaf09 \
   manifests/base/crds/trainer.kubeflow.org_trainjobs.yaml
+fetch rayjobs.crd.yaml ray-project/kuberay 59d663aeec13760646da3db9c1cf8cfe883e30b7 \
+  ray-operator/config/crd/bases/ray.io_rayjobs.yaml
 fetch inferenceservices.crd.yaml kserve/kserve 43ec86b5eba3be6aadbc60dd372239a852cf9daf \
   config/crd/full/serving.kserve.io_inferenceservices.yaml
 fetch argo-workflows.schema.json argoproj/argo-workflows c5cb81b7c3b4e2ffd1b18a9be66e1908d4e623ca \

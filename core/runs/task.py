@@ -14,6 +14,7 @@ from ..store.outages import waiting_for_store, without_waiting
 from .records import FailureRecord, Heartbeat, now
 from .run import Run
 from .steps import memory_setting
+from .time_limit import within_time_limit
 
 _SECONDS_BETWEEN_BEATS = 60
 
@@ -74,6 +75,12 @@ class RunningTask:
                     FailureRecord(step=self.step, message=message, status=status)
                 )
 
+    def report_end(self, error: Failure) -> None:
+        """Records and shows a failure, in a process that is about to end without unwinding."""
+        self.record_failure(str(error), error.exit_status)
+        self.stop_heartbeat()
+        emit("error", str(error), status=error.exit_status)
+
     def stop_heartbeat(self) -> None:
         if self._heartbeat:
             self._heartbeat.stop()
@@ -92,7 +99,11 @@ def running_task(step: str, is_first: bool = False) -> Iterator[RunningTask]:
     # From a terminal, a mistyped address should fail at once. A pod has nobody to correct it.
     may_be_mistyped = is_first and is_local_run()
     try:
-        with exiting_on_failure(task), waiting_for_store(address_is_trusted=not may_be_mistyped):
+        with (
+            exiting_on_failure(task),
+            within_time_limit(step, task.report_end),
+            waiting_for_store(address_is_trusted=not may_be_mistyped),
+        ):
             yield task
     finally:
         task.stop_heartbeat()

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ..errors import InputError
+from ..spec.cluster import Cluster
 from ..spec.operations import Serving
 
 # The manifest gives a replica this many cores. By default ONNX Runtime starts a thread
@@ -20,7 +21,9 @@ class NotOurService(InputError):
     """The service does not exist, or does not serve this model from this store."""
 
 
-def manifest(model: str, repository: str, settings: Serving, owner: str) -> dict[str, Any]:
+def manifest(
+    model: str, repository: str, settings: Serving, cluster: Cluster, owner: str
+) -> dict[str, Any]:
     """Returns an InferenceService that serves the Triton repository at the given URI."""
     metadata = {"name": settings.service or model, "annotations": {_OWNER_ANNOTATION: owner}}
     if settings.namespace:
@@ -34,13 +37,12 @@ def manifest(model: str, repository: str, settings: Serving, owner: str) -> dict
             kind: {"cpu": str(THREADS), "memory": "2Gi"} for kind in ("requests", "limits")
         },
     }
+    predictor = {"serviceAccountName": settings.service_account, "model": model_spec}
     return {
         "apiVersion": "serving.kserve.io/v1beta1",
         "kind": "InferenceService",
         "metadata": metadata,
-        "spec": {
-            "predictor": {"serviceAccountName": settings.service_account, "model": model_spec}
-        },
+        "spec": {"predictor": predictor | cluster.pod_metadata() | cluster.pull_secrets()},
     }
 
 

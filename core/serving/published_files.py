@@ -2,11 +2,12 @@
 
 import yaml
 
-from ..documents import DamagedFile, checksum
+from ..documents import STORED, DamagedFile, checksum
 from ..images import kubernetes_name
 from ..inference.bundle import Bundle
 from ..locations import S3
 from ..registry.versions import Registry
+from ..spec.cluster import Cluster
 from ..spec.operations import Serving
 from ..store import Store
 from .kserve import THREADS, manifest
@@ -35,7 +36,9 @@ def write_files(registry: Registry, number: int, settings: Serving, owner: str) 
     files = {}
     for repository in _repositories(registry, number):
         files |= write_repository(registry.store, repository, model_name, number, bundle)
-    service = manifest(model_name, storage_uri(registry, number), settings, owner)
+    stored_settings = registry.version(number).spec.get("cluster", {})
+    cluster = Cluster.model_validate(stored_settings, context=STORED)
+    service = manifest(model_name, storage_uri(registry, number), settings, cluster, owner)
     text = yaml.safe_dump(service, sort_keys=False).encode()
     registry.store.write(manifest_path(registry), text)
     files[manifest_path(registry)] = text

@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from ..errors import did_you_mean
 from ..images import DEFAULT_IMAGE
+from .durations import parse_duration, unit_of
+from .pod_metadata import Annotations, Labels, ObjectName
 from .section import Bytes, OneOrMore, Section, matching
 
 Cores = Annotated[str, AfterValidator(matching(r"\d+(\.\d+)?|\d+m", "cores, such as 2 or 500m"))]
@@ -21,6 +24,32 @@ _DEFAULT_SECRET_KEYS = [
     "AWS_SECRET_ACCESS_KEY",
     "AWS_REGION",
 ]
+_OTHER_STEPS = "default"
+_LIMITED_STEPS = (
+    "snapshot",
+    "split-by-user",
+    "compute-stats",
+    "train",
+    "evaluate",
+    "export",
+    "score",
+)
+_LONGEST_TIME_LIMIT = "365d"
+
+
+def _as_time_limits(value: Any) -> dict[str, str]:
+    """Returns the limit of each step that has one. A single limit is the default for all."""
+    limits = value if isinstance(value, dict) else {_OTHER_STEPS: value}
+    keys = (*_LIMITED_STEPS, _OTHER_STEPS)
+    for step, limit in limits.items():
+        if step not in keys:
+            raise ValueError(f"there is no step {step!r}. {did_you_mean(str(step), keys)}")
+        seconds = parse_duration(limit)
+        if not unit_of(limit)[0]:
+            raise ValueError(f"{limit!r} needs a unit, as in 90min or 2h.")
+        if not 1 <= seconds <= parse_duration(_LONGEST_TIME_LIMIT):
+            raise ValueError(f"{limit!r} should be between 1s and {_LONGEST_TIME_LIMIT}.")
+    return limits
 
 
 class Toleration(Section):
@@ -54,6 +83,18 @@ class Cluster(Section):
     cpu_image: str | None = Field(
         None, description="A smaller image to use for every step except train."
     )
+    image_pull_secrets: Annotated[list[ObjectName], OneOrMore] = Field(
+        [], description="The Kubernetes secrets with which pods pull their images."
+    )
+    pod_labels: Labels = Field({}, description="Labels for the pods of all steps and their jobs.")
+    pod_annotations: Annotations = Field(
+        {}, description="Annotations for the pods of all steps and their jobs, up to 16 KiB."
+    )
+    time_limit: Annotated[dict[str, str], BeforeValidator(_as_time_limits)] = Field(
+        {},
+        description="How long each step may run before it fails, such as `2h`, or by step: "
+        "`{train: 6h, default: 1h}`. By default there is no limit.",
+    )
     secret: Name = Field(
         "userfold-store", description="The Kubernetes secret that holds the store's credentials."
     )
@@ -84,7 +125,8 @@ class Cluster(Section):
         1,
         ge=1,
         le=100,
-        description="The number of pods that share the work of splitting and of statistics.",
+        description="The number of pods that share the work of splitting, statistics and scoring. "
+        "With more than one, KubeRay runs them as the workers of a RayJob.",
     )
     parallel_folds: bool = Field(
         True,
@@ -137,6 +179,29 @@ class Cluster(Section):
             gpu_taint = {"key": self.gpu_resource, "effect": "NoSchedule"}
             tolerations = [Toleration.model_validate(gpu_taint)]
         return self.node_selector, [toleration.for_pod() for toleration in tolerations]
+
+    @property
+    def step_image(self) -> str:
+        """This is the image of every step except train."""
+        return self.cpu_image or self.image
+
+    def time_limit_of(self, step: str) -> str | None:
+        return self.time_limit.get(step, self.time_limit.get(_OTHER_STEPS))
+
+    def pod_metadata(
+        self, labels: dict[str, str] | None = None, annotations: dict[str, str] | None = None
+    ) -> dict[str, dict[str, str]]:
+        """Returns the spec's labels and annotations, with the given ones on top."""
+        metadata = {
+            "labels": self.pod_labels | (labels or {}),
+            "annotations": self.pod_annotations | (annotations or {}),
+        }
+        return {key: entries for key, entries in metadata.items() if entries}
+
+    def pull_secrets(self) -> dict[str, list[dict[str, str]]]:
+        """Returns the field of a pod's manifest that names them, or nothing."""
+        secrets = [{"name": name} for name in dict.fromkeys(self.image_pull_secrets)]
+        return {"imagePullSecrets": secrets} if secrets else {}
 
     def used_secret_keys(self) -> list[str]:
         return _DEFAULT_SECRET_KEYS if self.secret_keys is None else self.secret_keys

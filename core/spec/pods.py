@@ -1,9 +1,12 @@
-"""What a step's pod gets from the `cluster` section, on Kubeflow, on Argo and in a TrainJob."""
+"""What a step's pod gets from the `cluster` section, on Kubeflow, on Argo and in a job."""
 
+import math
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
+from ..images import POD_SECURITY
 from .cluster import CA_BUNDLE, Cluster
+from .durations import parse_duration
 from .operations import NOTIFY_URL, NOTIFY_URL_FILE
 from .section import parse_size
 
@@ -11,6 +14,15 @@ from .section import parse_size
 #: that also sends notifications.
 PodKind = Literal["train", "step", "light", "closing"]
 
+#: A pod with this variable ends its step after that time.
+TIME_LIMIT_VARIABLE = "USERFOLD_TIME_LIMIT"
+#: A pod with this variable hands its step to a RayJob, unless there is nothing to compute.
+#: The value lists, in JSON, the keys of the secret that the job needs for databases.
+RAY_JOB_VARIABLE = "USERFOLD_RAY_JOB"
+#: Kubernetes counts from before the image is pulled, and a step needs time to stop by itself.
+_DEADLINE_GRACE_SECONDS = 600
+#: The exit task waits for the store, and must still notify afterwards.
+_SHORTEST_CLOSING_SECONDS = 1800
 _SECRET_FOLDER = "/etc/userfold/store"
 _SECRET_VOLUME = "userfold-secret"
 _DEFAULT_CPU_LIMIT = "2"
@@ -38,6 +50,12 @@ class PodSettings(NamedTuple):
 
     def with_gpus(self, resource: str, count: str) -> "PodSettings":
         return self._replace(limits=self.limits | {resource: count})
+
+    def with_variables(self, variables: dict[str, str]) -> "PodSettings":
+        return self._replace(variables=self.variables | variables)
+
+    def with_secret_keys(self, keys: list[str]) -> "PodSettings":
+        return self._replace(secret_variables=self.secret_variables | {key: key for key in keys})
 
     def container_resources(self) -> dict[str, dict[str, str]]:
         return {"requests": self.requests, "limits": self.limits}
@@ -101,6 +119,34 @@ def pod_settings(cluster: Cluster, kind: PodKind) -> PodSettings:
         variables=variables,
         scratch_volumes=scratch_volumes,
     )
+
+
+def deadline_seconds(cluster: Cluster, step: str) -> int | None:
+    """Returns when Kubernetes kills a pod whose step has not kept to its time limit."""
+    limit = cluster.time_limit_of(step)
+    if limit is None:
+        return None
+    seconds = math.ceil(parse_duration(limit)) + _DEADLINE_GRACE_SECONDS
+    return max(seconds, _SHORTEST_CLOSING_SECONDS) if step == "conclude" else seconds
+
+
+def job_pod(
+    cluster: Cluster, settings: PodSettings, labels: dict[str, str], **fields: Any
+) -> dict[str, Any]:
+    """Returns the template of a pod of a TrainJob or a RayJob. `fields` go into its `spec`."""
+    # Istio's sidecar would outlive the work, and come between the job's pods. Its label takes
+    # precedence, and older versions know only the annotation.
+    no_sidecar = {"sidecar.istio.io/inject": "false"}
+    return {
+        "metadata": cluster.pod_metadata(labels | no_sidecar, dict(no_sidecar)),
+        "spec": {
+            "serviceAccountName": cluster.service_account or "userfold",
+            "securityContext": POD_SECURITY,
+            "volumes": settings.pod_volumes(),
+            **cluster.pull_secrets(),
+            **fields,
+        },
+    }
 
 
 def _parse_cores(amount: str) -> float:

@@ -27,8 +27,8 @@ from .cluster import (
     check_nodes,
     check_quotas,
     check_retry_settings,
-    check_trainer,
 )
+from .jobs import check_kuberay, check_trainer
 from .store import (
     check_access,
     check_conditional_writes,
@@ -38,6 +38,7 @@ from .store import (
 )
 
 _OLDEST_BACKEND = (2, 5)
+_PULL_SECRET_TYPES = ("kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg")
 
 
 class Doctor:
@@ -89,6 +90,10 @@ class Doctor:
             checks["delivery"] = self._check_destination
         if cluster.nodes > 1:
             checks["Trainer"] = lambda: check_trainer(self._api, cluster, self._namespace)
+        if cluster.data_pods > 1:
+            checks["KubeRay"] = lambda: check_kuberay(self._api, cluster, self._namespace)
+        if cluster.image_pull_secrets:
+            checks["pull secrets"] = self._check_pull_secrets
         for name, check in checks.items():
             yield name, self._run_check(check)
 
@@ -132,6 +137,18 @@ class Doctor:
         if finding.state != "problem":
             self._pod_environment = {key: (values or {})[key] for key in cluster.used_secret_keys()}
         return finding
+
+    def _check_pull_secrets(self) -> Finding:
+        names = self._spec.cluster.image_pull_secrets
+        for name in names:
+            secret = read_or_none(self._core.read_namespaced_secret, name, self._namespace)
+            if secret is None or secret.type not in _PULL_SECRET_TYPES:
+                return Finding(
+                    "problem",
+                    f"There is no secret {name} for a registry in {self._namespace}. Make it with "
+                    "`kubectl create secret docker-registry`, or fix cluster.image_pull_secrets.",
+                )
+        return Finding("ok", ", ".join(names))
 
     def _check_account(self) -> Finding:
         name = self._spec.cluster.service_account

@@ -1,14 +1,11 @@
-"""Checks the cluster's nodes, quotas, retry policy and Kubeflow Trainer against a spec."""
+"""Checks the cluster's nodes, quotas and retry policy against a spec."""
 
 from typing import Any
 
 import yaml
-from kubernetes import client
 from kubernetes.utils import parse_quantity
 
-from ...components.train.train_job import TRAIN_JOBS, TRAINER_TOO_OLD
 from ...core.errors import first_few
-from ...core.kubernetes_api import REQUEST_TIMEOUT, read_or_none
 from ...core.spec.cluster import Cluster
 from ...core.spec.pods import pod_settings
 from . import Finding
@@ -108,12 +105,18 @@ def check_quotas(quotas: list[Any], cluster: Cluster) -> Finding:
 def _largest_need(cluster: Cluster, quota_key: str) -> str | None:
     """Returns the most that any one step counts towards a key such as `requests.cpu`."""
     resource = quota_key.removeprefix("requests.").removeprefix("limits.")
+    # A RayJob's workers and head run beside the step's own pod.
+    step_pods = cluster.data_pods + 2 if cluster.data_pods > 1 else 1
     if resource == "pods":
-        return "1"
-    pods = [_train_requests(cluster), _step_requests(cluster)]
+        return str(step_pods)
+    train, step = _train_requests(cluster), _step_requests(cluster)
     if quota_key.startswith("limits."):
-        pods += [pod_settings(cluster, "train").limits, pod_settings(cluster, "step").limits]
-    amounts = [pod[resource] for pod in pods if pod.get(resource)]
+        train |= pod_settings(cluster, "train").limits
+        step = pod_settings(cluster, "step").limits
+    amounts = [pod[resource] for pod in (train, step) if resource in pod]
+    if step_pods > 1 and resource in step:
+        total = parse_quantity(step[resource]) * step_pods
+        amounts.append(f"{total / 2**20:.0f}Mi" if resource == "memory" else f"{total:f}")
     return max(amounts, key=parse_quantity, default=None)
 
 
@@ -172,59 +175,3 @@ def _default_policy(controller_settings: dict[str, str]) -> str:
     for key in ("spec", "templateDefaults", "retryStrategy", "retryPolicy"):
         setting = (setting or {}).get(key)
     return setting or "OnFailure"  # Argo's own default
-
-
-def check_trainer(api: client.ApiClient, cluster: Cluster, namespace: str) -> Finding:
-    group = TRAIN_JOBS.group
-    version = TRAIN_JOBS.version
-    read_definition = client.ApiextensionsV1Api(api).read_custom_resource_definition
-    definition = read_or_none(read_definition, f"{TRAIN_JOBS.plural}.{group}")
-    if definition is None:
-        return Finding("problem", "cluster.nodes needs Kubeflow Trainer 2.2 or newer. Install it.")
-    if not _has_runtime_patches(definition):
-        return Finding("problem", TRAINER_TOO_OLD)
-    read_runtime = client.CustomObjectsApi(api).get_cluster_custom_object
-    if not read_or_none(read_runtime, group, version, "clustertrainingruntimes", cluster.runtime):
-        return Finding(
-            "problem",
-            f"There is no ClusterTrainingRuntime {cluster.runtime!r}. Install Trainer's runtimes, "
-            "or set cluster.runtime.",
-        )
-    if not cluster.service_account:
-        return Finding(
-            "warning",
-            "Kubeflow's default account may not be allowed to create TrainJobs. Apply "
-            f"{TRAIN_JOBS.role}, and set cluster.service_account: userfold.",
-        )
-    if not _may_manage_jobs(api, cluster.service_account, namespace):
-        return Finding(
-            "problem",
-            f"The service account {cluster.service_account} may not create, get and delete "
-            f"TrainJobs. Apply {TRAIN_JOBS.role}.",
-        )
-    return Finding("ok", f"TrainJobs can run on {cluster.runtime}.")
-
-
-def _has_runtime_patches(definition: Any) -> bool:
-    """Returns whether the TrainJob CRD has `runtimePatches`, which came with Trainer 2.2."""
-    for version in definition.spec.versions:
-        if version.name == TRAIN_JOBS.version:
-            fields = version.schema.open_apiv3_schema.properties["spec"].properties
-            return "runtimePatches" in fields
-    return False
-
-
-def _may_manage_jobs(api: client.ApiClient, account: str, namespace: str) -> bool:
-    resource = {"group": TRAIN_JOBS.group, "resource": TRAIN_JOBS.plural, "namespace": namespace}
-    for verb in ("create", "get", "delete"):
-        review_spec = {
-            "user": f"system:serviceaccount:{namespace}:{account}",
-            "groups": ["system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
-            "resourceAttributes": resource | {"verb": verb},
-        }
-        review: Any = client.AuthorizationV1Api(api).create_subject_access_review(
-            {"spec": review_spec}, **REQUEST_TIMEOUT
-        )
-        if not review.status.allowed:
-            return False
-    return True

@@ -24,6 +24,9 @@ _IN_CLUSTER_HOST = "http://ml-pipeline.kubeflow.svc.cluster.local:8888"
 _TOKEN_FILE = "/var/run/secrets/kubeflow/pipelines/token"
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _MAX_PAGES = 10_000
+NO_LINKS_HINT = (
+    "For links to Kubeflow's UI, give its address in --ui-url or KF_PIPELINES_UI_ENDPOINT."
+)
 _SIGN_IN_HINT = "Set USERFOLD_TOKEN or USERFOLD_COOKIE, or renew the cookie if it has expired."
 
 
@@ -91,7 +94,7 @@ class Kubeflow:
                 "https://kubeflow.example.com/pipeline or http://localhost:8080."
             )
         self.host = host.rstrip("/")
-        self._ui_url = (ui_url or self.host).rstrip("/")
+        self._ui_url = (ui_url or "").rstrip("/")
         self._namespace = namespace
         cookie = os.environ.get("USERFOLD_COOKIE", "").strip()
         if cookie and "=" not in cookie.rstrip("="):
@@ -182,15 +185,19 @@ class Kubeflow:
                 raise
             return existing, False
 
-    def link(self, page: str) -> str:
-        """Returns the URL of a page of Kubeflow's UI."""
-        return f"{self._ui_url}/#/{page}"
+    @cached_property
+    def ui_url(self) -> str | None:
+        """This is the UI's address, or None if only the API service's is known."""
+        if self._ui_url and self._ui_url != self.host:
+            is_api_service = (urlsplit(self._ui_url).hostname or "").split(".")[0] == "ml-pipeline"
+            return None if is_api_service else self._ui_url
+        # A forwarded port may lead to either, so the address alone does not tell.
+        front_page = self.read_text("/") or ""
+        return self.host if "<html" in front_page.lower() else None
 
-    @property
-    def links_point_at_api_server(self) -> bool:
-        """This is true if links use the API server's service or port, which serves no UI."""
-        address = urlsplit(self._ui_url)
-        return address.port == 8888 or (address.hostname or "").split(".")[0] == "ml-pipeline"
+    def link(self, page: str) -> str | None:
+        """Returns the URL of a page of Kubeflow's UI, if its address is known."""
+        return self.ui_url and f"{self.ui_url}/#/{page}"
 
     def read_text(self, path: str, query: dict[str, str] | None = None) -> str | None:
         """Sends a GET that the generated client lacks. Returns the reply, or None on failure."""

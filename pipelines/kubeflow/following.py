@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from ...core.errors import Failure
 from ...core.formatting import format_duration
 from ...core.runs.result import RunResult, ScoringResult
 from ...core.runs.steps import memory_setting
+from ..compiler.kubeflow import CompiledPipeline
 from .client import Kubeflow, KubeflowError
 from .pod_logs import PodLog, fetch_log
 from .step_states import StepState, failed_driver, step_states
@@ -17,6 +18,9 @@ from .step_states import StepState, failed_driver, step_states
 ENDED_STATES = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 5.0
+#: A reply is parsed slowly, and grows with the run. Pauses keep polling to this share of a core.
+_CPU_SHARE = 0.01
+_LONGEST_SAVING_PAUSE_SECONDS = 60.0
 _SERVER_WAIT_SECONDS = 600
 _PENDING_HINT_SECONDS = 300
 _LOG_TRIES = 3
@@ -35,14 +39,17 @@ class RunFollower:
         self,
         kubeflow: Kubeflow,
         run_id: str,
-        step_names: Collection[str],
+        compiled: CompiledPipeline,
         log_message: Callable[[str], None],
     ) -> None:
         self._kubeflow = kubeflow
         self._run_id = run_id
-        self._step_names = step_names
+        self._compiled = compiled
+        self._step_names = compiled.tasks.keys()
         self._log_message = log_message
-        self.link = kubeflow.link(f"runs/details/{run_id}")
+        link = kubeflow.link(f"runs/details/{run_id}")
+        #: Names the run in messages, by its link if there is one.
+        self.reference = link or f"the run with the id {run_id}"
         self.logs: dict[str, PodLog] = {}  # by Argo node id
         self._last_status: dict[tuple[str, int], str] = {}  # by step name and pod number
         self._pending_since: dict[str, float] = {}
@@ -56,11 +63,16 @@ class RunFollower:
         """
         deadline = time.monotonic() + timeout_seconds
         pause = _FIRST_PAUSE_SECONDS
-        while time.monotonic() < deadline:
-            time.sleep(pause)
-            pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
+        while (seconds_left := deadline - time.monotonic()) > 0:
+            time.sleep(min(pause, seconds_left))
+            cpu_before = time.thread_time()
             run = self._fetch_run()
             steps = step_states(run, self._step_names)
+            saving_pause = (time.thread_time() - cpu_before) / _CPU_SHARE
+            pause = max(
+                min(1.5 * pause, _LONGEST_PAUSE_SECONDS),
+                min(saving_pause, _LONGEST_SAVING_PAUSE_SECONDS),
+            )
             self._show_changes(steps)
             states = [run.state, *(entry.state for entry in run.state_history or [])]
             # A terminated run passes through CANCELING and ends as FAILED.
@@ -68,11 +80,11 @@ class RunFollower:
             if run.state in ("FAILED", "CANCELED"):
                 if unwanted_result := self._unwanted_result(steps):
                     return unwanted_result
-                raise Failure(f"{self._explain_failure(run, steps)}\nThe run is at {self.link}")
+                raise Failure(f"{self._explain_failure(run, steps)}\nSee {self.reference}")
             if run.state in ENDED_STATES:
                 return self._result(steps)
         raise Failure(
-            f"The run has not ended after {format_duration(timeout_seconds)}: {self.link}"
+            f"The run has not ended after {format_duration(timeout_seconds)}. See {self.reference}"
         )
 
     def fetch_remaining_logs(self) -> None:
@@ -94,7 +106,7 @@ class RunFollower:
                     return client.get_run(self._run_id)
             except KubeflowError as error:
                 if 0 < error.status < 500 or time.monotonic() > deadline:
-                    error.args = (f"{error} The run itself is not affected: {self.link}",)
+                    error.args = (f"{error} The run itself is not affected. See {self.reference}",)
                     raise
                 if not has_warned:
                     has_warned = True
@@ -147,12 +159,13 @@ class RunFollower:
         if not step.attempt_ids:
             return None
         node_id = step.attempt_ids[-1]
+        metadata = next(iter(self._compiled.pods.values()), {}).get("podMetadata", {})  # of all
         for try_number in range(max_tries):
             if node_id in self.logs:
                 break
             if try_number > 0:
                 time.sleep(_LOG_PAUSE_SECONDS)
-            if log := fetch_log(self._kubeflow, self._run_id, step.name, node_id):
+            if log := fetch_log(self._kubeflow, self._run_id, step.name, node_id, metadata):
                 self.logs[node_id] = log
         return self.logs.get(node_id)
 

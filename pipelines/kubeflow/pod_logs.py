@@ -16,14 +16,21 @@ _TRACEBACK = "Traceback (most recent call last):"
 _TRACEBACK_LINES_SHOWN = 30
 
 
-def fetch_log(kubeflow: Kubeflow, run_id: str, step: str, node_id: str) -> "PodLog | None":
+def fetch_log(
+    kubeflow: Kubeflow,
+    run_id: str,
+    step: str,
+    node_id: str,
+    pod_metadata: dict[str, dict[str, str]],
+) -> "PodLog | None":
     """Returns the log of an attempt that has ended, or None if the server does not give it."""
     requests = [(f"/apis/v1alpha1/runs/{run_id}/nodes/{node_id}/log", {})]
     # The UI's server does not pass that request on. Its own route takes the pod's name, which
     # holds the name of an Argo template that differs between Kubeflow's versions. On 2.17 it
-    # counts the pod's annotations and labels, of which our steps have none and one.
+    # counts the pod's annotations and labels.
     workflow, _, number = node_id.rpartition("-")
-    for prefix in ("metadata-0-1-retry-", "retry-", "", f"comp-{step}-"):
+    annotations, labels = (len(pod_metadata.get(key, {})) for key in ("annotations", "labels"))
+    for prefix in (f"metadata-{annotations}-{labels}-retry-", "retry-", "", f"comp-{step}-"):
         pod = f"{workflow}-{prefix}system-container-impl-{number}"
         query = {"podname": pod, "runid": run_id, "podnamespace": kubeflow.namespace or ""}
         requests.append(("/k8s/pod/logs", query))

@@ -18,7 +18,7 @@ from ...core.store.outages import waiting_for_store
 from ...core.tasks import task_named
 from ..compiler.targets import compile_for_kubeflow
 from ..demo import DEMO_ROWS, DEMO_SPEC, generate_visits
-from .client import Kubeflow
+from .client import NO_LINKS_HINT, Kubeflow
 from .following import ENDED_STATES, RunFollower
 from .submitting import find_experiment, find_pipeline, list_versions, start_run, upload
 
@@ -65,8 +65,10 @@ class Verification:
         upload(self.kubeflow, compiled)
         service_account = self.spec.cluster.service_account
         self._run_id = start_run(self.kubeflow, compiled, service_account, force=False)
-        self._follower = RunFollower(self.kubeflow, self._run_id, compiled.tasks, self.log_message)
-        self.log_message(f"Started {self._follower.link}")
+        self._follower = RunFollower(self.kubeflow, self._run_id, compiled, self.log_message)
+        self.log_message(f"Started {self._follower.reference}")
+        if not self.kubeflow.ui_url:
+            self.log_message(NO_LINKS_HINT)
         if self._follower.wait(timeout_seconds) is None:
             self.log_message(
                 "The server gives no logs, so `submit --wait` will not show verdicts here."

@@ -16,13 +16,13 @@ from support.data import for_task
 from support.kubernetes import core
 from support.servers import background, wait_until
 
-from userfold.components.train import train_job
 from userfold.components.train.request import TrainRequest
 from userfold.components.train.train_job import manifest
 from userfold.core import load_spec
 from userfold.core.errors import Failure
 from userfold.core.features.schema import FeatureSchema
 from userfold.core.images import CONTAINER_SECURITY, POD_SECURITY
+from userfold.core.runs import cluster_job
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.runs.run import Run
 from userfold.core.runs.step_context import StepContext
@@ -34,7 +34,7 @@ from userfold.core.training.dataset import ExampleLoader
 from userfold.core.training.devices import Ranks
 from userfold.core.training.history import StreamPosition
 from userfold.pipelines.argo_step import artifact_path
-from userfold.pipelines.doctor.cluster import check_trainer
+from userfold.pipelines.doctor.jobs import check_trainer
 
 TABLE = for_task("regression")
 TRAIN_INPUTS = {"inputs": "snapshot", "splits": "split-by-user", "stats": "compute-stats"}
@@ -123,7 +123,7 @@ class Cluster:
             content = Path(job.artifacts[name].path).read_bytes()
             run.store.write(artifact_path(run, task, name), content)
             arguments.append(f"{name}={task}/{name}")
-        script = "import sys, userfold.components.train.train_job as t; "
+        script = "import sys, userfold.core.runs.cluster_job as t; "
         script += "t.POLL_SECONDS = 0.3; "
         script += "from userfold.pipelines.argo_step import main; main(*sys.argv[1:])"
         command = [sys.executable, "-c", script, "train", "job", *arguments]
@@ -222,7 +222,9 @@ def test_a_cancelled_step_leaves_no_job(cluster, job, how):
 
 
 def test_the_jobs_pods_take_the_gpus_and_pass_pod_security(cluster, job, plane, namespace):
-    job.write(TABLE, cluster={"node_selector": {"pool": "gpu"}}).run(until="compute-stats")
+    settings = {"node_selector": {"pool": "gpu"}, "image_pull_secrets": "registry"}
+    settings |= {"pod_labels": {"team": "crm"}, "pod_annotations": {"owner": "Ada L."}}
+    job.write(TABLE, cluster=settings).run(until="compute-stats")
     inputs = ArtifactRef.read(job.artifacts["inputs"])
     splits, stats = job.output("split-by-user"), job.output("compute-stats")
     request = TrainRequest(
@@ -233,7 +235,9 @@ def test_the_jobs_pods_take_the_gpus_and_pass_pod_security(cluster, job, plane, 
     plane.apply(namespace, written)
     trainer, [patch] = written["spec"]["trainer"], written["spec"]["runtimePatches"]
     [replicated] = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
-    pod = replicated["template"]["spec"]["template"]["spec"]
+    metadata, pod = replicated["template"]["spec"]["template"].values()
+    assert (metadata["labels"]["team"], metadata["annotations"]["owner"]) == ("crm", "Ada L.")
+    assert pod["imagePullSecrets"] == [{"name": "registry"}]
     pod["containers"][0] |= {"image": trainer["image"], "resources": trainer["resourcesPerNode"]}
     plane.apply(namespace, core("Pod", "node", spec=pod))
     placed = wait_until(
@@ -277,8 +281,8 @@ def test_an_old_trainer_is_refused_and_doctor_finds_each_gap(
 
 
 def test_a_job_that_no_controller_picks_up_is_given_up_on(cluster, job, monkeypatch):
-    monkeypatch.setattr(train_job, "POLL_SECONDS", 0.1)
-    monkeypatch.setattr(train_job, "_CONTROLLER_WAIT_SECONDS", 1)
+    monkeypatch.setattr(cluster_job, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(cluster_job, "_CONTROLLER_WAIT_SECONDS", 1)
     job.write(TABLE).run(until="compute-stats")
     with pytest.raises(Failure, match="No controller has picked up"):
         job.call("train", nodes=2, image="i")

@@ -16,9 +16,12 @@ from google.protobuf.json_format import ParseDict
 from kfp.kubernetes.kubernetes_executor_config_pb2 import KubernetesExecutorConfig
 from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineSpec, PlatformSpec
 
+from userfold.pipelines.compiler.kubeflow import CompiledPipeline
+
 from .workflows import Replay
 
 PAGE_SIZE = 2  # whatever is asked for, so that every list of three needs paging
+FRONT_PAGE = '<!doctype html><html lang="en"><title>Kubeflow Pipelines</title></html>'
 ID_FIELDS = {
     "pipelines": "pipeline_id",
     "pipeline_versions": "pipeline_version_id",
@@ -77,6 +80,10 @@ class Backend:
             raise Refusal(401, "no identity")
         if log := re.fullmatch(r"/apis/v1alpha1/runs/([^/]+)/nodes/([^/]+)/log", path):
             return self._log(*log.groups())  # the server has it, though the contract does not
+        if path == "/":
+            if not self.is_behind_the_ui:
+                raise Refusal(404, "not found")
+            return FRONT_PAGE
         if path == "/k8s/pod/logs":
             return self._log_from_the_ui(query)
         template, operation, names = self._operation(method.lower(), path)
@@ -99,7 +106,7 @@ class Backend:
 
     def _log(self, run_id, node_id):
         if self.is_behind_the_ui:
-            return "<!doctype html><title>Kubeflow Pipelines</title>"
+            return FRONT_PAGE
         log = self.workflows[run_id].logs.get(node_id)
         # The real server has sent its status of 200 before it looks for the log.
         return log or {"error_message": f"Failed to read logs for run {run_id}"}
@@ -111,7 +118,10 @@ class Backend:
         if self.multi_user and not query.get("podnamespace"):
             raise Refusal(422, "podnamespace argument is required")
         logs = self.workflows[query["runid"]].logs
-        node_id = query["podname"].replace("-metadata-0-1-retry-system-container-impl-", "-")
+        [run] = self._matching("runs", {"run_id": query["runid"]})
+        metadata = CompiledPipeline(*self.pipeline_of(run)).executor("conclude")[1]["podMetadata"]
+        counts = f"{len(metadata.get('annotations', {}))}-{len(metadata['labels'])}"
+        node_id = query["podname"].replace(f"-metadata-{counts}-retry-system-container-impl-", "-")
         if node_id not in logs:
             raise Refusal(500, "Could not get main container logs")
         return logs[node_id]

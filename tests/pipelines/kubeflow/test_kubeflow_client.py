@@ -1,5 +1,6 @@
 """Tests `upload`, `submit` and `schedule`, through the real kfp.Client."""
 
+import re
 import ssl
 from datetime import UTC, datetime, timedelta
 
@@ -88,10 +89,23 @@ def test_losing_a_race_to_upload_is_no_error(backend, command, cluster_spec):
 def test_links_lead_to_the_ui(backend, command, cluster_spec, monkeypatch):
     printed = command("upload", cluster_spec, "--ui-url", "https://ui.example.com/pipeline/")
     assert "https://ui.example.com/pipeline/#/pipelines/details/" in printed
-    assert "no UI" not in printed
-    monkeypatch.setenv("KF_PIPELINES_UI_ENDPOINT", "http://ml-pipeline.kubeflow:8888")
+    assert "--ui-url" not in printed
+    backend.is_behind_the_ui = True
     printed = command("submit", cluster_spec)
-    assert "http://ml-pipeline.kubeflow:8888/#/runs/details/" in printed and "--ui-url" in printed
+    assert re.search(r"Started http://127.0.0.1:\d+/#/runs/details/", printed)
+    assert "--ui-url" not in printed
+
+
+@pytest.mark.parametrize("flags", [[], ["--ui-url=http://ml-pipeline.kubeflow:8888"]])
+def test_the_api_service_gets_ids_and_no_links(backend, command, cluster_spec, flags):
+    for words, kind, field in [
+        (["upload"], "pipeline_versions", "pipeline_version_id"),
+        (["submit"], "runs", "run_id"),
+        (["schedule", "create", "--cron=0 2 * * 1"], "recurringRuns", "recurring_run_id"),
+    ]:
+        printed = command(*words, cluster_spec, *flags)
+        assert backend.objects[kind][0][field] in printed
+        assert "http" not in printed and "--ui-url" in printed
 
 
 def test_a_schedule_is_created_replaced_paused_resumed_and_deleted(backend, command, cluster_spec):
