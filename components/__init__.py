@@ -40,4 +40,11 @@ def run_step(component: str, /, **arguments: Any) -> Any:
     limit_thread_pools()
     folder, function = EXECUTORS[component]
     executor = import_module(f"{__name__}.{folder}.executor")
-    return getattr(executor, function)(**arguments)
+    from ..core.runs.bulk_work import NeedsRayJob  # NumPy must come after its pools are limited
+
+    try:
+        return getattr(executor, function)(**arguments)
+    except NeedsRayJob as need:
+        run, spec = need.run, need.spec
+    submitting = import_module(f"{__name__}.ray_job.submitting")
+    return submitting.run_as_ray_job(component, arguments, run, spec)

@@ -1,5 +1,6 @@
 """Describes a pipeline once, as plain data. `compiler/` renders it for Kubeflow or for Argo."""
 
+import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -8,16 +9,26 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..core.spec import Spec
 from ..core.spec.cluster import Cluster
-from ..core.spec.pods import PodKind
+from ..core.spec.pods import (
+    RAY_JOB_VARIABLE,
+    TIME_LIMIT_VARIABLE,
+    PodKind,
+    PodSettings,
+    deadline_seconds,
+    pod_settings,
+)
 
-STEP_LABELS = {"app.kubernetes.io/name": "userfold-step"}  # network policies select by it
+_STEP_LABELS = {"app.kubernetes.io/name": "userfold-step"}  # network policies select by it
 #: The pause before a task's first retry, and the factor by which it grows.
 RETRY_PAUSE = "30s"
 RETRY_FACTOR = 2
+#: These belong to the installation, so a pipeline with a spec does not ask for them on each run.
+_FIXED_FIELDS = ("store", "image", "cpu_image")
+_STEPS_ON_RAY = ("split-by-user", "compute-stats", "score")
 
 
 class FormField(NamedTuple):
-    """An argument that comes from the run form."""
+    """An argument that comes from the run form, unless it is among the graph's `fixed` values."""
 
     name: str
 
@@ -50,6 +61,11 @@ class Task:
     #: The task whose `node_selector` and `tolerations` place this one, because the run form's
     #: `gpus` may turn out to be 0.
     placed_by: "Task | None" = None
+
+    @property
+    def step(self) -> str:
+        """This is the step that the spec's settings know the task as."""
+        return self.component.name.removesuffix("-fold")
 
     def output(self, name: str) -> TaskOutput:
         return TaskOutput(self, name)
@@ -88,7 +104,8 @@ class Graph:
         """`form` has the run form's fields and their defaults, with a `store` and an `image`."""
         self.name = name
         self.description = description
-        self.form = form
+        self.fixed = {name: form[name] for name in _FIXED_FIELDS if spec and name in form}
+        self.form = {name: default for name, default in form.items() if name not in self.fixed}
         self.spec = spec  # None if the run form asks where the spec is
         self.cluster = cluster_of(spec)
         self.nodes: list[Node] = []
@@ -125,8 +142,26 @@ class Graph:
         task.database_variables = [name for name in variables if name not in given_to_all]
 
     def image_of(self, task: Task) -> FormField:
-        has_cpu_image = task.pod != "train" and "cpu_image" in self.form
+        has_cpu_image = task.pod != "train" and "cpu_image" in self.fixed
         return FormField("cpu_image" if has_cpu_image else "image")
+
+    def settings_of(self, task: Task) -> PodSettings:
+        """Returns the settings of a task's pod, without its GPUs."""
+        variables = {}
+        if limit := self.cluster.time_limit_of(task.step):
+            variables[TIME_LIMIT_VARIABLE] = limit
+        if self.cluster.data_pods > 1 and task.step in _STEPS_ON_RAY:
+            variables[RAY_JOB_VARIABLE] = json.dumps(task.database_variables)
+        settings = pod_settings(self.cluster, task.pod).with_variables(variables)
+        return settings.with_secret_keys(task.database_variables)
+
+    def deadline_of(self, task: Task) -> int | None:
+        return deadline_seconds(self.cluster, task.step)
+
+    @property
+    def pod_metadata(self) -> dict[str, dict[str, str]]:
+        """All tasks have the same, because Kubeflow 2.5 gives them all those of the first."""
+        return self.cluster.pod_metadata(_STEP_LABELS)
 
     def _new_task(
         self, component: Any, pod: PodKind, after: "list[Task | Group]", arguments: dict[str, Any]

@@ -11,10 +11,10 @@ from ..components.snapshot.component import snapshot
 from ..components.split_by_user.component import split_by_user
 from ..components.train.component import train, train_fold
 from ..core.images import kubernetes_name
-from ..core.runs.run_form import path_default, store_default
+from ..core.runs.run_form import AUTO, path_default, store_default
 from ..core.spec import Spec
 from ..core.spec.feasibility import require_runnable_on_cluster
-from ..core.spec.overrides import NO_OVERRIDES
+from ..core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
 from .graph import FormField, Graph, Task, cluster_of
 from .score import add_outcome_check, run_arguments
 
@@ -99,13 +99,15 @@ def _add_training(
 
 
 def _run_form(spec: Spec | None, store: str) -> dict[str, Any]:
-    """Returns the fields and their defaults. 0 epochs or a learning rate of 0 follows the spec."""
+    """Returns the fields and their defaults. Numbers are text, so that a default can be a word."""
     cluster = cluster_of(spec)
     form: dict[str, Any] = {} if spec else {"spec": f"{store}/spec.yaml"}
     form["data_path"] = path_default(spec.data.path if spec else None)
     form["store"] = store
-    form["epochs"] = (spec.train.epochs or 0) if spec else 0
-    form["learning_rate"] = spec.train.learning_rate if spec else 0.0
+    form["epochs"] = form["learning_rate"] = AS_IN_SPEC
+    if spec:
+        form["epochs"] = AUTO if spec.train.epochs is None else str(spec.train.epochs)
+        form["learning_rate"] = str(spec.train.learning_rate)
     if cluster.gpus:
         form["gpus"] = str(cluster.gpus)  # Kubeflow's driver ignores an int
     form["image"] = cluster.image

@@ -55,6 +55,6 @@ def _run_form(spec: Spec | None, store: str) -> dict[str, Any]:
         form["data_path"] = path_default(spec.scoring.path or spec.data.path)
     form["store"] = store
     form["as_of"] = NEWEST
-    form["image"] = cluster.cpu_image or cluster.image
+    form["image"] = cluster.step_image
     form["overrides"] = NO_OVERRIDES
     return form

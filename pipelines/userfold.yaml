@@ -443,7 +443,7 @@ components:
         pipelinechannel--data_path:
           parameterType: STRING
         pipelinechannel--epochs:
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
         pipelinechannel--force:
           parameterType: BOOLEAN
         pipelinechannel--gpus:
@@ -451,7 +451,7 @@ components:
         pipelinechannel--image:
           parameterType: STRING
         pipelinechannel--learning_rate:
-          parameterType: NUMBER_DOUBLE
+          parameterType: STRING
         pipelinechannel--overrides:
           parameterType: STRING
         pipelinechannel--spec:
@@ -579,9 +579,9 @@ components:
           isOptional: true
           parameterType: STRING
         epochs:
-          defaultValue: 0.0
+          defaultValue: as in spec
           isOptional: true
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
         force:
           defaultValue: false
           isOptional: true
@@ -595,9 +595,9 @@ components:
           isOptional: true
           parameterType: STRING
         learning_rate:
-          defaultValue: 0.0
+          defaultValue: as in spec
           isOptional: true
-          parameterType: NUMBER_DOUBLE
+          parameterType: STRING
         overrides:
           defaultValue: none
           isOptional: true
@@ -655,9 +655,9 @@ components:
           isOptional: true
           parameterType: BOOLEAN
         epochs:
-          defaultValue: 0.0
+          defaultValue: ''
           isOptional: true
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
         force:
           defaultValue: false
           isOptional: true
@@ -667,9 +667,9 @@ components:
           isOptional: true
           parameterType: STRING
         learning_rate:
-          defaultValue: 0.0
+          defaultValue: ''
           isOptional: true
-          parameterType: NUMBER_DOUBLE
+          parameterType: STRING
         overrides:
           defaultValue: ''
           isOptional: true
@@ -1048,8 +1048,8 @@ deploymentSpec:
           \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
           \ *\nfrom typing import *\n\ndef snapshot(\n    spec: str,\n    store: str,\n\
           \    run_id: str,\n    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n\
-          \    data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
-          \ = 0.0,\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
+          \    data_path: str = \"\",\n    epochs: str = \"\",\n    learning_rate:\
+          \ str = \"\",\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
           \ bool = False,\n    end_if_unchanged: bool = False,\n) -> NamedTuple(\"\
           Result\", [(\"node_selector\", dict), (\"tolerations\", list), (\"Output\"\
           , bool)]):  # pyright: ignore\n    \"\"\"Validates the spec, freezes the\
@@ -1235,9 +1235,9 @@ root:
         isOptional: true
         parameterType: STRING
       epochs:
-        defaultValue: 0.0
+        defaultValue: as in spec
         isOptional: true
-        parameterType: NUMBER_INTEGER
+        parameterType: STRING
       force:
         defaultValue: false
         isOptional: true
@@ -1251,9 +1251,9 @@ root:
         isOptional: true
         parameterType: STRING
       learning_rate:
-        defaultValue: 0.0
+        defaultValue: as in spec
         isOptional: true
-        parameterType: NUMBER_DOUBLE
+        parameterType: STRING
       overrides:
         defaultValue: none
         isOptional: true

@@ -7,6 +7,7 @@ from ...core.io.databases.fetching import fetch_sources, with_stored_extracts
 from ...core.progress import emit, is_local_run
 from ...core.registry.score_sets import why_not_scored_after_retraining
 from ...core.report.page import render_scoring_report
+from ...core.runs.bulk_work import begin_bulk_work
 from ...core.runs.result import ScoringResult, summarise_run
 from ...core.runs.run import Run, ScoringRun
 from ...core.runs.run_form import model_name, resolve_scoring_spec
@@ -40,6 +41,7 @@ def run(
         else:
             task.join(this_run)
             job = resolve_scoring_spec(spec, data_path, overrides)
+        begin_bulk_work(this_run, job)
         job, warnings = _fetch(job, this_run, after_retraining)
         result = score_with_live_model(
             job, this_run, None if as_of.strip() in ("", NEWEST) else as_of

@@ -13,9 +13,9 @@ components:
           isOptional: true
           parameterType: BOOLEAN
         epochs:
-          defaultValue: 0.0
+          defaultValue: ''
           isOptional: true
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
         force:
           defaultValue: false
           isOptional: true
@@ -25,9 +25,9 @@ components:
           isOptional: true
           parameterType: STRING
         learning_rate:
-          defaultValue: 0.0
+          defaultValue: ''
           isOptional: true
-          parameterType: NUMBER_DOUBLE
+          parameterType: STRING
         overrides:
           defaultValue: ''
           isOptional: true
@@ -84,8 +84,8 @@ deploymentSpec:
           \    sys.exit(2)\n\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import\
           \ *\nfrom typing import *\n\ndef snapshot(\n    spec: str,\n    store: str,\n\
           \    run_id: str,\n    inputs: Output[Artifact],\n    snapshot_report: Output[HTML],\n\
-          \    data_path: str = \"\",\n    epochs: int = 0,\n    learning_rate: float\
-          \ = 0.0,\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
+          \    data_path: str = \"\",\n    epochs: str = \"\",\n    learning_rate:\
+          \ str = \"\",\n    overrides: str = \"\",\n    gpus: str = \"0\",\n    force:\
           \ bool = False,\n    end_if_unchanged: bool = False,\n) -> NamedTuple(\"\
           Result\", [(\"node_selector\", dict), (\"tolerations\", list), (\"Output\"\
           , bool)]):  # pyright: ignore\n    \"\"\"Validates the spec, freezes the\
@@ -166,9 +166,9 @@ root:
         isOptional: true
         parameterType: BOOLEAN
       epochs:
-        defaultValue: 0.0
+        defaultValue: ''
         isOptional: true
-        parameterType: NUMBER_INTEGER
+        parameterType: STRING
       force:
         defaultValue: false
         isOptional: true
@@ -178,9 +178,9 @@ root:
         isOptional: true
         parameterType: STRING
       learning_rate:
-        defaultValue: 0.0
+        defaultValue: ''
         isOptional: true
-        parameterType: NUMBER_DOUBLE
+        parameterType: STRING
       overrides:
         defaultValue: ''
         isOptional: true

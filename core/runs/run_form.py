@@ -14,6 +14,8 @@ from ..spec.schema import is_safe_name
 from ..spec.yaml_text import decode_yaml, is_expanded_in_pods, parse_yaml
 from ..store import locate
 
+#: In the form's `epochs`, this leaves the number to userfold.
+AUTO = "auto"
 _UNNAMED = "unnamed"
 _FIXED_KEYS = ("cluster.", "cluster=", "name=", "fail_on", "scoring.after_retraining", "scoring=")
 _COMPRESSED = "xz+base64:"
@@ -42,8 +44,8 @@ def spec_argument(spec: Spec) -> str:
 
 
 def path_default(path: str | None) -> str:
-    """Returns the form's default for `data_path`. Only inside the spec can a path be escaped."""
-    return path if path and not is_expanded_in_pods(path) else AS_IN_SPEC
+    """Returns the form's default for `data_path`. Only inside the spec is a path safe."""
+    return path if path and "$" not in path and not is_expanded_in_pods(path) else AS_IN_SPEC
 
 
 def store_default(location: str) -> str:
@@ -63,7 +65,7 @@ def _decompressed(spec: str) -> str:
 
 
 def resolve_spec(
-    spec: str, override_text: str, data_path: str = "", epochs: int = 0, learning_rate: float = 0
+    spec: str, override_text: str, data_path: str = "", epochs: str = "", learning_rate: str = ""
 ) -> Spec:
     """Loads the spec, and applies the form's other fields to it.
 
@@ -82,29 +84,36 @@ def resolve_spec(
 def resolve_scoring_spec(spec: str, data_path: str, override_text: str) -> Spec:
     """In the scoring form, `data_path` is what to score."""
     job = resolve_spec(spec, override_text)
-    if data_path.strip() in ("", AS_IN_SPEC):
-        return job
-    return with_settings(job, {"scoring.path": absolute(data_path.strip())})
+    path = _typed_path(data_path)
+    return with_settings(job, {"scoring.path": absolute(path)}) if path else job
+
+
+def _typed_path(data_path: str) -> str | None:
+    """Returns the path that was typed into the form, or None for the spec's own."""
+    _refuse_dollars(data_path, "data_path", r"\x24, as in s3://data/\x24\x24/events")
+    path = data_path.strip().replace(r"\x24", "$")
+    return None if path in ("", AS_IN_SPEC) else path
+
+
+def _refuse_dollars(text: str, field: str, spelling: str) -> None:
+    """What was typed cannot be known, because it has passed through the arguments of pods."""
+    if "$" in text:
+        raise InputError(
+            f"The form's field {field} holds a $, which may have been typed as $$: Kubernetes "
+            f"turns that into $. Write each $ as {spelling}."
+        )
 
 
 def _form_overrides(
-    data_path: str, epochs: int, learning_rate: float, override_text: str
+    data_path: str, epochs: str, learning_rate: str, override_text: str
 ) -> list[str]:
-    fields = {
-        "data.path": data_path.strip(),
-        "train.epochs": int(epochs),
-        "train.learning_rate": learning_rate,
-    }
-    overrides = [
-        f"{key}={json.dumps(str(value), ensure_ascii=False)}"
-        for key, value in fields.items()
-        if value not in ("", AS_IN_SPEC, 0)
-    ]
-    if "$" in override_text:
-        raise InputError(
-            "The form's overrides hold a $, which may have been typed as $$: Kubernetes turns that "
-            r'into $. Write each $ as \x24 inside double quotes, as in "\x24\x24".'
-        )
+    overrides = []
+    if path := _typed_path(data_path):
+        overrides.append(f"data.path={json.dumps(path, ensure_ascii=False)}")
+    for key, text in {"epochs": epochs.strip(), "learning_rate": learning_rate.strip()}.items():
+        if text not in ("", AS_IN_SPEC, "0", "0.0"):
+            overrides.append(f"train.{key}={json.dumps(None if text == AUTO else text)}")
+    _refuse_dollars(override_text, "overrides", r'\x24 inside double quotes, as in "\x24\x24"')
     overrides += split_overrides(override_text)
     for override in overrides:
         if override.startswith(_FIXED_KEYS):

@@ -13,6 +13,7 @@ from ..io.users.forgotten_users import ForgottenUsers
 from ..plugins import add_import_path
 from ..progress import emit, is_local_run
 from ..store import open_store
+from .bulk_work import begin_bulk_work
 from .outputs.step_output import (
     Output,
     OutputWriter,
@@ -94,6 +95,7 @@ class StepContext:
         output = self.find_reusable(key_folder, output_type)
         self._was_cached = output is not None
         if output is None:
+            begin_bulk_work(self.run, self.spec)
             output = make_output(self.store, key_folder, output_type, write)
         for warning in output.warnings:
             emit("warning", warning)

@@ -200,7 +200,7 @@ class Cluster(Section):
 
     def pull_secrets(self) -> dict[str, list[dict[str, str]]]:
         """Returns the field of a pod's manifest that names them, or nothing."""
-        secrets = [{"name": name} for name in dict.fromkeys(self.image_pull_secrets)]
+        secrets = [{"name": name} for name in self.image_pull_secrets]
         return {"imagePullSecrets": secrets} if secrets else {}
 
     def used_secret_keys(self) -> list[str]:

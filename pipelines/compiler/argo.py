@@ -10,12 +10,10 @@ from typing import Any
 
 from ...core.images import CONTAINER_SECURITY, POD_SECURITY, release_check
 from ...core.spec.cluster import Cluster
-from ...core.spec.pods import pod_settings
 from ..cron import normalise_cron
 from ..graph import (
     RETRY_FACTOR,
     RETRY_PAUSE,
-    STEP_LABELS,
     Condition,
     FormField,
     Graph,
@@ -49,6 +47,7 @@ def workflow_template(graph: Graph) -> dict[str, Any]:
         "entrypoint": "pipeline",
         "serviceAccountName": graph.cluster.service_account or "userfold",
         "securityContext": POD_SECURITY,
+        **graph.cluster.pull_secrets(),
         "arguments": {"parameters": parameters},
         "templates": templates,
     }
@@ -115,14 +114,14 @@ def _template(graph: Graph, task: Task, is_deciding: bool) -> dict[str, Any]:
         arguments.append(f"--decision={_DECISION_FILE}")
 
     cluster = graph.cluster
-    settings = pod_settings(cluster, task.pod)
-    settings.secret_variables.update({name: name for name in task.database_variables})
+    settings = graph.settings_of(task)
     gpus = cluster.gpus if task.pod == "train" else 0
     if gpus:
         settings = settings.with_gpus(cluster.gpu_resource, str(gpus))
     node_selector, tolerations = cluster.placement(gpus)
     template |= {
-        "metadata": {"labels": STEP_LABELS},
+        "metadata": graph.pod_metadata,
+        "activeDeadlineSeconds": str(graph.deadline_of(task) or ""),
         "nodeSelector": node_selector,
         "tolerations": tolerations,
         "retryStrategy": _retry_strategy(cluster) if task.is_retried else None,
@@ -165,6 +164,8 @@ def _resolve(graph: Graph, argument: Any) -> str:
     match argument:
         case FormField() if argument.name == _FIXED_FIELD:
             return graph.form[argument.name]
+        case FormField() if argument.name in graph.fixed:
+            return graph.fixed[argument.name]
         case FormField():
             return f"{{{{workflow.parameters.{argument.name}}}}}"
         case TaskOutput():

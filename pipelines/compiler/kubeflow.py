@@ -10,13 +10,10 @@ import yaml
 from kfp import compiler, dsl, kubernetes
 
 from ...core.documents import fingerprint
-from ...core.spec.cluster import Cluster
-from ...core.spec.pods import pod_settings
 from ...core.spec.section import parse_size
 from ..graph import (
     RETRY_FACTOR,
     RETRY_PAUSE,
-    STEP_LABELS,
     Condition,
     FormField,
     Graph,
@@ -164,7 +161,7 @@ class _Builder:
         kfp_task.after(*(self._kfp_tasks[earlier] for earlier in task.after))
         kfp_task.set_container_image(self._resolve(self._graph.image_of(task)))
         cluster = self._graph.cluster
-        _configure_pod(kfp_task, task, cluster)
+        _configure_pod(kfp_task, task, self._graph)
         if task.pod == "train" and cluster.gpus:
             assert task.placed_by
             placement = self._kfp_tasks[task.placed_by].outputs
@@ -177,7 +174,7 @@ class _Builder:
     def _resolve(self, argument: Any) -> Any:
         match argument:
             case FormField():
-                return self._parameters[argument.name]
+                return (self._graph.fixed | self._parameters)[argument.name]
             case TaskOutput():
                 return self._kfp_tasks[argument.task].outputs[argument.name]
             case Placeholder.RUN_ID:
@@ -185,9 +182,9 @@ class _Builder:
         return argument
 
 
-def _configure_pod(kfp_task: dsl.PipelineTask, task: Task, cluster: Cluster) -> None:
-    """Gives a task its resources, retries, secret and volumes."""
-    settings = pod_settings(cluster, task.pod)
+def _configure_pod(kfp_task: dsl.PipelineTask, task: Task, graph: Graph) -> None:
+    """Gives a task its resources, retries, metadata, secrets and volumes."""
+    cluster, settings = graph.cluster, graph.settings_of(task)
     # KFP's cache looks at URIs, never contents, and would serve last week's data as new.
     kfp_task.set_caching_options(False)
     kfp_task.set_cpu_request(settings.requests["cpu"])
@@ -199,13 +196,16 @@ def _configure_pod(kfp_task: dsl.PipelineTask, task: Task, cluster: Cluster) -> 
         kfp_task.set_retry(cluster.retries, RETRY_PAUSE, RETRY_FACTOR, _RETRY_WINDOW, **policy)
     else:
         kfp_task.set_retry(0)
-    for label, value in STEP_LABELS.items():
-        kubernetes.add_pod_label(kfp_task, label, value)
+    if deadline := graph.deadline_of(task):
+        kubernetes.set_timeout(kfp_task, deadline)
+    for key, value in graph.pod_metadata["labels"].items():
+        kubernetes.add_pod_label(kfp_task, key, value)
+    for key, value in graph.pod_metadata.get("annotations", {}).items():
+        kubernetes.add_pod_annotation(kfp_task, key, value)
+    if cluster.image_pull_secrets:
+        kubernetes.set_image_pull_secrets(kfp_task, cluster.image_pull_secrets)
     if settings.secret_variables:
         kubernetes.use_secret_as_env(kfp_task, settings.secret, settings.secret_variables)
-    if task.database_variables:
-        variables = {name: name for name in task.database_variables}
-        kubernetes.use_secret_as_env(kfp_task, settings.secret, variables)
     if settings.secret_folder:
         kubernetes.use_secret_as_volume(kfp_task, settings.secret, settings.secret_folder)
     for name, value in settings.variables.items():

@@ -61,6 +61,17 @@ def test_the_image_is_not_root_and_takes_users_code_on_top(engine, tmp_path):
     assert "predict" in confined(podman, IMAGE)
 
 
+def test_the_image_compiles_nothing_as_a_step_starts_and_suits_kuberay(engine):
+    steps = ", ".join(f"userfold.components.{step.replace('-', '_')}.executor" for step in STEPS)
+    script = f"import kfp.dsl.executor_main, ray.dashboard.optional_deps, {steps}"
+    # With -v, Python names the file that each module's code comes from.
+    log = confined(
+        engine[0], IMAGE, "bash", "-c", f"python3 -v -c '{script}' 2>&1 && ray --version"
+    )
+    sources = re.findall(r"(?m)^# code object from '?([^'\n]+)", log)
+    assert len(sources) > 500 and [file for file in sources if not file.endswith(".pyc")] == []
+
+
 @pytest.fixture
 def run_compiled(engine, spec, bucket, minio, tmp_path, monkeypatch):
     podman, address = engine
@@ -74,8 +85,6 @@ def run_compiled(engine, spec, bucket, minio, tmp_path, monkeypatch):
     )
     file = tmp_path / "pipeline.yaml"
     compile_pipeline(spec, file, store=f"{bucket}/store")
-    # The backend resolves the image parameter, and kfp.local does not.
-    file.write_text(re.sub(r"(?m)^( +image: )'\{\{.*", rf"\1{IMAGE}", file.read_text()))
     runner = local.DockerRunner(
         environment=minio,
         network_mode="host",
@@ -98,7 +107,7 @@ def only_run(bucket):
 
 
 def test_the_compiled_pipeline_runs_in_containers(run_compiled, bucket):
-    run_compiled(epochs=4, overrides="train.seed=3")
+    run_compiled(epochs="4", overrides="train.seed=3")
     result = read_result(f"{bucket}/store", "job", only_run(bucket), STEPS)
     assert (result.outcome, result.version) == ("promoted", 1)
     assert result.metrics["y"]["roc_auc"].value > 0.9

@@ -256,7 +256,8 @@ class Execution:
         command = [executor_input if part == "{{$}}" else part for part in command]
         command = [as_pod_argument(part, environment) for part in command]
         environment |= self._mount_secret(container, pod, self.folder / "secret")
-        image = self.parameters[re.search(r"pipelinechannel--(\w+)", container["image"])[1]]
+        field = re.search(r"pipelinechannel--(\w+)", container["image"])
+        image = self.parameters[field[1]] if field else container["image"]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "KF_"))}
         log_file = self.folder / f"{node_id}.log"
         with log_file.open("w") as log:

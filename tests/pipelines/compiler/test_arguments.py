@@ -17,7 +17,7 @@ from support.workflows import as_pod_argument
 from userfold.components import run_step
 from userfold.core import InputError, load_spec
 from userfold.core.images import DEFAULT_IMAGE
-from userfold.core.runs.run_form import model_name, resolve_scoring_spec, resolve_spec
+from userfold.core.runs.run_form import model_name, path_default, resolve_scoring_spec, resolve_spec
 from userfold.core.spec.yaml_text import parse_yaml, write_yaml
 from userfold.pipelines.compiler.argo import workflow_template
 from userfold.pipelines.compiler.targets import compile_for_kubeflow
@@ -65,6 +65,19 @@ def test_a_dollar_typed_into_the_form_is_refused_with_a_spelling_that_works(clus
         resolve_spec(str(cluster_spec), in_pod('data.missing=["$$"]'))
     spec = resolve_spec(str(cluster_spec), in_pod(r'data.missing=["\x24\x24"]'))
     assert spec.data.missing == ["$$"]
+
+
+@pytest.mark.parametrize("path", ["s3://data/$$/a", "s3://data/$$$$/a", "s3://data/$/a"])
+def test_a_dollar_typed_into_the_forms_path_never_names_other_data(cluster_spec, path):
+    def arrived(typed):
+        retraining = resolve_spec(str(cluster_spec), "", in_pod(typed))
+        scoring = resolve_scoring_spec(str(cluster_spec), in_pod(typed), "")
+        return retraining.data.path, scoring.scoring.path
+
+    with pytest.raises(InputError, match=r"data_path.*Write each \$ as \\x24"):
+        arrived(path)
+    assert arrived(path.replace("$", r"\x24")) == (path, path)
+    assert path_default(path) == "as in spec"
 
 
 def with_markers(spec_file, markers):

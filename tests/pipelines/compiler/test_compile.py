@@ -21,6 +21,12 @@ from userfold.core.store import open_store
 from userfold.pipelines.compiler.kubeflow import CompiledPipeline
 
 FOLLOWED = ["--set=scoring.after_retraining=true", "--set=fail_on=rejected"]
+PLATFORM = [
+    "--set=cluster.pod_labels={example.com/team: crm}",
+    "--set=cluster.pod_annotations.owner=Ada L.",
+    "--set=cluster.image_pull_secrets=hub",
+    "--set=cluster.time_limit={train: 6h, default: 5min}",
+]
 
 
 @pytest.fixture
@@ -45,16 +51,49 @@ def test_the_run_form_is_short_and_has_every_default(compile_with):
     parse_strictly(*compiled)
     assert compiled.defaults == {
         "data_path": "s3://data/events",
-        "store": "s3://a/b",
-        "epochs": 0,
-        "learning_rate": pytest.approx(0.004),
+        "epochs": "auto",
+        "learning_rate": "0.004",
         "gpus": "2",  # as text, or the driver requests none
-        "image": "i:1",
         "force": False,
         "overrides": "none",
     }
-    run_id = compiled.tasks["snapshot"]["inputs"]["parameters"]["run_id"]
-    assert run_id["runtimeValue"]["constant"] == dsl.PIPELINE_JOB_ID_PLACEHOLDER
+    arguments = compiled.tasks["snapshot"]["inputs"]["parameters"]
+    assert arguments["run_id"]["runtimeValue"]["constant"] == dsl.PIPELINE_JOB_ID_PLACEHOLDER
+    assert arguments["store"]["runtimeValue"]["constant"] == "s3://a/b"
+    assert {compiled.executor(task)[0]["image"] for task in compiled.tasks} == {"i:1"}
+
+
+@pytest.mark.parametrize("flags", [[], [*FOLLOWED, "--set=split.folds=2"], ["--pipeline=score"]])
+def test_every_pod_gets_the_platforms_settings(compile_with, flags):
+    flags = [*flags, *PLATFORM]
+    metadata = {
+        "labels": {"example.com/team": "crm", "app.kubernetes.io/name": "userfold-step"},
+        "annotations": {"owner": "Ada L."},
+    }
+    compiled = CompiledPipeline.from_yaml(compile_with(*flags))
+    parse_strictly(*compiled)
+    workflow = yaml.safe_load(compile_with(*flags, "--target=argo"))["spec"]
+    assert workflow["imagePullSecrets"] == [{"name": "hub"}]
+    templates = {template["name"]: template for template in workflow["templates"]}
+    for task in compiled.tasks:
+        limit, deadline = ("6h", 22_200) if task.startswith("train") else ("5min", 900)
+        deadline = 1800 if task == "conclude" else deadline
+        container, pod = compiled.executor(task)
+        assert pod["podMetadata"] == templates[task]["metadata"] == metadata
+        assert pod["imagePullSecret"][0]["secretName"] == "hub"
+        assert pod["activeDeadlineSeconds"] == templates[task]["activeDeadlineSeconds"]
+        assert pod["activeDeadlineSeconds"] == str(deadline)
+        for variables in (container["env"], templates[task]["container"]["env"]):
+            assert {"name": "USERFOLD_TIME_LIMIT", "value": limit} in variables
+
+
+@pytest.mark.parametrize("pods", [1, 3])
+def test_only_the_data_steps_and_scoring_may_start_ray(compile_with, pods):
+    compiled = CompiledPipeline.from_yaml(
+        compile_with(*FOLLOWED, f"--set=cluster.data_pods={pods}")
+    )
+    on_ray = {task for task in compiled.tasks if "USERFOLD_RAY_JOB" in str(compiled.executor(task))}
+    assert on_ray == ({"split-by-user", "compute-stats", "score"} if pods > 1 else set())
 
 
 def test_only_the_train_step_gets_gpus_and_shared_memory(compile_with):
@@ -64,7 +103,7 @@ def test_only_the_train_step_gets_gpus_and_shared_memory(compile_with):
     compiled = CompiledPipeline.from_yaml(compile_with("--set", f"cluster={settings}"))
     for step in set(STEPS) - {"train"}:
         container, pod = compiled.executor(step)
-        assert "accelerator" not in container["resources"] and "cpu_image" in container["image"]
+        assert "accelerator" not in container["resources"] and container["image"] == "s"
         assert not pod.keys() & {"tolerations", "nodeSelector"}
     container, pod = compiled.executor("train")
     asked = container["resources"]
@@ -133,9 +172,14 @@ def test_committed_components_fit_into_another_pipeline():
 
 def test_the_form_reaches_the_spec(cluster_spec):
     more = "train.seed=4; model.hidden=[8, 8] train.epochs=9"
-    spec = resolve_spec(cluster_spec.read_text(), more, " s3://b/*.csv ", 5, 1e-5)
+    spec = resolve_spec(cluster_spec.read_text(), more, " s3://b/*.csv ", "5", "1e-5")
     assert (spec.data.path, spec.model.hidden) == ("s3://b/*.csv", [8, 8])
     assert (spec.train.epochs, spec.train.learning_rate, spec.train.seed) == (9, 1e-5, 4)
+    text = cluster_spec.read_text() + "train: {epochs: 7}"
+    typed = {"auto": None, "as in spec": 7, "0": 7, "": 7, " 12 ": 12}
+    assert {epochs: resolve_spec(text, "", "", epochs).train.epochs for epochs in typed} == typed
+    with pytest.raises(InputError, match=r"train\.epochs"):
+        resolve_spec(text, "", "", "many")
     with pytest.raises(InputError, match="fixed when the pipeline is compiled"):
         resolve_spec(cluster_spec.read_text(), "cluster.memory=1Ti")
 
@@ -166,7 +210,7 @@ def test_argo_objects_fit_their_schema_and_the_graph(compile_with, public):
             definition.setdefault("additionalProperties", False)
     template, cron = yaml.safe_load_all(compile_with("--target", "argo", "--cron", "0 2 * * 7"))
     scoring = yaml.safe_load(compile_with("--target=argo", "--pipeline=score"))
-    longest = yaml.safe_load(compile_with("--target=argo", *FOLLOWED))
+    longest = yaml.safe_load(compile_with("--target=argo", *FOLLOWED, *PLATFORM))
     for item in (template, cron, scoring, longest):
         assert item is cron or item["spec"]["onExit"] == "conclude"
         kind = {"$ref": f"#/definitions/io.argoproj.workflow.v1alpha1.{item['kind']}"}
@@ -192,7 +236,7 @@ def test_several_nodes_change_only_what_they_must(compile_with):
     )
     tasks = {task.name: task for task in flatten(compiled)}
     assert tasks.keys() == {*STEPS, "conclude"}
-    assert tasks["train"].inputs["image"] == {"componentInputParameter": "image"}
+    assert tasks["train"].inputs["image"] == {"runtimeValue": {"constant": "team/userfold:1"}}
 
 
 def test_one_output_is_called_report(compile_with):
@@ -211,12 +255,11 @@ def test_the_scoring_pipeline_needs_no_gpu(compile_with):
     assert (compiled.name, compiled.tasks.keys()) == ("churn-v2-score", {"score", "conclude"})
     assert compiled.defaults == {
         "data_path": "s3://data/events",
-        "store": "s3://userfold",
         "as_of": "newest",
-        "image": "small",
         "overrides": "none",
     }
-    assert "accelerator" not in compiled.executor("score")[0]["resources"]
+    container, _ = compiled.executor("score")
+    assert "accelerator" not in container["resources"] and container["image"] == "small"
 
 
 @pytest.mark.parametrize("flags", [[], FOLLOWED, ["--pipeline=score"]])
@@ -229,7 +272,14 @@ def test_the_exit_task_is_at_the_top_and_avoids_kubeflows_traps(compile_with, mo
     exit_task = compiled.pipeline["root"]["dag"]["tasks"]["conclude"]
     assert exit_task["triggerPolicy"] == {"strategy": "ALL_UPSTREAM_TASKS_COMPLETED"}
     assert not any(task["cachingOptions"].get("enableCache") for task in compiled.tasks.values())
-    for task in flatten(compiled):  # each image must be passed down through every group
+
+
+@pytest.mark.parametrize("file", ["userfold.yaml", "userfold-score.yaml"])
+def test_a_ready_made_form_reads_plainly_and_its_image_reaches_every_group(file):
+    compiled = CompiledPipeline.from_yaml((ROOT / "pipelines" / file).read_text())
+    assert {"spec", "store", "image"} <= compiled.defaults.keys()
+    assert not any(isinstance(default, float) for default in compiled.defaults.values())
+    for task in flatten(compiled):
         channel = compiled.executor(task.name)[0]["image"].split("'")[1]
         assert task.inputs[channel] == {"componentInputParameter": "image"}
 

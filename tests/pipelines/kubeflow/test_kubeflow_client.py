@@ -30,7 +30,7 @@ def fail_once(status, after_doing_it=False):
 
 
 def epochs_in(pipeline):
-    return CompiledPipeline(*pipeline).defaults["epochs"]
+    return int(CompiledPipeline(*pipeline).defaults["epochs"])
 
 
 def test_after_an_upload_the_form_offers_that_spec(backend, command, cluster_spec):
@@ -39,7 +39,7 @@ def test_after_an_upload_the_form_offers_that_spec(backend, command, cluster_spe
         backend.add("pipelines", display_name=f"older-{number}", namespace="team")
     for epochs in (1, 2, 1, 2, 1):
         printed = command("upload", cluster_spec, f"--set=train.epochs={epochs}")
-        assert "Uploaded churn-v2: http" in printed
+        assert "Uploaded churn-v2: version " in printed
         assert epochs_in(backend.offered_by_the_form()) == epochs
     assert "Already uploaded" in command("upload", cluster_spec, "--set=train.epochs=1")
     pipeline = backend.objects["pipelines"][-1]
