@@ -196,7 +196,7 @@ def erase_from_tables(
             record = store.load(path, DeliveredTable)
             attempt = partial(_erase_from_table, store, path, record, forgotten, dry_run)
             if row_count := retry_database("scoring.write", attempt, has_answered_before=True):
-                changes.append(f"{record.destination.describe()}: {row_count:,} row(s)")
+                changes.append(f"{row_count:,} row(s) from {record.destination.describe()}")
         except Failure as error:
             record = store.find_intact(path, DeliveredTable)
             place = record.destination.describe() if record else "a table"

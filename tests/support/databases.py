@@ -11,12 +11,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import lmdb
+import pandas as pd
 import pyarrow as pa
 import pymongo
 from adbc_driver_postgresql import dbapi
 
 from .job import ROOT
-from .servers import background, free_port, unavailable, wait_until
+from .servers import Restartable, background, free_port, unavailable, wait_until
 
 PROGRAMS = ROOT / ".services/databases"
 
@@ -28,7 +29,13 @@ def _require_programs():
 
 @contextmanager
 def postgresql_server():
-    """Yields its address. It refuses to run as root, so root runs it as nobody."""
+    with restartable_postgresql() as server:
+        yield server.address
+
+
+@contextmanager
+def restartable_postgresql():
+    """It refuses to run as root, so root runs it as nobody."""
     _require_programs()
     port, password, programs = free_port(), secrets.token_hex(12), PROGRAMS
     with tempfile.TemporaryDirectory() as scratch:
@@ -44,22 +51,37 @@ def postgresql_server():
         initdb += ["--auth=scram-sha-256", "--locale=C", "--encoding=UTF8"]
         subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **account)
         command = [programs / "bin/postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-k", ""]
-        with background([*command, "-p", str(port)], folder / "log", cwd=folder, **account):
-            wait_until(lambda: "ready to accept" in (folder / "log").read_text(), "PostgreSQL")
-            yield f"postgresql://tester:{password}@127.0.0.1:{port}/postgres"
+        command += ["-p", str(port)]
+
+        @contextmanager
+        def running():
+            with background(command, folder / "log", cwd=folder, **account) as process:
+                wait_until(lambda: "ready to accept" in (folder / "log").read_text(), "PostgreSQL")
+                yield process
+
+        with Restartable(running) as server:
+            server.address = f"postgresql://tester:{password}@127.0.0.1:{port}/postgres"
+            yield server
 
 
 @contextmanager
 def mongodb_server(folder):
-    """Yields its address, with a user who may do anything."""
+    with restartable_mongodb(folder) as server:
+        yield server.address
+
+
+@contextmanager
+def restartable_mongodb(folder):
+    """Its address has a user who may do anything."""
     _require_programs()
     port, password = free_port(), secrets.token_hex(12)
     command = [PROGRAMS / "bin/mongod", "--dbpath", folder, "--bind_ip", "127.0.0.1", "--auth"]
     command += ["--port", str(port), "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25"]
-    with background(command, folder / "log"):
+    with Restartable(lambda: background(command, folder / "log")) as server:
         with pymongo.MongoClient("127.0.0.1", port, serverSelectionTimeoutMS=60_000) as client:
             client.admin.command("createUser", "tester", pwd=password, roles=["root"])
-        yield f"mongodb://tester:{password}@127.0.0.1:{port}/shop?authSource=admin"
+        server.address = f"mongodb://tester:{password}@127.0.0.1:{port}/shop?authSource=admin"
+        yield server
 
 
 class PostgresTable:
@@ -145,3 +167,41 @@ class LmdbTable:
         with lmdb.open(self.folder) as link, link.begin(write=True) as writing:
             key = row_id.to_bytes(8)
             writing.put(key, json.dumps(json.loads(writing.get(key)) | {"y": y}).encode())
+
+
+class PostgresCrm:
+    """Each of these classes is a database that scores are written to."""
+
+    def __init__(self, address):
+        self.address, self.schema = address, f"Crm {secrets.token_hex(4)}"
+        self.execute(f'create schema "{self.schema}"')
+
+    def write(self, table="scores"):
+        return {"kind": "sql", "url_variable": "CRM_URL", "table": f"{self.schema}.{table}"}
+
+    def connect(self):
+        link = dbapi.connect(self.address, autocommit=True)
+        with link.cursor() as cursor:
+            cursor.executescript(f'set search_path = "{self.schema}"')
+        return link
+
+    def execute(self, statements):
+        with self.connect() as link, link.cursor() as cursor:
+            cursor.executescript(statements)
+
+    def read(self, query="select * from scores"):
+        with self.connect() as link, link.cursor() as cursor:
+            cursor.execute(query)
+            return cursor.fetch_df()
+
+
+class SqliteCrm(SqliteTable):
+    def write(self, table="scores"):
+        return {"kind": "sql", "path": str(self.file), "table": table}
+
+    def connect(self):
+        return sqlite3.connect(self.file, isolation_level=None, check_same_thread=False)
+
+    def read(self, query="select * from scores"):
+        with closing(self.connect()) as link:
+            return pd.read_sql(query, link)

@@ -88,12 +88,13 @@ def minio_server(folder, data=None, like=None, certificate=None):
         }
 
 
-class RestartableMinio:
+class Restartable:
     """Is killed without warning, and comes back at the same address with the same data."""
 
-    def __init__(self, folder):
-        self._folder, self._running, self._timer = folder, ExitStack(), None
-        self.variables, self.stopped_at, self.outages = None, None, 0
+    def __init__(self, running):
+        """`running()` is a context in which the server runs. What it yields becomes `server`."""
+        self._new_server, self._running, self._timer = running, ExitStack(), None
+        self.server, self.stopped_at, self.outages = None, None, 0
 
     def __enter__(self):
         self.start()
@@ -104,8 +105,7 @@ class RestartableMinio:
         self._running.close()
 
     def start(self):
-        server = minio_server(self._folder, like=self.variables)
-        self.variables = self._running.enter_context(server)
+        self.server = self._running.enter_context(self._new_server())
 
     def stop(self):
         self._await_return()
@@ -120,6 +120,15 @@ class RestartableMinio:
     def _await_return(self):
         if self._timer:
             self._timer.join()
+
+
+class RestartableMinio(Restartable):
+    def __init__(self, folder):
+        super().__init__(lambda: minio_server(folder, like=self.server))
+
+    @property
+    def variables(self):
+        return self.server
 
 
 def self_signed_certificate(folder):
