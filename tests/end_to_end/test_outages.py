@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from support.data import for_task
+from support.databases import SqliteCrm
 from support.job import Job, redone
 from support.servers import RestartableMinio, free_port
 
@@ -182,3 +183,13 @@ def test_a_terminal_says_that_it_is_waiting(job, server, before_request, command
     before_request("/train/part-", 1, lambda: server.go_away_for(2))
     printed = command("run", job.spec_file, "--store=s3://outage", "--until=split-by-user")
     assert "Waiting for it for up to" in printed
+
+
+def test_scoring_and_delivery_wait_for_the_store(job, server, before_request):
+    crm = SqliteCrm(job.folder / "crm.db")
+    job.write(TABLE, scoring={"write": crm.write()}).store = "s3://outage"
+    job.run()
+    # The second outage strikes while the table's transaction is open.
+    for part in ("scores.parquet", "deliveries/tables/userfold_"):
+        before_request(part, 1, lambda: server.go_away_for(1))
+    assert job.score().rows == len(crm.read()) == len(TABLE) and server.outages == 2
