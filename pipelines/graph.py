@@ -136,8 +136,10 @@ class Graph:
         return self._inside(Group(name))
 
     def give_databases(self, task: Task) -> None:
-        """Gives a task the sources' addresses, which the other tasks do not need."""
-        variables = self.spec.url_variables() if self.spec else []
+        """Gives a task the databases' addresses. Only the one that scores may write."""
+        variables = (
+            self.spec.url_variables(with_destination=task.name == "score") if self.spec else []
+        )
         given_to_all = self.cluster.used_secret_keys()
         task.database_variables = [name for name in variables if name not in given_to_all]
 

@@ -151,6 +151,8 @@ def deliver_scores(spec: Spec, store: Store, version: Version, result: ScoringRe
     try:
         if done := delivery.deliver([spec.data.user, version.spec["data"]["user"]], result.run):
             result.reason += f" {done}"
+        elif result.outcome == "scored":
+            result.reason += " The table was not written, because there are newer scores."
     except Failure as error:
         if result.outcome == "scored":
             raise

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import typer
 import yaml
+from support.databases import postgresql_server
 from support.job import ROOT
 from support.kubeflow import Backend, serving
 from support.kubernetes import GPU, core
@@ -232,6 +233,15 @@ def test_doctor_tries_the_keys_of_the_secret(doctor, plane, namespace, minio):
     ]:
         plane.apply(namespace, core("Secret", "userfold-store", stringData=minio | wrong))
         assert message in doctor(status=1)[subject]
+
+
+def test_doctor_tries_the_table_of_scores(doctor, plane, namespace, minio):
+    write = "--set=scoring.write={kind: sql, url_variable: CRM_URL, table: scores}"
+    assert "lacks CRM_URL" in doctor(write, status=1)["delivery"]
+    with postgresql_server() as address:
+        secret = core("Secret", "userfold-store", stringData=minio | {"CRM_URL": address})
+        plane.apply(namespace, secret)
+        assert doctor(write)["delivery"].startswith("ok")
 
 
 def test_doctor_reads_the_quota(doctor, plane, namespace):

@@ -318,6 +318,48 @@ def test_a_restart_of_the_server_is_waited_out(
     assert len(batches) == {"halfway": 15, "before the commit": 20, "after the commit": 10}[moment]
 
 
+def test_a_connection_may_be_lost_before_any_statement(postgres, tmp_path, monkeypatch):
+    monkeypatch.setattr(outages, "_MIN_ATTEMPTS", 1000)
+    monkeypatch.setattr(outages.time, "sleep", lambda _: None)
+    statements_left, cuts = 0, count(1)
+
+    def after_cut(method):
+        def call(*arguments):
+            nonlocal statements_left
+            statements_left -= 1
+            if statements_left < 0:  # Each attempt gets one statement further.
+                statements_left = next(cuts)
+                postgres.read(
+                    "select pg_terminate_backend(pid, 5000) from pg_stat_activity "
+                    "where backend_type = 'client backend' and pid <> pg_backend_pid()"
+                )
+            return method(*arguments)
+
+        return call
+
+    for name in ("_execute", "_rows", "_insert"):
+        monkeypatch.setattr(PostgreSqlTable, name, after_cut(getattr(PostgreSqlTable, name)))
+    Weeks(tmp_path, postgres.write()).score(1)
+    assert next(cuts) > 15 and postgres.read().week.tolist() == [1] * 100
+
+
+def test_a_connection_may_be_lost_in_the_middle_of_a_copy(postgres, tmp_path):
+    (weeks := Weeks(tmp_path, postgres.write())).score(1)
+    postgres.execute(
+        f"""create sequence seen;
+        create function cut() returns trigger language plpgsql as $$ begin
+            if nextval('"{postgres.schema}".seen') = 50 then
+                perform pg_terminate_backend(pg_backend_pid());
+            end if; return new; end $$;
+        create trigger cut before insert on scores for each row execute function cut()"""
+    )
+    weeks.score(2, user=range(100), note=["x" * 200_000] * 100)
+    assert postgres.read("select count(note), nextval('seen') from scores").iloc[0].tolist() == [
+        100,
+        151,
+    ]
+
+
 def test_a_wrong_password_fails_at_once_and_none_is_shown_or_stored(
     job, postgres, monkeypatch, command
 ):
