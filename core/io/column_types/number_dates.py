@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...spec import Spec
 from ..column_names import names_dates
 from .cells import Cells, as_numbers
-from .placeholder_dates import DateProfile, seconds_at
+from .placeholder_dates import DateProfile, extremes_suffice, seconds_at
 
 COMPACT = "compact"
 _TICKS_PER_SECOND = {
@@ -32,6 +32,8 @@ _MIN_EPOCH_SHARE = 0.95
 #: A compact date may go on with the hour, the minute, the second and the millisecond.
 _TIME_DIGITS = (0, 2, 4, 6, 9)
 _NO_DATE = (0, -1, 99_999_999)
+_IS_MONTH_AND_DAY = np.zeros((100, 100), bool)
+_IS_MONTH_AND_DAY[1:13, 1:32] = True
 
 
 _FIRST_DAY, _LAST_DAY = seconds_at("0001-01-01"), seconds_at("9999-12-31")
@@ -74,6 +76,19 @@ def _compact_microseconds(values: np.ndarray) -> np.ndarray:
     return microseconds
 
 
+def _may_be_compact(times: np.ndarray) -> np.ndarray:
+    """Returns the rows of those epoch times whose digits have a valid month and day."""
+    lowest, highest = times.min(), times.max()
+    has_date = np.zeros(len(times), bool)
+    for digits in _TIME_DIGITS:
+        if highest >= 1e7 * 10**digits and lowest < 1e8 * 10**digits:
+            dates = times.astype(np.int64)
+            dates //= 10**digits
+            dates -= dates // 10_000 * 10_000  # NumPy divides many times faster than it takes `%`.
+            has_date |= _IS_MONTH_AND_DAY.take(dates)
+    return np.flatnonzero(has_date)
+
+
 def _ambiguous_layouts(values: np.ndarray) -> set[str]:
     """Returns the layouts that all the numbers fit, of those that no number can prove."""
     if values.min() < 1e5 or values.max() >= 1e8 or (values % 1).any():
@@ -98,10 +113,21 @@ def _ambiguous_layouts(values: np.ndarray) -> set[str]:
 
 def _epoch_microseconds(values: np.ndarray, cell_format: str) -> np.ndarray:
     """A number that is plainly in another unit is read in that one, as exports do change units."""
+    if unit := _common_epoch_unit(values):
+        return values * (1e6 / _TICKS_PER_SECOND[unit])
     ticks_per_second = np.full(len(values), _TICKS_PER_SECOND[cell_format])
     for ticks in _TICKS_PER_SECOND.values():
         ticks_per_second[_is_within(values, _EPOCH_YEARS, ticks)] = ticks
     return np.clip(values * (1e6 / ticks_per_second), _FIRST_DAY * 1e6, _LAST_DAY * 1e6)
+
+
+def _common_epoch_unit(values: np.ndarray) -> str | None:
+    """Returns the unit in which every one of the numbers is a likely date, if there is one."""
+    extremes = np.array([values.min(), values.max()] if len(values) else [np.nan])
+    for unit, ticks in _TICKS_PER_SECOND.items():
+        if _is_within(extremes, _EPOCH_YEARS, ticks).all():
+            return unit
+    return None
 
 
 def _is_within(times: np.ndarray, years: tuple[str, str], ticks_per_second: float) -> np.ndarray:
@@ -111,6 +137,8 @@ def _is_within(times: np.ndarray, years: tuple[str, str], ticks_per_second: floa
 
 def _as_timestamps(microseconds: np.ndarray) -> pa.Array:
     is_missing = np.isnan(microseconds)
+    if not is_missing.any():
+        return pa.array(np.round(microseconds).astype(np.int64), pa.timestamp("us"))
     whole = np.round(np.where(is_missing, 0, microseconds)).astype(np.int64)
     return pa.array(whole, pa.timestamp("us"), mask=is_missing)
 
@@ -135,13 +163,20 @@ class NumberDateProfile:
     def add(self, numbers: Cells, declared: str | None, locate_row: Callable[[int], str]) -> None:
         """`declared` is the setting data.time_format, if this is the time column."""
         values = as_numbers(numbers).astype(np.float64, copy=False)
-        compact = _compact_microseconds(values)
-        is_placeholder = (compact == _FIRST_DAY * 1e6) | (compact >= _LAST_DAY * 1e6)
-        for unit, ticks in _TICKS_PER_SECOND.items():
-            is_placeholder |= abs(values - _LAST_DAY * ticks) <= 2 * 86_400 * ticks
-            self.likely_dates[unit] += int(_is_within(values, _EPOCH_YEARS, ticks).sum())
+        # Long logs mostly have epoch times in one unit, which need few of the tests.
+        common_unit = _common_epoch_unit(values)
+        rows = _may_be_compact(values) if common_unit else np.arange(len(values))
+        compact = _compact_microseconds(values[rows])
+        is_ordinary = np.isfinite(values)
+        is_ordinary[rows[(compact == _FIRST_DAY * 1e6) | (compact >= _LAST_DAY * 1e6)]] = False
+        if common_unit:
+            self.likely_dates[common_unit] += len(values)
+        else:
+            for unit, ticks in _TICKS_PER_SECOND.items():
+                is_ordinary &= abs(values - _LAST_DAY * ticks) > 2 * 86_400 * ticks
+                self.likely_dates[unit] += int(_is_within(values, _EPOCH_YEARS, ticks).sum())
         self.likely_dates[COMPACT] += int(_is_within(compact, _COMPACT_YEARS, 1e6).sum())
-        ordinary = values[np.isfinite(values) & ~is_placeholder]
+        ordinary = values if is_ordinary.all() else values[is_ordinary]
         self.count += len(ordinary)
         if len(ordinary) and self.layouts != set():
             layouts = _ambiguous_layouts(ordinary)
@@ -150,11 +185,17 @@ class NumberDateProfile:
                 float(pick([*self.extremes, pick(ordinary)])) for pick in (np.min, np.max)
             ]
 
-        mistakes = np.flatnonzero(np.isnan(compact) & ~np.isnan(values))
-        if len(mistakes) and self.not_compact is None:
-            self.not_compact = (locate_row(int(mistakes[0])), f"{values[mistakes[0]]:.17g}")
+        is_mistake = ~np.isnan(values)
+        is_mistake[rows] &= np.isnan(compact)
+        if self.not_compact is None and is_mistake.any():
+            row = int(is_mistake.argmax())
+            self.not_compact = (locate_row(row), f"{values[row]:.17g}")
         self.compact_dates.add(_as_timestamps(compact))
         unit = self.likeliest(list(_TICKS_PER_SECOND), declared) or "epoch_seconds"
+        if common_unit:
+            extremes = np.array([values.min(), values.max()])
+            if extremes_suffice(*extremes / _TICKS_PER_SECOND[common_unit]):
+                values = extremes
         self.epoch_dates.add(_as_timestamps(_epoch_microseconds(values, unit)))
 
     def has_mixed_formats(self) -> bool:

@@ -87,7 +87,10 @@ class DateProfile:
         seconds = _as_seconds(timestamps.drop_null())
         if not len(seconds):
             return
-        for name, start, end in placeholders_between(seconds.min(), seconds.max()):
+        extremes = np.array([seconds.min(), seconds.max()])
+        if extremes_suffice(*extremes):
+            seconds = extremes
+        for name, start, end in placeholders_between(*extremes):
             is_placeholder = (seconds >= start) & (seconds < end)
             if is_placeholder.any():
                 times = seconds[is_placeholder]
@@ -118,6 +121,11 @@ class DateProfile:
 
 def placeholders_between(lowest: float, highest: float) -> list[Placeholder]:
     return [item for item in PLACEHOLDERS if item.start <= highest and item.end > lowest]
+
+
+def extremes_suffice(lowest: float, highest: float) -> bool:
+    """Returns whether the times between these two add nothing to a `DateProfile`."""
+    return highest - lowest < _YEAR - _DAY and not placeholders_between(lowest, highest)
 
 
 def drop_placeholders(

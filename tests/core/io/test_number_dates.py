@@ -4,12 +4,14 @@ from datetime import datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from support.logs import orders, write_log
 from support.tables import open_location, open_table, read_rows, rows_of
 
 from userfold.core import InputError, load_spec
 from userfold.core.features.selection import check_duration_units
+from userfold.core.io.column_types import number_dates, placeholder_dates
 from userfold.core.registry.versions import find_bundle
 from userfold.core.serving.server.history_model import HistoryModel
 
@@ -154,3 +156,23 @@ def test_init_writes_down_the_format(tmp_path, command, monkeypatch):
     assert "Write 30d" in command(*init, "--churn=30", status=2)
     command(*init, "--target=amount")
     assert load_spec("spec.yaml").data.time_format == "compact"
+
+
+def test_the_shortcuts_for_epoch_times_change_nothing(monkeypatch):
+    random = np.random.default_rng(0)
+    starts = [1.4e9, 2014010100, 2147483000, 9.99e8, 999912310000, 1.7e12, 1.7e15, 1.7e18]
+    chunks = [
+        pa.array(start + random.integers(10**digits, size=50))
+        for start in starts
+        for digits in range(10)
+    ]
+
+    def read(numbers):
+        profile = number_dates.NumberDateProfile()
+        profile.add(numbers, None, str)
+        return profile, number_dates.parse_number_dates(numbers, "epoch_seconds")
+
+    with_shortcuts = list(map(read, chunks))
+    monkeypatch.setattr(number_dates, "_common_epoch_unit", lambda values: None)
+    monkeypatch.setattr(placeholder_dates, "extremes_suffice", lambda *extremes: False)
+    assert with_shortcuts == list(map(read, chunks))
