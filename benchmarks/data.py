@@ -1,6 +1,7 @@
 """Times splitting and statistics on an event log, in userfold and in other tools.
 
 With AWS_ENDPOINT_URL and its keys set, --bucket also runs userfold with data and store there.
+If that server is on this machine, --server-pid adds its CPU seconds to the command's.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
+import psutil
 from event_log import event_log, later_events
 from measuring import USERFOLD, Measurement, measure
 
@@ -45,20 +47,28 @@ def stored_bytes(location: str) -> int:
 
 
 class Timings:
-    def __init__(self) -> None:
+    def __init__(self, server_pid: int | None = None) -> None:
+        self._server = psutil.Process(server_pid) if server_pid else None
         self._results: dict[str, list[tuple[Measurement, int]]] = defaultdict(list)
 
     def run(self, name: str, command: list[object], output: str) -> None:
-        bytes_before = stored_bytes(output)
+        bytes_before, server_before = stored_bytes(output), self._server_seconds()
         usage = measure(*command)
+        server_seconds = self._server_seconds() - server_before
+        usage = usage._replace(cpu_seconds=usage.cpu_seconds + server_seconds)
         self._results[name].append((usage, stored_bytes(output) - bytes_before))
+
+    def _server_seconds(self) -> float:
+        return sum(self._server.cpu_times()[:2]) if self._server else 0
 
     def print(self) -> None:
         for name, results in self._results.items():
             seconds = [usage.seconds for usage, _ in results]
             rounds = ", ".join(f"{value:.1f}" for value in seconds)
             memory = max(usage.gibibytes for usage, _ in results)
-            figures = f"{statistics.median(seconds):6.1f} s ({rounds})  {memory:.2f} GiB"
+            cpu_seconds = statistics.median(usage.cpu_seconds for usage, _ in results)
+            figures = f"{statistics.median(seconds):6.1f} s ({rounds})  {cpu_seconds:.1f} CPU s"
+            figures += f"  {memory:.2f} GiB"
             print(f"{name:<36}{figures}  {results[-1][1] / 1e9:.2f} GB", flush=True)
 
 
@@ -86,6 +96,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--windows", action="store_true", help="also sort the rows for windows")
     parser.add_argument("--bucket", help="such as s3://benchmarks")
+    parser.add_argument("--server-pid", type=int)
     options = parser.parse_args()
     folder = options.folder.absolute()
     output, peers_script = str(folder / "output"), Path(__file__).with_name("data_peers.py")
@@ -95,7 +106,7 @@ def main() -> None:
         remote_events = f"{options.bucket}/{events.name}"
         for file in events.iterdir() if options.bucket else []:
             upload(file, f"{remote_events}/{file.name}")
-        timings = Timings()
+        timings = Timings(options.server_pid)
         for _ in range(options.rounds):
             for peer, compression in product(options.peers, ("snappy", "uncompressed")):
                 shutil.rmtree(output, ignore_errors=True)
@@ -109,7 +120,7 @@ def main() -> None:
             if options.bucket:
                 remote_output = f"{options.bucket}/output"
                 time_userfold(timings, "userfold on S3", remote_events, later_file, remote_output)
-        print(f"\n{rows:,} rows: median seconds (each round), peak memory, and size written")
+        print(f"\n{rows:,} rows: median seconds (each round), CPU, peak memory, size written")
         timings.print()
 
 

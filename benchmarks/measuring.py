@@ -20,11 +20,12 @@ class Measurement(NamedTuple):
     seconds: float
     gibibytes: float  # the peak of the summed resident sets, sampled every 50 ms
     output: str
+    cpu_seconds: float  # of the command, and of the processes that it has waited for
 
 
 def measure(*command: object) -> Measurement:
     os.sync()  # so that the previous command's writes do not slow this one
-    peak_bytes = 0
+    peak_bytes, cpu_before = 0, _cpu_seconds_of_children()
     started = time.perf_counter()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=errors)
@@ -39,4 +40,10 @@ def measure(*command: object) -> Measurement:
         if process.returncode:
             print(errors.read(), file=sys.stderr)
             raise subprocess.CalledProcessError(process.returncode, process.args)
-        return Measurement(seconds, peak_bytes / 2**30, output.read())
+        cpu_seconds = _cpu_seconds_of_children() - cpu_before
+        return Measurement(seconds, peak_bytes / 2**30, output.read(), cpu_seconds)
+
+
+def _cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system

@@ -1,7 +1,9 @@
 """Sends requests to one S3 server: waits out outages, and explains refusals."""
 
+import os
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import unquote
 from xml.etree.ElementTree import ParseError
@@ -9,6 +11,7 @@ from xml.etree.ElementTree import ParseError
 import urllib3
 from minio import Minio
 from minio.error import MinioException, S3Error
+from urllib3.util import Url
 
 from ..errors import Failure, InputError, StoreUnreachable, network_cause
 from .outages import NoAnswer, Server, retry_through_outage
@@ -36,10 +39,12 @@ class _Client(Minio):
         return response
 
 
-def _connection_pool(settings: S3Settings) -> urllib3.PoolManager:
+@lru_cache(8)
+def _connection_pool(ca_bundle: str | None, proxy: Url | None, process: int) -> urllib3.PoolManager:
+    """A store is opened for each read of an input file, so all in a process share connections."""
     options: dict[str, Any] = {
         "maxsize": 8,
-        "ca_certs": settings.ca_bundle,
+        "ca_certs": ca_bundle,
         "timeout": urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS),
         # urllib3 only reports a failure. `send` repeats the request, freshly signed.
         "retries": urllib3.Retry(
@@ -53,7 +58,6 @@ def _connection_pool(settings: S3Settings) -> urllib3.PoolManager:
             allowed_methods=None,
         ),
     }
-    proxy = settings.proxy
     if proxy is None:
         return urllib3.PoolManager(**options)
     headers = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth) if proxy.auth else None)
@@ -68,7 +72,7 @@ class S3Connection:
     def __init__(self, settings: S3Settings, bucket: str) -> None:
         self.settings = settings
         self.bucket = bucket
-        self.http = _connection_pool(settings)
+        self.http = _connection_pool(settings.ca_bundle, settings.proxy, os.getpid())
         self._server = Server("The store", f"at {settings.endpoint}", self._give_up)
         scheme, _, host = settings.endpoint.partition("://")
         try:

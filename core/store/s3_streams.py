@@ -8,7 +8,8 @@ import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import cast
 from xml.etree.ElementTree import ParseError
 
 from minio.datatypes import Part
@@ -20,8 +21,11 @@ from .outages import NoAnswer, without_waiting
 from .s3_connection import NoSuchUpload, S3Connection
 
 PART_BYTES = 10 << 20  # S3 allows 10,000 parts, so a file may have about 100 GB
-_MAX_READ_AHEAD_BYTES = 512 << 10
-_MAX_SEQUENTIAL_READS = 48
+_READ_AHEAD_GROWTH = 4  # times what a sequence has read so far
+_MAX_READ_AHEAD_BYTES = 8 << 20
+_ALL_READ_AHEAD_BYTES = 64 << 20  # for one open file
+_MAX_SEQUENCES = 128
+_NOTHING = memoryview(b"")
 #: Tells the object that an upload has made from an older one of the same name and size.
 _UPLOAD_HEADER = "x-amz-meta-userfold-upload"
 
@@ -54,17 +58,28 @@ def _confirmed(etag: str | None) -> str:
     return etag
 
 
-class _SequentialRead(NamedTuple):
-    """Tracks reads that followed one another, such as those of one Parquet column."""
+@dataclass
+class _Sequence:
+    """Tracks reads that follow one another, such as those of one Parquet column."""
 
-    bytes_read: int
-    read_ahead: memoryview
+    start: int
+    position: int
+    ahead: memoryview = _NOTHING  # what has been fetched from `position` on
+    read_at: int = 0  # how much of the file had been read, when this was last continued
+
+    def take(self, length: int) -> memoryview:
+        content = self.ahead[:length]
+        # An empty view would keep the whole download in memory.
+        self.ahead = self.ahead[length:] or _NOTHING
+        self.position += len(content)
+        return content
 
 
 class ObjectReader:
     """Reads by ranged requests, and reads ahead where one read continues another.
 
-    It never reads further ahead than the sequence has already read, so at most half is wasted.
+    A request costs as much as a few megabytes do, so the read-ahead grows quickly. It ends where
+    another sequence began, and all sequences share a limit.
     """
 
     def __init__(self, connection: S3Connection, key: str, size: int) -> None:
@@ -72,29 +87,53 @@ class ObjectReader:
         self._key = key
         self._size = size
         self._position = 0
-        self._sequential_reads: dict[int, _SequentialRead] = {}  # by their next offset
+        self._sequences: list[_Sequence] = []
+        self._bytes_read = 0
         self.closed = False
 
-    def read(self, length: int = -1) -> bytes:
+    def read(self, length: int = -1) -> bytes | memoryview:
+        """Returns a view where it can, which Arrow takes without a copy."""
         remaining = self._size - self._position
         length = remaining if length < 0 else min(length, remaining)
         if length <= 0:
             return b""
-        bytes_read, available = self._sequential_reads.pop(self._position, (0, memoryview(b"")))
-        if len(available) < length:
-            extra = min(bytes_read, _MAX_READ_AHEAD_BYTES) if length < _MAX_READ_AHEAD_BYTES else 0
-            end = self._position + min(length + extra, remaining)
-            start = self._position + len(available)
+        sequence = self._current_sequence()
+        content = sequence.take(length)
+        if missing := length - len(content):
+            end = max(self._position + length, self._end_of_read_ahead(sequence, missing))
+            start = sequence.position
             fetched, _ = download(self._connection, self._key, start, end - start)
-            available = memoryview(b"".join([available, fetched]))
-        content = available[:length].tobytes()
+            sequence.ahead = memoryview(fetched)
+            rest = sequence.take(missing)
+            content = b"".join([content, rest]) if content else rest
         self._position += len(content)
-        # An empty view would keep the whole download in memory.
-        ahead = available[length:] or memoryview(b"")
-        self._sequential_reads[self._position] = _SequentialRead(bytes_read + length, ahead)
-        if len(self._sequential_reads) > _MAX_SEQUENTIAL_READS:
-            del self._sequential_reads[next(iter(self._sequential_reads))]
+        self._bytes_read += len(content)
+        sequence.read_at = self._bytes_read
         return content
+
+    def _current_sequence(self) -> _Sequence:
+        """Returns the sequence that has reached the position, or else begins one."""
+        position, oldest = self._position, self._bytes_read - _ALL_READ_AHEAD_BYTES
+        self._sequences = [other for other in self._sequences if other.read_at >= oldest]
+        for sequence in self._sequences:
+            if sequence.position == position:
+                return sequence
+        sequence = _Sequence(position, position)
+        for other in self._sequences:
+            if 0 < (skipped := position - other.position) < len(other.ahead):
+                # The other one has fetched beyond its column, but may yet need the first bytes.
+                other.ahead, sequence.ahead = other.ahead[:skipped], other.ahead[skipped:]
+        self._sequences = [*self._sequences[1 - _MAX_SEQUENCES :], sequence]
+        return sequence
+
+    def _end_of_read_ahead(self, sequence: _Sequence, missing: int) -> int:
+        extra = min(
+            _READ_AHEAD_GROWTH * (self._position - sequence.start),
+            _MAX_READ_AHEAD_BYTES,
+            _ALL_READ_AHEAD_BYTES // len(self._sequences),
+        )
+        later_starts = [other.start for other in self._sequences if other.start > self._position]
+        return min(sequence.position + missing + extra, self._size, *later_starts)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
@@ -122,7 +161,8 @@ class ObjectWriter:
         self._key = key
         self._client = connection.client
         self._bucket = connection.bucket
-        self._buffer = bytearray()
+        self._buffer = bytearray()  # It grows to the size of a part, and then holds each in turn.
+        self._filled = 0
         self._parts: list[Part] = []
         self._upload_id: str | None = None
         self._marker_name = temporary_name()
@@ -134,11 +174,18 @@ class ObjectWriter:
         if self._has_failed:  # a Parquet writer still adds its footer as it is closed
             return len(content)
         with self._aborting_on_failure():
-            for start in range(0, len(content), PART_BYTES):
-                self._buffer += content[start : start + PART_BYTES]
-                if len(self._buffer) >= PART_BYTES:
+            rest = memoryview(content)
+            while rest:
+                piece, rest = rest[: PART_BYTES - self._filled], rest[PART_BYTES - self._filled :]
+                self._buffer[self._filled : self._filled + len(piece)] = piece
+                self._filled += len(piece)
+                if self._filled == PART_BYTES:
                     self._upload_part()
         return len(content)
+
+    def _buffered(self) -> bytes:
+        # The SDK only hashes and sends what it is given, so a view will do.
+        return cast(bytes, memoryview(self._buffer)[: self._filled])
 
     def flush(self) -> None:
         """Does nothing, because S3 takes only whole parts."""
@@ -150,10 +197,10 @@ class ObjectWriter:
         if self._has_failed:
             return
         if self._upload_id is None:
-            self._put(self._key, bytes(self._buffer))
+            self._put(self._key, self._buffered())
             return
         with self._aborting_on_failure():
-            if self._buffer:
+            if self._filled:
                 self._upload_part()
             self._complete()
         self._remove_marker()
@@ -177,14 +224,14 @@ class ObjectWriter:
     def _upload_part(self) -> None:
         client, bucket, key = self._client, self._bucket, self._key
         upload_id = self._upload_id or self._begin()
-        content = bytes(self._buffer[:PART_BYTES])
+        content = self._buffered()
         number = len(self._parts) + 1
 
         def request() -> str:
             return _confirmed(client._upload_part(bucket, key, content, None, upload_id, number))
 
         self._parts.append(Part(number, self._connection.send(key, request)))
-        del self._buffer[:PART_BYTES]
+        self._filled = 0
 
     def _complete(self) -> None:
         client, bucket, key = self._client, self._bucket, self._key

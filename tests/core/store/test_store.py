@@ -5,13 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.proxy import proxy_to
 from support.servers import free_port, minio_server, self_signed_certificate
 
 from userfold.core.errors import Failure, InputError
 from userfold.core.io.files import find_files
-from userfold.core.store import open_store, outages
+from userfold.core.store import open_store, outages, s3_streams
 
 
 @pytest.fixture(params=["tmp_path", "bucket", "seaweed_bucket"])
@@ -151,6 +153,7 @@ def test_requests_go_through_the_environments_proxy(tmp_path, monkeypatch, schem
         assert proxy.sign_ins and set(proxy.sign_ins) == {b"ann:p@ss"}
 
         proxy.is_away = True
+        store._connection.http.clear()  # its open connections would still get through
         monkeypatch.setattr(outages, "_policy", outages._Policy(seconds=0))
         with pytest.raises(Failure, match=r"through the proxy 127.0.0.1:\d+\..*NO_PROXY") as error:
             open_store("s3://proxied").read("file")
@@ -176,3 +179,23 @@ def test_an_unreadable_folder_among_the_input_files_is_not_skipped(tmp_path, mon
         with pytest.raises(InputError, match=r"Cannot read the folder .*2026"):
             find_files(f"{tmp_path}{pattern}")
     assert len(find_files(f"{tmp_path}/*.csv").files) == 1
+
+
+@pytest.mark.parametrize(("columns", "most_bytes"), [(range(12), 1.1), ([0, 1], 0.6), ([5], 0.4)])
+def test_parquet_columns_are_fetched_once(bucket, monkeypatch, columns, most_bytes):
+    random, store = np.random.default_rng(0), open_store(bucket)
+    table = pa.table({str(number): random.random(300_000) for number in range(12)})
+    with store.create("file") as stream:
+        pq.write_table(table, stream, use_dictionary=False, data_page_size=1 << 17)
+    lengths, download = [], s3_streams.download
+
+    def counting(*arguments):
+        lengths.append(arguments[-1])
+        return download(*arguments)
+
+    monkeypatch.setattr(s3_streams, "download", counting)
+    names = [str(number) for number in columns]
+    file = pq.ParquetFile(store.open("file"), buffer_size=1 << 16, pre_buffer=False)
+    batches = file.iter_batches(50_000, columns=names, use_threads=False)
+    assert pa.Table.from_batches(batches) == table.select(names)
+    assert sum(lengths) < most_bytes * store.size("file") and len(lengths) <= 5 * len(names) + 1
