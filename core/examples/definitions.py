@@ -6,8 +6,9 @@ from typing import Literal, Self, get_args
 
 from pydantic import model_validator
 
-from ..documents import Document, Record
+from ..documents import Document, Record, left_out_if_empty
 from ..features.parse_options import ColumnOptions
+from ..io.shaping.definition import Shaping
 from ..spec.durations import parse_duration
 from ..spec.history import Label
 from .period import Periods
@@ -145,6 +146,8 @@ class Derivation(Document):
     #: The number of users of `data.path`, and where it ended, when the features were fitted.
     log_users: int | None = None
     log_end: float | None = None
+    #: How the rows of other logs are joined, derived and filtered, by table.
+    shapings: dict[str, Shaping] = left_out_if_empty({})
 
     @model_validator(mode="after")
     def _upgrade(self) -> Self:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.kinds import example_kind
+from ..features.lineage import why_made_from_excluded
 from ..features.parse_options import ColumnOptions
 from ..features.selection import check_duration_units, check_no_parse_problems, reason_to_exclude
 from ..io.column_types.cells import as_ids
@@ -79,6 +80,8 @@ class DerivationFitter:
                 for column in derivation.columns_of(name)
                 if column != table.keys.user
             }
+            if name != MAIN and (shaping := table.source.fitted_shaping()):
+                derivation.shapings[name] = shaping
         return derivation
 
     def _choose_events(self, logs: list[LogDescription], history: History) -> EventSequence | None:
@@ -134,8 +137,10 @@ class DerivationFitter:
         spec, table = self._spec, self._tables[name]
         skipped = {table.keys.user, table.keys.time, *spec.features.exclude}
         wanted = settings.columns
+        excluded = [*spec.features.exclude]
         if not isinstance(settings, History):
             skipped |= set(settings.exclude)
+            excluded += settings.exclude
         else:
             data = spec.data
             skipped |= {
@@ -157,6 +162,12 @@ class DerivationFitter:
             if column.name in skipped or (wanted is not None and column.name not in wanted):
                 continue
             if reason_to_exclude(column):
+                continue
+            reason = why_made_from_excluded(spec, column, excluded) if wanted is None else None
+            if reason:
+                self._warnings.append(
+                    f"Column {column.name!r} gives no features, because {reason}."
+                )
                 continue
             # A log often has codes such as "R" among its numbers, and is too large to correct.
             if column.problem and isinstance(settings, Log) and wanted is None:

@@ -1,7 +1,7 @@
 """Opens the tables that examples are derived from, scans them, and groups their rows by user."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ from ..io.column_types.cells import as_numbers
 from ..io.column_types.number_dates import formats_to_try
 from ..io.files import SourceFile, find_files
 from ..io.parts import Part
+from ..io.shaping.definition import Shaping, find_join_files
 from ..io.shuffle import ExternalSort, Router
-from ..io.source import Source, find_inputs
+from ..io.source import SHARED_SETTINGS, Source, find_inputs, without_files
 from ..parallel import in_threads
 from ..spec import Spec
 from ..spec.data import Data
@@ -29,8 +30,6 @@ from .events import FLAG_FIELD, Events, sort_events
 
 #: Counts the rows through all files. No real column's name starts with a space.
 ROW_NUMBER = " row"
-#: These `data` settings apply to every table. The rest describe only the files at `data.path`.
-SHARED_SETTINGS = {"missing", "text", "encoding", "decimal", "date_order", "time_format"}
 
 
 class InputTable(NamedTuple):
@@ -81,20 +80,21 @@ def key_columns(spec: Spec, table: Log | Attributes) -> TableColumns:
 def find_other_files(
     spec: Spec, warnings: list[str], outside: str | None = None
 ) -> dict[str, list[SourceFile]]:
-    """Lists the files of each other log and attribute table, and adds to `warnings`."""
+    """Lists the files of each other table, with those of its joins, and adds to `warnings`."""
     files = {}
-    for name, (_, table) in spec.other_tables().items():
+    for name, (setting, table) in spec.other_tables().items():
         files[name], table_warnings = find_files(table.path, outside)
         warnings += table_warnings
+        if isinstance(table, Log):
+            join_files = list(find_join_files(table, setting, warnings, outside))
+            files[name] = [*without_files(files[name], join_files), *join_files]
     return files
 
 
 def without_other_tables(
     files: list[SourceFile], other_files: dict[str, list[SourceFile]]
 ) -> list[SourceFile]:
-    """Another table may lie in the folder at `data.path`, or even be the same file."""
-    other_uris = {file.uri for table_files in other_files.values() for file in table_files}
-    return [file for file in files if file.uri not in other_uris] or files
+    return without_files(files, chain(*other_files.values()))
 
 
 def open_main_table(spec: Spec, columns: list[str], outside: str | None = None) -> InputTable:
@@ -131,7 +131,8 @@ def open_other_table(spec: Spec, name: str, files: list[SourceFile]) -> Source:
         "user": [keys.user],
     }
     named = {column: key for key, columns in columns_by_key.items() for column in columns}
-    source = Source(files, data, named)
+    shaping = Shaping.of(table, setting) if isinstance(table, Log) else None
+    source = Source(files, data, named, shaping=shaping)
     source.require_all({column: f"{setting}.{key}" for column, key in named.items()})
     return source
 

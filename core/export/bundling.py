@@ -1,8 +1,15 @@
 """Writes the files of a bundle."""
 
-from ..examples.definitions import DERIVATION_FILE
+from collections.abc import Mapping
+
+from ..examples.definitions import DERIVATION_FILE, Derivation
+from ..features.lineage import label_sources
 from ..features.parse_options import PARSE_OPTIONS_FILE, ParseOptions
+from ..features.schema import FeatureSchema
 from ..inference.bundle import write_checksums
+from ..inference.examples import main_columns
+from ..io.column_types.type_inference import Column
+from ..io.shaping.definition import Shaping
 from ..io.stats import STATS_FILE
 from ..nn.fold_ensemble import FoldEnsemble
 from ..runs.outputs.model import EvaluationOutput, ModelOutput
@@ -10,7 +17,7 @@ from ..runs.outputs.splits import SplitsOutput
 from ..runs.outputs.stats import StatsOutput
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.step_context import StepContext
-from ..spec import dump_spec
+from ..spec import Spec, dump_spec
 from .onnx_export import to_onnx
 
 
@@ -32,10 +39,21 @@ def write_bundle(
     derivation = splits.load_derivation(store)
     if derivation:
         derivation = derivation.restricted_to(predictor.schema.input_columns)
+        derivation.shapings = {
+            name: shaping.restricted_to(derivation.columns_of(name))
+            for name, shaping in derivation.shapings.items()
+        }
         pending.write(DERIVATION_FILE, derivation.to_bytes())
         for graph_input in signature.inputs:
             is_feature = graph_input.column in derivation.feature_names
             graph_input.derived = is_feature or bool(graph_input.events)
+    shaping = splits.load_input(store).inferred.shaping if columns else Shaping.of(step.spec.data)
+    if shaping:
+        parse_options.shaping = _for_scoring(
+            shaping, step.spec, predictor.schema, derivation, columns
+        )
+        for graph_input in signature.inputs:
+            graph_input.derived |= shaping.origin(graph_input.column).stage != "file"
     pending.write("model.onnx", graph)
     if isinstance(predictor, FoldEnsemble):  # for the gate and the warm starts of later runs
         for fold, member in zip(splits.summary.folds, predictor.members, strict=True):
@@ -52,3 +70,22 @@ def write_bundle(
     model.copy_files(store, pending.folder)
     evaluation.copy_files(store, pending.folder)
     write_checksums(store, pending.folder)
+
+
+def _for_scoring(
+    shaping: Shaping,
+    spec: Spec,
+    schema: FeatureSchema,
+    derivation: Derivation | None,
+    columns: Mapping[str, Column],
+) -> Shaping:
+    """Notes which columns a row to score lacks, and keeps of the lookup tables what is read."""
+    inputs = main_columns(schema, derivation) if derivation else schema.input_columns
+    keys = [name for name in (spec.data.user, spec.data.time) if name]
+    if spec.cutoffs:
+        return shaping.restricted_to([*inputs, *keys])
+    own_inputs = [name for name in schema.input_columns if name not in schema.label_columns]
+    known = [] if spec.forecasts else [column.name for column in shaping.lineage(own_inputs)]
+    sources = [name for name in label_sources(spec, columns) if name not in known]
+    shaping = shaping.restricted_to([*inputs, *keys, *schema.label_columns])
+    return shaping.model_copy(update={"labels": [*schema.label_columns, *sources]})

@@ -7,7 +7,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..documents import Document, Record
+from ..documents import Document, Record, left_out_if_empty
 from ..io.column_types.cells import (
     MISSING_UNLESS_TEXT,
     Cells,
@@ -25,6 +25,7 @@ from ..io.column_types.placeholder_dates import (
 )
 from ..io.column_types.text_profile import PARSERS
 from ..io.column_types.type_inference import SECONDS, TEXT_QUANTITIES, Column, ColumnType
+from ..io.shaping.definition import Shaping
 from ..io.stats import ColumnStats, Stats
 from ..spec.data import Data, TimeFormat
 from .schema import FeatureSchema
@@ -32,7 +33,7 @@ from .schema import FeatureSchema
 PARSE_OPTIONS_FILE = "reading.json"
 
 _NUMBER_TYPES = ("integer", "number")
-_NOT_PARSING = {"format", "inputs", "user", "users", "time", "sequence"}
+_NOT_PARSING = {"format", "inputs", "shaping", "user", "users", "time", "sequence"}
 _LONG_INTEGER_PATTERN = r"^-?[1-9]\d{15,}$"  # A float would round it.
 
 
@@ -73,7 +74,7 @@ class _UserLookup(Record):
 
 
 class ParseOptions(Document):
-    """The content of `reading.json`. Apart from `inputs`, the fields are the spec's `data` keys."""
+    """The content of `reading.json`. Up to `inputs`, the fields are the spec's `data` keys."""
 
     FORMAT = 2
 
@@ -93,6 +94,7 @@ class ParseOptions(Document):
     date_order: Literal["dmy", "mdy"] | None = None
     #: The features, and the time and sequence columns if their types are known.
     inputs: dict[str, ColumnOptions] = {}
+    shaping: Shaping | None = left_out_if_empty(None)
 
     @classmethod
     def of_model(
@@ -138,8 +140,11 @@ class ParseOptions(Document):
         The model's own missing markers always apply, because its graph has them too.
         """
         missing = list(dict.fromkeys([*self.missing, *data.missing]))
-        own_fields = {"missing": missing, "inputs": self.inputs}
+        own_fields = {"missing": missing, "inputs": self.inputs, "shaping": self.shaping}
         return ParseOptions.model_validate(data.model_dump() | own_fields)
+
+    def with_shaping(self, shaping: Shaping | None) -> "ParseOptions":
+        return self.model_copy(update={"shaping": shaping})
 
     @property
     def text_columns(self) -> list[str]:
@@ -149,7 +154,7 @@ class ParseOptions(Document):
 
     def data_settings(self, path: str) -> Data:
         """Returns the settings with which the table readers open `path`."""
-        settings = self.model_dump(exclude={"format", "inputs"}, exclude_none=True)
+        settings = self.model_dump(exclude={"format", "inputs", "shaping"}, exclude_none=True)
         return Data.model_validate(settings | {"path": path, "text": self.text_columns})
 
     def agrees_with(self, data: Data, columns: Mapping[str, Column], names: Iterable[str]) -> bool:
@@ -162,12 +167,14 @@ class ParseOptions(Document):
             return False
         # The settings that are left change how every cell of a file is read.
         settings = self.model_dump(
-            exclude={"format", "inputs", "missing", "text", "time", "sequence"}
+            exclude={"format", "inputs", "shaping", "missing", "text", "time", "sequence"}
         )
         if settings != data.model_dump(include=set(settings), exclude={"users": {"source"}}):
             return False
         for name in names:
             if name not in columns:
+                return False
+            if columns[name].recipe != (self.shaping.recipe(name) if self.shaping else ""):
                 return False
             if name in self.inputs:
                 if not _is_read_alike(self.inputs[name], columns[name]):

@@ -9,6 +9,7 @@ from ..io.column_types.type_inference import SECONDS, Column, ColumnType
 from ..io.formats.reader import UNNAMED_PREFIX
 from ..spec import Spec
 from ..spec.columns import Kind
+from .lineage import require_labels_stay_hidden, why_it_may_leak
 
 #: This is what an inferred feature was in an earlier run. A date is a numeric feature.
 EarlierKind = Literal["numeric", "date", "binary", "categorical"]
@@ -35,6 +36,8 @@ def select_features(
     if spec.features.listed():
         kinds = _listed_features(spec)
         warnings = []
+        with problems.collect():
+            require_labels_stay_hidden(spec, columns, kinds)
         if spec.derives_examples:
             kinds = _with_derived_features(spec, kinds, columns, problems)
     else:
@@ -85,7 +88,7 @@ def _infer_features(
     for name, column in columns.items():
         if name in reserved:
             continue
-        reason = reason_to_exclude(column)
+        reason = reason_to_exclude(column) or why_it_may_leak(spec, column, columns)
         if not reason and spec.hides_own_columns and not column.derived_by:
             reason = (
                 "it may describe the row's own item. If it is known before the item is, list it "

@@ -33,7 +33,7 @@ def score_at_cutoff(
     logs = HistoryExamples(
         bundle.schema,
         derivation,
-        bundle.parse_options,
+        bundle.parse_options.with_shaping(split_input.inferred.shaping),
         files,
         split_input.lookup_files,
         spec.label_inputs(),

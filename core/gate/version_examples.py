@@ -25,8 +25,10 @@ from ..inference.bundle import Bundle
 from ..inference.examples import HistoryExamples, TableExamples, numbered_rows
 from ..inference.model_input import open_model_input
 from ..inference.predict import rows_per_piece
+from ..inference.scoring import lacks_columns
 from ..io.column_types.cells import as_numbers
 from ..io.files import SourceFile, check_unchanged, find_files
+from ..io.shaping.definition import Shaping
 from ..io.shuffle import NOWHERE, Router, sort_order
 from ..io.source import Source
 from ..runs.outputs.split_reader import Splits
@@ -43,7 +45,7 @@ class _TestRows(NamedTuple):
     """Says which rows of the input files are test rows."""
 
     rows_by_file: dict[str, int]  # all rows, by URI
-    row_numbers: np.ndarray  # counted through all files, in ascending order
+    row_numbers: np.ndarray  # counted through all files before any filter, in ascending order
     positions: np.ndarray  # of those rows in the split
 
 
@@ -54,6 +56,15 @@ class VersionExamples:
         self._splits = splits
         self._spec = spec
         self._test = test
+
+    @property
+    def shaping(self) -> Shaping | None:
+        """This is how this run has shaped its rows."""
+        return self._input.inferred.shaping
+
+    def lacks_columns(self, bundle: Bundle) -> bool:
+        """Says whether the version reads a column that this run has not found in the files."""
+        return lacks_columns(bundle, self._input.files, self._spec.data)
 
     @contextmanager
     def inputs(self, bundle: Bundle, parse_options: ParseOptions) -> Iterator[Iterator[pa.Table]]:
@@ -81,12 +92,16 @@ class VersionExamples:
         """Gives the test rows of the files, with the columns `labels`, in the order of windows."""
         with self._reading_files(bundle):
             files, labels = self._input, list(labels)
+            if shaping := parse_options.shaping:  # This run's filter has chosen the test rows.
+                parse_options = parse_options.with_shaping(
+                    shaping.model_copy(update={"filter": None})
+                )
             source = open_model_input(
                 bundle.schema, parse_options, files.files, files.lookup_files, labels
             )
             source.require_all(dict.fromkeys(labels, "The model's labels"))
-            tables = TableExamples(source, windows).of_rows(self._row_numbers(source))
-            yield self._all_of_them(map(self._with_positions, tables))
+            numbers = self._row_numbers(source)
+            yield self._with_positions(TableExamples(source, windows).of_rows(numbers), numbers)
 
     @contextmanager
     def _reading_files(self, bundle: Bundle) -> Iterator[None]:
@@ -123,8 +138,8 @@ class VersionExamples:
         ids = self._test.user_ids.cast(pa.string())
         if not example_kind(self._spec).one_per_row:
             return self._all_of_them(self._at_cutoffs(logs, ids))
-        tables = logs.of_rows(self._row_numbers(logs.source), ids)
-        return self._all_of_them(map(self._with_positions, tables))
+        numbers = self._row_numbers(logs.source)
+        return self._with_positions(logs.of_rows(numbers, ids), numbers)
 
     def _at_cutoffs(self, logs: HistoryExamples, ids: pa.Array) -> Iterator[pa.Table]:
         user, time = self._spec.data.user, self._spec.data.time or ""
@@ -170,13 +185,24 @@ class VersionExamples:
             raise Incomparable("it finds other examples in the files")
 
     def _row_numbers(self, source: Source) -> np.ndarray:
+        """Returns the test rows' numbers among the rows that the source's own filter keeps."""
         if _rows_by_file(source) != self._test_rows.rows_by_file:
             raise Incomparable("it finds other rows in the files")
-        return self._test_rows.row_numbers
+        numbers, kept = self._test_rows.row_numbers, source.kept_rows()
+        if kept is None:
+            return numbers
+        if not np.isin(numbers, kept).all():
+            raise Incomparable("its data.filter leaves out some of the test rows")
+        return np.searchsorted(kept, numbers)
 
-    def _with_positions(self, table: pa.Table) -> pa.Table:
-        indices = np.searchsorted(self._test_rows.row_numbers, table[ROW_NUMBER].to_numpy())
-        return table.append_column(POSITION, [self._test_rows.positions[indices]])
+    def _with_positions(
+        self, tables: Iterable[pa.Table], numbers: np.ndarray
+    ) -> Iterator[pa.Table]:
+        def with_positions(table: pa.Table) -> pa.Table:
+            indices = np.searchsorted(numbers, table[ROW_NUMBER].to_numpy())
+            return table.append_column(POSITION, [self._test_rows.positions[indices]])
+
+        return self._all_of_them(map(with_positions, tables))
 
     @cached_property
     def _test_rows(self) -> _TestRows:
@@ -210,8 +236,12 @@ class VersionExamples:
         order = sort_order(keys, user_number(keys[user]), sequence, time)
         positions = np.empty(len(keys), np.int64)
         positions[order] = np.argsort(self._test.users(), kind="stable")
-        return _TestRows(_rows_by_file(source), keys[ROW_NUMBER].to_numpy(), positions)
+        numbers, kept = keys[ROW_NUMBER].to_numpy(), source.kept_rows()
+        if kept is not None:
+            numbers = kept[numbers]
+        return _TestRows(_rows_by_file(source), numbers, positions)
 
 
 def _rows_by_file(source: Source) -> dict[str, int]:
-    return {part.file.uri: part.rows for part in source.parts}
+    """Counts the rows before any filter."""
+    return {part.file.uri: part.rows + part.filtered_rows for part in source.parts}

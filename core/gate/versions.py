@@ -10,9 +10,11 @@ from ..features.schema import FeatureSchema
 from ..inference.bundle import Bundle
 from ..inference.onnx_backend import OnnxBackend
 from ..inference.predict import Backend, Outputs, cut_into_pieces, predict
+from ..io.shaping.definition import Shaping
 from ..progress import ProgressBar
 from ..runs.outputs.split_reader import Splits
 from ..spec import Spec
+from ..spec.shaping import SHAPING_KEYS
 from ..tasks import Task, has_label
 from .live_model import (
     Incomparable,
@@ -45,10 +47,14 @@ class VersionScorer:
         try:
             positions = self._predict(model, bundle, parse_options)
         except Incomparable:
-            if not changed:
+            reshaped = _changed_shaping(bundle.spec(), self._spec)
+            if not changed and not (reshaped and self._examples.lacks_columns(bundle)):
                 raise
             # The files have changed with the spec, so the version can be served only with --set.
             parse_options = parse_options.with_settings(self._spec.data)
+            if reshaped and self._examples.lacks_columns(bundle):
+                parse_options = parse_options.with_shaping(self._examples.shaping)
+                changed = " and ".join(filter(None, [changed, *reshaped]))
             positions = self._predict(model, bundle, parse_options)
             warning = (
                 f"The live model cannot read these files, so it was scored with the spec's "
@@ -189,6 +195,26 @@ def _check_same_examples(version: Spec, spec: Spec) -> None:
         own_label = labels.get(target.column)
         if own_label and target.label and not own_label.means_the_same(target.label):
             raise Incomparable(f"the definition of the label {target.column!r} has changed")
+        label = target.label
+        for name in filter(None, [label.of, *label.where] if label else target.columns):
+            if _is_derived_otherwise(name, version, spec):
+                raise Incomparable(
+                    f"data.derive has changed the definition of the label {target.column!r}"
+                )
+
+
+def _is_derived_otherwise(name: str, one: Spec, other: Spec) -> bool:
+    """A column that only one of them derives may have been computed beforehand for the other."""
+    first, second = (Shaping.of(spec.data) or Shaping() for spec in (one, other))
+    if first.formula(name) == second.formula(name):
+        return False
+    are_derived = [bool(shaping.formula(name)) for shaping in (first, second)]
+    return all(are_derived) or first.replaces(name) or second.replaces(name)
+
+
+def _changed_shaping(version: Spec, spec: Spec) -> list[str]:
+    keys = [key for key in SHAPING_KEYS if getattr(version.data, key) != getattr(spec.data, key)]
+    return [f"data.{key}" for key in keys]
 
 
 def _without_unused_windows(schema: FeatureSchema) -> FeatureSchema:

@@ -18,7 +18,6 @@ from ..examples.kinds import ExampleKind
 from ..examples.period import Periods
 from ..examples.tables import (
     ROW_NUMBER,
-    SHARED_SETTINGS,
     InputTable,
     cells_per_user,
     shuffle_by_user,
@@ -29,7 +28,7 @@ from ..features.schema import FeatureSchema
 from ..features.selection import check_time
 from ..io.files import SourceFile
 from ..io.shuffle import ExternalSort, pack_users
-from ..io.source import Source
+from ..io.source import SHARED_SETTINGS, Source
 from .model_input import ModelInput, check_column_type
 
 #: Takes some users' rows of the main table, and returns those users' examples.
@@ -138,7 +137,8 @@ class HistoryExamples:
         for name, keys in derivation.tables.items():
             if name != MAIN:
                 settings = parse_options.model_dump(include=SHARED_SETTINGS) | keys.model_dump()
-                own_options = ParseOptions(**settings, inputs=derivation.readings[name])
+                inputs, shaping = derivation.readings[name], derivation.shapings.get(name)
+                own_options = ParseOptions(**settings, inputs=inputs, shaping=shaping)
                 columns = derivation.columns_of(name)
                 self.tables[name] = self._open(name, own_options, columns, files[name])
 

@@ -48,7 +48,8 @@ class ModelInput(Source):
         names: Collection[str],
         lookup_files: Sequence[SourceFile] = (),
     ) -> None:
-        super().__init__(files, parse_options.data_settings(files[0].uri), names, lookup_files)
+        data, shaping = parse_options.data_settings(files[0].uri), parse_options.shaping
+        super().__init__(files, data, names, lookup_files, shaping=shaping, is_for_model=True)
         self.parse_options = parse_options
         self._codes_used_as_numbers: list[str] = []
 

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,16 +25,18 @@ from ..examples.windows import rows_to_end
 from ..features.monitoring import InputMonitor
 from ..features.parse_options import ParseOptions
 from ..features.schema import FeatureSchema
+from ..io.column_names import find_name
 from ..io.files import SourceFile, TableInMemory, find_files
 from ..io.ids_in_paths import hiding_ids
 from ..io.scratch import ScratchTables
+from ..io.shaping.definition import Shaping, find_join_files
 from ..io.shuffle import partition_rows
-from ..io.source import InputFiles, Source, find_inputs
+from ..io.source import InputFiles, Source, find_inputs, without_files
 from ..io.writing import write_tables
 from ..locations import absolute
 from ..spec import Spec
 from ..spec.data import Data
-from ..spec.history import Attributes
+from ..spec.history import Attributes, Log
 from .bundle import Bundle
 from .examples import HistoryExamples, TableExamples, main_columns
 from .model_input import check_binary_feature, needed_columns, open_model_input
@@ -42,7 +45,10 @@ from .outputs import check_reason_count, prediction_table
 from .predict import Piece, predict
 from .scored_logs import ScoredLogs
 
-_KEYS_ABOUT_FILES = r"data\.|checks\.|(attributes|history\.logs)(\.\d+|\[\d+\])?(\.path)? *="
+_INDEX = r"(\.\d+|\[\d+\])?"
+_KEYS_ABOUT_FILES = (
+    rf"data\.|checks\.|(attributes|history\.logs){_INDEX}(\.join{_INDEX})?(\.path)? *="
+)
 _ROWS_REORDERED_AT_ONCE = 500_000
 
 
@@ -50,6 +56,8 @@ class ScoringSummary(NamedTuple):
     rows: int  # the number of predictions
     skipped: Counter[str]  # what was left out of the input, by reason
     warnings: list[str]
+    #: The positions of a table's rows that were scored, if `data.filter` has chosen among them.
+    kept_rows: np.ndarray | None = None
 
     def describe_skipped(self) -> list[str]:
         return [f"Skipped {count:,} {what}." for what, count in self.skipped.items()]
@@ -60,7 +68,8 @@ class Scoring:
 
     `spec` is the bundle's own, with any changes to how the files are formatted or where they are.
     `other_tables` take the place of the files of other logs and attributes, by name.
-    Files below the folder `outside` are ignored.
+    Files below the folder `outside` are ignored. The lookup tables of `todays_spec` supply the keys
+    that the model's copies lack, and take the place of those that it has no copy of.
     """
 
     def __init__(
@@ -75,6 +84,7 @@ class Scoring:
         other_tables: Mapping[str, TableInMemory] | None = None,
         monitor: InputMonitor | None = None,
         outside: str | None = None,
+        todays_spec: Spec | None = None,
     ) -> None:
         self._one_per_row = example_kind(spec).one_per_row
         if as_of is not None and self._one_per_row:
@@ -93,11 +103,16 @@ class Scoring:
             bundle.schema.samples.source = spec.data.samples
 
         parse_options = bundle.parse_options.with_settings(spec.data)
+        parse_options = parse_options.with_shaping(_as_given(parse_options.shaping, spec.data))
+        has_paths = isinstance(data, str)
+        self._join_files = _find_join_files(todays_spec or spec, outside) if has_paths else {}
+        self._reads_join_files = todays_spec is not None
         location = data if isinstance(data, str) else data.uri
         settings = parse_options.data_settings(location)
         inputs = _find_scoring_files(bundle, settings, data, outside)
+        files, join_files = self._with_joins(inputs.files, "data")
+        inputs = InputFiles(files, [*inputs.lookup_files, *join_files], inputs.warnings)
         self._warnings = list(inputs.warnings)
-        has_paths = isinstance(data, str)
         self._hiding_ids = partial(hiding_ids, inputs.files, settings) if has_paths else nullcontext
         self._logs = None
         with self._hiding_ids():
@@ -113,12 +128,25 @@ class Scoring:
         if not any(part.rows for part in self.source.parts):
             raise InputError(f"{location} has a header but no rows to score.")
 
+    def _with_joins(
+        self, files: list[SourceFile], setting: str
+    ) -> tuple[list[SourceFile], list[SourceFile]]:
+        """Returns a table's files without any lookup table among them, and those to join to it."""
+        files = without_files(files, chain(*self._join_files.values()))
+        return files, self._join_files.get(setting, []) if self._reads_join_files else []
+
     def _open_logs(
         self, parse_options: ParseOptions, inputs: InputFiles, given: Mapping[str, TableInMemory]
     ) -> HistoryExamples:
         spec, schema, derivation = self._spec, self._bundle.schema, self._bundle.derivation
         assert derivation
         other_files = _find_other_files(spec, derivation, given, self._warnings)
+        shapings = {}
+        for name, (setting, table) in zip(other_files, spec.other_tables().values(), strict=True):
+            other_files[name] = list(chain(*self._with_joins(other_files[name], setting)))
+            if isinstance(table, Log) and name in derivation.shapings:
+                shapings[name] = derivation.shapings[name].following(table)
+        derivation = derivation.model_copy(update={"shapings": shapings})
         files = {MAIN: without_other_tables(inputs.files, other_files), **other_files}
         examples = HistoryExamples(schema, derivation, parse_options, files, inputs.lookup_files)
         if spec.data.time:
@@ -131,7 +159,8 @@ class Scoring:
 
     def reads(self, uri: str) -> bool:
         tables = self._examples.tables.values()
-        return any(part.file.uri == uri for table in tables for part in table.source.parts)
+        files = [part.file for table in tables for part in table.source.parts]
+        return any(file.uri == uri for file in chain(files, *self._join_files.values()))
 
     @property
     def expected_rows(self) -> int:
@@ -192,6 +221,9 @@ class Scoring:
     def summary(self) -> ScoringSummary:
         """Call this after `tables` has ended."""
         skipped, warnings = self.source.skipped(), list(self._warnings)
+        for name, table in self._examples.tables.items():
+            if name != MAIN:
+                skipped += table.source.filtered()
         if self._logs:
             skipped += self._logs.skipped
             warnings += self._logs.warnings
@@ -245,7 +277,9 @@ def score_table(
             other_tables=other_tables,
         )
         scoring.require_sound_logs()
-        return pa.concat_tables(scoring.tables()), scoring.summary()
+        scores = pa.concat_tables(scoring.tables())
+        kept_rows = scoring.source.kept_rows() if example_kind(spec).one_per_row else None
+        return scores, scoring.summary()._replace(kept_rows=kept_rows)
     except InputError as error:
         raise InputError(str(error).replace("--as-of", "as_of")) from None
 
@@ -261,12 +295,43 @@ def spec_for_scoring(bundle: Bundle, overrides: list[str]) -> Spec:
     return bundle.spec(overrides)
 
 
-def columns_read(bundle: Bundle) -> list[str]:
-    """Returns the columns that scoring reads from the files or the frame that it is given."""
+def columns_read(bundle: Bundle, data: Data | None = None) -> list[str]:
+    """Returns the columns that scoring reads from the files or the frame that it is given.
+
+    `data` is the model's section with any overrides.
+    """
     columns = needed_columns(bundle.schema, bundle.parse_options)
     if bundle.derivation:
         columns += main_columns(bundle.schema, bundle.derivation)
-    return columns
+    shaping = bundle.parse_options.shaping
+    if data:
+        shaping = _as_given(shaping, data)
+    if not shaping:
+        return columns
+    derived = bundle.derivation.feature_names if bundle.derivation else set()
+    return shaping.file_columns([name for name in columns if name not in derived])
+
+
+def lacks_columns(bundle: Bundle, files: list[SourceFile], data: Data) -> bool:
+    """Says whether the model reads a column that the files do not have.
+
+    Only then may a newer spec's shaping stand in for the model's own.
+    """
+    wanted = columns_read(bundle)
+    names = [*Source(files, data.unshaped(), wanted).names, data.user]
+    return not all(find_name(name, names) for name in wanted)
+
+
+def _as_given(trained: Shaping | None, data: Data) -> Shaping | None:
+    return trained.following(data) if trained else Shaping.of(data)
+
+
+def _find_join_files(spec: Spec, outside: str | None) -> dict[str, list[SourceFile]]:
+    """Lists the lookup tables by section. One that is gone is no error, as it may be copied."""
+    files = {}
+    for setting, table in spec.shaped_tables().items():
+        files[setting] = list(find_join_files(table, setting, [], outside, must_exist=False))
+    return files
 
 
 def _find_scoring_files(

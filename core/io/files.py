@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pydantic import InstanceOf
 
-from ..documents import Document, Record
+from ..documents import Document, Record, left_out_if_empty
 from ..errors import InputError, did_you_mean, first_few
 from ..parallel import in_threads
 from ..spec.source import EXTRACT_SUFFIX
@@ -34,6 +34,9 @@ class SourceFile(Record):
     size: int
     version: str
     partitions: dict[str, str] = {}  # from Hive's `column=value` folders
+    join: str = left_out_if_empty("")  # the tag of the join whose lookup table it holds
+    #: A hash of all that shapes its rows, so that what is kept of a file is kept of those rows.
+    shaping: str = left_out_if_empty("")
 
 
 class TableInMemory(SourceFile):

@@ -33,6 +33,7 @@ class Part:
     renames: dict[str, str]
     # Schema inference fills in the remaining fields.
     rows: int = 0
+    filtered_rows: int = 0  # These are not among `rows`.
     #: Some of the distinct canonical ids in the file.
     id_sample: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
     cell_formats: dict[str, str | None] = field(default_factory=dict)

@@ -6,14 +6,15 @@ the text columns, the dates and the id column.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from ..documents import Record, stored_as
+from ..documents import Record, left_out_if_empty, stored_as
 from ..errors import InputError, Problems, did_you_mean
 from ..parallel import in_threads
 from ..spec.data import Data
@@ -31,7 +32,14 @@ from .formats.reader import Chunk, Reader
 from .ids_in_paths import hide_ids_in_listing
 from .parts import FileGroup, Part, group_small_files, join_chunks
 from .scratch import ScratchTables
+from .shaping.definition import Shaping, find_join_files
 from .users.user_column import WRITTEN_ID, UserIndex, as_written, choose_written_type
+
+if TYPE_CHECKING:
+    from .shaping.shaper import Shaper
+
+#: These `data` settings apply to every table. The rest describe only the files at `data.path`.
+SHARED_SETTINGS = {"missing", "text", "encoding", "decimal", "date_order", "time_format"}
 
 
 class InferredSchema(Record):
@@ -44,13 +52,16 @@ class InferredSchema(Record):
     #: The row count and the cell formats of each part.
     parts: list[tuple[int, dict[str, str | None]]]
     group_sizes: list[int] = []  # the number of parts in each group
+    shaping: Shaping | None = left_out_if_empty(None)
+    filtered_rows: list[int] = left_out_if_empty([])  # of each part
+    unshaped: "InferredSchema | None" = left_out_if_empty(None)  # of what the shaping reads
 
 
 class InputFiles(NamedTuple):
-    """Lists the files at `data.path` and `data.users.path`, with warnings about any skipped."""
+    """Lists the files at `data.path`, with warnings about any skipped."""
 
     files: list[SourceFile]
-    lookup_files: list[SourceFile]
+    lookup_files: list[SourceFile]  # of `data.users` and of joins
     warnings: list[str]
 
 
@@ -65,10 +76,14 @@ class Source:
         lookup_files: Sequence[SourceFile] = (),
         json_keys: Mapping[str, list[str]] | None = None,
         enough_names: Collection[str] = (),
+        shaping: Shaping | None = None,
+        is_for_model: bool = False,
     ) -> None:
         """Reads the headers. `spec_names` are the columns that the spec names, in its spelling.
 
-        `json_keys`, by URI, and `enough_names` are as in `open_reader`.
+        `json_keys`, by URI, and `enough_names` are as in `open_reader`. The files of joins may be
+        in either list. `shaping` takes the place of that in `data`. With `is_for_model`, it makes
+        only the columns among `spec_names`.
         """
 
         def open_file(file: SourceFile) -> Reader:
@@ -79,11 +94,26 @@ class Source:
 
         scratch = ScratchTables()
         self.data = data
-        self.lookup_files = list(lookup_files)
-        self.parts = _open_parts(files, open_file, spec_names)
+        self.lookup_files = [*lookup_files, *(file for file in files if file.join)]
+        self._user_files = [file for file in lookup_files if not file.join]
+        files = [file for file in files if not file.join]
+        self.shaping = shaping or Shaping.of(data)
+        self._shaper: Shaper | None = None
+        if self.shaping:
+            from .shaping import shaper  # Only a spec that shapes needs DuckDB.
+
+            names = [name for name in spec_names if self.shaping.origin(name).stage == "file"]
+            unshaped = Source(files, data.unshaped(), names, self._user_files, json_keys)
+            wanted = spec_names if is_for_model else None
+            self._shaper = shaper.Shaper(
+                self.shaping, unshaped, self.lookup_files, self._open_lookup, spec_names, wanted
+            )
+            self.parts, self._user_files = self._shaper.parts, []
+        else:
+            self.parts = _open_parts(files, open_file, spec_names)
         self.groups = group_small_files(self.parts)
         self.names = list(dict.fromkeys(name for p in self.parts for name in p.renames.values()))
-        if lookup_files and data.user not in self.names:
+        if self.looks_up_users and data.user not in self.names:
             self.names.insert(0, data.user)
         self.columns: dict[str, Column] = {}
         self.schema = pa.schema([])
@@ -95,6 +125,19 @@ class Source:
         self.id_file_types: list[pa.DataType] = []
         self._id_column: str | None = None
         self.written_id_type: pa.DataType | None = None
+
+    @property
+    def looks_up_users(self) -> bool:
+        return bool(self._user_files and self.data.users)
+
+    @property
+    def unshaped(self) -> "Source":
+        return self._shaper.unshaped if self._shaper else self
+
+    def _open_lookup(self, files: list[SourceFile], names: list[str]) -> "Source":
+        settings = self.data.model_dump(include={*SHARED_SETTINGS, "user"})
+        files = [file.model_copy(update={"join": ""}) for file in files]
+        return Source(files, Data.model_validate(settings | {"path": files[0].uri}), names)
 
     def require(self, name: str, wanted_by: str) -> None:
         """Fails if there is no such column. The message starts with `wanted_by`."""
@@ -137,6 +180,8 @@ class Source:
         """
         if number_dates is None:
             number_dates = {self.data.time: NUMBER_DATE_FORMATS} if self.data.time else {}
+        if self._shaper:
+            self._shaper.fit(cache, number_dates)
         names = [name for name in self.names if columns is None or name in columns]
         self._set_id_column(ids)
         profiles: dict[str, list[ColumnProfile]] = {name: [] for name in names}
@@ -148,6 +193,8 @@ class Source:
             for name in profiles.keys() & group[0].declared_types.keys():
                 profiles[name].append(_column_profile(group[0], name, profile.cells))
         self.groups = groups
+        if self._shaper:
+            self._shaper.check_counts(self._line_counts(), sum(part.rows for part in self.parts))
 
         inferrer = TypeInferrer(
             self.data, profiles, training_formats or {}, numbers, real_dates, number_dates
@@ -162,6 +209,8 @@ class Source:
                     for part in group:
                         part.cell_formats[name] = inferred.cell_formats.get(group[0].file.uri)
             self.columns[name] = inferred.column
+            if self._shaper:
+                self._shaper.describe(inferred.column)
             if inferred.column.type != "nested":
                 # Parquet writes a column several times faster if it is declared free of nulls.
                 nullable = self._may_have_nulls(name)
@@ -178,10 +227,25 @@ class Source:
             has_other_id_spellings=bool(self.other_id_spellings.counts.any()),
             parts=[(part.rows, part.cell_formats) for part in self.parts],
             group_sizes=[len(group) for group in self.groups],
+            shaping=self.fitted_shaping(),
+            filtered_rows=[part.filtered_rows for part in self.parts if self._shaper],
+            unshaped=self._shaper.inferred_inputs() if self._shaper else None,
         )
+
+    def fitted_shaping(self) -> Shaping | None:
+        """Returns the shaping with what `infer_schema` has found, for a model to store."""
+        return self._shaper.fitted if self._shaper else None
+
+    def kept_rows(self) -> np.ndarray | None:
+        """Returns each row's number among the rows of the files, or None if none is filtered."""
+        return self._shaper.kept_rows() if self._shaper else None
 
     def restore_schema(self, inferred: InferredSchema) -> None:
         """Uses a schema that another process inferred from the same files."""
+        if self._shaper and inferred.shaping:
+            self._shaper.restore(inferred.shaping, inferred.unshaped)
+            for part, count in zip(self.parts, inferred.filtered_rows, strict=True):
+                part.filtered_rows = count
         self.columns = inferred.columns
         self._set_id_column(inferred.id_column)
         self.schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(inferred.arrow_schema_hex)))
@@ -203,11 +267,29 @@ class Source:
 
     def skipped(self) -> Counter[str]:
         """Returns the number of lines that the readers skipped, by reason."""
+        counts = self._line_counts()
+        for reason in self._shaper.unmatched_reasons() if self._shaper else []:
+            del counts[reason]
+        return counts
+
+    def filtered(self) -> Counter[str]:
+        """Returns the part of `skipped` that the filter has left out."""
+        count = sum(part.filtered_rows for part in self.parts)
+        return Counter({self._shaper.filtered_reason: count} if self._shaper and count else {})
+
+    def shaping_warnings(self) -> list[str]:
+        rows = sum(part.rows for part in self.parts)
+        return self._shaper.warnings(self._line_counts(), rows) if self._shaper else []
+
+    def _line_counts(self) -> Counter[str]:
         return sum((part.reader.skipped for part in self.parts), Counter())
 
     def placeholder_warnings(self) -> list[str]:
-        """Returns a sentence for each column in which placeholder dates are read as missing."""
-        warnings = []
+        """Returns a sentence for each column in which placeholder dates are read as missing.
+
+        It also has those about joins.
+        """
+        warnings = self.shaping_warnings()
         for name, column in self.columns.items():
             counts = column.placeholder_counts
             if counts:
@@ -231,10 +313,10 @@ class Source:
     ) -> Iterator[pa.Table]:
         """Works like `tables`, for one of `groups`."""
         schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
-        chunks = chain.from_iterable(self._chunks(part, schema.names) for part in group)
+        chunks = chain.from_iterable(self.chunks(part, schema.names) for part in group)
         for table, _ in join_chunks(chunks) if len(group) > 1 else chunks:
             if len(table):
-                arrays = [self._convert_column(group[0], table, field) for field in schema]
+                arrays = [self.convert_column(group[0], table, field) for field in schema]
                 rows = pa.Table.from_arrays(arrays, schema=schema)
                 if written_ids and self.written_id_type:
                     ids = self._written_ids(table, self.written_id_type)
@@ -243,7 +325,7 @@ class Source:
 
     def _set_id_column(self, name: str | None) -> None:
         self._id_column = name
-        if name and not self.lookup_files:
+        if name and not self.looks_up_users:
             file_types = (part.keep_exact(name) for part in self.parts)
             self.id_file_types = [dtype for dtype in file_types if dtype is not None]
 
@@ -259,7 +341,7 @@ class Source:
             return pa.nulls(len(table), written_type)
         return as_written(table[self._id_column], written_type)
 
-    def _convert_column(self, part: Part, table: pa.Table, field: pa.Field) -> Cells:
+    def convert_column(self, part: Part, table: pa.Table, field: pa.Field) -> Cells:
         name = field.name
         if name not in table.schema.names:
             return pa.nulls(len(table), field.type)
@@ -269,9 +351,9 @@ class Source:
         cell_format = part.cell_formats.get(name)
         return convert_cells(table[name], column, field.type, cell_format, self.data.missing)
 
-    def _chunks(self, part: Part, columns: list[str]) -> Iterator[Chunk]:
+    def chunks(self, part: Part, columns: list[str]) -> Iterator[Chunk]:
         """Yields a file's unconverted rows. With `data.users`, each row's user is looked up."""
-        if not self.lookup_files or not self.data.users:
+        if not self._user_files or not self.data.users:
             # At least one column is read, so that the rows can be counted.
             yield from part.chunks(columns or list(part.declared_types)[:1])
             return
@@ -291,7 +373,7 @@ class Source:
     def _user_index(self) -> UserIndex:
         lookup = self.data.users
         assert lookup
-        pairs = read_lookup_table(self.data, self.lookup_files)
+        pairs = read_lookup_table(self.data, self._user_files)
         return UserIndex(pairs[lookup.key], pairs[self.data.user], lookup.path)
 
     def _profile_groups(
@@ -314,7 +396,7 @@ class Source:
     def _profile(
         self, group: FileGroup, names: list[str], cache: ProfileCache | None = None
     ) -> GroupProfile:
-        return profile_group(group, self._chunks, names, self._id_column, self.data, cache)
+        return profile_group(group, self.chunks, names, self._id_column, self.data, cache)
 
     def _add_profile(self, group: FileGroup, profile: GroupProfile) -> None:
         self.ids.merge(profile.id_counts)
@@ -322,6 +404,8 @@ class Source:
         for index, part in enumerate(group):
             part.rows = profile.cells.rows[index]
             part.reader.skipped = Counter(profile.cells.skipped[index])
+            if self._shaper:
+                part.filtered_rows = part.reader.skipped[self._shaper.filtered_reason]
             part.columns_without_nulls = profile.cells.columns_without_nulls
             part.id_sample = profile.id_samples[index]
 
@@ -393,8 +477,12 @@ def find_inputs(data: Data, outside: str | None = None) -> InputFiles:
     if data.users:
         lookup_files, lookup_warnings = find_files(data.users.path, outside)
         warnings = list(dict.fromkeys([*warnings, *lookup_warnings]))
-    # The lookup table may lie in the records' folder, or even be the only file of records.
-    lookup_uris = {file.uri for file in lookup_files}
-    record_files = [file for file in files if file.uri not in lookup_uris]
-    files = record_files or files
+    lookup_files += find_join_files(data, "data", warnings, outside)
+    files = without_files(files, lookup_files)
     return InputFiles(files, lookup_files, hide_ids_in_listing(warnings, files, data))
+
+
+def without_files(files: list[SourceFile], others: Iterable[SourceFile]) -> list[SourceFile]:
+    """Another table may lie in the folder of `files`, or even be the only one of them."""
+    other_uris = {file.uri for file in others}
+    return [file for file in files if file.uri not in other_uris] or files

@@ -40,7 +40,7 @@ _TYPE_SETTINGS = {"missing", "text", "decimal", "date_order"}
 
 class InputTables(NamedTuple):
     files: list[SourceFile]  # of `data.path`
-    lookup_files: list[SourceFile]  # of `data.users`
+    lookup_files: list[SourceFile]  # of `data.users` and `data.join`
     other_files: dict[str, list[SourceFile]]  # of other logs and attribute tables, by name
     warnings: list[str]
 
@@ -70,8 +70,8 @@ def _check_against_headers(
         for column in spec.checks.ignore
         if column not in source.names and not spec.derives_examples
     ]
-    has_delimited_file = any(isinstance(part.reader, DelimitedReader) for part in source.parts)
-    if not has_delimited_file and not lookup_files:
+    parts = source.unshaped.parts
+    if not any(isinstance(part.reader, DelimitedReader) for part in parts) and not spec.data.users:
         keys = ["columns", "delimiter", "quoting"]
         warnings += no_effect(spec.data, "data", keys, "no input is a delimited text file")
     return warnings

@@ -57,7 +57,7 @@ class Snapshot(Document):
     started: str
     spec: Spec
     files: list[SourceFile]
-    lookup_files: list[SourceFile]  # those of `data.users`
+    lookup_files: list[SourceFile]  # those of `data.users` and `data.join`
     other_files: dict[str, list[SourceFile]] = {}  # of other logs and attribute tables, by name
     resume: SourceFile | None
     force: bool
@@ -160,7 +160,9 @@ def rejection_path(model_name: str, fingerprint: str) -> str:
 def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str:
     """Hashes a job's data and spec, but no code or defaults, so that it outlasts an upgrade."""
     fields = spec.model_dump(mode="json", exclude=_OTHER_SECTIONS, exclude_defaults=True)
-    for table in (*fields.get("attributes", []), *fields.get("history", {}).get("logs", [])):
+    logs = fields.get("history", {}).get("logs", [])
+    joins = [join for table in (fields["data"], *logs) for join in table.get("join", [])]
+    for table in (*fields.get("attributes", []), *logs, *joins):
         table.pop("path", None)
     chosen = flatten_settings(fields)
     defaults = _EARLIER_DEFAULTS

@@ -16,7 +16,8 @@ from ..examples.definitions import MAIN
 from ..examples.kinds import example_kind
 from ..formatting import format_time
 from ..inference.bundle import Bundle
-from ..inference.scoring import Scoring
+from ..inference.scoring import Scoring, lacks_columns
+from ..io.source import find_inputs
 from ..io.users.forgotten_users import ForgottenUsers
 from ..io.writing import write_tables
 from ..plugins import add_import_path
@@ -28,6 +29,7 @@ from ..runs.result import ScoringResult
 from ..runs.run import ScoringRun
 from ..spec import Spec
 from ..spec.durations import NEWEST
+from ..spec.shaping import shaping_of
 from .checks import check_ids, check_inputs, check_log_end, check_scores
 from .delivery import Delivery, deliver_scores
 from .labels import LabelLookup, without_known_labels
@@ -230,13 +232,17 @@ def _open(
     """Reads the files as the model does or, if it cannot, as today's spec says."""
     own_spec = _with_todays_settings(bundle.spec(), spec)
     options = {"embedding": spec.scoring.embedding, "monitor": monitor, "outside": store}
+    options["todays_spec"] = spec
     try:
         return Scoring(bundle, own_spec, source, as_of, **options), []
     except InputError as error:
         data = spec.data.model_copy(update=own_spec.data.model_dump(include={"user", "time"}))
         try:
-            todays_spec = own_spec.model_copy(update={"data": data})
-            scoring = Scoring(bundle, todays_spec, source, as_of, **options)
+            files = find_inputs(data.model_copy(update={"path": source}), store).files
+            if not lacks_columns(bundle, files, data):
+                data = data.model_copy(update=shaping_of(own_spec.data))
+            changed_spec = own_spec.model_copy(update={"data": data})
+            scoring = Scoring(bundle, changed_spec, source, as_of, **options)
         except InputError:
             raise error from None
     return scoring, ["The live model's own `data` settings do not fit the files. The spec's do."]
@@ -252,7 +258,9 @@ def _with_todays_settings(own_spec: Spec, spec: Spec) -> Spec:
     if len(own_spec.attributes) == len(spec.attributes):
         changes["attributes"] = spec.attributes
     if own_spec.history and spec.history and len(own_spec.history.logs) == len(spec.history.logs):
-        changes["history"] = spec.history
+        pairs = zip(spec.history.logs, own_spec.history.logs, strict=True)
+        logs = [log.model_copy(update=shaping_of(own_log)) for log, own_log in pairs]
+        changes["history"] = spec.history.model_copy(update={"logs": logs})
     if own_spec.data.users and spec.data.users:
         changes["data"] = own_spec.data.model_copy(update={"users": spec.data.users})
     return own_spec.model_copy(update=changes)

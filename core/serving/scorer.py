@@ -33,8 +33,8 @@ class Scorer:
 
     def __init__(self, bundle: Bundle, overrides: Sequence[str] = ()) -> None:
         self._bundle = bundle
-        self._needed_columns = columns_read(bundle)
         self._spec = spec_for_scoring(bundle, list(overrides))
+        self._needed_columns = columns_read(bundle, self._spec.data)
         add_import_path(self._spec.code)
         # After these, scoring no longer needs the store.
         _ = bundle.stats
@@ -49,6 +49,7 @@ class Scorer:
     ) -> pd.DataFrame:
         """Returns what `userfold predict` would write for these rows, with the same index.
 
+        Rows that `data.filter` leaves out are not in the result.
         For a model with cut-offs, the rows are a log, and the result has a row for each user.
         `explain` adds that many main reasons to each row, as `--explain` does, and `embedding` adds
         each row's vector, as `--embedding` does.
@@ -70,6 +71,9 @@ class Scorer:
         scores = predictions.to_pandas()
         if not example_kind(self._spec).one_per_row:
             return scores
+        if summary.kept_rows is not None and len(summary.kept_rows) < len(rows):
+            warnings.warn(" ".join(summary.describe_skipped()), stacklevel=2)
+            rows = rows.iloc[summary.kept_rows]
         user = self._bundle.parse_options.user
         if user in scores and list(rows.columns).count(user) == 1:
             scores[user] = rows[user].array  # Arrow has no type for ids such as UUID objects

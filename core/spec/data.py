@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from .durations import Duration
 from .section import ClassPath, Column, Columns, OneOrMore, Options, Section
+from .shaping import Derive, Filter, Joins
 from .source import OptionalSource, PathUnlessSource
 
 TimeFormat = Literal[
@@ -73,6 +74,9 @@ class Data(Section):
         None,
         description="A lookup table that gives each record's user, if the records hold only a key.",
     )
+    join: Joins = []
+    derive: Derive = {}
+    filter: Filter = None
     samples: Samples | None = Field(
         None, description="How to load images, arrays or other objects that the rows refer to."
     )
@@ -134,6 +138,9 @@ class Data(Section):
         description="Whether a date such as 03/04/2025 has the day or the month first. By default "
         "it is detected.",
     )
+
+    def unshaped(self) -> Self:
+        return self.model_copy(update={"join": [], "derive": {}, "filter": None})
 
 
 class ListedUsers(Section):

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from .durations import Duration, parse_duration, parse_time
 from .section import Column, Columns, OneOrMore, Section
+from .shaping import Derive, Filter, Joins
 from .source import OptionalSource, PathUnlessSource
 
 LabelAggregate = Literal["none", "any", "count", "sum", "mean", "min", "max", "first", "items"]
@@ -136,6 +137,9 @@ class Log(UserTable):
         description="The column that says what a row measures, so that each kind of measurement "
         "gets features of its own. By default it is detected.",
     )
+    join: Joins = []
+    derive: Derive = {}
+    filter: Filter = None
 
     @property
     def prefix(self) -> str:

@@ -10,6 +10,7 @@ from ..documents import STORED, DamagedFile
 from ..errors import InputError
 from ..locations import absolute
 from .document import SpecDocument, read_spec_text
+from .expressions import require_sound_shaping
 from .feasibility import require_trainable
 from .overrides import set_value
 from .schema import Spec, is_safe_name
@@ -57,6 +58,7 @@ def validate_spec(document: SpecDocument, overrides: Iterable[str]) -> Spec:
         heading = f"{document.source}{bases}{',' if bases else ''} is not valid:"
         raise InputError("\n  ".join([heading, *problems])) from None
     require_trainable(spec)
+    require_sound_shaping(spec)
     return with_absolute_paths(spec, document)
 
 

@@ -9,6 +9,7 @@ from .yaml_text import MAX_DEPTH, Unquoted, parse_yaml
 # The run form shows no help text, so its defaults explain themselves.
 NO_OVERRIDES = "none"
 AS_IN_SPEC = "as in spec"
+_OF_EXPRESSION = re.compile(r"\s*(data|history\.logs[\d.\[\]]*)\.(filter|derive\.[^=]+?)\s*=")
 
 
 def apply_override(document: dict[str, Any], override: str) -> None:
@@ -44,7 +45,14 @@ def _set_by_keys(document: dict[str, Any], keys: list[str], value: Any, override
 
 def split_overrides(text: str) -> list[str]:
     """Splits a field of the run form into overrides, at the spaces or semicolons between them."""
-    overrides = re.split(r"[\s;,]*[\s;](?=[a-z_][\w.\[\]]*=)", text.strip().rstrip(";"))
+    first, *pieces = re.split(r"([\s;,]*[\s;])(?=[a-z_][\w.\[\]]*=)", text.strip().rstrip(";"))
+    overrides = [first]
+    for separator, piece in zip(pieces[::2], pieces[1::2], strict=True):
+        is_comparison = "." not in piece.partition("=")[0] and ";" not in separator
+        if is_comparison and _OF_EXPRESSION.match(overrides[-1]):  # as in `a>0 and b=1`
+            overrides[-1] += separator + piece
+        else:
+            overrides.append(piece)
     return [] if overrides in ([""], [NO_OVERRIDES]) else overrides
 
 
@@ -68,6 +76,9 @@ def _subscript(parent: Any, key: str, parent_path: str, override: str) -> str | 
 
 def _parse_value(text: str, override: str) -> Any:
     """Parses nulls, lists, mappings and quoted strings as YAML."""
+    starts_with_quoted_name = re.match(r'"[^"\\]*".', text, re.DOTALL)
+    if starts_with_quoted_name and _OF_EXPRESSION.match(override):  # as in `"Unit Price" > 0`
+        return Unquoted(text)
     if text in ("", "null", "~") or text[0] in "[{\"'":
         return parse_yaml(text, f"The override {override!r}")
     # Anything else is taken as typed, so that `*.csv` and `subject #` need no quotes.

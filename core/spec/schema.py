@@ -16,6 +16,7 @@ from .history import Attributes, Cutoffs, History, Log
 from .model import Model
 from .operations import FailOn, Mlflow, Notify, Scoring, Serving
 from .section import Column, OneOrMore, Section
+from .shaping import Join
 from .source import EXTRACT_SUFFIX, DataSource
 from .train import Train
 from .window import Window
@@ -198,12 +199,19 @@ class Spec(Section):
             )
         return self
 
-    def tables(self) -> dict[str, Data | UserLookup | Scoring | Log | Attributes]:
+    def tables(self) -> dict[str, Data | UserLookup | Scoring | Log | Attributes | Join]:
         """Returns each section that may have a `path` or a `source`, by its key."""
         tables = {"data": self.data, "scoring": self.scoring, **dict(self.other_tables().values())}
         if self.data.users:
             tables["data.users"] = self.data.users
+        for key, table in self.shaped_tables().items():
+            tables |= {f"{key}.join.{index}": join for index, join in enumerate(table.join)}
         return tables
+
+    def shaped_tables(self) -> dict[str, Data | Log]:
+        """Returns each section that may have `join`, `derive` and `filter`, by its key."""
+        logs = enumerate(self.history.logs if self.history else [])
+        return {"data": self.data, **{f"history.logs.{index}": log for index, log in logs}}
 
     def sources(self) -> dict[str, DataSource]:
         """Returns the sources to fetch, by their sections' keys. A path overrides a source."""

@@ -22,6 +22,7 @@ from ...core.features.schema_fitting import label_totals
 from ...core.features.selection import select_features
 from ...core.features.summaries import summarise
 from ...core.inference.bundle import Bundle
+from ...core.io.shaping.definition import Shaping
 from ...core.io.stats import QUANTILE_LEVELS, ColumnStats
 from ...core.plugins import add_import_path
 from ...core.runs.outputs.split_reader import Splits
@@ -177,7 +178,8 @@ class Site(Document):
             versions = {name: Bundle(files, name) for name in request.versions}
             candidate = Predictor.load(files, "candidate")
             settings = SiteParseOptions(self._splits.store, self.spec)
-            settings.remember(files.require(f"candidate/{WEIGHTS_FILE}"))
+            shaping = self._splits.output.load_input(self._splits.store).inferred.shaping
+            settings.remember(files.require(f"candidate/{WEIGHTS_FILE}"), shaping)
             for bundle in versions.values():
                 bundle.parse_options = settings.recall(
                     bundle.read(WEIGHTS_FILE), bundle.parse_options
@@ -259,21 +261,21 @@ class SiteParseOptions:
         self._store = store
         self._spec = spec
 
-    def remember(self, weights: bytes) -> None:
+    def remember(self, weights: bytes, shaping: Shaping | None = None) -> None:
         """Stores the present settings for a model that was just trained, unless it has some."""
         path = self._path(weights)
         if self._store.size(path) is None:
-            self._store.write(
-                path, ParseOptions.model_validate(self._spec.data.model_dump()).to_bytes()
-            )
+            settings = ParseOptions.model_validate(self._spec.data.model_dump())
+            self._store.write(path, settings.with_shaping(shaping).to_bytes())
 
     def recall(self, weights: bytes, parse_options: ParseOptions) -> ParseOptions:
         """Returns a model's parse options at this site. A model that is new here gets today's."""
         data = self._spec.data
         remembered = self._store.find(self._path(weights), ParseOptions)
-        return parse_options.with_settings(
-            remembered.data_settings(data.path) if remembered else data
-        )
+        if remembered is None:
+            return parse_options.with_settings(data).with_shaping(Shaping.of(data))
+        parse_options = parse_options.with_settings(remembered.data_settings(data.path))
+        return parse_options.with_shaping(remembered.shaping)
 
     def _path(self, weights: bytes) -> str:
         return f"{self._spec.name}/site-readings/{checksum(weights)}.json"

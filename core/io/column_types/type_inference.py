@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import pyarrow as pa
 
-from ...documents import Record, stored_as
+from ...documents import Record, left_out_if_empty, stored_as
 from ...spec.data import Data
 from ..column_names import names_codes
 from .number_dates import (
@@ -65,6 +65,11 @@ class Column(Record):
     placeholder_counts: dict[str, int] = {}
     #: The spec's section that made the column, unless it was read from `data.path`.
     derived_by: Literal["history", "attributes"] | None = None
+    #: The columns from which `derive` has computed it, directly or through others.
+    made_from: list[str] = left_out_if_empty([])
+    #: The keys of the joins that have given it, or any of those columns.
+    joined_on: list[str] = left_out_if_empty([])
+    recipe: str = left_out_if_empty("")  # a hash of how it is derived or joined
 
     @property
     def label_type(self) -> ColumnType:

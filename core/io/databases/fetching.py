@@ -21,6 +21,7 @@ from ...progress import emit
 from ...spec import Spec
 from ...spec.history import Log, UserTable
 from ...spec.loading import with_settings
+from ...spec.shaping import Join
 from ...spec.source import DataSource
 from ...store import Store
 from ..column_names import find_name
@@ -35,6 +36,10 @@ from .extracts import Extract, ExtractFolder, ExtractPart
 
 def _user_column_of(spec: Spec, key: str) -> str:
     table = spec.tables()[key]
+    if isinstance(table, Join):
+        user = _user_column_of(spec, key.rpartition(".join.")[0])
+        own_names = dict(zip(table.key, table.table_key or table.key, strict=True))
+        return own_names.get(find_name(user, own_names) or "", user)
     return (table.user if isinstance(table, UserTable) else None) or spec.data.user
 
 
@@ -48,8 +53,11 @@ class ForgottenRows:
         self._is_lookup_table = key == "data.users"
         self._user = _user_column_of(spec, key)
         self._lookup = spec.data.users if key in ("data", "scoring") else None
+        table = spec.tables()[key]
+        has_other_key = isinstance(table, Join) and self._user not in (table.table_key or table.key)
+        is_by_user = not (self._lookup or self._is_lookup_table or has_other_key)
         #: The column by which `forget` can remove rows from the extract, if there is one.
-        self.user_column = None if self._lookup or self._is_lookup_table else self._user
+        self.user_column = self._user if is_by_user else None
 
     def may_hold_their_ids(self, column: str) -> bool:
         return bool(self._forgotten.keys and find_name(self._user, [column]))

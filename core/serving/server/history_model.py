@@ -1,32 +1,53 @@
-"""Answers requests that hold users' raw events, through the very code that `predict` runs."""
+"""Answers requests that hold raw rows or events, through the very code that `predict` runs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...errors import InputError, first_few
 from ...examples.definitions import MAIN
+from ...features.parse_options import ColumnOptions
 from ...inference.bundle import Bundle
 from ...inference.examples import main_columns
 from ...inference.outputs import placeholder_columns
 from ...inference.scoring import score_table
 from ...io.column_types.cells import as_labels
 from ...io.files import TableInMemory
+from ...io.shaping.definition import NUMBERS, Shaping
 from .protocol import Tensors, describe_tensor
 
 
 class HistoryModel:
-    """The columns of another table go by `TABLE.COLUMN`. If it is not sent, its files are read."""
+    """Serves a model that derives its inputs, from logs or by shaping.
+
+    The columns of another table go by `TABLE.COLUMN`. If it is not sent, its files are read.
+    """
 
     def __init__(self, bundle: Bundle) -> None:
-        derivation = bundle.derivation
-        assert derivation
         self._bundle = bundle
-        self._derivation = derivation
         self._spec = bundle.spec()
-        self._columns = {name: derivation.columns_of(name) for name in derivation.tables}
-        self._columns[MAIN] = main_columns(bundle.schema, derivation)
+        options, derivation = bundle.parse_options, bundle.derivation
+        self._keys = [name for name in (options.user, options.time) if name]
+        #: For each table, this says which of its columns are numbers.
+        self._columns: dict[str, dict[str, bool]] = {}
+        if derivation:
+            for name, keys in derivation.tables.items():
+                columns, readings = derivation.columns_of(name), derivation.readings[name]
+                shaping = derivation.shapings.get(name)
+                if name == MAIN:
+                    columns = main_columns(bundle.schema, derivation)
+                    readings, shaping = options.inputs | readings, options.shaping
+                self._columns[name] = _request_columns(columns, readings, shaping, keys.user)
+        else:
+            schema = bundle.schema
+            self._keys = self._keys if schema.windows else []
+            columns = [*self._keys, *schema.input_columns]
+            self._columns[MAIN] = _request_columns(
+                columns, options.inputs, options.shaping, options.user
+            )
         placeholders = placeholder_columns(bundle.schema)
         classes = {
             target.output_name()
@@ -43,35 +64,39 @@ class HistoryModel:
         return name not in self._outputs or self._outputs[name].dtype == object
 
     def metadata(self) -> dict[str, Any]:
-        inputs = []
-        for table, columns in self._columns.items():
-            readings = self._derivation.readings[table]
-            if table == MAIN:
-                readings = self._bundle.parse_options.inputs | readings
-            for column in columns:
-                is_number = column in readings and readings[column].is_number
-                is_number &= column != self._derivation.tables[table].user
-                inputs.append(
-                    describe_tensor(
-                        _input_name(table, column), "FP64" if is_number else "BYTES", [1]
-                    )
-                )
-        keys = self._derivation.tables[MAIN]
-        outputs = [describe_tensor(name, "BYTES", [1]) for name in (keys.user, keys.time) if name]
+        inputs = [
+            describe_tensor(_input_name(table, column), "FP64" if is_number else "BYTES", [1])
+            for table, columns in self._columns.items()
+            for column, is_number in columns.items()
+        ]
+        outputs = [describe_tensor(name, "BYTES", [1]) for name in self._keys]
         for name, tensor in self._outputs.items():
             datatype = "BYTES" if tensor.dtype == object else "FP64"
             outputs.append(describe_tensor(name, datatype, [tensor.shape[1]]))
         return {"inputs": inputs, "outputs": outputs}
 
+    def must_shape(self, inputs: Tensors) -> bool:
+        """Says whether a request that has all the graph's inputs may still hold raw rows."""
+        bundle, shaping = self._bundle, self._bundle.parse_options.shaping
+        if not shaping or bundle.derivation:
+            return False
+        has_raw_columns = self._columns[MAIN].keys() <= inputs.keys()
+        return has_raw_columns or any(map(shaping.replaces, bundle.schema.input_columns))
+
     def infer(self, inputs: Tensors, as_of: Any) -> tuple[Tensors, list[str]]:
         """Returns the columns that `predict` would write, and its warnings."""
         tables = {
-            table: TableInMemory(uri="the request", table=_gather_table(inputs, table, columns))
+            table: TableInMemory(
+                uri="the request", table=_gather_table(inputs, table, list(columns))
+            )
             for table, columns in self._columns.items()
             if table == MAIN or any(_input_name(table, name) in inputs for name in columns)
         }
         main = tables.pop(MAIN)
         scores, summary = score_table(self._bundle, self._spec, main, as_of, other_tables=tables)
+        if summary.kept_rows is not None:  # A client pairs the answers with its rows by position.
+            positions = pc.index_in(np.arange(len(main.table)), pa.array(summary.kept_rows))
+            scores = scores.take(positions)
         outputs = {
             name: _as_tensor(scores[name].combine_chunks(), as_text=self._is_text(name))
             for name in scores.column_names
@@ -79,11 +104,24 @@ class HistoryModel:
         return outputs, summary.warnings + summary.describe_skipped()
 
 
+def _request_columns(
+    columns: list[str], readings: Mapping[str, ColumnOptions], shaping: Shaping | None, user: str
+) -> dict[str, bool]:
+    """Returns the raw columns that give a table's `columns`, and whether each holds numbers."""
+    is_number = {name: options.is_number for name, options in readings.items()}
+    if shaping:
+        columns = shaping.file_columns(columns)
+        is_number = {name: is_number[name] for name in is_number.keys() - shaping.made_columns()}
+        is_number |= {name: each.kind in NUMBERS for name, each in shaping.inputs.items()}
+    return {name: is_number.get(name, False) and name != user for name in columns}
+
+
 def _as_tensor(column: pa.Array, as_text: bool) -> np.ndarray:
     """Returns [rows, width] numbers or text. Each list of a column becomes one row."""
     width = 1
     if pa.types.is_fixed_size_list(column.type):
-        column, width = column.flatten(), column.type.list_size
+        width = column.type.list_size  # `flatten` would skip the rows that are filtered out.
+        column = column.values[column.offset * width : (column.offset + len(column)) * width]
     if as_text or pa.types.is_string(column.type):
         return as_labels(column).fill_null("").to_numpy(zero_copy_only=False).reshape(-1, width)
     return column.to_numpy(zero_copy_only=False).astype(np.float64).reshape(-1, width)
@@ -98,8 +136,8 @@ def _gather_table(inputs: Tensors, table: str, columns: list[str]) -> pa.Table:
     missing = [name for name in names if name not in inputs]
     if missing:
         raise InputError(
-            f"The request lacks {first_few(missing, 20)}. Send each column of the events as one "
-            "input, with a value for each event."
+            f"The request lacks {first_few(missing, 20)}. Send each column as one input, with a "
+            "value for each row or event."
         )
     rows = len(inputs[names[0]])
     arrays = []

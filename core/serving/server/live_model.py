@@ -23,7 +23,9 @@ class LoadedVersion:
         add_import_path(bundle.spec().code)
         self.graph = GraphModel(bundle)
         # Raw rows name their samples by path, and no client may choose the files that are read.
-        takes_events = bundle.derivation and not bundle.schema.samples
+        takes_events = (
+            bundle.derivation or bundle.parse_options.shaping
+        ) and not bundle.schema.samples
         self._history = HistoryModel(bundle) if takes_events else None
 
     def metadata(self) -> dict[str, Any]:
@@ -39,12 +41,13 @@ class LoadedVersion:
         response: dict[str, Any] = {"model_name": self.name, "model_version": str(self.number)}
         if request.id is not None:
             response["id"] = request.id
-        if self._history and self.graph.find_missing(request.inputs):
-            outputs, warnings = self._history.infer(request.inputs, request.parameters.get("as_of"))
+        inputs = request.inputs
+        if self._history and (self.graph.find_missing(inputs) or self._history.must_shape(inputs)):
+            outputs, warnings = self._history.infer(inputs, request.parameters.get("as_of"))
             if warnings:
                 response["parameters"] = {"warnings": "\n".join(warnings)}
         else:
-            outputs = self.graph.infer(request.inputs)
+            outputs = self.graph.infer(inputs)
         return response | {"outputs": encode_outputs(outputs, request.output_names)}
 
 

@@ -1,0 +1,1 @@
+"""Joins lookup tables to the rows of a source, derives columns, and filters the rows."""

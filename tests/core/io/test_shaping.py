@@ -1,0 +1,251 @@
+"""`join`, `derive` and `filter`, as a source applies them."""
+
+import pickle
+import subprocess
+import sys
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+import yaml
+from support.messages import assert_names
+
+from userfold.core.errors import InputError
+from userfold.core.io.files import TableInMemory
+from userfold.core.io.shaping.definition import Shaping
+from userfold.core.io.source import InferredSchema, Source, find_inputs
+from userfold.core.runs.run_form import resolve_spec
+from userfold.core.spec import dump_spec, parse_spec
+
+ORDERS = """user;at;item;qty;Unit Price;note
+u1;24.03.2025;007;2;1,50;a
+u2;25.03.2025;12;-1;2,25;-999
+u1;26.03.2025;99;0;-999;c
+u3;01.04.2025;12;3;1.000,00;d
+"""
+
+
+def spec_for(folder=".", **data):
+    document = {
+        "name": "job",
+        "data": {"path": "orders.csv", "user": "user", "missing": ["-999"]} | data,
+        "targets": [{"column": "qty", "task": "regression"}],
+    }
+    return parse_spec(yaml.safe_dump(document), folder=folder)
+
+
+def opened(folder, orders=ORDERS, items=None, **data):
+    (folder / "orders.csv").write_text(orders)
+    if items is not None:
+        (folder / "items.csv").write_text(items)
+        data.setdefault("join", {"path": "items.csv", "key": "item"})
+    spec = spec_for(folder, **data)
+    inputs = find_inputs(spec.data)
+    source = Source(inputs.files, spec.data, spec.named_columns(), inputs.lookup_files)
+    source.infer_schema(ids="user")
+    return source
+
+
+def rows(source):
+    return pa.concat_tables(t for part in source.parts for t in source.tables(part)).to_pydict()
+
+
+def as_in_training(source, table, wanted):
+    """Reads another table as a model would that was trained on the source."""
+    shaping = Shaping.model_validate_json(source.fitted_shaping().model_dump_json())
+    files = [TableInMemory(uri="the request", table=pa.table(table))]
+    other = Source(files, source.data.unshaped(), wanted, shaping=shaping, is_for_model=True)
+    other.infer_schema(wanted)
+    return rows(other)
+
+
+@pytest.mark.parametrize(
+    ("expression", "named"),
+    [
+        ("sum(qty)", "sum"),
+        ("weighted_avg(qty, qty)", "weighted_avg"),
+        ("lag(qty) over ()", "window"),
+        ("(select 1)", "subquery"),
+        ("qty in (select * from read_csv('orders.csv'))", "subquery"),
+        ("read_text('orders.csv')", "read_text"),
+        ("unnest([1, 2])", "unnest"),
+        ("regexp_split_to_table(note, 'a')", "regexp_split_to_table"),
+        ("now()", "now"),
+        ("CURRENT_DATE", "CURRENT_DATE"),
+        ("age(signup)", "clock"),
+        ("ago(interval 1 day)", "ago"),
+        ("list_transform([1], lambda x: x + random())[1]", "random"),
+        ("uuid()", "uuid"),
+        ("current_setting('threads')", "current_setting"),
+        ("getenv('HOME')", "getenv"),
+        ("version()", "version"),
+        ("note.lower()", "lower"),
+        ("columns('q')", "all columns"),
+        ("#1", "positional"),
+        ("?", "parameter"),
+        ("qty from orders", "more than one"),
+        ("qty, note", "more than one"),
+        ("1; select 2", "more than one"),
+        ("qty *", "not an SQL expression"),
+        ("Unit Price * 2", "double quotes"),
+        ("flor(qty)", "floor"),
+        ("user in ('u1', 'u2')", "ids"),
+        ("-" * 1 + "(1 + " * 3000 + "1" + ")" * 3000, "data."),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_loading_refuses_all_but_an_expression_on_one_row(expression, named):
+    for data, key in [
+        ({"derive": {"x": expression}}, "derive.x"),
+        ({"filter": expression}, "filter"),
+    ]:
+        with pytest.raises(InputError) as error:
+            spec_for(**data)
+        assert_names(str(error.value), f"data.{key}", named)
+
+
+def test_the_run_form_takes_expressions_and_checks_them():
+    text = dump_spec(spec_for())
+    spec = resolve_spec(text, 'data.filter="Unit Price" > 0 and qty=1 train.epochs=3')
+    assert (spec.data.filter, spec.train.epochs) == ('"Unit Price" > 0 and qty=1', 3)
+    with pytest.raises(InputError, match=r"data\.derive\.x uses random"):
+        resolve_spec(text, "data.derive.x=random()")
+
+
+@pytest.mark.parametrize(
+    ("data", "names"),
+    [
+        ({"derive": {"a": "b + 1", "b": "a + 1"}}, ["data.derive", "'a'", "'b'"]),
+        ({"derive": {"user": "lower(note)"}}, ["data.derive.user", "forget"]),
+        ({"derive": {"x": "qtty * 2"}}, ["data.derive.x", "'qtty'", "'qty'"]),
+        ({"derive": {"x": "lower(qty)"}}, ["data.derive.x", "lower", "'qty'"]),
+        ({"derive": {"x": "[qty]"}}, ["data.derive.x", "BIGINT[]"]),
+        ({"filter": "qty + 1"}, ["data.filter", "true or false"]),
+        ({"filter": "qty > 100"}, ["data.filter", "4 rows"]),
+        ({"items": "item,kind\n7,a\n7.0,b\n"}, ["data.join.0", "multiply"]),
+        ({"items": "item,kind\n1,a\n"}, ["data.join.0", "no row"]),
+        ({"items": "code,kind\n7,a\n"}, ["data.join.0", "'item'"]),
+        ({"items": "item,Note,kind\n7,a,b\n"}, ["data.join.0", "'Note'", "columns: [kind]"]),
+    ],
+)
+def test_mistakes_are_named(tmp_path, data, names):
+    with pytest.raises(InputError) as error:
+        opened(tmp_path, **data)
+    assert_names(str(error.value), *names)
+
+
+def test_expressions_see_cells_as_the_readers_type_them(tmp_path):
+    derive = {
+        "a_ratio": "total / QTY",  # before the column that it reads
+        "total": 'qty * "unit price"',
+        "days": """date_diff('day', DATE '2025-03-24', "at")""",
+        "wait": """"at" - TIMESTAMP '2025-03-24'""",
+        "note": "upper(note) || item",
+        "kind": "nullif(split_part('a-b', '-', 2), 'c')",
+        "most": "list_max(list_transform([1, 2], lambda x: x * qty))",
+        "inverse": "1 / qty",
+    }
+    table = rows(opened(tmp_path, derive=derive))
+    assert table["total"] == [3.0, -2.25, None, 3000.0]
+    assert table["a_ratio"] == [1.5, 2.25, None, 1000.0]
+    assert table["days"] == [0, 1, 2, 8]
+    assert table["wait"] == [0, 86_400, 2 * 86_400, 8 * 86_400]
+    assert table["note"] == ["A007", None, "C99", "D12"]
+    assert (table["kind"], table["most"]) == (["b"] * 4, [4, -1, 0, 6])
+    assert table["inverse"] == [0.5, -1, None, 1 / 3]
+
+
+def test_a_filter_sees_joined_and_derived_columns_and_guards_them(tmp_path):
+    source = opened(
+        tmp_path,
+        items="item,pack\n7,6\n12,9\n",
+        derive={"each": "pack // qty"},
+        filter="each > 0 AND qty <> 0 -- a comment",
+    )
+    assert (rows(source)["user"], rows(source)["each"]) == (["u1", "u3"], [3, 3])
+    assert source.skipped() == {"rows that do not pass data.filter": 2}
+    assert source.kept_rows().tolist() == [0, 3]
+    assert sorted(source.ids.values.to_pylist()) == ["u1", "u3"]
+
+
+def test_a_failing_row_is_located_but_not_quoted(tmp_path):
+    orders = "user,qty,code\n" + "".join(f"u{n},{n},{n}\n" for n in range(40)) + "ann@x.org,1,1\n"
+    source = opened(tmp_path, orders, derive={"x": "substr(user, 2)::int"}, filter="qty > 0")
+    with pytest.raises(InputError) as error:
+        rows(source)
+    assert_names(str(error.value), "data.derive.x", "line 42")
+    assert "x.org" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("items", "kinds"),
+    [
+        ("item,kind\n7,a\n12.0,b\n12, b\n,c\n", ["a", "b", None, "b"]),
+        ("item;kind\n0007;a\n012;b\n", ["a", "b", None, "b"]),
+        ("item,kind\n7,x\n007,a\n012,y\n0012,z\n99,c\n", ["a", None, "c", None]),
+    ],
+)
+def test_keys_match_in_any_form_unless_the_table_tells_the_forms_apart(tmp_path, items, kinds):
+    source = opened(tmp_path, items=items)
+    assert rows(source)["kind"] == kinds
+    assert not source.skipped()
+    [warning] = source.placeholder_warnings()
+    assert_names(warning, f"{kinds.count(None)} of 4 rows", "data.join.0")
+
+
+def test_joins_on_several_columns_on_dates_and_on_joined_columns(tmp_path):
+    days = pd.to_datetime(["2025-03-25", "2025-04-01", "2025-03-24"])
+    prices = pd.DataFrame({"day": days, "code": [12.0, 12.0, 7.0], "deal": [1, 2, 2]})
+    prices.to_parquet(tmp_path / "prices.parquet")
+    (tmp_path / "deals.csv").write_text("deal,off\n1,5%\n2,10%\n")
+    join = [
+        {"path": "prices.parquet", "key": ["at", "item"], "table_key": ["day", "code"]},
+        {"path": "deals.csv", "key": "deal"},
+    ]
+    assert rows(opened(tmp_path, join=join))["off"] == [0.1, 0.05, None, 0.1]
+
+
+def test_one_row_is_read_with_the_types_of_training(tmp_path):
+    derive = {"code": "item || '/' || qty", "total": 'qty * "Unit Price"', "day": 'day("at")'}
+    source = opened(tmp_path, derive=derive)
+    row = {"item": [12], "qty": [2.0], "Unit Price": ["1.000"], "at": ["01.04.2025"]}
+    assert as_in_training(source, row, list(derive)) == {
+        "code": ["12/2"],
+        "total": [2000.0],
+        "day": [1],
+    }
+    assert as_in_training(source, row | {"qty": [2.5]}, ["total"]) == {"total": [2500.0]}
+    assert as_in_training(source, row | {"qty": [None]}, ["total"]) == {"total": [None]}
+    with pytest.raises(InputError, match=r"data\.derive\.total.*'qty'"):
+        as_in_training(source, row | {"qty": ["many"]}, ["total"])
+
+
+def test_another_process_gets_the_same_rows(tmp_path):
+    source = opened(
+        tmp_path, items="item,pack\n7,6\n12,9\n", derive={"x": "pack * qty"}, filter="qty <> 0"
+    )
+    inputs = find_inputs(source.data)
+    restored = Source(inputs.files, source.data, ["user"], inputs.lookup_files)
+    stored = source.inferred_schema().model_dump_json()
+    restored.restore_schema(InferredSchema.model_validate_json(stored))
+    assert rows(source)["x"] == [12, -9, 27]
+    assert rows(restored) == rows(source) == rows(pickle.loads(pickle.dumps(source)))
+    assert [part.file for part in restored.parts] == [part.file for part in source.parts]
+
+
+def test_row_order_is_kept_in_a_large_table():
+    spec = spec_for(derive={"x": "qty * 2"}, filter="qty % 3 <> 0")
+    table = pa.table({"user": pa.repeat(1, 400_000), "qty": pa.array(range(400_000))})
+    source = Source([TableInMemory(uri="table", table=table)], spec.data, ["user"])
+    source.infer_schema()
+    assert rows(source)["x"] == [2 * n for n in range(400_000) if n % 3]
+
+
+def test_a_spec_without_shaping_does_not_import_duckdb():
+    code = (
+        "import sys, userfold.core.registry.snapshot, userfold.core.spec as spec;"
+        "spec.parse_spec(sys.argv[1]); assert 'duckdb' not in sys.modules"
+    )
+    text = dump_spec(spec_for())
+    assert "derive" not in text
+    subprocess.run([sys.executable, "-c", code, text], check=True)
