@@ -43,10 +43,8 @@ def spec(job, bucket):
 
 
 def confinement(podman, memory="4g"):
-    limits = [f"--memory={memory}", f"--cgroup-parent={podman.cgroup}", "--pull=never"]
-    closed = ["--read-only", "--read-only-tmpfs=false", "--tmpfs=/tmp", "--cap-drop=all"]
-    limits.append("--env=OMP_NUM_THREADS=1")  # beside other tests, a second thread only spins
-    return ["run", "--rm", "--network=host", *limits, *closed]
+    # Beside other tests, a second thread only spins.
+    return [*podman.confinement(memory), "--env=OMP_NUM_THREADS=1"]
 
 
 def confined(podman, *arguments):

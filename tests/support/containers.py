@@ -81,6 +81,18 @@ class Podman:
         naming = ["-f", file, "-t", tag, f"--build-arg=BASE_IMAGE={base}"]
         self("build", *isolated, *naming, *options, context)
 
+    def confinement(self, memory="4g"):
+        """Returns the arguments that run a container as closed as a pod."""
+        limits = [f"--memory={memory}", f"--cgroup-parent={self.cgroup}", "--pull=never"]
+        closed = ["--read-only", "--read-only-tmpfs=false", "--tmpfs=/tmp", "--cap-drop=all"]
+        return ["run", "--rm", "--network=host", *limits, *closed]
+
+    def remove_containers(self):
+        self("rm", "--all", "--force")
+        for group in Path("/sys/fs/cgroup").glob(f"*{self.cgroup}"):
+            with contextlib.suppress(OSError):
+                group.rmdir()
+
     def build_userfold(self):
         self("import", _base_system(), "localhost/base")
         self.build(
@@ -109,9 +121,6 @@ def podman_with_image(folder):
             wait_until(socket.exists, "podman")
             yield podman, f"unix://{socket}"
     finally:
-        podman("rm", "--all", "--force")
-        for group in Path("/sys/fs/cgroup").glob(f"*{podman.cgroup}"):
-            with contextlib.suppress(OSError):
-                group.rmdir()
+        podman.remove_containers()
         subprocess.run(["umount", folder / "root/overlay"], capture_output=True)
         shutil.rmtree(folder, ignore_errors=True)
