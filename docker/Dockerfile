@@ -14,6 +14,9 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS tools
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+# With this variable, bytecode is matched to its source by a hash. Copying between stages can round
+# a file's time, and every pod would then compile that module again.
+ENV SOURCE_DATE_EPOCH=315532800
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 RUN python3 -m venv /opt/venv && python3 -c 'import tomllib; \
@@ -51,7 +54,7 @@ RUN pip install --no-deps --prefix /package .
 
 FROM ${BASE_IMAGE} AS runtime
 # The official Python images have no bytecode for the standard library, and a pod cannot write any.
-RUN python3 -c 'import compileall, re, sysconfig; \
+RUN SOURCE_DATE_EPOCH=315532800 python3 -c 'import compileall, re, sysconfig; \
 compileall.compile_dir(sysconfig.get_path("stdlib"), rx=re.compile("/tests?/"), quiet=2)'
 # Only /tmp is written to. USER is for libraries that ask for a name, which this uid lacks.
 ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=userfold PYTHONUNBUFFERED=1 PYTHONPATH=/opt/models

@@ -1,5 +1,6 @@
 """Compiled YAML runs on this code, and a local run takes the same steps in the same order."""
 
+import re
 from functools import partial
 
 import pytest
@@ -22,13 +23,21 @@ def job(job):
     return job.write(for_task("binary"), "binary", cluster={"gpus": 0})
 
 
-def test_the_compiled_pipeline_gives_what_one_process_does(job, minio):
+def test_the_compiled_pipeline_gives_what_one_process_does(job, minio, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     spec = load_spec(job.spec_file)
     compile_pipeline(spec, job.folder / "pipeline.yaml", store=job.store)
     pipeline = tuple(yaml.safe_load_all((job.folder / "pipeline.yaml").read_text()))
     execution = Execution({"run_id": "first", "runtime_config": {}}, pipeline, job.folder, minio)
     execution.thread.join(300)
     assert execution.state == "SUCCEEDED", execution.log_file.read_text()
+
+    slow_imports = {
+        re.search(r"(?m)^start: (.*)", log)[1]: re.findall(r"(?m)\| +(torch|duckdb|ray)$", log)
+        for log in execution.logs.values()
+    }
+    needs_a_model = dict.fromkeys(["train", "evaluate", "export"], ("torch",))
+    assert {step: tuple(names) for step, names in slow_imports.items() if names} == needs_a_model
 
     in_pods = read_result(job.store, "job", "first", STEPS)
     local = run_with_listener(spec, job.store + "-local", None, False, lambda event: None)
