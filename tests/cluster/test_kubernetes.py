@@ -213,6 +213,7 @@ def test_doctor_passes_a_healthy_cluster(doctor, plane, namespace, bucket):
         ("--set cluster.service_account=other", "account", "no service account other"),
         ("--store s3://absent", "store", "no bucket 'absent'"),
         ("--set data.path=local.csv", "store", "Pods cannot see"),
+        ("--set cluster.data_pods=2 --set cluster.service_account=other", "KubeRay", "Ray"),
         ("--gpus 8", "train step", f"gpu-node, which has 4 of {GPU} where 8 is needed"),
         ("--set cluster.tolerations=[]", "train step", f"taint {GPU}=present:NoSchedule"),
         ("--set cluster.node_selector.pool=a100", "train step", "lacks the label pool=a100"),
@@ -242,6 +243,16 @@ def test_doctor_tries_the_table_of_scores(doctor, plane, namespace, minio):
         secret = core("Secret", "userfold-store", stringData=minio | {"CRM_URL": address})
         plane.apply(namespace, secret)
         assert doctor(write)["delivery"].startswith("ok")
+
+
+def test_doctor_finds_a_pull_secret_that_is_missing_or_of_another_type(doctor, plane, namespace):
+    for name in ("hub", "userfold-store"):
+        line = doctor(f"--set=cluster.image_pull_secrets={name}", status=1)["pull secrets"]
+        assert line.startswith("problem") and name in line
+    secret = core("Secret", "hub", type="kubernetes.io/dockerconfigjson")
+    plane.apply(namespace, secret | {"stringData": {".dockerconfigjson": "{}"}})
+    found = doctor("--set=cluster.image_pull_secrets=hub")
+    assert found["pull secrets"].startswith("ok")
 
 
 def test_doctor_reads_the_quota(doctor, plane, namespace):

@@ -66,11 +66,18 @@ def test_a_running_service_follows_promotion_and_rollback(
     plane.install(public / "contracts/inferenceservices.crd.yaml")
     monkeypatch.setenv("KUBECONFIG", str(plane.as_step(namespace, "components/serving")))
     job.store = bucket
-    job.write(TABLE, "multiclass", serving={"service": "shop"})
+    pods = {"pod_labels": {"team": "crm"}, "pod_annotations": {"owner": "Ada L."}}
+    pods["image_pull_secrets"] = "hub"
+    job.write(TABLE, "multiclass", serving={"service": "shop"}, cluster=pods)
     with pytest.raises(InputError, match=r"job@1 is live in the store.*no InferenceService shop"):
         job.run("features.exclude=flag")
     manifest = yaml.safe_load(job.registry().store.read("job/serving/inferenceservice.yaml"))
     plane.apply(namespace, manifest)
+    assert {
+        "labels": {"team": "crm"},
+        "annotations": {"owner": "Ada L."},
+        "imagePullSecrets": [{"name": "hub"}],
+    }.items() <= manifest["spec"]["predictor"].items()
     own_folder = {"storageUri": f"{bucket}/job/serving/triton"}
     change = {"spec": {"predictor": {"minReplicas": 3, "model": own_folder}}}
     plane.kubectl(

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 import yaml
-from support.data import for_task
 from support.kubernetes import core
 from support.messages import assert_names
 
@@ -74,17 +73,6 @@ def test_a_setting_that_cannot_work_is_refused(cluster_spec, setting, names):
 
 def test_the_template_of_another_tool_may_be_an_annotation(cluster_spec):
     assert takes(cluster_spec, pod_annotations={"vault/t": '{{- with secret "db" -}}'})
-
-
-def test_the_published_service_has_the_pods_settings(job):
-    cluster = {"pod_labels": {"team": "crm"}, "pod_annotations": {"owner": "Ada L."}}
-    job.write(for_task("binary"), "binary", cluster=cluster | {"image_pull_secrets": "hub"}).run()
-    service = yaml.safe_load(open_store(job.store).read("job/serving/inferenceservice.yaml"))
-    assert {
-        "labels": {"team": "crm"},
-        "annotations": {"owner": "Ada L."},
-        "imagePullSecrets": [{"name": "hub"}],
-    }.items() <= service["spec"]["predictor"].items()
 
 
 ENDLESS_STEP = """
