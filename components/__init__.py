@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.images import release_mismatch
 from ..core.parallel import limit_thread_pools
-from ..core.signals import limit_garbage_collection
+from ..core.signals import keep_freed_memory, limit_garbage_collection
 
 #: For each component: its folder, and the function in that folder's `executor.py`.
 EXECUTORS = {
@@ -38,6 +38,7 @@ def run_step(component: str, /, **arguments: Any) -> Any:
         sys.exit(2)
     limit_garbage_collection()
     limit_thread_pools()
+    keep_freed_memory()
     folder, function = EXECUTORS[component]
     executor = import_module(f"{__name__}.{folder}.executor")
     from ..core.runs.bulk_work import NeedsRayJob  # NumPy must come after its pools are limited

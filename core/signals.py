@@ -1,7 +1,10 @@
 """Lets a process start and end quickly, and shut down gracefully on SIGTERM and Ctrl-C."""
 
 import atexit
+import ctypes
 import gc
+import os
+import platform
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -11,6 +14,9 @@ from contextlib import contextmanager
 #: early, and a signal that came too late for training still ends the run.
 stop_requested = threading.Event()
 _handlers: list[Callable[..., None]] = []
+# These are the numbers of two `mallopt` parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def limit_garbage_collection() -> None:
@@ -26,6 +32,19 @@ def limit_garbage_collection() -> None:
 def is_handling_stop_signals() -> bool:
     """Returns whether a stop signal would now end the work in order, rather than the process."""
     return bool(_handlers)
+
+
+def keep_freed_memory(max_bytes: int = 64 << 20) -> None:
+    """Has the allocators keep one batch's memory for the next. Call it before importing Arrow.
+
+    By default it goes back to the kernel and is faulted in again, which in a virtual machine takes
+    longer than the arithmetic.
+    """
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # in milliseconds
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, max_bytes)
 
 
 @contextmanager

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from ..documents import seed_from
+from .column_types.number_dates import COMPACT, common_epoch_unit
 from .files import SourceFile
 from .formats.reader import Chunk, Reader
 
@@ -38,6 +40,8 @@ class Part:
     id_sample: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
     cell_formats: dict[str, str | None] = field(default_factory=dict)
     columns_without_nulls: set[str] = field(default_factory=set)
+    #: The lowest and the highest unconverted cell of `data.time` in the file's group, if known.
+    time_span: tuple[float, float] | None = None
 
     @property
     def declared_types(self) -> dict[str, pa.DataType | None]:
@@ -95,6 +99,29 @@ def _may_follow(previous: Part, part: Part) -> bool:
         and previous.declared_types == part.declared_types
         and previous.reader.points_are_decimal == part.reader.points_are_decimal
     )
+
+
+def may_share_times(groups: list[FileGroup], time: str) -> list[int]:
+    """Returns the groups with a file that may have a time that another file has too."""
+    numbers = [number for number, group in enumerate(groups) if any(part.rows for part in group)]
+    parts = [groups[number][0] for number in numbers]
+    spans = np.array([part.time_span or (np.nan, np.nan) for part in parts])
+    readings = {(part.declared_types.get(time), part.cell_formats.get(time)) for part in parts}
+    if len(readings) != 1 or np.isnan(spans).any():
+        return numbers
+    # The spans are of unconverted cells, and one time may be written in several units or layouts.
+    _, cell_format = readings.pop()
+    if cell_format and (cell_format == COMPACT or not common_epoch_unit(spans)):
+        return numbers
+    starts, ends = spans.T
+    begun = np.searchsorted(np.sort(starts), ends, "right")
+    ended = np.searchsorted(np.sort(ends), starts, "left")
+    overlapping = begun - ended  # Each group counts itself.
+    return [
+        number
+        for number, count in zip(numbers, overlapping, strict=True)
+        if count > 1 or len(groups[number]) > 1
+    ]
 
 
 def join_chunks(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

@@ -407,6 +407,7 @@ class Source:
             if self._shaper:
                 part.filtered_rows = part.reader.skipped[self._shaper.filtered_reason]
             part.columns_without_nulls = profile.cells.columns_without_nulls
+            part.time_span = profile.cells.time_span
             part.id_sample = profile.id_samples[index]
 
     def _infer_id_column(

@@ -35,6 +35,29 @@ def from_parquet(content: bytes) -> pa.Table:
     return file.read(use_threads=False)
 
 
+def open_part_writer(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    """Returns a writer of bulk rows, which is tuned for speed and checksums every page."""
+    # Measured floats hardly compress, and trying takes most of a step's time.
+    floats = {field.name for field in schema if pa.types.is_floating(field.type)}
+    # As differences, ids, counts and times take half the room and are read several times faster.
+    whole_numbers = [
+        field.name
+        for field in schema
+        if pa.types.is_integer(field.type) or pa.types.is_timestamp(field.type)
+    ]
+    return pq.ParquetWriter(
+        stream,
+        schema,
+        use_dictionary=[field.name for field in schema if field.type == pa.string()],
+        column_encoding=dict.fromkeys(whole_numbers, "DELTA_BINARY_PACKED"),
+        compression={name: "none" if name in floats else "snappy" for name in schema.names},
+        write_statistics=False,
+        write_page_checksum=True,
+        write_batch_size=1 << 16,
+        max_rows_per_page=1 << 18,
+    )
+
+
 def write_tables(tables: Iterator[pa.Table], destination: str) -> int:
     """Writes the tables as one file, which appears only when complete. Returns the row count."""
     destination = absolute(destination)

@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,12 +16,10 @@ from torch.nn.utils.rnn import PackedSequence
 from ..errors import InputError
 from ..nn.networks.interface import Shape
 from ..parallel import available_cores
+from ..signals import keep_freed_memory
 from ..spec.model import Model
 from ..spec.train import Train
 
-# These are the numbers of two `mallopt` parameters, from glibc's malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
 _VALUES_PER_THREAD = 2**19
 _DRIVER_LIBRARY = "libcuda.so.1"
 _DRIVER_VERSION_FILE = Path("/proc/driver/nvidia/version")
@@ -61,12 +58,7 @@ def prepare_process() -> None:
     """Tunes threads, floating-point handling and the memory allocator for training speed."""
     torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
     torch.set_flush_denormal(True)  # weights that decay towards zero would slow a CPU severalfold
-    if platform.libc_ver()[0] == "glibc":
-        # By default each step's tensors go back to the kernel and are faulted in again, which
-        # in a virtual machine takes longer than the arithmetic.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+    keep_freed_memory(256 << 20)
 
 
 @contextmanager

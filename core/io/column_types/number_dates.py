@@ -113,7 +113,7 @@ def _ambiguous_layouts(values: np.ndarray) -> set[str]:
 
 def _epoch_microseconds(values: np.ndarray, cell_format: str) -> np.ndarray:
     """A number that is plainly in another unit is read in that one, as exports do change units."""
-    if unit := _common_epoch_unit(values):
+    if unit := common_epoch_unit(values):
         return values * (1e6 / _TICKS_PER_SECOND[unit])
     ticks_per_second = np.full(len(values), _TICKS_PER_SECOND[cell_format])
     for ticks in _TICKS_PER_SECOND.values():
@@ -121,7 +121,7 @@ def _epoch_microseconds(values: np.ndarray, cell_format: str) -> np.ndarray:
     return np.clip(values * (1e6 / ticks_per_second), _FIRST_DAY * 1e6, _LAST_DAY * 1e6)
 
 
-def _common_epoch_unit(values: np.ndarray) -> str | None:
+def common_epoch_unit(values: np.ndarray) -> str | None:
     """Returns the unit in which every one of the numbers is a likely date, if there is one."""
     extremes = np.array([values.min(), values.max()] if len(values) else [np.nan])
     for unit, ticks in _TICKS_PER_SECOND.items():
@@ -164,7 +164,7 @@ class NumberDateProfile:
         """`declared` is the setting data.time_format, if this is the time column."""
         values = as_numbers(numbers).astype(np.float64, copy=False)
         # Long logs mostly have epoch times in one unit, which need few of the tests.
-        common_unit = _common_epoch_unit(values)
+        common_unit = common_epoch_unit(values)
         rows = _may_be_compact(values) if common_unit else np.arange(len(values))
         compact = _compact_microseconds(values[rows])
         is_ordinary = np.isfinite(values)

@@ -14,7 +14,7 @@ from ..counts import ValueCounts
 from ..formats.reader import Chunk
 from ..parts import FileGroup, Part, join_chunks
 from ..users.ids import canonical_ids, needs_spelling
-from .cells import as_labels, clean_text
+from .cells import as_labels, as_numbers, clean_text
 from .conversion import drop_markers, read_numbers
 from .number_dates import NumberDateProfile
 from .placeholder_dates import DateProfile
@@ -35,6 +35,8 @@ class CellProfile(Record):
     rows: list[int]  # for each file
     skipped: list[dict[str, int]]  # for each file, the number of lines by reason
     has_text_ids: bool = False
+    #: The lowest and the highest cell of the time column, if that holds numbers or timestamps.
+    time_span: tuple[float, float] | None = None
 
 
 class GroupProfile(NamedTuple):
@@ -83,6 +85,8 @@ def profile_group(
         if (name == data.time or names_dates(name)) and (name in texts or _holds_numbers(dtype))
     }
     columns_to_read = [name for name in types if name in (*texts, *dates, *number_dates, id_column)]
+    has_typed_time = data.time in (*dates, *number_dates) and data.time not in texts
+    time_extremes: list[float] = []
     rows = [0] * len(group)
     ids_by_file = [ValueCounts() for _ in group]
 
@@ -98,6 +102,9 @@ def profile_group(
     for table, locate_row in chunks:
         if cache and id_column and id_column in table.schema.names:
             table = cache.hide_cells(table, id_column)
+        if has_typed_time:
+            extremes = pa.array(pc.min_max(table[data.time]).values())
+            time_extremes += as_numbers(extremes.drop_null()).tolist()
         for name, text in texts.items():
             text.add(clean_text(table[name], missing), locate_row)
         for name, date_profile in dates.items():
@@ -119,6 +126,8 @@ def profile_group(
         rows=rows,
         skipped=[dict(part.reader.skipped) for part in group],
     )
+    if time_extremes and np.isfinite(time_extremes).all():
+        cells.time_span = (min(time_extremes), max(time_extremes))
     return _with_canonical_ids(cells, ids_by_file, missing)
 
 
@@ -139,8 +148,10 @@ def _with_canonical_ids(
 ) -> GroupProfile:
     labels = pa.concat_arrays([as_labels(counts.values) for counts in ids_by_file])
     rows = np.concatenate([counts.counts for counts in ids_by_file])
-    spellings = clean_text(labels, missing)
-    ids = canonical_ids(spellings)
+    ids = spellings = labels  # Integers have only one spelling.
+    if missing or not all(pa.types.is_integer(counts.values.type) for counts in ids_by_file):
+        spellings = clean_text(labels, missing)
+        ids = canonical_ids(spellings)
     cells.has_text_ids = not pc.all(
         pc.match_substring_regex(ids, _INTEGER_ID_PATTERN), min_count=0
     ).as_py()

@@ -173,6 +173,6 @@ def test_the_shortcuts_for_epoch_times_change_nothing(monkeypatch):
         return profile, number_dates.parse_number_dates(numbers, "epoch_seconds")
 
     with_shortcuts = list(map(read, chunks))
-    monkeypatch.setattr(number_dates, "_common_epoch_unit", lambda values: None)
+    monkeypatch.setattr(number_dates, "common_epoch_unit", lambda values: None)
     monkeypatch.setattr(placeholder_dates, "extremes_suffice", lambda *extremes: False)
     assert with_shortcuts == list(map(read, chunks))

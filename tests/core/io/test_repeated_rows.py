@@ -4,6 +4,7 @@ import pytest
 from support.tables import open_source
 
 from userfold.core.io import repeated_rows
+from userfold.core.io.parts import may_share_times
 from userfold.core.io.repeated_rows import SampleCache, find_repeated_rows
 from userfold.core.io.source import Source
 from userfold.core.io.users.forgotten_users import ForgottenUsers
@@ -133,3 +134,27 @@ def test_only_keys_of_new_files_are_read_unless_they_recur(tmp_path, monkeypatch
     assert check(tmp_path, {"c.csv": LOG[WEEK >= 30]}, cache=cache) is None
     assert reads == [("c.csv", 2)]
     assert "a.csv and" in check(tmp_path, {"d.csv": LOG[WEEK < 2]}, cache=cache)
+
+
+SECONDS = LOG.assign(at=LOG["at"].dt.as_unit("s").astype("int64"))
+EARLY, LATE = WEEK < 20, WEEK >= 20
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ([LOG[EARLY], LOG[LATE]], []),
+        ([SECONDS[EARLY], SECONDS[LATE], SECONDS[:0]], []),
+        ([LOG[WEEK < 10], LOG[WEEK.between(10, 20)], LOG[LATE]], [1, 2]),
+        ([LOG, LOG[WEEK < 1], LOG[WEEK > 30]], [0, 1, 2]),
+        ([SECONDS, SECONDS.assign(at=SECONDS["at"] * 1000)], [0, 1]),
+        ([SECONDS[EARLY], LOG[LATE]], [0, 1]),
+        ([LOG[EARLY], LOG[LATE].assign(at=lambda rows: rows["at"].where(WEEK < 0))], [0, 1]),
+    ],
+)
+def test_only_files_whose_times_may_meet_need_comparing(tmp_path, files, expected):
+    for number, rows in enumerate(files):
+        rows.to_parquet(tmp_path / f"{number}.parquet", index=False)
+    source = open_source(Data(path=str(tmp_path), user="user", time="at"), ["user", "at"])
+    source.infer_schema(ids="user")
+    assert may_share_times(source.groups, "at") == expected
