@@ -31,7 +31,7 @@ from ...core.runs.steps import Artifact
 from ...core.spec import Spec
 from ...core.spec.columns import Kind, Link
 from .preflight import run_preflight
-from .stored_summaries import StoredSummaries
+from .stored_summaries import summarise_new_files
 
 
 def spec_settings(spec: Spec) -> list[Any]:
@@ -135,7 +135,7 @@ def _compute(
             f"Column {name!r} stays {kind}, as in earlier runs, although this data alone would "
             "give it another kind. To change that, list the features by kind in the spec."
         )
-    stats = StoredSummaries(step, kinds, splits).merge(pending)
+    stats = summarise_new_files(step, kinds, splits, pending)
     train_size = splits.output.summary.splits["train"]
     schema = fit_features(
         spec,
@@ -143,7 +143,7 @@ def _compute(
         columns,
         stats,
         (train_size.users, train_size.rows),
-        lambda schema: label_totals(schema, splits),
+        lambda schema: label_totals(schema, splits.as_stored()),
         pending.warnings,
         kept_kinds,
         splits,

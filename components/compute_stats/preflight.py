@@ -57,7 +57,8 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
         earlier_kinds = step.snapshot.earlier_kinds
         # New rows have been followed only briefly, so censored times are compared in all rows.
         unlike = {*moving, *spec.censored_columns}
-        new_rows = NewRows(store, spec, Splits(store, splits), all_rows, unlike, earlier_kinds)
+        rows = Splits(store, splits).as_stored()
+        new_rows = NewRows(store, spec, rows, all_rows, unlike, earlier_kinds)
 
     result = DataChecks(
         live_version=live_version, rows_before=0, rows_now=all_rows.rows, changes={}, findings=[]

@@ -1,8 +1,11 @@
 """Stores each file's summary, so that no later run reads the file again."""
 
+from collections.abc import Iterator
+
 from ...core.documents import fingerprint
 from ...core.features.summaries import Summaries, summarise, users_needed
 from ...core.io.stats import ColumnStats
+from ...core.parallel import map_parts
 from ...core.progress import ProgressBar
 from ...core.runs.outputs.split_reader import Splits
 from ...core.runs.outputs.stats import StatsOutput
@@ -11,46 +14,39 @@ from ...core.runs.step_context import StepContext
 from ...core.spec.columns import Kind
 
 
-class StoredSummaries:
-    """Takes a summary from an earlier run's output, or else from the rows."""
+def summarise_new_files(
+    step: StepContext, kinds: dict[str, Kind], splits: Splits, pending: PendingOutput
+) -> dict[str, ColumnStats]:
+    """Returns each column's statistics, and keeps the files' summaries in the output."""
+    spec, min_users = step.spec, users_needed(step.spec, splits)
+    settings = [kinds | spec.tasks, spec.features.min_count, spec.features.max_categories]
+    settings += [*spec.censored_columns, min_users]
+    keys, groups = splits.as_stored().content_keys(), splits.output.files_by_time("train")
+    # Only files with a content key have a summary that can be found again.
+    names = [
+        f"summaries/{fingerprint([keys[file] for file in files], settings)}" if keys else None
+        for files in groups
+    ]
+    outputs = step.recent_outputs(StatsOutput) if keys else []
+    holders = {name: output for output in reversed(outputs) for name in output.files}
+    bar = ProgressBar(splits.rows("train"), "summarising")
 
-    def __init__(self, step: StepContext, kinds: dict[str, Kind], splits: Splits) -> None:
-        self._spec = step.spec
-        self._store = step.store
-        self._kinds = kinds
-        self._splits = splits
-        self._min_users = users_needed(step.spec, splits)
-        features = step.spec.features
-        settings = [kinds | step.spec.tasks, features.min_count, features.max_categories]
-        settings += step.spec.censored_columns
-        #: By file, the summary's name in an output. Only files with a content key have one.
-        self._names = {
-            file: f"summaries/{fingerprint(key, *settings, self._min_users)}"
-            for file, key in splits.content_keys().items()
-        }
-        outputs = step.recent_outputs(StatsOutput) if self._names else []
-        paths = {name: output.path(name) for output in outputs for name in output.files}
-        self._earlier_paths = {
-            file: paths[name] for file, name in self._names.items() if name in paths
-        }
+    def read(files: list[str]) -> bytes:
+        return Summaries(spec, kinds, min_users).read(splits, files, bar).to_bytes()
 
-    def merge(self, pending: PendingOutput) -> dict[str, ColumnStats]:
-        """Returns each column's statistics, and keeps the files' summaries in the output."""
-        bar = ProgressBar(self._splits.rows("train"), "summarising")
-        stored_paths = self._earlier_paths
-
-        def summarise_file(file: str) -> Summaries:
-            summaries, content = self._empty(), None
-            if file in stored_paths:
-                content = self._store.require(stored_paths[file])
-                summaries.restore(content)
+    def of_files() -> Iterator[Summaries]:
+        new_groups = [
+            files for files, name in zip(groups, names, strict=True) if name not in holders
+        ]
+        new_summaries = map_parts(read, new_groups)
+        for name in names:
+            if name in holders:
+                content = step.store.require(holders[name].path(name))
+                pending.reuse(holders[name], name)
             else:
-                summaries.read(self._splits, file, bar)
-            if file in self._names:
-                pending.write(self._names[file], content or summaries.to_bytes())
-            return summaries
+                content = next(new_summaries)
+                if name:
+                    pending.write(name, content)
+            yield Summaries(spec, kinds, min_users).restore(content)
 
-        return summarise(self._spec, self._kinds, self._splits, summarise_file=summarise_file)
-
-    def _empty(self) -> Summaries:
-        return Summaries(self._spec, self._kinds, self._min_users)
+    return summarise(spec, kinds, splits, of_files=of_files())

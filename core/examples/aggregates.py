@@ -7,6 +7,8 @@ import numpy as np
 
 from .events import Timeline
 
+_LONGEST_SHORT_RANGE = 2048
+
 
 class _Level(NamedTuple):
     """Lists the ranges that include a run of `width` segments, and where that run starts."""
@@ -23,9 +25,15 @@ class Ranges:
     rounding would carry rows outside a range into the result. Here the array is cut wherever a
     range starts or stops, each segment is reduced once, and a range is put together from runs of
     1, 2, 4, ... segments that lie wholly inside it.
+
+    A sum's last digit then depends on where the other ranges cut the array. It does not for ranges
+    that are `independent`, as those of cut-offs must be, because a later run computes only the new.
     """
 
-    def __init__(self, start: np.ndarray, stop: np.ndarray, n_rows: int) -> None:
+    def __init__(
+        self, start: np.ndarray, stop: np.ndarray, n_rows: int, independent: bool = False
+    ) -> None:
+        self.independent = independent
         self.start = start  # [spans, examples]
         self.stop = stop  # [examples]
         self.count = stop - start
@@ -33,6 +41,8 @@ class Ranges:
 
     def reduce(self, operation: np.ufunc, values: np.ndarray, empty: float) -> np.ndarray:
         """Returns [spans, examples]. `empty` is the operation's result for no rows."""
+        if self.independent and (operation is np.add or self.count.sum() <= 4 * self._n_rows):
+            return self._reduce_each(operation, values, empty)
         boundaries, levels = self._plan
         results = np.full(self.start.size, empty, np.float64)
         if levels:
@@ -41,6 +51,31 @@ class Ranges:
                 results[ranges] = operation(results[ranges], runs[first_segments])
                 runs = operation(runs[:-width], runs[width:])
         return results.reshape(self.start.shape)
+
+    def _reduce_each(self, operation: np.ufunc, values: np.ndarray, empty: float) -> np.ndarray:
+        """Reduces a short range directly, and a long one from runs of 1, 2, 4, ... rows."""
+        results = np.full(self.start.size, empty, np.float64)
+        short, edges, long = self._by_length
+        if len(short):
+            padded = np.append(values, 0.0)  # An edge may lie at the end.
+            results[short] = operation.reduceat(padded, edges)[::2]
+        runs, width = values, 1
+        next_rows, lengths = self.start.ravel()[long], self.count.ravel()[long]
+        while width <= lengths.max(initial=0):
+            has_run = np.flatnonzero(lengths & width)
+            results[long[has_run]] = operation(results[long[has_run]], runs[next_rows[has_run]])
+            next_rows[has_run] += width
+            runs, width = operation(runs[:-width], runs[width:], dtype=np.float64), 2 * width
+        return results.reshape(self.start.shape)
+
+    @cached_property
+    def _by_length(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the short ranges, each one's start and stop in turn, and the long ranges."""
+        counts = self.count.ravel()
+        short = np.flatnonzero((counts > 0) & (counts <= _LONGEST_SHORT_RANGE))
+        starts = self.start.ravel()[short]
+        edges = np.column_stack([starts, starts + counts[short]]).ravel()
+        return short, edges, np.flatnonzero(counts > _LONGEST_SHORT_RANGE)
 
     def first(self, values: np.ndarray) -> np.ndarray:
         return self.pick(values, self.start)
@@ -144,7 +179,9 @@ class TimeAggregates:
         ranges = self._ranges
         # The gap after a range's last row would tell when the next row comes.
         stop = np.maximum(ranges.stop - 1, 0)
-        but_last = Ranges(np.minimum(ranges.start, stop), stop, len(self._times))
+        but_last = Ranges(
+            np.minimum(ranges.start, stop), stop, len(self._times), ranges.independent
+        )
         longest = but_last.reduce(np.maximum, np.diff(self._times), 0)
         return np.where(ranges.count > 1, longest / self._unit, np.nan)
 

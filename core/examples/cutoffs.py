@@ -171,7 +171,7 @@ def examples_at(cutoffs: np.ndarray, log: Timeline, active: float) -> Timeline:
     )
     users, times = np.repeat(log.groups[first_rows], counts), cutoffs[positions]
     is_active = log.rows_before(users, times) > log.rows_before(users, times - active)
-    return Timeline(users, times)[is_active]
+    return Timeline(users, times, at_cutoffs=True)[is_active]
 
 
 def time_like_log(text: str, setting: str, has_dates: bool) -> float:

@@ -16,15 +16,16 @@ FLAG_FIELD = {b"userfold": b"flag"}
 class Timeline:
     """Places rows in groups and in time. A group is a user, or a user's rows of one category."""
 
-    def __init__(self, groups: np.ndarray, times: np.ndarray) -> None:
+    def __init__(self, groups: np.ndarray, times: np.ndarray, at_cutoffs: bool = False) -> None:
         self.groups = groups
         self.times = times
+        self.at_cutoffs = at_cutoffs
 
     def __len__(self) -> int:
         return len(self.groups)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Timeline":
-        return Timeline(self.groups[rows], self.times[rows])
+        return Timeline(self.groups[rows], self.times[rows], self.at_cutoffs)
 
     def rows_before(self, groups: np.ndarray, times: np.ndarray | float) -> np.ndarray:
         """Returns the position of each group's first row at or after the time.

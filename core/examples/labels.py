@@ -90,9 +90,8 @@ class Spans:
 
     def _ranges(self, starts: np.ndarray, ends: np.ndarray) -> Ranges:
         rows, users = self._rows, self._users
-        return Ranges(
-            rows.rows_before(users, starts)[None], rows.rows_before(users, ends), len(rows)
-        )
+        start, stop = rows.rows_before(users, starts), rows.rows_before(users, ends)
+        return Ranges(start[None], stop, len(rows), independent=True)
 
     def _time_to_first_row(self, starts: np.ndarray, ranges: Ranges) -> np.ndarray:
         first_times = np.append(self._rows.times, np.inf)[ranges.start[0]]

@@ -22,6 +22,8 @@ class Shard(NamedTuple):
     group: int
     rows: int
     metadata: pq.FileMetaData  # of the file, so that its footer is parsed once
+    #: If the splits are stored in blocks of time: the row groups with the same users' later rows.
+    later: tuple["Shard", ...] = ()
 
 
 class SplitRows(Protocol):
@@ -61,7 +63,7 @@ class SplitRows(Protocol):
     def files(self, split: str) -> list[str]: ...
 
     def read(self, file: str, columns: list[str]) -> Iterator[pa.Table]:
-        """Yields the row groups of one of `files`."""
+        """Yields the row groups of one of `files`, which may have only some of a user's rows."""
         ...
 
     def content_keys(self) -> dict[str, str]:

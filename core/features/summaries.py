@@ -1,6 +1,6 @@
 """Summarises each file of training rows, and merges the summaries into statistics."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..io.column_types.cells import as_numbers
 from ..io.stats import MAX_CLASSES, ColumnStats
 from ..io.writing import from_parquet, to_parquet
-from ..parallel import in_threads
+from ..parallel import map_parts
 from ..progress import ProgressBar
 from ..spec import Spec
 from ..spec.columns import Kind
@@ -17,6 +17,7 @@ from .label_summary import LabelSummary
 from .number_summary import NumberSummary
 from .split_rows import SplitRows
 
+_CELLS_JOINED = 10_000_000
 _FEW_TRAINING_USERS = 30
 _SMALLEST_LONG_INTEGER = 1e6
 
@@ -53,11 +54,14 @@ class Summaries:
             else:
                 self.columns[name] = LabelSummary(min_count=1, cap=MAX_CLASSES)
 
-    def read(self, splits: SplitRows, file: str, bar: ProgressBar) -> "Summaries":
-        """Adds the rows of one file, and returns itself."""
+    def read(self, splits: SplitRows, files: list[str], bar: ProgressBar) -> "Summaries":
+        """Adds the rows of some files, and returns itself."""
         has_labels = any(isinstance(summary, LabelSummary) for summary in self.columns.values())
         names = [*self.columns, self._user] if has_labels else self.columns
-        for table in splits.read(file, list(dict.fromkeys(names))):
+        tables = (
+            table for file in files for table in splits.read(file, list(dict.fromkeys(names)))
+        )
+        for table in _joined(tables) if len(files) > 1 else tables:
             for name, summary in self.columns.items():
                 if isinstance(summary, NumberSummary):
                     summary.add(as_numbers(table[name]))
@@ -81,6 +85,19 @@ class Summaries:
         return self
 
 
+def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Yields the rows in large tables, because most of a summary's cost is for each table."""
+    waiting, cells = [], 0
+    for table in tables:
+        waiting.append(table)
+        cells += table.num_rows * table.num_columns
+        if cells >= _CELLS_JOINED:
+            yield pa.concat_tables(waiting)
+            waiting, cells = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting)
+
+
 def _from_arrow(value: pa.Scalar) -> Any:
     if isinstance(value, pa.ListScalar):
         return value.values.to_numpy(zero_copy_only=False)
@@ -92,20 +109,20 @@ def summarise(
     kinds: dict[str, Kind],
     splits: SplitRows,
     min_users: int | None = None,
-    summarise_file: Callable[[str], Summaries] | None = None,
+    of_files: Iterable[Summaries] | None = None,
 ) -> dict[str, ColumnStats]:
-    """Returns each column's statistics. A given `summarise_file` may reuse stored summaries.
+    """Returns each column's statistics. `of_files` takes the place of reading the files.
 
-    Files are merged in the same order whichever pod or run read them, so the result is the same.
+    Files are merged in the same order whichever worker or run read them, so the result is the same.
     """
     bar = ProgressBar(splits.rows("train"), "summarising")
     min_users = min_users or users_needed(spec, splits)
 
     def read_file(file: str) -> Summaries:
-        return Summaries(spec, kinds, min_users).read(splits, file, bar)
+        return Summaries(spec, kinds, min_users).read(splits, [file], bar)
 
     merged = Summaries(spec, kinds, min_users).columns
-    for file_summaries in in_threads(summarise_file or read_file, splits.files("train")):
+    for file_summaries in of_files or map_parts(read_file, splits.files("train")):
         for name, summary in file_summaries.columns.items():
             merged[name].merge(summary)  # pyright: ignore[reportArgumentType]
     stats = {name: summary.result() for name, summary in merged.items()}

@@ -4,25 +4,29 @@ The sort runs in bounded memory. Users are packed into buckets. The first pass w
 rows, grouped by bucket, to a store or a local file. The second reads and sorts a bucket at a time.
 """
 
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..documents import DamagedFile
 from ..errors import InputError
+from ..parallel import in_threads, map_parts
 from ..store import Store
 from .column_types.cells import Cells, as_sortable
-from .scratch import ScratchTables, StoredTable
+from .scratch import ScratchTables
 
 #: The destination of a row whose user is missing or unknown.
 NOWHERE = -1
 _MAX_LOOKUP_TABLE_SIZE = 20_000_000
 CELLS_IN_BUCKET = 25_000_000
 CELLS_IN_GROUP = 5_000_000
+_CELLS_IN_SEGMENT = 100_000  # Smaller ones would cost more in requests than in bytes.
 # A user's rank within a bucket then fits in 16 bits, which NumPy sorts by radix.
 _USERS_IN_BUCKET = 1 << 16
 
@@ -35,6 +39,7 @@ class Router:
         self._ids = ids.cast(id_type)
         # An unknown id gets index -1, which selects the NOWHERE at the end.
         self._destinations = np.append(destinations, np.array(NOWHERE, destinations.dtype))
+        self.count = int(destinations.max(initial=NOWHERE)) + 1
         self._lookup_table = None
         # Arrow hashes all the ids again for every chunk. Dense integers need no hashing.
         if pa.types.is_integer(id_type) and len(ids):
@@ -70,62 +75,105 @@ def _take_rows(table: pa.Table, indices: np.ndarray) -> pa.Table:
     return pc.take(table, pa.array(indices.astype(np.uint32)), boundscheck=False)
 
 
-class _BatchLocation(NamedTuple):
-    """Says where a serialised record batch lies in the file of one part."""
+def by_bucket(
+    tables: Iterable[pa.Table], user: str, bucket_of: Router
+) -> Iterator[tuple[int, pa.Table]]:
+    """Yields rows with their bucket, in pieces that are as large as memory allows."""
+    waiting: dict[int, list[pa.Table]] = defaultdict(list)
+    cells = 0
 
-    part: int
+    def flush() -> Iterator[tuple[int, pa.Table]]:
+        for bucket in sorted(waiting):
+            yield bucket, pa.concat_tables(waiting.pop(bucket))
+
+    for table in tables:
+        pieces = partition_rows(table, bucket_of(table[user]), bucket_of.count)
+        for bucket, rows in enumerate(pieces):
+            if len(rows):
+                waiting[bucket].append(rows)
+        cells += table.num_rows * table.num_columns
+        if cells >= min(CELLS_IN_BUCKET, bucket_of.count * _CELLS_IN_SEGMENT):
+            yield from flush()
+            cells = 0
+    yield from flush()
+
+
+class Segment(NamedTuple):
+    """Says where in a store some rows lie, as an Arrow stream."""
+
+    path: str
     offset: int
     size: int
+    checksum: int
 
 
-class _StoreSpill:
-    """Keeps each part's rows in a file of a store, so that a pod needs no local disk."""
+def write_segments(store: Store, path: str, tables: Iterable[pa.Table]) -> list[Segment]:
+    """Writes the tables one after another, so that each can be read with one request."""
+    segments, offset = [], 0
+    with store.create(path) as stream:
+        for table in tables:
+            # Growing a buffer would copy the rows several times.
+            sizer = pa.MockOutputStream()
+            _write_stream(sizer, table)
+            content = pa.allocate_buffer(sizer.size())
+            _write_stream(pa.FixedSizeBufferWriter(content), table)
+            stream.write(content)
+            segments.append(Segment(path, offset, content.size, zlib.crc32(content)))
+            offset += content.size
+    return segments
 
-    def __init__(self, store: Store, folder: str) -> None:
-        self._store = store
-        self._folder = folder
-        self._locations: dict[int, list[_BatchLocation]] = defaultdict(list)
 
-    def write(self, part: int, tables: Iterable[tuple[int, pa.Table]]) -> None:
-        with self._store.create(f"{self._folder}/{part}") as stream:
-            for bucket, rows in tables:
-                for batch in rows.to_batches():
-                    offset = stream.tell()
-                    stream.write(batch.serialize())
-                    size = stream.tell() - offset
-                    self._locations[bucket].append(_BatchLocation(part, offset, size))
+def _write_stream(sink: pa.NativeFile, table: pa.Table) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
 
-    def read(self, bucket: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        locations = sorted(self._locations[bucket])
-        for part, locations_in_part in groupby(locations, key=lambda location: location.part):
-            with self._store.open(f"{self._folder}/{part}") as stream:
-                for location in locations_in_part:
-                    stream.seek(location.offset)
-                    yield pa.ipc.read_record_batch(stream.read_buffer(location.size), schema)
+
+def read_segments(store: Store, segments: Iterable[Segment]) -> list[pa.Table]:
+    tables = []
+    for path, own_segments in groupby(segments, key=lambda segment: segment.path):
+        with store.open(path) as stream:
+            for segment in own_segments:
+                stream.seek(segment.offset)
+                content = stream.read_buffer(segment.size)
+                if zlib.crc32(content) != segment.checksum:
+                    raise DamagedFile(f"{store.uri(path)} is damaged. Run again with --force.")
+                tables.append(pa.ipc.open_stream(content).read_all())
+    return tables
+
+
+class Spill(NamedTuple):
+    """Holds rows for a while: in a store's folder, where any worker can read them, or else in a
+    local file without a name, so that a killed process leaves none of them."""
+
+    store: Store | None
+    folder: str
+    scratch: ScratchTables
+
+    @classmethod
+    def open(cls, store: Store | None = None, folder: str = "") -> "Spill":
+        return cls(store, folder, ScratchTables(compression=None))
+
+    def below(self, name: str) -> "Spill":
+        return Spill.open(self.store, f"{self.folder}/{name}")
+
+    def map(self, function: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
+        """Runs `function` wherever it can reach the rows."""
+        return map_parts(function, parts) if self.store else in_threads(function, parts)
+
+    def write(self, name: str, tables: Iterable[pa.Table]) -> list[Any]:
+        """Returns each table's place, for `read`."""
+        if self.store:
+            return write_segments(self.store, f"{self.folder}/{name}", tables)
+        return [self.scratch.put(table) for table in tables]
+
+    def read(self, places: list[Any]) -> list[pa.Table]:
+        if self.store:
+            return read_segments(self.store, places)
+        return [self.scratch.get(place) for place in places]
 
     def discard(self) -> None:
-        self._store.delete(self._folder)
-
-
-class _LocalSpill:
-    """Keeps the rows in a file without a name, so that a killed process leaves none of them."""
-
-    def __init__(self) -> None:
-        self._tables = ScratchTables(compression=None)
-        self._locations: dict[int, list[tuple[int, StoredTable]]] = defaultdict(list)
-
-    def write(self, part: int, tables: Iterable[tuple[int, pa.Table]]) -> None:
-        for bucket, rows in tables:
-            stored = self._tables.put(rows)
-            self._locations[bucket].append((part, stored))
-
-    def read(self, bucket: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        for _, stored in sorted(self._locations[bucket]):
-            yield from self._tables.get(stored).to_batches()
-
-    def discard(self) -> None:
-        self._tables = ScratchTables(compression=None)
-        self._locations.clear()
+        if self.store:
+            self.store.delete(self.folder)
 
 
 def pack_users(rows_per_user: np.ndarray, column_count: int) -> np.ndarray:
@@ -148,44 +196,34 @@ class ExternalSort:
 
         The rows wait in the store's `folder` or, without a store, on the local disk.
         """
-        self._spill = _StoreSpill(store, folder) if store else _LocalSpill()
+        self._spill = Spill.open(store, folder)
         self._user_column = user.name
         self.bucket_count = int(buckets[-1]) + 1
-        ranks_in_bucket = np.arange(len(buckets)) - np.searchsorted(buckets, buckets)
         self._bucket_of = Router(ids, buckets.astype(np.int32), user.type)
-        self._rank_of = Router(ids, ranks_in_bucket.astype(np.int32), user.type)
-        self._schema = pa.schema([])
+        self._rank_of = Router(ids, np.arange(len(buckets), dtype=np.int32), user.type)
+        self._places: dict[int, list[tuple[int, Any]]] = defaultdict(list)
 
     def add_part(self, part: int, tables: Iterable[pa.Table]) -> None:
         """Writes one part of the input. Several threads may call this at once."""
-        self._spill.write(part, self._by_bucket(tables))
+        buckets = []
 
-    def _by_bucket(self, tables: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
-        for table in tables:
-            self._schema = table.schema
-            buckets = self._bucket_of(table[self._user_column])
-            for bucket, rows in enumerate(partition_rows(table, buckets, self.bucket_count)):
-                if len(rows):
-                    yield bucket, rows
+        def pieces() -> Iterator[pa.Table]:
+            for bucket, rows in by_bucket(tables, self._user_column, self._bucket_of):
+                buckets.append(bucket)
+                yield rows
+
+        places = self._spill.write(str(part), pieces())
+        for bucket, place in zip(buckets, places, strict=True):
+            self._places[bucket].append((part, place))
 
     def read_sorted(
         self, bucket: int, sequence: str | None, time: str | None
     ) -> Iterator[pa.Table]:
-        """Yields a bucket's rows, sorted by user, sequence, time and input order.
-
-        Each table holds whole users, and about `CELLS_IN_GROUP` cells.
-        """
         table = self.read_bucket(bucket)
-        user_ranks = self._rank_of(table[self._user_column]).astype(np.uint16)
-        order = sort_order(table, user_ranks, sequence, time)
-        user_ends = np.bincount(user_ranks).cumsum()
-        rows_in_group = max(CELLS_IN_GROUP // table.num_columns, 1)
-        start = 0
-        while start < len(order):
-            earliest_stop = min(start + rows_in_group, len(order))
-            stop = user_ends[np.searchsorted(user_ends, earliest_stop)]
-            yield _take_rows(table, order[start:stop])
-            start = stop
+        if len(table):
+            yield from sorted_by_user(
+                table, self._rank_of(table[self._user_column]), sequence, time
+            )
 
     def discard(self) -> None:
         """Deletes the temporary files."""
@@ -193,8 +231,36 @@ class ExternalSort:
 
     def read_bucket(self, bucket: int) -> pa.Table:
         """Returns a bucket's rows in input order."""
-        batches = self._spill.read(bucket, self._schema)
-        return pa.Table.from_batches(batches, self._schema).combine_chunks()
+        tables = self._spill.read([place for _, place in sorted(self._places[bucket])])
+        return pa.concat_tables(tables).combine_chunks() if tables else pa.table({})
+
+
+def sorted_by_user(
+    table: pa.Table, users: np.ndarray, sequence: str | None, time: str | None
+) -> Iterator[pa.Table]:
+    """Yields the rows in the order of the numbers in `users`, then of sequence, time and input.
+
+    Each table holds whole users, and about `CELLS_IN_GROUP` cells.
+    """
+    ranks = users - users.min()
+    ranks = ranks.astype(np.min_scalar_type(ranks.max()))  # NumPy sorts up to 16 bits by radix.
+    order = sort_order(table, ranks, sequence, time)
+    user_ends = np.bincount(ranks).cumsum()
+    rows_in_group = max(CELLS_IN_GROUP // table.num_columns, 1)
+    table, start = table.combine_chunks(), 0
+    while start < len(order):
+        earliest_stop = min(start + rows_in_group, len(order))
+        stop = user_ends[np.searchsorted(user_ends, earliest_stop)]
+        yield _take_rows(table, order[start:stop])
+        start = stop
+
+
+def require_times(times: np.ndarray, column: str | None) -> None:
+    if np.isnan(times).any():
+        raise InputError(
+            f"Some rows have no value in the time column {column!r}, or only a placeholder date, "
+            "so they cannot be ordered into windows. Fill in their times, or remove the rows."
+        )
 
 
 def sort_order(
@@ -204,11 +270,7 @@ def sort_order(
     keys = []  # np.lexsort takes the least significant key first.
     if time:
         times = as_sortable(table[time])
-        if np.isnan(times).any():
-            raise InputError(
-                f"Some rows have no value in the time column {time!r}, or only a placeholder date, "
-                "so they cannot be ordered into windows. Fill in their times, or remove the rows."
-            )
+        require_times(times, time)
         already_in_order = (times[1:] >= times[:-1]).all()  # An event log usually is.
         if not already_in_order:
             keys.append(times)

@@ -120,6 +120,11 @@ def _assignment_rule(split: Split) -> list[float]:
     return [split.seed, split.train, split.val]
 
 
+def is_placed_by_hash(keys: np.ndarray, splits: np.ndarray, split: Split) -> np.ndarray:
+    """Marks the users whose split is the one that a new user with their id would get."""
+    return splits == _splits_by_hash(positions(keys, split.seed), split)
+
+
 def _splits_by_hash(hash_positions: np.ndarray, split: Split) -> np.ndarray:
     """Divides [0, 1) among the splits that have no list, and returns each position's split."""
     shares = split.open_shares()

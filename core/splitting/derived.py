@@ -1,82 +1,200 @@
-"""Derives some users' examples for their split, as a pure function of their events."""
+"""Writes the examples that are derived from logs, as a pure function of some users' events."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ..documents import Record
+from ..documents import fingerprint
 from ..examples.definitions import MAIN
 from ..examples.events import Events, keep
 from ..examples.features import with_features
 from ..examples.kinds import example_kind
-from ..io.repeated_rows import hash_rows
-from ..runs.outputs.splits import SPLITS
+from ..examples.tables import as_events, cells_per_user
+from ..io.repeated_rows import hash_cells
+from ..io.shuffle import partition_rows
+from ..io.users.user_column import WRITTEN_ID
+from ..runs.outputs.splits import SPLITS, RowCounts
+from ..runs.outputs.step_output import PendingOutput
 from ..spec import Spec
-from ..spec.history import Log
+from .buckets import Bucket, BucketWriter
+from .grid import Grid
 from .history_plan import HistoryPlan
+from .plan import SplitPlan
+from .writing import PartWriter
 
 _ONLY_HISTORY = "rows outside data.lookback or within data.label_delay, which count only as history"
+_ROWS_PER_GROUP = 250_000  # so that a group's arrays stay in the processor's cache
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class RowCounts(Record):
-    """Sums up what was met while rows were written. Each part of the work has its own."""
+class DerivedWriter(BucketWriter):
+    """With cut-offs, a block holds a few of them, and depends on no event after their labels."""
 
-    dropped: Counter[str] = Counter()  # by reason
-    time_irregularities: Counter[str] = Counter()
-    #: With cut-offs: the sum of the hashes of all that the examples are made from.
-    row_hashes: int = 0
-
-    def __add__(self, other: "RowCounts") -> "RowCounts":
-        return RowCounts(
-            dropped=self.dropped + other.dropped,
-            time_irregularities=self.time_irregularities + other.time_irregularities,
-            row_hashes=(self.row_hashes + other.row_hashes) % 2**64,
+    def __init__(
+        self, spec: Spec, plan: SplitPlan, pending: PendingOutput, history: HistoryPlan
+    ) -> None:
+        super().__init__(spec, pending, plan.summary.period)
+        self._kind, self._times = example_kind(spec), history.times
+        self.tables = history.tables
+        derivation, cutoffs, users = history.derivation, history.times.cutoffs, plan.users
+        cells = int(cells_per_user(self.tables.values(), users.ids).sum())
+        if cutoffs:  # A bucket's examples wait in memory until they are cut into blocks.
+            examples = self._most_examples(users.rows)
+            width = len(derivation.features) + (derivation.events.cells if derivation.events else 0)
+            grid = Grid.fitting(len(users.ids), cells + examples * width)
+            self.grid = grid.with_blocks(examples, cutoffs[0], cutoffs[-1], self._kind.spacing)
+        else:
+            self.grid = Grid.fitting(len(users.ids), cells)
+        if self.grid.edges:  # Features come in the order of their labels' counts, which may tie.
+            features = sorted(derivation.features, key=lambda feature: feature.name)
+            derivation = derivation.model_copy(update={"features": features})
+        self._derivation = derivation
+        self._definitions = fingerprint(
+            derivation.model_dump(mode="json", exclude={"log_users", "log_end"}),
+            self._kind.settings(),
+            spec.data.sequence,
+            all(cutoff % 1 == 0 for cutoff in cutoffs),  # which decides the type of their column
         )
 
+    def _most_examples(self, rows_per_user: np.ndarray) -> int:
+        assert self.spec.cutoffs
+        per_row = np.ceil(self.spec.cutoffs.active_length / self._kind.spacing)
+        return int(np.minimum(rows_per_user * per_row, len(self._times.cutoffs)).sum())
 
-def derive_examples(
-    spec: Spec, history: HistoryPlan, events: dict[str, Events], split: str, counts: RowCounts
-) -> Iterator[pa.Table]:
-    """Yields the examples with their features and labels, and adds to `counts`."""
-    kind, times, derivation = example_kind(spec), history.times, history.derivation
-    examples = kind.for_training(events[MAIN], times)
-    if kind.one_per_row:
-        counts.dropped[_ONLY_HISTORY] += len(events[MAIN]) - len(examples)
-    hidden_from = np.inf
-    if split != "test":
-        hidden_from = times.first_held_out()
-        overlaps = times.overlaps_holdout(examples.timeline.times)
-        counts.dropped["examples whose labels reach into split.holdout"] += int(overlaps.sum())
-        examples = keep(examples, ~overlaps)
-    if split == "val" and times.period:
-        is_late = times.period.held_out(examples.table)
-        counts.dropped["examples of validation users within split.holdout"] += int(is_late.sum())
-        examples = keep(examples, ~is_late)
+    def _cutoffs(self, block: int) -> list[float]:
+        start, stop = self.grid.limits(block)
+        return [cutoff for cutoff in self._times.cutoffs if start <= cutoff < stop]
 
-    if times.cutoffs:
-        counts.row_hashes += _hash_logs(spec, history, events, examples, split)
-    # An attribute's row may change without any example seeing it, as when `valid_to` is filled in.
-    attributes = sorted(derivation.feature_names - derivation.history_features())
-    for shard in with_features(derivation, examples, events, kind.view):
-        if times.cutoffs and attributes:
-            columns = [spec.data.user, spec.data.time or "", *attributes]
-            counts.row_hashes += int(hash_rows(shard.table, columns, SPLITS.index(split)).sum())
-        yield kind.add_labels(shard, events[MAIN], times, hidden_from)
+    def _reach(self, block: int, table: str) -> float:
+        """No example of the block depends on a row of the table at or after this time."""
+        if not self._times.cutoffs:
+            return np.inf
+        newest = max(self._cutoffs(block), default=-np.inf)
+        return newest + max(self._times.label_spans) if table == MAIN else newest
+
+    def depends_on(self, bucket: Bucket, block: int) -> list[Any]:
+        times, reach = self._times, self._reach(block, MAIN)
+        inputs: list[Any] = [self._definitions]
+        for name, events in bucket.events.items():
+            inputs.append(events.keys_of(events.between(-np.inf, self._reach(block, name))))
+        if not times.cutoffs:
+            return [*inputs, times.period]
+        cutoffs = self._cutoffs(block)
+        held_out_from = max([min(times.first_held_out(), reach), *cutoffs[:1]])
+        return [*inputs, cutoffs, min(times.coverage.end, reach), held_out_from]
+
+    def write(self, bucket: Bucket) -> dict[int, RowCounts]:
+        events = {name: self._read(bucket, name) for name in self.tables}
+        counts: dict[int, RowCounts] = defaultdict(RowCounts)
+        is_sequence, grid = self._kind.view.is_sequence, self.grid
+        future = PartWriter.Future.WITH_HISTORY if is_sequence else PartWriter.Future.HELD_OUT_ROWS
+        for index, split in enumerate(SPLITS):
+            first, end = np.searchsorted(bucket.splits, [index, index + 1])
+            shards = (
+                shard
+                for group in _groups_of_users(events, int(first), int(end))
+                for shard in self._derive(group, split, bucket.blocks, counts)
+            )
+            if not grid.edges:
+                self.write_part(bucket, 0, split, (shard.table for shard in shards), future)
+                continue
+            by_block = [
+                partition_rows(shard.table, grid.blocks_of(shard.timeline.times), grid.blocks)
+                for shard in shards
+            ]
+            for block in bucket.blocks if by_block else []:
+                rows = pa.concat_tables(tables[block] for tables in by_block)
+                self.write_part(bucket, block, split, [rows.combine_chunks()], future)
+        return dict(counts)
+
+    def _read(self, bucket: Bucket, name: str) -> Events:
+        table, events = self.tables[name], bucket.events[name]
+        is_read = events.between(-np.inf, self._reach(max(bucket.blocks), name))
+        rows = pa.concat_tables(events.read(self.store, is_read) or [table.empty()])
+        users = bucket.router(name, table)(rows[table.keys.user])
+        if (users < 0).any():
+            rows, users = rows.filter(users >= 0), users[users >= 0]
+        return as_events(table, rows, users)
+
+    def _derive(
+        self, events: dict[str, Events], split: str, blocks: list[int], counts: dict[int, RowCounts]
+    ) -> Iterator[Events]:
+        """Yields the blocks' examples with their features and labels, and adds to `counts`."""
+        kind, times, grid = self._kind, self._times, self.grid
+
+        def without(examples: Events, mask: np.ndarray, reason: str) -> Events:
+            for block, count in enumerate(
+                np.bincount(grid.blocks_of(examples.timeline.times[mask]))
+            ):
+                counts[block].dropped[reason] += int(count)
+            return keep(examples, ~mask)
+
+        if not len(events[MAIN]):
+            return
+        examples = kind.for_training(events[MAIN], times)
+        if kind.one_per_row:
+            counts[0].dropped[_ONLY_HISTORY] += len(events[MAIN]) - len(examples)
+        examples = keep(examples, np.isin(grid.blocks_of(examples.timeline.times), blocks))
+        hidden_from = np.inf
+        if split != "test":
+            hidden_from = times.first_held_out()
+            overlaps = times.overlaps_holdout(examples.timeline.times)
+            examples = without(examples, overlaps, "examples whose labels reach into split.holdout")
+        if split == "val" and times.period:
+            is_late = times.period.held_out(examples.table)
+            examples = without(
+                examples, is_late, "examples of validation users within split.holdout"
+            )
+
+        for shard in with_features(self._derivation, examples, events, kind.view):
+            table = kind.add_labels(shard, events[MAIN], times, hidden_from)
+            if times.cutoffs:
+                hashes = _hash_rows(table, self.spec.data.time, SPLITS.index(split))
+                own_blocks = grid.blocks_of(shard.timeline.times)
+                for block in blocks:
+                    total = counts[block].example_hashes + int(hashes[own_blocks == block].sum())
+                    counts[block].example_hashes = total % 2**64
+            yield Events(table, shard.timeline)
 
 
-def _hash_logs(
-    spec: Spec, history: HistoryPlan, events: dict[str, Events], examples: Events, split: str
-) -> int:
-    """Sums a hash of each row that the examples depend on, however the rows are ordered or cut."""
-    others = [name for name, (_, table) in spec.other_tables().items() if isinstance(table, Log)]
-    total = 0
-    for name in [MAIN, *others]:
-        rows = events[name]
-        end = history.times.end_of_labels() if name == MAIN else history.times.cutoffs[-1]
-        is_used = np.isin(rows.timeline.groups, examples.timeline.groups, kind="table")
-        is_used &= rows.timeline.times < end
-        hashes = hash_rows(rows.table, history.columns_read(spec, name), SPLITS.index(split))
-        total += int(hashes[is_used].sum())
-    return total
+def _groups_of_users(
+    events: dict[str, Events], first: int, end: int
+) -> Iterator[dict[str, Events]]:
+    """Yields a few whole users' rows at a time, by table, for the users from `first` to `end`."""
+    users = np.arange(first, end + 1, dtype=np.int32)
+    rows_before = sum(np.searchsorted(rows.timeline.groups, users) for rows in events.values())
+    group_of_user = (rows_before[1:] - rows_before[0]) // _ROWS_PER_GROUP
+    for last in first + np.flatnonzero(np.diff(group_of_user, append=-1)):
+        yield {name: rows.of_users(first, last) for name, rows in events.items()}
+        first = last + 1
+
+
+def _hash_rows(table: pa.Table, exact_column: str | None, seed: int) -> np.ndarray:
+    """Hashes fractions in single precision, in which the order of a sum's terms hardly shows."""
+    hashes = np.full(len(table), seed, np.uint64)
+    for name in sorted(set(table.column_names) - {WRITTEN_ID}):
+        cells = table[name]
+        hashes += hash_cells(cells, is_exact=True) if name == exact_column else _hash_column(cells)
+        hashes *= _HASH_MULTIPLIER
+        hashes ^= hashes >> np.uint64(32)
+    return hashes
+
+
+def _hash_column(cells: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_floating(cells.type):
+        with np.errstate(over="ignore"):
+            return cells.to_numpy().astype(np.float32).view(np.uint32)
+    if not pa.types.is_list(cells.type):
+        return hash_cells(cells, is_exact=True)
+    items, lengths = pc.list_flatten(cells), pc.list_value_length(cells).fill_null(0).to_numpy()
+    is_struct = pa.types.is_struct(items.type)
+    table = pa.Table.from_struct_array(items) if is_struct else pa.table({"item": items})
+    ends = lengths.cumsum()
+    positions = np.arange(len(items)) - np.repeat(ends - lengths, lengths)
+    hashes = _hash_rows(table.append_column(" position", [positions]), None, seed=0)
+    totals = np.concatenate([np.zeros(1, np.uint64), hashes.cumsum()])
+    return totals[ends] - totals[ends - lengths] + cells.is_null().to_numpy()

@@ -22,7 +22,7 @@ def write_folds(step: StepContext, pending: PendingOutput, summary: SplitSummary
     rules = load_assignments(step.store, spec.name).rules
     rule = FoldRule(count=spec.split.folds, seed=int(rules[0][0]) if rules else spec.split.seed)
     written = SplitsOutput.so_far(pending, summary)
-    rows = Splits(step.store, written.with_all_users_in_train())
+    rows = Splits(step.store, written.with_all_users_in_train()).as_stored()
     ids, row_counts = _count_rows(rows, spec.data.user)
     columns, fold_sizes = [ids], []
     for fold in rule.folds:

@@ -1,12 +1,13 @@
 """Checks the logs, places the examples and fits their features, before any row is written."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
 from ..checks.findings import check_repeats
 from ..checks.log_leakage import Leaks
 from ..checks.logs import checked_tables, sample_table
-from ..documents import Record
 from ..errors import InputError, did_you_mean, first_few
 from ..examples.definitions import MAIN, OF_NEWEST_ROW, Derivation, TableColumns
 from ..examples.events import Events, keep
@@ -22,7 +23,6 @@ from ..examples.tables import (
     open_other_table,
     require_one_row_per_user,
     rows_per_user,
-    scan,
     users_to_sample,
 )
 from ..features.selection import (
@@ -34,42 +34,36 @@ from ..features.selection import (
 from ..io.column_types.number_dates import formats_to_try
 from ..io.column_types.type_inference import Column
 from ..io.repeated_rows import SampleCache
-from ..io.source import InferredSchema, Source
+from ..io.source import Source
 from ..progress import emit
 from ..runs.outputs.splits import SplitsOutput, SplitSummary
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.records import Snapshot
 from ..spec import Spec
 from ..spec.history import Attributes
+from .reuse import StoredProfiles
+from .stored_scans import StoredScans
 from .users import Users
 
 _MIN_SHARE_JOINED = 0.5
 
 
-class HistoryPlan(Record):
-    """Holds all that a pod needs to derive its share of the examples."""
-
+class HistoryPlan(NamedTuple):
     derivation: Derivation
     times: ExampleTimes
-    other_schemas: dict[str, InferredSchema]
+    tables: dict[str, InputTable]  # with just the columns that the examples need
     columns: dict[str, Column]  # of the examples
 
-    def columns_read(self, spec: Spec, table: str) -> list[str]:
-        return _columns_read(spec, self.derivation, table)
 
-    def open_tables(self, snapshot: Snapshot, source: Source) -> dict[str, InputTable]:
-        """Returns the tables with just the columns that the examples need."""
-        spec, derivation = snapshot.spec, self.derivation
-        own_columns = example_kind(spec).own_columns(source.schema.names)
-        main_columns = list(dict.fromkeys([*own_columns, *self.columns_read(spec, MAIN)]))
-        tables = {MAIN: InputTable(source, derivation.tables[MAIN], main_columns, written_ids=True)}
-        for name, schema in self.other_schemas.items():
-            other = open_other_table(spec, name, snapshot.other_files[name])
-            other.restore_schema(schema)
-            tables[name] = InputTable(other, derivation.tables[name], derivation.columns_of(name))
-        for table in tables.values():
-            table.source.count_ids()
-        return tables
+def _with_needed_columns(
+    spec: Spec, derivation: Derivation, name: str, table: InputTable
+) -> InputTable:
+    names = table.source.schema.names
+    needed = set(_columns_read(spec, derivation, name))
+    if name == MAIN:
+        needed.update(example_kind(spec).own_columns(names))
+    columns = [column for column in names if column in needed]
+    return table._replace(columns=columns, written_ids=name == MAIN)
 
 
 def _columns_read(spec: Spec, derivation: Derivation, table: str) -> list[str]:
@@ -84,18 +78,21 @@ def plan_history(
     is_training_user: np.ndarray,
     summary: SplitSummary,
     row_samples: SampleCache,
-    pending: PendingOutput,
+    stored: StoredScans,
 ) -> HistoryPlan:
-    """Chooses the examples' times and features. Also adds to `summary`, and to `pending`."""
+    """Chooses the examples' times and features. Also adds to `summary`, and to the output."""
+    pending = stored.pending
     spec, warnings = snapshot.spec, pending.warnings
     kind = example_kind(spec)
     keys = TableColumns(user=spec.data.user, time=spec.data.time)
     tables = {MAIN: InputTable(source, keys, source.schema.names)}
-    for name, (_, settings) in spec.other_tables().items():
+    for number, (name, (_, settings)) in enumerate(spec.other_tables().items(), 1):
         other = open_other_table(spec, name, snapshot.other_files[name])
         other_keys = key_columns(spec, settings)
         number_dates = formats_to_try(spec, other.names, other_keys.time)
-        other.infer_schema(ids=other_keys.user, number_dates=number_dates)
+        file = f"_profiles_{number}.pq"
+        with StoredProfiles(other, stored.earlier, pending, row_samples.forgotten, file) as cache:
+            other.infer_schema(ids=other_keys.user, cache=cache, number_dates=number_dates)
         other.require_rows()
         tables[name] = InputTable(other, other_keys, other.schema.names)
         _check_other_table(spec, name, tables, users, summary.dropped, warnings)
@@ -104,7 +101,7 @@ def plan_history(
             summary.problems += check_repeats(other, user, time, spec.checks, row_samples)
 
     sampled_ids, is_training = _sample_users(tables, users, is_training_user)
-    scans = {name: scan(table, sampled_ids, spec.checks) for name, table in tables.items()}
+    scans = {name: stored.scan(table, sampled_ids, spec.checks) for name, table in tables.items()}
     times = kind.place(scans[MAIN].coverage)
     _report_unusable_times(spec, tables, scans, times, summary, warnings)
     training_rows = {
@@ -143,7 +140,10 @@ def plan_history(
     return HistoryPlan(
         derivation=derivation,
         times=times,
-        other_schemas={name: tables[name].source.inferred_schema() for name in spec.other_tables()},
+        tables={
+            name: _with_needed_columns(spec, derivation, name, table)
+            for name, table in tables.items()
+        },
         columns=columns,
     )
 

@@ -5,6 +5,7 @@ Periods count back from the data's end, so a schedule needs no dates.
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ from ..io.counts import ValueCounts
 from ..io.parts import FileGroup
 from ..io.shuffle import Router
 from ..io.source import Source
-from ..parallel import in_threads
+from ..parallel import in_threads, map_parts
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.step_context import StepContext
 from ..spec import Spec
@@ -44,29 +45,41 @@ class InputParts:
         self._earlier = earlier
         self._extents: list[TimeCounts] = []
         self.index = earlier.new_index(source)
-        self._profiles = StoredProfiles(earlier, pending, step.forgotten_users())
+        self._profiles = StoredProfiles(source, earlier, pending, step.forgotten_users())
         data = step.spec.data
         number_dates = formats_to_try(step.spec, source.names, data.time)
         with self._profiles:
             source.infer_schema(ids=data.user, cache=self._profiles, number_dates=number_dates)
         source.require_rows()
 
+    @cached_property
+    def _time_counts(self) -> TimeCounts:
+        source, column = self._source, self._spec.data.time or ""
+        keys = [self._earlier.rows_key(source, group, [column]) for group in source.groups]
+        known = {key: counts for key in keys if (counts := self._earlier.time_counts(key))}
+        numbers = [number for number, key in enumerate(keys) if key not in known]
+        counted = map_parts(lambda n: _count_times(source, source.groups[n], column), numbers)
+        known |= {keys[number]: counts for number, counts in zip(numbers, counted, strict=True)}
+        self._extents = [known[key] for key in keys]
+        self.index.time_counts |= dict(zip(keys, self._extents, strict=True))
+        return TimeCounts.merge(self._extents)
+
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        """The span of time that the table covers, if it has times."""
+        column = self._spec.data.time
+        if not column:
+            return None
+        has_dates = self._source.columns[column].type == "timestamp"
+        return find_coverage(self._time_counts, has_dates, self._spec.checks)
+
     def find_period(self, warnings: list[str], problems: list[Problem]) -> Period | None:
         """Returns the period whose rows the run uses, or None if it does not select by time."""
         column = self._spec.data.time
         if not column or not selects_by_time(self._spec):
             return None
-
-        def extent_of(group: FileGroup) -> tuple[str, TimeCounts]:
-            key = self._conversion_key(group, [column])
-            return key, self._earlier.time_counts(key) or _count_times(self._source, group, column)
-
-        extents = list(in_threads(extent_of, self._source.groups))
-        self.index.time_counts = dict(extents)
-        self._extents = [extent for _, extent in extents]
-        spec, counts = self._spec, TimeCounts.merge(self._extents)
-        has_dates = self._source.columns[column].type == "timestamp"
-        coverage = find_coverage(counts, has_dates, spec.checks)
+        spec, counts, coverage = self._spec, self._time_counts, self.coverage
+        assert coverage
         warnings += coverage.describe_stray_rows(column)
         problems += _find_holes(spec, counts, coverage)
         return period_up_to(coverage.end - parse_duration(spec.data.label_delay or 0), spec)
@@ -87,22 +100,11 @@ class InputParts:
                     return EMPTY_PART
                 effect = [period.column, _limits_within(period, self._extents[number])]
             own_splits = split_of(self._profiles.id_counts(group).values)
-            conversion = self._conversion_key(group, source.schema.names)
+            conversion = self._earlier.rows_key(source, group, source.schema.names)
             written_ids = str(source.written_id_type)
             return fingerprint(conversion, written_ids, checksum(own_splits.tobytes()), effect)
 
         self.index.part_keys = list(in_threads(part_key, range(len(source.groups))))
-
-    def _conversion_key(self, group: FileGroup, names: list[str]) -> str:
-        """The other files decide a column's type too, and so what this group's cells become."""
-        conversions = []
-        for name in names:
-            column, field = self._source.columns[name], self._source.schema.field(name)
-            placeholders = column.real_dates if column.placeholder_counts else None
-            conversions.append(
-                [str(field), column.type, group[0].cell_formats.get(name), placeholders]
-            )
-        return fingerprint(self._earlier.group_key(group), conversions)
 
 
 def _count_times(source: Source, group: FileGroup, column: str) -> TimeCounts:
@@ -156,10 +158,23 @@ def count_within(
 ) -> PeriodCounts:
     """Counts each user's rows in the period. It reads only the groups that a limit cuts through."""
     counts = PeriodCounts(ValueCounts(), ValueCounts(), Counter())
-    for group, extent in zip(source.groups, extents, strict=True):
-        start, cutoff, end = effect = _limits_within(period, extent)
-        if extent.rows_without_time or any(isinstance(limit, float) for limit in effect):
-            _count_by_reading(source, group, user, period, counts)
+    effects = [_limits_within(period, extent) for extent in extents]
+    numbers_read = [
+        number
+        for number, (extent, effect) in enumerate(zip(extents, effects, strict=True))
+        if extent.rows_without_time or any(isinstance(limit, float) for limit in effect)
+    ]
+    counted = map_parts(
+        lambda number: _count_by_reading(source, source.groups[number], user, period), numbers_read
+    )
+    for number, (group, (start, cutoff, end)) in enumerate(
+        zip(source.groups, effects, strict=True)
+    ):
+        if number in numbers_read:
+            own_counts = next(counted)
+            counts.rows.merge(own_counts.rows)
+            counts.rows_before_holdout.merge(own_counts.rows_before_holdout)
+            counts.dropped.update(own_counts.dropped)
         elif start == "after" or end == "before":
             reason = TOO_OLD if start == "after" else TOO_NEW
             counts.dropped[reason] += sum(part.rows for part in group)
@@ -176,15 +191,12 @@ def count_within(
     return counts._replace(dropped=+counts.dropped)
 
 
-def _count_by_reading(
-    source: Source, group: FileGroup, user: str, period: Period, counts: PeriodCounts
-) -> None:
-    rows, rows_before_holdout = ValueCounts(), ValueCounts()
+def _count_by_reading(source: Source, group: FileGroup, user: str, period: Period) -> PeriodCounts:
+    rows, rows_before_holdout, dropped = ValueCounts(), ValueCounts(), Counter[str]()
     for table in source.group_tables(group, [user, period.column]):
         for reason, mask in period.excluded_rows(table).items():
-            counts.dropped[reason] += int(mask.sum())
+            dropped[reason] += int(mask.sum())
         in_period = period.within(table)
         rows.add(in_period[user])
         rows_before_holdout.add(in_period[user].filter(~period.held_out(in_period)))
-    counts.rows.merge(rows.relabelled(as_ids))
-    counts.rows_before_holdout.merge(rows_before_holdout.relabelled(as_ids))
+    return PeriodCounts(rows.relabelled(as_ids), rows_before_holdout.relabelled(as_ids), dropped)

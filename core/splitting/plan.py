@@ -9,6 +9,7 @@ from ..checks.findings import Problem, check_repeats
 from ..checks.user_ids import find_respelling
 from ..documents import fingerprint
 from ..errors import InputError
+from ..examples.coverage import Coverage
 from ..examples.definitions import MAIN, describe_features
 from ..examples.kinds import example_kind
 from ..features.selection import select_features
@@ -24,6 +25,7 @@ from .assignment import assign_splits, propose_splits, splits_under_old_spelling
 from .history_plan import HistoryPlan, check_main_table, plan_history
 from .parts import InputParts
 from .reuse import EarlierSplits
+from .stored_scans import StoredScans
 from .users import PeriodCounts, Users, choose_users
 
 
@@ -34,6 +36,7 @@ class SplitPlan(NamedTuple):
     summary: SplitSummary
     part_index: PartIndex
     history: HistoryPlan | None = None
+    coverage: Coverage | None = None  # with windows that have times, and without history
 
 
 def make_plan(
@@ -76,11 +79,13 @@ def make_plan(
         paths_hold_ids=parts_name_users(source.parts, spec.data),
     )
     if not kind.derives_features:
-        if not kind.view.is_sequence:
-            parts.add_part_keys(users.ids, splits, period)
+        if kind.view.is_sequence:
+            return SplitPlan(source, users, splits, summary, parts.index, coverage=parts.coverage)
+        parts.add_part_keys(users.ids, splits, period)
         return SplitPlan(source, users, splits, summary, parts.index)
 
-    history = plan_history(step.snapshot, source, users, splits == TRAIN, summary, samples, pending)
+    scans = StoredScans(earlier, pending, parts.index)
+    history = plan_history(step.snapshot, source, users, splits == TRAIN, summary, samples, scans)
     select_features(spec, history.columns, step.snapshot.earlier_kinds)
     pending.content_hash = fingerprint(pending.content_hash, history.derivation, history.times)
     summary.period = history.times.period

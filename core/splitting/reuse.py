@@ -4,8 +4,8 @@ Everything is looked up by a hash of all that it depends on, so it equals what t
 """
 
 from contextlib import ExitStack, suppress
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,15 @@ from ..io.formats.json_lines import JsonLinesReader
 from ..io.parts import FileGroup
 from ..io.source import Source
 from ..io.users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
-from ..runs.outputs.splits import FUTURE, PROFILES_FILE, SPLITS, PartIndex, SplitsOutput, part_name
+from ..runs.outputs.splits import (
+    FUTURE,
+    PROFILES_FILE,
+    SPLITS,
+    PartIndex,
+    RowCounts,
+    SplitsOutput,
+    part_name,
+)
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.step_context import StepContext
 from ..store import Store
@@ -40,9 +48,21 @@ class EarlierSplits:
             snapshot.code, parsing, snapshot.lookup_files, snapshot.forgotten
         )
 
-    def group_key(self, group: FileGroup) -> str:
+    def group_key(self, source: Source, group: FileGroup) -> str:
         files = [(part.file, list(part.renames.items())) for part in group]
-        return fingerprint(self._settings, files)
+        parsing = source.data.model_dump(exclude=_NOT_PARSING)  # Other tables have their own.
+        return fingerprint(self._settings, parsing, source.lookup_files, files)
+
+    def rows_key(self, source: Source, group: FileGroup, names: list[str]) -> str:
+        """The other files decide a column's type too, and so what this group's cells become."""
+        conversions = []
+        for name in names:
+            column, field = source.columns[name], source.schema.field(name)
+            placeholders = column.real_dates if column.placeholder_counts else None
+            conversions.append(
+                [str(field), column.type, group[0].cell_formats.get(name), placeholders]
+            )
+        return fingerprint(self.group_key(source, group), conversions)
 
     def _file_key(self, file: SourceFile) -> str:
         return fingerprint(self._settings, file)
@@ -64,6 +84,13 @@ class EarlierSplits:
     def time_counts(self, key: str) -> TimeCounts | None:
         known = (index.time_counts[key] for index in self._indexes if key in index.time_counts)
         return next(known, None)
+
+    def part_counts(self, key: str) -> RowCounts:
+        return next(index.part_counts[key] for index in self._indexes if key in index.part_counts)
+
+    def output_with(self, name: str) -> SplitsOutput | None:
+        """Returns the newest output that has a file."""
+        return next((output for output in self.outputs if name in output.files), None)
 
     def row_samples(self) -> dict[str, str]:
         return {key: rows for index in self._indexes for key, rows in index.row_samples.items()}
@@ -126,19 +153,24 @@ class StoredProfiles(ExitStack):
     """Keeps what type inference found in each file. `id_counts` works once it has been closed."""
 
     def __init__(
-        self, earlier: EarlierSplits, pending: PendingOutput, forgotten: ForgottenUsers
+        self,
+        source: Source,
+        earlier: EarlierSplits,
+        pending: PendingOutput,
+        forgotten: ForgottenUsers,
+        name: str = PROFILES_FILE,
     ) -> None:
         super().__init__()
-        self._group_key = earlier.group_key
+        self._group_key = partial(earlier.group_key, source)
         self._store = pending.store
-        self._path = pending.path(PROFILES_FILE)
+        self._path = pending.path(name)
         self._forgotten = forgotten.hashed_ids
         self._reused_keys: set[str] = set()
         self._own_file: _ProfileFile | None = None
         self._earlier_files = []
         for output in earlier.outputs:
             with suppress(pa.ArrowException, OSError):  # The input is read again instead.
-                path = output.path(PROFILES_FILE)
+                path = output.path(name)
                 self._earlier_files.append(_ProfileFile.open(self._store, path))
         stream = self.enter_context(self._store.create(self._path))
         self._writer = self.enter_context(
@@ -150,6 +182,10 @@ class StoredProfiles(ExitStack):
                 write_page_checksum=True,
             )
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker only finds profiles and hides cells, so the open file stays here."""
+        return vars(self) | {"_writer": None, "_exit_callbacks": None}
 
     def find(self, group: FileGroup) -> GroupProfile | None:
         key = self._group_key(group)

@@ -1,36 +1,41 @@
 """Makes the output of split-by-user: it plans, writes the rows, and sums up what was written."""
 
+from collections import Counter
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ..documents import fingerprint
 from ..errors import InputError
 from ..examples.kinds import example_kind
-from ..examples.period import Period
 from ..io.files import check_unchanged
 from ..io.source import Source
 from ..io.users.assignments import TEST
-from ..io.users.user_column import restore_canonical_ids
+from ..parallel import map_parts
+from ..runs.outputs.split_reader import Splits
 from ..runs.outputs.splits import (
     FUTURE,
     SPLITS,
+    RowCounts,
     SplitInput,
     SplitSize,
     SplitsOutput,
     SplitSummary,
+    TimeBlocks,
     split_sizes,
 )
 from ..runs.outputs.step_output import PendingOutput
 from ..runs.records import Snapshot
 from ..runs.step_context import StepContext
 from ..spec import Spec
-from .derived import RowCounts
+from .buckets import write_buckets
+from .derived import DerivedWriter
 from .folds import write_folds
 from .plan import SplitPlan, make_plan
 from .reuse import EarlierSplits
-from .writing import write_splits
+from .series import SeriesWriter
+from .writing import write_as_read
 
 
 def spec_settings(spec: Spec) -> list[Any]:
@@ -63,10 +68,25 @@ class Splitter:
     def split(self, pending: PendingOutput) -> SplitSummary:
         step = self._step
         plan = make_plan(step, self._source, self._earlier, pending)
-        counts = write_splits(step.snapshot, plan, self._earlier, pending)
+        counts = self._write(plan, pending)
         require_unchanged_inputs(step.snapshot)
         summary = _describe_splits(step.snapshot, plan, counts, pending)
         return write_folds(step, pending, summary) if step.spec.split.folds else summary
+
+    def _write(self, plan: SplitPlan, pending: PendingOutput) -> RowCounts:
+        spec = self._step.spec
+        if plan.history:
+            writer = DerivedWriter(spec, plan, pending, plan.history)
+        elif example_kind(spec).view.is_sequence:
+            writer = SeriesWriter(spec, plan, pending)
+        else:
+            write_as_read(plan, spec.data.user, self._earlier, pending)
+            return RowCounts()
+        if writer.grid.edges:
+            sequence = None if plan.history else spec.data.sequence
+            blocks = TimeBlocks(count=writer.grid.blocks, user=spec.data.user, sequence=sequence)
+            plan.summary.time_blocks = blocks
+        return write_buckets(self._step, plan, writer, self._earlier, pending)
 
 
 def require_unchanged_inputs(snapshot: Snapshot) -> None:
@@ -91,36 +111,52 @@ def _describe_splits(
     # Validation users choose the weights that are kept. With folds, every user is trained on.
     is_learned_from = (plan.splits != TEST) | bool(spec.split.folds)
     SplitsOutput.write_training_users(pending, plan.users.keys[is_learned_from])
-    summary.time_irregularities = dict(counts.time_irregularities)
-    summary.dropped |= counts.dropped
+    summary.dropped |= dict(sorted(counts.dropped.items()))
+    if history or example_kind(spec).view.is_sequence:
+        written = Splits(pending.store, SplitsOutput.so_far(pending, summary))
+        sizes, irregularities = _count_examples(spec, written)
+        summary.time_irregularities = dict(irregularities)
+        if history:
+            summary.splits = _require_examples(spec, sizes)
     if history:
         SplitsOutput.write_derivation(pending, history.derivation)
-        summary.splits = _count_examples(spec, summary.period, pending)
         if summary.cutoffs:
             label_ends, features = history.times.label_ends().tolist(), history.derivation.readers
             end = history.times.end_of_labels()  # a censored label grows with the log
-            summary.examples_digest = fingerprint(counts.row_hashes, label_ends, end, features)
+            summary.examples_digest = fingerprint(counts.example_hashes, label_ends, end, features)
     return summary
 
 
-def _count_examples(
-    spec: Spec, period: Period | None, pending: PendingOutput
-) -> dict[str, SplitSize]:
-    """Counts the users and examples that were written, and fails if a split has none."""
-    counts = {}
-    for split in (*SPLITS, FUTURE):
-        users = rows = 0
-        times = [period.column] if period and split == FUTURE else []
-        for entry in pending.store.list(pending.path(split)):  # no user is in two files
-            with pending.store.open(entry.path) as stream:
-                table = restore_canonical_ids(pq.ParquetFile(stream).read([spec.data.user, *times]))
-            if period and times:  # The earlier rows are there only as steps of windows.
+def _count_examples(spec: Spec, written: Splits) -> tuple[dict[str, tuple[int, int]], Counter[str]]:
+    """Returns the users and examples of each split that has any, and the irregular times."""
+    view, user, period = example_kind(spec).view, spec.data.user, written.period()
+    columns = list(dict.fromkeys([user, *view.columns, *([period.column] if period else [])]))
+
+    def count(job: tuple[str, list[str]]) -> tuple[int, int, Counter[str]]:
+        split, files = job
+        ids, rows, irregularities = [], 0, Counter[str]()
+        for table in written.read_users(files, columns):
+            if period and split == FUTURE:  # The earlier rows are there only as steps of windows.
                 table = table.filter(period.held_out(table))
-            users += pc.count_distinct(table[spec.data.user]).as_py()
+            else:
+                irregularities += view.count_irregular_times(table)
+            ids.append(pc.unique(table[user]))
             rows += len(table)
-        if rows:
-            counts[split] = (users, rows)
-        elif split != FUTURE:
+        return len(pc.unique(pa.concat_arrays(ids))), rows, irregularities
+
+    splits = (*SPLITS, FUTURE) if spec.derives_examples else SPLITS
+    jobs = [(split, files) for split in splits for files in written.output.files_by_users(split)]
+    sizes, all_irregularities = {}, Counter[str]()
+    for (split, _), (users, rows, irregularities) in zip(jobs, map_parts(count, jobs), strict=True):
+        users_before, rows_before = sizes.get(split, (0, 0))
+        sizes[split] = (users_before + users, rows_before + rows)
+        all_irregularities += irregularities
+    return sizes, all_irregularities
+
+
+def _require_examples(spec: Spec, counts: dict[str, tuple[int, int]]) -> dict[str, SplitSize]:
+    for split in SPLITS:
+        if split not in counts:
             settings = [*spec.spans()] if spec.spans() else ["data.time"]
             raise InputError(f"No {split} user gives an example. Check {', '.join(settings)}.")
     all_users = sum(counts[split][0] for split in SPLITS)

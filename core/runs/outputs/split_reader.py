@@ -1,9 +1,13 @@
-"""Reads the rows that split-by-user wrote, a row group at a time, with canonical ids."""
+"""Reads the rows that split-by-user wrote, a row group at a time, with canonical ids.
+
+Where a bucket of users is stored as a file for each block of time, they are read as one row group.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +19,12 @@ from ...examples.period import Period
 from ...features.folds import Fold
 from ...features.split_rows import Shard
 from ...io.column_types.type_inference import Column
-from ...io.shuffle import Router
+from ...io.repeated_rows import hash_cells
+from ...io.shuffle import Router, sort_order
 from ...io.users.user_column import restore_canonical_ids
 from ...parallel import in_threads
 from ...store import Store
-from .splits import SPLITS, SplitSize, SplitsOutput
+from .splits import SPLITS, SplitSize, SplitsOutput, TimeBlocks
 
 _READ_BUFFER_BYTES = 1 << 18  # for each column
 
@@ -44,6 +49,11 @@ class Splits:
 
     def for_fold(self, fold: Fold) -> "Splits":
         return _FoldSplits(self.store, self.output, fold)
+
+    def as_stored(self) -> "Splits":
+        """Returns the same rows as they lie in the files, for those to whom order is nothing."""
+        summary = self.output.summary.model_copy(update={"time_blocks": None})
+        return replace(self, output=self.output.model_copy(update={"summary": summary}))
 
     def user_ids(self, split: str, user: str) -> pa.Array:
         """Returns the distinct values of the column `user`."""
@@ -73,7 +83,7 @@ class Splits:
         return period.held_out(self.read_shard(shard, [period.column]))
 
     def content_keys(self) -> dict[str, str]:
-        return self.output.content_keys(self.store)
+        return {} if self.output.summary.time_blocks else self.output.content_keys(self.store)
 
     def _size(self, split: str) -> SplitSize:
         return self.output.summary.splits[split]
@@ -101,10 +111,14 @@ class Splits:
             ) from None
 
     def shards(self, split: str) -> list[Shard]:
-        shards = []
-        for file_shards in in_threads(partial(self._file_shards, split), self.files(split)):
-            shards += file_shards
-        return shards
+        def shards_of(files: list[str]) -> list[Shard]:
+            shards = [shard for file in files for shard in self._file_shards(split, file)]
+            if not self.output.summary.time_blocks:
+                return shards
+            rows = sum(shard.rows for shard in shards)
+            return [shards[0]._replace(rows=rows, later=tuple(shards[1:]))]
+
+        return list(chain(*in_threads(shards_of, self.output.files_by_users(split))))
 
     def _file_shards(self, split: str, file: str) -> list[Shard]:
         with self._open(file) as stream:
@@ -115,6 +129,14 @@ class Splits:
         ]
 
     def read_shard(self, shard: Shard, columns: list[str]) -> pa.Table:
+        blocks = self.output.summary.time_blocks
+        if not blocks:
+            return self._read_row_group(shard, columns)
+        names = _with_order_columns(columns, blocks)
+        tables = [self._read_row_group(block, names) for block in (shard, *shard.later)]
+        return _join_blocks(tables, blocks).select(list(dict.fromkeys(columns)))
+
+    def _read_row_group(self, shard: Shard, columns: list[str]) -> pa.Table:
         with self._open(shard.file) as stream:
             parquet = pq.ParquetFile(
                 stream, metadata=shard.metadata, pre_buffer=False, page_checksum_verification=True
@@ -143,8 +165,23 @@ class Splits:
     ) -> Iterator[pa.Table]:
         """Yields all row groups of a split. `max_rows` cuts them up, and so may cut a series."""
         distinct_columns = list(dict.fromkeys(columns))
-        for file in self.files(split):
-            yield from self.read(file, distinct_columns, max_rows)
+        for files in self.output.files_by_users(split):
+            yield from self.read_users(files, distinct_columns, max_rows)
+
+    def read_users(
+        self, files: list[str], columns: list[str], max_rows: int | None = None
+    ) -> Iterator[pa.Table]:
+        """Works like `read`, for one of the groups that `files_by_users` returns."""
+        blocks = self.output.summary.time_blocks
+        if not blocks:
+            yield from self.read(files[0], columns, max_rows)
+            return
+        names = _with_order_columns(columns, blocks)
+        tables = [table for file in files for table in self.read(file, names)]
+        table = _join_blocks(tables, blocks).select(columns)
+        del tables
+        for start in range(0, len(table), max_rows or len(table)):
+            yield table.slice(start, max_rows)
 
 
 @dataclass(frozen=True)
@@ -185,6 +222,12 @@ class _FoldSplits(Splits):
         """A split has no files of its own, so it is read as one file that has the split's name."""
         return [split] if split in SPLITS and self.rows(split) else []
 
+    def tables(
+        self, split: str, columns: list[str], max_rows: int | None = None
+    ) -> Iterator[pa.Table]:
+        for file in self.files(split):
+            yield from self.read(file, list(dict.fromkeys(columns)), max_rows)
+
     def read(
         self, file: str, columns: list[str], max_rows: int | None = None
     ) -> Iterator[pa.Table]:
@@ -206,6 +249,20 @@ class _FoldSplits(Splits):
 
     def content_keys(self) -> dict[str, str]:
         return {}
+
+
+def _with_order_columns(columns: list[str], blocks: TimeBlocks) -> list[str]:
+    return list(dict.fromkeys(name for name in (*columns, blocks.user, blocks.sequence) if name))
+
+
+def _join_blocks(tables: list[pa.Table], blocks: TimeBlocks) -> pa.Table:
+    """Brings each user's rows together. The tables are in the order of time already."""
+    table = pa.concat_tables(tables).combine_chunks()
+    users = pc.dictionary_encode(table[blocks.user].combine_chunks())
+    # In the order of their hashes, the first users are a fair sample of all.
+    ranks = hash_cells(pa.chunked_array([users.dictionary]), is_exact=True).argsort().argsort()
+    ranks = ranks.astype(np.min_scalar_type(len(ranks)))[users.indices.to_numpy()]
+    return pc.take(table, sort_order(table, ranks, blocks.sequence, None), boundscheck=False)
 
 
 def _read_tables(

@@ -1,13 +1,15 @@
 """The output of split-by-user: Parquet files in a folder for each split."""
 
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from itertools import chain
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...checks.findings import Problem
-from ...documents import Document, Record, stored_as
+from ...documents import Document, Record, left_out_if_empty, stored_as
 from ...examples.coverage import Coverage, TimeCounts
 from ...examples.definitions import Derivation
 from ...examples.period import Period
@@ -29,6 +31,7 @@ _PART_INDEX_FILE = "_parts.json"
 PROFILES_FILE = "_profiles.pq"
 _TRAINING_USERS_FILE = "_training_users.pq"
 _FOLDS_FILE = "_folds.pq"
+_BUCKETS_IN_GROUP = 32
 
 
 class SplitSize(Record):
@@ -36,6 +39,14 @@ class SplitSize(Record):
     rows: int
     share_of_users: float = 0
     share_of_rows: float
+
+
+class TimeBlocks(Record):
+    """Each run of `count` part numbers has the same users, and each part a later block of time."""
+
+    count: int
+    user: str
+    sequence: str | None
 
 
 class SplitSummary(Record):
@@ -56,10 +67,11 @@ class SplitSummary(Record):
     coverages: dict[str, Coverage] = {}  # of each log and dated attribute table
     #: By table: the columns that tell of the future. A version that reads one is no yardstick.
     leaking_columns: dict[str, list[str]] = {}
-    #: With cut-offs: a hash of all that the examples are made from, and of no later row.
+    #: With cut-offs: a hash of the examples, which no later row changes.
     examples_digest: str | None = None
     #: Whether the input's folders or files are named after users.
     paths_hold_ids: bool = False
+    time_blocks: TimeBlocks | None = left_out_if_empty(None)
     fold_rule: FoldRule | None = None
     fold_sizes: list[dict[str, SplitSize]] = []  # each fold's own three splits
 
@@ -109,14 +121,28 @@ class SplitInput(Document):
         return [*self.files, *self.lookup_files, *chain(*self.other_files.values())]
 
 
+class RowCounts(Record):
+    """Sums up what was met while rows were written. Each part has its own."""
+
+    dropped: Counter[str] = Counter()  # by reason
+    #: With cut-offs: the sum of the examples' hashes.
+    example_hashes: int = 0
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(
+            dropped=self.dropped + other.dropped,
+            example_hashes=(self.example_hashes + other.example_hashes) % 2**64,
+        )
+
+
 class PartIndex(Document):
     """Tells a later run what it can reuse. Each key hashes all that its content depends on."""
 
-    FORMAT = 2
+    FORMAT = 3
 
-    format: int = 2
-    #: For each part number, unless the parts hold groups of users rather than of input files.
-    part_keys: list[str] = []
+    format: int = 3
+    part_keys: list[str] = []  # for each part number
+    part_counts: dict[str, RowCounts] = {}  # by those keys, if the parts hold buckets of users
     time_counts: dict[str, TimeCounts] = {}
     row_samples: dict[str, str] = {}  # by which repeated rows are found
     json_keys: dict[str, list[str]] = {}
@@ -237,9 +263,31 @@ class SplitsOutput(StepOutput):
         for name in self.parts_elsewhere(store):
             store.copy(self.path(name), f"{self.folder}/{name}")
 
+    def files_by_users(self, split: str) -> list[list[str]]:
+        """Groups a split's files so that, with windows or history, no user is in two groups."""
+        return self._group_files(split, lambda bucket, block: bucket)
+
+    def files_by_time(self, split: str) -> list[list[str]]:
+        """Groups a split's small files so that new rows change few of the groups."""
+        if not self.summary.time_blocks:
+            return [[file] for file in self.parquet_files(split)]
+        return self._group_files(split, lambda bucket, block: (bucket // _BUCKETS_IN_GROUP, block))
+
+    def _group_files(self, split: str, group_of: Callable[[int, int], Any]) -> list[list[str]]:
+        blocks = self.summary.time_blocks
+        groups = defaultdict(list)
+        for name in self._part_names(split):
+            folder, _, number = name.removesuffix(".parquet").partition("/part-")
+            group = group_of(*divmod(int(number), blocks.count)) if blocks else name
+            groups[folder, group].append(self.path(name))
+        return list(groups.values())
+
     def parquet_files(self, split: str) -> list[str]:
+        return [self.path(name) for name in self._part_names(split)]
+
+    def _part_names(self, split: str) -> list[str]:
         prefixes = tuple(f"{folder}/" for folder in self.split_folders.get(split, [split]))
-        return [self.path(name) for name in sorted(self.files) if name.startswith(prefixes)]
+        return [name for name in sorted(self.files) if name.startswith(prefixes)]
 
 
 def _log_sample_file(derivation: Derivation, table: str) -> str:

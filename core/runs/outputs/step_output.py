@@ -32,6 +32,8 @@ MANIFEST_FILE = "manifest.json"
 _OWN_MANIFEST_FILE = "_manifest.json"
 #: Larger splits are not read an extra time to hash them. Parquet's page checksums cover those.
 _MAX_HASHED_PARQUET_BYTES = 32 << 20
+#: Such a file has a checksum for each of its segments, in an index.
+SEGMENTS_SUFFIX = ".segments"
 _HOW_TO_FIX = "Run again, and the step that wrote it will make it again."
 
 
@@ -172,7 +174,9 @@ class PendingOutput:
     def checksums(self, sizes: dict[str, int]) -> dict[str, str]:
         names = list(sizes)
         if sum(sizes.values()) > _MAX_HASHED_PARQUET_BYTES:
-            names = [name for name in names if not name.endswith((".parquet", ".pq"))]
+            names = [
+                name for name in names if not name.endswith((".parquet", ".pq", SEGMENTS_SUFFIX))
+            ]
         known = {name: reference.checksum for name, reference in self._references.items()}
         return {
             name: known.get(name) or checksum(self.store.require(self.path_to_read(name)))
