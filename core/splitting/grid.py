@@ -39,7 +39,7 @@ class Grid(NamedTuple):
         count = min(examples / self.buckets / MIN_EXAMPLES_IN_PART, _MAX_BLOCKS)
         if count < 2 or not first < last:
             return self
-        power = math.ceil(math.log2((last - first) / count / (step or 1)))
+        power = math.ceil(math.log2((last - first + step) / count / (step or 1)))
         width = step * 2.0 ** max(power, 0) if step else 2.0**power
         numbers = np.arange(math.floor(first / width), math.floor(last / width) + 2)
         edges = numbers * width - step / 2
