@@ -2,7 +2,6 @@
 
 import json
 import math
-import textwrap
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -12,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.evaluation.performance import Performance
-from ..core.evaluation.results import Estimate
+from ..core.evaluation.results import Estimate, misleading_metrics
 from ..core.formatting import format_number
 from ..core.runs.result import RunResult, ScoringResult
+from . import listing
 
 if TYPE_CHECKING:
     from ..core.registry.records import Version
@@ -35,7 +35,11 @@ def _console() -> Console:
 
 
 def print_result(
-    name: str, result: RunResult | ScoringResult, as_json: bool, in_full: bool = False
+    name: str,
+    result: RunResult | ScoringResult,
+    as_json: bool,
+    in_full: bool = False,
+    has_cutoffs: bool = False,
 ) -> None:
     """Prints the verdict, and the main metrics and artifacts or, `in_full`, all of them."""
     if as_json:
@@ -43,7 +47,7 @@ def print_result(
         return
     print_verdict(name, result)
     if isinstance(result, RunResult) and result.metrics:
-        _print_metrics(result, in_full)
+        _print_metrics(result, in_full, has_cutoffs)
     elif isinstance(result, RunResult) and result.validation:
         scores = result.headline_validation().items()
         listed = ", ".join(f"{name} {format_number(value)}" for name, value in scores)
@@ -75,11 +79,7 @@ def print_verdict(name: str, result: RunResult | ScoringResult) -> None:
 
 
 def wrap(text: str, indent: str = "") -> str:
-    """Never breaks a path or a setting's name."""
-    wrapper = textwrap.TextWrapper(
-        _WIDTH, indent, indent, break_long_words=False, break_on_hyphens=False
-    )
-    return "\n".join(map(wrapper.fill, text.splitlines()))
+    return listing.wrap(text, _WIDTH, indent)
 
 
 def _new_table(first_heading: str, *headings: str) -> Table:
@@ -119,11 +119,13 @@ def print_comparison(comparison: "RunComparison") -> None:
         print("These runs have the same spec, data and code.")
 
 
-def _print_metrics(result: RunResult, in_full: bool) -> None:
+def _print_metrics(result: RunResult, in_full: bool, has_cutoffs: bool) -> None:
+    hidden = misleading_metrics(has_cutoffs)
     for target, metrics in result.metrics.items():
         baselines = _strongest(result.baselines.get(target, {}))
         table = _new_table(target, "on test users", "95% interval", *baselines)
-        for metric in metrics if in_full else result.headline_metrics(target):
+        shown = [name for name in metrics if name not in hidden]
+        for metric in shown if in_full else result.headline_metrics(target):
             table.add_row(
                 metric,
                 format_number(metrics[metric].value),
@@ -181,4 +183,5 @@ def print_version(registry: "Registry", version: "Version") -> None:
     inputs = [("input", f"{file.uri} ({file.version})") for file in version.files]
     for label, text in (*facts.items(), *inputs):
         print(f"{label:<12}{text}")
-    _print_metrics(RunResult(run=version.run, metrics=version.metrics), in_full=True)
+    result = RunResult(run=version.run, metrics=version.metrics)
+    _print_metrics(result, in_full=True, has_cutoffs=bool(version.spec.get("cutoffs")))

@@ -11,7 +11,7 @@ import typer
 from ..core.errors import Failure, InputError, UnwantedOutcome
 from ..core.parallel import limit_thread_pools
 from ..core.signals import limit_garbage_collection
-from . import cluster, federate, local, models, runs, tune
+from . import cluster, federate, local, models, runs, status, tune
 
 app = typer.Typer(
     help="Retrain PyTorch models on per-user data, on a laptop or on Kubeflow.",
@@ -30,6 +30,7 @@ for command in (
     tune.tune,
 ):
     app.command(rich_help_panel="On this machine")(command)
+app.command(rich_help_panel="In the store")(status.status)
 app.add_typer(models.app, name="models", rich_help_panel="In the store")
 app.add_typer(runs.app, name="runs", rich_help_panel="In the store")
 app.command(rich_help_panel="In the store")(runs.gc)

@@ -10,7 +10,7 @@ from ..core.documents import DamagedFile
 from ..core.errors import InputError
 from ..core.formatting import format_number
 from ..core.locations import DEFAULT_STORE
-from .listing import open_registries, print_rows
+from .listing import WIDTH, open_registries, print_rows, wrap
 from .options import AsJson, Name, OptionalName, StoreUri
 
 if TYPE_CHECKING:
@@ -48,8 +48,13 @@ def list_models(
     name: OptionalName = None, store: StoreUri = DEFAULT_STORE, as_json: AsJson = False
 ) -> None:
     """List each model's versions, and show which one is live."""
+    from ..core.registry.status import read_statuses
+
+    registries = open_registries(name, store)
+    statuses = read_statuses(registries[0].store, [registry.name for registry in registries])
+    issues = {status.name: status.issues for status in statuses}
     rows = []
-    for registry in open_registries(name, store):
+    for registry in registries:
         states = _version_states(registry)
         for number in registry.numbers():
             row = {"name": registry.name, "version": number, "state": states.get(number, "")}
@@ -58,8 +63,18 @@ def list_models(
                 row |= {"created": version.created[:19], "score": _main_scores(version)}
             except DamagedFile as error:
                 row |= {"created": "", "score": str(error)}
-            rows.append(row)
+            own_issues = issues.get(registry.name, []) if row["state"] == "live" else []
+            rows.append(row | {"attention": [issue.kind for issue in own_issues]})
+    for row in [] if as_json else rows:
+        row["state"] += ", needs attention" if row.pop("attention") else ""
     print_rows(rows, as_json, "Nothing has been promoted. `userfold runs list` says why.")
+    troubled = [status for status in statuses if status.needs_attention]
+    if troubled and not as_json:
+        print()
+        for status in troubled:
+            problems = " ".join(issue.summary for issue in status.issues)
+            print(wrap(f"{status.name}: {problems}", WIDTH))
+        print("To see what to do, run: userfold status")
 
 
 @app.command("show")

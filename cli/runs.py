@@ -1,6 +1,7 @@
 """Defines `userfold runs`, and `gc` and `forget`, which remove what runs have left in the store."""
 
 import json
+import re
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 app = Typer(help="See what runs did, and why.", no_args_is_help=True)
 
+#: Without it, the little of a reason that fits on a line tells the runs apart.
+_WORDY_START = re.compile(r"^(The candidate is|The candidate|There are) (?=[a-z])")
+
 
 @app.command("list")
 def list_runs(
@@ -27,7 +31,7 @@ def list_runs(
     store: StoreUri = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """List the runs, oldest first."""
+    """List the runs, oldest first. `runs show` gives the whole of a reason."""
     from ..core.runs.run import Run, ScoringRun, run_state
 
     run_type = ScoringRun if pipeline == "score" else Run
@@ -36,7 +40,10 @@ def list_runs(
         for run in run_type.all_of(registry.store, registry.name):
             row = {"name": run.name, "run": run.id, "started": run.started[:19]}
             rows.append(row | run_state(run)._asdict())
-    print_rows(rows, as_json, "There are no runs.")
+    for row in [] if as_json else rows:
+        row["started"] = row["started"][:16].replace("T", " ")
+        row["reason"] = _WORDY_START.sub("", row["reason"])
+    print_rows(rows, as_json, "There are no runs.", name_column=0, cut=True)
 
 
 @app.command("show")
@@ -71,11 +78,16 @@ def show_run(
         result = summarise_run(run, STEPS).model_copy(update=run_state(run)._asdict())
     if report:
         page = run.store.read(run.report_path)
+        if result.outcome in ("failed", "dead"):  # a run that was terminated has stored no verdict
+            from ..core.report.writing import render_failed_run
+
+            page = render_failed_run(run, result.reason).encode()
         if page is None:
             raise InputError(f"The run {run.id} has not written a report. {result.reason}")
         report.write_bytes(page)
         result.artifacts["local_report"] = str(report.absolute())
-    print_result(run.name, result, as_json, in_full=True)
+    has_cutoffs = run.has_snapshot() and run.snapshot.spec.cutoffs is not None
+    print_result(run.name, result, as_json, in_full=True, has_cutoffs=has_cutoffs)
 
 
 @app.command("compare")

@@ -36,6 +36,11 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 86_400:.0f} days"
 
 
+def format_timestamp(seconds: float) -> str:
+    """Writes seconds since 1970 as ISO 8601, in UTC."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
 def format_time(time: float, is_date: bool) -> str:
     """Writes a value of a time column, which for dates is in seconds since 1970."""
     if not is_date:

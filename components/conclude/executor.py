@@ -60,7 +60,11 @@ def run(
         write_artifact(report, render_notice(conclusion.title, conclusion.reason).encode())
     if conclusion.has_failed:
         reason = conclusion.alerts.get("failed", conclusion.reason)
-        emit("error", f"{reason}\nThis task fails with the run, so that Retry repeats it too.")
+        # Kubeflow keeps no artifact of a task that fails.
+        page = f"For its report, run: userfold runs show {run_id} --report report.html"
+        emit(
+            "error", f"{reason}\nThis task fails with the run, so that Retry repeats it too. {page}"
+        )
         sys.exit(InputError.exit_status)  # on which the Argo target does not retry by itself
     emit("done", "conclude")
 
@@ -89,7 +93,7 @@ def _parse_if_valid(spec: str, overrides: str) -> Spec | None:
 def _show(conclusion: Conclusion, report: Artifact, verdict: Any) -> None:
     """Puts the verdict and the report at the top level of the run in the UI."""
     run: Run | None = conclusion.run
-    page = run.store.read(run.report_path) if run and conclusion.kind != "failed" else None
+    page = run.store.read(run.report_path) if run else None
     write_artifact(report, page or render_notice(conclusion.title, conclusion.reason).encode())
     rows = {"outcome": conclusion.kind, "reason": conclusion.reason}
     for event, text in conclusion.alerts.items():

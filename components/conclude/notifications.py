@@ -19,8 +19,10 @@ from ...core.io.databases.fetching import with_stored_extracts
 from ...core.io.files import SourceFile
 from ...core.io.source import find_inputs
 from ...core.registry.versions import Registry
+from ...core.report.writing import render_failed_run
 from ...core.runs.result import RunResult
 from ...core.runs.run import Run, ScoringRun
+from ...core.runs.timeline import read_timeline
 from ...core.spec import Spec
 from ...core.spec.durations import parse_duration
 from ...core.spec.operations import NOTIFY_URL, NOTIFY_URL_FILE, Notify
@@ -43,6 +45,7 @@ _ALERT_TITLES = {
 def announce(spec: Spec | None, conclusion: Conclusion) -> list[str]:
     """Adds the alerts to `conclusion`, and returns them with any warnings."""
     warnings = add_alerts(spec, conclusion) if spec else []  # An invalid spec is None.
+    _leave_records(conclusion)
     settings = spec.notify if spec else Notify.model_validate({})
     is_trial = spec and spec.is_trial and conclusion.pipeline == "retrain"
     message = None if is_trial else compose_message(conclusion, settings)
@@ -55,6 +58,17 @@ def announce(spec: Spec | None, conclusion: Conclusion) -> list[str]:
         )
     already_shown = conclusion.result.warnings if conclusion.result else []
     return [*(text for text in conclusion.alerts.values() if text not in already_shown), *warnings]
+
+
+def _leave_records(conclusion: Conclusion) -> None:
+    """Stores a failed run's page, which Kubeflow discards, and indexes the run for `status`."""
+    run = conclusion.run
+    with suppress(Failure, OSError), without_waiting():
+        if run is None or not run.started:  # its first step never reached the store
+            return
+        if conclusion.kind == "failed":
+            run.store.write(run.report_path, render_failed_run(run, conclusion.reason).encode())
+        read_timeline(run.store, run.name, update_index=True)
 
 
 def add_alerts(spec: Spec, conclusion: Conclusion) -> list[str]:

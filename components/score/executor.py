@@ -6,7 +6,7 @@ from ...core.errors import Failure
 from ...core.io.databases.fetching import fetch_sources, with_stored_extracts
 from ...core.progress import emit, is_local_run
 from ...core.registry.score_sets import why_not_scored_after_retraining
-from ...core.report.page import render_scoring_report
+from ...core.report.scoring_page import render_scoring_report
 from ...core.runs.bulk_work import begin_bulk_work
 from ...core.runs.result import ScoringResult, summarise_run
 from ...core.runs.run import Run, ScoringRun

@@ -4,10 +4,12 @@ A plotting library would take longer to import than a fully reused run takes in 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..evaluation.results import Estimate
+from ..metrics.metric import Metric
 
 _CHARACTER_PIXELS = 7  # in a wide font
 _SUFFIXES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
@@ -50,10 +52,10 @@ class Scale:
         self._start_value = first * step
         self._start_pixel = start_pixel
         self._pixels_per_unit = (end_pixel - start_pixel) / ((last - first) * step)
-        tick_values = [index * step for index in range(first, last + 1)]
+        self.values = [index * step for index in range(first, last + 1)]  # those of the ticks
         self.ticks = [
             Tick(label, self(value))
-            for label, value in zip(_tick_labels(tick_values), tick_values, strict=True)
+            for label, value in zip(_tick_labels(self.values), self.values, strict=True)
         ]
 
     def __call__(self, value: float) -> float:
@@ -101,23 +103,52 @@ class Chart:
         x_values = [x for x, _ in points]
         self.y = Scale((y for _, y in points), self.bottom, self.top)
         # The margins make room for the labels, which do not depend on the pixels.
-        integer_x = integer_x or bool(x_names)
         x_label_width = Scale(x_values, 0, 1, integer_x).label_width()
         if x_names:
             x_label_width = _CHARACTER_PIXELS * max(map(len, x_names))
-        self.left = max(56, 24 + self.y.label_width())
+        self.left = max(56, 24 + self.y.label_width(), x_label_width // 2 + 1)
         self.right = self.width - max(12, x_label_width // 2 + 1)
-        self.x = Scale(x_values, self.left, self.right, integer_x)
-        x_ticks = self.x.ticks
-        tick_spacing = (self.right - self.left) / (len(x_ticks) - 1)
-        if x_names:
-            x_ticks = [Tick(name, self.x(position)) for position, name in enumerate(x_names)]
-            tick_spacing = self.x(1) - self.x(0)
+        self.x: Callable[[float], float]
+        if x_names:  # they fill the axis, and a single one is in its middle
+            tick_spacing = (self.right - self.left) / max(len(x_names) - 1, 1)
+            start = self.left + (tick_spacing / 2 if len(x_names) == 1 else 0)
+            self.x = lambda position: round(start + position * tick_spacing, 1)
+            x_ticks = [
+                Tick(name, self.x(position)) for position, name in enumerate(x_names) if name
+            ]
+        else:
+            self.x = scale = Scale(x_values, self.left, self.right, integer_x)
+            x_ticks = scale.ticks
+            tick_spacing = (self.right - self.left) / (len(x_ticks) - 1)
         ticks_per_label = math.ceil((x_label_width + 4) / tick_spacing)
-        self.labelled_x_ticks = x_ticks[::ticks_per_label]
+        # Of names, the newest is the one that must be shown.
+        self.labelled_x_ticks = x_ticks[:: -ticks_per_label if x_names else ticks_per_label]
 
     def pixels(self, line: Line) -> list[tuple[float, float]]:
         return [(self.x(x), self.y(y)) for x, y in line.points]
+
+
+def estimate_lines(estimates: Sequence[Estimate], label: str) -> tuple[Line, Line]:
+    """Returns the band of the intervals and the line of the values, at the positions 0, 1, 2…"""
+    lower_edge = [(position, estimate.low) for position, estimate in enumerate(estimates)]
+    upper_edge = [(position, estimate.high) for position, estimate in enumerate(estimates)]
+    values = [(position, estimate.value) for position, estimate in enumerate(estimates)]
+    band = Line("95% interval", "band", lower_edge + upper_edge[::-1])
+    return band, Line(label, "candidate", values)
+
+
+def column_outline(edges: Sequence[float], heights: Sequence[float]) -> list[tuple[float, float]]:
+    """Returns the points around columns that stand side by side, each between two edges."""
+    tops = [
+        (edge, height)
+        for pair, height in zip(pairwise(edges), heights, strict=True)
+        for edge in pair
+    ]
+    return [(edges[0], 0), *tops, (edges[-1], 0)]
+
+
+def metric_heading(metric: Metric) -> str:
+    return f"{metric.title} ({'lower' if metric.lower_is_better else 'higher'} is better)"
 
 
 def _tick_step(low: float, high: float) -> float:

@@ -13,7 +13,7 @@ def log_headlines(metrics: Any, verdict: dict[str, str], evaluation: Evaluation 
     for column, scores in evaluation.targets.items() if evaluation else []:
         task = scores.task_class
         for name in (task.HEADLINE_METRICS[0], task.GATE_LOSS.metric):
-            if name in scores.metrics:
+            if name in scores.metrics.keys() - scores.hidden_metrics:
                 rows[f"{column} {name}"] = scores.metrics[name].value
     first_page = list(rows.items())[:_ROWS_PER_PAGE]
     for position, (name, value) in enumerate(first_page, start=1):
@@ -25,11 +25,11 @@ def log_metrics(evaluation: Evaluation, metrics: Any, curves: Any) -> None:
     verdict = "passed the gate" if evaluation.verdict.passed else "rejected"
     log_headlines(metrics, {"verdict": verdict, "reason": evaluation.verdict.reason}, evaluation)
     for column, target in evaluation.targets.items():
-        for name, estimate in target.metrics.items():
-            metrics.log_metric(f"{column}/{name}", estimate.value)
+        for name in target.metrics.keys() - target.hidden_metrics:
+            metrics.log_metric(f"{column}/{name}", target.metrics[name].value)
         for baseline, values in target.baselines.items():
-            for name, value in values.items():
-                metrics.log_metric(f"{column}/{name}/{baseline}", value)
+            for name in values.keys() - target.hidden_metrics:
+                metrics.log_metric(f"{column}/{name}/{baseline}", values[name])
 
     # The artifact holds only one ROC curve and one confusion matrix, so the first of each is used.
     targets = evaluation.targets.values()

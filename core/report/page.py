@@ -1,12 +1,8 @@
-"""Fills the templates of a run's report, of scoring and of a backtest. They escape all text."""
+"""Fills the templates of a run's report and of a backtest."""
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import accumulate
-from pathlib import Path
 from typing import NamedTuple
-
-import jinja2
 
 from ..evaluation.performance import Performance
 from ..evaluation.results import (
@@ -19,15 +15,18 @@ from ..evaluation.results import (
     TargetEvaluation,
     is_earlier_version,
 )
-from ..evaluation.score_summary import ScoreSummary
-from ..formatting import VIEW_TITLES, format_number, format_time
+from ..formatting import VIEW_TITLES, format_time
 from ..runs.outputs.model import TrainingSummary
 from ..runs.records import RunOutcome, Snapshot
-from ..runs.result import ScoringResult
-from ..runs.run import RunOutputs
+from ..runs.run import Run, RunOutputs, ScoringRun
 from ..tasks import all_metrics, metric_titles, task_named
 from ..training.history import RoundRecord
-from .charts import Chart, IntervalScale, Line
+from . import verdict
+from .charts import Chart, IntervalScale, Line, estimate_lines, metric_heading
+from .scoring_page import performance_sections
+from .templates import day_of, load_template
+
+_MODEL_NAMES = {"candidate": "new model", "live": "live model"}
 
 
 class ReportContents(NamedTuple):
@@ -40,6 +39,7 @@ class ReportContents(NamedTuple):
     checks: DataChecks | None
     snapshot_warnings: Sequence[str] = ()  # such as of skipped files; the step has no output
     performance: Sequence[Performance] = ()
+    failure: str | None = None  # why the run failed before it had an outcome
 
 
 def render_report(contents: ReportContents) -> str:
@@ -49,22 +49,25 @@ def render_report(contents: ReportContents) -> str:
     return load_template("report.html").render(
         snapshot=contents.snapshot,
         outcome=contents.outcome,
+        failure=contents.failure,
+        headline=verdict.headline(contents.snapshot, contents.outcome, contents.evaluation)
+        if contents.outcome
+        else None,
+        verdict=verdict,
         evaluation=contents.evaluation,
         checks=contents.checks,
         split=outputs.splits.summary if outputs.splits else None,
         training=training,
         training_charts=_training_charts(training) if training else [],
         warnings=[*contents.snapshot_warnings, *output_warnings],
-        performance=contents.performance,
-        performance_chart=performance_chart,
+        performance=performance_sections(contents.performance),
         shown_baselines=_shown_baselines,
         target_charts=_target_charts,
         lift_by_decile=lift_by_decile,
         time_range=_time_range,
         interval_scale=IntervalScale,
         titles=metric_titles() | VIEW_TITLES,
-        lower_is_better=[name for name, metric in all_metrics().items() if metric.lower_is_better],
-        explanations={name: metric.explanation for name, metric in all_metrics().items()},
+        metrics=all_metrics(),
     )
 
 
@@ -73,29 +76,6 @@ def render_loss_curves(model_name: str, summary: TrainingSummary) -> str:
     return load_template("loss_curves.html").render(
         name=model_name, training=summary, training_charts=_training_charts(summary)
     )
-
-
-@cache
-def load_template(name: str) -> jinja2.Template:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "number": _format_cell,
-        "count": "{:,}".format,
-        "signed_percent": "{:+.1%}".format,
-        "percent": "{:.0%}".format,
-    }
-    return templates.get_template(name)
-
-
-def _format_cell(value: float | None) -> str:
-    """Formats a number so briefly that five fit side by side in the Kubeflow UI's frame."""
-    return f"{value:.3e}" if value and abs(value) >= 1e8 else format_number(value)
 
 
 def _time_range(times: list[float], has_dates: bool) -> str:
@@ -158,7 +138,7 @@ def _target_charts(target: TargetEvaluation) -> list[Chart]:
 def _roc_chart(curves_by_model: dict[str, Curves]) -> Chart:
     lines = [Line("random", "guide", [(0, 0), (1, 1)])]
     for model, curves in curves_by_model.items():
-        lines.append(Line(model, model, [(fpr, tpr) for fpr, tpr, _ in curves.roc]))
+        lines.append(Line(_MODEL_NAMES[model], model, [(fpr, tpr) for fpr, tpr, _ in curves.roc]))
     return Chart("ROC", "false positive rate", "true positive rate", lines)
 
 
@@ -166,7 +146,7 @@ def _precision_recall_chart(curves_by_model: dict[str, Curves]) -> Chart:
     _, positive_rate = curves_by_model["candidate"].precision[-1]  # the precision at full recall
     lines = [Line("random", "guide", [(0, positive_rate), (1, positive_rate)])]
     for model, curves in curves_by_model.items():
-        lines.append(Line(model, model, curves.precision))
+        lines.append(Line(_MODEL_NAMES[model], model, curves.precision))
     return Chart("Precision and recall", "recall", "precision", lines)
 
 
@@ -174,7 +154,7 @@ def _calibration_chart(curves_by_model: dict[str, Curves]) -> Chart:
     low, high = _prediction_range(curves_by_model["candidate"])
     lines = [Line("ideal", "guide", [(low, low), (high, high)])]
     for model, curves in curves_by_model.items():
-        lines.append(Line(model, model, curves.calibration))
+        lines.append(Line(_MODEL_NAMES[model], model, curves.calibration))
     return Chart("Calibration by decile", "predicted", "actual", lines)
 
 
@@ -227,41 +207,21 @@ def lift_by_decile(target: TargetEvaluation) -> list[Decile]:
     ]
 
 
-def performance_chart(records: list[Performance], column: str) -> Chart | None:
-    metric = records[-1].targets[column].main_metric
-    records = [record for record in records if metric in record.targets[column].metrics]
-    if not records:
-        return None
-    targets = list(enumerate(record.targets[column] for record in records))
-    lower_edge = [(position, target.metrics[metric].low) for position, target in targets]
-    upper_edge = [(position, target.metrics[metric].high) for position, target in targets]
-    real = [(position, target.metrics[metric].value) for position, target in targets]
-    promised = [
-        (position, target.promised[metric].value)
-        for position, target in targets
-        if metric in target.promised
-    ]
-    lines = [Line("95% interval", "band", lower_edge + upper_edge[::-1])]
-    if promised:
-        lines.append(Line("promised", "live", promised))
-    lines.append(Line("real", "candidate", real))
-    title = metric_titles()[metric]
-    return Chart(title, "scores of", title, lines, x_names=[record.date for record in records])
-
-
-def render_scoring_report(name: str, result: ScoringResult, summary: ScoreSummary) -> str:
-    return load_template("scoring.html").render(
-        name=name,
-        result=result,
-        summary=summary,
-        performance=result.performance,
-        performance_chart=performance_chart,
-        titles=metric_titles(),
-    )
-
-
 def render_notice(title: str, text: str) -> str:
-    return load_template("notice.html").render(title=title, text=text)
+    return load_template("notice.html").render(title=title, sentence="", text=text, run=None)
+
+
+def render_failure(run: Run, reason: str) -> str:
+    """Returns the page of a failed run that has no snapshot to report on."""
+    if isinstance(run, ScoringRun):
+        title = f"Failed: no new scores from {run.name}"
+        sentence = "Scoring ended with an error, so any earlier scores stay the newest."
+    else:
+        title = f"Failed: no new version of {run.name}"
+        sentence = (
+            "The run ended with an error before it had read its data, so nothing has changed."
+        )
+    return load_template("notice.html").render(title=title, sentence=sentence, text=reason, run=run)
 
 
 _BASELINE_STYLES = {"constant": "guide", "last_span": "mark", "recency": "live"}
@@ -272,16 +232,15 @@ def render_backtest(result: BacktestResult, tasks: dict[str, str]) -> str:
         result=result,
         metrics={column: task_named(task).HEADLINE_METRICS for column, task in tasks.items()},
         chart=_backtest_chart,
+        verdict=verdict,
         titles=metric_titles(),
     )
 
 
 def _backtest_chart(dates: list[BacktestDate], column: str, metric: str) -> Chart:
     """`dates` are those at which the metric is defined."""
-    estimates = list(enumerate(date.metrics[column][metric] for date in dates))
-    lower_edge = [(position, estimate.low) for position, estimate in estimates]
-    upper_edge = [(position, estimate.high) for position, estimate in estimates]
-    lines = [Line("95% interval", "band", lower_edge + upper_edge[::-1])]
+    band, model = estimate_lines([date.metrics[column][metric] for date in dates], "model")
+    lines = [band]
     for name, style in _BASELINE_STYLES.items():
         points = [
             (position, date.baselines[column][name][metric])
@@ -289,8 +248,6 @@ def _backtest_chart(dates: list[BacktestDate], column: str, metric: str) -> Char
             if metric in date.baselines[column].get(name, {})
         ]
         if points:
-            lines.append(Line(name.replace("_", " "), style, points))
-    values = [(position, estimate.value) for position, estimate in estimates]
-    lines.append(Line("model", "candidate", values))
-    title = metric_titles()[metric]
-    return Chart(title, "as of", title, lines, x_names=[date.as_of for date in dates])
+            lines.append(Line(verdict.rival_name(name).lower(), style, points))
+    shown, names = all_metrics()[metric], [day_of(date.as_of) for date in dates]
+    return Chart(metric_heading(shown), "as of", shown.title, [*lines, model], x_names=names)

@@ -1,14 +1,17 @@
 """Stores a run's report, and shows it in the Kubeflow UI."""
 
+from contextlib import suppress
+
+from ..documents import DamagedFile
 from ..evaluation.results import Evaluation
 from ..inference.bundle import Bundle
 from ..registry.score_sets import ScoreSets
 from ..registry.track_record import end_run
 from ..runs.records import PreviousResult, RunOutcome
-from ..runs.run import RunOutputs
+from ..runs.run import Run, RunOutputs
 from ..runs.step_context import StepContext
 from ..runs.steps import Artifact, write_artifact
-from .page import ReportContents, render_report
+from .page import ReportContents, render_failure, render_report
 
 
 def write_report(
@@ -32,6 +35,17 @@ def write_report(
     step.store.write(step.run.report_path, page)
     if artifact is not None:
         write_artifact(artifact, page)
+
+
+def render_failed_run(run: Run, reason: str) -> str:
+    """Returns the report of a run that failed or died, with whatever its steps had finished."""
+    with suppress(DamagedFile):  # which may be why it failed
+        if run.has_snapshot():
+            contents = ReportContents(
+                run.snapshot, run.last_outputs(), None, None, run.data_checks(), failure=reason
+            )
+            return render_report(contents)
+    return render_failure(run, reason)
 
 
 def end_unchanged_run(

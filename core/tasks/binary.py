@@ -49,7 +49,7 @@ class Binary(ScalarTask):
         ),
         "pr_auc": Metric(
             "PR AUC",
-            "the mean precision over all levels of recall; guessing gets the actual rate",
+            "how well the highest scores pick out the positive rows; guessing gets their share",
             why_undefined="test users have no positive rows",
         ),
         "log_loss": LOG_LOSS,

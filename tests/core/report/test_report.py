@@ -5,18 +5,23 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 from support.data import TARGETS, for_task, visits
 from support.job import cli
+from support.logs import CHURN, day, orders, write_log
+from support.messages import assert_names
 from support.servers import program
 
 from userfold.core.report import render_loss_curves
+from userfold.core.runs.run import ScoringRun
+from userfold.core.store import open_store
 
 MARKUP = "<img src=x onerror=alert(1)>{{7*7}}"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 # The Kubeflow UI's frame less a scroll bar, the narrowest page with every column, and a window.
-WIDTHS = (465, 860, 1000)
+WIDTHS = (465, 860, 1200)
 LONG = "average_basket_value_over_the_last_ninety_days_in_local_currency"
 LAYOUT_PROBLEMS = """() => {
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -38,6 +43,23 @@ LAYOUT_PROBLEMS = """() => {
         if (range.getClientRects().length > 1 || box(range).right > box(cell).right + 1)
           problems.push(`does not fit its cell: ${word[0]}`);
       }
+    }
+  }
+  const text = document.body.innerText;
+  for (const slip of text.matchAll(/`|[a-z)][.,][A-Z][a-z]+ /g))
+    problems.push(`has a backtick or lacks a space: ${text.substr(slip.index, 30)}`);
+  // A word may wrap only where the page has a <wbr>, which ends a text node.
+  const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  while (texts.nextNode()) {
+    const node = texts.currentNode;
+    if (node.nextSibling?.nodeName == "WBR" && /[a-z]$/.test(node.data)
+        && /^[a-z]/.test(node.nextSibling.nextSibling.textContent) && !/[0-9]/.test(node.data))
+      problems.push(`may break in mid-word: ${node.data}`);
+    for (const word of node.data.matchAll(/\\d{4}-\\d\\d-\\d\\d|\\w+/g)) {
+      const range = new Range();
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      if (range.getClientRects().length > 1) problems.push(`is broken in two: ${word[0]}`);
     }
   }
   for (const chart of all("figure svg")) {
@@ -68,6 +90,7 @@ def show():
             page.on("request", lambda r: r.is_navigation_request() or trouble.append(r.url))
             page.goto(Path(file).as_uri())
             assert not trouble
+            page.first_sight = page.inner_text("body")  # before all that is folded is opened
             for tried in (*WIDTHS, width):
                 page.set_viewport_size({"width": tried, "height": 800})
                 assert page.evaluate(LAYOUT_PROBLEMS) == [], f"at {tried} px"
@@ -76,7 +99,7 @@ def show():
         yield open_report
 
 
-def test_the_story_of_four_weeks_explains_itself(tmp_path, show):
+def test_the_story_of_four_weeks_explains_itself(tmp_path, show, command):
     weeks = json.loads(cli("demo", "--story", "--json", cwd=tmp_path).stdout)
     assert [week["outcome"] for week in weeks] == ["promoted", "promoted", "stopped", "unchanged"]
     assert "train" not in weeks[2]["steps"] and weeks[3]["steps"]["train"]["seconds"] == 0
@@ -84,11 +107,26 @@ def test_the_story_of_four_weeks_explains_itself(tmp_path, show):
     assert [scoring["outcome"] for scoring in scorings] == ["scored", "scored", "stopped", "scored"]
     assert [record["version"] for record in scorings[-1]["performance"]] == [1, 2]
     scoring_page = show(scorings[-1]["artifacts"]["report"])
-    assert "How the live model really did on purchased" in scoring_page.inner_text("body")
+    assert_names(
+        scoring_page.first_sight,
+        "How the scores are spread",
+        "The average score",
+        "How the live model really did on purchased",
+    )
+    show(scorings[2]["artifacts"]["report"])
     pages = [show(week["artifacts"]["report"]) for week in weeks]
     for week, page in zip(weeks, pages, strict=True):
-        top = page.inner_text("body").splitlines()
-        assert top[0].startswith(week["outcome"].capitalize()) and top[2] == week["reason"]
+        assert page.inner_text("h1").startswith(week["outcome"].capitalize())
+        assert page.inner_text(".lead").count(".") == 1
+        assert page.inner_text(".reason") == week["reason"].replace("`", "")
+    bars = pages[1].locator(".bars .track div").all()
+    losses = [weeks[1]["metrics"]["purchased"]["log_loss"]["value"]]
+    losses += [
+        weeks[1]["baselines"]["purchased"][name]["log_loss"] for name in ("live", "constant")
+    ]
+    widths = np.array([bar.bounding_box()["width"] for bar in bars])
+    assert widths / widths.max() == pytest.approx(np.array(losses) / max(losses), abs=0.01)
+    assert pages[1].locator(".card").count() == 3 and "Accuracy" not in pages[1].first_sight
     second, text = pages[1], pages[1].inner_text("body")
     row = second.locator(".metrics tr", has_text="PR AUC").locator("td").all_inner_texts()
     assert float(row[0]) == pytest.approx(
@@ -111,6 +149,71 @@ def test_the_story_of_four_weeks_explains_itself(tmp_path, show):
     assert len(boxes) == 4 and all(box["width"] > 50 for box in boxes)
     assert "Stops the run. 'price' is missing" in pages[2].inner_text("body")
     show(weeks[1]["artifacts"]["report"], width=380)
+    store = Path(weeks[1]["artifacts"]["report"]).parents[3]
+    command("status", "--store", store, "--html", tmp_path / "status.html")
+    line = show(tmp_path / "status.html").locator("polyline.candidate")
+    assert len(line.get_attribute("points").split()) == 2
+
+
+def test_the_pages_of_a_log_with_every_kind_of_target(job, show, command):
+    log = orders().assign(product=lambda log: "p" + (log.index % 7).astype(str))
+    label = {"within": "30d"}
+    targets = [
+        CHURN,
+        {
+            "column": "spend",
+            "task": "regression",
+            "label": label | {"aggregate": "sum", "of": "amount"},
+        },
+        {"column": "comeback", "task": "time_to_event", "label": label | {"aggregate": "first"}},
+        {
+            "column": "next",
+            "task": "items",
+            "k": 3,
+            "label": label | {"aggregate": "items", "of": "product"},
+        },
+    ]
+    past = log[log["at"] < day(260)]
+    result = write_log(job, past, targets=targets, cutoffs={"every": "30d"}).run()
+    page = show(result.artifacts["report"])
+    assert "user_auc" in result.metrics[CHURN["column"]]
+    assert not re.search("within users|Inverse NDCG", page.inner_text("body"))
+    assert "user_auc" not in command("runs", "show", result.run, "--store", job.store)
+    assert page.locator(".bars").count() == 4
+    assert_names(page.inner_text("body"), "Days since the last row", "Higher values")
+
+    command("models", "promote", f"job@{result.run}", "--store", job.store)
+    job.score()
+    log.to_csv(job.folder / "data.csv", index=False)
+    scoring = job.score()
+    text = show(scoring.artifacts["report"]).first_sight
+    assert_names(text, "Rows per day", "most frequent predictions", "really did on comeback")
+    assert scoring.performance[0].targets["comeback"].main_metric == "event_brier"
+    summary = ScoringRun(open_store(job.store), "job", scoring.run).summary()
+    scores = pd.read_parquet(scoring.artifacts["scores"]).spend_pred
+    assert summary.scores.distributions["spend_pred"].quantile(0.5) == pytest.approx(
+        scores.median()
+    )
+    by_day = log.groupby(log["at"].dt.floor("D")).size().asfreq("D", fill_value=0)
+    assert summary.row_counts[0].rows == by_day[-91:].tolist()
+
+
+def test_a_failed_run_leaves_a_page_with_its_cause(job, show, command):
+    job.write(for_task("binary"), "binary")
+    store, saved = f"--store={job.store}", job.folder / "saved.html"
+    for arguments, cause in (
+        (["run", "--set=data.user=usr"], "'usr'"),
+        (["run", "--set=train.learning_rate=1e30"], "diverged"),
+        (["score"], "is live"),
+    ):
+        run_id = command.json(*arguments, job.spec_file, store, status=2)["run"]
+        [stored] = Path(job.store).glob(f"job/*/{run_id}/report.html")
+        command("runs", "show", run_id, store, "--report", saved)
+        for file in (stored, saved):
+            text = show(file).first_sight
+            assert text.startswith("Failed: no new") and cause in text
+    command("status", store, "--html", saved, status=3)
+    assert "diverged" in show(saved).first_sight
 
 
 def test_users_text_stays_text_and_their_ids_stay_out(job, show):
