@@ -24,6 +24,8 @@ from userfold.core.errors import Failure
 from userfold.core.io.databases import postgresql_destination, sqlite_destination
 from userfold.core.io.databases.postgresql_destination import PostgreSqlTable
 from userfold.core.io.databases.sqlite_destination import SqliteTable
+from userfold.core.io.users.forgotten_users import ForgottenUsers
+from userfold.core.io.users.ids import user_keys
 from userfold.core.io.writing import to_parquet
 from userfold.core.registry.score_sets import ScoreSet, ScoreSets
 from userfold.core.scoring import delivery
@@ -388,6 +390,14 @@ def test_forget_reaches_every_table_that_has_had_scores(job, crm, command):
         assert len(users) == len(ROWS) - 30 and "customer-07" not in set(users)
     assert isinstance(crm, PostgresCrm) or b"customer-07" not in crm.file.read_bytes()
     assert len(open_store(job.store).list("job/deliveries/tables")) == 2
+
+
+def test_a_user_who_is_forgotten_just_before_a_delivery_stays_out(crm, weeks):
+    weeks.publish(1)
+    forgotten = ForgottenUsers(keys=user_keys(pa.array(["7"])).tolist())
+    weeks.store.write(forgotten.path("job"), forgotten.to_bytes())
+    weeks.deliver(1)
+    assert set(range(100)) - set(crm.read().user) == {7}
 
 
 def test_forget_says_which_table_it_cannot_reach(job, postgres, sqlite, command, monkeypatch):
