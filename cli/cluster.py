@@ -50,6 +50,11 @@ def _load_cluster_spec(
     for setting, path in (spec.locations() | {"--store": store}).items():
         if not path.startswith(S3):
             _print_to_stderr(f"Warning: pods will not see {path}. Set {setting} to an s3:// URI.")
+    if spec.scoring.write and spec.scoring.write.path:
+        _print_to_stderr(
+            f"Warning: pods can write to {spec.scoring.write.path} only if they mount it. For "
+            "PostgreSQL, set scoring.write.url_variable."
+        )
     _warn_of_default_image(spec)
     return spec
 

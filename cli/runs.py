@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from ..core.errors import InputError, did_you_mean
+from ..core.errors import Failure, InputError, did_you_mean
 from ..core.locations import DEFAULT_STORE
 from ..core.runs.steps import STEPS
 from .listing import open_registries, print_rows
@@ -185,6 +185,8 @@ def forget(
         print(json.dumps(result._asdict(), indent=2))
     else:
         _print_forgetting(name, result, dry_run)
+    if result.unreached_tables:
+        raise Failure("\n".join(result.unreached_tables))
 
 
 def _print_forgetting(name: str, result: "ForgettingResult", dry_run: bool) -> None:
