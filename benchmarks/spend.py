@@ -47,6 +47,7 @@ TWEEDIE_POWERS = (1.1, 1.3, 1.5)
 
 
 def read_log(log: Log, file: Path) -> pd.DataFrame:
+    """This is for the true spend and the peers. userfold reads the file as it was published."""
     if file.suffix == ".csv":
         return pd.read_csv(file, parse_dates=[log.time])
     rows = pd.read_parquet(file)
@@ -126,9 +127,8 @@ def bg_nbd_gamma_gamma(orders: pd.DataFrame, as_of: pd.Timestamp, days: int) -> 
 
 
 def compare(name: str, data: Path, folder: Path, seeds: int, has_peers: bool) -> None:
-    log, file = LOGS[name], folder / "log.parquet"
-    rows = read_log(log, data / log.file)
-    rows.to_parquet(file, index=False)
+    log, file = LOGS[name], data.resolve() / LOGS[name].file
+    rows = read_log(log, file)
     orders = rows[[log.user, log.time, log.amount]].set_axis(["user", "time", "amount"], axis=1)
     orders = orders.dropna().astype({"user": float})
     span = pd.Timedelta(days=log.days)

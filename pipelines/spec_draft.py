@@ -16,6 +16,7 @@ from ..core.errors import InputError, Problems
 from ..core.examples.definitions import TableColumns
 from ..core.examples.kinds import example_kind
 from ..core.examples.tables import InputTable, scan_times
+from ..core.features.lineage import why_it_may_leak
 from ..core.features.selection import (
     check_no_parse_problems,
     default_kind,
@@ -23,7 +24,7 @@ from ..core.features.selection import (
     unless_plain_numbers,
 )
 from ..core.formatting import format_time
-from ..core.io.column_names import names_codes
+from ..core.io.column_names import find_name, find_quantity_and_price, names_amounts, names_codes
 from ..core.io.column_types.cells import as_labels
 from ..core.io.column_types.number_dates import NUMBER_DATE_FORMATS, formats_to_try
 from ..core.io.column_types.type_inference import Column
@@ -35,7 +36,9 @@ from ..core.progress import emit
 from ..core.spec import Spec, parse_spec
 from ..core.spec.columns import Kind
 from ..core.spec.durations import parse_duration
+from ..core.spec.expressions import quote_column
 from ..core.spec.history import Cutoffs
+from ..core.spec.loading import with_settings
 from ..core.spec.overrides import set_value
 from ..core.splitting.history_plan import check_main_table
 from ..core.store import open_store
@@ -193,7 +196,24 @@ def _minimal_spec(
 def _open_source(spec: Spec) -> Iterator[Source]:
     """A database's rows are fetched into a temporary folder."""
     with scratch_folder() as scratch:
-        yield _open_files(fetch_for_training(spec, open_store(scratch)))
+        yield _open_files(_with_amount(fetch_for_training(spec, open_store(scratch))))
+
+
+def _with_amount(spec: Spec) -> Spec:
+    """Derives a quantity times a price, if the command names such an amount or the log has none."""
+    inputs = find_inputs(spec.data)
+    source = Source(inputs.files, spec.data, [spec.data.user], inputs.lookup_files)
+    factors = find_quantity_and_price(source.names)
+    absent = [name for name in spec.input_columns() if not find_name(name, source.names)]
+    amounts = [name for name in absent if names_amounts(name)]
+    is_wanted = amounts or (spec.cutoffs and not any(map(names_amounts, source.names)))
+    if not factors or not is_wanted:
+        return spec
+    source.infer_schema(factors, number_dates={})
+    if not amounts and any(source.columns[n].type not in ("integer", "number") for n in factors):
+        return spec
+    product = {[*amounts, "amount"][0]: " * ".join(map(quote_column, factors))}
+    return with_settings(spec, {"data.derive": spec.data.derive | product})
 
 
 def _open_files(spec: Spec) -> Source:
@@ -300,6 +320,9 @@ def _data_section(spec: Spec, source: Source, folder: Path) -> list[str]:
     if codes:
         settings["text"] = list(dict.fromkeys([*spec.data.text, *codes]))
         comments["text"] = "  # codes, of which some have letters"
+    if source.data.derive:
+        settings["derive"] = source.data.derive
+        comments["derive"] = "  # SQL on one row. A `filter` would choose rows in the same way."
     for key, value in settings.items():
         text = (
             _yaml_string(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -339,7 +362,7 @@ def _features_section(spec: Spec, source: Source, sample: pa.Table) -> list[str]
         if name in reserved:
             continue
         scalar = _yaml_string(name)
-        reason = reason_to_exclude(column)
+        reason = reason_to_exclude(column) or why_it_may_leak(spec, column, source.columns)
         if reason:
             exclusions.append(f"  # Left out {scalar}: {reason}.")
             continue

@@ -15,13 +15,14 @@ import pyarrow as pa
 
 from ..examples.coverage import Coverage
 from ..examples.definitions import MAIN, TableColumns
-from ..examples.events import Categories, Events, Timeline, keep
+from ..examples.events import Categories, Events, Timeline, keep, sort_events
 from ..examples.kinds import example_kind
 from ..examples.labels import Spans
 from ..examples.period import DAY
-from ..examples.tables import TableScan
+from ..examples.tables import TableScan, join_keys
 from ..formatting import format_time
 from ..io.column_types.cells import Cells, as_numbers
+from ..io.repeated_rows import hash_rows
 from ..spec import Spec
 from ..spec.history import Attributes
 from .findings import Problem
@@ -49,6 +50,7 @@ _SUSPICIOUS_IN_OWN_ROW = [(0.5, 0.4, 20)]
 _MIN_USERS_WITH_VALUE = 10
 _LONGEST_DELAY = 200 * DAY
 _MIN_F_STATISTIC = 5
+_MAX_SHARE_OF_FUTURE_DATES = 0.01
 
 
 class Leaks:
@@ -86,6 +88,8 @@ class Leaks:
         self._logs = [name for name in scans if not isinstance(others.get(name), Attributes)]
         self._find_mirrors()
         self._find_late_columns()
+        for name in self._logs:
+            self._find_joined_leaks(name, keys[name])
         for name in [name for name in scans if name not in self._logs]:
             for column in self._columns[name]:
                 if _has_future_dates(training_rows[name], column, examples):
@@ -104,6 +108,16 @@ class Leaks:
                 is_lasting = column not in self._varying[name]
                 if is_lasting and any(log.are_mirrored_by(rows, column) for log in summaries):
                     self.mirrors.append((name, column))
+
+    def _find_joined_leaks(self, name: str, keys: TableColumns) -> None:
+        """A column of the example's own row stops the run, as only the spec can leave it out."""
+        spec, rows, coverage = self._spec, self._rows[name], self._scans[name].coverage
+        if name == MAIN and example_kind(spec).one_per_row:
+            for problem in find_joined_leaks(spec, rows, coverage):
+                self.late.setdefault((name, problem.column or ""), problem)
+        elif keys.time:
+            mirrors = _joined_mirrors(spec, rows, keys, coverage)
+            self.mirrors += [(name, each) for each in mirrors if (name, each) not in self.mirrors]
 
     def _find_late_columns(self) -> None:
         spec, examples, main = self._spec, self._examples, self._scans[MAIN].coverage
@@ -131,6 +145,53 @@ class Leaks:
         return columns
 
 
+def find_joined_leaks(spec: Spec, rows: Events, coverage: Coverage) -> Iterator[Problem]:
+    """Tests the joined columns of a table whose rows are the examples."""
+    keys = TableColumns(user=spec.data.user, time=spec.data.time)
+    findings = dict.fromkeys(
+        _joined_mirrors(spec, rows, keys, coverage),
+        "mirrors rows that came after the examples, as a total or a status of today does",
+    )
+    for column in _testable_columns(spec, rows, keys) if coverage.has_dates else []:
+        field = rows.table.schema.field(column)
+        if join_keys(field) and pa.types.is_timestamp(field.type):
+            share = np.mean(rows.numbers(column) > rows.timeline.times)
+            if share > _MAX_SHARE_OF_FUTURE_DATES:
+                findings[column] = f"has a date after the row's own time in {share:.0%} of the rows"
+    for column, finding in findings.items():
+        if column not in spec.target_columns:
+            yield Problem(
+                "leakage",
+                f"The joined column {column!r} {finding}, so it would leak the label.",
+                column,
+                declaration=f"features.known_in_advance: [{column}]",
+                advice=f"If it is written later, set features.exclude: [{column}].",
+            )
+
+
+def _joined_mirrors(
+    spec: Spec, rows: Events, keys: TableColumns, coverage: Coverage
+) -> Iterator[str]:
+    """Tests each joined column as an attribute of its key, against the rows with that key."""
+    columns = _testable_columns(spec, rows, keys)
+    keys_by_column = {name: tuple(join_keys(rows.table.schema.field(name))) for name in columns}
+    for key in dict.fromkeys(filter(None, keys_by_column.values())):
+        names = [name for name in key if name in rows.table.schema.names]
+        if not names or not len(rows):
+            continue
+        groups = pd.factorize(hash_rows(rows.table, names))[0]
+        by_key = sort_events(rows.table, groups, rows.timeline.times)
+        varying = [name for name in columns if _varies_within_users(by_key, name)]
+        summaries = _LogSummaries(by_key, varying, coverage)
+        # Later rows tell much about a lasting trait of what users share, such as its season.
+        user_steps = np.diff(rows.timeline.groups[np.argsort(groups, kind="stable")])
+        is_shared = np.count_nonzero(user_steps) > 2 * groups.max()
+        for name in columns:
+            is_tested = keys_by_column[name] == key and name not in varying
+            if is_tested and summaries.are_mirrored_by(by_key, name, only_copies=is_shared):
+                yield name
+
+
 def _testable_columns(spec: Spec, rows: Events, keys: TableColumns) -> list[str]:
     skipped = {keys.user, keys.time, *spec.features.known_in_advance}
     fields = [field for field in rows.table.schema if field.name not in skipped]
@@ -154,7 +215,7 @@ def _has_future_dates(attributes: Events, column: str, examples: Events) -> bool
     users, times = examples.timeline.groups, examples.timeline.times
     rows = attributes.timeline.rows_before(users, times) - 1
     is_own = (rows >= 0) & (attributes.timeline.groups[rows] == users)
-    return bool(np.mean(is_own & (attributes.numbers(column)[rows] > times)) > 0.01)
+    return bool(np.mean(is_own & (attributes.numbers(column)[rows] > times)) > _MAX_SHARE_OF_FUTURE_DATES)
 
 
 class _Gain(NamedTuple):
@@ -262,7 +323,7 @@ class _LogSummaries:
             self._cache[share] = pd.DataFrame(by_user.agg(self._aggregates))
         return self._cache[share]
 
-    def are_mirrored_by(self, table: Events, column: str) -> bool:
+    def are_mirrored_by(self, table: Events, column: str, only_copies: bool = False) -> bool:
         """Says whether later rows explain a lasting value that the earlier rows do not."""
         if len(self._users) < _MIN_USERS:
             return False
@@ -281,7 +342,9 @@ class _LogSummaries:
                 before[is_settled],
                 after[is_settled],
             )
-            if _is_copy(y, _ranks(before), _ranks(after)) or _is_mirror(y, before, after):
+            if _is_copy(y, _ranks(before), _ranks(after)):
+                return True
+            if not only_copies and _is_mirror(y, before, after):
                 return True
         return False
 

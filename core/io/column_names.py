@@ -9,6 +9,9 @@ _DATE_WORDS = {
     *("date", "datetime", "timestamp", "ts", "dt", "at", "on", "since", "from", "to", "until"),
     *("start", "end", "expiry", "expires", "birth", "birthday", "born", "dob", "signup", "last"),
 }
+_QUANTITY_WORDS = {"quantity", "qty", "units", "menge"}
+_PRICE_WORDS = {"price", "unitprice", "preis", "einzelpreis"}
+_AMOUNT_WORDS = {"amount", "spend", "revenue", "total", "sales", "value", "turnover", "extended"}
 
 
 def names_codes(name: str) -> bool:
@@ -22,6 +25,24 @@ def names_dates(name: str) -> bool:
     words = _words(name)
     is_date_like = any(word in _DATE_WORDS or word.endswith(("date", "ed")) for word in words)
     return is_date_like and not names_codes(name)
+
+
+def names_amounts(name: str) -> bool:
+    """Says whether a name such as `line_total` or `TotalPrice` is that of what a row came to."""
+    return not _AMOUNT_WORDS.isdisjoint(_words(name)) and not names_codes(name)
+
+
+def find_quantity_and_price(names: Collection[str]) -> list[str]:
+    """Returns the two names, or none unless each is plain from the names alone."""
+    factors = []
+    for words in (_QUANTITY_WORDS, _PRICE_WORDS):
+        matches = [name for name in names if _words(name)[-1] in words and not names_amounts(name)]
+        if len(matches) > 1:
+            matches = [name for name in matches if set(_words(name)) <= {*words, "unit"}]
+        if len(matches) != 1:
+            return []
+        factors += matches
+    return factors
 
 
 def _words(name: str) -> list[str]:

@@ -36,8 +36,8 @@ class Features(Section):
     exclude: Columns = Field([], description="The columns that are never used as features.")
     known_in_advance: Columns = Field(
         [],
-        description="The columns of logs and attribute tables whose values really were known at "
-        "their rows' times. They are not checked for leaks, and their dates may lie ahead.",
+        description="The columns whose values really were known at their rows' times. They are "
+        "not checked for leaks, and their dates may lie ahead.",
     )
     transform: Chain = Field(
         ["zscore"],

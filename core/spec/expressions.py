@@ -6,6 +6,7 @@ Every expression passes `parse_expression` before it runs, wherever its text has
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -106,6 +107,14 @@ def parse_conditions(text: str, setting: str) -> tuple[Expression, ...]:
         [(sql,)] = _query("SELECT json_deserialize_sql(?)", json.dumps(document))
         conditions.append(parse_expression(sql.removeprefix("SELECT "), setting))
     return tuple(conditions)
+
+
+def quote_column(name: str) -> str:
+    """Returns a column's name as SQL, with quotes only if it needs them."""
+    with suppress(InputError):
+        if parse_expression(name, "").columns == (name,):
+            return name
+    return '"{}"'.format(name.replace('"', '""'))
 
 
 def _select(text: str) -> _Node:

@@ -1,0 +1,245 @@
+"""A spec that joins, derives and filters gives the model that rows shaped beforehand give."""
+
+import sqlite3
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from support.job import Job, files_holding, shared_between_tests
+from support.logs import CHURN, day, orders, write_log
+from support.messages import assert_names
+
+from userfold.core import load_model
+from userfold.core.errors import InputError
+from userfold.core.serving.server.live_model import LoadedVersion
+from userfold.core.serving.server.protocol import InferenceRequest
+from userfold.pipelines.forgetting import forget_users
+
+ITEMS = pd.DataFrame(
+    {"item": [f"{n:03}" for n in range(12)], "price": np.arange(12) + 0.5, "supplier": "Acme Ltd"}
+)
+SHAPING = {
+    "join": {"path": "items.csv", "key": "item"},
+    "derive": {"amount": "qty * price", "qty": "qty / 10"},
+    "filter": "kind = 'sale' AND y < 9",
+}
+FEATURES = {"numeric": ["amount", "qty"]}
+
+
+def sales(rows=1500):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "user": [f"user-{n}" for n in random.integers(150, size=rows)],
+            "item": random.integers(12, size=rows),
+            "qty": random.integers(1, 10, size=rows),
+            "kind": random.choice(["sale", "test"], rows, p=[0.8, 0.2]),
+        }
+    )
+    return table.assign(y=table.qty * (table.item + 0.5) / 10 + random.normal(0, 0.1, rows))
+
+
+def by_hand(table):
+    table = table[table.kind == "sale"].assign(qty=table.qty / 10)
+    return table.assign(amount=table.qty * (table.item + 0.5))
+
+
+@shared_between_tests
+def trained(job):
+    ITEMS.to_csv(job.folder / "items.csv", index=False)
+    job.write(sales(), data=SHAPING, features=FEATURES).run()
+
+
+def warnings_of(result):
+    return " ".join(result.warnings)
+
+
+def test_the_model_is_that_of_rows_shaped_beforehand(job, tmp_path_factory):
+    trained(job)
+    table = sales()
+    other = Job(tmp_path_factory.mktemp("by-hand"))
+    other.write(by_hand(table[table.y < 9]), file="data.parquet", features=FEATURES).run()
+    dropped = job.summary("split-by-user")["dropped"]
+    assert dropped == {"rows that do not pass data.filter": len(table) - len(other.rows())}
+    (job.folder / "items.csv").unlink()
+    # The condition on the target chose rows to train on, and does not choose those to score.
+    for new in (table, table.drop(columns="y")):
+        pd.testing.assert_frame_equal(job.predict(new), other.predict(by_hand(table)), atol=1e-5)
+
+
+def test_python_and_the_server_keep_scores_with_their_rows(job):
+    trained(job)
+    rows = sales(30).drop(columns="y").set_axis(range(100, 130))
+    expected = job.predict(rows).y_pred.to_numpy()
+    is_kept = (rows.kind == "sale").to_numpy()
+    with pytest.warns(UserWarning, match=f"{(~is_kept).sum()} rows that do not pass data.filter"):
+        scores = load_model("job", job.store).predict(rows)
+    assert list(scores.index) == list(rows.index[is_kept])
+    np.testing.assert_allclose(scores.y_pred, expected, rtol=1e-6)
+
+    server = LoadedVersion(job.registry(), 1)
+    assert {item["name"] for item in server.metadata()["inputs"]} == {"item", "qty", "kind"}
+    inputs = {name: rows[name].to_numpy(float) for name in ("item", "qty")}
+    inputs["kind"] = rows.kind.to_numpy(object)
+    response = server.infer(InferenceRequest(id=None, inputs=inputs, output_names=[], parameters={}))
+    [served] = [np.array(output["data"]) for output in response["outputs"]]
+    np.testing.assert_allclose(served[is_kept], expected, rtol=1e-6)
+    assert np.isnan(served[~is_kept]).all()
+
+
+def test_a_bundle_keeps_its_lookup_table_and_score_adds_new_keys(job):
+    trained(job)
+    [join] = job.registry().bundle(1).parse_options.shaping.joins
+    assert join.columns == ["price"]
+    rows = pd.DataFrame({"user": "user-1", "item": [3, 40], "qty": 5, "kind": "sale"})
+    before = job.predict(rows).y_pred
+    todays = pd.concat([ITEMS.assign(price=99.5), pd.DataFrame({"item": ["040"], "price": [3.5]})])
+    todays.to_csv(job.folder / "items.csv", index=False)
+    assert job.predict(rows).y_pred.equals(before) and before[0] != before[1]
+    assert job.predict(rows, f"data.join.0.path={job.folder}/items.csv").y_pred[0] > before[0]
+
+    rows.to_csv(job.folder / "new.csv", index=False)
+    result = job.score("scoring.path=new.csv")
+    np.testing.assert_allclose(pd.read_parquet(result.artifacts["scores"]).y_pred, before[0])
+    assert_names(warnings_of(result), "12 keys", "data.join.0")
+
+
+def test_the_live_model_is_judged_with_its_own_shaping(job):
+    trained(job)
+    assert job.run().outcome == "unchanged"
+    first = job.registry().bundle(1).load_evaluation().targets["y"]
+    (job.folder / "items.csv").write_text(ITEMS.assign(price=ITEMS.price[::-1].values).to_csv())
+    quiet = ["train.warm_start=false", "checks.drift=off", "checks.units=off"]
+    job.run("data.derive.qty=qty / 9", *quiet, until="evaluate")
+    assert job.rows().groupby("item").price.first()[0] == 11.5
+    live = job.evaluation().scores.metrics["live"]
+    assert live == pytest.approx(first.scores.metrics["candidate"], rel=1e-4)
+
+    job.run("data.filter=qty < 0.9", *quiet, until="evaluate")  # which has rows that it left out
+    assert job.evaluation().scores.metrics["live"]["rmse"] < 1.5 * live["rmse"]
+    result = job.run("data.derive.y=y * 2", *quiet)
+    assert result.outcome == "rejected"
+    assert_names(result.reason, "data.derive", "'y'")
+
+
+def test_a_changed_lookup_table_is_not_hidden_by_reused_parts(job):
+    (job.folder / "data").mkdir()
+    sales()[:700].to_csv(job.folder / "data/a.csv", index=False)
+    data = SHAPING | {"path": "data", "join": {"path": "data/items.csv", "key": "item"}}
+    job.write(sales()[700:], file="data/b.csv", data=data)
+    for factor in (1, 2):
+        ITEMS.assign(price=ITEMS.price * factor).to_csv(job.folder / "data/items.csv", index=False)
+        job.run(until="split-by-user")
+        rows = job.rows()
+        np.testing.assert_allclose(rows.price, (rows.item + 0.5) * factor)
+
+
+def test_what_is_made_from_a_label_is_no_feature(job):
+    table = sales().assign(late=lambda rows: rows.qty % 2).rename(columns={"y": "delay"})
+    derive = {"y": "delay > 3", "twice": "delay * 2", "half": "y::int / 2", "odd": "late + 1"}
+    job.write(table, "binary", data={"derive": derive}, features={"exclude": ["late"]})
+    result = job.run()
+    assert set(job.registry().bundle(1).schema.input_columns) == {"item", "qty", "kind"}
+    assert_names(warnings_of(result), "'delay'", "'twice'", "'half'", "'odd'")
+    assert len(job.predict(table[["item", "qty", "kind"]])) == len(table)
+    for feature in ("half", "delay"):
+        with pytest.raises(InputError, match=f"'{feature}'.*leak"):
+            job.run(f"features.numeric=[{feature}]", until="split-by-user")
+
+
+def customers_as_of_today(job, log):
+    totals = log.groupby("user").agg(total_orders=("at", "size"))
+    totals["region"] = np.random.default_rng(0).choice(["north", "south"], len(totals))
+    totals.to_csv(job.folder / "customers.csv")
+    return {"path": "customers.csv", "key": "user"}
+
+
+def test_a_log_with_a_table_of_users_as_of_today(job):
+    log = orders().assign(user=lambda rows: "user-" + rows.user.astype(str))
+    visits = log.sample(frac=0.5, random_state=0)[["user", "at"]]
+    visits.assign(page=np.arange(len(visits)) % 3).to_csv(job.folder / "visits.csv", index=False)
+    (job.folder / "pages.csv").write_text("page,words\n0,100\n1,250\n2,40\n")
+    other_log = {
+        "path": "visits.csv",
+        "time": "at",
+        "join": {"path": "pages.csv", "key": "page"},
+        "derive": {"minutes": "words / 50"},
+        "filter": "minutes > 1",
+    }
+    data = {"join": customers_as_of_today(job, log), "filter": "kind = 'sale'"}
+    history = {"logs": [other_log], "events": 0}
+    result = write_log(job, log, data=data, history=history, targets=[CHURN]).run()
+    assert_names(warnings_of(result), "'total_orders' mirrors")
+    bundle = job.registry().bundle(1)
+    read = {(feature.table, feature.column) for feature in bundle.derivation.features}
+    assert ("visits", "minutes") in read and ("", "region") in read
+    assert ("", "total_orders") not in read
+    assert job.summary("split-by-user")["dropped"]["rows that do not pass data.filter"] == sum(
+        log.kind != "sale"
+    )
+
+    # The scores are those of the features that training derived.
+    [users] = bundle.parse_options.shaping.joins
+    assert not users.rows and not files_holding(result.artifacts["bundle"], "user-1")
+    (job.folder / "pages.csv").unlink()
+    examples = job.split("test")
+    examples = examples[examples["at"] == examples["at"].max()]
+    scores = job.predict(log, as_of=str(examples["at"].max())).set_index("user")
+    expected = job.onnx(examples)[0][:, 0]
+    np.testing.assert_allclose(scores.y_pred[examples.user], expected, atol=1e-5)
+
+    forget_users(job.registry(), ["user-123"], dry_run=False)
+    assert not files_holding(job.store, "user-123")
+    (job.folder / "customers.csv").unlink()
+    with pytest.raises(InputError, match=r"data\.join\.0\.path"):
+        job.predict(log)
+
+
+@pytest.mark.parametrize("sections", [{}, {"history": {"events": 0}}], ids=["plain", "history"])
+def test_a_joined_total_of_today_stops_a_table(job, sections):
+    log = orders()
+    log["y"] = log.groupby("user")["at"].shift(-1).isna()
+    data = {"time": "at", "join": customers_as_of_today(job, log)}
+    job.write(log, "binary", data=data, **sections)
+    result = job.run(until="compute-stats")
+    assert result.outcome == "stopped"
+    assert_names(result.reason, "'total_orders'", "features.exclude")
+    assert "region" not in result.reason
+    assert job.run("features.exclude=[total_orders]", until="compute-stats").outcome != "stopped"
+
+
+def test_earlier_labels_are_filtered_as_in_training(job):
+    log = orders(150).rename(columns={"amount": "y"})
+    log["at"] += pd.to_timedelta(log.index, "s")
+    data = {"time": "at", "filter": "y IS NOT NULL AND y < 40"}
+    job.write(log, data=data, history={"events": 0}, gate={"promote": False}).run()
+    newest = log[log.y < 40].groupby("user").tail(1).index
+    hidden = log.assign(y=log.y.drop(newest))
+    scores = job.predict(hidden)
+    pd.testing.assert_frame_equal(scores, job.predict(log[log.y < 40]))
+
+
+def test_a_lookup_table_from_a_database(job):
+    with sqlite3.connect(job.folder / "shop.db") as database:
+        users = pd.DataFrame({"id": [f"user-{n}" for n in range(150)], "tier": np.arange(150) % 3})
+        users.to_sql("users", database, index=False)
+    source = {"kind": "sql", "path": "shop.db", "query": "SELECT * FROM users"}
+    job.write(sales(), data={"join": {"source": source, "key": "user", "table_key": "id"}})
+    job.run(until="split-by-user")
+    rows = job.rows()
+    assert (rows.tier == rows.user.str[5:].astype(int) % 3).all()
+    assert files_holding(job.store, "user-123")
+    forget_users(job.registry(), ["user-123"], dry_run=False)
+    assert not files_holding(job.store, "user-123")
+    job.run(until="split-by-user")
+    assert not files_holding(job.store, "user-123")
+
+
+@pytest.mark.parametrize(("flags", "name"), [(["--sum=spend"], "spend"), ([], "amount")])
+def test_init_proposes_a_quantity_times_a_price(tmp_path, command, flags, name):
+    log = orders(60).rename(columns={"amount": "Unit Price"}).assign(Qty=2)
+    log[log["at"] < day(200)].to_csv(tmp_path / "log.csv", index=False)
+    spec = tmp_path / "spec.yaml"
+    command("init", tmp_path / "log.csv", "--user=user", "--time=at", "--churn=30d", *flags, "-o", spec)
+    assert yaml.safe_load(spec.read_text())["data"]["derive"] == {name: 'Qty * "Unit Price"'}
