@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from ..examples.coverage import TimeCounts, find_coverage
 from ..examples.events import sort_events
-from ..examples.tables import with_column_notes
 from ..features.schema import FeatureSchema
 from ..features.split_rows import SplitRows
 from ..io.column_types.cells import as_numbers
@@ -35,10 +34,12 @@ def check_joined_features(spec: Spec, schema: FeatureSchema, splits: SplitRows) 
     for table in splits.tables("train", [name for name in names if name in columns]):
         is_sampled = hash_cells(table[user], is_exact=True) % one_in == 0
         tables.append(table.filter(is_sampled & np.isfinite(as_numbers(table[time]))))
-    sample = with_column_notes(pa.concat_tables(tables).combine_chunks(), columns)
+    sample = pa.concat_tables(tables).combine_chunks()
     if not len(sample):
         return []
     times = as_numbers(sample[time]).astype(np.float64)
     rows = sort_events(sample, pd.factorize(hash_cells(sample[user], is_exact=True))[0], times)
     coverage = find_coverage(TimeCounts.of(times), columns[time].type == "timestamp", spec.checks)
-    return [each for each in find_joined_leaks(spec, rows, coverage) if each.column in joined]
+    return [
+        each for each in find_joined_leaks(spec, rows, columns, coverage) if each.column in joined
+    ]

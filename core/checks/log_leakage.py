@@ -19,9 +19,10 @@ from ..examples.events import Categories, Events, Timeline, keep, sort_events
 from ..examples.kinds import example_kind
 from ..examples.labels import Spans
 from ..examples.period import DAY
-from ..examples.tables import TableScan, join_keys
+from ..examples.tables import TableScan
 from ..formatting import format_time
 from ..io.column_types.cells import Cells, as_numbers
+from ..io.column_types.type_inference import Column
 from ..io.repeated_rows import hash_rows
 from ..spec import Spec
 from ..spec.history import Attributes
@@ -57,7 +58,7 @@ class Leaks:
     """Tests the columns of every table, also those that the spec excludes.
 
     `scans` have some users' rows by table. Only the training users' `examples` and rows decide
-    what is left out.
+    what is left out. `columns`, by table too, say which ones are joined.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Leaks:
         training_rows: Mapping[str, Events],
         keys: Mapping[str, TableColumns],
         examples: Events,
+        columns: Mapping[str, Mapping[str, Column]] | None = None,
     ) -> None:
         #: Each of these has pairs of a table and a column.
         self.mirrors: list[tuple[str, str]] = []
@@ -79,17 +81,16 @@ class Leaks:
             name: _testable_columns(spec, scans[name].sample, keys[name]) for name in scans
         }
         self._varying = {
-            name: [
-                column for column in columns if _varies_within_users(training_rows[name], column)
-            ]
-            for name, columns in self._columns.items()
+            name: [column for column in tested if _varies_within_users(training_rows[name], column)]
+            for name, tested in self._columns.items()
         }
         others = {name: settings for name, (_, settings) in spec.other_tables().items()}
         self._logs = [name for name in scans if not isinstance(others.get(name), Attributes)]
         self._find_mirrors()
         self._find_late_columns()
         for name in self._logs:
-            self._find_joined_leaks(name, keys[name])
+            if columns and any(column.joined_on for column in columns[name].values()):
+                self._find_joined_leaks(name, keys[name], columns[name])
         for name in [name for name in scans if name not in self._logs]:
             for column in self._columns[name]:
                 if _has_future_dates(training_rows[name], column, examples):
@@ -109,14 +110,16 @@ class Leaks:
                 if is_lasting and any(log.are_mirrored_by(rows, column) for log in summaries):
                     self.mirrors.append((name, column))
 
-    def _find_joined_leaks(self, name: str, keys: TableColumns) -> None:
+    def _find_joined_leaks(
+        self, name: str, keys: TableColumns, columns: Mapping[str, Column]
+    ) -> None:
         """A column of the example's own row stops the run, as only the spec can leave it out."""
         spec, rows, coverage = self._spec, self._rows[name], self._scans[name].coverage
         if name == MAIN and example_kind(spec).one_per_row:
-            for problem in find_joined_leaks(spec, rows, coverage):
+            for problem in find_joined_leaks(spec, rows, columns, coverage):
                 self.late.setdefault((name, problem.column or ""), problem)
         elif keys.time:
-            mirrors = _joined_mirrors(spec, rows, keys, coverage)
+            mirrors = _joined_mirrors(spec, rows, keys, columns, coverage)
             self.mirrors += [(name, each) for each in mirrors if (name, each) not in self.mirrors]
 
     def _find_late_columns(self) -> None:
@@ -145,16 +148,17 @@ class Leaks:
         return columns
 
 
-def find_joined_leaks(spec: Spec, rows: Events, coverage: Coverage) -> Iterator[Problem]:
+def find_joined_leaks(
+    spec: Spec, rows: Events, columns: Mapping[str, Column], coverage: Coverage
+) -> Iterator[Problem]:
     """Tests the joined columns of a table whose rows are the examples."""
     keys = TableColumns(user=spec.data.user, time=spec.data.time)
     findings = dict.fromkeys(
-        _joined_mirrors(spec, rows, keys, coverage),
+        _joined_mirrors(spec, rows, keys, columns, coverage),
         "mirrors rows that came after the examples, as a total or a status of today does",
     )
     for column in _testable_columns(spec, rows, keys) if coverage.has_dates else []:
-        field = rows.table.schema.field(column)
-        if join_keys(field) and pa.types.is_timestamp(field.type):
+        if columns[column].joined_on and pa.types.is_timestamp(rows.table[column].type):
             share = np.mean(rows.numbers(column) > rows.timeline.times)
             if share > _MAX_SHARE_OF_FUTURE_DATES:
                 findings[column] = f"has a date after the row's own time in {share:.0%} of the rows"
@@ -170,23 +174,23 @@ def find_joined_leaks(spec: Spec, rows: Events, coverage: Coverage) -> Iterator[
 
 
 def _joined_mirrors(
-    spec: Spec, rows: Events, keys: TableColumns, coverage: Coverage
+    spec: Spec, rows: Events, keys: TableColumns, columns: Mapping[str, Column], coverage: Coverage
 ) -> Iterator[str]:
     """Tests each joined column as an attribute of its key, against the rows with that key."""
-    columns = _testable_columns(spec, rows, keys)
-    keys_by_column = {name: tuple(join_keys(rows.table.schema.field(name))) for name in columns}
+    tested = _testable_columns(spec, rows, keys)
+    keys_by_column = {name: tuple(columns[name].joined_on) for name in tested}
     for key in dict.fromkeys(filter(None, keys_by_column.values())):
         names = [name for name in key if name in rows.table.schema.names]
         if not names or not len(rows):
             continue
         groups = pd.factorize(hash_rows(rows.table, names))[0]
         by_key = sort_events(rows.table, groups, rows.timeline.times)
-        varying = [name for name in columns if _varies_within_users(by_key, name)]
+        varying = [name for name in tested if _varies_within_users(by_key, name)]
         summaries = _LogSummaries(by_key, varying, coverage)
         # Later rows tell much about a lasting trait of what users share, such as its season.
         user_steps = np.diff(rows.timeline.groups[np.argsort(groups, kind="stable")])
         is_shared = np.count_nonzero(user_steps) > 2 * groups.max()
-        for name in columns:
+        for name in tested:
             is_tested = keys_by_column[name] == key and name not in varying
             if is_tested and summaries.are_mirrored_by(by_key, name, only_copies=is_shared):
                 yield name
@@ -215,7 +219,9 @@ def _has_future_dates(attributes: Events, column: str, examples: Events) -> bool
     users, times = examples.timeline.groups, examples.timeline.times
     rows = attributes.timeline.rows_before(users, times) - 1
     is_own = (rows >= 0) & (attributes.timeline.groups[rows] == users)
-    return bool(np.mean(is_own & (attributes.numbers(column)[rows] > times)) > _MAX_SHARE_OF_FUTURE_DATES)
+    return bool(
+        np.mean(is_own & (attributes.numbers(column)[rows] > times)) > _MAX_SHARE_OF_FUTURE_DATES
+    )
 
 
 class _Gain(NamedTuple):

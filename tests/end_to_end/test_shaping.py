@@ -82,7 +82,9 @@ def test_python_and_the_server_keep_scores_with_their_rows(job):
     assert {item["name"] for item in server.metadata()["inputs"]} == {"item", "qty", "kind"}
     inputs = {name: rows[name].to_numpy(float) for name in ("item", "qty")}
     inputs["kind"] = rows.kind.to_numpy(object)
-    response = server.infer(InferenceRequest(id=None, inputs=inputs, output_names=[], parameters={}))
+    response = server.infer(
+        InferenceRequest(id=None, inputs=inputs, output_names=[], parameters={})
+    )
     [served] = [np.array(output["data"]) for output in response["outputs"]]
     np.testing.assert_allclose(served[is_kept], expected, rtol=1e-6)
     assert np.isnan(served[~is_kept]).all()
@@ -113,11 +115,11 @@ def test_the_live_model_is_judged_with_its_own_shaping(job):
     quiet = ["train.warm_start=false", "checks.drift=off", "checks.units=off"]
     job.run("data.derive.qty=qty / 9", *quiet, until="evaluate")
     assert job.rows().groupby("item").price.first()[0] == 11.5
-    live = job.evaluation().scores.metrics["live"]
-    assert live == pytest.approx(first.scores.metrics["candidate"], rel=1e-4)
+    live = job.evaluation().baselines["live"]
+    assert live["rmse"] == pytest.approx(first.metrics["rmse"].value, rel=1e-4)
 
     job.run("data.filter=qty < 0.9", *quiet, until="evaluate")  # which has rows that it left out
-    assert job.evaluation().scores.metrics["live"]["rmse"] < 1.5 * live["rmse"]
+    assert job.evaluation().baselines["live"]["rmse"] < 1.5 * live["rmse"]
     result = job.run("data.derive.y=y * 2", *quiet)
     assert result.outcome == "rejected"
     assert_names(result.reason, "data.derive", "'y'")
@@ -241,5 +243,7 @@ def test_init_proposes_a_quantity_times_a_price(tmp_path, command, flags, name):
     log = orders(60).rename(columns={"amount": "Unit Price"}).assign(Qty=2)
     log[log["at"] < day(200)].to_csv(tmp_path / "log.csv", index=False)
     spec = tmp_path / "spec.yaml"
-    command("init", tmp_path / "log.csv", "--user=user", "--time=at", "--churn=30d", *flags, "-o", spec)
+    command(
+        "init", tmp_path / "log.csv", "--user=user", "--time=at", "--churn=30d", *flags, "-o", spec
+    )
     assert yaml.safe_load(spec.read_text())["data"]["derive"] == {name: 'Qty * "Unit Price"'}
