@@ -119,7 +119,8 @@ def plan_history(
     warnings += _unmatched_filter_warnings(spec, samples[MAIN])
     warnings += _tied_attribute_warnings(spec, derivation, samples)
 
-    leaks = Leaks(spec, scans, training_rows, derivation.tables, examples)
+    input_columns = {name: table.source.columns for name, table in tables.items()}
+    leaks = Leaks(spec, scans, training_rows, derivation.tables, examples, input_columns)
     derivation = _without_leaks(spec, derivation, leaks, summary, warnings)
     derivation.lost = times.coverage.lost
     # A gain near the trial's threshold would otherwise add and remove inputs from run to run.
@@ -209,6 +210,7 @@ def _check_other_table(
     unused_rows = int(table.source.ids.counts.sum() - row_counts.sum())
     if unused_rows:
         dropped[f"rows of {name} whose user is missing or is not in data.path"] = unused_rows
+    warnings += table.source.shaping_warnings()
     for reason, count in table.source.skipped().items():
         dropped[f"{reason} in {name}"] = count
 
