@@ -1,6 +1,7 @@
 """Ends the run before a GPU is requested, if the data fails a check or gives nothing new."""
 
 from ...core.checks.findings import Problem, apply_actions, explain_stop
+from ...core.checks.join_leakage import check_joined_features
 from ...core.checks.live_comparison import compare_with_live, measure_changes
 from ...core.checks.log_checks import LogChecks
 from ...core.checks.logs import LogSample, checked_tables
@@ -93,6 +94,8 @@ def _check(step: StepContext, splits: SplitsOutput, stats: StatsOutput) -> str |
         ]
     in_logs = logs.run() if logs else []
     problems = [*splits.summary.problems, *in_logs, *in_all_rows, *in_new_rows]
+    if has_all_rows:
+        problems += check_joined_features(spec, schema, Splits(store, splits))
 
     result.findings = apply_actions(problems, spec.checks)
     if live_version or result.findings:
