@@ -111,6 +111,9 @@ class _SplitColumns(Document):
 class SplitInput(Document):
     """Lists the files that were split and how they were parsed, so that they can be read again."""
 
+    FORMAT = 2
+
+    format: int = 2
     files: list[SourceFile]
     lookup_files: list[SourceFile]
     other_files: dict[str, list[SourceFile]] = {}
