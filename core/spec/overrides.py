@@ -14,14 +14,18 @@ _OF_EXPRESSION = re.compile(r"\s*(data|history\.logs[\d.\[\]]*)\.(filter|derive\
 
 def apply_override(document: dict[str, Any], override: str) -> None:
     """Sets one value in a parsed YAML document, and creates any missing sections above it."""
-    path, equals, text = override.partition("=")
-    keys = re.sub(r"\[(\d+)\]", r".\1", path.strip()).split(".")  # `a[0]` means `a.0`
+    _, equals, text = override.partition("=")
+    keys = key_of(override).split(".")
     if not equals or not all(keys) or len(keys) > MAX_DEPTH:
         raise InputError(
             f"Cannot read the override {override!r}. Write it as KEY=VALUE, such as "
             "train.epochs=10."
         )
     _set_by_keys(document, keys, _parse_value(text.strip(), override), override)
+
+
+def key_of(override: str) -> str:
+    return re.sub(r"\[(\d+)\]", r".\1", override.partition("=")[0].strip())  # `a[0]` means `a.0`
 
 
 def set_value(document: dict[str, Any], key: str, value: Any) -> None:

@@ -112,7 +112,7 @@ def test_the_live_model_is_judged_with_its_own_shaping(job):
     assert job.run().outcome == "unchanged"
     first = job.registry().bundle(1).load_evaluation().targets["y"]
     (job.folder / "items.csv").write_text(ITEMS.assign(price=ITEMS.price[::-1].values).to_csv())
-    quiet = ["train.warm_start=false", "checks.drift=off", "checks.units=off"]
+    quiet = ["train.warm_start=false", "checks.drift=off", "checks.constant=off"]
     job.run("data.derive.qty=qty / 9", *quiet, until="evaluate")
     assert job.rows().groupby("item").price.first()[0] == 11.5
     live = job.evaluation().baselines["live"]
@@ -121,7 +121,7 @@ def test_the_live_model_is_judged_with_its_own_shaping(job):
     job.run("data.filter=qty < 0.9", *quiet, until="evaluate")  # which has rows that it left out
     assert job.evaluation().baselines["live"]["rmse"] < 1.5 * live["rmse"]
     result = job.run("data.derive.y=y * 2", *quiet)
-    assert result.outcome == "rejected"
+    assert result.outcome == "rejected", result.reason
     assert_names(result.reason, "data.derive", "'y'")
 
 
@@ -147,7 +147,7 @@ def test_what_is_made_from_a_label_is_no_feature(job):
     assert len(job.predict(table[["item", "qty", "kind"]])) == len(table)
     for feature in ("half", "delay"):
         with pytest.raises(InputError, match=f"'{feature}'.*leak"):
-            job.run(f"features.numeric=[{feature}]", until="split-by-user")
+            job.run(f"features.numeric=[{feature}]", until="compute-stats")
 
 
 def customers_as_of_today(job, log):
@@ -208,7 +208,7 @@ def test_a_joined_total_of_today_stops_a_table(job, sections):
     assert result.outcome == "stopped"
     assert_names(result.reason, "'total_orders'", "features.exclude")
     assert "region" not in result.reason
-    assert job.run("features.exclude=[total_orders]", until="compute-stats").outcome != "stopped"
+    assert not job.run("features.exclude=[total_orders]", until="compute-stats").reason
 
 
 def test_earlier_labels_are_filtered_as_in_training(job):

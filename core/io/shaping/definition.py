@@ -96,6 +96,11 @@ class Shaping(Record):
         changes = {"joins": joins, "derive": table.derive, "filter": table.filter}
         return self.model_copy(update=changes)
 
+    def drop_copies(self, overridden_keys: set[str]) -> None:
+        for index, join in enumerate(self.joins):
+            if overridden_keys & {f"{self.setting}.join{part}.path" for part in ("", f".{index}")}:
+                join.rows = ""
+
     def expression(self, name: str) -> Expression:
         return parse_expression(self.derive[name], f"{self.setting}.derive.{name}")
 
