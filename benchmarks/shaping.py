@@ -61,8 +61,8 @@ def with_userfold(folder: Path) -> float:
 def with_duckdb(folder: Path) -> pa.Table:
     """It does not keep the order of the rows."""
     query = (
-        "SELECT *, quantity * price AS amount FROM read_parquet(?) "
-        "LEFT JOIN read_parquet(?) USING (product) WHERE quantity > 0"
+        "SELECT *, quantity * price AS amount FROM read_parquet(?) AS log "
+        "LEFT JOIN read_parquet(?) AS products USING (product) WHERE quantity > 0"
     )
     files = [str(folder / "log.parquet"), str(folder / "products.parquet")]
     return duckdb.connect(config={"threads": 1}).sql(query, params=files).to_arrow_table()
