@@ -1,10 +1,14 @@
 """Tests `submit --wait` and `verify` on Kubeflow's recorded replies and on executed runs."""
 
 import copy
+import itertools
 import json
 import re
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from support.data import for_task
@@ -21,6 +25,7 @@ EXPORT_ATTEMPT, SNAPSHOT_ATTEMPT = "churn-wn6zw-155222973", "bad-9g92k-303319486
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
     monkeypatch.setattr(following, "_LONGEST_PAUSE_SECONDS", 0.25)
+    monkeypatch.setattr(following, "_CPU_SHARE", 1)
     monkeypatch.setattr(following, "_LOG_PAUSE_SECONDS", 0)
 
 
@@ -60,9 +65,10 @@ def test_a_recorded_success_shows_each_step_and_the_verdict(replay, recorded):
 def test_a_recorded_failure_gives_the_steps_own_message(replay, recorded, backend, through_the_ui):
     backend.is_behind_the_ui = through_the_ui
     logs = {SNAPSHOT_ATTEMPT: recorded("log-failed-snapshot.txt")}
-    printed = replay(recorded("run-failed.json"), logs=logs, status=1)
+    flags = ["--wait", "--set=cluster.pod_labels.team=crm"]  # which changes the pods' names
+    printed = replay(recorded("run-failed.json"), logs=logs, flags=flags, status=1)
     assert "Error: snapshot failed: data.user: there is no column 'custmer'" in printed
-    assert "Did you mean 'customer'?\nThe run is at http" in printed
+    assert f"'customer'?\nSee {'http' if through_the_ui else 'the run with the id'}" in printed
     assert "split-by-user" not in printed
 
 
@@ -93,10 +99,10 @@ def test_a_pod_that_stays_pending_gets_a_hint_and_waiting_has_an_end(replay, rec
         ("{F} failed to execute component: signal: killed\n", "out of memory: raise cluster.step"),
         ("{F} failed to execute component: exit status 139\n", "without a message (failed to"),
         ("done: snapshot\n{F} failed to upload: connection refused\n", "refused. If the store"),
-        ("error: It is not valid:\n  one\n  two\n{F} exit status 2\n", "valid:\n  one\n  two\nThe"),
+        ("error: It is not valid:\n  one\n  two\n{F} exit status 2\n", "valid:\n  one\n  two\nSee"),
         (
             "Traceback (most recent call last):\n  x\nKeyError: 1\n{F} exit status 1\n",
-            "KeyError: 1\nT",
+            "KeyError: 1\nSee",
         ),
     ],
 )
@@ -106,10 +112,21 @@ def test_each_way_to_fail_is_told_apart(replay, recorded, ending, expected):
     assert expected in replay(recorded("run-failed.json"), logs={SNAPSHOT_ATTEMPT: log}, status=1)
 
 
-def test_without_logs_it_says_so_and_gives_the_link(replay, recorded):
+def test_without_logs_it_says_so_and_gives_the_link(replay, recorded, backend):
+    backend.is_behind_the_ui = True
     for name, status in (("run-succeeded.json", 0), ("run-failed.json", 1)):
         after = replay(recorded(name), status=status).partition("gave no log")[2]
         assert "/#/runs/details/" in after
+
+
+def test_waiting_keeps_to_its_share_of_a_core(replay, recorded, monkeypatch):
+    monkeypatch.setattr(following, "_CPU_SHARE", 0.05)
+    clock = SimpleNamespace(pauses=[], monotonic=time.monotonic)
+    clock.sleep = clock.pauses.append
+    clock.thread_time = partial(next, itertools.count(step=0.5))  # each poll takes this long
+    monkeypatch.setattr(following, "time", clock)
+    replay("RUNNING", "RUNNING", "SUCCEEDED")
+    assert clock.pauses == [0.25, 10, 10]
 
 
 def test_a_failed_driver_is_named(replay, recorded):

@@ -109,6 +109,7 @@ def test_the_api_service_gets_ids_and_no_links(backend, command, cluster_spec, f
 
 
 def test_a_schedule_is_created_replaced_paused_resumed_and_deleted(backend, command, cluster_spec):
+    backend.is_behind_the_ui = True
     schedules = backend.objects["recurringRuns"]
     assert "no schedules" in command("schedule", "list")
     printed = command("schedule", "create", cluster_spec, "--cron", "0 2 * * 1")
