@@ -128,7 +128,7 @@ def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     requirements = project["dependencies"] + extras["delta"] + extras["federated"]
-    requirements += extras["mlflow"] + extras["tune"]
+    requirements += extras["mlflow"] + extras["tune"] + extras["ray"]
     requirements += extras["sql"] + extras["mongodb"] + extras["lmdb"]
     declared = {canonicalize_name(Requirement(text).name) for text in requirements}
     owners = packages_distributions()
