@@ -17,7 +17,7 @@ from ..features.split_rows import FUTURE, Shard, SplitRows
 from ..io.column_types.cells import Cells, as_numbers
 from ..io.repeated_rows import hash_cells
 from ..io.writing import from_parquet, to_parquet
-from ..parallel import in_threads
+from ..parallel import in_threads, map_parts
 from ..spec import Spec
 from ..store import Store
 
@@ -152,6 +152,9 @@ class _Sampler:
             if file in self.shards
         }
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"shards": {}, "part_keys": {}}  # A worker is given its own shard.
+
     def hash_parts(self, earlier: RowHashes) -> tuple[dict[str, PartHashes], int]:
         """Returns each file's sampled rows, and the limit that their hashes lie below."""
         limit = earlier.limit
@@ -164,7 +167,7 @@ class _Sampler:
                 lowest_hashes = np.concatenate([lowest_hashes, known.rows[0]])
             else:
                 new_shards += shards
-        results = in_threads(lambda shard: self._hash_shard(shard, limit), new_shards)
+        results = map_parts(lambda shard: self._hash_shard(shard, limit), new_shards)
         for shard, piece in zip(new_shards, results, strict=True):
             pieces[shard.file].append(piece)
             lowest_hashes = np.concatenate([lowest_hashes, piece.rows[0]])
@@ -184,6 +187,8 @@ class _Sampler:
         is_candidate = hashes < limit
         if shard.split == FUTURE:  # With windows, it repeats earlier rows.
             is_candidate &= self._splits.is_held_out(shard)
+        if np.count_nonzero(is_candidate) > self._size:  # The sample cannot hold any others.
+            is_candidate &= hashes <= np.partition(hashes[is_candidate], self._size)[self._size]
         rows = np.flatnonzero(is_candidate).astype(np.uint64)
         return PartHashes(np.stack([hashes[rows], np.full_like(rows, shard.group), rows]), identity)
 

@@ -1,8 +1,9 @@
 """Opens the tables that examples are derived from, scans them, and groups their rows by user."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, takewhile
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, pairwise, takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,14 +17,13 @@ from ..io.column_types.number_dates import formats_to_try
 from ..io.files import SourceFile, find_files
 from ..io.parts import Part
 from ..io.shaping.definition import Shaping, find_join_files
-from ..io.shuffle import ExternalSort, Router
+from ..io.shuffle import Router, Spill, pack_users, shuffle_rows
 from ..io.source import SHARED_SETTINGS, Source, find_inputs, without_files
-from ..parallel import in_threads
+from ..parallel import map_parts
 from ..spec import Spec
 from ..spec.data import Data
 from ..spec.evaluation import Checks
 from ..spec.history import Attributes, Log
-from ..store import Store
 from .coverage import Coverage, TimeCounts, find_coverage
 from .definitions import TableColumns
 from .events import FLAG_FIELD, Events, sort_events
@@ -56,6 +56,10 @@ class InputTable(NamedTuple):
                 rows = rows.append_column(ROW_NUMBER, [np.arange(start, start + len(rows))])
                 start += len(rows)
             yield rows
+
+    def read_group(self, number: int) -> Iterator[pa.Table]:
+        for part in self.source.groups[number]:
+            yield from self.read(part)
 
     def empty(self) -> pa.Table:
         schema = self.source.schema
@@ -161,11 +165,12 @@ def require_one_row_per_user(table: InputTable, ids: pa.Array, setting: str) -> 
 _ROWS_PER_GROUP = 250_000  # so that a group's arrays stay in the processor's cache
 
 
-def user_router(table: InputTable, ids: pa.Array) -> Router:
-    """Returns a router to each row's position in `ids`, which is negative for other users."""
+def user_router(table: InputTable, ids: pa.Array, destinations: np.ndarray | None = None) -> Router:
+    """Returns a router to each id's destination, or else its position. Others' are negative."""
     is_present = rows_per_user(table, ids) > 0  # the others may not fit the table's type of ids
+    destinations = np.arange(len(ids)) if destinations is None else destinations
     id_type = table.source.schema.field(table.keys.user).type
-    return Router(ids.filter(is_present), np.flatnonzero(is_present).astype(np.int32), id_type)
+    return Router(ids.filter(is_present), destinations[is_present].astype(np.int32), id_type)
 
 
 def as_events(table: InputTable, rows: pa.Table, users: np.ndarray) -> Events:
@@ -181,87 +186,59 @@ def as_events(table: InputTable, rows: pa.Table, users: np.ndarray) -> Events:
     return sort_events(pa.table(rows.columns, schema=pa.schema(fields)), users, times)
 
 
-def shuffle_by_user(
-    tables: Mapping[str, InputTable],
-    ids: pa.Array,
-    buckets: np.ndarray,
-    store: Store | None = None,
-    folder: str = "rows",
-    on_rows: Callable[[int], None] = lambda rows: None,
-) -> "UserGroups":
-    """Reads every table once, and brings each user's rows together in bounded memory.
+def groups_of_users(events: dict[str, Events], first: int, end: int) -> Iterator[dict[str, Events]]:
+    """Yields a few whole users' rows at a time, by table, for the users from `first` to `end`."""
+    users = np.arange(first, end + 1, dtype=np.int32)
+    rows_before = np.sum(
+        [np.searchsorted(rows.timeline.groups, users) for rows in events.values()], axis=0
+    )
+    group_of_user = (rows_before[1:] - rows_before[0]) // _ROWS_PER_GROUP
+    for last in (first + np.flatnonzero(np.diff(group_of_user, append=-1))).tolist():
+        yield {name: rows.of_users(first, last) for name, rows in events.items()}
+        first = last + 1
 
-    `buckets` gives the bucket of each id, and must ascend. Other users' rows are dropped. The rows
-    wait in the store's `folder` or, without a store, on the local disk.
-    """
-    groups = UserGroups(store, folder, tables, ids, buckets)
-    groups.spill(on_rows)
-    return groups
+
+class UserBucket(NamedTuple):
+    first: int  # It has the users from this position in the ids up to `end`.
+    end: int
+    places: dict[str, list[Any]]  # of its spilled rows, by table
 
 
 class UserGroups:
-    """Holds the rows of all tables in buckets of users. Each bucket is read and sorted alone."""
+    """Brings each user's rows of all tables together, in bounded memory.
 
-    def __init__(
-        self,
-        store: Store | None,
-        folder: str,
-        tables: Mapping[str, InputTable],
-        ids: pa.Array,
-        buckets: np.ndarray,
-    ) -> None:
+    The rows of other users than `ids` are dropped.
+    """
+
+    def __init__(self, tables: Mapping[str, InputTable], ids: pa.Array, spill: Spill) -> None:
         self._tables = tables
-        self._buckets = buckets
+        self._ids = ids
+        self._spills = {name: spill.below(str(number)) for number, name in enumerate(tables)}
         self._routers = {name: user_router(table, ids) for name, table in tables.items()}
-        self._rows_per_user = np.zeros(len(ids), np.int64)
-        self._sorters: dict[str, ExternalSort] = {}
-        for number, (name, table) in enumerate(tables.items()):
-            row_counts = rows_per_user(table, ids)
-            self._rows_per_user += row_counts
-            if row_counts.any():
-                user = table.source.schema.field(table.keys.user)
-                own_ids, own_buckets = ids.filter(row_counts > 0), buckets[row_counts > 0]
-                sorter = ExternalSort(store, f"{folder}/{number}", user, own_ids, own_buckets)
-                self._sorters[name] = sorter
 
-    def spill(self, on_rows: Callable[[int], None]) -> None:
-        """Reads every table once. `on_rows` is told how many rows each chunk had."""
-
-        def chunks(table: InputTable, number: int) -> Iterator[pa.Table]:
-            for rows in table.read(table.source.parts[number]):
-                yield rows
-                on_rows(len(rows))
-
-        def spill_part(job: tuple[str, int]) -> None:
-            name, number = job
-            self._sorters[name].add_part(number, chunks(self._tables[name], number))
-
-        jobs = [
-            (name, number)
-            for name in self._sorters
-            for number in range(len(self._tables[name].source.parts))
+    def shuffle(self) -> list[UserBucket]:
+        """Reads every table once. Each of the buckets can then be read alone."""
+        buckets = pack_users(cells_per_user(self._tables.values(), self._ids), column_count=1)
+        places = {}
+        for name, table in self._tables.items():
+            bucket_of = user_router(table, self._ids, buckets)
+            inputs = len(table.source.groups)
+            places[name] = shuffle_rows(
+                self._spills[name], inputs, table.read_group, table.keys.user, bucket_of
+            )
+        starts = np.searchsorted(buckets, np.arange(buckets[-1] + 2)).tolist()
+        return [
+            UserBucket(first, end, {name: own.get(number, []) for name, own in places.items()})
+            for number, (first, end) in enumerate(pairwise(starts))
         ]
-        list(in_threads(spill_part, jobs))
 
-    def read(self, bucket: int) -> Iterator[dict[str, Events]]:
+    def read(self, bucket: UserBucket) -> Iterator[dict[str, Events]]:
         """Yields a few whole users' rows at a time, by table. Users are numbered as in `ids`."""
-        first, end = np.searchsorted(self._buckets, [bucket, bucket + 1])
         events = {}
         for name, table in self._tables.items():
-            rows = self._sorters[name].read_bucket(bucket) if name in self._sorters else None
-            if rows is None or not len(rows):
-                rows = table.empty()
-            users = self._routers[name](rows[table.keys.user])
-            events[name] = as_events(table, rows, users)
-
-        group_of_user = self._rows_per_user[first:end].cumsum() // _ROWS_PER_GROUP
-        last_users = first + np.flatnonzero(np.diff(group_of_user, append=-1))
-        for first_user, last_user in zip(np.r_[first, last_users + 1], last_users, strict=False):
-            yield {name: rows.of_users(first_user, last_user) for name, rows in events.items()}
-
-    def discard(self) -> None:
-        for sorter in self._sorters.values():
-            sorter.discard()
+            rows = pa.concat_tables(self._spills[name].read(bucket.places[name]) or [table.empty()])
+            events[name] = as_events(table, rows, self._routers[name](rows[table.keys.user]))
+        return groups_of_users(events, bucket.first, bucket.end)
 
 
 _ROWS_SAMPLED = 500_000
@@ -290,25 +267,34 @@ def sample_users(tables: Sequence[InputTable]) -> pa.Array:
 
 
 def scan(table: InputTable, sampled_ids: pa.Array, checks: Checks) -> TableScan:
-    router = user_router(table, sampled_ids)
+    scan_one = partial(scan_group, table, user_router(table, sampled_ids))
+    groups = list(map_parts(scan_one, range(len(table.source.groups))))
+    return join_scans(table, sampled_ids, groups, checks)
 
-    def scan_part(part: Part) -> tuple[list[pa.Table], TimeCounts]:
-        sampled_rows, counts = [], []
-        for rows in table.read(part):
-            sampled_rows.append(rows.filter(router(rows[table.keys.user]) >= 0))
-            if table.keys.time:
-                counts.append(TimeCounts.of(table.times(rows)))
-        return sampled_rows, TimeCounts.merge(counts)
 
-    parts = list(in_threads(scan_part, table.source.parts))
-    sampled_rows = [rows for part_rows, _ in parts for rows in part_rows]
-    rows = pa.concat_tables([table.empty(), *sampled_rows]).combine_chunks()
-    counts = TimeCounts.merge(part_counts for _, part_counts in parts)
+#: The sampled users' rows in one group of files, and the times of all its rows.
+GroupScan = tuple[pa.Table, TimeCounts]
+
+
+def scan_group(table: InputTable, sampled: Router, number: int) -> GroupScan:
+    sampled_rows, counts = [table.empty()], []
+    for rows in table.read_group(number):
+        sampled_rows.append(rows.filter(sampled(rows[table.keys.user]) >= 0))
+        if table.keys.time:
+            counts.append(TimeCounts.of(table.times(rows)))
+    return pa.concat_tables(sampled_rows), TimeCounts.merge(counts)
+
+
+def join_scans(
+    table: InputTable, sampled_ids: pa.Array, groups: list[GroupScan], checks: Checks
+) -> TableScan:
+    rows = pa.concat_tables(rows for rows, _ in groups).combine_chunks()
+    counts = TimeCounts.merge(own_counts for _, own_counts in groups)
     coverage = find_coverage(counts, table.has_dates, checks)
     if 0 < len(sampled_ids) < _USERS_TO_SHOW_GAPS and len(rows) < sum(counts.rows) / 2:
         coverage.counts = counts
     return TableScan(
-        sample=as_events(table, rows, router(rows[table.keys.user])),
+        sample=as_events(table, rows, user_router(table, sampled_ids)(rows[table.keys.user])),
         coverage=coverage,
         rows_without_time=counts.rows_without_time,
     )

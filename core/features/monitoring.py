@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection
+from copy import copy
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -117,6 +118,17 @@ class InputMonitor:
         self._rows += len(table)
         for feature in self._features:
             self._counts[feature.column].update(self._count(feature, table[feature.column]))
+
+    def for_part(self, number: int) -> Self:
+        """Returns a monitor that has seen no rows, to `merge` when it has seen those of a part."""
+        monitor = copy(self)
+        monitor._rows, monitor._counts = 0, {column: Counter[str]() for column in self._counts}
+        return monitor
+
+    def merge(self, other: Self) -> None:
+        self._rows += other._rows
+        for column, counts in other._counts.items():
+            self._counts[column].update(counts)
 
     def shares(self, column: str) -> Shares:
         return Shares(**{kind: count / self._rows for kind, count in self._counts[column].items()})

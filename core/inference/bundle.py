@@ -50,6 +50,12 @@ class Bundle:
         self.schema = self._load(SCHEMA_FILE, FeatureSchema)
         self._fold_sessions: dict[int, InferenceSession] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker loads the model for itself."""
+        loaded = ("session", "torch_model")
+        state = {name: value for name, value in vars(self).items() if name not in loaded}
+        return state | {"_fold_sessions": {}}
+
     def spec(self, overrides: list[str] | None = None) -> Spec:
         """Returns the stored spec. The overrides are the user's own, so they are strict."""
         text = self.read("spec.yaml").decode(errors="replace")

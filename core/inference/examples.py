@@ -4,7 +4,8 @@
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import cast
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,15 +20,15 @@ from ..examples.period import Periods
 from ..examples.tables import (
     ROW_NUMBER,
     InputTable,
-    cells_per_user,
-    shuffle_by_user,
+    UserBucket,
+    UserGroups,
 )
 from ..examples.windows import Windows
 from ..features.parse_options import ParseOptions
 from ..features.schema import FeatureSchema
 from ..features.selection import check_time
 from ..io.files import SourceFile
-from ..io.shuffle import ExternalSort, pack_users
+from ..io.shuffle import Router, Spill, pack_users, shuffle_rows, sorted_by_user
 from ..io.source import SHARED_SETTINGS, Source
 from .model_input import ModelInput, check_column_type
 
@@ -35,12 +36,30 @@ from .model_input import ModelInput, check_column_type
 ExampleMaker = Callable[[Events], Events]
 
 
+class ExampleParts(NamedTuple):
+    """Divides examples into parts that can each be made alone, and so on any worker."""
+
+    parts: Sequence[Any]
+    read: Callable[[Any], Iterator[pa.Table]]
+
+    def tables(self) -> Iterator[pa.Table]:
+        for part in self.parts:
+            yield from self.read(part)
+
+
 def numbered_rows(
     source: Source, columns: list[str] | None = None, wanted: np.ndarray | None = None
 ) -> Iterator[pa.Table]:
     """Yields the rows with their ROW_NUMBER: all of them, or those with the `wanted` numbers."""
-    start = 0
-    for part in source.parts:
+    for number in range(len(source.groups)):
+        yield from _numbered_group(source, columns, wanted, number)
+
+
+def _numbered_group(
+    source: Source, columns: list[str] | None, wanted: np.ndarray | None, number: int
+) -> Iterator[pa.Table]:
+    start = sum(part.rows for group in source.groups[:number] for part in group)
+    for part in source.groups[number]:
         for table in source.tables(part, columns, written_ids=columns is None):
             stop = start + len(table)
             table = table.append_column(ROW_NUMBER, [np.arange(start, stop)])
@@ -65,11 +84,13 @@ class TableExamples:
 
     def of_rows(self, wanted: np.ndarray | None = None) -> Iterator[pa.Table]:
         """Yields an example for each row. With ascending `wanted` numbers, others are ignored."""
+        return self.parts_of_rows(Spill.open(), wanted).tables()
+
+    def parts_of_rows(self, spill: Spill, wanted: np.ndarray | None = None) -> ExampleParts:
         source, windows = self.source, self._windows
-        rows = numbered_rows(source, wanted=wanted)
+        read_group, inputs = partial(_numbered_group, source, None, wanted), len(source.groups)
         if windows is None:
-            yield from rows
-            return
+            return ExampleParts(range(inputs), read_group)
         has_user = source.ids.values.is_valid().to_numpy(zero_copy_only=False)
         if not has_user.any() or (wanted is None and not has_user.all()):
             raise InputError(
@@ -77,12 +98,17 @@ class TableExamples:
                 "them. Fill in their users or remove them."
             )
         buckets = pack_users(source.ids.counts[has_user], len(source.schema) + 1)
-        user_field = source.schema.field(windows.user)
-        sorter = ExternalSort(None, "rows", user_field, source.ids.values.drop_null(), buckets)
-        sorter.add_part(0, rows)
-        for bucket in range(sorter.bucket_count):
-            yield from sorter.read_sorted(bucket, windows.sequence, windows.time)
-        sorter.discard()
+        ids, id_type = source.ids.values.drop_null(), source.schema.field(windows.user).type
+        bucket_of = Router(ids, buckets.astype(np.int32), id_type)
+        position_of = Router(ids, np.arange(len(ids), dtype=np.int32), id_type)
+
+        def read_bucket(places: list[Any]) -> Iterator[pa.Table]:
+            rows = pa.concat_tables(spill.read(places))
+            users = position_of(rows[windows.user])
+            return sorted_by_user(rows, users, windows.sequence, windows.time)
+
+        places = shuffle_rows(spill, inputs, read_group, windows.user, bucket_of)
+        return ExampleParts(list(places.values()), read_bucket)
 
     def warnings(self) -> list[str]:
         """Returns warnings about values that the model ignores."""
@@ -205,6 +231,12 @@ class HistoryExamples:
         self, wanted: np.ndarray | None = None, ids: pa.Array | None = None
     ) -> Iterator[pa.Table]:
         """Yields an example for each row of the main table, or for the `wanted` rows of `ids`."""
+        return self.parts_of_rows(Spill.open(), wanted, ids).tables()
+
+    def parts_of_rows(
+        self, spill: Spill, wanted: np.ndarray | None = None, ids: pa.Array | None = None
+    ) -> ExampleParts:
+        """The parts are buckets of users, and then the numbers of inputs, for the other rows."""
 
         def wanted_rows(rows: Events) -> Events:
             if wanted is None or not len(rows):
@@ -212,48 +244,63 @@ class HistoryExamples:
             return keep(rows, np.isin(rows.table[ROW_NUMBER].to_numpy(), wanted))
 
         ids = self.user_ids() if ids is None else ids
-        for examples, _ in self.derive(ids, wanted_rows, row_numbers=True):
-            yield examples.table
-        if wanted is None:
-            yield from self._without_history()
+        buckets, derive = self._shuffle(ids, wanted_rows, spill, row_numbers=True)
+
+        def read(part: UserBucket | int) -> Iterator[pa.Table]:
+            if isinstance(part, int):
+                return self._without_history(part)
+            return (examples.table for examples, _ in derive(part))
+
+        inputs = range(len(self.source.groups) if wanted is None else 0)
+        return ExampleParts([*buckets, *inputs], read)
+
+    def count_scored(self, part: UserBucket | int, rows: int) -> None:
+        if isinstance(part, int):
+            self._rows_without_history += rows
+
+    def parts_at_time(self, kind: ExampleKind, time: float, spill: Spill) -> ExampleParts:
+        buckets, derive = self._shuffle(
+            self.user_ids(), lambda log: kind.for_scoring(log, time), spill
+        )
+        return ExampleParts(buckets, lambda bucket: (rows.table for rows, _ in derive(bucket)))
 
     def at_time(self, kind: ExampleKind, time: float) -> Iterator[tuple[Events, Events]]:
         """Works like `derive`, for the examples that `kind` has at a time."""
         return self.derive(self.user_ids(), lambda log: kind.for_scoring(log, time))
 
-    def derive(
-        self, ids: pa.Array, make_examples: ExampleMaker, row_numbers: bool = False
-    ) -> Iterator[tuple[Events, Events]]:
+    def derive(self, ids: pa.Array, make_examples: ExampleMaker) -> Iterator[tuple[Events, Events]]:
         """Yields examples with their features, and with those users' rows of the main table.
 
         They come in the order of `ids`, and each user is numbered by their position there.
         """
-        if not len(ids):
-            return
-        main = self.tables[MAIN]._replace(written_ids=True, row_numbers=row_numbers)
-        tables = self.tables | {MAIN: main}
-        buckets = pack_users(cells_per_user(tables.values(), ids), column_count=1)
-        groups = shuffle_by_user(tables, ids, buckets)
-        try:
-            for bucket in range(buckets[-1] + 1):
-                for events in groups.read(bucket):
-                    examples = make_examples(events[MAIN])
-                    for piece in with_features(
-                        self._derivation, examples, events, self._schema.view
-                    ):
-                        yield piece, events[MAIN]
-        finally:
-            groups.discard()
+        buckets, derive = self._shuffle(ids, make_examples, Spill.open())
+        for bucket in buckets:
+            yield from derive(bucket)
 
-    def _without_history(self) -> Iterator[pa.Table]:
-        """Yields the rows that lack a user or a time, with the features of an empty past."""
+    def _shuffle(
+        self, ids: pa.Array, make_examples: ExampleMaker, spill: Spill, row_numbers: bool = False
+    ) -> tuple[list[UserBucket], Callable[[UserBucket], Iterator[tuple[Events, Events]]]]:
+        """Returns buckets of users, and the function that derives one bucket's examples."""
+        main = self.tables[MAIN]._replace(written_ids=True, row_numbers=row_numbers)
+        groups = UserGroups(self.tables | {MAIN: main}, ids, spill)
+
+        def derive(bucket: UserBucket) -> Iterator[tuple[Events, Events]]:
+            for events in groups.read(bucket):
+                examples = make_examples(events[MAIN])
+                for piece in with_features(self._derivation, examples, events, self._schema.view):
+                    yield piece, events[MAIN]
+
+        return groups.shuffle() if len(ids) else [], derive
+
+    def _without_history(self, number: int) -> Iterator[pa.Table]:
+        """Yields an input's rows that lack a user or a time, with the features of an empty past."""
 
         def as_events(table: pa.Table) -> Events:
             return Events(table, Timeline(np.zeros(len(table), np.int32), np.zeros(len(table))))
 
         no_rows = {name: as_events(table.empty()) for name, table in self.tables.items()}
         main = self.tables[MAIN]._replace(written_ids=True, row_numbers=True)
-        for part in self.source.parts:
+        for part in self.source.groups[number]:
             for rows in main.read(part):
                 has_no_user = rows[main.keys.user].is_null().to_numpy()
                 rows = rows.filter(has_no_user | np.isnan(main.times(rows)))
@@ -262,7 +309,6 @@ class HistoryExamples:
                         "Some rows have no user or no time, so no window can be built for them. "
                         "Fill those in, or remove the rows."
                     )
-                self._rows_without_history += len(rows)
                 for piece in with_features(self._derivation, as_events(rows), no_rows):
                     yield piece.table
 

@@ -1,11 +1,9 @@
 """Checks the logs that a model with history scores, and finds the time to score their users at."""
 
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from ..checks.findings import Problem
 from ..checks.log_values import LogValues
@@ -16,10 +14,11 @@ from ..examples.definitions import MAIN
 from ..examples.kinds import example_kind
 from ..examples.tables import TableScan, sample_users, scan
 from ..formatting import format_time
+from ..io.shuffle import Spill
 from ..spec import Spec
 from ..spec.durations import NEWEST
 from .bundle import Bundle
-from .examples import HistoryExamples
+from .examples import ExampleParts, HistoryExamples
 
 #: Input with this share of the users that the model's own log had is taken for the whole log.
 _SHARE_OF_USERS_IN_WHOLE_LOG = 0.95
@@ -88,15 +87,12 @@ class ScoredLogs:
             log_users = test_users / (1 if split.folds else max(2 * split.test, 0.1))
         return self._user_count >= _SHARE_OF_USERS_IN_WHOLE_LOG * log_users
 
-    def examples_of_users(self) -> Iterator[pa.Table]:
-        """Yields an example for each eligible user, from their rows before the time."""
-        time = self._time
-        scored_users = 0
-        for examples, _ in self._examples.at_time(self._kind, time):
-            yield examples.table
-            scored_users += len(examples)
+    def parts_of_users(self, spill: Spill) -> ExampleParts:
+        """Gives an example for each eligible user, from their rows before the time."""
+        return self._examples.parts_at_time(self._kind, self._time, spill)
 
-        when = f"{self._kind.eligibility} {format_time(time, self._main.has_dates)}"
+    def count_scored(self, scored_users: int) -> None:
+        when = f"{self._kind.eligibility} {format_time(self._time, self._main.has_dates)}"
         if not scored_users:
             raise InputError(f"No user has a row {when}. Give a later log, or another --as-of.")
         self.skipped += Counter({f"users with no row {when}": self._user_count - scored_users})

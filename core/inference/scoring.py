@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -30,15 +31,16 @@ from ..io.files import SourceFile, TableInMemory, find_files
 from ..io.ids_in_paths import hiding_ids
 from ..io.scratch import ScratchTables
 from ..io.shaping.definition import Shaping, find_join_files
-from ..io.shuffle import partition_rows
+from ..io.shuffle import Spill, partition_rows
 from ..io.source import InputFiles, Source, find_inputs, without_files
 from ..io.writing import write_tables
 from ..locations import absolute
+from ..parallel import map_parts
 from ..spec import Spec
 from ..spec.data import Data
 from ..spec.history import Attributes, Log
 from .bundle import Bundle
-from .examples import HistoryExamples, TableExamples, main_columns
+from .examples import ExampleParts, HistoryExamples, TableExamples, main_columns
 from .model_input import check_binary_feature, needed_columns, open_model_input
 from .onnx_backend import OnnxBackend
 from .outputs import check_reason_count, prediction_table
@@ -61,6 +63,15 @@ class ScoringSummary(NamedTuple):
 
     def describe_skipped(self) -> list[str]:
         return [f"Skipped {count:,} {what}." for what, count in self.skipped.items()]
+
+
+@dataclass
+class _Tally:
+    """Counts what was met while one part was scored."""
+
+    monitor: InputMonitor
+    rows: int = 0
+    series_without_future: int = 0
 
 
 class Scoring:
@@ -192,31 +203,62 @@ class Scoring:
             raise InputError(f"{reason} For a trained model, that is an override, as in --set.")
         self._warnings += [finding.text for finding in apply_actions(problems, self._spec.checks)]
 
-    def tables(self) -> Iterator[pa.Table]:
-        """Yields the key columns and the predictions, a piece at a time."""
-        examples = self._examples
+    def tables(self, spill: Spill | None = None) -> Iterator[pa.Table]:
+        """Yields the key columns and the predictions, a piece at a time.
+
+        With a `spill` in a store, the parts are scored wherever `map_parts` runs them.
+        """
+        examples, spill = self._examples, spill or Spill.open()
         keys = examples.key_columns
         with self._hiding_ids():
             if self._logs and not self._one_per_row:
-                yield from self._score(self._logs.examples_of_users(), keys)
+                yield from self._score(self._logs.parts_of_users(spill), keys, spill)
+                self._logs.count_scored(self._rows)
             elif examples.keeps_input_order:
-                yield from self._score(examples.of_rows(), keys)
+                yield from self._score(examples.parts_of_rows(spill), keys, spill)
             else:
-                yield from _in_input_order(self._score(examples.of_rows(), [*keys, ROW_NUMBER]))
+                scores = self._score(examples.parts_of_rows(spill), [*keys, ROW_NUMBER], spill)
+                yield from _in_input_order(scores)
 
-    def _score(self, examples: Iterable[pa.Table], key_columns: list[str]) -> Iterator[pa.Table]:
-        bundle, schema = self._bundle, self._bundle.schema
-        for piece, outputs in predict(OnnxBackend(bundle), examples):
-            rows = piece.rows
-            for feature in schema.binary:
-                expected = self._monitor.expected[feature.column]
-                check_binary_feature(feature, expected, rows[feature.column])
-            self._monitor.add(rows)
-            self._rows += len(rows)
-            self._series_without_future += _count_series_without_future(schema, piece)
-            yield prediction_table(
-                bundle, piece, outputs, key_columns, self._reasons, self._embedding
-            )
+    def _score(self, examples: ExampleParts, keys: list[str], spill: Spill) -> Iterator[pa.Table]:
+        bundle, reasons, embedding, read = (
+            self._bundle,
+            self._reasons,
+            self._embedding,
+            examples.read,
+        )
+        schema, no_rows = bundle.schema, self._monitor.for_part(0)
+
+        def score(part: object, tally: _Tally) -> Iterator[pa.Table]:
+            for piece, outputs in predict(OnnxBackend(bundle), read(part)):
+                rows = piece.rows
+                for feature in schema.binary:
+                    expected = tally.monitor.expected[feature.column]
+                    check_binary_feature(feature, expected, rows[feature.column])
+                tally.monitor.add(rows)
+                tally.rows += len(rows)
+                tally.series_without_future += _count_series_without_future(schema, piece)
+                yield prediction_table(bundle, piece, outputs, keys, reasons, embedding)
+
+        def score_to_store(job: tuple[int, object]) -> tuple[list[object], _Tally]:
+            number, part = job
+            tally = _Tally(no_rows.for_part(number))
+            return spill.write(f"scores-{number}", score(part, tally)), tally
+
+        stored = map_parts(score_to_store, enumerate(examples.parts)) if spill.store else None
+        for number, part in enumerate(examples.parts):
+            if stored:
+                places, tally = next(stored)
+                for place in places:
+                    yield from spill.read([place])
+            else:
+                tally = _Tally(no_rows.for_part(number))
+                yield from score(part, tally)
+            self._monitor.merge(tally.monitor)
+            self._rows += tally.rows
+            self._series_without_future += tally.series_without_future
+            if isinstance(self._examples, HistoryExamples):
+                self._examples.count_scored(part, tally.rows)
 
     def summary(self) -> ScoringSummary:
         """Call this after `tables` has ended."""

@@ -1,4 +1,4 @@
-"""A part is one file of a table. Small parts are grouped, because most of their cost is fixed.
+"""A part is a file of a table, or a stretch of one. Small parts are grouped, to share fixed costs.
 
 A group is profiled, converted and written as one. Where a group ends depends on its own files'
 names and sizes, so a file that is added or removed leaves the other groups as they were.
@@ -16,8 +16,11 @@ import pyarrow as pa
 from ..documents import seed_from
 from .column_types.number_dates import COMPACT, common_epoch_unit
 from .files import SourceFile
+from .formats.columnar import ParquetReader
 from .formats.reader import Chunk, Reader
 
+CELLS_IN_STRETCH = 16_000_000
+_FILES_CUT_FINELY = 4
 _FEW_FILES = 100  # So few are not worth grouping.
 _SMALL_FILE_BYTES = 1 << 20
 _MAX_GROUP_BYTES = 16 << 20
@@ -73,6 +76,28 @@ class Part:
 
 #: A group is one large file, or several small ones that follow each other and are alike.
 FileGroup: TypeAlias = list[Part]
+
+
+def divide_large_files(parts: list[Part]) -> list[Part]:
+    """Makes a part of each stretch of a large Parquet file, so that workers can share it."""
+    # Each part counts its users anew, so a table that has several files is cut less.
+    min_cells = CELLS_IN_STRETCH * (1 if len(parts) <= _FILES_CUT_FINELY else 16)
+    divided = []
+    for part in parts:
+        file, reader = part.file, part.reader
+        if not isinstance(reader, ParquetReader) or (
+            file.size <= _SMALL_FILE_BYTES and not file.row_groups
+        ):
+            divided.append(part)
+            continue
+        stretches = [file.row_groups] if file.row_groups else reader.stretches(min_cells)
+        if len(stretches) == 1 and not file.row_groups:
+            divided.append(part)
+            continue
+        for stretch in stretches:
+            own_file = file.model_copy(update={"row_groups": stretch})
+            divided.append(Part(own_file, reader.of_stretch(*stretch), part.renames))
+    return divided
 
 
 def group_small_files(parts: list[Part]) -> list[FileGroup]:

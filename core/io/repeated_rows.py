@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from ..documents import fingerprint
 from ..errors import InputError
-from ..parallel import in_threads
+from ..parallel import map_parts
 from .column_types.cells import Cells, as_numbers
 from .formats.reader import UNNAMED_PREFIX
 from .ids_in_paths import parts_name_users
@@ -90,11 +90,13 @@ def find_repeated_rows(
     cache: SampleCache | None = None,
 ) -> str | None:
     """Returns a message if files repeat more rows than chance explains. Infer the schema first."""
-    if sum(part.rows > 0 for part in source.parts) < 2:
+    if len({part.file.uri for part in source.parts if part.rows}) < 2:
         return None
     sampler = _Sampler(source, user, time, cache)
     groups = sampler.groups_with_common_keys()
+    uris = [part.file.uri for part in source.parts]  # A large file is several parts.
     overlaps = _find_overlaps(sampler.sample_rows(groups))
+    overlaps = [overlap for overlap in overlaps if uris[overlap.first] != uris[overlap.second]]
     if overlaps and set(source.names) - set(source.columns):
         # The rows may differ in a column that the caller has no use for, such as an order number.
         whole_source = _with_all_columns(source, user)
@@ -176,20 +178,23 @@ class _Sampler:
         return columns
 
     def _sample_groups(self, groups: list[int], columns: list[str]) -> list[_Sample]:
-        def sample(number: int) -> _Sample:
-            group = self._source.groups[number]
-            share = sum(part.rows for part in group) / self._total_rows
-            size = max(int(np.ceil(share * _ROWS_SAMPLED)), _MIN_ROWS_SAMPLED)
-            key = self._cache_key(group, columns)
-            if self._cache and key in self._cache.earlier:
-                result = _Sample.from_text(self._cache.earlier[key]).cut_to(size)
-            else:
-                result = self._read_sample(group, columns, size)
-            if self._cache:
-                self._cache.current[key] = result.to_text()
-            return result
+        def size_of(number: int) -> int:
+            share = sum(part.rows for part in self._source.groups[number]) / self._total_rows
+            return max(int(np.ceil(share * _ROWS_SAMPLED)), _MIN_ROWS_SAMPLED)
 
-        return list(in_threads(sample, groups))
+        def read(number: int) -> _Sample:
+            return self._read_sample(self._source.groups[number], columns, size_of(number))
+
+        keys = {number: self._cache_key(self._source.groups[number], columns) for number in groups}
+        earlier = self._cache.earlier if self._cache else {}
+        new_groups = [number for number in groups if keys[number] not in earlier]
+        samples = dict(zip(new_groups, map_parts(read, new_groups), strict=True))
+        for number, key in keys.items():
+            if key in earlier:
+                samples[number] = _Sample.from_text(earlier[key]).cut_to(size_of(number))
+            if self._cache:
+                self._cache.current[key] = samples[number].to_text()
+        return [samples[number] for number in groups]
 
     def _cache_key(self, group: FileGroup, columns: list[str]) -> str:
         """The other files decide a column's type too, and so what this group's cells become."""

@@ -80,6 +80,10 @@ class ScratchTables:
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["ScratchTables"], tuple[str | None]]:
+        """Another process cannot reach the file, and gets an empty one."""
+        return ScratchTables, (self._compression,)
+
     def put(self, table: pa.Table) -> StoredTable:
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression=self._compression, use_threads=False)

@@ -1,13 +1,13 @@
 """Routes rows by their user, to splits or buckets, and sorts them by user and time.
 
-The sort runs in bounded memory. Users are packed into buckets. The first pass writes each chunk's
-rows, grouped by bucket, to a store or a local file. The second reads and sorts a bucket at a time.
+The shuffle runs in bounded memory. The first pass writes each input's rows, grouped by bucket of
+users, to a store or a local file. The second reads and sorts a bucket at a time.
 """
 
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,8 +142,10 @@ def read_segments(store: Store, segments: Iterable[Segment]) -> list[pa.Table]:
 
 
 class Spill(NamedTuple):
-    """Holds rows for a while: in a store's folder, where any worker can read them, or else in a
-    local file without a name, so that a killed process leaves none of them."""
+    """Holds rows for a while, in a store's folder, where any worker can read them.
+
+    Without a store they are in a local file without a name, so that a killed process leaves none.
+    """
 
     store: Store | None
     folder: str
@@ -186,53 +188,33 @@ def pack_users(rows_per_user: np.ndarray, column_count: int) -> np.ndarray:
     return buckets
 
 
-class ExternalSort:
-    """To sort, call `add_part` for each part of the input, then `read_sorted` for each bucket."""
+def shuffle_rows(
+    spill: Spill,
+    inputs: int,
+    read: Callable[[int], Iterable[pa.Table]],
+    user: str,
+    bucket_of: Router,
+) -> dict[int, list[Any]]:
+    """Spills the tables that `read` gives for each input's number.
 
-    def __init__(
-        self, store: Store | None, folder: str, user: pa.Field, ids: pa.Array, buckets: np.ndarray
-    ) -> None:
-        """`buckets` gives the bucket of each id, and must ascend. Other users' rows are dropped.
+    Returns the places of each bucket's rows, in input order.
+    """
 
-        The rows wait in the store's `folder` or, without a store, on the local disk.
-        """
-        self._spill = Spill.open(store, folder)
-        self._user_column = user.name
-        self.bucket_count = int(buckets[-1]) + 1
-        self._bucket_of = Router(ids, buckets.astype(np.int32), user.type)
-        self._rank_of = Router(ids, np.arange(len(buckets), dtype=np.int32), user.type)
-        self._places: dict[int, list[tuple[int, Any]]] = defaultdict(list)
-
-    def add_part(self, part: int, tables: Iterable[pa.Table]) -> None:
-        """Writes one part of the input. Several threads may call this at once."""
+    def write(number: int) -> list[tuple[int, Any]]:
         buckets = []
 
         def pieces() -> Iterator[pa.Table]:
-            for bucket, rows in by_bucket(tables, self._user_column, self._bucket_of):
+            for bucket, rows in by_bucket(read(number), user, bucket_of):
                 buckets.append(bucket)
                 yield rows
 
-        places = self._spill.write(str(part), pieces())
-        for bucket, place in zip(buckets, places, strict=True):
-            self._places[bucket].append((part, place))
+        places = spill.write(str(number), pieces())
+        return list(zip(buckets, places, strict=True))
 
-    def read_sorted(
-        self, bucket: int, sequence: str | None, time: str | None
-    ) -> Iterator[pa.Table]:
-        table = self.read_bucket(bucket)
-        if len(table):
-            yield from sorted_by_user(
-                table, self._rank_of(table[self._user_column]), sequence, time
-            )
-
-    def discard(self) -> None:
-        """Deletes the temporary files."""
-        self._spill.discard()
-
-    def read_bucket(self, bucket: int) -> pa.Table:
-        """Returns a bucket's rows in input order."""
-        tables = self._spill.read([place for _, place in sorted(self._places[bucket])])
-        return pa.concat_tables(tables).combine_chunks() if tables else pa.table({})
+    by_number = defaultdict(list)
+    for bucket, place in chain.from_iterable(spill.map(write, range(inputs))):
+        by_number[bucket].append(place)
+    return dict(sorted(by_number.items()))
 
 
 def sorted_by_user(

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ..documents import Record, left_out_if_empty, stored_as
 from ..errors import InputError, Problems, did_you_mean
-from ..parallel import in_threads
+from ..parallel import in_threads, map_parts
 from ..spec.data import Data
 from .column_names import CanonicalNames
 from .column_types.cells import Cells
@@ -30,7 +30,7 @@ from .formats.columnar import TableReader
 from .formats.opening import open_reader
 from .formats.reader import Chunk, Reader
 from .ids_in_paths import hide_ids_in_listing
-from .parts import FileGroup, Part, group_small_files, join_chunks
+from .parts import FileGroup, Part, divide_large_files, group_small_files, join_chunks
 from .scratch import ScratchTables
 from .shaping.definition import Shaping, find_join_files
 from .users.user_column import WRITTEN_ID, UserIndex, as_written, choose_written_type
@@ -110,7 +110,7 @@ class Source:
             )
             self.parts, self._user_files = self._shaper.parts, []
         else:
-            self.parts = _open_parts(files, open_file, spec_names)
+            self.parts = divide_large_files(_open_parts(files, open_file, spec_names))
         self.groups = group_small_files(self.parts)
         self.names = list(dict.fromkeys(name for p in self.parts for name in p.renames.values()))
         if self.looks_up_users and data.user not in self.names:
@@ -257,14 +257,6 @@ class Source:
         sizes = inferred.group_sizes or [1] * len(self.parts)
         self.groups = [list(islice(parts, size)) for size in sizes]
 
-    def count_ids(self) -> None:
-        """Fills `ids` after `restore_schema`, which does not, by reading the column of ids."""
-        if len(self.ids.values) or self._id_column is None:
-            return
-        names = [self._id_column]
-        for profile in in_threads(lambda group: self._profile(group, names), self.groups):
-            self.ids.merge(profile.id_counts)
-
     def skipped(self) -> Counter[str]:
         """Returns the number of lines that the readers skipped, by reason."""
         counts = self._line_counts()
@@ -381,16 +373,18 @@ class Source:
     ) -> Iterator[tuple[FileGroup, GroupProfile]]:
         """Takes a group apart if its files may differ in how they write numbers or dates."""
 
-        def profile(group: FileGroup) -> list[tuple[FileGroup, GroupProfile]]:
+        def profile(group: FileGroup) -> list[GroupProfile]:
             result = cache.find(group) if cache else None
             result = result or self._profile(group, names, cache)
             columns = [*result.cells.texts.values(), *result.cells.number_dates.values()]
             if len(group) > 1 and any(column.has_mixed_formats() for column in columns):
                 return [profile([part])[0] for part in group]
-            return [(group, result)]
+            return [result]
 
-        for results in in_threads(profile, self.groups):
-            for group, result in results:
+        by_group = map_parts(lambda number: profile(self.groups[number]), range(len(self.groups)))
+        for whole, results in zip(self.groups, by_group, strict=True):
+            groups = [whole] if len(results) == 1 else [[part] for part in whole]
+            for group, result in zip(groups, results, strict=True):
                 yield group, cache.add(group, result) if cache else result
 
     def _profile(

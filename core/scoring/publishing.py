@@ -1,6 +1,7 @@
 """Streams the live model's scores to the store. The file appears only if the checks pass."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from datetime import UTC, datetime
 
 import numpy as np
@@ -14,17 +15,22 @@ from ..cleanup.erasure import finish_concurrent_erasure
 from ..errors import InputError
 from ..examples.definitions import MAIN
 from ..examples.kinds import example_kind
+from ..examples.tables import find_other_files
 from ..formatting import format_time
 from ..inference.bundle import Bundle
 from ..inference.scoring import Scoring, lacks_columns
+from ..io.files import SourceFile, find_files
+from ..io.shuffle import Spill
 from ..io.source import find_inputs
 from ..io.users.forgotten_users import ForgottenUsers
 from ..io.writing import write_tables
+from ..parallel import current_cluster
 from ..plugins import add_import_path
 from ..progress import ProgressBar
 from ..registry.records import Version
 from ..registry.score_sets import PendingLabels, ScoreSet, ScoreSets
 from ..registry.versions import Registry
+from ..runs.ray_cluster import share_with_workers
 from ..runs.result import ScoringResult
 from ..runs.run import ScoringRun
 from ..spec import Spec
@@ -52,6 +58,8 @@ def score_with_live_model(spec: Spec, this_run: ScoringRun, as_of: str | None) -
             "pipeline until it promotes one, or check the store."
         )
     add_import_path(spec.code)
+    classes = [spec.data.samples.dataset] if spec.data.samples else []
+    share_with_workers(this_run.store, this_run.folder, _input_files(spec, this_run), classes)
     sets = ScoreSets(this_run.store, spec.name)
     labels = LabelLookup(spec, this_run.store.root)
     result = _Publication(spec, registry, version, this_run.id, as_of, labels).run()
@@ -70,6 +78,13 @@ def score_with_live_model(spec: Spec, this_run: ScoringRun, as_of: str | None) -
     result.decay = own_records[-1].describe_decay() if own_records else []
     result.artifacts["report"] = this_run.store.uri(this_run.report_path)
     return result
+
+
+def _input_files(spec: Spec, this_run: ScoringRun) -> Iterator[SourceFile]:
+    outside = this_run.store.root
+    yield from find_files(spec.scoring.path or spec.data.path, outside).files
+    for files in find_other_files(spec, [], outside).values():
+        yield from files
 
 
 class _Publication:
@@ -123,11 +138,18 @@ class _Publication:
         result = ScoringResult(
             run=self._id, version=self._version.number, outcome="scored", reason=""
         )
+        # `forget` and `gc` remove what a killed run has left in its set's folder.
+        spill = Spill.open(
+            store if current_cluster() else None, f"{self._sets.folder}/{self._id}/work"
+        )
         try:
             self._stop_if_failed()
-            result.rows = write_tables(self._checked_tables(), uri)
+            with closing(self._checked_tables(spill)) as tables:
+                result.rows = write_tables(tables, uri)
         except _Stopped as stop:
             result.outcome, result.reason = "stopped", str(stop)
+        finally:
+            spill.discard()
         log_checks.record(has_passed=result.outcome == "scored")
 
         summary = scoring.summary()
@@ -141,11 +163,11 @@ class _Publication:
         write_summary(this_run, result, self._samples, logs.values(), self._previous, spec.checks)
         return result
 
-    def _checked_tables(self) -> Iterator[pa.Table]:
+    def _checked_tables(self, spill: Spill) -> Generator[pa.Table, None, None]:
         """Yields the scores. After the last, it raises _Stopped if they fail a check."""
         bundle, samples, checks = self._bundle, self._samples, self._spec.checks
         bar = ProgressBar(self._scoring.expected_rows, "scoring")
-        for table in self._scoring.tables():
+        for table in self._scoring.tables(spill):
             bar.advance(len(table))
             table = self._forgotten.drop_rows(table, bundle.parse_options.user)
             samples.add(table)

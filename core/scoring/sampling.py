@@ -1,5 +1,7 @@
 """Keeps bounded samples of what is scored, for the checks and for the labels that come later."""
 
+from typing import Self
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,12 +23,12 @@ _CELLS_FOR_LABELS = 4_000_000  # each class of a target has a column
 class RowSampler:
     """Keeps the rows whose key is below a threshold, which it halves when they are too many."""
 
-    def __init__(self, max_rows: int) -> None:
+    def __init__(self, max_rows: int, seed: int = 0) -> None:
         self._max_rows = max_rows
         self._threshold = 1.0
         self._tables: list[pa.Table] = []
         self._keys = np.zeros(0)
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
 
     def add(self, table: pa.Table, keys: np.ndarray | None = None) -> None:
         """`keys` lie between 0 and 1, and are random by default."""
@@ -42,6 +44,15 @@ class RowSampler:
             self._tables = [pa.concat_tables(self._tables).filter(is_kept).combine_chunks()]
             self._keys = self._keys[is_kept]
 
+    def merge(self, other: "RowSampler") -> None:
+        """Keeps what this sampler would have kept of the other's rows too."""
+        own_rows, own_keys = self.table(), self._keys
+        self._threshold = min(self._threshold, other._threshold)
+        self._tables, self._keys = [], np.zeros(0)
+        for rows, keys in ((own_rows, own_keys), (other.table(), other._keys)):
+            if rows is not None:
+                self.add(rows, keys)
+
     def table(self) -> pa.Table | None:
         return pa.concat_tables(self._tables) if len(self._keys) else None
 
@@ -54,13 +65,27 @@ class SamplingMonitor(InputMonitor):
         self._columns = [feature.column for feature in bundle.schema.features]
         self._user, self._time = bundle.parse_options.user, bundle.parse_options.time
         self._new_after = new_after
+        self._first_row = 0  # Without a user column, each row's number stands for its user.
         self.all_rows = RowSampler(_ROWS_FOR_CHECKS)
         self.new_rows = RowSampler(_ROWS_FOR_CHECKS)
+
+    def for_part(self, number: int) -> Self:
+        monitor = super().for_part(number)
+        monitor._first_row = number << 40
+        monitor.all_rows = RowSampler(_ROWS_FOR_CHECKS, seed=number)
+        monitor.new_rows = RowSampler(_ROWS_FOR_CHECKS, seed=number)
+        return monitor
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self.all_rows.merge(other.all_rows)
+        self.new_rows.merge(other.new_rows)
 
     def add(self, table: pa.Table) -> None:
         super().add(table)
         names = table.schema.names
-        users = table[self._user] if self._user in names else [self._rows - np.arange(len(table))]
+        row_numbers = self._first_row + self._rows - np.arange(len(table))
+        users = table[self._user] if self._user in names else [row_numbers]
         inputs = table.select(self._columns).append_column(USER, users)
         if self._new_after is not None and self._time in names:
             times = as_numbers(table[self._time])

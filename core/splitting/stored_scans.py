@@ -5,9 +5,15 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ..documents import fingerprint
-from ..examples.coverage import TimeCounts, find_coverage
-from ..examples.tables import InputTable, TableScan, as_events, rows_per_user, user_router
-from ..io.shuffle import Router
+from ..examples.tables import (
+    GroupScan,
+    InputTable,
+    TableScan,
+    join_scans,
+    rows_per_user,
+    scan_group,
+    user_router,
+)
 from ..io.writing import from_parquet, to_parquet
 from ..parallel import map_parts
 from ..runs.outputs.splits import PartIndex
@@ -29,7 +35,7 @@ class StoredScans(NamedTuple):
             fingerprint(self.earlier.rows_key(source, group, table.columns), table.keys)
             for group in source.groups
         ]
-        scans: dict[int, tuple[pa.Table, TimeCounts]] = {}
+        scans: dict[int, GroupScan] = {}
 
         def read(numbers: list[int]) -> None:
             jobs = map_parts(lambda number: scan_group(table, router, number), numbers)
@@ -62,27 +68,3 @@ class StoredScans(NamedTuple):
 
 def _file_name(key: str) -> str:
     return f"_samples/{key}.pq"
-
-
-def scan_group(table: InputTable, router: Router, number: int) -> tuple[pa.Table, TimeCounts]:
-    sampled_rows, counts = [table.empty()], []
-    for rows in table.source.group_tables(table.source.groups[number], table.columns):
-        sampled_rows.append(rows.filter(router(rows[table.keys.user]) >= 0))
-        if table.keys.time:
-            counts.append(TimeCounts.of(table.times(rows)))
-    return pa.concat_tables(sampled_rows), TimeCounts.merge(counts)
-
-
-def join_scans(
-    table: InputTable,
-    sampled_ids: pa.Array,
-    parts: list[tuple[pa.Table, TimeCounts]],
-    checks: Checks,
-) -> TableScan:
-    rows = pa.concat_tables([rows for rows, _ in parts]).combine_chunks()
-    counts = TimeCounts.merge(part_counts for _, part_counts in parts)
-    coverage = find_coverage(counts, table.has_dates, checks)
-    if 0 < len(sampled_ids) < 300 and len(rows) < sum(counts.rows) / 2:
-        coverage.counts = counts
-    users = user_router(table, sampled_ids)(rows[table.keys.user])
-    return TableScan(as_events(table, rows, users), coverage, counts.rows_without_time)

@@ -3,7 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
+from copy import copy
+from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +44,8 @@ def with_untyped_text(table: pa.Table, names: Collection[str]) -> pa.Table:
 
 class _ColumnarReader(Reader):
     """Converts each column to one of a few simple Arrow types."""
+
+    _first_row = 1
 
     def __init__(self, uri: str) -> None:
         super().__init__(uri)
@@ -115,7 +119,7 @@ class _ColumnarReader(Reader):
             names = [name for name in columns if name in self._raw_names]
         if not names:
             names = self.names[:1]  # The rows must still be counted.
-        first_row = 1
+        first_row = self._first_row
         with self._open() as stream:
             for batch in self._read_batches(stream, [self._raw_names[name] for name in names]):
                 arrays = {
@@ -131,6 +135,30 @@ class _ColumnarReader(Reader):
 
 class ParquetReader(_ColumnarReader):
     """Streams a Parquet file, and reads only the requested columns."""
+
+    _row_groups: list[int] | None = None
+
+    def stretches(self, min_cells: int) -> list[tuple[int, int]]:
+        """Cuts the row groups into ranges, of which each has at least `min_cells` if any can."""
+        sizes = np.array(self._row_group_sizes) * len(self.names)
+        starts, cells_before = [0], np.r_[0, sizes.cumsum()]
+        for index, cells in enumerate(cells_before):
+            if min(cells - cells_before[starts[-1]], cells_before[-1] - cells) >= min_cells:
+                starts.append(index)
+        return list(pairwise([*starts, len(sizes)]))
+
+    def of_stretch(self, first: int, end: int) -> "ParquetReader":
+        """Returns a reader of only those row groups."""
+        reader = copy(self)
+        reader._row_groups = list(range(first, end))
+        reader._first_row = 1 + sum(self._row_group_sizes[:first])
+        return reader
+
+    @cached_property
+    def _row_group_sizes(self) -> list[int]:
+        with self._open() as stream:
+            metadata = _open_parquet(stream).metadata
+        return [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
 
     def columns_without_nulls(self) -> set[str]:
         with self._open() as stream:
@@ -156,7 +184,7 @@ class ParquetReader(_ColumnarReader):
 
     def _read_batches(self, stream: pa.NativeFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
         return _open_parquet(stream).iter_batches(
-            rows_in_chunk(len(columns)), columns=columns, use_threads=False
+            rows_in_chunk(len(columns)), self._row_groups, columns, use_threads=False
         )
 
 

@@ -56,6 +56,9 @@ class JsonLinesReader(Reader):
         self.names = self._clean_names(self.keys)
         self.types = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stored_blocks": []}  # Another process parses the lines itself.
+
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
         stored = ((numbers, self._scratch.get(table)) for numbers, table in self._stored_blocks)
         for line_numbers, table in stored if self._stored_blocks else self._parse_blocks():
