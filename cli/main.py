@@ -10,7 +10,7 @@ import typer
 
 from ..core.errors import Failure, InputError, UnwantedOutcome
 from ..core.parallel import limit_thread_pools
-from ..core.signals import limit_garbage_collection
+from ..core.signals import keep_freed_memory, limit_garbage_collection
 from . import cluster, federate, local, models, runs, status, tune
 
 app = typer.Typer(
@@ -61,6 +61,7 @@ def _global_options(
 def main() -> None:
     limit_garbage_collection()
     limit_thread_pools()
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack some characters
     try:

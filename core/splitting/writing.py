@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from ..examples.period import Period
 from ..io.shuffle import Router, partition_rows
 from ..io.users.user_column import restore_written_ids
+from ..io.writing import open_part_writer
 from ..parallel import map_parts
 from ..progress import ProgressBar, emit
 from ..runs.outputs.splits import FUTURE, SPLITS, part_name
@@ -63,23 +64,8 @@ class PartWriter(ExitStack):
         if split not in self._writers:
             path = self._pending.path(part_name(split, self._number))
             stream = self.enter_context(self._pending.store.create(path))
-            self._writers[split] = self.enter_context(_open_parquet(stream, table.schema))
+            self._writers[split] = self.enter_context(open_part_writer(stream, table.schema))
         self._writers[split].write_table(table, row_group_size=len(table))
-
-
-def _open_parquet(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
-    # Measured floats hardly compress, and trying takes most of the step's time.
-    floats = {field.name for field in schema if pa.types.is_floating(field.type)}
-    return pq.ParquetWriter(
-        stream,
-        schema,
-        use_dictionary=[field.name for field in schema if field.type == pa.string()],
-        compression={name: "none" if name in floats else "snappy" for name in schema.names},
-        write_statistics=False,
-        write_page_checksum=True,
-        write_batch_size=1 << 16,
-        max_rows_per_page=1 << 18,
-    )
 
 
 def write_as_read(

@@ -174,10 +174,13 @@ class ObjectWriter:
         if self._has_failed:  # a Parquet writer still adds its footer as it is closed
             return len(content)
         with self._aborting_on_failure():
-            rest = memoryview(content)
+            rest = memoryview(content).cast("B")  # Arrow's buffers hold signed bytes.
             while rest:
                 piece, rest = rest[: PART_BYTES - self._filled], rest[PART_BYTES - self._filled :]
-                self._buffer[self._filled : self._filled + len(piece)] = piece
+                if self._parts:
+                    memoryview(self._buffer)[self._filled : self._filled + len(piece)] = piece
+                else:
+                    self._buffer += piece
                 self._filled += len(piece)
                 if self._filled == PART_BYTES:
                     self._upload_part()
