@@ -5,7 +5,6 @@ slow writer cannot put an older set over a newer one, and the next run makes up 
 """
 
 import os
-import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -18,7 +17,7 @@ import pyarrow.parquet as pq
 from ..documents import Document, explaining_damage, fingerprint
 from ..errors import Failure, InputError
 from ..io.column_names import find_name
-from ..io.databases.database import address_in, needing_driver, retry_database
+from ..io.databases.database import address_in, needing_driver, retry_database, server_hash
 from ..io.databases.destination import MARKER_PREFIX, DestinationTable
 from ..io.users.forgotten_users import ForgottenUsers
 from ..registry.records import Version
@@ -42,7 +41,9 @@ class DeliveredTable(Document):
 
     destination: Destination
     marker: str
-    server: str  # a hash of the host and the database
+    database: str
+    database_schema: str | None
+    server: str  # a hash of the host that has answered
     user_columns: list[str]
 
 
@@ -86,12 +87,10 @@ class Delivery:
         return due if due and self._store.size(self._sets.scores_path(due.id)) else None
 
     def _has_answered_before(self) -> bool:
-        server = _server_hash(self._destination)
-        records = (self._store.find_intact(path, DeliveredTable) for path in self._record_paths())
+        server = server_hash(self._destination.url_variable)
+        paths = _record_paths(self._store, self._name)
+        records = (self._store.find_intact(path, DeliveredTable) for path in paths)
         return any(record and record.server == server for record in records)
-
-    def _record_paths(self) -> list[str]:
-        return _record_paths(self._store, self._name)
 
     def _attempt(self, user_columns: list[str], own_set: str) -> ScoreSet | None:
         with open_table(self._destination, os.environ) as table:
@@ -102,7 +101,7 @@ class Delivery:
             if due is None or (not is_new and _is_delivered(due, table, own_set)):
                 return due if due and due.id == own_set else None  # its commit went unanswered
             # `forget` records its users before it looks for tables, so one of us sees the other.
-            user_columns = self._record(marker, user_columns)
+            user_columns = self._record(table, marker, user_columns)
             forgotten = ForgottenUsers.load(self._store, self._name)
             with self._store.open(self._sets.scores_path(due.id)) as stream:
                 file = pq.ParquetFile(stream)
@@ -124,14 +123,16 @@ class Delivery:
         table = self._destination.table.rpartition(".")[2]
         return f"{MARKER_PREFIX}{fingerprint(owner and owner.token, self._name, table)}_"
 
-    def _record(self, marker: str, user_columns: list[str]) -> list[str]:
+    def _record(self, table: DestinationTable, marker: str, user_columns: list[str]) -> list[str]:
         """Returns the names that the user column has had. The table's lock keeps others out."""
         path = f"{_records_folder(self._name)}/{marker}.json"
         earlier = self._store.find_intact(path, DeliveredTable)
         record = DeliveredTable(
             destination=self._destination,
             marker=marker,
-            server=_server_hash(self._destination),
+            database=table.database_id(),
+            database_schema=table.schema,
+            server=server_hash(self._destination.url_variable),
             user_columns=sorted({*user_columns, *(earlier.user_columns if earlier else [])}),
         )
         if record != earlier:
@@ -213,9 +214,9 @@ def _erase_from_table(
     store: Store, path: str, record: DeliveredTable, forgotten: ForgottenUsers, dry_run: bool
 ) -> int:
     destination = record.destination
-    with open_table(destination, os.environ, may_create=False) as table:
+    with open_table(destination, os.environ, record) as table:
         if table.marker() != record.marker:
-            if _server_hash(destination) != record.server:
+            if table.database_id() != record.database:
                 raise Failure(
                     f"{destination.url_variable} now leads to another database. Set it to the "
                     "earlier one."
@@ -241,19 +242,13 @@ def _record_paths(store: Store, name: str) -> list[str]:
     return [path for path in paths if path.endswith(".json")]
 
 
-def _server_hash(destination: Destination) -> str:
-    """Leaves out the user and the options, because a hash of a password could be guessed at."""
-    address = os.environ.get(destination.url_variable or "", "").strip()
-    return fingerprint(re.sub(r"\?.*", "", address).rpartition("://")[2].rpartition("@")[2])
-
-
 @contextmanager
 def open_table(
-    destination: Destination, environment: Mapping[str, str], may_create: bool = True
+    destination: Destination, environment: Mapping[str, str], earlier: DeliveredTable | None = None
 ) -> Iterator[DestinationTable]:
     """Each error starts with the destination's place in the spec."""
     try:
-        with _open(destination, environment, may_create) as table:
+        with _open(destination, environment, earlier) as table:
             yield table
     except Failure as error:
         error.args = (f"scoring.write: {error}",)
@@ -261,13 +256,14 @@ def open_table(
 
 
 def _open(
-    destination: Destination, environment: Mapping[str, str], may_create: bool
+    destination: Destination, environment: Mapping[str, str], earlier: DeliveredTable | None
 ) -> AbstractContextManager[DestinationTable]:
     if destination.path:
         from ..io.databases.sqlite_destination import open_sqlite_table
 
-        return open_sqlite_table(destination, may_create)
+        return open_sqlite_table(destination, may_create=earlier is None)
     with needing_driver(destination.kind):
         from ..io.databases.postgresql_destination import open_postgresql_table
 
-    return open_postgresql_table(destination, address_in(destination.url_variable, environment))
+    address = address_in(destination.url_variable, environment)
+    return open_postgresql_table(destination, address, earlier.database_schema if earlier else None)

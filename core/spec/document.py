@@ -14,7 +14,7 @@ _MAX_FILES = 10
 #: otherwise override a `source` in silence.
 _PLACE_KEYS = ("path", "source", "url_variable")
 _SECTIONS_WITH_A_PLACE = re.compile(
-    r"(data(\.users|\.join)?|scoring(\.write)?|attributes|history\.logs)(\.\d+)?(\.source)?"
+    r"(data(\.users)?|scoring(\.write)?|attributes|history\.logs)(\.join|\.\d+)*(\.source)?"
 )
 
 

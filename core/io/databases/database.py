@@ -1,5 +1,6 @@
 """Defines what the kinds of database share: their interface, errors, SQL and checksums."""
 
+import os
 import re
 import shutil
 from abc import ABC, abstractmethod
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ...documents import fingerprint
 from ...errors import Failure, InputError, did_you_mean
 from ...locations import S3
 from ...spec.source import DataSource
@@ -156,6 +158,12 @@ def retry_database(key: str, attempt: Callable[[], Result], has_answered_before:
 
     server = Server("The database", f"of {key}", give_up, has_answered_before)
     return retry_through_outage(server, attempt)
+
+
+def server_hash(variable: str | None) -> str:
+    """Hashes the address's host and port. A hash of its password could be guessed at."""
+    address = os.environ.get(variable or "", "").strip()
+    return fingerprint(re.split("[/?]", address.rpartition("@")[2].rpartition("://")[2])[0])
 
 
 def address_in(variable: str | None, environment: Mapping[str, str]) -> str:

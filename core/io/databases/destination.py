@@ -26,9 +26,14 @@ class DestinationTable(ABC):
     #: The values that each SQL type takes. A new column gets the first type that fits exactly.
     COLUMN_TYPES: ClassVar[dict[str, pa.DataType]]
 
-    def __init__(self, name: str, quoted_name: str) -> None:
+    def __init__(self, name: str, quoted_name: str, schema: str | None = None) -> None:
         self.name = name
+        self.schema = schema  # as it was resolved, because each user may have another default
         self._table = quoted_name
+
+    @abstractmethod
+    def database_id(self) -> str:
+        """Tells this database from others that the same settings may lead to."""
 
     @abstractmethod
     def columns(self) -> dict[str, str] | None:

@@ -4,7 +4,6 @@ Forgotten users are left out, even if the database still has them.
 """
 
 import os
-import re
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -30,7 +29,7 @@ from ..files import find_files
 from ..source import read_lookup_table
 from ..users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
 from ..users.ids import user_keys
-from .database import Checksum, Database, address_in, needing_driver, retry_database
+from .database import Checksum, Database, address_in, needing_driver, retry_database, server_hash
 from .extracts import Extract, ExtractFolder, ExtractPart
 
 
@@ -162,7 +161,7 @@ class _Fetch:
         self._folder = folder
         self._forgotten_rows = forgotten_rows
         self._force = force
-        self._server_hash = _server_hash(source, os.environ)
+        self._server_hash = server_hash(source.url_variable)
         earlier = folder.latest()
         self._earlier = earlier if earlier and folder.is_unchanged(earlier) else None
         self._rows_fetched = 0
@@ -247,12 +246,6 @@ def connect(source: DataSource, key: str, environment: Mapping[str, str]) -> Ite
     except Failure as error:
         error.args = (f"{key}.source: {error}",)
         raise
-
-
-def _server_hash(source: DataSource, environment: Mapping[str, str]) -> str:
-    """Hashes the address's host and port. A hash of its password could be guessed at."""
-    address = environment.get(source.url_variable or "", "").strip()
-    return fingerprint(re.split("[/?]", address.rpartition("@")[2].rpartition("://")[2])[0])
 
 
 def _open(source: DataSource, environment: Mapping[str, str]) -> AbstractContextManager[Database]:

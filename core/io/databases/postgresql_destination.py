@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from adbc_driver_postgresql import dbapi
 
-from ...documents import seed_from
+from ...documents import fingerprint, seed_from
 from ...errors import Failure, InputError
 from ...spec.operations import Destination
 from .database import connection_lost, locked, quote
@@ -20,6 +20,7 @@ _MAX_NAME_BYTES = 63  # A longer name is cut without an error.
 _LOCK_WAIT_SECONDS = 5
 _LOCK_NOT_AVAILABLE = "55P03"
 _NOT_PERMITTED = "42501"
+_NO_SUCH_SCHEMA = "3F000"
 #: Each statement must see what the writer before it has committed. The keepalives free the lock
 #: of a writer whose machine has vanished. A row policy must fail, and not hide old rows.
 _SETTINGS = [
@@ -32,10 +33,12 @@ _SETTINGS = [
 
 
 @contextmanager
-def open_postgresql_table(destination: Destination, address: str) -> Iterator["PostgreSqlTable"]:
+def open_postgresql_table(
+    destination: Destination, address: str, default_schema: str | None
+) -> Iterator["PostgreSqlTable"]:
     with connected(address, destination.url_variable, autocommit=False) as connection:
         try:
-            yield PostgreSqlTable(connection, destination.table)
+            yield PostgreSqlTable(connection, destination.table, default_schema)
         except dbapi.Error as error:
             raise _writing_error(error, destination) from None
 
@@ -48,7 +51,9 @@ def _writing_error(error: dbapi.Error, destination: Destination) -> Failure:
         return connection_lost(SERVER)
     advice = "Check the table's constraints and triggers."
     if error.sqlstate == _NOT_PERMITTED:
-        advice = f"The user in {destination.url_variable} must own the table, or may create it."
+        advice = f"Let the user in {destination.url_variable} create the table, or own it."
+    if error.sqlstate == _NO_SUCH_SCHEMA:
+        advice = "Create the schema, or name another before the first dot, as in public.scores."
     return passing_error(error) or InputError(
         f"{SERVER} refused to write {destination.table!r}: {reason_of(error)}. {advice}"
     )
@@ -72,21 +77,17 @@ class PostgreSqlTable(DestinationTable):
         "double precision[]": pa.list_(pa.float64()),
     }
 
-    def __init__(self, connection: dbapi.Connection, name: str) -> None:
+    def __init__(self, connection: dbapi.Connection, name: str, default_schema: str | None) -> None:
         self._connection = connection
         for setting in [*_SETTINGS, f"LOCAL lock_timeout = {int(_LOCK_WAIT_SECONDS * 1000)}"]:
             self._execute(f"SET {setting}")
-        schema, dot, table = name.partition(".")
-        self._schema = schema if dot else self._first_value("SELECT current_schema()::text")
-        self._own_name = table if dot else name
-        has_schema = "SELECT true FROM pg_namespace WHERE nspname::text = $1"
-        if not self._schema or not self._first_value(has_schema, self._schema):
-            raise InputError(
-                f"{SERVER} has no schema for the table {name!r}. Create the schema, or name "
-                "another before the first dot, as in public.scores."
-            )
+        schema, dot, self._own_name = name.partition(".")
+        if not dot:
+            current_schema = "SELECT coalesce(current_schema()::text, 'public')"
+            schema, self._own_name = default_schema or self._first_value(current_schema), name
+        _check_length(schema)
         _check_length(self._own_name)
-        super().__init__(name, f"{quote(self._schema)}.{quote(self._own_name)}")
+        super().__init__(name, f"{quote(schema)}.{quote(self._own_name)}", schema)
         # This lock works before the table exists too, and no reader waits for it.
         self._execute(f"SELECT pg_advisory_xact_lock({seed_from(self._table)})")
 
@@ -102,6 +103,14 @@ class PostgreSqlTable(DestinationTable):
 
     def _first_value(self, statement: str, *values: str) -> Any:
         return next((row[0] for row in self._rows(statement, *values)), None)
+
+    def database_id(self) -> str:
+        """Asks the server, because a forwarded port gives many servers the same address."""
+        server = "SELECT system_identifier::text FROM pg_control_system()"
+        if not self._first_value("SELECT has_function_privilege('pg_control_system()', 'execute')"):
+            server = "SELECT concat(inet_server_addr(), ':', inet_server_port())"
+        database = "SELECT current_database()::text"
+        return fingerprint(self._first_value(server), self._first_value(database))
 
     def columns(self) -> dict[str, str] | None:
         if not self._first_value("SELECT to_regclass($1) IS NOT NULL", self._table):
@@ -141,7 +150,7 @@ class PostgreSqlTable(DestinationTable):
 
     def _insert(self, rows: pa.Table) -> None:
         with self._connection.cursor() as cursor:
-            cursor.adbc_ingest(self._own_name, rows, "append", db_schema_name=self._schema)
+            cursor.adbc_ingest(self._own_name, rows, "append", db_schema_name=self.schema)
 
     def _read_text(self, column: str) -> Iterator[pa.Array]:
         with self._connection.cursor() as cursor:

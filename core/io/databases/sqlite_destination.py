@@ -68,6 +68,9 @@ class SqliteTable(DestinationTable):
     def _execute(self, statement: str) -> None:
         self._connection.execute(statement)
 
+    def database_id(self) -> str:
+        return ""  # The path says it all.
+
     def columns(self) -> dict[str, str] | None:
         statement = "SELECT name, upper(type) FROM pragma_table_info(?)"
         return dict(self._connection.execute(statement, [self.name])) or None

@@ -270,7 +270,7 @@ def test_postgresql_refuses_what_would_do_harm_or_be_cut(postgres, tmp_path):
     (weeks := Weeks(tmp_path, postgres.write())).score(1)
     with pytest.raises(InputError, match="63 bytes"):
         weeks.score(2, **{"x" * 64: [1]})
-    with pytest.raises(InputError, match="no schema"):
+    with pytest.raises(InputError, match="Create the schema"):
         Weeks(tmp_path, postgres.write() | {"table": "nowhere.scores"}).score(3)
     postgres.execute(
         'alter table scores add primary key ("user");'
@@ -418,6 +418,24 @@ def test_forget_says_which_table_it_cannot_reach(job, postgres, sqlite, command,
     monkeypatch.setenv("CRM_URL", postgres.address.replace("127.0.0.1", "localhost"))
     command(*forget)
     assert len(postgres.read()) == len(ROWS) - 30
+
+
+def test_forget_finds_a_table_whatever_its_users_default_schema(postgres, tmp_path, monkeypatch):
+    postgres.execute("create schema tester")  # which the user's search path starts with
+    (weeks := Weeks(tmp_path, postgres.write() | {"table": "mine"})).score(1)
+    monkeypatch.setenv("CRM_URL", f"{postgres.address}?options=-csearch_path%3Dpublic")
+    forgotten = ForgottenUsers(keys=user_keys(pa.array(["7"])).tolist())
+    delivery.erase_from_tables(weeks.store, "job", forgotten, dry_run=False)
+    assert len(postgres.read("select * from tester.mine")) == 99
+
+
+def test_a_user_without_special_rights_can_deliver(postgres, tmp_path, monkeypatch):
+    postgres.execute("create role writer login password 'x'")
+    postgres.execute(f'grant all on schema "{postgres.schema}" to writer')
+    monkeypatch.setenv("CRM_URL", re.sub(r"tester:\w+", "writer:x", postgres.address))
+    for week in (1, 2):
+        Weeks(tmp_path, postgres.write()).score(week)
+    assert set(postgres.read().week) == {2}
 
 
 def test_a_pod_makes_no_sqlite_file_that_would_vanish(sqlite, tmp_path, monkeypatch):
