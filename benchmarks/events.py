@@ -22,11 +22,12 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-#: The settings of the variant `events`, by task.
-WITH_EVENTS = {
-    "cdnow": ["history.events=8"],
-    "retail": ["history.events=16", "history.bucket=7d"],
-    "physionet": ["history.events=16", "history.bucket=180"],
+TASKS = ["cdnow", "retail", "physionet"]
+VARIANTS = {
+    "default": [],
+    "aggregates": ["history.events=0"],
+    # RFM's money is this product, which the model is not otherwise given. It is for Online Retail.
+    "amount": ["data.derive={amount: Quantity * UnitPrice}"],
 }
 PURCHASE_LOGS = {
     "cdnow": ("cdnow/transactions.csv", "customer_id", "date", cdnow_log),
@@ -99,18 +100,16 @@ def physionet(
 
 
 def main() -> None:
-    variants = ["default", "events"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA", type=Path)
-    parser.add_argument("--tasks", nargs="+", choices=WITH_EVENTS, default=list(WITH_EVENTS))
-    parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS)[:2])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the splits")
     parser.add_argument("--probe", action="store_true", help="on the first split's embeddings")
     options = parser.parse_args()
     for task in options.tasks:
         for variant in options.variants:
-            settings = WITH_EVENTS[task] if variant == "events" else []
-            runs = [[f"split.seed={seed}", *settings] for seed in options.seeds]
+            runs = [[f"split.seed={seed}", *VARIANTS[variant]] for seed in options.seeds]
             with tempfile.TemporaryDirectory() as name:
                 data, folder = options.data.absolute(), Path(name)
                 if task == "physionet":

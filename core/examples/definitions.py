@@ -108,6 +108,14 @@ class EventSequence(EventSteps):
     """Also says what is computed from each step's rows."""
 
     fields: list[DerivedFeature]  # the first is the time from the step to the example
+    #: The oldest time of the log in training. A field of `tenure` counts from there.
+    start: float | None = left_out_if_empty(None)
+    #: Whether a bucket without a row is a step too, once the user has had a row.
+    keeps_empty: bool = left_out_if_empty(False)
+    #: Whether a long history loses its oldest steps a block at a time, and not one by one.
+    drops_blocks: bool = left_out_if_empty(False)
+    #: Whether training leaves the events out of the model, unless they help.
+    is_optional: bool = left_out_if_empty(False)
 
     @property
     def cells(self) -> int:

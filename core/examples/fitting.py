@@ -106,7 +106,8 @@ class DerivationFitter:
             return []
         times = example_times(log.sample.timeline, examples, bool(self._spec.data.time))
         examples = Timeline(examples.groups, times)
-        candidates = default_sequences(log, examples, self._has_dates(log.table))
+        every = self._spec.cutoffs.every if self._spec.cutoffs else None
+        candidates = default_sequences(log, examples, self._has_dates(log.table), every)
         return [_of_columns_read(sequence, derivation) for sequence in candidates]
 
     def events_like(self, steps: EventSteps, derivation: Derivation) -> EventSequence | None:
@@ -297,7 +298,7 @@ def _of_columns_read(sequence: EventSequence, derivation: Derivation) -> EventSe
         for field in sequence.fields
         if {field.column, field.where[0] if field.where else None} <= read
     ]
-    return _with_unique_fields(sequence.model_copy(update={"fields": fields}))
+    return _with_unique_fields(sequence.model_copy(update={"fields": fields, "drops_blocks": True}))
 
 
 def _with_unique_fields(sequence: EventSequence) -> EventSequence:

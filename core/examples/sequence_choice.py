@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..spec.durations import parse_duration
 from .definitions import Aggregate, DerivedFeature, EventSequence
 from .events import Timeline
 from .feature_choice import LogDescription, span_ladder
@@ -9,6 +10,8 @@ from .feature_choice import LogDescription, span_ladder
 _MAX_ITEMS = 512
 _MIN_ITEMS = 8
 _DEFAULT_LENGTH = 32
+_MAX_BUCKETS = 64
+_ROOM_TO_GROW = 1.15
 _MAX_FIELDS = 128
 _MAX_COUNTED_LABELS = 10  # of one column
 _MIN_SHARE_COUNTED = 0.02
@@ -28,19 +31,32 @@ def sequence_of_items(
 
 
 def default_sequences(
-    log: LogDescription, examples: Timeline, has_dates: bool
+    log: LogDescription, examples: Timeline, has_dates: bool, every: float | str | None
 ) -> list[EventSequence]:
-    """Proposes the newest rows and, where those are only a small part of the past, buckets."""
+    """Proposes the newest rows and, where those are only a small part of the past, buckets.
+
+    Cut-offs that are `every` apart share their buckets only if a whole number lies between them.
+    """
     usual_rows = np.quantile(_past_rows(log, examples), 0.9)
-    length = int(np.clip(8 * np.ceil(usual_rows / 8), 8, _DEFAULT_LENGTH))
+    length = int(np.clip(8 * np.ceil(usual_rows / 4), 8, _DEFAULT_LENGTH))
     sequences = [sequence_of_events(log, length, bucket=None)]
-    if usual_rows > 4 * length:
+    if usual_rows > 2 * length:
         timeline = log.sample.timeline
         with_past = examples[_past_rows(log, examples) > 0]
         pasts = with_past.times - timeline.times[timeline.rows_before(with_past.groups, -np.inf)]
-        shortest = np.quantile(pasts, 0.9) / _DEFAULT_LENGTH
-        buckets = [span.duration for span in span_ladder(has_dates) if span.length >= shortest]
-        sequences += [sequence_of_events(log, _DEFAULT_LENGTH, bucket) for bucket in buckets[:1]]
+        usual_past = np.quantile(pasts, 0.9)
+        shortest = usual_past / _DEFAULT_LENGTH
+        spans = [span for span in span_ladder(has_dates) if span.length >= shortest]
+        buckets = [span.duration for span in spans]
+        if every:
+            divisors = [span for span in spans if parse_duration(every) % span.length == 0]
+            buckets = [*(span.duration for span in divisors), every]
+        for bucket in buckets[:1]:
+            # With cut-offs, a pass goes on through the newest label, and the log grows.
+            reach = _ROOM_TO_GROW * np.ptp(timeline.times) if every else usual_past
+            needed = reach / parse_duration(bucket)
+            length = int(np.clip(8 * np.ceil(needed / 8), 8, _MAX_BUCKETS))
+            sequences.append(sequence_of_events(log, length, bucket))
     return sequences
 
 
@@ -50,8 +66,7 @@ def sequence_of_events(
     """Returns steps with all of the log's usable columns."""
     by = log.measurement_column
     fields = [_field(log, "count")] if bucket else []
-    if bucket:
-        fields += [_field(log, "count", where=where) for where in log.label_filters]
+    fields += [_field(log, "count", where=where) for where in log.label_filters]
     if by:  # Each kind of measurement has a scale of its own, and so gets a field of its own.
         fields += [
             _field(log, "mean", column, where=(by, label))
@@ -67,7 +82,12 @@ def sequence_of_events(
         elif column != by:
             fields += _category_fields_of_buckets(log, column)
     unique = {field.model_dump_json(): field for field in fields}
-    return _sequence(log, list(unique.values())[:_MAX_FIELDS], length, bucket)
+    # A first row at the log's start is an old user's, and a later one is a new user's.
+    in_log = DerivedFeature(name="time_in_log", table=log.table, aggregate="tenure")
+    sequence = _sequence(log, [*list(unique.values())[:_MAX_FIELDS], in_log], length, bucket)
+    sequence.keeps_empty = bool(bucket)
+    sequence.start = float(log.sample.timeline.times.min()) if len(log.sample) else None
+    return sequence
 
 
 def _category_fields_of_buckets(log: LogDescription, column: str) -> list[DerivedFeature]:

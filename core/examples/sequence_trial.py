@@ -1,5 +1,6 @@
-"""Decides `history.events: auto`, by a trial that costs far less than training a GRU.
+"""Decides `history.events: auto`. Where that is cheap, the encoder is trained and validated.
 
+On larger data, only a trial that costs far less can turn it on.
 A ridge regression predicts the labels from what the model gets anyway. A second one predicts its
 errors from the events. They help if that lowers the errors on users whom neither was fitted to.
 """
@@ -21,6 +22,7 @@ from .rows import ExampleTimes
 from .views import EVENTS
 
 _MIN_USERS = 500
+_MAX_CELLS_ON_TRIAL = 150_000_000  # of all examples' events, with their padding
 _ENOUGH_USERS = 1000  # More are taken only while their rows are few.
 _FEW_ROWS = 100_000
 _MAX_EXAMPLES = 4000
@@ -51,9 +53,29 @@ def best_sequence(
     tables: Mapping[str, Events],
     times: ExampleTimes,
 ) -> EventSequence | None:
-    """Returns the candidate that helps most, if any does. All rows are of training users."""
+    """Returns the candidate to train with, if any. All rows are of training users."""
     if not candidates:
         return None
+    if sure := _surely_helpful(spec, derivation, candidates, examples, tables, times):
+        return sure
+    widest = candidates[-1]
+    examples_per_user = len(examples) / len(np.unique(tables[MAIN].timeline.groups))
+    cells = widest.cells * examples_per_user * (derivation.log_users or 0)
+    # The totals of the largest users need the linear path, which reads only aggregates.
+    has_total = any(t.label and t.label.aggregate in ("sum", "count") for t in spec.targets)
+    if has_total or cells > _MAX_CELLS_ON_TRIAL:
+        return None
+    return widest.model_copy(update={"is_optional": True})
+
+
+def _surely_helpful(
+    spec: Spec,
+    derivation: Derivation,
+    candidates: list[EventSequence],
+    examples: Events,
+    tables: Mapping[str, Events],
+    times: ExampleTimes,
+) -> EventSequence | None:
     last_user = _last_user(examples, tables[candidates[0].table])
     tables = {name: rows.of_users(0, last_user) for name, rows in tables.items()}
     examples = _draw_examples(spec, examples.of_users(0, last_user), times)

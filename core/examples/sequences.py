@@ -4,6 +4,8 @@ A step is one row of a log or, with a bucket, the rows that lie in one stretch o
 example. The list stays with its example wherever that goes, so a long history is cut only here.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,38 +15,68 @@ from ..spec.durations import parse_duration
 from .definitions import OF_NUMBERS, DerivedFeature, EventSequence
 from .events import Events, Timeline
 
+_BLOCKS = 4
+
+
+class _Ranges(NamedTuple):
+    """Each step's range of a log's rows, as [examples, length]."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+    is_real: np.ndarray  # false for the padding
+    middle_ages: np.ndarray | float = 0.0  # of the buckets, for those without a row
+
 
 def compute_sequences(
     sequence: EventSequence, log: Events, examples: Timeline, unit: float
 ) -> pa.ListArray:
     """Returns each example's steps, oldest first. Ages and gaps are multiples of `unit`."""
-    if sequence.bucket:
-        starts, stops = _buckets(
-            log.timeline, examples, sequence.length, parse_duration(sequence.bucket)
-        )
-    else:
+    if not sequence.bucket:
         log = _with_ties_in_order(log, sequence.fields)
-        starts, stops = _single_rows(log.timeline, examples, sequence.length)
-    is_real = stops > starts
-    counts = is_real.sum(1)
-    steps = _Steps(log, examples, counts, starts[is_real], stops[is_real], unit)
+        ranges = _single_rows(log.timeline, examples, sequence)
+    elif sequence.keeps_empty:
+        ranges = _buckets(log.timeline, examples, sequence)
+    else:
+        ranges = _buckets_with_rows(log.timeline, examples, sequence)
+    steps = _Steps(log, examples, ranges, unit, sequence.start or 0.0)
     arrays = [steps.compute(field, is_bucket=bool(sequence.bucket)) for field in sequence.fields]
     values = pa.StructArray.from_arrays(arrays, [field.name for field in sequence.fields])
-    return pa.ListArray.from_arrays(np.r_[0, counts.cumsum()].astype(np.int32), values)
+    return pa.ListArray.from_arrays(np.r_[0, steps.counts.cumsum()].astype(np.int32), values)
 
 
-def _single_rows(log: Timeline, examples: Timeline, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each step's range of rows, as [examples, length]. Padding has an empty range."""
+def _single_rows(log: Timeline, examples: Timeline, sequence: EventSequence) -> _Ranges:
     first = log.rows_before(examples.groups, -np.inf)[:, None]
     stop = log.rows_before(examples.groups, examples.times)[:, None]
-    edges = np.maximum(stop + np.arange(-length, 1), first)
-    return edges[:, :-1], edges[:, 1:]
+    edges = stop + np.arange(-sequence.length, 1)
+    starts = edges[:, :-1]
+    is_real = (starts >= first) & _is_kept(sequence, starts - first, starts[:, :1] > first)
+    return _Ranges(starts, edges[:, 1:], is_real)
 
 
-def _buckets(
-    log: Timeline, examples: Timeline, length: int, bucket: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Works like `_single_rows`. Buckets count back from the example, and skip the empty ones."""
+def _buckets(log: Timeline, examples: Timeline, sequence: EventSequence) -> _Ranges:
+    """Buckets count back from the example, as far as the user's first row."""
+    bucket, users = parse_duration(sequence.bucket or 0), examples.groups
+    first = log.rows_before(users, -np.inf)[:, None]
+    ages = bucket * np.arange(sequence.length, -1, -1)
+    times = examples.times[:, None] - ages
+    edges = log.rows_before(users.repeat(len(ages)), times.ravel()).reshape(times.shape)
+    numbers = np.floor(times[:, :1] / bucket) + np.arange(sequence.length)
+    is_real = (edges[:, 1:] > first) & _is_kept(sequence, numbers, edges[:, :1] > first)
+    return _Ranges(edges[:, :-1], edges[:, 1:], is_real, middle_ages=ages[1:] + bucket / 2)
+
+
+def _is_kept(sequence: EventSequence, numbers: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+    """Begins a history that is cut at a step whose number is a multiple of a block's size.
+
+    The next examples then begin with the same step, and can share a pass of the encoder.
+    """
+    size = max(sequence.length // _BLOCKS, 1) if sequence.drops_blocks else 1
+    return ~is_cut | (numbers >= -(-numbers[:, :1] // size) * size)
+
+
+def _buckets_with_rows(log: Timeline, examples: Timeline, sequence: EventSequence) -> _Ranges:
+    """Skips the empty buckets, as some stored models do."""
+    length, bucket = sequence.length, parse_duration(sequence.bucket or 0)
     users, now = examples.groups, examples.times
     first = log.rows_before(users, -np.inf)
     edges = np.repeat(log.rows_before(users, now)[:, None], length + 1, axis=1)
@@ -55,7 +87,7 @@ def _buckets(
         begins = now[has_more] - np.ceil((now[has_more] - newest) / bucket) * bucket
         # Rounding must not leave the newest row out of its own bucket.
         edges[has_more, step] = log.rows_before(users[has_more], np.minimum(begins, newest))
-    return edges[:, :-1], edges[:, 1:]
+    return _Ranges(edges[:, :-1], edges[:, 1:], np.diff(edges) > 0)
 
 
 def _with_ties_in_order(log: Events, fields: list[DerivedFeature]) -> Events:
@@ -89,27 +121,27 @@ class _Steps:
     """Holds the steps of all examples, one after another. Each is a range of the log's rows."""
 
     def __init__(
-        self,
-        log: Events,
-        examples: Timeline,
-        counts: np.ndarray,
-        starts: np.ndarray,
-        stops: np.ndarray,
-        unit: float,
+        self, log: Events, examples: Timeline, ranges: _Ranges, unit: float, log_start: float
     ) -> None:
         self._log = log
         self._examples = examples
-        self._counts = counts
-        self._starts = starts
-        self._stops = stops
+        self.counts = ranges.is_real.sum(1)
+        self._starts = ranges.starts[ranges.is_real]
+        self._stops = ranges.stops[ranges.is_real]
+        self._middle_ages = (ranges.middle_ages * ranges.is_real)[ranges.is_real]
         self._unit = unit
+        self._log_start = log_start
+        newest_times = log.timeline.times[self._stops - 1]
+        self._times = np.where(self._stops > self._starts, newest_times, np.nan)
 
     def compute(self, field: DerivedFeature, is_bucket: bool) -> pa.Array:
         if field.aggregate == "newest":
             return self._newest_labels(field, is_bucket)
         if field.aggregate == "recency":
-            now = np.repeat(self._examples.times, self._counts)
-            values = (now - self._log.timeline.times[self._stops - 1]) / self._unit
+            ages = np.repeat(self._examples.times, self.counts) - self._times
+            values = np.where(np.isnan(ages), self._middle_ages, ages) / self._unit
+        elif field.aggregate == "tenure":
+            values = (self._times - self._log_start) / self._unit
         elif field.aggregate == "gap_last":
             values = self._gaps() / self._unit
         else:
@@ -119,8 +151,8 @@ class _Steps:
 
     def _gaps(self) -> np.ndarray:
         timeline, starts = self._log.timeline, self._starts
-        gaps = timeline.times[self._stops - 1] - timeline.times[starts - 1]
-        return np.where(starts > timeline.first_row_of_group[starts], gaps, np.nan)
+        gaps = self._times - timeline.times[starts - 1]
+        return np.where(starts > timeline.first_row_of_group[self._stops - 1], gaps, np.nan)
 
     def _known_stops(self, delay: float) -> np.ndarray:
         """Returns the ends of the steps without the rows whose labels have not settled."""
@@ -128,7 +160,7 @@ class _Steps:
             return self._stops
         examples = self._examples
         known = self._log.timeline.rows_before(examples.groups, examples.times - delay)
-        return np.clip(np.repeat(known, self._counts), self._starts, self._stops)
+        return np.clip(np.repeat(known, self.counts), self._starts, self._stops)
 
     def _newest_labels(self, field: DerivedFeature, is_bucket: bool) -> pa.Array:
         assert field.column

@@ -13,6 +13,8 @@ import pyarrow as pa
 
 #: This column of the examples has their events. No real column's name starts with a space.
 EVENTS = " events"
+#: At the newest cut-off that is trained on, this has the events as they are when its label ends.
+LATER_EVENTS = " later events"
 #: Reasons and importance name all the events together like this.
 EVENTS_TITLE = "sequence of events"
 

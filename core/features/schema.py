@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ..documents import Document, Record, left_out_if_empty, stored_as
 from ..errors import InputError
-from ..examples.views import EVENTS, SINGLE_ROW, View
+from ..examples.views import EVENTS, LATER_EVENTS, SINGLE_ROW, View
 from ..examples.windows import Windows, rows_to_end
 from ..io.column_types.cells import Cells, as_labels, as_numbers
 from ..io.column_types.type_inference import ColumnType
@@ -114,12 +114,45 @@ class CategoryFeature(Record):
 Feature = NumberFeature | CategoryFeature
 
 
+class FreeLabels(Record):
+    """Says what the encoder also learns to predict of the events that follow, with cut-offs."""
+
+    tick: float  # the time between those predictions, in the unit of the steps' ages
+    ticks: int  # at most this many in a pass
+    spans: list[int]  # in ticks
+    rows: str | None  # the field that counts a step's rows, if steps are buckets
+    filters: list[str]  # the fields that count the rows of a label's `where`
+    values: list[str]  # the fields whose means are predicted. They follow the two of time.
+
+    @property
+    def names(self) -> list[tuple[int, str, str]]:
+        outputs = [("any", name) for name in ["", *self.filters]]
+        outputs += [("mean", name) for name in self.values]
+        return [(span, *output) for span in self.spans for output in outputs]
+
+
+class PassSchema(Record):
+    """Says how one pass of the causal encoder over a user's events serves many examples."""
+
+    user: str
+    examples: int  # at most this many in a pass
+    free_labels: FreeLabels | None = None
+    #: Whether the model is exported without events, if they do not help on the validation users.
+    is_optional: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        """Training reads these too."""
+        return [self.user, LATER_EVENTS] if self.free_labels else [self.user]
+
+
 class EventSchema(Record):
     """Describes the fields of the steps in the column EVENTS, each like a feature of a row."""
 
     length: int
     numeric: list[NumberFeature]  # The first is a step's age, which only padding lacks.
     categorical: list[CategoryFeature]
+    passes: PassSchema | None = left_out_if_empty(None)
 
     @property
     def features(self) -> list[Feature]:

@@ -35,8 +35,9 @@ def embed_table(predictor: Predictor | FoldEnsemble, table: pa.Table) -> np.ndar
                 "of your own needs a method `embedding(inputs)` that returns [batch, width]."
             )
         parts = [vectors]
-        if predictor.event_encoder and batch.inputs.events:
-            parts.append(predictor.event_encoder.embedding(batch.inputs.events))
+        encoder = predictor.causal_encoder or predictor.event_encoder
+        if encoder and batch.inputs.events:
+            parts.append(encoder.embedding(batch.inputs.events))
         if predictor.rankers:
             scores: list[Any] = predictor.scores(batch.inputs)
             parts += [scores[int(index)].user for index in predictor.rankers]

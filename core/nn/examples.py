@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..features.schema import EventSchema, FeatureSchema
 from .networks.interface import MISSING_SLOT, EventInputs, Inputs
+from .passes import Passes, encode_passes
 from .preprocess import Preprocess, PreprocessEvents, is_present
 
 _ROW_TENSORS = ("numbers", "categories", "labels", "weights", "step_counts")
@@ -29,6 +30,7 @@ class Batch(NamedTuple):
     inputs: Inputs
     labels: Tensor  # the schema's matrix of all labels, standardised, with NaN if missing
     weights: Tensor  # each label's weight in the loss; 0 if it is left out
+    passes: Passes | None = None  # if so, the inputs have no events
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Examples:
     event_categories: Tensor
     indices: Tensor  # the rows that are examples; other rows serve only as steps of windows
     uris: np.ndarray | None = None  # each row's object, with data.samples
+    passes: Passes | None = None  # the rows share these, in place of events of their own
 
     @classmethod
     def encode(
@@ -56,6 +59,7 @@ class Examples:
         preprocess: Preprocess,
         stride: int | None = None,
         has_labels: bool = True,
+        in_passes: bool = False,
     ) -> "Examples":
         """Encodes a table. With windows, the table must hold whole users in order.
 
@@ -78,8 +82,8 @@ class Examples:
             if view.every_step:
                 has_label = _any_in_window(has_label, step_counts[:, 0])
             is_example &= has_label
-        event_values, event_categories = _encode_events(table, schema.events)
-        return cls(
+        event_values, event_categories = _encode_events(table, None if in_passes else schema.events)
+        examples = cls(
             schema,
             numbers=_preprocess_in_blocks(raw_numbers, preprocess),
             categories=categories.contiguous(),
@@ -91,6 +95,9 @@ class Examples:
             indices=torch.from_numpy(np.flatnonzero(is_example)),
             uris=schema.samples.uris(table) if schema.samples else None,
         )
+        if in_passes and schema.events:
+            examples.passes = encode_passes(table, schema.events, examples.labels, examples.weights)
+        return examples
 
     @classmethod
     def join(cls, shards: Iterable["Examples"], rows: int, device: torch.device) -> "Examples":
@@ -98,19 +105,24 @@ class Examples:
         joined = None
         indices = []
         uris = []
+        passes = []
         start = 0
         for shard in shards:
             if joined is None:
-                joined = shard.map_tensors(lambda tensor: _allocate(tensor, rows, device))
+                rows_only = replace(shard, passes=None)
+                joined = rows_only.map_tensors(lambda tensor: _allocate(tensor, rows, device))
             for source, target in zip(shard._row_tensors(), joined._row_tensors(), strict=True):
                 target[start : start + len(source)] = source
             indices.append(shard.indices + start)
             if shard.uris is not None:
                 uris.append(shard.uris)
+            if shard.passes:
+                passes.append(shard.passes)
             start += len(shard.labels)
         assert joined is not None
         joined.indices = torch.cat(indices).to(device)
         joined.uris = np.concatenate(uris) if uris else None
+        joined.passes = Passes.join(passes, device) if passes else None
         return joined
 
     def _row_tensors(self) -> list[Tensor]:
@@ -118,7 +130,8 @@ class Examples:
 
     def map_tensors(self, function: Callable[[Tensor], Tensor]) -> "Examples":
         """Returns a copy with the function applied to every tensor except `indices`."""
-        return replace(self, **{name: function(getattr(self, name)) for name in _ROW_TENSORS})
+        tensors = {name: function(getattr(self, name)) for name in _ROW_TENSORS}
+        return replace(self, passes=self.passes and self.passes.map(function), **tensors)
 
     @property
     def count(self) -> int:
@@ -127,6 +140,8 @@ class Examples:
     @property
     def bytes_per_row(self) -> int:
         data_bytes = sum(tensor.shape[1] * tensor.element_size() for tensor in self._row_tensors())
+        if self.passes:  # at worst, each row has a pass of its own
+            data_bytes += sum(each.shape[1:].numel() * each.element_size() for each in self.passes)
         # Each row also has an int64 in `indices`, and in two copies of a shuffled order.
         return data_bytes + 3 * 8
 
@@ -134,6 +149,15 @@ class Examples:
         """Yields the examples at `rows`, in that order, in batches of `size`."""
         if not len(rows):
             return
+        batches = self._row_batches(size, rows)
+        if not self.passes:
+            yield from batches
+            return
+        ranks = torch.searchsorted(self.indices, rows)
+        for batch, numbers in zip(batches, ranks.split(size), strict=True):
+            yield batch._replace(passes=self.passes.for_batch(numbers))
+
+    def _row_batches(self, size: int, rows: Tensor) -> Iterator[Batch]:
         if self.uris is not None:
             yield from self._batches_with_samples(size, rows)
             return
@@ -167,7 +191,7 @@ class Examples:
 
     def _gather_events(self, rows: Tensor) -> EventInputs | None:
         events = self.schema.events
-        if not events:
+        if not events or self.passes:
             return None
         values = _take(self.event_values, rows).unflatten(-1, (events.length, -1))
         categories = _take(self.event_categories, rows).long()

@@ -8,6 +8,10 @@ from ..features.schema import FeatureSchema
 from ..plugins import instantiate
 from ..spec import Spec
 from .examples import Batch
+from .passes import FreeLabelLoss
+from .predictor import Predictor
+
+_WEIGHT_OF_FREE_LABELS = 5
 
 
 class Loss(nn.Module):
@@ -25,6 +29,23 @@ class Loss(nn.Module):
         for index, target in enumerate(self._settings):
             if target.loss:
                 self._custom_losses[str(index)] = instantiate(target.loss, **target.loss_options)
+        passes = schema.events.passes if schema.events else None
+        self._free_loss = None
+        if passes and passes.free_labels:
+            self._free_loss = FreeLabelLoss(passes.free_labels)
+
+    def of_passes(self, predictor: Predictor, batch: Batch) -> Tensor:
+        """Returns the causal encoder's own loss, on all examples of the batch's passes."""
+        encoder, passes = predictor.causal_encoder, batch.passes
+        assert encoder and passes
+        states = encoder.states(passes.events)
+        scores = encoder.head(encoder.read(states, passes.moments)).flatten(0, 1)
+        labels, weights = passes.labels.flatten(0, 1), passes.weights.flatten(0, 1)
+        weights = weights / weights.any(1).float().mean()  # unused places do not count
+        loss = self(predictor.by_target(scores), batch._replace(labels=labels, weights=weights))
+        if self._free_loss:
+            loss = loss + _WEIGHT_OF_FREE_LABELS * self._free_loss(encoder, states, passes)
+        return loss
 
     def forward(self, scores: list[Tensor], batch: Batch) -> Tensor:
         """Returns the mean over examples, and over an ensemble's members."""

@@ -11,6 +11,7 @@ from ..spec.model import Model
 from ..store import Store
 from ..tasks import Task, float64_constant
 from .building import build_network
+from .causal_encoder import CausalEncoder
 from .examples import has_any_value, mask_padding
 from .item_ranker import ItemRanker
 from .linear_path import LinearPath
@@ -65,10 +66,14 @@ class Predictor(nn.Module):
             events=self.preprocess_events.shape if self.preprocess_events else None,
         )
         self.network = build_network(model, self.shape)
-        self.event_encoder = None
+        self.event_encoder = self.causal_encoder = None
         tasks_read_events = all(target.event_vocabulary() is not None for target in schema.targets)
         if self.shape.events and not model.architecture().reads_events and not tasks_read_events:
-            self.event_encoder = EventEncoder(self.shape.events, self.shape.outputs)
+            sizes = (self.shape.events, self.shape.outputs)
+            if schema.events and schema.events.passes:
+                self.causal_encoder = CausalEncoder(schema.events, *sizes)
+            else:
+                self.event_encoder = EventEncoder(*sizes)
         self.linear_path = None
         if inputs.numeric and any(target.HAS_LINEAR_PATH for target in schema.targets):
             self.linear_path = LinearPath(inputs, self.shape.outputs)
@@ -82,7 +87,8 @@ class Predictor(nn.Module):
     def scores(self, inputs: Inputs) -> list[Tensor]:
         """Returns each target's scores, then two scores for each interval.
 
-        An ensemble's scores have an extra first axis for its members.
+        An ensemble's scores have an extra first axis for its members. The causal encoder is the
+        last member, unless the inputs have no events because it is trained in passes.
         """
         scores = self.network(inputs)
         extra_dims = scores.dim() - self._member_dims
@@ -98,16 +104,28 @@ class Predictor(nn.Module):
             reads_last_step = self.shape.length and not self.shape.every_step
             numbers = inputs.numbers[:, -1] if reads_last_step else inputs.numbers
             scores = self.linear_path(scores, numbers)
-        if self.has_prior:
-            scores = scores + self.prior
-        is_whole = len(self._target_widths) == 1
-        by_target = [scores] if is_whole else list(scores.split(self._target_widths, -1))
+        if self.causal_encoder and inputs.events:
+            members = scores if extra_dims else scores[None]
+            has_events = inputs.events.mask[:, -1:] > 0
+            own = torch.where(has_events, self.causal_encoder(inputs.events), members.mean(0))
+            scores = torch.cat([members, own[None]])
+        by_target = self.by_target(scores)
         for key, ranker in self.rankers.items():
             by_target[int(key)] = ranker(self.average_members(by_target[int(key)]), inputs.events)
         return by_target
 
+    def by_target(self, scores: Tensor) -> list[Tensor]:
+        """Adds the prior to a network's scores, and splits them."""
+        if self.has_prior:
+            scores = scores + self.prior
+        is_whole = len(self._target_widths) == 1
+        return [scores] if is_whole else list(scores.split(self._target_widths, -1))
+
     def average_members(self, values: Tensor) -> Tensor:
         """Returns the mean over an ensemble's members, or the values of a single model."""
+        if self.causal_encoder:
+            share = self.causal_encoder.share
+            return (1 - share) * values[:-1].mean(0) + share * values[-1]
         return values.mean(0) if values.dim() > self._member_dims else values
 
     def to_predictions(self, scores: list[Tensor], is_final: bool = True) -> list[Tensor]:
@@ -147,6 +165,13 @@ class Predictor(nn.Module):
         if self.preprocess_events and raw_events:
             inputs = inputs._replace(events=self.preprocess_events(*raw_events))
         return self.to_predictions(self.scores(inputs), is_final)
+
+    def without_events(self) -> "Predictor":
+        """Returns the model of the aggregates alone."""
+        predictor = Predictor(self.model, self.schema.model_copy(update={"events": None}))
+        state = self.state_dict()
+        predictor.load_state_dict({name: state[name] for name in predictor.state_dict()})
+        return predictor.to(self.prior.device)
 
     def to_bytes(self) -> bytes:
         return write_tensors(self.state_dict(), {"model": self.model.model_dump()})

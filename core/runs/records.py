@@ -12,7 +12,7 @@ from ..spec import Spec
 from ..spec.columns import Link
 from ..spec.overrides import flatten_settings
 from ..spec.schema import OPERATING_SECTIONS
-from ..spec.train import LEARNING_RATE_WITH_CUTOFFS
+from ..spec.train import LEARNING_RATE_WITH_LOGS
 from .outputs.step_output import Output
 
 JOB_KEY_PREFIX = "job-"
@@ -166,8 +166,9 @@ def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str
         table.pop("path", None)
     chosen = flatten_settings(fields)
     defaults = _EARLIER_DEFAULTS
-    if spec.cutoffs:  # its default was that of every other job, which the dump has left out
-        defaults = defaults | {"train.learning_rate": LEARNING_RATE_WITH_CUTOFFS}
+    # With logs, the default was that of every other job, which the dump has left out.
+    if spec.cutoffs or (spec.history and not spec.data.time):
+        defaults = defaults | {"train.learning_rate": LEARNING_RATE_WITH_LOGS}
     settings = {
         key: value
         for key, value in chosen.items()

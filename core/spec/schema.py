@@ -79,8 +79,10 @@ class Spec(Section):
 
     @field_validator("train")
     @classmethod
-    def _fit_training_to_cutoffs(cls, train: Train, info: ValidationInfo) -> Train:
-        return train.with_defaults_for_cutoffs() if info.data.get("cutoffs") else train
+    def _fit_training_to_logs(cls, train: Train, info: ValidationInfo) -> Train:
+        data = info.data.get("data")
+        sums_up_logs = info.data.get("history") and data and not data.time
+        return train.with_defaults_for_logs() if info.data.get("cutoffs") or sums_up_logs else train
 
     @field_validator("name")
     @classmethod
@@ -265,6 +267,8 @@ class Spec(Section):
         linear model and a list of features each say that the user wants no more inputs."""
         history = self.history_settings
         if not history or history.events != "auto" or self.window or self.event_columns():
+            return False
+        if self.train.federated:  # its rounds do not weigh the events against the aggregates
             return False
         return not (self.model.is_custom or self.model.name == "linear" or self.features.listed())
 

@@ -7,9 +7,11 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from .federated import Federated
 from .section import Bytes, Section
 
+LEARNING_RATE = 0.004
 #: A user's examples at all cut-offs are much alike. At the usual rate a model memorises them, and
-#: differs so much from last week's by chance that the gate cannot tell whether it is as good.
-LEARNING_RATE_WITH_CUTOFFS = 0.001
+#: differs so much from last week's by chance that the gate cannot tell whether it is as good. It
+#: memorises as quickly where each user has one label, and hundreds of aggregates of logs.
+LEARNING_RATE_WITH_LOGS = 0.001
 
 
 class Train(Section):
@@ -37,9 +39,9 @@ class Train(Section):
         "adamw", description="The optimizer to train with. SGD uses a momentum of 0.9."
     )
     learning_rate: PositiveFloat = Field(
-        0.004,
-        description="The learning rate at the end of the warm-up. With `cutoffs`, the default is "
-        f"{LEARNING_RATE_WITH_CUTOFFS}.",
+        LEARNING_RATE,
+        description="The learning rate at the end of the warm-up. With `cutoffs`, or with "
+        f"`history.logs` and no `data.time`, the default is {LEARNING_RATE_WITH_LOGS}.",
     )
     weight_decay: float | None = Field(
         None,
@@ -168,10 +170,10 @@ class Train(Section):
         """Is false for federated training, and when a checkpoint is only exported."""
         return not self.federated and self.epochs != 0
 
-    def with_defaults_for_cutoffs(self) -> Self:
+    def with_defaults_for_logs(self) -> Self:
         if "learning_rate" in self.model_fields_set:
             return self
-        values = dict(self) | {"learning_rate": LEARNING_RATE_WITH_CUTOFFS}
+        values = dict(self) | {"learning_rate": LEARNING_RATE_WITH_LOGS}
         return self.model_construct(self.model_fields_set, **values)
 
     @model_validator(mode="after")

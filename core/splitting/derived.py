@@ -13,6 +13,7 @@ from ..examples.definitions import MAIN
 from ..examples.events import Events, keep
 from ..examples.features import with_features
 from ..examples.kinds import example_kind
+from ..examples.later_events import with_later_events
 from ..examples.tables import as_events, cells_per_user
 from ..io.repeated_rows import hash_cells
 from ..io.shuffle import partition_rows
@@ -42,11 +43,14 @@ class DerivedWriter(BucketWriter):
         self.tables = history.tables
         derivation, cutoffs, users = history.derivation, history.times.cutoffs, plan.users
         cells = int(cells_per_user(self.tables.values(), users.ids).sum())
+        self._has_passes = bool(derivation.events) and not spec.event_columns()
         if cutoffs:  # A bucket's examples wait in memory until they are cut into blocks.
             examples = self._most_examples(users.rows)
             width = len(derivation.features) + (derivation.events.cells if derivation.events else 0)
-            grid = Grid.fitting(len(users.ids), cells + examples * width)
-            self.grid = grid.with_blocks(examples, cutoffs[0], cutoffs[-1], self._kind.spacing)
+            self.grid = Grid.fitting(len(users.ids), cells + examples * width)
+            if not self._has_passes:  # One pass of the encoder needs all of a user's cut-offs.
+                first, last = cutoffs[0], cutoffs[-1]
+                self.grid = self.grid.with_blocks(examples, first, last, self._kind.spacing)
         else:
             self.grid = Grid.fitting(len(users.ids), cells)
         if self.grid.edges:  # Features come in the order of their labels' counts, which may tie.
@@ -152,6 +156,9 @@ class DerivedWriter(BucketWriter):
 
         for shard in with_features(self._derivation, examples, events, kind.view):
             table = kind.add_labels(shard, events[MAIN], times, hidden_from)
+            if self._has_passes:
+                rows = Events(table, shard.timeline)
+                table = with_later_events(self._derivation, rows, events[MAIN], times)
             if times.cutoffs:
                 hashes = _hash_rows(table, self.spec.data.time, SPLITS.index(split))
                 own_blocks = grid.blocks_of(shard.timeline.times)

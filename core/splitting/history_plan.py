@@ -123,6 +123,7 @@ def plan_history(
     leaks = Leaks(spec, scans, training_rows, derivation.tables, examples, input_columns)
     derivation = _without_leaks(spec, derivation, leaks, summary, warnings)
     derivation.lost = times.coverage.lost
+    derivation.log_users = len(users.ids)
     # A gain near the trial's threshold would otherwise add and remove inputs from run to run.
     if snapshot.live_events and (events := fitter.events_like(snapshot.live_events, derivation)):
         derivation = derivation.with_events(events)
@@ -132,7 +133,6 @@ def plan_history(
         derivation = derivation.with_events(events)
     if derivation.events:
         emit("note", f"the model reads {derivation.events.description}")
-    derivation.log_users = len(users.ids)
     derivation.log_end = times.coverage.end
     _write_log_samples(spec, derivation, scans, summary, pending)
 

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..evaluation.newest import first_judged_cutoff
 from ..examples.kinds import example_kind
 from ..features.folds import Fold
-from ..features.schema import FeatureSchema
+from ..features.schema import FeatureSchema, PassSchema
 from ..features.split_rows import Shard, SplitRows
 from ..io.column_types.cells import as_numbers
 from ..nn.examples import Examples
@@ -61,23 +61,30 @@ class ExampleLoader:
         self._memory_limit = parse_size(spec.train.memory)
         self._preprocess = Preprocess(schema.with_leads().numbers)
         self.stride = example_kind(spec).stride
-        first_row = next(splits.tables("train", schema.columns))[:1]
-        self.bytes_per_row = self._encode(first_row).bytes_per_row
+        self._passes = _passes_to_train_on(schema, spec)
+        first_row = next(splits.tables("train", self._columns(in_passes=True)))[:1]
+        self.bytes_per_row = self._encode(first_row, bool(self._passes)).bytes_per_row
 
-    def _encode(self, table: pa.Table) -> Examples:
-        return Examples.encode(table, self.schema, self._preprocess, self.stride)
+    def _columns(self, in_passes: bool) -> list[str]:
+        of_passes = self._passes.columns if self._passes and in_passes else []
+        return list(dict.fromkeys([*self.schema.columns, *of_passes]))
+
+    def _encode(self, table: pa.Table, in_passes: bool) -> Examples:
+        schema, preprocess = self.schema, self._preprocess
+        return Examples.encode(table, schema, preprocess, self.stride, in_passes=in_passes)
 
     def load(
         self, shards: list[Shard], device: torch.device, judged: JudgedRows | None = None
     ) -> Examples:
-        columns = self.schema.columns
+        in_passes = bool(self._passes) and shards[0].split == "train"
+        columns = self._columns(in_passes)
         if judged:
             columns = list(dict.fromkeys([*columns, *judged.columns]))
         tables = in_threads(lambda shard: self.splits.read_shard(shard, columns), shards, workers=1)
         if judged:
             tables = map(judged.hide_older_labels, tables)
         rows = sum(shard.rows for shard in shards)
-        return Examples.join(map(self._encode, tables), rows, device)
+        return Examples.join((self._encode(table, in_passes) for table in tables), rows, device)
 
     def load_and_keep(self, shards: list[Shard], device: torch.device) -> Examples:
         """Loads shards of one split once. Validation users have only the labels that are judged."""
@@ -120,7 +127,8 @@ class Dataset:
         return self._splits.for_fold(fold) if fold else self._splits
 
     def loader(self, fold: Fold | None, schema: FeatureSchema, spec: Spec) -> ExampleLoader:
-        key = fingerprint(fold, schema, spec.window, spec.cutoffs, spec.train.memory)
+        passes = _passes_to_train_on(schema, spec)
+        key = fingerprint(fold, schema, passes, spec.window, spec.cutoffs, spec.train.memory)
         if key not in self._loaders:
             loader = ExampleLoader(self.splits(fold), schema, spec)
             kept_bytes = sum(other.kept_bytes for other in self._loaders.values())
@@ -132,6 +140,13 @@ class Dataset:
     def release(self) -> None:
         """Frees the tensors that were kept for later members."""
         self._loaders.clear()
+
+
+def _passes_to_train_on(schema: FeatureSchema, spec: Spec) -> PassSchema | None:
+    """A user's own class and a federated client's update get each example's own events."""
+    if not schema.events or spec.model.is_custom or spec.train.federated:
+        return None
+    return schema.events.passes
 
 
 def no_labels_error(split: str) -> InputError:

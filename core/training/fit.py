@@ -140,6 +140,8 @@ class _Fitter(NamedTuple):
                 session, throughput = cold_session, cold_throughput
 
         predictor = session.best_predictor()
+        if self.ranks.is_main:
+            predictor = _without_useless_events(predictor, member)
         if predictor.schema.interval_targets and self.ranks.is_main:
             splits = self.dataset.splits(member.fold)
             allow_tf32(False)  # the exported model computes without it
@@ -165,6 +167,19 @@ class _Fitter(NamedTuple):
             FederatedTrainer(session, clients, spec.train).fit()
         member.checkpoints.close(session.history)
         return session, throughput
+
+
+def _without_useless_events(predictor: Predictor, member: Member) -> Predictor:
+    """Folds keep their events, because they share the inputs of one graph."""
+    encoder, events = predictor.causal_encoder, predictor.schema.events
+    if not (encoder and events and events.passes):
+        return predictor
+    share = encoder.share.item()
+    if not share and events.passes.is_optional and not member.fold:
+        emit("note", "the events do not help on the validation users, so the model leaves them out")
+        return predictor.without_events()
+    emit("note", f"the events have a share of {share:.0%} in the prediction")
+    return predictor
 
 
 def _prefers_cold_start(settings: Train, warm: TrainingSession, cold: TrainingSession) -> bool:

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..nn.examples import Batch
 from ..nn.loss import Loss
 from ..nn.predictor import Predictor
-from ..spec.train import Train
+from ..spec.train import LEARNING_RATE, Train
 from .devices import (
     SINGLE_PROCESS,
     Ranks,
@@ -28,10 +28,19 @@ from .optimizers import FusedAdam, make_optimizer, optimizer_step, set_learning_
 _STEPS_BETWEEN_UPDATES = 4  # in long epochs, where updating at each step would only cost time
 _SHORT_EPOCH_STEPS = 32
 _DECAY_OFFSET = 8  # the average reaches back over about the last eighth of the steps
+_MAX_ENCODER_FACTOR = 4
 
 
 def trainable_parameters(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def _learning_rate_factors(predictor: Predictor, settings: Train) -> dict[nn.Parameter, float]:
+    """The causal encoder has far fewer weights than the network, and needs no lowered rate."""
+    if not predictor.causal_encoder:
+        return {}
+    factor = min(max(LEARNING_RATE / settings.learning_rate, 1), _MAX_ENCODER_FACTOR)
+    return dict.fromkeys(predictor.causal_encoder.parameters(), factor)
 
 
 class WeightAverage:
@@ -82,6 +91,7 @@ class _ModelWithLoss(nn.Module):
         self._precision = precision
         self._loss_weight = loss_weight
         self._loss = loss.forward  # not as a module: a loss's own parameters are not trained
+        self._loss_of_passes = loss.of_passes
 
     def forward(self, batch: Batch) -> Tensor:
         if self._precision == torch.float32:
@@ -90,6 +100,8 @@ class _ModelWithLoss(nn.Module):
             with torch.autocast(batch.labels.device.type, self._precision):
                 scores = self.predictor.scores(batch.inputs)
         loss = self._loss(scores, batch)
+        if batch.passes:
+            loss = loss + self._loss_of_passes(self.predictor, batch)
         return loss if self._loss_weight == 1 else loss * self._loss_weight
 
 
@@ -113,8 +125,11 @@ class Learner:
             self._average = WeightAverage(predictor, settings.steps_per_epoch or 1)
         self._candidate = self._average.predictor if self._average else predictor
         parameters = trainable_parameters(predictor)
-        build_optimizer = make_optimizer if settings.optimizer == "sgd" else FusedAdam
-        self._optimizer = build_optimizer(parameters, settings, predictor.schema)
+        if settings.optimizer == "sgd":
+            self._optimizer = make_optimizer(parameters, settings, predictor.schema)
+        else:
+            factors = _learning_rate_factors(predictor, settings)
+            self._optimizer = FusedAdam(parameters, settings, predictor.schema, factors)
 
         self.precision = choose_precision(
             settings.precision, self.device, predictor.model, batch_size
@@ -157,8 +172,10 @@ class Learner:
         if self._average:
             self._average.update(average_share)
 
-    def candidate(self) -> Predictor:
+    def candidate(self, event_share: float | None = None) -> Predictor:
         """Returns the model to validate and export, in evaluation mode."""
+        if event_share is not None and self.predictor.causal_encoder:
+            self.predictor.causal_encoder.share.fill_(event_share)
         if self._average:
             self._average.copy_buffers()
         return self._candidate.eval()

@@ -23,7 +23,7 @@ from .learner import Learner
 from .schedule import count_warmup_steps, learning_rate_at
 from .session import TrainingSession
 from .turns import Turns
-from .validation import validate
+from .validation import choose_event_share, validate
 
 _STEPS_PER_TURN = 32  # few enough that a GPU's queue takes them all without blocking
 
@@ -125,6 +125,9 @@ class Trainer:
         candidate = learner.candidate()
         metrics = None
         if self._validation is not None:
+            if candidate.causal_encoder:
+                share = choose_event_share(candidate, learner.loss, self._validation)
+                candidate = learner.candidate(event_share=share)
             metrics = validate(candidate, learner.loss, self._validation, self._settings.val_seed)
         return self._session.ranks.broadcast(metrics, learner.device)
 

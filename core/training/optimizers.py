@@ -1,6 +1,7 @@
 """Builds and steps the optimizers, for centralised training and for federated clients."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -27,8 +28,16 @@ class FusedAdam:
     _step_supports_amp_scaling = True
 
     def __init__(
-        self, parameters: list[nn.Parameter], settings: Train, schema: FeatureSchema
+        self,
+        parameters: list[nn.Parameter],
+        settings: Train,
+        schema: FeatureSchema,
+        factors: Mapping[nn.Parameter, float] | None = None,
     ) -> None:
+        """`factors` multiply the learning rate of some parameters."""
+        self._indices_by_factor: dict[float, list[int]] = defaultdict(list)
+        for index, parameter in enumerate(parameters):
+            self._indices_by_factor[(factors or {}).get(parameter, 1)].append(index)
         self.param_groups: list[dict[str, Any]] = [
             {"params": parameters, "lr": settings.learning_rate}
         ]
@@ -38,9 +47,14 @@ class FusedAdam:
 
     @torch.no_grad()
     def step(self) -> None:
+        for factor, indices in self._indices_by_factor.items():
+            self._step(indices, factor)
+
+    def _step(self, indices: list[int], factor: float) -> None:
         [group] = self.param_groups
         parameters, states = [], []
-        for index, parameter in enumerate(group["params"]):
+        for index in indices:
+            parameter = group["params"][index]
             if parameter.grad is None:  # a user's own model may not use all its parameters
                 continue
             if index not in self._state:
@@ -61,7 +75,7 @@ class FusedAdam:
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=group["lr"],
+            lr=group["lr"] if factor == 1 else group["lr"] * factor,
             weight_decay=self._weight_decay,
             eps=1e-8,
             maximize=False,

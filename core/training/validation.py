@@ -23,6 +23,27 @@ from .devices import allow_tf32
 _MAX_CORRECTION = 0.02
 #: Bounds are measured at a scale so small that none is cut off at its target's `interval_floor`.
 _TRIAL_SCALE = 1 / 64
+_EVENT_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+#: Validation users say little about the best share, so an even one stands unless it is this much
+#: worse, or no better than the aggregates alone.
+_MARGIN_OF_EVEN_SHARE = 0.005
+
+
+@torch.no_grad()
+def choose_event_share(predictor: Predictor, loss: Loss, examples: Examples) -> float:
+    """Returns the share that the causal encoder should have in the prediction."""
+    assert predictor.causal_encoder
+    sums = torch.zeros(len(_EVENT_SHARES), device=examples.labels.device)
+    for batch in examples.batches(predictor.schema.scoring_batch_size, examples.indices):
+        scores = predictor.scores(batch.inputs)
+        for index, share in enumerate(_EVENT_SHARES):
+            predictor.causal_encoder.share.fill_(share)
+            averages = [predictor.average_members(score) for score in scores]
+            sums[index] += loss(averages, batch) * len(batch.labels)
+    losses = dict(zip(_EVENT_SHARES, sums.tolist(), strict=True))
+    best = min(losses, key=losses.__getitem__)
+    is_close = losses[0.5] - losses[best] <= _MARGIN_OF_EVEN_SHARE * abs(losses[best])
+    return 0.5 if is_close and losses[0.5] < losses[0.0] else best
 
 
 @torch.no_grad()

@@ -133,12 +133,21 @@ def _copy_rankers(parent: Predictor, child: Predictor) -> None:
 def _copy_event_encoder(
     child: Predictor, child_outputs: Names, parent: Predictor, parent_outputs: Names
 ) -> None:
-    """An encoder that the parent lacks stays as it was built, and so adds nothing at first."""
-    if not child.event_encoder or not parent.event_encoder:
+    """An encoder that the parent lacks stays as it was built, and has no effect at first."""
+    if child.causal_encoder and parent.causal_encoder:
+        child.causal_encoder.share.copy_(parent.causal_encoder.share)
+        child.causal_encoder.time_units.copy_(parent.causal_encoder.time_units)
+    elif child.causal_encoder:
+        child.causal_encoder.share.zero_()
+    new = child.causal_encoder or child.event_encoder
+    old = parent.causal_encoder or parent.event_encoder
+    if not new or not old:
         return
-    child_axes = child.event_encoder.warm_start_axes(_event_names(child.schema, child_outputs))
-    parent_axes = parent.event_encoder.warm_start_axes(_event_names(parent.schema, parent_outputs))
-    _copy_parameters(child.event_encoder, child_axes, parent.event_encoder, parent_axes)
+    if type(new) is not type(old):
+        raise CannotWarmStart("it reads the events with another encoder")
+    child_axes = new.warm_start_axes(_event_names(child.schema, child_outputs))
+    parent_axes = old.warm_start_axes(_event_names(parent.schema, parent_outputs))
+    _copy_parameters(new, child_axes, old, parent_axes)
 
 
 def _copy_parameters(

@@ -111,6 +111,10 @@ def test_predict_score_and_python_give_the_same_embeddings(trained, command):
     np.testing.assert_allclose(np.stack(published.embedding), vectors, atol=1e-5)
 
 
+def fields(job):
+    return list(job.split("train")[EVENTS][0][0])
+
+
 def write_visits(job, visits, labels):
     visits.to_csv(job.folder / "visits.csv", index=False)
     history = {"logs": [{"path": "visits.csv", "time": "step"}]}
@@ -121,7 +125,7 @@ def write_visits(job, visits, labels):
 def test_by_default_it_learns_an_order_that_aggregates_miss_and_a_warm_start_keeps_it(job):
     result = write_visits(job, *order_decides()).run()
     assert result.metrics["y"]["roc_auc"].value > 0.9
-    assert list(job.split("train")[EVENTS][0][0]) == ["time_ago", "time_gap", "page"]
+    assert fields(job) == ["time_ago", "time_gap", "page", "time_in_log"]
 
     parent = job.registry().bundle(1).torch_model
     schema = parent.schema.model_copy(deep=True)
@@ -132,14 +136,21 @@ def test_by_default_it_learns_an_order_that_aggregates_miss_and_a_warm_start_kee
 
     # The live model's events stay, although so few users are not even worth a trial.
     write_visits(job, *order_decides(users=300)).run(until="split-by-user")
-    assert list(job.split("train")[EVENTS][0][0]) == ["time_ago", "time_gap", "page"]
+    assert "page" in fields(job)
 
 
-def test_by_default_events_that_tell_nothing_new_are_not_stored(job):
+def test_by_default_events_that_do_not_help_are_left_out_of_the_model(job, monkeypatch):
     visits, labels = order_decides()
-    labels["y"] = 1 * (visits.page[visits.step == 7] == "page0").to_numpy()  # a recency shows it
-    labels["y"] ^= np.random.default_rng(1).random(len(labels)) < 0.2
-    write_visits(job, visits, labels).run(until="split-by-user")
+    labels["x"] = np.random.default_rng(1).normal(size=len(labels))
+    labels["y"] = 1 * (labels.x > 0)
+    result = write_visits(job, visits, labels).run("train.epochs=5")
+    assert EVENTS in job.split("train") and result.metrics["y"]["roc_auc"].value > 0.9
+    assert "events_page" not in job.bundle_file("signature.json").read_text()
+    assert job.registry().bundle(1).derivation.events is None
+
+    # On large data they are not even stored, unless a quick trial is sure of them.
+    monkeypatch.setattr("userfold.core.examples.sequence_trial._MAX_CELLS_ON_TRIAL", 1000)
+    job.run("history.max_features=50", until="split-by-user")
     assert EVENTS not in job.split("train")
 
 
@@ -171,7 +182,7 @@ def test_a_column_that_mirrors_the_future_is_left_out_of_the_events(job):
     log = orders(users=200)
     log["total"] = log.groupby("user").amount.transform("size")
     write_log(job, log, history={"events": 4}).run(until="split-by-user")
-    assert list(job.split("train")[EVENTS][0][0]) == ["time_ago", "time_gap", "amount", "kind"]
+    assert fields(job) == ["time_ago", "time_gap", "amount", "kind", "time_in_log"]
 
 
 def test_a_users_own_class_gets_the_events_at_cutoffs_and_with_folds(job):

@@ -1,4 +1,4 @@
-"""The event encoder reads a user's newest events with a GRU, beside the network for aggregates."""
+"""This encoder adds to the network's scores. It serves the other targets of a model of items."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,21 @@ from .embedding import CategoryEmbedding
 from .interface import EventInputs, EventShape
 
 _WIDTH = 32
-_CATEGORY_WIDTH = 8
+CATEGORY_WIDTH = 8
+
+
+def step_embedding(shape: EventShape) -> CategoryEmbedding | None:
+    if not shape.categories:
+        return None
+    return CategoryEmbedding(shape.categories, CATEGORY_WIDTH, init_std=0.5)
+
+
+def with_long_memory(gru: nn.GRU, length: int) -> nn.GRU:
+    """A GRU forgets within a few steps at first, so half of its units get a longer memory."""
+    width = gru.hidden_size
+    update_gates = gru.get_parameter("bias_hh_l0").data[width : 2 * width]
+    update_gates[::2] += torch.linspace(1, max(length, 2), width // 2).log()
+    return gru
 
 
 class EventEncoder(nn.Module):
@@ -16,15 +30,9 @@ class EventEncoder(nn.Module):
 
     def __init__(self, shape: EventShape, outputs: int) -> None:
         super().__init__()
-        self.categories = None
-        inputs = shape.numbers + 1
-        if shape.categories:
-            self.categories = CategoryEmbedding(shape.categories, _CATEGORY_WIDTH, init_std=0.5)
-            inputs += self.categories.width
-        self.gru = nn.GRU(inputs, _WIDTH, batch_first=True)
-        # A GRU forgets within a few steps at first, so half of its units start with a long memory.
-        update_gates = self.gru.get_parameter("bias_hh_l0").data[_WIDTH : 2 * _WIDTH]
-        update_gates[::2] += torch.linspace(1, max(shape.length, 2), _WIDTH // 2).log()
+        self.categories = step_embedding(shape)
+        inputs = shape.numbers + 1 + (self.categories.width if self.categories else 0)
+        self.gru = with_long_memory(nn.GRU(inputs, _WIDTH, batch_first=True), shape.length)
         self.head = nn.Linear(_WIDTH, outputs, bias=False)
         nn.init.zeros_(self.head.weight)
 
@@ -42,7 +50,7 @@ class EventEncoder(nn.Module):
     @staticmethod
     def warm_start_axes(names: NetworkNames) -> AxesByParameter:
         """`names` are those of the events' numbers and categories, and of the model's outputs."""
-        inputs = [*names.numbers, "mask", *name_pairs(names.categories, range(_CATEGORY_WIDTH))]
+        inputs = [*names.numbers, "mask", *name_pairs(names.categories, range(CATEGORY_WIDTH))]
         return {
             "categories.vectors": {0: names.slot_axis()},
             "gru.weight_ih_l0": {1: Axis(inputs, zero_new=True)},

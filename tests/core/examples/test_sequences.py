@@ -38,10 +38,10 @@ def random_log(random, rows):
     )
 
 
-def sequences(log, users, times, bucket):
+def sequences(log, users, times, bucket, **settings):
     table = pa.Table.from_pandas(log, preserve_index=False)
     events = sort_events(table, log.user.to_numpy(np.int32), log.time.to_numpy())
-    sequence = EventSequence(length=LENGTH, bucket=bucket, fields=FIELDS)
+    sequence = EventSequence(**{"length": LENGTH, "bucket": bucket, "fields": FIELDS} | settings)
     return compute_sequences(sequence, events, Timeline(users, times), unit=1).to_pylist()
 
 
@@ -91,4 +91,28 @@ def test_neither_later_rows_nor_unsettled_labels_nor_the_order_of_lines_matter(s
     past = past.assign(label=np.where(past.time >= now - 3, 1 - past.label, past.label))
     changed = pd.concat([other_future, past]).sample(frac=1, random_state=seed)
     examples = (np.arange(4), np.full(4, now), bucket)
-    assert sequences(changed, *examples) == sequences(log, *examples)
+    for settings in ({}, {"length": 8, "keeps_empty": True, "drops_blocks": True}):
+        assert sequences(changed, *examples, **settings) == sequences(log, *examples, **settings)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_empty_buckets_are_steps_from_the_users_first_row_on(seed):
+    random = np.random.default_rng(seed)
+    log = random_log(random, rows=[0, 3, 20, 60][seed])
+    users, times = random.integers(5, size=20), random.integers(44, size=20) / 2
+    for user, now, steps in zip(
+        users, times, sequences(log, users, times, 2.0, keeps_empty=True), strict=True
+    ):
+        past = log.time[(log.user == user) & (log.time < now)]
+        count = min(math.ceil((now - past.min()) / 2), LENGTH) if len(past) else 0
+        assert [math.ceil(step["age"] / 2) for step in steps] == list(range(count, 0, -1))
+        with_rows = [step for step in reference(log, user, now, 2.0) if step["age"] <= 2 * LENGTH]
+        assert [step for step in steps if step["rows"]] == with_rows
+
+
+@pytest.mark.parametrize("bucket", [None, 1.0])
+def test_a_long_history_loses_its_oldest_steps_a_block_at_a_time(bucket):
+    log = random_log(np.random.default_rng(0), rows=24).assign(user=0, time=np.arange(24.0))
+    settings = {"length": 16, "keeps_empty": True, "drops_blocks": True}
+    lists = sequences(log, np.zeros(10, int), np.arange(15.0, 25), bucket, **settings)
+    assert [len(steps) for steps in lists] == [15, 16, 13, 14, 15, 16, 13, 14, 15, 16]

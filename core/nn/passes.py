@@ -1,0 +1,178 @@
+"""A pass is one reading of a user's events, which trains the causal encoder on many examples.
+
+An example joins the next one's pass if its steps are the first steps of that one. It then sees
+exactly what it would see alone, as when it is scored.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor, nn
+
+from ..examples.views import EVENTS, LATER_EVENTS
+from ..features.schema import EventSchema, FreeLabels
+from ..io.repeated_rows import hash_rows
+from .causal_encoder import CausalEncoder
+from .networks.interface import EventInputs
+from .preprocess import PreprocessEvents
+
+_MAX_PER_BATCH = 256
+#: An epoch with cut-offs has this many examples for each user, and so one pass.
+_EXAMPLES_FOR_EACH_PASS = 4
+_WEIGHT_OF_VALUES = 0.1  # beside that of whether there is any step
+
+
+class Passes(NamedTuple):
+    """The first axis of every tensor is the passes. The first four are `EventInputs`."""
+
+    numbers: Tensor
+    categories: Tensor
+    ages: Tensor
+    mask: Tensor
+    counted: Tensor  # [passes, length, 1 + filters]: 1 if a step has any row, or such a row
+    moments: Tensor  # [passes, examples, 2]; unused places are zero
+    labels: Tensor  # [passes, examples, labels]
+    weights: Tensor  # [passes, examples, targets]
+
+    @property
+    def events(self) -> EventInputs:
+        return EventInputs(self.numbers, self.categories, self.ages, self.mask)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Passes":
+        return Passes(*map(function, self))
+
+    @classmethod
+    def join(cls, parts: Sequence["Passes"], device: torch.device) -> "Passes":
+        return cls(*(torch.cat(tensors).to(device) for tensors in zip(*parts, strict=True)))
+
+    def for_batch(self, random_numbers: Tensor) -> "Passes":
+        """Draws the passes of one training step, given a number for each example of its batch."""
+        examples_for_each = min(self.moments.shape[1], _EXAMPLES_FOR_EACH_PASS)
+        count = min(-(-len(random_numbers) // examples_for_each), _MAX_PER_BATCH)
+        chosen = random_numbers[:count] % len(self.mask)
+        return self.map(lambda tensor: tensor.index_select(0, chosen))
+
+
+def encode_passes(table: pa.Table, schema: EventSchema, labels: Tensor, weights: Tensor) -> Passes:
+    """Returns the passes that have a label. The table must have `passes.columns`."""
+    assert schema.passes
+    width = schema.passes.examples
+    lists = table[EVENTS].combine_chunks()
+    users = pc.dictionary_encode(table[schema.passes.user].combine_chunks()).indices.to_numpy()
+    rows = np.arange(len(table))
+    starts_run = np.r_[True, (users[1:] != users[:-1]) | ~_is_prefix(lists[:-1], lists[1:])]
+    places = (rows - np.maximum.accumulate(rows * starts_run)) % width
+    numbers = (places == 0).cumsum() - 1
+    longest = lists.filter(np.r_[places[1:] == 0, True])
+    if schema.passes.free_labels:
+        later = table[LATER_EVENTS].filter(np.r_[places[1:] == 0, True]).combine_chunks()
+        goes_on = later.is_valid().to_numpy(False) & _is_prefix(longest, later)
+        both = pa.concat_arrays([longest, later.cast(longest.type)])
+        longest = both.take(np.arange(len(later)) + goes_on * len(later))
+
+    raw_numbers, categories = schema.raw_arrays(pa.table({EVENTS: longest}))
+    events = PreprocessEvents(schema)(torch.from_numpy(raw_numbers), torch.from_numpy(categories))
+    fields, counts = [field.column for field in schema.numeric], []
+    if free := schema.passes.free_labels:
+        counts = [free.rows or fields[0], *free.filters]  # a row's age is above 0
+    counted = raw_numbers[..., [fields.index(name) for name in counts]] > 0
+
+    def by_pass(values: Tensor) -> Tensor:
+        padded = values.new_zeros(len(longest), width, values.shape[1])
+        padded[numbers, places] = values
+        return padded
+
+    passes = Passes(
+        *events,
+        counted=torch.from_numpy(counted).float(),
+        moments=by_pass(_moments(lists)),
+        labels=by_pass(labels),
+        weights=by_pass(weights),
+    )
+    has_label = passes.weights.flatten(1).any(1)
+    return passes.map(lambda tensor: tensor[has_label])
+
+
+def _is_prefix(shorter: pa.ListArray, longer: pa.ListArray) -> np.ndarray:
+    """Says for each pair of lists whether the second begins with the first, but for the ages."""
+    (own_hashes, own_counts), (hashes, counts) = _hashed(shorter), _hashed(longer)
+    owners = np.repeat(np.arange(len(shorter)), own_counts)
+    shifts = (counts.cumsum() - counts) - (own_counts.cumsum() - own_counts)
+    partners = np.minimum(np.arange(len(owners)) + shifts[owners], len(hashes))
+    differs = own_hashes != np.append(hashes, np.uint64(0))[partners]
+    return (own_counts <= counts) & (np.bincount(owners, differs, len(shorter)) == 0)
+
+
+def _hashed(lists: pa.ListArray) -> tuple[np.ndarray, np.ndarray]:
+    counts = pc.list_value_length(lists).fill_null(0).to_numpy()
+    if not counts.any():
+        return np.empty(0, np.uint64), counts
+    steps = pa.Table.from_struct_array(lists.flatten())
+    return hash_rows(steps, steps.column_names[1:]), counts
+
+
+def _moments(lists: pa.ListArray) -> Tensor:
+    """Returns each example's number of steps, and the age of the newest or else 0."""
+    counts = pc.list_value_length(lists).to_numpy()
+    ages = np.append(lists.flatten().field(0).to_numpy(False), 0)[counts.cumsum() - 1]
+    return torch.from_numpy(np.column_stack([counts, ages * (counts > 0)])).float()
+
+
+class FreeLabelLoss(nn.Module):
+    """Has the encoder predict, at every tick of a pass, the steps of each span that follows.
+
+    The labels are steps of the pass itself, so they reach no further in time than it does.
+    """
+
+    ticks: Tensor  # counted back from the end of the pass
+    span_ends: Tensor  # [ticks, spans]: the tick at which each span ends, or 0
+    is_whole: Tensor  # [ticks, spans]: whether it ends within the pass
+
+    def __init__(self, labels: FreeLabels) -> None:
+        super().__init__()
+        self._labels = labels
+        ticks = torch.arange(labels.ticks + 1)
+        span_ends = ticks[1:, None] - torch.tensor(labels.spans)
+        self.register_buffer("ticks", ticks, persistent=False)
+        self.register_buffer("span_ends", span_ends.clamp(min=0), persistent=False)
+        self.register_buffer("is_whole", span_ends >= 0, persistent=False)
+
+    def targets(self, passes: Passes) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the moment of each tick, the totals of its spans, and which of those count."""
+        tick, is_real = self._labels.tick, passes.mask[:, None] > 0
+        is_later = is_real & ((passes.ages / tick).ceil()[:, None] <= self.ticks[:, None])
+        values = passes.numbers[..., 2 : 2 + len(self._labels.values)]
+        by_step = torch.cat([passes.counted, values * passes.counted[..., :1]], -1)
+        later_totals = is_later.float() @ by_step
+        totals = later_totals[:, 1:, None] - later_totals[:, self.span_ends]
+
+        is_past, ages = (is_real & ~is_later)[:, 1:], self.ticks[1:] * tick
+        newest_ages = torch.where(is_past, passes.ages[:, None], torch.inf).amin(-1)
+        counts = is_past.sum(-1)
+        # Times before the first example belong to another pass, or lie outside `data.lookback`.
+        first_count, first_age = passes.moments[:, :1].unbind(-1)
+        is_first_newest = passes.mask.cumsum(1) == first_count
+        oldest = (passes.ages * is_first_newest).sum(1, keepdim=True) - first_age
+        is_used = (counts > 0) & (ages < oldest + tick / 2)
+        moments = torch.stack([counts, newest_ages - ages], -1).clamp(min=0)
+        moments = torch.where(is_used[..., None], moments, 0)
+        return moments, totals, is_used[..., None] & self.is_whole
+
+    def forward(self, encoder: CausalEncoder, states: Tensor, passes: Passes) -> Tensor:
+        assert encoder.free_head
+        moments, totals, is_used = self.targets(passes)
+        scores = encoder.free_head(encoder.read(states, moments)).view_as(totals)
+        flags = 1 + len(self._labels.filters)
+        has_any = (totals[..., :flags] > 0.5).float()
+        losses = nn.functional.binary_cross_entropy_with_logits(
+            scores[..., :flags], has_any, reduction="none"
+        ).mean(-1)
+        if self._labels.values:
+            means = totals[..., flags:] / totals[..., :1].clamp(min=1)
+            errors = (scores[..., flags:] - means).square().mean(-1)
+            losses = losses + _WEIGHT_OF_VALUES * errors * has_any[..., 0]
+        return (losses * is_used).sum() / is_used.sum().clamp(min=1)
