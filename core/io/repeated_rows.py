@@ -21,7 +21,7 @@ from ..parallel import map_parts
 from .column_types.cells import Cells, as_numbers
 from .formats.reader import UNNAMED_PREFIX
 from .ids_in_paths import parts_name_users
-from .parts import FileGroup
+from .parts import FileGroup, may_share_times
 from .source import Source
 from .users.forgotten_users import ForgottenUsers
 
@@ -137,6 +137,10 @@ class _Sampler:
         groups = list(range(len(self._source.groups)))
         if not self._keys:
             return groups
+        if self._time and self._time == self._source.data.time:
+            groups = may_share_times(self._source.groups, self._time)
+            if not groups:
+                return []
         samples = self._sample_groups(groups, self._keys)
         hashes = np.concatenate([sample.rows["hash"] for sample in samples])
         group_of_row = np.repeat(groups, [len(sample.rows) for sample in samples])

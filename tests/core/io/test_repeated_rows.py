@@ -158,3 +158,7 @@ def test_only_files_whose_times_may_meet_need_comparing(tmp_path, files, expecte
     source = open_source(Data(path=str(tmp_path), user="user", time="at"), ["user", "at"])
     source.infer_schema(ids="user")
     assert may_share_times(source.groups, "at") == expected
+    with_spans = find_repeated_rows(source, "user", "at")
+    for part in source.parts:
+        part.time_span = None
+    assert with_spans == find_repeated_rows(source, "user", "at")
