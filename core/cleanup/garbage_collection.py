@@ -80,10 +80,10 @@ class GarbageCollector:
 
     def _unneeded(self, files: list[Entry]) -> list[Entry]:
         needed = self._needed_prefixes()
-        # Most are whole paths, of which there may be thousands, so those are looked up first.
-        files = [entry for entry in files if entry.path not in needed]
-        prefixes = tuple(needed)
-        return [entry for entry in files if not entry.path.startswith(prefixes)]
+        lengths = set(map(len, needed))  # There may be thousands of prefixes, but few lengths.
+        return [
+            entry for entry in files if needed.isdisjoint(entry.path[:length] for length in lengths)
+        ]
 
     def _needed_prefixes(self) -> set[str]:
         # Runs are read before versions, because a run that ends meanwhile leaves a version.

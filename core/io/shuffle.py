@@ -136,7 +136,7 @@ def read_segments(store: Store, segments: Iterable[Segment]) -> list[pa.Table]:
                 stream.seek(segment.offset)
                 content = stream.read_buffer(segment.size)
                 if zlib.crc32(content) != segment.checksum:
-                    raise DamagedFile(f"{store.uri(path)} is damaged. Run again with --force.")
+                    raise DamagedFile(f"{store.uri(path)} is damaged. Run again to make it anew.")
                 tables.append(pa.ipc.open_stream(content).read_all())
     return tables
 

@@ -47,6 +47,7 @@ class StepContext:
         self._notes = TaskNotes()
         self._was_cached = False
         self._has_outcome = False
+        self._earlier_outputs: list[StepOutput] = []
         task.hide_ids = partial(hide_ids, files=snapshot.files, data=self.spec.data)
 
     @classmethod
@@ -96,7 +97,12 @@ class StepContext:
         self._was_cached = output is not None
         if output is None:
             begin_bulk_work(self.run, self.spec)
-            output = make_output(self.store, key_folder, output_type, write)
+            try:
+                output = make_output(self.store, key_folder, output_type, write)
+            except DamagedFile:
+                for earlier in self._earlier_outputs:  # The file may have come from any of them.
+                    earlier.mark_damaged(self.store)
+                raise
         for warning in output.warnings:
             emit("warning", warning)
         return output
@@ -112,6 +118,8 @@ class StepContext:
                     continue
                 records = run.task_records(output_type.STEP)
                 last_output = records[-1].output if records else None
+                if last_output and last_output.is_marked_damaged(self.store):
+                    break  # Older outputs may have the same file.
                 key_folder = last_output.key_folder if last_output else None
                 if key_folder and key_folder not in outputs:
                     self.renew_lease(key_folder.rpartition("/")[2])
@@ -120,7 +128,9 @@ class StepContext:
                     )
                 if len(outputs) == _RECENT_OUTPUTS:
                     break
-        return [output for output in outputs.values() if output]
+        intact = [output for output in outputs.values() if output]
+        self._earlier_outputs = [*intact]
+        return intact
 
     def forgotten_users(self) -> ForgottenUsers:
         """Fails if users were erased after the snapshot, because this run may hold their rows."""

@@ -105,9 +105,10 @@ class Splits:
         except (OSError, pa.ArrowInvalid) as error:
             if not _is_damage(error):
                 raise
+            if not isinstance(error, FileNotFoundError):  # the next run sees that by itself
+                self.output.mark_damaged(self.store)
             raise DamagedFile(
-                f"{self.store.uri(file)} is missing or damaged. Run again, and add --force if the "
-                "error comes back."
+                f"{self.store.uri(file)} is missing or damaged. Run again to make it anew."
             ) from None
 
     def shards(self, split: str) -> list[Shard]:

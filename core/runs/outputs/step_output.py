@@ -11,7 +11,7 @@ import contextlib
 import posixpath
 import uuid
 from collections.abc import Callable, Iterator
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ...documents import (
     ChecksummedDocument,
@@ -30,6 +30,8 @@ from ...store import Store
 MANIFEST_FILE = "manifest.json"
 #: In an attempt's folder, it describes that attempt, whichever one the key names by now.
 _OWN_MANIFEST_FILE = "_manifest.json"
+#: In an attempt's folder, it says that a reader has found one of the attempt's files damaged.
+_DAMAGE_MARKER = "_damaged"
 #: Larger splits are not read an extra time to hash them. Parquet's page checksums cover those.
 _MAX_HASHED_PARQUET_BYTES = 32 << 20
 #: Such a file has a checksum for each of its segments, in an index.
@@ -70,6 +72,14 @@ class StepOutput(ChecksummedDocument):
         listed = _listed_sizes(store, self.folder, self.references)
         return all(listed.get(self.path(name)) == size for name, size in self.files.items())
 
+    def mark_damaged(self, store: Store) -> None:
+        """Keeps later runs from reusing it. Damage to a large file shows only as that is read."""
+        with contextlib.suppress(Failure, OSError):  # the damage is what must be reported
+            store.write(f"{self.folder}/{_DAMAGE_MARKER}", b"")
+
+    def is_marked_damaged(self, store: Store) -> bool:
+        return store.size(f"{self.folder}/{_DAMAGE_MARKER}") is not None
+
     def verify(self, store: Store) -> None:
         """Raises DamagedFile if a file that has a checksum is missing or has changed."""
         for name, expected in self.checksums.items():
@@ -93,13 +103,6 @@ class Reference(Record):
     checksum: str | None
 
 
-class AddedFiles(Record):
-    """Lists what one process has added to a pending output, for the process that commits it."""
-
-    written: list[str]  # paths in the store
-    references: dict[str, Reference]  # by name
-
-
 class PendingOutput:
     """An output that a step is writing, and has not committed yet."""
 
@@ -111,6 +114,10 @@ class PendingOutput:
         #: A hash of whatever in the content does not follow from the key, such as trained weights.
         self.content_hash = ""
         self._references: dict[str, Reference] = {}
+        self._is_copy = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _is_copy=True)
 
     @property
     def references(self) -> dict[str, str]:
@@ -129,6 +136,7 @@ class PendingOutput:
 
         The run must hold a lease on that output, as it does on all of `step.recent_outputs`.
         """
+        assert not self._is_copy, "only the files that a worker writes reach the manifest"
         new_name = new_name or name
         # This is where the content itself lies, so no reference leads to another.
         path = earlier.path(name)
@@ -146,15 +154,6 @@ class PendingOutput:
         names = {path.removeprefix(f"{self.folder}/") for path in written} | {*self._references}
         prefix = f"{folder}/" if folder else ""
         return sorted(name for name in names - {_OWN_MANIFEST_FILE} if name.startswith(prefix))
-
-    def added_files(self) -> AddedFiles:
-        """A worker that was sent a copy of this object returns these, for `include`."""
-        written = sorted(self.store.written_files(self.folder))
-        return AddedFiles(written=written, references=self._references.copy())
-
-    def include(self, added: AddedFiles) -> None:
-        self.store.add_written(added.written)
-        self._references |= added.references
 
     def file_sizes(self) -> dict[str, int]:
         """Returns the size of each file by name, and fails if the store lacks one."""
@@ -202,6 +201,8 @@ def find_output(
         output = store.find(f"{key_folder}/{MANIFEST_FILE}", output_type)
         if output is None:
             return None
+        if output.is_marked_damaged(store):
+            raise DamagedFile(f"A run has found a damaged file of {store.uri(output.folder)}.")
         _load_verified(store, output.folder, output_type)
     except DamagedFile as error:
         if warn:

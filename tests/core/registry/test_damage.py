@@ -148,9 +148,9 @@ def test_a_split_too_large_to_hash_is_verified_as_it_is_read(job, monkeypatch):
     splits = job.run("split.seed=1", until="split-by-user").artifacts["splits"]
     [file] = Path(splits).glob("train/*.parquet")
     flip(file)
-    with pytest.raises(DamagedFile, match=f"{re.escape(str(file))}.*--force"):
+    with pytest.raises(DamagedFile, match=f"{re.escape(str(file))}.*Run again"):
         job.run("split.seed=1", until="compute-stats")
-    job.run("split.seed=1", until="compute-stats", force=True)
+    assert "split-by-user" in redone(job.run("split.seed=1", until="compute-stats"))
 
 
 def test_a_checkpoint_carries_its_own_checksum(job):

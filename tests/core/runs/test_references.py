@@ -2,6 +2,7 @@
 
 import pickle
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from support.job import files_holding, redone
 
 from userfold.core import load_spec
 from userfold.core.cleanup.garbage_collection import GarbageCollector
-from userfold.core.documents import Record
+from userfold.core.documents import DamagedFile, Record
 from userfold.core.errors import Failure
 from userfold.core.runs.outputs import step_output
 from userfold.core.runs.outputs.step_output import PendingOutput, StepOutput, make_output
@@ -163,6 +164,23 @@ def test_a_part_that_force_has_replaced_does_not_come_back(weekly, monkeypatch):
     assert len(run_week(weekly, 2).references) == 6 and len(weekly.rows()) == 3 * ROWS
 
 
+@pytest.mark.parametrize("has_links", [False, True])
+@pytest.mark.parametrize("setting", ["split.seed=0", "split.folds=2"])  # Folds read in the split.
+def test_damage_that_only_a_reader_finds_fails_one_run(weekly, monkeypatch, has_links, setting):
+    if has_links:
+        monkeypatch.undo()
+    monkeypatch.setattr(step_output, "_MAX_HASHED_PARQUET_BYTES", 0)
+    for week in range(2):
+        output = run_week(weekly, week, setting)
+    file = Path(weekly.store, output.parquet_files("train")[0])
+    file.write_bytes(bytes(file.stat().st_size))
+    with pytest.raises(DamagedFile, match="Run again"):
+        run_week(weekly, 2, setting, until="compute-stats")
+    run_week(weekly, 2, setting, until="compute-stats")
+    output = run_week(weekly, 3, setting, until="compute-stats")
+    assert len(weekly.rows()) == 4 * ROWS and len(output.references) == (0 if has_links else 9)
+
+
 class Output(StepOutput):
     summary: Record
 
@@ -171,21 +189,20 @@ def first_output(store):
     return make_output(store, "a", Output, lambda pending: pending.write("x", b"1") or Record())
 
 
-def test_files_from_another_process_reach_the_manifest(location):
+def test_a_worker_can_read_a_reused_file_but_not_reuse_one(location):
     store = open_store(location)
     earlier = first_output(store)
 
     def write(pending):
+        pending.reuse(earlier, "x", "part/old")
         on_worker = pickle.loads(pickle.dumps(pending))
-        on_worker.write("part/new", b"22")
-        on_worker.reuse(earlier, "x", "part/old")
-        pending.include(pickle.loads(pickle.dumps(on_worker.added_files())))
-        assert pending.names("part") == ["part/new", "part/old"]
+        assert on_worker.store.read(on_worker.path_to_read("part/old")) == b"1"
+        with pytest.raises(AssertionError, match="manifest"):
+            on_worker.reuse(earlier, "x")
         return Record()
 
     output = make_output(store, "b", Output, write)
-    assert output.files == {"part/new": 2, "part/old": 1}
-    assert output.checksums["part/old"] == earlier.checksums["x"]
+    assert output.checksums == {"part/old": earlier.checksums["x"]}
     assert store.read(output.path("part/old")) == b"1"
 
 
