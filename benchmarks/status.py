@@ -24,8 +24,10 @@ from userfold.core.store import open_store
 
 SPEC = """
 name: model
-data: {path: rows.csv, user: user}
-targets: [{column: y, task: binary}]
+data: {path: log.csv, user: user, time: at}
+cutoffs: {every: 28d}
+history: {events: 0}
+targets: [{column: y, task: binary, label: {aggregate: none, within: 28d}}]
 model: {name: linear}
 train: {epochs: 5, learning_rate: 0.05}
 scoring: {after_retraining: true}
@@ -36,9 +38,9 @@ TIME = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+\+00:00")
 def train_one(folder: Path) -> tuple[str, dict[str, bytes]]:
     """Returns the id of a real run, and the small records of its model by path."""
     random = np.random.default_rng(0)
-    x = random.normal(size=2000)
-    rows = pd.DataFrame({"user": np.arange(2000) // 4, "x": x, "y": x > random.normal(size=2000)})
-    rows.to_csv(folder / "rows.csv", index=False)
+    users = np.repeat(np.arange(1000), random.geometric(0.08, 1000))
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.uniform(0, 300, len(users)), "D")
+    pd.DataFrame({"user": users, "at": times}).to_csv(folder / "log.csv", index=False)
     (folder / "spec.yaml").write_text(SPEC)
     command = [USERFOLD, "run", "spec.yaml", "--json", "--store=first"]
     run = json.loads(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)

@@ -7,10 +7,9 @@ value as padding. Training applies the same rule, so that it sees the same windo
 
 import zoneinfo
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,6 +19,9 @@ from ..io.shuffle import sort_order
 from ..spec import Spec
 from ..spec.durations import parse_duration
 from .views import Steps
+
+if TYPE_CHECKING:  # It is imported where it is used, because commands that only read need none.
+    import pandas as pd
 
 _GAP_FACTOR = 1.5  # a time step this many times the median counts as a gap
 _STEPS_PER_BLOCK = 1 << 18  # limits the memory that `count_real_steps` uses
@@ -218,7 +220,7 @@ def fit_time_step(
     step.time_zone = _zone_of_calendar(times, time_zone)
     if step.time_zone:  # A day has 23 or 25 hours when the clocks change.
         step.length = days * _DAY
-    dates = pd.Series(_wall_times(times, step.time_zone))
+    dates = _wall_times(times, step.time_zone).to_series()
     if days == 1 and dates.dt.date.nunique() >= _MIN_WEEKS * dates.dt.day_of_week.nunique():
         weekdays = np.isin(range(7), dates.dt.day_of_week)
         step.weekdays = [] if weekdays.all() else weekdays.tolist()
@@ -246,7 +248,9 @@ def _zone_of_calendar(times: np.ndarray, declared: str | None) -> str | None:
     return min(fitting, key=lambda zone: by_zone[zone][0], default=None)  # Midnight is likeliest.
 
 
-def _wall_times(times: np.ndarray, zone: str | None) -> pd.DatetimeIndex:
+def _wall_times(times: np.ndarray, zone: str | None) -> "pd.DatetimeIndex":
+    import pandas as pd
+
     dates = pd.DatetimeIndex(pd.to_datetime(times, unit="s", utc=True))
     return dates.tz_convert(zone or "UTC").tz_localize(None)
 
@@ -265,6 +269,8 @@ def forecast_times(windows: Windows, table: pa.Table) -> list[np.ndarray]:
 
 
 def _add_steps(times: np.ndarray, steps: np.ndarray, step: TimeStep | None) -> np.ndarray:
+    import pandas as pd
+
     if step is None:
         return np.where(steps > 0, np.nan, times)
     if not (step.months or step.time_zone or step.weekdays):

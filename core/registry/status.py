@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, computed_field
 
@@ -28,6 +28,8 @@ from ..store import Store
 from .records import Version
 from .score_sets import ScoreSet, ScoreSets
 from .versions import Registry
+
+AnyRun = TypeVar("AnyRun", bound=Run)
 
 _THREADS = 8  # as many as a bucket's client has connections
 #: `--until` and `tune` stop a run on purpose, and say so in these words.
@@ -305,10 +307,7 @@ class _StatusReader:
     def _read_data_time(self, seen: _SeenRun, times: dict[str, float]) -> None:
         changes = self._data_changes(seen, times)
         changed_at = next(changes)
-        splits = seen.run.last_output(SplitsOutput)
-        coverage = splits.summary.coverages.get(MAIN) if splits else None
-        if coverage and coverage.has_dates:
-            self._log_end = coverage.end
+        self._log_end = _dated_log_end(seen.run)
         self._status.data_time = format_timestamp(self._log_end or changed_at)
 
         # Only a run can see that the files are still the same, so this counts up to the last one.
@@ -366,7 +365,7 @@ class _StatusReader:
         runs = [ScoringRun(self._store, self._name, run_id) for run_id in times]
         result = None
         for run in _newest_first(runs, times):
-            result = run.scoring_result()
+            result = run.brief_result()
             state = RunState(result.outcome, result.reason) if result else run_state(run)
             started = format_timestamp(times[run.id])
             last = LastRun(run=run.id, started=started, **state._asdict())
@@ -379,7 +378,7 @@ class _StatusReader:
         if status.last_scoring.outcome != "unfinished" and not is_same_schedule:
             self._check_rhythm("stale_scores", "Scoring", list(times.values()))
         if result is None and latest:
-            result = ScoringRun(self._store, self._name, latest.id).scoring_result()
+            result = ScoringRun(self._store, self._name, latest.id).brief_result()
         self._read_performance(result.performance if result else [])
 
     def _has(self, kind: str) -> bool:
@@ -423,7 +422,18 @@ class _StatusReader:
             self._add("decayed", summary, " ".join(sentences), ("models", "show", self._name))
 
 
-def _newest_first(runs: Sequence[Run], times: dict[str, float]) -> Iterator[Run]:
+def _dated_log_end(run: Run) -> float | None:
+    if not run.snapshot.spec.derives_examples:
+        return None
+    previous = run.snapshot.previous_result
+    if previous and previous.run:
+        run = Run(run.store, run.name, previous.run)
+    splits = run.first_output(SplitsOutput)
+    coverage = splits.summary.coverages.get(MAIN) if splits else None
+    return coverage.end if coverage and coverage.has_dates else None
+
+
+def _newest_first(runs: Sequence[AnyRun], times: dict[str, float]) -> Iterator[AnyRun]:
     """A local run's id gives its time in whole seconds, so the records decide between equals."""
     for _, group in groupby(reversed(runs), key=lambda run: times[run.id]):
         equals = list(group)

@@ -214,8 +214,8 @@ def render_notice(title: str, text: str) -> str:
 def render_failure(run: Run, reason: str) -> str:
     """Returns the page of a failed run that has no snapshot to report on."""
     if isinstance(run, ScoringRun):
-        title = f"Failed: no new scores from {run.name}"
-        sentence = "Scoring ended with an error, so any earlier scores stay the newest."
+        title = f"Failed: scoring with {run.name} did not finish"
+        sentence = "Scoring ended with an error, so new scores may not have arrived."
     else:
         title = f"Failed: no new version of {run.name}"
         sentence = (

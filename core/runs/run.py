@@ -1,12 +1,14 @@
 """Reads and writes the folder of one run. No other module knows the names of its records."""
 
+import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple, Self
 
-from ..documents import explaining_damage
+from ..documents import DamagedFile, explaining_damage
 from ..errors import InputError
 from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
 from ..evaluation.score_summary import ScoreSummary
@@ -169,6 +171,11 @@ class Run:
         record = self.last_record(output_type.STEP)
         return record.output if record else None
 
+    def first_output(self, output_type: type[Output]) -> Output | None:
+        """Returns the output of the step's first task, which takes one read and no listing."""
+        record = self._find(self.path(f"{output_type.STEP}.json"), TaskRecord[output_type])
+        return record.output if record else None
+
     def last_outputs(self) -> RunOutputs:
         return RunOutputs(
             self.last_output(SplitsOutput),
@@ -237,6 +244,21 @@ class ScoringRun(Run):
 
     def write_scoring_result(self, result: ScoringResult) -> None:
         self.store.write(self._scoring_result_path, result.to_bytes())
+
+    def brief_result(self) -> ScoringResult | None:
+        """Keeps only each version's newest performance, because years of it are slow to parse."""
+        content = self.store.read(self._scoring_result_path)
+        if content is None:
+            return None
+        with suppress(ValueError, KeyError, TypeError, DamagedFile):
+            fields = json.loads(content)
+            newest = {record["version"]: record for record in fields["performance"]}
+            kept = [
+                record for record in fields["performance"] if record is newest[record["version"]]
+            ]
+            brief = json.dumps(fields | {"performance": kept}).encode()
+            return ScoringResult.from_bytes(brief, self.store.uri(self._scoring_result_path))
+        return self.scoring_result()  # which says what is damaged
 
     def summary(self) -> ScoreSummary:
         """Returns an empty summary if there is none, because only the report needs it."""

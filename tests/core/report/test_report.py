@@ -211,7 +211,7 @@ def test_a_failed_run_leaves_a_page_with_its_cause(job, show, command):
         command("runs", "show", run_id, store, "--report", saved)
         for file in (stored, saved):
             text = show(file).first_sight
-            assert text.startswith("Failed: no new") and cause in text
+            assert text.startswith("Failed: ") and cause in text
     command("status", store, "--html", saved, status=3)
     assert "diverged" in show(saved).first_sight
 
