@@ -282,7 +282,7 @@ class _StatusReader:
     def _check_rejections(self, seen: _SeenRun, live: Version | None) -> None:
         outcome, status = seen.outcome, self._status
         assert outcome
-        if live and timestamp(live.created) >= timestamp(seen.started):
+        if live and live.number > (seen.run.snapshot.live_version or 0):
             return  # this run, or a person since, has promoted a model
         count = max(outcome.rejections_in_a_row, int(outcome.kind == "rejected"))
         status.rejections_in_a_row = count

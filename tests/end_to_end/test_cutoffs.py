@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from support.job import Job, redone
 from support.logs import CHURN, SPEND, day, orders, write_log
+from support.messages import page_text
 
 from userfold.core import InputError, load_model, load_spec
 
@@ -170,6 +171,6 @@ def test_init_writes_a_spec_that_backtest_tries_without_promoting(tmp_path, comm
     assert later["users"] == len(seen)
     assert later["metrics"]["churned"]["actual_rate"]["value"] == pytest.approx(churned.mean())
     assert later["metrics"]["churned"]["roc_auc"]["value"] > 0.7
-    assert later["as_of"] in Path(result["artifacts"]["report"]).read_text()
+    assert later["as_of"] in page_text(result["artifacts"]["report"])
     stored = [file for file in Path(".userfold").rglob("*") if file.is_file()]
     assert [file.parent.name for file in stored if file.suffix] == ["backtests"]

@@ -64,6 +64,9 @@ def test_its_runs_are_listed_and_it_rolls_back(released, command):
             run.snapshot, run.last_outputs(), run.outcome(), run.evaluation(), run.data_checks()
         )
         assert run.outcome().kind.capitalize() in render_report(contents)
+    models = command.json("status", "job", store, "--html", released.folder / "status.html")
+    facts = [(model["live_version"], model["rejections_in_a_row"]) for model in models]
+    assert facts == [(8, 1)] and models[0]["last_run"]["run"] == runs[-1].id
     command("gc", store)
     assert "job@7 is live" in command("models", "rollback", "job", store)
 

@@ -1,11 +1,9 @@
 """A setting is used, or refused before a GPU is requested, or reported as having no effect."""
 
-import html
-from pathlib import Path
-
 import numpy as np
 import pytest
 from support.data import for_task
+from support.messages import page_text
 
 from userfold.core import InputError, Spec, load_spec
 from userfold.core.nn.networks.registry import ARCHITECTURES
@@ -132,7 +130,7 @@ def test_no_key_is_ignored_silently(job, case):
 def test_an_unused_setting_is_in_the_result_and_the_report(job, overrides, key):
     result = job.write(TABLE, file="data.parquet", **CENTRAL).run(*overrides)
     [warning] = [text for text in result.warnings if key in text]
-    assert warning in html.unescape(Path(result.artifacts["report"]).read_text())
+    assert warning in page_text(result.artifacts["report"])
 
 
 @pytest.mark.parametrize("sections", [CENTRAL, FEDERATED])
