@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -230,7 +229,7 @@ class _Sampler:
             if self._user and self._forgotten.keys:
                 is_sampled &= ~self._forgotten.includes(table[self._user])
             # This only saves time: sorting whole rows is slow, and `cut_to` would drop these.
-            lowest = pd.unique(np.sort(hashes[is_sampled])[: 2 * size])
+            lowest = np.unique(np.sort(hashes[is_sampled])[: 2 * size])
             if len(lowest) > size:
                 is_sampled &= hashes <= lowest[size]
             rows = np.ones(np.count_nonzero(is_sampled), _ROW)
@@ -246,7 +245,7 @@ class _Sampler:
         for name in sorted(set(table.column_names) - {self._user}):
             contents = contents * _HASH_MULTIPLIER + hash_cells(table[name], name == self._time)
         users = hash_cells(table[self._user], is_exact=True) if self._user else np.uint64(0)
-        return pd.util.hash_array(contents * _HASH_MULTIPLIER + users), contents
+        return _hash_array(contents * _HASH_MULTIPLIER + users), contents
 
 
 def _marks_export(cells: Cells, is_date: bool) -> bool:
@@ -259,10 +258,16 @@ def _marks_export(cells: Cells, is_date: bool) -> bool:
     return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
+def _hash_array(values: np.ndarray) -> np.ndarray:
+    import pandas as pd  # which commands that only read records should not wait for
+
+    return pd.util.hash_array(values, categorize=False)
+
+
 def hash_rows(table: pa.Table, columns: list[str], seed: int = 0) -> np.ndarray:
     hashes = np.full(len(table), seed, np.uint64)
     for column in columns:
-        hashes = pd.util.hash_array(hashes + hash_cells(table[column], is_exact=True))
+        hashes = _hash_array(hashes + hash_cells(table[column], is_exact=True))
     return hashes
 
 
@@ -271,15 +276,15 @@ def hash_cells(cells: Cells, is_exact: bool) -> np.ndarray:
     if pa.types.is_string(cells.type):
         encoded = pc.dictionary_encode(cells.fill_null("").combine_chunks())
         labels = encoded.dictionary.to_numpy(zero_copy_only=False)
-        return pd.util.hash_array(labels, categorize=False)[encoded.indices.to_numpy()]
+        return _hash_array(labels)[encoded.indices.to_numpy()]
     if pa.types.is_integer(cells.type):  # A float would merge long codes.
-        return pd.util.hash_array(cells.cast(pa.int64(), safe=False).fill_null(-(2**63)).to_numpy())
+        return _hash_array(cells.cast(pa.int64(), safe=False).fill_null(-(2**63)).to_numpy())
     values = as_numbers(cells).astype(np.float64)
     if pa.types.is_floating(cells.type) and not is_exact:
         # Another format may keep fewer digits of a measurement. Whole numbers may be codes.
         with np.errstate(over="ignore"):
             values = np.where(values == np.floor(values), values, values.astype(np.float32))
-    return pd.util.hash_array(np.where(np.isnan(values), -np.inf, values))
+    return _hash_array(np.where(np.isnan(values), -np.inf, values))
 
 
 def _count_equal_rows(rows: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -193,6 +195,12 @@ def test_a_bucket_gives_the_same_status(job, command, bucket):
             copy.write(entry.path, folder.read(entry.path))
     expected = command.json("status", "--store", job.store, status=3)
     assert command.json("status", "--store", bucket, status=3) == expected
+
+
+def test_status_imports_nothing_large():
+    code = "import sys, userfold.cli.main, userfold.core.registry.status; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pandas", "torch", "onnxruntime", "duckdb", "kfp", "jinja2"} & set(modules)
 
 
 def test_the_times_of_many_runs_are_read_only_once(tmp_path):
