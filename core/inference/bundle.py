@@ -15,6 +15,7 @@ from ..io.stats import STATS_FILE, Stats
 from ..parallel import available_cores
 from ..spec import Spec, dump_spec, parse_spec
 from ..spec.loading import parse_stored_spec, with_settings
+from ..spec.overrides import key_of
 from ..spec.source import EXTRACT_SUFFIX
 from ..store import Store
 from ..store.base import DocumentT
@@ -57,12 +58,20 @@ class Bundle:
         return state | {"_fold_sessions": {}}
 
     def spec(self, overrides: list[str] | None = None) -> Spec:
-        """Returns the stored spec. The overrides are the user's own, so they are strict."""
+        """Returns the stored spec. The overrides are the user's own, so they are strict.
+
+        A join whose path they give reads that table from then on, and not the bundle's copy.
+        """
         text = self.read("spec.yaml").decode(errors="replace")
         with explaining_damage(self._how_to_fix):
             spec = parse_stored_spec(text, self._uri("spec.yaml"))
         spec = self._with_extracts_beside(spec)
-        return parse_spec(dump_spec(spec), overrides) if overrides else spec
+        if not overrides:
+            return spec
+        others = self.derivation.shapings.values() if self.derivation else []
+        for shaping in filter(None, [self.parse_options.shaping, *others]):
+            shaping.drop_copies({key_of(override) for override in overrides})
+        return parse_spec(dump_spec(spec), overrides)
 
     def _with_extracts_beside(self, spec: Spec) -> Spec:
         """A database's rows lie in the bundle's own store, which may have been moved or copied."""

@@ -99,8 +99,7 @@ def test_a_bundle_keeps_its_lookup_table_and_score_adds_new_keys(job):
     todays = pd.concat([ITEMS.assign(price=99.5), pd.DataFrame({"item": ["040"], "price": [3.5]})])
     todays.to_csv(job.folder / "items.csv", index=False)
     assert job.predict(rows).y_pred.equals(before) and before[0] != before[1]
-    todays.to_csv(job.folder / "other.csv", index=False)
-    assert job.predict(rows, f"data.join.0.path={job.folder}/other.csv").y_pred[0] > before[0]
+    assert job.predict(rows, f"data.join.0.path={job.folder}/items.csv").y_pred[0] > before[0]
 
     rows.to_csv(job.folder / "new.csv", index=False)
     result = job.score("scoring.path=new.csv")
