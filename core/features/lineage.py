@@ -32,6 +32,11 @@ def why_it_may_leak(spec: Spec, column: Column, columns: Mapping[str, Column]) -
     """Returns why a column of the example's own row is not a feature unless the spec lists it."""
     if column.derived_by:  # It comes from earlier rows.
         return None
+    reason = why_it_tells_the_label(spec, column, columns)
+    return reason or why_made_from_excluded(spec, column, spec.features.exclude)
+
+
+def why_it_tells_the_label(spec: Spec, column: Column, columns: Mapping[str, Column]) -> str | None:
     labels = _own_labels(spec)
     if used := _among([*column.made_from, *column.joined_on], labels):
         return f"it is made from the target {used[0]!r}"
@@ -41,7 +46,7 @@ def why_it_may_leak(spec: Spec, column: Column, columns: Mapping[str, Column]) -
     used = _among(column.made_from, sources)
     if used and column.name not in spec.features.known_in_advance:
         return f"it is derived from {used[0]!r}, as a target is. {_DECLARATION}"
-    return why_made_from_excluded(spec, column, spec.features.exclude)
+    return None
 
 
 def why_made_from_excluded(spec: Spec, column: Column, excluded: Collection[str]) -> str | None:

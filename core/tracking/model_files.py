@@ -12,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from ..registry.records import Version
+from ..spec.shaping import SHAPING_KEYS
 from ..store import Store
 
 #: What scoring imports. The store's clients are for models that read other tables from a bucket.
@@ -50,7 +51,11 @@ def write_model(store: Store, version: Version, folder: Path) -> None:
         file.write_bytes(store.read_verified(entry.path, version.checksums.get(name)))
     _write_code(folder / "code")
     needs_torch = version.spec["data"].get("samples")
-    _write_environment(folder, [*_PACKAGES, "torch"] if needs_torch else _PACKAGES)
+    tables = [version.spec["data"], *(version.spec.get("history") or {}).get("logs", [])]
+    packages = [*_PACKAGES, "torch"] if needs_torch else [*_PACKAGES]
+    if any(table.get(key) for table in tables for key in SHAPING_KEYS):
+        packages.append("duckdb")
+    _write_environment(folder, packages)
     flavor = {
         "loader_module": "userfold_loader",
         "code": "code",

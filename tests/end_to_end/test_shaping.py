@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 from support.job import Job, files_holding, shared_between_tests
-from support.logs import CHURN, day, orders, write_log
+from support.logs import CHURN, SPEND, day, orders, write_log
 from support.messages import assert_names
 
 from userfold.core import load_model
@@ -220,6 +220,41 @@ def test_earlier_labels_are_filtered_as_in_training(job):
     hidden = log.assign(y=log.y.drop(newest))
     scores = job.predict(hidden)
     pd.testing.assert_frame_equal(scores, job.predict(log[log.y < 40]))
+
+
+def test_no_history_feature_compares_with_what_the_label_gives(job):
+    log = orders(150).assign(y=lambda rows: rows.amount > 20)
+    data = {"time": "at", "derive": {"size": "if(y, 'large', 'small')"}}
+    job.write(log.drop(columns="amount"), "binary", data=data, history={"events": 0})
+    job.run(until="compute-stats")
+    names = list(job.stats())
+    assert any("same_kind" in name for name in names)
+    assert not any("size" in name for name in names)
+
+
+def test_a_total_of_today_is_found_under_a_key_that_users_share(job):
+    log = orders()
+    random = np.random.default_rng(0)
+    # Each shop is busy early or late, so its earlier rows do not tell its total.
+    weights = random.gamma(2, size=(2, 120))
+    shops = [random.choice(120, len(log), p=each / each.sum()) for each in weights]
+    log["shop"] = np.where(log["at"] < log["at"].quantile(0.7), *shops)
+    table = log.groupby("shop").agg(sold=("at", "size")).assign(floors=random.integers(1, 9, 120))
+    table.to_csv(job.folder / "shops.csv")
+    data = {"join": {"path": "shops.csv", "key": "shop"}}
+    result = write_log(job, log, data=data, history={"events": 0}).run(until="split-by-user")
+    assert "'sold' mirrors" in warnings_of(result) and "'floors'" not in warnings_of(result)
+
+
+def test_a_backtest_shapes_the_rows_that_it_scores(job, command):
+    log = orders(200).rename(columns={"amount": "price"}).assign(qty=2)
+    data = {"derive": {"amount": "qty * price"}, "filter": "price > 5"}
+    sections = {"targets": [SPEND], "history": {"events": 0}, "train": {"epochs": 1}}
+    write_log(job, log, data=data, **sections)
+    shaped = command("backtest", job.spec_file, "--store", job.store, "--steps=1", "--json")
+    write_log(job, log[log.price > 5].assign(amount=log.price * 2), **sections)
+    by_hand = command("backtest", job.spec_file, "--store", job.store, "--steps=1", "--json")
+    assert shaped == by_hand
 
 
 def test_a_lookup_table_from_a_database(job):

@@ -297,7 +297,9 @@ class Shaper:
 
     def check_counts(self, counts: Counter[str], rows: int) -> None:
         """Takes the readers' counts, and the number of rows that they have given."""
-        if not rows and counts[self.filtered_reason]:
+        # The few users that are scored may well have no rows in another log.
+        needs_rows = self._is_training or self.shaping.setting == "data"
+        if needs_rows and not rows and counts[self.filtered_reason]:
             raise InputError(
                 f"{self.shaping.setting}.filter leaves none of the "
                 f"{counts[self.filtered_reason]:,} rows of {self.unshaped.data.path}."

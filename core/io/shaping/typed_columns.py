@@ -113,8 +113,8 @@ class TypedColumns:
         if column.type == "empty":
             return trained
         kind = self._kind(name)
+        cell_format = None if column.fits_either_order else column.cell_format
         if trained is None:
-            cell_format = None if column.fits_either_order else column.cell_format
             return InputType(kind=kind, cell_format=cell_format, real_dates=column.real_dates)
         if kind not in _READABLE_AS[trained.kind]:
             cell = f" {column.not_number} is not a number." if column.not_number else ""
@@ -125,7 +125,8 @@ class TypedColumns:
             )
         if trained.kind == "integer" and kind == "number" and self._has_fractions(name):
             return trained.model_copy(update={"kind": "number"})
-        return trained
+        # Of a key, it is known at first only that it holds dates.
+        return trained.model_copy(update={"cell_format": trained.cell_format or cell_format})
 
     def _kind(self, name: str) -> InputKind:
         dtype = self.source.schema.field(name).type

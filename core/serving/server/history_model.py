@@ -43,7 +43,8 @@ class HistoryModel:
                 self._columns[name] = _request_columns(columns, readings, shaping, keys.user)
         else:
             schema = bundle.schema
-            self._keys = self._keys if schema.windows else []
+            made = options.shaping.made_columns() if options.shaping else []
+            self._keys = [name for name in self._keys if schema.windows or name in made]
             columns = [*self._keys, *schema.input_columns]
             self._columns[MAIN] = _request_columns(
                 columns, options.inputs, options.shaping, options.user
@@ -85,11 +86,15 @@ class HistoryModel:
 
     def infer(self, inputs: Tensors, as_of: Any) -> tuple[Tensors, list[str]]:
         """Returns the columns that `predict` would write, and its warnings."""
+        shaping, wanted = self._bundle.parse_options.shaping, dict(self._columns)
+        if shaping and any(join.columns is None for join in shaping.joins):
+            # A federation's server has not seen which of the columns the joins add.
+            wanted[MAIN] = dict.fromkeys(wanted[MAIN].keys() & inputs.keys() or wanted[MAIN], False)
         tables = {
             table: TableInMemory(
                 uri="the request", table=_gather_table(inputs, table, list(columns))
             )
-            for table, columns in self._columns.items()
+            for table, columns in wanted.items()
             if table == MAIN or any(_input_name(table, name) in inputs for name in columns)
         }
         main = tables.pop(MAIN)
