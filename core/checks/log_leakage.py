@@ -68,7 +68,7 @@ class Leaks:
         training_rows: Mapping[str, Events],
         keys: Mapping[str, TableColumns],
         examples: Events,
-        columns: Mapping[str, Mapping[str, Column]] | None = None,
+        columns: Mapping[str, Mapping[str, Column]],
     ) -> None:
         #: Each of these has pairs of a table and a column.
         self.mirrors: list[tuple[str, str]] = []
@@ -89,7 +89,7 @@ class Leaks:
         self._find_mirrors()
         self._find_late_columns()
         for name in self._logs:
-            if columns and any(column.joined_on for column in columns[name].values()):
+            if any(column.joined_on for column in columns[name].values()):
                 self._find_joined_leaks(name, keys[name], columns[name])
         for name in [name for name in scans if name not in self._logs]:
             for column in self._columns[name]:
@@ -187,12 +187,9 @@ def _joined_mirrors(
         by_key = sort_events(rows.table, groups, rows.timeline.times)
         varying = [name for name in tested if _varies_within_users(by_key, name)]
         summaries = _LogSummaries(by_key, varying, coverage)
-        # Later rows tell much about a lasting trait of what users share, such as its season.
-        user_steps = np.diff(rows.timeline.groups[np.argsort(groups, kind="stable")])
-        is_shared = np.count_nonzero(user_steps) > 2 * groups.max()
         for name in tested:
             is_tested = keys_by_column[name] == key and name not in varying
-            if is_tested and summaries.are_mirrored_by(by_key, name, only_copies=is_shared):
+            if is_tested and summaries.are_mirrored_by(by_key, name):
                 yield name
 
 
@@ -329,7 +326,7 @@ class _LogSummaries:
             self._cache[share] = pd.DataFrame(by_user.agg(self._aggregates))
         return self._cache[share]
 
-    def are_mirrored_by(self, table: Events, column: str, only_copies: bool = False) -> bool:
+    def are_mirrored_by(self, table: Events, column: str) -> bool:
         """Says whether later rows explain a lasting value that the earlier rows do not."""
         if len(self._users) < _MIN_USERS:
             return False
@@ -348,9 +345,7 @@ class _LogSummaries:
                 before[is_settled],
                 after[is_settled],
             )
-            if _is_copy(y, _ranks(before), _ranks(after)):
-                return True
-            if not only_copies and _is_mirror(y, before, after):
+            if _is_copy(y, _ranks(before), _ranks(after)) or _is_mirror(y, before, after):
                 return True
         return False
 

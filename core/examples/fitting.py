@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.kinds import example_kind
-from ..features.lineage import why_made_from_excluded
+from ..features.lineage import why_it_tells_the_label, why_made_from_excluded
 from ..features.parse_options import ColumnOptions
 from ..features.selection import check_duration_units, check_no_parse_problems, reason_to_exclude
 from ..io.column_types.cells import as_ids
@@ -164,6 +164,9 @@ class DerivationFitter:
                 continue
             if reason_to_exclude(column):
                 continue
+            # Earlier rows would have to hide such a column for as long as they hide the label.
+            if name == MAIN and wanted is None and self._tells_the_label(column.name):
+                continue
             reason = why_made_from_excluded(spec, column, excluded) if wanted is None else None
             if reason:
                 self._warnings.append(
@@ -177,6 +180,12 @@ class DerivationFitter:
             columns.append(column)
         check_no_parse_problems(columns)
         return columns
+
+    def _tells_the_label(self, name: str) -> bool:
+        spec, columns = self._spec, self._tables[MAIN].source.columns
+        if name in spec.target_columns or name not in columns or spec.hides_own_columns:
+            return False
+        return why_it_tells_the_label(spec, columns[name], columns) is not None
 
     def _attribute_features(self, name: str, settings: Attributes) -> Iterator[DerivedFeature]:
         has_dated_examples = self._has_dates(MAIN)
@@ -247,6 +256,7 @@ class DerivationFitter:
                 for column in roles.categories
                 if column in example_columns
                 and column not in spec.target_columns
+                and not self._tells_the_label(column)
                 and spec.data.time
             ],
         )

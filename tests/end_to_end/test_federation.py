@@ -99,6 +99,23 @@ def test_sites_reach_the_simulations_verdict_and_tell_no_ids(job):
         serve(job, transport, "fourth", "features.exclude=x")
 
 
+def test_each_site_shapes_its_own_rows(job):
+    table = TABLE.drop(columns=["email", "w"]).assign(code=TABLE.index % 4)
+    prepare(job, table.rename(columns={"x": "raw"}))
+    (job.folder / "codes.csv").write_text("code,scale\n0,1\n1,1\n2,1\n3,1.5\n")
+    shaping = ["data.join={path: codes.csv, key: code}", "data.derive.x=raw * scale"]
+    shaping += ["data.filter=code > 0", "features.numeric=[x]"]
+    first = serve(job, InProcessTransport(job, *shaping), "first", *shaping)
+    with pytest.warns(UserWarning, match="data.filter"):
+        scores = load_model(first.artifacts["bundle"]).predict(table.rename(columns={"x": "raw"}))
+    assert list(scores.index) == list(table.index[table.code > 0])
+
+    shaping[1] = "data.derive.x=raw * scale + 0.1"
+    second = serve(job, InProcessTransport(job, *shaping), "second", *shaping)
+    live_loss = second.baselines["y"]["live"]["log_loss"]
+    assert live_loss == pytest.approx(first.metrics["y"]["log_loss"].value, rel=1e-4)
+
+
 @pytest.mark.slow
 def test_a_site_scores_the_live_model_with_the_settings_that_it_had_there(job):
     table = TABLE.drop(columns=["email", "w"])

@@ -202,7 +202,8 @@ def test_joins_on_several_columns_on_dates_and_on_joined_columns(tmp_path):
         {"path": "prices.parquet", "key": ["at", "item"], "table_key": ["day", "code"]},
         {"path": "deals.csv", "key": "deal"},
     ]
-    source = opened(tmp_path, join=join)
+    orders = ORDERS.replace(".03.", "/03/").replace(".04.", "/04/")
+    source = opened(tmp_path, orders, join=join)
     assert rows(source)["off"] == [0.1, 0.05, None, 0.1]
     row = {"at": ["01/04/2025"], "item": ["12"]}
     assert as_in_training(source, row, ["off"]) == {"off": [0.1]}

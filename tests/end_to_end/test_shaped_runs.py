@@ -251,10 +251,44 @@ def test_a_backtest_shapes_the_rows_that_it_scores(job, command):
     data = {"derive": {"amount": "qty * price"}, "filter": "price > 5"}
     sections = {"targets": [SPEND], "history": {"events": 0}, "train": {"epochs": 1}}
     write_log(job, log, data=data, **sections)
-    shaped = command("backtest", job.spec_file, "--store", job.store, "--steps=1", "--json")
+    arguments = ("backtest", job.spec_file, "--store", job.store, "--dates=1")
+    [shaped] = command.json(*arguments)["dates"]
     write_log(job, log[log.price > 5].assign(amount=log.price * 2), **sections)
-    by_hand = command("backtest", job.spec_file, "--store", job.store, "--steps=1", "--json")
-    assert shaped == by_hand
+    [beforehand] = command.json(*arguments)["dates"]
+    assert shaped["users"] == beforehand["users"]
+    assert shaped["baselines"]["spend"] == beforehand["baselines"]["spend"]
+
+
+def test_real_performance_has_labels_from_shaped_rows(job):
+    log = orders(200).rename(columns={"amount": "price"}).assign(qty=2)
+    data = {"derive": {"amount": "qty * price"}, "filter": "price > 5"}
+    sections = {"data": data, "targets": [SPEND], "history": {"events": 0}}
+    write_log(job, log[log["at"] < day(200)], **sections).run()
+    scores = pd.read_parquet(job.score().artifacts["scores"])
+    write_log(job, log, **sections)
+    [record] = job.score().performance
+    is_counted = log["at"].between(scores["at"][0], scores["at"][0] + pd.Timedelta("30D"), "left")
+    counted = log[is_counted & (log.price > 5) & (log.kind == "sale")]
+    spend = (counted.price * 2).groupby(counted.user).sum().reindex(scores.user, fill_value=0)
+    error = np.abs(spend.to_numpy() - scores.spend_pred).mean()
+    assert record.targets["spend"].metrics["mae"].value == pytest.approx(error, rel=1e-4)
+
+
+def test_a_forecast_with_a_derived_time_and_target(job):
+    steps = np.arange(1200) % 20
+    table = pd.DataFrame({"user": np.arange(1200) // 20, "week": steps // 7, "day": steps % 7})
+    table["cents"] = 100 * (table.user % 5 + np.sin(steps)).round(2)
+    data = {
+        "time": "t",
+        "derive": {"t": "week * 7 + day", "y": "cents / 100"},
+        "filter": "y > -0.5",
+    }
+    window = {"length": 4, "horizon": 1}
+    job.write(table, data=data, window=window, model={"name": "gru"}).run()
+    shuffled = table.sample(frac=1, random_state=0)
+    scores = job.predict(shuffled)
+    kept = shuffled[shuffled.cents > -50]
+    assert list(scores.t) == list(kept.week * 7 + kept.day)
 
 
 def test_a_lookup_table_from_a_database(job):
