@@ -25,6 +25,7 @@ from .options import (
     Name,
     NoPromote,
     Overrides,
+    RayAddress,
     SpecFile,
     StoreUri,
     outcome_overrides,
@@ -45,14 +46,17 @@ def run(
     force: Force = False,
     no_promote: NoPromote = False,
     fail_on: FailOn = None,
+    ray: RayAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the pipeline: split, compute statistics, train, evaluate and export."""
     job = load_spec(spec, [*(overrides or []), *outcome_overrides(fail_on, no_promote)])
+    from ..core.runs.ray_cluster import using_ray
     from ..core.runs.result import check_outcome
     from .display import print_result
 
-    result = _run_with_progress(job, store, until, force)
+    with using_ray(ray):
+        result = _run_with_progress(job, store, until, force)
     print_result(job.name, result, as_json)
     if until is None:
         check_outcome(job, result)
@@ -211,18 +215,20 @@ def score(
     ] = None,
     as_of: AsOf = None,
     fail_on: FailOn = None,
+    ray: RayAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the scoring pipeline: score with the live model, check the scores, and store them."""
     job = load_spec(spec, [*(overrides or []), *outcome_overrides(fail_on)])
     if data:
         job = with_settings(job, {"scoring.path": absolute(data)})
+    from ..core.runs.ray_cluster import using_ray
     from ..core.runs.result import check_outcome
     from ..pipelines.local_run.pipelines import run_scoring
     from ..pipelines.local_run.progress_display import command_progress
     from .display import print_result
 
-    with command_progress() as listen:
+    with using_ray(ray), command_progress() as listen:
         result = run_scoring(job, store, as_of, listen)
     print_result(job.name, result, as_json)
     check_outcome(job, result)

@@ -35,6 +35,14 @@ AsOf = Annotated[
         help="With cut-offs, score users at this time. By default, a whole log's end.",
     ),
 ]
+RayAddress = Annotated[
+    str | None,
+    Option(
+        "--ray",
+        metavar="ADDRESS",
+        help="Run the data steps and scoring on this Ray cluster. `local` starts one.",
+    ),
+]
 NoPromote = Annotated[
     bool,
     Option("--no-promote", help="Run every step, but change nothing live. Sets gate.promote."),

@@ -9,6 +9,7 @@ import io
 import logging
 import os
 import pickle
+import secrets
 import signal
 import tempfile
 import time
@@ -40,6 +41,7 @@ _LONGEST_TEMPORARY_FOLDER = 28
 _LOCAL_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
+    "RAY_AUTH_MODE": "token",
 }
 
 
@@ -55,7 +57,8 @@ def using_ray(address: str | None) -> Iterator["RayCluster | None"]:
     with ExitStack() as stack:
         options: dict[str, Any] = {}
         if address == LOCAL:
-            stack.enter_context(_with_variables(_LOCAL_VARIABLES))
+            token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # keeps other accounts out
+            stack.enter_context(_with_variables(_LOCAL_VARIABLES | token))
             is_short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
             folder = tempfile.TemporaryDirectory(
                 prefix="ray-", dir=None if is_short else "/tmp", ignore_cleanup_errors=True
@@ -71,6 +74,7 @@ def using_ray(address: str | None) -> Iterator["RayCluster | None"]:
 def _connect(address: str, options: dict[str, Any]) -> ModuleType:
     try:
         import ray
+        from ray.exceptions import RayError
     except ImportError:
         raise InputError("Ray is not installed. Run: pip install 'userfold[ray]'") from None
     if ray.is_initialized():
@@ -78,13 +82,13 @@ def _connect(address: str, options: dict[str, Any]) -> ModuleType:
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL, **options)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, RayError) as error:
         ray.shutdown()
         cause = " ".join(str(error).split()).rstrip(".")
         raise InputError(
             f"Cannot use Ray at {address}: {cause}. Give the head's HOST:PORT from one of the "
             "cluster's nodes, or ray://HOST:10001 from elsewhere. All machines need the same "
-            "versions of Python and Ray."
+            "versions of Python and Ray, and the same RAY_AUTH_TOKEN."
         ) from None
     finally:
         if signal.getsignal(signal.SIGTERM) != on_sigterm:  # Ray's would skip a step's cleanup.
