@@ -8,6 +8,8 @@ import numpy as np
 from .events import Timeline
 
 _LONGEST_SHORT_RANGE = 2048
+_ROWS_PER_SEARCH = 16  # A binary search costs about as much as a pass over this many rows.
+_FEW_CATEGORIES = 8
 
 
 class _Level(NamedTuple):
@@ -88,6 +90,14 @@ class Ranges:
         if not len(values):
             return np.full(self.start.shape, np.nan)
         return np.where(self.count > 0, values.take(rows, mode="clip"), np.nan)
+
+    def count_matches(self, is_match: np.ndarray) -> np.ndarray:
+        if self.count.size < len(is_match) // _ROWS_PER_SEARCH:
+            rows = np.flatnonzero(is_match)
+            return np.searchsorted(rows, self.stop) - np.searchsorted(rows, self.start)
+        matches_before = np.zeros(len(is_match) + 1, np.int32)
+        np.cumsum(is_match, out=matches_before[1:])
+        return matches_before[self.stop] - matches_before[self.start]
 
     def count_distinct(self, codes: np.ndarray) -> np.ndarray:
         """Counts the different codes in each range. Starts and stops must not decrease.
@@ -280,17 +290,22 @@ class CategoryAggregates:
     def __init__(self, ranges: Ranges, codes: np.ndarray) -> None:
         self._ranges = ranges
         self._codes = codes
-        self._shares: dict[int, np.ndarray] = {}
+        self._matches: dict[int, np.ndarray] = {}
 
     @cached_property
     def distinct(self) -> np.ndarray:
-        return self._ranges.count_distinct(self._codes)
+        last_code = int(self._codes.max(initial=0))
+        if last_code > _FEW_CATEGORIES:
+            return self._ranges.count_distinct(self._codes)
+        counts = np.zeros(self._ranges.start.shape)
+        for code in range(int(self._codes.min(initial=last_code)), last_code + 1):
+            counts += self._count(code) > 0
+        return counts
 
     def share(self, code: int) -> np.ndarray:
-        if code not in self._shares:
-            ranges = self._ranges
-            matches_before = np.zeros(len(self._codes) + 1, np.int32)
-            np.cumsum(self._codes == code, out=matches_before[1:])
-            matches = matches_before[ranges.stop] - matches_before[ranges.start]
-            self._shares[code] = _divide(matches, ranges.count)
-        return self._shares[code]
+        return _divide(self._count(code), self._ranges.count)
+
+    def _count(self, code: int) -> np.ndarray:
+        if code not in self._matches:
+            self._matches[code] = self._ranges.count_matches(self._codes == code)
+        return self._matches[code]

@@ -139,7 +139,9 @@ class Categories:
         return int(next((code for code in codes if code > 0), -1))
 
     def is_among(self, labels: list[str]) -> np.ndarray:
-        return np.isin(self.codes, [self.code_of(label) for label in labels])
+        is_listed = np.zeros(self.count + 2, bool)  # The last entry is for the code -1.
+        is_listed[[self.code_of(label) for label in labels]] = True
+        return is_listed.take(self.codes)
 
 
 class Events:

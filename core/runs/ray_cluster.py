@@ -140,14 +140,14 @@ class _Reply(NamedTuple):
     events: list[dict[str, Any]]
     #: By an object's number: the files that a store has written, or how far a bar has advanced.
     effects: dict[int, Any]
-    cpu_seconds: float
+    usage: dict[str, float]
 
 
 class RayCluster:
     def __init__(self, ray: ModuleType) -> None:
         self._ray = ray
         self.needs = _Needs()
-        #: The `tasks`, `rows` and `cpu_seconds` of each node so far, by the node's id.
+        #: Each node's `rows`, `bytes` read and `cpu_seconds` so far, by the node's id.
         self.work: dict[str, Counter[str]] = defaultdict(Counter)
         remote = ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy="SPREAD")
         self._task = remote(_task_function(code_version()))
@@ -199,7 +199,7 @@ class RayCluster:
             emit(**event)
         if reply.error:
             raise reply.error
-        self.work[node].update({"tasks": 1, "cpu_seconds": reply.cpu_seconds})
+        self.work[node].update(reply.usage)
         for number, effect in reply.effects.items():
             target = local_objects[number]
             if isinstance(target, Store):
@@ -288,10 +288,10 @@ class _Unpacker(pickle.Unpickler):
 
 def run_on_worker(shared: bytes, part: bytes, variables: dict[str, str]) -> bytes:
     """Runs one task. An error is part of the reply, so that Ray neither logs nor rewords it."""
-    started = time.process_time()
     needs, content = pickle.loads(shared)
     unpacker, events = _Unpacker(content), []
     result = error = None
+    before = _usage()
     try:
         _require_visible(needs.local_paths)
         with (
@@ -307,7 +307,15 @@ def run_on_worker(shared: bytes, part: bytes, variables: dict[str, str]) -> byte
     except Exception:
         error = RuntimeError(f"A Ray worker crashed.\n{traceback.format_exc()}")
     effects = unpacker.effects(needs.model_name)
-    return pickle.dumps(_Reply(result, error, events, effects, time.process_time() - started))
+    usage = {name: amount - before[name] for name, amount in _usage().items()}
+    return pickle.dumps(_Reply(result, error, events, effects, usage))
+
+
+def _usage() -> dict[str, float]:
+    usage = {"cpu_seconds": time.process_time()}
+    with suppress(OSError):  # Only Linux tells.
+        usage["bytes"] = int(Path("/proc/self/io").read_text().split()[1])
+    return usage
 
 
 def _require_visible(paths: tuple[str, ...]) -> None:
