@@ -199,7 +199,8 @@ class _Past:
                 if not uses_line_order:  # Rows with the same time are all in, or all out.
                     start = timeline.first_tied_row(start)
             starts.append(np.minimum(start, stop))
-        self._ranges = Ranges(np.array(starts), stop, len(timeline))
+        at_cutoffs = examples.timeline.at_cutoffs
+        self._ranges = Ranges(np.array(starts), stop, len(timeline), independent=at_cutoffs)
         self._times = TimeAggregates(self._ranges, timeline, now, unit)
         self._numbers: dict[str, NumberAggregates] = {}
         self._categories: dict[str, CategoryAggregates] = {}

@@ -11,6 +11,13 @@ from .rows import ExampleTimes
 from .views import EVENTS, LATER_EVENTS
 
 
+def span_of_later_events(times: ExampleTimes) -> tuple[float, float]:
+    """Returns the newest cut-off that is trained on, and the time at which its later events end."""
+    cutoffs, held_out = np.array(times.cutoffs), times.first_held_out()
+    newest = cutoffs[(cutoffs < held_out) & ~times.overlaps_holdout(cutoffs)].max(initial=-np.inf)
+    return float(newest), min(times.end_of_labels(), held_out)
+
+
 def with_later_events(
     derivation: Derivation, examples: Events, log: Events, times: ExampleTimes
 ) -> pa.Table:
@@ -18,12 +25,11 @@ def with_later_events(
     sequence = derivation.events
     if not sequence or sequence.table != MAIN or not times.cutoffs:
         return examples.table
-    cutoffs, held_out = np.array(times.cutoffs), times.first_held_out()
-    newest = cutoffs[(cutoffs < held_out) & ~times.overlaps_holdout(cutoffs)].max(initial=-np.inf)
+    newest, end = span_of_later_events(times)
     is_newest = examples.timeline.times == newest
     later = pa.nulls(len(examples), examples.table[EVENTS].type)
     if is_newest.any():
-        reach = min(times.end_of_labels(), held_out) - newest
+        reach = end - newest
         if sequence.bucket:  # so that the buckets are those of the cut-offs
             reach -= reach % parse_duration(sequence.bucket)
         own = keep(examples, is_newest)

@@ -13,8 +13,9 @@ from ..examples.definitions import MAIN
 from ..examples.events import Events, keep
 from ..examples.features import with_features
 from ..examples.kinds import example_kind
-from ..examples.later_events import with_later_events
-from ..examples.tables import as_events, cells_per_user
+from ..examples.later_events import span_of_later_events, with_later_events
+from ..examples.rows import ExampleTimes
+from ..examples.tables import as_events, cells_per_user, groups_of_users
 from ..io.repeated_rows import hash_cells
 from ..io.shuffle import partition_rows
 from ..io.users.user_column import WRITTEN_ID
@@ -28,7 +29,6 @@ from .plan import SplitPlan
 from .writing import PartWriter
 
 _ONLY_HISTORY = "rows outside data.lookback or within data.label_delay, which count only as history"
-_ROWS_PER_GROUP = 250_000  # so that a group's arrays stay in the processor's cache
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -47,10 +47,8 @@ class DerivedWriter(BucketWriter):
         if cutoffs:  # A bucket's examples wait in memory until they are cut into blocks.
             examples = self._most_examples(users.rows)
             width = len(derivation.features) + (derivation.events.cells if derivation.events else 0)
-            self.grid = Grid.fitting(len(users.ids), cells + examples * width)
-            if not self._has_passes:  # One pass of the encoder needs all of a user's cut-offs.
-                first, last = cutoffs[0], cutoffs[-1]
-                self.grid = self.grid.with_blocks(examples, first, last, self._kind.spacing)
+            grid = Grid.fitting(len(users.ids), cells + examples * width)
+            self.grid = grid.with_blocks(examples, cutoffs[0], cutoffs[-1], self._kind.spacing)
         else:
             self.grid = Grid.fitting(len(users.ids), cells)
         if self.grid.edges:  # Features come in the order of their labels' counts, which may tie.
@@ -60,6 +58,7 @@ class DerivedWriter(BucketWriter):
         self._definitions = fingerprint(
             derivation.model_dump(mode="json", exclude={"log_users", "log_end"}),
             self._kind.settings(),
+            self._has_passes,
             spec.data.sequence,
             all(cutoff % 1 == 0 for cutoff in cutoffs),  # which decides the type of their column
         )
@@ -78,7 +77,14 @@ class DerivedWriter(BucketWriter):
         if not self._times.cutoffs:
             return np.inf
         newest = max(self._cutoffs(block), default=-np.inf)
-        return newest + max(self._times.label_spans) if table == MAIN else newest
+        if table != MAIN:
+            return newest
+        return max([newest + max(self._times.label_spans), *self._later_span(block)])
+
+    def _later_span(self, block: int) -> tuple[float, ...]:
+        """Is empty unless the block has the cut-off whose examples hold the later events."""
+        span = span_of_later_events(self._times) if self._has_passes else ()
+        return span if span and span[0] in self._cutoffs(block) else ()
 
     def depends_on(self, bucket: Bucket, block: int) -> list[Any]:
         times, reach = self._times, self._reach(block, MAIN)
@@ -89,7 +95,8 @@ class DerivedWriter(BucketWriter):
             return [*inputs, times.period]
         cutoffs = self._cutoffs(block)
         held_out_from = max([min(times.first_held_out(), reach), *cutoffs[:1]])
-        return [*inputs, cutoffs, min(times.coverage.end, reach), held_out_from]
+        inputs += [cutoffs, min(times.coverage.end, reach), held_out_from]
+        return [*inputs, self._later_span(block)]
 
     def write(self, bucket: Bucket) -> dict[int, RowCounts]:
         events = {name: self._read(bucket, name) for name in self.tables}
@@ -100,7 +107,7 @@ class DerivedWriter(BucketWriter):
             first, end = np.searchsorted(bucket.splits, [index, index + 1])
             shards = (
                 shard
-                for group in _groups_of_users(events, int(first), int(end))
+                for group in groups_of_users(events, int(first), int(end))
                 for shard in self._derive(group, split, bucket.blocks, counts)
             )
             if not grid.edges:
@@ -114,6 +121,13 @@ class DerivedWriter(BucketWriter):
                 rows = pa.concat_tables(tables[block] for tables in by_block)
                 self.write_part(bucket, block, split, [rows.combine_chunks()], future)
         return dict(counts)
+
+    def _times_of(self, blocks: list[int]) -> ExampleTimes:
+        """Leaves out the other blocks' cut-offs, unless their column's type may depend on them."""
+        if self._kind.spacing % 1:
+            return self._times
+        cutoffs = [cutoff for block in blocks for cutoff in self._cutoffs(block)]
+        return self._times.model_copy(update={"cutoffs": cutoffs})
 
     def _read(self, bucket: Bucket, name: str) -> Events:
         table, events = self.tables[name], bucket.events[name]
@@ -139,7 +153,7 @@ class DerivedWriter(BucketWriter):
 
         if not len(events[MAIN]):
             return
-        examples = kind.for_training(events[MAIN], times)
+        examples = kind.for_training(events[MAIN], self._times_of(blocks))
         if kind.one_per_row:
             counts[0].dropped[_ONLY_HISTORY] += len(events[MAIN]) - len(examples)
         examples = keep(examples, np.isin(grid.blocks_of(examples.timeline.times), blocks))
@@ -166,18 +180,6 @@ class DerivedWriter(BucketWriter):
                     total = counts[block].example_hashes + int(hashes[own_blocks == block].sum())
                     counts[block].example_hashes = total % 2**64
             yield Events(table, shard.timeline)
-
-
-def _groups_of_users(
-    events: dict[str, Events], first: int, end: int
-) -> Iterator[dict[str, Events]]:
-    """Yields a few whole users' rows at a time, by table, for the users from `first` to `end`."""
-    users = np.arange(first, end + 1, dtype=np.int32)
-    rows_before = sum(np.searchsorted(rows.timeline.groups, users) for rows in events.values())
-    group_of_user = (rows_before[1:] - rows_before[0]) // _ROWS_PER_GROUP
-    for last in first + np.flatnonzero(np.diff(group_of_user, append=-1)):
-        yield {name: rows.of_users(first, last) for name, rows in events.items()}
-        first = last + 1
 
 
 def _hash_rows(table: pa.Table, exact_column: str | None, seed: int) -> np.ndarray:
