@@ -1,0 +1,178 @@
+"""A run on a log or on series that have grown equals a fresh one, and makes only what is new."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.job import Job, files_holding
+
+from userfold.core.examples.aggregates import Ranges
+from userfold.core.io.formats.columnar import ParquetReader
+from userfold.core.runs.outputs.split_reader import Splits
+from userfold.core.runs.outputs.splits import FUTURE, SPLITS
+from userfold.core.store import open_store
+from userfold.pipelines.forgetting import forget_users
+
+DAYS_IN_FILE = 20
+SPEND = {"aggregate": "sum", "of": "amount", "within": "10d"}
+KINDS = {
+    "cutoffs": {
+        "cutoffs": {"every": "5d", "active": "40d"},
+        "history": {"spans": ["7d", "30d"], "max_features": 25},
+        "targets": [{"column": "y", "task": "regression", "label": SPEND}],
+    },
+    "events": {
+        "cutoffs": {"every": "10d"},
+        "history": {
+            "spans": ["7d"],
+            "events": 3,
+            "max_features": 8,
+            "logs": [{"path": "calls", "time": "at"}],
+        },
+        "targets": [
+            {
+                "column": "y",
+                "task": "time_to_event",
+                "label": {"aggregate": "first", "within": "15d"},
+            }
+        ],
+    },
+    "windows": {"window": {"length": 3}, "targets": [{"column": "amount", "task": "regression"}]},
+    "history": {
+        "history": {"spans": ["7d"], "max_features": 8},
+        "targets": [{"column": "amount", "task": "regression"}],
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", 12_000)
+    monkeypatch.setattr("userfold.core.splitting.grid.MIN_EXAMPLES_IN_PART", 100)
+    monkeypatch.setattr("userfold.core.examples.tables._ROWS_SAMPLED", 1500)
+
+
+def events(seed, first_day, days=DAYS_IN_FILE, rows=700, users=90):
+    rng = np.random.default_rng(seed)
+    hours = np.sort(rng.integers(first_day * 24, (first_day + days) * 24, rows))
+    return pd.DataFrame(
+        {
+            "user": [f"user-{number:03}" for number in rng.integers(users, size=rows)],
+            "at": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h"),
+            "amount": rng.gamma(2, 20, rows),
+            "x": rng.random(rows),
+            "kind": rng.choice(["view", "buy"], rows, p=[0.7, 0.3]),
+        }
+    )
+
+
+def add_period(job, number, **options):
+    job.write(events(number, number * DAYS_IN_FILE, **options), file=f"log/{number:02}.parquet")
+    calls = events(100 + number, number * DAYS_IN_FILE, rows=150, users=120)
+    job.write(calls[["user", "at"]], file=f"calls/{number:02}.parquet")
+
+
+def run(job, kind, *overrides):
+    job.write(None, file="log", data={"time": "at"}, **KINDS[kind])
+    job.run(*overrides, until="compute-stats")
+    return job.output("split-by-user")
+
+
+def assert_as_a_fresh_run(job, *overrides):
+    """The fresh run is in a copy of the store, because users keep their first split."""
+    fresh = Job(job.folder)
+    fresh.store += "-fresh"
+    shutil.rmtree(fresh.store, ignore_errors=True)
+    shutil.copytree(job.store, fresh.store, ignore=shutil.ignore_patterns("steps", "runs"))
+    fresh.run(*overrides, until="compute-stats")
+    ours, theirs = (each.output("split-by-user") for each in (job, fresh))
+    assert (ours.summary, ours.digest) == (theirs.summary, theirs.digest)
+    for split in (*SPLITS, FUTURE):
+        contents = [
+            [open_store(each.store).read(file) for file in output.parquet_files(split)]
+            for each, output in ((job, ours), (fresh, theirs))
+        ]
+        assert contents[0] == contents[1]
+    for name in ("stats.json", "features.json"):
+        assert job.stored("compute-stats", name) == fresh.stored("compute-stats", name)
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind", "settings"),
+    [
+        (0, "cutoffs", []),
+        (1, "cutoffs", ["split.holdout=15d", "data.lookback=80d"]),
+        (2, "events", ["split.holdout=20d"]),
+        (3, "windows", []),
+        (4, "windows", ["split.holdout=25d", "data.lookback=90d", "data.sequence=kind"]),
+        (5, "history", ["data.limit=60"]),
+    ],
+)
+def test_any_change_gives_what_a_fresh_run_gives(job, seed, kind, settings):
+    rng, settings = np.random.default_rng(seed), [*settings, "checks.gaps=off"]
+    for number in range(5):
+        add_period(job, number)
+    run(job, kind, *settings)
+    changes = [
+        lambda: job.write(events(50, rng.integers(90), rows=2), file="log/late.parquet"),
+        lambda: job.write(events(51, 3 * DAYS_IN_FILE), file="log/03.parquet"),
+        lambda: (job.folder / "log/00.parquet").unlink(),
+        lambda: settings.append("split.seed=3"),
+        lambda: settings.append("data.label_delay=4d"),
+    ]
+    for number, change in enumerate([lambda: None, *rng.choice(changes, 2, replace=False)], 5):
+        add_period(job, number, users=90 + 3 * number)
+        change()
+        run(job, kind, *settings)
+        assert_as_a_fresh_run(job, *settings)
+
+
+@pytest.mark.parametrize("kind", ["cutoffs", "windows"])
+def test_only_new_files_are_read_and_old_parts_are_kept(job, kind, monkeypatch):
+    for number in range(7):
+        add_period(job, number)
+    before = run(job, kind).load_part_index(open_store(job.store)).part_keys
+    job.write(events(9, 140, days=7, rows=250, users=100), file="log/new.parquet")
+    files_read, chunks = set(), ParquetReader.chunks
+    monkeypatch.setattr(
+        ParquetReader, "chunks", lambda self, names: files_read.add(self.uri) or chunks(self, names)
+    )
+    output = run(job, kind)
+    assert files_read == {str(job.folder / "log/new.parquet")}
+    after = output.load_part_index(open_store(job.store)).part_keys
+    assert len(set(before) & set(after)) > len(after) / 2
+    assert_as_a_fresh_run(job)
+
+    tables = list(Splits(open_store(job.store), output).tables("train", ["user", "at"]))
+    rows = pd.concat([table.to_pandas() for table in tables], ignore_index=True)
+    assert output.summary.time_blocks and len(tables) > 1
+    assert len(rows) == output.summary.splits["train"].rows
+    for _, own in rows.groupby("user"):
+        assert (np.diff(own.index) == 1).all() and own["at"].is_monotonic_increasing
+
+
+@pytest.mark.parametrize("kind", ["events", "windows"])
+def test_blocks_are_trained_on_and_forgetting_reaches_the_stored_events(job, kind):
+
+    for number in range(6):
+        add_period(job, number)
+    settings = ["split.holdout=20d", "train.epochs=1", "gate.promote=false"]
+    assert run(job, kind, *settings).summary.time_blocks
+    assert "evaluate" in job.run(*settings, until="evaluate").steps
+    assert any("_events/" in path for path in files_holding(job.store, "user-007"))
+    forget_users(job.registry(), ["user-007"], dry_run=False)
+    run(job, kind, *settings)
+    assert not files_holding(job.store, "user-007")
+    assert_as_a_fresh_run(job, *settings)
+
+
+def test_an_independent_sum_is_the_same_whatever_the_other_ranges():
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal(9000)
+    stop = np.sort(rng.integers(9001, size=40))
+    start = np.stack([np.zeros(40, int), np.maximum(stop - 100, 0), stop])
+    sums = Ranges(start, stop, 9000, independent=True).reduce(np.add, values, 0)
+    np.testing.assert_allclose(sums, Ranges(start, stop, 9000).reduce(np.add, values, 0), atol=1e-9)
+    alone = Ranges(start[:, ::7], stop[::7], 9000, independent=True).reduce(np.add, values, 0)
+    assert (alone == sums[:, ::7]).all()
