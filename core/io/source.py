@@ -5,8 +5,9 @@ sample, and a second pass converts the rows. In typed files, such as Parquet, in
 the text columns, the dates and the id column.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 #: These `data` settings apply to every table. The rest describe only the files at `data.path`.
 SHARED_SETTINGS = {"missing", "text", "encoding", "decimal", "date_order", "time_format"}
+_JSON_NAME = re.compile(r"\.(nd)?jsonl?(\.\w+)?$", re.IGNORECASE)
 
 
 class InferredSchema(Record):
@@ -110,7 +112,10 @@ class Source:
             )
             self.parts, self._user_files = self._shaper.parts, []
         else:
-            self.parts = divide_large_files(_open_parts(files, open_file, spec_names))
+            # JSON Lines has no header, so opening such a file is work for a cluster.
+            is_read_whole = not enough_names and any(_JSON_NAME.search(file.uri) for file in files)
+            readers = (map_parts if is_read_whole else in_threads)(open_file, files)
+            self.parts = divide_large_files(_as_parts(files, readers, spec_names))
         self.groups = group_small_files(self.parts)
         self.names = list(dict.fromkeys(name for p in self.parts for name in p.renames.values()))
         if self.looks_up_users and data.user not in self.names:
@@ -433,13 +438,13 @@ def _column_profile(part: Part, name: str, cells: CellProfile) -> ColumnProfile:
     )
 
 
-def _open_parts(
-    files: list[SourceFile], open_file: Callable[[SourceFile], Reader], spec_names: Collection[str]
+def _as_parts(
+    files: list[SourceFile], readers: Iterable[Reader], spec_names: Collection[str]
 ) -> list[Part]:
-    """Opens every file that is not blank."""
+    """Returns a part for every file that is not blank."""
     canonical_names = CanonicalNames(spec_names)
     parts = []
-    for file, reader in zip(files, in_threads(open_file, files), strict=True):
+    for file, reader in zip(files, readers, strict=True):
         if reader.names:
             names_in_file = list(dict.fromkeys([*reader.names, *file.partitions]))
             parts.append(Part(file, reader, canonical_names.match(names_in_file)))

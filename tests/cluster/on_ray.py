@@ -141,8 +141,9 @@ def test_a_killed_worker_changes_nothing(job, cluster, on_threads, monkeypatch):
 
 def test_a_workers_error_is_the_usual_message(job, cluster):
     table = pd.DataFrame({"user": np.arange(60) % 9, "at": [None, *range(59)], "x": 1, "y": 2})
+    lines = table.to_json(orient="records", lines=True)
     with pytest.raises(InputError, match=r"^Some rows have no value in the time column 'at'"):
-        job.write(table, **KINDS["windows"]).run(until="split-by-user")
+        job.write(lines, file="data.jsonl", **KINDS["windows"]).run(until="split-by-user")
     assert not open_store(job.store).list("job/steps")
 
 
