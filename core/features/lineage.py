@@ -50,10 +50,10 @@ def why_it_tells_the_label(spec: Spec, column: Column, columns: Mapping[str, Col
 
 
 def why_made_from_excluded(spec: Spec, column: Column, excluded: Collection[str]) -> str | None:
-    """A column may have been excluded because it is written after the fact."""
-    used = _among(column.made_from, excluded)
+    """A column may have been excluded because it is written after the fact. The user always is."""
+    used = _among(column.made_from, [*excluded, spec.data.user])
     if used and column.name not in spec.features.known_in_advance:
-        return f"it is derived from {used[0]!r}, which is excluded. {_DECLARATION}"
+        return f"it is derived from {used[0]!r}, which no feature may use. {_DECLARATION}"
     return None
 
 

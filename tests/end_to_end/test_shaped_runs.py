@@ -1,5 +1,6 @@
 """A spec that joins, derives and filters gives the model that rows shaped beforehand give."""
 
+import json
 import sqlite3
 
 import numpy as np
@@ -85,7 +86,8 @@ def test_python_and_the_server_keep_scores_with_their_rows(job):
     response = server.infer(
         InferenceRequest(id=None, inputs=inputs, output_names=[], parameters={})
     )
-    [served] = [np.array(output["data"]) for output in response["outputs"]]
+    [served] = [np.array(output["data"], float) for output in response["outputs"]]
+    assert "null" in json.dumps(response, allow_nan=False)
     np.testing.assert_allclose(served[is_kept], expected, rtol=1e-6)
     assert np.isnan(served[~is_kept]).all()
 
@@ -140,10 +142,11 @@ def test_a_changed_lookup_table_is_not_hidden_by_reused_parts(job):
 def test_what_is_made_from_a_label_is_no_feature(job):
     table = sales().assign(late=lambda rows: rows.qty % 2).rename(columns={"y": "delay"})
     derive = {"y": "delay > 3", "twice": "delay * 2", "half": "y::int / 2", "odd": "late + 1"}
+    derive["number"] = "substr(user, 6)::int"
     job.write(table, "binary", data={"derive": derive}, features={"exclude": ["late"]})
     result = job.run()
     assert set(job.registry().bundle(1).schema.input_columns) == {"item", "qty", "kind"}
-    assert_names(warnings_of(result), "'delay'", "'twice'", "'half'", "'odd'")
+    assert_names(warnings_of(result), "'delay'", "'twice'", "'half'", "'odd'", "'number'")
     assert len(job.predict(table[["item", "qty", "kind"]])) == len(table)
     for feature in ("half", "delay"):
         with pytest.raises(InputError, match=f"'{feature}'.*leak"):

@@ -123,7 +123,11 @@ class LookupTable:
             dates = [name for name in join.table_key if name in join.types]
         wanted_by = dict.fromkeys([*dates, *self.columns], self.setting)
         typed = TypedColumns(source, wanted_by, join.types)
-        typed.infer()
+        try:
+            typed.infer()
+        except InputError as error:
+            hint = f" To do without a column, list the others in {self.setting}.columns."
+            raise InputError(f"{error}{'' if join.digest else hint}") from None
 
         tables = []
         for part in source.parts:

@@ -143,10 +143,17 @@ def encode_outputs(outputs: Tensors, names: list[str]) -> list[dict[str, Any]]:
                 "name": name,
                 "datatype": _TYPE_NAMES.get(values.dtype, "BYTES"),
                 "shape": values.shape,
-                "data": values.ravel().tolist(),
+                "data": _to_json(values.ravel()),
             }
         )
     return tensors
+
+
+def _to_json(values: np.ndarray) -> list[Any]:
+    """JSON has no NaN, so a missing number is null, as it may be in a request."""
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        return [None if math.isnan(value) else value for value in values.tolist()]
+    return values.tolist()
 
 
 def describe_tensor(name: str, datatype: str, shape: list[int]) -> dict[str, Any]:
