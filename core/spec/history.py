@@ -183,7 +183,7 @@ class History(Section):
     events: Literal["auto"] | Annotated[int, Field(ge=0, le=_MAX_EVENTS)] = Field(
         "auto",
         description="How many of each user's newest events the model reads, beside the aggregates, "
-        "or 0 for the aggregates alone. With `auto`, a quick trial on the data decides.",
+        "or 0 for the aggregates alone. With `auto`, it reads them where they help.",
     )
     bucket: Duration | None = Field(
         None,

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 import torch
 from support.job import Job
-from support.logs import CHURN, day, orders, write_log
+from support.logs import CHURN, SPEND, day, orders, write_log
 
 from userfold.core.examples.views import LATER_EVENTS
 from userfold.core.nn.examples import Examples
@@ -109,3 +109,21 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path):
             resume = f"train.resume={job.result.run}"
             job.run(f"train.epochs={epochs}", resume, until="train")
     torch.testing.assert_close(jobs[1].weights(), jobs[0].weights(), rtol=0, atol=0)
+
+
+def test_other_tasks_folds_and_warm_starts_work_with_passes(job):
+    comeback = {"aggregate": "first", "within": "45d"}
+    targets = [
+        CHURN,
+        SPEND | {"interval": 0.8},
+        {"column": "comeback", "task": "time_to_event", "label": comeback},
+    ]
+    sections = {"history": {"events": 12, "bucket": "15d"}, "split": {"folds": 2}}
+    train = {"epochs": 4, "warm_start": True}
+    log = orders(users=200)
+    write_log(job, log, targets=targets, train=train, **sections).run()
+    members = job.registry().bundle(1).torch_model.members
+    assert all(member.causal_encoder.head.weight.any() for member in members)
+    assert job.predict(log).filter(like="_pred").notna().all(axis=None)
+    result = job.run("train.epochs=1", until="train")
+    assert not [text for text in result.warnings if "starts cold" in text]
