@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..spec.durations import parse_duration
-from .definitions import Aggregate, DerivedFeature, EventSequence
+from .definitions import Aggregate, DerivedFeature, EventSequence, Span
 from .events import Timeline
 from .feature_choice import LogDescription, span_ladder
 
@@ -54,7 +54,7 @@ def default_sequences(
         for bucket in buckets[:1]:
             # With cut-offs, a pass goes on through the newest label, and the log grows.
             reach = _ROOM_TO_GROW * np.ptp(timeline.times) if every else usual_past
-            needed = reach / parse_duration(bucket)
+            needed = reach / Span(duration=bucket).length
             length = int(np.clip(8 * np.ceil(needed / 8), 8, _MAX_BUCKETS))
             sequences.append(sequence_of_events(log, length, bucket))
     return sequences
