@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...errors import InputError, first_few
 from ...examples.definitions import MAIN
@@ -99,13 +98,15 @@ class HistoryModel:
         }
         main = tables.pop(MAIN)
         scores, summary = score_table(self._bundle, self._spec, main, as_of, other_tables=tables)
-        if summary.kept_rows is not None:  # A client pairs the answers with its rows by position.
-            positions = pc.index_in(np.arange(len(main.table)), pa.array(summary.kept_rows))
-            scores = scores.take(positions)
         outputs = {
             name: _as_tensor(scores[name].combine_chunks(), as_text=self._is_text(name))
             for name in scores.column_names
         }
+        if summary.kept_rows is not None:  # A client pairs the answers with its rows by position.
+            for name, kept in outputs.items():
+                missing = "" if kept.dtype == object else np.nan
+                outputs[name] = np.full((len(main.table), kept.shape[1]), missing, kept.dtype)
+                outputs[name][summary.kept_rows] = kept
         return outputs, summary.warnings + summary.describe_skipped()
 
 
@@ -125,8 +126,7 @@ def _as_tensor(column: pa.Array, as_text: bool) -> np.ndarray:
     """Returns [rows, width] numbers or text. Each list of a column becomes one row."""
     width = 1
     if pa.types.is_fixed_size_list(column.type):
-        width = column.type.list_size  # `flatten` would skip the rows that are filtered out.
-        column = column.values[column.offset * width : (column.offset + len(column)) * width]
+        column, width = column.flatten(), column.type.list_size
     if as_text or pa.types.is_string(column.type):
         return as_labels(column).fill_null("").to_numpy(zero_copy_only=False).reshape(-1, width)
     return column.to_numpy(zero_copy_only=False).astype(np.float64).reshape(-1, width)
