@@ -52,7 +52,7 @@ class SpecDocument:
         dotted = {key: settings.pop(key) for key in list(settings) if "." in key}
         self._merge(self.values, settings, "", is_blank)
         for key, value in dotted.items():
-            self._set(key, value)
+            self._set(key, value, is_blank)
         for key, mark in marks.items():
             self._origins[_plain(key)] = Origin(source, folder, mark)
         self._drop_inherited_places(self.values, "")
@@ -100,7 +100,15 @@ class SpecDocument:
             else:
                 inherited[name] = value
 
-    def _set(self, key: str, value: Any) -> None:
+    def _set(self, key: str, value: Any, is_blank: Callable[[str], bool]) -> None:
+        """A dotted key treats the base's settings as the same key does when it is nested."""
+        *path, name = key.split(".")
+        section: Any = self.values
+        for part in path:
+            section = section.get(part) if isinstance(section, dict) else None
+        if self.bases and isinstance(section, dict):
+            self._merge(section, {name: value}, key.removesuffix(name), is_blank)
+            return
         try:
             set_value(self.values, key, value)
         except InputError as error:

@@ -47,6 +47,13 @@ def test_null_removes_a_key_but_an_empty_section_does_not(extend):
     assert (spec.gate.floors, spec.scoring.write, spec.train.epochs) == ({"roc_auc": 0.6}, None, 7)
 
 
+def test_a_dotted_key_merges_as_a_nested_one_does(extend):
+    spec = load_spec(extend("gate.floors: {accuracy: 0.7}\nscoring.write: {table: other}"))
+    assert spec.gate.floors == {"roc_auc": 0.6, "accuracy": 0.7}
+    assert spec.scoring.write.table == "other"
+    assert load_spec(extend("gate.floors.accuracy: null")).gate.floors == {"roc_auc": 0.6}
+
+
 def test_a_dotted_key_reaches_into_an_inherited_list(extend):
     target = load_spec(extend("targets.0.column: z")).targets[0]
     assert (target.column, target.task) == ("z", "binary")
