@@ -10,8 +10,9 @@ from ...core.runs.steps import memory_setting
 from ...core.spec.cluster import Cluster
 from ...core.spec.pods import PodSettings, deadline_seconds, job_pod, pod_settings
 
-#: The network policy selects by it. KubeRay's services need its own `app.kubernetes.io/name`.
-_LABELS = {"userfold/job": "ray"}
+#: The network policy selects by the first. The head's service selects by KubeRay's own values of
+#: the second and of `app.kubernetes.io/name`, so `cluster.pod_labels` must not change them.
+_LABELS = {"userfold/job": "ray", "app.kubernetes.io/created-by": "kuberay-operator"}
 #: Before 1.6, KubeRay's own probes would call wget, which the image lacks.
 _HEALTH_CHECK = {"httpGet": {"path": "/api/healthz", "port": 52365}, "timeoutSeconds": 5}
 

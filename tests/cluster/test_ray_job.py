@@ -251,7 +251,8 @@ def test_an_image_without_the_job_api_is_named(waiting_step, monkeypatch):
 
 @pytest.fixture
 def fullest_job(job):
-    settings = {"pod_labels": {"team": "crm"}, "pod_annotations": {"owner": "Ada L."}}
+    labels = {"team": "crm", "app.kubernetes.io/created-by": "ada"}
+    settings = {"pod_labels": labels, "pod_annotations": {"owner": "Ada L."}}
     settings |= {"image_pull_secrets": "hub", "time_limit": "1h", "cpu_image": "team/small:1"}
     settings["secret_keys"] = ["AWS_ENDPOINT_URL", "AWS_CA_BUNDLE"]
     spec = load_spec(job.write(None, "binary", cluster=CLUSTER | settings).spec_file)
@@ -280,6 +281,7 @@ def test_the_jobs_pods_pass_pod_security_and_are_shielded(plane, namespace, full
         labels, [container] = pod["metadata"]["labels"], pod["spec"]["containers"]
         assert policy["podSelector"]["matchLabels"].items() <= labels.items()
         assert (labels["team"], pod["metadata"]["annotations"]["owner"]) == ("crm", "Ada L.")
+        assert labels["app.kubernetes.io/created-by"] == "kuberay-operator"  # for its service
         assert pod["spec"]["imagePullSecrets"] == [{"name": "hub"}]
         assert container["image"] == "team/small:1"
         variables = {variable["name"] for variable in container["env"]}
