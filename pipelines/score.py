@@ -5,7 +5,7 @@ from typing import Any
 from ..components.conclude.component import check_outcome, conclude
 from ..components.score.component import score
 from ..core.images import kubernetes_name
-from ..core.runs.run_form import path_default, spec_argument, store_default
+from ..core.runs.run_form import spec_argument, store_default
 from ..core.spec import Spec
 from ..core.spec.durations import NEWEST
 from ..core.spec.overrides import AS_IN_SPEC, NO_OVERRIDES
@@ -50,9 +50,7 @@ def add_outcome_check(
 def _run_form(spec: Spec | None, store: str) -> dict[str, Any]:
     cluster = cluster_of(spec)
     form: dict[str, Any] = {} if spec else {"spec": f"{store}/spec.yaml"}
-    form["data_path"] = AS_IN_SPEC
-    if spec and "scoring" not in spec.sources():
-        form["data_path"] = path_default(spec.scoring.path or spec.data.path)
+    form["data_path"] = AS_IN_SPEC  # a path here would undo one in `overrides`
     form["store"] = store
     form["as_of"] = NEWEST
     form["image"] = cluster.step_image

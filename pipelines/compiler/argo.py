@@ -38,9 +38,11 @@ def workflow_template(graph: Graph) -> dict[str, Any]:
     templates = [{"name": "pipeline", "dag": dag}]
     for task, _ in tasks:
         templates.append(_template(graph, task, is_deciding=task in deciding_tasks))
+    # Argo ignores a parameter that a template lacks, so a trial with another `store` would run
+    # in the real one. Kubeflow refuses such a run.
     parameters = [
         {"name": name, "value": _as_text(default)}
-        for name, default in graph.form.items()
+        for name, default in (graph.form | graph.fixed).items()
         if name != _FIXED_FIELD
     ]
     workflow = {
@@ -164,8 +166,6 @@ def _resolve(graph: Graph, argument: Any) -> str:
     match argument:
         case FormField() if argument.name == _FIXED_FIELD:
             return graph.form[argument.name]
-        case FormField() if argument.name in graph.fixed:
-            return graph.fixed[argument.name]
         case FormField():
             return f"{{{{workflow.parameters.{argument.name}}}}}"
         case TaskOutput():

@@ -36,9 +36,7 @@ def run_workflow(template, uid, run_container, **parameters):
         step = templates[task["template"]]
         outputs = step.get("outputs", {}).get("parameters")
         decision_file = outputs[0]["valueFrom"]["path"] if outputs else None
-        for item in task.get("withItems", [None]):
-            container = _fill(step["container"], values | {"inputs.parameters.item": item})
-            decision = run_container(container, decision_file)
+        decision = run_container(_fill(step["container"], values), decision_file)
         if outputs:
             assert decision in ("true", "false")
             values[f"tasks.{task['name']}.outputs.parameters.Output"] = decision

@@ -60,6 +60,12 @@ def test_dollars_arrive_in_the_spec_and_in_the_forms_path(cluster_spec):
         compile_for_kubeflow("retrain", spec, "s3://store/$$")
 
 
+def test_the_scoring_forms_default_path_yields_to_an_override(cluster_spec):
+    scoring = compile_for_kubeflow("score", load_spec(cluster_spec), STORE)
+    spec, default = spec_in_pod(scoring, "score"), scoring.defaults["data_path"]
+    assert resolve_scoring_spec(spec, default, "scoring.path=s3://a/b").scoring.path == "s3://a/b"
+
+
 def test_a_dollar_typed_into_the_form_is_refused_with_a_spelling_that_works(cluster_spec):
     with pytest.raises(InputError, match=r"Write each \$ as \\x24"):
         resolve_spec(str(cluster_spec), in_pod('data.missing=["$$"]'))

@@ -227,6 +227,14 @@ def test_argo_objects_fit_their_schema_and_the_graph(compile_with, public):
     assert [node.get("when") for node in nodes] == [None] + [is_new] * 2 + [is_sound] * 3
 
 
+@pytest.mark.parametrize("pipeline", ["retrain", "score"])
+def test_argo_heeds_the_store_that_a_run_names(compile_with, pipeline):
+    flags = ["--target=argo", f"--pipeline={pipeline}", "--store=s3://real"]
+    workflow = yaml.safe_load(compile_with(*flags))["spec"]
+    assert {"name": "store", "value": "s3://real"} in workflow["arguments"]["parameters"]
+    assert "s3://real" not in json.dumps(workflow["templates"])
+
+
 def test_several_nodes_change_only_what_they_must(compile_with):
     settings = ["--gpus", 4, "--set", "cluster.nodes=2"]
     compiled = CompiledPipeline.from_yaml(compile_with(*settings))
@@ -254,7 +262,7 @@ def test_the_scoring_pipeline_needs_no_gpu(compile_with):
     parse_strictly(*compiled)
     assert (compiled.name, compiled.tasks.keys()) == ("churn-v2-score", {"score", "conclude"})
     assert compiled.defaults == {
-        "data_path": "s3://data/events",
+        "data_path": "as in spec",
         "as_of": "newest",
         "overrides": "none",
     }
