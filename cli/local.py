@@ -11,11 +11,11 @@ from typer import Argument, Option
 
 from ..core.errors import InputError
 from ..core.formatting import format_number
-from ..core.locations import DEFAULT_STORE, S3, absolute
+from ..core.locations import DEFAULT_STORE, S3
 from ..core.plugins import add_import_path
 from ..core.progress import listening
 from ..core.spec import Spec, load_spec
-from ..core.spec.loading import with_settings
+from ..core.spec.loading import with_rows_to_score
 from .listing import print_rows
 from .options import (
     AsJson,
@@ -211,7 +211,8 @@ def score(
     store: StoreUri = DEFAULT_STORE,
     overrides: Overrides = None,
     data: Annotated[
-        str | None, Option(metavar="PATH", help="The rows or the log to score. Sets scoring.path.")
+        str | None,
+        Option(metavar="PATH", help="Score these rows or this log, and skip scoring.write."),
     ] = None,
     as_of: AsOf = None,
     fail_on: FailOn = None,
@@ -221,7 +222,8 @@ def score(
     """Run the scoring pipeline: score with the live model, check the scores, and store them."""
     job = load_spec(spec, [*(overrides or []), *outcome_overrides(fail_on)])
     if data:
-        job = with_settings(job, {"scoring.path": absolute(data)})
+        with listening(_print_event):
+            job = with_rows_to_score(job, data)
     from ..core.runs.ray_cluster import using_ray
     from ..core.runs.result import check_outcome
     from ..pipelines.local_run.pipelines import run_scoring

@@ -8,7 +8,7 @@ from ..errors import InputError, first_few
 from ..locations import S3, absolute
 from ..progress import emit
 from ..spec import Spec, dump_spec, parse_spec
-from ..spec.loading import read_document, validate_spec, with_settings
+from ..spec.loading import read_document, validate_spec, with_rows_to_score
 from ..spec.overrides import AS_IN_SPEC, flatten_settings, split_overrides
 from ..spec.schema import is_safe_name
 from ..spec.yaml_text import decode_yaml, is_expanded_in_pods, parse_yaml
@@ -85,7 +85,7 @@ def resolve_scoring_spec(spec: str, data_path: str, override_text: str) -> Spec:
     """In the scoring form, `data_path` is what to score."""
     job = resolve_spec(spec, override_text)
     path = _typed_path(data_path)
-    return with_settings(job, {"scoring.path": absolute(path)}) if path else job
+    return with_rows_to_score(job, path) if path else job
 
 
 def _typed_path(data_path: str) -> str | None:

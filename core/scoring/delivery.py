@@ -61,15 +61,16 @@ class Delivery:
 
     @classmethod
     def of(cls, spec: Spec, store: Store) -> "Delivery | None":
+        """`gate.promote: false` does not count: then a person has made the model live."""
         destination = spec.scoring.write
-        return cls(store, spec.name, destination) if destination and not spec.is_trial else None
+        return cls(store, spec.name, destination) if destination and not spec.data.limit else None
 
     def deliver(self, user_columns: list[str], own_set: str) -> str | None:
         """Writes the set that is due unless the table has it, and says what it wrote.
 
         `own_set` is the id of the caller's run, and so of any set that it has published.
         """
-        if self._due() is None:
+        if self.due() is None:
             return None
         try:
             attempt = partial(self._attempt, user_columns, own_set)
@@ -82,7 +83,7 @@ class Delivery:
         which = "them" if written.id == own_set else f"the scores of run {written.id}"
         return f"Wrote {which} to the table {self._destination.table!r}."
 
-    def _due(self) -> ScoreSet | None:
+    def due(self) -> ScoreSet | None:
         due = self._store.find_intact(self.due_path, ScoreSet)
         return due if due and self._store.size(self._sets.scores_path(due.id)) else None
 
@@ -97,7 +98,7 @@ class Delivery:
             is_new = table.columns() is None
             prefix = self.marker_prefix(may_create=True)
             marker = prefix + secrets.token_hex(8) if is_new else require_own(table, prefix)
-            due = self._due()
+            due = self.due()
             if due is None or (not is_new and _is_delivered(due, table, own_set)):
                 return due if due and due.id == own_set else None  # its commit went unanswered
             # `forget` records its users before it looks for tables, so one of us sees the other.
@@ -145,9 +146,7 @@ def deliver_scores(spec: Spec, store: Store, version: Version, result: ScoringRe
     delivery = Delivery.of(spec, store)
     if delivery is None:
         if spec.scoring.write:
-            result.warnings.append(
-                "scoring.write was skipped, because data.limit or gate.promote makes this a trial."
-            )
+            result.warnings.append("scoring.write was skipped, because data.limit makes a trial.")
         return
     try:
         if done := delivery.deliver([spec.data.user, version.spec["data"]["user"]], result.run):

@@ -106,6 +106,7 @@ class _Publication:
         self._as_of = as_of
         self._labels = labels
         self._sets = sets = ScoreSets(registry.store, spec.name)
+        self._delivery = Delivery.of(spec, registry.store)
         self._bundle = bundle = registry.bundle(version.number)
         self._one_per_row = example_kind(bundle.spec()).one_per_row
         self._source = source = spec.scoring.path or spec.data.path
@@ -174,11 +175,19 @@ class _Publication:
             yield _stamp(table, self._version.number, self._scored_at)
         self._problems += check_inputs(bundle, self._inputs, checks)
         self._problems += check_scores(bundle, samples.by_row.table(), checks)
-        # Scores for an earlier time are of fewer users.
-        before = self._sets.latest() if not self._one_per_row and self._previous else self._previous
+        before = self._replaced_set()
         if before and before.rows and self._as_of is None:
             self._problems += compare_volume(before.rows, samples.rows, "scores", checks)
         self._stop_if_failed()
+
+    def _replaced_set(self) -> ScoreSet | None:
+        """Returns the set whose number of rows this one should be close to."""
+        if self._delivery and (due := self._delivery.due()):
+            return due  # whichever file it came from, the table is about to lose it
+        # The previous set may be for an earlier time, and so of fewer users.
+        latest = self._sets.latest()
+        is_same_log = latest and latest.source == self._source and not self._one_per_row
+        return latest if is_same_log else self._previous
 
     def _stop_if_failed(self) -> None:
         latest = self._sets.latest()
@@ -209,8 +218,8 @@ class _Publication:
                 f"The log ends before {latest.as_of}, which the previous scores were for. If it "
                 "has lost its newest rows, restore them and score again."
             )
-        delivery = Delivery.of(self._spec, self._sets.store)
-        self._sets.publish(score_set, self._as_of is None, delivery.due_path if delivery else None)
+        due_path = self._delivery.due_path if self._delivery else None
+        self._sets.publish(score_set, self._as_of is None, due_path)
         finish_concurrent_erasure(self._registry, self._forgotten)
         what = f"users as of {result.as_of}" if result.as_of else "rows"
         result.reason = f"{self._spec.name}@{self._version.number} scored {result.rows:,} {what}."

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from ..documents import STORED, DamagedFile
 from ..errors import InputError
 from ..locations import absolute
+from ..progress import emit
 from .document import SpecDocument, read_spec_text
 from .expressions import require_sound_shaping
 from .feasibility import require_trainable
@@ -90,6 +91,20 @@ def with_settings(spec: Spec, settings: Mapping[str, Any]) -> Spec:
     for key, value in settings.items():
         set_value(fields, key, value)
     return Spec.model_validate(fields)
+
+
+def with_rows_to_score(spec: Spec, path: str) -> Spec:
+    """Applies `--data` or the form's `data_path`. Only the spec's own rows are delivered."""
+    path, scoring = absolute(path), spec.scoring
+    if not scoring.source and path == (scoring.path or spec.data.path):
+        return spec
+    if scoring.write:
+        emit(
+            "warning",
+            f"The table {scoring.write.table!r} keeps its rows, because these are not the spec's. "
+            "To replace them, set scoring.path instead.",
+        )
+    return with_settings(spec, {"scoring.path": path, "scoring.write": None})
 
 
 def dump_spec(spec: Spec) -> str:

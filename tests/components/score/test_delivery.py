@@ -148,16 +148,33 @@ def test_a_stopped_run_writes_nothing_but_what_a_failed_one_has_left(job, crm, m
     ROWS.assign(x=0.5).to_csv(broken := train(job).folder / "broken.csv", index=False)
     job.score(to(crm))
     first = crm.read()
-    job.score(to(crm), "gate.promote=false")
     assert "trial" in job.score(to(crm), "data.limit=100").warnings[-1]
-    assert job.score(to(crm), data_path=str(broken)).outcome == "stopped"
+    assert job.score(to(crm), f"scoring.path={broken}").outcome == "stopped"
     assert crm.read().equals(first)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(delivery, "open_table", lambda *_: 1 / 0)
         job.score(to(crm))
     published = ScoreSets(open_store(job.store), "job").latest()
-    assert f"scores of run {published.id}" in job.score(to(crm), data_path=str(broken)).reason
+    assert f"scores of run {published.id}" in job.score(to(crm), f"scoring.path={broken}").reason
     assert set(pd.to_datetime(crm.read().scored_at)) == {pd.Timestamp(published.scored_at)}
+
+
+def test_a_part_of_the_rows_does_not_replace_the_table(job, sqlite, command, capsys):
+    ROWS.groupby("user").head(3).to_csv(part := train(job).folder / "part.csv", index=False)
+    job.score(to(sqlite), data_path=load_spec(job.spec_file).data.path)
+    first = sqlite.read()
+    assert job.score(to(sqlite), data_path=str(part)).outcome == "scored"
+    assert "keeps its rows" in capsys.readouterr().out
+    score = ["score", job.spec_file, "--store", job.store, "--set", to(sqlite), "--data", part]
+    assert "keeps its rows" in command(*score)
+    new_name = part.rename(part.with_name("this week.csv"))
+    result = job.score(to(sqlite), f"scoring.path={new_name}", "checks.volume=stop")
+    assert "went from 1,800 to 180" in result.reason
+    assert len(first) == len(ROWS) and sqlite.read().equals(first)
+
+
+def test_a_model_that_people_promote_delivers_too(job, sqlite):
+    assert "Wrote them" in train(job).score(to(sqlite), "gate.promote=false").reason
 
 
 def test_readers_see_one_whole_week(crm, weeks, after_inserts):
