@@ -31,6 +31,8 @@ class ShapedRows:
         self.numbers = np.arange(len(self.table))  # of the rows that are left, in the chunk
         self._cells: dict[Origin, Cells] = {}
         self._positions: dict[int, Cells] = {}
+        reasons = shaper.unmatched_reasons().items()
+        self.unmatched = {reason: self.positions(join).null_count for reason, join in reasons}
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -112,10 +114,9 @@ class ShapedReader(Reader):
         columns = self.names if columns is None else columns
         for rows in shaper.filtered_rows(self._part, columns):
             counts[shaper.filtered_reason] += rows.count_before_filter - len(rows)
+            counts.update(rows.unmatched)
             if not len(rows):
                 continue
-            for reason, join in shaper.unmatched_reasons().items():
-                counts[reason] += rows.positions(join).null_count
             table = rows.table.select([name for name in columns if name not in self._made])
             for name in columns:
                 if name in self._made:

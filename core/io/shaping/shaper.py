@@ -305,17 +305,22 @@ class Shaper:
                 f"{self.shaping.setting}.filter leaves none of the "
                 f"{counts[self.filtered_reason]:,} rows of {self.unshaped.data.path}."
             )
+        all_rows = rows + counts[self.filtered_reason]
+        # A table of rows to leave out may well match none.
+        filtered_by = {c.join for c in self.shaping.lineage(self._filtered) if c.stage == "join"}
         for reason, index in self.unmatched_reasons().items():
             table = self.tables[index]
-            if self._is_training and rows and counts[reason] == rows:
+            matches_none = rows and counts[reason] == all_rows
+            if self._is_training and matches_none and index not in filtered_by:
                 raise InputError(
                     f"{table.setting}: no row finds its key ({first_few(table.join.key)}) in "
                     f"{table.join.path}. Check that both tables hold the same keys."
                 )
 
     def warnings(self, counts: Counter[str], rows: int) -> list[str]:
+        all_rows = rows + counts[self.filtered_reason]
         unmatched = [
-            f"{counts[reason]:,} of {rows:,} {reason}. They are kept, with its columns missing."
+            f"{counts[reason]:,} of {all_rows:,} {reason}, so its columns are missing in them."
             for reason in self.unmatched_reasons()
             if counts[reason]
         ]

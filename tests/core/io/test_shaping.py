@@ -193,6 +193,16 @@ def test_keys_match_in_any_form_unless_the_table_tells_the_forms_apart(tmp_path,
     assert_names(warning, f"{kinds.count(None)} of 4 rows", "data.join.0")
 
 
+@pytest.mark.parametrize(
+    ("listed", "users"), [("u1", ["u2", "u3"]), ("u9", ["u1", "u2", "u1", "u3"])]
+)
+def test_a_joined_table_can_list_the_users_to_leave_out(tmp_path, listed, users):
+    (tmp_path / "staff.csv").write_text(f"user,role\n{listed},tester\n")
+    source = opened(tmp_path, join={"path": "staff.csv", "key": "user"}, filter="role IS NULL")
+    assert rows(source)["user"] == users
+    assert not source.fitted_shaping().joins[0].rows
+
+
 def test_joins_on_several_columns_on_dates_and_on_joined_columns(tmp_path):
     days = pd.to_datetime(["2025-03-25", "2025-04-01", "2025-03-24"])
     prices = pd.DataFrame({"day": days, "code": [12.0, 12.0, 7.0], "deal": [1, 2, 2]})
