@@ -206,3 +206,12 @@ def test_settings_that_cannot_work_are_refused(job, history, names):
     with pytest.raises(InputError) as error:
         load_spec(job.spec_file)
     assert_names(str(error.value), *names)
+
+
+def test_events_that_helped_stay_and_the_same_log_is_not_trained_on_again(job, monkeypatch):
+    monkeypatch.setattr("userfold.core.training.loop.choose_event_share", lambda *_: 0.5)
+    write_log(job, orders(users=800), cutoffs={"every": "60d"}).run()
+    assert job.registry().bundle(1).schema.events.passes.is_optional
+    assert job.run().outcome == "unchanged"
+    job.run("train.seed=1", until="compute-stats")
+    assert not job.features()["events"]["passes"]["is_optional"]
