@@ -50,18 +50,18 @@ def train_one(folder: Path) -> tuple[str, dict[str, bytes]]:
     return run["run"], {str(file.relative_to(model)): file.read_bytes() for file in files}
 
 
-def with_performance(result: bytes, metrics: dict[str, object], count: int) -> bytes:
-    """Each scoring result repeats the real performance of all earlier scores."""
+def performance_record(records: dict[str, bytes]) -> dict[str, object]:
+    metrics = json.loads(records["versions/1/version.json"])["metrics"]["y"]
     target = {"task": "binary", "users": 500, "rows": 2000, "metrics": metrics, "promised": metrics}
-    record = {"scores": "", "scored_at": "2024-01-01", "as_of": None, "version": 1}
-    records = [record | {"targets": {"y": target}}] * count
-    return json.dumps(json.loads(result) | {"performance": records}, indent=1).encode()
+    record = {"scores": "earlier", "scored_at": "2024-01-01", "as_of": None, "version": 1}
+    return record | {"targets": {"y": target}}
 
 
 def fill(options: argparse.Namespace, first_id: str, records: dict[str, bytes]) -> None:
     store = open_store(options.store)
     store.prepare()
-    metrics = json.loads(records["versions/1/version.json"])["metrics"]["y"]
+    performance = performance_record(records)
+    records["performance/earlier.json"] = json.dumps(performance).encode()
 
     def write_model(number: int) -> None:
         for weeks_ago in range(options.runs):
@@ -77,7 +77,9 @@ def fill(options: argparse.Namespace, first_id: str, records: dict[str, bytes]) 
                     content = content.replace(first_id.encode(), run_id.encode())
                     content = TIME.sub(at.isoformat().encode(), content)
                 if path.endswith("result.json") and not weeks_ago:
-                    content = with_performance(content, metrics, options.runs)
+                    # A scoring's result repeats the real performance of all earlier scores.
+                    result = json.loads(content) | {"performance": [performance] * options.runs}
+                    content = json.dumps(result, indent=1).encode()
                 path = f"model-{number:02}/{path.replace(first_id, run_id)}"
                 if options.store.startswith("s3://"):
                     store.write(path, content)

@@ -51,6 +51,9 @@ class ScoreSets:
     def _manifest_path(self, set_id: str) -> str:
         return f"{self.folder}/{set_id}/manifest.json"
 
+    def _performance_path(self, set_id: str) -> str:
+        return f"{self._performance_folder}/{set_id}.json"
+
     def scores_path(self, set_id: str) -> str:
         return f"{self.folder}/{set_id}/scores.parquet"
 
@@ -109,11 +112,13 @@ class ScoreSets:
             self.store.write(self._manifest_path(score_set.id), corrected)
 
     def write_performance(self, performance: Performance) -> None:
-        path = f"{self._performance_folder}/{performance.scores}.json"
-        self.store.write(path, performance.to_bytes())
+        self.store.write(self._performance_path(performance.scores), performance.to_bytes())
 
     def remove_performance(self, set_id: str) -> None:
-        self.store.remove([f"{self._performance_folder}/{set_id}.json"])
+        self.store.remove([self._performance_path(set_id)])
+
+    def find_performance(self, set_id: str) -> Performance | None:
+        return self.store.find_intact(self._performance_path(set_id), Performance)
 
     def performance(self) -> list[Performance]:
         """Returns the real metrics of every set whose labels have come in, the oldest first."""

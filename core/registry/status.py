@@ -13,13 +13,12 @@ from pydantic import BaseModel, computed_field
 
 from ..documents import DamagedFile
 from ..errors import Failure, StoreUnreachable
-from ..evaluation.performance import Performance
 from ..examples.definitions import MAIN
 from ..formatting import format_duration, format_timestamp
 from ..parallel import in_threads
 from ..runs.outputs.splits import SplitsOutput
 from ..runs.records import RunOutcome
-from ..runs.run import Run, RunState, ScoringRun, run_state
+from ..runs.run import MeasuredScores, Run, RunState, ScoringRun, run_state
 from ..runs.timeline import LONGEST_WEEKEND, find_rhythm, read_timeline, timestamp
 from ..spec.durations import parse_duration
 from ..spec.operations import Notify
@@ -396,12 +395,13 @@ class _StatusReader:
         if summary:
             self._add(f"scoring_{last.outcome}", summary, last.reason, ("runs", "show", last.run))
 
-    def _read_performance(self, records: list[Performance]) -> None:
+    def _read_performance(self, measured: list[MeasuredScores]) -> None:
         """Until the live version's labels are in, an earlier one is shown, and raises no alarm."""
-        own = [record for record in records if record.version == self._status.live_version]
-        if not records:
+        own = [scores for scores in measured if scores.version == self._status.live_version]
+        sets = ScoreSets(self._store, self._name)
+        record = sets.find_performance((own or measured)[-1].scores) if measured else None
+        if record is None:
             return
-        record = (own or records)[-1]
         for column, target in record.targets.items():
             metric = target.main_metric
             real, promised = target.metrics.get(metric), target.promised.get(metric)

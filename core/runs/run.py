@@ -1,14 +1,12 @@
 """Reads and writes the folder of one run. No other module knows the names of its records."""
 
-import json
 import re
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple, Self
 
-from ..documents import DamagedFile, explaining_damage
+from ..documents import Document, Record, explaining_damage
 from ..errors import InputError
 from ..evaluation.results import CHECKS, EVALUATION, DataChecks, Evaluation
 from ..evaluation.score_summary import ScoreSummary
@@ -51,6 +49,21 @@ class RunOutputs(NamedTuple):
 
     def present(self) -> list[StepOutput]:
         return [output for output in self if output is not None]
+
+
+class MeasuredScores(Record):
+    scores: str  # the set's id
+    version: int
+
+
+class BriefScoringResult(Document):
+    """Is a `ScoringResult` without its years of metrics, which are slow to parse."""
+
+    FORMAT = ScoringResult.FORMAT
+
+    outcome: str
+    reason: str
+    performance: list[MeasuredScores] = []
 
 
 class Run:
@@ -245,20 +258,8 @@ class ScoringRun(Run):
     def write_scoring_result(self, result: ScoringResult) -> None:
         self.store.write(self._scoring_result_path, result.to_bytes())
 
-    def brief_result(self) -> ScoringResult | None:
-        """Keeps only each version's newest performance, because years of it are slow to parse."""
-        content = self.store.read(self._scoring_result_path)
-        if content is None:
-            return None
-        with suppress(ValueError, KeyError, TypeError, DamagedFile):
-            fields = json.loads(content)
-            newest = {record["version"]: record for record in fields["performance"]}
-            kept = [
-                record for record in fields["performance"] if record is newest[record["version"]]
-            ]
-            brief = json.dumps(fields | {"performance": kept}).encode()
-            return ScoringResult.from_bytes(brief, self.store.uri(self._scoring_result_path))
-        return self.scoring_result()  # which says what is damaged
+    def brief_result(self) -> BriefScoringResult | None:
+        return self._find(self._scoring_result_path, BriefScoringResult)
 
     def summary(self) -> ScoreSummary:
         """Returns an empty summary if there is none, because only the report needs it."""
