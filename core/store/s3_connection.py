@@ -40,12 +40,14 @@ class _Client(Minio):
 
 
 @lru_cache(8)
-def _connection_pool(ca_bundle: str | None, proxy: Url | None, process: int) -> urllib3.PoolManager:
+def _connection_pool(
+    ca_bundle: str | None, proxy: Url | None, read_seconds: float, process: int
+) -> urllib3.PoolManager:
     """A store is opened for each read of an input file, so all in a process share connections."""
     options: dict[str, Any] = {
         "maxsize": 8,
         "ca_certs": ca_bundle,
-        "timeout": urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS),
+        "timeout": urllib3.Timeout(connect=_CONNECT_SECONDS, read=read_seconds),
         # urllib3 only reports a failure. `send` repeats the request, freshly signed.
         "retries": urllib3.Retry(
             total=None,
@@ -72,7 +74,7 @@ class S3Connection:
     def __init__(self, settings: S3Settings, bucket: str) -> None:
         self.settings = settings
         self.bucket = bucket
-        self.http = _connection_pool(settings.ca_bundle, settings.proxy, os.getpid())
+        self.http = _connection_pool(settings.ca_bundle, settings.proxy, _READ_SECONDS, os.getpid())
         self._server = Server("The store", f"at {settings.endpoint}", self._give_up)
         scheme, _, host = settings.endpoint.partition("://")
         try:
