@@ -23,7 +23,7 @@ from ..examples.windows import Windows
 from ..features.parse_options import ParseOptions
 from ..inference.bundle import Bundle
 from ..inference.examples import HistoryExamples, TableExamples, numbered_rows
-from ..inference.model_input import open_model_input
+from ..inference.model_input import ModelInput, open_model_input
 from ..inference.predict import rows_per_piece
 from ..inference.scoring import lacks_columns
 from ..io.column_types.cells import as_numbers
@@ -92,13 +92,18 @@ class VersionExamples:
         """Gives the test rows of the files, with the columns `labels`, in the order of windows."""
         with self._reading_files(bundle):
             files, labels = self._input, list(labels)
-            if shaping := parse_options.shaping:  # This run's filter has chosen the test rows.
-                parse_options = parse_options.with_shaping(
-                    shaping.model_copy(update={"filter": None})
+
+            def open_input(options: ParseOptions) -> ModelInput:
+                return open_model_input(
+                    bundle.schema, options, files.files, files.lookup_files, labels
                 )
-            source = open_model_input(
-                bundle.schema, parse_options, files.files, files.lookup_files, labels
-            )
+
+            source = open_input(parse_options)
+            kept = source.kept_rows()
+            if source.shaping and kept is not None and not self._are_all_test_rows_in(kept):
+                # The filter changes no value, and this run's has chosen the test rows.
+                unfiltered = source.shaping.model_copy(update={"filter": None})
+                source = open_input(parse_options.with_shaping(unfiltered))
             source.require_all(dict.fromkeys(labels, "The model's labels"))
             numbers = self._row_numbers(source)
             yield self._with_positions(TableExamples(source, windows).of_rows(numbers), numbers)
@@ -191,9 +196,12 @@ class VersionExamples:
         numbers, kept = self._test_rows.row_numbers, source.kept_rows()
         if kept is None:
             return numbers
-        if not np.isin(numbers, kept).all():
+        if not self._are_all_test_rows_in(kept):
             raise Incomparable("its data.filter leaves out some of the test rows")
         return np.searchsorted(kept, numbers)
+
+    def _are_all_test_rows_in(self, row_numbers: np.ndarray) -> bool:
+        return bool(np.isin(self._test_rows.row_numbers, row_numbers).all())
 
     def _with_positions(
         self, tables: Iterable[pa.Table], numbers: np.ndarray

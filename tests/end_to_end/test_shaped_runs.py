@@ -127,6 +127,13 @@ def test_the_live_model_is_judged_with_its_own_shaping(job):
     assert_names(result.reason, "data.derive", "'y'")
 
 
+def test_a_versions_own_filter_guards_its_expressions_in_the_gate(job):
+    data = {"derive": {"share": "100 // (qty - 1)"}, "filter": "qty > 1"}
+    job.write(sales(), data=data).run()
+    job.run("data.derive.share=99 // (qty - 1)", until="evaluate")
+    assert "live" in job.evaluation().baselines
+
+
 def test_a_changed_lookup_table_is_not_hidden_by_reused_parts(job):
     (job.folder / "data").mkdir()
     sales()[:700].to_csv(job.folder / "data/a.csv", index=False)
