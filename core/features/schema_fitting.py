@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..errors import InputError
+from ..examples.views import EVENTS
 from ..examples.windows import Windows
 from ..io.column_types.cells import FLAGS, as_numbers
 from ..io.column_types.conversion import date_markers, number_markers
@@ -63,7 +64,8 @@ def fit_features(
 def _fit_targets_to_rows(
     spec: Spec, schema: FeatureSchema, splits: SplitRows, warnings: list[str]
 ) -> None:
-    rows = TrainingRows(partial(splits.tables, "train"), spec.data.user, spec.data.time or "")
+    readers = partial(splits.tables, "train"), partial(splits.sample, "train")
+    rows = TrainingRows(*readers, spec.data.user, spec.data.time or "", EVENTS)
     for target in schema.targets:
         target.fit_to_rows(rows, warnings)
 

@@ -1,8 +1,9 @@
 """The head that ranks a catalogue for each example, from the items in the user's past.
 
-An item's logit is its popularity, plus its match with a vector of the user. That vector comes from
-causal attention: the newest items attend to the earlier ones. The user's own items also get a term
-from their decayed counts, which may have either sign, so the data decides whether items repeat.
+An item's logit is its popularity, plus its match with a vector of the user. That vector pools the
+user's own items by attention, and is mixed with `ItemAttention`'s for long sequences. The user's
+own items also get a term from their decayed counts, which may have either sign, so the data decides
+whether items repeat. `RuleTerms` adds what is counted and not learned.
 """
 
 from functools import cached_property
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 
 from ..features.schema import EventSchema
 from ..tasks.base import Ranking
+from .item_attention import ItemAttention, run_numbers
+from .item_rules import RuleTerms
 from .networks.axes import AxesByParameter, Axis, Names
 from .networks.interface import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT, EventInputs
 
@@ -21,6 +24,7 @@ _HALF_LIVES_IN_TIME = (np.inf, 4, 1, 1 / 4, 1 / 16)  # as multiples of the media
 _HALF_LIVES_IN_STEPS = (8, 2, 0.5)  # a step is an instant at which the user has events
 _WEIGHTED_COUNTS = 2  # in these, an event's weight is learned from its numbers
 _COUNTS = len(_HALF_LIVES_IN_TIME) + len(_HALF_LIVES_IN_STEPS)
+_RECENCY = _COUNTS - 2  # the count by which an own item's followers are weighted
 _MAX_OWN_ITEMS = 128
 _HEADS = 2
 _HIDDEN = 16
@@ -35,6 +39,8 @@ _L2_PENALTY_OF_ROWS = 4.0
 _L2_PENALTY_OF_SPANS = 20.0
 _SAMPLED_ITEMS = 1024
 _SAMPLED_LABELS = 16
+_EXAMPLES_PER_PASS = 16  # of a batch, for each that self-attention is trained on
+_MIN_PASSES = 16
 _EXCLUDED = -1e4  # a logit whose exponential is 0
 
 
@@ -83,12 +89,20 @@ class ItemRanker(nn.Module):
         self.mix = nn.Linear((1 + _HEADS) * width + _HIDDEN, width)
         self.norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(_DROPOUT)
+        self.rules = RuleTerms(ranking.rules) if ranking.rules else None
+        self.attention = None
+        if ranking.attended_events:
+            self.attention = ItemAttention(events, ranking.attended_events, width)
 
     def warm_start_axes(self) -> AxesByParameter:
-        return {
+        axes = {
             "vectors": {0: Axis([UNKNOWN_SLOT, MISSING_SLOT, *self._catalogue], zero_new=True)},
             "of_events.weight": {1: Axis(self._number_names, zero_new=True)},
         }
+        if self.attention:
+            inputs = Axis(self.attention.input_names, zero_new=True)
+            axes["attention.of_numbers.weight"] = {1: inputs}
+        return axes
 
     def forward(self, context: Tensor, events: EventInputs) -> "ItemScores":
         own = self._count_own_items(events)
@@ -96,8 +110,8 @@ class ItemRanker(nn.Module):
         vectors = nn.functional.embedding(own.slots, self.vectors, MISSING_SLOT)
 
         of_user = self.of_user(torch.cat([context.tanh(), own.totals.log1p() / 2 - 1], -1))
-        popularity = self.popularity if self.training else self.popularity + self.trend
-        popularity = (popularity[own.slots][:, None] - self._mean_log_share) * is_known
+        log_shares = (self.popularity if self.training else self.popularity + self.trend)[own.slots]
+        popularity = (log_shares[:, None] - self._mean_log_share) * is_known
         features = torch.cat([(own.counts * 10).log1p(), popularity], 1).transpose(1, 2)
         hidden = (self.of_counts(features) + of_user[:, None]).relu()
         terms = (self.from_hidden(hidden) + self.from_counts(features)).transpose(1, 2)
@@ -110,12 +124,47 @@ class ItemRanker(nn.Module):
 
         mixed = self.mix(torch.cat([newest, pooled, of_user.tanh()], -1))
         user = self.norm(mixed + pooled.view(-1, _HEADS, self.width).mean(1))
+        earlier = None
+        if self.attention and self.training:
+            earlier = self._predict_earlier_events(self.attention, events)
+        elif self.attention:
+            _, newest_vectors = self._read_items(self.attention, events)
+            attended, _ = self.attention(_unit_variance(newest_vectors), events, positions=0)
+            user = user + (attended[:, 0] - user) * self.attention.weight
         user = self.dropout(user).float() * self._match_gain
-        return ItemScores(self, user, own.slots, vectors, (terms[:, 0] * is_known[:, 0]).float())
+
+        is_known = is_known[:, 0]
+        repeats = (terms[:, 0] * is_known).float()
+        counted = torch.zeros_like(repeats)
+        if self.rules:
+            counted = self.rules.of_own_items(own.rule_counts * is_known, log_shares)
+        recency = own.counts[:, _RECENCY] * is_known
+        own_terms = _OwnTerms(own.slots, vectors, repeats, counted, recency)
+        return ItemScores(self, user, own_terms, earlier)
+
+    def _read_items(self, attention: ItemAttention, events: EventInputs) -> tuple[Tensor, Tensor]:
+        """Returns the slots and vectors of the newest events. An unknown item has zeros."""
+        slots = events.categories[:, -attention.length :, self._column]
+        vectors = nn.functional.embedding(slots, self.vectors, MISSING_SLOT)
+        return slots, vectors * (self.popularity[slots] > _EXCLUDED)[..., None]
+
+    def _predict_earlier_events(self, attention: ItemAttention, events: EventInputs) -> "_Earlier":
+        """One causal pass predicts the newer half of an example's events.
+
+        That gives so many labels that a few of the batch's examples are enough.
+        """
+        count = max(len(events.mask) // _EXAMPLES_PER_PASS, _MIN_PASSES)
+        events, positions = EventInputs(*(part[:count] for part in events)), attention.length // 2
+        slots, vectors = self._read_items(attention, events)
+        users, has_past = attention(_unit_variance(vectors), events, positions)
+        users = self.dropout(users[:, :-1]).float() * self._match_gain
+        slots, vectors = slots[:, -positions:], vectors[:, -positions:]
+        weights = has_past[:, :-1] * (self.popularity[slots] > _EXCLUDED)
+        return _Earlier(users, slots, vectors, weights)
 
     def _count_own_items(self, events: EventInputs) -> "_OwnItems":
         ages = events.ages
-        steps = _run_numbers(ages).float()
+        steps = run_numbers(ages).float()
         steps_ago = steps[:, -1:] - steps
         exponents = [ages[:, None] * self.time_rates, steps_ago[:, None] * self.step_rates]
         # Without the limit, old events give denormal numbers, with which a processor is very slow.
@@ -125,12 +174,19 @@ class ItemRanker(nn.Module):
         slots, groups = _group_by_item(events.categories[..., self._column])
         counts = [_sum_by_group(part, groups, slots.shape[1]) for part in (decayed, weighted)]
         totals = torch.cat([decayed.sum(2), steps[:, -1:]], 1)
-        return _OwnItems(slots, torch.cat(counts, 1), totals)
+        # Ages count from the newest event, so that a user who has long been away keeps an order.
+        rate = self.rules.decay_rate if self.rules else 0
+        of_rule = ((ages[:, -1:] - ages) * rate).clamp(-20, 0).exp() * events.mask
+        rule_counts = _sum_by_group(of_rule[:, None], groups, slots.shape[1])[:, 0]
+        return _OwnItems(slots, torch.cat(counts, 1), totals, rule_counts)
 
     def _pool(self, weights: Tensor, vectors: Tensor) -> Tensor:
         """Returns each head's weighted sum of the vectors, scaled to unit variance."""
-        sums = weights @ vectors
-        return self.dropout(sums * (sums.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).flatten(1)
+        return self.dropout(_unit_variance(weights @ vectors)).flatten(1)
+
+
+def _unit_variance(vectors: Tensor) -> Tensor:
+    return vectors * (vectors.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
 
 
 def _vector_width(items: int, has_spans: bool) -> int:
@@ -146,6 +202,26 @@ class _OwnItems(NamedTuple):
     slots: Tensor  # [batch, items]
     counts: Tensor  # [batch, counts, items]: the decayed counts, and then the weighted ones
     totals: Tensor  # [batch, counts + 1]: the decayed counts of all events, and the steps
+    rule_counts: Tensor  # [batch, items]: decayed as the rule of buying again does it
+
+
+class _OwnTerms(NamedTuple):
+    """Each tensor is [batch, items], or has a further axis."""
+
+    slots: Tensor
+    vectors: Tensor
+    learned: Tensor  # the term for a repeat
+    counted: Tensor  # the one from which training starts
+    recency: Tensor
+
+
+class _Earlier(NamedTuple):
+    """Holds the newest events as further labels. Each tensor is [passes, positions, ...]."""
+
+    users: Tensor  # the user's vector just before the event
+    slots: Tensor
+    vectors: Tensor
+    weights: Tensor  # 0 for an event that cannot be predicted
 
 
 def _group_by_item(slots: Tensor) -> tuple[Tensor, Tensor]:
@@ -158,7 +234,7 @@ def _group_by_item(slots: Tensor) -> tuple[Tensor, Tensor]:
     keys = slots * length + torch.arange(length, device=slots.device)
     order = keys.sort(dim=1, descending=True).indices
     sorted_slots, zeros = slots.gather(1, order), torch.zeros_like(slots)
-    runs = _run_numbers(sorted_slots)
+    runs = run_numbers(sorted_slots)
     distinct = (zeros + MISSING_SLOT).scatter(1, runs, sorted_slots)
     groups = zeros.scatter(1, order, runs)
     if length <= _MAX_OWN_ITEMS:
@@ -171,12 +247,6 @@ def _group_by_item(slots: Tensor) -> tuple[Tensor, Tensor]:
     ranks = torch.arange(_MAX_OWN_ITEMS, device=slots.device).expand_as(kept)
     places = (zeros + _MAX_OWN_ITEMS).scatter(1, kept, ranks)
     return distinct.gather(1, kept), places.gather(1, groups)
-
-
-def _run_numbers(values: Tensor) -> Tensor:
-    """Numbers the runs of equal values in each row, from 0."""
-    changes = (values[:, 1:] != values[:, :-1]).long()
-    return torch.cat([torch.zeros_like(values[:, :1], dtype=torch.int64), changes.cumsum(1)], 1)
 
 
 def _sum_by_group(weights: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -196,13 +266,12 @@ class ItemScores:
     """Stands for the tensor [batch, slots] of logits, which is computed only as far as needed."""
 
     def __init__(
-        self, ranker: ItemRanker, user: Tensor, own: Tensor, own_vectors: Tensor, repeats: Tensor
+        self, ranker: ItemRanker, user: Tensor, own: _OwnTerms, earlier: _Earlier | None
     ) -> None:
         self._ranker = ranker
         self.user = user
         self._own = own
-        self._own_vectors = own_vectors
-        self._repeats = repeats
+        self._earlier = earlier
 
     def dim(self) -> int:
         return 2
@@ -211,16 +280,24 @@ class ItemScores:
         return self
 
     @cached_property
-    def log_probabilities(self) -> Tensor:
-        ranker = self._ranker
-        logits = torch.addmm(ranker.popularity + ranker.trend, self.user, ranker.vectors.t())
-        return logits.scatter_add(1, self._own, self._repeats).log_softmax(-1)
+    def logits(self) -> Tensor:
+        ranker, own, rules = self._ranker, self._own, self._ranker.rules
+        popularity, user = ranker.popularity + ranker.trend, self.user
+        slots, terms = own.slots, own.learned
+        if rules:
+            terms = terms * rules.learned_weight + own.counted
+            if rules.has_followers:
+                followers, of_followers = rules.of_followers(own.slots, own.recency)
+                slots, terms = torch.cat([slots, followers], 1), torch.cat([terms, of_followers], 1)
+            popularity, terms = popularity * rules.sharpness, terms * rules.sharpness
+            user = user * (rules.learned_weight * rules.sharpness)
+        return torch.addmm(popularity, user, ranker.vectors.t()).scatter_add_(1, slots, terms)
 
     def cross_entropy(self, labels: Tensor) -> Tensor:
         """Returns the mean over each example's items. `labels` has their slots, and then zeros."""
         ranker = self._ranker
         if not ranker.training:
-            return _mean(-self.log_probabilities.gather(1, labels), labels > 0)
+            return _mean(-self.logits.log_softmax(-1).gather(1, labels), labels > 0)
         losses = self._sampled_cross_entropy(_some_of(labels, _SAMPLED_LABELS))
         return losses + ranker.penalty * ranker.vectors.square().sum()
 
@@ -230,26 +307,38 @@ class ItemScores:
         For the rest, one drawn item stands for each stratum. In a small catalogue every item is a
         stratum of its own, and so the whole sum is exact.
         """
-        ranker, user, own = self._ranker, self.user, self._own
+        ranker, user, own = self._ranker, self.user, self._own.slots
+        repeats = self._own.learned + self._own.counted
         sizes = ranker.edges.diff()
         drawn = ranker.edges[:-1] + torch.randint_like(sizes, 1 << 30) % sizes
         # One look-up serves both, because each gives a gradient of the whole table's size.
         vectors = nn.functional.embedding(torch.cat([drawn, labels.flatten()]), ranker.vectors)
         drawn_vectors, label_vectors = vectors.split([len(drawn), labels.numel()])
 
-        of_drawn = torch.addmm(ranker.popularity[drawn] + sizes.log(), user, drawn_vectors.t())
-        exact = torch.cat([own, labels], 1)
-        strata = (torch.bucketize(exact, ranker.edges, right=True) - 1).clamp(min=0)
-        of_drawn = of_drawn.scatter_add(1, strata, (drawn[strata] == exact) * _EXCLUDED)
+        def logits_of_drawn(users: Tensor, exact: Tensor) -> Tensor:
+            logits = torch.addmm(ranker.popularity[drawn] + sizes.log(), users, drawn_vectors.t())
+            strata = (torch.bucketize(exact, ranker.edges, right=True) - 1).clamp(min=0)
+            return logits.scatter_add_(1, strata, (drawn[strata] == exact) * _EXCLUDED)
 
-        of_own = ranker.popularity[own] + _match(user, self._own_vectors) + self._repeats
+        of_drawn = logits_of_drawn(user, torch.cat([own, labels], 1))
+        of_own = ranker.popularity[own] + _match(user, self._own.vectors) + repeats
         of_labels = ranker.popularity[labels] + _match(user, label_vectors.view(*labels.shape, -1))
         is_repeat = (labels[..., None] == own[:, None]).float()
         of_new_labels = of_labels + is_repeat.sum(-1) * _EXCLUDED
-        of_labels = of_labels + _match(self._repeats, is_repeat)
+        of_labels = of_labels + _match(repeats, is_repeat)
 
         log_sum = torch.cat([of_drawn, of_own, of_new_labels], 1).logsumexp(1, keepdim=True)
-        return _mean(log_sum - of_labels, labels > 0)
+        losses = _mean(log_sum - of_labels, labels > 0)
+        if not (earlier := self._earlier):
+            return losses
+
+        of_drawn = logits_of_drawn(earlier.users.flatten(0, 1), earlier.slots.reshape(-1, 1))
+        of_events = ranker.popularity[earlier.slots] + (earlier.users * earlier.vectors).sum(-1)
+        log_sums = of_drawn.logsumexp(1).view_as(of_events).logaddexp(of_events)
+        # Each event counts the same, however many its example has.
+        weights = earlier.weights / earlier.weights.sum().clamp(min=1) * len(labels)
+        of_earlier = ((log_sums - of_events) * weights).sum(1, keepdim=True)
+        return (losses + nn.functional.pad(of_earlier, (0, 0, 0, len(labels) - len(weights)))) / 2
 
 
 def _match(vector: Tensor, others: Tensor) -> Tensor:

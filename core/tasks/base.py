@@ -26,6 +26,8 @@ from ..spec.columns import Kind, Target
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from .item_rules import CountedRules
+
 #: Averages a tensor over the members of an ensemble, and leaves a single model's as it is.
 Average = Callable[["Tensor"], "Tensor"]
 #: Returns these columns of a sample of the training rows.
@@ -36,8 +38,11 @@ class TrainingRows(NamedTuple):
     """Reads all rows of the training users, some columns and a table at a time."""
 
     tables: Callable[[list[str]], Iterator[pa.Table]]
+    #: Yields these columns in a repeatable random order, up to a number of rows.
+    sample: Callable[[list[str], int], Iterator[pa.Table]]
     user: str
     time: str
+    events: str
 
 
 class Ranking(NamedTuple):
@@ -48,6 +53,8 @@ class Ranking(NamedTuple):
     trend: np.ndarray  # what the newest labels add to `log_shares`
     examples: int  # with a label
     has_spans: bool  # whether a label is the items of a span, and not one row's
+    rules: "CountedRules | None" = None
+    attended_events: int = 0  # how many of the newest events self-attention reads
 
 
 class Baseline(Protocol):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..documents import left_out_if_empty
 from ..errors import InputError
@@ -40,7 +41,14 @@ from .catalogue import (
     flatten_items,
     item_keys,
 )
-from .item_rules import Followers, PastItems, own_most_frequent
+from .item_rules import (
+    CountedRules,
+    Followers,
+    PastItems,
+    count_followers,
+    own_most_frequent,
+    share_of_repeats,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,6 +62,12 @@ _MIN_PSEUDO_COUNT = 2
 _MIN_NDCG = 1e-6  # keeps the inverse finite for a rule that is never right
 _HALF_LIVES_TRIED = (1 / 8, 1 / 2, 2, np.inf)  # as multiples of the median age of an event
 _EVENTS_TO_CHOOSE_HALF_LIFE = 200_000
+_SPANS_TO_COUNT_RULES = 20_000
+_ROWS_TO_COUNT_RULES = 500_000
+_FOLLOWED_EVENTS = 8  # a row's item counts as a follower of this many of the newest events
+#: Self-attention is trained if the median example has this many steps among the events it reads.
+_LONG_SEQUENCE = 24
+_MAX_ATTENDED_EVENTS = 64
 _SUMMARY = np.dtype([("ndcg", np.float64), ("recall", np.float64)])
 
 
@@ -90,6 +104,8 @@ class Items(Task):
     counts: list[int] = []  # of the labels that have each item; 0 if a fold must not know it
     #: With cut-offs, the logarithm of each item's share of the newest labels over its share of all.
     trend: list[float] = left_out_if_empty([])
+    rules: CountedRules | None = left_out_if_empty(None)
+    attended_events: int = left_out_if_empty(0)  # self-attention reads this many, if any
 
     @classmethod
     def check_target(cls, target: Target) -> None:
@@ -143,6 +159,39 @@ class Items(Task):
         self.constant = _largest(counts, self.k).astype(np.float64).tolist()
         if self.span:
             self.trend = _trend(counts, recent).round(3).tolist()
+        self._count_rules(rows)
+
+    def _count_rules(self, rows: TrainingRows) -> None:
+        """Reads the events of some training examples, which also show if sequences are long."""
+        limit = _SPANS_TO_COUNT_RULES if self.span else _ROWS_TO_COUNT_RULES
+        pairs, pieces = [], []
+        for table in rows.sample([rows.user, rows.events, self.column], limit):
+            if not self.span:
+                pairs.append(self._pairs_of_items(table, rows))
+            events = pc.mean(pc.list_value_length(table[rows.events])).as_py() or 1
+            share = _EVENTS_TO_CHOOSE_HALF_LIFE / (events * min(self.examples, limit))
+            pieces.append(_some_rows(table, int(share * len(table)) + 1))
+        table = pa.concat_tables(pieces)
+        past = PastItems.of_events(table[rows.events], self.item_column)
+        half_life = self._best_half_life(table, rows.events, self._popular_keys())
+        self.rules = rules = CountedRules(
+            decay_rate=np.log(2) / half_life,
+            repeat_share=share_of_repeats(past, self.labels(table)),
+        )
+        if not self.span:
+            rules.followers, rules.follower_shares = count_followers(pa.concat_tables(pairs))
+            self.attended_events = _events_to_attend(table[rows.events], self.item_column)
+
+    def _pairs_of_items(self, table: pa.Table, rows: TrainingRows) -> pa.Table:
+        past = PastItems.of_events(table[rows.events], self.item_column, _FOLLOWED_EVENTS)
+        later = self._index.positions(self.labels(table)[:, 0])
+        columns = {
+            "earlier": self._index.positions(past.keys),
+            "later": later[past.rows],
+            "user": item_keys(table[rows.user])[past.rows],
+            "steps": past.steps_ago(),
+        }
+        return pa.table(columns)
 
     def _choose_catalogue(self, found: ItemCounts, warnings: list[str]) -> None:
         """An item of one user says nothing about others, and may identify that user."""
@@ -241,13 +290,21 @@ class Items(Task):
         trend = np.array(self.trend) if self.trend else np.zeros(len(counts))
         with np.errstate(divide="ignore"):
             log_shares = np.log(counts / counts.sum())
-        return Ranking(self.item_column, log_shares, trend, self.examples, bool(self.span))
+        return Ranking(
+            self.item_column,
+            log_shares,
+            trend,
+            self.examples,
+            has_spans=bool(self.span),
+            rules=self.rules,
+            attended_events=self.attended_events,
+        )
 
     def loss(self, scores: Any, label: dict[str, "Tensor"]) -> "Tensor":
         return scores.cross_entropy(label["slots"].long())
 
     def predict(self, scores: Any, average: Average) -> dict[str, "Tensor"]:
-        probabilities = scores.log_probabilities[:, FIRST_SLOT:].exp()
+        probabilities = scores.logits.softmax(-1)[:, FIRST_SLOT:]
         return {"pred": probabilities, "scores": probabilities}
 
     def choose(self, outputs: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
@@ -306,14 +363,12 @@ class Items(Task):
 
     def event_baselines(self, events: str, sample: TrainingSample) -> dict[str, Baseline]:
         """The constant is the most popular of all time, and `popular` that of the newest labels."""
-        ranking = self.ranking()
-        popular = self._index.keys[_largest(ranking.log_shares + ranking.trend, self.k)]
+        popular = self._popular_keys()
         table = sample([events, self.column])
         past = PastItems.of_events(table[events], self.item_column)
         followers = Followers(past, self.labels(table), popular)
         rows = len(table) * _EVENTS_TO_CHOOSE_HALF_LIFE // max(len(past.rows), 1) + 1
-        some = table.take(np.random.default_rng(0).permutation(len(table))[:rows])
-        half_life = self._best_half_life(some, events, popular)
+        half_life = self._best_half_life(_some_rows(table, rows), events, popular)
 
         def rule(rank: Callable[[PastItems], np.ndarray]) -> Baseline:
             def judge(table: pa.Table) -> np.ndarray:
@@ -327,6 +382,10 @@ class Items(Task):
             "own_frequent": rule(lambda past: own_most_frequent(past, half_life, popular)),
             "follows_last": rule(followers.predict),
         }
+
+    def _popular_keys(self) -> np.ndarray:
+        ranking = self.ranking()
+        return self._index.keys[_largest(ranking.log_shares + ranking.trend, self.k)]
 
     def _best_half_life(self, table: pa.Table, events: str, popular: np.ndarray) -> float:
         past, y_true = PastItems.of_events(table[events], self.item_column), self.labels(table)
@@ -375,6 +434,17 @@ class _Rule(NamedTuple):
 
     def predict(self, table: pa.Table) -> np.ndarray:
         return self.judge(table)
+
+
+def _events_to_attend(events: Cells, column: str) -> int:
+    past = PastItems.of_events(events, column, _MAX_ATTENDED_EVENTS)
+    steps = np.zeros(past.examples)
+    np.maximum.at(steps, past.rows, past.steps_ago() + 1)
+    return int(np.bincount(past.rows).max()) if np.median(steps) >= _LONG_SEQUENCE else 0
+
+
+def _some_rows(table: pa.Table, count: int) -> pa.Table:
+    return table.take(np.random.default_rng(0).permutation(len(table))[:count])
 
 
 def _trend(counts: np.ndarray, recent: np.ndarray) -> np.ndarray:
