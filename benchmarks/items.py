@@ -25,6 +25,7 @@ class Job:
         #: Settings are chosen on what comes one span or basket before the final one.
         self.is_validation: bool = options.validation
         self.rectools: str | None = options.rectools
+        self.scored_users: int = options.users
         self._folder = folder
         self._overrides = [f"--set={override}" for override in options.set]
 
@@ -153,6 +154,33 @@ def beauty(job: Job) -> None:
         report("beauty: RecTools", job.rectools_lists(log[~is_judged]), log[is_judged])
 
 
+def sessions(users: int, length: int, items: int = 20) -> pd.DataFrame:
+    """Each item follows from the one three before it. After a pause, the last session reopens.
+
+    A fifth of the items are random, so no model's first guess is right for more than 81%.
+    """
+    random = np.random.default_rng(0)
+    is_pause = random.random((users, length)) < 0.15
+    plays, successors = random.integers(items, size=(users, length)), random.permutation(items)
+    opener = plays[:, 0]
+    for step in range(3, length):
+        usual = np.where(is_pause[:, step], opener, successors[plays[:, step - 3]])
+        plays[:, step] = np.where(random.random(users) < 0.8, usual, plays[:, step])
+        opener = np.where(is_pause[:, step], plays[:, step], opener)
+    times = (random.integers(1, 5, plays.shape) * np.where(is_pause, 50, 1)).cumsum(1)
+    columns = {"user": np.arange(users).repeat(length), "time": times, "item": plays}
+    return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+
+
+def long_sequences(job: Job) -> None:
+    """With 20 events, the model still sees what decides an item, but has no self-attention."""
+    log = sessions(users=300, length=100)
+    for events in (20, 32):
+        target = {"column": "item", "task": "items", "k": 1}
+        metrics = job.train(log, history={"events": events}, targets=[target])["metrics"]
+        print(f"{events} events: the first guess on test users: {metrics['item']['recall']}")
+
+
 def scale(job: Job, items: int, scored_users: list[int]) -> None:
     """Shows the peak memory of scoring, as the users grow."""
     random = np.random.default_rng(0)
@@ -186,11 +214,17 @@ def million_users(job: Job) -> None:
     scale(job, items=11_000, scored_users=[250_000, 1_000_000])
 
 
+def million_both(job: Job) -> None:
+    scale(job, items=1_100_000, scored_users=[job.scored_users])
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (retail, tafeng, beauty, million_items, million_users)}
+    usual = [retail, tafeng, beauty, long_sequences, million_items, million_users]
+    cases = {case.__name__: case for case in [*usual, million_both]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA", type=Path)
-    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases)[: len(usual)])
+    parser.add_argument("--users", type=int, default=1_000_000, help="that million_both scores")
     parser.add_argument("--validation", action="store_true", help="leave the final figures unseen")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument(

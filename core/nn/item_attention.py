@@ -5,6 +5,8 @@ ones, and sees only how many steps and how much time lie between. So events at o
 order, and a position's output does not depend on where the sequence was cut later.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -29,6 +31,7 @@ class ItemAttention(nn.Module):
     """A small pre-norm transformer, which reads the newest `length` events."""
 
     log_gaps: Tensor
+    frequencies: Tensor  # of the rotary position embedding, which counts steps
     #: Its share of the user's vector, beside pooling. Validation users choose it after training.
     weight: Tensor
 
@@ -41,6 +44,8 @@ class ItemAttention(nn.Module):
         self.input_names: Names = [("gap", index) for index in range(2 * len(_LOG_GAPS))]
         self.input_names += [field.column for field in events.numeric[self._numbers]]
         self.register_buffer("log_gaps", torch.tensor(_LOG_GAPS), persistent=False)
+        frequencies = torch.logspace(0, -2, _WIDTH // _HEADS // 2) * 2
+        self.register_buffer("frequencies", frequencies, persistent=False)
         self.of_items = nn.Linear(width, _WIDTH)
         self.of_numbers = nn.Linear(len(self.input_names), _WIDTH)
         self.layers = nn.ModuleList(_Layer() for _ in range(_LAYERS))
@@ -79,8 +84,10 @@ class ItemAttention(nn.Module):
         distances = [log_steps, log_steps.square() / 4, (steps_back == 0).float()]
         distances = torch.stack([*distances, self._log_time(time_back) / 4], 1).flatten(2)
         hidden_pairs = (1 - (steps_back >= 0) * mask[:, None])[:, None] * _MASKED
+        angles = (steps - steps[:, -1:])[:, None, :, None] * self.frequencies
+        layout = _Layout(angles.cos(), angles.sin(), distances, hidden_pairs)
         for layer in self.layers:
-            hidden = layer(hidden, distances, hidden_pairs)
+            hidden = layer(hidden, layout)
 
         is_newest = ((steps == steps[:, -1:]) * mask)[:, None]
         sources = torch.cat([is_before, is_newest], 1)[:, self.length - positions :]
@@ -90,6 +97,19 @@ class ItemAttention(nn.Module):
 
     def _log_time(self, time: Tensor) -> Tensor:
         return (time.clamp(min=0) / self._time_unit).log1p()
+
+
+class _Layout(NamedTuple):
+    """Says how the events lie to each other."""
+
+    cos: Tensor
+    sin: Tensor
+    distances: Tensor  # [batch, kinds, pairs of events]
+    hidden_pairs: Tensor  # is added to the logits of later events and of the padding
+
+    def rotate(self, vectors: Tensor) -> Tensor:
+        x, y = vectors.chunk(2, -1)
+        return torch.cat([x * self.cos - y * self.sin, x * self.sin + y * self.cos], -1)
 
 
 class _Layer(nn.Module):
@@ -108,13 +128,13 @@ class _Layer(nn.Module):
         of_distances[:, 0] = torch.linspace(-0.5, -2, _HEADS) / _DISTANCE_GAIN
         self.of_distances = nn.Parameter(of_distances)
 
-    def forward(self, hidden: Tensor, distances: Tensor, hidden_pairs: Tensor) -> Tensor:
+    def forward(self, hidden: Tensor, layout: _Layout) -> Tensor:
         length, size = hidden.shape[1], _WIDTH // _HEADS
         projected = self.project(hidden).view(-1, length, 3, _HEADS, size)
         queries, keys, values = projected.permute(2, 0, 3, 1, 4).unbind()
-        bias = (self.of_distances * _DISTANCE_GAIN)[None] @ distances
-        logits = (queries * size**-0.5) @ keys.transpose(2, 3)
-        weights = (logits + bias.view(-1, _HEADS, length, length) + hidden_pairs).softmax(-1)
+        bias = (self.of_distances * _DISTANCE_GAIN)[None] @ layout.distances
+        logits = layout.rotate(queries * size**-0.5) @ layout.rotate(keys).transpose(2, 3)
+        weights = (logits + bias.view(-1, _HEADS, length, length) + layout.hidden_pairs).softmax(-1)
         hidden = hidden + self.merge((weights @ values).transpose(1, 2).flatten(2))
         return hidden + self.feed_forward(hidden)
 

@@ -37,6 +37,8 @@ _MATCH_GAIN_OF_SPANS = 0.4
 #: Without a penalty, the match would memorise users. Their spans are the most alike.
 _L2_PENALTY_OF_ROWS = 4.0
 _L2_PENALTY_OF_SPANS = 20.0
+#: What has been rising or falling goes on doing so. Models stored without rules do not assume it.
+_TREND_GAIN = 1.3
 _SAMPLED_ITEMS = 1024
 _SAMPLED_LABELS = 16
 _EXAMPLES_PER_PASS = 16  # of a batch, for each that self-attention is trained on
@@ -65,9 +67,10 @@ class ItemRanker(nn.Module):
         log_shares = np.maximum(ranking.log_shares, _EXCLUDED)
         self._mean_log_share = float(np.exp(log_shares) @ log_shares)
         median_age = events.numeric[0].fill or 1
+        trend = ranking.trend * _TREND_GAIN if ranking.rules else ranking.trend
         constants = {
             "popularity": np.r_[[_EXCLUDED] * FIRST_SLOT, log_shares],
-            "trend": np.r_[[0] * FIRST_SLOT, ranking.trend],
+            "trend": np.r_[[0] * FIRST_SLOT, trend],
             "time_rates": -np.log(2) / np.array(_HALF_LIVES_IN_TIME)[:, None] / median_age,
             "step_rates": -np.log(2) / np.array(_HALF_LIVES_IN_STEPS)[:, None],
         }

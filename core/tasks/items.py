@@ -138,7 +138,7 @@ class Items(Task):
         times = np.concatenate([as_numbers(table[0]) for table in rows.tables([rows.time])])
         now = times.max()
         # Where few users reach the newest times, as with numbered baskets, more of the past counts.
-        half_life = max(self.span / 2, now - np.quantile(times, 0.9)) if self.span else np.inf
+        half_life = max(self.span / 8, now - np.quantile(times, 0.95)) if self.span else np.inf
         tables = rows.tables([rows.user, rows.time, self.column])
         found = count_items(tables, rows.user, rows.time, self.column, now, half_life)
         if found.is_shared.sum() < 2:
