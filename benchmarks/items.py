@@ -154,19 +154,17 @@ def beauty(job: Job) -> None:
         report("beauty: RecTools", job.rectools_lists(log[~is_judged]), log[is_judged])
 
 
-def sessions(users: int, length: int, items: int = 20) -> pd.DataFrame:
-    """Each item follows from the one three before it. After a pause, the last session reopens.
+def routines(users: int, length: int, items: int = 8) -> pd.DataFrame:
+    """Each item follows from the one seven before it or, after a pause, from the last one.
 
-    A fifth of the items are random, so no model's first guess is right for more than 81%.
+    A fifth of the items are random. With so few items, their counts hardly show their order.
     """
     random = np.random.default_rng(0)
-    is_pause = random.random((users, length)) < 0.15
-    plays, successors = random.integers(items, size=(users, length)), random.permutation(items)
-    opener = plays[:, 0]
-    for step in range(3, length):
-        usual = np.where(is_pause[:, step], opener, successors[plays[:, step - 3]])
+    plays = random.integers(items, size=(users, length))
+    is_pause = random.random(plays.shape) < 0.15
+    for step in range(7, length):
+        usual = (np.where(is_pause[:, step], plays[:, step - 1], plays[:, step - 7]) + 1) % items
         plays[:, step] = np.where(random.random(users) < 0.8, usual, plays[:, step])
-        opener = np.where(is_pause[:, step], plays[:, step], opener)
     times = (random.integers(1, 5, plays.shape) * np.where(is_pause, 50, 1)).cumsum(1)
     columns = {"user": np.arange(users).repeat(length), "time": times, "item": plays}
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
@@ -174,11 +172,11 @@ def sessions(users: int, length: int, items: int = 20) -> pd.DataFrame:
 
 def long_sequences(job: Job) -> None:
     """With 20 events, the model still sees what decides an item, but has no self-attention."""
-    log = sessions(users=300, length=100)
+    log, target = routines(users=150, length=80), {"column": "item", "task": "items", "k": 1}
     for events in (20, 32):
-        target = {"column": "item", "task": "items", "k": 1}
-        metrics = job.train(log, history={"events": events}, targets=[target])["metrics"]
-        print(f"{events} events: the first guess on test users: {metrics['item']['recall']}")
+        train = {"epochs": 6, "warm_start": False}
+        result = job.train(log, history={"events": events}, targets=[target], train=train)
+        print(f"{events} events: first guess right: {result['metrics']['item']['recall']}")
 
 
 def scale(job: Job, items: int, scored_users: list[int]) -> None:

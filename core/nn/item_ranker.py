@@ -92,7 +92,7 @@ class ItemRanker(nn.Module):
         self.mix = nn.Linear((1 + _HEADS) * width + _HIDDEN, width)
         self.norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(_DROPOUT)
-        self.rules = RuleTerms(ranking.rules) if ranking.rules else None
+        self.rules = RuleTerms(ranking.rules, self._mean_log_share) if ranking.rules else None
         self.attention = None
         if ranking.attended_events:
             self.attention = ItemAttention(events, ranking.attended_events, width)

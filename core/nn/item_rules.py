@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from ..tasks.item_rules import CountedRules
 from .networks.interface import FIRST_SLOT, MISSING_SLOT
 
+#: Of the items that a user has had equally often, the popular ones come again a little sooner.
+_POWER_OF_POPULARITY = 0.3
 _SMALL_SHARE = 3e-3  # a follower with this share has its probability doubled, at a weight of 1
 
 
@@ -24,8 +26,9 @@ class RuleTerms(nn.Module):
     follower_weight: Tensor
     sharpness: Tensor
 
-    def __init__(self, rules: CountedRules) -> None:
+    def __init__(self, rules: CountedRules, mean_log_share: float) -> None:
         super().__init__()
+        self._mean_log_share = mean_log_share
         self.decay_rate = rules.decay_rate
         self._repeat_odds = rules.repeat_share / (1 - rules.repeat_share)
         self.has_followers = any(rules.followers)
@@ -43,7 +46,8 @@ class RuleTerms(nn.Module):
     def of_own_items(self, counts: Tensor, log_shares: Tensor) -> Tensor:
         """Returns what turns popularity into its mixture with the user's own decayed counts."""
         own_shares = counts / counts.sum(1, keepdim=True).clamp(min=1e-30)
-        return (self._repeat_odds * own_shares * (-log_shares).clamp(max=30).exp()).log1p()
+        log_factors = (log_shares - self._mean_log_share) * _POWER_OF_POPULARITY - log_shares
+        return (self._repeat_odds * own_shares * log_factors.clamp(max=30).exp()).log1p()
 
     def of_followers(self, own: Tensor, recency: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the slots of the own items' followers, and terms that add up for equal slots."""

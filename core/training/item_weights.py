@@ -7,9 +7,10 @@ from torch import Tensor
 from ..nn.item_ranker import ItemRanker
 from ..nn.loss import Loss
 from ..nn.predictor import Predictor
-from ..spec import Spec
+from ..progress import emit
 from .batches import BatchStream
-from .dataset import ExampleLoader
+from .dataset import Dataset
+from .member import Member
 from .validation import validate
 
 #: Each starts with the value that training used. A learned weight of 0 leaves the simple rules.
@@ -19,9 +20,10 @@ _FOLLOWER_WEIGHTS = (0.0, 0.5, 1.0)
 _SHARPNESSES = (1.0, 0.85, 0.7, 0.55)
 
 
-def weigh_item_terms(predictor: Predictor, loader: ExampleLoader, spec: Spec) -> None:
+def weigh_item_terms(predictor: Predictor, dataset: Dataset, member: Member) -> None:
     """Sets each ranker's weights, one after another."""
-    device = predictor.prior.device
+    spec, device = member.spec, predictor.prior.device
+    loader = dataset.loader(member.fold, predictor.schema, spec)
     examples = BatchStream(loader, spec, device).validation_examples()
     loss = Loss(spec, predictor.schema).to(device)
 
@@ -39,6 +41,8 @@ def weigh_item_terms(predictor: Predictor, loader: ExampleLoader, spec: Spec) ->
         if rules.has_followers:
             metrics = _choose(rules.follower_weight, _FOLLOWER_WEIGHTS, measure, metrics, ndcg)
         metrics = _choose(rules.learned_weight, _LEARNED_WEIGHTS, measure, metrics, ndcg)
+        if not rules.learned_weight:
+            emit("note", "on the validation users, training did not improve on the simple rules")
         if rules.follower_weight:  # they repeat some of what was learned, which is overconfident
             metrics = _choose(rules.sharpness, _SHARPNESSES, measure, metrics, "loss")
 
