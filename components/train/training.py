@@ -16,7 +16,6 @@ from ...core.training.dataset import Dataset
 from ...core.training.devices import SINGLE_PROCESS, Ranks, choose_device
 from ...core.training.federated.rounds import Clients
 from ...core.training.fit import Fitted, fit
-from ...core.training.item_weights import weigh_item_terms
 from ...core.training.member import Member, Parent
 from ...core.training.pruning import Pruner
 from .checkpoints import StoredCheckpoints
@@ -81,9 +80,6 @@ def train_models(
     dataset = dataset or Dataset(Splits(step.store, requests[0].splits))
     device = choose_device(step.spec.train.device, requests[0].gpus)
     results = fit(dataset, members, device, ranks, remote_clients)
-    for member, fitted in zip(members, results, strict=True):
-        if fitted.predictor.rankers and ranks.is_main:
-            weigh_item_terms(fitted.predictor, dataset, member)
     return [
         TrainedModel(fitted, device.type, ranks.size, checkpoints.folder)
         for fitted, checkpoints in zip(results, all_checkpoints, strict=True)

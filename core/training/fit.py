@@ -29,6 +29,7 @@ from .federated.rounds import Clients, FederatedTrainer
 from .federated.simulation import SimulatedClients
 from .gpu_usage import meter_for, seconds_per_cpu_step
 from .history import SHORT_TRAINING_SECONDS, Throughput, TrainingHistory
+from .item_weights import weigh_item_terms
 from .loop import Trainer
 from .member import Member
 from .session import TrainingSession
@@ -142,6 +143,8 @@ class _Fitter(NamedTuple):
         predictor = session.best_predictor()
         if self.ranks.is_main:
             predictor = _without_useless_events(predictor, member)
+        if predictor.rankers and self.ranks.is_main:
+            weigh_item_terms(predictor, self.dataset, member)
         if predictor.schema.interval_targets and self.ranks.is_main:
             splits = self.dataset.splits(member.fold)
             allow_tf32(False)  # the exported model computes without it

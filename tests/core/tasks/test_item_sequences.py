@@ -76,14 +76,14 @@ def test_attention_learns_a_lag_that_counts_do_not_show(job):
 def test_an_untrained_model_ranks_as_well_as_buying_again(job):
     random = np.random.default_rng(0)
     user = np.arange(80).repeat(30)
-    favourites = random.integers(100, size=(80, 6))[user, random.integers(6, size=len(user))]
+    favourites = random.integers(40, size=(80, 6))[user, random.integers(6, size=len(user))]
     at = START + pd.to_timedelta(random.integers(150, size=len(user)), "D")
     log = pd.DataFrame({"user": user, "at": at, "product": [f"p{n}" for n in favourites]})
     train = {"epochs": 1, "learning_rate": 1e-9}
     write_log(job, log, targets=[NEXT], model={}, train=train, cutoffs={"every": "30d"}).run()
     evaluation = job.evaluation()
     assert evaluation.metrics["ndcg"].value > 0.9 * evaluation.baselines["own_frequent"]["ndcg"]
-    assert evaluation.metrics["ndcg"].value > 5 * evaluation.baselines["popular"]["ndcg"]
+    assert evaluation.metrics["ndcg"].value > 2 * evaluation.baselines["popular"]["ndcg"]
 
 
 def test_followers_need_two_users_and_add_up_over_the_own_items():

@@ -165,11 +165,13 @@ def test_published_lists_are_judged_when_their_span_has_passed(job):
     assert record.targets["y"].metrics["ndcg"].value > 0.3
 
 
-def walks(repeats, users=200):
+def walks(repeats, users=200, is_steady=False):
     """Each item is followed by one of two others. Without repeats, by one that is new."""
     random = np.random.default_rng(0)
-    steps = random.choice([1, 2] if not repeats else [0, 1], (users, 12)).cumsum(1)
-    products = (random.integers(40, size=(users, 1)) + steps) % 40
+    steps = random.choice([1, 2] if not repeats else [0, 1], (users, 12))
+    if is_steady:  # each user keeps their first step, which the last item alone does not show
+        steps[:] = steps[:, :1]
+    products = (random.integers(40, size=(users, 1)) + steps.cumsum(1)) % 40
     log = pd.DataFrame({"user": np.arange(users).repeat(12), "y": products.ravel()})
     return log.assign(at=np.tile(np.arange(12), users), name=[f"name {n}" for n in log.y])
 
@@ -194,13 +196,13 @@ def test_the_next_row_is_learned_and_so_is_whether_items_repeat(job, repeats, sp
 
 
 def test_rows_with_new_items_are_trained_on_and_compared(job):
-    log = walks(repeats=False)
+    log = walks(repeats=False, is_steady=True)
     file = "weeks/1.csv"
     job.write(log, "items", file, data={"time": "at", "path": "weeks"}, history={}, model={})
-    assert job.run("train.epochs=2").version == 1
-    later = walks(repeats=False).assign(at=log["at"] + 12, y=log.y.where(log.y > 8, log.y + 100))
+    assert job.run("train.epochs=4").version == 1
+    later = log.assign(at=log["at"] + 12, y=log.y.where(log.y > 8, log.y + 100))
     later.to_csv(job.folder / "weeks/2.csv", index=False)
-    assert job.run("train.epochs=2").version == 2, job.result.reason
+    assert job.run("train.epochs=4").version == 2, job.result.reason
     assert job.evaluation().relative_loss["live"].high < 0
 
 
