@@ -1,6 +1,7 @@
 """Times the data steps on a log, and again after 5% more of it, against a fresh run."""
 
 import argparse
+import hashlib
 import json
 import resource
 import shutil
@@ -14,15 +15,15 @@ from measuring import USERFOLD, measure
 
 FILES = 20
 DAY = 86_400
-FIRST_DAY, DAYS_IN_FILE = 19_600, 21
+FIRST_DAY, DAYS_IN_FILE = 19_607, 28
 ROWS_PER_USER = 200
 KINDS = pa.array(["view", "cart", "buy", "return"])
 STEPS = ("split-by-user", "compute-stats")
 SPEND = {"aggregate": "sum", "of": "amount", "within": "28d"}
 SECTIONS = {
     "cutoffs": {
-        "cutoffs": {"every": "14d"},
-        "history": {"spans": ["7d", "28d", "90d"]},
+        "cutoffs": {"every": "28d"},
+        "history": {"spans": ["7d", "28d", "90d"], "max_features": 40},
         "targets": [{"column": "spend", "task": "regression", "label": SPEND}],
     },
     "windows": {"window": {"length": 16}, "targets": [{"column": "amount", "task": "regression"}]},
@@ -30,7 +31,7 @@ SECTIONS = {
 
 
 def write_period(folder: Path, rows: int, number: int, late_days: float = 0) -> Path:
-    """Writes three weeks of a log of `rows`. A thousandth of them may be up to `late_days` old."""
+    """Writes four weeks of a log of `rows`. A thousandth of them may be up to `late_days` old."""
     rng, size = np.random.default_rng(number), rows // FILES
     days = FIRST_DAY + (number + np.sort(rng.random(size))) * DAYS_IN_FILE
     days[: size // 1000] -= rng.random(size // 1000) * late_days
@@ -75,19 +76,16 @@ def megabytes(folder: Path) -> float:
     return sum({status.st_ino: status.st_size for status in files}.values()) / 1e6
 
 
-def check_same(ours: Run, fresh: Run) -> int:
-    """Fails unless the examples and the statistics are the same, byte for byte."""
-    folders = [Path(each.artifacts["splits"]) for each in (ours, fresh)]
-    names = [sorted(file.relative_to(f) for file in f.glob("*/*.parquet")) for f in folders]
-    assert names[0] == names[1] and names[0]
-    for name in names[0]:
-        assert (folders[0] / name).read_bytes() == (folders[1] / name).read_bytes(), name
-    assert Path(ours.artifacts["stats"]).read_text() == Path(fresh.artifacts["stats"]).read_text()
-    return len(names[0])
+def checksums(of_run: Run) -> dict[str, str]:
+    """Hashes the statistics, and each file of examples."""
+    splits = Path(of_run.artifacts["splits"])
+    files = {str(file.relative_to(splits)): file for file in splits.glob("*/*.parquet")}
+    files["stats"] = Path(of_run.artifacts["stats"])
+    return {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
 
 
 def compare(folder: Path, rows: int, kind: str, late_days: float) -> None:
-    log, store, fresh_store = folder / "log", folder / "store", folder / "fresh"
+    log, store = folder / "log", folder / "store"
     spec = write_spec(folder, log, kind)
     first = run(spec, store)
     first_size = megabytes(store)
@@ -103,12 +101,12 @@ def compare(folder: Path, rows: int, kind: str, late_days: float) -> None:
     print(
         f"the store has {first_size:,.0f} MB, and grows by {megabytes(store) / first_size - 1:.0%}"
     )
-    for events in store.glob("*/steps/*/*/*/_events"):  # to make room for the fresh run
-        shutil.rmtree(events)
-    print(f"all {check_same(second, run(spec, fresh_store))} files equal a fresh run's", flush=True)
+    ours = checksums(second)
+    shutil.rmtree(store)
+    assert len(ours) > 3 and ours == checksums(run(spec, store))
+    print(f"all {len(ours)} files equal those of a fresh run", flush=True)
     new_file.unlink()
     shutil.rmtree(store)
-    shutil.rmtree(fresh_store)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Looks up the labels of scored rows in today's training data."""
 
-from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,10 @@ from ..examples.events import Timeline
 from ..examples.kinds import example_kind
 from ..examples.labels import Spans
 from ..examples.period import merge_periods
-from ..examples.tables import InputTable, as_events, open_main_table, user_router
+from ..examples.tables import InputTable, as_events, open_main_table, rows_per_user, user_router
 from ..features.schema import FeatureSchema
 from ..io.column_types.cells import as_numbers
+from ..parallel import map_parts
 from ..registry.score_sets import PENDING_TIME, PENDING_USER, PendingLabels
 from ..spec import Spec
 from ..spec.durations import parse_duration
@@ -94,7 +95,7 @@ class LabelLookup:
         table = self._open(columns)
         router = user_router(table, ids)
         # A label's span can hold much of a large log, so its users are taken a share at a time.
-        shares = 1 + _count_rows(table) // _MAX_ROWS_AT_ONCE
+        shares = 1 + int(rows_per_user(table, ids).sum()) // _MAX_ROWS_AT_ONCE
         y_true = np.full((len(examples), schema.label_width), np.nan)
         for share in range(shares):
             rows = self._read(table, ids, cutoff, cutoff + max(spans), share, shares)
@@ -144,22 +145,30 @@ class LabelLookup:
         shares: int = 1,
     ) -> pa.Table:
         """Returns the rows with `start <= time < end` of one share of the users."""
-        router, pieces = user_router(table, ids), [table.empty()]
-        for rows in self._chunks(table):
+        router = user_router(table, ids)
+
+        def select(rows: pa.Table) -> pa.Table:
             times = table.times(rows)
             rows = rows.filter((times >= start) & (times < end))
             users = router(rows[table.keys.user])
-            pieces.append(rows.filter((users >= 0) & (users % shares == share)))
-        return pa.concat_tables(pieces).combine_chunks()
+            return rows.filter((users >= 0) & (users % shares == share))
 
-    def _chunks(self, table: InputTable) -> Iterable[pa.Table]:
-        """Every set of scores needs the rows, so they are read only once if they fit in memory."""
-        chunks = (rows for part in table.source.parts for rows in table.read(part))
+        def read_group(number: int) -> list[pa.Table]:
+            return [select(rows) for rows in table.read_group(number)]
+
         if _count_rows(table) > _MAX_ROWS_AT_ONCE:
-            return chunks
+            pieces = chain(*map_parts(read_group, range(len(table.source.groups))))
+        else:
+            pieces = map(select, self._all_rows(table))
+        return pa.concat_tables([table.empty(), *pieces]).combine_chunks()
+
+    def _all_rows(self, table: InputTable) -> list[pa.Table]:
+        """Every set of scores needs the rows, so they are read only once if they fit in memory."""
         key = tuple(table.columns)
         if key not in self._kept_chunks:
-            self._kept_chunks[key] = list(chunks)
+            self._kept_chunks[key] = [
+                rows for part in table.source.parts for rows in table.read(part)
+            ]
         return self._kept_chunks[key]
 
 

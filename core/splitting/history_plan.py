@@ -101,7 +101,9 @@ def plan_history(
             summary.problems += check_repeats(other, user, time, spec.checks, row_samples)
 
     sampled_ids, is_training = _sample_users(tables, users, is_training_user)
-    scans = {name: stored.scan(table, sampled_ids, spec.checks) for name, table in tables.items()}
+    scans = {
+        name: stored.scan(name, table, sampled_ids, spec.checks) for name, table in tables.items()
+    }
     times = kind.place(scans[MAIN].coverage)
     _report_unusable_times(spec, tables, scans, times, summary, warnings)
     training_rows = {

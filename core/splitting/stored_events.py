@@ -81,7 +81,7 @@ class StoredEvents:
     def add(self, name: str, table: InputTable, needs_times: bool = False) -> None:
         source, pending = table.source, self._pending
         written_ids = str(source.written_id_type) if table.written_ids else None
-        settings = [table.keys, written_ids, self._only_chosen, needs_times]
+        settings = [name, table.keys, written_ids, self._only_chosen, needs_times]
         keys = [
             fingerprint(self._earlier.rows_key(source, group, table.columns), settings)
             for group in source.groups
@@ -116,13 +116,13 @@ class StoredEvents:
         return events
 
     def write_index(self) -> None:
-        tables = {}
+        tables = []
         for name, keys in self._keys.items():
             segments = self._segments[name]
             columns = {field: segments[field] for field in _SEGMENT.names or ()}
             files = pa.DictionaryArray.from_arrays(columns.pop("file").astype(np.int32), keys)
-            tables[tuple(keys)] = pa.table({"key": files, **columns})  # two tables may be alike
-        index = pa.concat_tables(tables.values())
+            tables.append(pa.table({"key": files, **columns}))
+        index = pa.concat_tables(tables)
         self._pending.write(_INDEX_FILE, to_parquet(index, write_page_checksum=True))
 
     def _take_over(self, keys: list[str]) -> dict[int, np.ndarray]:

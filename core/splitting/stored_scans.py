@@ -29,10 +29,12 @@ class StoredScans(NamedTuple):
     pending: PendingOutput
     index: PartIndex
 
-    def scan(self, table: InputTable, sampled_ids: pa.Array, checks: Checks) -> TableScan:
+    def scan(
+        self, name: str, table: InputTable, sampled_ids: pa.Array, checks: Checks
+    ) -> TableScan:
         source, router = table.source, user_router(table, sampled_ids)
         keys = [
-            fingerprint(self.earlier.rows_key(source, group, table.columns), table.keys)
+            fingerprint(self.earlier.rows_key(source, group, table.columns), name)
             for group in source.groups
         ]
         scans: dict[int, GroupScan] = {}
@@ -61,7 +63,7 @@ class StoredScans(NamedTuple):
             rows, self.index.time_counts[key] = scans[number]
             if number in holders:
                 self.pending.reuse(holders[number], _file_name(key))
-            elif _file_name(key) not in self.pending.names("_samples"):  # two tables may be alike
+            else:
                 self.pending.write(_file_name(key), to_parquet(rows, write_page_checksum=True))
         return join_scans(table, sampled_ids, [scans[n] for n in range(len(keys))], checks)
 

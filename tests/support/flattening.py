@@ -1,6 +1,5 @@
 """Flattens KFP's compiled YAML into its container tasks: what each waits for, and is given."""
 
-import json
 import re
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
@@ -14,7 +13,6 @@ _KNOWN_FIELDS = {
     "componentRef",
     "dependentTasks",
     "inputs",
-    "parameterIterator",
     "retryPolicy",
     "taskInfo",
     "triggerPolicy",
@@ -24,11 +22,10 @@ _KNOWN_FIELDS = {
 class FlatTask(NamedTuple):
     name: str
     after: list[str]
-    #: Each input's source at the top of the graph, in KFP's terms, or {"item": True} in a loop.
+    #: Each input's source at the top of the graph, in KFP's terms.
     inputs: dict[str, dict[str, Any]]
     #: The outputs of other tasks that must all be true for this one to run, the outermost first.
     conditions: list[dict[str, str]]
-    items: list[Any] | None  # those of the loop that it is in
     #: Those of `after` that may have been skipped, without this task being skipped too.
     optional_after: tuple[str, ...] = ()
     is_exit_task: bool = False  # it runs at the end, whether or not the others have succeeded
@@ -36,7 +33,7 @@ class FlatTask(NamedTuple):
 
 def flatten(compiled: CompiledPipeline) -> list[FlatTask]:
     """Returns the tasks in an order in which each comes after those that it waits for."""
-    root = FlatTask("", after=[], inputs={}, conditions=[], items=None)
+    root = FlatTask("", after=[], inputs={}, conditions=[])
     tasks = {task.name: task for task in _walk(compiled, compiled.pipeline["root"], root)}
     order = TopologicalSorter({name: task.after for name, task in tasks.items()}).static_order()
     return sorted((tasks[name] for name in order), key=lambda task: task.is_exit_task)
@@ -58,9 +55,7 @@ def _walk(
             may_be_skipped |= _tasks_to_wait_for(compiled, dependency, siblings[dependency])
         conditions = group.conditions + _conditions(definition, inputs)
         optional_after = tuple(filter(may_be_skipped.get, may_be_skipped))
-        task = FlatTask(name, list(may_be_skipped), inputs, conditions, group.items, optional_after)
-        if "parameterIterator" in definition:
-            task = _as_loop(task, definition["parameterIterator"])
+        task = FlatTask(name, list(may_be_skipped), inputs, conditions, optional_after)
         inner = compiled.component(definition)
         if "dag" not in inner:
             yield task
@@ -110,8 +105,3 @@ def _conditions(
     if "condition" not in policy:
         return []
     return [inputs[_IS_TRUE.fullmatch(policy["condition"])[1]]["taskOutputParameter"]]
-
-
-def _as_loop(task: FlatTask, iterator: dict[str, Any]) -> FlatTask:
-    inputs = task.inputs | {iterator["itemInput"]: {"item": True}}
-    return task._replace(inputs=inputs, items=json.loads(iterator["items"]["raw"]))

@@ -164,10 +164,10 @@ class Execution:
         conditions = ({"taskOutputParameter": output} for output in task.conditions)
         if not all(self._value(condition, None) for condition in conditions):
             return True
-        return all(self._run_step(task, item) for item in task.items or [None])
+        return self._run_step(task)
 
-    def _run_step(self, task, item):
-        if (task.name, item) in self._succeeded:
+    def _run_step(self, task):
+        if task.name in self._succeeded:
             return True
         driver = self._add_node(f"{task.name}-driver")
         self._end([driver, self._add_node(f"{task.name}-driver(0)", driver)], True)
@@ -179,7 +179,7 @@ class Execution:
         retries = self.compiled.tasks[task.name].get("retryPolicy", {}).get("maxRetryCount", 0)
         for number in range(1, retries + 2):
             self._pod_was_deleted = False
-            succeeded = self.state == "RUNNING" and self._run_pod(task, item, attempt["id"])
+            succeeded = self.state == "RUNNING" and self._run_pod(task, attempt["id"])
             self._end([attempt], succeeded)
             # The stock policy is OnError, which retries a deleted pod and no exit status.
             if not self._pod_was_deleted or number > retries:
@@ -187,12 +187,10 @@ class Execution:
             attempt = self._add_node(f"executor({number})", executor)
         self._end([step, inner, executor], succeeded)
         if succeeded:
-            self._succeeded.add((task.name, item))
+            self._succeeded.add(task.name)
         return succeeded
 
-    def _value(self, source, item):
-        if "item" in source:
-            return item
+    def _value(self, source):
         if name := source.get("componentInputParameter"):
             return self.parameters[name]
         if output := source.get("taskOutputParameter"):
@@ -204,13 +202,13 @@ class Execution:
     def artifact_path(self, step, name):
         return self.folder / step / name
 
-    def _executor_input(self, task, item):
+    def _executor_input(self, task):
         component = self.compiled.component(self.compiled.tasks[task.name])
         input_definitions = component["inputDefinitions"]
         values, inputs = {}, {}
         for name, definition in input_definitions.get("parameters", {}).items():
             source = task.inputs.get(name)
-            values[name] = self._value(source, item) if source else definition["defaultValue"]
+            values[name] = self._value(source) if source else definition["defaultValue"]
         for name in input_definitions.get("artifacts", {}):
             source = task.inputs[name]["taskOutputArtifact"]
             uri = self.artifact_path(source["producerTask"], source["outputArtifactKey"])
@@ -240,7 +238,7 @@ class Execution:
             },
         }
 
-    def _run_pod(self, task, item, node_id):
+    def _run_pod(self, task, node_id):
         container, pod = self.compiled.executor(task.name)
         folder = self.folder / task.name
         folder.mkdir(parents=True, exist_ok=True)
@@ -251,7 +249,7 @@ class Execution:
             for pair in secret["keyToEnv"]
         }
         # The parameters are arguments twice: of the driver's pod, and then of the step's.
-        executor_input = as_pod_argument(json.dumps(self._executor_input(task, item)))
+        executor_input = as_pod_argument(json.dumps(self._executor_input(task)))
         command = [*container["command"], *container["args"]]
         command = [executor_input if part == "{{$}}" else part for part in command]
         command = [as_pod_argument(part, environment) for part in command]
