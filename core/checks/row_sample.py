@@ -153,7 +153,7 @@ class _Sampler:
         }
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"shards": {}, "part_keys": {}}  # A worker is given its own shard.
+        return {**vars(self), "shards": {}, "part_keys": {}}  # A worker is given its own shard.
 
     def hash_parts(self, earlier: RowHashes) -> tuple[dict[str, PartHashes], int]:
         """Returns each file's sampled rows, and the limit that their hashes lie below."""

@@ -125,7 +125,7 @@ class InputMonitor:
         monitor._rows, monitor._counts = 0, {column: Counter[str]() for column in self._counts}
         return monitor
 
-    def merge(self, other: Self) -> None:
+    def merge(self, other: "InputMonitor") -> None:
         self._rows += other._rows
         for column, counts in other._counts.items():
             self._counts[column].update(counts)

@@ -241,7 +241,7 @@ def _task_function(expected_code: str) -> Callable[..., tuple[str, bytes | None]
 
 def _pack(function: Callable[[Any], Any]) -> tuple[bytes, list[Store | ProgressBar]]:
     """Returns the function's bytes, and the objects that stay in this process."""
-    from ray.cloudpickle import CloudPickler
+    from ray.cloudpickle.cloudpickle import CloudPickler
 
     local_objects: list[Store | ProgressBar] = []
 

@@ -76,7 +76,8 @@ class SamplingMonitor(InputMonitor):
         monitor.new_rows = RowSampler(_ROWS_FOR_CHECKS, seed=number)
         return monitor
 
-    def merge(self, other: Self) -> None:
+    def merge(self, other: InputMonitor) -> None:
+        assert isinstance(other, SamplingMonitor)
         super().merge(other)
         self.all_rows.merge(other.all_rows)
         self.new_rows.merge(other.new_rows)

@@ -130,7 +130,8 @@ def _describe_splits(
 def _count_examples(spec: Spec, written: Splits) -> tuple[dict[str, tuple[int, int]], Counter[str]]:
     """Returns the users and examples of each split that has any, and the irregular times."""
     view, user, period = example_kind(spec).view, spec.data.user, written.period()
-    columns = list(dict.fromkeys([user, *view.columns, *([period.column] if period else [])]))
+    names = [user, *view.columns, period.column if period else user]
+    columns: list[str] = list(dict.fromkeys(names))
 
     def count(job: tuple[str, list[str]]) -> tuple[int, int, Counter[str]]:
         split, files = job

@@ -23,11 +23,11 @@ from .reuse import EarlierSplits
 
 
 class StoredScans(NamedTuple):
-    """Keeps each group's sampled rows in the output, and its histogram of times in `index`."""
+    """Keeps each group's sampled rows in the output, and its histogram of times in the index."""
 
     earlier: EarlierSplits
     pending: PendingOutput
-    index: PartIndex
+    part_index: PartIndex
 
     def scan(
         self, name: str, table: InputTable, sampled_ids: pa.Array, checks: Checks
@@ -60,7 +60,7 @@ class StoredScans(NamedTuple):
             holders = {}
 
         for number, key in enumerate(keys):
-            rows, self.index.time_counts[key] = scans[number]
+            rows, self.part_index.time_counts[key] = scans[number]
             if number in holders:
                 self.pending.reuse(holders[number], _file_name(key))
             else:
