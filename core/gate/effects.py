@@ -29,7 +29,8 @@ class Values(NamedTuple):
 class Shuffle(NamedTuple):
     """Sums up what a shuffle did, so that those of several folds' models can be added."""
 
-    #: By quantity: all movement, that which follows higher values, and that which follows a gap.
+    #: By quantity, as [2, 2]: between two values, and between a value and a gap. Each row has all
+    #: movement, and the net movement towards the higher value or the gap.
     movement: dict[str, np.ndarray]
     #: By quantity and label: the change of the examples that were given that label.
     label_changes: dict[str, dict[str, float]]
@@ -42,7 +43,9 @@ class Shuffle(NamedTuple):
         if feature.labels is None:
             rise, gap = np.nan_to_num(np.sign(new - old)), np.isnan(new) * 1.0 - np.isnan(old)
             movement = {
-                name: np.array([np.abs(change).sum(), rise @ change, gap @ change])
+                name: np.array(
+                    [[np.abs(step) @ np.abs(change), step @ change] for step in (rise, gap)]
+                )
                 for name, change in changes.items()
             }
             return cls(movement, {}, Counter())
@@ -87,16 +90,14 @@ def find_effect(shuffles: list[Shuffle]) -> Effect | None:
         )
         for name in shuffles[0].movement
     }
-    quantity = max(movement, key=lambda name: np.abs(movement[name][1:]).max())
-    total, with_value, with_gap = movement[quantity]
-    if not total > 0:
+    quantity = max(movement, key=lambda name: np.abs(movement[name][:, 1]).max())
+    (between_values, with_value), (at_gaps, with_gap) = movement[quantity]
+    if not between_values + at_gaps > 0:
         return None
-    if abs(with_gap) >= _MIN_AGREEMENT * total:
-        return Effect(
-            quantity=quantity, kind="missing_raises" if with_gap > 0 else "missing_lowers"
-        )
-    # What gaps explain is neither for nor against a direction of the values.
-    if abs(with_value) >= _MIN_AGREEMENT * (total - abs(with_gap)):
+    if abs(with_gap) >= _MIN_AGREEMENT * (between_values + at_gaps):
+        kind = "missing_raises" if with_gap > 0 else "missing_lowers"
+        return Effect(quantity=quantity, kind=kind)
+    if abs(with_value) > _MIN_AGREEMENT * between_values:
         return Effect(quantity=quantity, kind="raises" if with_value > 0 else "lowers")
     return Effect(quantity=quantity, kind="mixed")
 

@@ -7,7 +7,7 @@ from .status import LastRun, ModelStatus
 
 LEGEND = "Ages are in minutes, hours, days or years. Rejected counts the runs in a row."
 HEADINGS = ("live", "last run", "rejected", "data", "scores", "real vs promised")
-_UNITS = (("y", 365 * 86_400, 2), ("d", 86_400, 2), ("h", 3600, 2), ("m", 60, 1))
+_UNITS = (("y", 365 * 86_400, 2), ("d", 86_400, 2), ("h", 3600, 2), ("min", 60, 1))
 _NOTHING = "-"
 
 

@@ -32,7 +32,7 @@ _EFFECTS = {
     "mixed": "It moves {quantity} up for some users and down for others.",
     "missing_raises": "A missing value raises {quantity}.",
     "missing_lowers": "A missing value lowers {quantity}.",
-    "by_label": "It makes {quantity} highest when it is {highest}, and lowest when it is {lowest}.",
+    "by_label": "“{highest}” raises {quantity} most, and “{lowest}” lowers it most.",
 }
 
 
@@ -132,20 +132,21 @@ def pictured_metric(target: TargetEvaluation) -> str:
     return task.GATE_LOSS.metric if task.gate_power() > 0 else task.HEADLINE_METRICS[0]
 
 
-def bars(target: TargetEvaluation, live_version: int | None) -> list[Bar]:
+def bars(target: TargetEvaluation, live_version: int | None, is_new: bool) -> list[Bar]:
     """Returns the new model, the live one, and the simple rules from the best to the worst."""
     scores, metric = target.gate_scores, pictured_metric(target)
     if metric not in scores.metrics:
         return []
     own = scores.metrics[metric].value
-    values = [("New model", own, "candidate")]
+    values = [("New model" if is_new else "The last model that was trained", own, "candidate")]
     if metric in scores.baselines.get("live", {}):
         value = scores.baselines["live"][metric]
         if "live" in scores.users_compared and "live" in scores.relative_loss:
             # It was compared on fewer users, so only the ratio of the two means anything.
             ratio = max(1 + scores.relative_loss["live"].value, 1e-9)
             value = own / ratio if target.task_class.gate_power() > 0 else own * ratio
-        values.append((f"Live model, version {live_version}", value, "live"))
+        label = "Live model" if is_new else "The live model at that time"
+        values.append((f"{label}, version {live_version}", value, "live"))
     for rule in simple_baselines(scores):
         if metric in scores.baselines.get(rule, {}):
             values.append((rival_name(rule), scores.baselines[rule][metric], "rule"))

@@ -13,7 +13,17 @@ def table():
     is_gap = random.random(rows) < 0.3
     y = 3 * up - 1.5 * down + 1.5 * abs(bowl) + 2 * is_gap + 2 * (flag == "no")
     y += 2.0 * (colour == "red") - 2.0 * (colour == "blue")
-    columns = {"up": up, "down": down, "bowl": bowl, "colour": colour, "flag": flag, "y": y}
+    half = np.where(random.random(rows) < 0.6, np.nan, random.normal(size=rows))
+    y += 2 * np.nan_to_num(half)
+    columns = {
+        "up": up,
+        "down": down,
+        "bowl": bowl,
+        "half": half,
+        "colour": colour,
+        "flag": flag,
+        "y": y,
+    }
     return pd.DataFrame(columns).assign(user=range(rows), gappy=np.where(is_gap, np.nan, gappy))
 
 
@@ -21,8 +31,8 @@ def table():
 def test_each_feature_gets_its_own_direction(job, split):
     job.write(table(), split=split, train={"epochs": 15}).run(until="evaluate")
     effects = job.evaluation().effects
-    kinds = [effects[name].kind for name in ("up", "down", "bowl", "gappy")]
-    assert kinds == ["raises", "lowers", "mixed", "missing_raises"]
+    kinds = [effects[name].kind for name in ("up", "down", "bowl", "gappy", "half")]
+    assert kinds == ["raises", "lowers", "mixed", "missing_raises", "raises"]
     assert (effects["colour"].highest, effects["colour"].lowest) == ("red", "blue")
     assert (effects["flag"].highest, effects["flag"].lowest) == ("no", "yes")
 
