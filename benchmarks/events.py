@@ -23,12 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 TASKS = ["cdnow", "retail", "physionet"]
-VARIANTS = {
-    "default": [],
-    "aggregates": ["history.events=0"],
-    # RFM's money is this product, which the model is not otherwise given. It is for Online Retail.
-    "amount": ["data.derive={amount: Quantity * UnitPrice}"],
-}
+VARIANTS = {"default": [], "aggregates": ["history.events=0"]}
 PURCHASE_LOGS = {
     "cdnow": ("cdnow/transactions.csv", "customer_id", "date", cdnow_log),
     "retail": ("online-retail/transactions.parquet", "CustomerID", "InvoiceDate", retail_log),
@@ -103,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA", type=Path)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS)[:2])
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the splits")
     parser.add_argument("--probe", action="store_true", help="on the first split's embeddings")
     options = parser.parse_args()
