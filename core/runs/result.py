@@ -157,7 +157,7 @@ def _output_paths(run: "Run", output: "StepOutput", outcome: "RunOutcome | None"
     if isinstance(output, SplitsOutput):
         # A program that read a folder with only some of the parts would silently miss rows.
         if output.parts_elsewhere(run.store):
-            return {"splits_manifest": output.manifest_path}
+            return {"manifest": output.manifest_path}
         return {"splits": output.folder}
     if isinstance(output, StatsOutput):
         return {"stats": output.stats_path}

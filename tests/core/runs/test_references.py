@@ -92,7 +92,7 @@ def test_a_folder_is_only_named_if_it_has_all_rows(weekly, bucket):
     assert "splits" in job.result.artifacts
     output = run_week(job, 1)
     assert "splits" not in job.result.artifacts
-    assert job.result.artifacts["splits_manifest"] == f"{bucket}/{output.manifest_path}"
+    assert job.result.artifacts["manifest"] == f"{bucket}/{output.manifest_path}"
     result = run_pipeline(load_spec(job.spec_file), bucket, until=SPLIT, progress=False)
     store, folder = locate(result.artifacts["splits"])
     parts = [entry.path for entry in store.list(folder) if entry.path.endswith(".parquet")]
