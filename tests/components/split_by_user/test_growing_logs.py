@@ -176,3 +176,17 @@ def test_an_independent_sum_is_the_same_whatever_the_other_ranges():
     np.testing.assert_allclose(sums, Ranges(start, stop, 9000).reduce(np.add, values, 0), atol=1e-9)
     alone = Ranges(start[:, ::7], stop[::7], 9000, independent=True).reduce(np.add, values, 0)
     assert (alone == sums[:, ::7]).all()
+
+
+def test_the_live_model_is_judged_on_examples_that_lie_in_blocks(job):
+    for number in range(6):
+        log = events(number, number * DAYS_IN_FILE)
+        log["amount"] *= 1 + 9 * (log.user.str[-1] > "4")  # so that a model beats a constant
+        job.write(log, file=f"log/{number:02}.parquet")
+    assert run(job, "cutoffs").summary.time_blocks
+    assert job.run().outcome == "promoted"
+    first = job.evaluation().metrics
+    job.run("train.seed=1", "history.max_features=12")
+    assert job.evaluation().baselines["live"]["rmse"] == pytest.approx(
+        first["rmse"].value, rel=1e-4
+    )
