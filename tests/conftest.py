@@ -94,6 +94,7 @@ def pytest_collection_modifyitems(items):
         "test_image",
         "test_faults",
         "test_kubeflow_runs",
+        "test_tutorial",
         "test_outages",
         "test_weekly_loop",
         "test_federation",

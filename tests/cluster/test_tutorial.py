@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md line by line, with MinIO, the API server and the stand-in for Kubeflow."""
+"""Follows docs/tutorial.md, with MinIO, the API server and the stand-in for Kubeflow."""
 
 import json
 import os
