@@ -1,6 +1,7 @@
 """A bundle is the folder of an exported model. Scoring with it needs onnxruntime, but not torch."""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -51,7 +52,7 @@ class Bundle:
         self.schema = self._load(SCHEMA_FILE, FeatureSchema)
         self._fold_sessions: dict[int, InferenceSession] = {}
 
-    def __getstate__(self) -> dict[str, object]:
+    def __getstate__(self) -> Mapping[str, object]:
         """A worker loads the model for itself."""
         loaded = ("session", "torch_model")
         state = {name: value for name, value in vars(self).items() if name not in loaded}
