@@ -57,8 +57,8 @@ class Features(Section):
     min_count: PositiveInt = Field(
         3,
         description="A category that appears in fewer training rows than this is treated as "
-        "unknown. So is one that fewer than three training users have, or fewer than two if this "
-        "is below 3 or there are under 30 training users.",
+        "unknown. A category also needs three training users. Two are enough if this is below 3, "
+        "or with under 30 training users.",
     )
     max_categories: PositiveInt = Field(
         10_000,

@@ -178,8 +178,8 @@ class Split(Section):
         ge=2,
         le=20,
         description="Cross-validate in this many folds by user. Every user is tested once, and the "
-        "exported model is the average of the folds' models. `val` is then the share of a fold's "
-        "other users that it validates on.",
+        "exported model is the average of the folds' models. `val` is then the share of the "
+        "users outside a fold that its model validates on.",
     )
     holdout: Duration | None = Field(
         None,

@@ -129,8 +129,8 @@ class Log(UserTable):
     )
     name: Column | None = Field(
         None,
-        description="The start of its features' names. By default, it is the name of the file or "
-        "the collection.",
+        description="The prefix of the names of this log's features. By default, it is the name of "
+        "the file or the collection.",
     )
     by: Column | None = Field(
         None,

@@ -69,14 +69,18 @@ class Scoring(Section):
         description="The rows to score or, with `cutoffs`, the log. By default, it is `data.path`.",
     )
     after_retraining: bool = Field(
-        False, description="Whether each retraining run ends by scoring, whatever its outcome."
+        False, description="Whether each retraining run ends by scoring, even after a rejection."
     )
     embedding: bool = Field(
         False,
         description="Whether the scores get the column `embedding`, with the vector that each "
         "prediction is computed from.",
     )
-    write: Destination | None = Field(None, exclude_if=lambda destination: destination is None)
+    write: Destination | None = Field(
+        None,
+        exclude_if=lambda destination: destination is None,
+        description="A database table whose rows each new set of scores replaces.",
+    )
 
 
 class Notify(Section):
@@ -91,7 +95,7 @@ class Notify(Section):
         "Without dates in `data.time`, the time since its files last changed counts.",
     )
     max_rejections: PositiveInt = Field(
-        3, description="This many rejected runs in a row are the event `rejections`."
+        3, description="The number of rejected runs in a row that sends the event `rejections`."
     )
 
 

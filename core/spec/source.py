@@ -77,7 +77,7 @@ class DataSource(Section):
     )
     growing: Column | None = Field(
         None,
-        description="A column that is at least as high in each new row as in all earlier ones, "
+        description="A column whose value never falls from one new row to the next, "
         "such as a serial id. Only new rows are then fetched, unless a checksum shows that older "
         "ones have changed. For LMDB, it is the `key_column`.",
     )

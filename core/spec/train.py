@@ -84,9 +84,9 @@ class Train(Section):
     patience: PositiveInt | None = Field(
         None,
         description="Stop early after this many epochs, past the warm-up, in which the monitored "
-        "metric does not improve. The default is 2, or enough epochs for 100 steps, and then the "
-        "loss must also fall by 0.1% to count, unless `tolerance` is set. In federated training "
-        "the default is 5.",
+        "metric does not improve. The default is 2, or enough epochs for 100 steps, or 5 in "
+        "federated training. If neither this nor `tolerance` is set, the loss must fall by 0.1% "
+        "to count as improved.",
     )
     tolerance: float = Field(
         0.0,
@@ -124,10 +124,10 @@ class Train(Section):
 
     warm_start: Literal["auto"] | bool = Field(
         "auto",
-        description="Whether to start from the live model's weights: always (`true`), never "
-        "(`false`), or when there are no `cutoffs`, and 1,000 training rows or more that differ "
-        "from the live model's (`auto`). On small or drifted data, and if the warm start gains "
-        "nothing, a cold start is trained too and is kept if it is better.",
+        description="Whether to start from the live model's weights: `true`, `false` or `auto`. "
+        "With `auto`, it does when the training rows have changed, unless there are `cutoffs` or "
+        "under 1,000 rows. On small or drifted data, and if the warm start gains nothing, a "
+        "second model is trained from scratch, and the better is kept.",
     )
 
     device: Literal["auto", "cpu", "cuda"] = Field(
