@@ -31,6 +31,17 @@ _KEYWORDS = {
 }
 #: DuckDB lists these as consistent, but they describe or call the engine.
 _ENGINE_FUNCTIONS = {"version", "json_serialize_plan", "json_serialize_sql", "json_deserialize_sql"}
+#: With these, one number decides how large each row's value is, and so could fill the memory.
+_UNBOUNDED_FUNCTIONS = {
+    *("range", "generate_series", "repeat", "list_resize", "array_resize"),
+    *("bar", "bitstring", "equi_width_bins"),
+}
+_PADDING_FUNCTIONS = ("lpad", "rpad")
+_MAX_PADDED_LENGTH = 1000
+#: `x IN [1, 2]` is `contains` too.
+_LIST_SEARCHES = {"contains", "list_contains", "list_has", "array_contains", "array_has"}
+#: An id is still that id after these.
+_RESPELLINGS = {"lower", "upper", "lcase", "ucase", "trim", "ltrim", "rtrim"}
 _EQUALITIES = {
     *("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN"),
     *("COMPARE_DISTINCT_FROM", "COMPARE_NOT_DISTINCT_FROM"),
@@ -95,7 +106,7 @@ def parse_expression(text: str, setting: str) -> Expression:
 def parse_conditions(text: str, setting: str) -> tuple[Expression, ...]:
     """Returns the parts of a filter that AND joins."""
     whole = parse_expression(text, setting)
-    document, conditions, waiting = _select("NULL"), [], [_tree(text)]
+    conditions, waiting = [], [_tree(text)]
     if waiting[0]["type"] != "CONJUNCTION_AND":
         return (whole,)
     while waiting:
@@ -103,10 +114,15 @@ def parse_conditions(text: str, setting: str) -> tuple[Expression, ...]:
         if node["type"] == "CONJUNCTION_AND":
             waiting += reversed(node["children"])
             continue
-        document["statements"][0]["node"]["select_list"] = [node | {"alias": ""}]
-        [(sql,)] = _query("SELECT json_deserialize_sql(?)", json.dumps(document))
-        conditions.append(parse_expression(sql.removeprefix("SELECT "), setting))
+        conditions.append(parse_expression(_as_sql(node), setting))
     return tuple(conditions)
+
+
+def _as_sql(node: _Node) -> str:
+    document = _select("NULL")
+    document["statements"][0]["node"]["select_list"] = [node | {"alias": ""}]
+    [(sql,)] = _query("SELECT json_deserialize_sql(?)", json.dumps(document))
+    return sql.removeprefix("SELECT ")
 
 
 def quote_column(name: str) -> str:
@@ -179,6 +195,10 @@ def _check_call(node: _Node) -> None:
         raise _Refused(f"calls {name} after a point. Write it as {name}(column).")
     if name == "age" and len(node["arguments"]) == 1:
         raise _Refused("uses age with one date, which reads the clock. Give it two dates.")
+    if name in _UNBOUNDED_FUNCTIONS:
+        raise _Refused(f"uses {name}, whose result can be of any size. Compute it without {name}.")
+    if name in _PADDING_FUNCTIONS and not any(map(_is_short_length, _operands(node)[1:2])):
+        raise _Refused(f"must give {name} a plain number up to {_MAX_PADDED_LENGTH:,} as length.")
     if name not in _functions():
         hint = did_you_mean(name, _functions())
         raise _Refused(
@@ -186,6 +206,15 @@ def _check_call(node: _Node) -> None:
         )
     if reason := _why_refused(name):
         raise _Refused(f"uses {name}, which {reason}. {_ONE_ROW}")
+
+
+def _operands(node: _Node) -> list[_Node]:
+    return list(_children(node["arguments"] if node["class"] == "FUNCTION" else node))
+
+
+def _is_short_length(node: _Node) -> bool:
+    text = _as_sql(node)
+    return text.isdecimal() and int(text) <= _MAX_PADDED_LENGTH
 
 
 class _Overload(NamedTuple):
@@ -234,17 +263,18 @@ def require_sound_shaping(spec: Spec) -> None:
     problems = Problems()
     for key, table in spec.shaped_tables().items():
         user = table.user or spec.data.user
+        lookup_key = spec.data.users.key if key == "data" and spec.data.users else user
+        id_columns = {user.casefold(), lookup_key.casefold()}
         texts = {f"{key}.derive.{name}": text for name, text in table.derive.items()}
         texts |= {f"{key}.filter": table.filter} if table.filter else {}
         for setting, text in texts.items():
             with problems.collect():
-                _require_no_ids(parse_expression(text, setting), user)
+                _require_no_ids(parse_expression(text, setting), id_columns)
         with problems.collect():
             _require_no_cycle(key, table.derive)
         with problems.collect():
-            lookup_key = spec.data.users.key if key == "data" and spec.data.users else user
             for name in table.derive:
-                if name.casefold() in (user.casefold(), lookup_key.casefold()):
+                if name.casefold() in id_columns:
                     raise InputError(
                         f"{key}.derive.{name} would change who a row's user is, and `userfold "
                         "forget` must find users in the rows as they are stored. Compute the ids "
@@ -253,20 +283,44 @@ def require_sound_shaping(spec: Spec) -> None:
     problems.raise_if_any()
 
 
-def _require_no_ids(expression: Expression, user: str) -> None:
+def _require_no_ids(expression: Expression, id_columns: set[str]) -> None:
     waiting = [_tree(expression.text)]
     while waiting:
         node = waiting.pop()
-        children = list(_children(node))
-        waiting += children
-        operands = [child["child"] if child["class"] == "CAST" else child for child in children]
-        names = [operand.get("column_names", [""])[0].casefold() for operand in operands]
-        if node["type"] in _EQUALITIES and user.casefold() in names and "" in names:
+        waiting += _children(node)
+        if node["type"] not in _EQUALITIES and _function_name(node) not in _LIST_SEARCHES:
+            continue
+        operands = [_without_respelling(operand) for operand in _operands(node)]
+        names = {operand.get("column_names", [""])[0].casefold() for operand in operands}
+        # `contains(user, 'test')` looks for a part of the text, and names nobody.
+        listed = operands if node["type"] in _EQUALITIES else operands[:1]
+        if names & id_columns and any(map(_holds_constants, listed)):
             raise InputError(
                 f"{expression.setting} names users by their ids, but it is stored in every bundle, "
                 "which must hold none. To keep users out, run `userfold forget`, or mark them in "
                 "a table that you join."
             )
+
+
+def _function_name(node: _Node) -> str:
+    return node.get("function_name", "").lower()
+
+
+def _without_respelling(node: _Node) -> _Node:
+    if node["class"] in ("CAST", "COLLATE"):
+        return _without_respelling(node["child"])
+    if _function_name(node) in _RESPELLINGS and node["arguments"]:
+        return _without_respelling(_operands(node)[0])
+    return node
+
+
+def _holds_constants(node: _Node) -> bool:
+    """Says whether it reads no column, and is more than NULL or an empty text."""
+    return not _reads_a_column(node) and _as_sql(node) not in ("NULL", "''")
+
+
+def _reads_a_column(node: _Node) -> bool:
+    return node["class"] == "COLUMN_REF" or any(map(_reads_a_column, _children(node)))
 
 
 def _require_no_cycle(key: str, derive: Mapping[str, str]) -> None:

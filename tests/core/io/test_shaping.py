@@ -90,6 +90,13 @@ def as_in_training(source, table, wanted):
         ("Unit Price * 2", "double quotes"),
         ("flor(qty)", "floor"),
         ("user in ('u1', 'u2')", "ids"),
+        ("user not in ['u1', 'u2']", "ids"),
+        ("list_contains(['u1'], user)", "ids"),
+        ("lower(trim(user)) <> 'ann@x.org'", "ids"),
+        ("len(range(10000000000))", "range"),
+        ("repeat(note, qty)", "repeat"),
+        ("lpad(note, 2000000000, '0')", "lpad"),
+        ("rpad(note, qty, '0')", "rpad"),
         ("-" * 1 + "(1 + " * 3000 + "1" + ")" * 3000, "data."),
     ],
     ids=lambda text: text[:30],
@@ -102,6 +109,19 @@ def test_loading_refuses_all_but_an_expression_on_one_row(expression, named):
         with pytest.raises(InputError) as error:
             spec_for(**data)
         assert_names(str(error.value), f"data.{key}", named)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["user <> ''", "user <> lower(note)", "contains(user, 'test')", "lpad(note, 5, '0') > '1'"],
+)
+def test_a_filter_that_names_nobody_and_pads_little_is_taken(condition):
+    assert spec_for(filter=condition).data.filter == condition
+
+
+def test_the_key_by_which_users_are_looked_up_is_an_id_too():
+    with pytest.raises(InputError, match=r"data\.filter names users"):
+        spec_for(users={"path": "users.csv", "key": "email"}, filter="email <> 'ann@x.org'")
 
 
 def test_the_run_form_takes_expressions_and_checks_them():
