@@ -148,7 +148,7 @@ class _Endpoints:
             body = await self._read_body(request)
             loaded = self._find_version(request)
             json_length = request.headers.get("inference-header-content-length")
-            if len(body) <= _SMALL_REQUEST_BYTES and not loaded.takes_events:
+            if len(body) <= _SMALL_REQUEST_BYTES and not loaded.takes_raw_rows:
                 response = _answer(loaded, body, json_length)
             else:
                 response = await run_in_threadpool(_answer, loaded, body, json_length)

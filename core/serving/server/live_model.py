@@ -7,8 +7,8 @@ from ...errors import Failure
 from ...plugins import add_import_path
 from ...registry.versions import Registry
 from .graph_model import GraphModel
-from .history_model import HistoryModel
 from .protocol import InferenceRequest, encode_outputs
+from .raw_input_model import RawInputModel
 
 _logger = logging.getLogger("userfold.serve")
 
@@ -23,27 +23,25 @@ class LoadedVersion:
         add_import_path(bundle.spec().code)
         self.graph = GraphModel(bundle)
         # Raw rows name their samples by path, and no client may choose the files that are read.
-        takes_events = (
-            bundle.derivation or bundle.parse_options.shaping
-        ) and not bundle.schema.samples
-        self._history = HistoryModel(bundle) if takes_events else None
+        derives_inputs = bundle.derivation or bundle.parse_options.shaping
+        self._raw = RawInputModel(bundle) if derives_inputs and not bundle.schema.samples else None
 
     def metadata(self) -> dict[str, Any]:
         model = {"name": self.name, "versions": [str(self.number)], "platform": "userfold"}
-        return model | (self._history or self.graph).metadata()
+        return model | (self._raw or self.graph).metadata()
 
     @property
-    def takes_events(self) -> bool:
-        return self._history is not None
+    def takes_raw_rows(self) -> bool:
+        return self._raw is not None
 
     def infer(self, request: InferenceRequest) -> dict[str, Any]:
-        """Returns the response. A model with history also takes its derived features."""
+        """Returns the response. A model that derives its inputs also takes them ready-made."""
         response: dict[str, Any] = {"model_name": self.name, "model_version": str(self.number)}
         if request.id is not None:
             response["id"] = request.id
         inputs = request.inputs
-        if self._history and (self.graph.find_missing(inputs) or self._history.must_shape(inputs)):
-            outputs, warnings = self._history.infer(inputs, request.parameters.get("as_of"))
+        if self._raw and (self.graph.find_missing(inputs) or self._raw.must_shape(inputs)):
+            outputs, warnings = self._raw.infer(inputs, request.parameters.get("as_of"))
             if warnings:
                 response["parameters"] = {"warnings": "\n".join(warnings)}
         else:

@@ -13,7 +13,7 @@ from userfold.core import InputError, load_spec
 from userfold.core.features.selection import check_duration_units
 from userfold.core.io.column_types import number_dates, placeholder_dates
 from userfold.core.registry.versions import find_bundle
-from userfold.core.serving.server.history_model import HistoryModel
+from userfold.core.serving.server.raw_input_model import RawInputModel
 
 MOMENT = datetime(2023, 1, 31, 14, 30, 5)
 SPLIT = {"until": "split-by-user"}
@@ -117,7 +117,7 @@ def test_a_log_gives_the_examples_and_scores_of_iso_dates(job):
     scores = job.predict(log)
     for other in logs:
         pd.testing.assert_frame_equal(job.predict(other), scores)
-    server = HistoryModel(find_bundle(job.result.artifacts["bundle"], job.store))
+    server = RawInputModel(find_bundle(job.result.artifacts["bundle"], job.store))
     request = {name: np.asarray(cells)[:, None] for name, cells in logs[0].items()}
     outputs, _ = server.infer(request, as_of=scores["at"][0].isoformat())
     np.testing.assert_allclose(outputs["y_pred"][:, 0], scores.y_pred)

@@ -21,7 +21,7 @@ from userfold.core.nn.networks.interface import EventInputs
 from userfold.core.nn.predictor import Predictor
 from userfold.core.registry.score_sets import ScoreSets
 from userfold.core.registry.versions import find_bundle
-from userfold.core.serving.server.history_model import HistoryModel
+from userfold.core.serving.server.raw_input_model import RawInputModel
 from userfold.core.spec.model import Model
 from userfold.core.store import open_store
 from userfold.core.tasks.base import Ranking
@@ -110,7 +110,7 @@ def test_a_list_depends_on_neither_the_future_nor_the_order_of_lines(job):
     request = {
         name: np.asarray(cells, float if name == "user" else object) for name, cells in rows.items()
     }
-    served, _ = HistoryModel(bundle).infer(request, str(day(120)))
+    served, _ = RawInputModel(bundle).infer(request, str(day(120)))
     assert served["y_pred"].tolist() == [list(scores.y_pred[0])]
 
     files = [str(job.folder / name) for name in ("data.csv", "out.csv")]

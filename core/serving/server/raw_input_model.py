@@ -19,7 +19,7 @@ from ...io.shaping.definition import NUMBERS, Shaping
 from .protocol import Tensors, describe_tensor
 
 
-class HistoryModel:
+class RawInputModel:
     """Serves a model that derives its inputs, from logs or by shaping.
 
     The columns of another table go by `TABLE.COLUMN`. If it is not sent, its files are read.
