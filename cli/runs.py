@@ -208,6 +208,8 @@ def _print_forgetting(name: str, result: "ForgettingResult", dry_run: bool) -> N
             "spelling: case and leading zeros count.",
             file=sys.stderr,
         )
+    for warning in result.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
     for run in result.unfinished_runs:
         print(
             f"Warning: the run {run} has not ended, and may still write their rows. When it has, "

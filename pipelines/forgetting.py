@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..core.cleanup.erasure import Eraser
-from ..core.errors import InputError
+from ..core.cleanup.lookup_keys import find_lookup_keys
+from ..core.errors import Failure, InputError
 from ..core.io.column_types.cells import as_ids
 from ..core.io.users.assignments import TEST, UNASSIGNED, Assignments, load_assignments
 from ..core.io.users.forgotten_users import Erasure, ForgottenUsers
@@ -29,6 +30,7 @@ class ForgettingResult(NamedTuple):
     live_version: int | None
     unfinished_runs: list[str]
     unreached_tables: list[str]  # a message for each table of scores that may still hold them
+    warnings: list[str]
 
 
 def read_ids(file: Path) -> list[str]:
@@ -59,6 +61,7 @@ def forget_users(registry: Registry, ids: list[str], dry_run: bool) -> Forgettin
     assignments = load_assignments(store, name)
     # The record comes first, so that no run takes these users in again while they are removed.
     forgotten = _record(registry, keys, assignments, dry_run)
+    warnings = _record_lookup_keys(registry, forgotten, dry_run)
     removed = list(Eraser(registry, forgotten, dry_run).erase())
     # If another `forget` has run meanwhile, this one may have written its users' rows back.
     while not dry_run and (newest := ForgottenUsers.load(store, name)).keys != forgotten.keys:
@@ -74,7 +77,26 @@ def forget_users(registry: Registry, ids: list[str], dry_run: bool) -> Forgettin
         live_version=registry.live_number(),
         unfinished_runs=[run.id for run in runs if run_state(run).outcome == "unfinished"],
         unreached_tables=unreached_tables,
+        warnings=warnings,
     )
+
+
+def _record_lookup_keys(registry: Registry, forgotten: ForgottenUsers, dry_run: bool) -> list[str]:
+    """Returns a warning if the last run's rows cannot be read from here."""
+    store, name = registry.store, registry.name
+    runs = [run for run in Run.all_of(store, name) if run.has_snapshot()]
+    if not runs:
+        return []
+    try:
+        keys = find_lookup_keys(runs[-1].snapshot.spec, forgotten, store.root)
+    except (Failure, OSError) as error:  # which must not keep the rest from being erased
+        return [
+            f"a joined database table may know them by another key, which was not found. {error} "
+            "Delete their rows in that table, or run this command again where the data can be read."
+        ]
+    if not dry_run:
+        keys.save(store, name)
+    return []
 
 
 def _record(

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -315,6 +316,43 @@ def test_a_lookup_table_from_a_database(job):
     assert not files_holding(job.store, "user-123")
     job.run(until="split-by-user")
     assert not files_holding(job.store, "user-123")
+
+
+@pytest.mark.parametrize("origin", ["file", "database", "earlier join"])
+def test_forgotten_users_stay_out_of_a_lookup_that_knows_only_their_address(job, origin):
+    table = sales().assign(email=lambda rows: rows.user.str[5:] + "@example.org")
+    table.loc[table.user == "user-123", "item"] = 77  # which nobody else has bought
+    people = table[["user", "email"]].drop_duplicates()
+    people.to_csv(job.folder / "people.csv", index=False)
+    with sqlite3.connect(job.folder / "shop.db") as database:
+        table.to_sql("sales", database, index=False)
+        pd.DataFrame({"address": people.email, "tier": 1}).to_sql("tiers", database, index=False)
+        pd.DataFrame({"item": range(78), "price": 2}).to_sql("items", database, index=False)
+
+    def source(name):
+        return {"source": {"kind": "sql", "path": "shop.db", "query": f"SELECT * FROM {name}"}}
+
+    join = [
+        source("tiers") | {"key": "email", "table_key": "address"},
+        source("items") | {"key": "item"},
+    ]
+    if origin == "earlier join":
+        table, join = table.drop(columns="email"), [{"path": "people.csv", "key": "user"}, *join]
+    data = {"join": join} | (source("sales") | {"path": ""} if origin == "database" else {})
+    job.write(table, data=data, features={"numeric": ["qty"]}).run(until="snapshot")
+    assert files_holding(job.store, "123@example.org")
+    for user in ("user-123", "user-124"):  # The first has deleted the lookups' extracts.
+        assert not forget_users(job.registry(), [user], dry_run=False).warnings
+    job.run(until="split-by-user")
+    assert not files_holding(job.store, "123@example.org")
+    assert not files_holding(job.store, "124@example.org")
+    assert (job.rows().tier == 1).all()
+    extracts = map(pd.read_parquet, Path(job.store, "job/sources").glob("*/*.parquet"))
+    assert [len(rows) for rows in extracts if "price" in rows] == [78]
+
+    (job.folder / "data.csv").unlink()
+    warnings = forget_users(job.registry(), ["user-125"], dry_run=False).warnings
+    assert len(warnings) == (origin != "database")
 
 
 @pytest.mark.parametrize(("flags", "name"), [(["--sum=spend"], "spend"), ([], "amount")])

@@ -27,7 +27,7 @@ from ..column_names import find_name
 from ..column_types.cells import as_ids, as_labels
 from ..files import find_files
 from ..source import read_lookup_table
-from ..users.forgotten_users import FORGOTTEN_ID, ForgottenUsers, is_among
+from ..users.forgotten_users import FORGOTTEN_ID, ForgottenKeys, ForgottenUsers, is_among
 from ..users.ids import user_keys
 from .database import Checksum, Database, address_in, needing_driver, retry_database, server_hash
 from .extracts import Extract, ExtractFolder, ExtractPart
@@ -45,8 +45,9 @@ def _user_column_of(spec: Spec, key: str) -> str:
 class ForgottenRows:
     """Removes those users from the tables of one section of the spec."""
 
-    def __init__(self, spec: Spec, key: str, forgotten: ForgottenUsers) -> None:
-        self.digest = forgotten.digest
+    def __init__(
+        self, spec: Spec, key: str, forgotten: ForgottenUsers, keys: ForgottenKeys
+    ) -> None:
         self._forgotten = forgotten
         self._data = spec.data
         self._is_lookup_table = key == "data.users"
@@ -57,9 +58,17 @@ class ForgottenRows:
         is_by_user = not (self._lookup or self._is_lookup_table or has_other_key)
         #: The column by which `forget` can remove rows from the extract, if there is one.
         self.user_column = self._user if is_by_user else None
+        #: A join's table may know them only by another key, whose hashes are here by its column.
+        self._other_keys: dict[str, list[int]] = {}
+        if isinstance(table, Join):
+            pairs = zip(table.key, table.table_key or table.key, strict=True)
+            self._other_keys = {own: keys.of(name) for name, own in pairs if keys.of(name)}
+        self.digest = forgotten.digest
+        if self._other_keys:
+            self.digest = fingerprint(self.digest, self._other_keys)
 
     def may_hold_their_ids(self, column: str) -> bool:
-        return bool(self._forgotten.keys and find_name(self._user, [column]))
+        return bool(self._forgotten.keys and find_name(column, [self._user, *self._other_keys]))
 
     def remove(self, table: pa.Table) -> pa.Table:
         if self._is_lookup_table:
@@ -67,6 +76,9 @@ class ForgottenRows:
         key = find_name(self._lookup.key, table.column_names) if self._lookup else None
         if key and self._forgotten.keys:
             table = table.filter(~is_among(table[key], self._forgotten_keys))
+        for name, hashes in self._other_keys.items():
+            if column := find_name(name, table.column_names):
+                table = table.filter(~is_among(table[column], np.array(hashes, np.uint64)))
         return self._forgotten.drop_rows(table, self._user)
 
     def _without_names(self, table: pa.Table) -> pa.Table:
@@ -100,9 +112,10 @@ def fetch_sources(spec: Spec, store: Store, keys: Collection[str], force: bool =
         return spec
     add_import_path(spec.code)
     forgotten = ForgottenUsers.load(store, spec.name)
+    other_keys = ForgottenKeys.load(store, spec.name) if forgotten.keys else ForgottenKeys()
     # The lookup table comes first, because it tells whose the other records are.
     for key in sorted(sources, key=lambda key: key != "data.users"):
-        rows = ForgottenRows(spec, key, forgotten)
+        rows = ForgottenRows(spec, key, forgotten, other_keys)
         folder = _extract_folder(spec, key, store)
         _Fetch(key, sources[key], folder, rows, force).run()
         spec = with_settings(spec, {f"{key}.path": store.uri(folder.listing_path)})

@@ -79,6 +79,38 @@ class ForgottenUsers(ChecksummedDocument):
         return with_settings(spec, lists) if lists else spec
 
 
+class ForgottenKeys(ChecksummedDocument):
+    """Holds the hashes of their other keys. Each `forget` that finds some writes one file."""
+
+    FORMAT = 1
+
+    by_column: dict[str, list[int]] = {}  # whose name is in lower case
+
+    @classmethod
+    def load(cls, store: Store, name: str) -> Self:
+        keys = cls()
+        paths = (entry.path for entry in store.list(f"{name}/forgotten-keys"))
+        with explaining_damage(
+            "Put back your own copy, or delete it and forget those users again."
+        ):
+            for path in (path for path in paths if path.endswith(".json")):
+                for column, hashes in store.load(path, cls).by_column.items():
+                    keys.add(column, hashes)
+        return keys
+
+    def save(self, store: Store, name: str) -> None:
+        if self.by_column:
+            path = f"{name}/forgotten-keys/{fingerprint(self.by_column)}.json"
+            store.write(path, self.to_bytes())
+
+    def add(self, column: str, hashes: list[int]) -> None:
+        if hashes:
+            self.by_column[column.casefold()] = sorted({*self.of(column), *hashes})
+
+    def of(self, column: str) -> list[int]:
+        return self.by_column.get(column.casefold(), [])
+
+
 def is_among(ids: Cells, hashed_ids: np.ndarray) -> np.ndarray:
     """Returns a mask of the ids, in any type or spelling, whose hash is one of `hashed_ids`."""
     if not len(hashed_ids):
