@@ -69,7 +69,7 @@ def _print_statuses(
     for model in statuses:
         rows.append(["!" if model.needs_attention else "", model.name, *status_cells(model)])
     print_table(rows, name_column=1)
-    print(f"\n{LEGEND}")
+    print(f"\n{wrap(LEGEND, WIDTH)}")
     if not troubled:
         print("Nothing to do: no model needs attention.")
         return

@@ -41,6 +41,11 @@ def format_timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
+def day_of(time: str) -> str:
+    """Drops the time of day from a formatted time, which may also be a plain number."""
+    return time.partition(" ")[0]
+
+
 def format_time(time: float, is_date: bool) -> str:
     """Writes a value of a time column, which for dates is in seconds since 1970."""
     if not is_date:

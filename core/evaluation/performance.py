@@ -1,6 +1,7 @@
 """Records how well published scores did, once their labels were known."""
 
 from ..documents import Document, Record
+from ..formatting import day_of
 from ..tasks import all_metrics, task_named
 from .results import Estimate
 
@@ -51,11 +52,15 @@ class Performance(Document):
     def date(self) -> str:
         return self.as_of or self.scored_at[:10]
 
+    @property
+    def day(self) -> str:
+        return day_of(self.date)
+
     def describe_decay(self) -> list[str]:
         return [
             f"Version {self.version} has decayed: its {all_metrics()[target.main_metric].title} on "
             f"{column} was {target.metrics[target.main_metric].describe()} for the scores of "
-            f"{self.date}, where its test promised "
+            f"{self.day}, where its test promised "
             f"{target.promised[target.main_metric].describe()}."
             for column, target in self.targets.items()
             if target.has_decayed

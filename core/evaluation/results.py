@@ -105,10 +105,14 @@ class JudgedPeriod(Record):
     end: float
 
 
+#: In an effect, these stand for a label that the model has no name for.
+RARE_LABEL, MISSING_LABEL = "a rare value", "a missing value"
+
+
 class Effect(Record):
     """Says how a feature moves the prediction, when all other features stay as they are."""
 
-    quantity: str  # such as "the chance of churned"
+    quantity: str  # such as "the chance of “churned”"
     #: `raises` and `lowers` are about higher values, and `missing_…` about the lack of a value.
     kind: Literal["raises", "lowers", "mixed", "missing_raises", "missing_lowers", "by_label"]
     highest: str = ""  # with `by_label`, the labels that give the highest and the lowest quantity

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..evaluation.results import Effect
+from ..evaluation.results import MISSING_LABEL, RARE_LABEL, Effect
 from ..features.schema import FeatureSchema
 from ..nn.networks.interface import FIRST_SLOT, MISSING_SLOT, UNKNOWN_SLOT
 
@@ -67,7 +67,7 @@ def feature_values(
         steps = numbers[..., index]
         if feature.label_map:
             names = {feature.label_map.get(label.lower()): label for label in feature.labels[::-1]}
-            labels = [names.get(0, "no"), names.get(1, "yes"), "missing"]
+            labels = [names.get(0, "no"), names.get(1, "yes"), MISSING_LABEL]
             values[feature.column] = Values(np.nan_to_num(steps[:, -1], nan=2).astype(int), labels)
             continue
         is_known = is_real & ~np.isnan(steps)
@@ -75,7 +75,7 @@ def feature_values(
         values[feature.column] = Values(np.where(is_known, steps, 0).sum(1) / counts)
     for index, category in enumerate(inputs.categorical):
         labels = [""] * FIRST_SLOT + category.vocabulary
-        labels[UNKNOWN_SLOT], labels[MISSING_SLOT] = "a rare value", "missing"
+        labels[UNKNOWN_SLOT], labels[MISSING_SLOT] = RARE_LABEL, MISSING_LABEL
         values[category.column] = Values(categories[:, -1, index], labels)
     return values
 

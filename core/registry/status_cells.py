@@ -5,7 +5,10 @@ import time
 from ..runs.timeline import timestamp
 from .status import LastRun, ModelStatus
 
-LEGEND = "Ages are in minutes, hours, days or years. Rejected counts the runs in a row."
+LEGEND = (
+    "Ages are in minutes, hours, days or years. Rejected counts the runs in a row. The last column "
+    "has the model's metric on what really happened, and then on its test."
+)
 HEADINGS = ("live", "last run", "rejected", "data", "scores", "real vs promised")
 _UNITS = (("y", 365 * 86_400, 2), ("d", 86_400, 2), ("h", 3600, 2), ("min", 60, 1))
 _NOTHING = "-"

@@ -12,7 +12,7 @@ from ..formatting import format_number, format_time
 from ..runs.result import ScoringResult
 from ..tasks import all_metrics
 from .charts import Chart, Line, Scale, column_outline, estimate_lines, metric_heading
-from .templates import day_of, load_template
+from .templates import load_template
 
 _SETS_CHARTED = 52
 _BINS_PER_TICK = 5
@@ -25,6 +25,7 @@ class PerformanceSection(NamedTuple):
     column: str
     metric: str
     records: list[Performance]  # those that have the column, the oldest first
+    dates: list[str]  # of the records
     chart: Chart | None  # one point would make no line
 
 
@@ -133,8 +134,16 @@ def performance_sections(records: Sequence[Performance]) -> list[PerformanceSect
         own = [record for record in records if column in record.targets]
         metric = own[-1].targets[column].main_metric
         chart = _performance_chart(own[-_SETS_CHARTED:], column, metric)
-        sections.append(PerformanceSection(column, metric, own, chart))
+        sections.append(PerformanceSection(column, metric, own, _dates(own), chart))
     return sections
+
+
+def _dates(records: list[Performance]) -> list[str]:
+    """Gives the time of day only if it is needed to tell the sets of scores apart."""
+    days = [record.day for record in records]
+    if len(set(days)) == len(days):
+        return days
+    return [(record.as_of or record.scored_at).replace("T", " ")[:16] for record in records]
 
 
 def _performance_chart(records: list[Performance], column: str, metric: str) -> Chart | None:
@@ -149,5 +158,7 @@ def _performance_chart(records: list[Performance], column: str, metric: str) -> 
         if metric in target.promised
     ]
     lines = [band, Line("promised", "live", promised), real] if promised else [band, real]
-    title, dates = all_metrics()[metric].title, [day_of(record.date) for record in records]
-    return Chart(metric_heading(all_metrics()[metric]), "scores of", title, lines, x_names=dates)
+    title, dates = all_metrics()[metric].title, _dates(records)
+    return Chart(
+        metric_heading(all_metrics()[metric]), "date of the scores", title, lines, x_names=dates
+    )

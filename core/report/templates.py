@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from ..formatting import format_number
+from ..formatting import day_of, format_number
 
 #: A word of so many characters fits a line of the narrowest page, even in a heading.
 _LONGEST_WORD = 28
@@ -40,11 +40,6 @@ def load_template(name: str) -> jinja2.Template:
 def _format_cell(value: float | None) -> str:
     """Formats a number so briefly that five fit side by side in the Kubeflow UI's frame."""
     return f"{value:.3e}" if value and abs(value) >= 1e8 else format_number(value)
-
-
-def day_of(time: str) -> str:
-    """Drops the time of day from a formatted time, which may also be a plain number."""
-    return time.partition(" ")[0]
 
 
 def _prose(text: str) -> Markup:

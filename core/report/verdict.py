@@ -2,7 +2,14 @@
 
 from typing import NamedTuple
 
-from ..evaluation.results import Effect, Evaluation, TargetEvaluation, is_version
+from ..evaluation.results import (
+    MISSING_LABEL,
+    RARE_LABEL,
+    Effect,
+    Evaluation,
+    TargetEvaluation,
+    is_version,
+)
 from ..gate.comparison import simple_baselines
 from ..runs.records import RunOutcome, Snapshot
 
@@ -32,7 +39,7 @@ _EFFECTS = {
     "mixed": "It moves {quantity} up for some users and down for others.",
     "missing_raises": "A missing value raises {quantity}.",
     "missing_lowers": "A missing value lowers {quantity}.",
-    "by_label": "“{highest}” raises {quantity} most, and “{lowest}” lowers it most.",
+    "by_label": "{highest} raises {quantity} most, and {lowest} lowers it most.",
 }
 
 
@@ -165,4 +172,9 @@ def first_metrics(target: TargetEvaluation) -> list[str]:
 
 
 def describe_effect(effect: Effect) -> str:
-    return _EFFECTS[effect.kind].format(**effect.model_dump())
+    highest, lowest = (
+        label if label in (RARE_LABEL, MISSING_LABEL) else f"“{label}”"
+        for label in (effect.highest, effect.lowest)
+    )
+    text = _EFFECTS[effect.kind].format(quantity=effect.quantity, highest=highest, lowest=lowest)
+    return text[0].upper() + text[1:]

@@ -171,7 +171,7 @@ class Binary(ScalarTask):
     def quantities(self, y_pred: np.ndarray) -> dict[str, np.ndarray]:
         positive = self.classes[-1]
         is_flag = FLAGS.get(positive.lower()) == 1
-        event = f"of {self.name}" if is_flag else f"that {self.name} is {positive}"
+        event = f"of “{self.name}”" if is_flag else f"that “{self.name}” is “{positive}”"
         return {f"the chance {event}": y_pred[:, 0]}
 
     def last_span_rule(self, column: str, sample: TrainingSample) -> ColumnRule:

@@ -166,7 +166,7 @@ class Multiclass(Task):
     def quantities(self, y_pred: np.ndarray) -> dict[str, np.ndarray]:
         most_frequent = np.argsort(self.constant)[::-1][:_CLASSES_EXPLAINED]
         return {
-            f"the chance that {self.name} is {self.classes[index]}": y_pred[:, index]
+            f"the chance that “{self.name}” is “{self.classes[index]}”": y_pred[:, index]
             for index in most_frequent
         }
 

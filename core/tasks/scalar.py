@@ -38,7 +38,7 @@ class ScalarTask(Task):
         return is_clearly_positive(between_users) or is_clearly_positive(within_users)
 
     def quantities(self, y_pred: np.ndarray) -> dict[str, np.ndarray]:
-        return {f"the predicted {self.name}": y_pred[:, 0]}
+        return {f"the predicted “{self.name}”": y_pred[:, 0]}
 
     @classmethod
     def lift_deciles(cls, curves: Curves) -> list[tuple[float, float]]:

@@ -365,7 +365,7 @@ class TimeToEvent(ScalarTask):
         return super().follows_labels(users, fewer_events, self._expected_times(y_pred)[:, None])
 
     def quantities(self, y_pred: np.ndarray) -> dict[str, np.ndarray]:
-        return {f"the expected time until {self.name}": self._expected_times(y_pred)}
+        return {f"the expected time until “{self.name}”": self._expected_times(y_pred)}
 
     def curves(self, y_true: np.ndarray, y_pred: np.ndarray) -> Curves:
         expected, curves = self._expected_times(y_pred), Curves()

@@ -42,4 +42,4 @@ def test_the_direction_names_the_class_that_it_is_about(job):
     rows["y"] = np.select([rows.up > 0.5, rows.bowl > 0], ["big", "round"], "flat")
     job.write(rows, "multiclass").run(until="evaluate")
     effect = job.evaluation().effects["up"]
-    assert (effect.kind, effect.quantity) == ("raises", "the chance that y is big")
+    assert (effect.kind, effect.quantity) == ("raises", "the chance that “y” is “big”")

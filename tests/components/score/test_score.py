@@ -113,12 +113,12 @@ def test_real_performance_is_measured_and_decay_is_told(job, command):
     unrelated.to_csv(job.folder / "weeks/2.csv", index=False)
     third = score(job, week(3))
     assert len(third.performance) == 2 and "Version 1 has decayed" in third.decay[0]
-    assert "really did on y" in Path(third.artifacts["report"]).read_text()
+    assert "really did on “y”" in Path(third.artifacts["report"]).read_text()
     shown = command("models", "show", "job", "--store", job.store)
     assert f"{loss.value:.4f}"[:5] in shown and shown.count("decayed") == 1
     listed = json.loads(command("models", "show", "job", "--store", job.store, "--json"))
     assert len(listed["performance"]) == 2
-    assert "really did on y" in Path(job.run("checks.drift=warn").artifacts["report"]).read_text()
+    assert "really did on “y”" in Path(job.run("checks.drift=warn").artifacts["report"]).read_text()
 
 
 @pytest.mark.parametrize(("task", "metric"), [("regression", "rmse"), ("multiclass", "accuracy")])

@@ -111,8 +111,10 @@ def test_the_story_of_four_weeks_explains_itself(tmp_path, show, command):
         scoring_page.first_sight,
         "How the scores are spread",
         "The average score",
-        "How the live model really did on purchased",
+        "How the live model really did on “purchased”",
     )
+    # Both sets of scores are of today, so they need their time of day, but no seconds.
+    assert re.search(r"The scores of [\d-]{10} \d\d:\d\d turned out", scoring_page.first_sight)
     show(scorings[2]["artifacts"]["report"])
     pages = [show(week["artifacts"]["report"]) for week in weeks]
     for week, page in zip(weeks, pages, strict=True):
@@ -187,7 +189,7 @@ def test_the_pages_of_a_log_with_every_kind_of_target(job, show, command):
     log.to_csv(job.folder / "data.csv", index=False)
     scoring = job.score()
     text = show(scoring.artifacts["report"]).first_sight
-    assert_names(text, "Rows per day", "most frequent predictions", "really did on comeback")
+    assert_names(text, "Rows per day", "most frequent predictions", "really did on “comeback”")
     assert scoring.performance[0].targets["comeback"].main_metric == "event_brier"
     summary = ScoringRun(open_store(job.store), "job", scoring.run).summary()
     scores = pd.read_parquet(scoring.artifacts["scores"]).spend_pred
@@ -228,7 +230,7 @@ def test_users_text_stays_text_and_their_ids_stay_out(job, show):
     assert page.locator("img, script").count() == 0
     text = page.text_content("body")
     assert all(
-        f"{start}{MARKUP}" in text for start in ("Predicting amount", "By colour", "</style>")
+        f"{start}{MARKUP}" in text for start in ("Predicting “amount", "By colour", "</style>")
     )
     assert "Residuals" in text and "secret-" not in Path(report).read_text()
     assert Path(job.artifacts["report"].path).read_text() == Path(report).read_text()
