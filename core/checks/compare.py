@@ -169,9 +169,10 @@ class _ColumnComparison:
             return self._now.count
         table = (self._reference.rows or rows).select([self._name, USER])
         users = pc.count_distinct(table[USER]).as_py()
-        pairs = len(table.group_by([self._name, USER], use_threads=False).aggregate([]))
-        if pairs > _MIN_VALUES_PER_USER * users:
-            return self._now.count
+        for head in (table[: 10 * users], table):  # The first rows usually settle it.
+            pairs = len(head.group_by([self._name, USER], use_threads=False).aggregate([]))
+            if pairs > _MIN_VALUES_PER_USER * users:
+                return self._now.count
         return pc.count_distinct(rows[USER].filter(rows[self._name].is_valid())).as_py()
 
     def _has_become_constant(self, observations: int, is_target: bool) -> bool:

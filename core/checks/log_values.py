@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..examples.definitions import MAIN
-from ..examples.events import Events, Timeline
+from ..examples.events import Events, Timeline, is_new_value
 from ..examples.period import is_within
 from ..io.column_types.cells import as_numbers
 from ..io.repeated_rows import hash_rows
@@ -200,7 +200,10 @@ def one_row_per_visit(timeline: Timeline) -> np.ndarray:
     is_new = np.diff(timeline.groups, prepend=-1) != 0
     starts = np.flatnonzero(is_new | (np.diff(timeline.times, prepend=np.nan) != 0))
     rows = starts + np.random.default_rng(0).integers(np.diff(starts, append=len(timeline)))
-    return rows[np.argsort(timeline.times[rows], kind="stable")]
+    # A stable sort of fractions takes several times as long as these two sorts.
+    order = np.argsort(timeline.times[rows])
+    ranks = is_new_value(timeline.times[rows[order]]).cumsum()
+    return np.sort(ranks * len(timeline) + rows[order]) % max(len(timeline), 1)
 
 
 def find_vanishing(

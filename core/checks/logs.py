@@ -125,7 +125,7 @@ class LogSample:
     def _returns(self, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
         """Counts rows by time, without first visits: the end of an intake is no loss of rows."""
         step = self.cycle / 7
-        returns = timeline[timeline.times > timeline.times[timeline.first_row_of_group] + step / 2]
+        returns = timeline[timeline.times > timeline.first_of_group(timeline.times) + step / 2]
         times, positions = np.unique(returns.times, return_inverse=True)
         return times, np.bincount(positions, _visit_weights(returns, step))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .events import Timeline
+from .events import Timeline, is_new_value
 
 _LONGEST_SHORT_RANGE = 2048
 _ROWS_PER_SEARCH = 16  # A binary search costs about as much as a pass over this many rows.
@@ -74,7 +74,11 @@ class Ranges:
     def _by_length(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the short ranges, each one's start and stop in turn, and the long ranges."""
         counts = self.count.ravel()
-        short = np.flatnonzero((counts > 0) & (counts <= _LONGEST_SHORT_RANGE))
+        is_short = (self.count > 0) & (self.count <= _LONGEST_SHORT_RANGE)
+        # `reduceat` also reduces the rows between two ranges. In the order of examples, it passes
+        # over those once, and not once for each span.
+        examples, spans = np.nonzero(is_short.T)
+        short = spans * len(self.stop) + examples
         starts = self.start.ravel()[short]
         edges = np.column_stack([starts, starts + counts[short]]).ravel()
         return short, edges, np.flatnonzero(counts > _LONGEST_SHORT_RANGE)
@@ -154,6 +158,7 @@ class TimeAggregates:
 
     def __init__(self, ranges: Ranges, rows: Timeline, now: np.ndarray, unit: float) -> None:
         self._ranges = ranges
+        self._rows = rows
         self._times = rows.times
         self._now = now
         self._unit = unit
@@ -173,10 +178,10 @@ class TimeAggregates:
     @cached_property
     def active_days(self) -> np.ndarray:
         """Counts the different days in UTC, or the different whole units of a plain number."""
-        days = np.floor(self._times / self._unit)
-        day_changes = np.r_[0, np.cumsum(days[1:] != days[:-1])]
-        changes_within = self._ranges.last(day_changes) - self._ranges.first(day_changes)
-        return np.nan_to_num(changes_within + 1)
+        is_new_day = is_new_value(np.floor(self._times / self._unit))
+        # A range's first row counts even if its day began before.
+        began_before = self._ranges.first(is_new_day) == 0
+        return np.add(self._ranges.count_matches(is_new_day), began_before, dtype=np.float64)
 
     @cached_property
     def gap_mean(self) -> np.ndarray:
@@ -199,9 +204,7 @@ class TimeAggregates:
     def gap_last(self) -> np.ndarray:
         """Is the time between the last two different times."""
         ranges, times = self._ranges, self._times
-        is_new_time = np.diff(times, prepend=np.nan) != 0
-        first_at_time = np.maximum.accumulate(np.where(is_new_time, np.arange(len(times)), 0))
-        row_before = np.nan_to_num(ranges.last(first_at_time)).astype(np.int64) - 1
+        row_before = self._rows.first_tied_row(ranges.stop - 1) - 1
         gap = (ranges.last(times) - ranges.pick(times, row_before)) / self._unit
         return np.where(row_before >= ranges.start, gap, np.nan)
 
@@ -258,9 +261,10 @@ class NumberAggregates:
     def trend(self) -> np.ndarray:
         """Is the rise from the first row to the last of a least-squares line through the values."""
         count = self._ranges.count
-        positions = np.arange(len(self._rows), dtype=np.float64) - self._rows.first_row_of_group
+        positions = np.arange(len(self._rows), dtype=np.float64)
+        positions -= self._rows.first_of_group(positions)
         mean_position = self._ranges.first(positions) + (count - 1) / 2
-        offsets = self._ordered_values - self._values[self._rows.first_row_of_group]
+        offsets = self._ordered_values - self._rows.first_of_group(self._values)
         products = self._ranges.reduce(np.add, positions * offsets, 0)
         covariance = products - mean_position * self._offset_sum
         rise = _divide(12 * covariance, count * (count + 1.0))
@@ -269,7 +273,7 @@ class NumberAggregates:
     @cached_property
     def _offsets(self) -> np.ndarray:
         """Offsets from the group's first value keep squares accurate when the values are large."""
-        return self._values - self._values[self._rows.first_row_of_group]
+        return self._values - self._rows.first_of_group(self._values)
 
     @cached_property
     def _offset_sum(self) -> np.ndarray:

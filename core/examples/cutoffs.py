@@ -18,7 +18,7 @@ from ..spec.durations import parse_duration, parse_time
 from ..spec.history import Cutoffs
 from .coverage import Coverage
 from .definitions import TableColumns
-from .events import Events, Timeline
+from .events import Events, Timeline, concatenated_ranges
 from .labels import with_label
 from .period import DAY, period_up_to, selects_by_time
 from .rows import ExampleTimes, RowsWithHistory
@@ -161,14 +161,12 @@ def cutoff_times(every: float, after: float, up_to: float) -> np.ndarray:
 
 def examples_at(cutoffs: np.ndarray, log: Timeline, active: float) -> Timeline:
     """Returns each user at each cut-off that comes at most `active` after one of their rows."""
-    first_rows = np.flatnonzero(np.diff(log.groups, prepend=-1))
-    last_rows = np.flatnonzero(np.diff(log.groups, append=-1))
+    first_rows = log.group_starts
+    last_rows = np.append(first_rows, len(log))[1:] - 1
     first_cutoffs = np.searchsorted(cutoffs, log.times[first_rows], side="right")
     ends = np.searchsorted(cutoffs - active, log.times[last_rows], side="right")
     counts = np.maximum(ends - first_cutoffs, 0)
-    positions = np.arange(counts.sum()) - np.repeat(
-        counts.cumsum() - counts - first_cutoffs, counts
-    )
+    positions = concatenated_ranges(first_cutoffs, ends)
     users, times = np.repeat(log.groups[first_rows], counts), cutoffs[positions]
     is_active = log.rows_before(users, times) > log.rows_before(users, times - active)
     return Timeline(users, times, at_cutoffs=True)[is_active]

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -36,42 +37,71 @@ class Timeline:
         return np.searchsorted(self._keys, _sort_keys(groups, times), side="left")
 
     @cached_property
-    def first_row_of_group(self) -> np.ndarray:
-        starts = np.flatnonzero(np.diff(self.groups, prepend=-1))
-        return np.repeat(starts, np.diff(starts, append=len(self)))
+    def group_starts(self) -> np.ndarray:
+        return np.flatnonzero(is_new_value(self.groups))
+
+    def first_of_group(self, values: np.ndarray) -> np.ndarray:
+        """Gives each row the value of its group's first row."""
+        starts = self.group_starts
+        return np.repeat(values[starts], np.diff(starts, append=len(self)))
 
     def first_tied_row(self, rows: np.ndarray) -> np.ndarray:
         """Moves each position back to the first row that has the same group and time."""
-        starts = np.r_[self._tie_starts, len(self)]
-        return starts[np.searchsorted(starts, rows, side="right") - 1]
+        starts, stops = self._ties
+        if not self.has_ties:
+            return rows
+        ties = np.searchsorted(starts, rows, side="right") - 1
+        return np.where((ties >= 0) & (rows < stops[ties]), starts[ties], rows)
 
     def average_ties(self, values: np.ndarray) -> np.ndarray:
         """Gives the rows that have the same group and time their mean value."""
-        starts = self._tie_starts
         if not self.has_ties:
             return values
-        sizes = np.diff(starts, append=len(self))
-        return np.repeat(np.add.reduceat(values, starts) / sizes, sizes)
+        rows, firsts, sizes = self._tied_rows
+        averaged = values.astype(np.float64)
+        averaged[rows] = np.repeat(np.add.reduceat(values[rows], firsts) / sizes, sizes)
+        return averaged
 
     @property
     def has_ties(self) -> bool:
-        return len(self._tie_starts) < len(self)
+        return len(self._ties[0]) > 0
 
     def ties_disagree(self, codes: np.ndarray) -> np.ndarray:
         """Says for each row whether the rows with its group and time have different codes."""
-        starts = self._tie_starts
-        disagree = np.minimum.reduceat(codes, starts) != np.maximum.reduceat(codes, starts)
-        return np.repeat(disagree, np.diff(starts, append=len(self)))
+        rows, firsts, sizes = self._tied_rows
+        tied = codes[rows]
+        differs = np.minimum.reduceat(tied, firsts) != np.maximum.reduceat(tied, firsts)
+        disagree = np.zeros(len(self), bool)
+        disagree[rows] = np.repeat(differs, sizes)
+        return disagree
 
     @cached_property
-    def _tie_starts(self) -> np.ndarray:
-        is_first = np.ones(len(self), bool)
-        is_first[1:] = (self.times[1:] != self.times[:-1]) | (self.groups[1:] != self.groups[:-1])
-        return np.flatnonzero(is_first)
+    def _ties(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the starts and stops of the runs of several rows with one group and time."""
+        is_repeat = np.zeros(len(self) + 1, bool)
+        is_repeat[1:-1] = (self.times[1:] == self.times[:-1]) & (
+            self.groups[1:] == self.groups[:-1]
+        )
+        edges = np.flatnonzero(is_repeat[1:] != is_repeat[:-1])
+        return edges[::2].copy(), edges[1::2] + 1
+
+    @cached_property
+    def _tied_rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the rows of all those runs, where each run begins among them, and its size."""
+        starts, stops = self._ties
+        sizes = stops - starts
+        return concatenated_ranges(starts, stops), sizes.cumsum() - sizes, sizes
 
     @cached_property
     def _keys(self) -> np.ndarray:
         return _sort_keys(self.groups, self.times)
+
+
+def is_new_value(values: np.ndarray) -> np.ndarray:
+    """Marks the first value, and each that differs from the one before."""
+    is_new = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    return is_new
 
 
 def _sort_keys(groups: np.ndarray, times: np.ndarray | float) -> np.ndarray:
@@ -105,7 +135,7 @@ class Categories:
         self.count = len(self._keys)
         # NumPy sorts codes of up to 16 bits by radix, in linear time.
         codes = np.r_[self._code_of_spelling, 0].astype(np.min_scalar_type(self.count + 1))
-        self.codes = codes[self._spelling_of_row]
+        self.codes = codes.take(self._spelling_of_row)
 
     def _match_keys(self, labels: Cells) -> Cells:
         if self._match_case:
@@ -189,12 +219,21 @@ def sort_events(table: pa.Table, users: np.ndarray, times: np.ndarray) -> Events
     offsets = users - users.min() if len(users) else users
     keys = offsets.astype(np.min_scalar_type(offsets.max(initial=0)))
     order = np.argsort(keys, kind="stable")
-    timeline = Timeline(users, times)[order]
-    goes_back = timeline.times[1:] < timeline.times[:-1]
-    if (goes_back & (timeline.groups[1:] == timeline.groups[:-1])).any():  # rare in a log
-        order = order[np.argsort(_sort_keys(timeline.groups, timeline.times), kind="stable")]
-        timeline = Timeline(users, times)[order]
-    return Events(pc.take(table, pa.array(order), boundscheck=False), timeline)
+    users, times = users.take(order), times.take(order)
+    goes_back = (times[1:] < times[:-1]) & (users[1:] == users[:-1])
+    if goes_back.any():  # In a log, only the few users with a late row need sorting by time.
+        late_users = pd.unique(users[1:][goes_back])
+        starts, stops = users.searchsorted(late_users), users.searchsorted(late_users, "right")
+        rows = concatenated_ranges(starts, stops)
+        by_time = rows[np.argsort(_sort_keys(users[rows], times[rows]), kind="stable")]
+        order[rows], times[rows] = order[by_time], times[by_time]
+    return Events(pc.take(table, pa.array(order), boundscheck=False), Timeline(users, times))
+
+
+def concatenated_ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Returns the numbers with `start <= number < stop`, for one range after another."""
+    counts = np.maximum(stops - starts, 0)
+    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts - starts, counts)
 
 
 def keep(rows: Events, mask: np.ndarray) -> Events:

@@ -270,7 +270,9 @@ def _variance_explained(sample: Events, category: str, number: str) -> float:
     values = sample.numbers(number)
     has_value = np.isfinite(values)
     values, codes = values[has_value], sample.categories(category).codes[has_value]
-    ranks = np.searchsorted(np.sort(values), values)
+    order = np.argsort(values)
+    ranks = np.empty_like(order)
+    ranks[order] = np.searchsorted(values[order], values[order])  # Searches in order are quick.
     if not ranks.any():
         return 0.0
     means = np.bincount(codes, ranks)[codes] / np.bincount(codes)[codes]

@@ -11,7 +11,7 @@ from ..spec.history import Label
 from .aggregates import NumberAggregates, Ranges
 from .coverage import Coverage
 from .definitions import previous_label_column
-from .events import Events, Timeline
+from .events import Events, Timeline, concatenated_ranges
 
 
 class Spans:
@@ -85,8 +85,7 @@ class Spans:
         """Returns where each span starts, and the counted rows of one span after another."""
         ranges = self._ranges(self._starts, self._ends)
         offsets = np.r_[0, ranges.count[0].cumsum()]
-        rows = np.arange(offsets[-1]) + np.repeat(ranges.start[0] - offsets[:-1], ranges.count[0])
-        return offsets, rows
+        return offsets, concatenated_ranges(ranges.start[0], ranges.stop)
 
     def _ranges(self, starts: np.ndarray, ends: np.ndarray) -> Ranges:
         rows, users = self._rows, self._users
@@ -102,7 +101,9 @@ class Spans:
         if label.aggregate == "first":
             return np.minimum(self._time_to_first_row(starts, ranges), self._length) / self.unit
         if label.number_column:
-            numbers = self._log.numbers(label.number_column)[self._is_counted]
+            numbers = self._log.numbers(label.number_column)
+            if len(self._rows) < len(numbers):
+                numbers = numbers[self._is_counted]
             return getattr(NumberAggregates(ranges, self._rows, numbers), label.aggregate)[0]
         count = ranges.count[0]
         if label.aggregate == "count" or label.lists_items:

@@ -152,7 +152,8 @@ class _Steps:
     def _gaps(self) -> np.ndarray:
         timeline, starts = self._log.timeline, self._starts
         gaps = self._times - timeline.times[starts - 1]
-        return np.where(starts > timeline.first_row_of_group[self._stops - 1], gaps, np.nan)
+        first_rows = timeline.first_of_group(np.arange(len(timeline)))
+        return np.where(starts > first_rows[self._stops - 1], gaps, np.nan)
 
     def _known_stops(self, delay: float) -> np.ndarray:
         """Returns the ends of the steps without the rows whose labels have not settled."""

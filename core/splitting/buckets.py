@@ -57,6 +57,9 @@ class BucketWriter(ABC):
     grid: Grid
     #: Whether a row without a time is an error.
     needs_times = False
+    #: Whether a user's rows are stored side by side, in input order. Each run that sorts all of a
+    #: bucket's events then merges them, several times faster than it could gather scattered rows.
+    sorts_users = False
 
     def __init__(self, spec: Spec, pending: PendingOutput, period: Period | None) -> None:
         self.spec = spec
@@ -100,7 +103,7 @@ def write_buckets(
     only_chosen = checksum(np.sort(plan.users.keys).tobytes()) if is_a_selection else ""
     events = StoredEvents(earlier, pending, grid, plan.users, step.forgotten_users(), only_chosen)
     for name, table in writer.tables.items():
-        events.add(name, table, writer.needs_times)
+        events.add(name, table, writer.needs_times, writer.sorts_users)
     events.write_index()
 
     settings = fingerprint(spec.split, only_chosen, grid.buckets)

@@ -35,6 +35,8 @@ _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 class DerivedWriter(BucketWriter):
     """With cut-offs, a block holds a few of them, and depends on no event after their labels."""
 
+    sorts_users = True
+
     def __init__(
         self, spec: Spec, plan: SplitPlan, pending: PendingOutput, history: HistoryPlan
     ) -> None:

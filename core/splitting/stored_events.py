@@ -21,7 +21,7 @@ from ..parallel import map_parts
 from ..progress import ProgressBar
 from ..runs.outputs.step_output import SEGMENTS_SUFFIX, PendingOutput
 from ..store import Store
-from .grid import Grid
+from .grid import Grid, prefixes_of
 from .reuse import EarlierSplits
 from .users import Users
 
@@ -78,7 +78,7 @@ class StoredEvents:
         self._segments: dict[str, np.ndarray] = {}
         self.files_read = self.files_reused = 0
 
-    def add(self, name: str, table: InputTable, needs_times: bool = False) -> None:
+    def add(self, name: str, table: InputTable, needs_times: bool, sorts_users: bool) -> None:
         source, pending = table.source, self._pending
         written_ids = str(source.written_id_type) if table.written_ids else None
         settings = [name, table.keys, written_ids, self._only_chosen, needs_times]
@@ -93,8 +93,10 @@ class StoredEvents:
         self.files_reused += len(source.parts) - len(new_parts)
         if new_numbers:
             bar = ProgressBar(sum(part.rows for part in new_parts), "grouping rows by user")
+            bucket_of, prefix_of = self._routers(table)
+            sort_key = prefix_of if sorts_users else None
             shuffle = _Shuffle(
-                table, self._router(table), self._grid, pending.store, needs_times, bar
+                table, bucket_of, sort_key, self._grid, pending.store, needs_times, bar
             )
             jobs = [(number, pending.path(_file_name(keys[number]))) for number in new_numbers]
             segments |= zip(new_numbers, map_parts(shuffle.write, jobs), strict=True)
@@ -146,8 +148,11 @@ class StoredEvents:
                 found[number] = segments[files == number]
         return found
 
-    def _router(self, table: InputTable) -> Router:
-        """Users that this run leaves out are kept too, because a later one may take them in."""
+    def _routers(self, table: InputTable) -> tuple[Router, Router]:
+        """Returns routers to each row's bucket, and to the prefix of its user's hash.
+
+        Users that this run leaves out are kept too, because a later one may take them in.
+        """
         ids = table.source.ids.values.drop_null()
         positions = pc.index_in(ids, self._users.ids).fill_null(-1).to_numpy()
         keys, is_chosen = self._users.keys[positions], positions >= 0
@@ -157,7 +162,9 @@ class StoredEvents:
             keys[~is_chosen] = user_keys(others)
             is_kept[~is_chosen] = ~self._forgotten.includes(others)
         id_type = table.source.schema.field(table.keys.user).type
-        return Router(ids.filter(is_kept), self._grid.buckets_of(keys[is_kept]), id_type)
+        ids, keys = ids.filter(is_kept), keys[is_kept]
+        bucket_of = Router(ids, self._grid.buckets_of(keys), id_type)
+        return bucket_of, Router(ids, prefixes_of(keys), id_type)
 
 
 def _file_name(key: str) -> str:
@@ -167,6 +174,7 @@ def _file_name(key: str) -> str:
 class _Shuffle(NamedTuple):
     table: InputTable
     bucket_of: Router
+    sort_key: Router | None
     grid: Grid
     store: Store
     needs_times: bool
@@ -187,6 +195,9 @@ class _Shuffle(NamedTuple):
 
         def measured() -> Iterator[pa.Table]:
             for bucket, rows in by_bucket(chunks(), table.keys.user, self.bucket_of):
+                if self.sort_key:
+                    keys = self.sort_key(rows[table.keys.user]).astype(np.uint16)
+                    rows = rows.take(np.argsort(keys, kind="stable"))
                 times = table.times(rows)
                 if self.needs_times:
                     require_times(times, table.keys.time)

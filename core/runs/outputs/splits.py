@@ -249,7 +249,8 @@ class SplitsOutput(StepOutput):
     def write_log_sample(
         pending: PendingOutput, derivation: Derivation, table: str, rows: pa.Table
     ) -> None:
-        pending.write(_log_sample_file(derivation, table), to_parquet(rows))
+        texts = [field.name for field in rows.schema if field.type == pa.string()]
+        pending.write(_log_sample_file(derivation, table), to_parquet(rows, use_dictionary=texts))
 
     def load_log_sample(self, store: Store, derivation: Derivation, table: str) -> pa.Table:
         """Returns some users' rows of a log, for the data checks."""

@@ -88,3 +88,27 @@ def test_a_stored_model_keeps_the_features_that_it_was_trained_on(stored_format,
     example = sort_events(table[:1], np.zeros(1, np.int32), np.array([2.0]))
     values = compute_features(derivation.restricted_to(list("0123")), example, {MAIN: log})
     assert [cells[0].as_py() for cells in values.values()] == expected
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_sorting_and_ties_agree_with_pandas_when_some_rows_are_late(seed):
+    rng = np.random.default_rng(seed)
+    size = seed * 5
+    times = np.sort(rng.integers(1 + seed**2, size=size)) - 9.0 * (rng.random(size) < 0.1)
+    frame = pd.DataFrame(
+        {"user": rng.integers(6, size=size), "time": times, "value": rng.integers(3, size=size)}
+    )
+    log = sort_events(pa.table({"row": np.arange(size)}), frame.user.to_numpy(), times)
+
+    frame = frame.sort_values(["user", "time"], kind="stable").reset_index(names="row")
+    assert log.table["row"].to_pylist() == frame.row.tolist()
+    assert log.timeline.times.tolist() == frame.time.tolist()
+    ties, rows, values = (
+        frame.groupby(["user", "time"]),
+        np.arange(size + 1),
+        frame.value.to_numpy(),
+    )
+    assert log.timeline.first_tied_row(rows).tolist() == [*(rows[:-1] - ties.cumcount()), size]
+    assert log.timeline.average_ties(values).tolist() == ties.value.transform("mean").tolist()
+    disagree = ties.value.transform("nunique") > 1
+    assert log.timeline.ties_disagree(values).tolist() == disagree.tolist()
