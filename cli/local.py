@@ -179,7 +179,8 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Write a commented spec for your data, with inferred types."""
-    from ..pipelines.spec_draft import LabelFlags, draft_log_spec, draft_spec
+    from ..pipelines.log_draft import LabelFlags, draft_log_spec
+    from ..pipelines.table_draft import draft_table_spec
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or choose another file with -o.")
@@ -192,7 +193,9 @@ def init(
         raise InputError("--observed goes with --target. For a log, --comeback 180d is enough.")
     with listening(_print_event):
         if target:
-            text = draft_spec(data, user, target, time, output.parent, overrides or [], observed)
+            text = draft_table_spec(
+                data, user, target, time, output.parent, overrides or [], observed
+            )
         else:
             flags = LabelFlags(churn, sums or [], within, comeback, items)
             text = draft_log_spec(data, user, time, flags, output.parent, overrides or [])

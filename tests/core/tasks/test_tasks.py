@@ -24,7 +24,7 @@ from userfold.core.registry.versions import find_bundle
 from userfold.core.tasks import TASKS, all_metrics
 
 #: These write the specs of `init`, of the demo and of `verify`, and so choose a task by its name.
-SPEC_WRITERS = {"spec_draft.py", "demo.py", "verification.py"}
+SPEC_WRITERS = {"table_draft.py", "log_draft.py", "demo.py", "verification.py"}
 TARGETS = [{"column": "y", "task": "point"}, {"column": "far", "task": "binary"}]
 
 
