@@ -162,7 +162,7 @@ class Execution:
 
     def _run_task(self, task):
         conditions = ({"taskOutputParameter": output} for output in task.conditions)
-        if not all(self._value(condition, None) for condition in conditions):
+        if not all(self._value(condition) for condition in conditions):
             return True
         return self._run_step(task)
 
