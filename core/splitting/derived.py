@@ -133,7 +133,8 @@ class DerivedWriter(BucketWriter):
 
     def _read(self, bucket: Bucket, name: str) -> Events:
         table, events = self.tables[name], bucket.events[name]
-        is_read = events.between(-np.inf, self._reach(max(bucket.blocks), name))
+        # The last of the blocks may have no cut-off, if it lies in a lost period.
+        is_read = events.between(-np.inf, max(self._reach(block, name) for block in bucket.blocks))
         rows = pa.concat_tables(events.read(self.store, is_read) or [table.empty()])
         users = bucket.router(name, table)(rows[table.keys.user])
         if (users < 0).any():

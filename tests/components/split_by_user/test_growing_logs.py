@@ -1,16 +1,20 @@
 """A run on a log or on series that have grown equals a fresh one, and makes only what is new."""
 
 import shutil
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
 import pytest
 from support.job import Job, files_holding
 
+from userfold.core.cleanup.garbage_collection import GarbageCollector
 from userfold.core.examples.aggregates import Ranges
 from userfold.core.io.formats.columnar import ParquetReader
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.runs.outputs.splits import FUTURE, SPLITS
+from userfold.core.runs.records import RunOutcome
+from userfold.core.runs.run import Run
 from userfold.core.store import open_store
 from userfold.pipelines.forgetting import forget_users
 
@@ -154,7 +158,6 @@ def test_only_new_files_are_read_and_old_parts_are_kept(job, kind, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["events", "windows"])
 def test_blocks_are_trained_on_and_forgetting_reaches_the_stored_events(job, kind):
-
     for number in range(6):
         add_period(job, number)
     settings = ["split.holdout=20d", "train.epochs=1", "gate.promote=false"]
@@ -165,6 +168,51 @@ def test_blocks_are_trained_on_and_forgetting_reaches_the_stored_events(job, kin
     run(job, kind, *settings)
     assert not files_holding(job.store, "user-007")
     assert_as_a_fresh_run(job, *settings)
+
+
+@pytest.mark.parametrize("kind", ["events", "windows"])
+def test_a_bucket_keeps_each_weeks_events_once_until_they_are_forgotten(job, kind, bucket):
+    job.store, store = bucket, open_store(bucket)
+
+    def stored_events():
+        return {entry.path for entry in store.list("job/steps") if entry.path.endswith(".segments")}
+
+    for number in range(4):
+        add_period(job, number)
+    for number in (4, 5):
+        before = stored_events()
+        add_period(job, number)
+        output = run(job, kind)
+        Run(store, "job", job.result.run).write_outcome(RunOutcome(kind="stopped", reason=""))
+        GarbageCollector(job.registry(), 1, None, timedelta(days=1)).collect(dry_run=False)
+    assert before and before < stored_events() and output.is_complete(store)
+    assert len(stored_events()) == 6 * (2 if kind == "events" else 1)
+
+    # The late row's examples are made from events that only references have kept.
+    job.write(events(50, 5, rows=2), file="log/late.parquet")
+    output = run(job, kind)
+    assert before < set(output.references.values())
+    job.run(until="split-by-user", force=True)
+    fresh = job.output("split-by-user")
+    for split in SPLITS:
+        ours, theirs = (map(store.read, each.parquet_files(split)) for each in (output, fresh))
+        assert list(ours) == list(theirs)
+
+    assert files_holding(bucket, "user-007")
+    forget_users(job.registry(), ["user-007"], dry_run=False)
+    run(job, kind)
+    assert not files_holding(bucket, "user-007")
+
+
+def test_older_cutoffs_are_added_before_a_block_that_has_none(job, monkeypatch):
+    monkeypatch.setattr("userfold.core.splitting.grid.MIN_EXAMPLES_IN_PART", 1)
+    monkeypatch.setattr("userfold.core.splitting.grid._MAX_BLOCKS", 100)  # one for each cut-off
+    for number in range(9):
+        add_period(job, number)
+    settings = ["checks.lost=[2024-02-15/2024-04-25]", "history.max_features=3"]
+    run(job, "cutoffs", *settings, "data.lookback=100d")
+    run(job, "cutoffs", *settings, "data.lookback=165d")
+    assert_as_a_fresh_run(job, *settings, "data.lookback=165d")
 
 
 def test_an_independent_sum_is_the_same_whatever_the_other_ranges():
