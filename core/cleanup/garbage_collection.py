@@ -13,7 +13,7 @@ from ..registry.records import training_users_path
 from ..registry.score_sets import ScoreSet, ScoreSets
 from ..registry.versions import VERSION_FILE, Registry
 from ..runs.outputs.model import FOLD_RECORDS, ModelOutput
-from ..runs.outputs.step_output import MANIFEST_FILE, committed_attempts
+from ..runs.outputs.step_output import MANIFEST_FILE, StepOutput, committed_attempts
 from ..runs.run import Run, ScoringRun, run_state
 from ..runs.steps import STEPS
 from ..serving.deployment import deployed_version
@@ -162,10 +162,12 @@ def _needs_of_ended_run(run: Run) -> set[str]:
     outputs = run.last_outputs().present()
     for step in (*STEPS, FOLD_RECORDS):
         outputs += [record.output for record in run.task_records(step) if record.output]
-    prefixes = set()
+    # A manifest that stays may name another run's attempt, which a step may then reuse at any time.
+    manifests = {f"{output.key_folder}/{MANIFEST_FILE}" for output in outputs}
+    outputs += filter(None, (run.store.find_intact(path, StepOutput) for path in manifests))
+    prefixes = set(manifests)
     for output in outputs:
         prefixes.add(f"{output.folder}/")
-        prefixes.add(f"{output.key_folder}/{MANIFEST_FILE}")
         prefixes.update(output.references.values())
         if isinstance(output, ModelOutput):
             prefixes.add(f"{output.summary.checkpoints}/")

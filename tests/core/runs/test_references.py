@@ -144,6 +144,17 @@ def test_gc_spares_what_a_run_has_leased_since_it_began(weekly, monkeypatch):
     assert redone(weekly.result) == [] and len(weekly.rows()) == 2 * ROWS
 
 
+def test_gc_spares_the_attempt_that_a_kept_manifest_names(weekly):
+    """A run may begin to reuse that attempt after gc's last look at the leases."""
+    for week in range(2):
+        run_week(weekly, week)
+    weekly.run(until=SPLIT, force=True)
+    forced, store = weekly.output(SPLIT), open_store(weekly.store)
+    store.delete(Run(store, "job", weekly.result.run).folder)  # so that no kept run has made it
+    collect(weekly, keep_runs=1)
+    assert forced.is_complete(store) and run_week(weekly, 1).folder == forced.folder
+
+
 @pytest.mark.parametrize("damage", ["removed", "cut", "zeroed"])
 def test_a_damaged_referred_file_is_made_again(weekly, damage):
     run_week(weekly, 0)
