@@ -133,6 +133,7 @@ class Eraser:
                 changes = {
                     "spec": self._forgotten.hide_in(snapshot.spec),
                     "files": self._hide_names(snapshot.files),
+                    "lookup_files": self._hide_names(snapshot.lookup_files),
                     "other_files": {
                         name: self._hide_names(files)
                         for name, files in snapshot.other_files.items()

@@ -51,7 +51,9 @@ def find_tables(spec: Spec, forgotten: ForgottenUsers, store: Store) -> InputTab
     other_files = find_other_files(spec, warnings, outside=store.root)
     files = without_files_of(forgotten, without_other_tables(files, other_files), spec.data)
     for name, table_files in other_files.items():
-        open_other_table(spec, name, table_files)  # checks the columns that the spec names
+        table = open_other_table(spec, name, table_files)  # checks the columns that the spec names
+        other_files[name] = without_files_of(forgotten, table_files, table.data)
+    lookup_files = without_files_of(forgotten, lookup_files, spec.data)
     with hiding_ids(files, spec.data):
         warnings += _check_against_headers(spec, files, lookup_files)
     return InputTables(files, lookup_files, other_files, warnings)

@@ -174,6 +174,22 @@ def test_ids_in_paths_and_in_the_spec_are_removed(job, forget, name):
     assert not files_holding(job.store, "customer-007")
 
 
+@pytest.mark.parametrize("table", ["join", "attributes"])
+def test_ids_in_the_paths_of_other_tables_are_removed(job, forget, table):
+    rows = ROWS[ROWS.user < "customer-030"]
+    for number, user in enumerate(rows.user.unique()):
+        job.write(pd.DataFrame({"user": [user], "age": number}), file=f"people/{user}.csv")
+    sections = {
+        "join": {"data": {"time": "t", "join": [{"path": "people", "key": "user"}]}},
+        "attributes": {"attributes": [{"path": "people"}]},
+    }
+    job.write(rows, **SETTINGS | sections[table]).run(until="split-by-user")
+    forget("customer-007")
+    assert not files_holding(job.store, "customer-007")
+    job.run(until="split-by-user")
+    assert not files_holding(job.store, "customer-007") and job.rows().age.notna().all()
+
+
 def test_a_run_that_began_before_cannot_promote(job, forget):
     job.write(ROWS, **SETTINGS).run()
 
