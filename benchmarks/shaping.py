@@ -19,7 +19,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from userfold.core.io.source import Source, find_inputs
+from userfold.core.io.input_files import find_inputs
+from userfold.core.io.source import Source
 from userfold.core.spec.data import Data
 
 PRODUCTS = 20_000

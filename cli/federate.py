@@ -99,7 +99,7 @@ def client(
     """Take part in one run, with this site's data and store."""
     job = load_spec(spec, overrides or [])
     _require_flower()
-    from ..core.io.source import find_inputs
+    from ..core.io.input_files import find_inputs
     from ..pipelines.federation.hosting import host_site, read_token, require_trainable_at_sites
 
     require_trainable_at_sites(job)

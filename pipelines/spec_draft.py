@@ -18,8 +18,9 @@ from ..core.io.column_names import find_name, find_quantity_and_price, names_amo
 from ..core.io.column_types.number_dates import NUMBER_DATE_FORMATS, formats_to_try
 from ..core.io.column_types.type_inference import Column
 from ..core.io.databases.fetching import fetch_for_training
+from ..core.io.input_files import find_inputs
 from ..core.io.scratch import scratch_folder
-from ..core.io.source import Source, find_inputs
+from ..core.io.source import Source
 from ..core.locations import S3
 from ..core.progress import emit
 from ..core.spec import Spec, parse_spec

@@ -17,7 +17,7 @@ from ...core.examples.tables import open_main_table, scan_times
 from ...core.formatting import format_duration, format_time
 from ...core.io.databases.fetching import with_stored_extracts
 from ...core.io.files import SourceFile
-from ...core.io.source import find_inputs
+from ...core.io.input_files import find_inputs
 from ...core.registry.versions import Registry
 from ...core.report.writing import render_failed_run
 from ...core.runs.result import RunResult

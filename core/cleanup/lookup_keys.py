@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from ..io.column_names import find_name
 from ..io.column_types.cells import as_ids, by_label
-from ..io.source import SHARED_SETTINGS, Source, find_inputs
+from ..io.input_files import find_inputs
+from ..io.source import SHARED_SETTINGS, Source
 from ..io.users.forgotten_users import FORGOTTEN_ID, ForgottenKeys, ForgottenUsers
 from ..io.users.ids import user_keys
 from ..spec import Spec

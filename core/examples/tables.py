@@ -15,10 +15,11 @@ from ..features.selection import check_time
 from ..io.column_types.cells import as_numbers
 from ..io.column_types.number_dates import formats_to_try
 from ..io.files import SourceFile, find_files
+from ..io.input_files import find_inputs, without_files
 from ..io.parts import Part
 from ..io.shaping.definition import Shaping, find_join_files
 from ..io.shuffle import Router, Spill, pack_users, shuffle_rows
-from ..io.source import SHARED_SETTINGS, Source, find_inputs, without_files
+from ..io.source import SHARED_SETTINGS, Source
 from ..parallel import map_parts
 from ..spec import Spec
 from ..spec.data import Data

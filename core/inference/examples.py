@@ -113,7 +113,7 @@ class TableExamples:
     def warnings(self) -> list[str]:
         """Returns warnings about values that the model ignores."""
         source = self.source
-        return source.placeholder_warnings() + [
+        return source.reading_warnings() + [
             f"{name!r} was empty in training, so it has no effect. Retrain to use its values."
             for name, column in source.columns.items()
             if source.was_empty(name) and column.type != "empty"
@@ -320,5 +320,5 @@ class HistoryExamples:
                 "as if they had no history."
             )
         for table in self.tables.values():
-            warnings += table.source.placeholder_warnings()
+            warnings += table.source.reading_warnings()
         return warnings

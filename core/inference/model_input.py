@@ -93,8 +93,8 @@ class ModelInput(Source):
         """Reads a code such as C5362 as missing, for a model that took its column for numbers."""
         self._codes_used_as_numbers.append(name)
 
-    def placeholder_warnings(self) -> list[str]:
-        return super().placeholder_warnings() + [
+    def reading_warnings(self) -> list[str]:
+        return super().reading_warnings() + [
             f"Column {name!r} had only digits in training, and the model uses it as numbers. Its "
             f"{self.columns[name].lettered_codes:,} codes with letters are read as missing. The "
             "next model will use the column as categories, unless it is in features.numeric."

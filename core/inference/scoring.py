@@ -29,10 +29,11 @@ from ..features.schema import FeatureSchema
 from ..io.column_names import find_name
 from ..io.files import SourceFile, TableInMemory, find_files
 from ..io.ids_in_paths import hiding_ids
+from ..io.input_files import InputFiles, find_inputs, without_files
 from ..io.scratch import ScratchTables
 from ..io.shaping.definition import Shaping, find_join_files
 from ..io.shuffle import Spill, partition_rows
-from ..io.source import InputFiles, Source, find_inputs, without_files
+from ..io.source import Source
 from ..io.writing import write_tables
 from ..locations import absolute
 from ..parallel import map_parts

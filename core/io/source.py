@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -26,14 +26,13 @@ from .column_types.number_dates import NUMBER_DATE_FORMATS
 from .column_types.profiling import CellProfile, GroupProfile, ProfileCache, profile_group
 from .column_types.type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
 from .counts import ValueCounts
-from .files import SourceFile, TableInMemory, find_files
+from .files import SourceFile, TableInMemory
 from .formats.columnar import TableReader
 from .formats.opening import open_reader
 from .formats.reader import Chunk, Reader
-from .ids_in_paths import hide_ids_in_listing
 from .parts import FileGroup, Part, divide_large_files, group_small_files, join_chunks
 from .scratch import ScratchTables
-from .shaping.definition import Shaping, find_join_files
+from .shaping.definition import Shaping
 from .users.user_column import WRITTEN_ID, UserIndex, as_written, choose_written_type
 
 if TYPE_CHECKING:
@@ -57,14 +56,6 @@ class InferredSchema(Record):
     shaping: Shaping | None = left_out_if_empty(None)
     filtered_rows: list[int] = left_out_if_empty([])  # of each part
     unshaped: "InferredSchema | None" = left_out_if_empty(None)  # of what the shaping reads
-
-
-class InputFiles(NamedTuple):
-    """Lists the files at `data.path`, with warnings about any skipped."""
-
-    files: list[SourceFile]
-    lookup_files: list[SourceFile]  # of `data.users` and of joins
-    warnings: list[str]
 
 
 class Source:
@@ -281,11 +272,8 @@ class Source:
     def _line_counts(self) -> Counter[str]:
         return sum((part.reader.skipped for part in self.parts), Counter())
 
-    def placeholder_warnings(self) -> list[str]:
-        """Returns a sentence for each column in which placeholder dates are read as missing.
-
-        It also has those about joins.
-        """
+    def reading_warnings(self) -> list[str]:
+        """Says which keys found no match in a join, and which dates are read as missing."""
         warnings = self.shaping_warnings()
         for name, column in self.columns.items():
             counts = column.placeholder_counts
@@ -468,21 +456,3 @@ def read_lookup_table(data: Data, lookup_files: list[SourceFile]) -> pa.Table:
     for part in source.parts:
         tables.extend(source.tables(part))
     return pa.concat_tables(tables)
-
-
-def find_inputs(data: Data, outside: str | None = None) -> InputFiles:
-    """Lists the files that the spec's `data` section refers to, ignoring any below `outside`."""
-    files, warnings = find_files(data.path, outside)
-    lookup_files = []
-    if data.users:
-        lookup_files, lookup_warnings = find_files(data.users.path, outside)
-        warnings = list(dict.fromkeys([*warnings, *lookup_warnings]))
-    lookup_files += find_join_files(data, "data", warnings, outside)
-    files = without_files(files, lookup_files)
-    return InputFiles(files, lookup_files, hide_ids_in_listing(warnings, files, data))
-
-
-def without_files(files: list[SourceFile], others: Iterable[SourceFile]) -> list[SourceFile]:
-    """Another table may lie in the folder of `files`, or even be the only one of them."""
-    other_uris = {file.uri for file in others}
-    return [file for file in files if file.uri not in other_uris] or files

@@ -12,7 +12,8 @@ from ..inference.bundle import Bundle
 from ..io.files import SourceFile
 from ..io.formats.delimited import DelimitedReader
 from ..io.ids_in_paths import hiding_ids, without_files_of
-from ..io.source import Source, find_inputs
+from ..io.input_files import find_inputs
+from ..io.source import Source
 from ..io.stats import Stats
 from ..io.users.forgotten_users import ForgottenUsers
 from ..plugins import add_import_path, source_version

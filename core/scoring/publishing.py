@@ -20,8 +20,8 @@ from ..formatting import format_time
 from ..inference.bundle import Bundle
 from ..inference.scoring import Scoring, lacks_columns
 from ..io.files import SourceFile, find_files
+from ..io.input_files import find_inputs
 from ..io.shuffle import Spill
-from ..io.source import find_inputs
 from ..io.users.forgotten_users import ForgottenUsers
 from ..io.writing import write_tables
 from ..parallel import current_cluster

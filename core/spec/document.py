@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError
-from .overrides import apply_override, set_value
+from .overrides import apply_override, key_of, set_value
 from .yaml_text import MAX_BYTES, Mark, decode_yaml, parse_yaml_with_marks
 
 _MAX_FILES = 10
@@ -132,7 +132,7 @@ class SpecDocument:
         apply_override(self.values, override)
         if "extends" in self.values:
             raise InputError("`extends` cannot be an override. Write it in the spec's file.")
-        key = _plain(override.partition("=")[0].strip().replace("[", ".").replace("]", ""))
+        key = _plain(key_of(override))
         self._origins = {
             other: origin
             for other, origin in self._origins.items()

@@ -45,7 +45,7 @@ def make_plan(
     spec, kind = step.spec, example_kind(step.spec)
     parts = InputParts(step, source, earlier, pending)
     dropped = dict(source.skipped())
-    pending.warnings += source.placeholder_warnings()
+    pending.warnings += source.reading_warnings()
     period = None
     problems: list[Problem] = []
     # A bad cell should fail before the rows are copied.

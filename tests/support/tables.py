@@ -1,7 +1,8 @@
 """Reads a table as the split step does, without running a job."""
 
 from userfold.core.features.selection import check_no_parse_problem
-from userfold.core.io.source import Source, find_inputs
+from userfold.core.io.input_files import find_inputs
+from userfold.core.io.source import Source
 from userfold.core.spec.data import Data
 
 

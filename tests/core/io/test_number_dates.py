@@ -69,7 +69,7 @@ def test_files_may_differ_in_their_form(tmp_path):
 def test_placeholders_are_missing_and_counted(tmp_path, date, placeholders):
     source = open_table(tmp_path, as_csv([date, -999, *placeholders]), time="at", missing="-999")
     assert [row["at"] for row in rows_of(source)] == [MOMENT, None, None, None, None]
-    assert "in 3 of its cells" in source.placeholder_warnings()[0]
+    assert "in 3 of its cells" in source.reading_warnings()[0]
 
 
 @pytest.mark.parametrize(

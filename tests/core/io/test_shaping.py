@@ -12,8 +12,9 @@ from support.messages import assert_names
 
 from userfold.core.errors import InputError
 from userfold.core.io.files import TableInMemory
+from userfold.core.io.input_files import find_inputs
 from userfold.core.io.shaping.definition import Shaping
-from userfold.core.io.source import InferredSchema, Source, find_inputs
+from userfold.core.io.source import InferredSchema, Source
 from userfold.core.runs.run_form import resolve_spec
 from userfold.core.spec import dump_spec, parse_spec
 
@@ -209,7 +210,7 @@ def test_keys_match_in_any_form_unless_the_table_tells_the_forms_apart(tmp_path,
     source = opened(tmp_path, items=items)
     assert rows(source)["kind"] == kinds
     assert not source.skipped()
-    [warning] = source.placeholder_warnings()
+    [warning] = source.reading_warnings()
     assert_names(warning, f"{kinds.count(None)} of 4 rows", "data.join.0")
 
 

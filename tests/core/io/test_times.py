@@ -56,7 +56,7 @@ TEXT_PLACEHOLDERS = [
 def test_a_placeholder_in_text_is_missing_and_counted(tmp_path, placeholder):
     source = open_table(tmp_path, as_csv([placeholder, "2025-03-24", placeholder]))
     assert [row["at"] and row["at"].date() for row in rows_of(source)] == [None, REAL.date(), None]
-    [warning] = source.placeholder_warnings()
+    [warning] = source.reading_warnings()
     assert "'at'" in warning and "in 2 of its cells" in warning
 
 
@@ -97,7 +97,7 @@ def test_int96_dates_do_not_overflow(tmp_path):
 def test_real_dates_are_kept(tmp_path, cells):
     source = open_table(tmp_path, as_csv(cells))
     assert [row["at"] for row in rows_of(source)] == list(map(datetime.fromisoformat, cells))
-    assert not source.placeholder_warnings()
+    assert not source.reading_warnings()
 
 
 def test_a_file_may_have_nothing_but_placeholders(tmp_path):
