@@ -117,8 +117,9 @@ Feature = NumberFeature | CategoryFeature
 class FreeLabels(Record):
     """Says what the encoder also learns to predict of the events that follow, with cut-offs."""
 
-    tick: float  # the time between those predictions, in the unit of the steps' ages
+    tick: float  # the shortest span, in the unit of the steps' ages
     ticks: int  # at most this many in a pass
+    stride: int = 1  # the ticks between two predictions
     spans: list[int]  # in ticks
     rows: str | None  # the field that counts a step's rows, if steps are buckets
     filters: list[str]  # the fields that count the rows of a label's `where`
@@ -343,7 +344,9 @@ class FeatureSchema(Document):
     def without_missing_rules(self) -> dict[str, Any]:
         """Returns the fields by which a checkpoint is matched to its data."""
         rules = {kind: {"__all__": _MISSING_RULES} for kind in ("numeric", "binary", "categorical")}
-        return self.model_dump(mode="json", exclude=rules)
+        # Events stop being optional once a version with them is promoted.
+        optional = {"events": {"passes": {"is_optional"}}}
+        return self.model_dump(mode="json", exclude=rules | optional)
 
     def copy_missing_rules(self, fitted: "FeatureSchema") -> None:
         """Takes over what counts as missing from a schema with the same features."""

@@ -67,10 +67,12 @@ def require_resumable(file: SourceFile, spec: Spec, schema: FeatureSchema) -> No
             "checkpoint."
         )
     if header["fits"] != model_fingerprint(spec, schema):
+        has_chosen_events = schema.events and spec.may_choose_events
+        hint = " If it was made without events, set history.events: 0." if has_chosen_events else ""
         raise InputError(
             "train.resume: that checkpoint was made with another name, model, data or "
             "features. Resume with the spec and data that made it; only `train` settings may "
-            "differ."
+            f"differ.{hint}"
         )
     if header["monitor"] != resolve_monitor(spec):
         raise InputError(

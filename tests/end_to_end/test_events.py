@@ -7,6 +7,7 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 from support.job import Job, files_holding
 from support.logs import orders, write_log
 from support.messages import assert_names
@@ -212,6 +213,17 @@ def test_events_that_helped_stay_and_the_same_log_is_not_trained_on_again(job, m
     monkeypatch.setattr("userfold.core.training.loop.choose_event_share", lambda *_: 0.5)
     write_log(job, orders(users=800), cutoffs={"every": "60d"}).run()
     assert job.registry().bundle(1).schema.events.passes.is_optional
+    resume, weights = f"train.resume={job.result.run}", job.weights()
     assert job.run().outcome == "unchanged"
-    job.run("train.seed=1", until="compute-stats")
+
+    # Its checkpoint still fits, although the events are no longer on trial.
+    job.run(resume, "train.epochs=0", until="train")
     assert not job.features()["events"]["passes"]["is_optional"]
+    torch.testing.assert_close(job.weights(), weights)
+
+
+def test_a_checkpoint_without_events_is_refused_with_the_setting_that_resumes_it(job):
+    write_log(job, orders(users=800), cutoffs={"every": "120d"})
+    resume = f"train.resume={job.run('history.events=0', until='train').run}"
+    with pytest.raises(InputError, match=r"history\.events: 0"):
+        job.run(resume, until="train")
