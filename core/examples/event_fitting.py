@@ -30,6 +30,7 @@ _CELLS_SAMPLED = 20_000_000
 _MAX_EXAMPLES_IN_PASS = 32
 _TICKS_IN_SPAN = 12  # of the longest label, where steps are rows
 _MAX_TICKS = 64
+_MAX_STRIDE = 4
 _SHARES_OF_SPAN = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 _MAX_FREE_FIELDS = 6
 #: Amounts and times have long tails, and a log of measurements has typing errors.
@@ -97,6 +98,9 @@ def _fit_passes(spec: Spec, sequence: EventSequence, splits: SplitRows) -> PassS
     tick = parse_duration(sequence.bucket) if sequence.bucket else span / _TICKS_IN_SPAN
     longest = min(max(round(span / tick), 1), _MAX_TICKS // 2)
     ticks = math.ceil(examples * parse_duration(spec.cutoffs.every) / tick) + longest
+    ticks = min(ticks, _MAX_TICKS)
+    # Most ticks of a pass with few rows would read the same state again.
+    stride = 1 if sequence.bucket else min(max(ticks // (2 * sequence.length), 1), _MAX_STRIDE)
     numeric = [
         field for field in sequence.fields[2:] if field.aggregate not in ("newest", "tenure")
     ]
@@ -105,7 +109,8 @@ def _fit_passes(spec: Spec, sequence: EventSequence, splits: SplitRows) -> PassS
     has_dates = splits.columns()[spec.data.time or ""].type == "timestamp"
     passes.free_labels = FreeLabels(
         tick=tick / DAY if has_dates else tick,
-        ticks=min(ticks, _MAX_TICKS),
+        ticks=ticks,
+        stride=stride,
         spans=sorted({math.ceil(longest * share) for share in _SHARES_OF_SPAN}),
         rows=next((field.name for field in numeric if not field.column and not field.where), None),
         filters=filters[:_MAX_FREE_FIELDS],

@@ -4,6 +4,7 @@ An example joins the next one's pass if its steps are the first steps of that on
 exactly what it would see alone, as when it is scored.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from .networks.interface import EventInputs
 from .preprocess import PreprocessEvents
 
 _MAX_PER_BATCH = 256
+_MAX_PLACES_PER_BATCH = 2560  # for examples; more would cost time, and teach no more
 #: An epoch with cut-offs has this many examples for each user, and so one pass.
 _EXAMPLES_FOR_EACH_PASS = 4
 _WEIGHT_OF_VALUES = 0.1  # beside that of whether there is any step
@@ -51,8 +53,9 @@ class Passes(NamedTuple):
 
     def for_batch(self, random_numbers: Tensor) -> "Passes":
         """Draws the passes of one training step, given a number for each example of its batch."""
-        examples_for_each = min(self.moments.shape[1], _EXAMPLES_FOR_EACH_PASS)
-        count = min(-(-len(random_numbers) // examples_for_each), _MAX_PER_BATCH)
+        places = self.moments.shape[1]
+        wanted = math.ceil(len(random_numbers) / min(places, _EXAMPLES_FOR_EACH_PASS))
+        count = min(wanted, _MAX_PER_BATCH, _MAX_PLACES_PER_BATCH // places)
         chosen = random_numbers[:count] % len(self.mask)
         return self.map(lambda tensor: tensor.index_select(0, chosen))
 
@@ -123,34 +126,36 @@ def _moments(lists: pa.ListArray) -> Tensor:
 
 
 class FreeLabelLoss(nn.Module):
-    """Has the encoder predict, at every tick of a pass, the steps of each span that follows.
+    """Has the encoder predict, at regular ticks of a pass, the steps of each span that follows.
 
     The labels are steps of the pass itself, so they reach no further in time than it does.
     """
 
     ticks: Tensor  # counted back from the end of the pass
-    span_ends: Tensor  # [ticks, spans]: the tick at which each span ends, or 0
-    is_whole: Tensor  # [ticks, spans]: whether it ends within the pass
+    span_ends: Tensor  # [starts, spans]: the tick at which each span ends, or 0
+    is_whole: Tensor  # [starts, spans]: whether it ends within the pass
 
     def __init__(self, labels: FreeLabels) -> None:
         super().__init__()
         self._labels = labels
         ticks = torch.arange(labels.ticks + 1)
-        span_ends = ticks[1:, None] - torch.tensor(labels.spans)
+        self._starts = slice(labels.stride, None, labels.stride)
+        span_ends = ticks[self._starts, None] - torch.tensor(labels.spans)
         self.register_buffer("ticks", ticks, persistent=False)
         self.register_buffer("span_ends", span_ends.clamp(min=0), persistent=False)
         self.register_buffer("is_whole", span_ends >= 0, persistent=False)
 
     def targets(self, passes: Passes) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the moment of each tick, the totals of its spans, and which of those count."""
+        """Returns the moment of each start, the totals of its spans, and which of those count."""
         tick, is_real = self._labels.tick, passes.mask[:, None] > 0
         is_later = is_real & ((passes.ages / tick).ceil()[:, None] <= self.ticks[:, None])
         values = passes.numbers[..., 2 : 2 + len(self._labels.values)]
         by_step = torch.cat([passes.counted, values * passes.counted[..., :1]], -1)
         later_totals = is_later.float() @ by_step
-        totals = later_totals[:, 1:, None] - later_totals[:, self.span_ends]
+        totals = later_totals[:, self._starts, None] - later_totals[:, self.span_ends]
 
-        is_past, ages = (is_real & ~is_later)[:, 1:], self.ticks[1:] * tick
+        is_past = is_real & ~is_later[:, self._starts]
+        ages = self.ticks[self._starts] * tick
         newest_ages = torch.where(is_past, passes.ages[:, None], torch.inf).amin(-1)
         counts = is_past.sum(-1)
         # Times before the first example belong to another pass, or lie outside `data.lookback`.

@@ -268,8 +268,6 @@ class Spec(Section):
         history = self.history_settings
         if not history or history.events != "auto" or self.window or self.event_columns():
             return False
-        if self.train.federated:  # its rounds do not weigh the events against the aggregates
-            return False
         return not (self.model.is_custom or self.model.name == "linear" or self.features.listed())
 
     def event_columns(self) -> list[str]:

@@ -143,10 +143,8 @@ class Dataset:
 
 
 def _passes_to_train_on(schema: FeatureSchema, spec: Spec) -> PassSchema | None:
-    """A user's own class and a federated client's update get each example's own events."""
-    if not schema.events or spec.model.is_custom or spec.train.federated:
-        return None
-    return schema.events.passes
+    """A user's own class gets each example's own events."""
+    return schema.events.passes if schema.events and not spec.model.is_custom else None
 
 
 def no_labels_error(split: str) -> InputError:

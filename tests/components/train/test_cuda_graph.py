@@ -4,6 +4,7 @@ import shutil
 import signal
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -70,6 +71,13 @@ def with_dates_and_windows(job, **sections):
     job.write(table, window={"length": 3}, features={"transform": "quantile"}, **sections)
 
 
+def with_long_sequences(job, **sections):
+    """They are read by self-attention, and have followers."""
+    log = pd.DataFrame({"user": np.arange(30).repeat(60), "at": np.tile(np.arange(60), 30)})
+    log["y"] = [f"p{number}" for number in np.random.default_rng(0).integers(12, size=len(log))]
+    job.write(log, "items", data={"time": "at"}, history={"events": 24}, **sections)
+
+
 #: For each task and each kind of input, what writes a job with it.
 JOBS = {
     "regression": with_target(TABLE, task="regression", interval=0.8),
@@ -82,6 +90,7 @@ JOBS = {
         TABLE.assign(died=TABLE.index % 3 > 0), task="time_to_event", observed="died"
     ),
     "items": partial(write_log, log=baskets(60), targets=[NEXT]),
+    "item sequences": with_long_sequences,
     "events": partial(write_log, log=orders(users=60), history={"events": 4}),
     "windows": with_dates_and_windows,
 }
@@ -112,6 +121,18 @@ def test_eager_training_and_evaluation_stay_on_the_device(job, case, monkeypatch
     with MetaAsGpu():
         job.run(until="evaluate")
     assert devices == {"meta"}
+
+
+@pytest.mark.parametrize("case", ["items", "item sequences", "events"])
+def test_every_parameter_gets_a_gradient_as_several_processes_require(job, case, monkeypatch):
+    def watched_step(self):
+        has_gradient.extend(each.grad is not None for each in self.param_groups[0]["params"])
+
+    has_gradient = []
+    monkeypatch.setattr(learner.FusedAdam, "step", watched_step)
+    JOBS[case](job, train={"epochs": 1, "steps_per_epoch": 1, "precision": "bf16"})
+    job.run(until="train")
+    assert has_gradient and all(has_gradient)
 
 
 @pytest.mark.parametrize(

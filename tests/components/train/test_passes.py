@@ -53,6 +53,7 @@ def test_free_labels_are_what_the_log_holds_after_each_tick(trained):
     moments, totals, is_used = FreeLabelLoss(labels).targets(passes)
     examples_so_far = (passes.weights[..., 0] > 0).sum(1).cumsum(0).numpy()
     newest = rows.iloc[examples_so_far - 1]
+    assert (labels.stride > 1) == (kind == "cut")
     checked = []
     for index, (user, time) in enumerate(zip(newest.user, newest["at"], strict=True)):
         own = LOG[LOG.user == int(user)]
@@ -61,7 +62,7 @@ def test_free_labels_are_what_the_log_holds_after_each_tick(trained):
         if kind == "cut" and end:
             continue  # its pass goes on only if no step is cut off by then
         for tick, span in is_used[index].nonzero().tolist():
-            start = end - (tick + 1) * labels.tick
+            start = end - (tick + 1) * labels.stride * labels.tick
             stop = start + labels.spans[span] * labels.tick
             is_within = (days >= start) & (days < stop)
             expected = [is_within.any(), (is_within & (own.kind == "sale")).any()]
