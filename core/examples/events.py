@@ -233,7 +233,9 @@ def sort_events(table: pa.Table, users: np.ndarray, times: np.ndarray) -> Events
 def concatenated_ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     """Returns the numbers with `start <= number < stop`, for one range after another."""
     counts = np.maximum(stops - starts, 0)
-    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts - starts, counts)
+    numbers = np.arange(counts.sum())
+    numbers -= np.repeat(counts.cumsum() - counts - starts, counts)
+    return numbers
 
 
 def keep(rows: Events, mask: np.ndarray) -> Events:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...documents import DamagedFile, fingerprint
+from ...examples.events import concatenated_ranges
 from ...examples.period import Period
 from ...features.folds import Fold
 from ...features.split_rows import Shard
@@ -259,11 +260,18 @@ def _with_order_columns(columns: list[str], blocks: TimeBlocks) -> list[str]:
 def _join_blocks(tables: list[pa.Table], blocks: TimeBlocks) -> pa.Table:
     """Brings each user's rows together. The tables are in the order of time already."""
     table = pa.concat_tables(tables).combine_chunks()
-    users = pc.dictionary_encode(table[blocks.user].combine_chunks())
+    # Within a block, a user's rows lie side by side, so it is enough to sort those runs.
+    runs = pc.run_end_encode(table[blocks.user].combine_chunks(), run_end_type=pa.int64())
+    users, edges = pc.dictionary_encode(runs.values), np.append(0, runs.run_ends.to_numpy())
     # In the order of their hashes, the first users are a fair sample of all.
     ranks = hash_cells(pa.chunked_array([users.dictionary]), is_exact=True).argsort().argsort()
     ranks = ranks.astype(np.min_scalar_type(len(ranks)))[users.indices.to_numpy()]
-    return pc.take(table, sort_order(table, ranks, blocks.sequence, None), boundscheck=False)
+    if blocks.sequence:
+        order = sort_order(table, np.repeat(ranks, np.diff(edges)), blocks.sequence, None)
+    else:
+        by_user = np.argsort(ranks, kind="stable")
+        order = concatenated_ranges(edges[by_user], edges[by_user + 1])
+    return pc.take(table, order, boundscheck=False)
 
 
 def _read_tables(
