@@ -1,15 +1,21 @@
 """`test_ray.py` runs these in a network namespace, on one cluster of two workers."""
 
+import json
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.job import Job
-from support.ray_nodes import ADDRESS, Nodes
+from support.job import Job, cli
+from support.ray_nodes import ADDRESS, Nodes, stop
+from support.servers import wait_until
 
 from userfold.core.errors import InputError
 from userfold.core.parallel import map_parts
@@ -19,12 +25,17 @@ from userfold.core.runs.ray_cluster import share_with_workers, using_ray
 from userfold.core.store import locate, open_store
 
 SPEND = {"aggregate": "sum", "of": "y", "within": "20d"}
+SHAPING = {
+    "join": [{"path": "shops.csv", "key": "shop"}],
+    "derive": {"weighed": "weight * x"},
+    "filter": "x > -2",
+}
 KINDS = {
-    "table": {"data": {"time": "at", "derive": {"twice": "2 * x"}}, "split": {"holdout": "20d"}},
+    "table": {"data": {"time": "at", **SHAPING}, "split": {"holdout": "20d"}},
     "windows": {"data": {"time": "at"}, "window": {"length": 3}},
     "history": {"data": {"time": "at"}, "history": {"max_features": 6, "events": 0}},
     "cutoffs": {
-        "data": {"time": "at"},
+        "data": {"time": "at", **SHAPING},
         "cutoffs": {"every": "10d"},
         "history": {"max_features": 12, "events": 0},
         "targets": [{"column": "spend", "task": "regression", "label": SPEND}],
@@ -78,8 +89,11 @@ def write(job, kind, rows=12_000):
     user, x = rng.integers(200, size=rows), rng.standard_normal(rows)
     minutes = np.sort(rng.integers(200 * 1440, size=rows))
     at = pd.Timestamp("2024-01-01") + pd.to_timedelta(minutes, "min")
-    table = pa.table({"user": user, "at": at, "x": x, "y": 10 + x + user % 7})
-    pq.write_table(table, job.folder / "log.parquet", row_group_size=1000)
+    shop = rng.integers(5, size=rows)
+    level = user % 7 * (5 if kind == "cutoffs" else 0.2)  # so that the model beats a constant
+    table = pa.table({"user": user, "at": at, "x": x, "shop": shop, "y": 10 + x + level})
+    (job.folder / "shops.csv").write_text("shop,weight\n0,1.5\n1,2\n2,0.5\n3,1\n4,3\n")
+    pq.write_table(table, job.folder / "log.parquet", row_group_size=rows // 12)
     sections = {"train": {"epochs": 2}} | KINDS[kind]
     return job.write(None, file="log.parquet", **sections)
 
@@ -176,3 +190,55 @@ def test_other_code_on_the_workers_is_refused(cluster, monkeypatch):
     monkeypatch.setattr(ray_cluster, "code_version", lambda: "another")
     with pytest.raises(InputError, match="other userfold code"):
         list(ray_cluster.RayCluster(sys.modules["ray"]).map(abs, [1]))
+
+
+def test_the_drivers_memory_does_not_grow_with_the_rows(job, nodes):
+    def peak_megabytes(rows):
+        command = [Path(sys.executable).with_name("userfold"), "run", job.spec_file]
+        options = ["--store", job.store, "--until", "compute-stats", "--ray", ADDRESS]
+        write(job, "cutoffs", rows)
+        driver, peak = psutil.Popen([*command, *options]), 0
+        while driver.poll() is None:
+            peak = max(peak, driver.memory_info().rss)
+            time.sleep(0.02)
+        assert driver.returncode == 0
+        return peak / 1e6
+
+    small, large = map(peak_megabytes, [1_000_000, 5_000_000])
+    assert large < small + 80  # The further rows would take 160.
+
+
+def test_a_client_address_works_from_outside_the_cluster(job, nodes, on_threads):
+    expected = on_threads(data_steps, write(job, "cutoffs"))[1]
+    options = ["--store", job.store, "--until", "compute-stats", "--force", "--json"]
+    done = cli("run", job.spec_file, *options, "--ray", "ray://127.0.0.1:10001")
+    assert Path(json.loads(done.stdout)["artifacts"]["stats"]).read_bytes() == expected
+
+
+def test_a_lost_node_changes_nothing(job, cluster, nodes, on_threads, monkeypatch):
+    """This comes last, because it leaves one worker."""
+    expected, map_on_ray = on_threads(data_steps, write(job, "cutoffs")), cluster.map
+    marker, doomed = job.folder / "has-written", nodes.workers[-1]
+    doomed_pid = doomed.pid
+
+    def map_with_a_hanging_node(function, parts):
+        is_writing = "write" in getattr(function, "__qualname__", "")
+
+        def work(part):
+            result = function(part)
+            if is_writing and doomed_pid in [each.pid for each in psutil.Process().parents()]:
+                marker.write_text("yes")
+                time.sleep(600)
+            return result
+
+        return map_on_ray(work, parts)
+
+    def lose_the_node():
+        wait_until(marker.read_text, "a task on the node", 120)
+        stop(doomed)
+
+    monkeypatch.setattr(cluster, "map", map_with_a_hanging_node)
+    with ThreadPoolExecutor() as pool:
+        loss = pool.submit(lose_the_node)
+        assert_same(data_steps(job), expected)
+    loss.result()

@@ -12,17 +12,30 @@ from unittest import mock
 
 import psutil
 
-#: Runs the command that follows in a network that has only a loopback interface.
+#: Runs the command that follows in a network that has only loopback, and no name server.
 IN_OWN_NETWORK = [
-    *("unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])),
-    *("sh", "-c", 'ip link set lo up && exec "$@"', "-"),
+    *("unshare", "--net", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])),
+    *("sh", "-c", 'ip link set lo up && mount --bind /dev/null /etc/resolv.conf && exec "$@"', "-"),
 ]
 ADDRESS = "127.0.0.1:6379"
 VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise Ray looks for a route to the internet.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
+_OBJECT_STORE_BYTES = 100 << 20
+#: Adds a node on loopback as `ray.cluster_utils` does, but in a process with its own mounts.
+_WORKER = f"""
+import signal
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+ports = dict(min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=0)
+sizes = dict(num_cpus=1, object_store_memory={_OBJECT_STORE_BYTES})
+node = Node(RayParams(gcs_address="{ADDRESS}", **ports, **sizes))
+print("Ray runtime started")
+signal.pause()
+"""
 
 
 def has_own_network():
@@ -42,46 +55,36 @@ class Nodes(contextlib.ExitStack):
         self.folder = Path(
             self.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp"))
         )
+        # Without this file in its home, the head asks the metadata addresses which cloud it is on.
+        (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.workers = []
 
     def start_head(self):
-        options = [
-            "--head",
-            "--port=6379",
-            "--include-dashboard=false",
-            f"--temp-dir={self.folder}",
-        ]
-        self._start([], *options, "--num-cpus=0")
+        self._start(
+            *(sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"),
+            *("--port=6379", "--include-dashboard=false", "--disable-usage-stats", "--num-cpus=0"),
+            *(f"--temp-dir={self.folder}", f"--object-store-memory={_OBJECT_STORE_BYTES}"),
+        )
 
     def add_worker(self, hidden=None):
         """The worker sees an empty folder in place of `hidden`."""
         hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden]
-        self.workers.append(
-            self._start(hide if hidden else [], f"--address={ADDRESS}", "--num-cpus=1")
-        )
+        self.workers.append(self._start(*(hide if hidden else []), sys.executable, "-c", _WORKER))
 
-    def _start(self, prefix, *options):
+    def _start(self, *command):
         log = self.folder / f"node-{time.monotonic_ns()}.log"
         variables = {key: value for key, value in os.environ.items() if not key.startswith("AWS_")}
-        ray = [
-            sys.executable,
-            "-m",
-            "ray.scripts.scripts",
-            "start",
-            "--block",
-            "--disable-usage-stats",
-        ]
         with log.open("w") as output:
             node = psutil.Popen(
-                [*prefix, *ray, f"--object-store-memory={100 << 20}", *options],
-                env=variables | {"PYTHONUNBUFFERED": "1"},
+                command,
+                env=variables | {"PYTHONUNBUFFERED": "1", "HOME": str(self.folder)},
                 stdout=output,
                 stderr=output,
                 cwd=self.folder,
             )
         self.callback(stop, node)
         deadline = time.monotonic() + 120
-        while "--block" not in log.read_text():
+        while "Ray runtime started" not in log.read_text():
             assert node.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
         return node
