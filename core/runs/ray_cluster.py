@@ -21,6 +21,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from ..environment import with_variables
 from ..errors import Failure, InputError
 from ..io.files import SourceFile
 from ..io.scratch import scratch_folder
@@ -58,7 +59,7 @@ def using_ray(address: str | None) -> Iterator["RayCluster | None"]:
         options: dict[str, Any] = {}
         if address == LOCAL:
             token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # keeps other accounts out
-            stack.enter_context(_with_variables(_LOCAL_VARIABLES | token))
+            stack.enter_context(with_variables(_LOCAL_VARIABLES | token))
             is_short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
             folder = tempfile.TemporaryDirectory(
                 prefix="ray-", dir=None if is_short else "/tmp", ignore_cleanup_errors=True
@@ -94,18 +95,6 @@ def _connect(address: str, options: dict[str, Any]) -> ModuleType:
         if signal.getsignal(signal.SIGTERM) != on_sigterm:  # Ray's would skip a step's cleanup.
             signal.signal(signal.SIGTERM, on_sigterm)
     return ray
-
-
-@contextmanager
-def _with_variables(variables: dict[str, str]) -> Iterator[None]:
-    earlier = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(earlier)
 
 
 class _Needs(NamedTuple):
@@ -295,7 +284,7 @@ def run_on_worker(shared: bytes, part: bytes, variables: dict[str, str]) -> byte
     try:
         _require_visible(needs.local_paths)
         with (
-            _with_variables(variables),
+            with_variables(variables),
             listening(events.append),
             waiting_for_store(),
             on_one_core(),

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ..documents import STORED
+from ..environment import with_variables
 from ..errors import Failure
 from ..registry.versions import Registry
 from ..runs.run import Run
@@ -80,11 +81,5 @@ def _variables(uri: str) -> Iterator[None]:
     changed = {name: value for name, value in _DEFAULT_VARIABLES.items() if name not in os.environ}
     # Older clients send artifacts to this variable's server, whichever they were given.
     changed["MLFLOW_TRACKING_URI"] = uri
-    before = {name: os.environ[name] for name in changed if name in os.environ}
-    os.environ.update(changed)
-    try:
+    with with_variables(changed):
         yield
-    finally:
-        for name in changed:
-            del os.environ[name]
-        os.environ.update(before)
