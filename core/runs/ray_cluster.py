@@ -11,6 +11,7 @@ import os
 import pickle
 import secrets
 import signal
+import site
 import tempfile
 import time
 import traceback
@@ -56,20 +57,36 @@ def using_ray(address: str | None) -> Iterator["RayCluster | None"]:
         yield None
         return
     with ExitStack() as stack:
-        options: dict[str, Any] = {}
-        if address == LOCAL:
-            token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # keeps other accounts out
-            stack.enter_context(with_variables(_LOCAL_VARIABLES | token))
-            is_short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
-            folder = tempfile.TemporaryDirectory(
-                prefix="ray-", dir=None if is_short else "/tmp", ignore_cleanup_errors=True
-            )
-            options = {"include_dashboard": False, "_temp_dir": stack.enter_context(folder)}
-        ray = _connect(address, options)
+        ray = _start_private_ray(stack) if address == LOCAL else _connect(address, {})
         stack.callback(ray.shutdown)
         cluster = RayCluster(ray)
         with on_cluster(cluster):
             yield cluster
+
+
+def _start_private_ray(stack: ExitStack) -> ModuleType:
+    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # keeps other accounts out
+    stack.enter_context(with_variables(_LOCAL_VARIABLES | token))
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
+    folder = stack.enter_context(
+        tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
+    )
+    options = {
+        "include_dashboard": False,
+        "_temp_dir": folder,
+        "runtime_env": {"env_vars": {"HOME": str(Path.home())}},  # Workers may need ~/.aws.
+    }
+    with with_variables(quiet_home(Path(folder))):
+        return _connect(LOCAL, options)
+
+
+def quiet_home(folder: Path) -> dict[str, str]:
+    """Returns variables with which Ray's head does not ask metadata servers which cloud it is on.
+
+    It asks even with usage statistics off, unless its home has a cluster's configuration.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
 
 
 def _connect(address: str, options: dict[str, Any]) -> ModuleType:

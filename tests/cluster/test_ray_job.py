@@ -28,6 +28,7 @@ from userfold.components.ray_job.manifest import RAY_JOB, manifest
 from userfold.core import InputError, load_spec
 from userfold.core.errors import Failure
 from userfold.core.runs import cluster_job
+from userfold.core.runs.ray_cluster import quiet_home
 from userfold.core.runs.run import Run
 from userfold.core.spec.pods import RAY_JOB_VARIABLE, TIME_LIMIT_VARIABLE
 from userfold.core.store import open_store
@@ -150,6 +151,7 @@ def run_on_head(tmp_path):
             "RAY_ADDRESS": "127.0.0.1:6379",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_TMPDIR": folder,
+            **quiet_home(Path(folder)),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         }
         isolated = [program("unshare"), "--net", "--pid", "--mount-proc", "--kill-child", "sh"]

@@ -12,6 +12,8 @@ from unittest import mock
 
 import psutil
 
+from userfold.core.runs.ray_cluster import quiet_home
+
 #: Runs the command that follows in a network that has only loopback, and no name server.
 IN_OWN_NETWORK = [
     *("unshare", "--net", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])),
@@ -55,8 +57,6 @@ class Nodes(contextlib.ExitStack):
         self.folder = Path(
             self.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp"))
         )
-        # Without this file in its home, the head asks the metadata addresses which cloud it is on.
-        (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.workers = []
 
     def start_head(self):
@@ -77,7 +77,7 @@ class Nodes(contextlib.ExitStack):
         with log.open("w") as output:
             node = psutil.Popen(
                 command,
-                env=variables | {"PYTHONUNBUFFERED": "1", "HOME": str(self.folder)},
+                env=variables | {"PYTHONUNBUFFERED": "1"} | quiet_home(self.folder),
                 stdout=output,
                 stderr=output,
                 cwd=self.folder,
