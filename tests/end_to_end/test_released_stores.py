@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import pandas as pd
@@ -22,10 +23,8 @@ from userfold.core.store import open_store
 from userfold.pipelines.forgetting import forget_users
 
 ARCHIVES = sorted((ROOT / "tests/stores").glob("*.tar.xz"))
-#: What `write_kinds.py` trains, and where each model finds its other tables now.
-KINDS = {
-    "intervals_and_given": [],
-    "horizons": [],
+#: Where the models of `write_kinds.py` find their other tables now.
+MOVED_TABLES = {
     "labelled_history": ["--set=history.logs.0.path=plays.csv"],
     "cutoffs_with_attributes": ["--set=attributes.0.path=people.csv"],
 }
@@ -109,21 +108,34 @@ def test_its_weekly_model_scores_and_keeps_a_forgotten_user_out(job, archive, co
     assert 1 not in registry.numbers()
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    "archive", sorted((ROOT / "tests/stores/kinds").iterdir()), ids=lambda archive: archive.name
-)
+def archived_kinds():
+    for archive in sorted((ROOT / "tests/stores/kinds").iterdir()):
+        with tarfile.open(archive) as packed:
+            specs = [Path(name) for name in packed.getnames() if name.endswith("spec.yaml")]
+        for kind in sorted({spec.parts[0] for spec in specs}):
+            yield pytest.param(archive, kind, id=f"{archive.name}-{kind}")
+
+
+@pytest.mark.parametrize(("archive", "kind"), list(archived_kinds()))
 def test_each_kind_of_model_scores_and_is_judged_as_it_was(
     tmp_path, archive, kind, command, monkeypatch
 ):
     shutil.unpack_archive(archive, tmp_path)
     job = Job(tmp_path / kind)
     monkeypatch.chdir(job.folder)
-    command("predict", "job", "rows.csv", "-o", "scores.csv", "--store", job.store, *KINDS[kind])
+    moved = MOVED_TABLES.get(kind, [])
+    command("predict", "job", "rows.csv", "-o", "scores.csv", "--store", job.store, *moved)
     dates = ["at"] if kind == "cutoffs_with_attributes" else []
     scores, expected = (
         pd.read_csv(f"{name}.csv", parse_dates=dates) for name in ("scores", "expected")
     )
+    if kind == "next_items":
+        scores, expected = (
+            table.assign(y_scores=table.y_scores.map(json.loads))
+            .explode("y_scores")
+            .astype({"y_scores": float})
+            for table in (scores, expected)
+        )
     pd.testing.assert_frame_equal(scores, expected, check_dtype=False, rtol=1e-4, atol=1e-5)
 
     baselines = job.run("train.epochs=1", "train.seed=1").baselines

@@ -15,9 +15,10 @@ import pandas as pd
 
 sys.path.append(str(Path(__file__).parents[1]))
 from support.data import visits
-from support.logs import CHURN, SPEND, orders
+from support.job import cli
+from support.logs import CHURN, NEXT, SPEND, baskets, orders
 
-from userfold.core import load_model, load_spec
+from userfold.core import load_spec
 from userfold.pipelines import run_pipeline
 
 
@@ -70,11 +71,46 @@ def cutoffs_with_attributes():
         "data": {"time": "at"},
         "targets": [CHURN, SPEND],
         "cutoffs": {"every": "15d"},
-        "history": {"spans": ["30d"]},
+        "history": {"spans": ["30d"], "events": 0},
         "attributes": [{"path": "people.csv"}],
         "gate": {"tolerance": 0.1},  # so small a model does not beat recency
     }
     return {"data": log, "people": people}, log, sections
+
+
+def shaped_events():
+    log = orders(users=450, days=180)
+    kinds = pd.DataFrame({"kind": ["sale", "refund"], "sign": [1, -1]})
+    comeback = {"aggregate": "first", "within": "30d"}
+    sections = {
+        "data": {
+            "time": "at",
+            "join": [{"path": "kinds.csv", "key": "kind"}],
+            "derive": {"net": "amount * sign"},
+            "filter": "amount > 5",
+        },
+        "targets": [CHURN, {"column": "comeback", "task": "time_to_event", "label": comeback}],
+        "cutoffs": {"every": "15d"},
+        "history": {"spans": ["30d"], "max_features": 8, "events": 4},
+        "gate": {"tolerance": 0.1},
+    }
+    return {"data": log, "kinds": kinds}, log, sections
+
+
+def next_items():
+    log = baskets()
+    sections = {"data": {"time": "at"}, "targets": [NEXT], "cutoffs": {"every": "30d"}}
+    return {"data": log}, log, sections
+
+
+KINDS = (
+    intervals_and_given,
+    horizons,
+    labelled_history,
+    cutoffs_with_attributes,
+    shaped_events,
+    next_items,
+)
 
 
 def write_job(folder, tables, rows, sections):
@@ -87,10 +123,11 @@ def write_job(folder, tables, rows, sections):
     (folder / "spec.yaml").write_text(json.dumps(sections))
     result = run_pipeline(load_spec(folder / "spec.yaml"), str(folder / "store"))
     assert result.outcome == "promoted", result.reason
-    scores = load_model("job", str(folder / "store")).predict(pd.read_csv(folder / "rows.csv"))
-    scores.to_csv(folder / "expected.csv", index=False)
+    cli("predict", "job", "rows.csv", "-o", "expected.csv", "--store", "store", cwd=folder)
     losses = {
-        target: {name: metrics[name].value for name in ("rmse", "log_loss") if name in metrics}
+        target: {
+            name: metrics[name].value for name in ("rmse", "log_loss", "ndcg") if name in metrics
+        }
         for target, metrics in result.metrics.items()
     }
     (folder / "losses.json").write_text(json.dumps(losses))
@@ -100,7 +137,7 @@ if __name__ == "__main__":
     archive = Path(__file__).with_name("kinds") / f"{sys.argv[1]}.tar.xz"
     archive.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        for kind in (intervals_and_given, horizons, labelled_history, cutoffs_with_attributes):
+        for kind in KINDS:
             write_job(Path(scratch, kind.__name__), *kind())
         with tarfile.open(archive, "x:xz") as packed:
             packed.add(scratch, ".")
