@@ -3,8 +3,9 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import tomllib
-from importlib.metadata import PackageNotFoundError, distributions, version
+from importlib.metadata import distributions, version
 
 import pytest
 from packaging.requirements import Requirement
@@ -48,16 +49,15 @@ def install(requirements, folder):
 def unmet_requirements(folder):
     """Returns what the packages in the folder require, and neither it nor the venv has."""
     packages = list(distributions(path=[str(folder)]))
-    in_folder = {canonicalize_name(package.name): package.version for package in packages}
+    # Not sys.path, to which setuptools adds its vendored packages once it is imported.
+    in_venv = distributions(path=[sysconfig.get_path("purelib")])
+    versions = {canonicalize_name(each.name): each.version for each in [*in_venv, *packages]}
     unmet = []
     for line in (line for package in packages for line in package.requires or []):
         requirement = Requirement(line)
         if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
             continue
-        try:
-            found = in_folder.get(canonicalize_name(requirement.name)) or version(requirement.name)
-        except PackageNotFoundError:
-            found = None
+        found = versions.get(canonicalize_name(requirement.name))
         if found is None or not requirement.specifier.contains(found):
             unmet.append(requirement)
     return unmet
