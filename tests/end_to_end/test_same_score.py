@@ -16,6 +16,7 @@ from support.job import Job
 
 from userfold.core import InputError, load_model
 from userfold.core.features.parse_options import ParseOptions
+from userfold.core.io.shaping.definition import Shaping
 from userfold.core.nn.inference import predict_table
 from userfold.core.nn.predictor import Predictor
 from userfold.core.spec.data import Data
@@ -177,7 +178,9 @@ def test_training_learns_from_labels_in_any_alphabet(trained):
 def test_the_reading_has_every_setting_that_changes_cells():
     about_training_only = {"samples", "weight", "veto", "lookback", "label_delay", "limit"}
     others = {"path", "source", "missing_user", *about_training_only}
-    assert set(Data.model_fields) - others <= set(ParseOptions.model_fields)
+    shaping = {name.replace("joins", "join") for name in Shaping.model_fields}
+    stored = set(ParseOptions.model_fields) | shaping
+    assert set(Data.model_fields) - others <= stored
 
 
 def test_set_adds_to_the_models_missing_markers(trained):

@@ -23,6 +23,7 @@ ADDRESS = "127.0.0.1:6379"
 VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise Ray looks for a route to the internet.
+    "GRPC_ENABLE_FORK_SUPPORT": "0",  # Otherwise the head's server for ray:// often fails to start.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }

@@ -72,7 +72,7 @@ def test_a_window_holds_the_past_of_its_own_series(rows, length, horizon, max_ga
     examples = examples_of(
         table, length=length, horizon=horizon, max_gap=max_gap, every_step=every_step
     )
-    [(inputs, labels, _)] = examples.batches(len(table), examples.indices)
+    [(inputs, labels, *_)] = examples.batches(len(table), examples.indices)
     for row in table.index:
         own = list(table.index[member == member[row]])
         past = [other for other in own if other <= row][-length:]
