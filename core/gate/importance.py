@@ -6,6 +6,7 @@ It uses validation users, so that choosing features by it does not tune on the t
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -84,11 +85,11 @@ def permutation_importance(
             continue
         ids.append(sample.users)
         weights.append(sample.weights)
-        usual = _score(predictor, sample)
+        scored_samples = _score_with_each_shuffled(predictor, sample)
+        _, usual = next(scored_samples)
         losses[None].append(usual.losses)
         values = feature_values(predictor.schema, sample.numbers, sample.categories, sample.is_real)
-        for column, shuffled in _shuffle_each_feature(sample, predictor.schema):
-            scored = _score(predictor, shuffled)
+        for column, scored in scored_samples:
             losses[column].append(scored.losses)
             for index, before in enumerate(usual.quantities):
                 after = scored.quantities[index]
@@ -132,6 +133,17 @@ def _draw_sample(splits: Splits, schema: FeatureSchema, user: str, count: int) -
     return _Sample(
         numbers[indices], categories[indices], is_real, labels[ends], weights[ends], users, events
     )
+
+
+def _score_with_each_shuffled(
+    predictor: Predictor, sample: _Sample
+) -> Iterator[tuple[str, _Scored]]:
+    """Scores the sample as it is, and then with each feature shuffled in turn."""
+    encoder = predictor.causal_encoder
+    with encoder.remembering_scores() if encoder else nullcontext():
+        yield "", _score(predictor, sample)
+        for column, shuffled in _shuffle_each_feature(sample, predictor.schema):
+            yield column, _score(predictor, shuffled)
 
 
 def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tuple[str, _Sample]]:

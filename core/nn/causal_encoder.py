@@ -4,7 +4,8 @@ What its GRU reads of a step does not depend on the time of the example, which g
 one pass over a user's events serves all their examples, and any time between them.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +51,7 @@ class CausalEncoder(nn.Module):
         typical_age = max(schema.numeric[0].fill, 1e-6)
         self.register_buffer("time_units", typical_age * torch.tensor(_TIME_UNITS))
         self.register_buffer("share", torch.tensor(0.5))
+        self._remembered: list[tuple[EventInputs, Tensor]] | None = None
 
     def states(self, events: EventInputs) -> Tensor:
         """Returns [batch, length + 1, width]: the state before any step, and after each."""
@@ -91,7 +93,23 @@ class CausalEncoder(nn.Module):
         return self.read(self.states(events), moments[:, None])[:, 0]
 
     def forward(self, events: EventInputs) -> Tensor:
-        return self.head(self.embedding(events))
+        if self._remembered is None:
+            return self.head(self.embedding(events))
+        for earlier, scores in self._remembered:
+            if all(map(torch.equal, earlier, events)):
+                return scores
+        scores = self.head(self.embedding(events))
+        self._remembered.append((events, scores))
+        return scores
+
+    @contextmanager
+    def remembering_scores(self) -> Iterator[None]:
+        """Reads a batch of events only once, however often it comes. No weight may change."""
+        self._remembered = []
+        try:
+            yield
+        finally:
+            self._remembered = None
 
     def warm_start_axes(self, names: NetworkNames) -> AxesByParameter:
         """`names` are those of the events' numbers and categories, and of the model's outputs."""
