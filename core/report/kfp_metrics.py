@@ -25,10 +25,10 @@ def log_metrics(evaluation: Evaluation, metrics: Any, curves: Any) -> None:
     verdict = "passed the gate" if evaluation.verdict.passed else "rejected"
     log_headlines(metrics, {"verdict": verdict, "reason": evaluation.verdict.reason}, evaluation)
     for column, target in evaluation.targets.items():
-        for name in target.metrics.keys() - target.hidden_metrics:
+        for name in sorted(target.metrics.keys() - target.hidden_metrics):
             metrics.log_metric(f"{column}/{name}", target.metrics[name].value)
         for baseline, values in target.baselines.items():
-            for name in values.keys() - target.hidden_metrics:
+            for name in sorted(values.keys() - target.hidden_metrics):
                 metrics.log_metric(f"{column}/{name}/{baseline}", values[name])
 
     # The artifact holds only one ROC curve and one confusion matrix, so the first of each is used.

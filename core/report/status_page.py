@@ -1,5 +1,6 @@
 """Fills the template of `userfold status --html`."""
 
+import shlex
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -23,6 +24,7 @@ def render_status(
         headings=HEADINGS,
         legend=LEGEND,
         cells=status_cells,
+        shell_words=shlex.join,
         charts={
             model.name: _charts(versions[model.name], model.live_version) for model in statuses
         },

@@ -1,5 +1,6 @@
 """`userfold status`, and the lists that must not hide what it finds."""
 
+import html
 import json
 import re
 import shutil
@@ -16,6 +17,8 @@ from support.job import shared_between_tests
 from support.messages import assert_names
 
 from userfold.core import InputError
+from userfold.core.registry.status import Issue, ModelStatus
+from userfold.core.report.status_page import render_status
 from userfold.core.runs.timeline import find_rhythm, read_timeline
 from userfold.core.store import open_store
 from userfold.core.store.folder import FolderStore
@@ -251,3 +254,10 @@ def test_a_persons_own_runs_are_no_schedule():
     random = np.random.default_rng(0)
     histories = random.exponential(3 * DAY, (300, 8)).cumsum(1).tolist()
     assert np.mean([find_rhythm(times) is not None for times in histories]) < 0.1
+
+
+def test_a_command_on_the_page_names_the_store():
+    issue = Issue(kind="failed", summary="It failed.", next_step="Look.", command=["runs", "list"])
+    page = render_status("s3://team/my store", [ModelStatus(name="a", issues=[issue])], {"a": []})
+    text = html.unescape(re.sub("<[^>]+>", "", page))
+    assert "userfold runs list --store 's3://team/my store'" in text
