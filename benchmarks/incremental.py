@@ -3,7 +3,6 @@
 import argparse
 import hashlib
 import json
-import resource
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -60,14 +59,12 @@ class Run(NamedTuple):
 
 
 def run(spec: Path, store: Path, *options: str) -> Run:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     measured = measure(
         USERFOLD, "run", spec, "--until", STEPS[-1], "--json", "--store", store, *options
     )
-    after, result = resource.getrusage(resource.RUSAGE_CHILDREN), json.loads(measured.output)
-    cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    result = json.loads(measured.output)
     seconds = sum(result["steps"][step]["seconds"] for step in STEPS)
-    return Run(seconds, cpu_seconds, measured.gibibytes, result["artifacts"])
+    return Run(seconds, measured.cpu_seconds, measured.gibibytes, result["artifacts"])
 
 
 def megabytes(folder: Path) -> float:

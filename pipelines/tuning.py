@@ -24,7 +24,7 @@ from ..core.runs.outputs.model import ModelOutput
 from ..core.runs.outputs.split_reader import Splits
 from ..core.runs.outputs.splits import SplitsOutput
 from ..core.runs.outputs.stats import StatsOutput
-from ..core.runs.records import RunOutcome, now
+from ..core.runs.records import STOPPED_BY_TUNE, RunOutcome, now
 from ..core.runs.run import Run
 from ..core.runs.step_context import StepContext
 from ..core.runs.steps import STEPS
@@ -165,7 +165,7 @@ class _TrialTrainer:
             try:
                 step.finish(trainer.run(self._splits, self.stats))
             except Pruned as pruned:
-                reason = f"It was a trial of `userfold tune`, and was {pruned}."
+                reason = f"{STOPPED_BY_TUNE}, and was {pruned}."
                 run.write_outcome(RunOutcome(kind="stopped", reason=reason))
                 emit(
                     "done",
@@ -175,7 +175,7 @@ class _TrialTrainer:
                     run=run.folder,
                 )
                 return pruned.with_traceback(None)  # which would keep the model in memory
-            reason = "It was a trial of `userfold tune`, which ends after training."
+            reason = f"{STOPPED_BY_TUNE}, which ends after training."
             run.write_outcome(RunOutcome(kind="stopped", reason=reason))
             return None
 

@@ -197,7 +197,7 @@ def one_row_per_visit(timeline: Timeline) -> np.ndarray:
 
     The rows are returned in time order.
     """
-    is_new = np.diff(timeline.groups, prepend=-1) != 0
+    is_new = is_new_value(timeline.groups)
     starts = np.flatnonzero(is_new | (np.diff(timeline.times, prepend=np.nan) != 0))
     rows = starts + np.random.default_rng(0).integers(np.diff(starts, append=len(timeline)))
     # A stable sort of fractions takes several times as long as these two sorts.

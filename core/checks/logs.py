@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..errors import first_few
 from ..examples.coverage import Coverage
 from ..examples.definitions import MAIN, OF_NUMBERS, Derivation
-from ..examples.events import Events, Timeline
+from ..examples.events import Events, Timeline, is_new_value
 from ..examples.kinds import example_kind
 from ..examples.labels import counted_rows
 from ..examples.tables import InputTable, sample_users, scan
@@ -41,7 +41,7 @@ def sample_table(events: Events, columns: list[str]) -> pa.Table:
 
 def _visit_weights(timeline: Timeline, step: float) -> np.ndarray:
     """Weighs rows so that a user's day counts 1 on average, and no robot's counts much more."""
-    is_new_user = np.diff(timeline.groups, prepend=-1) != 0
+    is_new_user = is_new_value(timeline.groups)
     starts = np.flatnonzero(is_new_user | (np.diff(timeline.times // step, prepend=0) != 0))
     if not len(starts):
         return np.zeros(0)

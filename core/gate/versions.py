@@ -48,11 +48,12 @@ class VersionScorer:
             positions = self._predict(model, bundle, parse_options)
         except Incomparable:
             reshaped = _changed_shaping(bundle.spec(), self._spec)
-            if not changed and not (reshaped and self._examples.lacks_columns(bundle)):
+            needs_shaping = bool(reshaped) and self._examples.lacks_columns(bundle)
+            if not changed and not needs_shaping:
                 raise
             # The files have changed with the spec, so the version can be served only with --set.
             parse_options = parse_options.with_settings(self._spec.data)
-            if reshaped and self._examples.lacks_columns(bundle):
+            if needs_shaping:
                 parse_options = parse_options.with_shaping(self._examples.shaping)
                 changed = " and ".join(filter(None, [changed, *reshaped]))
             positions = self._predict(model, bundle, parse_options)

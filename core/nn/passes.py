@@ -70,9 +70,10 @@ def encode_passes(table: pa.Table, schema: EventSchema, labels: Tensor, weights:
     starts_run = np.r_[True, (users[1:] != users[:-1]) | ~_is_prefix(lists[:-1], lists[1:])]
     places = (rows - np.maximum.accumulate(rows * starts_run)) % width
     numbers = (places == 0).cumsum() - 1
-    longest = lists.filter(np.r_[places[1:] == 0, True])
+    is_last = np.r_[places[1:] == 0, True]
+    longest = lists.filter(is_last)
     if schema.passes.free_labels:
-        later = table[LATER_EVENTS].filter(np.r_[places[1:] == 0, True]).combine_chunks()
+        later = table[LATER_EVENTS].filter(is_last).combine_chunks()
         goes_on = later.is_valid().to_numpy(False) & _is_prefix(longest, later)
         both = pa.concat_arrays([longest, later.cast(longest.type)])
         longest = both.take(np.arange(len(later)) + goes_on * len(later))

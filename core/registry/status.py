@@ -17,7 +17,7 @@ from ..examples.definitions import MAIN
 from ..formatting import format_duration, format_timestamp
 from ..parallel import in_threads
 from ..runs.outputs.splits import SplitsOutput
-from ..runs.records import RunOutcome
+from ..runs.records import STOPPED_BY_TUNE, STOPPED_BY_UNTIL, RunOutcome
 from ..runs.run import MeasuredScores, Run, RunState, ScoringRun, run_state
 from ..runs.timeline import LONGEST_WEEKEND, find_rhythm, read_timeline, timestamp
 from ..spec.durations import parse_duration
@@ -31,8 +31,7 @@ from .versions import Registry
 AnyRun = TypeVar("AnyRun", bound=Run)
 
 _THREADS = 8  # as many as a bucket's client has connections
-#: `--until` and `tune` stop a run on purpose, and say so in these words.
-_STOPPED_ON_PURPOSE = ("It was asked to run only until", "It was a trial of")
+_STOPPED_ON_PURPOSE = (STOPPED_BY_UNTIL, STOPPED_BY_TUNE)
 _DATA_CHANGES_READ = 5
 _MAX_UNCHANGED_RUNS_READ = 40
 _MAX_RUNS_IN_A_SECOND = 4

@@ -16,6 +16,9 @@ from ..spec.train import LEARNING_RATE_WITH_LOGS
 from .outputs.step_output import Output
 
 JOB_KEY_PREFIX = "job-"
+#: The reasons of runs that stop on purpose begin so. `status` knows stored runs by these words.
+STOPPED_BY_UNTIL = "It was asked to run only until"
+STOPPED_BY_TUNE = "It was a trial of `userfold tune`"
 #: These change how a model is judged or where it runs, and not which model is trained.
 _OTHER_SECTIONS = {"checks", "evaluate", "gate", "code", *OPERATING_SECTIONS}
 #: The files are identified by their content, so a job stays the same when they move.

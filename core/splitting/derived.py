@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ..documents import fingerprint
 from ..examples.definitions import MAIN
-from ..examples.events import Events, keep
+from ..examples.events import Events, concatenated_ranges, keep
 from ..examples.features import with_features
 from ..examples.kinds import example_kind
 from ..examples.later_events import span_of_later_events, with_later_events
@@ -206,7 +206,7 @@ def _hash_column(cells: pa.ChunkedArray) -> np.ndarray:
     is_struct = pa.types.is_struct(items.type)
     table = pa.Table.from_struct_array(items) if is_struct else pa.table({"item": items})
     ends = lengths.cumsum()
-    positions = np.arange(len(items)) - np.repeat(ends - lengths, lengths)
+    positions = concatenated_ranges(np.zeros_like(lengths), lengths)
     hashes = _hash_rows(table.append_column(" position", [positions]), None, seed=0)
     totals = np.concatenate([np.zeros(1, np.uint64), hashes.cumsum()])
     return totals[ends] - totals[ends - lengths] + cells.is_null().to_numpy()

@@ -75,6 +75,7 @@ class StoredEvents:
         self._forgotten = forgotten
         self._only_chosen = only_chosen
         self._keys: dict[str, list[str]] = {}
+        self._paths: dict[str, list[str]] = {}
         self._segments: dict[str, np.ndarray] = {}
         self.files_read = self.files_reused = 0
 
@@ -103,6 +104,7 @@ class StoredEvents:
         for number, own_segments in segments.items():
             own_segments["file"] = number
         self._keys[name] = keys
+        self._paths[name] = [pending.path_to_read(_file_name(key)) for key in keys]
         self._segments[name] = np.concatenate([segments[number] for number in range(len(keys))])
 
     def of_bucket(self, bucket: int) -> dict[str, BucketEvents]:
@@ -113,8 +115,7 @@ class StoredEvents:
             segments = self._segments[name]
             # An earlier run may have had more buckets than this one, or fewer.
             is_own = (segments["low"] < high) & (segments["high"] > low)
-            paths = [self._pending.path_to_read(_file_name(key)) for key in keys]
-            events[name] = BucketEvents(keys, paths, segments[is_own])
+            events[name] = BucketEvents(keys, self._paths[name], segments[is_own])
         return events
 
     def write_index(self) -> None:
