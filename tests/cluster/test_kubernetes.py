@@ -12,7 +12,7 @@ from support.databases import postgresql_server
 from support.job import ROOT
 from support.kubeflow import Backend, serving
 from support.kubernetes import GPU, core
-from support.servers import program, self_signed_certificate, wait_until
+from support.servers import minio_server, program, self_signed_certificate, wait_until
 
 from userfold.cli.main import app
 from userfold.components.snapshot.component import snapshot
@@ -81,13 +81,19 @@ def test_the_pod_security_check_can_fail(plane, namespace):
     assert "PodSecurity" in plane.apply(namespace, job, check=False).stderr
 
 
-def test_the_bucket_job_makes_the_bucket(plane, bucket, tmp_path):
+def test_the_bucket_job_makes_the_bucket(plane, tmp_path, monkeypatch):
     program("mc")
     [job] = [item for item in plane.rendered("overlays/minio") if item["kind"] == "Job"]
-    for _ in range(2):
-        command = job["spec"]["template"]["spec"]["containers"][0]["command"]
-        subprocess.run(command, check=True, env=os.environ | {"MC_CONFIG_DIR": str(tmp_path)})
-    assert open_store("s3://userfold").list("") == []
+    command = job["spec"]["template"]["spec"]["containers"][0]["command"]
+    # The shared server may have the bucket already, from the tutorial.
+    with minio_server(tmp_path) as environment:
+        for name, value in (environment | {"MC_CONFIG_DIR": str(tmp_path / "mc")}).items():
+            monkeypatch.setenv(name, value)
+        for _ in range(2):
+            subprocess.run(command, check=True)
+        store = open_store("s3://userfold")
+        store.write("probe", b"")
+        assert [entry.path for entry in store.list("")] == ["probe"]
 
 
 def test_the_service_account_may_do_little(plane, namespace):
