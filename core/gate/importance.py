@@ -6,7 +6,6 @@ It uses validation users, so that choosing features by it does not tune on the t
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -47,6 +46,7 @@ class _Sample(NamedTuple):
     weights: np.ndarray  # for each label
     users: np.ndarray  # their ids, as text
     events: tuple[np.ndarray, np.ndarray] | None  # their numbers and their categories
+    event_scores: torch.Tensor | None = None  # the causal encoder's, which no feature changes
 
 
 class Importance(NamedTuple):
@@ -85,11 +85,12 @@ def permutation_importance(
             continue
         ids.append(sample.users)
         weights.append(sample.weights)
-        scored_samples = _score_with_each_shuffled(predictor, sample)
-        _, usual = next(scored_samples)
+        sample = sample._replace(event_scores=_score_events(predictor, sample))
+        usual = _score(predictor, sample)
         losses[None].append(usual.losses)
         values = feature_values(predictor.schema, sample.numbers, sample.categories, sample.is_real)
-        for column, scored in scored_samples:
+        for column, shuffled in _shuffle_each_feature(sample, predictor.schema):
+            scored = _score(predictor, shuffled)
             losses[column].append(scored.losses)
             for index, before in enumerate(usual.quantities):
                 after = scored.quantities[index]
@@ -135,15 +136,17 @@ def _draw_sample(splits: Splits, schema: FeatureSchema, user: str, count: int) -
     )
 
 
-def _score_with_each_shuffled(
-    predictor: Predictor, sample: _Sample
-) -> Iterator[tuple[str, _Scored]]:
-    """Scores the sample as it is, and then with each feature shuffled in turn."""
-    encoder = predictor.causal_encoder
-    with encoder.remembering_scores() if encoder else nullcontext():
-        yield "", _score(predictor, sample)
-        for column, shuffled in _shuffle_each_feature(sample, predictor.schema):
-            yield column, _score(predictor, shuffled)
+@torch.inference_mode()
+def _score_events(predictor: Predictor, sample: _Sample) -> torch.Tensor | None:
+    if not (sample.events and predictor.preprocess_events and predictor.causal_encoder):
+        return None
+    size, device = predictor.schema.scoring_batch_size, predictor.prior.device
+    numbers, categories = (torch.as_tensor(array).split(size) for array in sample.events)
+    scores = []
+    for batch in zip(numbers, categories, strict=True):
+        events = predictor.preprocess_events(*(tensor.to(device) for tensor in batch))
+        scores.append(predictor.causal_encoder(events))
+    return torch.cat(scores)
 
 
 def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tuple[str, _Sample]]:
@@ -159,7 +162,8 @@ def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tu
         yield feature.column, sample._replace(numbers=numbers, categories=categories)
     if sample.events:
         numbers, categories = (np.roll(array, 1, axis=0) for array in sample.events)
-        yield EVENTS_TITLE, sample._replace(events=(numbers, categories))
+        scores = None if sample.event_scores is None else sample.event_scores.roll(1, 0)
+        yield EVENTS_TITLE, sample._replace(events=(numbers, categories), event_scores=scores)
 
 
 @torch.inference_mode()
@@ -176,7 +180,8 @@ def _score(predictor: Predictor, sample: _Sample) -> _Scored:
         if not schema.view.is_sequence:
             numbers, categories = numbers[:, 0], categories[:, 0]
         events = sample.events and [to_device(array[batch]) for array in sample.events]
-        outputs = predictor(numbers, categories, raw_events=events)
+        event_scores = None if sample.event_scores is None else sample.event_scores[batch]
+        outputs = predictor(numbers, categories, raw_events=events, event_scores=event_scores)
         for index, target in enumerate(schema.targets):
             y_pred = outputs[index][:, -1] if predictor.shape.every_step else outputs[index]
             y_true = np.nan_to_num(schema.label_of(sample.labels[batch], index))

@@ -4,8 +4,7 @@ What its GRU reads of a step does not depend on the time of the example, which g
 one pass over a user's events serves all their examples, and any time between them.
 """
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +50,6 @@ class CausalEncoder(nn.Module):
         typical_age = max(schema.numeric[0].fill, 1e-6)
         self.register_buffer("time_units", typical_age * torch.tensor(_TIME_UNITS))
         self.register_buffer("share", torch.tensor(0.5))
-        self._remembered: list[tuple[EventInputs, Tensor]] | None = None
 
     def states(self, events: EventInputs) -> Tensor:
         """Returns [batch, length + 1, width]: the state before any step, and after each."""
@@ -93,23 +91,7 @@ class CausalEncoder(nn.Module):
         return self.read(self.states(events), moments[:, None])[:, 0]
 
     def forward(self, events: EventInputs) -> Tensor:
-        if self._remembered is None:
-            return self.head(self.embedding(events))
-        for earlier, scores in self._remembered:
-            if all(map(torch.equal, earlier, events)):
-                return scores
-        scores = self.head(self.embedding(events))
-        self._remembered.append((events, scores))
-        return scores
-
-    @contextmanager
-    def remembering_scores(self) -> Iterator[None]:
-        """Reads a batch of events only once, however often it comes. No weight may change."""
-        self._remembered = []
-        try:
-            yield
-        finally:
-            self._remembered = None
+        return self.head(self.embedding(events))
 
     def warm_start_axes(self, names: NetworkNames) -> AxesByParameter:
         """`names` are those of the events' numbers and categories, and of the model's outputs."""

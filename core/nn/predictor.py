@@ -84,11 +84,12 @@ class Predictor(nn.Module):
                 self.rankers[str(index)] = ItemRanker(ranking, schema.events, context)
         self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
 
-    def scores(self, inputs: Inputs) -> list[Tensor]:
+    def scores(self, inputs: Inputs, event_scores: Tensor | None = None) -> list[Tensor]:
         """Returns each target's scores, then two scores for each interval.
 
         An ensemble's scores have an extra first axis for its members. The causal encoder is the
-        last member, unless the inputs have no events because it is trained in passes.
+        last member, unless the inputs have no events because it is trained in passes. Its scores
+        are `event_scores`, if the caller has them already.
         """
         scores = self.network(inputs)
         extra_dims = scores.dim() - self._member_dims
@@ -107,7 +108,9 @@ class Predictor(nn.Module):
         if self.causal_encoder and inputs.events:
             members = scores if extra_dims else scores[None]
             has_events = inputs.events.mask[:, -1:] > 0
-            own = torch.where(has_events, self.causal_encoder(inputs.events), members.mean(0))
+            if event_scores is None:
+                event_scores = self.causal_encoder.forward(inputs.events)
+            own = torch.where(has_events, event_scores, members.mean(0))
             scores = torch.cat([members, own[None]])
         by_target = self.by_target(scores)
         for key, ranker in self.rankers.items():
@@ -155,6 +158,7 @@ class Predictor(nn.Module):
         samples: Tensor | None = None,
         raw_events: RawEvents | None = None,
         is_final: bool = True,
+        event_scores: Tensor | None = None,
     ) -> list[Tensor]:
         numbers = self.preprocess(raw_numbers)
         if self.schema.view.is_sequence:
@@ -164,7 +168,7 @@ class Predictor(nn.Module):
             inputs = Inputs(numbers, categories, samples=samples)
         if self.preprocess_events and raw_events:
             inputs = inputs._replace(events=self.preprocess_events(*raw_events))
-        return self.to_predictions(self.scores(inputs), is_final)
+        return self.to_predictions(self.scores(inputs, event_scores), is_final)
 
     def without_events(self) -> "Predictor":
         """Returns the model of the aggregates alone."""

@@ -109,9 +109,9 @@ def test_eager_training_and_evaluation_stay_on_the_device(job, case, monkeypatch
         for model in models:
             model.predictor.to("meta")
 
-    def watched_scores(self, inputs):
+    def watched_scores(self, inputs, *rest):
         devices.add(inputs.numbers.device.type)
-        return scores(self, inputs)
+        return scores(self, inputs, *rest)
 
     devices, scores, meta = set(), Predictor.scores, torch.device("meta")
     monkeypatch.setattr(Predictor, "scores", watched_scores)

@@ -91,10 +91,10 @@ def test_the_default_model_trains_without_a_compiler(job, monkeypatch):
 def test_only_training_steps_use_tf32(job, device, precision, monkeypatch):
     scores, seen = Predictor.scores, set()
 
-    def watched(self, inputs):
+    def watched(self, inputs, *rest):
         backends = torch.backends
         seen.add((self.training, backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32))
-        return scores(self, inputs)
+        return scores(self, inputs, *rest)
 
     monkeypatch.setattr(Predictor, "scores", watched)
     if device == "cpu":  # the flags can be set and read without a GPU
