@@ -9,7 +9,7 @@ from ..examples.events import sort_events
 from ..features.schema import FeatureSchema
 from ..features.split_rows import SplitRows
 from ..io.column_types.cells import as_numbers
-from ..io.repeated_rows import hash_cells
+from ..io.hashing import hash_cells
 from ..spec import Spec
 from .findings import Problem
 from .log_leakage import find_joined_leaks

@@ -23,7 +23,7 @@ from ..examples.tables import TableScan
 from ..formatting import format_time
 from ..io.column_types.cells import Cells, as_numbers
 from ..io.column_types.type_inference import Column
-from ..io.repeated_rows import hash_rows
+from ..io.hashing import hash_rows
 from ..spec import Spec
 from ..spec.history import Attributes
 from .findings import Problem

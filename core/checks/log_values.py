@@ -13,7 +13,7 @@ from ..examples.definitions import MAIN
 from ..examples.events import Events, Timeline, is_new_value
 from ..examples.period import is_within
 from ..io.column_types.cells import as_numbers
-from ..io.repeated_rows import hash_rows
+from ..io.hashing import hash_rows
 from ..spec.durations import parse_duration
 from .compare import MIN_ROWS, UNIT_FACTOR, USER, Sample, compare
 from .findings import Problem

@@ -15,7 +15,7 @@ import pyarrow as pa
 from ..documents import fingerprint
 from ..features.split_rows import FUTURE, Shard, SplitRows
 from ..io.column_types.cells import Cells, as_numbers
-from ..io.repeated_rows import hash_cells
+from ..io.hashing import hash_cells
 from ..io.writing import from_parquet, to_parquet
 from ..parallel import in_threads, map_parts
 from ..spec import Spec

@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..parallel import map_parts
 from .column_types.cells import Cells, as_numbers
 from .formats.reader import UNNAMED_PREFIX
+from .hashing import hash_array, hash_cells
 from .ids_in_paths import parts_name_users
 from .parts import FileGroup, may_share_times
 from .source import Source
@@ -245,7 +246,7 @@ class _Sampler:
         for name in sorted(set(table.column_names) - {self._user}):
             contents = contents * _HASH_MULTIPLIER + hash_cells(table[name], name == self._time)
         users = hash_cells(table[self._user], is_exact=True) if self._user else np.uint64(0)
-        return _hash_array(contents * _HASH_MULTIPLIER + users), contents
+        return hash_array(contents * _HASH_MULTIPLIER + users), contents
 
 
 def _marks_export(cells: Cells, is_date: bool) -> bool:
@@ -256,35 +257,6 @@ def _marks_export(cells: Cells, is_date: bool) -> bool:
         return False
     numbers = as_numbers(cells)
     return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
-
-
-def _hash_array(values: np.ndarray) -> np.ndarray:
-    import pandas as pd  # which commands that only read records should not wait for
-
-    return pd.util.hash_array(values, categorize=False)
-
-
-def hash_rows(table: pa.Table, columns: list[str], seed: int = 0) -> np.ndarray:
-    hashes = np.full(len(table), seed, np.uint64)
-    for column in columns:
-        hashes = _hash_array(hashes + hash_cells(table[column], is_exact=True))
-    return hashes
-
-
-def hash_cells(cells: Cells, is_exact: bool) -> np.ndarray:
-    """Hashes each cell. Unless `is_exact`, fractions are compared in single precision."""
-    if pa.types.is_string(cells.type):
-        encoded = pc.dictionary_encode(cells.fill_null("").combine_chunks())
-        labels = encoded.dictionary.to_numpy(zero_copy_only=False)
-        return _hash_array(labels)[encoded.indices.to_numpy()]
-    if pa.types.is_integer(cells.type):  # A float would merge long codes.
-        return _hash_array(cells.cast(pa.int64(), safe=False).fill_null(-(2**63)).to_numpy())
-    values = as_numbers(cells).astype(np.float64)
-    if pa.types.is_floating(cells.type) and not is_exact:
-        # Another format may keep fewer digits of a measurement. Whole numbers may be codes.
-        with np.errstate(over="ignore"):
-            values = np.where(values == np.floor(values), values, values.astype(np.float32))
-    return _hash_array(np.where(np.isnan(values), -np.inf, values))
 
 
 def _count_equal_rows(rows: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ..examples.views import EVENTS, LATER_EVENTS
 from ..features.schema import EventSchema, FreeLabels
-from ..io.repeated_rows import hash_rows
+from ..io.hashing import hash_rows
 from .causal_encoder import CausalEncoder
 from .networks.interface import EventInputs
 from .preprocess import PreprocessEvents

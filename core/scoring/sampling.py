@@ -11,7 +11,7 @@ from ..examples.coverage import Coverage, TimeCounts, find_coverage
 from ..features.monitoring import InputMonitor
 from ..inference.bundle import Bundle
 from ..io.column_types.cells import as_ids, as_numbers, by_label
-from ..io.repeated_rows import hash_cells
+from ..io.hashing import hash_cells
 from ..registry.score_sets import PENDING_TIME, PENDING_USER
 from ..spec.evaluation import Checks
 

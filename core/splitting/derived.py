@@ -16,7 +16,7 @@ from ..examples.kinds import example_kind
 from ..examples.later_events import span_of_later_events, with_later_events
 from ..examples.rows import ExampleTimes
 from ..examples.tables import as_events, cells_per_user, groups_of_users
-from ..io.repeated_rows import hash_cells
+from ..io.hashing import hash_cells
 from ..io.shuffle import partition_rows
 from ..io.users.user_column import WRITTEN_ID
 from ..runs.outputs.splits import SPLITS, RowCounts

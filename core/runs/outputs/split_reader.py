@@ -20,7 +20,7 @@ from ...examples.period import Period
 from ...features.folds import Fold
 from ...features.split_rows import Shard
 from ...io.column_types.type_inference import Column
-from ...io.repeated_rows import hash_cells
+from ...io.hashing import hash_cells
 from ...io.shuffle import Router, sort_order
 from ...io.users.user_column import restore_canonical_ids
 from ...parallel import in_threads
