@@ -1,4 +1,4 @@
-"""Defines `userfold models`, which lists, promotes, rolls back and repairs versions."""
+"""Defines `userfold models`, which lists, promotes, rolls back, repairs and retires."""
 
 import json
 import sys
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..core.registry.records import Version
     from ..core.registry.versions import Registry
 
-app = Typer(help="List, promote, roll back and repair versions.", no_args_is_help=True)
+app = Typer(help="List, promote, roll back, repair and retire models.", no_args_is_help=True)
 
 
 def _main_scores(version: "Version") -> str:
@@ -184,3 +184,14 @@ def repair(name: Name, store: StoreUri = DEFAULT_STORE) -> None:
 
     [registry] = open_registries(name, store)
     repair_model(registry, print)
+
+
+@app.command()
+def retire(name: Name, store: StoreUri = DEFAULT_STORE) -> None:
+    """Stop `status` from flagging a model until it runs again. Nothing is deleted."""
+    from ..core.registry.retirement import retire_model
+
+    [registry] = open_registries(name, store)
+    retire_model(registry.store, name)
+    print(f"{name} is retired. `userfold status` watches it again if it is retrained or scores.")
+    print("Its versions, scores, servers and schedules are left as they are.")

@@ -77,6 +77,7 @@ def _print_statuses(
         print(f"\n{model.name} needs attention")
         for issue in model.issues:
             _print_issue(issue, store)
+    print("\nIf a model is no longer in use, run: userfold models retire NAME")
 
 
 def _print_issue(issue: "Issue", store: str) -> None:

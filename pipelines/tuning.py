@@ -24,7 +24,7 @@ from ..core.runs.outputs.model import ModelOutput
 from ..core.runs.outputs.split_reader import Splits
 from ..core.runs.outputs.splits import SplitsOutput
 from ..core.runs.outputs.stats import StatsOutput
-from ..core.runs.records import STOPPED_BY_TUNE, RunOutcome, now
+from ..core.runs.records import RunOutcome, now
 from ..core.runs.run import Run
 from ..core.runs.step_context import StepContext
 from ..core.runs.steps import STEPS
@@ -165,8 +165,7 @@ class _TrialTrainer:
             try:
                 step.finish(trainer.run(self._splits, self.stats))
             except Pruned as pruned:
-                reason = f"{STOPPED_BY_TUNE}, and was {pruned}."
-                run.write_outcome(RunOutcome(kind="stopped", reason=reason))
+                _end_trial(run, f"and was {pruned}")
                 emit(
                     "done",
                     f"{step.name} ({pruned})",
@@ -175,9 +174,13 @@ class _TrialTrainer:
                     run=run.folder,
                 )
                 return pruned.with_traceback(None)  # which would keep the model in memory
-            reason = f"{STOPPED_BY_TUNE}, which ends after training."
-            run.write_outcome(RunOutcome(kind="stopped", reason=reason))
+            _end_trial(run, "which ends after training")
             return None
+
+
+def _end_trial(run: Run, how: str) -> None:
+    reason = f"It was a trial of `userfold tune`, {how}."
+    run.write_outcome(RunOutcome(kind="stopped", reason=reason, is_cut_short=True))
 
 
 def _propose(study: Study, space: dict[str, BaseDistribution], seed: int) -> dict[str, Any]:

@@ -6,34 +6,31 @@ It reads about a dozen small records of a model, however many runs that has.
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import groupby, islice
+from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, computed_field
 
 from ..documents import DamagedFile
 from ..errors import Failure, StoreUnreachable
-from ..examples.definitions import MAIN
 from ..formatting import format_duration, format_timestamp
 from ..parallel import in_threads
-from ..runs.outputs.splits import SplitsOutput
-from ..runs.records import STOPPED_BY_TUNE, STOPPED_BY_UNTIL, RunOutcome
+from ..runs.records import RunOutcome
 from ..runs.run import MeasuredScores, Run, RunState, ScoringRun, run_state
-from ..runs.timeline import LONGEST_WEEKEND, find_rhythm, read_timeline, timestamp
+from ..runs.timeline import find_rhythm, read_timeline, timestamp
 from ..spec.durations import parse_duration
 from ..spec.operations import Notify
 from ..spec.schema import is_safe_name
 from ..store import Store
+from .data_age import DataAge
 from .records import Version
+from .retirement import find_retirement
 from .score_sets import ScoreSet, ScoreSets
 from .versions import Registry
 
 AnyRun = TypeVar("AnyRun", bound=Run)
 
 _THREADS = 8  # as many as a bucket's client has connections
-_STOPPED_ON_PURPOSE = (STOPPED_BY_UNTIL, STOPPED_BY_TUNE)
-_DATA_CHANGES_READ = 5
-_MAX_UNCHANGED_RUNS_READ = 40
 _MAX_RUNS_IN_A_SECOND = 4
 
 _SEE_SCHEDULE = "See whether its schedule is paused, or its pods cannot start."
@@ -93,6 +90,7 @@ class ModelStatus(BaseModel):
     """As JSON, this is what `userfold status --json` prints for a model. Times are in UTC."""
 
     name: str
+    retired: bool = False  # by `models retire`, and not retrained since
     live_version: int | None = None
     live_since: str | None = None  # when that version was made
     last_run: LastRun | None = None  # trials count only if there is no other run
@@ -148,7 +146,7 @@ class _SeenRun(NamedTuple):
 
     @property
     def is_trial(self) -> bool:
-        if self.state.outcome == "stopped" and self.state.reason.startswith(_STOPPED_ON_PURPOSE):
+        if self.outcome and self.outcome.is_cut_short:
             return True
         return self.has_snapshot and self.run.snapshot.spec.is_trial
 
@@ -170,9 +168,10 @@ class _StatusReader:
 
     def read(self) -> ModelStatus | None:
         """Returns None for a folder that holds no model."""
-        retraining, scoring, live = {}, {}, None
+        retraining, scoring, live, retirement = {}, {}, None, None
         with self._noting_damage():
             retraining, scoring = read_timeline(self._store, self._name)
+            retirement = find_retirement(self._store, self._name)
         if not retraining and not self._store.folders(f"{self._name}/versions"):
             if self._store.folders(f"{self._name}/runs"):
                 self._add("damaged", "No run has a record that can be read.", "Run again.")
@@ -180,11 +179,15 @@ class _StatusReader:
                 return None
         with self._noting_damage():
             live = self._read_live_version()
-        with self._noting_damage():
+        # A model may go on scoring without being retrained, or the other way round.
+        self._status.retired = retirement is not None and retirement.covers(retraining)
+        is_scoring_retired = retirement is not None and retirement.covers(scoring)
+        with self._muting(self._status.retired), self._noting_damage():
             self._read_retraining(retraining, live)
-        with self._noting_damage():
+        with self._muting(is_scoring_retired), self._noting_damage():
             self._read_scoring(scoring, retraining)
-        self._check_data_age()
+        if not (self._status.retired and is_scoring_retired):
+            self._check_data_age()
         return self._status
 
     @contextmanager
@@ -195,6 +198,15 @@ class _StatusReader:
             raise
         except (Failure, OSError) as error:  # also a newer format, or a right that is lacking
             self._add("damaged", "A record cannot be read.", str(error))
+
+    @contextmanager
+    def _muting(self, is_retired: bool) -> Iterator[None]:
+        """Drops the issues that are found about retired runs, except for damage to the store."""
+        issues = self._status.issues
+        start = len(issues)
+        yield
+        if is_retired:
+            issues[start:] = [issue for issue in issues[start:] if issue.kind == "damaged"]
 
     def _add(self, kind: str, summary: str, details: str = "", command: Sequence[str] = ()) -> None:
         issue = Issue(
@@ -260,7 +272,7 @@ class _StatusReader:
         if newest.state.outcome != "unfinished":
             self._check_rhythm("quiet", "Retraining", until_newest)
         if judged:
-            self._read_data_time(judged, times)
+            self._read_data_time(DataAge(judged.run, judged.outcome, times))
 
     def _check_ending(self, seen: _SeenRun) -> None:
         outcome, reason = seen.state
@@ -302,47 +314,15 @@ class _StatusReader:
             )
             self._add(kind, problem)
 
-    def _read_data_time(self, seen: _SeenRun, times: dict[str, float]) -> None:
-        changes = self._data_changes(seen, times)
-        changed_at = next(changes)
-        self._log_end = _dated_log_end(seen.run)
-        self._status.data_time = format_timestamp(self._log_end or changed_at)
-
-        # Only a run can see that the files are still the same, so this counts up to the last one.
-        unchanged_for = times[seen.run.id] - changed_at
-        unchanged_runs = sum(changed_at < at <= times[seen.run.id] for at in times.values())
-        if unchanged_for <= LONGEST_WEEKEND or unchanged_runs < 2 or self._notify.max_data_age:
-            return
-        rhythm = find_rhythm(sorted([changed_at, *islice(changes, _DATA_CHANGES_READ - 1)]))
-        if rhythm and unchanged_for > rhythm.longest_silence:
+    def _read_data_time(self, age: DataAge) -> None:
+        self._log_end = age.log_end
+        self._status.data_time = format_timestamp(age.log_end or age.changed_at)
+        if not self._notify.max_data_age and (rhythm := age.broken_rhythm()):
             problem = (
                 f"New data came about every {format_duration(rhythm.period)}, but last did so "
-                f"{self._ago(changed_at)}."
+                f"{self._ago(age.changed_at)}."
             )
             self._add("stale_data", problem)
-
-    def _data_changes(self, seen: _SeenRun, times: dict[str, float]) -> Iterator[float]:
-        """Yields the times of the runs that saw new files, the newest first, and at least one."""
-        run_ids = list(times)
-        position, outcome = run_ids.index(seen.run.id), seen.outcome
-        run = seen.run
-        for _ in range(_MAX_UNCHANGED_RUNS_READ):
-            if position == 0:
-                break
-            earlier = Run(self._store, self._name, run_ids[position - 1])
-            is_unchanged = outcome is not None and outcome.kind == "unchanged"
-            previous = run.snapshot.previous_result if is_unchanged else None
-            if previous and previous.run in run_ids[:position]:
-                earlier = Run(self._store, self._name, previous.run)
-            # With cut-offs, a run is also unchanged if new rows give no new example.
-            elif not (is_unchanged and _have_same_files(run, earlier)):
-                yield times[run.id]
-            run, position = earlier, run_ids.index(earlier.id)
-            try:
-                outcome = run.outcome()
-            except DamagedFile:
-                outcome = None
-        yield times[run.id]
 
     def _check_data_age(self) -> None:
         limit, data_time = self._notify.max_data_age, self._status.data_time
@@ -421,17 +401,6 @@ class _StatusReader:
             self._add("decayed", summary, " ".join(sentences), ("models", "show", self._name))
 
 
-def _dated_log_end(run: Run) -> float | None:
-    if not run.snapshot.spec.derives_examples:
-        return None
-    previous = run.snapshot.previous_result
-    if previous and previous.run:
-        run = Run(run.store, run.name, previous.run)
-    splits = run.first_output(SplitsOutput)
-    coverage = splits.summary.coverages.get(MAIN) if splits else None
-    return coverage.end if coverage and coverage.has_dates else None
-
-
 def _newest_first(runs: Sequence[AnyRun], times: dict[str, float]) -> Iterator[AnyRun]:
     """A local run's id gives its time in whole seconds, so the records decide between equals."""
     for _, group in groupby(reversed(runs), key=lambda run: times[run.id]):
@@ -440,14 +409,3 @@ def _newest_first(runs: Sequence[AnyRun], times: dict[str, float]) -> Iterator[A
             with suppress(DamagedFile):
                 equals = sorted(equals, key=lambda run: run.started, reverse=True)
         yield from equals
-
-
-def _have_same_files(run: Run, other: Run) -> bool:
-    try:
-        return other.has_snapshot() and _file_versions(run) == _file_versions(other)
-    except DamagedFile:
-        return False
-
-
-def _file_versions(run: Run) -> list[str]:
-    return sorted(file.version for file in run.snapshot.all_files)

@@ -25,7 +25,7 @@ def status_cells(model: ModelStatus) -> list[str]:
         scores = f"{scores}, {model.last_scoring.outcome}".removeprefix(f"{_NOTHING}, ")
     return [
         live,
-        _describe_run(model.last_run),
+        "retired" if model.retired else _describe_run(model.last_run),
         str(rejections or _NOTHING),
         _age(model.data_time),
         scores,

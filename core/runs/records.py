@@ -2,7 +2,9 @@
 
 from datetime import UTC, datetime
 from itertools import chain
-from typing import Annotated, Generic, Literal
+from typing import Annotated, Generic, Literal, Self
+
+from pydantic import model_validator
 
 from ..documents import Document, Record, fingerprint, stored_as
 from ..examples.definitions import EventSteps
@@ -16,9 +18,6 @@ from ..spec.train import LEARNING_RATE_WITH_LOGS
 from .outputs.step_output import Output
 
 JOB_KEY_PREFIX = "job-"
-#: The reasons of runs that stop on purpose begin so. `status` knows stored runs by these words.
-STOPPED_BY_UNTIL = "It was asked to run only until"
-STOPPED_BY_TUNE = "It was a trial of `userfold tune`"
 #: These change how a model is judged or where it runs, and not which model is trained.
 _OTHER_SECTIONS = {"checks", "evaluate", "gate", "code", *OPERATING_SECTIONS}
 #: The files are identified by their content, so a job stays the same when they move.
@@ -128,6 +127,9 @@ class Heartbeat(Document):
 
 
 class RunOutcome(Document):
+    FORMAT = 2
+
+    format: int = 2
     kind: Annotated[Literal["promoted", "rejected", "unchanged", "stopped"], stored_as("outcome")]
     reason: str
     version: int | None = None
@@ -135,6 +137,13 @@ class RunOutcome(Document):
     rejections_in_a_row: int = 0
     #: The end of `reason`, about earlier rejections and the live model's age. It goes out of date.
     track_record: str = ""
+    is_cut_short: bool = False  # It was `stopped` on purpose, by `--until` or `tune`.
+
+    @model_validator(mode="after")
+    def _read_format_1(self) -> Self:
+        if self.format == 1:  # where only the reason tells
+            self.is_cut_short = self.reason.startswith("It was asked to run only until")
+        return self
 
     @property
     def verdict(self) -> str:

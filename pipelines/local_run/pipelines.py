@@ -16,7 +16,7 @@ from ...core.errors import InputError, did_you_mean
 from ...core.locations import DEFAULT_STORE, absolute
 from ...core.progress import Listener
 from ...core.runs.outputs.splits import SplitsOutput
-from ...core.runs.records import STOPPED_BY_UNTIL, RunOutcome
+from ...core.runs.records import RunOutcome
 from ...core.runs.result import RunResult, ScoringResult, check_outcome, summarise_run
 from ...core.runs.run import Run
 from ...core.runs.steps import STEPS
@@ -118,8 +118,8 @@ def _result_of(location: str, name: str, run_id: str, steps: Sequence[str]) -> R
         if steps[-1] == SplitsOutput.STEP and (splits := run.last_output(SplitsOutput)):
             splits.fill_folder(run.store)  # the folder is what was asked for
         if run.outcome() is None:
-            reason = f"{STOPPED_BY_UNTIL} {steps[-1]}."
-            run.write_outcome(RunOutcome(kind="stopped", reason=reason))
+            reason = f"It was asked to run only until {steps[-1]}."
+            run.write_outcome(RunOutcome(kind="stopped", reason=reason, is_cut_short=True))
         return summarise_run(run, steps)
 
 

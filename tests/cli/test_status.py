@@ -125,6 +125,50 @@ def test_a_schedule_that_went_quiet_is_found(job, status):
     assert_names(issues[0]["summary"], "7 days", "11 days ago")
 
 
+def test_a_retired_model_is_not_flagged_until_it_runs_again(job, status, command):
+    promoted(job)
+    run = job.run("notify.max_data_age=1d")
+    for area in ("runs", "scoring"):
+        for folder in list(Path(job.store, "job", area).iterdir()):
+            weekly(job, folder.name, 20 if folder.name == run.run else 27, area)
+    status("quiet", "stale_scores", "stale_data")
+    command("models", "retire", "job", "--store", job.store)
+    model = status()
+    assert model["retired"] and model["live_version"] == 1
+    assert "retired" in command("status", "--store", job.store)
+    with pytest.raises(InputError):
+        job.score("scoring.path=gone.csv")
+    assert status("scoring_failed", "stale_data")["retired"]
+    command("models", "retire", "job", "--store", job.store)
+    with pytest.raises(InputError):
+        job.run("data.user=usr")
+    assert not status("failed", "stale_data")["retired"]
+    assert "'job'" in command("models", "retire", "jobb", "--store", job.store, status=2)
+
+
+def test_retiring_hides_no_unfinished_erasure(job, status, command):
+    promoted(job)
+    users = map(str, for_task("binary").user.unique()[:10])
+    command("forget", "job", *users, "--store", job.store)
+    command("models", "retire", "job", "--store", job.store)
+    assert status("forgotten")["retired"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "kinds"),
+    [
+        ({"format": 1, "reason": "It was asked to run only until snapshot."}, []),
+        ({"format": 1, "reason": "Column 'x' is empty."}, ["stopped"]),
+        ({"format": 2, "reason": "Any words.", "is_cut_short": True}, []),
+    ],
+)
+def test_a_deliberate_stop_is_known_in_each_format(job, status, stored, kinds):
+    promoted(job)
+    folder = Path(job.store, "job/runs", job.run().run)
+    (folder / "ending.json").write_text(json.dumps(stored | {"outcome": "stopped"}))
+    status(*kinds)
+
+
 def test_data_is_stale_by_its_own_rhythm_or_by_the_specs_limit(job, status):
     run, _ = promoted(job)
     unchanged = job.run()
