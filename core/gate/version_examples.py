@@ -25,7 +25,7 @@ from ..inference.bundle import Bundle
 from ..inference.examples import HistoryExamples, TableExamples, numbered_rows
 from ..inference.model_input import ModelInput, open_model_input
 from ..inference.predict import rows_per_piece
-from ..inference.scoring import lacks_columns
+from ..inference.scoring_files import lacks_columns
 from ..io.column_types.cells import as_numbers
 from ..io.files import SourceFile, check_unchanged, find_files
 from ..io.shaping.definition import Shaping

@@ -18,7 +18,7 @@ import pyarrow as pa
 from ..checks.findings import Problem, apply_actions, check_repeats, explain_stop
 from ..checks.logs import LogSample
 from ..errors import InputError
-from ..examples.definitions import MAIN, Derivation
+from ..examples.definitions import MAIN
 from ..examples.kinds import example_kind
 from ..examples.period import declared_periods
 from ..examples.tables import ROW_NUMBER, require_one_row_per_user, without_other_tables
@@ -26,27 +26,23 @@ from ..examples.windows import rows_to_end
 from ..features.monitoring import InputMonitor
 from ..features.parse_options import ParseOptions
 from ..features.schema import FeatureSchema
-from ..io.column_names import find_name
-from ..io.files import SourceFile, TableInMemory, find_files
+from ..io.files import TableInMemory
 from ..io.ids_in_paths import hiding_ids
-from ..io.input_files import InputFiles, find_inputs, without_files
 from ..io.scratch import ScratchTables
-from ..io.shaping.definition import Shaping, find_join_files
 from ..io.shuffle import Spill, partition_rows
-from ..io.source import Source
 from ..io.writing import write_tables
 from ..locations import absolute
 from ..parallel import map_parts
 from ..spec import Spec
-from ..spec.data import Data
 from ..spec.history import Attributes, Log
 from .bundle import Bundle
-from .examples import ExampleParts, HistoryExamples, TableExamples, main_columns
-from .model_input import check_binary_feature, needed_columns, open_model_input
+from .examples import ExampleParts, HistoryExamples, TableExamples
+from .model_input import check_binary_feature, open_model_input
 from .onnx_backend import OnnxBackend
 from .outputs import check_reason_count, prediction_table
 from .predict import Piece, predict
 from .scored_logs import ScoredLogs
+from .scoring_files import ScoringFiles, shaping_as_given
 
 _INDEX = r"(\.\d+|\[\d+\])?"
 _KEYS_ABOUT_FILES = (
@@ -115,52 +111,39 @@ class Scoring:
             bundle.schema.samples.source = spec.data.samples
 
         parse_options = bundle.parse_options.with_settings(spec.data)
-        parse_options = parse_options.with_shaping(_as_given(parse_options.shaping, spec.data))
-        has_paths = isinstance(data, str)
-        self._join_files = _find_join_files(todays_spec or spec, outside) if has_paths else {}
-        self._reads_join_files = todays_spec is not None
+        shaping = shaping_as_given(parse_options.shaping, spec.data)
+        parse_options = parse_options.with_shaping(shaping)
         location = data if isinstance(data, str) else data.uri
         settings = parse_options.data_settings(location)
-        inputs = _find_scoring_files(bundle, settings, data, outside)
-        files, join_files = self._with_joins(inputs.files, "data")
-        inputs = InputFiles(files, [*inputs.lookup_files, *join_files], inputs.warnings)
-        self._warnings = list(inputs.warnings)
-        self._hiding_ids = partial(hiding_ids, inputs.files, settings) if has_paths else nullcontext
+        self._files = files = ScoringFiles(bundle, spec, settings, data, outside, todays_spec)
+        self._warnings: list[str] = []
+        has_paths = isinstance(data, str)
+        self._hiding_ids = partial(hiding_ids, files.main, settings) if has_paths else nullcontext
         self._logs = None
         with self._hiding_ids():
             if bundle.derivation:
-                self._examples = self._open_logs(parse_options, inputs, other_tables or {})
+                self._examples = self._open_logs(parse_options, other_tables or {})
                 self._logs = ScoredLogs(bundle, spec, self._examples, as_of)
             else:
-                source = open_model_input(
-                    bundle.schema, parse_options, inputs.files, inputs.lookup_files
-                )
+                source = open_model_input(bundle.schema, parse_options, files.main, files.lookups)
                 self._examples = TableExamples(source, bundle.schema.windows)
         self.source = self._examples.source
         if not any(part.rows for part in self.source.parts):
             raise InputError(f"{location} has a header but no rows to score.")
 
-    def _with_joins(
-        self, files: list[SourceFile], setting: str
-    ) -> tuple[list[SourceFile], list[SourceFile]]:
-        """Returns a table's files without any lookup table among them, and those to join to it."""
-        files = without_files(files, chain(*self._join_files.values()))
-        return files, self._join_files.get(setting, []) if self._reads_join_files else []
-
     def _open_logs(
-        self, parse_options: ParseOptions, inputs: InputFiles, given: Mapping[str, TableInMemory]
+        self, parse_options: ParseOptions, given: Mapping[str, TableInMemory]
     ) -> HistoryExamples:
         spec, schema, derivation = self._spec, self._bundle.schema, self._bundle.derivation
         assert derivation
-        other_files = _find_other_files(spec, derivation, given, self._warnings)
+        other_files = self._files.of_other_tables(derivation, given)
         shapings = {}
-        for name, (setting, table) in zip(other_files, spec.other_tables().values(), strict=True):
-            other_files[name] = list(chain(*self._with_joins(other_files[name], setting)))
+        for name, (_, table) in zip(other_files, spec.other_tables().values(), strict=True):
             if isinstance(table, Log) and name in derivation.shapings:
                 shapings[name] = derivation.shapings[name].following(table)
         derivation = derivation.model_copy(update={"shapings": shapings})
-        files = {MAIN: without_other_tables(inputs.files, other_files), **other_files}
-        examples = HistoryExamples(schema, derivation, parse_options, files, inputs.lookup_files)
+        files = {MAIN: without_other_tables(self._files.main, other_files), **other_files}
+        examples = HistoryExamples(schema, derivation, parse_options, files, self._files.lookups)
         if spec.data.time:
             has_dates = derivation.has_dates[MAIN]
             examples.skip(declared_periods(spec.checks.lost, "checks.lost", has_dates))
@@ -172,7 +155,7 @@ class Scoring:
     def reads(self, uri: str) -> bool:
         tables = self._examples.tables.values()
         files = [part.file for table in tables for part in table.source.parts]
-        return any(file.uri == uri for file in chain(files, *self._join_files.values()))
+        return any(file.uri == uri for file in chain(files, *self._files.joins.values()))
 
     @property
     def expected_rows(self) -> int:
@@ -263,7 +246,7 @@ class Scoring:
 
     def summary(self) -> ScoringSummary:
         """Call this after `tables` has ended."""
-        skipped, warnings = self.source.skipped(), list(self._warnings)
+        skipped, warnings = self.source.skipped(), [*self._files.warnings, *self._warnings]
         for name, table in self._examples.tables.items():
             if name != MAIN:
                 skipped += table.source.filtered()
@@ -336,90 +319,6 @@ def spec_for_scoring(bundle: Bundle, overrides: list[str]) -> Spec:
                 "attributes in --set, because the model is already trained."
             )
     return bundle.spec(overrides)
-
-
-def columns_read(bundle: Bundle, data: Data | None = None) -> list[str]:
-    """Returns the columns that scoring reads from the files or the frame that it is given.
-
-    `data` is the model's section with any overrides.
-    """
-    columns = needed_columns(bundle.schema, bundle.parse_options)
-    if bundle.derivation:
-        columns += main_columns(bundle.schema, bundle.derivation)
-    shaping = bundle.parse_options.shaping
-    if data:
-        shaping = _as_given(shaping, data)
-    if not shaping:
-        return columns
-    derived = bundle.derivation.feature_names if bundle.derivation else set()
-    return shaping.file_columns([name for name in columns if name not in derived])
-
-
-def lacks_columns(bundle: Bundle, files: list[SourceFile], data: Data) -> bool:
-    """Says whether the model reads a column that the files do not have.
-
-    Only then may a newer spec's shaping stand in for the model's own.
-    """
-    wanted = columns_read(bundle)
-    names = [*Source(files, data.unshaped(), wanted).names, data.user]
-    return not all(find_name(name, names) for name in wanted)
-
-
-def _as_given(trained: Shaping | None, data: Data) -> Shaping | None:
-    return trained.following(data) if trained else Shaping.of(data)
-
-
-def _find_join_files(spec: Spec, outside: str | None) -> dict[str, list[SourceFile]]:
-    """Lists the lookup tables by section. One that is gone is no error, as it may be copied."""
-    files = {}
-    for setting, table in spec.shaped_tables().items():
-        files[setting] = list(find_join_files(table, setting, [], outside, must_exist=False))
-    return files
-
-
-def _find_scoring_files(
-    bundle: Bundle, settings: Data, data: str | TableInMemory, outside: str | None
-) -> InputFiles:
-    """Lists the files, and the table of users only if they have its key but no user column."""
-    if isinstance(data, str):
-        inputs = find_inputs(settings.model_copy(update={"users": None}), outside)
-    else:
-        inputs = InputFiles([data], [], [])
-    if not settings.users:
-        return inputs
-    names = Source(inputs.files, settings, columns_read(bundle)).names
-    if settings.user in names or settings.users.key not in names:
-        return inputs
-    if isinstance(data, str):
-        return find_inputs(settings, outside)
-    return InputFiles([data], *find_files(settings.users.path))
-
-
-def _find_other_files(
-    spec: Spec, derivation: Derivation, given: Mapping[str, TableInMemory], warnings: list[str]
-) -> dict[str, list[SourceFile]]:
-    """Pairs the tables by position, because a log's name changes with its path."""
-    names = [name for name in derivation.tables if name != MAIN]
-    tables = spec.other_tables().values()
-    if len(tables) != len(names):
-        raise InputError(
-            f"The model reads {len(names)} other table(s), and not {len(tables)}. Change only "
-            "their paths, as in --set history.logs.0.path=events.parquet."
-        )
-    files = {}
-    for name, (setting, table) in zip(names, tables, strict=True):
-        if name in given:
-            files[name] = [given[name]]
-            continue
-        try:
-            files[name], table_warnings = find_files(table.path)
-        except InputError as error:
-            raise InputError(
-                f"{error} The model reads that table too. If it has moved, add --set "
-                f"{setting}.path=PATH."
-            ) from None
-        warnings += table_warnings
-    return files
 
 
 def _count_series_without_future(schema: FeatureSchema, piece: Piece) -> int:

@@ -18,7 +18,8 @@ from ..examples.kinds import example_kind
 from ..examples.tables import find_other_files
 from ..formatting import format_time
 from ..inference.bundle import Bundle
-from ..inference.scoring import Scoring, lacks_columns
+from ..inference.scoring import Scoring
+from ..inference.scoring_files import lacks_columns
 from ..io.files import SourceFile, find_files
 from ..io.input_files import find_inputs
 from ..io.shuffle import Spill

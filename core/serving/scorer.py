@@ -15,7 +15,8 @@ from ..errors import InputError
 from ..examples.kinds import example_kind
 from ..features.parse_options import ParseOptions
 from ..inference.bundle import Bundle
-from ..inference.scoring import columns_read, score_table, spec_for_scoring
+from ..inference.scoring import score_table, spec_for_scoring
+from ..inference.scoring_files import columns_read
 from ..io.files import TableInMemory
 from ..locations import DEFAULT_STORE
 from ..plugins import add_import_path
