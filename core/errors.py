@@ -36,6 +36,16 @@ def failure_with_status(exit_status: int, message: str) -> Failure:
     return InputError(message) if exit_status == InputError.exit_status else Failure(message)
 
 
+@contextmanager
+def prefixing_errors(place: str) -> Iterator[None]:
+    """Starts the message of any Failure with its place, such as a setting, and keeps its type."""
+    try:
+        yield
+    except Failure as error:
+        error.args = (f"{place}: {error}",)
+        raise
+
+
 class Problems:
     """Collects the errors of checks that do not depend on each other, to tell them at once."""
 

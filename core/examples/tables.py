@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..features.selection import check_time
@@ -144,9 +143,7 @@ def open_other_table(spec: Spec, name: str, files: list[SourceFile]) -> Source:
 
 def rows_per_user(table: InputTable, ids: pa.Array) -> np.ndarray:
     """Counts the rows that each of the canonical `ids` has in the table."""
-    counts = table.source.ids
-    positions = pc.index_in(ids, counts.values).fill_null(-1).to_numpy()
-    return np.append(counts.counts, 0)[positions]
+    return table.source.ids.counts_of(ids)
 
 
 def cells_per_user(tables: Iterable[InputTable], ids: pa.Array) -> np.ndarray:

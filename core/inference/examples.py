@@ -47,12 +47,10 @@ class ExampleParts(NamedTuple):
             yield from self.read(part)
 
 
-def numbered_rows(
-    source: Source, columns: list[str] | None = None, wanted: np.ndarray | None = None
-) -> Iterator[pa.Table]:
-    """Yields the rows with their ROW_NUMBER: all of them, or those with the `wanted` numbers."""
+def numbered_rows(source: Source, columns: list[str]) -> Iterator[pa.Table]:
+    """Yields all rows with their ROW_NUMBER."""
     for number in range(len(source.groups)):
-        yield from _numbered_group(source, columns, wanted, number)
+        yield from _numbered_group(source, columns, None, number)
 
 
 def _numbered_group(

@@ -42,6 +42,11 @@ class ValueCounts:
     def counts(self) -> np.ndarray:
         return self._combine().counts
 
+    def counts_of(self, values: Cells) -> np.ndarray:
+        # A value that never occurred has the position -1, where a zero is appended.
+        positions = pc.index_in(values, self.values).fill_null(-1).to_numpy()
+        return np.append(self.counts, 0)[positions]
+
     def add(self, cells: Cells) -> None:
         """Counts each of the cells once."""
         if pa.types.is_signed_integer(cells.type) and len(cells) and not cells.null_count:

@@ -13,8 +13,8 @@ def hash_array(values: np.ndarray) -> np.ndarray:
     return pd.util.hash_array(values, categorize=False)
 
 
-def hash_rows(table: pa.Table, columns: list[str], seed: int = 0) -> np.ndarray:
-    hashes = np.full(len(table), seed, np.uint64)
+def hash_rows(table: pa.Table, columns: list[str]) -> np.ndarray:
+    hashes = np.zeros(len(table), np.uint64)
     for column in columns:
         hashes = hash_array(hashes + hash_cells(table[column], is_exact=True))
     return hashes

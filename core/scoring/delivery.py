@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..documents import Document, explaining_damage, fingerprint
-from ..errors import Failure, InputError
+from ..errors import Failure, InputError, prefixing_errors
 from ..io.column_names import find_name
 from ..io.databases.database import address_in, needing_driver, retry_database, server_hash
 from ..io.databases.destination import MARKER_PREFIX, DestinationTable
@@ -246,12 +246,8 @@ def open_table(
     destination: Destination, environment: Mapping[str, str], earlier: DeliveredTable | None = None
 ) -> Iterator[DestinationTable]:
     """Each error starts with the destination's place in the spec."""
-    try:
-        with _open(destination, environment, earlier) as table:
-            yield table
-    except Failure as error:
-        error.args = (f"scoring.write: {error}",)
-        raise
+    with prefixing_errors("scoring.write"), _open(destination, environment, earlier) as table:
+        yield table
 
 
 def _open(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import InputError
+from ..errors import InputError, prefixing_errors
 from .overrides import apply_override, key_of, set_value
 from .yaml_text import MAX_BYTES, Mark, decode_yaml, parse_yaml_with_marks
 
@@ -109,10 +109,8 @@ class SpecDocument:
         if self.bases and isinstance(section, dict):
             self._merge(section, {name: value}, key.removesuffix(name), is_blank)
             return
-        try:
+        with prefixing_errors(self.source):
             set_value(self.values, key, value)
-        except InputError as error:
-            raise InputError(f"{self.source}: {error}") from None
 
     def _drop_inherited_places(self, section: Any, key: str) -> None:
         if isinstance(section, dict) and _SECTIONS_WITH_A_PLACE.fullmatch(key):

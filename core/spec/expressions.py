@@ -125,12 +125,17 @@ def _as_sql(node: _Node) -> str:
     return sql.removeprefix("SELECT ")
 
 
+def quote(name: str) -> str:
+    """Returns a name as an identifier of standard SQL, which all our databases take."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def quote_column(name: str) -> str:
     """Returns a column's name as SQL, with quotes only if it needs them."""
     with suppress(InputError):
         if parse_expression(name, "").columns == (name,):
             return name
-    return '"{}"'.format(name.replace('"', '""'))
+    return quote(name)
 
 
 def _select(text: str) -> _Node:

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..features.folds import Fold, FoldRule
+from ..io.counts import ValueCounts
 from ..io.users.assignments import TEST, TRAIN, VAL, load_assignments
 from ..io.users.ids import positions, user_keys
 from ..runs.outputs.split_reader import Splits
@@ -23,7 +23,10 @@ def write_folds(step: StepContext, pending: PendingOutput, summary: SplitSummary
     rule = FoldRule(count=spec.split.folds, seed=int(rules[0][0]) if rules else spec.split.seed)
     written = SplitsOutput.so_far(pending, summary)
     rows = Splits(step.store, written.with_all_users_in_train()).as_stored()
-    ids, row_counts = _count_rows(rows, spec.data.user)
+    by_user = ValueCounts()
+    for table in rows.tables("train", [spec.data.user]):
+        by_user.add(table[spec.data.user])
+    ids, row_counts = by_user.values, by_user.counts
     columns, fold_sizes = [ids], []
     for fold in rule.folds:
         splits = _split_users(fold, ids, spec.split.val)
@@ -36,14 +39,6 @@ def write_folds(step: StepContext, pending: PendingOutput, summary: SplitSummary
     names = [spec.data.user, *(fold.folder for fold in rule.folds)]
     SplitsOutput.write_fold_users(pending, pa.table(columns, names))
     return summary.model_copy(update={"fold_rule": rule, "fold_sizes": fold_sizes})
-
-
-def _count_rows(rows: Splits, user: str) -> tuple[pa.Array, np.ndarray]:
-    """Returns the users' ids, and how many rows each has."""
-    shards = [pc.value_counts(table[user]) for table in rows.tables("train", [user])]
-    counts = pa.Table.from_struct_array(pa.concat_arrays(shards))
-    totals = counts.group_by("values", use_threads=False).aggregate([("counts", "sum")])
-    return totals["values"].combine_chunks(), totals["counts_sum"].to_numpy()
 
 
 def _split_users(fold: Fold, ids: pa.Array, val_share: float) -> np.ndarray:

@@ -58,9 +58,7 @@ def choose_users(
     dropped |= outside_period
     ids, rows = _drop_missing_ids(row_counts, spec.data, dropped)
     warnings += _suspicious_id_warnings(ids, spec.data.user)
-    # A user with no early rows has the position -1, where a zero is appended.
-    early_positions = pc.index_in(ids, early_counts.values).fill_null(-1).to_numpy()
-    early_rows = np.append(early_counts.counts, 0)[early_positions]
+    early_rows = early_counts.counts_of(ids)
     users = Users(ids, user_keys(ids), rows, early_rows, _listed_splits(ids, spec, warnings))
     if forgotten.keys:
         users = users.keep(~forgotten.includes(ids), dropped, "who were forgotten")

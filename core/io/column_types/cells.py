@@ -29,11 +29,12 @@ FLAGS = BOOLEANS | {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.
 FLAGS |= {"on": 1.0, "off": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
+def null_where(mask: Cells, cells: Cells) -> Cells:
+    return pc.if_else(mask, pa.scalar(None, cells.type), cells) if pc.any(mask).as_py() else cells
+
+
 def replace_with_null(cells: Cells, spellings: Sequence[str]) -> Cells:
-    is_missing = pc.is_in(cells, pa.array(spellings, pa.string()))
-    if not pc.any(is_missing).as_py():
-        return cells
-    return pc.if_else(is_missing, pa.scalar(None, cells.type), cells)
+    return null_where(pc.is_in(cells, pa.array(spellings, pa.string())), cells)
 
 
 def keep_matching(cells: Cells, pattern: str) -> Cells:

@@ -13,6 +13,7 @@ from .cells import (
     as_numbers,
     clean_text,
     keep_matching,
+    null_where,
     parse_numbers,
     replace_with_null,
 )
@@ -79,7 +80,7 @@ def drop_markers(cells: Cells, missing: Sequence[str], cell_format: str | None) 
         numbers = as_labels(number_markers(missing, cell_format))
         labels = pa.concat_arrays([as_ids(pa.array(missing)), numbers]).drop_null()
         is_missing = pc.is_in(as_labels(cells), labels)
-    return pc.if_else(is_missing, pa.scalar(None, cells.type), cells)
+    return null_where(is_missing, cells)
 
 
 def number_markers(missing: Sequence[str], cell_format: str | None) -> pa.Array:

@@ -17,6 +17,7 @@ import pyarrow as pa
 from ...documents import fingerprint
 from ...errors import Failure, InputError, did_you_mean
 from ...locations import S3
+from ...spec.expressions import quote
 from ...spec.source import DataSource
 from ...store import locate
 from ...store.outages import NoAnswer, Server, retry_through_outage
@@ -218,10 +219,6 @@ def local_file(location: str, name_in_folder: str = "") -> Iterator[Path]:
             cause = f"{location} was replaced while it was downloaded"
             raise DatabaseUnreachable(cause, "Run again.", was_connected=True)
         yield file
-
-
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 class Statements:

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from ...errors import InputError
+from ...spec.expressions import quote
 from ..users.ids import needs_spelling, spell
-from .database import quote
 
 #: A table is known as userfold's by the name of a constraint, which is always true. Unlike a row
 #: elsewhere, that goes when the table is dropped, and unlike a comment, users have no need for it.

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...documents import fingerprint
-from ...errors import Failure, InputError, did_you_mean
+from ...errors import InputError, did_you_mean, prefixing_errors
 from ...plugins import add_import_path, source_version
 from ...progress import emit
 from ...spec import Spec
@@ -253,12 +253,8 @@ class _Fetch:
 @contextmanager
 def connect(source: DataSource, key: str, environment: Mapping[str, str]) -> Iterator[Database]:
     """Each error starts with the source's place in the spec, whose section is `key`."""
-    try:
-        with _open(source, environment) as database:
-            yield database
-    except Failure as error:
-        error.args = (f"{key}.source: {error}",)
-        raise
+    with prefixing_errors(f"{key}.source"), _open(source, environment) as database:
+        yield database
 
 
 def _open(source: DataSource, environment: Mapping[str, str]) -> AbstractContextManager[Database]:

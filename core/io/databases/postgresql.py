@@ -11,6 +11,7 @@ from adbc_driver_postgresql import StatementOptions, dbapi
 
 from ...documents import fingerprint
 from ...errors import Failure, InputError
+from ...spec.expressions import quote
 from ...spec.source import DataSource
 from ..formats.columnar import with_untyped_text
 from .database import (
@@ -23,7 +24,6 @@ from .database import (
     connection_lost,
     query_failed,
     query_timed_out,
-    quote,
     sign_in_refused,
     tls_refused,
 )

@@ -10,8 +10,9 @@ from adbc_driver_postgresql import dbapi
 
 from ...documents import fingerprint, seed_from
 from ...errors import Failure, InputError
+from ...spec.expressions import quote
 from ...spec.operations import Destination
-from .database import connection_lost, locked, quote
+from .database import connection_lost, locked
 from .destination import MARKER_PATTERN, DestinationTable, is_list, widened
 from .postgresql import SERVER, connected, passing_error, reason_of, result_reader
 

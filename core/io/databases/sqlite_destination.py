@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 
 from ...errors import Failure, InputError
 from ...progress import is_local_run
+from ...spec.expressions import quote
 from ...spec.operations import Destination
-from .database import locked, quote
+from .database import locked
 from .destination import MARKER_PATTERN, DestinationTable, is_list, widened
 
 _LOCK_WAIT_SECONDS = 20

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from ...errors import InputError
 from ...spec.expressions import Expression, connect
-from ..column_types.cells import Cells
-from .typed_columns import null_where
+from ..column_types.cells import Cells, null_where
 
 #: Turns each type of DuckDB's into one of the few that the readers give.
 _CASTS = {

@@ -94,12 +94,14 @@ class LookupTable:
             self.rows = self._read()
             return
         self.rows = decode_table(self.join.rows)
-        versions = [[file.size, file.version] for file in self._files]
-        if self._files and fingerprint(versions) != self.join.digest:
+        if self._files and self._digest() != self.join.digest:
             try:
                 self._add_new_keys(self._read())
             except InputError as error:
                 self.warnings.append(f"{error} So the model's own copy of that table is used.")
+
+    def _digest(self) -> str:
+        return fingerprint([[file.size, file.version] for file in self._files])
 
     def _add_new_keys(self, todays: pa.Table) -> None:
         known = pc.index_in(todays[_KEY], self.rows[_KEY])
@@ -139,7 +141,7 @@ class LookupTable:
         if not tables:
             raise InputError(f"{self.setting}: {join.path} has a header but no rows.")
         join.types = typed.types
-        join.digest = fingerprint([[file.size, file.version] for file in self._files])
+        join.digest = self._digest()
         return self._one_row_per_key(pa.concat_tables(tables).combine_chunks())
 
     def _one_row_per_key(self, rows: pa.Table) -> pa.Table:

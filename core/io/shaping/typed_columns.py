@@ -13,6 +13,7 @@ from ..column_types.cells import (
     Cells,
     as_labels,
     as_numbers,
+    null_where,
     replace_with_null,
 )
 from ..column_types.number_dates import NUMBER_DATE_FORMATS
@@ -168,7 +169,3 @@ class TypedColumns:
     def conversions(self, part: Part) -> list[object]:
         """Returns all that decides what a file's cells become, for a cache key."""
         return [[name, self.types.get(name), part.cell_formats.get(name)] for name in self.names]
-
-
-def null_where(mask: Cells, cells: Cells) -> Cells:
-    return pc.if_else(mask, pa.scalar(None, cells.type), cells) if pc.any(mask).as_py() else cells
