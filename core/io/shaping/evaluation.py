@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import InputError
-from ...spec.expressions import Expression, connect
+from ...spec.expressions import Expression
+from ...spec.sql import connect
 from ..column_types.cells import Cells, null_where
 
 #: Turns each type of DuckDB's into one of the few that the readers give.

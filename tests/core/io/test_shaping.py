@@ -35,6 +35,13 @@ def spec_for(folder=".", **data):
     return parse_spec(yaml.safe_dump(document), folder=folder)
 
 
+def nested(pattern, depth):
+    expression = "note"
+    for _ in range(depth):
+        expression = pattern.format(expression)
+    return expression
+
+
 def opened(folder, orders=ORDERS, items=None, **data):
     (folder / "orders.csv").write_text(orders)
     if items is not None:
@@ -98,6 +105,23 @@ def as_in_training(source, table, wanted):
         ("repeat(note, qty)", "repeat"),
         ("lpad(note, 2000000000, '0')", "lpad"),
         ("rpad(note, qty, '0')", "rpad"),
+        ("printf('%2000d', qty)", "printf"),
+        ("printf('%.*f', qty, 1.5)", "printf"),
+        ("printf(note, qty)", "printf"),
+        ("format('{:>2000}', qty)", "format"),
+        ("format('{:{}}', note, qty)", "format"),
+        ("list_reduce([note, note], lambda a, b: a || a)", "list_reduce"),
+        ("list_aggr([qty], 'bitstring_agg', 1, 2000)", "list_aggr"),
+        ("len(NULL::int[2000])", "fixed length"),
+        ("len([[x * y for x in [1, 2]] for y in [1, 2]])", "loop"),
+        (nested("replace({}, 'a', 'aaaaaaaaaa')", 5), "size"),
+        (nested("regexp_replace({}, '', 'xxxxxxxxx', 'g')", 5), "size"),
+        (nested("array_to_string(split({}, ''), note)", 3), "size"),
+        (nested("printf('%1$s%1$s%1$s%1$s', {})", 7), "size"),
+        (nested("bin({})", 5), "size"),
+        (nested("nullif({}, 'a')", 15), "nested"),
+        (nested("({} IN (qty, 1))", 10), "nested"),
+        (nested("CASE {} WHEN 1 THEN 2 WHEN 2 THEN 1 END", 12), "nested"),
         ("-" * 1 + "(1 + " * 3000 + "1" + ")" * 3000, "data."),
     ],
     ids=lambda text: text[:30],
@@ -120,6 +144,38 @@ def test_a_filter_that_names_nobody_and_pads_little_is_taken(condition):
     assert spec_for(filter=condition).data.filter == condition
 
 
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("printf('%05d is 100%% of %s', qty, note)", "00002 is 100% of a"),
+        ("format('{{{:>3}}} {:.1f} of 5000', qty, 1.5)", "{  2} 1.5 of 5000"),
+        ("array_to_string([upper(x) for x in split(note || ',b,', ',') if x <> ''], '-')", "A-B"),
+        ("concat_ws('/', note, split_part('x-y', '-', 2), left(md5(note), 2))", "a/y/0c"),
+        (nested("regexp_replace({}, '[^a-z]+', ' ', 'g')", 6), "a"),
+        (nested("nullif(trim({}), '-')", 6), "a"),
+        (
+            "replace(" * 20 + "note" + "".join(f", '{n}', 'and')" for n in "BCDEFGHIJKLMNOPQRSTU"),
+            "a",
+        ),
+        ("CASE qty " + " ".join(f"WHEN {n} THEN 'n{n}'" for n in range(500)) + " END", "n2"),
+        (f"qty IN {tuple(range(2000))}", True),
+    ],
+    ids=lambda text: str(text)[:30],
+)
+def test_long_expressions_with_small_values_are_taken(tmp_path, expression, value):
+    assert rows(opened(tmp_path, derive={"x": expression}))["x"][0] == value
+
+
+def test_a_chain_of_columns_may_not_double_a_text_without_end():
+    def chain(pattern):
+        steps = {f"x{n + 1}": pattern.format(f"x{n}") for n in range(14)}
+        return {"x0": "note"} | steps
+
+    assert spec_for(derive=chain("{0} + {0} + {0}"))
+    with pytest.raises(InputError, match=r"data\.derive\.x13 .*size"):
+        spec_for(derive=chain("{0} || {0}"))
+
+
 def test_the_key_by_which_users_are_looked_up_is_an_id_too():
     with pytest.raises(InputError, match=r"data\.filter names users"):
         spec_for(users={"path": "users.csv", "key": "email"}, filter="email <> 'ann@x.org'")
@@ -131,6 +187,8 @@ def test_the_run_form_takes_expressions_and_checks_them():
     assert (spec.data.filter, spec.train.epochs) == ('"Unit Price" > 0 and qty=1', 3)
     with pytest.raises(InputError, match=r"data\.derive\.x uses random"):
         resolve_spec(text, "data.derive.x=random()")
+    with pytest.raises(InputError, match=r"data\.derive\.x .*printf"):
+        resolve_spec(text, "data.derive.x=printf('%2000d', qty)")
 
 
 @pytest.mark.parametrize(
