@@ -6,52 +6,41 @@ the run.
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from ..examples.coverage import Coverage
 from ..examples.definitions import MAIN, TableColumns
-from ..examples.events import Categories, Events, Timeline, keep, sort_events
+from ..examples.events import Events, Timeline
 from ..examples.kinds import example_kind
 from ..examples.labels import Spans
 from ..examples.period import DAY
 from ..examples.tables import TableScan
 from ..formatting import format_time
-from ..io.column_types.cells import Cells, as_numbers
 from ..io.column_types.type_inference import Column
-from ..io.hashing import hash_rows
 from ..spec import Spec
 from ..spec.history import Attributes
 from .findings import Problem
+from .join_leakage import MAX_SHARE_OF_FUTURE_DATES, find_joined_leaks, joined_mirrors
 from .log_values import find_vanishing, one_row_per_visit
+from .mirrors import LogSummaries, testable_columns, varies_within_users
+from .rank_regression import (
+    MAX_LABELS,
+    MIN_USERS,
+    added_fit,
+    as_columns,
+    frequent_codes,
+    to_ranks,
+    with_steps,
+)
 
-_MIN_USERS = 40
-_MAX_USERS = 5000
 _MAX_EXAMPLES = 20_000
-_MAX_NUMBER_COLUMNS = 6
-_MAX_LABELS = 8
-#: A table may be older than the log, so it is compared with these shares of the log's rows.
-_SNAPSHOT_SHARES = (1.0, 0.85, 0.7, 0.55)
-#: The rows from this share of a snapshot's on are the "later" ones. They add little to what is
-#: known of a lasting trait, such as how often a user buys, and much to what is known of a total.
-_EARLIER_SHARE = 0.75
-_MIN_GAIN_OF_MIRROR = 0.4
-_MIN_GAIN_OF_COPY = 0.6
-_MIN_FIT_OF_COPY = 0.8
-_MIN_RISE_OF_FIT = 0.2
-_MIN_SQUARES_OF_COPY = 8  # A flag on which only a user or two differ proves nothing.
 #: A mark that predicts better needs less evidence that it is rarer at the end. Each tier has the
 #: gain in prediction, and the mark's largest share of its usual rate and smallest deviance.
 _SUSPICIOUS = [(0.05, 0.4, 20), (0.08, 0.4, 12), (0.3, 0.4, 8), (0.2, 0.7, 20)]
 _SUSPICIOUS_IN_OWN_ROW = [(0.5, 0.4, 20)]
-_MIN_USERS_WITH_VALUE = 10
 _LONGEST_DELAY = 200 * DAY
-_MIN_F_STATISTIC = 5
-_MAX_SHARE_OF_FUTURE_DATES = 0.01
 
 
 class Leaks:
@@ -78,10 +67,10 @@ class Leaks:
             return
         self._spec, self._scans, self._rows, self._examples = spec, scans, training_rows, examples
         self._columns = {
-            name: _testable_columns(spec, scans[name].sample, keys[name]) for name in scans
+            name: testable_columns(spec, scans[name].sample, keys[name]) for name in scans
         }
         self._varying = {
-            name: [column for column in tested if _varies_within_users(training_rows[name], column)]
+            name: [column for column in tested if varies_within_users(training_rows[name], column)]
             for name, tested in self._columns.items()
         }
         others = {name: settings for name, (_, settings) in spec.other_tables().items()}
@@ -98,7 +87,7 @@ class Leaks:
 
     def _find_mirrors(self) -> None:
         summaries = [
-            _LogSummaries(self._rows[name], self._varying[name], self._scans[name].coverage)
+            LogSummaries(self._rows[name], self._varying[name], self._scans[name].coverage)
             for name in self._logs
         ]
         for name, rows in self._rows.items():
@@ -119,7 +108,7 @@ class Leaks:
             for problem in find_joined_leaks(spec, rows, columns, coverage):
                 self.late.setdefault((name, problem.column or ""), problem)
         elif keys.time:
-            mirrors = _joined_mirrors(spec, rows, keys, columns, coverage)
+            mirrors = joined_mirrors(spec, rows, keys, columns, coverage)
             self.mirrors += [(name, each) for each in mirrors if (name, each) not in self.mirrors]
 
     def _find_late_columns(self) -> None:
@@ -148,57 +137,6 @@ class Leaks:
         return columns
 
 
-def find_joined_leaks(
-    spec: Spec, rows: Events, columns: Mapping[str, Column], coverage: Coverage
-) -> Iterator[Problem]:
-    """Tests the joined columns of a table whose rows are the examples."""
-    keys = TableColumns(user=spec.data.user, time=spec.data.time)
-    findings = dict.fromkeys(
-        _joined_mirrors(spec, rows, keys, columns, coverage),
-        "mirrors rows that came after the examples, as a total or a status of today does",
-    )
-    for column in _testable_columns(spec, rows, keys) if coverage.has_dates else []:
-        if columns[column].joined_on and pa.types.is_timestamp(rows.table[column].type):
-            share = np.mean(rows.numbers(column) > rows.timeline.times)
-            if share > _MAX_SHARE_OF_FUTURE_DATES:
-                findings[column] = f"has a date after the row's own time in {share:.0%} of the rows"
-    for column, finding in findings.items():
-        if column not in spec.target_columns:
-            yield Problem(
-                "leakage",
-                f"The joined column {column!r} {finding}, so it would leak the label.",
-                column,
-                declaration=f"features.known_in_advance: [{column}]",
-                advice=f"If it is written later, set features.exclude: [{column}].",
-            )
-
-
-def _joined_mirrors(
-    spec: Spec, rows: Events, keys: TableColumns, columns: Mapping[str, Column], coverage: Coverage
-) -> Iterator[str]:
-    """Tests each joined column as an attribute of its key, against the rows with that key."""
-    tested = _testable_columns(spec, rows, keys)
-    keys_by_column = {name: tuple(columns[name].joined_on) for name in tested}
-    for key in dict.fromkeys(filter(None, keys_by_column.values())):
-        names = [name for name in key if name in rows.table.schema.names]
-        if not names or not len(rows):
-            continue
-        groups = pd.factorize(hash_rows(rows.table, names))[0]
-        by_key = sort_events(rows.table, groups, rows.timeline.times)
-        varying = [name for name in tested if _varies_within_users(by_key, name)]
-        summaries = _LogSummaries(by_key, varying, coverage)
-        for name in tested:
-            is_tested = keys_by_column[name] == key and name not in varying
-            if is_tested and summaries.are_mirrored_by(by_key, name):
-                yield name
-
-
-def _testable_columns(spec: Spec, rows: Events, keys: TableColumns) -> list[str]:
-    skipped = {keys.user, keys.time, *spec.features.known_in_advance}
-    fields = [field for field in rows.table.schema if field.name not in skipped]
-    return [field.name for field in fields if not pa.types.is_nested(field.type)]
-
-
 def _example_labels(spec: Spec, examples: Events, log: Events, coverage: Coverage) -> np.ndarray:
     columns = []
     for target in spec.targets:
@@ -206,7 +144,7 @@ def _example_labels(spec: Spec, examples: Events, log: Events, coverage: Coverag
             cells = Spans(target.label, log, examples.timeline, coverage).aggregate()
         else:
             cells = examples.table[target.column]
-        columns.append(_as_columns(cells, with_missing=False))
+        columns.append(as_columns(cells, with_missing=False))
     return np.hstack(columns)
 
 
@@ -217,162 +155,8 @@ def _has_future_dates(attributes: Events, column: str, examples: Events) -> bool
     rows = attributes.timeline.rows_before(users, times) - 1
     is_own = (rows >= 0) & (attributes.timeline.groups[rows] == users)
     return bool(
-        np.mean(is_own & (attributes.numbers(column)[rows] > times)) > _MAX_SHARE_OF_FUTURE_DATES
+        np.mean(is_own & (attributes.numbers(column)[rows] > times)) > MAX_SHARE_OF_FUTURE_DATES
     )
-
-
-class _Gain(NamedTuple):
-    """Says how much of the variance that was left unexplained some more features explain."""
-
-    share: np.ndarray
-    is_significant: np.ndarray
-
-    def reaches(self, share: float) -> np.ndarray:
-        return (self.share >= share) & self.is_significant
-
-
-def _gain(y: np.ndarray, known: np.ndarray, added: np.ndarray) -> _Gain:
-    """Compares two least-squares fits for each column of `y`, by partial R² and an F-test."""
-
-    def fit(features: np.ndarray) -> tuple[np.ndarray, int]:
-        features = np.c_[np.ones(len(y)), features]
-        weights, _, rank, _ = np.linalg.lstsq(features, y, rcond=1e-8)
-        return ((y - features @ weights) ** 2).sum(0), max(len(y) - int(rank), 1)
-
-    (before, df_before), (after, df_after) = fit(known), fit(np.c_[known, added])
-    floor = 1e-3 * y.var(0) * len(y) + 1e-12  # What is explained already cannot be a leak.
-    share = 1 - ((after + floor) / df_after) / ((before + floor) / df_before)
-    f_statistic = (before - after) / max(df_before - df_after, 1) / ((after + floor) / df_after)
-    return _Gain(share, (f_statistic >= _MIN_F_STATISTIC) & (df_after >= _MIN_USERS / 2))
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Returns each column's percentiles, with the middle one for a missing value."""
-    return pd.DataFrame(values).rank(pct=True).fillna(0.5).to_numpy()
-
-
-def _with_steps(ranks: np.ndarray) -> np.ndarray:
-    """Adds a step at each fifth, so that a linear fit can follow a threshold."""
-    return np.hstack([ranks, *(ranks > level for level in (0.2, 0.4, 0.6, 0.8))])
-
-
-def _frequent_codes(categories: Categories) -> np.ndarray:
-    counts = np.bincount(categories.codes)
-    codes = np.argsort(-counts, kind="stable")[:_MAX_LABELS]
-    return codes[counts[codes] > 0]
-
-
-def _as_columns(cells: Cells, with_missing: bool = True) -> np.ndarray:
-    """Returns ranks or one-hot labels, for a linear fit."""
-    if pa.types.is_string(cells.type):
-        categories = Categories(cells, np.zeros(len(cells)), is_flag=False, match_case=False)
-        codes = [code for code in _frequent_codes(categories) if code or with_missing]
-        columns = (categories.codes[:, None] == codes).astype(np.float64)
-    else:
-        numbers = as_numbers(cells).astype(np.float64)
-        columns = np.c_[_ranks(numbers), np.isnan(numbers)] if with_missing else _ranks(numbers)
-    # Any fit can single out a user or two.
-    return columns[:, (columns != np.median(columns, axis=0)).sum(0) >= _MIN_USERS_WITH_VALUE]
-
-
-def _varies_within_users(table: Events, column: str) -> bool:
-    groups, codes = table.timeline.groups, table.categories(column).codes
-    is_same_user = groups[1:] == groups[:-1]
-    changing_users = np.unique(groups[1:][is_same_user & (codes[1:] != codes[:-1])])
-    return len(changing_users) > 0.02 * len(np.unique(groups[1:][is_same_user]))
-
-
-def _value_of_each_user(
-    table: Events, column: str, users: np.ndarray, time: float
-) -> tuple[Cells, np.ndarray]:
-    """Returns the values that an example at the time sees, and a mask of the users they are for.
-
-    In a dated table, having no row yet is itself a fact of that time, and so is not tested.
-    """
-    first = table.timeline.rows_before(users, -np.inf)
-    has_row = table.timeline.rows_before(users, np.nextafter(time, np.inf)) > first
-    is_tested = has_row | (len(table) > 0 and table.timeline.times[0] == -np.inf)
-    return table.table[column].take(pa.array(first, mask=~has_row)).filter(is_tested), is_tested
-
-
-class _LogSummaries:
-    """Sums up each user's rows as a customers table would have, at several times."""
-
-    def __init__(self, log: Events, columns: list[str], coverage: Coverage) -> None:
-        log = keep(log, log.timeline.times <= coverage.end)
-        self._users = np.unique(log.timeline.groups)[:_MAX_USERS]
-        self._log = log = log.of_users(0, self._users[-1]) if len(log) else log
-        numbers = [name for name in columns if not pa.types.is_string(log.table[name].type)]
-        values = [log.numbers(name) for name in numbers[:_MAX_NUMBER_COLUMNS]]
-        labels = [name for name in columns if name not in numbers]
-        is_new_time = np.zeros(len(log), bool)
-        is_new_time[log.timeline.first_tied_row(np.arange(len(log)))] = True
-        summaries = [(log.timeline.times, ["max", "size", "min"]), (is_new_time, ["sum"])]
-        summaries += [(column, ["sum", "mean", "last", "max"]) for column in values]
-        for one, other in combinations(values[:3], 2):  # such as quantity times price
-            summaries.append((one * other, ["sum"]))
-        for name in labels[:_MAX_NUMBER_COLUMNS]:
-            summaries.append((log.categories(name).codes, ["last"]))
-        self._rows = pd.DataFrame(dict(enumerate(column for column, _ in summaries)), copy=False)
-        self._aggregates = dict(enumerate(names for _, names in summaries))
-        self._cache: dict[float, pd.DataFrame] = {}
-
-    def _up_to(self, share: float) -> pd.DataFrame:
-        """Returns a row for each user who has one among this share of the log's oldest rows."""
-        if share not in self._cache:
-            times, groups = self._log.timeline.times, self._log.timeline.groups
-            is_past = times <= np.quantile(times, share)
-            by_user = self._rows.loc[is_past].groupby(groups[is_past])
-            self._cache[share] = pd.DataFrame(by_user.agg(self._aggregates))
-        return self._cache[share]
-
-    def are_mirrored_by(self, table: Events, column: str) -> bool:
-        """Says whether later rows explain a lasting value that the earlier rows do not."""
-        if len(self._users) < _MIN_USERS:
-            return False
-        for share in _SNAPSHOT_SHARES:
-            earlier, later = self._up_to(share * _EARLIER_SHARE), self._up_to(share)
-            users, time = earlier.index.to_numpy(), float(earlier.to_numpy()[:, 0].max())
-            cells, is_tested = _value_of_each_user(table, column, users, time)
-            if len(cells) < _MIN_USERS:
-                continue
-            before, after = earlier.to_numpy()[is_tested], later.loc[users].to_numpy()[is_tested]
-            # Later rows say much about a newcomer's lasting traits too, so newcomers are left out.
-            settled_by = max(time - (after[:, 0].max() - time), np.median(before[:, 2]))
-            is_settled = before[:, 2] <= settled_by
-            y, before, after = (
-                _as_columns(cells.filter(is_settled)),
-                before[is_settled],
-                after[is_settled],
-            )
-            if _is_copy(y, _ranks(before), _ranks(after)) or _is_mirror(y, before, after):
-                return True
-        return False
-
-
-def _is_copy(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
-    """Says whether a value is nearly a function of one summary, but only of the later one."""
-
-    def unexplained(ranks: np.ndarray) -> np.ndarray:
-        # Users who are neighbours in a summary have equal values of any function of it, be it a
-        # total or a tier. Otherwise they differ as much as any two users do.
-        steps = [np.diff(y[np.argsort(column, kind="stable")], axis=0) for column in ranks.T]
-        return np.min([(step**2).mean(0) for step in steps], axis=0) / (2 * y.var(0))
-
-    then, now = unexplained(before), unexplained(after)
-    is_clear = (then - now) * 2 * y.var(0) * len(y) >= _MIN_SQUARES_OF_COPY * np.ptp(y, axis=0) ** 2
-    is_copy = (now <= 1 - _MIN_FIT_OF_COPY) & (now <= (1 - _MIN_GAIN_OF_COPY) * then)
-    return bool((is_copy & is_clear & (then - now >= _MIN_RISE_OF_FIT)).any())
-
-
-def _is_mirror(y: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
-    """Takes summaries that start with the last time, the rows and the first time."""
-    now, length = before[:, 0].max(), after[:, 0].max() - before[:, 0].max()
-    rate = before[:, 1] / (now - before[:, 2] + length / 10 + 1e-9)
-    known = np.c_[_with_steps(_ranks(np.c_[before[:, :2], rate])), _ranks(before[:, 2:]), rate]
-    has_come_back = after[:, 1] > before[:, 1]
-    added = np.c_[_with_steps(_ranks(after[:, :2])), _ranks(after[:, 3:]), has_come_back]
-    return bool(_gain(y, known, added).reaches(_MIN_GAIN_OF_MIRROR).any())
 
 
 class _LateColumns:
@@ -396,10 +180,10 @@ class _LateColumns:
         self._start, self._stop, self._labels = start[used], stop[used], labels[used]
         now, times = examples.times[used], log.timeline.times
         timing = [now - times[self._stop - 1], self._stop - self._start, now - times[self._start]]
-        self._timing = _with_steps(_ranks(np.column_stack([*timing, now])))
+        self._timing = with_steps(to_ranks(np.column_stack([*timing, now])))
 
     def find_problem(self, column: str, with_extremes: bool) -> Problem | None:
-        if len(self._labels) < 2 * _MIN_USERS:
+        if len(self._labels) < 2 * MIN_USERS:
             return None
         timeline, end = self._log.timeline[self._visits], self._coverage.end
         users, times = timeline.groups, timeline.times
@@ -408,7 +192,7 @@ class _LateColumns:
             is_marked_visit = is_marked[self._visits]
             for gain, share, deviance in self._tiers:
                 row = find_vanishing(is_marked_visit, times, share, deviance)
-                if row is None or len(np.unique(users[row:])) < _MIN_USERS / 2:
+                if row is None or len(np.unique(users[row:])) < MIN_USERS / 2:
                     continue
                 if end - times[row] > longest_delay:
                     break  # It has ended for good, as a product or a rule does.
@@ -421,8 +205,8 @@ class _LateColumns:
         yield self._log.table[column].is_valid().to_numpy()
         categories = self._log.categories(column)
         is_text = pa.types.is_string(self._log.table[column].type)
-        if is_text or categories.count <= _MAX_LABELS:
-            yield from (categories.codes == code for code in _frequent_codes(categories))
+        if is_text or categories.count <= MAX_LABELS:
+            yield from (categories.codes == code for code in frequent_codes(categories))
         else:
             numbers = self._log.numbers(column)
             yield from (np.sign(numbers) == sign for sign in (-1, 0, 1))
@@ -437,7 +221,9 @@ class _LateColumns:
         for start in (self._start, np.maximum(stop - 3, self._start), stop - 1):
             marks = marks_so_far[stop] - marks_so_far[start]
             features += [marks / (stop - start), marks > 0, marks == stop - start]
-        return bool(_gain(self._labels, self._timing, np.transpose(features)).reaches(gain).any())
+        return bool(
+            added_fit(self._labels, self._timing, np.transpose(features)).reaches(gain).any()
+        )
 
     def _describe(self, column: str, is_marked: np.ndarray, row: int) -> Problem:
         since = format_time(

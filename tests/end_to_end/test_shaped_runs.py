@@ -257,6 +257,38 @@ def test_a_total_of_today_is_found_under_a_key_that_users_share(job):
     assert "'sold' mirrors" in warnings_of(result) and "'floors'" not in warnings_of(result)
 
 
+@pytest.mark.parametrize("is_log", [True, False])
+def test_a_products_total_is_found_in_online_retail_and_its_price_passes(job, public, is_log):
+    log = pd.read_parquet(public / "data/online-retail/transactions.parquet")
+    products = log.groupby("StockCode").agg(
+        sold=("Quantity", "sum"), list_price=("UnitPrice", "median"), name=("Description", "first")
+    )
+    products["category"] = products.pop("name").str.split().str[-1]
+    products.to_csv(job.folder / "products.csv")
+    log = log.loc[log.CustomerID % 2 == 0, ["CustomerID", "InvoiceDate", "StockCode", "Quantity"]]
+    log.columns = ["user", "at", "StockCode", "Quantity"]
+    data = {"time": "at", "join": {"path": "products.csv", "key": "StockCode"}}
+    data["derive"] = {"share": "Quantity / sold"}
+    if is_log:
+        write_log(job, log, file="data.parquet", data=data, history={"events": 0})
+        found = warnings_of(job.run(until="split-by-user"))
+    else:
+        job.write(log.assign(y=log.user % 3), file="data.parquet", data=data)
+        found = job.run(until="compute-stats").reason
+    assert "'sold' mirrors" in found and "'share' mirrors" in found
+    assert "'list_price' mirrors" not in found and "'category' mirrors" not in found
+
+
+def test_a_trait_that_decides_how_often_a_product_sells_is_no_leak(job):
+    log, random = orders(), np.random.default_rng(0)
+    appeal = random.lognormal(size=300)
+    log["product"] = random.choice(300, len(log), p=appeal / appeal.sum())
+    pd.DataFrame({"appeal": appeal}).to_csv(job.folder / "products.csv", index_label="product")
+    data = {"join": {"path": "products.csv", "key": "product"}}
+    result = write_log(job, log, data=data, history={"events": 0}).run(until="split-by-user")
+    assert "mirrors" not in warnings_of(result)
+
+
 def test_a_backtest_shapes_the_rows_that_it_scores(job, command):
     log = orders(200).rename(columns={"amount": "price"}).assign(qty=2)
     data = {"derive": {"amount": "qty * price"}, "filter": "price > 5"}
