@@ -4,7 +4,8 @@ A part's key hashes all that its examples depend on, so a reused part is what th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from ..runs.outputs.step_output import PendingOutput
 from ..runs.step_context import StepContext
 from ..spec import Spec
 from .assignment import is_placed_by_hash
+from .earlier_grid import EarlierGrid
 from .grid import Grid
 from .plan import SplitPlan
 from .reuse import EarlierSplits
@@ -37,7 +39,8 @@ class Bucket(NamedTuple):
     splits: np.ndarray
     is_in_table: dict[str, np.ndarray]  # for each user
     events: dict[str, BucketEvents]
-    blocks: list[int]  # those to write
+    blocks: list[int]  # those to make from the events
+    moved: dict[int, dict[str, list[str]]]  # for other blocks, earlier files with their examples
 
     def router(self, name: str, table: InputTable) -> Router:
         """Returns a router to each row's position in `users`."""
@@ -60,6 +63,8 @@ class BucketWriter(ABC):
     #: Whether a user's rows are stored side by side, in input order. Each run that sorts all of a
     #: bucket's events then merges them, several times faster than it could gather scattered rows.
     sorts_users = False
+    #: The examples' times, if the writer can take a part's examples from those of another grid.
+    movable_times: Sequence[float] = ()
 
     def __init__(self, spec: Spec, pending: PendingOutput, period: Period | None) -> None:
         self.spec = spec
@@ -73,7 +78,7 @@ class BucketWriter(ABC):
 
     @abstractmethod
     def write(self, bucket: Bucket) -> dict[int, RowCounts]:
-        """Writes the bucket's `blocks`, and returns what was counted in each."""
+        """Writes the bucket's `blocks` and `moved`, and returns what was counted in each."""
 
     def write_part(
         self,
@@ -106,20 +111,37 @@ def write_buckets(
         events.add(name, table, writer.needs_times, writer.sorts_users)
     events.write_index()
 
-    settings = fingerprint(spec.split, only_chosen, grid.buckets)
-    new_buckets = []
-    for bucket in _buckets(plan, writer, events):
+    def part_keys(own_writer: BucketWriter, bucket: Bucket) -> list[str]:
         # New users leave the key as it is, unless their split is not the one that their hash gives.
         exceptions = ~is_placed_by_hash(bucket.users.keys, bucket.splits, spec.split)
-        of_bucket = [settings, bucket.number, bucket.hash_of_users(exceptions)]
-        for block in range(grid.blocks):
-            key = fingerprint(of_bucket, writer.depends_on(bucket, block))
+        place = [own_writer.grid.buckets, bucket.number]
+        settings = fingerprint(spec.split, only_chosen, place, bucket.hash_of_users(exceptions))
+        blocks = range(own_writer.grid.blocks)
+        return [fingerprint(settings, own_writer.depends_on(bucket, block)) for block in blocks]
+
+    def keys_in(other_grid: Grid) -> list[str]:
+        other = copy(writer)
+        other.grid = other_grid
+        return [key for bucket in _buckets(plan, other, events) for key in part_keys(other, bucket)]
+
+    earlier_grid, times = None, np.array(writer.movable_times)
+    if earlier.outputs and len(times):
+        earlier_grid = EarlierGrid.of(pending.store, earlier.outputs[0], grid, keys_in)
+    index.buckets, index.edges = grid.buckets, list(grid.edges)
+    new_buckets = []
+    for bucket in _buckets(plan, writer, events):
+        for block, key in enumerate(part_keys(writer, bucket)):
             index.part_keys.append(key)
+            own_times = times[grid.blocks_of(times) == block]
             if earlier.copy_part(key, pending, grid.part_number(bucket.number, block)):
                 index.part_counts[key] = earlier.part_counts(key)
+            elif earlier_grid and (
+                files := earlier_grid.files_with(grid, bucket.number, own_times)
+            ):
+                bucket.moved[block] = files
             else:
                 bucket.blocks.append(block)
-        if bucket.blocks:
+        if bucket.blocks or bucket.moved:
             new_buckets.append(bucket)
 
     bar = ProgressBar(sum(int(b.users.rows.sum()) for b in new_buckets), "writing examples")
@@ -130,7 +152,7 @@ def write_buckets(
         return counts
 
     for bucket, counts in zip(new_buckets, map_parts(write, new_buckets), strict=True):
-        for block in bucket.blocks:
+        for block in (*bucket.blocks, *bucket.moved):
             key = index.part_keys[grid.part_number(bucket.number, block)]
             index.part_counts[key] = counts.get(block, RowCounts())
     if events.files_reused:
@@ -159,6 +181,7 @@ def _buckets(plan: SplitPlan, writer: BucketWriter, events: StoredEvents) -> Ite
             users=Users(users.ids.take(own), *(values[own] for values in users[1:])),
             splits=plan.splits[own],
             is_in_table={name: mask[own] for name, mask in is_in_table.items()},
-            events=events.of_bucket(number),
+            events=events.of_bucket(grid, number),
             blocks=[],
+            moved={},
         )

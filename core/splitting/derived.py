@@ -1,7 +1,7 @@
 """Writes the examples that are derived from logs, as a pure function of some users' events."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,13 @@ from ..examples.rows import ExampleTimes
 from ..examples.tables import as_events, cells_per_user, groups_of_users
 from ..io.hashing import hash_cells
 from ..io.shuffle import partition_rows
-from ..io.users.user_column import WRITTEN_ID
-from ..runs.outputs.splits import SPLITS, RowCounts
+from ..io.users.user_column import WRITTEN_ID, restore_canonical_ids
+from ..runs.outputs.splits import FUTURE, SPLITS, RowCounts
 from ..runs.outputs.step_output import PendingOutput
 from ..spec import Spec
+from ..spec.durations import parse_duration
 from .buckets import Bucket, BucketWriter
+from .earlier_grid import read_as_written
 from .grid import Grid
 from .history_plan import HistoryPlan
 from .plan import SplitPlan
@@ -56,9 +58,13 @@ class DerivedWriter(BucketWriter):
         if self.grid.edges:  # Features come in the order of their labels' counts, which may tie.
             features = sorted(derivation.features, key=lambda feature: feature.name)
             derivation = derivation.model_copy(update={"features": features})
+            if not self._kind.view.is_sequence:  # whose future split depends on the whole part
+                self.movable_times = cutoffs
         self._derivation = derivation
+        # These change from week to week. `_length_of_events` says where the length matters.
+        changing = {"log_users": True, "log_end": True, "events": {"is_optional", "length"}}
         self._definitions = fingerprint(
-            derivation.model_dump(mode="json", exclude={"log_users", "log_end"}),
+            derivation.model_dump(mode="json", exclude=changing),
             self._kind.settings(),
             self._has_passes,
             spec.data.sequence,
@@ -88,9 +94,18 @@ class DerivedWriter(BucketWriter):
         span = span_of_later_events(self._times) if self._has_passes else ()
         return span if span and span[0] in self._cutoffs(block) else ()
 
+    def _length_of_events(self, bucket: Bucket, block: int) -> int | None:
+        """Is None unless the limit on an example's steps may cut some user's past in the block."""
+        sequence = self._derivation.events
+        if not sequence:
+            return None
+        oldest = bucket.events[sequence.table].segments["first"].min(initial=np.inf)
+        span = sequence.length * parse_duration(sequence.bucket or 0)
+        return None if span and self._reach(block, MAIN) < oldest + span else sequence.length
+
     def depends_on(self, bucket: Bucket, block: int) -> list[Any]:
         times, reach = self._times, self._reach(block, MAIN)
-        inputs: list[Any] = [self._definitions]
+        inputs: list[Any] = [self._definitions, self._length_of_events(bucket, block)]
         for name, events in bucket.events.items():
             inputs.append(events.keys_of(events.between(-np.inf, self._reach(block, name))))
         if not times.cutoffs:
@@ -101,10 +116,41 @@ class DerivedWriter(BucketWriter):
         return [*inputs, self._later_span(block)]
 
     def write(self, bucket: Bucket) -> dict[int, RowCounts]:
+        counts = self._write_from_events(bucket) if bucket.blocks else {}
+        return counts | (self._move(bucket) if bucket.moved else {})
+
+    def _move(self, bucket: Bucket) -> dict[int, RowCounts]:
+        """Writes the `moved` blocks. The earlier files have other users and times too."""
+        main, counts = self.tables[MAIN], defaultdict(RowCounts)
+        position_of = bucket.router(MAIN, main)
+        for block, files in bucket.moved.items():
+            number = self.grid.part_number(bucket.number, block)
+            with PartWriter(self._pending, number, main.keys.user, period=None) as writer:
+                for split in [split for split in files if files[split]]:
+                    rows = pa.concat_tables(read_as_written(self.store, f) for f in files[split])
+                    users = position_of(restore_canonical_ids(rows)[main.keys.user])
+                    is_own = (users >= 0) & (self.grid.blocks_of(main.times(rows)) == block)
+                    rows = rows.take(np.flatnonzero(is_own)[users[is_own].argsort(kind="stable")])
+                    counts[block] += self._hashed(restore_canonical_ids(rows), split)
+                    writer.write(split, rows.combine_chunks())
+        return dict(counts)
+
+    def _hashed(self, examples: pa.Table, split: str) -> RowCounts:
+        seed = SPLITS.index("train" if split == FUTURE else split)
+        return RowCounts(example_hashes=int(_hash_rows(examples, self.spec.data.time, seed).sum()))
+
+    def _write_from_events(self, bucket: Bucket) -> dict[int, RowCounts]:
         events = {name: self._read(bucket, name) for name in self.tables}
         counts: dict[int, RowCounts] = defaultdict(RowCounts)
         is_sequence, grid = self._kind.view.is_sequence, self.grid
         future = PartWriter.Future.WITH_HISTORY if is_sequence else PartWriter.Future.HELD_OUT_ROWS
+
+        def hashed(tables: Iterable[pa.Table], block: int, split: str) -> Iterator[pa.Table]:
+            for table in tables:
+                if self._times.cutoffs:
+                    counts[block] += self._hashed(table, split)
+                yield table
+
         for index, split in enumerate(SPLITS):
             first, end = np.searchsorted(bucket.splits, [index, index + 1])
             shards = (
@@ -113,15 +159,16 @@ class DerivedWriter(BucketWriter):
                 for shard in self._derive(group, split, bucket.blocks, counts)
             )
             if not grid.edges:
-                self.write_part(bucket, 0, split, (shard.table for shard in shards), future)
+                tables = hashed((shard.table for shard in shards), 0, split)
+                self.write_part(bucket, 0, split, tables, future)
                 continue
             by_block = [
                 partition_rows(shard.table, grid.blocks_of(shard.timeline.times), grid.blocks)
                 for shard in shards
             ]
             for block in bucket.blocks if by_block else []:
-                rows = pa.concat_tables(tables[block] for tables in by_block)
-                self.write_part(bucket, block, split, [rows.combine_chunks()], future)
+                rows = pa.concat_tables(tables[block] for tables in by_block).combine_chunks()
+                self.write_part(bucket, block, split, hashed([rows], block, split), future)
         return dict(counts)
 
     def _times_of(self, blocks: list[int]) -> ExampleTimes:
@@ -176,12 +223,6 @@ class DerivedWriter(BucketWriter):
             if self._has_passes:
                 rows = Events(table, shard.timeline)
                 table = with_later_events(self._derivation, rows, events[MAIN], times)
-            if times.cutoffs:
-                hashes = _hash_rows(table, self.spec.data.time, SPLITS.index(split))
-                own_blocks = grid.blocks_of(shard.timeline.times)
-                for block in blocks:
-                    total = counts[block].example_hashes + int(hashes[own_blocks == block].sum())
-                    counts[block].example_hashes = total % 2**64
             yield Events(table, shard.timeline)
 
 

@@ -26,6 +26,8 @@ from .reuse import EarlierSplits
 from .users import Users
 
 _INDEX_FILE = "_events/index.pq"
+#: Each of a segment's buckets reads all of it, so files from much smaller grids are written again.
+_MAX_BUCKETS_IN_SEGMENT = 2
 #: A segment has the rows of the users with `low <= prefix < high`, from the time `first` to `last`.
 _SEGMENT = np.dtype(
     [
@@ -107,9 +109,9 @@ class StoredEvents:
         self._paths[name] = [pending.path_to_read(_file_name(key)) for key in keys]
         self._segments[name] = np.concatenate([segments[number] for number in range(len(keys))])
 
-    def of_bucket(self, bucket: int) -> dict[str, BucketEvents]:
-        low = bucket * self._grid.prefixes_in_bucket
-        high = low + self._grid.prefixes_in_bucket
+    def of_bucket(self, grid: Grid, bucket: int) -> dict[str, BucketEvents]:
+        low = bucket * grid.prefixes_in_bucket
+        high = low + grid.prefixes_in_bucket
         events = {}
         for name, keys in self._keys.items():
             segments = self._segments[name]
@@ -144,9 +146,12 @@ class StoredEvents:
             for field in index.column_names[1:]:
                 segments[field] = index[field].to_numpy()
             files = pc.index_in(index["key"], pa.array(keys)).fill_null(-1).to_numpy()
+            widest = _MAX_BUCKETS_IN_SEGMENT * self._grid.prefixes_in_bucket
             for number in numbers:
-                self._pending.reuse(output, _file_name(keys[number]))
-                found[number] = segments[files == number]
+                own_segments = segments[files == number]
+                if (own_segments["high"] - own_segments["low"] <= widest).all():
+                    self._pending.reuse(output, _file_name(keys[number]))
+                    found[number] = own_segments
         return found
 
     def _routers(self, table: InputTable) -> tuple[Router, Router]:

@@ -146,6 +146,9 @@ class PartIndex(Document):
     format: int = 3
     part_keys: list[str] = []  # for each part number
     part_counts: dict[str, RowCounts] = {}  # by those keys, if the parts hold buckets of users
+    #: If they do, these are the number of buckets and the times between the blocks.
+    buckets: int = 0
+    edges: list[float] = []
     time_counts: dict[str, TimeCounts] = {}
     row_samples: dict[str, str] = {}  # by which repeated rows are found
     json_keys: dict[str, list[str]] = {}

@@ -15,6 +15,7 @@ from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.runs.outputs.splits import FUTURE, SPLITS
 from userfold.core.runs.records import RunOutcome
 from userfold.core.runs.run import Run
+from userfold.core.splitting import derived
 from userfold.core.store import open_store
 from userfold.pipelines.forgetting import forget_users
 
@@ -238,3 +239,73 @@ def test_the_live_model_is_judged_on_examples_that_lie_in_blocks(job):
     assert job.evaluation().baselines["live"]["rmse"] == pytest.approx(
         first["rmse"].value, rel=1e-4
     )
+
+
+@pytest.fixture
+def derived_times(monkeypatch):
+    """Collects the times of the examples whose features a run computes."""
+    times, with_features = set(), derived.with_features
+
+    def recording(derivation, examples, *others):
+        times.update(examples.timeline.times)
+        return with_features(derivation, examples, *others)
+
+    monkeypatch.setattr(derived, "with_features", recording)
+    return times
+
+
+def buckets_of(job):
+    return job.output("split-by-user").load_part_index(open_store(job.store)).buckets
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cells", "blocks"),
+    [
+        ("cutoffs", ["split.holdout=25d"], 2, 1),
+        ("cutoffs", [], 1 / 2, 2),
+        ("events", [], 1 / 2, 1 / 2),
+    ],
+)
+def test_examples_are_moved_into_the_parts_of_another_grid(
+    job, monkeypatch, derived_times, kind, settings, cells, blocks
+):
+    def run_with(cells, blocks):
+        monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", 30_000 * cells)
+        monkeypatch.setattr("userfold.core.splitting.grid._MAX_BLOCKS", 10 * blocks)
+        derived_times.clear()
+        return run(job, kind, *settings)
+
+    monkeypatch.setattr("userfold.core.splitting.grid.MIN_EXAMPLES_IN_PART", 1)
+    for number in range(8):
+        log = events(number, number * DAYS_IN_FILE)
+        log["user"] = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380" + log.user.str[-3:]  # not canonical
+        job.write(log, file=f"log/{number:02}.parquet")
+        job.write(log[["user", "at"]][::5], file=f"calls/{number:02}.parquet")
+        if number == 6:
+            run_with(1, 1)
+    before = buckets_of(job)
+    cutoffs = run_with(cells, blocks).summary.cutoffs
+    assert buckets_of(job) != before
+    assert min(derived_times) > cutoffs[len(cutoffs) // 3]
+    assert_as_a_fresh_run(job, *settings)
+
+
+def test_events_on_trial_may_grow_longer_without_deriving_old_cutoffs(
+    job, monkeypatch, derived_times
+):
+    monkeypatch.setattr("userfold.core.examples.sequence_trial._MIN_USERS", 10)
+    monkeypatch.setattr("userfold.core.examples.sequence_trial._surely_helpful", lambda *_: None)
+    monkeypatch.setattr("userfold.core.examples.sequence_choice._DEFAULT_LENGTH", 16)
+    monkeypatch.setattr("userfold.core.splitting.grid.MIN_EXAMPLES_IN_PART", 1)
+    monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", 10**6)
+    settings = ["history.events=auto", "history.logs=[]"]
+    lengths = []
+    for number in range(7):
+        add_period(job, number)
+        if number >= 5:
+            derived_times.clear()
+            output = run(job, "events", *settings)
+            lengths.append(output.load_derivation(open_store(job.store)).events.length)
+    assert lengths[0] < lengths[1]
+    assert min(derived_times) > output.summary.cutoffs[7]
+    assert_as_a_fresh_run(job, *settings)
