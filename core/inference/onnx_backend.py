@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from ..examples.tables import ROW_NUMBER
 from ..features.folds import Fold
 from ..features.schema import Feature
 from ..io.column_types.cells import Cells, as_numbers
@@ -19,10 +20,16 @@ GraphInputs = dict[str, np.ndarray]
 
 
 class OnnxBackend:
-    """Runs the bundle's whole model or, with `fold`, only that fold's."""
+    """Runs the bundle's whole model or, with `fold`, only that fold's.
 
-    def __init__(self, bundle: Bundle, fold: Fold | None = None) -> None:
+    `samples`, by ROW_NUMBER, take the place of the files that the rows name.
+    """
+
+    def __init__(
+        self, bundle: Bundle, fold: Fold | None = None, samples: np.ndarray | None = None
+    ) -> None:
         self.schema = bundle.schema
+        self._given_samples = samples
         self._session = bundle.fold_session(fold) if fold else bundle.session
         self._input_names = [spec.name for spec in bundle.signature.inputs]
         self._event_names = [spec.name for spec in bundle.signature.inputs if spec.events]
@@ -63,9 +70,7 @@ class OnnxBackend:
         step_counts = schema.view.count_steps(table)
         # Labels are looked up once, because that takes long in a catalogue of a million items.
         event_columns, event_rows = self._event_inputs(table)
-        samples = None
-        if schema.samples:
-            samples = schema.samples.load(schema.samples.uris(table), batches)
+        samples = self._samples(table, batches)
 
         for batch in batches:
             ends = np.array(batch)
@@ -73,9 +78,16 @@ class OnnxBackend:
             rows = np.where(is_real, rows, _PADDING_ROW)
             feed = {name: column[rows] for name, column in columns.items()}
             feed |= {name: column[event_rows[ends]] for name, column in event_columns.items()}
-            if samples:
-                feed[self._input_names[-1]] = next(samples).numpy()
+            if schema.samples:
+                feed[self._input_names[-1]] = next(samples)
             yield feed
+
+    def _samples(self, table: pa.Table, batches: list[range]) -> Iterator[np.ndarray]:
+        if self._given_samples is not None:
+            numbers = table[ROW_NUMBER].to_numpy()
+            yield from (self._given_samples[numbers[batch]] for batch in batches)
+        elif samples := self.schema.samples:
+            yield from (tensor.numpy() for tensor in samples.load(samples.uris(table), batches))
 
     def _event_inputs(self, table: pa.Table) -> tuple[GraphInputs, np.ndarray]:
         """Returns each field of all events, and each example's rows in them, padded in front."""

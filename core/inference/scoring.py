@@ -77,7 +77,8 @@ class Scoring:
     `spec` is the bundle's own, with any changes to how the files are formatted or where they are.
     `other_tables` take the place of the files of other logs and attributes, by name.
     Files below the folder `outside` are ignored. The lookup tables of `todays_spec` supply the keys
-    that the model's copies lack, and take the place of those that it has no copy of.
+    that the model's copies lack, and take the place of those that it has no copy of. `samples`
+    has one for each row of a table, which then needs no paths.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class Scoring:
         monitor: InputMonitor | None = None,
         outside: str | None = None,
         todays_spec: Spec | None = None,
+        samples: np.ndarray | None = None,
     ) -> None:
         self._one_per_row = example_kind(spec).one_per_row
         if as_of is not None and self._one_per_row:
@@ -109,6 +111,8 @@ class Scoring:
         self._rows = self._series_without_future = 0
         if bundle.schema.samples and spec.data.samples:
             bundle.schema.samples.source = spec.data.samples
+        self._samples = samples
+        self._schema = bundle.schema if samples is None else without_samples(bundle.schema)
 
         parse_options = bundle.parse_options.with_settings(spec.data)
         shaping = shaping_as_given(parse_options.shaping, spec.data)
@@ -125,7 +129,7 @@ class Scoring:
                 self._examples = self._open_logs(parse_options, other_tables or {})
                 self._logs = ScoredLogs(bundle, spec, self._examples, as_of)
             else:
-                source = open_model_input(bundle.schema, parse_options, files.main, files.lookups)
+                source = open_model_input(self._schema, parse_options, files.main, files.lookups)
                 self._examples = TableExamples(source, bundle.schema.windows)
         self.source = self._examples.source
         if not any(part.rows for part in self.source.parts):
@@ -134,7 +138,7 @@ class Scoring:
     def _open_logs(
         self, parse_options: ParseOptions, given: Mapping[str, TableInMemory]
     ) -> HistoryExamples:
-        spec, schema, derivation = self._spec, self._bundle.schema, self._bundle.derivation
+        spec, schema, derivation = self._spec, self._schema, self._bundle.derivation
         assert derivation
         other_files = self._files.of_other_tables(derivation, given)
         shapings = {}
@@ -212,9 +216,12 @@ class Scoring:
             examples.read,
         )
         schema, no_rows = bundle.schema, self._monitor.for_part(0)
+        samples = self._samples
+        if samples is not None and (kept_rows := self.source.kept_rows()) is not None:
+            samples = samples[kept_rows]
 
         def score(part: object, tally: _Tally) -> Iterator[pa.Table]:
-            for piece, outputs in predict(OnnxBackend(bundle), read(part)):
+            for piece, outputs in predict(OnnxBackend(bundle, samples=samples), read(part)):
                 rows = piece.rows
                 for feature in schema.binary:
                     expected = tally.monitor.expected[feature.column]
@@ -289,6 +296,7 @@ def score_table(
     reasons: int = 0,
     other_tables: Mapping[str, TableInMemory] | None = None,
     embedding: bool = False,
+    samples: np.ndarray | None = None,
 ) -> tuple[pa.Table, ScoringSummary]:
     """Returns what `score_files` would write if the table were a file."""
     time = None if as_of is None else str(as_of)
@@ -301,6 +309,7 @@ def score_table(
             reasons=reasons,
             embedding=embedding,
             other_tables=other_tables,
+            samples=samples,
         )
         scoring.require_sound_logs()
         scores = pa.concat_tables(scoring.tables())
@@ -308,6 +317,11 @@ def score_table(
         return scores, scoring.summary()._replace(kept_rows=kept_rows)
     except InputError as error:
         raise InputError(str(error).replace("--as-of", "as_of")) from None
+
+
+def without_samples(schema: FeatureSchema) -> FeatureSchema:
+    """Returns the schema of the columns that are read if the samples are given."""
+    return schema.model_copy(update={"samples": None})
 
 
 def spec_for_scoring(bundle: Bundle, overrides: list[str]) -> Spec:

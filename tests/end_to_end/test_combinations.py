@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from support.job import ROOT
 
@@ -93,6 +94,37 @@ def test_several_horizons_take_a_condition_and_a_combined_score(job):
         write(job, None, score={"buys": 1}, **sections).run()
 
 
+def load_samples(job, table):
+    samples = job.registry().bundle(1).schema.samples
+    [tensor] = samples.load(samples.uris(pa.table(table[["file"]])), [range(len(table))])
+    return tensor.numpy()
+
+
+@pytest.mark.parametrize(
+    ("condition", "sample_name"), [("qty > 0.1", "file"), ("file <> '3.npy'", "file.sample")]
+)
+def test_the_server_shapes_the_rows_beside_their_samples(job, condition, sample_name):
+    table = pd.DataFrame({"user": np.arange(240) % 40, "qty": np.arange(240) % 7})
+    table["y"] = np.random.default_rng(0).random(240)
+    table["file"] = [f"{row}.npy" for row in table.index]
+    for row in table.itertuples():
+        np.save(job.folder / row.file, np.full((3, 3), 100 * row.y))
+    samples = {"column": "file", "root": ".", "dataset": "custom_models:Scans", "workers": 0}
+    data = {"samples": samples, "derive": {"qty": "qty / 10"}, "filter": condition}
+    sections = {"model": {"name": "custom_models:ScanNet"}, "code": str(ROOT / "examples")}
+    job.write(table.assign(y=table.y + table.qty), data=data, **sections).run()
+
+    served, rows = LoadedVersion(job.registry(), 1), table[:20]
+    assert served.metadata()["inputs"][-1]["name"] == sample_name
+    inputs = {"qty": rows.qty.to_numpy(float), "file": rows.file.to_numpy(object)}
+    inputs[sample_name] = load_samples(job, rows)
+    [output] = served.infer(InferenceRequest(None, {}, inputs, []))["outputs"]
+    scores = np.array(output["data"], float)
+    is_kept = rows.qty > 1 if sample_name == "file" else rows.index != 3
+    np.testing.assert_allclose(scores[is_kept], job.predict(rows).y_pred, rtol=1e-5)
+    assert np.isnan(scores[~is_kept]).all()
+
+
 def test_a_row_has_its_sample_beside_its_history(job):
     table = visits(job, users=30).query("t < 8").reset_index(drop=True)
     table["file"] = [f"{row}.npy" for row in table.index]
@@ -112,10 +144,14 @@ def test_a_row_has_its_sample_beside_its_history(job):
     # The server takes the sample as a tensor, and opens no file that a request names.
     served = LoadedVersion(job.registry(), 1)
     inputs = {item["name"]: item["shape"] for item in served.metadata()["inputs"]}
-    assert [-1, 1, 3, 3] in inputs.values() and "user" not in inputs
+    assert inputs["file"] == [-1, 1, 3, 3]
     events = {name: cells.to_numpy() for name, cells in table.astype({"file": object}).items()}
-    with pytest.raises(InputError, match="lacks"):
+    with pytest.raises(InputError, match="'file' must be FP32"):
         served.infer(InferenceRequest(None, {}, events, []))
-    tensors = {name: np.zeros([2, *shape[1:]]) for name, shape in inputs.items()}
+    events["file"] = load_samples(job, table)
+    [output] = served.infer(InferenceRequest(None, {}, events, ["y_pred"]))["outputs"]
+    np.testing.assert_allclose(output["data"], scores.y_pred, rtol=1e-5)
+    derived = served.graph.metadata()["inputs"]
+    tensors = {item["name"]: np.zeros([2, *item["shape"][1:]]) for item in derived}
     [output] = served.infer(InferenceRequest(None, {}, tensors, []))["outputs"]
     assert output["shape"] == (2, 1)

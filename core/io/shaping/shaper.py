@@ -19,7 +19,7 @@ from ..column_names import CanonicalNames, find_name
 from ..column_types.cells import Cells, as_ids, by_label
 from ..column_types.profiling import ProfileCache
 from ..column_types.type_inference import Column
-from ..files import SourceFile
+from ..files import SourceFile, TableInMemory
 from ..formats.reader import Chunk
 from ..parts import Part
 from .definition import InputType, Origin, Shaping
@@ -82,6 +82,7 @@ class Shaper:
         self._readers = self._require_inputs()
         self.typed = TypedColumns(unshaped, {}, {})
         self._evaluators: dict[Expression, Evaluator] = {}
+        self._kept_in_memory: list[np.ndarray] | None = None  # as the last whole pass found them
 
         canonical = CanonicalNames(names)
         self.parts: list[Part] = []
@@ -256,6 +257,8 @@ class Shaper:
         needed += [key for index in self._joins for key in self.shaping.keys_of(index)]
         names = [self.names_in_files[column.name] for column in needed if column.stage == "file"]
         names += [name for name in columns if name not in self._made]
+        is_in_memory = isinstance(part.file, TableInMemory) and len(self.parts) == 1
+        kept, start = [], 0
         for chunk in self.unshaped.chunks(part, list(dict.fromkeys(names))):
             rows = ShapedRows(self, part, chunk)
             for condition in self._conditions:
@@ -263,13 +266,20 @@ class Shaper:
                 for label in self.shaping.labels_among(condition.columns):
                     is_kept = pc.or_kleene(is_kept, rows.is_missing(label))
                 rows.keep(is_kept)
+            if is_in_memory:
+                kept.append(start + rows.numbers)
+                start += rows.count_before_filter
             yield rows
+        if is_in_memory:
+            self._kept_in_memory = kept
 
     def kept_rows(self) -> np.ndarray | None:
         """Numbers the rows that the filter keeps, through all files, if there is a filter."""
         if not self._conditions:
             return None
         numbers, start = [np.zeros(0, np.int64)], 0
+        if self._kept_in_memory is not None:
+            return np.concatenate([*numbers, *self._kept_in_memory])
         for part in self.unshaped.parts:
             for rows in self.filtered_rows(part, []):
                 numbers.append(start + rows.numbers)

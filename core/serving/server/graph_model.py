@@ -84,10 +84,7 @@ class GraphModel:
 
     def _read(self, spec: InputSpec, values: np.ndarray | None, rows: int) -> np.ndarray:
         if spec.shape:
-            if values is None or values.shape != (rows, *spec.shape) or values.dtype == object:
-                shape = [rows, *spec.shape]
-                raise InputError(f"The input {spec.column!r} must be FP32 of the shape {shape}.")
-            return values.astype(np.float32)
+            return read_samples(spec.column, values, [rows, *spec.shape])
         missing = np.array(MISSING_TEXT, object) if spec.dtype == "string" else np.array(np.nan)
         steps = spec.events or self._steps
         if values is None or (not spec.events and self._is_optional[spec.column]):
@@ -186,6 +183,12 @@ class GraphModel:
                     )
             self._monitor.add(pa.table(columns))
         return self._monitor.all_shares()
+
+
+def read_samples(name: str, values: np.ndarray | None, shape: list[int]) -> np.ndarray:
+    if values is None or list(values.shape) != shape or values.dtype == object:
+        raise InputError(f"The input {name!r} must be FP32 of the shape {shape}.")
+    return values.astype(np.float32)
 
 
 def _find_input(spec: InputSpec, inputs: Tensors) -> np.ndarray | None:

@@ -22,9 +22,8 @@ class LoadedVersion:
         bundle = registry.bundle(number)
         add_import_path(bundle.spec().code)
         self.graph = GraphModel(bundle)
-        # Raw rows name their samples by path, and no client may choose the files that are read.
-        derives_inputs = bundle.derivation or bundle.parse_options.shaping
-        self._raw = RawInputModel(bundle) if derives_inputs and not bundle.schema.samples else None
+        raw = RawInputModel(bundle) if bundle.derivation or bundle.parse_options.shaping else None
+        self._raw = raw if raw and raw.reads_columns else None
 
     def metadata(self) -> dict[str, Any]:
         model = {"name": self.name, "versions": [str(self.number)], "platform": "userfold"}

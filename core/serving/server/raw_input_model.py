@@ -12,10 +12,11 @@ from ...features.parse_options import ColumnOptions
 from ...inference.bundle import Bundle
 from ...inference.examples import main_columns
 from ...inference.outputs import placeholder_columns
-from ...inference.scoring import score_table
+from ...inference.scoring import score_table, without_samples
 from ...io.column_types.cells import as_labels
 from ...io.files import TableInMemory
 from ...io.shaping.definition import NUMBERS, Shaping
+from .graph_model import read_samples
 from .protocol import Tensors, describe_tensor
 
 
@@ -23,12 +24,14 @@ class RawInputModel:
     """Serves a model that derives its inputs, from logs or by shaping.
 
     The columns of another table go by `TABLE.COLUMN`. If it is not sent, its files are read.
+    Samples come as a tensor, because no client may choose the files that are read.
     """
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._spec = bundle.spec()
         options, derivation = bundle.parse_options, bundle.derivation
+        schema = without_samples(bundle.schema)
         self._keys = [name for name in (options.user, options.time) if name]
         #: For each table, this says which of its columns are numbers.
         self._columns: dict[str, dict[str, bool]] = {}
@@ -37,17 +40,20 @@ class RawInputModel:
                 columns, readings = derivation.columns_of(name), derivation.readings[name]
                 shaping = derivation.shapings.get(name)
                 if name == MAIN:
-                    columns = main_columns(bundle.schema, derivation)
+                    columns = main_columns(schema, derivation)
                     readings, shaping = options.inputs | readings, options.shaping
                 self._columns[name] = _request_columns(columns, readings, shaping, keys.user)
         else:
-            schema = bundle.schema
             made = options.shaping.made_columns() if options.shaping else []
             self._keys = [name for name in self._keys if schema.windows or name in made]
             columns = [*self._keys, *schema.input_columns]
             self._columns[MAIN] = _request_columns(
                 columns, options.inputs, options.shaping, options.user
             )
+        self._samples = bundle.schema.samples
+        self._samples_name = self._samples.source.column if self._samples else ""
+        if self._samples_name in self._columns[MAIN]:  # An expression reads the paths' text.
+            self._samples_name += ".sample"
         placeholders = placeholder_columns(bundle.schema)
         classes = {
             target.output_name()
@@ -59,6 +65,10 @@ class RawInputModel:
             for name, column in placeholders.items()
         }
 
+    @property
+    def reads_columns(self) -> bool:
+        return bool(self._columns[MAIN])
+
     def _is_text(self, name: str) -> bool:
         """Keys are sent as text, and so are classes, even if they are numbers."""
         return name not in self._outputs or self._outputs[name].dtype == object
@@ -69,6 +79,8 @@ class RawInputModel:
             for table, columns in self._columns.items()
             for column, is_number in columns.items()
         ]
+        if self._samples:
+            inputs.append(describe_tensor(self._samples_name, "FP32", self._samples.shape))
         outputs = [describe_tensor(name, "BYTES", [1]) for name in self._keys]
         for name, tensor in self._outputs.items():
             datatype = "BYTES" if tensor.dtype == object else "FP64"
@@ -81,7 +93,8 @@ class RawInputModel:
         if not shaping or bundle.derivation:
             return False
         has_raw_columns = self._columns[MAIN].keys() <= inputs.keys()
-        return has_raw_columns or any(map(shaping.replaces, bundle.schema.input_columns))
+        columns = without_samples(bundle.schema).input_columns
+        return has_raw_columns or any(map(shaping.replaces, columns))
 
     def infer(self, inputs: Tensors, as_of: Any) -> tuple[Tensors, list[str]]:
         """Returns the columns that `predict` would write, and its warnings."""
@@ -97,7 +110,13 @@ class RawInputModel:
             if table == MAIN or any(_input_name(table, name) in inputs for name in columns)
         }
         main = tables.pop(MAIN)
-        scores, summary = score_table(self._bundle, self._spec, main, as_of, other_tables=tables)
+        samples, samples_name = None, self._samples_name
+        if self._samples:
+            shape = [len(main.table), *self._samples.shape]
+            samples = read_samples(samples_name, inputs.get(samples_name), shape)
+        scores, summary = score_table(
+            self._bundle, self._spec, main, as_of, other_tables=tables, samples=samples
+        )
         outputs = {
             name: _as_tensor(scores[name].combine_chunks(), as_text=self._is_text(name))
             for name in scores.column_names
