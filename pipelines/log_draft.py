@@ -58,7 +58,9 @@ def draft_log_spec(
     targets = _label_targets(flags)
     labels = [target["label"]["within"] for target in targets]
     placeholder = {"every": labels[0]}
-    spec = minimal_spec(data, user, time, {"targets": targets, "cutoffs": placeholder}, overrides)
+    spec = minimal_spec(
+        data, user, time, {"targets": targets, "cutoffs": placeholder}, overrides, folder
+    )
     with open_source(spec) as source:
         problems = Problems()
         with problems.collect():
@@ -103,7 +105,7 @@ def _draft_next_item_spec(
     data: str, user: str, time: str, column: str, folder: Path, overrides: list[str]
 ) -> str:
     sections = {"targets": [{"column": column, "task": "items"}], "history": {}}
-    spec = minimal_spec(data, user, time, sections, overrides)
+    spec = minimal_spec(data, user, time, sections, overrides, folder)
     with open_source(spec) as source:
         check_no_parse_problems(usable_columns(spec, source))
         check_main_table(spec, source)

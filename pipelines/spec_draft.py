@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -26,8 +26,9 @@ from ..core.progress import emit
 from ..core.spec import Spec, parse_spec
 from ..core.spec.expressions import quote_column
 from ..core.spec.loading import with_settings
-from ..core.spec.overrides import set_value
+from ..core.spec.overrides import key_of, set_value
 from ..core.store import open_store
+from .model_names import name_of_data, with_free_name
 
 #: From 1,000 users, one split lets the gate see a gain of 5%. Below 10, folds would be empty.
 _USERS_FOR_FOLDS = range(10, 1000)
@@ -45,9 +46,14 @@ _FLAG_BY_SPEC_KEY = {
 
 
 def minimal_spec(
-    data: str, user: str, time: str | None, sections: dict[str, Any], overrides: list[str]
+    data: str,
+    user: str,
+    time: str | None,
+    sections: dict[str, Any],
+    overrides: list[str],
+    folder: Path,
 ) -> Spec:
-    """Builds a spec from the command's arguments."""
+    """Builds a spec from the command's arguments, to be saved in `folder`."""
     for override in overrides:
         section = re.split("[.=]", override)[0]
         if section not in ("name", "data", *_OPTIONAL_SECTIONS):
@@ -55,10 +61,11 @@ def minimal_spec(
     if not data and not any(override.startswith(("data.", "data=")) for override in overrides):
         raise InputError("Give the data's path, or a database with --set data.source=….")
     document = {
-        "name": _default_model_name(data),
+        "name": name_of_data(data),
         "data": {"path": data, "user": user, "time": time},
     }
-    return parse_spec(yaml.safe_dump(document | sections), overrides, source="The command")
+    spec = parse_spec(yaml.safe_dump(document | sections), overrides, source="The command")
+    return spec if "name" in map(key_of, overrides) else with_free_name(spec, folder)
 
 
 @contextmanager
@@ -123,14 +130,6 @@ def opening_sections(spec: Spec, source: Source, folder: Path) -> list[list[str]
 
 def join_sections(sections: list[list[str]]) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
-
-
-def _default_model_name(data: str) -> str:
-    """Derives a name from the last part of the path that has no wildcard."""
-    parts = [part for part in PurePosixPath(data).parts if not re.search(r"[*?]", part)]
-    stem = parts[-1].partition(".")[0] if parts else ""
-    name = re.sub(r"[^a-z0-9]+", "-", stem.lower())[:50].strip("-")
-    return name or "model"
 
 
 def yaml_string(text: str) -> str:

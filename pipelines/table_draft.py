@@ -45,7 +45,7 @@ def draft_table_spec(
     placeholders = [{"column": column, "task": "regression"} for column in targets]
     if observed:
         placeholders[0] |= {"task": "time_to_event", "observed": observed}
-    spec = minimal_spec(data, user, time, {"targets": placeholders}, overrides)
+    spec = minimal_spec(data, user, time, {"targets": placeholders}, overrides, folder)
     with open_source(spec) as source:
         check_no_parse_problems(usable_columns(spec, source))
         sample = _read_sample(source)

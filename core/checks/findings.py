@@ -9,7 +9,7 @@ from ..evaluation.results import CheckFinding
 from ..io.repeated_rows import SampleCache, find_repeated_rows
 from ..io.source import Source
 from ..spec import Spec
-from ..spec.evaluation import CheckName, Checks
+from ..spec.evaluation import Action, CheckName, Checks
 
 _MOST_PROBLEMS_QUOTED = 3
 
@@ -23,6 +23,11 @@ class Problem(NamedTuple):
     #: The line of spec that declares the data to be right. By default, it lets the check warn.
     declaration: str = ""
     advice: str = ""
+    auto_action: Action = "warn"  # applies if the check is set to `auto`
+
+    def action(self, checks: Checks) -> Action:
+        action = getattr(checks, self.check)
+        return self.auto_action if action == "auto" else action
 
 
 def check_repeats(
@@ -39,7 +44,7 @@ def check_repeats(
 def apply_actions(problems: Iterable[Problem], checks: Checks) -> list[CheckFinding]:
     findings = []
     for problem in problems:
-        action = getattr(checks, problem.check)
+        action = problem.action(checks)
         if action != "off":
             findings.append(CheckFinding(check=problem.check, action=action, text=problem.text))
     return findings
@@ -47,7 +52,7 @@ def apply_actions(problems: Iterable[Problem], checks: Checks) -> list[CheckFind
 
 def explain_stop(problems: Iterable[Problem], spec: Spec, consequence: str) -> str | None:
     """Returns the reason to stop, or None if no problem's check is set to `stop`."""
-    stops = [problem for problem in problems if getattr(spec.checks, problem.check) == "stop"]
+    stops = [problem for problem in problems if problem.action(spec.checks) == "stop"]
     if not stops:
         return None
     sentences = [problem.text for problem in stops[:_MOST_PROBLEMS_QUOTED]]

@@ -31,7 +31,10 @@ def apply_gate(targets: Targets, gate: Gate, incomparable: str, test_share: floa
     """
     caveat = f"The live model cannot be scored: {incomparable}. " if incomparable else ""
     if incomparable and gate.if_incomparable == "reject":
-        advice = "To replace it anyway, set gate.if_incomparable: beat_constant."
+        advice = (
+            "To replace it anyway, set gate.if_incomparable: beat_constant. To keep both, give "
+            "this spec a `name` of its own."
+        )
         return _reject("incomparable", caveat + advice)
 
     rejections = {}

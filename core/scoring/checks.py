@@ -16,6 +16,7 @@ from ..checks.compare import (
 from ..checks.findings import Problem
 from ..checks.logs import LogSample
 from ..checks.user_ids import find_respelling
+from ..errors import first_few
 from ..evaluation.results import TargetEvaluation
 from ..examples.definitions import MAIN
 from ..examples.kinds import example_kind
@@ -35,6 +36,20 @@ from .sampling import SamplingMonitor
 
 _NEARLY_ALL = 0.9
 _RISE_OF_STRONG_FEATURE = 1.0  # of the loss, when the feature is shuffled
+
+
+def check_targets(spec: Spec, trained: Spec, live: Version) -> list[Problem]:
+    """Finds a live model that answers another question, as when two specs share a name."""
+    unanswered = [target.column for target in spec.targets if not target.is_among(trained.targets)]
+    is_redefined = any(target.column in unanswered for target in trained.targets)
+    if len(unanswered) < len(spec.targets) and not is_redefined:
+        return []
+    text = (
+        f"The live model, {spec.name}@{live.number}, does not predict {first_few(unanswered)} as "
+        "this spec defines it."
+    )
+    advice = "For a new question, give the spec a `name` of its own, and run it."
+    return [Problem("columns", text, advice=advice, auto_action="stop")]
 
 
 def check_ids(

@@ -83,8 +83,13 @@ class Delivery:
         which = "them" if written.id == own_set else f"the scores of run {written.id}"
         return f"Wrote {which} to the table {self._destination.table!r}."
 
+    def newest_set(self) -> ScoreSet | None:
+        """Returns the last set that was published for this table, even if its scores are gone."""
+        copy = self._store.find_intact(self.due_path, ScoreSet)
+        return copy and (self._sets.find(copy.id) or copy)  # `forget` corrects the original's rows
+
     def due(self) -> ScoreSet | None:
-        due = self._store.find_intact(self.due_path, ScoreSet)
+        due = self.newest_set()
         return due if due and self._store.size(self._sets.scores_path(due.id)) else None
 
     def _has_answered_before(self) -> bool:

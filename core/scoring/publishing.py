@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..checks.compare import compare_volume
 from ..checks.findings import Problem, apply_actions, explain_stop
 from ..checks.log_checks import LogChecks
 from ..cleanup.erasure import finish_concurrent_erasure
@@ -37,12 +36,13 @@ from ..runs.run import ScoringRun
 from ..spec import Spec
 from ..spec.durations import NEWEST
 from ..spec.shaping import shaping_of
-from .checks import check_ids, check_inputs, check_log_end, check_scores
+from .checks import check_ids, check_inputs, check_log_end, check_scores, check_targets
 from .delivery import Delivery, deliver_scores
 from .labels import LabelLookup, without_known_labels
 from .performance import measure_performance
 from .sampling import SamplingMonitor, ScoreSamples
 from .summary import write_summary
+from .volume import check_table_keeps_rows, check_volume
 
 
 class _Stopped(Exception):
@@ -130,6 +130,7 @@ class _Publication:
         spec, scoring, store = self._spec, self._scoring, self._registry.store
         logs = scoring.logs()
         log_checks = LogChecks(store, spec.name, logs, "scoring" if spec.scoring.path else "data")
+        self._problems += check_targets(spec, self._bundle.spec(), self._version)
         self._problems += check_ids(spec, store, scoring.source, self._version, self._warnings)
         self._problems += scoring.repeated_rows()
         self._problems += log_checks.run()
@@ -160,7 +161,7 @@ class _Publication:
         result.warnings += summary.describe_skipped()
         result.warnings += [finding.text for finding in result.findings if finding.action == "warn"]
         if result.outcome == "scored":
-            self._publish(uri, result)
+            self._publish(result)
         this_run = ScoringRun(store, spec.name, self._id)
         write_summary(this_run, result, self._samples, logs.values(), self._previous, spec.checks)
         return result
@@ -176,19 +177,41 @@ class _Publication:
             yield _stamp(table, self._version.number, self._scored_at)
         self._problems += check_inputs(bundle, self._inputs, checks)
         self._problems += check_scores(bundle, samples.by_row.table(), checks)
-        before = self._replaced_set()
-        if before and before.rows and self._as_of is None:
-            self._problems += compare_volume(before.rows, samples.rows, "scores", checks)
+        self._problems += self._volume_problems()
         self._stop_if_failed()
 
-    def _replaced_set(self) -> ScoreSet | None:
-        """Returns the set whose number of rows this one should be close to."""
-        if self._delivery and (due := self._delivery.due()):
-            return due  # whichever file it came from, the table is about to lose it
+    def _volume_problems(self) -> list[Problem]:
+        # Whichever file the table's rows came from, it is about to lose them.
+        in_table = self._delivery.newest_set() if self._delivery else None
         # The previous set may be for an earlier time, and so of fewer users.
-        latest = self._sets.latest()
+        latest, now = self._sets.latest(), self._score_set()
         is_same_log = latest and latest.source == self._source and not self._one_per_row
-        return latest if is_same_log else self._previous
+        before = in_table or (latest if is_same_log else self._previous)
+        if not before or not before.rows:
+            return []
+        if self._as_of is not None and before.is_for_later_time_than(now):
+            return []  # These scores replace nothing.
+        problems = check_volume(before, now, self._spec.checks)
+        if in_table and not problems:
+            return check_table_keeps_rows(self._sets, in_table, now, self._scoring.source)
+        return problems
+
+    def _score_set(self) -> ScoreSet:
+        """Describes the scores, once all are made."""
+        newest_time, as_of = self._samples.newest_time(self._spec.checks), None
+        derivation = self._bundle.derivation
+        if derivation and not self._one_per_row and newest_time is not None:
+            as_of = format_time(newest_time, derivation.has_dates[MAIN])
+        return ScoreSet(
+            id=self._id,
+            uri=self._sets.store.uri(self._sets.scores_path(self._id)),
+            version=self._version.number,
+            scored_at=self._scored_at.isoformat(timespec="milliseconds"),
+            as_of=as_of,
+            rows=self._samples.rows,
+            source=self._source,
+            newest_time=newest_time,
+        )
 
     def _stop_if_failed(self) -> None:
         latest = self._sets.latest()
@@ -197,22 +220,10 @@ class _Publication:
         if reason:
             raise _Stopped(reason)
 
-    def _publish(self, uri: str, result: ScoringResult) -> None:
-        newest_time = self._samples.newest_time(self._spec.checks)
-        derivation = self._bundle.derivation
-        if derivation and not self._one_per_row and newest_time is not None:
-            result.as_of = format_time(newest_time, derivation.has_dates[MAIN])
-        self._keep_for_labels(newest_time, result.warnings)
-        score_set = ScoreSet(
-            id=self._id,
-            uri=uri,
-            version=self._version.number,
-            scored_at=self._scored_at.isoformat(timespec="milliseconds"),
-            as_of=result.as_of,
-            rows=result.rows,
-            source=self._source,
-            newest_time=newest_time,
-        )
+    def _publish(self, result: ScoringResult) -> None:
+        score_set = self._score_set()
+        result.as_of = score_set.as_of
+        self._keep_for_labels(score_set.newest_time, result.warnings)
         latest = self._sets.latest()
         if self._as_of is None and latest and latest.is_for_later_time_than(score_set):
             result.warnings.append(
@@ -224,7 +235,7 @@ class _Publication:
         finish_concurrent_erasure(self._registry, self._forgotten)
         what = f"users as of {result.as_of}" if result.as_of else "rows"
         result.reason = f"{self._spec.name}@{self._version.number} scored {result.rows:,} {what}."
-        result.artifacts["scores"] = uri
+        result.artifacts["scores"] = score_set.uri
 
     def _has_learned_from(self, cutoff: float | None) -> bool:
         """Says whether training saw the start of a censored label's span at this cut-off."""

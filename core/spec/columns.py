@@ -140,6 +140,13 @@ class Target(Section):
         """The label is read from these columns."""
         return [self.column, *self.task_class.other_columns(self)]
 
+    def is_among(self, targets: "list[Target]") -> bool:
+        """Says whether one of them has this name and label, however it is learned."""
+        labels = [target.label for target in targets if target.column == self.column]
+        if self.label is None:
+            return None in labels
+        return any(label and label.means_the_same(self.label) for label in labels)
+
     @field_validator("task")
     @classmethod
     def _check_task(cls, task: str) -> str:

@@ -8,6 +8,7 @@ from .durations import parse_duration, parse_time
 from .section import Column, Columns, OneOrMore, Section
 
 Action = Literal["warn", "stop", "off"]
+ActionOrAuto = Literal["auto", Action]
 CheckName = Literal[
     "columns",
     "volume",
@@ -47,14 +48,15 @@ DeclaredPeriods = Annotated[list[Annotated[str, AfterValidator(_check_period)]],
 class Checks(Section):
     """The data checks look at the input before a run trains, and before it publishes scores."""
 
-    columns: Action = Field(
-        "warn",
-        description="What to do when a feature or target is added, is removed or changes its kind.",
+    columns: ActionOrAuto = Field(
+        "auto",
+        description="What to do when a feature or target is added, is removed or changes its kind. "
+        "`auto` warns, but stops scoring if the live model predicts something else than the spec.",
     )
-    volume: Action = Field(
-        "warn",
-        description="What to do when the number of training rows changes by more than "
-        "`max_volume`.",
+    volume: ActionOrAuto = Field(
+        "auto",
+        description="What to do when the number of training rows or of scores changes by more than "
+        "`max_volume`. `auto` warns, but stops scores that would replace far more.",
     )
     missing: Action = Field(
         "stop",
@@ -108,7 +110,7 @@ class Checks(Section):
     max_volume: float = Field(
         3.0,
         gt=1,
-        description="The largest factor by which the number of training rows may grow or shrink.",
+        description="The largest factor by which the number of rows may grow or shrink.",
     )
     max_missing: float = Field(
         0.25,

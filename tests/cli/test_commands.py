@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from support.data import for_task, visits
 from support.job import cli
+from support.logs import orders
 
 from userfold.core import Spec, load_spec
 from userfold.pipelines import run_pipeline
@@ -41,6 +42,26 @@ def test_from_a_table_to_predictions(tmp_path, command, monkeypatch):
 
     command("predict", "my-visits", "My Visits.csv", "-o", "out.csv")
     assert pd.read_csv(folder / "out.csv").bought_pred.corr(table.bought) > 0.7
+
+    for target, name in [("bought", "my-visits"), ("flag", "my-visits-flag")]:
+        (folder / "spec.yaml").unlink()  # The store still knows what the name stands for.
+        command("init", "My Visits.csv", "--user", "user", "--target", target)
+        assert load_spec(folder / "spec.yaml").name == name
+
+
+def test_init_gives_another_question_another_name(tmp_path, command, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    orders(60).to_csv("orders.csv", index=False)
+    (tmp_path / "other.yaml").write_text("- no spec")
+
+    def name(file, *flags):
+        command("init", "orders.csv", "--user=user", "--time=at", *flags, "-o", file)
+        return load_spec(file).name
+
+    assert name("a.yaml", "--churn=30d") == name("b.yaml", "--churn=30d") == "orders"
+    assert name("c.yaml", "--churn=60d") == "orders-churned-60d"
+    assert name("specs/d.yaml", "--sum=amount", "--within=30d") == "orders-amount-next-30d"
+    assert name("e.yaml", "--churn=60d", "--set=name=orders") == "orders"
 
 
 def test_init_never_overwrites(tmp_path, command, monkeypatch):

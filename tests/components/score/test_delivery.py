@@ -17,6 +17,7 @@ import pytest
 from support.data import for_task
 from support.databases import PostgresCrm, SqliteCrm, restartable_postgresql
 from support.job import files_holding, shared_between_tests
+from support.messages import assert_names
 from support.servers import free_port
 
 from userfold.core import InputError, load_spec
@@ -168,9 +169,41 @@ def test_a_part_of_the_rows_does_not_replace_the_table(job, sqlite, command, cap
     score = ["score", job.spec_file, "--store", job.store, "--set", to(sqlite), "--data", part]
     assert "keeps its rows" in command(*score)
     new_name = part.rename(part.with_name("this week.csv"))
-    result = job.score(to(sqlite), f"scoring.path={new_name}", "checks.volume=stop")
+    result = job.score(to(sqlite), f"scoring.path={new_name}")
     assert "went from 1,800 to 180" in result.reason
     assert len(first) == len(ROWS) and sqlite.read().equals(first)
+
+
+@pytest.mark.parametrize(
+    ("rows", "outcome"),
+    [
+        (ROWS[:300], "stopped"),
+        (ROWS.sort_values("user")[:1100], "stopped"),
+        (ROWS.sort_values("user")[:1500], "scored"),
+        (ROWS[:1100].assign(user=lambda rows: rows.index + 1000), "scored"),
+    ],
+    ids=["a sixth", "cut short", "a few have left", "a smaller batch"],
+)
+def test_a_truncated_table_does_not_replace_the_rows(job, sqlite, rows, outcome):
+    train(job).score(to(sqlite))
+    rows.to_csv(job.folder / "data.csv", index=False)
+    result = job.score(to(sqlite))
+    assert result.outcome == outcome
+    if outcome == "stopped":
+        assert_names(result.reason, f"1,800 to {len(rows):,}", "checks.volume: warn")
+        assert len(sqlite.read()) == ScoreSets(open_store(job.store), "job").latest().rows == 1800
+        assert job.score(to(sqlite), "checks.volume=warn").outcome == "scored"
+    assert job.score(to(sqlite)).outcome == "scored" and len(sqlite.read()) == len(rows)
+
+
+def test_a_table_without_its_newest_rows_does_not_replace_the_rows(job, sqlite):
+    timed = ROWS.assign(at=pd.date_range("2025-01-01", periods=len(ROWS), freq="h"))
+    job.write(timed, "binary", data={"time": "at"}, features={"exclude": ["at"]}).run()
+    job.score(to(sqlite))
+    timed[:1100].to_csv(job.folder / "data.csv", index=False)
+    assert job.score(to(sqlite)).outcome == "stopped" and len(sqlite.read()) == len(ROWS)
+    timed[:1100].assign(at=timed["at"] + pd.Timedelta("90D")).to_csv(job.folder / "data.csv")
+    assert job.score(to(sqlite)).outcome == "scored"
 
 
 def test_a_model_that_people_promote_delivers_too(job, sqlite):

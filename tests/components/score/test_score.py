@@ -77,6 +77,25 @@ def test_broken_input_publishes_nothing(job, damage, words):
     assert score(job, damage(week(2)), "checks.ignore=[x, colour, y_pred]").outcome == "scored"
 
 
+def test_far_fewer_scores_stop_unless_they_are_of_another_file(job):
+    good = score(train(job), week(1))
+    assert score(job, week(2)[:200]).outcome == "stopped" and sets(job).latest().id == good.run
+    week(2)[:200].to_csv(other := job.folder / "other.csv", index=False)
+    assert job.score(data_path=str(other)).rows == 200
+    week(2).to_csv(other, index=False)
+    grown = job.score(data_path=str(other))
+    assert grown.outcome == "scored" and [each.check for each in grown.findings] == ["volume"]
+
+
+def test_the_live_model_does_not_answer_another_question(job):
+    other = "targets=[{column: flag, task: binary}]"
+    result = score(train(job), week(1), other)
+    assert result.outcome == "stopped" and "'flag'" in result.reason and "name" in result.reason
+    assert score(job, week(1), other, "checks.columns=warn").outcome == "scored"
+    one_more = "targets=[{column: y, task: binary}, {column: flag, task: binary}]"
+    assert score(job, week(1), one_more).outcome == "scored"
+
+
 def test_shifted_scores_are_noticed(job):
     result = score(train(job), week(1).assign(x=lambda rows: rows.x + 2.5), "checks.drift=warn")
     assert any("y_pred has drifted" in warning for warning in result.warnings)
@@ -156,6 +175,7 @@ def test_with_cutoffs_each_user_is_scored_and_judged_once_the_span_is_over(job):
     newest = sets(job).latest().id
     assert job.score(as_of="2024-06-01").as_of == "2024-06-01"
     assert sets(job).latest().id == newest
+    assert "does not predict 'y'" in job.score("targets.0.label.within=60d").reason
 
 
 def test_gc_removes_old_scores_but_not_trainings_cache_or_what_awaits_labels(job, command):
