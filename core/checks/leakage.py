@@ -113,7 +113,7 @@ def _explained_variance(groups: np.ndarray, labels: np.ndarray, target: Task) ->
 def sample_training_rows(splits: SplitRows, columns: list[str]) -> pa.Table:
     tables = []
     rows = 0
-    for table in splits.tables("train", columns):
+    for table in splits.in_any_order().tables("train", columns):
         tables.append(table)
         rows += len(table)
         if rows >= ROWS_SAMPLED:

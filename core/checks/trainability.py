@@ -35,7 +35,8 @@ def _labels(
     """Yields the [rows, targets] labels that each row group's examples have, with NaN for none."""
     view = schema.view
     order_columns = view.columns if view.horizon or stride > 1 else []
-    for table in splits.tables(split, [*schema.label_columns, *order_columns]):
+    rows = splits if order_columns else splits.in_any_order()
+    for table in rows.tables(split, [*schema.label_columns, *order_columns]):
         labels = schema.labels(table)
         weights = schema.row_weights(table)  # this also refuses negative weights
         if split != "test":

@@ -8,7 +8,8 @@ import numpy as np
 from .events import Timeline, is_new_value
 
 _LONGEST_SHORT_RANGE = 2048
-_ROWS_PER_SEARCH = 16  # A binary search costs about as much as a pass over this many rows.
+_ROWS_PER_LOOKUP = 8  # To look into a word of bits costs about as much as a pass over these rows.
+_LOW_BITS = np.array([(1 << count) - 1 for count in range(64)], np.uint64)
 _FEW_CATEGORIES = 8
 
 
@@ -96,9 +97,8 @@ class Ranges:
         return np.where(self.count > 0, values.take(rows, mode="clip"), np.nan)
 
     def count_matches(self, is_match: np.ndarray) -> np.ndarray:
-        if self.count.size < len(is_match) // _ROWS_PER_SEARCH:
-            rows = np.flatnonzero(is_match)
-            return np.searchsorted(rows, self.stop) - np.searchsorted(rows, self.start)
+        if self.count.size < len(is_match) // _ROWS_PER_LOOKUP:
+            return _count_by_words(is_match, self.start, self.stop)
         matches_before = np.zeros(len(is_match) + 1, np.int32)
         np.cumsum(is_match, out=matches_before[1:])
         return matches_before[self.stop] - matches_before[self.start]
@@ -147,6 +147,19 @@ class Ranges:
             levels.append(_Level(width, ranges, next_segments[ranges]))
             next_segments[ranges] += width
         return boundaries, levels
+
+
+def _count_by_words(is_match: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """Keeps a running count only for each word of 64 rows, and counts the bits within a word."""
+    bits = np.packbits(is_match, bitorder="little")
+    words = np.append(bits, np.zeros(8 - len(bits) % 8, np.uint8)).view("<u8")
+    counts = np.bitwise_count(words)
+    before_word = counts.cumsum(dtype=np.int64) - counts
+
+    def matches_before(rows: np.ndarray) -> np.ndarray:
+        return before_word[rows >> 6] + np.bitwise_count(words[rows >> 6] & _LOW_BITS[rows & 63])
+
+    return matches_before(stop) - matches_before(start)
 
 
 def _divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

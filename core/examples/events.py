@@ -26,7 +26,10 @@ class Timeline:
         return len(self.groups)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Timeline":
-        return Timeline(self.groups[rows], self.times[rows], self.at_cutoffs)
+        timeline = Timeline(self.groups[rows], self.times[rows], self.at_cutoffs)
+        if isinstance(rows, slice) and "_keys" in vars(self):
+            timeline._keys = self._keys[rows]
+        return timeline
 
     def rows_before(self, groups: np.ndarray, times: np.ndarray | float) -> np.ndarray:
         """Returns the position of each group's first row at or after the time.
@@ -133,6 +136,7 @@ class Categories:
         self._keys = keys.dictionary
         self._code_of_spelling = keys.indices.fill_null(-1).to_numpy() + 1
         self.count = len(self._keys)
+        self._codes_by_label: dict[str, int] = {}
         # NumPy sorts codes of up to 16 bits by radix, in linear time.
         codes = np.r_[self._code_of_spelling, 0].astype(np.min_scalar_type(self.count + 1))
         self.codes = codes.take(self._spelling_of_row)
@@ -162,11 +166,13 @@ class Categories:
 
     def code_of(self, label: str) -> int:
         """Works like `codes_of`, but also finds 007 among numbers, and yes among zeros and ones."""
-        spellings = [label]
-        if not self._is_text:
-            spellings += other_spellings((label,), (0,), are_flags=True)
-        codes = self.codes_of(pa.array(spellings, pa.string()))
-        return int(next((code for code in codes if code > 0), -1))
+        if label not in self._codes_by_label:
+            spellings = [label]
+            if not self._is_text:
+                spellings += other_spellings((label,), (0,), are_flags=True)
+            codes = self.codes_of(pa.array(spellings, pa.string()))
+            self._codes_by_label[label] = int(next((code for code in codes if code > 0), -1))
+        return self._codes_by_label[label]
 
     def is_among(self, labels: list[str]) -> np.ndarray:
         is_listed = np.zeros(self.count + 2, bool)  # The last entry is for the code -1.

@@ -169,6 +169,8 @@ def _equals_previous(cells: Cells) -> np.ndarray:
     """Compares each cell after the first with the one before it. Two missing cells are equal."""
     previous = cells[:-1]
     current = cells[1:]
+    if not cells.null_count and not pa.types.is_floating(cells.type):
+        return pc.equal(previous, current).to_numpy(zero_copy_only=False).copy()
     both_missing = pc.and_(previous.is_null(nan_is_null=True), current.is_null(nan_is_null=True))
     is_equal = pc.or_(pc.equal(previous, current).fill_null(False), both_missing)
     return is_equal.to_numpy(zero_copy_only=False).copy()

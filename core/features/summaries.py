@@ -75,7 +75,7 @@ class Summaries:
 
     def to_bytes(self) -> bytes:
         states = {name: [summary.state()] for name, summary in self.columns.items()}
-        return to_parquet(pa.table(states))
+        return to_parquet(pa.table(states), use_dictionary=False, write_statistics=False)
 
     def restore(self, content: bytes) -> "Summaries":
         """Loads the state that `to_bytes` wrote, and returns itself."""

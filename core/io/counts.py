@@ -10,6 +10,17 @@ import pyarrow.compute as pc
 from .column_types.cells import Cells
 
 
+def positions_in(values: Cells, distinct: pa.Array) -> np.ndarray:
+    """Returns each value's position, or -1. It avoids hashing all users' ids, which is slow."""
+    if isinstance(values, pa.Array) and values.equals(distinct):
+        return np.arange(len(values))
+    if len(values) > len(distinct) // 4:
+        return pc.index_in(values, distinct).fill_null(-1).to_numpy()
+    present = np.flatnonzero(pc.is_in(distinct, values))
+    positions = pc.index_in(values, distinct.take(present)).fill_null(-1).to_numpy()
+    return np.append(present, -1)[positions]
+
+
 class _Tally(NamedTuple):
     values: pa.Array
     counts: np.ndarray
@@ -44,8 +55,7 @@ class ValueCounts:
 
     def counts_of(self, values: Cells) -> np.ndarray:
         # A value that never occurred has the position -1, where a zero is appended.
-        positions = pc.index_in(values, self.values).fill_null(-1).to_numpy()
-        return np.append(self.counts, 0)[positions]
+        return np.append(self.counts, 0)[positions_in(values, self.values)]
 
     def add(self, cells: Cells) -> None:
         """Counts each of the cells once."""

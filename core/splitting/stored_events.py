@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from ..documents import fingerprint
 from ..examples.tables import InputTable
+from ..io.counts import positions_in
 from ..io.shuffle import Router, Segment, by_bucket, read_segments, require_times, write_segments
 from ..io.users.forgotten_users import ForgottenUsers
 from ..io.users.ids import user_keys
@@ -160,7 +161,7 @@ class StoredEvents:
         Users that this run leaves out are kept too, because a later one may take them in.
         """
         ids = table.source.ids.values.drop_null()
-        positions = pc.index_in(ids, self._users.ids).fill_null(-1).to_numpy()
+        positions = positions_in(ids, self._users.ids)
         keys, is_chosen = self._users.keys[positions], positions >= 0
         is_kept = is_chosen.copy()
         if not self._only_chosen and not is_chosen.all():

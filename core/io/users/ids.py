@@ -132,7 +132,11 @@ def _as_array(cells: _Cells) -> pa.Array:
 
 def user_keys(ids: pa.Array) -> np.ndarray:
     """Hashes canonical ids, given as text, to 64 bits with BLAKE2b."""
-    digests = (hashlib.blake2b(user.encode(), digest_size=8).digest() for user in ids.to_pylist())
+    empty, digests = hashlib.blake2b(digest_size=8), []
+    for user in ids.cast(pa.binary()).to_numpy(zero_copy_only=False):
+        hasher = empty.copy()  # which is quicker than making one
+        hasher.update(user)
+        digests.append(hasher.digest())
     return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
 
 

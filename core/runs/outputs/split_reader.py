@@ -5,7 +5,7 @@ Where a bucket of users is stored as a file for each block of time, they are rea
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
@@ -43,6 +43,7 @@ class Splits:
 
     store: Store
     output: SplitsOutput
+    _is_ordered: bool = field(default=True, kw_only=True)
 
     @property
     def digest(self) -> str:
@@ -55,6 +56,9 @@ class Splits:
         """Returns the same rows as they lie in the files, for those to whom order is nothing."""
         summary = self.output.summary.model_copy(update={"time_blocks": None})
         return replace(self, output=self.output.model_copy(update={"summary": summary}))
+
+    def in_any_order(self) -> "Splits":
+        return replace(self, _is_ordered=False)
 
     def user_ids(self, split: str, user: str) -> pa.Array:
         """Returns the distinct values of the column `user`."""
@@ -178,9 +182,10 @@ class Splits:
         if not blocks:
             yield from self.read(files[0], columns, max_rows)
             return
-        names = _with_order_columns(columns, blocks)
+        names = _with_order_columns(columns, blocks) if self._is_ordered else columns
         tables = [table for file in files for table in self.read(file, names)]
-        table = _join_blocks(tables, blocks).select(columns)
+        table = _join_blocks(tables, blocks) if self._is_ordered else pa.concat_tables(tables)
+        table = table.select(columns)
         del tables
         for start in range(0, len(table), max_rows or len(table)):
             yield table.slice(start, max_rows)
@@ -198,7 +203,8 @@ class _FoldSplits(Splits):
 
     @cached_property
     def _all_rows(self) -> Splits:
-        return Splits(self.store, self.output.with_all_users_in_train())
+        output = self.output.with_all_users_in_train()
+        return Splits(self.store, output, _is_ordered=self._is_ordered)
 
     @cached_property
     def _users(self) -> tuple[pa.Field, Router]:

@@ -309,3 +309,12 @@ def test_events_on_trial_may_grow_longer_without_deriving_old_cutoffs(
     assert lengths[0] < lengths[1]
     assert min(derived_times) > output.summary.cutoffs[7]
     assert_as_a_fresh_run(job, *settings)
+
+
+@pytest.mark.parametrize("rows", [640, 1001])
+def test_a_few_ranges_count_their_matches(rows):
+    is_match = np.random.default_rng(0).random(rows) < 0.4
+    stop = np.array([0, 1, 63, 64, 65, 500, rows])
+    start = np.stack([np.zeros(7, int), np.maximum(stop - 64, 0)])
+    expected = [[is_match[a:b].sum() for a, b in zip(own, stop, strict=True)] for own in start]
+    assert Ranges(start, stop, rows).count_matches(is_match).tolist() == expected
