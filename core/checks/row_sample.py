@@ -168,12 +168,18 @@ class _Sampler:
             else:
                 new_shards += shards
         results = map_parts(lambda shard: self._hash_shard(shard, limit), new_shards)
-        for shard, piece in zip(new_shards, results, strict=True):
+        rows_held = 0
+        for shard, result in zip(new_shards, results, strict=True):
+            piece = _join([result], limit)  # A worker knows only the limit that it began with.
             pieces[shard.file].append(piece)
+            rows_held += piece.rows.shape[1]
             lowest_hashes = np.concatenate([lowest_hashes, piece.rows[0]])
             if len(lowest_hashes) > self._size:
                 limit = min(limit, int(np.partition(lowest_hashes, self._size)[self._size]))
                 lowest_hashes = lowest_hashes[lowest_hashes < limit]
+            if rows_held > self._size:
+                pieces = {file: [_join(own, limit)] if own else [] for file, own in pieces.items()}
+                rows_held = 0
         return {file: _join(own_pieces, limit) for file, own_pieces in pieces.items()}, limit
 
     def _hash_shard(self, shard: Shard, limit: int) -> PartHashes:
