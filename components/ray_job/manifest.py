@@ -6,6 +6,7 @@ from typing import Any
 from ...core.images import CONTAINER_SECURITY
 from ...core.kubernetes_api import ResourceKind
 from ...core.runs.cluster_job import ClusterJob, JobKind, JobState
+from ...core.runs.ray_cluster import CLUSTER_CONFIG_FILE, EMPTY_CLUSTER_CONFIG, NO_USAGE_REPORTS
 from ...core.runs.steps import memory_setting
 from ...core.spec.cluster import Cluster
 from ...core.spec.pods import PodSettings, deadline_seconds, job_pod, pod_settings
@@ -15,6 +16,9 @@ from ...core.spec.pods import PodSettings, deadline_seconds, job_pod, pod_settin
 _LABELS = {"userfold/job": "ray", "app.kubernetes.io/created-by": "kuberay-operator"}
 #: Before 1.6, KubeRay's own probes would call wget, which the image lacks.
 _HEALTH_CHECK = {"httpGet": {"path": "/api/healthz", "port": 52365}, "timeoutSeconds": 5}
+_HOME = "/tmp"  # as in docker/Dockerfile: no other folder can be written to
+_CONFIG_ANNOTATION = "userfold/ray-config"
+_CONFIG_VOLUME = "userfold-ray-config"
 
 
 def _read_state(status: dict[str, Any]) -> JobState:
@@ -46,11 +50,11 @@ def manifest(
     job: ClusterJob, cluster: Cluster, ray_version: str, database_variables: list[str]
 ) -> dict[str, Any]:
     """Returns the RayJob, whose pods each get the settings of the step's own pod."""
-    settings = pod_settings(cluster, "step").with_variables({"RAY_USAGE_STATS_ENABLED": "0"})
+    settings = pod_settings(cluster, "step").with_variables(NO_USAGE_REPORTS)
     head = {
         # Its memory is for the step and for Ray's own servers, so no task runs there.
         "rayStartParams": {"num-cpus": "0", "disable-usage-stats": "true"},
-        "template": _pod(cluster, settings.with_secret_keys(database_variables)),
+        "template": _head_pod(cluster, settings.with_secret_keys(database_variables)),
     }
     workers = {
         "groupName": "workers",
@@ -73,6 +77,18 @@ def manifest(
     if deadline := deadline_seconds(cluster, job.key):
         spec["activeDeadlineSeconds"] = deadline
     return job.manifest(cluster, spec)
+
+
+def _head_pod(cluster: Cluster, settings: PodSettings) -> dict[str, Any]:
+    """Its home gets the file that keeps Ray from asking metadata servers, from an annotation."""
+    pod = _pod(cluster, settings.with_variables({"HOME": _HOME}))
+    pod["metadata"]["annotations"][_CONFIG_ANNOTATION] = EMPTY_CLUSTER_CONFIG
+    field = {"fieldPath": f"metadata.annotations['{_CONFIG_ANNOTATION}']"}
+    items = [{"path": CLUSTER_CONFIG_FILE, "fieldRef": field}]
+    pod["spec"]["volumes"].append({"name": _CONFIG_VOLUME, "downwardAPI": {"items": items}})
+    mount = {"mountPath": f"{_HOME}/{CLUSTER_CONFIG_FILE}", "subPath": CLUSTER_CONFIG_FILE}
+    pod["spec"]["containers"][0]["volumeMounts"].append({"name": _CONFIG_VOLUME, **mount})
+    return pod
 
 
 def _pod(cluster: Cluster, settings: PodSettings, **fields: Any) -> dict[str, Any]:

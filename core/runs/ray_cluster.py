@@ -40,8 +40,11 @@ _TASKS_AHEAD_PER_CPU = 3
 _SECONDS_TO_CANCEL = 60
 #: Ray's sockets lie 65 characters below its folder, and a socket's path has at most 107.
 _LONGEST_TEMPORARY_FOLDER = 28
-_LOCAL_VARIABLES = {
-    "RAY_USAGE_STATS_ENABLED": "0",
+#: Without the second, a head tells Ray's makers that its statistics are off.
+NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
+#: Even then, a head asks metadata servers which cloud it is on, unless its home has this file.
+CLUSTER_CONFIG_FILE, EMPTY_CLUSTER_CONFIG = "ray_bootstrap_config.yaml", "{}"
+_LOCAL_VARIABLES = NO_USAGE_REPORTS | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
     "RAY_AUTH_MODE": "token",
 }
@@ -81,11 +84,8 @@ def _start_private_ray(stack: ExitStack) -> ModuleType:
 
 
 def quiet_home(folder: Path) -> dict[str, str]:
-    """Returns variables with which Ray's head does not ask metadata servers which cloud it is on.
-
-    It asks even with usage statistics off, unless its home has a cluster's configuration.
-    """
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    """Returns variables with which Ray's head asks no metadata server which cloud it is on."""
+    (folder / CLUSTER_CONFIG_FILE).write_text(EMPTY_CLUSTER_CONFIG)
     return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
 
 

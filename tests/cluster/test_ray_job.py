@@ -4,6 +4,7 @@ No package ships KubeRay's definition of a RayJob. Without the file from
 `scripts/fetch_contracts.sh`, one that takes any field stands in, and its own test is skipped.
 """
 
+import asyncio
 import json
 import os
 import secrets
@@ -15,6 +16,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from kubernetes import client, config
@@ -28,7 +30,7 @@ from userfold.components.ray_job.manifest import RAY_JOB, manifest
 from userfold.core import InputError, load_spec
 from userfold.core.errors import Failure
 from userfold.core.runs import cluster_job
-from userfold.core.runs.ray_cluster import quiet_home
+from userfold.core.runs.ray_cluster import NO_USAGE_REPORTS, quiet_home
 from userfold.core.runs.run import Run
 from userfold.core.spec.pods import RAY_JOB_VARIABLE, TIME_LIMIT_VARIABLE
 from userfold.core.store import open_store
@@ -149,7 +151,7 @@ def run_on_head(tmp_path):
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_ADDRESS": "127.0.0.1:6379",
-            "RAY_USAGE_STATS_ENABLED": "0",
+            **NO_USAGE_REPORTS,
             "RAY_TMPDIR": folder,
             **quiet_home(Path(folder)),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -289,6 +291,39 @@ def test_the_jobs_pods_pass_pod_security_and_are_shielded(plane, namespace, full
         variables = {variable["name"] for variable in container["env"]}
         assert ("DWH" in variables) == (name == "head")
         assert not variables & {RAY_JOB_VARIABLE, TIME_LIMIT_VARIABLE}
+
+
+def test_the_head_asks_no_metadata_server_and_reports_to_nobody(fullest_job, tmp_path, monkeypatch):
+    """Runs that part of Ray with the pod's files and variables, and with its requests cut off."""
+    module = pytest.importorskip("ray.dashboard.modules.usage_stats.usage_stats_head")
+    ask, send = mock.Mock(return_value="unknown"), mock.Mock(side_effect=OSError)
+    monkeypatch.setattr(module.ray_usage_lib, "get_cloud_from_metadata_requests", ask)
+    monkeypatch.setattr(module.ray_usage_lib, "is_ray_init_cluster", lambda _: False)
+    monkeypatch.setattr("requests.Session.send", send)
+    head = fullest_job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
+    [container] = head["spec"]["containers"]
+    variables = {each["name"]: each["value"] for each in container["env"] if "value" in each}
+    home = tmp_path / variables["HOME"].lstrip("/")
+    home.mkdir()
+
+    def start():
+        config = mock.Mock(http_host="127.0.0.1", http_port=8265)
+        with (
+            mock.patch.dict(os.environ, variables | {"HOME": str(home)}),
+            mock.patch.object(module.UsageStatsHead, "gcs_client"),
+        ):
+            asyncio.run(module.UsageStatsHead(config).run())
+
+    start()
+    assert ask.call_count == 1  # since nothing is mounted yet
+    volumes = {volume["name"]: volume for volume in head["spec"]["volumes"]}
+    [mount] = [mount for mount in container["volumeMounts"] if "subPath" in mount]
+    [item] = volumes[mount["name"]]["downwardAPI"]["items"]
+    assert item["path"] == mount["subPath"]
+    content = head["metadata"]["annotations"][item["fieldRef"]["fieldPath"].split("'")[1]]
+    (tmp_path / mount["mountPath"].lstrip("/")).write_text(content)
+    start()
+    assert ask.call_count == 1 and not send.called
 
 
 def test_an_old_kuberay_is_refused_and_doctor_finds_each_gap(operator, waiting_step, job):

@@ -12,7 +12,7 @@ from unittest import mock
 
 import psutil
 
-from userfold.core.runs.ray_cluster import quiet_home
+from userfold.core.runs.ray_cluster import NO_USAGE_REPORTS, quiet_home
 
 #: Runs the command that follows in a network that has only loopback, and no name server.
 IN_OWN_NETWORK = [
@@ -20,8 +20,7 @@ IN_OWN_NETWORK = [
     *("sh", "-c", 'ip link set lo up && mount --bind /dev/null /etc/resolv.conf && exec "$@"', "-"),
 ]
 ADDRESS = "127.0.0.1:6379"
-VARIABLES = {
-    "RAY_USAGE_STATS_ENABLED": "0",
+VARIABLES = NO_USAGE_REPORTS | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise Ray looks for a route to the internet.
     "GRPC_ENABLE_FORK_SUPPORT": "0",  # Otherwise the head's server for ray:// often fails to start.
     "RAY_AUTH_MODE": "token",
