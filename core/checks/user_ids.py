@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from ..io.column_types.cells import as_numbers
 from ..io.files import SourceFile
+from ..io.parts import by_file
 from ..io.shuffle import Router
 from ..io.source import Source
 from ..io.users.assignments import UNASSIGNED, Assignments
@@ -210,9 +211,10 @@ def _are_apart(ids: pa.Array, other_ids: pa.Array, source: Source, data: Data) -
     group_of = Router(pa.concat_arrays([ids, other_ids]), numbers, source.schema.field(user).type)
     share_a_file = False
     times_by_group = [np.zeros(0)], [np.zeros(0)]
-    for part in source.parts:
+    columns = [user, time] if time else [user]
+    for parts in by_file(source.parts):
         groups_in_file = set()
-        for table in source.tables(part, [user, time] if time else [user]):
+        for table in (table for part in parts for table in source.tables(part, columns)):
             groups = group_of(table[user])
             groups_in_file.update(np.unique(groups).tolist())
             if time:

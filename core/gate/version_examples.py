@@ -28,6 +28,7 @@ from ..inference.predict import rows_per_piece
 from ..inference.scoring_files import lacks_columns
 from ..io.column_types.cells import as_numbers
 from ..io.files import SourceFile, check_unchanged, find_files
+from ..io.parts import by_file
 from ..io.shaping.definition import Shaping
 from ..io.shuffle import NOWHERE, Router, sort_order
 from ..io.source import Source
@@ -252,4 +253,7 @@ class VersionExamples:
 
 def _rows_by_file(source: Source) -> dict[str, int]:
     """Counts the rows before any filter."""
-    return {part.file.uri: part.rows + part.filtered_rows for part in source.parts}
+    return {
+        parts[0].file.uri: sum(part.rows + part.filtered_rows for part in parts)
+        for parts in by_file(source.parts)
+    }

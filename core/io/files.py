@@ -36,6 +36,8 @@ class SourceFile(Record):
     partitions: dict[str, str] = {}  # from Hive's `column=value` folders
     #: The first row group and the end, if this is a stretch of a large Parquet file.
     row_groups: tuple[int, int] | None = left_out_if_empty(None)
+    #: Its number and the number of stretches, if this is a stretch of a large text file.
+    stretch: tuple[int, int] | None = left_out_if_empty(None)
     join: str = left_out_if_empty("")  # the tag of the join whose lookup table it holds
     #: A hash of all that shapes its rows, so that what is kept of a file is kept of those rows.
     shaping: str = left_out_if_empty("")

@@ -7,19 +7,27 @@ names and sizes, so a file that is added or removed leaves the other groups as t
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from ..documents import seed_from
+from ..parallel import map_parts
+from ..spec.data import Data
 from .column_types.number_dates import COMPACT, common_epoch_unit
 from .files import SourceFile
 from .formats.columnar import ParquetReader
+from .formats.json_lines import JsonLinesReader
+from .formats.opening import is_text_that_can_be_cut
 from .formats.reader import Chunk, Reader
+from .formats.text import TextReader
+from .formats.text_stretches import TextStretch
 
 CELLS_IN_STRETCH = 16_000_000
+BYTES_IN_STRETCH = 40_000_000  # of text
+_MAX_STRETCHES_OF_TEXT = 256  # in one file
 _FILES_CUT_FINELY = 4
 _FEW_FILES = 100  # So few are not worth grouping.
 _SMALL_FILE_BYTES = 1 << 20
@@ -78,10 +86,56 @@ class Part:
 FileGroup: TypeAlias = list[Part]
 
 
+def by_file(parts: Iterable[Part]) -> list[list[Part]]:
+    return [list(stretches) for _, stretches in groupby(parts, lambda part: part.file.uri)]
+
+
+def _coarseness(file_count: int) -> int:
+    """Each part counts its users anew, so a table that has several files is cut less."""
+    return 1 if file_count <= _FILES_CUT_FINELY else 16
+
+
+def divide_text_files(files: list[SourceFile], data: Data) -> list[SourceFile]:
+    """Replaces each large text file by its stretches, without reading it."""
+    min_bytes = BYTES_IN_STRETCH * _coarseness(len(files))
+    divided = []
+    for file in files:
+        count = min(file.size // min_bytes, _MAX_STRETCHES_OF_TEXT)
+        is_whole = not file.stretch and file.size > _SMALL_FILE_BYTES
+        if count > 1 and is_whole and is_text_that_can_be_cut(file.uri, data):
+            divided += [file.model_copy(update={"stretch": (n, count)}) for n in range(count)]
+        else:
+            divided.append(file)
+    return divided
+
+
+def share_json_keys(readers: list[Reader]) -> None:
+    """Gives each stretch of a JSON Lines file the columns of the whole file."""
+    json_readers = [reader for reader in readers if isinstance(reader, JsonLinesReader)]
+    for _, of_file in groupby(json_readers, lambda reader: reader.uri):
+        stretches = list(of_file)
+        keys = list(dict.fromkeys(key for reader in stretches for key in reader.keys))
+        for reader in stretches:
+            reader.set_keys(keys)
+
+
+def number_lines(parts: list[Part]) -> None:
+    """Tells the stretches of text files on which lines they start. The workers count for that."""
+    texts = [part.reader.text_file for part in parts if isinstance(part.reader, TextReader)]
+    pairs = [
+        (earlier, later)
+        for earlier, later in pairwise(text for text in texts if isinstance(text, TextStretch))
+        if later.lines_before is None
+    ]
+    counts = map_parts(TextStretch.count_lines, [earlier for earlier, _ in pairs])
+    for (earlier, later), count in zip(pairs, counts, strict=True):
+        assert earlier.lines_before is not None
+        later.lines_before = earlier.lines_before + count
+
+
 def divide_large_files(parts: list[Part]) -> list[Part]:
     """Makes a part of each stretch of a large Parquet file, so that workers can share it."""
-    # Each part counts its users anew, so a table that has several files is cut less.
-    min_cells = CELLS_IN_STRETCH * (1 if len(parts) <= _FILES_CUT_FINELY else 16)
+    min_cells = CELLS_IN_STRETCH * _coarseness(len(by_file(parts)))
     divided = []
     for part in parts:
         file, reader = part.file, part.reader

@@ -21,7 +21,7 @@ from .column_types.cells import Cells, as_numbers
 from .formats.reader import UNNAMED_PREFIX
 from .hashing import hash_array, hash_cells
 from .ids_in_paths import parts_name_users
-from .parts import FileGroup, may_share_times
+from .parts import FileGroup, by_file, may_share_times
 from .source import Source
 from .users.forgotten_users import ForgottenUsers
 
@@ -54,6 +54,12 @@ class _Sample(NamedTuple):
             return self
         limit = int(self.rows["hash"][size])
         return _Sample(self.rows[self.rows["hash"] < limit], limit, self.spans)
+
+    def joined(self, other: "_Sample") -> "_Sample":
+        """Returns the sample of two stretches of one file."""
+        rows, limit = np.concatenate([self.rows, other.rows]), min(self.limit, other.limit)
+        span = [min(self.spans[0], other.spans[0]), max(self.spans[1], other.spans[1])]
+        return _Sample(_count_equal_rows(rows[rows["hash"] < limit]), limit, np.array(span))
 
     def to_text(self) -> str:
         buffer = io.BytesIO()
@@ -93,10 +99,7 @@ def find_repeated_rows(
     if len({part.file.uri for part in source.parts if part.rows}) < 2:
         return None
     sampler = _Sampler(source, user, time, cache)
-    groups = sampler.groups_with_common_keys()
-    uris = [part.file.uri for part in source.parts]  # A large file is several parts.
-    overlaps = _find_overlaps(sampler.sample_rows(groups))
-    overlaps = [overlap for overlap in overlaps if uris[overlap.first] != uris[overlap.second]]
+    overlaps = _find_overlaps(sampler.sample_rows(sampler.groups_with_common_keys()))
     if overlaps and set(source.names) - set(source.columns):
         # The rows may differ in a column that the caller has no use for, such as an order number.
         whole_source = _with_all_columns(source, user)
@@ -148,14 +151,22 @@ class _Sampler:
         return np.unique(group_of_row[files[positions] > 1]).tolist()
 
     def sample_rows(self, groups: list[int]) -> dict[int, _Sample]:
-        """Returns a sample of the whole rows of each file, by its position in the source."""
+        """Returns a sample of the whole rows of each file, by its first part's position."""
+        parts, all_groups = self._source.parts, self._source.groups
+        uris = {
+            all_groups[group][0].file.uri for group in groups
+        }  # A large file is several groups.
+        groups = [number for number, group in enumerate(all_groups) if group[0].file.uri in uris]
         columns = self._compared_columns(groups)
-        by_file = {}
+        positions: dict[str, int] = {}
+        samples: dict[int, _Sample] = {}
         for group, sample in zip(groups, self._sample_groups(groups, columns), strict=True):
             for file, span in enumerate(sample.spans):
-                rows = sample.rows[sample.rows["file"] == file]
-                by_file[int(self._first_files[group]) + file] = _Sample(rows, sample.limit, span)
-        return by_file
+                own = _Sample(sample.rows[sample.rows["file"] == file], sample.limit, span)
+                position = int(self._first_files[group]) + file
+                first = positions.setdefault(parts[position].file.uri, position)
+                samples[first] = samples[first].joined(own) if first in samples else own
+        return samples
 
     def _compared_columns(self, groups: list[int]) -> list[str]:
         """Leaves out what two exports of one row may differ in: columns that only some files have,
@@ -163,7 +174,8 @@ class _Sampler:
         parts = [part for group in groups for part in self._source.groups[group] if part.rows]
         names = self._source.schema.names
         heads = [
-            next(self._source.group_tables([part], names))[:_ROWS_IN_HEAD] for part in parts[-2:]
+            next(self._source.group_tables(stretches[:1], names))[:_ROWS_IN_HEAD]
+            for stretches in by_file(parts)[-2:]
         ]
         columns = []
         for name in self._source.schema.names:

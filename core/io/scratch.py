@@ -21,6 +21,7 @@ import pyarrow as pa
 
 _PREFIX = ".userfold-scratch-"
 _RECORD_SUFFIX = ".lock"
+_MAX_OPTIONAL_BYTES = 1 << 30
 
 
 @contextmanager
@@ -79,6 +80,7 @@ class ScratchTables:
         self._compression = compression
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
+        self.size = 0  # in bytes
 
     def __reduce__(self) -> tuple[type["ScratchTables"], tuple[str | None]]:
         """Another process cannot reach the file, and gets an empty one."""
@@ -93,7 +95,17 @@ class ScratchTables:
             if self._file is None:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            return StoredTable(self._file.seek(0, os.SEEK_END), self._file.write(sink.getvalue()))
+            stored = StoredTable(self._file.seek(0, os.SEEK_END), self._file.write(sink.getvalue()))
+            self.size += stored.size
+            return stored
+
+    def has_room(self) -> bool:
+        """Says whether it may take a table that is stored only to save time."""
+        try:
+            free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
+        except OSError:  # No folder can be written to.
+            return False
+        return self.size < _MAX_OPTIONAL_BYTES < free_bytes
 
     def get(self, stored: StoredTable) -> pa.Table:
         assert self._file

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -24,13 +24,30 @@ from .column_types.cells import Cells
 from .column_types.conversion import convert_cells, convert_ids
 from .column_types.number_dates import NUMBER_DATE_FORMATS
 from .column_types.profiling import CellProfile, GroupProfile, ProfileCache, profile_group
-from .column_types.type_inference import Column, ColumnProfile, InferredColumn, TypeInferrer
+from .column_types.text_profile import ThoroughTextProfile
+from .column_types.type_inference import (
+    Column,
+    ColumnProfile,
+    InferredColumn,
+    TypeInferrer,
+    join_stretches,
+)
 from .counts import ValueCounts
 from .files import SourceFile, TableInMemory
 from .formats.columnar import TableReader
 from .formats.opening import open_reader
 from .formats.reader import Chunk, Reader
-from .parts import FileGroup, Part, divide_large_files, group_small_files, join_chunks
+from .parts import (
+    FileGroup,
+    Part,
+    by_file,
+    divide_large_files,
+    divide_text_files,
+    group_small_files,
+    join_chunks,
+    number_lines,
+    share_json_keys,
+)
 from .scratch import ScratchTables
 from .shaping.definition import Shaping
 from .users.user_column import WRITTEN_ID, UserIndex, as_written, choose_written_type
@@ -83,7 +100,9 @@ class Source:
             if isinstance(file, TableInMemory):
                 return TableReader(file.uri, file.table)
             keys = (json_keys or {}).get(file.uri)
-            return open_reader(file.uri, data, spec_names, keys, enough_names, scratch)
+            return open_reader(
+                file.uri, data, spec_names, keys, enough_names, scratch, file.stretch
+            )
 
         scratch = ScratchTables()
         self.data = data
@@ -96,16 +115,25 @@ class Source:
             from .shaping import shaper  # Only a spec that shapes needs DuckDB.
 
             names = [name for name in spec_names if self.shaping.origin(name).stage == "file"]
-            unshaped = Source(files, data.unshaped(), names, self._user_files, json_keys)
+            if enough_names:
+                made = self.shaping.made_columns()
+                enough_names = self.shaping.file_columns([*enough_names, *made])
+            unshaped = Source(
+                files, data.unshaped(), names, self._user_files, json_keys, enough_names
+            )
             wanted = spec_names if is_for_model else None
             self._shaper = shaper.Shaper(
                 self.shaping, unshaped, self.lookup_files, self._open_lookup, spec_names, wanted
             )
             self.parts, self._user_files = self._shaper.parts, []
         else:
-            # JSON Lines has no header, so opening such a file is work for a cluster.
-            is_read_whole = not enough_names and any(_JSON_NAME.search(file.uri) for file in files)
-            readers = (map_parts if is_read_whole else in_threads)(open_file, files)
+            if not enough_names:
+                files = divide_text_files(files, data)
+            is_bulk_work = not enough_names and any(
+                file.stretch or is_read_to_be_opened(file) for file in files
+            )
+            readers = list((map_parts if is_bulk_work else in_threads)(open_file, files))
+            share_json_keys(readers)
             self.parts = divide_large_files(_as_parts(files, readers, spec_names))
         self.groups = group_small_files(self.parts)
         self.names = list(dict.fromkeys(name for p in self.parts for name in p.renames.values()))
@@ -189,6 +217,9 @@ class Source:
             for name in profiles.keys() & group[0].declared_types.keys():
                 profiles[name].append(_column_profile(group[0], name, profile.cells))
         self.groups = groups
+        for name in names:
+            files = groupby(profiles[name], lambda profile: profile.uri)
+            profiles[name] = [self._whole_profile(name, list(own), cache) for _, own in files]
         if self._shaper:
             self._shaper.check_counts(self._line_counts(), sum(part.rows for part in self.parts))
 
@@ -368,22 +399,48 @@ class Source:
 
         def profile(group: FileGroup) -> list[GroupProfile]:
             result = cache.find(group) if cache else None
-            result = result or self._profile(group, names, cache)
+            result = result or profile_group(
+                group, self.chunks, names, self._id_column, self.data, cache
+            )
             columns = [*result.cells.texts.values(), *result.cells.number_dates.values()]
             if len(group) > 1 and any(column.has_mixed_formats() for column in columns):
                 return [profile([part])[0] for part in group]
             return [result]
 
+        # A profile quotes cells with their lines.
+        first_stretches = [own[:1] for own in by_file(self.parts) if own[0].file.stretch]
+        self._number_lines(
+            {first[0].file.uri for first in first_stretches if not (cache and cache.find(first))}
+        )
         by_group = map_parts(lambda number: profile(self.groups[number]), range(len(self.groups)))
         for whole, results in zip(self.groups, by_group, strict=True):
             groups = [whole] if len(results) == 1 else [[part] for part in whole]
             for group, result in zip(groups, results, strict=True):
                 yield group, cache.add(group, result) if cache else result
 
-    def _profile(
-        self, group: FileGroup, names: list[str], cache: ProfileCache | None = None
-    ) -> GroupProfile:
-        return profile_group(group, self.chunks, names, self._id_column, self.data, cache)
+    def _number_lines(self, uris: Collection[str]) -> None:
+        number_lines([part for part in self.unshaped.parts if part.file.uri in uris])
+
+    def _whole_profile(
+        self, name: str, stretches: list[ColumnProfile], cache: ProfileCache | None
+    ) -> ColumnProfile:
+        """A file's types must not depend on where it is cut."""
+        whole, is_exact = join_stretches(stretches, self.data)
+        if is_exact:
+            return whole
+
+        def profile_thoroughly(number: int) -> ColumnProfile:
+            part, user = self.parts[number], self._id_column
+            names = [name, user] if user else [name]
+            profile = profile_group(
+                [part], self.chunks, names, user, self.data, cache, ThoroughTextProfile
+            )
+            return _column_profile(part, name, profile.cells)
+
+        self._number_lines([whole.uri])
+        numbers = [number for number, part in enumerate(self.parts) if part.file.uri == whole.uri]
+        later = map_parts(profile_thoroughly, numbers[1:])
+        return join_stretches([stretches[0], *later], self.data)[0]
 
     def _add_profile(self, group: FileGroup, profile: GroupProfile) -> None:
         self.ids.merge(profile.id_counts)
@@ -411,6 +468,11 @@ class Source:
         if self.data.missing:
             return True
         return any(name not in part.columns_without_nulls for part in self.parts)
+
+
+def is_read_to_be_opened(file: SourceFile) -> bool:
+    """JSON Lines has no header, so only the whole file shows its columns."""
+    return bool(_JSON_NAME.search(file.uri))
 
 
 def _column_profile(part: Part, name: str, cells: CellProfile) -> ColumnProfile:

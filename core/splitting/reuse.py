@@ -65,7 +65,7 @@ class EarlierSplits:
         return fingerprint(self.group_key(source, group), conversions)
 
     def _file_key(self, file: SourceFile) -> str:
-        return fingerprint(self._settings, file)
+        return fingerprint(self._settings, file.model_copy(update={"stretch": None}))
 
     def known_json_keys(self) -> dict[str, list[str]]:
         """Returns the keys of each unchanged JSON Lines file, by URI."""
@@ -76,7 +76,7 @@ class EarlierSplits:
     def new_index(self, source: Source) -> PartIndex:
         json_keys = {
             self._file_key(part.file): part.reader.keys
-            for part in source.parts
+            for part in source.unshaped.parts
             if isinstance(part.reader, JsonLinesReader)
         }
         return PartIndex(json_keys=json_keys)

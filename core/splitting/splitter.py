@@ -10,9 +10,10 @@ from ..documents import fingerprint
 from ..errors import InputError
 from ..examples.kinds import example_kind
 from ..io.files import check_unchanged
-from ..io.source import Source
+from ..io.source import Source, is_read_to_be_opened
 from ..io.users.assignments import TEST
 from ..parallel import map_parts
+from ..runs.bulk_work import begin_bulk_work
 from ..runs.outputs.split_reader import Splits
 from ..runs.outputs.splits import (
     FUTURE,
@@ -50,6 +51,8 @@ class Splitter:
         self._step = step
         self._earlier = EarlierSplits(step)
         snapshot, spec, json_keys = step.snapshot, step.spec, self._earlier.known_json_keys()
+        if any(is_read_to_be_opened(file) and file.uri not in json_keys for file in snapshot.files):
+            begin_bulk_work(step.run, spec)
         self._source = Source(
             snapshot.files, spec.data, spec.named_columns(), snapshot.lookup_files, json_keys
         )

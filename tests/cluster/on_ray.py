@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,7 @@ def cluster(connection, monkeypatch):
     monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", 20_000)
     monkeypatch.setattr("userfold.core.splitting.grid.MIN_EXAMPLES_IN_PART", 200)
     monkeypatch.setattr("userfold.core.io.parts.CELLS_IN_STRETCH", 12_000)
+    monkeypatch.setattr("userfold.core.io.parts.BYTES_IN_STRETCH", 200_000)
     monkeypatch.setattr("userfold.core.io.parts._SMALL_FILE_BYTES", 0)
     connection.work.clear()
     return connection
@@ -129,6 +131,22 @@ def test_splits_statistics_and_scores_equal_those_of_threads(job, cluster, on_th
         job.registry().promote(job.registry().numbers()[-1])
     cluster.work.clear()
     assert scores(job).equals(on_threads(scores, job))
+    assert len(cluster.work) == 2
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.jsonl"])
+def test_workers_share_one_text_file(job, cluster, on_threads, name):
+    rows = pd.read_parquet(write(job, "windows").folder / "log.parquet").assign(note="a\nb")
+    text = rows.to_json(orient="records", lines=True, date_format="iso")
+    job.write(
+        rows.to_csv(index=False) if name == "log.csv" else text, file=name, **KINDS["windows"]
+    )
+    with mock.patch("userfold.core.io.formats.text_stretches.TextStretch._open") as in_driver:
+        on_ray = data_steps(job)
+    assert not in_driver.called
+    assert_same(on_ray, on_threads(data_steps, job))
+    inferred = json.loads(job.stored("split-by-user", "_input.json"))["inferred"]
+    assert max(count for count, _ in inferred["parts"]) < len(rows) / 2
     assert len(cluster.work) == 2
 
 

@@ -198,6 +198,16 @@ class NumberDateProfile:
                 values = extremes
         self.epoch_dates.add(_as_timestamps(_epoch_microseconds(values, unit)))
 
+    def merge(self, later: "NumberDateProfile") -> None:
+        self.count += later.count
+        self.likely_dates += later.likely_dates
+        self.not_compact = self.not_compact or later.not_compact
+        self.compact_dates.merge(later.compact_dates)
+        self.epoch_dates.merge(later.epoch_dates)
+        if later.layouts is not None:
+            self.layouts = later.layouts if self.layouts is None else self.layouts & later.layouts
+            self.extremes = [pick([*self.extremes, *later.extremes]) for pick in (min, max)]
+
     def has_mixed_formats(self) -> bool:
         return 0 < self.likely_dates[COMPACT] < self.likely_dates.total()
 
@@ -216,9 +226,7 @@ def recognise_format(
     """Returns the format of a column's dates, or else the `expected` one, which may be None."""
     total = NumberDateProfile()
     for file in files:
-        total.count += file.count
-        total.likely_dates += file.likely_dates
-        total.epoch_dates.merge(file.epoch_dates)
+        total.merge(file)
     if total.count and not total.likely_dates and total.epoch_dates.years <= {0}:
         return None  # Whatever is expected, small numbers are not times in 1970.
     best = total.likeliest(formats, expected)

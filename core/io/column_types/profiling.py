@@ -68,12 +68,13 @@ def profile_group(
     id_column: str | None,
     data: Data,
     cache: ProfileCache | None,
+    text_profile: type[TextProfile] = TextProfile,
 ) -> GroupProfile:
     """Reads the text columns, dates and ids among `names`."""
     missing = data.missing
     types = {name: dtype for name, dtype in group[0].declared_types.items() if name in names}
     text_columns = [name for name, dtype in types.items() if dtype in (None, pa.string())]
-    texts = {name: TextProfile() for name in text_columns if name != id_column}
+    texts = {name: text_profile() for name in text_columns if name != id_column}
     dates = {
         name: DateProfile()
         for name, dtype in types.items()

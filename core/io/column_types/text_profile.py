@@ -8,7 +8,7 @@ or as durations.
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -80,6 +80,7 @@ PARSERS = _PROFILED_PARSERS | {
 #: Each of these `data` settings chooses between two formats that can fit the same cell.
 FORMATS_BY_SETTING = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
 _NUMBER_AND_DATE_FORMATS = ("integer", ".", ",", "dmy", "mdy")
+_RULED_OUT_BY_ONE_FAILURE = {"integer", "boolean"}  # since numbers and flags include them
 
 
 class ExampleCell(NamedTuple):
@@ -155,6 +156,9 @@ class NumberShapes:
 class TextProfile:
     """Summarises a column of text, a chunk at a time, for type inference."""
 
+    #: A format is no longer tried once it has failed on a larger share of the cells.
+    MAX_FAILING_SHARE: ClassVar[float] = 0.5
+
     #: The number of cells that are not missing.
     value_count: int = 0
     #: Whether a cell has leading zeros, or more digits than a number can hold.
@@ -188,6 +192,29 @@ class TextProfile:
         for start, stop in ((0, _PROBE_SIZE), (_PROBE_SIZE, len(values))):
             if start < len(values):
                 self._add_values(values[start:stop], partial(example_at, start))
+
+    def merge(self, later: "TextProfile") -> None:
+        """Adds the next stretch of the same file."""
+        if self.value_count == 0:
+            self.has_time_zone = later.has_time_zone
+        self.value_count += later.value_count
+        self.looks_like_codes |= later.looks_like_codes
+        self.has_numbers_or_dates |= later.has_numbers_or_dates
+        self.shapes = NumberShapes.of_all([self.shapes, later.shapes])
+        self.ambiguous_cells = later.ambiguous_cells | self.ambiguous_cells
+        self.clocks = later.clocks | self.clocks
+        self.flag_values |= later.flag_values
+        for cell_format, dates in later.dates.items():
+            self.dates.setdefault(cell_format, DateProfile()).merge(dates)
+        for cell_format, failures in self.failures.items():
+            if count := later.failure_count(cell_format):
+                self._add_failures(cell_format, count)
+                failures.first = failures.first or later.failures[cell_format].first
+
+    def still_tries(self) -> set[str]:
+        """Returns the formats whose failures it goes on counting."""
+        possible = {name for name, failures in self.failures.items() if not failures.ruled_out}
+        return possible - _RULED_OUT_BY_ONE_FAILURE
 
     def failure_count(self, cell_format: str) -> int:
         """Returns how many cells the format cannot parse. If it is ruled out, all cells count."""
@@ -244,13 +271,17 @@ class TextProfile:
             parsed[cell_format] = result
             if result.null_count == 0:
                 continue
-            failures.count += result.null_count
+            self._add_failures(cell_format, result.null_count)
             if failures.first is None:
                 failures.first = example_at(pc.index(result.is_null(), True).as_py())
-            mostly_fails = self.value_count >= _PROBE_SIZE and failures.count > self.value_count / 2
-            # One failure rules out integers and booleans, since numbers and flags include them.
-            failures.ruled_out = mostly_fails or cell_format in ("integer", "boolean")
         return parsed
+
+    def _add_failures(self, cell_format: str, count: int) -> None:
+        failures = self.failures[cell_format]
+        failures.count += count
+        mostly_fails = failures.count > self.MAX_FAILING_SHARE * self.value_count
+        failures.ruled_out |= mostly_fails and self.value_count >= _PROBE_SIZE
+        failures.ruled_out |= cell_format in _RULED_OUT_BY_ONE_FAILURE
 
     def _find_clocks(self, values: Cells, example_at: Callable[[int], ExampleCell]) -> None:
         for name in _CLOCK_PATTERNS.keys() - self.clocks.keys():
@@ -267,3 +298,9 @@ class TextProfile:
             index = pc.index(pc.not_equal(parsed[first], parsed[second]), True).as_py()
             if index >= 0:
                 self.ambiguous_cells[setting] = example_at(index)
+
+
+class ThoroughTextProfile(TextProfile):
+    """Counts the failures exactly, however badly the first cells fit a format."""
+
+    MAX_FAILING_SHARE = 1.0

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
@@ -88,6 +89,33 @@ class ColumnProfile:
     dates: DateProfile | None = None  # set if the file declares timestamps
     number_dates: NumberDateProfile | None = None  # set if its numbers may be dates
     time_zone: str | None = None
+
+
+def join_stretches(stretches: list[ColumnProfile], data: Data) -> tuple[ColumnProfile, bool]:
+    """Returns a whole file's profile, and whether its counts are good enough to choose a type.
+
+    A stretch gives up on a format that its first cells do not fit. If the earlier ones have not,
+    it is unknown whether the column is text, or has a run of bad cells.
+    """
+    if len(stretches) == 1:
+        return stretches[0], True
+    whole, is_exact = deepcopy(stretches[0]), True
+    unused = set()
+    for setting, formats in FORMATS_BY_SETTING.items():
+        if chosen := getattr(data, setting):
+            unused |= set(formats) - {chosen}
+    for later in stretches[1:]:
+        if whole.text and later.text:
+            if whole.text.value_count and whole.text.still_tries() - later.text.still_tries():
+                is_exact = False
+            whole.text.merge(later.text)
+        if whole.dates and later.dates:
+            whole.dates.merge(later.dates)
+        if whole.number_dates and later.number_dates:
+            whole.number_dates.merge(later.number_dates)
+    if whole.text and not all(map(whole.text.failure_count, whole.text.failures.keys() - unused)):
+        return whole, True  # One format fits every cell, so the others do not matter.
+    return whole, is_exact
 
 
 class InferredColumn(NamedTuple):

@@ -1,9 +1,12 @@
 """Reads CSV and other delimited files. Every cell is read as text."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
+from copy import copy
+from functools import cache, partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +16,7 @@ from pyarrow import csv
 from ...errors import InputError
 from ..column_names import normalize_name, normalize_names
 from ..column_types.cells import Cells, clean_text, parse_numbers
+from ..scratch import ScratchTables, StoredTable
 from .csv_dialect import (
     RULE_OR_FOOTER,
     WHITESPACE,
@@ -24,45 +28,83 @@ from .csv_dialect import (
     whitespace_to_tabs,
 )
 from .quoting import check_quotes_close, detect_quoting, unquote
-from .reader import Chunk, Reader
-from .text import Block, TextFile
+from .reader import Chunk
+from .text import Block, TextFile, TextReader
 
+_MIN_BYTES_KEPT = 1 << 20  # A smaller file is parsed about as fast as it is stored.
 _TOTALS_LABEL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
-class DelimitedReader(Reader):
+class DelimitedReader(TextReader):
     """Parses with Arrow, and with Python's slower `csv` module where Arrow cannot."""
 
     def __init__(
-        self, file: TextFile, dialect: Dialect, quoting: Quoting | None, has_padded_quotes: bool
+        self,
+        file: TextFile,
+        dialect: Dialect,
+        quoting: Quoting | None,
+        has_padded_quotes: bool,
+        scratch: ScratchTables | None,
     ) -> None:
         """`quoting` is the setting data.quoting.
 
-        `has_padded_quotes` says that a space comes between a delimiter and a quote.
+        `has_padded_quotes` says that a space comes between a delimiter and a quote. While
+        `scratch` has room, it keeps the rows of the first pass for the later ones.
         """
-        super().__init__(file.uri)
-        self._file = file
+        super().__init__(file)
         self._dialect = dialect
         self._delimiter = "\t" if dialect.delimiter == WHITESPACE else dialect.delimiter
         self._quoting: Quoting | None = quoting
         self._has_padded_quotes = has_padded_quotes
+        self._scratch = scratch
+        self._kept: list[StoredTable] = []
         self.names = self._clean_names(dialect.column_names)
-        self.types = {}
         # Files with semicolons often come from countries that write a decimal comma.
         self.points_are_decimal = dialect.delimiter != ";"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker's next task may be another file, so it keeps nothing."""
+        return vars(self) | {"_scratch": None, "_kept": []}
+
     def chunks(self, columns: list[str] | None = None) -> Iterator[Chunk]:
+        if self._scratch and self._kept:
+            for number, stored in enumerate(self._kept):
+                yield Chunk(self._scratch.get(stored), self._locator(number))
+            return
         self.skipped.clear()
-        self.skipped["lines above the header"] = self._dialect.title_lines
-        for block in self._file.blocks(quoted=self._quoting != "none"):
+        if self.text_file.is_at_start:
+            self.skipped["lines above the header"] = self._dialect.title_lines
+        scratch, kept = self._scratch, []
+        for block in self._blocks():
+            chunk = self._read_block(block)
+            if scratch and (kept or len(block.content) >= _MIN_BYTES_KEPT) and scratch.has_room():
+                kept.append(scratch.put(chunk.table))
+            else:
+                scratch, kept = None, []
+            yield chunk
+        self._kept = kept
+
+    def _blocks(self) -> Iterator[Block]:
+        for block in self.text_file.blocks(quoted=self._quoting != "none"):
             block = self._drop_header(block)
             if self.names and block.content.strip():
-                yield self._read_block(block)
+                yield block
+
+    def _locator(self, number: int) -> Callable[[int], str]:
+        """Locates the rows of a kept block, which is parsed again only if a message needs that."""
+
+        @cache
+        def parsed_again() -> Chunk:
+            reader = copy(self)
+            reader.skipped = Counter()
+            return reader._read_block(next(islice(self._blocks(), number, None)))
+
+        return lambda index: parsed_again().locate_row(index)
 
     def _drop_header(self, block: Block) -> Block:
         """Returns the block without the header and the lines above it."""
         line_count = self._dialect.first_data_line - block.first_line
-        if line_count <= 0:
+        if line_count <= 0 or not self.text_file.is_at_start:
             return block
         remainder = block.content.split(b"\n", line_count)[line_count:]
         return Block(self._dialect.first_data_line, b"".join(remainder))
@@ -88,11 +130,11 @@ class DelimitedReader(Reader):
         table = self._parse_with_arrow(block.content, quoting)
         if b'"' in block.content and quoting == "standard":
             if self._quoting:
-                check_quotes_close(self.uri, block, self._delimiter)
+                check_quotes_close(self.text_file, block, self._delimiter)
             elif table is None or _may_have_misread_quotes(table, block.content):
                 is_ragged = table is None and not self._has_padded_quotes
                 quoting = detect_quoting(
-                    self.uri, block, self._delimiter, len(self.names), is_ragged
+                    self.text_file, block, self._delimiter, len(self.names), is_ragged
                 )
                 if quoting != "standard":
                     table = self._parse_with_arrow(block.content, quoting)
@@ -142,8 +184,8 @@ class DelimitedReader(Reader):
                 reason = "rules and footers"
             else:
                 raise InputError(
-                    f"{self.uri}, line {row.line} has {len(row.cells)} cells where the header has "
-                    f"{len(self.names)}. {self._explain_ragged_row(row)}"
+                    f"{self.text_file.locate(row.line)} has {len(row.cells)} cells where the "
+                    f"header has {len(self.names)}. {self._explain_ragged_row(row)}"
                 )
             if count_skipped:
                 self.skipped[reason] += 1
@@ -172,7 +214,8 @@ class DelimitedReader(Reader):
             "Fix the line, and put quotes around any cell that contains the delimiter. If the "
             "wrong delimiter was detected, set data.delimiter."
         )
-        if row.line == self._dialect.first_data_line and len(cells) == len(names) + 1:
+        is_first = self.text_file.is_at_start and row.line == self._dialect.first_data_line
+        if is_first and len(cells) == len(names) + 1:
             advice += " If R wrote the file, write it with row.names = FALSE."
         return advice
 
@@ -205,8 +248,7 @@ class DelimitedReader(Reader):
 
     def _locate_row(self, block: Block, quoting: Quoting, index: int) -> str:
         row = next(islice(self._data_rows(block, quoting), index, None), None)
-        line = row.line if row else block.first_line + index
-        return f"{self.uri}, line {line}"
+        return self.text_file.locate(row.line if row else block.first_line + index)
 
 
 def _may_have_misread_quotes(table: pa.Table, content: bytes) -> bool:

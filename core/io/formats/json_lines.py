@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ..scratch import ScratchTables, StoredTable
-from .reader import Chunk, Reader
+from .reader import Chunk
 from .records import as_text, to_columns
-from .text import Block, TextFile
+from .text import Block, TextFile, TextReader
 
 _BLOCK_SIZE = 4 << 20
 _MONGO_SCALARS = {"$oid", "$numberLong", "$numberInt", "$numberDouble", "$numberDecimal", "$uuid"}
@@ -34,7 +34,7 @@ class _ParsedBlock(NamedTuple):
     columns: dict[str, list[Any]]
 
 
-class JsonLinesReader(Reader):
+class JsonLinesReader(TextReader):
     """Makes a text column of every key that occurs in the file."""
 
     def __init__(
@@ -48,13 +48,14 @@ class JsonLinesReader(Reader):
 
         What it parses for that goes to `scratch`, so that no line is parsed twice.
         """
-        super().__init__(file.uri)
-        self._file = file
+        super().__init__(file)
         self._scratch = scratch
         self._stored_blocks: list[tuple[Sequence[int], StoredTable]] = []
-        self.keys = self._collect_keys(set(enough_keys)) if keys is None else keys
-        self.names = self._clean_names(self.keys)
-        self.types = {}
+        self.set_keys(self._collect_keys(set(enough_keys)) if keys is None else keys)
+
+    def set_keys(self, keys: list[str]) -> None:
+        self.keys = keys
+        self.names = self._clean_names(keys)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stored_blocks": []}  # Another process parses the lines itself.
@@ -67,7 +68,7 @@ class JsonLinesReader(Reader):
             yield Chunk(pa.table(arrays, self.names), partial(self._locate_row, line_numbers))
 
     def _locate_row(self, line_numbers: Sequence[int], index: int) -> str:
-        return f"{self.uri}, line {line_numbers[index]}"
+        return self.text_file.locate(line_numbers[index])
 
     def _collect_keys(self, enough_keys: set[str]) -> list[str]:
         keys: dict[str, None] = {}  # A dict keeps the order in which they appear.
@@ -80,7 +81,7 @@ class JsonLinesReader(Reader):
         return list(keys)
 
     def _parse_blocks(self) -> Iterator[tuple[Sequence[int], pa.Table]]:
-        for block in self._file.blocks(size=_BLOCK_SIZE):
+        for block in self.text_file.blocks(size=_BLOCK_SIZE):
             numbers, columns = _parse_at_once(block) or self._parse_line_by_line(block)
             yield (
                 numbers,
@@ -107,8 +108,8 @@ class JsonLinesReader(Reader):
         except _PARSE_ERRORS as error:
             reason = error.msg if isinstance(error, json.JSONDecodeError) else error
             raise InputError(
-                f"{self.uri}, line {number} is not one JSON object: {reason}. Write each record "
-                "on a single line of its own."
+                f"{self.text_file.locate(number)} is not one JSON object: {reason}. Write each "
+                "record on a single line of its own."
             ) from None
         return record
 

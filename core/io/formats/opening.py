@@ -6,13 +6,15 @@ from typing import Literal
 
 from ...errors import InputError
 from ...spec.data import Data
+from ...store import locate
 from ..scratch import ScratchTables
 from .columnar import ArrowReader, ParquetReader
 from .csv_dialect import detect_dialect
 from .delimited import DelimitedReader
 from .json_lines import JsonLinesReader
 from .reader import Reader
-from .text import TextFile, open_decompressed
+from .text import TextFile, detect_compression, open_decompressed
+from .text_stretches import TextStretch, is_stateless
 
 #: How many bytes `_detect_format` needs.
 _MAGIC_LENGTH = 16
@@ -34,11 +36,12 @@ def open_reader(
     json_keys: list[str] | None = None,
     enough_names: Collection[str] = (),
     scratch: ScratchTables | None = None,
+    stretch: tuple[int, int] | None = None,
 ) -> Reader:
     """Returns a reader for the file. `expected_names` are columns that help to find a header.
 
     JSON Lines has no header, so it is read until it has shown `enough_names`, or else to its end.
-    It is not read if its `json_keys` are known already.
+    It is not read if its `json_keys` are known already. `stretch` is as in `SourceFile`.
     """
     with open_decompressed(uri) as stream:
         first_bytes = stream.read(_MAGIC_LENGTH)
@@ -50,11 +53,28 @@ def open_reader(
 
     file = TextFile(uri, data.encoding)
     head = file.read_head()
+
+    def own_rows(delimiter: str | None) -> TextFile:
+        if stretch is None:
+            return file
+        number, count = stretch
+        return TextStretch(file, range(number, number + 1), count, delimiter)
+
     if _detect_text_format(uri, head) == "json_lines":
-        return JsonLinesReader(file, scratch or ScratchTables(), json_keys, enough_names)
+        return JsonLinesReader(own_rows(None), scratch or ScratchTables(), json_keys, enough_names)
     dialect = detect_dialect(uri, head, expected_names, data.delimiter, data.columns, data.quoting)
     has_padded_quotes = f'{dialect.delimiter} "' in head
-    return DelimitedReader(file, dialect, data.quoting, has_padded_quotes)
+    rows = own_rows(None if data.quoting == "none" else dialect.delimiter)
+    return DelimitedReader(rows, dialect, data.quoting, has_padded_quotes, scratch)
+
+
+def is_text_that_can_be_cut(uri: str, data: Data) -> bool:
+    store, path = locate(uri)
+    with store.open(path) as stream:
+        first_bytes = stream.read(_MAGIC_LENGTH)
+    if detect_compression(first_bytes) or _detect_format(uri, first_bytes) != "text":
+        return False
+    return is_stateless(TextFile(uri, data.encoding).encoding)
 
 
 def _detect_format(uri: str, first_bytes: bytes) -> Literal["parquet", "arrow", "text"]:

@@ -8,14 +8,16 @@ import pyarrow.compute as pc
 from ...errors import InputError
 from ..column_types.cells import Cells
 from .csv_dialect import RULE_OR_FOOTER, Quoting
-from .text import Block
+from .text import Block, TextFile
 
 # Each pattern matches what may stand between the two quotes of a cell.
 _QUOTED_TEXT = {"standard": r'(?:[^"]|"")*', "backslash": r'(?:[^"\\]|\\[\s\S])*'}
 _QUOTED_TEXT_ON_ONE_LINE = r'(?:[^"\n]|"")*'
 
 
-def detect_quoting(uri: str, block: Block, delimiter: str, width: int, is_ragged: bool) -> Quoting:
+def detect_quoting(
+    file: TextFile, block: Block, delimiter: str, width: int, is_ragged: bool
+) -> Quoting:
     """Returns the quoting under which no row is lost, and fails if that is not clear.
 
     `width` is the number of cells in a row. `is_ragged` says that standard quoting gave rows of
@@ -35,23 +37,23 @@ def detect_quoting(uri: str, block: Block, delimiter: str, width: int, is_ragged
     lines_are_rows = _lines_are_rows(content, delimiter, width)
     if lines_are_rows and delimiter == "\t":
         return "none"  # Most programs that write tabs quote nothing.
-    check_quotes_close(uri, block, delimiter)
+    check_quotes_close(file, block, delimiter)
     if lines_are_rows:
         line = _line_after_cells(block, delimiter, _cell_on_one_line(delimiter))
         raise InputError(
-            f"{uri}, line {line} opens a quote that closes on a later line, although each line "
+            f"{file.locate(line)} opens a quote that closes on a later line, although each line "
             "looks like a whole row. If quotes are part of the text, set data.quoting: none. If "
             "the cell has line breaks, set data.quoting: standard."
         )
     return "standard"
 
 
-def check_quotes_close(uri: str, block: Block, delimiter: str) -> None:
+def check_quotes_close(file: TextFile, block: Block, delimiter: str) -> None:
     """Fails if a quote runs over the end of its line, and does not close at the end of a cell."""
     cell = f'{_cell_on_one_line(delimiter)}| *"{_QUOTED_TEXT["standard"]}" *'
     if not _all_cells_match(block.content, delimiter, cell):
         raise InputError(
-            f"{uri}, line {_line_after_cells(block, delimiter, cell)} opens a quote that never "
+            f"{file.locate(_line_after_cells(block, delimiter, cell))} opens a quote that never "
             "closes at the end of a cell. Close the quote or remove it. If no cell of the file is "
             "quoted, set data.quoting: none."
         )
