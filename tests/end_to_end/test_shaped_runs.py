@@ -135,6 +135,33 @@ def test_a_versions_own_filter_guards_its_expressions_in_the_gate(job):
     assert "live" in job.evaluation().baselines
 
 
+@pytest.mark.parametrize("has_cutoffs", [False, True])
+def test_a_live_model_with_history_is_compared_after_the_filter_is_loosened(job, has_cutoffs):
+    log = orders(200)
+    log["at"] += pd.to_timedelta(log.index, "s")
+    log.loc[log.user < 30, "amount"] = 10
+    data = {"time": "at", "filter": "amount > 20"}
+    if has_cutoffs:
+        write_log(job, log, data=data, history={"events": 0}, targets=[SPEND | {"column": "y"}])
+    else:
+        log["y"] = log.user % 7 + np.random.default_rng(0).normal(0, 0.1, len(log))
+        job.write(log, data=data, history={"events": 0})
+    first = job.run("gate.tolerance=9")
+    assert first.outcome == "promoted"
+    wider = "data.filter=amount > 3"
+    quiet = [f"checks.{name}=off" for name in ("gaps", "units", "drift")]
+    job.run(wider, *quiet, until="evaluate")
+    live, test = job.evaluation().baselines["live"], job.split("test")
+    if has_cutoffs:
+        assert set(test.user) - set(log.user[log.amount > 20]) and np.isfinite(live["rmse"])
+        return
+    # Each row is scored as the live model serves it, if it does.
+    job.result = first
+    scores = pd.concat([job.predict(log), job.predict(log, wider)])
+    test = test.merge(scores.drop_duplicates(["user", "at"]), on=["user", "at"])
+    assert live["rmse"] == pytest.approx(((test.y_pred - test.y) ** 2).mean() ** 0.5, rel=1e-4)
+
+
 def test_a_changed_lookup_table_is_not_hidden_by_reused_parts(job):
     (job.folder / "data").mkdir()
     sales()[:700].to_csv(job.folder / "data/a.csv", index=False)
