@@ -8,6 +8,7 @@ files, through the same code as `userfold predict`.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..examples.definitions import MAIN, Derivation
-from ..examples.events import Events, Timeline
+from ..examples.events import Events, Timeline, keep
 from ..examples.kinds import example_kind
 from ..examples.tables import ROW_NUMBER
 from ..examples.windows import Windows
@@ -48,6 +49,30 @@ class _TestRows(NamedTuple):
     rows_by_file: dict[str, int]  # all rows, by URI
     row_numbers: np.ndarray  # counted through all files before any filter, in ascending order
     positions: np.ndarray  # of those rows in the split
+
+    def at(self, is_wanted: np.ndarray) -> "_TestRows":
+        """Takes a mask of the positions."""
+        mask = is_wanted[self.positions]
+        return _TestRows(self.rows_by_file, self.row_numbers[mask], self.positions[mask])
+
+    def are_among(self, row_numbers: np.ndarray) -> bool:
+        return bool(np.isin(self.row_numbers, row_numbers).all())
+
+    def in_source(self, source: Source) -> "_TestRows":
+        """Numbers the rows among those that the source's own filter keeps."""
+        if _rows_by_file(source) != self.rows_by_file:
+            raise Incomparable("it finds other rows in the files")
+        kept = source.kept_rows()
+        if kept is None:
+            return self
+        if not self.are_among(kept):
+            raise Incomparable("its data.filter leaves out some of the test rows")
+        return self._replace(row_numbers=np.searchsorted(kept, self.row_numbers))
+
+    def add_positions(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        for table in tables:
+            indices = np.searchsorted(self.row_numbers, table[ROW_NUMBER].to_numpy())
+            yield table.append_column(POSITION, [self.positions[indices]])
 
 
 class VersionExamples:
@@ -101,13 +126,14 @@ class VersionExamples:
 
             source = open_input(parse_options)
             kept = source.kept_rows()
-            if source.shaping and kept is not None and not self._are_all_test_rows_in(kept):
+            if source.shaping and kept is not None and not self._test_rows.are_among(kept):
                 # The filter changes no value, and this run's has chosen the test rows.
                 unfiltered = source.shaping.model_copy(update={"filter": None})
                 source = open_input(parse_options.with_shaping(unfiltered))
             source.require_all(dict.fromkeys(labels, "The model's labels"))
-            numbers = self._row_numbers(source)
-            yield self._with_positions(TableExamples(source, windows).of_rows(numbers), numbers)
+            rows = self._test_rows.in_source(source)
+            tables = TableExamples(source, windows).of_rows(rows.row_numbers)
+            yield self._all_of_them(rows.add_positions(tables))
 
     @contextmanager
     def _reading_files(self, bundle: Bundle) -> Iterator[None]:
@@ -135,24 +161,59 @@ class VersionExamples:
     def _from_logs(
         self, bundle: Bundle, derivation: Derivation, parse_options: ParseOptions
     ) -> Iterator[pa.Table]:
+        """The examples that the version's own filter leaves out are made with this run's."""
+        logs = self._open_logs(bundle, derivation, parse_options)
+        is_kept = self._kept_examples(logs.source)
+        if is_kept.all() or not parse_options.shaping:
+            return self._all_of_them(self._derive(logs, is_kept))
+        shaping = parse_options.shaping.model_copy(update={"filter": self._spec.data.filter})
+        wider_logs = self._open_logs(bundle, derivation, parse_options.with_shaping(shaping))
+        if bundle.schema.view.is_sequence:  # A window needs its neighbours.
+            is_kept[:] = False
+        tables = chain(self._derive(logs, is_kept), self._derive(wider_logs, ~is_kept))
+        return self._all_of_them(tables)
+
+    def _open_logs(
+        self, bundle: Bundle, derivation: Derivation, parse_options: ParseOptions
+    ) -> HistoryExamples:
         files = self._files_by_table(bundle, derivation)
         logs = HistoryExamples(
             bundle.schema, derivation, parse_options, files, self._input.lookup_files
         )
         coverage = self._splits.output.summary.coverages.get(MAIN)
         logs.skip(coverage.lost if coverage else [])  # as `score` would today
-        ids = self._test.user_ids.cast(pa.string())
-        if not example_kind(self._spec).one_per_row:
-            return self._all_of_them(self._at_cutoffs(logs, ids))
-        numbers = self._row_numbers(logs.source)
-        return self._with_positions(logs.of_rows(numbers, ids), numbers)
+        return logs
 
-    def _at_cutoffs(self, logs: HistoryExamples, ids: pa.Array) -> Iterator[pa.Table]:
+    def _kept_examples(self, source: Source) -> np.ndarray:
+        """Says by position whether the filter keeps an example's row or, at cut-offs, its user."""
+        is_kept = np.ones(self._splits.rows("test"), bool)
+        if not source.filtered():
+            return is_kept
+        if not example_kind(self._spec).one_per_row:
+            has_rows = pc.is_in(self._test.user_ids.cast(pa.string()), source.ids.values)
+            return has_rows.to_numpy(zero_copy_only=False)[self._test.users()]
+        if (kept := source.kept_rows()) is not None:
+            is_kept[self._test_rows.positions] = np.isin(self._test_rows.row_numbers, kept)
+        return is_kept
+
+    def _derive(self, logs: HistoryExamples, is_wanted: np.ndarray) -> Iterator[pa.Table]:
+        """Makes the test examples at the positions that the mask chooses."""
+        ids = self._test.user_ids.cast(pa.string())
+        if not is_wanted.any():
+            return iter([])
+        if not example_kind(self._spec).one_per_row:
+            return self._at_cutoffs(logs, ids, is_wanted)
+        rows = self._test_rows.at(is_wanted).in_source(logs.source)
+        return rows.add_positions(logs.of_rows(rows.row_numbers, ids))
+
+    def _at_cutoffs(
+        self, logs: HistoryExamples, ids: pa.Array, is_wanted: np.ndarray
+    ) -> Iterator[pa.Table]:
         user, time = self._spec.data.user, self._spec.data.time or ""
         keys = pa.concat_tables(self._splits.tables("test", [user, time]))
         users = pc.index_in(keys[user], self._test.user_ids).to_numpy()
         positions = pa.table({POSITION: np.arange(len(keys))})
-        wanted = Events(positions, Timeline(users, as_numbers(keys[time])))
+        wanted = keep(Events(positions, Timeline(users, as_numbers(keys[time]))), is_wanted)
 
         def examples_of(log: Events) -> Events:
             return wanted.of_users(*log.timeline.groups[[0, -1]]) if len(log) else wanted[:0]
@@ -189,29 +250,6 @@ class VersionExamples:
             yield table
         if rows != self._splits.rows("test"):
             raise Incomparable("it finds other examples in the files")
-
-    def _row_numbers(self, source: Source) -> np.ndarray:
-        """Returns the test rows' numbers among the rows that the source's own filter keeps."""
-        if _rows_by_file(source) != self._test_rows.rows_by_file:
-            raise Incomparable("it finds other rows in the files")
-        numbers, kept = self._test_rows.row_numbers, source.kept_rows()
-        if kept is None:
-            return numbers
-        if not self._are_all_test_rows_in(kept):
-            raise Incomparable("its data.filter leaves out some of the test rows")
-        return np.searchsorted(kept, numbers)
-
-    def _are_all_test_rows_in(self, row_numbers: np.ndarray) -> bool:
-        return bool(np.isin(self._test_rows.row_numbers, row_numbers).all())
-
-    def _with_positions(
-        self, tables: Iterable[pa.Table], numbers: np.ndarray
-    ) -> Iterator[pa.Table]:
-        def with_positions(table: pa.Table) -> pa.Table:
-            indices = np.searchsorted(numbers, table[ROW_NUMBER].to_numpy())
-            return table.append_column(POSITION, [self._test_rows.positions[indices]])
-
-        return self._all_of_them(map(with_positions, tables))
 
     @cached_property
     def _test_rows(self) -> _TestRows:

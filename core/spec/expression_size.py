@@ -108,7 +108,9 @@ def _size_of_syntax(node: Node, own: list[int]) -> int:
         return _NUMBER_BYTES if is_scalar else 2 * own[0]
     if node["class"] in ("BETWEEN", "COMPARISON", "CONJUNCTION"):
         return 1
-    return math.prod(own) if node["class"] == "LAMBDA" else max(own, default=1)  # JSON's ->
+    if node["class"] == "LAMBDA":  # JSON's ->, which also takes a list of paths
+        return math.prod(own) if _text(node["expr"]) is None else own[0]
+    return max(own, default=1)
 
 
 def _is_loop(node: Node) -> bool:

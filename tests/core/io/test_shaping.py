@@ -158,6 +158,7 @@ def test_a_filter_that_names_nobody_and_pads_little_is_taken(condition):
             "a",
         ),
         ("CASE qty " + " ".join(f"WHEN {n} THEN 'n{n}'" for n in range(500)) + " END", "n2"),
+        ("('{}'" + "->'a_long_key'" * 6 + ") IS NULL", True),
         (f"qty IN {tuple(range(2000))}", True),
     ],
     ids=lambda text: str(text)[:30],
