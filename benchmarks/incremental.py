@@ -19,12 +19,13 @@ ROWS_PER_USER = 200
 KINDS = pa.array(["view", "cart", "buy", "return"])
 STEPS = ("split-by-user", "compute-stats")
 SPEND = {"aggregate": "sum", "of": "amount", "within": "28d"}
+DEFAULTS = {
+    "cutoffs": {"every": "28d"},
+    "targets": [{"column": "spend", "task": "regression", "label": SPEND}],
+}
 SECTIONS = {
-    "cutoffs": {
-        "cutoffs": {"every": "28d"},
-        "history": {"spans": ["7d", "28d", "90d"], "max_features": 40},
-        "targets": [{"column": "spend", "task": "regression", "label": SPEND}],
-    },
+    "defaults": DEFAULTS,
+    "cutoffs": DEFAULTS | {"history": {"spans": ["7d", "28d", "90d"], "max_features": 40}},
     "windows": {"window": {"length": 16}, "targets": [{"column": "amount", "task": "regression"}]},
 }
 

@@ -4,7 +4,6 @@
 evaluation and scoring all go through this interface, and so read the same rows.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -91,10 +90,6 @@ class View(Protocol):
         """Lays out the examples at `rows`, given their counts. `library` is numpy or torch."""
         ...
 
-    def count_irregular_times(self, table: pa.Table) -> Counter[str]:
-        """Counts the steps in time that a user should know of, by their descriptions."""
-        ...
-
 
 class SingleRow:
     """The model reads one row: its own cells, and any aggregates of its past."""
@@ -124,9 +119,6 @@ class SingleRow:
 
     def steps(self, rows: Any, step_counts: Any, library: Any) -> Steps:
         return Steps(rows[:, None], library.ones_like(rows[:, None], dtype=library.bool))
-
-    def count_irregular_times(self, table: pa.Table) -> Counter[str]:
-        return Counter()
 
 
 SINGLE_ROW: View = SingleRow()

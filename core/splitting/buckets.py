@@ -126,7 +126,7 @@ def write_buckets(
 
     earlier_grid, times = None, np.array(writer.movable_times)
     if earlier.outputs and len(times):
-        earlier_grid = EarlierGrid.of(pending.store, earlier.outputs[0], grid, keys_in)
+        earlier_grid = EarlierGrid.of(earlier, grid, keys_in)
     index.buckets, index.edges = grid.buckets, list(grid.edges)
     new_buckets = []
     for bucket in _buckets(plan, writer, events):

@@ -15,6 +15,7 @@ from ..documents import DamagedFile
 from ..runs.outputs.splits import FUTURE, SPLITS, SplitsOutput, part_name
 from ..store import Store
 from .grid import Grid
+from .reuse import EarlierSplits
 
 
 class EarlierGrid(NamedTuple):
@@ -24,10 +25,10 @@ class EarlierGrid(NamedTuple):
 
     @classmethod
     def of(
-        cls, store: Store, output: SplitsOutput, grid: Grid, keys_in: Callable[[Grid], list[str]]
+        cls, earlier: EarlierSplits, grid: Grid, keys_in: Callable[[Grid], list[str]]
     ) -> "EarlierGrid | None":
         """`keys_in` returns the keys that this run's parts would have in another grid."""
-        index = output.load_part_index(store)
+        output, index = earlier.outputs[0], earlier.indexes[0]
         earlier_grid = Grid(index.buckets, tuple(index.edges))
         if not earlier_grid.edges or earlier_grid == grid:
             return None

@@ -3,6 +3,7 @@
 Everything is looked up by a hash of all that it depends on, so it equals what this run would make.
 """
 
+from collections import Counter
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -42,7 +43,7 @@ class EarlierSplits:
     def __init__(self, step: StepContext) -> None:
         self._snapshot = snapshot = step.snapshot
         self.outputs = step.recent_outputs(SplitsOutput)
-        self._indexes = [output.load_part_index(step.store) for output in self.outputs]
+        self.indexes = [output.load_part_index(step.store) for output in self.outputs]
         parsing = snapshot.spec.data.model_dump(exclude=_NOT_PARSING)
         self._settings = fingerprint(
             snapshot.code, parsing, snapshot.lookup_files, snapshot.forgotten
@@ -69,7 +70,7 @@ class EarlierSplits:
 
     def known_json_keys(self) -> dict[str, list[str]]:
         """Returns the keys of each unchanged JSON Lines file, by URI."""
-        known = {key: names for index in self._indexes for key, names in index.json_keys.items()}
+        known = {key: names for index in self.indexes for key, names in index.json_keys.items()}
         uris = {self._file_key(file): file.uri for file in self._snapshot.files} if known else {}
         return {uri: known[key] for key, uri in uris.items() if key in known}
 
@@ -82,25 +83,30 @@ class EarlierSplits:
         return PartIndex(json_keys=json_keys)
 
     def time_counts(self, key: str) -> TimeCounts | None:
-        known = (index.time_counts[key] for index in self._indexes if key in index.time_counts)
+        known = (index.time_counts[key] for index in self.indexes if key in index.time_counts)
         return next(known, None)
 
     def part_counts(self, key: str) -> RowCounts:
-        return next(index.part_counts[key] for index in self._indexes if key in index.part_counts)
+        return next(index.part_counts[key] for index in self.indexes if key in index.part_counts)
+
+    def irregular_times(self, key: str) -> Counter[str]:
+        return next(
+            each.irregular_times[key] for each in self.indexes if key in each.irregular_times
+        )
 
     def output_with(self, name: str) -> SplitsOutput | None:
         """Returns the newest output that has a file."""
         return next((output for output in self.outputs if name in output.files), None)
 
     def row_samples(self) -> dict[str, str]:
-        return {key: rows for index in self._indexes for key, rows in index.row_samples.items()}
+        return {key: rows for index in self.indexes for key, rows in index.row_samples.items()}
 
     @cached_property
     def _parts(self) -> dict[str, tuple[SplitsOutput, int]]:
         # The newest output wins, because `--force` may have made it to replace a damaged one.
         return {
             key: (output, number)
-            for output, index in zip(self.outputs[::-1], self._indexes[::-1], strict=True)
+            for output, index in zip(self.outputs[::-1], self.indexes[::-1], strict=True)
             for number, key in enumerate(index.part_keys)
         }
 

@@ -1,6 +1,5 @@
 """Makes the output of split-by-user: it plans, writes the rows, and sums up what was written."""
 
-from collections import Counter
 from typing import Any
 
 import pyarrow as pa
@@ -9,10 +8,11 @@ import pyarrow.compute as pc
 from ..documents import fingerprint
 from ..errors import InputError
 from ..examples.kinds import example_kind
+from ..examples.windows import Windows
 from ..io.files import check_unchanged
 from ..io.source import Source, is_read_to_be_opened
 from ..io.users.assignments import TEST
-from ..parallel import map_parts
+from ..parallel import in_threads, map_parts
 from ..runs.bulk_work import begin_bulk_work
 from ..runs.outputs.split_reader import Splits
 from ..runs.outputs.splits import (
@@ -33,6 +33,7 @@ from ..spec import Spec
 from .buckets import write_buckets
 from .derived import DerivedWriter
 from .folds import write_folds
+from .irregular_times import count_irregular_times
 from .plan import SplitPlan, make_plan
 from .reuse import EarlierSplits
 from .series import SeriesWriter
@@ -73,7 +74,7 @@ class Splitter:
         plan = make_plan(step, self._source, self._earlier, pending)
         counts = self._write(plan, pending)
         require_unchanged_inputs(step.snapshot)
-        summary = _describe_splits(step.snapshot, plan, counts, pending)
+        summary = _describe_splits(step.snapshot, plan, counts, self._earlier, pending)
         return write_folds(step, pending, summary) if step.spec.split.folds else summary
 
     def _write(self, plan: SplitPlan, pending: PendingOutput) -> RowCounts:
@@ -93,12 +94,15 @@ class Splitter:
 
 
 def require_unchanged_inputs(snapshot: Snapshot) -> None:
-    for file in snapshot.all_files:
-        check_unchanged(file)
+    list(in_threads(check_unchanged, snapshot.all_files))
 
 
 def _describe_splits(
-    snapshot: Snapshot, plan: SplitPlan, counts: RowCounts, pending: PendingOutput
+    snapshot: Snapshot,
+    plan: SplitPlan,
+    counts: RowCounts,
+    earlier: EarlierSplits,
+    pending: PendingOutput,
 ) -> SplitSummary:
     """Writes the files that describe the splits, and returns their summary."""
     spec, history, summary = snapshot.spec, plan.history, plan.summary
@@ -110,17 +114,19 @@ def _describe_splits(
         inferred=plan.source.inferred_schema(),
     )
     SplitsOutput.write_input(pending, split_input)
-    SplitsOutput.write_part_index(pending, plan.part_index)
     # Validation users choose the weights that are kept. With folds, every user is trained on.
     is_learned_from = (plan.splits != TEST) | bool(spec.split.folds)
     SplitsOutput.write_training_users(pending, plan.users.keys[is_learned_from])
     summary.dropped |= dict(sorted(counts.dropped.items()))
-    if history or example_kind(spec).view.is_sequence:
+    windows = Windows.from_spec(spec)
+    if history or windows:
         written = Splits(pending.store, SplitsOutput.so_far(pending, summary))
-        sizes, irregularities = _count_examples(spec, written)
-        summary.time_irregularities = dict(irregularities)
+        if windows:
+            irregular = count_irregular_times(windows, written, plan.part_index, earlier, pending)
+            summary.time_irregularities = dict(irregular)
         if history:
-            summary.splits = _require_examples(spec, sizes)
+            summary.splits = _require_examples(spec, _count_examples(spec, written.in_any_order()))
+    SplitsOutput.write_part_index(pending, plan.part_index)
     if history:
         SplitsOutput.write_derivation(pending, history.derivation)
         if summary.cutoffs:
@@ -130,32 +136,28 @@ def _describe_splits(
     return summary
 
 
-def _count_examples(spec: Spec, written: Splits) -> tuple[dict[str, tuple[int, int]], Counter[str]]:
-    """Returns the users and examples of each split that has any, and the irregular times."""
-    view, user, period = example_kind(spec).view, spec.data.user, written.period()
-    names = [user, *view.columns, period.column if period else user]
-    columns: list[str] = list(dict.fromkeys(names))
+def _count_examples(spec: Spec, written: Splits) -> dict[str, tuple[int, int]]:
+    """Returns the users and examples of each split that has any."""
+    user, period = spec.data.user, written.period()
 
-    def count(job: tuple[str, list[str]]) -> tuple[int, int, Counter[str]]:
+    def count(job: tuple[str, list[str]]) -> tuple[int, int]:
         split, files = job
-        ids, rows, irregularities = [], 0, Counter[str]()
-        for table in written.read_users(files, columns):
-            if period and split == FUTURE:  # The earlier rows are there only as steps of windows.
-                table = table.filter(period.held_out(table))
-            else:
-                irregularities += view.count_irregular_times(table)
-            ids.append(pc.unique(table[user]))
-            rows += len(table)
-        return len(pc.unique(pa.concat_arrays(ids))), rows, irregularities
+        # In the future split, the earlier rows are there only as steps of windows.
+        held_out = period if split == FUTURE else None
+        ids, rows = [], 0
+        for table in written.read_users(files, [user, held_out.column] if held_out else [user]):
+            users = table[user].filter(held_out.held_out(table)) if held_out else table[user]
+            ids.append(pc.unique(users))
+            rows += len(users)
+        return len(pc.unique(pa.concat_arrays(ids))), rows
 
-    splits = (*SPLITS, FUTURE) if spec.derives_examples else SPLITS
+    splits = (*SPLITS, FUTURE)
     jobs = [(split, files) for split in splits for files in written.output.files_by_users(split)]
-    sizes, all_irregularities = {}, Counter[str]()
-    for (split, _), (users, rows, irregularities) in zip(jobs, map_parts(count, jobs), strict=True):
+    sizes = {}
+    for (split, _), (users, rows) in zip(jobs, map_parts(count, jobs), strict=True):
         users_before, rows_before = sizes.get(split, (0, 0))
         sizes[split] = (users_before + users, rows_before + rows)
-        all_irregularities += irregularities
-    return sizes, all_irregularities
+    return sizes
 
 
 def _require_examples(spec: Spec, counts: dict[str, tuple[int, int]]) -> dict[str, SplitSize]:

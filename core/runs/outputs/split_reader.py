@@ -88,7 +88,9 @@ class Splits:
         return period.held_out(self.read_shard(shard, [period.column]))
 
     def content_keys(self) -> dict[str, str]:
-        return {} if self.output.summary.time_blocks else self.output.content_keys(self.store)
+        if self.output.summary.time_blocks:
+            return {}
+        return self.output.content_keys(self.output.load_part_index(self.store))
 
     def _size(self, split: str) -> SplitSize:
         return self.output.summary.splits[split]
@@ -140,7 +142,7 @@ class Splits:
             return self._read_row_group(shard, columns)
         names = _with_order_columns(columns, blocks)
         tables = [self._read_row_group(block, names) for block in (shard, *shard.later)]
-        return _join_blocks(tables, blocks).select(list(dict.fromkeys(columns)))
+        return join_blocks(tables, blocks).select(list(dict.fromkeys(columns)))
 
     def _read_row_group(self, shard: Shard, columns: list[str]) -> pa.Table:
         with self._open(shard.file) as stream:
@@ -184,7 +186,7 @@ class Splits:
             return
         names = _with_order_columns(columns, blocks) if self._is_ordered else columns
         tables = [table for file in files for table in self.read(file, names)]
-        table = _join_blocks(tables, blocks) if self._is_ordered else pa.concat_tables(tables)
+        table = join_blocks(tables, blocks) if self._is_ordered else pa.concat_tables(tables)
         table = table.select(columns)
         del tables
         for start in range(0, len(table), max_rows or len(table)):
@@ -263,7 +265,7 @@ def _with_order_columns(columns: list[str], blocks: TimeBlocks) -> list[str]:
     return list(dict.fromkeys(name for name in (*columns, blocks.user, blocks.sequence) if name))
 
 
-def _join_blocks(tables: list[pa.Table], blocks: TimeBlocks) -> pa.Table:
+def join_blocks(tables: list[pa.Table], blocks: TimeBlocks) -> pa.Table:
     """Brings each user's rows together. The tables are in the order of time already."""
     table = pa.concat_tables(tables).combine_chunks()
     # Within a block, a user's rows lie side by side, so it is enough to sort those runs.

@@ -150,6 +150,7 @@ class PartIndex(Document):
     buckets: int = 0
     edges: list[float] = []
     time_counts: dict[str, TimeCounts] = {}
+    irregular_times: dict[str, Counter[str]] = {}  # in the older blocks of some users' series
     row_samples: dict[str, str] = {}  # by which repeated rows are found
     json_keys: dict[str, list[str]] = {}
 
@@ -211,11 +212,11 @@ class SplitsOutput(StepOutput):
             return PartIndex()
         return store.load(self.path(_PART_INDEX_FILE), PartIndex)
 
-    def content_keys(self, store: Store) -> dict[str, str]:
+    def content_keys(self, index: PartIndex) -> dict[str, str]:
         """Returns, by path, a key for each part whose content is known by one."""
         return {
             self.path(part_name(split, number)): f"{key}-{split}"
-            for number, key in enumerate(self.load_part_index(store).part_keys)
+            for number, key in enumerate(index.part_keys)
             for split in (*SPLITS, FUTURE)
         }
 

@@ -10,6 +10,7 @@ from support.job import Job, files_holding
 
 from userfold.core.cleanup.garbage_collection import GarbageCollector
 from userfold.core.examples.aggregates import Ranges
+from userfold.core.examples.windows import Windows
 from userfold.core.io.formats.columnar import ParquetReader
 from userfold.core.runs.outputs.split_reader import Splits
 from userfold.core.runs.outputs.splits import FUTURE, SPLITS
@@ -318,3 +319,22 @@ def test_a_few_ranges_count_their_matches(rows):
     start = np.stack([np.zeros(7, int), np.maximum(stop - 64, 0)])
     expected = [[is_match[a:b].sum() for a, b in zip(own, stop, strict=True)] for own in start]
     assert Ranges(start, stop, rows).count_matches(is_match).tolist() == expected
+
+
+def test_irregular_times_are_counted_across_blocks_and_only_in_the_new_ones(job, monkeypatch):
+    for number in range(7):
+        add_period(job, number)
+    run(job, "windows", "window.max_gap=5d")
+    add_period(job, 7)
+    rows_counted, count = [], Windows.count_irregular_times
+    monkeypatch.setattr(
+        Windows,
+        "count_irregular_times",
+        lambda self, table: rows_counted.append(len(table)) or count(self, table),
+    )
+    counts = run(job, "windows", "window.max_gap=5d").summary.time_irregularities
+    log = pd.read_parquet(job.folder / "log")
+    steps = log.sort_values("at").groupby("user")["at"].diff()
+    assert counts["gaps that start a new series"] == (steps > timedelta(days=5)).sum()
+    assert counts["rows with the same time as the row before"] == (steps == timedelta(0)).sum()
+    assert sum(rows_counted) < len(log) * 0.6
