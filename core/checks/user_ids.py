@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ..io.column_types.cells import as_numbers
 from ..io.files import SourceFile
-from ..io.parts import by_file
+from ..io.parts import by_file, count_files
 from ..io.shuffle import Router
 from ..io.source import Source
 from ..io.users.assignments import UNASSIGNED, Assignments
@@ -245,12 +245,13 @@ def _find_rounding(
     parts = [part for part in source.parts if (part.file.size, part.file.version) not in accepted]
     known_shares = {flag: float(np.mean((known_flags & flag) > 0)) for flag in _MIN_IDS_BY_FLAG}
     max_p_value = _MAX_P_VALUE / max(len(parts), 1)
-    count = sum(_is_rounded(part.id_sample, known_shares, max_p_value) for part in parts)
+    count = count_files(p for p in parts if _is_rounded(p.id_sample, known_shares, max_p_value))
     if not count:
         return None
     return Respelling(
-        finding=f"In {count:,} of {len(source.parts):,} input files, the long ids in {column!r} "
-        "look respelled by rounding, as a float or a spreadsheet's scientific notation does.",
+        finding=f"In {count:,} of {count_files(source.parts):,} input files, the long ids in "
+        f"{column!r} look respelled by rounding, as a float or a spreadsheet's scientific notation "
+        "does.",
         advice="Export the ids as text, with all their digits. If they really are other users, "
         "set checks.ids: warn.",
         consequence="If they are, the live model may have trained on today's test users.",

@@ -17,7 +17,7 @@ from ..documents import seed_from
 from ..parallel import map_parts
 from ..spec.data import Data
 from .column_types.number_dates import COMPACT, common_epoch_unit
-from .files import SourceFile
+from .files import SourceFile, check_unchanged
 from .formats.columnar import ParquetReader
 from .formats.json_lines import JsonLinesReader
 from .formats.opening import is_text_that_can_be_cut
@@ -38,7 +38,7 @@ _CELLS_IN_JOINED_CHUNK = 2_000_000
 
 @dataclass
 class Part:
-    """A part is one file of a `Source`. Its Hive partitions count as columns."""
+    """A part is a file of a `Source`, or a stretch. Its Hive partitions count as columns."""
 
     file: SourceFile
     reader: Reader
@@ -75,11 +75,18 @@ class Part:
         renames = {
             name_in_file: name for name_in_file, name in self.renames.items() if name in columns
         }
+        self._check_cuts_hold()
         for table, locate_row in self.reader.chunks(list(renames)):
             for partition in renames.keys() - set(table.column_names):
                 cells = pa.repeat(self.file.partitions[partition], len(table))
                 table = table.append_column(partition, cells)
             yield Chunk(table.select(list(renames)).rename_columns(renames), locate_row)
+        self._check_cuts_hold()
+
+    def _check_cuts_hold(self) -> None:
+        """Stretches of two versions of a file would lose some rows, and repeat others."""
+        if self.file.stretch:
+            check_unchanged(self.file)
 
 
 #: A group is one large file, or several small ones that follow each other and are alike.
@@ -88,6 +95,10 @@ FileGroup: TypeAlias = list[Part]
 
 def by_file(parts: Iterable[Part]) -> list[list[Part]]:
     return [list(stretches) for _, stretches in groupby(parts, lambda part: part.file.uri)]
+
+
+def count_files(parts: Iterable[Part]) -> int:
+    return len({part.file.uri for part in parts})
 
 
 def _coarseness(file_count: int) -> int:
@@ -135,7 +146,7 @@ def number_lines(parts: list[Part]) -> None:
 
 def divide_large_files(parts: list[Part]) -> list[Part]:
     """Makes a part of each stretch of a large Parquet file, so that workers can share it."""
-    min_cells = CELLS_IN_STRETCH * _coarseness(len(by_file(parts)))
+    min_cells = CELLS_IN_STRETCH * _coarseness(count_files(parts))
     divided = []
     for part in parts:
         file, reader = part.file, part.reader

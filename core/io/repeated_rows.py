@@ -21,7 +21,7 @@ from .column_types.cells import Cells, as_numbers
 from .formats.reader import UNNAMED_PREFIX
 from .hashing import hash_array, hash_cells
 from .ids_in_paths import parts_name_users
-from .parts import FileGroup, by_file, may_share_times
+from .parts import FileGroup, by_file, count_files, may_share_times
 from .source import Source
 from .users.forgotten_users import ForgottenUsers
 
@@ -96,7 +96,7 @@ def find_repeated_rows(
     cache: SampleCache | None = None,
 ) -> str | None:
     """Returns a message if files repeat more rows than chance explains. Infer the schema first."""
-    if len({part.file.uri for part in source.parts if part.rows}) < 2:
+    if count_files(part for part in source.parts if part.rows) < 2:
         return None
     sampler = _Sampler(source, user, time, cache)
     overlaps = _find_overlaps(sampler.sample_rows(sampler.groups_with_common_keys()))
@@ -153,9 +153,8 @@ class _Sampler:
     def sample_rows(self, groups: list[int]) -> dict[int, _Sample]:
         """Returns a sample of the whole rows of each file, by its first part's position."""
         parts, all_groups = self._source.parts, self._source.groups
-        uris = {
-            all_groups[group][0].file.uri for group in groups
-        }  # A large file is several groups.
+        # A large file is several groups.
+        uris = {all_groups[group][0].file.uri for group in groups}
         groups = [number for number, group in enumerate(all_groups) if group[0].file.uri in uris]
         columns = self._compared_columns(groups)
         positions: dict[str, int] = {}

@@ -80,7 +80,7 @@ class ScratchTables:
         self._compression = compression
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
-        self.size = 0  # in bytes
+        self._size = 0  # in bytes
 
     def __reduce__(self) -> tuple[type["ScratchTables"], tuple[str | None]]:
         """Another process cannot reach the file, and gets an empty one."""
@@ -93,23 +93,28 @@ class ScratchTables:
             writer.write_table(table)
         with self._lock:
             if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                # A buffer would keep what a full disk has refused, and fail each later read too.
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            stored = StoredTable(self._file.seek(0, os.SEEK_END), self._file.write(sink.getvalue()))
-            self.size += stored.size
+            unwritten = memoryview(sink.getvalue())
+            stored = StoredTable(self._file.seek(self._size), len(unwritten))
+            while unwritten:
+                unwritten = unwritten[self._file.write(unwritten) :]
+            self._size += stored.size
             return stored
 
-    def has_room(self) -> bool:
-        """Says whether it may take a table that is stored only to save time."""
-        try:
-            free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
-        except OSError:  # No folder can be written to.
-            return False
-        return self.size < _MAX_OPTIONAL_BYTES < free_bytes
+    def put_if_room(self, table: pa.Table) -> StoredTable | None:
+        """Takes a table that is stored only to save time."""
+        with suppress(OSError):  # as from a quota, which the free space does not show
+            if self._size < _MAX_OPTIONAL_BYTES < shutil.disk_usage(tempfile.gettempdir()).free:
+                return self.put(table)
+        return None
 
     def get(self, stored: StoredTable) -> pa.Table:
         assert self._file
         with self._lock:
             self._file.seek(stored.offset)
-            content = self._file.read(stored.size)
+            content = b""
+            while len(content) < stored.size:  # One read gives 2 GiB at most.
+                content += self._file.read(stored.size - len(content))
         return pa.ipc.open_stream(content).read_all()

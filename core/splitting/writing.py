@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..examples.period import Period
+from ..io.parts import count_files
 from ..io.shuffle import Router, partition_rows
 from ..io.users.user_column import restore_written_ids
 from ..io.writing import open_part_writer
@@ -74,10 +75,10 @@ def write_as_read(
     """Copies rows to their splits in input order."""
     source, period = plan.source, plan.summary.period
     split_router = Router(plan.users.ids, plan.splits, source.schema.field(user).type)
-    new_numbers, reused_files = [], 0
+    new_numbers, reused_parts = [], []
     for number, key in enumerate(plan.part_index.part_keys):
         if earlier.copy_part(key, pending, number):
-            reused_files += len(source.groups[number]) if key != EMPTY_PART else 0
+            reused_parts += source.groups[number] if key != EMPTY_PART else []
         elif key != EMPTY_PART:
             new_numbers.append(number)
     rows = sum(part.rows for number in new_numbers for part in source.groups[number])
@@ -93,5 +94,6 @@ def write_as_read(
                 bar.advance(len(table))
 
     list(map_parts(write_part, new_numbers))
-    if reused_files:
-        emit("note", f"reused the splits of {reused_files:,} of {len(source.parts):,} input files")
+    if reused_parts:
+        reused, total = count_files(reused_parts), count_files(source.parts)
+        emit("note", f"reused the splits of {reused:,} of {total:,} input files")

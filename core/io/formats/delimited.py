@@ -77,8 +77,9 @@ class DelimitedReader(TextReader):
         scratch, kept = self._scratch, []
         for block in self._blocks():
             chunk = self._read_block(block)
-            if scratch and (kept or len(block.content) >= _MIN_BYTES_KEPT) and scratch.has_room():
-                kept.append(scratch.put(chunk.table))
+            is_large = kept or len(block.content) >= _MIN_BYTES_KEPT
+            if scratch and is_large and (stored := scratch.put_if_room(chunk.table)):
+                kept.append(stored)
             else:
                 scratch, kept = None, []
             yield chunk

@@ -115,7 +115,7 @@ def lines_to_end_of_row(text: str, delimiter: str) -> int | None:
     text = text.replace("\ufeff", "").replace("\r\n", "\n")
     if '"' not in text.replace('""', ""):
         # No quote opens or closes here, and no cell may be this long.
-        is_outside_quotes = len(text) > MAX_LINE_BYTES and not text.endswith("\\\n")
+        is_outside_quotes = len(text.encode()) > MAX_LINE_BYTES and not text.endswith("\\\n")
         return text.count("\n") if is_outside_quotes else None
     delimiter = " " if delimiter == WHITESPACE else delimiter
     ordinary = rf'[^"\\\s{re.escape(delimiter)}]'

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import random
+import resource
 from collections import Counter
 from unittest import mock
 
@@ -211,6 +212,19 @@ def test_a_run_of_bad_cells_across_a_cut_does_not_make_a_column_text(tmp_path, c
         cut(outcome, tmp_path, content)
 
 
+def test_text_in_wide_characters_is_cut_too():
+    assert lines_to_end_of_row("1,東京都\n" * 100_000, ",") == 100_000
+
+
+def test_a_file_that_changes_between_its_stretches_is_refused(tmp_path, cut):
+    path = tmp_path / "table.csv"
+    path.write_text(PLAIN)
+    source = cut(open_location, path)
+    path.write_text(PLAIN.replace("\n", "\n1", 3))
+    with pytest.raises(InputError, match="changed while"):
+        rows_of(source)
+
+
 def test_stretches_are_read_from_s3(tmp_path, cut, bucket):
     open_store(bucket).write("table.csv", as_csv().encode())
     source = cut(open_location, f"{bucket}/table.csv")
@@ -254,6 +268,22 @@ def test_later_passes_take_the_rows_of_the_first(tmp_path, monkeypatch, has_room
     with mock.patch.object(delimited.csv, "read_csv", wraps=delimited.csv.read_csv) as parse:
         assert one_more_pass(source) == expected
     assert parse.call_count == (1 if has_room else len(expected[0])) and len(expected[0]) > 3
+
+
+def test_a_disk_that_fills_up_only_ends_the_keeping_of_rows(tmp_path, monkeypatch):
+    for name in ("a.csv", "b.csv", "c.csv"):
+        (tmp_path / name).write_text(PLAIN)
+    expected = rows_of(open_location(tmp_path))
+    monkeypatch.setattr(delimited, "_MIN_BYTES_KEPT", 0)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))
+    try:
+        source = open_location(tmp_path)
+        rows = rows_of(source)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert rows == expected
+    assert 0 < sum(bool(part.reader._kept) for part in source.parts) < 3
 
 
 def test_a_second_delivery_is_counted_by_files(tmp_path, cut):
