@@ -42,6 +42,7 @@ _COMPARING_ALL_PAIRS = re.compile(r".*levenshtein|editdist3|jaro.*")
 _SCALAR_TYPE = re.compile(
     r"U?(TINY|SMALL|BIG|HUGE)?INT\w*|FLOAT|DOUBLE|DECIMAL|BOOLEAN|DATE|TIME[\w ]*"
 )
+_PLAIN_WORDS = re.compile(r"(?:\\b|\^)?([\w ]+)(?:\\b|\$)?")
 #: Each pattern finds the placeholders of a format, and the escaped sign that starts them.
 _PLACEHOLDERS = {"printf": r"%%|%[^a-zA-Z]*", "format": r"\{\{|\{[^{}]*\{?"}
 
@@ -159,10 +160,8 @@ def _size_of_call(node: Node, own: list[int]) -> int:
         return _padded_length(name, arguments)
     if name in _PLACEHOLDERS:
         return _formatted_length(name, _text(arguments[0]), max(own[1:], default=0))
-    if name == "regexp_replace" and len(own) > 2:  # With 'g', it can match between all characters.
-        new = _text(arguments[2])
-        copies = own[2] if new is None or len(own) > 3 else new.count("\\")
-        return own[0] * (1 + copies) + own[2]
+    if name == "regexp_replace" and len(own) > 2:
+        return _replaced_length(_text(arguments[1]), _text(arguments[2]), own)
     if _AGGREGATING.fullmatch(name) and len(own) > 2:
         if _text(arguments[1]) != "string_agg":
             raise Refused(f"gives {name} options, which can make its result of any size.")
@@ -203,6 +202,16 @@ def _formatted_length(name: str, form: str | None, longest_argument: int) -> int
             f"numbers up to {_MAX_WIDTH:,}."
         )
     return len(form) + len(fields) * longest_argument + int(sum(map(float, widths)))
+
+
+def _replaced_length(pattern: str | None, new: str | None, own: list[int]) -> int:
+    """Takes the sizes of the arguments of `regexp_replace`."""
+    words = _PLAIN_WORDS.fullmatch(pattern or "")
+    if words and new is not None and "\\" not in new:
+        return own[0] + own[0] * max(len(new) - len(words[1]), 0) // len(words[1])
+    # With the option 'g', other patterns can match between all characters.
+    copies = own[2] if new is None or len(own) > 3 else new.count("\\")
+    return own[0] * (1 + copies) + own[2]
 
 
 def _is_replacement(node: Node) -> bool:

@@ -116,6 +116,7 @@ def as_in_training(source, table, wanted):
         ("len([[x * y for x in [1, 2]] for y in [1, 2]])", "loop"),
         (nested("replace({}, 'a', 'aaaaaaaaaa')", 5), "size"),
         (nested("regexp_replace({}, '', 'xxxxxxxxx', 'g')", 5), "size"),
+        (nested("regexp_replace({}, 'a', 'aaaaaaaaaa', 'g')", 5), "size"),
         (nested("array_to_string(split({}, ''), note)", 3), "size"),
         (nested("printf('%1$s%1$s%1$s%1$s', {})", 7), "size"),
         (nested("bin({})", 5), "size"),
@@ -152,6 +153,7 @@ def test_a_filter_that_names_nobody_and_pads_little_is_taken(condition):
         ("array_to_string([upper(x) for x in split(note || ',b,', ',') if x <> ''], '-')", "A-B"),
         ("concat_ws('/', note, split_part('x-y', '-', 2), left(md5(note), 2))", "a/y/0c"),
         (nested("regexp_replace({}, '[^a-z]+', ' ', 'g')", 6), "a"),
+        (nested(r"regexp_replace({}, '\bboulevard\b', 'blvd', 'gi')", 12), "a"),
         (nested("nullif(trim({}), '-')", 6), "a"),
         (
             "replace(" * 20 + "note" + "".join(f", '{n}', 'and')" for n in "BCDEFGHIJKLMNOPQRSTU"),
