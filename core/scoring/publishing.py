@@ -113,6 +113,7 @@ class _Publication:
         self._source = source = spec.scoring.path or spec.data.path
         earlier = [other for other in sets.all() if other.source == source and other.id != set_id]
         self._previous = previous = earlier[-1] if earlier else None
+        self._batches = earlier if self._one_per_row and source != spec.data.path else []
         # A growing table is scored whole each time, and one week is a small part of it.
         new_after = previous.newest_time if previous and self._one_per_row else None
         self._inputs = SamplingMonitor(bundle, new_after)
@@ -191,7 +192,7 @@ class _Publication:
             return []
         if self._as_of is not None and before.is_for_later_time_than(now):
             return []  # These scores replace nothing.
-        problems = check_volume(before, now, self._spec.checks)
+        problems = check_volume(before, now, self._batches, self._spec.checks)
         if in_table and not problems:
             return check_table_keeps_rows(self._sets, in_table, now, self._scoring.source)
         return problems

@@ -13,11 +13,21 @@ from ..spec.evaluation import Checks
 
 _MAX_SHARE_LOST = 0.25
 _MAX_SHARE_OF_NEW_USERS = 0.1
+_RECENT_BATCHES = 10
 
 
-def check_volume(before: ScoreSet, now: ScoreSet, checks: Checks) -> list[Problem]:
+def check_volume(
+    before: ScoreSet, now: ScoreSet, batches: list[ScoreSet], checks: Checks
+) -> list[Problem]:
+    """`batches` are the earlier sets of a path whose rows are replaced, the oldest first.
+
+    Their size may swing, as at weekends or after a campaign, so a size seen lately only warns.
+    """
     problems = compare_volume(before.rows, now.rows, "scores", checks)
-    return [_as_fall(each.text) if now.rows < before.rows else each for each in problems]
+    smaller = [each.rows for each in batches[-_RECENT_BATCHES:] if 0 < each.rows < before.rows]
+    is_usual = any(now.rows >= (1 - _MAX_SHARE_LOST) * rows for rows in smaller)
+    is_fall = now.rows < before.rows and not is_usual
+    return [_as_fall(each.text) if is_fall else each for each in problems]
 
 
 def check_table_keeps_rows(

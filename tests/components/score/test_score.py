@@ -85,6 +85,10 @@ def test_far_fewer_scores_stop_unless_they_are_of_another_file(job):
     week(2).to_csv(other, index=False)
     grown = job.score(data_path=str(other))
     assert grown.outcome == "scored" and [each.check for each in grown.findings] == ["volume"]
+    week(3)[:180].to_csv(other, index=False)  # The larger batch was the exception.
+    assert job.score(data_path=str(other)).outcome == "scored"
+    week(4)[:20].to_csv(other, index=False)
+    assert job.score(data_path=str(other)).outcome == "stopped"
 
 
 def test_the_live_model_does_not_answer_another_question(job):
