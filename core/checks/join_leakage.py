@@ -88,11 +88,22 @@ def joined_mirrors(
         groups = pd.factorize(hash_rows(rows.table, names))[0]
         by_key = sort_events(rows.table, groups, rows.timeline.times)
         varying = [name for name in tested if varies_within_users(by_key, name)]
-        summaries, is_shared = LogSummaries(by_key, varying, coverage), keys.user not in key
+        summaries: dict[tuple[str, ...], LogSummaries] = {}
         for name in tested:
             if keys_by_column[name] != key or name in varying:
                 continue
-            is_total = is_shared and summaries.are_totalled_by(by_key, name)
-            if is_total or summaries.are_mirrored_by(by_key, name):
+            # What is derived from a column follows it, whenever that was written.
+            others = tuple(other for other in varying if name not in columns[other].made_from)
+            if others not in summaries:
+                summaries[others] = LogSummaries(by_key, list(others), coverage)
+            if _is_mirror(summaries[others], by_key, name, is_shared=keys.user not in key):
                 mirrors.append(name)
     return [name for name in tested if {name, *columns[name].made_from} & {*mirrors}]
+
+
+def _is_mirror(summaries: LogSummaries, by_key: Events, column: str, is_shared: bool) -> bool:
+    if not is_shared:
+        return summaries.are_mirrored_by(by_key, column)
+    if summaries.reveal_early(by_key, column):
+        return False
+    return summaries.are_totalled_by(by_key, column) or summaries.are_mirrored_by(by_key, column)

@@ -29,6 +29,8 @@ _MIN_SQUARES_OF_COPY = 8  # A flag on which only a user or two differ proves not
 _MIN_FIT_OF_TOTAL = 0.7
 _MIN_GAIN_OF_TOTAL = 0.25
 _MIN_T_STATISTIC = 4
+_MIN_FIT_OF_KNOWN_VALUE = 0.85
+_SUMS = ("size", "sum")
 
 
 def testable_columns(spec: Spec, rows: Events, keys: TableColumns) -> list[str]:
@@ -107,6 +109,20 @@ class LogSummaries:
             y = as_columns(cells.filter(is_settled))
             yield y, before.loc[is_settled], after.loc[is_settled], share
 
+    def reveal_early(self, table: Events, column: str) -> bool:
+        """Says whether a mean of the older rows gives a value away, as amounts do a list price.
+
+        Later rows sharpen that estimate, but little is left for them to leak. A total can follow
+        such a mean too, but it follows a sum of all the rows more closely.
+        """
+        snapshot = next(self._snapshots(table, column, earlier_share=0.5), None)
+        if snapshot is None:
+            return False
+        y, earlier, later, _ = snapshot
+        means = earlier[[name for name in earlier.columns if name[1] == "mean"]].to_numpy()
+        sums = later[[name for name in later.columns if name[1] in _SUMS]].to_numpy()
+        return _best_fit(y, means) >= max(_MIN_FIT_OF_KNOWN_VALUE, _best_fit(y, sums))
+
     def are_mirrored_by(self, table: Events, column: str) -> bool:
         """Says whether later rows explain a lasting value that the earlier rows do not."""
         for y, earlier, later, _ in self._snapshots(table, column, _EARLIER_SHARE):
@@ -121,12 +137,19 @@ class LogSummaries:
         That is so for a key that users share, because the log holds only some users' rows.
         """
         for y, earlier, later, share in self._snapshots(table, column, earlier_share=0.5):
-            sums = [name for name in later.columns if name[1] in ("size", "sum")]
+            sums = [name for name in later.columns if name[1] in _SUMS]
             thinned = self._up_to(share, is_thinned=True).reindex(later.index, fill_value=0)
             ranks = (to_ranks(each[sums].to_numpy()).T for each in (earlier, later, thinned))
             if any(_is_total(y, *of_sum) for of_sum in zip(*ranks, strict=True)):
                 return True
         return False
+
+
+def _best_fit(y: np.ndarray, summaries: np.ndarray) -> float:
+    """Returns the largest share of a value's variance that the ranks of one summary explain."""
+    nothing = np.zeros((len(y), 0))
+    gains = [added_fit(y, nothing, ranks) for ranks in to_ranks(summaries).T]
+    return max((share for gain in gains for share in gain.share), default=0.0)
 
 
 def _is_total(y: np.ndarray, half: np.ndarray, whole: np.ndarray, thinned: np.ndarray) -> bool:

@@ -316,6 +316,27 @@ def test_a_trait_that_decides_how_often_a_product_sells_is_no_leak(job):
     assert "mirrors" not in warnings_of(result)
 
 
+@pytest.mark.parametrize("is_derived", [True, False])
+def test_a_list_price_is_no_leak_though_later_amounts_tell_it_better(job, is_derived):
+    log, random = orders(2500), np.random.default_rng(0)
+    price = random.lognormal(3, 1.2, 300).round(2)
+    quarters = (log["at"].rank(pct=True) * 3.99).astype(int)
+    weights = np.where(np.arange(4)[:, None] == random.integers(4, size=300), 6.0, 1.0)
+    choices = [random.choice(300, len(log), p=each / each.sum()) for each in weights]
+    log = log.assign(product=np.choose(quarters, choices), qty=random.integers(1, 4, len(log)))
+    log["amount"] = log.qty * price[log["product"]]
+    products = log.groupby("product").agg(revenue=("amount", "sum"))
+    products.assign(price=price[products.index]).to_csv(job.folder / "products.csv")
+    data = {"join": {"path": "products.csv", "key": "product"}}
+    if is_derived:
+        log, data["derive"] = log.drop(columns="amount"), {"amount": "qty * price"}
+    found = warnings_of(
+        write_log(job, log, data=data, history={"events": 0}).run(until="split-by-user")
+    )
+    assert "'revenue' mirrors" in found
+    assert "'price' mirrors" not in found and "'amount' mirrors" not in found
+
+
 def test_a_backtest_shapes_the_rows_that_it_scores(job, command):
     log = orders(200).rename(columns={"amount": "price"}).assign(qty=2)
     data = {"derive": {"amount": "qty * price"}, "filter": "price > 5"}
