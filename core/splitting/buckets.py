@@ -159,7 +159,7 @@ def write_buckets(
         reused_parts = len(index.part_keys) - sum(len(bucket.blocks) for bucket in new_buckets)
         emit(
             "note",
-            f"read {events.files_read:,} new input file(s), and reused {reused_parts:,} of "
+            f"read {events.files_read:,} input file(s), and reused {reused_parts:,} of "
             f"{len(index.part_keys):,} parts of the examples",
         )
     return sum((index.part_counts[key] for key in index.part_keys), RowCounts())

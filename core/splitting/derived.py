@@ -1,7 +1,7 @@
 """Writes the examples that are derived from logs, as a pure function of some users' events."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,9 @@ class DerivedWriter(BucketWriter):
         if self.grid.edges:  # Features come in the order of their labels' counts, which may tie.
             features = sorted(derivation.features, key=lambda feature: feature.name)
             derivation = derivation.model_copy(update={"features": features})
-            if not self._kind.view.is_sequence:  # whose future split depends on the whole part
+            # Events are copied no faster than they are derived, and the future split of sequences
+            # depends on the whole part.
+            if not derivation.events and not self._kind.view.is_sequence:
                 self.movable_times = cutoffs
         self._derivation = derivation
         # These change from week to week. `_length_of_events` says where the length matters.
@@ -131,26 +133,19 @@ class DerivedWriter(BucketWriter):
                     users = position_of(restore_canonical_ids(rows)[main.keys.user])
                     is_own = (users >= 0) & (self.grid.blocks_of(main.times(rows)) == block)
                     rows = rows.take(np.flatnonzero(is_own)[users[is_own].argsort(kind="stable")])
-                    counts[block] += self._hashed(restore_canonical_ids(rows), split)
+                    counts[block].add_hashes(self._hashes(restore_canonical_ids(rows), split))
                     writer.write(split, rows.combine_chunks())
         return dict(counts)
 
-    def _hashed(self, examples: pa.Table, split: str) -> RowCounts:
+    def _hashes(self, examples: pa.Table, split: str) -> np.ndarray:
         seed = SPLITS.index("train" if split == FUTURE else split)
-        return RowCounts(example_hashes=int(_hash_rows(examples, self.spec.data.time, seed).sum()))
+        return _hash_rows(examples, self.spec.data.time, seed)
 
     def _write_from_events(self, bucket: Bucket) -> dict[int, RowCounts]:
         events = {name: self._read(bucket, name) for name in self.tables}
         counts: dict[int, RowCounts] = defaultdict(RowCounts)
         is_sequence, grid = self._kind.view.is_sequence, self.grid
         future = PartWriter.Future.WITH_HISTORY if is_sequence else PartWriter.Future.HELD_OUT_ROWS
-
-        def hashed(tables: Iterable[pa.Table], block: int, split: str) -> Iterator[pa.Table]:
-            for table in tables:
-                if self._times.cutoffs:
-                    counts[block] += self._hashed(table, split)
-                yield table
-
         for index, split in enumerate(SPLITS):
             first, end = np.searchsorted(bucket.splits, [index, index + 1])
             shards = (
@@ -159,16 +154,15 @@ class DerivedWriter(BucketWriter):
                 for shard in self._derive(group, split, bucket.blocks, counts)
             )
             if not grid.edges:
-                tables = hashed((shard.table for shard in shards), 0, split)
-                self.write_part(bucket, 0, split, tables, future)
+                self.write_part(bucket, 0, split, (shard.table for shard in shards), future)
                 continue
             by_block = [
                 partition_rows(shard.table, grid.blocks_of(shard.timeline.times), grid.blocks)
                 for shard in shards
             ]
             for block in bucket.blocks if by_block else []:
-                rows = pa.concat_tables(tables[block] for tables in by_block).combine_chunks()
-                self.write_part(bucket, block, split, hashed([rows], block, split), future)
+                rows = pa.concat_tables(tables[block] for tables in by_block)
+                self.write_part(bucket, block, split, [rows.combine_chunks()], future)
         return dict(counts)
 
     def _times_of(self, blocks: list[int]) -> ExampleTimes:
@@ -223,6 +217,13 @@ class DerivedWriter(BucketWriter):
             if self._has_passes:
                 rows = Events(table, shard.timeline)
                 table = with_later_events(self._derivation, rows, events[MAIN], times)
+            if times.cutoffs:
+                hashes, own_blocks = (
+                    self._hashes(table, split),
+                    grid.blocks_of(shard.timeline.times),
+                )
+                for block in blocks:
+                    counts[block].add_hashes(hashes[own_blocks == block])
             yield Events(table, shard.timeline)
 
 

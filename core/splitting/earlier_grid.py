@@ -3,15 +3,14 @@
 The grid changes as the data grows, and moving examples costs less than deriving them again.
 """
 
-import base64
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..documents import DamagedFile
+from ..io.writing import from_parquet
 from ..runs.outputs.splits import FUTURE, SPLITS, SplitsOutput, part_name
 from ..store import Store
 from .grid import Grid
@@ -61,13 +60,9 @@ class EarlierGrid(NamedTuple):
 
 
 def read_as_written(store: Store, path: str) -> pa.Table:
-    """Returns a file of examples, with the ids and the types that its writer was given."""
-    content = pa.BufferReader(store.require(path))
+    """Returns a file of examples, with its ids as the input has them."""
+    content = store.require(path)
     try:
-        file = pq.ParquetFile(content, page_checksum_verification=True)
-        table = file.read(use_threads=False)
+        return from_parquet(content)
     except (pa.ArrowException, OSError):
         raise DamagedFile(f"{store.uri(path)} is damaged. Run again to make it anew.") from None
-    # Parquet renames the items of lists.
-    schema = base64.b64decode(file.metadata.metadata[b"ARROW:schema"])
-    return table.cast(pa.ipc.read_schema(pa.py_buffer(schema)))

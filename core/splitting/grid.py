@@ -15,6 +15,7 @@ from ..io import shuffle
 PREFIXES = 1 << 16
 _MEAN_USERS_IN_BUCKET = 60_000
 _MAX_BLOCKS = 16
+_MIN_BLOCKS_OF_CUTOFFS = 4
 #: Below this, a file's fixed costs exceed what reusing it saves.
 MIN_EXAMPLES_IN_PART = 8000
 
@@ -37,6 +38,8 @@ class Grid(NamedTuple):
     def with_blocks(self, examples: int, first: float, last: float, step: float = 0) -> "Grid":
         """Cuts the time of the examples. If they are `step` apart, no edge lies near one."""
         count = min(examples / self.buckets / MIN_EXAMPLES_IN_PART, _MAX_BLOCKS)
+        if step and self.buckets > 1:  # Few examples fill a bucket if they hold events.
+            count = max(count, _MIN_BLOCKS_OF_CUTOFFS)
         if count < 2 or not first < last:
             return self
         power = math.ceil(math.log2((last - first + step) / count / (step or 1)))

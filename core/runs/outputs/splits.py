@@ -131,6 +131,9 @@ class RowCounts(Record):
     #: With cut-offs: the sum of the examples' hashes.
     example_hashes: int = 0
 
+    def add_hashes(self, hashes: np.ndarray) -> None:
+        self.example_hashes = (self.example_hashes + int(hashes.sum())) % 2**64
+
     def __add__(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(
             dropped=self.dropped + other.dropped,

@@ -17,6 +17,7 @@ from userfold.core.runs.outputs.splits import FUTURE, SPLITS
 from userfold.core.runs.records import RunOutcome
 from userfold.core.runs.run import Run
 from userfold.core.splitting import derived
+from userfold.core.splitting.grid import Grid
 from userfold.core.store import open_store
 from userfold.pipelines.forgetting import forget_users
 
@@ -260,28 +261,22 @@ def buckets_of(job):
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings", "cells", "blocks"),
-    [
-        ("cutoffs", ["split.holdout=25d"], 2, 1),
-        ("cutoffs", [], 1 / 2, 2),
-        ("events", [], 1 / 2, 1 / 2),
-    ],
+    ("settings", "cells", "blocks"), [(["split.holdout=25d"], 2, 2), ([], 1 / 2, 1 / 2)]
 )
 def test_examples_are_moved_into_the_parts_of_another_grid(
-    job, monkeypatch, derived_times, kind, settings, cells, blocks
+    job, monkeypatch, derived_times, settings, cells, blocks
 ):
     def run_with(cells, blocks):
         monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", 30_000 * cells)
         monkeypatch.setattr("userfold.core.splitting.grid._MAX_BLOCKS", 10 * blocks)
         derived_times.clear()
-        return run(job, kind, *settings)
+        return run(job, "cutoffs", *settings)
 
     monkeypatch.setattr("userfold.core.splitting.grid.MIN_EXAMPLES_IN_PART", 1)
     for number in range(8):
         log = events(number, number * DAYS_IN_FILE)
         log["user"] = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380" + log.user.str[-3:]  # not canonical
         job.write(log, file=f"log/{number:02}.parquet")
-        job.write(log[["user", "at"]][::5], file=f"calls/{number:02}.parquet")
         if number == 6:
             run_with(1, 1)
     before = buckets_of(job)
@@ -338,3 +333,20 @@ def test_irregular_times_are_counted_across_blocks_and_only_in_the_new_ones(job,
     assert counts["gaps that start a new series"] == (steps > timedelta(days=5)).sum()
     assert counts["rows with the same time as the row before"] == (steps == timedelta(0)).sum()
     assert sum(rows_counted) < len(log) * 0.6
+
+
+def test_events_of_a_much_smaller_grid_are_stored_again(job, monkeypatch):
+    for number in range(4):
+        add_period(job, number)
+    files = []
+    for cells in (16_000, 8000, 4000):
+        monkeypatch.setattr("userfold.core.io.shuffle.CELLS_IN_BUCKET", cells)
+        output = run(job, "windows", f"window.max_gap={cells}d")
+        name = min(name for name in output.files if name.endswith(".segments"))
+        files.append(open_store(job.store).read(output.path(name)))
+    assert files[0] == files[1] != files[2]
+
+
+def test_cutoffs_are_cut_into_blocks_when_few_examples_fill_a_bucket():
+    assert Grid(16).with_blocks(examples=100, first=7, last=350, step=7).blocks >= 3
+    assert Grid(1).with_blocks(examples=100, first=7, last=350, step=7).blocks == 1
