@@ -7,6 +7,7 @@ It uses validation users, so that choosing features by it does not tune on the t
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..evaluation.results import Effect, Estimate
 from ..examples.views import EVENTS_TITLE
 from ..features.schema import FeatureSchema
 from ..metrics.weighting import RowWeights, safe_divide
+from ..nn.causal_encoder import EventScores
 from ..nn.networks.interface import MISSING_SLOT
 from ..nn.predictor import Predictor
 from ..runs.outputs.model import TrainingSummary
@@ -46,7 +48,7 @@ class _Sample(NamedTuple):
     weights: np.ndarray  # for each label
     users: np.ndarray  # their ids, as text
     events: tuple[np.ndarray, np.ndarray] | None  # their numbers and their categories
-    event_scores: torch.Tensor | None = None  # the causal encoder's, which no feature changes
+    event_scores: EventScores | None = None  # in place of the events, as no feature changes them
 
 
 class Importance(NamedTuple):
@@ -85,7 +87,7 @@ def permutation_importance(
             continue
         ids.append(sample.users)
         weights.append(sample.weights)
-        sample = sample._replace(event_scores=_score_events(predictor, sample))
+        sample = _with_event_scores(predictor, sample)
         usual = _score(predictor, sample)
         losses[None].append(usual.losses)
         values = feature_values(predictor.schema, sample.numbers, sample.categories, sample.is_real)
@@ -137,16 +139,16 @@ def _draw_sample(splits: Splits, schema: FeatureSchema, user: str, count: int) -
 
 
 @torch.inference_mode()
-def _score_events(predictor: Predictor, sample: _Sample) -> torch.Tensor | None:
+def _with_event_scores(predictor: Predictor, sample: _Sample) -> _Sample:
     if not (sample.events and predictor.preprocess_events and predictor.causal_encoder):
-        return None
+        return sample
     size, device = predictor.schema.scoring_batch_size, predictor.prior.device
     numbers, categories = (torch.as_tensor(array).split(size) for array in sample.events)
     scores = []
     for batch in zip(numbers, categories, strict=True):
         events = predictor.preprocess_events(*(tensor.to(device) for tensor in batch))
         scores.append(predictor.causal_encoder(events))
-    return torch.cat(scores)
+    return sample._replace(events=None, event_scores=EventScores.join(scores))
 
 
 def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tuple[str, _Sample]]:
@@ -162,8 +164,10 @@ def _shuffle_each_feature(sample: _Sample, schema: FeatureSchema) -> Iterator[tu
         yield feature.column, sample._replace(numbers=numbers, categories=categories)
     if sample.events:
         numbers, categories = (np.roll(array, 1, axis=0) for array in sample.events)
-        scores = None if sample.event_scores is None else sample.event_scores.roll(1, 0)
-        yield EVENTS_TITLE, sample._replace(events=(numbers, categories), event_scores=scores)
+        yield EVENTS_TITLE, sample._replace(events=(numbers, categories))
+    if sample.event_scores:
+        scores = sample.event_scores.map(lambda tensor: tensor.roll(1, 0))
+        yield EVENTS_TITLE, sample._replace(event_scores=scores)
 
 
 @torch.inference_mode()
@@ -180,7 +184,7 @@ def _score(predictor: Predictor, sample: _Sample) -> _Scored:
         if not schema.view.is_sequence:
             numbers, categories = numbers[:, 0], categories[:, 0]
         events = sample.events and [to_device(array[batch]) for array in sample.events]
-        event_scores = None if sample.event_scores is None else sample.event_scores[batch]
+        event_scores = sample.event_scores and sample.event_scores.map(itemgetter(batch))
         outputs = predictor(numbers, categories, raw_events=events, event_scores=event_scores)
         for index, target in enumerate(schema.targets):
             y_pred = outputs[index][:, -1] if predictor.shape.every_step else outputs[index]

@@ -4,7 +4,8 @@ What its GRU reads of a step does not depend on the time of the example, which g
 one pass over a user's events serves all their examples, and any time between them.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,20 @@ _WIDTH = 64
 #: The time since the newest step goes to the head as logarithms, in these multiples of the median
 #: age of a step.
 _TIME_UNITS = (1 / 64, 1 / 8, 1)
+
+
+class EventScores(NamedTuple):
+    """The encoder's result. The first axis of both tensors is the examples."""
+
+    scores: Tensor
+    has_events: Tensor  # [examples, 1]; the scores of an example without any are not used
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "EventScores":
+        return EventScores(*map(function, self))
+
+    @classmethod
+    def join(cls, parts: list["EventScores"]) -> "EventScores":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class CausalEncoder(nn.Module):
@@ -90,8 +105,8 @@ class CausalEncoder(nn.Module):
         moments = torch.stack([events.mask.sum(1), events.ages[:, -1]], -1)
         return self.read(self.states(events), moments[:, None])[:, 0]
 
-    def forward(self, events: EventInputs) -> Tensor:
-        return self.head(self.embedding(events))
+    def forward(self, events: EventInputs) -> EventScores:
+        return EventScores(self.head(self.embedding(events)), events.mask[:, -1:] > 0)
 
     def warm_start_axes(self, names: NetworkNames) -> AxesByParameter:
         """`names` are those of the events' numbers and categories, and of the model's outputs."""

@@ -1,4 +1,4 @@
-"""A pass is one reading of a user's events, which trains the causal encoder on many examples.
+"""A pass is one reading of a user's events, in which the causal encoder scores many examples.
 
 An example joins the next one's pass if its steps are the first steps of that one. It then sees
 exactly what it would see alone, as when it is scored.
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ..examples.views import EVENTS, LATER_EVENTS
 from ..features.schema import EventSchema, FreeLabels
 from ..io.hashing import hash_rows
-from .causal_encoder import CausalEncoder
+from .causal_encoder import CausalEncoder, EventScores
 from .networks.interface import EventInputs
 from .preprocess import PreprocessEvents
 
@@ -99,6 +99,17 @@ def encode_passes(table: pa.Table, schema: EventSchema, labels: Tensor, weights:
     )
     has_label = passes.weights.flatten(1).any(1)
     return passes.map(lambda tensor: tensor[has_label])
+
+
+def score_passes(encoder: CausalEncoder, passes: Passes, batch_size: int) -> EventScores:
+    """Returns the scores of the rows that have a label, in the order of their table."""
+    parts = []
+    for tensors in zip(*(tensor.split(batch_size) for tensor in passes), strict=True):
+        batch = Passes(*tensors)
+        has_label = batch.weights.any(-1)
+        vectors = encoder.read(encoder.states(batch.events), batch.moments)[has_label]
+        parts.append(EventScores(encoder.head(vectors), batch.moments[has_label][:, :1] > 0))
+    return EventScores.join(parts)
 
 
 def _is_prefix(shorter: pa.ListArray, longer: pa.ListArray) -> np.ndarray:

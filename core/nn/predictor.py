@@ -11,7 +11,7 @@ from ..spec.model import Model
 from ..store import Store
 from ..tasks import Task, float64_constant
 from .building import build_network
-from .causal_encoder import CausalEncoder
+from .causal_encoder import CausalEncoder, EventScores
 from .examples import has_any_value, mask_padding
 from .item_ranker import ItemRanker
 from .linear_path import LinearPath
@@ -84,12 +84,12 @@ class Predictor(nn.Module):
                 self.rankers[str(index)] = ItemRanker(ranking, schema.events, context)
         self._member_dims = 3 if self.shape.every_step else 2  # of one ensemble member's scores
 
-    def scores(self, inputs: Inputs, event_scores: Tensor | None = None) -> list[Tensor]:
+    def scores(self, inputs: Inputs, event_scores: EventScores | None = None) -> list[Tensor]:
         """Returns each target's scores, then two scores for each interval.
 
         An ensemble's scores have an extra first axis for its members. The causal encoder is the
-        last member, unless the inputs have no events because it is trained in passes. Its scores
-        are `event_scores`, if the caller has them already.
+        last member, unless the inputs have no events because it reads them in passes. The caller
+        may then give its scores as `event_scores`.
         """
         scores = self.network(inputs)
         extra_dims = scores.dim() - self._member_dims
@@ -106,11 +106,10 @@ class Predictor(nn.Module):
             numbers = inputs.numbers[:, -1] if reads_last_step else inputs.numbers
             scores = self.linear_path(scores, numbers)
         if self.causal_encoder and inputs.events:
+            event_scores = self.causal_encoder.forward(inputs.events)
+        if event_scores:
             members = scores if extra_dims else scores[None]
-            has_events = inputs.events.mask[:, -1:] > 0
-            if event_scores is None:
-                event_scores = self.causal_encoder.forward(inputs.events)
-            own = torch.where(has_events, event_scores, members.mean(0))
+            own = torch.where(event_scores.has_events, event_scores.scores, members.mean(0))
             scores = torch.cat([members, own[None]])
         by_target = self.by_target(scores)
         for key, ranker in self.rankers.items():
@@ -158,7 +157,7 @@ class Predictor(nn.Module):
         samples: Tensor | None = None,
         raw_events: RawEvents | None = None,
         is_final: bool = True,
-        event_scores: Tensor | None = None,
+        event_scores: EventScores | None = None,
     ) -> list[Tensor]:
         numbers = self.preprocess(raw_numbers)
         if self.schema.view.is_sequence:

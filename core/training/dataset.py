@@ -76,7 +76,8 @@ class ExampleLoader:
     def load(
         self, shards: list[Shard], device: torch.device, judged: JudgedRows | None = None
     ) -> Examples:
-        in_passes = bool(self._passes) and shards[0].split == "train"
+        """Federated clients validate without `judged`, and read each example's own events."""
+        in_passes = bool(self._passes) and (shards[0].split == "train" or judged is not None)
         columns = self._columns(in_passes)
         if judged:
             columns = list(dict.fromkeys([*columns, *judged.columns]))

@@ -23,7 +23,7 @@ from .learner import Learner
 from .schedule import count_warmup_steps, learning_rate_at
 from .session import TrainingSession
 from .turns import Turns
-from .validation import choose_event_share, validate
+from .validation import choose_event_share, score_events, validate
 
 _STEPS_PER_TURN = 32  # few enough that a GPU's queue takes them all without blocking
 
@@ -124,11 +124,12 @@ class Trainer:
         learner = self._learner
         candidate = learner.candidate()
         metrics = None
-        if self._validation is not None:
-            if candidate.causal_encoder:
-                share = choose_event_share(candidate, learner.loss, self._validation)
+        if (examples := self._validation) is not None:
+            if event_scores := score_events(candidate, examples):
+                share = choose_event_share(candidate, learner.loss, examples, event_scores)
                 candidate = learner.candidate(event_share=share)
-            metrics = validate(candidate, learner.loss, self._validation, self._settings.val_seed)
+            seed = self._settings.val_seed
+            metrics = validate(candidate, learner.loss, examples, seed, event_scores)
         return self._session.ranks.broadcast(metrics, learner.device)
 
     def _record_epoch(self, train_loss: float, metrics: dict[str, float]) -> None:

@@ -1,17 +1,22 @@
 """Measures a model on the validation users, and calibrates its prediction intervals on them."""
 
 import math
+from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from torch import Tensor
 
 from ..features.split_rows import SplitRows
 from ..metrics.weighting import RowWeights, point_estimates
-from ..nn.examples import Examples
+from ..nn.causal_encoder import EventScores
+from ..nn.examples import Batch, Examples
 from ..nn.inference import predict_table
 from ..nn.loss import Loss
+from ..nn.passes import score_passes
 from ..nn.predictor import Predictor
 from ..spec import Spec
 from ..tasks import has_label
@@ -30,12 +35,34 @@ _MARGIN_OF_EVEN_SHARE = 0.005
 
 
 @torch.no_grad()
-def choose_event_share(predictor: Predictor, loss: Loss, examples: Examples) -> float:
+def score_events(predictor: Predictor, examples: Examples) -> EventScores | None:
+    """Returns the causal encoder's scores of the examples, if they share their events in passes."""
+    if not (predictor.causal_encoder and examples.passes):
+        return None
+    allow_tf32(False)  # the exported model computes without it
+    size = predictor.schema.scoring_batch_size
+    scores = score_passes(predictor.causal_encoder, examples.passes, size)
+    labelled_before = examples.weights.any(1).cumsum(0) - 1
+    return scores.map(itemgetter(labelled_before[examples.indices]))
+
+
+def _scored_batches(
+    predictor: Predictor, examples: Examples, event_scores: EventScores | None
+) -> Iterator[tuple[Batch, list[Tensor]]]:
+    size = predictor.schema.scoring_batch_size
+    for number, batch in enumerate(examples.batches(size, examples.indices)):
+        own = itemgetter(slice(number * size, (number + 1) * size))
+        yield batch, predictor.scores(batch.inputs, event_scores and event_scores.map(own))
+
+
+@torch.no_grad()
+def choose_event_share(
+    predictor: Predictor, loss: Loss, examples: Examples, event_scores: EventScores
+) -> float:
     """Returns the share that the causal encoder should have in the prediction."""
     assert predictor.causal_encoder
     sums = torch.zeros(len(_EVENT_SHARES), device=examples.labels.device)
-    for batch in examples.batches(predictor.schema.scoring_batch_size, examples.indices):
-        scores = predictor.scores(batch.inputs)
+    for batch, scores in _scored_batches(predictor, examples, event_scores):
         for index, share in enumerate(_EVENT_SHARES):
             predictor.causal_encoder.share.fill_(share)
             averages = [predictor.average_members(score) for score in scores]
@@ -47,7 +74,13 @@ def choose_event_share(predictor: Predictor, loss: Loss, examples: Examples) -> 
 
 
 @torch.no_grad()
-def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) -> dict[str, float]:
+def validate(
+    predictor: Predictor,
+    loss: Loss,
+    examples: Examples,
+    seed: int,
+    event_scores: EventScores | None = None,
+) -> dict[str, float]:
     """Returns the loss under the key `loss`, and each defined metric under `target/metric`."""
     allow_tf32(False)  # the exported model computes without it
     schema = predictor.schema
@@ -59,8 +92,7 @@ def validate(predictor: Predictor, loss: Loss, examples: Examples, seed: int) ->
     # The generator is forked, so that random draws here do not change those of training.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
-        for batch in examples.batches(schema.scoring_batch_size, examples.indices):
-            scores = predictor.scores(batch.inputs)
+        for batch, scores in _scored_batches(predictor, examples, event_scores):
             ensemble_scores = [predictor.average_members(score) for score in scores]
             loss_sum += loss(ensemble_scores, batch) * len(batch.labels)
             label_batches.append(batch.labels[last_step].clone())
