@@ -14,7 +14,7 @@ from ..spec import Spec
 from ..spec.columns import Link
 from ..spec.overrides import flatten_settings
 from ..spec.schema import OPERATING_SECTIONS
-from ..spec.train import LEARNING_RATE_WITH_LOGS
+from ..spec.train import LEARNING_RATE_WITH_CUTOFFS
 from .outputs.step_output import Output
 
 JOB_KEY_PREFIX = "job-"
@@ -178,9 +178,8 @@ def job_key(spec: Spec, files: list[SourceFile], plugins: dict[str, str]) -> str
         table.pop("path", None)
     chosen = flatten_settings(fields)
     defaults = _EARLIER_DEFAULTS
-    # With logs, the default was that of every other job, which the dump has left out.
-    if spec.cutoffs or (spec.history and not spec.data.time):
-        defaults = defaults | {"train.learning_rate": LEARNING_RATE_WITH_LOGS}
+    if spec.cutoffs:  # its default was that of every other job, which the dump has left out
+        defaults = defaults | {"train.learning_rate": LEARNING_RATE_WITH_CUTOFFS}
     settings = {
         key: value
         for key, value in chosen.items()

@@ -79,10 +79,8 @@ class Spec(Section):
 
     @field_validator("train")
     @classmethod
-    def _fit_training_to_logs(cls, train: Train, info: ValidationInfo) -> Train:
-        data = info.data.get("data")
-        sums_up_logs = info.data.get("history") and data and not data.time
-        return train.with_defaults_for_logs() if info.data.get("cutoffs") or sums_up_logs else train
+    def _fit_training_to_cutoffs(cls, train: Train, info: ValidationInfo) -> Train:
+        return train.with_defaults_for_cutoffs() if info.data.get("cutoffs") else train
 
     @field_validator("name")
     @classmethod

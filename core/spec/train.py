@@ -9,9 +9,8 @@ from .section import Bytes, Section
 
 LEARNING_RATE = 0.004
 #: A user's examples at all cut-offs are much alike. At the usual rate a model memorises them, and
-#: differs so much from last week's by chance that the gate cannot tell whether it is as good. It
-#: memorises as quickly where each user has one label, and hundreds of aggregates of logs.
-LEARNING_RATE_WITH_LOGS = 0.001
+#: differs so much from last week's by chance that the gate cannot tell whether it is as good.
+LEARNING_RATE_WITH_CUTOFFS = 0.001
 
 
 class Train(Section):
@@ -33,15 +32,15 @@ class Train(Section):
         None,
         description="The number of examples in a batch, summed over all processes. The default "
         "is about twice the square root of the number of examples, or half of that root for "
-        "windows, from 64 to 1024.",
+        "windows and for short tables with over 128 numeric features, from 64 to 1024.",
     )
     optimizer: Literal["adamw", "adam", "sgd"] = Field(
         "adamw", description="The optimizer to train with. SGD uses a momentum of 0.9."
     )
     learning_rate: PositiveFloat = Field(
         LEARNING_RATE,
-        description="The learning rate at the end of the warm-up. With `cutoffs`, or with "
-        f"`history.logs` and no `data.time`, the default is {LEARNING_RATE_WITH_LOGS}.",
+        description="The learning rate at the end of the warm-up. With `cutoffs`, the default is "
+        f"{LEARNING_RATE_WITH_CUTOFFS}.",
     )
     weight_decay: float | None = Field(
         None,
@@ -170,10 +169,10 @@ class Train(Section):
         """Is false for federated training, and when a checkpoint is only exported."""
         return not self.federated and self.epochs != 0
 
-    def with_defaults_for_logs(self) -> Self:
+    def with_defaults_for_cutoffs(self) -> Self:
         if "learning_rate" in self.model_fields_set:
             return self
-        values = dict(self) | {"learning_rate": LEARNING_RATE_WITH_LOGS}
+        values = dict(self) | {"learning_rate": LEARNING_RATE_WITH_CUTOFFS}
         return self.model_construct(self.model_fields_set, **values)
 
     @model_validator(mode="after")

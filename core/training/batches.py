@@ -27,7 +27,7 @@ from ..spec.section import parse_size
 from .dataset import ExampleLoader, no_labels_error
 from .devices import SINGLE_PROCESS, Ranks
 from .history import StreamPosition
-from .schedule import default_batch_size, default_epochs
+from .schedule import default_batch_size, default_epochs, is_short_and_wide
 
 Item = TypeVar("Item")
 
@@ -85,11 +85,12 @@ class BatchStream:
             example_count = self.resident_examples.count
         if not example_count:
             raise no_labels_error("train")
-        is_sequence = loader.schema.view.is_sequence
-        batch_size = settings.batch_size or default_batch_size(example_count, is_sequence)
+        schema, one_per_row = loader.schema, example_kind(spec).one_per_row
+        is_small = schema.view.is_sequence or (one_per_row and is_short_and_wide(schema))
+        batch_size = settings.batch_size or default_batch_size(example_count, is_small)
         self.batch_size = max(min(batch_size, example_count), ranks.size)
         default_steps = min(example_count // self.batch_size, _MAX_DEFAULT_STEPS_PER_EPOCH)
-        if not example_kind(spec).one_per_row and not settings.epochs:
+        if not one_per_row and not settings.epochs:
             # A user's examples are so alike that the best weights often come within one pass.
             examples_per_epoch = _CUTOFFS_PER_EPOCH * splits.users("train")
             default_steps = min(default_steps, math.ceil(examples_per_epoch / self.batch_size))

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..nn.examples import Batch
 from ..nn.loss import Loss
+from ..nn.networks.embedding import PiecewiseLinearEmbedding
 from ..nn.predictor import Predictor
 from ..spec.train import LEARNING_RATE, Train
 from .devices import (
@@ -24,11 +25,13 @@ from .devices import (
 )
 from .member import add_prefix, select_prefix
 from .optimizers import FusedAdam, make_optimizer, optimizer_step, set_learning_rate
+from .schedule import is_short_and_wide
 
 _STEPS_BETWEEN_UPDATES = 4  # in long epochs, where updating at each step would only cost time
 _SHORT_EPOCH_STEPS = 32
 _DECAY_OFFSET = 8  # the average reaches back over about the last eighth of the steps
-_MAX_ENCODER_FACTOR = 4
+_MAX_FACTOR = 4  # between the learning rates of two parts of a model
+_BIN_RATE_IF_WIDE = 0.001
 
 
 def trainable_parameters(module: nn.Module) -> list[nn.Parameter]:
@@ -36,11 +39,18 @@ def trainable_parameters(module: nn.Module) -> list[nn.Parameter]:
 
 
 def _learning_rate_factors(predictor: Predictor, settings: Train) -> dict[nn.Parameter, float]:
-    """The causal encoder has far fewer weights than the network, and needs no lowered rate."""
-    if not predictor.causal_encoder:
-        return {}
-    factor = min(max(LEARNING_RATE / settings.learning_rate, 1), _MAX_ENCODER_FACTOR)
-    return dict.fromkeys(predictor.causal_encoder.parameters(), factor)
+    factors: dict[nn.Parameter, float] = {}
+    # The causal encoder has far fewer weights than the network, and needs no lowered rate.
+    if predictor.causal_encoder:
+        factor = min(max(LEARNING_RATE / settings.learning_rate, 1), _MAX_FACTOR)
+        factors |= dict.fromkeys(predictor.causal_encoder.parameters(), factor)
+    # Thousands of bins would fit the noise before the layers have learnt the trends.
+    if is_short_and_wide(predictor.schema):
+        factor = 1 / min(max(settings.learning_rate / _BIN_RATE_IF_WIDE, 1), _MAX_FACTOR)
+        for module in predictor.network.modules():
+            if isinstance(module, PiecewiseLinearEmbedding):
+                factors[module.steps] = factor
+    return factors
 
 
 class WeightAverage:

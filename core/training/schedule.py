@@ -3,6 +3,7 @@
 import math
 
 from ..errors import InputError
+from ..features.schema import FeatureSchema
 from ..spec import Spec
 from ..spec.feasibility import resolve_monitor
 from ..spec.train import Train
@@ -19,15 +20,25 @@ _DEFAULT_PATIENCE_ROUNDS = 5
 _DEFAULT_PATIENCE_EPOCHS = 2  # the average of the weights makes the validation curve smooth
 _MIN_DEFAULT_PATIENCE_STEPS = 100  # a few steps without improvement may be no more than noise
 _MIN_DEFAULT_GAIN = 0.001  # of the loss: a smaller gain is not worth waiting for
+_MANY_FEATURES = 128
+_FEW_ROWS_PER_FEATURE = 100
 
 
-def default_batch_size(example_count: int, is_sequence: bool) -> int:
+def is_short_and_wide(schema: FeatureSchema) -> bool:
+    """Says whether a model would memorise the table within a few passes."""
+    features = len(schema.numeric)
+    is_short = schema.rows < _FEW_ROWS_PER_FEATURE * features
+    return features > _MANY_FEATURES and is_short and not schema.view.is_sequence
+
+
+def default_batch_size(example_count: int, is_small: bool) -> int:
     """Returns the power of two from 64 to 1,024 nearest to twice the examples' square root.
 
     Smaller batches spend most of a step on the weights, and larger ones need more passes.
-    A window is many rows' worth of work, so windows get a quarter of that.
+    A small batch is a quarter of that. It suits windows, each of which is many rows' worth of
+    work, and a short and wide table, whose few passes would have too few steps.
     """
-    factor = 0.5 if is_sequence else 2
+    factor = 0.5 if is_small else 2
     exponent = round(math.log2(factor * math.sqrt(max(example_count, 1))))
     return 2 ** min(max(exponent, 6), 10)
 
