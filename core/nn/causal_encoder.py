@@ -73,8 +73,8 @@ class CausalEncoder(nn.Module):
             parts.append(self.categories(events.categories))
         steps = torch.cat(parts, -1)
         # The padding moves to the end, where it cannot change a state that is read.
-        padding = (1 - events.mask).sum(1, keepdim=True).long()
-        places = (torch.arange(self._length, device=steps.device) + padding) % self._length
+        padding, length = (1 - events.mask).sum(1, keepdim=True).long(), steps.shape[1]
+        places = (torch.arange(length, device=steps.device) + padding) % length
         states, _ = self.gru(steps.gather(1, places[..., None].expand_as(steps)))
         return nn.functional.pad(states, (0, 0, 1, 0))
 
@@ -94,7 +94,7 @@ class CausalEncoder(nn.Module):
 
     def read(self, states: Tensor, moments: Tensor) -> Tensor:
         """Returns the vectors [batch, moments, width] that the heads take."""
-        counts = torch.arange(self._length + 1, device=states.device)
+        counts = torch.arange(states.shape[1], device=states.device)
         # A product, because a gather's gradient is summed in no fixed order on a GPU.
         state = (moments[..., :1] == counts).to(states.dtype) @ states
         times = (moments[..., 1:] / self.time_units).log1p()
@@ -125,4 +125,4 @@ class CausalEncoder(nn.Module):
 
 
 def _delayed(values: Tensor, steps: int) -> Tensor:
-    return nn.functional.pad(values[:, :-steps], (0, 0, steps, 0))
+    return nn.functional.pad(values, (0, 0, steps, 0))[:, :-steps]

@@ -6,6 +6,7 @@ exactly what it would see alone, as when it is scored.
 
 import math
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,14 @@ class Passes(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["Passes"], device: torch.device) -> "Passes":
+        """Drops the padding that all passes have, which is the room for the log to grow."""
+        longest = max(int(part.mask.any(0).sum()) for part in parts)
+        parts = [part._newest_steps(max(longest, 1)) for part in parts]
         return cls(*(torch.cat(tensors).to(device) for tensors in zip(*parts, strict=True)))
+
+    def _newest_steps(self, count: int) -> "Passes":
+        by_step = (*EventInputs._fields, "counted")
+        return self._replace(**{name: getattr(self, name)[:, -count:] for name in by_step})
 
     def for_batch(self, random_numbers: Tensor) -> "Passes":
         """Draws the passes of one training step, given a number for each example of its batch."""
@@ -101,15 +109,24 @@ def encode_passes(table: pa.Table, schema: EventSchema, labels: Tensor, weights:
     return passes.map(lambda tensor: tensor[has_label])
 
 
-def score_passes(encoder: CausalEncoder, passes: Passes, batch_size: int) -> EventScores:
-    """Returns the scores of the rows that have a label, in the order of their table."""
-    parts = []
-    for tensors in zip(*(tensor.split(batch_size) for tensor in passes), strict=True):
-        batch = Passes(*tensors)
-        has_label = batch.weights.any(-1)
-        vectors = encoder.read(encoder.states(batch.events), batch.moments)[has_label]
-        parts.append(EventScores(encoder.head(vectors), batch.moments[has_label][:, :1] > 0))
-    return EventScores.join(parts)
+def score_passes(
+    encoder: CausalEncoder, passes: Passes, weights: Tensor, batch_size: int
+) -> EventScores:
+    """Returns scores for each row of the `weights`. Only rows that have a label get real ones."""
+    # The places that have a label are in the order of the rows that have one. The others write to
+    # a spare last row, because leaving them out would make the shapes depend on the data.
+    has_label, rows = passes.weights.any(-1), len(weights)
+    ranks = has_label.flatten().cumsum(0).view_as(has_label)
+    row_of_place = torch.searchsorted(weights.any(1).cumsum(0), ranks).where(has_label, rows)
+    scores = weights.new_zeros(rows + 1, encoder.head.out_features)
+    counts = weights.new_zeros(rows + 1, 1)
+    counts[row_of_place] = passes.moments[..., :1]
+    for start in range(0, len(has_label), batch_size):
+        take = itemgetter(slice(start, start + batch_size))
+        batch = passes.map(take)
+        vectors = encoder.read(encoder.states(batch.events), batch.moments)
+        scores[take(row_of_place)] = encoder.head(vectors)
+    return EventScores(scores[:-1], counts[:-1] > 0)
 
 
 def _is_prefix(shorter: pa.ListArray, longer: pa.ListArray) -> np.ndarray:

@@ -41,9 +41,8 @@ def score_events(predictor: Predictor, examples: Examples) -> EventScores | None
         return None
     allow_tf32(False)  # the exported model computes without it
     size = predictor.schema.scoring_batch_size
-    scores = score_passes(predictor.causal_encoder, examples.passes, size)
-    labelled_before = examples.weights.any(1).cumsum(0) - 1
-    return scores.map(itemgetter(labelled_before[examples.indices]))
+    scores = score_passes(predictor.causal_encoder, examples.passes, examples.weights, size)
+    return scores.map(itemgetter(examples.indices))
 
 
 def _scored_batches(

@@ -12,6 +12,7 @@ from userfold.core.examples.views import LATER_EVENTS
 from userfold.core.nn.examples import Examples
 from userfold.core.nn.passes import FreeLabelLoss
 from userfold.core.store import open_store
+from userfold.core.training.validation import score_events
 
 SALES = CHURN | {"label": CHURN["label"] | {"where": {"kind": ["sale"]}}}
 HISTORIES = {
@@ -45,6 +46,31 @@ def test_examples_in_a_pass_get_the_vectors_that_they_get_alone(trained):
     torch.testing.assert_close(vectors, encoder.embedding(batch.inputs.events))
     torch.testing.assert_close(passes.labels[is_example], batch.labels)
     assert (len(passes.mask) == rows.user.nunique()) == (kind != "cut")
+
+
+@torch.no_grad()
+def test_validation_in_passes_scores_a_sample_of_the_labelled_rows_as_alone(trained):
+    kind, model, rows, _ = trained
+    label = rows[SALES["column"]]
+    rows = rows.assign(**{label.name: label.astype("Float64").mask(rows.index % 3 == 1)})
+    table, cpu = pa.Table.from_pandas(rows), torch.device("cpu")
+
+    def encode(in_passes):
+        settings = (model.schema, model.preprocess, 1)
+        shards = [
+            Examples.encode(part, *settings, in_passes=in_passes)
+            for part in (table[:50], table[50:])
+        ]
+        examples = Examples.join(shards, len(table), cpu)
+        examples.indices = examples.indices[::2]
+        return examples
+
+    shared, alone = encode(in_passes=True), encode(in_passes=False)
+    assert (shared.passes.mask.shape[1] < model.schema.events.length) == (kind != "cut")
+    [batch] = alone.batches(alone.count, alone.indices)
+    expected = model.causal_encoder(batch.inputs.events)
+    assert expected.scores.std() > 1e-4
+    torch.testing.assert_close(score_events(model, shared), expected)
 
 
 def test_free_labels_are_what_the_log_holds_after_each_tick(trained):
