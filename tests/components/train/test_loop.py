@@ -9,6 +9,8 @@ import time
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support.data import for_task
@@ -243,6 +245,18 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(job, name):
         assert all(tensor is None or tensor.is_meta for tensor in (*batch.inputs, *batch[1:]))
         model_learner.step(batch, number, 0.1)
     assert model_learner.loss_sum.is_meta
+
+
+@pytest.mark.parametrize(("features", "batch", "bin_rate"), [(20, 128, 0.004), (130, 64, 0.001)])
+def test_a_short_wide_table_gets_small_batches_and_slower_bins(job, features, batch, bin_rate):
+    """Adam's first step moves a weight by its learning rate, and the bins start at zero."""
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(3500, features))).add_prefix("x")
+    train = {"epochs": 1, "steps_per_epoch": 1, "warmup_steps": 0, "learning_rate": 0.004}
+    job.write(table.assign(user=table.index, y=table.x0 + table.x1), model={}, train=train)
+    job.run(until="train")
+    assert job.summary("train")["batch_size"] == batch
+    steps = job.weights()["network.embed.numeric.steps"]
+    assert steps.abs().max().item() == pytest.approx(bin_rate, rel=0.01)
 
 
 def test_a_run_that_stopped_early_can_be_trained_on(job):
