@@ -218,10 +218,8 @@ class DerivedWriter(BucketWriter):
                 rows = Events(table, shard.timeline)
                 table = with_later_events(self._derivation, rows, events[MAIN], times)
             if times.cutoffs:
-                hashes, own_blocks = (
-                    self._hashes(table, split),
-                    grid.blocks_of(shard.timeline.times),
-                )
+                hashes = self._hashes(table, split)
+                own_blocks = grid.blocks_of(shard.timeline.times)
                 for block in blocks:
                     counts[block].add_hashes(hashes[own_blocks == block])
             yield Events(table, shard.timeline)
