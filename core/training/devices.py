@@ -66,7 +66,7 @@ def useful_threads(model: Model, shape: Shape, batch_size: int) -> Iterator[None
     """Takes fewer threads for small steps, in which more would mostly wait for each other."""
     threads = torch.get_num_threads()
     values = model.architecture().values_per_example(shape, **model.network_settings())
-    if values and not shape.events:
+    if values:
         values_per_step = (values + shape.outputs) * batch_size
         torch.set_num_threads(min(max(values_per_step // _VALUES_PER_THREAD, 1), threads))
     try:

@@ -114,8 +114,9 @@ class Trainer:
         )
 
     def _threads(self) -> AbstractContextManager[None]:
+        """A ranker's steps are always large, and those of an event encoder's GRU always small."""
         predictor = self._learner.predictor
-        if self._learner.device.type != "cpu":
+        if self._learner.device.type != "cpu" or predictor.rankers:
             return nullcontext()
         return useful_threads(predictor.model, predictor.shape, self._stream.batch_size)
 
