@@ -54,7 +54,9 @@ class ScoringFiles:
             )
         files = {}
         for name, (setting, table) in zip(names, tables, strict=True):
-            own_files = [given[name]] if name in given else self._find_table(table.path, setting)
+            own_files: list[SourceFile] = (
+                [given[name]] if name in given else self._find_table(table.path, setting)
+            )
             files[name] = list(chain(*self._with_joins(own_files, setting)))
         return files
 
