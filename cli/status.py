@@ -77,7 +77,8 @@ def _print_statuses(
         print(f"\n{model.name} needs attention")
         for issue in model.issues:
             _print_issue(issue, store)
-    print("\nIf a model is no longer in use, run: userfold models retire NAME")
+    retire = _command_lines(["models", "retire", "NAME"], store, WIDTH - 4)
+    print("\n    ".join(["\nIf a model is no longer in use:", *retire]))
 
 
 def _print_issue(issue: "Issue", store: str) -> None:
@@ -88,12 +89,15 @@ def _print_issue(issue: "Issue", store: str) -> None:
         lines[-1] = f"{lines[-1].rpartition(' ')[0]} …"
     lines += wrap(f"Next: {issue.next_step}", width).splitlines()
     if issue.command:
-        command = shlex.join(["userfold", *issue.command])
-        flag = shlex.join(["--store", store])
-        if store == os.environ.get("USERFOLD_STORE", DEFAULT_STORE):
-            lines.append(f"$ {command}")
-        elif len(f"$ {command} {flag}") <= width:
-            lines.append(f"$ {command} {flag}")
-        else:
-            lines += [f"$ {command} \\", f"  {flag}"]
+        lines += _command_lines(issue.command, store, width)
     print("  - " + "\n    ".join(lines))
+
+
+def _command_lines(arguments: list[str], store: str, width: int) -> list[str]:
+    command = shlex.join(["userfold", *arguments])
+    flag = shlex.join(["--store", store])
+    if store == os.environ.get("USERFOLD_STORE", DEFAULT_STORE):
+        return [f"$ {command}"]
+    if len(f"$ {command} {flag}") <= width:
+        return [f"$ {command} {flag}"]
+    return [f"$ {command} \\", f"  {flag}"]

@@ -132,6 +132,8 @@ def test_a_retired_model_is_not_flagged_until_it_runs_again(job, status, command
         for folder in list(Path(job.store, "job", area).iterdir()):
             weekly(job, folder.name, 20 if folder.name == run.run else 27, area)
     status("quiet", "stale_scores", "stale_data")
+    hint = command("status", "--store", job.store, status=3).partition("models retire NAME")[2]
+    assert str(job.store) in hint
     command("models", "retire", "job", "--store", job.store)
     model = status()
     assert model["retired"] and model["live_version"] == 1
