@@ -6,7 +6,6 @@ from itertools import chain, pairwise, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
@@ -14,6 +13,7 @@ from ..features.selection import check_time
 from ..io.column_types.cells import as_numbers
 from ..io.column_types.number_dates import formats_to_try
 from ..io.files import SourceFile, find_files
+from ..io.hashing import hash_array
 from ..io.input_files import find_inputs, without_files
 from ..io.parts import Part
 from ..io.shaping.definition import Shaping, find_join_files
@@ -260,7 +260,7 @@ def users_to_sample(tables: Iterable[InputTable], ids: pa.Array) -> int:
 def sample_users(tables: Sequence[InputTable]) -> pa.Array:
     """Returns a random sample of the first table's users, with enough rows for the checks."""
     ids = tables[0].source.ids.values.drop_null()
-    ids = ids.take(np.argsort(pd.util.hash_array(ids.to_numpy(False), categorize=False)))
+    ids = ids.take(np.argsort(hash_array(ids.to_numpy(False))))
     return ids[: users_to_sample(tables, ids)]
 
 

@@ -1,8 +1,8 @@
 """Reads many files as one typed table.
 
-Text files are read twice. Schema inference looks at every cell, so that no type depends on a
-sample, and a second pass converts the rows. In typed files, such as Parquet, inference reads only
-the text columns, the dates and the id column.
+Schema inference looks at every cell of a text file, so that no type depends on a sample. A second
+pass converts the rows, from a scratch copy if there is one. In typed files, such as Parquet,
+inference reads only the text columns, the dates and the id column.
 """
 
 import re

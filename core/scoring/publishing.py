@@ -109,7 +109,8 @@ class _Publication:
         self._sets = sets = ScoreSets(registry.store, spec.name)
         self._delivery = Delivery.of(spec, registry.store)
         self._bundle = bundle = registry.bundle(version.number)
-        self._one_per_row = example_kind(bundle.spec()).one_per_row
+        self._trained_spec = bundle.spec()
+        self._one_per_row = example_kind(self._trained_spec).one_per_row
         self._source = source = spec.scoring.path or spec.data.path
         earlier = [other for other in sets.all() if other.source == source and other.id != set_id]
         self._previous = previous = earlier[-1] if earlier else None
@@ -131,7 +132,7 @@ class _Publication:
         spec, scoring, store = self._spec, self._scoring, self._registry.store
         logs = scoring.logs()
         log_checks = LogChecks(store, spec.name, logs, "scoring" if spec.scoring.path else "data")
-        self._problems += check_targets(spec, self._bundle.spec(), self._version)
+        self._problems += check_targets(spec, self._trained_spec, self._version)
         self._problems += check_ids(spec, store, scoring.source, self._version, self._warnings)
         self._problems += scoring.repeated_rows()
         self._problems += log_checks.run()
@@ -247,7 +248,7 @@ class _Publication:
 
     def _keep_for_labels(self, newest_time: float | None, warnings: list[str]) -> None:
         """Stores a sample of the scores whose labels are not known yet, and so were not learned."""
-        sets, targets = self._sets, self._bundle.spec().targets
+        sets, targets = self._sets, self._trained_spec.targets
         if self._has_learned_from(newest_time):
             return
         no_inputs = {"numeric": [], "binary": [], "categorical": [], "samples": None}

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from ..documents import fingerprint
 from ..examples.tables import InputTable
 from ..io.counts import positions_in
+from ..io.parts import count_files
 from ..io.shuffle import Router, Segment, by_bucket, read_segments, require_times, write_segments
 from ..io.users.forgotten_users import ForgottenUsers
 from ..io.users.ids import user_keys
@@ -93,7 +94,7 @@ class StoredEvents:
         segments = self._take_over(keys)
         new_numbers = [number for number in range(len(keys)) if number not in segments]
         new_parts = [part for number in new_numbers for part in source.groups[number]]
-        self.files_read += len({part.file.uri for part in new_parts})
+        self.files_read += count_files(new_parts)
         self.files_reused += len(source.parts) - len(new_parts)
         if new_numbers:
             bar = ProgressBar(sum(part.rows for part in new_parts), "grouping rows by user")

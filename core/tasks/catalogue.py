@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..io.column_types.cells import Cells, as_labels, as_numbers, by_label
+from ..io.hashing import hash_array
 
 NO_ITEM = 0.0  # the key that pads a label
 _ROWS_BETWEEN_MERGES = 1_000_000
@@ -20,11 +21,10 @@ _MERGED = {"labels": "sum", "recent": "sum", "first_user": "min", "last_user": "
 
 def item_keys(items: Cells) -> np.ndarray:
     """Returns whole numbers that a float64 holds exactly, and NO_ITEM for a missing cell."""
-    import pandas as pd
 
     def hash_labels(labels: Cells) -> Cells:
         text = labels.fill_null("").to_numpy(zero_copy_only=False)
-        hashes = pd.util.hash_array(text, categorize=False) >> np.uint64(12)
+        hashes = hash_array(text) >> np.uint64(12)
         return pc.if_else(labels.is_valid(), pa.array(hashes + 1.0), NO_ITEM)
 
     return by_label(items, hash_labels).to_numpy(zero_copy_only=False)

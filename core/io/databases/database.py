@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from ...documents import fingerprint
@@ -21,6 +20,7 @@ from ...spec.expressions import quote
 from ...spec.source import DataSource
 from ...store import locate
 from ...store.outages import NoAnswer, Server, retry_through_outage
+from ..hashing import hash_array
 from ..scratch import scratch_folder
 
 #: Records are read in batches of about this size. As Python objects they take far more.
@@ -83,7 +83,7 @@ class RecordDatabase(ABC, Generic[Item]):
 
     def _add_batch(self, total: Checksum, batch: list[Item]) -> Checksum:
         records = np.array(self._record_bytes(batch), object)
-        digest = int(pd.util.hash_array(records, categorize=False).sum())
+        digest = int(hash_array(records).sum())
         return total.plus(Checksum(len(records), digest))
 
     def checksum(self, start: str | None, end: str) -> Checksum:
